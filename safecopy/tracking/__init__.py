@@ -1,0 +1,41 @@
+"""The model: which accesses are in flight, and what is ordered after them.
+
+It works on plain integers, knows neither CUDA nor NumPy, and returns hazards as values.
+Read it in this order:
+
+    regions      which bytes an access touches
+    clocks       what each stream follows, and what the host has waited for
+    accesses     actions, accesses and allocations
+    hazards      when two accesses conflict
+    history      one allocation's accesses in flight
+    addresses    which allocation an address belongs to
+    exclusion    one step at a time, among threads and finalizers
+    tracker      all of it together
+"""
+
+from .accesses import Access, Action, Allocation, Hold, Mode, Place
+from .clocks import Context, Event, Marker, Site, Timeline
+from .hazards import Certainty, Hazard, Kind
+from .regions import Region
+from .tracker import Completion, Tracker, Wait
+
+__all__ = [
+    "Access",
+    "Action",
+    "Allocation",
+    "Certainty",
+    "Completion",
+    "Context",
+    "Event",
+    "Hazard",
+    "Hold",
+    "Kind",
+    "Marker",
+    "Mode",
+    "Place",
+    "Region",
+    "Site",
+    "Timeline",
+    "Tracker",
+    "Wait",
+]

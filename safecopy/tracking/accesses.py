@@ -1,0 +1,71 @@
+"""What the program does, in the tracker's terms: an *action* makes *accesses* to *allocations*."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+
+from .clocks import Clock, Context, Site, Timeline
+from .history import History
+from .regions import Region
+
+
+class Mode(IntEnum):
+    READ = 1
+    WRITE = 2
+    UPDATE = 3  # a read and a write
+    ATOMIC = 4
+    FREE = 5
+
+
+class Hold(IntEnum):
+    """How firmly an action in flight objects to a free of its memory."""
+
+    NONE = 0  # a plain call in the default stream
+    STREAM = 1  # other asynchronous work: an explicit free is a hazard
+    COPY = 2  # an async copy: collecting the memory earns an advisory as well
+
+
+class Place(Enum):
+    DEVICE = "device memory"
+    PAGE_LOCKED = "page-locked"
+    MANAGED = "managed memory"
+    PAGEABLE = "pageable"
+
+
+@dataclass(eq=False, slots=True)
+class Action:
+    """One call: a copy, memset or launch in `timeline`, or with none, something the host does."""
+
+    noun: str
+    site: Site | None
+    timeline: Timeline | None = None
+    hold: Hold = Hold.NONE
+    exempt: bool = False  # the user asked not to hear of its hazards
+    joins: tuple[Context, ...] = ()  # other contexts in whose default streams it also acts
+    # The tracker fills in the rest.
+    serial: int = 0
+    tick: int = 0
+    behind: Clock = field(default_factory=dict, repr=False)
+
+
+@dataclass(eq=False, slots=True)
+class Allocation:
+    """A block of memory, from its allocation until its address is used again."""
+
+    region: Region
+    place: Place = Place.DEVICE
+    created: Site | None = None
+    contents: str = ""  # as in "1000 x float32"
+    context: Context | None = None
+    history: History = field(default_factory=History, repr=False)
+    freed: Action | None = None  # from then on, any access is a hazard
+    released: bool = False  # the driver has it back, and may give its address to anyone
+
+
+@dataclass(eq=False, slots=True)
+class Access:
+    action: Action
+    allocation: Allocation
+    region: Region
+    mode: Mode

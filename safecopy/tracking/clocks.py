@@ -1,0 +1,138 @@
+"""Happens-before, by vector clocks.
+
+A stream's actions are numbered by *ticks*. A clock maps other streams to the last tick of each
+that something follows. Clocks are never changed once made, so they are shared and not copied.
+
+The host's clock is spread over the streams, as `waited`. What the host has waited for precedes
+everything that is queued later, so no other clock needs to mention it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import NamedTuple, TypeAlias
+
+Clock: TypeAlias = Mapping["Timeline", int]
+
+
+class Site(NamedTuple):
+    """A place in the program, kept in the form that is cheapest to take."""
+
+    code: CodeType
+    offset: int
+
+
+class Context:
+    """A set of streams, with the default stream that orders the blocking ones."""
+
+    def __init__(self) -> None:
+        self.default = Timeline(self)
+        self.unwaited: set[Timeline] = set()
+        # The default stream's last action, and the blocking streams that have moved on since.
+        self.barrier: Clock = {}
+        self.past_barrier: set[Timeline] = set()
+
+
+@dataclass(eq=False, slots=True)
+class Timeline:
+    """One stream. It outlives the real stream for as long as any of its work is in flight."""
+
+    context: Context
+    blocking: bool = True
+    number: int = 0
+    created: Site | None = None
+    escaped: bool = False  # other code has its handle, and may wait for it unseen
+    ticks: int = 0
+    waited: int = 0
+    behind: Clock = field(default_factory=dict, repr=False)
+    barrier_seen: int = 0  # the default stream's tick when this stream last followed it
+
+    @property
+    def is_default(self) -> bool:
+        return self is self.context.default
+
+    def upcoming(self) -> Clock:
+        """What an action queued now would follow, besides this stream's own past."""
+        context = self.context
+        default = context.default
+        if self is default:
+            if context.past_barrier:
+                return join(self.behind, *(stream.clock() for stream in context.past_barrier))
+        elif self.blocking and self.barrier_seen < default.ticks > default.waited:
+            if self in context.past_barrier:
+                return join(self.behind, context.barrier)
+            return context.barrier  # which has followed all that this stream has
+        return self.behind
+
+    def clock(self) -> Clock:
+        """Everything queued here so far, and all that it follows."""
+        return {**self.behind, self: self.ticks}
+
+    def act(self, after: Clock | None = None) -> None:
+        """Queue an action, which obeys the default stream's rules and also follows `after`."""
+        upcoming = self.upcoming()
+        self.barrier_seen = self.context.default.ticks
+        self._tick(join(upcoming, after) if after else upcoming)
+
+    def wait_for(self, clock: Clock) -> None:
+        """Queue a wait. Unlike an action, it does not put a stream behind the default stream."""
+        if self.is_default:
+            self.act(clock)
+        else:
+            self._tick(join(self.behind, clock))
+
+    def finish(self, tick: int) -> None:
+        """The host has waited for this stream up to `tick`."""
+        self.waited = max(self.waited, tick)
+        if self.waited == self.ticks:
+            self.behind = {}
+            self.context.unwaited.discard(self)
+            self.context.past_barrier.discard(self)
+
+    def _tick(self, behind: Clock) -> None:
+        context = self.context
+        self.behind = behind
+        self.ticks += 1
+        context.unwaited.add(self)
+        if self is context.default:
+            context.barrier = self.clock()
+            context.past_barrier.clear()
+        elif self.blocking:
+            context.past_barrier.add(self)
+
+
+@dataclass(eq=False, slots=True)
+class Marker:
+    """A snapshot to wait for: a stream up to `tick`, and all that is `behind` it.
+
+    With no stream, it stands for a whole context, or for an event that was never recorded.
+    """
+
+    timeline: Timeline | None = None
+    site: Site | None = None
+    tick: int = 0
+    behind: Clock = field(default_factory=dict, repr=False)
+
+    def clock(self) -> Clock:
+        return {**self.behind, self.timeline: self.tick} if self.timeline else self.behind
+
+
+@dataclass(eq=False, slots=True)
+class Event:
+    """One event. Each record replaces `latest`, and a wait uses the marker of its own moment."""
+
+    timed: bool = True
+    created: Site | None = None
+    latest: Marker = field(default_factory=Marker)
+
+
+def join(*clocks: Clock) -> Clock:
+    """The latest tick of each stream, leaving out what the host has waited for."""
+    joined: dict[Timeline, int] = {}
+    for clock in clocks:
+        for timeline, tick in clock.items():
+            if tick > joined.get(timeline, timeline.waited):
+                joined[timeline] = tick
+    return joined

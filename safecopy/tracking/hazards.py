@@ -1,0 +1,69 @@
+"""The six kinds of hazard, and the rule that says when two accesses conflict."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from .accesses import Access, Action, Mode
+
+
+class Kind(Enum):
+    """In order of precedence, for when one pair of actions conflicts in several ways."""
+
+    USE_AFTER_FREE = "use-after-free"
+    OUT_OF_BOUNDS = "out-of-bounds"
+    FREE_IN_FLIGHT = "free-in-flight"
+    READ_AFTER_WRITE = "read-after-write"
+    WRITE_AFTER_WRITE = "write-after-write"
+    WRITE_AFTER_READ = "write-after-read"
+
+
+class Certainty(Enum):
+    DEFINITE = "definite"
+    POSSIBLE = "possible"
+    ADVISORY = "advisory"
+
+
+@dataclass(frozen=True)
+class Hazard:
+    kind: Kind
+    first: Access
+    second: Access
+    certainty: Certainty = Certainty.DEFINITE
+
+
+def conflict(first: Mode, second: Mode) -> Kind | None:
+    """The hazard between two accesses that overlap and are not ordered."""
+    if first is second and first in (Mode.READ, Mode.ATOMIC):
+        return None
+    if first is Mode.FREE:
+        return Kind.USE_AFTER_FREE
+    if second is Mode.FREE:
+        return Kind.FREE_IN_FLIGHT
+    if first is Mode.READ:
+        return Kind.WRITE_AFTER_READ
+    return Kind.WRITE_AFTER_WRITE if second is Mode.WRITE else Kind.READ_AFTER_WRITE
+
+
+RIVALS = {second: {first for first in Mode if conflict(first, second)} for second in Mode}
+
+
+def invalid(access: Access) -> Hazard | None:
+    """The hazard in an access to memory that is not, or is no longer, the program's."""
+    allocation = access.allocation
+    whole = allocation.region
+    if allocation.freed:
+        free = Access(allocation.freed, allocation, whole, Mode.FREE)
+        return Hazard(Kind.USE_AFTER_FREE, free, access)
+    if access.region.start < whole.start or access.region.end > whole.end:
+        origin = Access(Action("the allocation", allocation.created), allocation, whole, Mode.WRITE)
+        return Hazard(Kind.OUT_OF_BOUNDS, origin, access)
+    return None
+
+
+def precedence(hazard: Hazard) -> tuple[bool, int, int]:
+    """A sort key: invalid memory first, then the conflict with the latest action."""
+    rank = list(Kind).index(hazard.kind)
+    is_race = hazard.kind not in (Kind.USE_AFTER_FREE, Kind.OUT_OF_BOUNDS)
+    return is_race, -hazard.first.action.serial, rank

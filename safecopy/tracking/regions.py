@@ -1,0 +1,77 @@
+"""Sets of bytes, contiguous or strided, and the exact test for whether two of them meet."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from math import gcd
+from typing import NamedTuple
+
+
+class Region(NamedTuple):
+    """The bytes from `start` up to `end`, or with `steps`, evenly spaced rows of them.
+
+    Each step is a (stride, count), innermost first, that repeats everything before it.
+    """
+
+    start: int
+    end: int
+    steps: tuple[tuple[int, int], ...] = ()
+
+    @staticmethod
+    def strided(start: int, width: int, axes: Iterable[tuple[int, int]]) -> Region:
+        """`width` bytes at `start`, repeated along each (stride, count), in any order or sign."""
+        axes = list(axes)
+        if width == 0 or any(count == 0 for _, count in axes):
+            return Region(start, start)
+        start += sum(stride * (count - 1) for stride, count in axes if stride < 0)
+        end = start + width
+        steps: list[tuple[int, int]] = []
+        for stride, count in sorted((abs(stride), count) for stride, count in axes if count > 1):
+            touches_the_last_row = not steps and stride <= end - start
+            end += stride * (count - 1)
+            if steps and stride == steps[-1][0] * steps[-1][1]:
+                steps[-1] = (steps[-1][0], steps[-1][1] * count)
+            elif not touches_the_last_row:
+                steps.append((stride, count))
+        return Region(start, end, tuple(steps))
+
+    @property
+    def width(self) -> int:
+        """The bytes in one row."""
+        return self.end - self.start - sum(stride * (count - 1) for stride, count in self.steps)
+
+    def overlaps(self, other: Region) -> bool:
+        if max(self.start, other.start) >= min(self.end, other.end):
+            return False
+        if not self.steps and not other.steps:
+            return True
+        # Count our rows from the front and theirs from the back. Two rows then meet exactly
+        # when the strides taken on both sides add up to a number between `low` and `high`.
+        high = other.end - 1 - self.start
+        low = high - (self.width - 1) - (other.width - 1)
+        most: Counter[int] = Counter()
+        for stride, count in self.steps + other.steps:
+            most[stride] += count - 1
+        return _can_add_up(sorted(most.items(), reverse=True), low, high)
+
+    def covers(self, other: Region) -> bool:
+        """True only if every byte of `other` is ours. A strided region admits only to itself."""
+        if self.steps:
+            return self == other
+        return self.start <= other.start and other.end <= self.end
+
+
+def _can_add_up(terms: list[tuple[int, int]], low: int, high: int) -> bool:
+    """Can each (stride, most) be taken 0 to `most` times, for a sum from `low` to `high`?"""
+    if not terms:
+        return low <= 0 <= high
+    if high - high % gcd(*(stride for stride, _ in terms)) < low:
+        return False
+    (stride, most), *rest = terms
+    reach = sum(stride * most for stride, most in rest)
+    fewest = max(0, -((reach - low) // stride))
+    return any(
+        _can_add_up(rest, low - taken * stride, high - taken * stride)
+        for taken in range(fewest, min(most, high // stride) + 1)
+    )

@@ -1,0 +1,317 @@
+"""The tracker: told of every action and wait, it answers with the hazards.
+
+An action takes two calls, so that the driver runs between them with no lock held. `begin` finds
+its hazards and changes no order. Then `commit` says that it happened, or `abandon` that it did not.
+
+An access stays in its allocation's history from its commit until the host has waited for it, or
+until a later access replaces it. So whatever is in a history is in flight.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from itertools import count
+from typing import NamedTuple
+
+from .accesses import Access, Action, Allocation, Hold, Mode
+from .addresses import AddressMap
+from .clocks import Clock, Context, Event, Marker, Site, Timeline, join
+from .exclusion import Exclusion
+from .hazards import RIVALS, Certainty, Hazard, Kind, conflict, invalid, precedence
+from .history import History
+
+RECENT_WAITS = 32
+
+
+class Completion(Enum):
+    """How far an action has got when its call returns."""
+
+    QUEUED = auto()
+    STAGED = auto()  # all that it follows is finished, but it may not be
+    FINISHED = auto()
+
+
+class Wait(NamedTuple):
+    """A wait by a stream, or with none by the host, kept to explain why it did not help."""
+
+    serial: int
+    site: Site | None
+    waiter: Timeline | None
+    marker: Marker
+    event: Event | None
+
+
+class Tracker:
+    """Safe to call from any thread, and from a finalizer that interrupts it.
+
+    Such a finalizer cannot be refused anything: its hazards go to `on_late`, just afterwards.
+    """
+
+    def __init__(self, on_late: Callable[[list[Hazard]], None]) -> None:
+        self._exclusion = Exclusion(on_late)
+        self._run = self._exclusion.run
+        self._serials = count(1)
+        self._addresses = AddressMap()
+        self._underway: dict[Action, Sequence[Access]] = {}  # begun, and not yet committed
+        self._in_flight: dict[Timeline, OrderedDict[Access, None]] = {}  # oldest first
+        self._waits: deque[Wait] = deque(maxlen=RECENT_WAITS)
+
+    # Actions
+
+    def check(self, action: Action, accesses: Sequence[Access]) -> list[Hazard] | None:
+        """The hazards, the one to name first. A host read or write needs no other call."""
+        return self._run(self._check, action, accesses)
+
+    def begin(
+        self, action: Action, accesses: Sequence[Access], regardless: bool = False
+    ) -> list[Hazard] | None:
+        """As `check`; and unless there are hazards, other threads now conflict with the action."""
+        return self._run(self._begin, action, accesses, regardless)
+
+    def commit(self, action: Action, accesses: Sequence[Access], completion: Completion) -> None:
+        self._run(self._commit, action, accesses, completion)
+
+    def abandon(self, action: Action) -> None:
+        self._run(self._abandon, action)
+
+    def _check(self, action: Action, accesses: Sequence[Access]) -> list[Hazard]:
+        action.serial = next(self._serials)
+        if timeline := action.timeline:
+            action.tick, action.behind = timeline.ticks, timeline.upcoming()
+            for default in (context.default for context in action.joins):
+                action.behind = join(action.behind, default.upcoming(), default.clock())
+        hazards = []
+        for access in accesses:
+            if hazard := invalid(access):
+                hazards.append(hazard)
+                continue
+            for earlier in self._unordered(access):
+                kind = conflict(earlier.mode, access.mode)
+                if kind is Kind.FREE_IN_FLIGHT and earlier.action.hold is Hold.NONE:
+                    continue
+                if kind and earlier.region.overlaps(access.region):
+                    hazards.append(Hazard(kind, earlier, access))
+        hazards.sort(key=precedence)
+        return hazards
+
+    def _unordered(self, access: Access) -> list[Access]:
+        action, history = access.action, access.allocation.history
+        nearby = history.near(access.region, RIVALS[access.mode])
+        unordered = [earlier for earlier in nearby if not _follows(action, earlier.action)]
+        for rival, accesses in self._underway.items():
+            if not _take_turns(rival.timeline, action.timeline):
+                unordered += (other for other in accesses if other.allocation.history is history)
+        return unordered
+
+    def _begin(self, action: Action, accesses: Sequence[Access], regardless: bool) -> list[Hazard]:
+        hazards = self._check(action, accesses)
+        if regardless or not hazards:
+            self._underway[action] = accesses
+        return hazards
+
+    def _abandon(self, action: Action) -> None:
+        self._underway.pop(action, None)
+
+    def _commit(self, action: Action, accesses: Sequence[Access], completion: Completion) -> None:
+        self._underway.pop(action, None)
+        timeline = action.timeline
+        if timeline is None:
+            return
+        if completion is not Completion.QUEUED:
+            # Only what was there at `begin`: other threads may have queued more since.
+            self._finish({**action.behind, timeline: action.tick})
+        if completion is Completion.FINISHED:
+            return
+        timeline.act(action.behind if action.joins else None)
+        action.tick, action.behind = timeline.ticks, timeline.behind
+        for context in action.joins:
+            context.default.act(timeline.clock())
+        for access in accesses:
+            if not access.allocation.released:
+                self._remember(access, timeline)
+
+    def _remember(self, access: Access, timeline: Timeline) -> None:
+        history = access.allocation.history
+        in_flight = self._in_flight.get(timeline)
+        if in_flight is None:
+            in_flight = self._in_flight[timeline] = OrderedDict()
+        in_flight[access] = None
+        if repeated := history.add(access):
+            del in_flight[repeated]
+        if access.mode in (Mode.WRITE, Mode.UPDATE):
+            for earlier in history.near(access.region, RIVALS[access.mode]):
+                if earlier is not access and _replaces(access, earlier):
+                    self._drop(earlier)
+
+    def _drop(self, access: Access) -> None:
+        history, timeline = access.allocation.history, access.action.timeline
+        assert timeline is not None
+        del self._in_flight[timeline][access]
+        if not self._in_flight[timeline]:
+            del self._in_flight[timeline]
+        history.remove(access)
+        if history.when_empty and not history.grids:
+            self._exclusion.afterwards += history.when_empty
+            history.when_empty = []
+
+    # Order
+
+    def record(self, event: Event, timeline: Timeline, site: Site | None) -> None:
+        event.latest = marker = Marker(timeline, site)
+        self._run(self._record, marker, timeline, event.timed)
+
+    def snapshot(self, timeline: Timeline) -> Marker:
+        """What synchronizing the stream waits for. Take it before the wait, not after."""
+        marker = Marker(timeline)
+        self._run(self._snapshot, marker, timeline)
+        return marker
+
+    def snapshot_context(self, context: Context) -> Marker:
+        marker = Marker()
+        self._run(self._snapshot_context, marker, context)
+        return marker
+
+    def wait(
+        self, waiter: Timeline | None, marker: Marker, site: Site | None, event: Event | None = None
+    ) -> None:
+        """A stream will wait for `marker`; or with no stream, the host has done so."""
+        self._run(self._wait, Wait(next(self._serials), site, waiter, marker, event))
+
+    def recent_waits(self) -> list[Wait]:
+        return self._exclusion.read(list, self._waits)
+
+    def _record(self, marker: Marker, timeline: Timeline, timed: bool) -> None:
+        # With no time to take, the driver queues nothing in an ordinary stream: the event then
+        # follows the default stream, but the stream itself does not.
+        if timed or timeline.is_default:
+            timeline.act()
+        marker.tick, marker.behind = timeline.ticks, timeline.upcoming()
+
+    def _snapshot(self, marker: Marker, timeline: Timeline) -> None:
+        marker.tick, marker.behind = timeline.ticks, timeline.behind
+
+    def _snapshot_context(self, marker: Marker, context: Context) -> None:
+        marker.behind = join(*(timeline.clock() for timeline in context.unwaited))
+
+    def _wait(self, wait: Wait) -> None:
+        self._waits.append(wait)
+        if wait.waiter:
+            wait.waiter.wait_for(wait.marker.clock())
+        else:
+            self._finish(wait.marker.clock())
+
+    def _finish(self, clock: Clock) -> None:
+        for timeline, tick in clock.items():
+            timeline.finish(tick)
+            while in_flight := self._in_flight.get(timeline):
+                oldest = next(iter(in_flight))
+                if oldest.action.tick > tick:
+                    break
+                self._drop(oldest)
+
+    # Memory
+
+    def find(self, address: int) -> Allocation | None:
+        """The allocation that holds `address`, or the tombstone of the last one that did."""
+        return self._exclusion.read(self._addresses.find, address)
+
+    def is_quiet(self, allocation: Allocation) -> bool:
+        """True only if no host access to the allocation can be a hazard. Takes no lock."""
+        in_doubt = self._exclusion.postponed or self._underway
+        return not (in_doubt or allocation.history.grids or allocation.freed)
+
+    def holds(self, allocation: Allocation) -> bool:
+        """Is anything in flight that would make a free of the allocation a hazard?"""
+        return self._exclusion.read(lambda: any(each.action.hold for each in allocation.history))
+
+    def allocate(self, allocation: Allocation) -> None:
+        """A block from a pool comes with its last owner's `history`, and keeps it."""
+        self._run(self._allocate, allocation)
+
+    def retire(self, allocation: Allocation, free: Action) -> None:
+        """The program gave the memory up, but the driver does not have it: its history stays."""
+        self._run(self._retire, allocation, free)
+
+    def release(self, allocation: Allocation, free: Action) -> list[Hazard] | None:
+        """The driver has the memory back. Returns an advisory for each async copy in flight."""
+        return self._run(self._release, allocation, free)
+
+    def destroy(self, context: Context, free: Action) -> None:
+        """A context is gone, and with it its memory and its work."""
+        self._run(self._destroy, context, free)
+
+    def when_idle(self, allocation: Allocation, callback: Callable[[], None]) -> None:
+        """Call back, with no lock held, as soon as nothing is in flight in the allocation."""
+        self._run(self._when_idle, allocation.history, callback)
+
+    def forget(self) -> None:
+        """Drop every access in flight, as if it had never been made."""
+        self._run(self._forget)
+
+    def _allocate(self, allocation: Allocation) -> None:
+        for old in self._addresses.add(allocation):
+            if old.history is not allocation.history:
+                self._clear(old.history)
+
+    def _retire(self, allocation: Allocation, free: Action) -> None:
+        allocation.freed = allocation.freed or free
+
+    def _release(self, allocation: Allocation, free: Action) -> list[Hazard]:
+        if allocation.released:
+            return []
+        access = Access(free, allocation, allocation.region, Mode.FREE)
+        advisories = [
+            Hazard(Kind.FREE_IN_FLIGHT, earlier, access, Certainty.ADVISORY)
+            for earlier in allocation.history
+            if earlier.action.hold is Hold.COPY
+        ]
+        self._retire(allocation, free)
+        allocation.released = True
+        self._clear(allocation.history)
+        self._addresses.bury(allocation)
+        return sorted(advisories, key=precedence)
+
+    def _destroy(self, context: Context, free: Action) -> None:
+        self._finish({timeline: timeline.ticks for timeline in context.unwaited})
+        for allocation in [each for each in self._addresses if each.context is context]:
+            self._release(allocation, free)
+
+    def _when_idle(self, history: History, callback: Callable[[], None]) -> None:
+        (history.when_empty if history.grids else self._exclusion.afterwards).append(callback)
+
+    def _forget(self) -> None:
+        self._waits.clear()
+        for access in [each for accesses in self._in_flight.values() for each in accesses]:
+            self._drop(access)
+
+    def _clear(self, history: History) -> None:
+        for access in list(history):
+            self._drop(access)
+
+
+def _follows(action: Action, earlier: Action) -> bool:
+    """Is `action` ordered after `earlier`, which is in flight?"""
+    timeline = earlier.timeline
+    assert timeline is not None
+    return timeline is action.timeline or action.behind.get(timeline, 0) >= earlier.tick
+
+
+def _take_turns(one: Timeline | None, other: Timeline | None) -> bool:
+    """Do two actions that are queued at the same moment still run one after the other?"""
+    if one is None or other is None or one.context is not other.context:
+        return False
+    return one is other or (
+        one.blocking and other.blocking and (one.is_default or other.is_default)
+    )
+
+
+def _replaces(write: Access, earlier: Access) -> bool:
+    """Would whatever conflicts with `earlier`, a free included, conflict with `write` as well?"""
+    return (
+        write.region.covers(earlier.region)
+        and _follows(write.action, earlier.action)
+        and write.action.hold >= earlier.action.hold
+        and not write.action.exempt
+    )
