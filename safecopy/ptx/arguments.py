@@ -1,0 +1,24 @@
+"""The block of bytes in which a launch passes its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def pack(values: Iterable[np.generic | NDArray[Any]]) -> bytes:
+    """Lay the values out as C lays out the fields of a struct."""
+    packed = bytearray()
+    for value in values:
+        packed += bytes(-len(packed) % _alignment(value.dtype))
+        packed += value.tobytes()
+    return bytes(packed)
+
+
+def _alignment(dtype: np.dtype[Any]) -> int:
+    if dtype.names:  # NumPy says 1 unless the dtype was made with align=True
+        return max(_alignment(dtype[name].base) for name in dtype.names)
+    return dtype.itemsize if dtype.kind == "c" else dtype.alignment

@@ -1,0 +1,87 @@
+"""Reads a kernel's parameters from CUDA C source, without a compiler.
+
+Macros are not expanded. Where the text leaves any doubt, the answer is None and never a guess.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_QUALIFIERS = {"const", "volatile", "register", "__restrict__", "__restrict", "__grid_constant__"}
+
+_C_TYPES: dict[str, Any] = {
+    "bool": np.bool_,
+    "float": np.float32,
+    "double": np.float64,
+    "half": np.float16,
+    "__half": np.float16,
+    "char": np.byte,
+    "signed char": np.byte,
+    "unsigned char": np.ubyte,
+    "short": np.short,
+    "unsigned short": np.ushort,
+    "int": np.intc,
+    "unsigned": np.uintc,
+    "unsigned int": np.uintc,
+    "long": "l",
+    "unsigned long": "L",
+    "long long": np.longlong,
+    "unsigned long long": np.ulonglong,
+    "size_t": np.uintp,
+    "ptrdiff_t": np.intp,
+    **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str | None
+    is_pointer: bool | None  # None for a type that we do not know, which may hide a pointer
+    dtype: np.dtype[Any] | None  # of the value, or of what it points to
+
+
+def dtype_of(c_type: str) -> np.dtype[Any] | None:
+    words = [word for word in c_type.split() if word not in _QUALIFIERS]
+    if words[-2:] in (["short", "int"], ["long", "int"]):
+        words.pop()
+    known = _C_TYPES.get(" ".join(words))
+    return None if known is None else np.dtype(known)
+
+
+def code_only(source: str) -> str:
+    """The source without its comments and strings."""
+    return _COMMENT_OR_STRING.sub(" ", source)
+
+
+def parameters(source: str, name: str) -> list[Parameter] | None:
+    """The parameters of the `__global__` function `name`."""
+    code = code_only(source)
+    macros = set(re.findall(r"#\s*define\s+(\w+)", code))
+    header = rf"\b__global__\b[^;{{}}]{{0,200}}?\b{re.escape(name)}\s*\(([^(){{}};]*)\)\s*\{{"
+    definitions = set(re.findall(header, code))
+    if len(definitions) != 1:
+        return None
+    text = definitions.pop().strip()
+    if "#" in text:
+        return None
+    if text in ("", "void"):
+        return []
+    declarations = re.sub(r"<[^<>]*>", "", text).split(",")
+    if any(each.strip() in macros or "<" in each for each in declarations):
+        return None
+    return [_parameter(each, macros) for each in declarations]
+
+
+def _parameter(declaration: str, macros: set[str]) -> Parameter:
+    levels = declaration.count("*") + ("[" in declaration)
+    words = re.findall(r"[\w:]+", declaration.partition("[")[0])
+    words = [word for word in words if word not in _QUALIFIERS]
+    is_named = len(words) > 1 and dtype_of(" ".join(words)) is None
+    name = words.pop() if is_named else None
+    dtype = None if levels > 1 or macros.intersection(words) else dtype_of(" ".join(words))
+    return Parameter(name, True if levels else None if dtype is None else False, dtype)

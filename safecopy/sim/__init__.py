@@ -1,0 +1,9 @@
+"""A simulated CUDA driver, with PyCUDA's interface. It knows nothing of the tracker.
+
+It holds real bytes and really defers queued work, so an unchecked race gives wrong data.
+"""
+
+from .kernels import stand_in
+from .queues import set_schedule
+
+__all__ = ["set_schedule", "stand_in"]

@@ -1,0 +1,196 @@
+"""Devices, contexts, and each thread's stack of them."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from weakref import WeakSet
+
+from ..finalizers import when_dropped
+from . import arenas, queues
+from .constants import ATTRIBUTES, device_attribute
+from .errors import LaunchError, LogicError, unsigned
+from .queues import Point, Queue
+
+DEVICES = (arenas.Arena(), arenas.Arena())
+
+handles = count(0x1000, 0x10)
+alive: dict[int, State] = {}
+_primaries: dict[int, State] = {}
+
+
+class State:
+    """The driver's side of a context. Several `Context` objects may share a primary one."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.handle = next(handles)
+        self.ordinal = ordinal
+        self.arena = DEVICES[ordinal]
+        self.users = 0
+        self.default = Queue()
+        self.blocking: dict[Queue, None] = {}  # with work that the default stream has not followed
+        self.queues = WeakSet([self.default])
+        self.failure: LaunchError | None = None
+        alive[self.handle] = self
+
+    def wait(self, points: list[Point], polling: bool = False) -> bool:
+        """Wait or poll, and then report a kernel that failed, as a real wait would."""
+        done = queues.poll(points) if polling else queues.finish(points)
+        with queues.atomically():
+            self.blocking = {queue: None for queue in self.blocking if queue.operations}
+            failure, self.failure = self.failure, None
+        if failure:
+            raise failure
+        return done
+
+    def leave(self) -> None:
+        with queues.atomically():
+            self.users -= 1
+            if not self.users:
+                queues.finish([queue.end() for queue in self.queues])
+                arenas.release_all(self)
+                del alive[self.handle]
+
+
+class _Stack(threading.local):
+    def __init__(self) -> None:
+        self.contexts: list[Context] = []
+
+
+_stack = _Stack()
+
+
+class Context:
+    def __init__(self, state: State) -> None:
+        state.users += 1
+        self._state = state
+        self._thread = threading.get_ident()
+        self._attached = [state]
+        self._token = when_dropped(partial(_detach, self._attached))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Context) and self._state is other._state
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    @property
+    def handle(self) -> int:
+        return self._state.handle
+
+    def push(self) -> None:
+        if self.handle not in alive:
+            raise LogicError("cuCtxPushCurrent failed: context is destroyed")
+        _stack.contexts.append(self)
+
+    def detach(self) -> None:
+        if not self._attached:
+            raise LogicError("context::detach failed: cannot detach from invalid context")
+        _detach(self._attached)
+
+    @staticmethod
+    def pop() -> None:
+        if Context.get_current() is None:
+            raise LogicError("context::pop failed: cannot pop non-current context")
+        _stack.contexts.pop()
+
+    @staticmethod
+    def get_current() -> Context | None:
+        contexts = _stack.contexts
+        while contexts and not contexts[-1]._attached:
+            contexts.pop()
+        return contexts[-1] if contexts else None
+
+    @staticmethod
+    def get_device() -> Device:
+        return Device(current()._state.ordinal)
+
+    @staticmethod
+    def synchronize() -> None:
+        state = current()._state
+        with queues.atomically():
+            state.wait([queue.end() for queue in state.queues])
+
+    @staticmethod
+    def enable_peer_access(peer: Context, flags: int = 0) -> None:
+        """Simulated devices always reach each other's memory."""
+
+
+def _detach(attached: list[State]) -> None:
+    if attached:
+        attached.pop().leave()
+
+
+def current() -> Context:
+    context = Context.get_current()
+    if context is None:
+        raise LogicError("invalid device context - no currently active context?")
+    return context
+
+
+def clean_up(context: Context, what: str, release: Callable[[], None] | None = None) -> None:
+    """Destroy something as PyCUDA does, which it cannot from another thread without its context."""
+    if not context._attached:
+        return
+    if Context.get_current() is not context and threading.get_ident() != context._thread:
+        warnings.warn(f"{what} in out-of-thread context could not be cleaned up", stacklevel=1)
+    elif release:
+        release()
+
+
+class Device:
+    def __init__(self, ordinal: int) -> None:
+        if not isinstance(ordinal, int) or not 0 <= ordinal < len(DEVICES):
+            raise LogicError("cuDeviceGet failed: invalid device ordinal")
+        self._ordinal = ordinal
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self._ordinal == other._ordinal
+
+    def __hash__(self) -> int:
+        return self._ordinal
+
+    def __getattr__(self, name: str) -> int:
+        return self.get_attribute(getattr(device_attribute, name.upper()))
+
+    @staticmethod
+    def count() -> int:
+        return len(DEVICES)
+
+    def name(self) -> str:
+        return "safecopy simulator"
+
+    def compute_capability(self) -> tuple[int, int]:
+        return self.compute_capability_major, self.compute_capability_minor
+
+    def total_memory(self) -> int:
+        return arenas.CAPACITY
+
+    def get_attribute(self, attribute: device_attribute) -> int:
+        return ATTRIBUTES.get(attribute.name, 1)
+
+    def get_attributes(self) -> dict[device_attribute, int]:
+        return {attribute: self.get_attribute(attribute) for attribute in device_attribute}
+
+    def can_access_peer(self, other: Device) -> bool:
+        return self != other
+
+    def make_context(self, flags: int = 0) -> Context:
+        unsigned(flags)
+        context = Context(State(self._ordinal))
+        context.push()
+        return context
+
+    def retain_primary_context(self) -> Context:
+        with queues.atomically():
+            state = _primaries.get(self._ordinal)
+            if state is None or not state.users:
+                state = _primaries[self._ordinal] = State(self._ordinal)
+            return Context(state)
+
+
+def init(flags: int = 0) -> None:
+    unsigned(flags)
