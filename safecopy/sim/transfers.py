@@ -64,11 +64,9 @@ def copy(destination: End, source: End, lane: Lane, is_async: bool) -> None:
         lane.act(partial(np.copyto, destination.data, data), after)
         for other in others:
             other.act(None, lane.end())
-        if (
-            destination.kind == "pageable"
-            or set(kinds) <= {"pageable", "page-locked"}
-            or not (is_async or is_staged or kinds == ("device", "device"))
-        ):
+        needs_the_host = destination.kind == "pageable" or set(kinds) <= {"pageable", "page-locked"}
+        returns_early = is_async or is_staged or kinds == ("device", "device")
+        if needs_the_host or not returns_early:
             lane.state.wait(lane.end())
 
 

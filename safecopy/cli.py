@@ -1,0 +1,62 @@
+"""The `safecopy` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .dropin.program import Program
+from .dropin.supervisor import HAZARD_STATUS, Supervisor
+from .errors import SafecopyError
+from .runtime import backend, settings
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("safecopy", description="Finds races in PyCUDA programs.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    run = commands.add_parser(
+        "run",
+        help="check a program as it runs",
+        usage="safecopy run [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]",
+        epilog=f"Exits {HAZARD_STATUS} after a definite hazard, or else with the program's status.",
+        allow_abbrev=False,
+    )
+    demo = commands.add_parser("demo", help="show a race, its report and its fix")
+    for command in (run, demo):
+        command.add_argument("--backend", choices=settings.CHOICES["backend"])
+    run.add_argument("--on-hazard", choices=settings.CHOICES["on_hazard"])
+    run.add_argument("--json", type=Path, metavar="FILE", help="also write the findings to FILE")
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a script")
+    run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = parser.parse_args(argv)
+    try:
+        return _run(options, run) if options.command == "run" else _demo(options)
+    except SafecopyError as error:
+        print(f"safecopy: {error}", file=sys.stderr)
+        return 2
+
+
+def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
+    words = options.program[1:] if options.program[:1] == ["--"] else options.program
+    if not words:
+        parser.error("name a script, or with -m a module")
+    program = Program(words[0], options.is_module, words[1:])
+    if not program.is_module and not os.access(program.target, os.R_OK):
+        parser.error(f"cannot open {program.target!r}: it does not exist, or cannot be read")
+    program.prepare()
+    settings.load(program.folder)
+    settings.configure(backend=options.backend, on_hazard=options.on_hazard)
+    return Supervisor(options.json).run(program)
+
+
+def _demo(options: argparse.Namespace) -> int:
+    from . import demo
+
+    settings.configure(backend=options.backend, on_hazard="raise")
+    if settings.current().backend == "auto" and (problem := backend.gpu_problem()):
+        print(f"{problem} Using the simulator.")
+        settings.configure(backend="sim")
+    return demo.main()

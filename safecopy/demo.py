@@ -1,0 +1,54 @@
+"""`safecopy demo`: a pipeline with one wait missing, and then with it."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+import safecopy as sc
+
+SOURCE = """
+__global__ void square(float *y, const float *x) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    y[i] = x[i] * x[i];
+}
+"""
+
+
+def pipeline(batches: NDArray[np.float32], fixed: bool) -> NDArray[np.float32]:
+    """Upload, square and download each batch, with a stream for each of the three steps."""
+    square = sc.Kernel(
+        SOURCE, "square", reads=["x"], writes=["y"], stand_in=lambda y, x: np.square(x, out=y)
+    )
+    upload, compute, download = sc.Stream(), sc.Stream(), sc.Stream()
+    inputs = sc.HostBuffer.from_array(batches)
+    results = sc.HostBuffer.empty(batches.shape, np.float32)
+    x = sc.DeviceBuffer.empty(batches.shape, np.float32)
+    y = sc.DeviceBuffer.empty(batches.shape, np.float32)
+
+    for batch in range(len(batches)):
+        row = slice(batch, batch + 1)
+        x[row].copy_from_async(inputs[row], upload)
+        compute.wait_for(upload)
+        square(y[row], x[row], grid=batches.shape[1] // 256, block=256, stream=compute)
+        if fixed:
+            download.wait_for(compute)
+        y[row].copy_to_async(results[row], download)
+    download.synchronize()
+    return results.to_array()
+
+
+def main() -> int:
+    batches = np.random.default_rng(0).random((8, 1024), np.float32)
+    print(f"A three-stream pipeline, on {sc.Device.current().name}.\n\n1. With one wait missing:\n")
+    try:
+        pipeline(batches, fixed=False)
+    except sc.HazardError as error:
+        print(f"{type(error).__name__}: {error}\n")
+    else:
+        print("The race was not caught.")
+        return 1
+    right = np.array_equal(pipeline(batches, fixed=True), batches**2)
+    verdict = "match" if right else "DO NOT match"
+    print(f"2. With that fix: no hazard, and the {batches.size} results {verdict} NumPy's.")
+    return 0 if right else 1

@@ -1,0 +1,1 @@
+"""Checks an unmodified PyCUDA program, by hooks on the calls in the table of effects."""

@@ -1,0 +1,149 @@
+"""Puts a hook on each call in the table of effects, and takes them off again.
+
+The hooks go on PyCUDA's own modules and classes. There are no proxies, so every library that uses
+PyCUDA is covered, and every object keeps its type.
+"""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from ..effects import EFFECTS, Allocate, Effect, Transfer
+from ..errors import BackendError
+from ..runtime import backend
+from ..runtime.policy import summary, tracker
+from . import lifetimes, ordering, transfers
+from .imports import OnImport
+from .rebinding import rebind
+
+Call = Callable[..., Any]
+
+_HOOKS: dict[Effect, Callable[[Call], Call]] = {
+    Effect.INITIALIZE: ordering.initialize,
+    Effect.NEW_STREAM: ordering.new_stream,
+    Effect.NEW_EVENT: ordering.new_event,
+    Effect.EXPOSE_STREAM: ordering.expose_stream,
+    Effect.RECORD: ordering.record,
+    Effect.STREAM_WAITS: ordering.stream_waits,
+    Effect.WAIT_FOR_STREAM: ordering.wait_for_stream,
+    Effect.WAIT_FOR_EVENT: ordering.wait_for_event,
+    Effect.WAIT_FOR_CONTEXT: ordering.wait_for_context,
+    Effect.WAIT_FOR_BOTH_EVENTS: ordering.wait_for_both_events,
+    Effect.DESTROY_CONTEXT: ordering.destroy_context,
+    Effect.PACK_ARGUMENTS: ordering.pack_arguments,
+    Effect.LAUNCH: ordering.launch,
+    Effect.ATTACH: ordering.attach,
+    Effect.ALLOCATE_PITCHED: lifetimes.allocate_pitched,
+    Effect.EXPOSE_GLOBAL: lifetimes.expose_global,
+    Effect.FREE: lifetimes.free,
+    Effect.RETURN_TO_POOL: lifetimes.return_to_pool,
+    Effect.EMPTY_POOL: lifetimes.empty_pool,
+    Effect.SET_SOURCE_BUFFER: partial(transfers.set_buffer, end="src"),
+    Effect.SET_DESTINATION_BUFFER: partial(transfers.set_buffer, end="dst"),
+    Effect.DESCRIBED_COPY: transfers.described_copy,
+}
+
+_lock = threading.RLock()
+_undo: ExitStack | None = None
+
+
+def install() -> None:
+    """Check every PyCUDA call from now on, and print a summary at exit. Twice is the same as once.
+
+    On the simulator, this is also what makes `import pycuda` work.
+    """
+    backend.get()  # under `safecopy run`, loading PyCUDA is enough to put the hooks on
+    with _lock:
+        if hook():
+            assert _undo is not None
+            atexit.register(_print_summary)
+            _undo.callback(atexit.unregister, _print_summary)
+
+
+def uninstall() -> None:
+    """Undo `install`. Work in flight is forgotten, since its waits can no longer be seen."""
+    global _undo
+    with _lock:
+        if _undo:
+            undo, _undo = _undo, None
+            undo.close()
+            tracker.forget()
+
+
+def hook() -> bool:
+    """Put the hooks on. False if they already were."""
+    global _undo
+    loaded = backend.get()
+    with _lock:
+        if _undo:
+            return False
+        if loaded.simulated:
+            _impersonate_pycuda(loaded.driver)
+        _undo = undo = ExitStack()
+        hooks = {}
+        for name, original in loaded.plain.items():
+            owner, _, member = name.rpartition(".")
+            replacement = _gated(_hook_for(EFFECTS[name], original), original)
+            if owner:
+                _patch(undo, getattr(loaded.driver, owner), member, replacement)
+            else:
+                _patch(undo, loaded.driver, member, replacement)
+                hooks[original] = replacement
+        rebind({id(original): replacement for original, replacement in hooks.items()})
+        undo.callback(
+            rebind, {id(replacement): original for original, replacement in hooks.items()}
+        )
+        undo.callback(OnImport("pycuda.gpuarray", partial(_hook_gpuarray, undo)).cancel)
+        return True
+
+
+def _impersonate_pycuda(driver: object) -> None:
+    from ..sim.pycuda import impersonate
+
+    if sys.modules.get("pycuda.driver", driver) is not driver:
+        raise BackendError("the simulator cannot stand in for PyCUDA, which is already imported")
+    impersonate()
+
+
+def _hook_gpuarray(undo: ExitStack, gpuarray: Any) -> None:
+    _patch(undo, gpuarray, "_as_strided", lifetimes.keep_tracking(gpuarray._as_strided))
+
+
+def _hook_for(effect: Transfer | Allocate | Effect, original: Call) -> Call:
+    if isinstance(effect, Transfer):
+        return transfers.transfer(original, effect)
+    if isinstance(effect, Allocate):
+        return lifetimes.allocate(original, effect)
+    return _HOOKS[effect](original)
+
+
+def _gated(hook: Call, original: Call) -> Call:
+    """A reference to a hook can outlive `uninstall`, as in a GPUArray's `allocator`."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (hook if _undo else original)(*args, **kwargs)
+
+    call.__name__ = call.__qualname__ = original.__name__
+    call.__doc__, call.__module__ = original.__doc__, "pycuda.driver"
+    return call
+
+
+def _patch(undo: ExitStack, target: object, name: str, function: Call) -> None:
+    before = inspect.getattr_static(target, name)
+    if name in vars(target):
+        undo.callback(setattr, target, name, before)
+    else:
+        undo.callback(delattr, target, name)
+    is_wrapped = isinstance(before, property | staticmethod)
+    setattr(target, name, type(before)(function) if is_wrapped else function)
+
+
+def _print_summary() -> None:
+    print(summary(), file=sys.stderr)

@@ -1,0 +1,158 @@
+"""Hooks on allocating and freeing, PyCUDA's pools included."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ..effects import Allocate
+from ..finalizers import when_dropped
+from ..memory.tracked import TrackedArray, track
+from ..reports.advice import COLLECTOR
+from ..runtime import operations, twins
+from ..runtime.policy import tracker
+from ..runtime.sites import here
+from ..tracking import Action, Allocation, Place
+
+Call = Callable[..., Any]
+
+
+class _Blocks:
+    """What one pool has got from the driver, whether it has handed it out or holds it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.by_address: dict[int, Allocation] = {}
+        self.holding = True
+
+    @staticmethod
+    def of(pool: object) -> _Blocks:
+        if "_safecopy_blocks" not in vars(pool):
+            new = _Blocks()
+            vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
+        blocks: _Blocks = vars(pool)["_safecopy_blocks"][0]
+        return blocks
+
+    def take_back(self, allocation: Allocation) -> None:
+        tracker.retire(allocation, Action(COLLECTOR, here()))
+        if not self.holding:
+            self.release_held()
+
+    def release_held(self) -> None:
+        with self.lock:
+            for address, allocation in list(self.by_address.items()):
+                if allocation.freed and self.by_address.pop(address, None):
+                    twins.collected(allocation)
+
+
+def allocate(original: Call, effect: Allocate) -> Call:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        owner, allocation = _describe(result, effect.place, args)
+        return _hand_out(result, twins.register(owner, allocation))
+
+    def pool_hook(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        blocks = _Blocks.of(pool)
+        with blocks.lock:
+            before = pool.managed_bytes
+            result = original(pool, *args, **kwargs)
+            owner, allocation = _describe(result, effect.place, args)
+            grown = pool.managed_bytes - before
+            if grown and grown < len(owner):  # short of memory, it freed the blocks it held
+                blocks.release_held()
+            if not grown and (last := blocks.by_address.get(allocation.region.start)):
+                allocation.history = last.history
+            blocks.by_address[allocation.region.start] = allocation
+            return _hand_out(result, twins.register(owner, allocation, blocks.take_back))
+
+    return pool_hook if effect.pooled else hook
+
+
+def _describe(result: Any, place: Place, args: tuple[Any, ...]) -> tuple[Any, Allocation]:
+    if isinstance(result, np.ndarray):
+        return result.base, twins.new_host_allocation(result, place)
+    return result, twins.new_allocation(int(result), int(args[0]), place)
+
+
+def _hand_out(result: Any, allocation: Allocation) -> Any:
+    return track(result, allocation) if isinstance(result, np.ndarray) else result
+
+
+def allocate_pitched(original: Call) -> Call:
+    def hook(width: Any, height: Any, access_size: Any) -> Any:
+        owner, pitch = original(width, height, access_size)
+        contents = f"{height} rows of {pitch} bytes"
+        twins.register(
+            owner, twins.new_allocation(int(owner), pitch * height, Place.DEVICE, contents)
+        )
+        return owner, pitch
+
+    return hook
+
+
+def expose_global(original: Call) -> Call:
+    def hook(module: Any, /, name: Any) -> Any:
+        address, size = original(module, name)
+        owners = vars(module).setdefault("_safecopy_globals", {})
+        if name not in owners:
+            owners[name] = SimpleNamespace()
+            contents = f"the {size} bytes of the global `{name}`"
+            twins.register(
+                owners[name], twins.new_allocation(address, size, Place.DEVICE, contents)
+            )
+        return address, size
+
+    return hook
+
+
+def free(original: Call) -> Call:
+    def hook(owner: Any, /) -> None:
+        allocation = twins.allocation_of(owner)
+        if allocation is None or allocation.freed:
+            original(owner)
+            return
+
+        def call(action: Action) -> None:
+            original(owner)
+            tracker.release(allocation, action)
+
+        operations.free(allocation, call)
+
+    return hook
+
+
+def return_to_pool(original: Call) -> Call:
+    def hook(owner: Any, /) -> None:
+        original(owner)
+        if allocation := twins.allocation_of(owner):
+            tracker.retire(allocation, operations.host_action())
+            vars(owner).pop(
+                "_safecopy_token", None
+            )  # which tells its pool's blocks, as a drop does
+
+    return hook
+
+
+def empty_pool(original: Call) -> Call:
+    def hook(pool: Any, /) -> None:
+        blocks = _Blocks.of(pool)
+        with blocks.lock:
+            original(pool)
+            blocks.holding &= original.__name__ != "stop_holding"
+            blocks.release_held()
+
+    return hook
+
+
+def keep_tracking(as_strided: Call) -> Call:
+    """`GPUArray.get` passes the page-locked array that it makes through `as_strided`."""
+
+    def hook(array: Any, *args: Any, **kwargs: Any) -> Any:
+        view = as_strided(array, *args, **kwargs)
+        return array._track(view) if isinstance(array, TrackedArray) else view
+
+    return hook

@@ -1,0 +1,168 @@
+"""Hooks on contexts, streams, events and launches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..runtime import backend, operations, twins
+from ..runtime.policy import coverage, tracker
+from ..runtime.sites import here
+from ..tracking import Action, Event, Timeline
+
+Call = Callable[..., Any]
+
+
+def timeline_for(stream: object) -> Timeline | None:
+    """The twin of a `stream` argument, or None if PyCUDA is going to refuse it."""
+    if stream is None or isinstance(stream, backend.get().driver.Stream):
+        return twins.timeline_of(stream)
+    return None
+
+
+def initialize(original: Call) -> Call:
+    def hook(*args: Any, **kwargs: Any) -> None:
+        try:
+            original(*args, **kwargs)
+        except backend.get().driver.Error as error:
+            error.args = (f"{error}. {backend.USE_THE_SIMULATOR}",)
+            raise
+
+    return hook
+
+
+def new_stream(original: Call) -> Call:
+    def hook(stream: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(stream, *args, **kwargs)
+        twins.timeline_of(stream, here())
+
+    return hook
+
+
+def new_event(original: Call) -> Call:
+    def hook(event: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(event, *args, **kwargs)
+        flags = next(iter((*args, *kwargs.values())), 0)
+        timed = not flags & backend.get().driver.event_flags.DISABLE_TIMING
+        vars(event)["_safecopy"] = Event(timed, here())
+
+    return hook
+
+
+def expose_stream(original: Call) -> Call:
+    def hook(stream: Any) -> Any:
+        handle = original(stream)
+        twins.escape(twins.timeline_of(stream))
+        return handle
+
+    return hook
+
+
+def record(original: Call) -> Call:
+    def hook(event: Any, /, stream: Any = None) -> Any:
+        result = original(event, stream)
+        tracker.record(twins.event_of(event), twins.timeline_of(stream), here())
+        return result
+
+    return hook
+
+
+def stream_waits(original: Call) -> Call:
+    def hook(stream: Any, event: Any, /) -> None:
+        original(stream, event)
+        twin = twins.event_of(event)
+        tracker.wait(twins.timeline_of(stream), twin.latest, here(), twin)
+
+    return hook
+
+
+def wait_for_stream(original: Call) -> Call:
+    def hook(stream: Any, /) -> Any:
+        marker = tracker.snapshot(twins.timeline_of(stream))
+        return operations.host_wait(marker, partial(original, stream))
+
+    return hook
+
+
+def wait_for_event(original: Call) -> Call:
+    def hook(event: Any, /) -> Any:
+        twin = twins.event_of(event)
+        return operations.host_wait(twin.latest, partial(original, event), twin)
+
+    return hook
+
+
+def wait_for_context(original: Call) -> Call:
+    return lambda: operations.host_wait(tracker.snapshot_context(twins.current_context()), original)
+
+
+def wait_for_both_events(original: Call) -> Call:
+    def hook(event: Any, other: Any, /) -> Any:
+        both = [
+            twins.event_of(each)
+            for each in (event, other)
+            if isinstance(each, backend.get().driver.Event)
+        ]
+        markers = [twin.latest for twin in both]
+        elapsed = original(event, other)
+        for twin, marker in zip(both, markers, strict=True):
+            tracker.wait(None, marker, here(), twin)
+        return elapsed
+
+    return hook
+
+
+def destroy_context(original: Call) -> Call:
+    def hook(context: Any, /) -> None:
+        identify = partial(backend.get().queries.context_id, context.handle)
+        identity = identify()
+        original(context)
+        if identify() != identity:  # a primary context lives on while others hold it
+            tracker.destroy(twins.context_with(identity), Action("the host", here()))
+
+    return hook
+
+
+def pack_arguments(original: Call) -> Call:
+    """PyCUDA passes a managed array by pointer only if its own `base` is the allocation.
+
+    `np.asarray` returns an untracked array as it is, but puts one more base behind a tracked one.
+    """
+
+    def unwrapped(arg: Any) -> Any:
+        base = arg.base if type(arg) is np.ndarray else None
+        is_whole = isinstance(base, np.ndarray) and base.nbytes == arg.nbytes
+        return (
+            base
+            if is_whole and twins.allocation_of(getattr(base, "base", None)) and arg.flags.forc
+            else arg
+        )
+
+    return lambda function, /, *args, **kwargs: original(function, *map(unwrapped, args), **kwargs)
+
+
+def launch(original: Call) -> Call:
+    def hook(
+        function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
+    ) -> None:
+        _act(stream, partial(original, function, grid, block, packed, shared, stream))
+        coverage.unchecked_launches += 1
+
+    return hook
+
+
+def attach(original: Call) -> Call:
+    def hook(allocation: Any, /, mem_flags: Any, stream: Any = None) -> None:
+        _act(stream, partial(original, allocation, mem_flags, stream))
+
+    return hook
+
+
+def _act(stream: Any, call: Callable[[], object]) -> None:
+    if timeline := timeline_for(stream):
+        operations.launch("a kernel", timeline, (), call)
+    else:
+        call()

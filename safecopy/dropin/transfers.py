@@ -1,0 +1,133 @@
+"""Hooks on copies and memsets.
+
+Where a hook cannot make sense of its arguments it calls PyCUDA unchecked, so that the program gets
+PyCUDA's own error.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from ..effects import End, Side, Transfer
+from ..reports.sources import Location
+from ..runtime import backend, operands, operations, twins
+from ..runtime.operands import Operand
+from ..runtime.sites import here
+from ..tracking import Place, Region
+from .ordering import timeline_for
+
+Call = Callable[..., Any]
+
+_BAD_ARGUMENTS = (TypeError, ValueError, KeyError, BufferError)
+_HOST_MEMORY, _CUDA_ARRAY = 1, 3
+_IN_AN_ARRAY = Operand(None, Region(0, 0), Place.DEVICE)
+
+
+def transfer(original: Call, effect: Transfer) -> Call:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        call = partial(original, *args, **kwargs)
+        given = dict(zip(effect.parameters, args, strict=False), **kwargs)
+        try:
+            timeline = timeline_for(given.get("stream"))
+            destination = _locate(effect.destination, given)
+            source = _locate(effect.source, given) if effect.source else None
+            if effect.count:
+                width = _size(given[effect.count]) * effect.unit
+            else:
+                buffer = destination if effect.destination.side is Side.BUFFER else source
+                assert buffer is not None
+                width = buffer.region.width
+            rows = [(_size(given["pitch"]), _size(given["height"]))] if "pitch" in given else []
+        except _BAD_ARGUMENTS:
+            timeline = None
+        if timeline is None:
+            return call()
+        destination, source = destination.select(0, width, rows), source and source.select(0, width)
+        return operations.transfer(timeline, destination, source, effect.is_async, call)
+
+    return hook
+
+
+def set_buffer(original: Call, end: str) -> Call:
+    def hook(descriptor: Any, buffer: Any, /) -> None:
+        original(descriptor, buffer)
+        vars(descriptor)[f"_safecopy_{end}"] = _in_buffer(buffer)
+
+    return hook
+
+
+def described_copy(original: Call) -> Call:
+    def hook(descriptor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = partial(original, descriptor, *args, **kwargs)
+        streams = [each for each in args if isinstance(each, backend.get().driver.Stream)]
+        stream = streams[0] if streams else None
+        try:
+            destination, source = _described(descriptor, "dst"), _described(descriptor, "src")
+        except _BAD_ARGUMENTS:
+            return call()
+        return operations.transfer(
+            twins.timeline_of(stream), destination, source, bool(streams), call
+        )
+
+    return hook
+
+
+def _described(descriptor: Any, end: str) -> Operand:
+    x, y, z, pitch, rows, memory_type = (
+        _size(getattr(descriptor, f"{end}_{field}", 0))
+        for field in ("x_in_bytes", "y", "z", "pitch", "height", "memory_type")
+    )
+    width, height = _size(descriptor.width_in_bytes), _size(descriptor.height)
+    pitch, rows = pitch or width, rows or height  # the driver takes 0 to mean tightly packed
+    if memory_type == _HOST_MEMORY:
+        base: Operand = vars(descriptor)[f"_safecopy_{end}"]
+    elif memory_type == _CUDA_ARRAY:
+        base = _IN_AN_ARRAY
+    else:
+        base = operands.at_pointer(getattr(descriptor, f"{end}_device"))
+    axes = [(pitch, height), (pitch * rows, _size(getattr(descriptor, "depth", 1)))]
+    return base.select((z * rows + y) * pitch + x, width, axes)
+
+
+def _locate(end: End, given: dict[str, Any]) -> Operand:
+    value = given[end.parameter]
+    if end.side is Side.ARRAY:
+        return _IN_AN_ARRAY
+    if end.side is Side.BUFFER:
+        if isinstance(value, np.ndarray) and not value.flags.forc:
+            raise ValueError("the array is not contiguous")
+        return _in_buffer(value)
+    _size(value)
+    operand = operands.at_pointer(value)
+    # Memory from before the hooks were installed is taken up at its first use.
+    return (
+        operands.at_pointer(value)
+        if not operand.allocation and twins.adopt_device(value)
+        else operand
+    )
+
+
+def _in_buffer(buffer: Any) -> Operand:
+    operand = operands.in_buffer(buffer)
+    if operand.allocation or operand.place is Place.PAGEABLE or not twins.adopt_host(buffer):
+        return operand
+    location = Location.of(here())
+    message = (
+        "this page-locked array was made before safecopy was installed. Copies to and from it are "
+        "checked, but the host's own reads and writes of it will be missed; allocate it again."
+    )
+    warnings.warn_explicit(message, UserWarning, location.file, location.line)
+    return operands.in_buffer(buffer)
+
+
+def _size(value: Any) -> int:
+    size = index(value)
+    if not 0 <= size < 1 << 64:
+        raise ValueError("it does not fit in a size_t")
+    return size

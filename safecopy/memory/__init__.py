@@ -1,0 +1,1 @@
+"""Typed buffers, and the ndarray that checks each access to host memory."""

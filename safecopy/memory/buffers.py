@@ -1,0 +1,138 @@
+"""What all typed buffers have in common: a dtype, a shape, and the four ways to copy."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Self
+
+from ..errors import ArgumentError
+from ..runtime.operands import Operand
+from ..streams.pending import Pending
+from ..streams.streams import Stream
+from ..tracking import Mode, Region
+from . import copies
+from .storage import Storage
+
+if TYPE_CHECKING:
+    from .device import DeviceBox, DeviceBuffer, DeviceSlice
+    from .host import HostBuffer
+
+T = TypeVar("T", bound=np.generic)
+
+
+class Buffer(Generic[T]):
+    """The base of `HostBuffer`, `DeviceBuffer`, `DeviceSlice` and `DeviceBox`.
+
+    Both ends of a copy have the same dtype and shape, except that a box goes with any one element.
+    """
+
+    _storage: Storage
+    _region: Region
+    _shape: tuple[int, ...]
+    _dtype: np.dtype[T]
+    _is_box = False
+
+    def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
+        raise ArgumentError(f"a {type(self).__name__} is made by one of its class's own methods")
+
+    @classmethod
+    def _make(
+        cls, storage: Storage, region: Region, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Self:
+        buffer = cls.__new__(cls)
+        buffer._storage, buffer._region, buffer._shape, buffer._dtype = (
+            storage,
+            region,
+            shape,
+            dtype,
+        )
+        vars(buffer)["_safecopy"] = storage.allocation
+        return buffer
+
+    @property
+    def dtype(self) -> np.dtype[T]:
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def size(self) -> int:
+        return prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._dtype.itemsize
+
+    def copy_from(self, source: Buffer[T] | NDArray[T], stream: Stream | None = None) -> None:
+        """Copy from a buffer or an ordinary array, and synchronize `stream`."""
+        copies.copy(self, source, stream)
+
+    def copy_to(self, destination: Buffer[T] | NDArray[T], stream: Stream | None = None) -> None:
+        """Copy to a buffer or an ordinary array, and synchronize `stream`."""
+        copies.copy(destination, self, stream)
+
+    def copy_from_async(self, source: Buffer[T], stream: Stream | None = None) -> Pending[Self]:
+        """Queue a copy. Until a wait covers it, leave this buffer alone and `source` unchanged."""
+        return Pending(self, copies.copy_async(self, source, stream))
+
+    @overload
+    def copy_to_async(
+        self, destination: HostBuffer[T], stream: Stream | None = None
+    ) -> Pending[HostBuffer[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: DeviceBuffer[T], stream: Stream | None = None
+    ) -> Pending[DeviceBuffer[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: DeviceSlice[T], stream: Stream | None = None
+    ) -> Pending[DeviceSlice[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: DeviceBox[T], stream: Stream | None = None
+    ) -> Pending[DeviceBox[T]]: ...
+    def copy_to_async(self, destination: Buffer[T], stream: Stream | None = None) -> Pending[Any]:
+        """Queue a copy. Until a wait covers it, leave `destination` alone and this unchanged."""
+        return Pending(destination, copies.copy_async(destination, self, stream))
+
+    def _operand(self, mode: Mode = Mode.READ) -> Operand:
+        self._storage.lease(self._region, mode)
+        allocation = self._storage.allocation
+        return Operand(allocation, self._region, allocation.place)
+
+    def _for_driver(self) -> Any:
+        """What PyCUDA takes for this end of a copy: an address, or an array."""
+        raise NotImplementedError
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(f"a {type(self).__name__} cannot be pickled or copied; use .to_array()")
+
+    def __repr__(self) -> str:
+        freed = ", freed" if self._storage.freed else ""
+        return f"<{type(self).__name__} of {self._dtype}, shape {self._shape}{freed}>"
+
+
+class Owner(Buffer[T]):
+    """A buffer that can be freed, by `free()` or at the end of a `with` block."""
+
+    def free(self) -> None:
+        """Give the memory up. A buffer that is simply dropped is freed once its work is done."""
+        self._storage.free()
+
+    def __enter__(self) -> Self:
+        self._storage.lease(self._region)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._storage.freed:
+            return
+        if kind is None:
+            self.free()
+        else:  # a hazard here would take the place of the exception that matters
+            self._storage.free_later()

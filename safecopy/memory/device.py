@@ -1,0 +1,233 @@
+"""Memory on the device: buffers, slices of them, and boxes of one value."""
+
+from __future__ import annotations
+
+from math import prod
+from operator import index
+from typing import Any, NoReturn, SupportsIndex, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from typing_extensions import Self
+
+from ..errors import ArgumentError, LayoutError, OutOfMemoryError, ShapeError
+from ..runtime import contexts, operands, twins
+from ..streams.pending import Pending
+from ..streams.streams import Stream
+from ..tracking import Place, Region
+from . import copies, layouts
+from .buffers import Buffer, Owner, T
+from .host import HostBuffer
+from .layouts import Shape
+from .storage import Storage
+
+S = TypeVar("S", bound=np.generic)
+Made = TypeVar("Made", bound="_OnDevice[Any]")
+
+
+class _OnDevice(Buffer[T]):
+    @property
+    def address(self) -> int:
+        """The device address of the first element."""
+        return self._operand().region.start
+
+    @property
+    def inner(self) -> Any:
+        """The PyCUDA object that holds the memory. A slice starts at `address`, within it."""
+        return self._storage.lease(self._region).inner
+
+    def to_array(self, stream: Stream | None = None) -> NDArray[T]:
+        """Download into a new, ordinary array, and synchronize `stream`."""
+        array = np.empty(self._shape, self._dtype)
+        self.copy_to(array, stream)
+        return array
+
+    def fill(self, value: object, stream: Stream | None = None) -> None:
+        """Set every element to `value`, and synchronize `stream`."""
+        stream, queue = copies.prepare_fill(self, value, stream)
+        queue()
+        stream.synchronize()
+
+    def fill_async(self, value: object, stream: Stream | None = None) -> Pending[Self]:
+        """Queue the setting of every element to `value`."""
+        return Pending(self, copies.signalled(*copies.prepare_fill(self, value, stream)))
+
+    def _for_driver(self) -> int:
+        return self._region.start
+
+    def _no_host_access(self, *_: object, **__: object) -> NoReturn:
+        raise ArgumentError("the host cannot touch device memory: use to_array, copy_from or fill")
+
+    vars().update(__array__=_no_host_access, __iter__=_no_host_access, __setitem__=_no_host_access)
+
+
+class DeviceSlice(_OnDevice[T]):
+    """Some rows of a `DeviceBuffer`, with no copy. It keeps the buffer's memory alive."""
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise ArgumentError("a buffer with no dimensions has no length")
+        return self._shape[0]
+
+    def __getitem__(self, rows: slice) -> DeviceSlice[T]:
+        if not isinstance(rows, slice):
+            raise ArgumentError(
+                f"device memory is cut along its first axis by a slice, not indexed by {rows!r}"
+            )
+        if rows.step not in (None, 1):
+            raise LayoutError(f"a device slice is contiguous, and cannot have the step {rows.step}")
+        start, stop, _ = rows.indices(len(self))
+        shape = (max(stop - start, 0), *self._shape[1:])
+        row = prod(shape[1:]) * self._dtype.itemsize
+        address = self.address + start * row
+        region = Region(address, address + shape[0] * row)
+        return DeviceSlice._make(self._storage, region, shape, self._dtype)
+
+    def split_at(self, row: SupportsIndex) -> tuple[DeviceSlice[T], DeviceSlice[T]]:
+        """The rows before `row`, and the rest."""
+        if not 0 <= index(row) <= len(self):
+            raise ShapeError(f"cannot split {len(self)} rows at {row}")
+        return self[:row], self[row:]
+
+    def chunks(self, rows: SupportsIndex) -> list[DeviceSlice[T]]:
+        """Consecutive slices of `rows` rows each. The last may be shorter."""
+        rows = index(rows)
+        if rows <= 0:
+            raise ShapeError(f"a chunk has at least one row, not {rows}")
+        return [self[start : start + rows] for start in range(0, len(self), rows)]
+
+
+class DeviceBuffer(DeviceSlice[T], Owner[T]):
+    """An array in device memory. It serves wherever a `DeviceSlice` does."""
+
+    @overload
+    @staticmethod
+    def empty(shape: Shape, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
+    @overload
+    @staticmethod
+    def empty(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]: ...
+    @staticmethod
+    def empty(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
+        return _allocate(DeviceBuffer, shape, dtype)
+
+    @overload
+    @staticmethod
+    def zeros(shape: Shape, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
+    @overload
+    @staticmethod
+    def zeros(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]: ...
+    @staticmethod
+    def zeros(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
+        buffer = _allocate(DeviceBuffer, shape, dtype)
+        buffer.fill(np.zeros((), buffer.dtype), _private_stream())
+        return buffer
+
+    @overload
+    @staticmethod
+    def from_array(data: NDArray[S] | HostBuffer[S], dtype: None = None) -> DeviceBuffer[S]: ...
+    @overload
+    @staticmethod
+    def from_array(data: ArrayLike, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
+    @overload
+    @staticmethod
+    def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]: ...
+    @staticmethod
+    def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]:
+        """An uploaded copy of an array or a sequence."""
+        return _upload(DeviceBuffer, layouts.as_array(data, dtype))
+
+    @overload
+    @staticmethod
+    def adopt(inner: Any, shape: Shape, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
+    @overload
+    @staticmethod
+    def adopt(
+        inner: Any, shape: Shape | None = None, dtype: DTypeLike | None = None
+    ) -> DeviceBuffer[Any]: ...
+    @staticmethod
+    def adopt(
+        inner: Any, shape: Shape | None = None, dtype: DTypeLike | None = None
+    ) -> DeviceBuffer[Any]:
+        """Wrap a `GPUArray`, or with a shape and a dtype a PyCUDA allocation, with no copy."""
+        context = contexts.current()
+        pointer = owner = inner
+        if hasattr(inner, "gpudata"):
+            if not inner.flags.c_contiguous:
+                raise LayoutError("only a contiguous GPUArray in C order can be adopted")
+            shape = inner.shape if shape is None else shape
+            dtype = inner.dtype if dtype is None else dtype
+            if inner.gpudata is None:
+                return DeviceBuffer.empty(inner.shape, dtype)
+            while getattr(owner, "base", None) is not None and hasattr(owner.base, "gpudata"):
+                owner = owner.base
+            pointer, owner = inner.gpudata, owner.gpudata
+        allocation = context.call(twins.adopt_device, owner)
+        if allocation is None or allocation.freed or allocation.place is not Place.DEVICE:
+            raise ArgumentError(f"expected live device memory that PyCUDA allocated, not {owner!r}")
+        if shape is None or dtype is None:
+            raise ArgumentError("an allocation has no shape or dtype of its own: give both")
+        dtype = layouts.checked_dtype(dtype)
+        shape = layouts.checked_shape(shape, dtype)
+        context.require_owner_of("the memory", context.backend.queries.memory_context(int(owner)))
+        region = operands.at_pointer(pointer).select(0, prod(shape) * dtype.itemsize).region
+        room = inner.nbytes if owner is not inner else allocation.region.end - region.start
+        if region.end - region.start > room:
+            raise ShapeError(f"shape {shape} of {dtype} does not fit in {room} bytes")
+        storage = Storage(inner, context, allocation, adopted=True)
+        return DeviceBuffer._make(storage, region, shape, dtype)
+
+
+class DeviceBox(_OnDevice[T], Owner[T]):
+    """One value in device memory, such as a kernel's counter or its result."""
+
+    _is_box = True
+
+    @overload
+    @staticmethod
+    def from_value(value: S, dtype: None = None) -> DeviceBox[S]: ...
+    @overload
+    @staticmethod
+    def from_value(value: object, dtype: type[S] | np.dtype[S]) -> DeviceBox[S]: ...
+    @overload
+    @staticmethod
+    def from_value(value: object, dtype: DTypeLike | None = None) -> DeviceBox[Any]: ...
+    @staticmethod
+    def from_value(value: object, dtype: DTypeLike | None = None) -> DeviceBox[Any]:
+        array = layouts.as_array(value, dtype)
+        if array.ndim:
+            raise ShapeError(f"a box holds one value, not shape {array.shape}")
+        return _upload(DeviceBox, array)
+
+    def get(self, stream: Stream | None = None) -> T:
+        """Download the value, and synchronize `stream`. To change the value, use `fill`."""
+        return self.to_array(stream).flat[0]
+
+
+def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
+    dtype = layouts.checked_dtype(dtype)
+    shape = layouts.checked_shape(shape, dtype)
+    size, contents = prod(shape) * dtype.itemsize, twins.describe(shape, dtype)
+    context = contexts.current()
+    try:
+        inner = context.call(context.backend.plain["mem_alloc"], max(size, 1))  # 0 is refused
+    except OutOfMemoryError as error:
+        raise OutOfMemoryError(
+            f"the device has no room for {contents} ({size:,} bytes). A buffer that was dropped in "
+            "flight is freed only once a wait has covered its work."
+        ) from error.__cause__
+    allocation = twins.register(
+        inner, twins.new_allocation(int(inner), size, Place.DEVICE, contents)
+    )
+    storage = Storage(inner, context, allocation, adopted=False)
+    return kind._make(storage, allocation.region, shape, dtype)
+
+
+def _upload(kind: type[Made], array: NDArray[Any]) -> Made:
+    buffer = _allocate(kind, array.shape, array.dtype)
+    buffer.copy_from(array, _private_stream())
+    return buffer
+
+
+def _private_stream() -> Stream:
+    """For a constructor's own work: the default stream would wait for the program's, unasked."""
+    return Stream(blocking=False)

@@ -1,0 +1,110 @@
+"""`pytest --safecopy`: a definite hazard fails the test that caused it, even if it was caught.
+
+Without the option, this plugin loads nothing else of safecopy's.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from .reports.model import Finding, Report
+
+_NAME = "safecopy-checker"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--safecopy", action="store_true", help="check PyCUDA calls for races")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if getattr(early_config.known_args_namespace, "safecopy", False):
+        _start(early_config)  # before a conftest.py imports PyCUDA
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "expects_hazard: with --safecopy, a caught hazard is fine")
+    if config.getoption("safecopy"):
+        _start(config)
+
+
+def _start(config: pytest.Config) -> None:
+    from .errors import SafecopyError
+
+    if not config.pluginmanager.has_plugin(_NAME):
+        try:
+            config.pluginmanager.register(_Checker(config), _NAME)
+        except SafecopyError as error:
+            raise pytest.UsageError(f"safecopy: {error}") from error
+
+
+class _Checker:
+    def __init__(self, config: pytest.Config) -> None:
+        from .dropin.arming import arm
+        from .runtime import policy, settings
+
+        settings.load(config.rootpath)
+        config.add_cleanup(arm())
+        policy.listeners.append(self._on_finding)
+        config.add_cleanup(lambda: policy.listeners.remove(self._on_finding))
+        self._policy = policy
+        self._unblamed: dict[Report, None] = {}
+        self._outside_tests = False
+        self._documents: list[dict[str, Any]] = []
+
+    def _on_finding(self, finding: Finding) -> None:
+        if finding.report.certainty == "definite":
+            self._unblamed[finding.report] = None
+
+    def _take(self) -> list[Report]:
+        reports, self._unblamed = self._unblamed, {}
+        return list(reports)
+
+    def pytest_runtest_logstart(self) -> None:
+        self._outside_tests |= bool(self._take())
+        self._policy.tracker.forget()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        from .errors import HAZARD_ERRORS
+
+        result = yield
+        reports = self._take()
+        expected = item.get_closest_marker("expects_hazard") or hasattr(result, "wasxfail")
+        if reports and not expected and not result.failed:
+            errors = (HAZARD_ERRORS[report.kind](report) for report in reports)
+            result.outcome = "failed"
+            result.longrepr = "\n\n".join(f"{type(each).__name__}: {each}" for each in errors)
+        return result
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if output := getattr(node, "workeroutput", {}).get(_NAME):
+            self._documents.append(json.loads(output[0]))
+            self._outside_tests |= output[1]
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        from .reports.document import to_document
+
+        self._outside_tests |= bool(self._take())
+        document = to_document(list(self._policy.findings.values()), self._policy.coverage)
+        self._documents.append(document)
+        if hasattr(session.config, "workeroutput"):  # a worker of pytest-xdist
+            session.config.workeroutput[_NAME] = json.dumps(document), self._outside_tests
+        elif self._outside_tests and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        from .reports.document import merge
+        from .reports.text import summarize
+
+        terminalreporter.write_line(summarize(*merge(self._documents)))
+        if self._outside_tests:
+            terminalreporter.write_line("safecopy: there was a hazard outside any test.", red=True)

@@ -1,0 +1,123 @@
+"""For a race: which wait came close to covering it, and which wait would."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..tracking import Hazard, Timeline, Wait
+from .names import Names
+from .sources import Location
+
+COLLECTOR = "garbage collection"  # the noun of a free that the program did not ask for
+
+
+def sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def near_miss(hazard: Hazard, waits: Sequence[Wait]) -> Wait | None:
+    """Of the waits between the two accesses, the one most likely meant to order them."""
+    first, waiter = hazard.first.action, hazard.second.action.timeline
+
+    def closeness(wait: Wait) -> int:
+        if wait.waiter is not waiter:
+            assert first.timeline is not None
+            covers = wait.marker.clock().get(first.timeline, 0) >= first.tick
+            return 2 if covers else 0
+        if wait.marker.timeline is first.timeline or (wait.event and not wait.marker.timeline):
+            return 3
+        return 1 if wait.marker.timeline else 0
+
+    between = [wait for wait in reversed(waits) if wait.serial > first.serial and closeness(wait)]
+    return max(between, key=closeness, default=None)
+
+
+def notes(hazard: Hazard, miss: Wait | None, names: Names, others: Sequence[str]) -> Iterator[str]:
+    earlier, later = hazard.first.action.timeline, hazard.second.action.timeline
+    assert earlier is not None
+    if miss:
+        yield sentence(_why_it_missed(hazard, miss, names))
+    if later and (earlier.is_default or later.is_default) and earlier.context is later.context:
+        other = names.stream(later if earlier.is_default else earlier)
+        yield sentence(f"{other} is non-blocking, so the default stream does not order it")
+
+    escaped = [each for each in (earlier, later) if each and each.escaped]
+    if escaped or others:
+        cause = (
+            f"The handle of {names.stream(escaped[0])} was given out"
+            if escaped
+            else f"{others[0]} is loaded"
+        )
+        name = names.code(earlier)
+        source = "None" if earlier.is_default else name.text if name else "stream"
+        waiter = names.code(later)
+        by = f", by={waiter.text}" if waiter else ""
+        yield (
+            f"{cause}, so there may be a wait that safecopy cannot see. "
+            f"If so, declare it: {names.library}.declare_wait({source}{by})."
+        )
+
+
+def _why_it_missed(hazard: Hazard, wait: Wait, names: Names) -> str:
+    first, second = hazard.first.action, hazard.second.action
+    assert first.timeline is not None
+    origin = Location.of(second.site)
+    marker, at = wait.marker, Location.of(wait.site).seen_from(origin)
+    queued = Location.of(first.site).seen_from(origin)
+    if wait.event:
+        awaited = names.event(wait.event)
+    else:
+        awaited = names.stream(marker.timeline) if marker.timeline else "the context"
+    if wait.waiter:
+        happened = f"{names.stream(wait.waiter)} waited for {awaited} at {at}"
+    else:
+        happened = f"{awaited} was synchronized at {at}"
+
+    if wait.waiter is not second.timeline:
+        missed = names.stream(second.timeline) if second.timeline else "the host"
+        return f"{happened}, but that does not hold back {missed}"
+    if marker.timeline is None:
+        return f"{happened}, but it had never been recorded"
+    if marker.timeline is not first.timeline:
+        return f"{happened}, but {queued} is on {names.stream(first.timeline)}"
+    recorded = Location.of(marker.site).seen_from(origin)
+    return f"{happened}, but it was recorded at {recorded}, before {queued}"
+
+
+def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
+    first, second = hazards[0].first.action, hazards[0].second.action
+    origin = Location.of(second.site)
+    rivals = dict.fromkeys(each for hazard in hazards if (each := hazard.first.action.timeline))
+    steps = " and ".join(_wait_for(rival, second.timeline, names) for rival in rivals)
+    remedy = f"{steps} before line {origin.line}."
+
+    # Recording the event later helps if it was the right waiter's wait, and this the only rival.
+    event = miss.event if miss and miss.waiter is second.timeline and len(rivals) == 1 else None
+    if miss and event and event.created and event in names.of and first.timeline:
+        elsewhere = miss.marker.timeline is not first.timeline
+        where = f" on {names.stream(first.timeline)}" if elsewhere else ""
+        queued = Location.of(first.site).seen_from(origin)
+        return f"record {names.event(event)}{where} after {queued}, or {remedy}"
+    return remedy
+
+
+def _wait_for(rival: Timeline, waiter: Timeline | None, names: Names) -> str:
+    """The cheapest call that puts `waiter`, or with none the host, behind `rival`."""
+    source, target = names.code(rival), names.code(waiter)
+    if rival.is_default and names.typed:
+        stream = f"{names.library}.Stream.default()"
+    elif source:
+        stream = source.text
+    elif rival.is_default or rival not in names.of:
+        whole = names.library if names.typed else f"{names.driver}.Context"
+        return f"call {whole}.synchronize()"
+    else:
+        return f"synchronize {names.stream(rival)}"
+
+    if target and waiter and waiter.context is rival.context:
+        source_is_typed = source.typed if source else True
+        if target.typed and source_is_typed:
+            return f"call {target.text}.wait_for({stream})"
+        if not target.typed and not source_is_typed:
+            return f"call {target.text}.wait_for_event({names.driver}.Event().record({stream}))"
+    return f"call {stream}.synchronize()"

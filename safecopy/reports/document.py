@@ -1,0 +1,38 @@
+"""Findings as JSON. Later versions may add fields, and never change the meaning of one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from .model import Coverage, Finding, Report, Side
+
+VERSION = 1
+
+
+def to_document(findings: Sequence[Finding], coverage: Coverage) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "hazards": [{**asdict(finding.report), "count": finding.count} for finding in findings],
+        "coverage": {**asdict(coverage), "uncomputed_kernels": sorted(coverage.uncomputed_kernels)},
+    }
+
+
+def merge(documents: Sequence[dict[str, Any]]) -> tuple[list[Finding], Coverage]:
+    """Add up what several processes of one run found."""
+    findings: dict[tuple[object, ...], Finding] = {}
+    coverage = Coverage()
+    for document in documents:
+        for hazard in document["hazards"]:
+            sides = {side: Side(**hazard[side]) for side in ("first", "second")}
+            fields = {**hazard, **sides, "notes": tuple(hazard["notes"])}
+            count = fields.pop("count")
+            key = (hazard["kind"], *((side.file, side.line) for side in sides.values()))
+            findings.setdefault(key, Finding(Report(**fields), 0)).count += count
+        for name, value in document["coverage"].items():
+            if isinstance(value, list):
+                getattr(coverage, name).update(value)
+            else:
+                setattr(coverage, name, getattr(coverage, name) + value)
+    return list(findings.values()), coverage

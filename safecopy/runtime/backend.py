@@ -1,0 +1,110 @@
+"""The driver in use: PyCUDA's, or the simulator's. Loading it creates no context."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+from ..effects import EFFECTS
+from ..errors import BackendError, ConfigError
+from . import libcuda, settings
+
+USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SAFECOPY_BACKEND=sim."
+
+
+class Queries(Protocol):
+    def context_id(self, handle: int | None = None) -> int | None: ...
+    def stream_context(self, stream: Any) -> int | None: ...
+    def stream_is_blocking(self, stream: Any) -> bool: ...
+    def default_stream_is_done(self) -> bool: ...
+    def memory_type(self, address: int) -> int | None: ...
+    def memory_context(self, address: int) -> int | None: ...
+
+
+@dataclass(frozen=True)
+class Backend:
+    simulated: bool
+    driver: Any
+    queries: Queries
+    plain: dict[str, Callable[..., Any]]  # each call in the table of effects, without its hook
+
+
+_lock = threading.RLock()
+_loaded: Backend | None = None
+
+
+def get() -> Backend:
+    global _loaded
+    if _loaded is None:
+        with _lock:
+            # Importing PyCUDA may install the hooks, which comes back here. The first one stands.
+            loaded = _loaded or _load()
+            _loaded = _loaded or loaded
+            settings.backend_in_use = "sim" if _loaded.simulated else "cuda"
+    return _loaded
+
+
+def will_simulate() -> bool:
+    choice = settings.current().backend
+    return choice == "sim" or (choice == "auto" and not has_pycuda())
+
+
+def has_pycuda() -> bool:
+    return bool(sys.modules.get("pycuda") or find_spec("pycuda"))
+
+
+def gpu_problem() -> str | None:
+    """Why no GPU can be used, or None if one can. This initializes the driver."""
+    try:
+        driver = _import_pycuda()
+    except BackendError as error:
+        return str(error).partition(USE_THE_SIMULATOR)[0].strip()
+    try:
+        driver.init()
+        return None if driver.Device.count() else "There is no CUDA device."
+    except driver.Error as error:
+        return f"{error}."
+
+
+def _load() -> Backend:
+    if will_simulate():
+        if settings.current().backend == "auto":
+            print(
+                "safecopy: PyCUDA is not installed, so this runs on the simulator.", file=sys.stderr
+            )
+        from .. import sim
+        from ..sim import driver, queries
+
+        if seed := os.environ.get("SAFECOPY_SIM_SEED"):
+            if not seed.isdecimal():
+                raise ConfigError(f"SAFECOPY_SIM_SEED has the bad value {seed!r}; use an integer")
+            sim.set_schedule(int(seed))
+        return Backend(True, driver, queries, _plain_calls(driver))
+    real = _import_pycuda()
+    if real.get_driver_version() < 12_000:
+        raise BackendError(f"safecopy needs a driver for CUDA 12 or later. {USE_THE_SIMULATOR}")
+    plain = _plain_calls(real)
+    return Backend(False, real, libcuda.Queries(plain["Stream.handle"], real.Error), plain)
+
+
+def _import_pycuda() -> Any:
+    try:
+        return import_module("pycuda.driver")
+    except (ImportError, OSError) as error:
+        raise BackendError(f"PyCUDA cannot be loaded: {error}. {USE_THE_SIMULATOR}") from error
+
+
+def _plain_calls(driver: Any) -> dict[str, Callable[..., Any]]:
+    calls: dict[str, Any] = {}
+    for name in EFFECTS:
+        head, _, member = name.partition(".")
+        if head in vars(driver):  # the simulator lacks some
+            call = getattr(vars(driver)[head], member) if member else vars(driver)[head]
+            calls[name] = call.fget if isinstance(call, property) else call
+    return calls

@@ -1,0 +1,119 @@
+"""Finds the names that the program has for a hazard's buffers, streams and events.
+
+An object that stands for one of those holds its twin in the tracker as `_safecopy`. The search
+reads dictionaries only, so none of the program's code runs.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+from ..reports.names import Name, Names
+from ..reports.sources import Location
+from ..tracking import Allocation, Event, Hazard, Timeline
+from .sites import program_frames
+
+MAX_FRAMES = 8
+MAX_DEPTH = 3
+MAX_ITEMS = 256  # of one container
+MAX_OBJECTS = 5_000  # for one frame
+
+_DRIVERS = ("pycuda.driver", "safecopy.sim.driver")
+_TYPED = ("safecopy.memory.host", "safecopy.memory.device", "safecopy.streams.")
+
+
+def find_names(hazard: Hazard) -> Names:
+    sites = (hazard.first.action.site, hazard.second.action.site)
+    statements = "".join(line for site in sites for line in Location.of(site).statement())
+    mentioned = set(re.findall(r"\w+", statements))
+
+    def awkwardness(name: Name) -> tuple[bool, bool, bool, int]:
+        unmentioned = not mentioned.issuperset(re.findall(r"[^\W\d]\w*", name.text))
+        return name.partial, not name.in_scope, unmentioned, len(re.findall(r"[.\[]", name.text))
+
+    names = Names()
+    for index, frame in enumerate(islice(program_frames(), MAX_FRAMES)):
+        for text, thing in _reachable(_variables(frame)):
+            if type(thing) is ModuleType and index == 0 and text.isidentifier():
+                if thing.__name__ in _DRIVERS:
+                    names.driver = text
+                elif thing.__name__ == "safecopy":
+                    names.library = text
+            twin = _attributes(thing).get("_safecopy")
+            if type(twin) in (Allocation, Timeline, Event):
+                typed = type(thing).__module__.startswith(_TYPED)
+                name = Name(text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, twin))
+                names.of[twin] = min(names.of.get(twin, name), name, key=awkwardness)
+    buffer = names.of.get(hazard.second.allocation)
+    names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
+    return names
+
+
+def _is_part(thing: Any, twin: object) -> bool:
+    if not isinstance(twin, Allocation):
+        return False
+    size = twin.region.end - twin.region.start
+    return bool(getattr(thing, "nbytes", size) != size)
+
+
+def _variables(frame: FrameType) -> dict[str, object]:
+    local = frame.f_locals
+    variables = {
+        **local,
+        **{key: each for key, each in frame.f_globals.items() if key not in local},
+    }
+    # Before Python 3.13, asking for a function's locals leaves a copy of them in its frame, which
+    # would keep buffers alive. Empty it, unless the program holds it too, through locals().
+    is_copy = type(local) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_copy and sys.getrefcount(local) <= 3 and frame.f_trace is None:
+        local.clear()
+    return variables
+
+
+def _reachable(variables: dict[str, object]) -> Iterator[tuple[str, object]]:
+    """Each variable, then their attributes and items, and so on, with an expression for each."""
+    queue = deque((0, name, thing) for name, thing in variables.items() if str(name).isidentifier())
+    for _ in range(MAX_OBJECTS):
+        if not queue:
+            return
+        depth, text, thing = queue.popleft()
+        yield text, thing
+        if depth < MAX_DEPTH and not text.startswith("__") and len(queue) < MAX_OBJECTS:
+            queue += ((depth + 1, text + step, part) for step, part in _parts(thing))
+
+
+def _parts(thing: Any) -> list[tuple[str, object]]:
+    kind = type(thing)
+    for sequence in (list, tuple, deque):
+        if issubclass(kind, sequence):
+            items = list(islice(sequence.__iter__(thing), MAX_ITEMS))
+            return [(f"[{index}]", item) for index, item in enumerate(items)]
+    if issubclass(kind, dict):
+        pairs = list(islice(dict.items(thing), MAX_ITEMS))
+        return [(f"[{key!r}]", item) for key, item in pairs if type(key) in (str, int)]
+    if kind.__module__.startswith("safecopy.") or issubclass(
+        kind, type | ModuleType | FunctionType
+    ):
+        return []
+    pairs = list(islice(_attributes(thing).items(), MAX_ITEMS))
+    return [(f".{key}", item) for key, item in pairs if type(key) is str and key != "_safecopy"]
+
+
+def _attributes(thing: object) -> dict[str, Any]:
+    if not type(thing).__dictoffset__:
+        return {}
+    slot = inspect.getattr_static(type(thing), "__dict__", None)
+    try:
+        attributes = (
+            {} if isinstance(slot, property) else object.__getattribute__(thing, "__dict__")
+        )
+    except (AttributeError, TypeError):
+        return {}
+    return attributes if type(attributes) is dict else {}

@@ -1,0 +1,71 @@
+"""Works out which allocation a pointer or a Python buffer refers to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tracking import Allocation, Place, Region
+from . import backend, twins
+from .policy import tracker
+
+_HOST_MEMORY = 1
+
+
+class Operand(NamedTuple):
+    """Some memory that a call names. Its allocation is None if the tracker does not know it."""
+
+    allocation: Allocation | None
+    region: Region
+    place: Place
+
+    def select(self, offset: int, width: int, axes: Sequence[tuple[int, int]] = ()) -> Operand:
+        start = self.region.start + offset
+        region = Region.strided(start, width, axes) if axes else Region(start, start + width)
+        return Operand(self.allocation, region, self.place)
+
+
+def at_pointer(pointer: Any) -> Operand:
+    """An empty operand at an integer address, or at the start of a PyCUDA allocation."""
+    address = index(pointer)
+    region = Region(address, address)
+    own = twins.allocation_of(pointer)
+    allocation = own or tracker.find(address)
+    if not own and (allocation is None or allocation.released):
+        # Another library may have been given the address since, so the driver has the last word.
+        if memory_type := backend.get().queries.memory_type(address):
+            on_host = memory_type == _HOST_MEMORY
+            return Operand(None, region, Place.PAGE_LOCKED if on_host else Place.DEVICE)
+        allocation = allocation or tracker.find(address - 1)  # one past the end is out of bounds
+    return Operand(allocation, region, allocation.place if allocation else Place.DEVICE)
+
+
+def in_buffer(buffer: Any) -> Operand:
+    """The bytes of an array, or of any other Python buffer."""
+    array = buffer if isinstance(buffer, np.ndarray) else np.asarray(memoryview(buffer))
+    region = region_of(array)
+    allocation = twins.allocation_of(array) or tracker.find(region.start)
+    if allocation and allocation.released and not _is_view_of(buffer, allocation):
+        allocation = None  # pageable memory now lies where a page-locked block once did
+    if allocation:
+        return Operand(allocation, region, allocation.place)
+    memory_type = backend.get().queries.memory_type(region.start)
+    places = {None: Place.PAGEABLE, _HOST_MEMORY: Place.PAGE_LOCKED}
+    return Operand(None, region, places.get(memory_type, Place.MANAGED))
+
+
+def region_of(array: NDArray[Any]) -> Region:
+    start = array.__array_interface__["data"][0]
+    if array.flags.forc:
+        return Region(start, start + array.nbytes)
+    return Region.strided(start, array.itemsize, zip(array.strides, array.shape, strict=True))
+
+
+def _is_view_of(buffer: Any, allocation: Allocation) -> bool:
+    while buffer is not None and twins.allocation_of(buffer) is not allocation:
+        buffer = buffer.obj if isinstance(buffer, memoryview) else getattr(buffer, "base", None)
+    return buffer is not None

@@ -1,0 +1,145 @@
+"""Check, call the driver, commit. The typed API and the hooks both go through here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from ..effects import completion
+from ..tracking import (
+    Access,
+    Action,
+    Allocation,
+    Completion,
+    Context,
+    Event,
+    Hold,
+    Marker,
+    Mode,
+    Place,
+    Timeline,
+)
+from .operands import Operand
+from .policy import advise_on_pageable_copy, coverage, judge, tracker
+from .sites import here
+
+Result = TypeVar("Result")
+
+_exempt = ContextVar("safecopy.unchecked", default=False)
+
+
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """Report no hazard that has an access in this block. Waits in it still count.
+
+    It covers the current thread or asyncio task only.
+    """
+    token = _exempt.set(True)
+    try:
+        yield
+    finally:
+        _exempt.reset(token)
+
+
+def host_action() -> Action:
+    return Action("the host", here(), exempt=_exempt.get())
+
+
+def perform(
+    action: Action,
+    accesses: Sequence[Access],
+    outcome: Completion,
+    call: Callable[[], Result],
+) -> Result:
+    if action.exempt:
+        coverage.exempt_operations += 1
+    elif accesses:
+        coverage.operations += 1
+    if hazards := tracker.begin(action, accesses):
+        judge(hazards)
+        tracker.begin(action, accesses, regardless=True)
+    try:
+        result = call()
+    except BaseException:
+        tracker.abandon(action)
+        raise
+    tracker.commit(action, accesses, outcome)
+    return result
+
+
+def transfer(
+    timeline: Timeline,
+    destination: Operand,
+    source: Operand | None,
+    is_async: bool,
+    call: Callable[[], Result],
+    advise: bool = True,
+) -> Result:
+    """A copy, or with no source a memset. The driver ignores an empty one, and so do we."""
+    size = destination.region.end - destination.region.start
+    if not size:
+        return call()
+    hold = Hold.NONE if not is_async else Hold.COPY if source else Hold.STREAM
+    action = Action(_noun(source, destination), here(), timeline, hold, _exempt.get())
+    uses = [(destination, Mode.WRITE)]
+    if source:
+        uses.append((source, Mode.READ))
+        if timeline.is_default:
+            action.joins = tuple(_other_contexts(timeline, source, destination))
+    outcome = completion(source.place if source else None, destination.place, is_async)
+    result = perform(action, _accesses(action, uses), outcome, call)
+    if advise and is_async and source and Place.PAGEABLE in (source.place, destination.place):
+        advise_on_pageable_copy(action, size)
+    return result
+
+
+def launch(
+    noun: str, timeline: Timeline, uses: Iterable[tuple[Operand, Mode]], call: Callable[[], Result]
+) -> Result:
+    """A kernel, or other work that is queued and no more."""
+    hold = Hold.NONE if timeline.is_default else Hold.STREAM
+    action = Action(noun, here(), timeline, hold, _exempt.get())
+    return perform(action, _accesses(action, uses), Completion.QUEUED, call)
+
+
+def free(allocation: Allocation, call: Callable[[Action], Result]) -> Result:
+    """An explicit free. `call` gets the action, to tell the tracker what became of the memory."""
+    action = host_action()
+    access = Access(action, allocation, allocation.region, Mode.FREE)
+    return perform(action, [access], Completion.FINISHED, lambda: call(action))
+
+
+def host_wait(marker: Marker, call: Callable[[], Result], event: Event | None = None) -> Result:
+    """A wait or a poll, which returns False if the work is not done."""
+    result = call()
+    if result is not False:
+        tracker.wait(None, marker, here(), event)
+    return result
+
+
+def _accesses(action: Action, uses: Iterable[tuple[Operand, Mode]]) -> list[Access]:
+    accesses = []
+    for (allocation, region, place), mode in uses:
+        if allocation is None:
+            coverage.unknown_addresses += place is not Place.PAGEABLE
+        elif region.start < region.end:
+            accesses.append(Access(action, allocation, region, mode))
+    return accesses
+
+
+def _other_contexts(timeline: Timeline, *ends: Operand) -> list[Context]:
+    """A copy in the default stream acts in that of its device memory's context too (measured)."""
+    owners = (
+        end.allocation.context for end in ends if end.allocation and end.place is Place.DEVICE
+    )
+    return [owner for owner in owners if owner and owner is not timeline.context]
+
+
+def _noun(source: Operand | None, destination: Operand) -> str:
+    if source is None:
+        return "a memset"
+    if (source.place is Place.DEVICE) == (destination.place is Place.DEVICE):
+        return "a copy"
+    return "an upload" if destination.place is Place.DEVICE else "a download"

@@ -1,0 +1,92 @@
+"""What becomes of a hazard: it is raised, warned of once, or suppressed. All of them are logged."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ..errors import HAZARD_ERRORS, HazardError, HazardWarning
+from ..reports.explain import explain, explain_pageable_copy
+from ..reports.model import Coverage, Finding, Report
+from ..reports.sources import Location
+from ..reports.text import summarize
+from ..tracking import Action, Certainty, Hazard, Tracker
+from . import settings
+from .naming import find_names
+from .suppression import is_suppressed
+
+_CUDA_LIBRARIES = (
+    *("torch", "cupy", "tensorrt", "jax", "tensorflow", "numba.cuda", "skcuda", "pyvkfft"),
+    *("onnxruntime", "cuda.bindings", "cuda.core", "cuda.cuda", "cuda.cudart"),
+)
+
+tracker = Tracker(on_late=lambda hazards: judge(hazards, can_refuse=False))
+coverage = Coverage()
+findings: dict[tuple[str, Certainty, Location, Location], Finding] = {}
+listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
+
+
+def summary() -> str:
+    """What has been found so far, how much was checked, and what was not."""
+    return summarize(list(findings.values()), coverage)
+
+
+def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
+    """Deal with the hazards of one action. If this returns, the action may go ahead."""
+    heard = [hazard for hazard in hazards if not _is_excused(hazard)]
+    if not heard:
+        coverage.suppressed_hazards += not hazards[0].second.action.exempt
+        return
+    definite = heard[0].certainty is Certainty.DEFINITE
+    if definite and can_refuse and settings.current().on_hazard == "raise":
+        raise refusal(heard)
+    _warn_once(_key(heard[0]), partial(_explain, heard))
+
+
+def refusal(hazards: Sequence[Hazard]) -> HazardError:
+    """Log the hazards of an action that will not go ahead, and return the error to raise."""
+    report = _explain(hazards)
+    _count(findings.setdefault(_key(hazards[0]), Finding(report, 0)))
+    return HAZARD_ERRORS[report.kind](report)
+
+
+def advise_on_pageable_copy(action: Action, size: int) -> None:
+    location = Location.of(action.site)
+    key = ("pageable-copy", Certainty.ADVISORY, location, location)
+    if not action.exempt and (key in findings or not is_suppressed(key[0], location)):
+        _warn_once(key, partial(explain_pageable_copy, action.noun, action.site, size))
+
+
+def _warn_once(key: tuple[str, Certainty, Location, Location], make: Callable[[], Report]) -> None:
+    if known := findings.get(key):
+        _count(known)
+        return
+    new = Finding(make(), 0)
+    logged = findings.setdefault(key, new)  # unless another thread was quicker
+    _count(logged)
+    if logged is new:
+        warnings.warn_explicit(HazardWarning(new.report), HazardWarning, key[3].file, key[3].line)
+
+
+def _count(finding: Finding) -> None:
+    finding.count += 1
+    for listener in list(listeners):
+        listener(finding)
+
+
+def _key(hazard: Hazard) -> tuple[str, Certainty, Location, Location]:
+    first, second = (Location.of(access.action.site) for access in (hazard.first, hazard.second))
+    return hazard.kind.value, hazard.certainty, first, second
+
+
+def _is_excused(hazard: Hazard) -> bool:
+    kind, _, first, second = _key(hazard)
+    exempt = hazard.first.action.exempt or hazard.second.action.exempt
+    return exempt or is_suppressed(kind, first, second)
+
+
+def _explain(hazards: Sequence[Hazard]) -> Report:
+    libraries = [name for name in _CUDA_LIBRARIES if name in sys.modules]
+    return explain(hazards, find_names(hazards[0]), tracker.recent_waits(), libraries)

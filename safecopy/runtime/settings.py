@@ -1,0 +1,149 @@
+"""Settings: from `configure` or a flag, else the environment, else `[tool.safecopy]`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal
+
+from ..errors import HAZARD_ERRORS, ConfigError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
+KINDS = (*HAZARD_ERRORS, "pageable-copy")
+MAX_FILE_SIZE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Ignore:
+    """Hazards of these kinds are not reported if either access is in one of these files."""
+
+    root: Path
+    files: tuple[str, ...]
+    kinds: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str = "auto"
+    on_hazard: str = "raise"
+    ignores: tuple[Ignore, ...] = ()
+
+
+_current: Settings | None = None
+backend_in_use: str | None = None
+
+
+def current() -> Settings:
+    return _current or load()
+
+
+def load(start: Path | None = None) -> Settings:
+    """Read the settings, from the nearest pyproject.toml above `start` or the working directory."""
+    global _current
+    settings = Settings()
+    for folder in (start, Path()):
+        if folder and (found := _nearest(folder.absolute())):
+            settings = found
+            break
+    for key in CHOICES:
+        variable = f"SAFECOPY_{key.upper()}"
+        if value := os.environ.get(variable):
+            settings = _with(settings, key, value, variable)
+    _current = settings
+    return settings
+
+
+def configure(
+    *,
+    backend: Literal["auto", "cuda", "sim"] | None = None,
+    on_hazard: Literal["raise", "warn"] | None = None,
+) -> None:
+    """Change settings. The back end can be chosen only until its first use."""
+    global _current
+    settings = current()
+    for key, value in (("backend", backend), ("on_hazard", on_hazard)):
+        if value is not None:
+            settings = _with(settings, key, value, key)
+    if backend_in_use and backend not in (None, "auto", backend_in_use):
+        raise ConfigError(f"the back end is already {backend_in_use!r}; choose it before first use")
+    _current = settings
+
+
+def _with(settings: Settings, key: str, value: object, where: str) -> Settings:
+    _require_one_of(CHOICES[key], value, f"{where} has the bad value")
+    changes: dict[str, Any] = {key: value}
+    return replace(settings, **changes)
+
+
+def _require_one_of(choices: Collection[str], value: object, complaint: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        close = get_close_matches(str(value), choices, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(map(repr, choices))}"
+        raise ConfigError(f"{complaint} {value!r}; {hint}")
+
+
+def _nearest(folder: Path) -> Settings | None:
+    for file in (each / "pyproject.toml" for each in (folder, *folder.parents)):
+        if os.path.isfile(file) and (table := _table_in(file)) is not None:
+            return _from_table(table, file)
+    return None
+
+
+def _table_in(file: Path) -> object | None:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_FILE_SIZE + 1)
+    except OSError as error:
+        raise ConfigError(f"{file} cannot be read: {error.strerror}") from error
+    if len(data) > MAX_FILE_SIZE:
+        raise ConfigError(f"{file} is larger than the limit of {MAX_FILE_SIZE:,} bytes")
+    if b"safecopy" not in data.replace(b"\0", b""):
+        return None  # whatever else may be wrong with it is not ours to report
+    try:
+        tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{file} is not valid TOML in UTF-8: {error}") from error
+    return tools.get("safecopy") if isinstance(tools, dict) else None
+
+
+def _from_table(table: object, file: Path) -> Settings:
+    where = f"{file}: [tool.safecopy]"
+    table = _checked_table(table, ("backend", "on-hazard", "ignore"), where)
+    entries = table.get("ignore", [])
+    if not isinstance(entries, list):
+        raise ConfigError(
+            f"{where} ignore must be a list of tables: write [[tool.safecopy.ignore]]"
+        )
+    settings = Settings(ignores=tuple(_ignore(entry, file) for entry in entries))
+    for key in table.keys() - {"ignore"}:
+        settings = _with(settings, key.replace("-", "_"), table[key], f"{where} {key}")
+    return settings
+
+
+def _ignore(entry: object, file: Path) -> Ignore:
+    where = f"{file}: [[tool.safecopy.ignore]]"
+    entry = _checked_table(entry, ("files", "kinds"), where)
+    files, kinds = entry.get("files"), entry.get("kinds", list(KINDS))
+    for key, value in (("files", files), ("kinds", kinds)):
+        if not (value and isinstance(value, list) and all(isinstance(each, str) for each in value)):
+            raise ConfigError(f"{where} needs {key} to be a list of strings, not {value!r}")
+    for kind in kinds:
+        _require_one_of(KINDS, kind, f"{where} kinds has the bad value")
+    return Ignore(file.parent, tuple(entry["files"]), tuple(kinds))
+
+
+def _checked_table(table: object, keys: Collection[str], where: str) -> Mapping[str, Any]:
+    if not isinstance(table, dict):
+        raise ConfigError(f"{where} must be a table, not {table!r}")
+    for key in table:
+        _require_one_of(keys, key, f"{where} has the unknown key")
+    return table

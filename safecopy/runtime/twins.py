@@ -1,0 +1,125 @@
+"""Gives each context, stream, event and allocation its twin in the tracker.
+
+A PyCUDA object carries its twin as `_safecopy`, so the typed API and the hooks find the same one.
+Nothing here keeps a PyCUDA object alive.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from typing import Any
+from weakref import WeakValueDictionary
+
+from numpy.typing import NDArray
+
+from ..finalizers import when_dropped
+from ..reports.advice import COLLECTOR
+from ..tracking import Action, Allocation, Context, Event, Place, Region, Site, Timeline
+from . import backend
+from .policy import coverage, judge, tracker
+from .sites import here
+
+_lock = threading.RLock()
+_contexts: WeakValueDictionary[int | None, Context] = WeakValueDictionary()
+_stream_numbers = count(1)
+
+
+def context_with(identity: int | None) -> Context:
+    with _lock:
+        return _contexts.get(identity) or _contexts.setdefault(identity, Context())
+
+
+def current_context() -> Context:
+    return context_with(backend.get().queries.context_id())
+
+
+def timeline_of(stream: Any, created: Site | None = None) -> Timeline:
+    """The twin of a PyCUDA stream; or for None, of the current context's default stream."""
+    if stream is None:
+        return current_context().default
+    timeline: Timeline | None = vars(stream).get("_safecopy")
+    if timeline is None:
+        queries = backend.get().queries
+        context = context_with(queries.stream_context(stream))
+        new = Timeline(context, queries.stream_is_blocking(stream), next(_stream_numbers), created)
+        timeline = vars(stream).setdefault("_safecopy", new)
+    return timeline
+
+
+def escape(timeline: Timeline) -> None:
+    coverage.escaped_streams += not timeline.escaped
+    timeline.escaped = True
+
+
+def event_of(event: Any) -> Event:
+    twin: Event = vars(event).get("_safecopy") or vars(event).setdefault("_safecopy", Event())
+    return twin
+
+
+def allocation_of(owner: object) -> Allocation | None:
+    twin = getattr(owner, "__dict__", {}).get("_safecopy")
+    return twin if type(twin) is Allocation else None
+
+
+def new_allocation(address: int, size: int, place: Place, contents: str = "") -> Allocation:
+    identity = backend.get().queries.memory_context(address)
+    context = None if identity is None else context_with(identity)
+    return Allocation(
+        Region(address, address + size), place, here(), contents or f"{size} bytes", context
+    )
+
+
+def new_host_allocation(array: NDArray[Any], place: Place) -> Allocation:
+    address = array.__array_interface__["data"][0]
+    return new_allocation(address, array.nbytes, place, describe(array.shape, array.dtype))
+
+
+def describe(shape: tuple[int, ...], dtype: object) -> str:
+    return " x ".join(map(str, (*(shape or (1,)), dtype)))
+
+
+def collected(allocation: Allocation) -> None:
+    if advisories := tracker.release(allocation, Action(COLLECTOR, here())):
+        judge(advisories, can_refuse=False)
+
+
+def register(
+    owner: object, allocation: Allocation, on_drop: Callable[[Allocation], None] = collected
+) -> Allocation:
+    """Track the memory that `owner` holds, for as long as `owner` lives."""
+    tracker.allocate(allocation)
+    token = when_dropped(partial(on_drop, allocation))
+    vars(owner).update(_safecopy=allocation, _safecopy_token=token)
+    return allocation
+
+
+def adopt_device(owner: object) -> Allocation | None:
+    """The twin of one of PyCUDA's device allocations, which it gets now if it has none."""
+    driver: Any = backend.get().driver
+    if allocation := allocation_of(owner):
+        return allocation
+    if not isinstance(owner, driver.DeviceAllocation | driver.PooledDeviceAllocation):
+        return None
+    try:
+        start, size = driver.mem_get_address_range(owner)
+    except driver.Error:
+        return None
+    if isinstance(owner, driver.PooledDeviceAllocation):
+        size = len(owner)
+    place = Place.MANAGED if isinstance(owner, driver.ManagedAllocation) else Place.DEVICE
+    return register(owner, new_allocation(start, size, place))
+
+
+def adopt_host(array: object) -> Allocation | None:
+    """Likewise, for any view of one of PyCUDA's page-locked arrays."""
+    driver = backend.get().driver
+    root: Any = array
+    while (owner := getattr(root, "base", None)) is not None:
+        if isinstance(owner, driver.PagelockedHostAllocation | driver.PooledHostAllocation):
+            known = allocation_of(owner)
+            return known or register(owner, new_host_allocation(root, Place.PAGE_LOCKED))
+        root = owner
+    return None

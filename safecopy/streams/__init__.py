@@ -1,0 +1,1 @@
+"""Devices, streams and events, and `Pending`: a copy that is in flight."""
