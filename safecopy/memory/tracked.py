@@ -173,9 +173,13 @@ class _Flat(Checked):
         return self.base.reshape(-1).view(TrackedArray)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("copy", "__array__"):
-            check(self.base._touch(Mode.READ))
         return getattr(self._iterator, name)
+
+    def copy(self) -> NDArray[Any]:
+        return self.base.flatten()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.copy(), dtype)
 
     def __len__(self) -> int:
         return self.base.size

@@ -1,0 +1,77 @@
+"""The tests run on the GPU where there is one. SAFECOPY_BACKEND overrides that."""
+
+import gc
+import os
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+import safecopy as sc
+from safecopy import sim
+from safecopy.runtime import backend, policy, settings
+
+pytest_plugins = ["pytester"]
+
+if os.environ.get("SAFECOPY_BACKEND", "auto") == "auto":
+    NO_GPU = backend.gpu_problem()
+    os.environ["SAFECOPY_BACKEND"] = "sim" if NO_GPU else "cuda"
+else:
+    NO_GPU = "SAFECOPY_BACKEND is sim." if os.environ["SAFECOPY_BACKEND"] == "sim" else None
+os.environ.pop("SAFECOPY_ON_HAZARD", None)
+os.environ.pop("SAFECOPY_SIM_SEED", None)
+
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("EXAMPLES", 200)),
+    suppress_health_check=list(HealthCheck),
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_report_header():
+    return f"safecopy back end: {os.environ['SAFECOPY_BACKEND']}"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if NO_GPU and item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason=f"needs a GPU. {NO_GPU}"))
+        if not NO_GPU and item.get_closest_marker("sim"):
+            item.add_marker(pytest.mark.skip(reason="needs SAFECOPY_BACKEND=sim"))
+    gc.freeze()  # which keeps the collections that tests ask for quick
+
+
+@pytest.fixture(autouse=True)
+def fresh_start():
+    settings.load()
+    policy.findings.clear()
+    vars(policy.coverage).update(vars(type(policy.coverage)()))
+    yield
+    policy.tracker.forget()
+    sim.set_schedule(None)
+    if settings.backend_in_use and backend.get().driver.Context.get_current():
+        sc.synchronize()
+
+
+@pytest.fixture
+def driver():
+    """The back end's `pycuda.driver` with a context current, and no hooks."""
+    sc.Device.current()
+    return backend.get().driver
+
+
+@pytest.fixture
+def cuda(driver):
+    """The same, under the hooks."""
+    sc.install()
+    yield driver
+    sc.uninstall()
+
+
+@pytest.fixture
+def stream():
+    return sc.Stream()

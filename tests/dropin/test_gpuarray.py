@@ -1,0 +1,62 @@
+"""GPUArray, on a GPU or on the simulator. PYCUDA_SOURCE may name PyCUDA's unpacked sources."""
+
+import os
+from importlib.machinery import PathFinder
+
+import pytest
+
+from tests.support import python, run
+
+SOURCE = os.environ.get("PYCUDA_SOURCE", "")
+IS_PRESENT = bool(SOURCE or PathFinder.find_spec("pycuda"))
+needs_pycuda = pytest.mark.skipif(not IS_PRESENT, reason="needs PyCUDA's Python modules")
+
+PRELUDE = """\
+import numpy as np, pycuda.autoinit, pycuda.driver as cuda
+from pycuda import gpuarray
+import safecopy as sc
+s, t = cuda.Stream(1), cuda.Stream(1)
+g, h = gpuarray.to_gpu(np.ones((4, 4), 'f4')), cuda.pagelocked_zeros((4, 4), 'f4')
+cuda.Context.synchronize()
+"""
+
+
+@needs_pycuda
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        ("g.get_async(s, h)", "h /= 2", "read-after-write"),
+        ("g.set_async(h, s)", "h[0] = 1", "write-after-read"),
+        ("g.set_async(h, s)", "g.get()", "read-after-write"),
+        ("out = g.get(pagelocked=True, async_=True, stream=s)", "out.sum()", "read-after-write"),
+        ("new = gpuarray.to_gpu_async(h, stream=s)", "new.gpudata.free()", "free-in-flight"),
+        ("g[:, :2].get_async(s, h[:, :2])", "h[3, 1]", "read-after-write"),
+        ("g[:, :2].get_async(s, h[:, :2])", "h[:, 2:] = 1; g[:, 2:].set_async(h[:, 2:], t)", None),
+        (
+            "sc.DeviceBuffer.adopt(g[2:]).fill_async(1, sc.Stream.adopt(s))",
+            "g[2].get()",
+            "read-after-write",
+        ),
+        ("sc.DeviceBuffer.adopt(g[2:]).fill_async(1, sc.Stream.adopt(s))", "g[:2].get()", None),
+        ("sc.declare_access(s, writes=[g[:, 1:]])", "g[:, :1].get()", None),
+    ],
+)
+def test_transfers_are_checked(first, second, kind, tmp_path):
+    source = f"{PRELUDE}{first}\n{second}\ncuda.Context.synchronize()"
+    done = run(tmp_path, source, PYTHONPATH=SOURCE)
+    found = [(each["kind"], each["first"]["line"], each["second"]["line"]) for each in done.hazards]
+    assert (done.returncode, found) == ((66, [(kind, 7, 8)]) if kind else (0, [])), done.stderr
+
+
+@pytest.mark.gpu
+def test_installing_after_gpuarray_reaches_its_frozen_allocator():
+    late = (
+        PRELUDE
+        + "sc.install(); new = gpuarray.empty(8, 'f4'); cuda.memset_d8_async(new.ptr, 0, 4, s)\n"
+    )
+    assert "ReadAfterWriteError" in python("-c", late + "new[:1].get()").stderr
+
+
+@pytest.mark.skipif(bool(PathFinder.find_spec("pycuda")), reason="PyCUDA is installed")
+def test_without_them_the_import_says_what_is_missing(tmp_path):
+    assert "pycuda.gpuarray is not simulated" in run(tmp_path, PRELUDE).stderr

@@ -1,0 +1,156 @@
+"""Random programs, judged by the tracker and by an independent oracle. EXAMPLES sets how many."""
+
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import safecopy as sc
+from safecopy import sim
+from safecopy.runtime import policy
+from tests.programs.oracle import (
+    BLOCKING,
+    DEVICE,
+    NON_BLOCKING,
+    PAGEABLE,
+    PINNED,
+    SIZE,
+    TIMED,
+    UNTIMED,
+    Oracle,
+    Part,
+)
+from tests.programs.players import Raw, Typed
+
+pytestmark = pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")  # the advisories
+
+
+def random_step(rng, typed):
+    """A step that the front end can say, as (method, *arguments)."""
+    streams = (None, *BLOCKING, *NON_BLOCKING)
+    stream, event = rng.choice(streams), rng.choice(TIMED if typed else TIMED + UNTIMED)
+    rows = 1 if typed or rng.random() < 0.7 else rng.randint(2, 3)
+    width = rng.randint(1, 2) if rows > 1 else rng.choice([1, 3, 8, SIZE])
+    is_async = typed or stream is not None or (rows == 1 and rng.random() < 0.5)
+
+    def part(buffers):
+        buffer, pitch = rng.choice(buffers), rng.randint(width, 5) if rows > 1 else 0
+        room = SIZE - width - pitch * (rows - 1)
+        overrun = not typed and buffer in DEVICE and rng.random() < 0.02
+        return Part(buffer, room + 1 if overrun else rng.randint(0, room), width, rows, pitch)
+
+    host = PINNED if typed else PINNED * 2 + PAGEABLE
+    steps = {
+        ("copy", part(DEVICE), part(host), stream, is_async): 4,
+        ("copy", part(host), part(DEVICE), stream, is_async): 4,
+        ("copy", part(DEVICE[:1]), part(DEVICE[1:]), stream, is_async): 3,
+        ("memset", part(DEVICE), rng.randrange(256), stream, is_async): 3,
+        ("read", part(host)): 2,
+        ("write", part(host), rng.randrange(256)): 2,
+        ("record", event, stream): 5,
+        ("wait_for_event", stream, event): 5 * (typed or stream is not None),
+        ("synchronize_stream", stream, rng.random() < 0.3): 2 * (typed or stream is not None),
+        ("synchronize_event", event, rng.random() < 0.3): 2,
+        ("synchronize",): 0.2,
+        ("free", rng.choice(DEVICE + PINNED)): 0.5,
+    }
+    return rng.choices(list(steps), list(steps.values()))[0]
+
+
+def judged(rng, typed, length=40):
+    """A program as (step, the oracle's verdict), and the oracle at its end."""
+    oracle, program = Oracle(), []
+    while len(program) < length:
+        method, *arguments = step = random_step(rng, typed)
+        names = {getattr(each, "buffer", each) for each in arguments}.intersection(oracle.freed)
+        if names and (method == "free" or len(names) > 1):
+            continue  # a second free is no hazard, and of two freed buffers either may be named
+        oracle.step = len(program)
+        program.append((step, getattr(oracle, method)(*arguments)))
+    return program, oracle
+
+
+def play(player, index, step):
+    """Play a step so that a report gives its index as the line. Returns the verdict."""
+    method, *arguments = step
+    bound = getattr(player, method)
+    try:
+        exec(compile("\n" * index + "bound(*arguments)", "<program>", "exec"), locals())
+    except sc.HazardError as error:
+        report = error.report
+        return report.kind, None if report.kind == "out-of-bounds" else report.first.line - 1
+    return None
+
+
+def outcome(player, oracle):
+    player.synchronize()
+    live = [name for name in oracle.data if name not in oracle.freed]
+    assert player.seen == oracle.seen
+    assert {name: player.contents(name) for name in live} == {
+        name: oracle.data[name] for name in live
+    }
+
+
+@pytest.fixture(autouse=True)
+def players_are_a_library(monkeypatch):
+    """So that a location is the program's line, and not a line of the player."""
+    monkeypatch.setattr("tests.programs.players.__name__", "pycuda.players")
+
+
+programs = st.randoms(use_true_random=True)  # which Hypothesis seeds
+
+
+@pytest.mark.parametrize("typed", [False, True], ids=["hooked", "typed"])
+@given(rng=programs)
+def test_the_tracker_agrees_with_the_oracle_at_every_step(cuda, typed, rng):
+    program, oracle = judged(rng, typed)
+    player = Typed() if typed else Raw(cuda)
+    try:
+        for index, (step, verdict) in enumerate(program):
+            assert play(player, index, step) == verdict, program[: index + 1]
+        outcome(player, oracle)
+    finally:
+        player.synchronize()
+        policy.findings.clear()
+
+
+@pytest.mark.sim
+@given(rng=programs)
+def test_what_is_accepted_gives_the_same_bytes_under_every_schedule(driver, rng):
+    program, oracle = judged(rng, typed=False)
+    for seed in (None, *range(8)):
+        sim.set_schedule(seed)
+        player = Raw(driver)
+        for (method, *arguments), verdict in program:
+            if verdict is None:
+                getattr(player, method)(*arguments)
+        outcome(player, oracle)
+
+
+@pytest.mark.sim
+def test_the_refused_steps_are_races_that_the_simulator_can_show(driver):
+    wrong = 0
+    for seed in range(40):
+        program, _ = judged(random.Random(seed), typed=False)
+        oracle, player = Oracle(), Raw(driver)
+        oracle.hazard = lambda *_, **__: None
+        for (method, *arguments), verdict in program:
+            if method != "free" and (
+                verdict is None or ("-after-" in verdict[0] and "free" not in verdict[0])
+            ):
+                getattr(oracle, method)(*arguments)
+                getattr(player, method)(*arguments)
+        try:
+            outcome(player, oracle)
+        except AssertionError:
+            wrong += 1
+    assert wrong >= 20
+
+
+def test_the_programs_meet_every_verdict():
+    programs = (judged(random.Random(seed), typed=False)[0] for seed in range(100))
+    verdicts = Counter(verdict and verdict[0] for program in programs for _, verdict in program)
+    assert len(verdicts) == 7 and min(verdicts.values()) >= 10
+    assert verdicts[None] > verdicts.total() / 2

@@ -1,0 +1,123 @@
+import pickle
+import re
+import weakref
+
+import numpy as np
+import pytest
+
+import safecopy as sc
+from tests.support import PRELUDE, follow_fix, run
+
+INFER = """\
+import numpy as np, pycuda.autoinit, pycuda.driver as cuda
+stream, done = cuda.Stream(), cuda.Event()
+scores = cuda.pagelocked_zeros(1000, np.float32)
+d_scores = cuda.mem_alloc(4000)
+done.record(stream)
+cuda.memcpy_dtoh_async(scores, d_scores, stream)
+done.synchronize()
+best = scores.argmax()
+"""
+
+
+def test_the_designs_report(tmp_path):
+    assert (
+        """\
+ReadAfterWriteError: the host read `scores` while a download was still writing it
+
+  main.py:6  cuda.memcpy_dtoh_async(scores, d_scores, stream)   writes bytes 0-4000, on `stream`
+  main.py:8  best = scores.argmax()                             reads bytes 0-4000, on the host
+
+  `scores` is 1000 x float32, page-locked, allocated at main.py:3.
+  `done` was synchronized at line 7, but it was recorded at line 5, before line 6.
+  Fix: record `done` after line 6, or call stream.synchronize() before line 8.
+"""
+        in run(tmp_path, INFER).stderr
+    )
+
+
+DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)\n"
+TYPED = (
+    "import safecopy as sc\nh, d = sc.HostBuffer.zeros(8, 'i4'), sc.DeviceBuffer.zeros(8, 'i4')\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("source", "phrase"),
+    [
+        (PRELUDE + DOWNLOAD + "e = cuda.Event().synchronize()\nh[0]", "it had never been recorded"),
+        (PRELUDE + DOWNLOAD + "t = cuda.Stream(); t.synchronize()\nh[0]", "but line 3 is on `s`"),
+        (
+            PRELUDE
+            + DOWNLOAD
+            + "t = cuda.Stream(); t.wait_for_event(cuda.Event().record(s))\nh[0]",
+            "`t` waited for an event at line 4, but that does not hold back the host",
+        ),
+        (PRELUDE + DOWNLOAD + "del s\nh[0]", "on stream 1 (created at main.py:2)"),
+        (
+            PRELUDE + "s = cuda.Stream(1)\n" + DOWNLOAD + "cuda.memset_d8(d, 0, 1)",
+            "`s` is non-blocking",
+        ),
+        (PRELUDE + "s.handle\n" + DOWNLOAD + "h[0]", "declare it: safecopy.declare_wait(s)"),
+        (PRELUDE + "import sys; sys.modules['cupy'] = sys\n" + DOWNLOAD + "h[0]", "cupy is loaded"),
+        (PRELUDE + "cuda.memcpy_dtoh_async(\n    h, d, s\n)\nh[::2] = 1", "async(h, d, s)"),
+        (PRELUDE + DOWNLOAD + "h[1::2] = 1", "writes bytes 4-32 in 4 runs of 4"),
+        (PRELUDE + DOWNLOAD + "ring = {'a': [h]}; del h\nring['a'][0][0]", "read `ring['a'][0]`"),
+        (PRELUDE + DOWNLOAD + "tail = h[4:]; del h\ntail[0]", "the buffer behind `tail`"),
+        (
+            PRELUDE
+            + DOWNLOAD
+            + "t, u = cuda.Stream(), cuda.Stream(); g = cuda.pagelocked_empty_like(h)\n"
+            "cuda.memcpy_dtoh_async(g, d, t)\ncuda.memset_d8_async(d, 0, 4, u)",
+            "record(t)) and call u.wait_for_event(cuda.Event().record(s)) before line 6",
+        ),
+        (TYPED + "d.copy_to_async(h)\nh[0]", "call sc.Stream.default().synchronize()"),
+        (TYPED + "d.copy_to_async(h, sc.Stream())\nh[0]", "call sc.synchronize()"),
+        (
+            TYPED + "s = sc.Stream(blocking=False)\nd.fill_async(1)\nd.to_array(s)",
+            "s.wait_for(sc.Stream.default())",
+        ),
+    ],
+)
+def test_a_report_explains_and_its_fix_works(source, phrase, tmp_path):
+    done = run(tmp_path, source)
+    assert phrase in done.stderr
+    fixed = run(tmp_path, follow_fix(source, done.hazards[0]))
+    assert fixed.returncode == 0, fixed.stderr
+
+
+def test_the_programs_text_stays_text(tmp_path):
+    done = run(
+        tmp_path,
+        PRELUDE
+        + DOWNLOAD
+        + "größe = h\ntry:\n größe[0]  # {0} %s \x1b[2J\nexcept Exception as e: print(e)",
+    )
+    assert "größe[0]  # {0} %s \\x1b[2J" in done.stdout and "\x1b" not in done.stdout
+    assert done.hazards[0]["second"]["source"] == "größe[0]  # {0} %s \x1b[2J"
+
+
+def test_an_error_can_be_pickled(stream):
+    host = sc.HostBuffer.zeros(1, np.int8)
+    sc.DeviceBuffer.zeros(1, np.int8).copy_to_async(host, stream)
+    with pytest.raises(sc.HazardError) as caught:
+        host[0]
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert type(copy) is sc.ReadAfterWriteError and str(copy) == str(caught.value)
+    assert re.search(r"test_reports.py:\d+  host\[0\]", str(copy))
+
+
+def test_finding_names_runs_none_of_the_programs_code_and_keeps_nothing(stream):
+    class Touchy:
+        def __getattribute__(self, name):
+            pytest.fail(f"asked for {name}")
+
+    touchy, bystander = Touchy(), np.zeros(1)  # noqa: F841
+    alive = weakref.ref(bystander)
+    host = sc.HostBuffer.zeros(1, np.int8)
+    sc.DeviceBuffer.zeros(1, np.int8).copy_to_async(host, stream)
+    sc.configure(on_hazard="warn")
+    with pytest.warns(sc.HazardWarning, match="`host`"):
+        host[0]
+    del bystander
+    assert alive() is None

@@ -1,0 +1,89 @@
+"""Helpers that several test modules share."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import safecopy as sc
+from safecopy.runtime import backend, policy
+
+ROOT = Path(__file__).parent.parent
+
+PRELUDE = """\
+import numpy as np, pycuda.autoinit, pycuda.driver as cuda
+s, h, d = cuda.Stream(), cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)
+"""
+RACE = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\nh[0]\n"
+
+
+def python(*arguments, cwd=None, stdin=None, **environment):
+    path = [environment.pop("PYTHONPATH", ""), str(ROOT), os.environ.get("PYTHONPATH", "")]
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        input=stdin,
+        env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(filter(None, path))},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def run(folder, source, *flags, **options):
+    """`safecopy run` on a script. The result also has the JSON file's `hazards` and `coverage`."""
+    (folder / "main.py").write_text(textwrap.dedent(source), encoding="utf-8")
+    command = "-m", "safecopy", "run", "--json", "out.json", *flags, "main.py"
+    done = python(*command, cwd=folder, **options)
+    if (folder / "out.json").exists():
+        vars(done).update(json.loads((folder / "out.json").read_text()))
+    return done
+
+
+def follow_fix(source, hazard):
+    """The program with the report's calls put in, at the line that it names."""
+    calls, line = re.search(r"(call .*) before line (\d+)\.$", hazard["fix"]).groups()
+    lines = source.splitlines(keepends=True)
+    indent = re.match(" *", lines[int(line) - 1])[0]
+    steps = [f"{indent}{call.removeprefix('call ')}\n" for call in calls.split(" and ")]
+    return "".join([*lines[: int(line) - 1], *steps, *lines[int(line) - 1 :]])
+
+
+@contextmanager
+def refused(error, match=None):
+    """The block raises `error`, and is not logged as a hazard unless it is one."""
+    before = len(policy.findings)
+    with pytest.raises(error, match=match) as caught:
+        yield caught
+    assert issubclass(error, sc.HazardError) or len(policy.findings) == before
+
+
+def is_allocated(address):
+    return backend.get().queries.memory_type(address) is not None
+
+
+def in_threads(*functions):
+    """Run each function in a thread of its own, and raise the first error here."""
+    errors = []
+
+    def guarded(function):
+        try:
+            function()
+        except BaseException as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=guarded, args=[each], daemon=True) for each in functions]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(120)
+        assert not thread.is_alive(), "a thread hangs"
+    if errors:
+        raise errors[0]

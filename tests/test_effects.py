@@ -1,0 +1,45 @@
+"""The table of effects has to account for the whole of PyCUDA's driver."""
+
+from pathlib import Path
+
+import pytest
+
+from safecopy.effects import EFFECTS, HARMLESS
+from safecopy.runtime import backend
+from safecopy.sim import driver as simulated
+
+
+def recorded():
+    lines = Path(__file__).with_name("pycuda_names.txt").read_text().splitlines()[1:]
+    return {name: members for name, *members in map(str.split, lines)}
+
+
+def installed():
+    def is_public(name):
+        return not name.startswith("_") or name == "__call__"
+
+    return {
+        name: list(filter(is_public, vars(value))) if isinstance(value, type) else []
+        for name, value in vars(backend.get().driver).items()
+        if is_public(name)
+    }
+
+
+@pytest.mark.parametrize("names", [recorded, pytest.param(installed, marks=pytest.mark.gpu)])
+def test_every_public_name_is_handled_or_harmless(names):
+    everything = {
+        full
+        for name, members in names().items()
+        if name not in HARMLESS
+        for full in [f"{name}.{member}" for member in members] or [name]
+    }
+    assert len(everything) > 150
+    assert everything - EFFECTS.keys() - HARMLESS.keys() == set()
+    assert EFFECTS.keys() & HARMLESS.keys() == set()
+
+
+def test_the_simulator_has_or_disowns_every_name():
+    missing = {name for name in recorded() if not hasattr(simulated, name)}
+    assert (
+        missing == {"annotations", "np", "os", "ManagedAllocationOrStub"} - vars(simulated).keys()
+    )

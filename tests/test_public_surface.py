@@ -1,0 +1,84 @@
+"""The names, and what plain mypy makes of them."""
+
+import re
+
+import pytest
+
+import safecopy as sc
+from tests.support import ROOT, python
+
+PROGRAM = """\
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import assert_type
+
+import safecopy as sc
+
+F = np.float32
+stream = sc.Stream()
+host = sc.HostBuffer.from_array(np.arange(1024, dtype=np.float32))
+device = sc.DeviceBuffer.empty(1024, np.float32)
+box = sc.DeviceBox.from_value(np.float32(1))
+doubles = sc.HostBuffer.zeros((2, 3), np.dtype(np.float64))
+integers = np.zeros(1024, np.int32)
+pending = device.copy_to_async(host, stream)
+
+assert_type(host, sc.HostBuffer[F])
+assert_type(device, sc.DeviceBuffer[F])
+assert_type(sc.HostBuffer.from_array([1, 2], np.int16), sc.HostBuffer[np.int16])
+assert_type(pending, sc.Pending[sc.HostBuffer[F]])
+assert_type(pending.wait()[2:], sc.HostBuffer[F])
+assert_type(device.copy_from_async(host, stream), sc.Pending[sc.DeviceBuffer[F]])
+assert_type(host.copy_to_async(device[:2]), sc.Pending[sc.DeviceSlice[F]])
+assert_type(device.chunks(2)[0].copy_to_async(box).wait().get(), F)
+assert_type(device.to_array(), NDArray[F])
+with sc.DeviceBuffer.zeros(4, F) as scratch, sc.HostBuffer.zeros(4, F) as staging:
+    assert_type(scratch, sc.DeviceBuffer[F])
+    assert_type(staging, sc.HostBuffer[F])
+pending.wait()[0]
+np.sum(host), host * 2
+device.copy_from(np.zeros(1024, F))
+stream.wait_for(pending)
+
+pending[0]  # error
+np.sum(pending)  # error
+device.copy_from_async(doubles, stream)  # error
+device.copy_to_async(doubles, stream)  # error
+device.copy_to(integers)  # error
+device.copy_from_async(np.zeros(1024, F))  # error
+device.copy_from_async(pending)  # error
+device.copy_from_async(host, stream.record())  # error
+device[0]  # error
+device[:2].free()  # error
+sc.Streem  # error
+"""
+
+
+def test_mypy_infers_dtypes_and_rejects_exactly_the_marked_lines(tmp_path):
+    pytest.importorskip("mypy")
+    (tmp_path / "program.py").write_text(PROGRAM)
+    done = python(
+        "-m",
+        "mypy",
+        "--strict",
+        "--follow-imports=silent",
+        "program.py",
+        cwd=tmp_path,
+        MYPYPATH=str(ROOT),
+    )
+    rejected = {int(line) for line in re.findall(r"^program.py:(\d+): error", done.stdout, re.M)}
+    marked = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# error")}
+    assert rejected == marked, done.stdout
+
+
+def test_the_public_names():
+    errors = {name for name in sc.__all__ if name.endswith(("Error", "Warning"))}
+    assert all(
+        issubclass(getattr(sc, name), sc.SafecopyError) for name in errors - {"HazardWarning"}
+    )
+    others = """
+        Device DeviceBox DeviceBuffer DeviceSlice Event HostBuffer Kernel Pending Stream configure
+        declare_access declare_wait install summary synchronize unchecked uninstall
+    """
+    assert set(sc.__all__) - errors == set(others.split())
+    assert all(getattr(sc, name).__doc__ for name in sc.__all__)

@@ -1,0 +1,272 @@
+"""The tracker alone, on plain integers."""
+
+import gc
+import sys
+from itertools import count
+
+import pytest
+
+from safecopy.tracking import (
+    Access,
+    Action,
+    Allocation,
+    Certainty,
+    Completion,
+    Context,
+    Event,
+    Hold,
+    Kind,
+    Mode,
+    Region,
+    Timeline,
+    Tracker,
+    addresses,
+)
+from tests.support import in_threads, python
+
+READ, WRITE, UPDATE, ATOMIC, FREE = Mode
+
+
+class World:
+    def __init__(self):
+        self.late = []
+        self.tracker = Tracker(self.late.extend)
+        self.context = Context()
+        self.default = self.context.default
+        self.starts = count(0, 1 << 32)
+        self.memory = self.allocate()
+
+    def stream(self, blocking=True):
+        return Timeline(self.context, blocking)
+
+    def allocate(self, size=1 << 30):
+        start = next(self.starts)
+        allocation = Allocation(Region(start, start + size))
+        self.tracker.allocate(allocation)
+        return allocation
+
+    def plan(self, stream, mode, start=0, end=100, hold=Hold.COPY, memory=None, **fields):
+        memory = memory or self.memory
+        action = Action("work", None, stream, hold, **fields)
+        region = Region(memory.region.start + start, memory.region.start + end)
+        return action, [Access(action, memory, region, mode)]
+
+    def do(self, *args, **kwargs):
+        """The kinds of the hazards. With none, the action has happened."""
+        action, accesses = self.plan(*args, **kwargs)
+        hazards = self.tracker.begin(action, accesses)
+        if not hazards:
+            self.tracker.commit(action, accesses, Completion.QUEUED)
+        return [hazard.kind for hazard in hazards or ()]
+
+    def synchronize(self, stream):
+        self.tracker.wait(None, self.tracker.snapshot(stream), None)
+
+    def record(self, stream):
+        event = Event()
+        self.tracker.record(event, stream, None)
+        return event.latest
+
+
+@pytest.fixture
+def w():
+    return World()
+
+
+def test_it_imports_neither_numpy_nor_cuda():
+    done = python("-c", "import sys, safecopy.tracking; print(*sys.modules)")
+    assert "safecopy.tracking.tracker" in done.stdout
+    assert "numpy" not in done.stdout and "cuda" not in done.stdout
+
+
+RAW, WAR, WAW = [Kind.READ_AFTER_WRITE], [Kind.WRITE_AFTER_READ], [Kind.WRITE_AFTER_WRITE]
+
+
+@pytest.mark.parametrize(
+    ("first", "outcomes"),
+    [
+        (READ, {READ: [], WRITE: WAR, UPDATE: WAR, ATOMIC: WAR}),
+        (WRITE, {READ: RAW, WRITE: WAW, UPDATE: RAW, ATOMIC: RAW}),
+        (UPDATE, {READ: RAW, WRITE: WAW, UPDATE: RAW, ATOMIC: RAW}),
+        (ATOMIC, {READ: RAW, WRITE: WAW, UPDATE: RAW, ATOMIC: []}),
+    ],
+)
+def test_the_kind_of_each_pair_of_modes(first, outcomes):
+    for second, kinds in outcomes.items():
+        w = World()
+        w.do(w.stream(), first)
+        assert w.do(w.stream(), second) == kinds
+
+
+def test_a_refused_or_abandoned_action_orders_nothing(w):
+    a, b, loose = w.stream(), w.stream(), w.stream(blocking=False)
+    w.do(a, WRITE)
+    w.do(loose, WRITE, 200, 300)
+    assert w.do(w.default, WRITE, 200, 300) == WAW
+    action, accesses = w.plan(w.default, WRITE, 400, 500)
+    w.tracker.begin(action, accesses)
+    w.tracker.abandon(action)
+    assert w.do(b, READ) == RAW
+    assert w.do(None, READ, 400, 500) == []
+
+
+def test_each_context_has_its_own_default_stream(w):
+    other = Context()
+    w.do(w.stream(), WRITE)
+    assert w.do(other.default, READ) == RAW
+    w.tracker.wait(None, w.tracker.snapshot_context(other), None)
+    assert w.do(None, READ) == RAW
+    assert w.do(other.default, READ, joins=(w.context,)) == []
+    assert w.do(w.stream(), WRITE) == []
+
+
+def test_a_wait_covers_only_its_snapshot(w):
+    stream = w.stream()
+    w.do(stream, WRITE)
+    marker = w.tracker.snapshot(stream)
+    w.do(stream, WRITE, 200, 300)  # as by another thread, during the wait
+    w.tracker.wait(None, marker, None)
+    assert w.do(None, READ) == []
+    assert w.do(None, READ, 200, 300) == RAW
+
+
+def test_a_blocking_call_covers_only_what_was_there_when_it_began(w):
+    action, accesses = w.plan(w.default, READ)
+    w.tracker.begin(action, accesses)
+    w.do(w.stream(), WRITE, 200, 300)
+    w.tracker.commit(action, accesses, Completion.FINISHED)
+    assert w.do(None, READ, 200, 300) == RAW
+
+
+def test_an_action_conflicts_from_its_beginning(w):
+    stream = w.stream()
+    w.tracker.begin(*w.plan(stream, WRITE))
+    assert not w.tracker.is_quiet(w.memory)
+    assert w.do(w.stream(), READ) == w.do(None, READ) == RAW
+    assert w.do(stream, READ) == w.do(w.default, READ) == []
+
+
+def test_a_free_remembers_async_use_behind_a_plain_write(w):
+    w.do(w.stream(), WRITE)
+    w.do(w.default, WRITE, hold=Hold.NONE)
+    assert w.do(None, FREE) == [Kind.FREE_IN_FLIGHT]
+
+
+@pytest.mark.parametrize(("hold", "advised"), [(Hold.NONE, 0), (Hold.STREAM, 0), (Hold.COPY, 1)])
+def test_collection_is_an_advisory_only_under_a_copy(w, hold, advised):
+    w.do(w.default, WRITE, hold=hold)
+    hazards = w.tracker.release(w.memory, Action("a free", None))
+    assert [each.certainty for each in hazards] == [Certainty.ADVISORY] * advised
+    assert w.do(w.default, READ) == [Kind.USE_AFTER_FREE]
+
+
+def test_an_exempt_write_hides_no_earlier_access(w):
+    stream = w.stream()
+    w.do(stream, WRITE)
+    w.do(stream, WRITE, exempt=True)
+    hazards = w.tracker.check(*w.plan(None, READ))
+    assert [each.first.action.exempt for each in hazards] == [True, False]
+
+
+def test_a_tombstone_lasts_until_its_address_is_used_again(w):
+    w.tracker.release(w.memory, Action("a free", None))
+    assert w.tracker.find(5) is w.memory
+    newcomer = Allocation(Region(100, 200))
+    w.tracker.allocate(newcomer)
+    assert [w.tracker.find(each) for each in (5, 100, 199, 200)] == [None, newcomer, newcomer, None]
+
+
+def test_only_the_newest_tombstones_are_kept(w, monkeypatch):
+    monkeypatch.setattr(addresses, "MAX_TOMBSTONES", 2)
+    blocks = [w.allocate() for _ in range(3)]
+    for block in blocks:
+        w.tracker.release(block, Action("a free", None))
+    assert [w.tracker.find(block.region.start) for block in blocks] == [None, *blocks[1:]]
+
+
+def test_idleness_is_announced_once_the_last_access_is_waited_for(w):
+    a, b, calls = w.stream(), w.stream(), []
+    w.do(a, READ)
+    w.do(b, READ)
+    w.tracker.when_idle(w.memory, lambda: calls.append(w.tracker.is_quiet(w.memory)))
+    w.synchronize(a)
+    assert calls == []
+    w.synchronize(b)
+    assert calls == [True]
+
+
+@pytest.mark.parametrize("pattern", ["waits", "no waits", "new streams"])
+def test_memory_stays_flat(w, pattern):
+    streams = w.stream(), w.stream()
+
+    def objects_after(rounds):
+        for i in range(rounds):
+            a, b = (w.stream(), w.stream()) if pattern == "new streams" else streams
+            offset = 0 if pattern == "no waits" else 100 * i
+            assert w.do(a, WRITE, offset, offset + 100) == []
+            w.tracker.wait(b, w.record(a), None)
+            assert w.do(b, READ, offset, offset + 100) == []
+            w.tracker.wait(a if pattern == "no waits" else None, w.record(b), None)
+        gc.collect()
+        return len(gc.get_objects())
+
+    settled = objects_after(100)
+    assert objects_after(3000) - settled < 50
+
+
+def test_a_search_passes_over_distant_slices(w):
+    stream = w.stream()
+    for i in range(5000):
+        w.do(stream, WRITE, 64 * i, 64 * i + 64)
+    assert 1 <= len(w.memory.history.near(Region(6400, 6464), set(Mode))) <= 6
+
+
+def test_of_racing_threads_exactly_one_goes_ahead(w):
+    blocks, winners = [w.allocate() for _ in range(300)], []
+
+    def race():
+        stream = w.stream()
+        winners.extend([block for block in blocks if not w.do(stream, WRITE, memory=block)])
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        in_threads(*[race] * 8)
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(map(id, winners)) == sorted(map(id, blocks))
+
+
+def test_a_finalizer_may_interrupt_any_line_of_the_tracker():
+    """A trace function plays the finalizer, at each line in turn."""
+
+    def attempt(moment):
+        w, lines, seen = World(), count(), []
+        a, b, doomed, contested = w.stream(), w.stream(False), w.allocate(), w.allocate()
+        w.do(a, WRITE, memory=doomed)
+        w.do(b, WRITE, memory=contested)
+
+        def trace(frame, event, _):
+            if event == "line" and "tracking" in frame.f_code.co_filename and next(lines) == moment:
+                w.tracker.release(doomed, Action("a free", None))
+                w.do(b, WRITE, 500, 600)
+                seen.append(w.do(w.stream(False), READ, memory=contested))
+            return trace
+
+        previous = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            w.do(a, WRITE)
+            w.do(a, WRITE, 0, 200)
+            w.synchronize(a)
+        finally:
+            sys.settrace(previous)
+        if seen:
+            assert w.do(None, READ, 0, 200) == []
+            assert w.do(None, READ, 500, 600) == RAW
+            assert w.do(a, READ, memory=doomed) == [Kind.USE_AFTER_FREE]
+            late = [each.kind for each in w.late if each.certainty is Certainty.DEFINITE]
+            assert seen[0] + late == RAW
+        return seen
+
+    assert next(moment for moment in count() if not attempt(moment)) > 100
