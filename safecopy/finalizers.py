@@ -6,10 +6,14 @@ finalizers of that cycle, which may still use the object.
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from sys import is_finalizing
+from typing import Any
 
 import numpy as np
+
+_leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 class _Bell:
@@ -18,15 +22,19 @@ class _Bell:
     def __init__(self, callback: Callable[[], object]) -> None:
         self.callback = callback
 
-    def __del__(self, exiting: Callable[[], bool] = is_finalizing) -> None:
-        if not exiting():
+    # The defaults are there because the module's globals may be gone by then.
+    def __del__(self, exiting: Any = is_finalizing, leak: Any = _leak) -> None:
+        if exiting():
+            leak(self.callback)
+        else:
             self.callback()
 
 
 def when_dropped(callback: Callable[[], object]) -> object:
     """Return a token for the owner to keep. `callback` runs when the token is deallocated.
 
-    The callback must not refer to the owner. It does not run once the interpreter is exiting.
+    The callback must not refer to the owner. Once the interpreter is exiting it is not run, and
+    what it refers to is left to the operating system, since PyCUDA may not be able to clean up.
     """
     token = np.empty((), object)  # the garbage collector does not look inside an array
     token[()] = _Bell(callback)

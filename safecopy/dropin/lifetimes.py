@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from ..tracking import Action, Allocation, Place
 
 Call = Callable[..., Any]
 
+pools: WeakSet[Any] = WeakSet()
+
 
 class _Blocks:
     """What one pool has got from the driver, whether it has handed it out or holds it."""
@@ -33,6 +36,7 @@ class _Blocks:
     def of(pool: object) -> _Blocks:
         if "_safecopy_blocks" not in vars(pool):
             new = _Blocks()
+            pools.add(pool)
             vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
         blocks: _Blocks = vars(pool)["_safecopy_blocks"][0]
         return blocks

@@ -41,7 +41,9 @@ class Supervisor:
         vars(os)["_exit"] = self._on_abrupt_exit
 
         ending = program.run()
-        if self._close():
+        has_hazard = self._close()
+        _stop_pools()
+        if has_hazard:
             _pop_contexts()
             return HAZARD_STATUS
         if isinstance(ending, KeyboardInterrupt):
@@ -85,3 +87,14 @@ def _pop_contexts() -> None:
     with suppress(driver.Error):
         while driver.Context.get_current():
             driver.Context.pop()
+
+
+def _stop_pools() -> None:
+    """PyCUDA also aborts if a device block returns to its pool with no context current.
+
+    That is the fate of any block that the program still has, once `pycuda.autoinit` has cleaned up.
+    """
+    if lifetimes := sys.modules.get(f"{__package__}.lifetimes"):
+        for pool in list(lifetimes.pools):
+            if pool.active_blocks and isinstance(pool, backend.get().driver.DeviceMemoryPool):
+                backend.get().plain["DeviceMemoryPool.stop_holding"](pool)

@@ -158,8 +158,8 @@ def test_stale_pointers(cuda, r):
     r.a.free()
     with refused(sc.UseAfterFreeError, "after it was freed"):
         cuda.memset_d8(address + 8, 0, 1)
-    theirs = backend.get().plain["mem_alloc"](64)  # as another library would
-    assert int(theirs) == address
+    theirs = [backend.get().plain["mem_alloc"](64) for _ in range(500)]  # as another library would
+    assert address in map(int, theirs)
     cuda.memset_d8(address, 0, 64)
     with refused(sc.UseAfterFreeError):
         cuda.memset_d8(r.a, 0, 1)
@@ -260,6 +260,7 @@ def test_contexts_pushed_in_threads_have_their_own_default_streams(cuda, r):
 
 @pytest.mark.parametrize("how", ["free_held", "stop_holding", "drop"])
 def test_a_pool_that_really_frees_ends_the_history(cuda, r, how):
+    gc.collect()  # so that no other address comes free in between
     pool = cuda.DeviceMemoryPool()
     block = pool.allocate(64)
     address = int(block)
@@ -269,7 +270,6 @@ def test_a_pool_that_really_frees_ends_the_history(cuda, r, how):
         cuda.memset_d8(address, 0, 1)
     if how == "drop":
         del block, pool
-        gc.collect()
         pool = cuda.DeviceMemoryPool()
     else:
         getattr(pool, how)()

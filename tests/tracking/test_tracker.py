@@ -76,7 +76,7 @@ def w():
 def test_it_imports_neither_numpy_nor_cuda():
     done = python("-c", "import sys, safecopy.tracking; print(*sys.modules)")
     assert "safecopy.tracking.tracker" in done.stdout
-    assert "numpy" not in done.stdout and "cuda" not in done.stdout
+    assert {"numpy", "pycuda", "cuda", "safecopy.sim"}.isdisjoint(done.stdout.split())
 
 
 RAW, WAR, WAW = [Kind.READ_AFTER_WRITE], [Kind.WRITE_AFTER_READ], [Kind.WRITE_AFTER_WRITE]
