@@ -64,7 +64,7 @@ def _why_it_missed(hazard: Hazard, wait: Wait, names: Names) -> str:
     origin = Location.of(second.site)
     marker, at = wait.marker, Location.of(wait.site).seen_from(origin)
     queued = Location.of(first.site).seen_from(origin)
-    if wait.event:
+    if wait.event and (wait.event.created or wait.event in names.of):
         awaited = names.event(wait.event)
     else:
         awaited = names.stream(marker.timeline) if marker.timeline else "the context"

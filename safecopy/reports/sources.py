@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 import linecache
 import os
-import warnings
+import tokenize
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ..tracking import Site
 
@@ -34,9 +34,9 @@ class Location:
         return f"line {self.line}" if self.file == other.file else str(self)
 
     def statement(self) -> list[str]:
-        """The lines of the simple statement that this line is part of, or else just this line."""
+        """The lines of the statement, or of the header of a block, that this line is part of."""
         lines = linecache.getlines(self.file)
-        parsed = _statements("".join(lines)) if len(lines) <= MAX_PARSED_LINES else {}
+        parsed = _statements(tuple(lines)) if len(lines) <= MAX_PARSED_LINES else {}
         first, last = parsed.get(self.line, (self.line, self.line))
         return lines[max(first - 1, 0) : last]
 
@@ -52,18 +52,16 @@ def short_path(file: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def _statements(source: str) -> dict[int, tuple[int, int]]:
-    """For each line of a simple statement that has several, the first and the last of them."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return {}
-    return {
-        line: (node.lineno, node.end_lineno)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.stmt) and not {"body", "cases"}.intersection(node._fields)
-        if node.end_lineno and node.end_lineno > node.lineno
-        for line in range(node.lineno, node.end_lineno + 1)
-    }
+def _statements(lines: tuple[str, ...]) -> dict[int, tuple[int, int]]:
+    """For each line of a logical line, the first and the last line of it."""
+    spans: dict[int, tuple[int, int]] = {}
+    first = 0
+    with suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(partial(next, iter(lines), "")):
+            if token.type == tokenize.NEWLINE:
+                last = token.start[0]
+                spans.update(dict.fromkeys(range(first or last, last + 1), (first or last, last)))
+                first = 0
+            elif not first and token.string.strip() and token.type != tokenize.COMMENT:
+                first = token.start[0]
+    return spans

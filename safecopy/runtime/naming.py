@@ -65,10 +65,8 @@ def _is_part(thing: Any, twin: object) -> bool:
 
 def _variables(frame: FrameType) -> dict[str, object]:
     local = frame.f_locals
-    variables = {
-        **local,
-        **{key: each for key, each in frame.f_globals.items() if key not in local},
-    }
+    variables = dict(local)
+    variables |= {key: each for key, each in frame.f_globals.copy().items() if key not in variables}
     # Before Python 3.13, asking for a function's locals leaves a copy of them in its frame, which
     # would keep buffers alive. Empty it, unless the program holds it too, through locals().
     is_copy = type(local) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED

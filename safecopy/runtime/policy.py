@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from ..errors import HAZARD_ERRORS, HazardError, HazardWarning
 from ..reports.explain import explain, explain_pageable_copy
@@ -35,7 +35,16 @@ def summary() -> str:
 
 def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
     """Deal with the hazards of one action. If this returns, the action may go ahead."""
-    heard = [hazard for hazard in hazards if not _is_excused(hazard)]
+    is_excused = cache(is_suppressed)  # a loop's many accesses in flight have one line
+    heard = [
+        hazard
+        for hazard in hazards
+        if not (
+            hazard.first.action.exempt
+            or hazard.second.action.exempt
+            or is_excused(hazard.kind.value, *_key(hazard)[2:])
+        )
+    ]
     if not heard:
         coverage.suppressed_hazards += not hazards[0].second.action.exempt
         return
@@ -79,12 +88,6 @@ def _count(finding: Finding) -> None:
 def _key(hazard: Hazard) -> tuple[str, Certainty, Location, Location]:
     first, second = (Location.of(access.action.site) for access in (hazard.first, hazard.second))
     return hazard.kind.value, hazard.certainty, first, second
-
-
-def _is_excused(hazard: Hazard) -> bool:
-    kind, _, first, second = _key(hazard)
-    exempt = hazard.first.action.exempt or hazard.second.action.exempt
-    return exempt or is_suppressed(kind, first, second)
 
 
 def _explain(hazards: Sequence[Hazard]) -> Report:

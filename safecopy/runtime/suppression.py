@@ -43,7 +43,6 @@ def _matches(file: str, ignore: settings.Ignore) -> bool:
 @lru_cache(maxsize=1024)
 def _ignored_by_comment(location: Location, statement: str) -> set[str]:
     kinds: set[str] = set()
-    # The first line of a compound statement does not tokenize to its end.
     with suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(statement.lstrip()).readline):
             if token.type == tokenize.COMMENT and (found := _DIRECTIVE.search(token.string)):
