@@ -27,7 +27,8 @@ class Site(NamedTuple):
 class Context:
     """A set of streams, with the default stream that orders the blocking ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, identity: int | None = None) -> None:
+        self.identity = identity
         self.default = Timeline(self)
         self.unwaited: set[Timeline] = set()
         # The default stream's last action, and the blocking streams that have moved on since.

@@ -159,8 +159,10 @@ class Tracker:
     # Order
 
     def record(self, event: Event, timeline: Timeline, site: Site | None) -> None:
-        event.latest = marker = Marker(timeline, site)
-        self._run(self._record, marker, timeline, event.timed)
+        marker = Marker(site=site)
+        self._run(self._record, event, marker, timeline)
+        if marker.timeline is None:  # postponed, and the finalizer may be about to wait for it
+            event.latest = marker
 
     def snapshot(self, timeline: Timeline) -> Marker:
         """What synchronizing the stream waits for. Take it before the wait, not after."""
@@ -182,12 +184,13 @@ class Tracker:
     def recent_waits(self) -> list[Wait]:
         return self._exclusion.read(list, self._waits)
 
-    def _record(self, marker: Marker, timeline: Timeline, timed: bool) -> None:
+    def _record(self, event: Event, marker: Marker, timeline: Timeline) -> None:
         # With no time to take, the driver queues nothing in an ordinary stream: the event then
         # follows the default stream, but the stream itself does not.
-        if timed or timeline.is_default:
+        if event.timed or timeline.is_default:
             timeline.act()
-        marker.tick, marker.behind = timeline.ticks, timeline.upcoming()
+        marker.timeline, marker.tick, marker.behind = timeline, timeline.ticks, timeline.upcoming()
+        event.latest = marker  # only now, since other threads read it with no lock
 
     def _snapshot(self, marker: Marker, timeline: Timeline) -> None:
         marker.tick, marker.behind = timeline.ticks, timeline.behind

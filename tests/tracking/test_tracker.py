@@ -270,3 +270,20 @@ def test_a_finalizer_may_interrupt_any_line_of_the_tracker():
         return seen
 
     assert next(moment for moment in count() if not attempt(moment)) > 100
+
+
+def test_other_threads_never_see_a_record_half_made(w):
+    stream, event, ticks = w.stream(), Event(), []
+    w.tracker.record(event, stream, None)
+
+    def trace(*_):
+        ticks.append(event.latest.tick)
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        w.tracker.record(event, stream, None)
+    finally:
+        sys.settrace(previous)
+    assert set(ticks) == {1, 2}
