@@ -43,3 +43,9 @@ def test_the_simulator_has_or_disowns_every_name():
     assert (
         missing == {"annotations", "np", "os", "ManagedAllocationOrStub"} - vars(simulated).keys()
     )
+
+
+def test_and_every_method_of_the_classes_that_it_has():
+    classes = "Context Device Event Function Memcpy2D Memcpy3DPeer Module Stream DeviceMemoryPool"
+    for name in classes.split():
+        assert set(recorded()[name]) <= set(dir(getattr(simulated, name)))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
+from enum import EnumMeta, IntEnum
+from typing import Any
+
+from .errors import no_attribute
 
 
 class ctx_flags(IntEnum):
@@ -41,7 +44,14 @@ class memory_type(IntEnum):
     UNIFIED = 4
 
 
-class device_attribute(IntEnum):
+class _Partial(EnumMeta):
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_") or name not in cls.__members__:
+            raise no_attribute(cls.__name__, name)
+        return cls.__members__[name]
+
+
+class device_attribute(IntEnum, metaclass=_Partial):
     MAX_THREADS_PER_BLOCK = 1
     MAX_BLOCK_DIM_X = 2
     MAX_BLOCK_DIM_Y = 3

@@ -12,7 +12,7 @@ from weakref import WeakSet
 from ..finalizers import when_dropped
 from . import arenas, queues
 from .constants import ATTRIBUTES, device_attribute
-from .errors import LaunchError, LogicError, unsigned
+from .errors import LaunchError, LogicError, absent, no_attribute, unsigned
 from .queues import Point, Queue
 
 DEVICES = (arenas.Arena(), arenas.Arena())
@@ -63,6 +63,10 @@ class _Stack(threading.local):
 _stack = _Stack()
 
 
+@absent(
+    *("attach", "get_api_version", "disable_peer_access", "get_limit", "set_limit"),
+    *("get_cache_config", "set_cache_config", "get_shared_config", "set_shared_config"),
+)
 class Context:
     def __init__(self, state: State) -> None:
         state.users += 1
@@ -141,6 +145,7 @@ def clean_up(context: Context, what: str, release: Callable[[], None] | None = N
         release()
 
 
+@absent("pci_bus_id")
 class Device:
     def __init__(self, ordinal: int) -> None:
         if not isinstance(ordinal, int) or not 0 <= ordinal < len(DEVICES):
@@ -154,7 +159,9 @@ class Device:
         return self._ordinal
 
     def __getattr__(self, name: str) -> int:
-        return self.get_attribute(getattr(device_attribute, name.upper()))
+        if name.upper() not in device_attribute.__members__:
+            raise no_attribute("Device", name)
+        return self.get_attribute(device_attribute[name.upper()])
 
     @staticmethod
     def count() -> int:

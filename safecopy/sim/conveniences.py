@@ -6,6 +6,7 @@ Like PyCUDA's, they reach the driver through its module, and so pass through any
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -15,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from .memory import DeviceAllocation, Shape
 
 
+@cache
 def _driver() -> Any:
     return import_module(".driver", __package__)
 

@@ -22,7 +22,7 @@ def _on_device(pointer: Address, size: int) -> End:
 
 def _on_host(buffer: Any, writable: bool) -> End:
     array = transfers.exported(buffer, writable)
-    return end_at(array.ctypes.data, (array.nbytes,), (1,), on_host=True)
+    return end_at(transfers.start_of(array), (array.nbytes,), (1,), on_host=True)
 
 
 def _upload(dest: Address, src: Any, lane: Lane, is_async: bool) -> None:

@@ -11,6 +11,7 @@ from .memory import Pointer, address_of
 from .streams import Stream, lane_of
 
 
+@errors.absent("set_src_unified", "set_dst_unified", "set_src_array", "set_dst_array")
 class _Descriptor:
     src_memory_type = dst_memory_type = 0
     src_device = dst_device = _src_host = _dst_host = 0
@@ -18,11 +19,13 @@ class _Descriptor:
     width_in_bytes = height = 0
 
     def set_src_host(self, buffer: Any) -> None:
-        self._src_host = transfers.exported(buffer, contiguous=False).ctypes.data
+        self._src_host = transfers.start_of(transfers.exported(buffer, contiguous=False))
         self.src_memory_type = memory_type.HOST
 
     def set_dst_host(self, buffer: Any) -> None:
-        self._dst_host = transfers.exported(buffer, writable=True, contiguous=False).ctypes.data
+        self._dst_host = transfers.start_of(
+            transfers.exported(buffer, writable=True, contiguous=False)
+        )
         self.dst_memory_type = memory_type.HOST
 
     def set_src_device(self, pointer: Pointer | int) -> None:
@@ -30,11 +33,6 @@ class _Descriptor:
 
     def set_dst_device(self, pointer: Pointer | int) -> None:
         self.dst_device, self.dst_memory_type = address_of(pointer), memory_type.DEVICE
-
-    def set_src_unified(self, buffer: Any) -> None:
-        raise errors.not_simulated("A unified copy")
-
-    set_dst_unified = set_src_unified
 
     def _run(self, depth: int, stream: Stream | None) -> None:
         destination, source = self._end("dst", depth), self._end("src", depth)

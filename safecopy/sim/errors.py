@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+Class = TypeVar("Class", bound=type)
+
 
 class Error(Exception):
     pass
@@ -33,6 +39,28 @@ class NotSimulatedError(NotImplementedError):
 
 def not_simulated(what: str) -> NotSimulatedError:
     return NotSimulatedError(f"{what} is not simulated: it needs a GPU and --backend cuda")
+
+
+class _AbsentAttributeError(NotSimulatedError, AttributeError):
+    pass
+
+
+def no_attribute(owner: str, name: str) -> AttributeError:
+    return _AbsentAttributeError(f"{owner}.{name} does not exist, or is not simulated")
+
+
+def absent(*names: str) -> Callable[[Class], Class]:
+    """Give a class those of PyCUDA's methods that can only say that they are not simulated."""
+
+    def refuse(what: str, *_: object, **__: object) -> None:
+        raise not_simulated(what)
+
+    def decorate(cls: Class) -> Class:
+        for name in names:
+            setattr(cls, name, staticmethod(partial(refuse, f"{cls.__name__}.{name}")))
+        return cls
+
+    return decorate
 
 
 def invalid_argument(call: str) -> LogicError:

@@ -59,6 +59,7 @@ class Arguments(bytes):
         return arguments
 
 
+@errors.absent("get_texref", "get_surfref")
 class Module:
     def __init__(self, source: str) -> None:
         self._context = current()
@@ -85,12 +86,8 @@ class Module:
         allocation, size = self._globals[name]
         return int(allocation), size
 
-    def get_texref(self, name: str) -> Any:
-        raise errors.not_simulated("A texture or surface")
 
-    get_surfref = get_texref
-
-
+@errors.absent("prepared_timed_call", "param_set_texref", "get_attribute", "set_attribute")
 class Function:
     def __init__(self, module: Module, name: str) -> None:
         self._module = module
@@ -144,8 +141,8 @@ class Function:
         values = [_prepared_value(code, arg) for code, arg in zip(codes, args, strict=True)]
         self._launch_kernel(grid, block, Arguments.of(values), shared_size, stream)
 
-    def prepared_timed_call(self, *args: Any, **kwargs: Any) -> Callable[[], float]:
-        raise errors.not_simulated("Timing a kernel")
+    def __getattr__(self, name: str) -> Any:
+        raise errors.no_attribute("Function", name)
 
     def set_cache_config(self, preference: object) -> None:
         """There is no cache to configure."""

@@ -91,6 +91,7 @@ class Stream:
         lane_of(self).hold(None, event._points)
 
 
+@errors.absent("ipc_handle", "from_ipc_handle")
 class Event:
     def __init__(self, flags: int = 0) -> None:
         context = current()
@@ -123,13 +124,6 @@ class Event:
 
     def time_till(self, end: Event) -> float:
         return _milliseconds(self, end)
-
-    def ipc_handle(self) -> bytearray:
-        raise errors.not_simulated("Event.ipc_handle")
-
-    @staticmethod
-    def from_ipc_handle(handle: bytearray) -> Event:
-        raise errors.not_simulated("Event.from_ipc_handle")
 
 
 def _milliseconds(start: Event, end: Event) -> float:

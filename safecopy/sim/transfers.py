@@ -47,6 +47,10 @@ def exported(buffer: Any, writable: bool = False, contiguous: bool = True) -> ND
     return array
 
 
+def start_of(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])  # `ctypes` imports, which fails during exit
+
+
 def copy(destination: End, source: End, lane: Lane, is_async: bool) -> None:
     if not destination.data.size:
         return

@@ -54,6 +54,7 @@ def r(rig):
     """The rig, with its context current and a few streams and buffers."""
     cuda = rig.cuda
     rig.context.push()
+    gc.collect()  # a free waits, so let none come in the middle of a test
     yield SimpleNamespace(
         **vars(rig),
         s=cuda.Stream(),
@@ -268,6 +269,5 @@ def test_a_thread_starts_with_no_context(r):
             doomed.clear()
 
     event = r.stall(r.s)
-    gc.collect()
     in_threads(work)
     assert event.query()

@@ -74,7 +74,15 @@ def test_plain_globals_have_memory():
 
 
 @pytest.mark.parametrize(
-    "use", ["cuda.Array(None)", "cuda.filter_mode.POINT", "cuda.Event().ipc_handle()"]
+    "use",
+    [
+        "cuda.Array(None)",
+        "cuda.filter_mode.POINT",
+        "cuda.device_attribute.CLOCK_RATE",
+        "cuda.Device(0).clock_rate",
+        "cuda.Context.set_limit(0, 0)",
+        "cuda.Event().ipc_handle()",
+    ],
 )
 def test_what_is_not_simulated_says_so(use):
     with pytest.raises(NotImplementedError, match="is not simulated"):

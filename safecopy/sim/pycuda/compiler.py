@@ -13,9 +13,8 @@ DEFAULT_NVCC_FLAGS: list[str] = []
 class SourceModule:
     def __init__(self, source: str, *compiler_options: Any, **more_options: Any) -> None:
         self.module = Module(source)
-        self.get_global = self.module.get_global
-        self.get_texref = self.module.get_texref
-        self.get_surfref = self.module.get_surfref
+        for name in ("get_global", "get_texref", "get_surfref"):
+            setattr(self, name, getattr(self.module, name))
 
     def get_function(self, name: str) -> Function:
         return self.module.get_function(name)

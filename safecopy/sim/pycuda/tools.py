@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from ..contexts import Context, Device
-from ..errors import not_simulated
+from ..errors import NotSimulatedError
 from ..pools import DeviceMemoryPool, PageLockedAllocator, PageLockedMemoryPool, bitlog2
 
 __all__ = [
@@ -31,4 +31,4 @@ def clear_context_caches() -> None:
 def __getattr__(name: str) -> object:
     if name.startswith("_"):
         raise AttributeError(name)
-    raise not_simulated(f"pycuda.tools.{name}")
+    raise NotSimulatedError(f"pycuda.tools.{name} is not simulated: it needs PyCUDA's own modules")
