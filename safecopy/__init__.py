@@ -29,19 +29,22 @@ if _typing.TYPE_CHECKING:
         WriteAfterWriteError,
     )
     from .launch.kernels import Kernel
+    from .memory.buffers import Buffer
     from .memory.device import DeviceBox, DeviceBuffer, DeviceSlice
     from .memory.host import HostBuffer
+    from .reports.model import Report
     from .runtime.foreign import declare_access, declare_wait
     from .runtime.operations import unchecked
     from .runtime.policy import summary
     from .runtime.settings import configure
-    from .streams.devices import Device, synchronize
+    from .streams.devices import Device, MemoryInfo, synchronize
     from .streams.pending import Pending
     from .streams.streams import Event, Stream
 
 __all__ = [
     "ArgumentError",
     "BackendError",
+    "Buffer",
     "ConfigError",
     "ContextError",
     "Device",
@@ -58,12 +61,14 @@ __all__ = [
     "HostBuffer",
     "Kernel",
     "LayoutError",
+    "MemoryInfo",
     "OutOfBoundsError",
     "OutOfMemoryError",
     "OverlapError",
     "PageableMemoryError",
     "Pending",
     "ReadAfterWriteError",
+    "Report",
     "SafecopyError",
     "ShapeError",
     "Stream",
@@ -86,6 +91,7 @@ if not _typing.TYPE_CHECKING:
     # NumPy ahead of the program that they check.
     _HOMES = (
         "errors",
+        "reports.model",
         "runtime.settings",
         "runtime.policy",
         "runtime.operations",
@@ -93,6 +99,7 @@ if not _typing.TYPE_CHECKING:
         "streams.devices",
         "streams.pending",
         "streams.streams",
+        "memory.buffers",
         "memory.host",
         "memory.device",
         "launch.kernels",

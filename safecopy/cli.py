@@ -43,6 +43,8 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     words = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not words:
         parser.error("name a script, or with -m a module")
+    if options.json and options.json.suffix == ".py":
+        parser.error(f"--json takes the report's file, and would overwrite {options.json}")
     program = Program(words[0], options.is_module, words[1:])
     if not program.is_module and not os.access(program.target, os.R_OK):
         parser.error(f"cannot open {program.target!r}: it does not exist, or cannot be read")

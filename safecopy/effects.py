@@ -71,6 +71,7 @@ class Effect(Enum):
     SET_SOURCE_BUFFER = auto()  # a copy descriptor never gives its host pointers back
     SET_DESTINATION_BUFFER = auto()
     DESCRIBED_COPY = auto()
+    READ_BUFFER = auto()  # the host copies it, ahead of the upload
     PACK_ARGUMENTS = auto()
     LAUNCH = auto()
     ATTACH = auto()
@@ -158,6 +159,7 @@ EFFECTS: dict[str, Transfer | Allocate | Effect] = {
     **{f"{copy}.set_src_host": Effect.SET_SOURCE_BUFFER for copy in _DESCRIPTORS},
     **{f"{copy}.set_dst_host": Effect.SET_DESTINATION_BUFFER for copy in _DESCRIPTORS},
     **{f"{copy}.__call__": Effect.DESCRIBED_COPY for copy in _DESCRIPTORS},
+    "to_device": Effect.READ_BUFFER,
     "Function.__call__": Effect.PACK_ARGUMENTS,
     "Function._launch_kernel": Effect.LAUNCH,
     "ManagedAllocation.attach": Effect.ATTACH,
@@ -166,7 +168,7 @@ EFFECTS: dict[str, Transfer | Allocate | Effect] = {
 # Every other public name, by the reason that it needs no hook. A class stands for its members.
 _HARMLESS = {
     "is written in Python, on top of the calls above": """
-        ArgumentHandler In Out InOut to_device from_device from_device_like mem_alloc_like
+        ArgumentHandler In Out InOut from_device from_device_like mem_alloc_like
         pagelocked_zeros pagelocked_empty_like pagelocked_zeros_like
         managed_zeros managed_empty_like managed_zeros_like
         matrix_to_array np_to_array gpuarray_to_array make_multichannel_2d_array matrix_to_texref
@@ -181,7 +183,7 @@ _HARMLESS = {
         PointerHolderBase HostPointer IPCMemoryHandle mem_get_ipc_handle mem_get_address_range
         DeviceAllocation.as_buffer ManagedAllocation.get_device_pointer
     """,
-    "sets a field that is read back when the copy is called": " ".join(
+    "only describes a copy, which is checked when it is called": " ".join(
         f"{copy}.{field}"
         for copy in _DESCRIPTORS
         for end in ("src", "dst")

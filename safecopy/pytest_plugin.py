@@ -71,16 +71,23 @@ class _Checker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        from .errors import HAZARD_ERRORS
+        from .errors import HAZARD_ERRORS, HazardError
 
+        raised = call.excinfo if call.excinfo and call.excinfo.errisinstance(HazardError) else None
+        for entry in raised.traceback if raised else ():
+            if entry.frame.f_globals.get("__name__", "").startswith("safecopy."):
+                entry.frame.f_globals["__tracebackhide__"] = True
         result = yield
         reports = self._take()
-        expected = item.get_closest_marker("expects_hazard") or hasattr(result, "wasxfail")
+        expected = item.get_closest_marker("expects_hazard") or (
+            raised and hasattr(result, "wasxfail")
+        )
         if reports and not expected and not result.failed:
             errors = (HAZARD_ERRORS[report.kind](report) for report in reports)
             result.outcome = "failed"
+            vars(result).pop("wasxfail", None)
             result.longrepr = "\n\n".join(f"{type(each).__name__}: {each}" for each in errors)
         return result
 

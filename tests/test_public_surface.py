@@ -39,6 +39,8 @@ pending.wait()[0]
 np.sum(host), host * 2
 device.copy_from(np.zeros(1024, F))
 stream.wait_for(pending)
+anything: sc.Buffer[F] = sc.HostBuffer.zeros(4, "f4")
+sc.DeviceBuffer.from_array([1.0]), sc.DeviceBox.from_value(1), sc.HostBuffer.empty(1, [("a", F)])
 
 pending[0]  # error
 np.sum(pending)  # error
@@ -48,6 +50,10 @@ device.copy_to(integers)  # error
 device.copy_from_async(np.zeros(1024, F))  # error
 device.copy_from_async(pending)  # error
 device.copy_from_async(host, stream.record())  # error
+device.copy_to_async(sc.HostBuffer.empty(8, np.int32))  # error
+device.copy_from_async(sc.HostBuffer.from_array(integers))  # error
+wrong: sc.DeviceBuffer[F] = sc.DeviceBuffer.zeros(8, np.float64)  # error
+wrong_box: sc.DeviceBox[F] = sc.DeviceBox.from_value(np.int32(1))  # error
 device[0]  # error
 device[:2].free()  # error
 sc.Streem  # error
@@ -77,7 +83,8 @@ def test_the_public_names():
         issubclass(getattr(sc, name), sc.SafecopyError) for name in errors - {"HazardWarning"}
     )
     others = """
-        Device DeviceBox DeviceBuffer DeviceSlice Event HostBuffer Kernel Pending Stream configure
+        Buffer Device DeviceBox DeviceBuffer DeviceSlice Event HostBuffer Kernel MemoryInfo Pending
+        Report Stream configure
         declare_access declare_wait install summary synchronize unchecked uninstall
     """
     assert set(sc.__all__) - errors == set(others.split())

@@ -6,10 +6,11 @@ neither NumPy nor PyCUDA ahead of it.
 
 from __future__ import annotations
 
+import atexit
+import sys
 from collections.abc import Callable
-from importlib import import_module
 
-from ..runtime import backend
+from ..runtime import backend, policy
 from .imports import OnImport
 
 
@@ -24,10 +25,16 @@ def arm() -> Callable[[], None]:
     def disarm() -> None:
         if watcher:
             watcher.cancel()
-        import_module(".hooks", __package__).uninstall()
+        if hooks := sys.modules.get(f"{__package__}.hooks"):
+            hooks.uninstall()
 
     return disarm
 
 
 def _hook(*_: object) -> None:
-    import_module(".hooks", __package__).hook()
+    from . import aborts, hooks
+
+    hooks.hook()
+    if not backend.get().simulated:
+        policy.listeners.append(aborts.on_finding)
+        atexit.register(aborts.at_exit)  # ahead of the program's PyCUDA handlers, so it runs after

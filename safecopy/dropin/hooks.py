@@ -37,7 +37,7 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.WAIT_FOR_CONTEXT: ordering.wait_for_context,
     Effect.WAIT_FOR_BOTH_EVENTS: ordering.wait_for_both_events,
     Effect.DESTROY_CONTEXT: ordering.destroy_context,
-    Effect.PACK_ARGUMENTS: ordering.pack_arguments,
+    Effect.PACK_ARGUMENTS: transfers.pack_arguments,
     Effect.LAUNCH: ordering.launch,
     Effect.ATTACH: ordering.attach,
     Effect.ALLOCATE_PITCHED: lifetimes.allocate_pitched,
@@ -47,6 +47,7 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.EMPTY_POOL: lifetimes.empty_pool,
     Effect.SET_SOURCE_BUFFER: partial(transfers.set_buffer, end="src"),
     Effect.SET_DESTINATION_BUFFER: partial(transfers.set_buffer, end="dst"),
+    Effect.READ_BUFFER: transfers.read_buffer,
     Effect.DESCRIBED_COPY: transfers.described_copy,
 }
 
@@ -75,6 +76,9 @@ def uninstall() -> None:
             undo, _undo = _undo, None
             undo.close()
             tracker.forget()
+            # So that the one-line swap installs again, if it is run again.
+            sys.modules.pop("safecopy.driver", None)
+            vars(sys.modules["safecopy"]).pop("driver", None)
 
 
 def hook() -> bool:

@@ -120,11 +120,13 @@ def free(original: Call) -> Call:
             original(owner)
             return
 
-        def call(action: Action) -> None:
+        action = operations.host_action()
+
+        def call() -> None:
             original(owner)
             tracker.release(allocation, action)
 
-        operations.free(allocation, call)
+        operations.free(action, allocation, allocation.region, call)
 
     return hook
 

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..runtime import backend, operations, twins
 from ..runtime.policy import coverage, tracker
 from ..runtime.sites import here
@@ -124,24 +122,6 @@ def destroy_context(original: Call) -> Call:
             tracker.destroy(twins.context_with(identity), Action("the host", here()))
 
     return hook
-
-
-def pack_arguments(original: Call) -> Call:
-    """PyCUDA passes a managed array by pointer only if its own `base` is the allocation.
-
-    `np.asarray` returns an untracked array as it is, but puts one more base behind a tracked one.
-    """
-
-    def unwrapped(arg: Any) -> Any:
-        base = arg.base if type(arg) is np.ndarray else None
-        is_whole = isinstance(base, np.ndarray) and base.nbytes == arg.nbytes
-        return (
-            base
-            if is_whole and twins.allocation_of(getattr(base, "base", None)) and arg.flags.forc
-            else arg
-        )
-
-    return lambda function, /, *args, **kwargs: original(function, *map(unwrapped, args), **kwargs)
 
 
 def launch(original: Call) -> Call:

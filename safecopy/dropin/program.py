@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import builtins
+import gc
 import os
 import pkgutil
 import runpy
@@ -14,6 +15,8 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
+
+INTERRUPTED = -2  # in place of a status: it ends by SIGINT
 
 
 @dataclass(frozen=True)
@@ -44,27 +47,32 @@ class Program:
         elif not self.is_module and self._is_bundle():
             sys.path.insert(0, str(self.folder))
 
-    def run(self) -> BaseException | None:
-        """Run it, its threads and its exit handlers. Returns the exception that ended it."""
-        ending = None
-        try:
-            self._execute()
-        except BaseException as error:
-            ending = error
-        if isinstance(ending, SystemExit):
-            if not isinstance(ending.code, int | None):
-                print(ending.code, file=sys.stderr)
-                ending = SystemExit(1)
-        elif ending:
-            _hide_our_frames(ending)
-            sys.excepthook(type(ending), ending, ending.__traceback__)
-        # The interpreter would do these only after our exit status was fixed.
+    def run(self) -> int:
+        """Run it, its threads, its exit handlers and its finalizers. Returns its exit status."""
+        status = self._run_main()
+        # The interpreter would do the rest only after our own exit status was fixed.
         try:
             vars(threading)["_shutdown"]()
-        except KeyboardInterrupt as interrupt:
-            ending = interrupt
+        except KeyboardInterrupt:
+            status = INTERRUPTED
         atexit._run_exitfuncs()
-        return ending
+        sys.modules["__main__"] = ModuleType("__main__")
+        gc.collect()
+        return status
+
+    def _run_main(self) -> int:
+        try:
+            self._execute()
+        except SystemExit as ending:
+            if isinstance(ending.code, int | None):
+                return (ending.code or 0) % 256
+            print(ending.code, file=sys.stderr)
+            return 1
+        except BaseException as error:
+            _hide_our_frames(error)
+            sys.excepthook(type(error), error, error.__traceback__)
+            return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+        return 0
 
     def _execute(self) -> None:
         main = sys.modules["__main__"] = ModuleType("__main__")

@@ -13,9 +13,9 @@ from typing import NoReturn
 from ..errors import ConfigError
 from ..reports.document import to_document
 from ..reports.model import Finding
-from ..runtime import backend, policy, settings
+from ..runtime import policy, settings
 from .arming import arm
-from .program import Program
+from .program import INTERRUPTED, Program
 
 HAZARD_STATUS = 66
 
@@ -40,18 +40,13 @@ class Supervisor:
         policy.listeners.append(self._on_finding)
         vars(os)["_exit"] = self._on_abrupt_exit
 
-        ending = program.run()
-        has_hazard = self._close()
-        _stop_pools()
-        if has_hazard:
-            _pop_contexts()
+        status = program.run()
+        if self._close():
             return HAZARD_STATUS
-        if isinstance(ending, KeyboardInterrupt):
+        if status == INTERRUPTED:
             sys.excepthook = lambda *_: None  # it is already shown
-            raise ending  # so that the interpreter ends by the signal, as it would have
-        if isinstance(ending, SystemExit):
-            return int(ending.code or 0)
-        return 1 if ending else 0
+            raise KeyboardInterrupt  # so that the interpreter ends by the signal, as it would have
+        return status
 
     def _on_finding(self, finding: Finding) -> None:
         if finding.count == 1:  # save now, in case the race goes on to crash the process
@@ -72,29 +67,10 @@ class Supervisor:
             lines.append(f"safecopy: cannot write {self._json_file}: {error.strerror}")
         with suppress(OSError, ValueError):  # the program may have closed it
             print(*lines, sep="\n", file=sys.__stderr__, flush=True)
-        return any(each.report.certainty == "definite" for each in list(policy.findings.values()))
+        return policy.has_definite_hazard()
 
     def _save(self) -> None:
         if self._json_file and os.getpid() == self._process:
             with self._lock:
                 document = to_document(list(policy.findings.values()), policy.coverage)
                 self._json_file.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
-
-
-def _pop_contexts() -> None:
-    """A hazard can skip the program's own pop, and PyCUDA would then abort in place of our exit."""
-    driver = backend.get().driver
-    with suppress(driver.Error):
-        while driver.Context.get_current():
-            driver.Context.pop()
-
-
-def _stop_pools() -> None:
-    """PyCUDA also aborts if a device block returns to its pool with no context current.
-
-    That is the fate of any block that the program still has, once `pycuda.autoinit` has cleaned up.
-    """
-    if lifetimes := sys.modules.get(f"{__package__}.lifetimes"):
-        for pool in list(lifetimes.pools):
-            if pool.active_blocks and isinstance(pool, backend.get().driver.DeviceMemoryPool):
-                backend.get().plain["DeviceMemoryPool.stop_holding"](pool)

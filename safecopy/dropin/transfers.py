@@ -1,4 +1,4 @@
-"""Hooks on copies and memsets.
+"""Hooks on copies and memsets, and on the calls that read an array on the host.
 
 Where a hook cannot make sense of its arguments it calls PyCUDA unchecked, so that the program gets
 PyCUDA's own error.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from operator import index
 from typing import Any
@@ -19,7 +20,7 @@ from ..reports.sources import Location
 from ..runtime import backend, operands, operations, twins
 from ..runtime.operands import Operand
 from ..runtime.sites import here
-from ..tracking import Place, Region
+from ..tracking import Allocation, Place, Region
 from .ordering import timeline_for
 
 Call = Callable[..., Any]
@@ -52,6 +53,38 @@ def transfer(original: Call, effect: Transfer) -> Call:
         return operations.transfer(timeline, destination, source, effect.is_async, call)
 
     return hook
+
+
+def read_buffer(original: Call) -> Call:
+    def hook(bf_obj: Any) -> Any:
+        with suppress(*_BAD_ARGUMENTS):
+            operations.host_read(operands.in_buffer(bf_obj))
+        return original(bf_obj)
+
+    return hook
+
+
+def pack_arguments(original: Call) -> Call:
+    """PyCUDA passes an array by pointer if its own `base` is managed memory, and else by value."""
+
+    def checked(arg: Any) -> Any:
+        if not isinstance(arg, np.ndarray):
+            return arg
+        managed = backend.get().driver.ManagedAllocation
+        if isinstance(arg.base, managed):
+            return arg
+        # `np.asarray` returns an untracked array as it is, but a tracked one with one more base.
+        whole = arg.base if type(arg) is np.ndarray and arg.flags.forc else None
+        if (
+            isinstance(whole, np.ndarray)
+            and isinstance(whole.base, managed)
+            and whole.size == arg.size
+        ):
+            return whole
+        operations.host_read(operands.in_buffer(arg))
+        return arg
+
+    return lambda function, /, *args, **kwargs: original(function, *map(checked, args), **kwargs)
 
 
 def set_buffer(original: Call, end: str) -> Call:
@@ -105,25 +138,30 @@ def _locate(end: End, given: dict[str, Any]) -> Operand:
         return _in_buffer(value)
     _size(value)
     operand = operands.at_pointer(value)
-    # Memory from before the hooks were installed is taken up at its first use.
-    return (
-        operands.at_pointer(value)
-        if not operand.allocation and twins.adopt_device(value)
-        else operand
-    )
+    if operand.allocation or not (adopted := twins.adopt_device(value)):
+        return operand
+    _note_late(adopted)
+    return operands.at_pointer(value)
 
 
 def _in_buffer(buffer: Any) -> Operand:
     operand = operands.in_buffer(buffer)
-    if operand.allocation or operand.place is Place.PAGEABLE or not twins.adopt_host(buffer):
+    is_settled = operand.allocation or operand.place is Place.PAGEABLE
+    if is_settled or not (adopted := twins.adopt_host(buffer)):
         return operand
-    location = Location.of(here())
-    message = (
-        "this page-locked array was made before safecopy was installed. Copies to and from it are "
-        "checked, but the host's own reads and writes of it will be missed; allocate it again."
-    )
-    warnings.warn_explicit(message, UserWarning, location.file, location.line)
+    _note_late(adopted)
     return operands.in_buffer(buffer)
+
+
+def _note_late(allocation: Allocation) -> None:
+    """Memory from before the hooks is taken up at its first use, but its arrays stay plain."""
+    if allocation.place is not Place.DEVICE:
+        location = Location.of(here())
+        message = (
+            "this array was made before safecopy was installed. Copies to and from it are checked, "
+            "but the host's own reads and writes of it will be missed; allocate it again."
+        )
+        warnings.warn_explicit(message, UserWarning, location.file, location.line)
 
 
 def _size(value: Any) -> int:

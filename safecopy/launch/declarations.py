@@ -80,14 +80,13 @@ class Declarations:
             raise ArgumentError(f"{self._label(position)} takes a value, not a buffer")
         if position not in self._modes:
             raise ArgumentError(f"declare {self._label(position)} in reads=, writes= or atomics=")
-        driver_view = buffer._operand() and buffer._for_driver()
-        if isinstance(driver_view, np.ndarray) and not driver_view.flags.c_contiguous:
+        if not buffer._is_contiguous:
             raise LayoutError(
                 f"{self._label(position)} takes contiguous memory, not a stepped slice"
             )
         wanted, given = parameter.dtype, buffer.dtype
         # Bytes may stand for anything, and a struct or a complex number for its parts.
-        if wanted is not None and wanted.itemsize > 1 and given.kind in "biuf":
+        if wanted is not None and wanted.itemsize > 1 and given.kind not in "cV":
             self._require_same(position, wanted, given)
         return self._modes[position]
 
@@ -110,5 +109,6 @@ class Declarations:
         return scalar
 
     def _require_same(self, position: int, wanted: np.dtype[Any], given: np.dtype[Any]) -> None:
-        if wanted.itemsize != given.itemsize or (wanted.kind == "f") != (given.kind == "f"):
+        is_alike = wanted.itemsize == given.itemsize and (wanted.kind == "f") == (given.kind == "f")
+        if not (is_alike and given.isnative):
             raise DtypeError(f"{self._label(position)} is {wanted}, but was given {given}")

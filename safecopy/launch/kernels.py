@@ -49,19 +49,16 @@ class Kernel:
             raise ArgumentError(
                 f"expected CUDA C or a PyCUDA Function, not {type(source).__name__}"
             )
-        if isinstance(source, str) and not isinstance(name, str):
-            raise ArgumentError("give the kernel's name after its source")
         self._noun = f"the kernel `{name}`" if name else "a kernel"
         self._stand_in = stand_in
-        parameters = (
-            signatures.parameters(source, name) if isinstance(source, str) and name else None
-        )
+        function, parameters = source, None
+        if isinstance(source, str):
+            if not isinstance(name, str):
+                raise ArgumentError("give the kernel's name after its source")
+            options = [options] if isinstance(options, str) else options
+            function = context.call(self._compile, source, name, options)
+            parameters = signatures.parameters(source, name)
         self._declarations = Declarations(self._noun, parameters, reads, writes, atomics)
-        function = (
-            context.call(self._compile, source, name, options)
-            if isinstance(source, str)
-            else source
-        )
         self._lease = contexts.Lease(function, context)
 
     def _compile(self, source: str, name: str, options: Sequence[str]) -> Any:
@@ -103,20 +100,24 @@ class Kernel:
         values, uses = [], []
         for argument, mode in bound:
             if isinstance(argument, Buffer) and mode:
-                if argument._storage.context is not context or not context.is_current():
-                    argument._storage.context.require_alive()
-                uses.append((argument._operand(mode), mode))
+                uses.append((argument._operand(mode, self._noun, stream._safecopy), mode))
                 argument = np.uintp(argument._region.start)
             values.append(argument)
         packed = self._simulated(values, bound) if context.backend.simulated else pack(values)
         launch = context.backend.plain["Function._launch_kernel"]
-        call = partial(launch, self.inner, *sizes, packed, index(shared), stream._raw)
+
+        def call() -> None:
+            launch(self.inner, *sizes, packed, index(shared), stream._raw)
+
         try:
             context.call(operations.launch, self._noun, stream._safecopy, uses, call)
         except NotImplementedError as error:
             raise BackendError(
                 f"the simulator cannot compute {self._noun}: give it a Python function as stand_in="
             ) from error
+
+    def __repr__(self) -> str:
+        return f"<Kernel: {self._noun}>"
 
     def _simulated(self, values: list[Any], bound: list[tuple[Any, Mode | None]]) -> bytes:
         from ..sim import arenas, kernels

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from ..errors import ArgumentError
+from ..reports.advice import BLOCK_END
+from ..runtime import operations
 from ..runtime.operands import Operand
 from ..streams.pending import Pending
 from ..streams.streams import Stream
-from ..tracking import Mode, Region
+from ..tracking import Action, Mode, Region, Timeline
 from . import copies
 from .storage import Storage
 
@@ -35,6 +37,7 @@ class Buffer(Generic[T]):
     _shape: tuple[int, ...]
     _dtype: np.dtype[T]
     _is_box = False
+    _is_contiguous = True
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
         raise ArgumentError(f"a {type(self).__name__} is made by one of its class's own methods")
@@ -60,6 +63,10 @@ class Buffer(Generic[T]):
     @property
     def shape(self) -> tuple[int, ...]:
         return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
 
     @property
     def size(self) -> int:
@@ -101,8 +108,8 @@ class Buffer(Generic[T]):
         """Queue a copy. Until a wait covers it, leave `destination` alone and this unchanged."""
         return Pending(destination, copies.copy_async(destination, self, stream))
 
-    def _operand(self, mode: Mode = Mode.READ) -> Operand:
-        self._storage.lease(self._region, mode)
+    def _operand(self, mode: Mode, noun: str, timeline: Timeline) -> Operand:
+        self._storage.require_alive(self._region, mode, noun, timeline)
         allocation = self._storage.allocation
         return Operand(allocation, self._region, allocation.place)
 
@@ -123,16 +130,16 @@ class Owner(Buffer[T]):
 
     def free(self) -> None:
         """Give the memory up. A buffer that is simply dropped is freed once its work is done."""
-        self._storage.free()
+        self._free(operations.host_action())
+
+    def _free(self, action: Action, defer: bool = False) -> None:
+        (self._storage.give_up if defer else self._storage.free)(action)
 
     def __enter__(self) -> Self:
-        self._storage.lease(self._region)
+        self._storage.lease()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._storage.freed:
-            return
-        if kind is None:
-            self.free()
-        else:  # a hazard here would take the place of the exception that matters
-            self._storage.free_later()
+        if not self._storage.freed:
+            # With an exception on its way out, a hazard would take the place of what matters.
+            self._free(operations.host_action(BLOCK_END), defer=kind is not None)

@@ -53,11 +53,7 @@ def _prepare(
         )
     stream = resolve(stream, on_device[0]._storage.context)
     context = stream._context
-    for buffer in buffers:
-        if buffer._storage.context is not context or not context.is_current():
-            buffer._storage.context.require_alive()
-
-    to, origin = _operand(destination, Mode.WRITE), _operand(source, Mode.READ)
+    to, origin = _operand(destination, Mode.WRITE, stream), _operand(source, Mode.READ, stream)
     target, data = (end if isinstance(end, np.ndarray) else end._for_driver() for end in ends)
     if isinstance(target, np.ndarray):
         _check_layout(target, "destination", writable=True)
@@ -72,13 +68,20 @@ def _prepare(
         raise errors.OverlapError("the two ends of this copy overlap; go through a third buffer")
     else:
         call = partial(context.backend.plain["memcpy_dtod_async"], target, data, source.nbytes)
-    queue = partial(call, stream._raw) if source.size else lambda: None
-    arguments = stream._safecopy, to, origin, True, queue
-    return stream, partial(context.call, partial(operations.transfer, *arguments, advise=False))
+
+    def queue() -> None:
+        if source.size:
+            call(stream._raw)
+
+    transfer = partial(operations.transfer, stream._safecopy, to, origin, True, queue, advise=False)
+    return stream, partial(context.call, transfer)
 
 
-def _operand(end: Any, mode: Mode) -> Operand:
-    return operands.in_buffer(end) if isinstance(end, np.ndarray) else end._operand(mode)
+def _operand(end: Any, mode: Mode, stream: Stream) -> Operand:
+    if isinstance(end, np.ndarray):
+        return operands.in_buffer(end)
+    operand: Operand = end._operand(mode, "a copy", stream._safecopy)
+    return operand
 
 
 def _check_end(end: object, allow_arrays: bool) -> None:
@@ -124,13 +127,11 @@ def prepare_fill(
     if element.ndim:
         raise errors.ShapeError(f"fill takes one value, not shape {element.shape}; use copy_from")
     stream = resolve(stream, buffer._storage.context)
-    if buffer._storage.context is not stream._context:
-        buffer._storage.context.require_alive()
     return stream, partial(stream._context.call, _fill, buffer, element.tobytes(), stream)
 
 
 def _fill(buffer: Buffer[Any], pattern: bytes, stream: Stream) -> None:
-    operand = buffer._operand(Mode.WRITE)
+    operand = buffer._operand(Mode.WRITE, "a memset", stream._safecopy)
     start, plain = operand.region.start, stream._context.backend.plain
     if not buffer.size:
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from operator import index
 from typing import Any, NoReturn, SupportsIndex, TypeVar, overload
@@ -18,7 +19,7 @@ from ..tracking import Place, Region
 from . import copies, layouts
 from .buffers import Buffer, Owner, T
 from .host import HostBuffer
-from .layouts import Shape
+from .layouts import Description, Shape
 from .storage import Storage
 
 S = TypeVar("S", bound=np.generic)
@@ -29,12 +30,13 @@ class _OnDevice(Buffer[T]):
     @property
     def address(self) -> int:
         """The device address of the first element."""
-        return self._operand().region.start
+        self._storage.lease()
+        return self._region.start
 
     @property
     def inner(self) -> Any:
-        """The PyCUDA object that holds the memory. A slice starts at `address`, within it."""
-        return self._storage.lease(self._region).inner
+        """The PyCUDA object that holds the memory; for a slice, as in PyCUDA, just an address."""
+        return self._storage.lease().inner if isinstance(self, Owner) else self.address
 
     def to_array(self, stream: Stream | None = None) -> NDArray[T]:
         """Download into a new, ordinary array, and synchronize `stream`."""
@@ -79,7 +81,7 @@ class DeviceSlice(_OnDevice[T]):
         start, stop, _ = rows.indices(len(self))
         shape = (max(stop - start, 0), *self._shape[1:])
         row = prod(shape[1:]) * self._dtype.itemsize
-        address = self.address + start * row
+        address = self._region.start + start * row
         region = Region(address, address + shape[0] * row)
         return DeviceSlice._make(self._storage, region, shape, self._dtype)
 
@@ -105,7 +107,7 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
     def empty(shape: Shape, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
     @overload
     @staticmethod
-    def empty(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]: ...
+    def empty(shape: Shape, dtype: Description) -> DeviceBuffer[Any]: ...
     @staticmethod
     def empty(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
         return _allocate(DeviceBuffer, shape, dtype)
@@ -115,7 +117,7 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
     def zeros(shape: Shape, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
     @overload
     @staticmethod
-    def zeros(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]: ...
+    def zeros(shape: Shape, dtype: Description) -> DeviceBuffer[Any]: ...
     @staticmethod
     def zeros(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
         buffer = _allocate(DeviceBuffer, shape, dtype)
@@ -130,7 +132,10 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
     def from_array(data: ArrayLike, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
     @overload
     @staticmethod
-    def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]: ...
+    def from_array(data: ArrayLike, dtype: Description) -> DeviceBuffer[Any]: ...
+    @overload
+    @staticmethod
+    def from_array(data: Sequence[Any], dtype: None = None) -> DeviceBuffer[Any]: ...
     @staticmethod
     def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]:
         """An uploaded copy of an array or a sequence."""
@@ -142,7 +147,7 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
     @overload
     @staticmethod
     def adopt(
-        inner: Any, shape: Shape | None = None, dtype: DTypeLike | None = None
+        inner: Any, shape: Shape | None = None, dtype: Description | None = None
     ) -> DeviceBuffer[Any]: ...
     @staticmethod
     def adopt(
@@ -157,11 +162,11 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
             shape = inner.shape if shape is None else shape
             dtype = inner.dtype if dtype is None else dtype
             if inner.gpudata is None:
-                return DeviceBuffer.empty(inner.shape, dtype)
+                return _allocate(DeviceBuffer, inner.shape, inner.dtype)
             while getattr(owner, "base", None) is not None and hasattr(owner.base, "gpudata"):
                 owner = owner.base
             pointer, owner = inner.gpudata, owner.gpudata
-        allocation = context.call(twins.adopt_device, owner)
+        allocation = None if isinstance(owner, Buffer) else context.call(twins.adopt_device, owner)
         if allocation is None or allocation.freed or allocation.place is not Place.DEVICE:
             raise ArgumentError(f"expected live device memory that PyCUDA allocated, not {owner!r}")
         if shape is None or dtype is None:
@@ -173,7 +178,7 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
         room = inner.nbytes if owner is not inner else allocation.region.end - region.start
         if region.end - region.start > room:
             raise ShapeError(f"shape {shape} of {dtype} does not fit in {room} bytes")
-        storage = Storage(inner, context, allocation, adopted=True)
+        storage = Storage(inner, context, allocation, adopted=region)
         return DeviceBuffer._make(storage, region, shape, dtype)
 
 
@@ -190,7 +195,10 @@ class DeviceBox(_OnDevice[T], Owner[T]):
     def from_value(value: object, dtype: type[S] | np.dtype[S]) -> DeviceBox[S]: ...
     @overload
     @staticmethod
-    def from_value(value: object, dtype: DTypeLike | None = None) -> DeviceBox[Any]: ...
+    def from_value(value: object, dtype: Description) -> DeviceBox[Any]: ...
+    @overload
+    @staticmethod
+    def from_value(value: complex, dtype: None = None) -> DeviceBox[Any]: ...
     @staticmethod
     def from_value(value: object, dtype: DTypeLike | None = None) -> DeviceBox[Any]:
         array = layouts.as_array(value, dtype)
@@ -201,6 +209,17 @@ class DeviceBox(_OnDevice[T], Owner[T]):
     def get(self, stream: Stream | None = None) -> T:
         """Download the value, and synchronize `stream`. To change the value, use `fill`."""
         return self.to_array(stream).flat[0]
+
+    def __bool__(self) -> NoReturn:
+        raise ArgumentError("a box's value is on the device: test box.get() instead")
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, complex | float | int | np.generic):
+            raise ArgumentError("a box's value is on the device: compare box.get() instead")
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
 
 
 def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
@@ -218,7 +237,7 @@ def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
     allocation = twins.register(
         inner, twins.new_allocation(int(inner), size, Place.DEVICE, contents)
     )
-    storage = Storage(inner, context, allocation, adopted=False)
+    storage = Storage(inner, context, allocation)
     return kind._make(storage, allocation.region, shape, dtype)
 
 

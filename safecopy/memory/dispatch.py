@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..runtime.sites import call_for_caller
 from ..tracking import Mode
 from . import roles
 from .roles import Role
@@ -47,7 +48,7 @@ class Checked:
         if "out" in options:
             options["out"] = call.unwrap(options["out"], writing)
         check(call.touches)
-        return call.rewrap(getattr(ufunc, method)(*plain, **options), views=False)
+        return call.rewrap(call_for_caller(getattr(ufunc, method), plain, options), views=False)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any

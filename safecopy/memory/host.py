@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..errors import ArgumentError, LayoutError, PageableMemoryError, UsageError
 from ..runtime import contexts, operands, twins
 from ..runtime.contexts import Lease
-from ..tracking import Mode, Place
+from ..tracking import Action, Mode, Place
 from . import layouts, touches
 from .buffers import Owner, T
 from .dispatch import Checked
-from .layouts import Shape
+from .layouts import Description, Shape
 from .storage import Storage
 from .tracked import TrackedArray, track
 
@@ -38,7 +38,7 @@ class HostBuffer(Checked, Owner[T], NDArrayOperatorsMixin):
     def empty(shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
     @overload
     @staticmethod
-    def empty(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]: ...
+    def empty(shape: Shape, dtype: Description) -> HostBuffer[Any]: ...
     @staticmethod
     def empty(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
         dtype = layouts.checked_dtype(dtype)
@@ -46,17 +46,17 @@ class HostBuffer(Checked, Owner[T], NDArrayOperatorsMixin):
         context = contexts.current()
         inner = context.call(context.backend.plain["pagelocked_empty"], shape, dtype)
         allocation = twins.register(inner.base, twins.new_host_allocation(inner, Place.PAGE_LOCKED))
-        return _whole(inner, Storage(inner, context, allocation, adopted=False))
+        return _whole(inner, Storage(inner, context, allocation))
 
     @overload
     @staticmethod
     def zeros(shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
     @overload
     @staticmethod
-    def zeros(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]: ...
+    def zeros(shape: Shape, dtype: Description) -> HostBuffer[Any]: ...
     @staticmethod
     def zeros(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
-        buffer = HostBuffer.empty(shape, dtype)
+        buffer = HostBuffer.empty(shape, layouts.checked_dtype(dtype))
         buffer.inner.reshape(-1).view(np.uint8).fill(0)
         return buffer
 
@@ -68,7 +68,10 @@ class HostBuffer(Checked, Owner[T], NDArrayOperatorsMixin):
     def from_array(data: ArrayLike, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
     @overload
     @staticmethod
-    def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> HostBuffer[Any]: ...
+    def from_array(data: ArrayLike, dtype: Description) -> HostBuffer[Any]: ...
+    @overload
+    @staticmethod
+    def from_array(data: Sequence[Any], dtype: None = None) -> HostBuffer[Any]: ...
     @staticmethod
     def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> HostBuffer[Any]:
         """A page-locked copy of an array or a sequence."""
@@ -87,25 +90,23 @@ class HostBuffer(Checked, Owner[T], NDArrayOperatorsMixin):
             raise LayoutError("only a contiguous array in C order can be adopted")
         context = contexts.current()
         allocation = twins.adopt_host(array)
-        if allocation is None:
+        if allocation is None or allocation.place is not Place.PAGE_LOCKED:
             raise PageableMemoryError(
                 "this array is not in page-locked memory that PyCUDA allocated. "
                 "HostBuffer.from_array(array) makes a page-locked copy."
             )
-        return _whole(array, Storage(array, context, allocation, adopted=True))
+        return _whole(array, Storage(array, context, allocation, adopted=operands.region_of(array)))
 
     @property
     def array(self) -> NDArray[T]:
         """An ndarray view of the buffer, which checks each access to it."""
-        return self._tracked()
+        return self._tracked().view()
 
     @property
     def inner(self) -> NDArray[T]:
         """PyCUDA's page-locked array, or for a slice a view of it. Access to it is not checked."""
-        if self._is_slice:
-            return self._for_driver()
-        inner: NDArray[T] = self._storage.lease(self._region).inner
-        return inner
+        inner: NDArray[T] = self._storage.lease().inner
+        return self._for_driver() if self._is_slice else inner
 
     def to_array(self) -> NDArray[T]:
         """A copy, in an ordinary array."""
@@ -113,21 +114,16 @@ class HostBuffer(Checked, Owner[T], NDArrayOperatorsMixin):
 
     def fill(self, value: object) -> None:
         """Set every element to `value`."""
-        self[...] = value
+        self._tracked(Mode.WRITE).fill(value)
 
-    def free(self) -> None:
-        """Give the memory up. Its pages go back to the driver with the last view of them."""
+    def _free(self, action: Action, defer: bool = False) -> None:
         self._require_whole()
-        super().free()
+        super()._free(action, defer)
         self._view = None
 
     def __enter__(self) -> HostBuffer[T]:
         self._require_whole()
         return super().__enter__()
-
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        super().__exit__(kind, *details)
-        self._view = None
 
     def _require_whole(self) -> None:
         if self._is_slice:
@@ -159,6 +155,25 @@ class HostBuffer(Checked, Owner[T], NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         return bool(self._tracked())
 
+    def __int__(self) -> int:
+        return int(self._tracked())
+
+    def __float__(self) -> float:
+        return float(self._tracked())
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._tracked()
+
+    # Unlike the other operators, these two also compare structured arrays, which no ufunc does.
+    def __eq__(self, other: object) -> Any:
+        return self._tracked() == (other.array if isinstance(other, HostBuffer) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return np.logical_not(self == other)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._tracked(), spec)
+
     def __str__(self) -> str:
         return str(self._tracked())
 
@@ -170,11 +185,10 @@ class HostBuffer(Checked, Owner[T], NDArrayOperatorsMixin):
             return array.astype(self._dtype if dtype is None else dtype)
         # `np.asarray(host)` reads nothing and `plain[:] = host` reads it all. They look the same.
         touches.check(array._touch(Mode.READ), certain=False)
-        return array
+        return array.view()
 
     def _tracked(self, mode: Mode = Mode.READ) -> TrackedArray:
-        self._storage.lease(self._region, mode)
-        self._storage.context.require_alive()
+        self._storage.require_alive(self._region, mode)
         assert self._view is not None
         return self._view
 
@@ -191,9 +205,13 @@ class _Pages:
         address = array.__array_interface__["data"]
         self.__array_interface__ = {"data": address, "shape": (array.nbytes,), "typestr": "|u1"}
 
+    @property
+    def base(self) -> Any:
+        return self._lease.inner
+
 
 def _whole(inner: NDArray[Any], storage: Storage) -> HostBuffer[Any]:
-    pages = np.asarray(_Pages(storage.lease(storage.allocation.region), inner))
+    pages = np.asarray(_Pages(storage.lease(), inner))
     array: NDArray[Any] = np.ndarray(inner.shape, inner.dtype, pages)
     return _around(track(array, storage.allocation), storage)
 
@@ -202,5 +220,5 @@ def _around(view: TrackedArray, storage: Storage) -> HostBuffer[Any]:
     buffer: HostBuffer[Any] = HostBuffer._make(
         storage, operands.region_of(view), view.shape, view.dtype
     )
-    buffer._view = view
+    buffer._view, buffer._is_contiguous = view, view.flags.c_contiguous
     return buffer

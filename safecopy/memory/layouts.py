@@ -16,6 +16,9 @@ from .dispatch import Call
 from .touches import check
 
 Shape = SupportsIndex | Sequence[SupportsIndex]
+# A dtype that no type checker can read. It must not match those that one can, or where a call with
+# such a dtype has the wrong type, the checker would fall back on this and let it pass.
+Description = str | list[Any]
 
 MAX_DIMENSIONS = 32
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..runtime.sites import call_for_caller
 from ..tracking import Mode
 from .touches import Selection
 
@@ -118,7 +119,8 @@ def masked(mask: Any) -> Selection:
 
 def apply(function: Callable[..., Any], arguments: Arguments) -> Any:
     positional = [each for slot, each in arguments.items() if isinstance(slot, int)]
-    return function(*positional, **{k: each for k, each in arguments.items() if isinstance(k, str)})
+    keywords = {slot: each for slot, each in arguments.items() if isinstance(slot, str)}
+    return call_for_caller(function, positional, keywords)
 
 
 # To learn which elements a call touches, make the same call on a stand-in array.

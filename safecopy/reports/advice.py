@@ -9,6 +9,7 @@ from .names import Names
 from .sources import Location
 
 COLLECTOR = "garbage collection"  # the noun of a free that the program did not ask for
+BLOCK_END = "the end of a `with` block"  # whose line is that of the block's start
 
 
 def sentence(text: str) -> str:
@@ -20,6 +21,9 @@ def near_miss(hazard: Hazard, waits: Sequence[Wait]) -> Wait | None:
     first, waiter = hazard.first.action, hazard.second.action.timeline
 
     def closeness(wait: Wait) -> int:
+        streams = filter(None, (wait.waiter, wait.marker.timeline))
+        if any(each.created == wait.site for each in streams):
+            return 0  # one call made the stream and used it, so it is safecopy's own
         if wait.waiter is not waiter:
             assert first.timeline is not None
             covers = wait.marker.clock().get(first.timeline, 0) >= first.tick
@@ -89,21 +93,25 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
     origin = Location.of(second.site)
     rivals = dict.fromkeys(each for hazard in hazards if (each := hazard.first.action.timeline))
     steps = " and ".join(_wait_for(rival, second.timeline, names) for rival in rivals)
-    remedy = f"{steps} before line {origin.line}."
+    if second.noun == COLLECTOR:  # its line is just where the collector happened to run
+        return f"{steps} before the last reference to the buffer goes."
+    where = "the end of the `with` block at line" if second.noun == BLOCK_END else "line"
+    remedy = f"{steps} before {where} {origin.line}."
 
-    # Recording the event later helps if it was the right waiter's wait, and this the only rival.
-    event = miss.event if miss and miss.waiter is second.timeline and len(rivals) == 1 else None
-    if miss and event and event.created and event in names.of and first.timeline:
-        elsewhere = miss.marker.timeline is not first.timeline
-        where = f" on {names.stream(first.timeline)}" if elsewhere else ""
-        queued = Location.of(first.site).seen_from(origin)
-        return f"record {names.event(event)}{where} after {queued}, or {remedy}"
+    # Recording the event later helps only if it is the right stream's, and had the right waiter.
+    if miss and miss.waiter is second.timeline and list(rivals) == [miss.marker.timeline]:
+        event = miss.event
+        if event and event.created and event in names.of:
+            queued = Location.of(first.site).seen_from(origin)
+            return f"record {names.event(event)} after {queued}, or {remedy}"
     return remedy
 
 
 def _wait_for(rival: Timeline, waiter: Timeline | None, names: Names) -> str:
     """The cheapest call that puts `waiter`, or with none the host, behind `rival`."""
     source, target = names.code(rival), names.code(waiter)
+    if not source and names.context not in (None, rival.context.identity):
+        return f"synchronize {names.stream(rival)} of the other context or device"
     if rival.is_default and names.typed:
         stream = f"{names.library}.Stream.default()"
     elif source:

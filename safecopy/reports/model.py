@@ -18,6 +18,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Report:
+    """What a `HazardError` or a `HazardWarning` says, field by field."""
+
     kind: str
     certainty: str
     message: str

@@ -21,6 +21,7 @@ class Names:
     of: dict[object, Name] = field(default_factory=dict)
     driver: str = "pycuda.driver"
     library: str = "safecopy"
+    context: int | None = None  # the identity of the current one
     typed: bool = False  # whether a fix should be written with the typed API
 
     def code(self, thing: object) -> Name | None:

@@ -29,8 +29,7 @@ class Context:
     def __init__(self, inner: Any) -> None:
         self.inner = inner
         self.backend = backend.get()
-        self.identity = self.backend.queries.context_id(inner.handle)
-        self.twin = twins.context_with(self.identity)
+        self.twin = twins.context_with(self.backend.queries.context_id(inner.handle))
         self._key = hash(inner)  # PyCUDA wraps a context anew each time, and reuses handles
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -59,12 +58,12 @@ class Context:
             raise self._gone()
 
     def require_alive(self) -> None:
-        if self.backend.queries.context_id(self.inner.handle) != self.identity:
+        if self.backend.queries.context_id(self.inner.handle) != self.twin.identity:
             tracker.destroy(self.twin, Action("the end of its context", None))
             raise self._gone()
 
     def require_owner_of(self, what: str, identity: int | None) -> None:
-        if identity != self.identity:
+        if identity != self.twin.identity:
             raise ContextError(f"{what} does not belong to the current context; push its own first")
 
     def _gone(self) -> ContextError:
@@ -89,10 +88,12 @@ def current() -> Context:
 
 def select(ordinal: int) -> None:
     global _default_ordinal
+    if threading.current_thread() is not threading.main_thread():
+        raise ContextError("select a device in the main thread; here, use `with device:`")
     context = primary(ordinal)
     inner = context.backend.driver.Context.get_current()
     if inner is not None and not _pop_ours():
-        raise ContextError("the program has made a context of its own current; pop that first")
+        raise ContextError("another context is current; pop it, or leave its `with` block, first")
     _default_ordinal = ordinal
     current()
 
@@ -132,7 +133,8 @@ class Lease:
     """Holds a PyCUDA object, and lets go of it only where and when that is safe.
 
     Where: with its context current, since PyCUDA otherwise leaks it. When: once nothing is in
-    flight in `allocation`.
+    flight in `allocation`. For that to work, the lease must hold the last reference: never keep
+    `inner` in a variable or a partial, but ask for it at the moment of the driver call.
     """
 
     def __init__(self, inner: Any, context: Context, allocation: Allocation | None = None) -> None:

@@ -14,6 +14,8 @@ from .operands import Operand
 from .policy import tracker
 from .sites import here
 
+_NOUN = "foreign work"
+
 
 def declare_access(
     stream: object, *, reads: Iterable[object] = (), writes: Iterable[object] = ()
@@ -31,8 +33,8 @@ def declare_access(
     for keyword, items, mode in (("reads", reads, Mode.READ), ("writes", writes, Mode.WRITE)):
         if hasattr(items, "dtype") or not isinstance(items, Iterable):
             raise ArgumentError(f"{keyword} takes a list: write {keyword}=[buffer]")
-        uses += [(_operand(item), mode) for item in items]
-    operations.launch("foreign work", timeline, uses, lambda: None)
+        uses += [(_operand(item, mode, timeline), mode) for item in items]
+    operations.launch(_NOUN, timeline, uses, lambda: None)
 
 
 def declare_wait(source: object, *, by: object = None) -> None:
@@ -65,9 +67,9 @@ def _twin(thing: object) -> Timeline | Event:
     return twin
 
 
-def _operand(item: Any) -> Operand:
+def _operand(item: Any, mode: Mode, timeline: Timeline) -> Operand:
     if hasattr(item, "_operand"):  # a typed buffer
-        operand: Operand = item._operand()
+        operand: Operand = item._operand(mode, _NOUN, timeline)
         return operand
     if isinstance(item, np.ndarray):
         return operands.in_buffer(item)

@@ -18,6 +18,7 @@ from typing import Any
 from ..reports.names import Name, Names
 from ..reports.sources import Location
 from ..tracking import Allocation, Event, Hazard, Timeline
+from . import backend
 from .sites import program_frames
 
 MAX_FRAMES = 8
@@ -38,7 +39,7 @@ def find_names(hazard: Hazard) -> Names:
         unmentioned = not mentioned.issuperset(re.findall(r"[^\W\d]\w*", name.text))
         return name.partial, not name.in_scope, unmentioned, len(re.findall(r"[.\[]", name.text))
 
-    names = Names()
+    names = Names(context=backend.get().queries.context_id())
     for index, frame in enumerate(islice(program_frames(), MAX_FRAMES)):
         for text, thing in _reachable(_variables(frame)):
             if type(thing) is ModuleType and index == 0 and text.isidentifier():

@@ -19,6 +19,7 @@ from ..tracking import (
     Marker,
     Mode,
     Place,
+    Region,
     Timeline,
 )
 from .operands import Operand
@@ -43,8 +44,8 @@ def unchecked() -> Iterator[None]:
         _exempt.reset(token)
 
 
-def host_action() -> Action:
-    return Action("the host", here(), exempt=_exempt.get())
+def host_action(noun: str = "the host") -> Action:
+    return Action(noun, here(), exempt=_exempt.get())
 
 
 def perform(
@@ -89,10 +90,9 @@ def transfer(
         if timeline.is_default:
             action.joins = tuple(_other_contexts(timeline, source, destination))
     outcome = completion(source.place if source else None, destination.place, is_async)
-    result = perform(action, _accesses(action, uses), outcome, call)
     if advise and is_async and source and Place.PAGEABLE in (source.place, destination.place):
         advise_on_pageable_copy(action, size)
-    return result
+    return perform(action, _accesses(action, uses), outcome, call)
 
 
 def launch(
@@ -104,11 +104,15 @@ def launch(
     return perform(action, _accesses(action, uses), Completion.QUEUED, call)
 
 
-def free(allocation: Allocation, call: Callable[[Action], Result]) -> Result:
-    """An explicit free. `call` gets the action, to tell the tracker what became of the memory."""
+def free(action: Action, allocation: Allocation, region: Region, call: Callable[[], None]) -> None:
+    """An explicit free. It is for `call` to tell the tracker what became of the memory."""
+    perform(action, [Access(action, allocation, region, Mode.FREE)], Completion.FINISHED, call)
+
+
+def host_read(operand: Operand) -> None:
     action = host_action()
-    access = Access(action, allocation, allocation.region, Mode.FREE)
-    return perform(action, [access], Completion.FINISHED, lambda: call(action))
+    if hazards := tracker.check(action, _accesses(action, [(operand, Mode.READ)])):
+        judge(hazards)
 
 
 def host_wait(marker: Marker, call: Callable[[], Result], event: Event | None = None) -> Result:

@@ -33,18 +33,22 @@ def summary() -> str:
     return summarize(list(findings.values()), coverage)
 
 
+def has_definite_hazard() -> bool:
+    return any(certainty is Certainty.DEFINITE for _, certainty, _, _ in list(findings))
+
+
 def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
     """Deal with the hazards of one action. If this returns, the action may go ahead."""
-    is_excused = cache(is_suppressed)  # a loop's many accesses in flight have one line
-    heard = [
-        hazard
-        for hazard in hazards
-        if not (
-            hazard.first.action.exempt
-            or hazard.second.action.exempt
-            or is_excused(hazard.kind.value, *_key(hazard)[2:])
-        )
-    ]
+    if sys.is_finalizing():  # the summary is out, and too little of Python is left for a report
+        return
+    suppressed = cache(is_suppressed)  # the many accesses that a loop leaves in flight share a line
+
+    def is_heard(hazard: Hazard) -> bool:
+        kind, _, first, second = _key(hazard)
+        exempt = hazard.first.action.exempt or hazard.second.action.exempt
+        return not exempt and not suppressed(kind, first, second)
+
+    heard = list(filter(is_heard, hazards))
     if not heard:
         coverage.suppressed_hazards += not hazards[0].second.action.exempt
         return
@@ -64,7 +68,9 @@ def refusal(hazards: Sequence[Hazard]) -> HazardError:
 def advise_on_pageable_copy(action: Action, size: int) -> None:
     location = Location.of(action.site)
     key = ("pageable-copy", Certainty.ADVISORY, location, location)
-    if not action.exempt and (key in findings or not is_suppressed(key[0], location)):
+    if action.exempt or sys.is_finalizing():
+        return
+    if key in findings or not is_suppressed(key[0], location):
         _warn_once(key, partial(explain_pageable_copy, action.noun, action.site, size))
 
 

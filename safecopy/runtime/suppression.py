@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import tokenize
 import warnings
@@ -14,7 +15,7 @@ from pathlib import Path
 from ..reports.sources import Location
 from . import settings
 
-_DIRECTIVE = re.compile(r"#\s*safecopy:\s*ignore(?:\s*\[([^\]]*)\]|\s*(?:#|$))")
+_DIRECTIVE = re.compile(r"#\s*safecopy:\s*ignore(?:\s*\[([^\]]*)\]|(?![\w-]|\s*\[))")
 
 
 def is_suppressed(kind: str, *locations: Location) -> bool:
@@ -28,15 +29,15 @@ def is_suppressed(kind: str, *locations: Location) -> bool:
 
 @lru_cache(maxsize=1024)
 def _matches(file: str, ignore: settings.Ignore) -> bool:
-    path = Path(file).absolute()
-    spellings = [path, path.relative_to(ignore.root)] if ignore.root in path.parents else [path]
+    spellings = set()
+    for normal in (os.path.abspath, os.path.realpath):
+        path, root = Path(normal(file)), Path(normal(ignore.root))
+        spellings |= {path, path.relative_to(root)} if root in path.parents else {path}
+    patterns = [each.replace("\\", "/").removeprefix("./").rstrip("/") for each in ignore.files]
     return any(
-        fnmatch(
-            spelling.as_posix(), pattern.replace("\\", "/").removeprefix("./").rstrip("/") + end
-        )
+        fnmatch(spelling.as_posix(), pattern) or fnmatch(spelling.as_posix(), f"{pattern}/*")
         for spelling in spellings
-        for pattern in ignore.files
-        for end in ("", "/*")
+        for pattern in patterns
     )
 
 

@@ -29,7 +29,7 @@ _stream_numbers = count(1)
 
 def context_with(identity: int | None) -> Context:
     with _lock:
-        return _contexts.get(identity) or _contexts.setdefault(identity, Context())
+        return _contexts.get(identity) or _contexts.setdefault(identity, Context(identity))
 
 
 def current_context() -> Context:
@@ -82,7 +82,9 @@ def describe(shape: tuple[int, ...], dtype: object) -> str:
 
 
 def collected(allocation: Allocation) -> None:
-    if advisories := tracker.release(allocation, Action(COLLECTOR, here())):
+    site = here()
+    advisories = tracker.release(allocation, Action(COLLECTOR, site))
+    if advisories and site:  # otherwise the program has ended, and can come to no harm
         judge(advisories, can_refuse=False)
 
 
@@ -114,11 +116,14 @@ def adopt_device(owner: object) -> Allocation | None:
 
 
 def adopt_host(array: object) -> Allocation | None:
-    """Likewise, for any view of one of PyCUDA's page-locked arrays."""
+    """Likewise, for any view of one of PyCUDA's page-locked or managed arrays."""
     driver = backend.get().driver
     root: Any = array
+    pinned = driver.PagelockedHostAllocation | driver.PooledHostAllocation
     while (owner := getattr(root, "base", None)) is not None:
-        if isinstance(owner, driver.PagelockedHostAllocation | driver.PooledHostAllocation):
+        if isinstance(owner, driver.ManagedAllocation):
+            return adopt_device(owner)
+        if isinstance(owner, pinned):
             known = allocation_of(owner)
             return known or register(owner, new_host_allocation(root, Place.PAGE_LOCKED))
         root = owner

@@ -58,7 +58,7 @@ class Device:
         return self._inner
 
     def select(self) -> None:
-        """Make this the device for the whole process, in place of device 0."""
+        """Make this the device for the whole process, in place of 0. For the main thread."""
         contexts.select(self._ordinal)
 
     def memory_info(self) -> MemoryInfo:
@@ -73,6 +73,12 @@ class Device:
 
     def __exit__(self, *exception: object) -> None:
         contexts.primary(self._ordinal).inner.pop()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self._ordinal == other._ordinal
+
+    def __hash__(self) -> int:
+        return self._ordinal
 
     def __repr__(self) -> str:
         return f"<Device {self._ordinal}: {self.name}>"

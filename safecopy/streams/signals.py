@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from .. import tracking
@@ -37,5 +36,7 @@ class Signal:
         return bool(self._wait("Event.query"))
 
     def _wait(self, name: str) -> object:
-        call = partial(self.context.backend.plain[name], self.lease.inner)
+        def call() -> object:
+            return self.context.backend.plain[name](self.lease.inner)
+
         return self.context.call(operations.host_wait, self.twin.latest, call, self.twin)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from typing_extensions import Self
@@ -39,7 +38,7 @@ class Stream:
         """Wrap a `pycuda.driver.Stream` of the current context."""
         context = contexts.current()
         if not isinstance(inner, context.backend.driver.Stream):
-            raise ArgumentError(f"expected a PyCUDA Stream, not {type(inner).__name__}")
+            raise ArgumentError(f"expected a PyCUDA Stream, not {_kind(inner)}")
         context.require_owner_of("the stream", context.backend.queries.stream_context(inner))
         return cls._of(context, inner)
 
@@ -74,14 +73,14 @@ class Stream:
         if self._lease is None:  # PyCUDA has no call for it
             self._mark().synchronize()
         else:
-            self._wait(partial(self._context.backend.plain["Stream.synchronize"], self._raw))
+            self._wait(lambda: self._context.backend.plain["Stream.synchronize"](self._raw))
 
     def done(self) -> bool:
         """Has all the work queued so far finished? A true answer counts as a wait."""
         backend = self._context.backend
         if self._lease is None:
             return bool(self._wait(backend.queries.default_stream_is_done))
-        return bool(self._wait(partial(backend.plain["Stream.is_done"], self._raw)))
+        return bool(self._wait(lambda: backend.plain["Stream.is_done"](self._raw)))
 
     def record(self) -> Event:
         """A new event that stands for the work queued so far."""
@@ -119,6 +118,12 @@ class Stream:
     def _wait(self, call: Callable[[], object]) -> object:
         return self._context.call(operations.host_wait, tracker.snapshot(self._safecopy), call)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and self._safecopy is other._safecopy
+
+    def __hash__(self) -> int:
+        return hash(self._safecopy)
+
     def __repr__(self) -> str:
         if self._lease is None:
             return "<Stream default>"
@@ -140,7 +145,7 @@ class Event:
         """Wrap a `pycuda.driver.Event` of the current context."""
         context = contexts.current()
         if not isinstance(inner, context.backend.driver.Event):
-            raise ArgumentError(f"expected a PyCUDA Event, not {type(inner).__name__}")
+            raise ArgumentError(f"expected a PyCUDA Event, not {_kind(inner)}")
         event = cls.__new__(cls)
         event._signal = Signal(context, inner, twins.event_of(inner))
         event._safecopy = event._signal.twin
@@ -192,5 +197,8 @@ def resolve(stream: Stream | None, context: Context) -> Stream:
 
 
 def _kind(thing: object) -> str:
+    """For an error message. Both libraries have a class called Stream, and one called Event."""
     name = type(thing).__name__
-    return f"PyCUDA's {name}: wrap it with {name}.adopt" if name in ("Stream", "Event") else name
+    if name not in ("Stream", "Event") or isinstance(thing, Stream | Event):
+        return f"safecopy's {name}" if isinstance(thing, Stream | Event) else name
+    return f"PyCUDA's {name}, which {name}.adopt can wrap"

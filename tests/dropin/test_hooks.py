@@ -373,3 +373,11 @@ def test_the_driver_is_asked_to_do_the_same_work(driver, monkeypatch):
         assert trace() == plain and len(plain) >= 7
     finally:
         sc.uninstall()
+
+
+def test_calls_that_read_an_array_on_the_host(cuda, r):
+    by_value = kernel("struct Bytes { char b[64]; }; __global__ void k(Bytes bytes) {}")
+    cuda.memcpy_dtoh_async(r.h, r.a, cuda.Stream())
+    for read in (cuda.to_device, lambda array: by_value(array, block=(1, 1, 1))):
+        with refused(sc.ReadAfterWriteError, "the host read"):
+            read(r.h)

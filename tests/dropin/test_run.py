@@ -73,6 +73,9 @@ CAUGHT = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\n"
         "import atexit; atexit.register(lambda: h[0])",
         "import threading; threading.Timer(0.1, lambda: h[0]).start()",
         "pycuda.autoinit.context.push(); h[0]",
+        "import threading; push = pycuda.autoinit.context.push\n"
+        "threading.Thread(target=lambda: [push(), h[0]]).start()",
+        "class Engine:\n def __del__(self): h[0]\nengine = Engine()",
     ],
 )
 def test_a_definite_hazard_exits_66_however_it_ends(ending, tmp_path):
@@ -97,6 +100,7 @@ def test_a_forked_child_leaves_the_report_alone(tmp_path):
         ([], "name a script"),
         (["absent.py"], "cannot open 'absent.py'"),
         (["--backend", "gpu", "main.py"], "invalid choice"),
+        (["--json", "main.py", "data.txt"], "would overwrite main.py"),
         (["--json", "no/such/folder.json", "main.py"], "cannot write"),
     ],
 )
@@ -154,3 +158,19 @@ def test_the_json_format(tmp_path):
         "where": "on the host",
     }
     assert document["version"] == 1 and document["coverage"]["operations"] == 1
+
+
+def test_the_swap_installs_again_after_an_undo():
+    again = "from safecopy import driver\nimport safecopy; safecopy.uninstall()\n"
+    assert (
+        "ReadAfterWriteError" in python("-c", f"{again}from safecopy import driver\n{RACE}").stderr
+    )
+
+
+def test_calls_during_the_interpreters_own_exit_go_through():
+    engine = (
+        "class Engine:\n def __del__(self, copy=cuda.memcpy_dtoh_async):\n"
+        "  copy(h, d, s); h[0]; s.synchronize(); print('done')\nengine = Engine()"
+    )
+    done = python("-c", f"from safecopy import driver\n{PRELUDE}{engine}")
+    assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr

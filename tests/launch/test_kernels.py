@@ -113,6 +113,7 @@ def test_a_pycuda_function_is_declared_by_position(scale, x, y):
         ),
         ("scale(y, sc.DeviceBuffer.zeros(8, 'i4'), 1, **one)", sc.DtypeError, "`x`.* int32"),
         ("scale(y, sc.HostBuffer.zeros(16, 'f4')[::2], 1, **one)", sc.LayoutError, "stepped"),
+        ("scale(y, sc.DeviceBuffer.zeros(8, '>f4'), 1, **one)", sc.DtypeError, ">f4"),
         ("scale(y, x, 1, grid=0, block=8)", sc.ShapeError, "grid"),
         ("scale(y, x, 1, grid=1.5, block=8)", sc.ArgumentError, "grid"),
         ("scale(y, x, 1, grid=1, block=4096)", sc.DriverError, "invalid argument"),
@@ -123,7 +124,7 @@ def test_a_pycuda_function_is_declared_by_position(scale, x, y):
         ),
         ("sc.Kernel(SOURCE, 'scale', reads=['z'])", sc.ArgumentError, r"'z'; it takes \(y, x, k\)"),
         ("sc.Kernel(SOURCE, 'scale', reads=['k'])", sc.ArgumentError, "not a pointer"),
-        ("sc.Kernel(SOURCE, 'absent')", sc.ArgumentError, "called `absent`"),
+        ("sc.Kernel(SOURCE, 'absent', reads=['x'])", sc.ArgumentError, "called `absent`"),
     ],
 )
 def test_a_bad_launch_queues_nothing(call, error, match, scale, x, y):

@@ -135,6 +135,10 @@ BAD_INPUT = [
     ("device.fill('text')", sc.DtypeError, "text"),
     ("host[2:].free()", sc.UsageError, "slice"),
     ("pickle.dumps(device)", sc.ArgumentError, "to_array"),
+    ("bool(sc.DeviceBox.from_value(0))", sc.ArgumentError, "get"),
+    ("sc.DeviceBox.from_value(0) == 0", sc.ArgumentError, "get"),
+    ("sc.Stream.adopt(stream)", sc.ArgumentError, "not safecopy's Stream"),
+    ("sc.DeviceBuffer.adopt(device, 8, 'f4')", sc.ArgumentError, "PyCUDA allocated"),
     ("sc.HostBuffer(8)", sc.ArgumentError, "methods"),
     ("sc.HostBuffer.adopt(np.zeros(4))", sc.PageableMemoryError, "from_array"),
     ("sc.DeviceBuffer.adopt(device.address, 8, 'f4')", sc.ArgumentError, "PyCUDA allocated"),
@@ -323,9 +327,25 @@ def test_objects_of_a_detached_context_say_so(driver, host, device):
         theirs.to_array(); theirs.fill(0); theirs.free(); pinned[0]; stream.synchronize()
         device.copy_from(theirs); device.copy_from(pinned); device.copy_from(host, stream)
         event.record(); event.done(); pending.wait(); kernel(grid=1, block=1)
-        sc.Stream().wait_for(event)
+        sc.Stream().wait_for(event); pinned.inner; theirs.address
     """
     for use in uses.strip().replace("\n", ";").split(";"):
         with refused(sc.ContextError, "detached"):
             eval(use.strip(), {"sc": sc}, locals())
     assert not device.to_array().any()
+
+
+def test_a_row_can_be_adopted_and_let_go_by_itself(device, stream):
+    grid = sc.HostBuffer.from_array(np.arange(16, dtype=np.float32).reshape(2, 8))
+    first, second = (sc.HostBuffer.adopt(row) for row in grid)
+    device.copy_from_async(second, stream)
+    first.free()
+    with refused(sc.WriteAfterReadError):
+        grid[1, 0] = 0
+    del grid, second
+    assert device.to_array(stream)[0] == 8
+
+
+def test_a_slices_inner_is_where_the_slice_starts(driver, device):
+    driver.memcpy_htod(device[6:].inner, np.ones(2, np.float32))
+    assert device.to_array().nonzero()[0].tolist() == [6, 7]

@@ -52,6 +52,9 @@ OPERATIONS = [
     ("a.copy(), copy.copy(a), copy.deepcopy(a), a.astype(float)", ALL, []),
     ("pickle.loads(pickle.dumps(a))", ALL, []),
     ("np.save(io.BytesIO(), a)", ALL, []),
+    ("np.asanyarray(a[:2], float).tolist()", [0, 1], []),
+    ("a[:4].reshape(2, 2) * np.array([[0, 1], [1, 0]]).view(np.matrix)", [0, 1, 2, 3], []),
+    ("(a[:2] + np.ma.array([1, 2], mask=[0, 1])).data", [0, 1], []),
     ("a[::2].ravel()", range(0, 12, 2), []),
     ("a.reshape(3, 4).T.reshape(-1)", ALL, []),
     ("np.einsum('i,i', a, a)", ALL, []),
@@ -164,8 +167,7 @@ def test_an_element_of_a_structured_array_stays_guarded(stream):
     host, device = sc.HostBuffer.zeros(2, dtype), sc.DeviceBuffer.empty(2, dtype)
     host[0]["x"], host[0]["pair"]["a"], host[0]["v"][1], host[1][0] = 1, 2, 3, 4
     plain = np.array([(1, (2,), (0, 3)), (4, (0,), (0, 0))], dtype)
-    assert np.array_equal(host, plain) and host[0] == plain[0] and repr(host[0]) == repr(plain[0])
-    assert type(pickle.loads(pickle.dumps(host[0]))) is np.void
+    assert (host == plain).all() and not (host != host).any() and type(host[0]) is np.void
 
     device[:1].copy_from_async(host[:1], stream)
     for write in (
@@ -177,6 +179,8 @@ def test_an_element_of_a_structured_array_stays_guarded(stream):
         with pytest.raises(sc.WriteAfterReadError):
             exec(write)
     host[1]["x"] = host[0]["x"]
+    assert host[0] == plain[0] and repr(host[0]) == repr(plain[0])
+    assert type(pickle.loads(pickle.dumps(host[0]))) is host[0].dtype.type is np.void
 
 
 def test_a_view_of_some_fields_leaves_the_others_out(cuda):
@@ -202,3 +206,27 @@ def test_a_buffer_works_with_numpy_directly(stream):
         np.array(host, np.float32)
     with pytest.warns(sc.HazardWarning, match="possible.*may have read `host`"):
         np.asarray(host)  # a view, or the source of an assignment: NumPy does not say which
+
+
+def test_a_buffer_converts_and_compares_as_an_array_does():
+    single, grid = (
+        sc.HostBuffer.from_array(np.array(2.5)),
+        sc.HostBuffer.from_array([[1, 2], [3, 4]]),
+    )
+    assert (float(single), int(single), f"{single:.2f}") == (2.5, 2, "2.50")
+    assert 3 in grid and 5 not in grid
+    grid.array.flags.writeable = False  # which changes that view, and not the buffer
+    grid[0] = 0
+
+
+def test_numpys_warnings_point_at_the_program():
+    array = sc.HostBuffer.zeros(2, np.float32).array
+    with pytest.warns(RuntimeWarning) as caught:
+        np.log(array)
+        1 / array
+        array[:0].mean()
+    lines = [each.lineno for each in caught if each.filename == __file__]
+    assert lines[:2] == [lines[0], lines[0] + 1]
+    with pytest.raises(TypeError) as failure:
+        array & 1
+    assert [str(entry.path) for entry in failure.traceback].count(__file__) == 1

@@ -121,3 +121,36 @@ def test_finding_names_runs_none_of_the_programs_code_and_keeps_nothing(stream):
         host[0]
     del bystander
     assert alive() is None
+
+
+@pytest.mark.parametrize(
+    ("source", "present", "absent"),
+    [
+        (
+            "with d:\n    d.copy_to_async(h, s)",
+            "s.synchronize() before the end of the `with` block at line 4",
+            "the host freed",
+        ),
+        ("d.copy_to_async(h, s)\nsc.DeviceBuffer.zeros(1, 'i4')\nh[0]", "Fix", "was synchronized"),
+        (
+            "d.copy_to_async(h, s)\nt = sc.Stream()\nt.wait_for(s)\nh[0]",
+            "`t` waited for `s` at line 6",
+            "an event",
+        ),
+        (
+            "d.copy_to_async(h, s)\ne = sc.Stream().record()\ne.synchronize()\nh[0]",
+            "`e` was synchronized",
+            "Fix: record",
+        ),
+        ("d.free()\nd[:2].copy_from_async(h[:2], s)", "writes bytes 0-8, on `s`", "the host wrote"),
+        pytest.param(
+            "with sc.Device(1): d = sc.DeviceBuffer.zeros(8, 'i4')\nd.copy_to_async(h)\nh[0]",
+            "synchronize the default stream of the other context or device",
+            "Stream.default()",
+            marks=pytest.mark.sim,
+        ),
+    ],
+)
+def test_a_report_speaks_only_of_what_the_program_did(source, present, absent, tmp_path):
+    report = run(tmp_path, f"{TYPED}s = sc.Stream()\n{source}").stderr
+    assert present in report and absent not in report

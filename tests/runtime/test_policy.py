@@ -29,6 +29,7 @@ def test_warn_mode_reports_each_pair_of_lines_once_with_a_count(tmp_path):
         (f"{DOWNLOAD}\nh[0]  # noqa  # safecopy: ignore[out-of-bounds, read-after-write] why", 0),
         (f"{DOWNLOAD}\nif h[0]:  # safecopy: ignore\n    pass", 0),
         (f"{DOWNLOAD}\nprint(\n    h[0],\n)  # safecopy: ignore[read-after-write]", 0),
+        (f"{DOWNLOAD}\nif (h[0]\n    > 0):  # safecopy: ignore - a progress bar\n    pass", 0),
         (f"{DOWNLOAD}\nh[0]  # safecopy: ignore[write-after-read]", 66),
         (f"{DOWNLOAD}\nh[0], '# safecopy: ignore[read-after-write]'", 66),
         (f"{DOWNLOAD}\nh[0]  # safecopy: ignore[read-after-write", 66),
@@ -180,3 +181,15 @@ def test_auto_with_a_broken_pycuda_is_an_error_that_names_the_simulator(source, 
 def test_so_is_a_missing_device(source, tmp_path):
     done = run(tmp_path, source, "--backend", "auto", CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 1 and "--backend sim" in done.stderr
+
+
+@pytest.mark.parametrize("path", ["../vendor/lib.py", "../../link/vendor/lib.py"])
+def test_a_file_is_ignored_however_its_path_is_spelled(path, tmp_path):
+    for folder in ("vendor", "sub"):
+        (tmp_path / "project" / folder).mkdir(parents=True)
+    (tmp_path / "link").symlink_to("project")
+    (tmp_path / "project/vendor/lib.py").write_text(RACE)
+    (tmp_path / "project/pyproject.toml").write_text("[[tool.safecopy.ignore]]\nfiles = ['vendor']")
+    assert (
+        "Suppressed" in python("-m", "safecopy", "run", path, cwd=tmp_path / "project/sub").stderr
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from tests.support import python, refused
+from tests.support import in_threads, python, refused
 
 
 @pytest.fixture
@@ -125,3 +125,39 @@ def test_exit_is_clean_with_work_in_flight(start):
         "    kept = device.copy_to_async(host, sc.Stream())\n" + start,
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_threads_may_share_a_stream_and_an_event(stream):
+    event = sc.Event()
+
+    def work():
+        device, host = sc.DeviceBuffer.from_array([3]), sc.HostBuffer.from_array([0])
+        for _ in range(300):
+            device.copy_to_async(host, stream)
+            event.record(stream).synchronize()
+            assert host[0] == 3
+
+    in_threads(*[work] * 4)
+
+
+def test_equal_things_compare_equal(stream):
+    assert sc.Stream.default() == sc.Stream.default() != stream == sc.Stream.adopt(stream.inner)
+    assert {sc.Device(0), sc.Device.current()} == {sc.Device(0)}
+    with refused(sc.ContextError, "main thread"):
+        in_threads(sc.Device(0).select)
+
+
+@pytest.mark.parametrize(
+    "temporaries",
+    [
+        "sc.Stream().synchronize(), sc.Stream().done(), sc.Stream.default().synchronize()",
+        "sc.Stream().record().done(), sc.Stream.default().wait_for(sc.Stream())",
+        "sc.Event().record().milliseconds_since(sc.Event().record())",
+        "sc.DeviceBox.from_value(1).copy_to_async(sc.HostBuffer.from_array(0), sc.Stream()).wait()",
+        "sc.DeviceBuffer.from_array([1]).fill_async(0, sc.Stream()).wait().free()",
+        "sc.Kernel('__global__ void k(){}', 'k', stand_in=int)(grid=1,block=1,stream=sc.Stream())",
+    ],
+)
+def test_a_thread_with_no_context_leaks_no_temporary(temporaries, stream, recwarn):
+    in_threads(lambda: exec(temporaries))
+    assert not [each for each in recwarn if "out-of-thread" in str(each.message)]
