@@ -28,7 +28,8 @@ def merge(documents: Sequence[dict[str, Any]]) -> tuple[list[Finding], Coverage]
             sides = {side: Side(**hazard[side]) for side in ("first", "second")}
             fields = {**hazard, **sides, "notes": tuple(hazard["notes"])}
             count = fields.pop("count")
-            key = (hazard["kind"], *((side.file, side.line) for side in sides.values()))
+            lines = ((side.file, side.line) for side in sides.values())
+            key = (hazard["kind"], hazard["certainty"], *lines)
             findings.setdefault(key, Finding(Report(**fields), 0)).count += count
         for name, value in document["coverage"].items():
             if isinstance(value, list):

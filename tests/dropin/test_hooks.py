@@ -1,5 +1,6 @@
 """Plain PyCUDA calls under the hooks."""
 
+import ctypes
 import gc
 import pickle
 import sys
@@ -381,3 +382,29 @@ def test_calls_that_read_an_array_on_the_host(cuda, r):
     for read in (cuda.to_device, lambda array: by_value(array, block=(1, 1, 1))):
         with refused(sc.ReadAfterWriteError, "the host read"):
             read(r.h)
+
+
+@pytest.mark.gpu
+def test_a_copy_with_a_cuda_array_is_checked_at_its_other_end(cuda, r):
+    array = cuda.matrix_to_array(np.zeros((1, 64), np.uint8), "C")
+    cuda.memcpy_dtoh_async(r.h, r.a, r.s)
+    with refused(sc.WriteAfterReadError):
+        cuda.memcpy_atod(r.a, array, 0, 64)
+    with refused(sc.ReadAfterWriteError):
+        cuda.py_memcpy_htoa(array, 0, r.h)
+    cuda.memcpy_dtoa(array, 0, r.a, 64)
+
+
+@pytest.mark.gpu
+def test_another_librarys_page_locked_memory_is_not_taken_for_pageable(cuda, r):
+    library, memory = ctypes.CDLL("libcuda.so.1"), np.zeros(1 << 16, np.uint8)
+    address = ctypes.c_void_p(memory.ctypes.data)
+    assert library.cuMemHostRegister_v2(address, ctypes.c_size_t(memory.nbytes), 0) == 0
+    try:
+        cuda.memcpy_dtoh_async(memory[:64], r.a, r.s)  # into pageable memory, this would wait
+        with refused(sc.WriteAfterReadError):
+            cuda.memset_d8(r.a, 0, 1)
+        assert policy.coverage.unknown_addresses == 1
+    finally:
+        r.s.synchronize()
+        library.cuMemHostUnregister(address)
