@@ -13,11 +13,13 @@ from safecopy.runtime import backend, policy, settings
 
 pytest_plugins = ["pytester"]
 
+# Through the environment, so that xdist's workers and the programs under test agree with us.
 if os.environ.get("SAFECOPY_BACKEND", "auto") == "auto":
-    NO_GPU = backend.gpu_problem()
-    os.environ["SAFECOPY_BACKEND"] = "sim" if NO_GPU else "cuda"
-else:
-    NO_GPU = "SAFECOPY_BACKEND is sim." if os.environ["SAFECOPY_BACKEND"] == "sim" else None
+    os.environ["WHY_NO_GPU"] = backend.gpu_problem() or ""
+    os.environ["SAFECOPY_BACKEND"] = "sim" if os.environ["WHY_NO_GPU"] else "cuda"
+NO_GPU = None
+if os.environ["SAFECOPY_BACKEND"] == "sim":
+    NO_GPU = os.environ.get("WHY_NO_GPU") or "SAFECOPY_BACKEND is sim."
 os.environ.pop("SAFECOPY_ON_HAZARD", None)
 os.environ.pop("SAFECOPY_SIM_SEED", None)
 
