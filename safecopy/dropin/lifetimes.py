@@ -136,9 +136,8 @@ def return_to_pool(original: Call) -> Call:
         original(owner)
         if allocation := twins.allocation_of(owner):
             tracker.retire(allocation, operations.host_action())
-            vars(owner).pop(
-                "_safecopy_token", None
-            )  # which tells its pool's blocks, as a drop does
+            # Losing its token tells the pool's blocks, just as a drop does.
+            vars(owner).pop("_safecopy_token", None)
 
     return hook
 

@@ -26,7 +26,6 @@ from .ordering import timeline_for
 Call = Callable[..., Any]
 
 _BAD_ARGUMENTS = (TypeError, ValueError, KeyError, BufferError)
-_HOST_MEMORY, _CUDA_ARRAY = 1, 3
 _IN_AN_ARRAY = Operand(None, Region(0, 0), Place.DEVICE)
 
 
@@ -118,9 +117,9 @@ def _described(descriptor: Any, end: str) -> Operand:
     )
     width, height = _size(descriptor.width_in_bytes), _size(descriptor.height)
     pitch, rows = pitch or width, rows or height  # the driver takes 0 to mean tightly packed
-    if memory_type == _HOST_MEMORY:
+    if memory_type == operands.HOST_MEMORY:
         base: Operand = vars(descriptor)[f"_safecopy_{end}"]
-    elif memory_type == _CUDA_ARRAY:
+    elif memory_type == operands.CUDA_ARRAY:
         base = _IN_AN_ARRAY
     else:
         base = operands.at_pointer(getattr(descriptor, f"{end}_device"))

@@ -9,10 +9,8 @@ import numpy as np
 
 from ..errors import ArgumentError, DtypeError, LayoutError
 from ..memory.buffers import Buffer
-from ..ptx.signatures import Parameter
+from ..ptx.signatures import UNKNOWN, Parameter
 from ..tracking import Mode
-
-_UNKNOWN = Parameter(None, None, None)
 
 
 class Declarations:
@@ -61,7 +59,7 @@ class Declarations:
         """Each argument as a buffer with its mode, or as a NumPy scalar with none."""
         parameters = self._parameters
         if parameters is None:
-            parameters = [_UNKNOWN] * max(len(arguments), max(self._modes, default=-1) + 1)
+            parameters = [UNKNOWN] * max(len(arguments), max(self._modes, default=-1) + 1)
         if len(parameters) != len(arguments):
             raise ArgumentError(
                 f"{self._noun} takes {len(parameters)} arguments, not {len(arguments)}"

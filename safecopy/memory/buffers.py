@@ -47,12 +47,8 @@ class Buffer(Generic[T]):
         cls, storage: Storage, region: Region, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> Self:
         buffer = cls.__new__(cls)
-        buffer._storage, buffer._region, buffer._shape, buffer._dtype = (
-            storage,
-            region,
-            shape,
-            dtype,
-        )
+        buffer._storage, buffer._region = storage, region
+        buffer._shape, buffer._dtype = shape, dtype
         vars(buffer)["_safecopy"] = storage.allocation
         return buffer
 

@@ -56,13 +56,15 @@ def _prepare(
     to, origin = _operand(destination, Mode.WRITE, stream), _operand(source, Mode.READ, stream)
     target, data = (end if isinstance(end, np.ndarray) else end._for_driver() for end in ends)
     if isinstance(target, np.ndarray):
-        _check_layout(target, "destination", writable=True)
+        _require_contiguous(target, "destination")
+        if not target.flags.writeable:
+            raise errors.LayoutError("the copy's destination is read-only")
         call = partial(context.backend.plain["memcpy_dtoh_async"], target, data)
     elif isinstance(data, np.ndarray):
         if isinstance(source, np.ndarray) and not source.flags.c_contiguous:
             data = layouts.as_array(source, None)
             origin = operands.in_buffer(data)
-        _check_layout(data, "source", writable=False)
+        _require_contiguous(data, "source")
         call = partial(context.backend.plain["memcpy_htod_async"], target, data)
     elif to.region.overlaps(origin.region):
         raise errors.OverlapError("the two ends of this copy overlap; go through a third buffer")
@@ -113,11 +115,9 @@ def _check_match(destination: Any, source: Any) -> None:
         raise errors.ShapeError(f"cannot copy shape {source.shape} into shape {destination.shape}")
 
 
-def _check_layout(array: Any, which: str, writable: bool) -> None:
+def _require_contiguous(array: Any, which: str) -> None:
     if not array.flags.c_contiguous:
         raise errors.LayoutError(f"the copy's {which} must be contiguous, in C order and unstepped")
-    if writable and not array.flags.writeable:
-        raise errors.LayoutError("the copy's destination is read-only")
 
 
 def prepare_fill(

@@ -67,9 +67,7 @@ class DeviceSlice(_OnDevice[T]):
     """Some rows of a `DeviceBuffer`, with no copy. It keeps the buffer's memory alive."""
 
     def __len__(self) -> int:
-        if not self._shape:
-            raise ArgumentError("a buffer with no dimensions has no length")
-        return self._shape[0]
+        return layouts.length(self._shape)
 
     def __getitem__(self, rows: slice) -> DeviceSlice[T]:
         if not isinstance(rows, slice):

@@ -130,9 +130,7 @@ class HostBuffer(Checked, Owner[T], NDArrayOperatorsMixin):
             raise UsageError("a slice cannot be freed; free the buffer that it was cut from")
 
     def __len__(self) -> int:
-        if not self._shape:
-            raise ArgumentError("a buffer with no dimensions has no length")
-        return self._shape[0]
+        return layouts.length(self._shape)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._tracked())

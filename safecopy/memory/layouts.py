@@ -49,6 +49,12 @@ def checked_shape(shape: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
     return sizes
 
 
+def length(shape: tuple[int, ...]) -> int:
+    if not shape:
+        raise ArgumentError("a buffer with no dimensions has no length")
+    return shape[0]
+
+
 def as_array(data: object, dtype: DTypeLike | None) -> NDArray[Any]:
     """`data` as a C-contiguous array. Whatever in it is tracked counts as read."""
     call = Call()

@@ -59,7 +59,8 @@ class Storage:
         allocation = self.allocation
         # A hazard that was only warned of must not become real. Host memory goes with its last
         # view, so that a plain array which the program has kept can never dangle.
-        if not (self._adopted or allocation.place is not Place.DEVICE or tracker.holds(allocation)):
+        is_ours_on_device = not self._adopted and allocation.place is Place.DEVICE
+        if is_ours_on_device and not tracker.holds(allocation):
             self.context.backend.plain["DeviceAllocation.free"](self.lease().inner)
             tracker.release(allocation, action)
         self.give_up(action)

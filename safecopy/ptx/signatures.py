@@ -45,6 +45,9 @@ class Parameter:
     dtype: np.dtype[Any] | None  # of the value, or of what it points to
 
 
+UNKNOWN = Parameter(None, None, None)
+
+
 def dtype_of(c_type: str) -> np.dtype[Any] | None:
     words = [word for word in c_type.split() if word not in _QUALIFIERS]
     if words[-2:] in (["short", "int"], ["long", "int"]):

@@ -30,7 +30,7 @@ def merge(documents: Sequence[dict[str, Any]]) -> tuple[list[Finding], Coverage]
             count = fields.pop("count")
             lines = ((side.file, side.line) for side in sides.values())
             key = (hazard["kind"], hazard["certainty"], *lines)
-            findings.setdefault(key, Finding(Report(**fields), 0)).count += count
+            findings.setdefault(key, Finding(Report(**fields))).count += count
         for name, value in document["coverage"].items():
             if isinstance(value, list):
                 getattr(coverage, name).update(value)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..tracking import Access, Certainty, Hazard, Kind, Mode, Region, Site, Wait
 from . import advice
-from .model import Report, Side
+from .model import PAGEABLE_COPY, Report, Side
 from .names import Names
 from .sources import Location
 
@@ -32,13 +32,11 @@ def explain(
     actor, did = second.action.noun, _VERBS[second.mode][1]
     buffer = names.buffer(second.allocation)
     notes = [_describe(second, names)]
-    earlier = _side(first, names)
     here = f"line {Location.of(second.action.site).line}"
 
     if hazard.kind is Kind.OUT_OF_BOUNDS:
         whole = second.allocation.region
         message = f"{actor} {did} {second.region.end - whole.end} bytes past the end of {buffer}"
-        earlier = _side(first, names, verb="allocates")
         fix = (
             f"keep {here} within the first {whole.end - whole.start} bytes, "
             f"or allocate {second.region.end - whole.start}."
@@ -64,6 +62,7 @@ def explain(
         notes += advice.notes(hazard, near_miss, names, libraries)
         fix = advice.fix(hazards, near_miss, names)
 
+    earlier = _side(first, names, "allocates" if hazard.kind is Kind.OUT_OF_BOUNDS else None)
     kind, certainty = hazard.kind.value, hazard.certainty.value
     return Report(kind, certainty, message, earlier, _side(second, names), tuple(notes), fix)
 
@@ -72,7 +71,7 @@ def explain_pageable_copy(noun: str, site: Site | None, size: int) -> Report:
     location = Location.of(site)
     side = Side(location.file, location.line, _source(location), f"copies {size} bytes", "")
     return Report(
-        "pageable-copy",
+        PAGEABLE_COPY,
         Certainty.ADVISORY.value,
         f"{noun} was queued as async, but its host memory is pageable",
         side,
@@ -100,8 +99,9 @@ def _side(access: Access, names: Names, verb: str | None = None) -> Side:
 
 
 def _source(location: Location) -> str:
-    joined = " ".join(line.strip() for line in location.statement())
-    return joined.replace("( ", "(").replace(" )", ")") if len(location.statement()) > 1 else joined
+    lines = location.statement()
+    joined = " ".join(line.strip() for line in lines)
+    return joined.replace("( ", "(").replace(" )", ")") if len(lines) > 1 else joined
 
 
 def _extent(region: Region, base: int) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+PAGEABLE_COPY = "pageable-copy"  # the one kind that is no race, and only ever an advisory
+
 
 @dataclass(frozen=True)
 class Side:
@@ -34,7 +36,7 @@ class Finding:
     """One kind of hazard between one pair of lines, and how often it happened."""
 
     report: Report
-    count: int = 1
+    count: int = 0
 
 
 @dataclass

@@ -13,7 +13,7 @@ from ..tracking import Allocation, Place, Region
 from . import backend, twins
 from .policy import tracker
 
-_HOST_MEMORY = 1
+HOST_MEMORY, CUDA_ARRAY = 1, 3  # the driver's memory types
 
 
 class Operand(NamedTuple):
@@ -38,7 +38,7 @@ def at_pointer(pointer: Any) -> Operand:
     if not own and (allocation is None or allocation.released):
         # Another library may have been given the address since, so the driver has the last word.
         if memory_type := backend.get().queries.memory_type(address):
-            on_host = memory_type == _HOST_MEMORY
+            on_host = memory_type == HOST_MEMORY
             return Operand(None, region, Place.PAGE_LOCKED if on_host else Place.DEVICE)
         allocation = allocation or tracker.find(address - 1)  # one past the end is out of bounds
     return Operand(allocation, region, allocation.place if allocation else Place.DEVICE)
@@ -54,7 +54,7 @@ def in_buffer(buffer: Any) -> Operand:
     if allocation:
         return Operand(allocation, region, allocation.place)
     memory_type = backend.get().queries.memory_type(region.start)
-    places = {None: Place.PAGEABLE, _HOST_MEMORY: Place.PAGE_LOCKED}
+    places = {None: Place.PAGEABLE, HOST_MEMORY: Place.PAGE_LOCKED}
     return Operand(None, region, places.get(memory_type, Place.MANAGED))
 
 

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from ..errors import HAZARD_ERRORS, HazardError, HazardWarning
 from ..reports.explain import explain, explain_pageable_copy
-from ..reports.model import Coverage, Finding, Report
+from ..reports.model import PAGEABLE_COPY, Coverage, Finding, Report
 from ..reports.sources import Location
 from ..reports.text import summarize
 from ..tracking import Action, Certainty, Hazard, Tracker
@@ -61,16 +61,16 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
 def refusal(hazards: Sequence[Hazard]) -> HazardError:
     """Log the hazards of an action that will not go ahead, and return the error to raise."""
     report = _explain(hazards)
-    _count(findings.setdefault(_key(hazards[0]), Finding(report, 0)))
+    _count(findings.setdefault(_key(hazards[0]), Finding(report)))
     return HAZARD_ERRORS[report.kind](report)
 
 
 def advise_on_pageable_copy(action: Action, size: int) -> None:
-    location = Location.of(action.site)
-    key = ("pageable-copy", Certainty.ADVISORY, location, location)
     if action.exempt or sys.is_finalizing():
         return
-    if key in findings or not is_suppressed(key[0], location):
+    location = Location.of(action.site)
+    key = (PAGEABLE_COPY, Certainty.ADVISORY, location, location)
+    if key in findings or not is_suppressed(PAGEABLE_COPY, location):
         _warn_once(key, partial(explain_pageable_copy, action.noun, action.site, size))
 
 
@@ -78,7 +78,7 @@ def _warn_once(key: tuple[str, Certainty, Location, Location], make: Callable[[]
     if known := findings.get(key):
         _count(known)
         return
-    new = Finding(make(), 0)
+    new = Finding(make())
     logged = findings.setdefault(key, new)  # unless another thread was quicker
     _count(logged)
     if logged is new:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import HAZARD_ERRORS, ConfigError
+from ..reports.model import PAGEABLE_COPY
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -18,7 +19,7 @@ else:
     import tomli as tomllib
 
 CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
-KINDS = (*HAZARD_ERRORS, "pageable-copy")
+KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)
 MAX_FILE_SIZE = 1 << 20
 
 

@@ -164,7 +164,7 @@ class Function:
         if function := _stand_ins.get(self._name):
             known = self._parameters or []
             if len(known) != len(values):
-                known = [signatures.Parameter(None, None, None)] * len(values)
+                known = [signatures.UNKNOWN] * len(values)
             return partial(function, *map(_for_stand_in, values, known))
         if _uncomputed is None:
             raise errors.NotSimulatedError(

@@ -199,6 +199,8 @@ def resolve(stream: Stream | None, context: Context) -> Stream:
 def _kind(thing: object) -> str:
     """For an error message. Both libraries have a class called Stream, and one called Event."""
     name = type(thing).__name__
-    if name not in ("Stream", "Event") or isinstance(thing, Stream | Event):
-        return f"safecopy's {name}" if isinstance(thing, Stream | Event) else name
-    return f"PyCUDA's {name}, which {name}.adopt can wrap"
+    if isinstance(thing, Stream | Event):
+        return f"safecopy's {name}"
+    if name in ("Stream", "Event"):
+        return f"PyCUDA's {name}, which {name}.adopt can wrap"
+    return name
