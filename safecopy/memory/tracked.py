@@ -81,8 +81,7 @@ class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[mis
         if not keys.is_basic(key):
             call = Call()
             key = call.unwrap(key)
-            check(call.touches)
-            check(self._touch(Mode.READ, key))
+            check(call.touches + self._touch(Mode.READ, key))
             return _plain(self)[key]
         is_watched = not is_quiet(self._safecopy) and keys.is_element(key, self.ndim)
         if is_watched:

@@ -230,3 +230,12 @@ def test_numpys_warnings_point_at_the_program():
     with pytest.raises(TypeError) as failure:
         array & 1
     assert [str(entry.path) for entry in failure.traceback].count(__file__) == 1
+
+
+def test_indexing_names_the_latest_conflict_of_array_and_index(stream):
+    index, values = sc.HostBuffer.zeros(1, np.int64), sc.HostBuffer.zeros(1, np.int64)
+    device = sc.DeviceBuffer.zeros(1, np.int64)
+    device.copy_to_async(index, stream)
+    device.copy_to_async(values, stream)
+    with pytest.raises(sc.ReadAfterWriteError, match="the host read `values`"):
+        values[index]
