@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .dropin.hooks import install
 
 if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...
-
+    from pycuda.driver import *  # noqa: F403
 
 install()
 sys.modules[__name__] = import_module("pycuda.driver")

@@ -1,0 +1,159 @@
+"""Copies and memsets. The destination always comes first."""
+
+from typing import Any, TypeVar, overload, type_check_only
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._constants import memory_type
+from ._contexts import Context, Stream
+from ._memory import DeviceAllocation
+from ._textures import Array
+from ._types import BoostObject, DevicePointer, DeviceShape, HostMemory, KnownDType
+
+_T = TypeVar("_T", bound=np.generic)
+
+def memcpy_htod(dest: DevicePointer, src: HostMemory) -> None: ...
+def memcpy_htod_async(
+    dest: DevicePointer, src: HostMemory, stream: Stream | None = None
+) -> None: ...
+def memcpy_dtoh(dest: HostMemory, src: DevicePointer) -> None: ...
+def memcpy_dtoh_async(
+    dest: HostMemory, src: DevicePointer, stream: Stream | None = None
+) -> None: ...
+def memcpy_dtod(dest: DevicePointer, src: DevicePointer, size: int) -> None: ...
+def memcpy_dtod_async(
+    dest: DevicePointer, src: DevicePointer, size: int, stream: Stream | None = None
+) -> None: ...
+def memcpy_peer(
+    dest: DevicePointer,
+    src: DevicePointer,
+    size: int,
+    dest_context: Context | None = None,
+    src_context: Context | None = None,
+) -> None: ...
+def memcpy_peer_async(
+    dest: DevicePointer,
+    src: DevicePointer,
+    size: int,
+    dest_context: Context | None = None,
+    src_context: Context | None = None,
+    stream: Stream | None = None,
+) -> None: ...
+
+# Copies that allocate their destination
+
+def to_device(bf_obj: HostMemory) -> DeviceAllocation: ...
+@overload
+def from_device(
+    devptr: DevicePointer, shape: DeviceShape, dtype: KnownDType[_T], order: str = "C"
+) -> NDArray[_T]: ...
+@overload
+def from_device(
+    devptr: DevicePointer, shape: DeviceShape, dtype: DTypeLike, order: str = "C"
+) -> NDArray[Any]: ...
+def from_device_like(devptr: DevicePointer, other_ary: NDArray[_T]) -> NDArray[_T]: ...
+
+# Copies to and from a texture array. The two with a host end really have the `py_` prefix.
+
+def memcpy_dtoa(ary: Array, index: int, src: DevicePointer, len: int) -> None: ...
+def memcpy_atod(dest: DevicePointer, ary: Array, index: int, len: int) -> None: ...
+def memcpy_atoa(dest: Array, dest_index: int, src: Array, src_index: int, len: int) -> None: ...
+def py_memcpy_htoa(ary: Array, index: int, src: HostMemory) -> None: ...
+def py_memcpy_atoh(dest: HostMemory, ary: Array, index: int) -> None: ...
+
+# Memsets. `size` and `width` count elements, and `pitch` counts bytes.
+
+def memset_d8(dest: DevicePointer, data: int, size: int) -> None: ...
+def memset_d8_async(
+    dest: DevicePointer, data: int, size: int, stream: Stream | None = None
+) -> None: ...
+def memset_d16(dest: DevicePointer, data: int, size: int) -> None: ...
+def memset_d16_async(
+    dest: DevicePointer, data: int, size: int, stream: Stream | None = None
+) -> None: ...
+def memset_d32(dest: DevicePointer, data: int, size: int) -> None: ...
+def memset_d32_async(
+    dest: DevicePointer, data: int, size: int, stream: Stream | None = None
+) -> None: ...
+def memset_d2d8(dest: DevicePointer, pitch: int, data: int, width: int, height: int) -> None: ...
+def memset_d2d8_async(
+    dest: DevicePointer,
+    pitch: int,
+    data: int,
+    width: int,
+    height: int,
+    stream: Stream | None = None,
+) -> None: ...
+def memset_d2d16(dest: DevicePointer, pitch: int, data: int, width: int, height: int) -> None: ...
+def memset_d2d16_async(
+    dest: DevicePointer,
+    pitch: int,
+    data: int,
+    width: int,
+    height: int,
+    stream: Stream | None = None,
+) -> None: ...
+def memset_d2d32(dest: DevicePointer, pitch: int, data: int, width: int, height: int) -> None: ...
+def memset_d2d32_async(
+    dest: DevicePointer,
+    pitch: int,
+    data: int,
+    width: int,
+    height: int,
+    stream: Stream | None = None,
+) -> None: ...
+
+# Strided copies
+
+@type_check_only
+class _Rows(BoostObject):
+    width_in_bytes: int
+    height: int
+
+    src_x_in_bytes: int
+    src_y: int
+    src_pitch: int
+    src_memory_type: memory_type
+    src_device: int | Any  # takes any device pointer
+    def set_src_host(self, buffer: HostMemory, /) -> None: ...
+    def set_src_unified(self, buffer: HostMemory, /) -> None: ...
+    def set_src_device(self, pointer: DevicePointer, /) -> None: ...
+    def set_src_array(self, array: Array, /) -> None: ...
+
+    dst_x_in_bytes: int
+    dst_y: int
+    dst_pitch: int
+    dst_memory_type: memory_type
+    dst_device: int | Any  # takes any device pointer
+    def set_dst_host(self, buffer: HostMemory, /) -> None: ...
+    def set_dst_unified(self, buffer: HostMemory, /) -> None: ...
+    def set_dst_device(self, pointer: DevicePointer, /) -> None: ...
+    def set_dst_array(self, array: Array, /) -> None: ...
+
+@type_check_only
+class _Planes(_Rows):
+    depth: int
+    src_z: int
+    src_lod: int
+    src_height: int
+    dst_z: int
+    dst_lod: int
+    dst_height: int
+    def __call__(self, stream: Stream = ..., /) -> None: ...
+
+class Memcpy2D(_Rows):
+    def __init__(self) -> None: ...
+    # PyCUDA reads None, and any int, as `aligned`: a stream's handle would make a blocking copy.
+    @overload
+    def __call__(self, aligned: bool | None) -> None: ...
+    @overload
+    def __call__(self, stream: Stream, /) -> None: ...
+
+class Memcpy3D(_Planes):
+    def __init__(self) -> None: ...
+
+class Memcpy3DPeer(_Planes):
+    def __init__(self) -> None: ...
+    def set_src_context(self, context: Context, /) -> None: ...
+    def set_dst_context(self, context: Context, /) -> None: ...

@@ -1,0 +1,56 @@
+"""The vocabulary of these stubs. None of it exists at run time.
+
+PyCUDA's C++ layer takes only Python's own `int` for a size, an address or a flag. It refuses
+NumPy's integers, so those parameters are `int`, and not `SupportsIndex`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from os import PathLike
+from typing import Any, Literal, SupportsIndex, SupportsInt, TypeAlias, TypeVar, type_check_only
+
+import numpy as np
+from typing_extensions import Buffer
+
+from ._constants import jit_option
+from ._memory import DeviceAllocation, IPCMemoryHandle, PointerHolderBase, PooledDeviceAllocation
+
+_T = TypeVar("_T", bound=np.generic)
+_T_co = TypeVar("_T_co", bound=np.generic, covariant=True)
+
+@type_check_only
+class BoostClass(type): ...
+
+@type_check_only
+class BoostObject(metaclass=BoostClass): ...
+
+@type_check_only
+class AllocatedArray(np.ndarray[Any, np.dtype[_T_co]]):
+    """A plain ndarray at run time, whose `base` is the allocation that holds its memory."""
+
+    @property
+    def base(self) -> Any: ...
+
+# The `Any` lets a variable that first held such an array hold an ordinary one later.
+HostArray: TypeAlias = AllocatedArray[_T] | Any
+
+# These two share no member, which is what tells a copy's ends apart. A protocol with `__int__`
+# would not do for the first, since an ndarray has that method too.
+DevicePointer: TypeAlias = (
+    int | DeviceAllocation | PooledDeviceAllocation | PointerHolderBase | IPCMemoryHandle
+)
+# NumPy declares the buffer protocol only from Python 3.12.
+HostMemory: TypeAlias = Buffer | np.ndarray[Any, Any] | np.generic
+
+KnownDType: TypeAlias = type[_T] | np.dtype[_T]
+HostShape: TypeAlias = int | Iterable[int]
+DeviceShape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+Dimensions: TypeAlias = tuple[int, ...]
+Scalar: TypeAlias = complex | np.number[Any] | np.bool_
+Allocator: TypeAlias = Callable[[int], SupportsInt]
+
+JitOptions: TypeAlias = Iterable[tuple[jit_option, int]]
+MessageHandler: TypeAlias = Callable[[bool, str, str], object]
+# PyCUDA copies these with a slice and then appends to the copy, so a tuple fails.
+CompilerOptions: TypeAlias = list[str]
+IncludeDirs: TypeAlias = Sequence[str]
+CacheDir: TypeAlias = str | PathLike[str] | Literal[False]

@@ -1,0 +1,4 @@
+from .driver import Context, Device
+
+context: Context
+device: Device
