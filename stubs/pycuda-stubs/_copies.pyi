@@ -1,9 +1,10 @@
 """Copies and memsets. The destination always comes first."""
 
-from typing import Any, TypeVar, overload, type_check_only
+from typing import Any, overload, type_check_only
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from typing_extensions import TypeVar
 
 from ._constants import memory_type
 from ._contexts import Context, Stream
@@ -11,7 +12,7 @@ from ._memory import DeviceAllocation
 from ._textures import Array
 from ._types import BoostObject, DevicePointer, DeviceShape, HostMemory, KnownDType
 
-_T = TypeVar("_T", bound=np.generic)
+_T = TypeVar("_T", bound=np.generic, default=Any)
 
 def memcpy_htod(dest: DevicePointer, src: HostMemory) -> None: ...
 def memcpy_htod_async(

@@ -1,17 +1,18 @@
 """Device, page-locked and managed memory, and pools of it."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeVar, overload, type_check_only
+from typing import Any, Protocol, overload, type_check_only
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from typing_extensions import TypeVar
 
 from ._constants import ipc_mem_flags
 from ._contexts import Stream
 from ._types import BoostObject, DevicePointer, HostArray, HostShape, KnownDType
 from .gpuarray import GPUArray
 
-_T = TypeVar("_T", bound=np.generic)
+_T = TypeVar("_T", bound=np.generic, default=Any)
 
 @type_check_only
 class _HasByteCount(Protocol):

@@ -29,6 +29,7 @@ class AllocatedArray(np.ndarray[Any, np.dtype[_T_co]]):
 
     @property
     def base(self) -> Any: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
 
 # The `Any` lets a variable that first held such an array hold an ordinary one later.
 HostArray: TypeAlias = AllocatedArray[_T] | Any
@@ -52,5 +53,6 @@ JitOptions: TypeAlias = Iterable[tuple[jit_option, int]]
 MessageHandler: TypeAlias = Callable[[bool, str, str], object]
 # PyCUDA copies these with a slice and then appends to the copy, so a tuple fails.
 CompilerOptions: TypeAlias = list[str]
+Switch: TypeAlias = bool | Literal[0, 1]
 IncludeDirs: TypeAlias = Sequence[str]
 CacheDir: TypeAlias = str | PathLike[str] | Literal[False]

@@ -2,7 +2,15 @@ from typing import Any
 
 from typing_extensions import Self
 
-from ._types import CacheDir, CompilerOptions, HostMemory, IncludeDirs, JitOptions, MessageHandler
+from ._types import (
+    CacheDir,
+    CompilerOptions,
+    HostMemory,
+    IncludeDirs,
+    JitOptions,
+    MessageHandler,
+    Switch,
+)
 from .driver import Function, Linker, Module, SurfaceReference, TextureReference, jit_input_type
 
 DEFAULT_NVCC_FLAGS: list[str]
@@ -12,7 +20,7 @@ def preprocess_source(source: str, options: CompilerOptions, nvcc: str) -> str: 
 def compile_plain(
     source: str,
     options: CompilerOptions,
-    keep: bool,
+    keep: Switch,
     nvcc: str,
     cache_dir: CacheDir | None,
     target: str = "cubin",
@@ -21,8 +29,8 @@ def compile(
     source: str,
     nvcc: str = "nvcc",
     options: CompilerOptions | None = None,
-    keep: bool = False,
-    no_extern_c: bool = False,
+    keep: Switch = False,
+    no_extern_c: Switch = False,
     arch: str | None = None,
     code: str | None = None,
     cache_dir: CacheDir | None = None,
@@ -44,8 +52,8 @@ class SourceModule(CudaModule):
         source: str,
         nvcc: str = "nvcc",
         options: CompilerOptions | None = None,
-        keep: bool = False,
-        no_extern_c: bool = False,
+        keep: Switch = False,
+        no_extern_c: Switch = False,
         arch: str | None = None,
         code: str | None = None,
         cache_dir: CacheDir | None = None,
@@ -58,8 +66,8 @@ class DynamicModule(CudaModule):
         self,
         nvcc: str = "nvcc",
         link_options: JitOptions | None = None,
-        keep: bool = False,
-        no_extern_c: bool = False,
+        keep: Switch = False,
+        no_extern_c: Switch = False,
         arch: str | None = None,
         code: str | None = None,
         cache_dir: CacheDir | None = None,
@@ -84,8 +92,8 @@ class DynamicSourceModule(DynamicModule):
         source: str,
         nvcc: str = "nvcc",
         options: CompilerOptions | None = None,
-        keep: bool = False,
-        no_extern_c: bool = False,
+        keep: Switch = False,
+        no_extern_c: Switch = False,
         arch: str | None = None,
         code: str | None = None,
         cache_dir: CacheDir | None = None,

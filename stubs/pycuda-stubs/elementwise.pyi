@@ -3,7 +3,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from ._types import CompilerOptions
+from ._types import CompilerOptions, Switch
 from .compiler import SourceModule
 from .driver import Function, Stream, TextureReference
 from .tools import Argument
@@ -20,7 +20,7 @@ class ElementwiseKernel:
         arguments: _Arguments,
         operation: str,
         name: str = "kernel",
-        keep: bool = False,
+        keep: Switch = False,
         options: CompilerOptions | None = None,
         *,
         preamble: str = "",
@@ -41,7 +41,7 @@ def get_elwise_module(
     arguments: Sequence[Argument],
     operation: str,
     name: str = "kernel",
-    keep: bool = False,
+    keep: Switch = False,
     options: CompilerOptions | None = None,
     preamble: str = "",
     loop_prep: str = "",
@@ -51,7 +51,7 @@ def get_elwise_range_module(
     arguments: Sequence[Argument],
     operation: str,
     name: str = "kernel",
-    keep: bool = False,
+    keep: Switch = False,
     options: CompilerOptions | None = None,
     preamble: str = "",
     loop_prep: str = "",
@@ -61,7 +61,7 @@ def get_elwise_kernel_and_types(
     arguments: _Arguments,
     operation: str,
     name: str = "kernel",
-    keep: bool = False,
+    keep: Switch = False,
     options: CompilerOptions | None = None,
     use_range: bool = False,
     *,
@@ -73,7 +73,7 @@ def get_elwise_kernel(
     arguments: _Arguments,
     operation: str,
     name: str = "kernel",
-    keep: bool = False,
+    keep: Switch = False,
     options: CompilerOptions | None = None,
     *,
     use_range: bool = False,

@@ -18,7 +18,7 @@ from typing_extensions import Never, Self, TypeVar
 from ._types import Allocator, DeviceShape, Dimensions, KnownDType, Scalar
 from .driver import Device, Stream, TextureReference
 
-_T = TypeVar("_T", bound=np.generic)
+_T = TypeVar("_T", bound=np.generic, default=Any)
 _T_co = TypeVar("_T_co", bound=np.generic, covariant=True, default=Any)
 
 _Real: TypeAlias = float | np.integer[Any] | np.floating[Any]
@@ -215,9 +215,13 @@ def splay(n: int, dev: Device | None = None) -> tuple[tuple[int, int], tuple[int
 
 empty = GPUArray
 
-def to_gpu(ary: NDArray[_T] | GPUArray[_T] | _T, allocator: Allocator = ...) -> GPUArray[_T]: ...
+def to_gpu(
+    ary: NDArray[_T] | GPUArray[_T] | np.generic, allocator: Allocator = ...
+) -> GPUArray[_T]: ...
 def to_gpu_async(
-    ary: NDArray[_T] | GPUArray[_T] | _T, allocator: Allocator = ..., stream: Stream | None = None
+    ary: NDArray[_T] | GPUArray[_T] | np.generic,
+    allocator: Allocator = ...,
+    stream: Stream | None = None,
 ) -> GPUArray[_T]: ...
 @overload
 def zeros(

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from typing_extensions import TypeVar
 
-from ._types import Allocator, CompilerOptions, KnownDType
+from ._types import Allocator, CompilerOptions, KnownDType, Switch
 from .compiler import SourceModule
 from .driver import Function, Stream
 from .gpuarray import GPUArray
@@ -23,12 +23,12 @@ class ReductionKernel(Generic[_T_co]):
     def __init__(
         self,
         dtype_out: KnownDType[_T_co],
-        neutral: str,
+        neutral: str | float,
         reduce_expr: str,
         map_expr: str | None = None,
         arguments: str | None = None,
         name: str = "reduce_kernel",
-        keep: bool = False,
+        keep: Switch = False,
         options: CompilerOptions | None = None,
         preamble: str = "",
     ) -> None: ...
@@ -36,12 +36,12 @@ class ReductionKernel(Generic[_T_co]):
     def __init__(
         self: ReductionKernel[Any],
         dtype_out: DTypeLike,
-        neutral: str,
+        neutral: str | float,
         reduce_expr: str,
         map_expr: str | None = None,
         arguments: str | None = None,
         name: str = "reduce_kernel",
-        keep: bool = False,
+        keep: Switch = False,
         options: CompilerOptions | None = None,
         preamble: str = "",
     ) -> None: ...
@@ -57,12 +57,12 @@ class ReductionKernel(Generic[_T_co]):
 def get_reduction_module(
     out_type: str,
     block_size: int,
-    neutral: str,
+    neutral: str | float,
     reduce_expr: str,
     map_expr: str,
     arguments: str,
     name: str = "reduce_kernel",
-    keep: bool = False,
+    keep: Switch = False,
     options: CompilerOptions | None = None,
     preamble: str = "",
 ) -> SourceModule: ...
@@ -70,12 +70,12 @@ def get_reduction_kernel_and_types(
     stage: int,
     out_type: str,
     block_size: int,
-    neutral: str,
+    neutral: str | float,
     reduce_expr: str,
     map_expr: str | None = None,
     arguments: str | None = None,
     name: str = "reduce_kernel",
-    keep: bool = False,
+    keep: Switch = False,
     options: CompilerOptions | None = None,
     preamble: str = "",
 ) -> tuple[Function, list[str]]: ...
