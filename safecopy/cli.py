@@ -24,6 +24,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog=f"Exits {HAZARD_STATUS} after a definite hazard, or else with the program's status.",
         allow_abbrev=False,
     )
+    check = commands.add_parser(
+        "check",
+        help="check source files, without running them",
+        epilog="Exits 1 after a finding, or else 2 if some code could not be checked.",
+    )
+    check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, or a folder")
     demo = commands.add_parser("demo", help="show a race, its report and its fix")
     for command in (run, demo):
         command.add_argument("--backend", choices=settings.CHOICES["backend"])
@@ -32,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a script")
     run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(argv)
+    if options.command == "check":
+        from .static.command import check as check_paths
+
+        return check_paths(options.paths)
     try:
         return _run(options, run) if options.command == "run" else _demo(options)
     except SafecopyError as error:

@@ -1,0 +1,203 @@
+"""Calls. One of the project's own functions is interpreted afresh at each call."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+from . import builtin, imports, library, members, series, typed, unknown
+from .flights import UNKNOWN
+from .logic import FALSE
+from .machine import Frame, Machine, Node, Site, Way
+from .values import (
+    NONE,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    Container,
+    External,
+    Function,
+    Handle,
+    Imported,
+    Instance,
+    Partial,
+    Scope,
+    Suspended,
+    Symbol,
+    Tuple,
+    Value,
+)
+
+MAX_DEPTH = 40  # of calls within calls
+WORTH_REMEMBERING = 50  # statements
+
+
+def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
+    if isinstance(callee, Partial):
+        first = callee.arguments
+        joined = Arguments(
+            first.positional + arguments.positional,
+            first.keywords | arguments.keywords,
+            [*first.unpacked, *arguments.unpacked],
+        )
+        return call(m, callee.callee, joined, node)
+    if isinstance(callee, External):
+        model = builtin.WITH_ANY_ARGUMENTS.get(callee.name)
+        if not model and arguments.positional and not arguments.unpacked:
+            model = builtin.WITH_A_POSITIONAL.get(callee.name)
+        result = model and model(m, callee, arguments, node)
+        return result or library.call(m, callee, arguments, node)
+    if isinstance(callee, Symbol) and not callee.role:
+        return _call_symbol(m, callee, arguments, node)
+    if isinstance(callee, Function):
+        return _call_function(m, callee, arguments, node)
+    if isinstance(callee, Class):
+        return construct(m, callee, arguments, node)
+    if isinstance(callee, Choice):
+        return m.each(callee, lambda each: call(m, each, arguments, node))
+    if isinstance(callee, Imported) and callee.name:
+        return call(m, imports.settle(m, callee), arguments, node)
+    if isinstance(callee, Suspended):
+        return invoke(m, callee.function, callee.arguments, node)
+    function = next(iter(arguments.positional), None)
+    if getattr(callee, "kind", "") == typed.UNCHECKED and isinstance(function, Function):
+        return replace(function, marks=function.marks | {"unchecked"})
+    if isinstance(callee, Handle | Instance | Symbol):
+        return call(m, members.attribute(m, callee, "__call__", node), arguments, node)
+    return unknown.call(m, callee, arguments, node)
+
+
+def _call_symbol(m: Machine, callee: Symbol, arguments: Arguments, node: Node) -> Value:
+    box, given = callee.parent, arguments.values()
+    if isinstance(box, Symbol) and callee.name in series.CHANGING:
+        if not isinstance(box, Container) and callee.name not in series.ADDING:
+            unknown.hand_over(m, [box])
+        series.change(m, box, callee.name, given)
+        return series.taken_from(m, box)
+    if isinstance(box, Container) and callee.name:
+        return series.taken_from(m, box, Tuple([Const(callee.name), *given]))
+    if isinstance(box, Instance) and callee.name == "__init__":  # of a base that is unknown
+        return unknown.call(m, NONE, arguments, node)
+    return library.call_method(m, callee, arguments, node)
+
+
+def _call_function(m: Machine, function: Function, arguments: Arguments, node: Node) -> Value:
+    if isinstance(function.node, ast.AsyncFunctionDef) or function.source.is_generator(
+        function.node
+    ):
+        return Suspended(function, arguments)
+    receiver = arguments.positional[0] if arguments.positional else None
+    if getattr(receiver, "is_given", False) and function.owner and "abstract" in function.marks:
+        unknown.give_up(m)
+        return m.facts.symbol()
+    if "cached" in function.marks:
+        key: Hashable = m.entry, function, *map(m.facts.key, arguments.values())
+        if key not in m.results:
+            m.results[key] = invoke(m, function, arguments, node)
+        return m.results[key]
+
+    # A long call that did nothing to any buffer need not be interpreted again.
+    is_calm = not (m.flights.live or m.flights.freed)
+    key = function, *(_outline(each) for each in arguments.values())
+    if is_calm and key in m.results:
+        return unknown.answer(m, function, arguments.values(), node)
+    fuel, activity = m.fuel, m.activity
+    result = invoke(m, function, arguments, node)
+    is_idle = m.activity == activity and isinstance(result, Const | Symbol) and m.path != FALSE
+    if is_idle and fuel - m.fuel > WORTH_REMEMBERING:
+        m.results[key] = result
+    return result
+
+
+def _outline(value: Value) -> Hashable:
+    if isinstance(value, Symbol) and not value.role and not value.holds:
+        return Symbol
+    return (
+        int
+        if isinstance(value, Const) and type(value.value) is int
+        else getattr(value, "value", value)
+    )
+
+
+def invoke(
+    m: Machine,
+    function: Function,
+    arguments: Arguments,
+    node: Node | None,
+    on_yield: Callable[[Value], None] | None = None,
+) -> Value:
+    """Run a function's body. With no `node`, it is an entry point."""
+    definition = function.node
+    if node and (definition in m.stack or len(m.stack) >= MAX_DEPTH or m.is_spent(node)):
+        m.flights.wait(UNKNOWN, m.path)
+        return m.holding(arguments.values())
+    if node:
+        m.called.add(definition)
+    scope = Scope(function.scope, m.path, m.entry)
+    scope.attributes = _bind(m, function, arguments)
+    caller, mark, exempt = m.frame, len(m.jumps), "unchecked" in function.marks
+    m.frame = Frame(function.source, scope, function, Site(caller, node) if node else None)
+    m.frame.receiver, m.frame.on_yield = next(iter(arguments.positional), None), on_yield
+    m.stack.append(definition)
+    m.unchecked += exempt
+    if isinstance(definition, ast.Lambda):
+        m.fuel -= 1
+        m.jump(Way.RETURN, m.evaluate(definition.body))
+    else:
+        m.run(definition.body)
+    m.unchecked -= exempt
+    m.stack.pop()
+    returns = m.take(Way.RETURN, mark)
+    m.frame = caller
+    if not returns:
+        return NONE
+    result = m.choose([(m.path, NONE), *((each.when, each.value) for each in returns)])
+    m.land(returns)
+    return result
+
+
+def _bind(m: Machine, function: Function, arguments: Arguments) -> dict[str, Value]:
+    declared = function.node.args
+    names = [each.arg for each in (*declared.posonlyargs, *declared.args)]
+    bound = dict(zip(names, arguments.positional, strict=False))
+    keywords = dict(arguments.keywords)
+    for name in (*names[len(bound) :], *(each.arg for each in declared.kwonlyargs)):
+        default = None if arguments.unpacked else function.defaults.get(name)
+        bound[name] = keywords.pop(name, default or m.holding(arguments.unpacked))
+    if declared.vararg:
+        rest = arguments.positional[len(names) :]
+        is_known = not arguments.unpacked
+        bound[declared.vararg.arg] = Tuple(rest) if is_known else m.holding(arguments.values())
+    if declared.kwarg:
+        extra = series.container(
+            m, [*keywords.values(), *arguments.unpacked], not arguments.unpacked
+        )
+        extra.items, extra.entries = None, None if arguments.unpacked else keywords
+        bound[declared.kwarg.arg] = extra
+    return bound
+
+
+def construct(m: Machine, of: Class, arguments: Arguments, node: Node) -> Instance:
+    instance = Instance(of, {}, m.path, m.entry)
+    if initializer := members.method(instance, "__init__"):
+        call(m, initializer, arguments, node)
+    elif of.fields is not None:
+        instance.attributes = dict(zip(of.fields, arguments.positional, strict=False))
+        instance.attributes |= arguments.keywords
+        for name in of.fields:
+            if arguments.unpacked:
+                instance.attributes.setdefault(name, m.holding(arguments.unpacked))
+            elif name not in instance.attributes and (factory := _factory(of, name)):
+                instance.attributes[name] = call(m, factory, Arguments([]), node)
+        if finisher := members.method(instance, "__post_init__"):
+            call(m, finisher, Arguments([]), node)
+    elif arguments.values():
+        instance.attributes["<arguments>"] = unknown.call(m, NONE, arguments, node)
+    return instance
+
+
+def _factory(of: Class, field: str) -> Value | None:
+    found = (each.attributes.get(f"{field}.factory") for each in of.lineage)
+    return next(filter(None, found), None)

@@ -1,0 +1,218 @@
+"""What tests say of unknown values, so that branches on related conditions go together.
+
+Each question about a term is answered with a condition that is built from the earlier answers.
+So `n > 4` implies `n > 0` and `n`, and `mode == "a"` excludes `mode == "b"` and `mode is None`.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from bisect import bisect_left
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import Any
+
+from .logic import FALSE, TRUE, Condition, Logic
+from .values import Choice, Const, External, Symbol, Truth, Tuple, Value, integer
+
+MAX_INTEGER = 1 << 64
+MAX_MODULUS = 4  # up to this, a remainder is followed case by case
+FILLED = "<filled>"  # the attribute that says whether a container has items
+
+_ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], object]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: lambda a, b: a << min(b, 65),
+    ast.RShift: operator.rshift,
+}
+
+
+class Facts:
+    def __init__(self, logic: Logic) -> None:
+        self.logic = logic
+        self.counter_tests = 0  # how many tests a loop's counter has decided
+        self._numbers = count()
+        self._terms: dict[Hashable, int] = {}
+        self._truths: dict[int, Condition] = {}
+        self._cuts: dict[int, tuple[list[float], list[Condition]]] = {}  # "is it below this?"
+        self._labels: dict[int, dict[Hashable, Condition]] = {}  # "is it this?"
+        self._unlabelled: dict[int, Condition] = {}
+
+    def symbol(self) -> Symbol:
+        return Symbol(next(self._numbers))
+
+    def derived(self, *key: object) -> Symbol:
+        """An unknown value that tests like any other with the same key."""
+        return Symbol(self._terms.setdefault(key, next(self._numbers)))
+
+    def key(self, value: Value) -> Hashable:
+        if isinstance(value, Symbol):
+            return value.term, value.offset
+        if isinstance(value, Const):
+            return value.value
+        if isinstance(value, Tuple):
+            return self.derived(*map(self.key, value.items)).term, 0
+        if isinstance(value, Choice):
+            return frozenset(self.key(each) for _, each in value.options)
+        return (value.name,) if isinstance(value, External) else value
+
+    def length(self, value: Value) -> Symbol:
+        length = self.derived("len", self.key(value), filled := self.truth(value))
+        self._truths[length.term] = filled
+        self._cuts.setdefault(length.term, ([0, 1], [FALSE, -filled]))
+        return length
+
+    def at_least(self, least: int) -> Symbol:
+        symbol = self.length(self.symbol())
+        symbol.offset = least
+        return symbol
+
+    def truth(self, value: Value) -> Condition:
+        if isinstance(value, Truth):
+            return value.condition
+        if isinstance(value, Symbol):
+            if filled := value.attributes.get(FILLED):
+                return self.truth(filled)
+            return -self.equal(value, Const(0)) if value.offset else self._truth(value.term)
+        if isinstance(value, Const):
+            self.counter_tests += value.counts
+            return TRUE if value.value else FALSE
+        if isinstance(value, Choice):
+            return self._cases(value, self.truth)
+        if isinstance(value, Tuple):
+            return TRUE if value.items else FALSE
+        if isinstance(value, External):
+            return self._truth(self.derived(self.key(value)).term)
+        return TRUE
+
+    def equal(self, a: Value, b: Value) -> Condition:
+        if isinstance(a, Choice):
+            return self._cases(a, lambda each: self.equal(each, b))
+        if isinstance(b, Choice):
+            return self._cases(b, lambda each: self.equal(a, each))
+        if isinstance(a, Const) and not isinstance(b, Const):
+            a, b = b, a
+        if isinstance(b, Const):
+            self.counter_tests += b.counts or (isinstance(a, Const) and a.counts)
+            return self._is(a, b)
+        if self.key(a) == self.key(b):
+            return TRUE
+        if isinstance(a, Symbol) and isinstance(b, Symbol) and (a.offset or b.offset):
+            return self.logic.both(-self.less(a, b), -self.less(b, a))
+        one, other = self._as_symbol(a).term, self._as_symbol(b).term
+        return self._labels.get(other, {}).get((one,)) or self._label(one, (other,))
+
+    def less(self, a: Value, b: Value) -> Condition:
+        if isinstance(a, Choice):
+            return self._cases(a, lambda each: self.less(each, b))
+        if isinstance(b, Choice):
+            return self._cases(b, lambda each: self.less(a, each))
+        self.counter_tests += any(isinstance(each, Const) and each.counts for each in (a, b))
+        low, high = _number(a), _number(b)
+        if low is not None and high is not None:
+            return TRUE if low < high else FALSE
+        x, y = self._as_symbol(a), self._as_symbol(b)
+        if high is not None:
+            return self._below(x.term, high - x.offset)
+        if low is not None:
+            # Compared with an integer, a value is taken to be one.
+            above = low + 1 if isinstance(low, int) else math.nextafter(low, math.inf)
+            return -self._below(y.term, above - y.offset)
+        if x.term == y.term:
+            return TRUE if x.offset < y.offset else FALSE
+        if x.term < y.term:
+            return self._below(self.derived("-", x.term, y.term).term, y.offset - x.offset)
+        return -self._below(self.derived("-", y.term, x.term).term, x.offset - y.offset + 1)
+
+    def compute(self, operation: type[ast.operator], a: Value, b: Value) -> Value:
+        x, y = integer(a), integer(b)
+        if x is not None and y is not None and operation in _ARITHMETIC:
+            try:
+                result = _ARITHMETIC[operation](x, y)
+            except (ArithmeticError, ValueError):
+                return self.symbol()
+            if isinstance(result, int) and abs(result) < MAX_INTEGER:
+                return Const(result, any(isinstance(c, Const) and c.counts for c in (a, b)))
+        elif x is not None and operation is ast.Add and isinstance(b, Symbol):
+            return self.compute(operation, b, a)
+        elif y is not None and isinstance(a, Symbol):
+            if operation in (ast.Add, ast.Sub):
+                shifted = Symbol(a.term)
+                shifted.offset, shifted.parent = a.offset + (y if operation is ast.Add else -y), a
+                return shifted
+            modulus = y if operation is ast.Mod else 2 if (operation, y) == (ast.BitAnd, 1) else 0
+            if 1 < modulus <= MAX_MODULUS:
+                return self._remainder(a, modulus)
+        return self.derived(operation, self.key(a), self.key(b))
+
+    def _remainder(self, symbol: Symbol, modulus: int) -> Choice:
+        term = self.derived("%", symbol.term, modulus).term
+        cases = [*(self._label(term, each) for each in range(modulus - 1)), self._unlabelled[term]]
+        return Choice([(c, Const((r + symbol.offset) % modulus)) for r, c in enumerate(cases)])
+
+    def _is(self, value: Value, constant: Const) -> Condition:
+        both, wanted = self.logic.both, constant.value
+        if isinstance(value, Const):
+            return TRUE if value.value == wanted else FALSE
+        if wanted is None and not isinstance(value, Symbol | External):
+            return FALSE
+        if isinstance(wanted, bool) or (isinstance(value, Truth) and wanted in (0, 1)):
+            return self.truth(value) if wanted else -self.truth(value)
+        symbol = self._as_symbol(value)
+        if isinstance(wanted, int):
+            at = wanted - symbol.offset
+            return both(-self._below(symbol.term, at), self._below(symbol.term, at + 1))
+        truth = self._truth(symbol.term)
+        return both(truth if wanted else -truth, self._label(symbol.term, wanted))
+
+    def _cases(self, choice: Choice, test: Callable[[Value], Condition]) -> Condition:
+        result = FALSE
+        for when, value in choice.options:
+            result = self.logic.either(result, self.logic.both(when, test(value)))
+        return result
+
+    def _as_symbol(self, value: Value) -> Symbol:
+        return value if isinstance(value, Symbol) else self.derived(self.key(value))
+
+    def _truth(self, term: int) -> Condition:
+        return self._truths.get(term) or self._truths.setdefault(term, self.logic.fresh())
+
+    def _about(self, term: int) -> Condition:
+        return self.logic.fresh(beside=abs(self._truth(term)))
+
+    def _label(self, term: int, label: Hashable) -> Condition:
+        labels = self._labels.setdefault(term, {})
+        if label not in labels:
+            rest, fresh = self._unlabelled.get(term, TRUE), self._about(term)
+            labels[label] = self.logic.both(rest, fresh)
+            self._unlabelled[term] = self.logic.both(rest, -fresh)
+        return labels[label]
+
+    def _below(self, term: int, limit: float) -> Condition:
+        logic = self.logic
+        if term not in self._cuts:
+            truth = self._truth(term)
+            negative = logic.both(truth, self._about(term))
+            self._cuts[term] = [0, 1], [negative, logic.either(negative, -truth)]
+        limits, answers = self._cuts[term]
+        at = bisect_left(limits, limit)
+        if limits[at : at + 1] != [limit]:
+            lower = answers[at - 1] if at else FALSE
+            upper = answers[at] if at < len(answers) else TRUE
+            limits.insert(at, limit)
+            answers.insert(at, logic.either(lower, logic.both(upper, self._about(term))))
+        return answers[at]
+
+
+def _number(value: Value) -> float | None:
+    if isinstance(value, Const) and isinstance(value.value, int | float):
+        return value.value
+    return None

@@ -1,0 +1,148 @@
+"""A hazard in words: the buffer, the line that put it in flight, and the wait to add."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from ..tracking import Kind, Mode
+from .flights import DEFAULT, UNKNOWN, Flight
+from .machine import Machine, Node, Site
+from .sources import Source
+from .values import Choice, Handle, Instance, Lane, Memory, Scope, Symbol, Value, known
+
+HOST = "the host"
+BLOCK_END = "the end of the `with` block"
+MAX_NAMES = 300  # of a scope's variables, how many are searched for a buffer or a stream
+
+_VERBS = {
+    Mode.READ: ("reads", "reading"),
+    Mode.WRITE: ("writes", "writing"),
+    Mode.UPDATE: ("updates", "updating"),
+    Mode.ATOMIC: ("atomically updates", "atomically updating"),
+    Mode.FREE: ("frees", "freeing"),
+    None: ("uses", "using"),
+}
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    line: int
+    column: int
+    message: str
+
+
+@dataclass(eq=False)
+class Hazard:
+    finding: Finding  # at the innermost line of the file that is being checked
+    source: Source  # with `line`, where the second access itself is
+    line: int
+    memory: Memory
+    entry: int
+    is_withdrawn: bool = False
+
+
+def report(
+    m: Machine,
+    kind: Kind,
+    first: Flight,
+    actor: str,
+    mode: Mode | None,
+    lane: Lane | None,
+    at: Node,
+) -> Hazard | None:
+    second = Site(m.frame, at)
+    shown = second.within(m.source)
+    if m.unchecked or not shown:
+        return None
+    key = m.entry, shown.node.lineno, first.memory
+    if key not in m.hazards or m.hazards[key].is_withdrawn:
+        buffer = _name(shown, first.memory) or _name(first.site, first.memory)
+        what = f"{actor} {_VERBS[mode][0]} {f'`{buffer}`' if buffer else 'a buffer'}"
+        if shown is not second:
+            what += f" at {_place(m, second)}"
+        elif second.frame.caller and first.site.frame is not second.frame:
+            what += f" (in the call at {_place(m, second.frame.caller)})"
+        message = f"{kind.value}: {what} {_why(m, first, shown, actor, lane)}"
+        finding = Finding(shown.node.lineno, m.source.column(shown.node), message)
+        m.hazards[key] = Hazard(finding, m.frame.source, at.lineno, first.memory, m.entry)
+    return m.hazards[key]
+
+
+def _why(m: Machine, first: Flight, shown: Site, actor: str, lane: Lane | None) -> str:
+    place = _place(m, first.site)
+    if first.lane is None:
+        return f"after it was freed at {place}. Fix: free it only after this line."
+    if m.loops and first.site.frame is shown.frame and first.site.node.lineno >= shown.node.lineno:
+        place += ", in an earlier pass,"
+    paths = " on some paths" if first.is_partly_waited else ""
+    when = "before the block ends" if actor == BLOCK_END else "before this line"
+    return (
+        f"while {first.noun} at {place} is still {_VERBS[first.mode][1]} it{paths}. "
+        f"Fix: {_wait(m, first, shown, lane)} {when}."
+    )
+
+
+def _wait(m: Machine, first: Flight, shown: Site, lane: Lane | None) -> str:
+    assert first.lane is not None
+    if first.lane is DEFAULT:
+        is_typed = "pycuda" not in first.site.frame.source.text
+        return f"call {'safecopy' if is_typed else 'cuda.Context'}.synchronize()"
+    source, handle = _find(shown, first.lane) if first.lane is not UNKNOWN else (None, None)
+    if not source or not handle:
+        there = first.lane is not UNKNOWN and _name(first.site, first.lane)
+        stream = f"the stream `{there}`" if there else "the stream"
+        return f"synchronize {stream} of {_place(m, first.site)}"
+    waiter, other = _find(shown, lane) if lane else (None, None)
+    if not other or other.kind != handle.kind:
+        return f"call {source}.synchronize()"
+    if handle.kind.startswith("safecopy"):
+        return f"call {waiter}.wait_for({source})"
+    return f"call {waiter}.wait_for_event(cuda.Event().record({source}))"
+
+
+def _place(m: Machine, site: Site) -> str:
+    source = site.frame.source
+    if source is m.source:
+        return f"line {site.node.lineno}"
+    return f"{os.path.relpath(source.path, os.path.dirname(m.source.path))}:{site.node.lineno}"
+
+
+def _name(site: Site, wanted: Memory | Lane) -> str | None:
+    return _find(site, wanted)[0]
+
+
+def _find(site: Site, wanted: Memory | Lane) -> tuple[str | None, Handle | None]:
+    """How the code at `site` can spell a buffer or a stream: if possible, as it already does."""
+    for name, value in _spellings(site):
+        for _, option in value.options if isinstance(value, Choice) else [(None, value)]:
+            handle = known(option)
+            if isinstance(handle, Handle) and (
+                handle.memory is wanted
+                or (handle.lane is wanted and handle.kind.endswith("Stream"))
+            ):
+                return name, handle
+    return None, None
+
+
+def _spellings(site: Site) -> Iterator[tuple[str, Value]]:
+    scopes = []
+    scope: Scope | None = site.frame.scope
+    while scope:
+        scopes.append(scope.attributes)
+        scope = scope.parent
+    written = [node.id for node in ast.walk(site.node) if isinstance(node, ast.Name)]
+    latest = [name for each in scopes for name in islice(reversed(each), MAX_NAMES)]
+    for names in (written, latest):
+        level = [(n, next((s[n] for s in scopes if n in s), Value())) for n in names]
+        for _ in range(3):
+            yield from level
+            level = [
+                (f"{name}.{attribute}", value)
+                for name, holder in level[:MAX_NAMES]
+                if isinstance(holder, Instance | Symbol)
+                for attribute, value in holder.attributes.items()
+            ]

@@ -1,0 +1,121 @@
+"""Imports and names. A module of the project is interpreted when it is first looked into."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+
+from . import library
+from .flights import Flights
+from .logic import TRUE
+from .machine import Frame, Machine
+from .sources import UnreadableError
+from .values import Choice, Const, External, Imported, Scope, Value
+
+_BUILTINS = {name: External(f"builtins.{name}") for name in vars(builtins) if name[0] != "_"}
+
+
+def run_import(m: Machine, node: ast.Import) -> None:
+    for alias in node.names:
+        name = alias.name if alias.asname else alias.name.partition(".")[0]
+        m.assign(alias.asname or name, _module(m, name, 0))
+
+
+def run_import_from(m: Machine, node: ast.ImportFrom) -> None:
+    module = _module(m, node.module or "", node.level)
+    for alias in node.names:
+        value: Value
+        if alias.name == "*":
+            m.frame.scope.stars = [module, *m.frame.scope.stars]
+            continue
+        if isinstance(module, External):
+            value = library.external(f"{module.name}.{alias.name}")
+        elif module.path == m.frame.source.path:
+            value = member(m, module, alias.name)
+        else:
+            value = Imported(module.path, alias.name)
+        m.assign(alias.asname or alias.name, value)
+
+
+def look_up(m: Machine, name: str) -> Value:
+    scope = m.frame.scope
+    if scope.outer and name in scope.outer:
+        scope = scope.outer[name]
+    while (value := scope.attributes.get(name)) is None:
+        if scope.parent is None:
+            return (
+                _starred(m, scope, name, set()) or _BUILTINS.get(name) or _unbound(m, scope, name)
+            )
+        scope = scope.parent
+    return settle(m, value) if type(value) in (Choice, Imported) else value
+
+
+def settle(m: Machine, value: Value) -> Value:
+    """A variable's value, as it is on the current path."""
+    value = m.narrow(value)
+    if isinstance(value, Imported) and value.name:
+        return member(m, Imported(value.path), value.name)
+    return value
+
+
+def member(m: Machine, module: Imported, name: str) -> Value:
+    seen = set()
+    while (module.path, name) not in seen:
+        seen.add((module.path, name))
+        scope = load(m, module.path)
+        value = scope.attributes.get(name) or _starred(m, scope, name, set())
+        if not (isinstance(value, Imported) and value.name):
+            break
+        module, name, value = Imported(value.path), value.name, None
+    if value:
+        return m.narrow(value)
+    path = m.project.submodule(module.path, name)
+    return Imported(path) if path else _unbound(m, scope, name)
+
+
+def load(m: Machine, path: str) -> Scope:
+    if path in m.modules:
+        return m.modules[path]
+    scope = m.modules[path] = Scope(None, TRUE, entry=-1)
+    try:
+        source = m.project.source(path)
+        body = source.tree.body
+    except UnreadableError:
+        return scope
+    scope.attributes["__name__"] = Const(path)
+    saved = m.frame, m.path, m.flights, m.jumps, m.entry, m.handlers, m.loops, m.journal
+    m.frame, m.path, m.flights, m.jumps = Frame(source, scope), TRUE, Flights(m.logic), []
+    m.entry, m.handlers, m.loops, m.journal = -1, 0, 0, []
+    m.fuel += 2 * len(source.lines)
+    try:
+        m.run(body)
+    finally:
+        m.frame, m.path, m.flights, m.jumps, m.entry, m.handlers, m.loops, m.journal = saved
+    return scope
+
+
+def _module(m: Machine, name: str, level: int) -> Imported | External:
+    path = m.project.resolve(m.frame.source.path, name, level)
+    return Imported(path) if path else library.external("." * level + name)
+
+
+def _starred(m: Machine, scope: Scope, name: str, seen: set[Scope]) -> Value | None:
+    seen.add(scope)
+    for module in scope.stars:
+        if isinstance(module, External):
+            value = library.external(f"{module.name}.{name}")
+            if value.name in library.NAMES or (module.name == "numpy" and name not in _BUILTINS):
+                return value
+        elif isinstance(module, Imported) and (inner := load(m, module.path)) not in seen:
+            if name in inner.attributes:
+                return member(m, module, name)
+            if found := _starred(m, inner, name, seen):
+                return found
+    return None
+
+
+def _unbound(m: Machine, scope: Scope, name: str) -> Value:
+    """A global that is set where the analysis has not been."""
+    symbol = m.facts.symbol()
+    symbol.is_given, symbol.entry = True, scope.entry
+    return scope.attributes.setdefault(name, symbol)

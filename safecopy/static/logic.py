@@ -1,0 +1,75 @@
+"""Conditions on a program's path, as binary decision diagrams.
+
+A condition is an integer and `-condition` is its negation. Equivalent conditions are the same
+integer, so one that cannot hold is exactly FALSE.
+"""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+Condition: TypeAlias = int
+
+TRUE, FALSE = 1, -1
+
+
+class TooIntricateError(Exception):
+    """The conditions have taken more steps than they were allowed."""
+
+
+class Logic:
+    def __init__(self) -> None:
+        self.allowance = 0
+        # (variable, if it is false, if it is true). Newer variables are nearer the root, which
+        # makes it one step to add a new test to a path, however long the path is.
+        self._nodes = [(0, FALSE, FALSE), (0, TRUE, TRUE)]
+        self._unique: dict[tuple[int, Condition, Condition], Condition] = {}
+        self._known: dict[tuple[Condition, Condition], Condition] = {}
+
+    def fresh(self, beside: Condition | None = None) -> Condition:
+        """A condition that is independent of all others.
+
+        Diagrams stay small if variables that are used together are `beside` each other.
+        """
+        index = len(self._nodes)
+        node = ((beside or index) << 32) + index, FALSE, TRUE
+        self._nodes.append(node)
+        self._unique[node] = index
+        return index
+
+    def both(self, a: Condition, b: Condition) -> Condition:
+        if b == TRUE or a == b:
+            return a
+        if a == TRUE:
+            return b
+        if a in (FALSE, -b) or b == FALSE:
+            return FALSE
+        key = (a, b) if a < b else (b, a)
+        return self._known.get(key) or self._known.setdefault(key, self._expand(a, b))
+
+    def either(self, a: Condition, b: Condition) -> Condition:
+        return -self.both(-a, -b)
+
+    def _expand(self, a: Condition, b: Condition) -> Condition:
+        self.allowance -= 1
+        if self.allowance < 0:
+            raise TooIntricateError
+        if self._nodes[abs(a)][0] < self._nodes[abs(b)][0]:
+            a, b = b, a
+        variable, a_low, a_high = self._nodes[abs(a)]
+        other, b_low, b_high = self._nodes[abs(b)]
+        if a < 0:
+            a_low, a_high = -a_low, -a_high
+        if other != variable:
+            b_low = b_high = b
+        elif b < 0:
+            b_low, b_high = -b_low, -b_high
+        low, high = self.both(a_low, b_low), self.both(a_high, b_high)
+        if low == high:
+            return low
+        sign = 1 if high > 0 else -1
+        node = variable, sign * low, sign * high
+        index = self._unique.setdefault(node, len(self._nodes))
+        if index == len(self._nodes):
+            self._nodes.append(node)
+        return sign * index

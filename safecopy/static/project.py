@@ -1,0 +1,120 @@
+"""Which file an import leads to. A module's path is its file, or the folder of a bare package."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+
+from .sources import Source, UnreadableError
+
+_LIBRARIES = {"pycuda", "safecopy", "numpy", *sys.stdlib_module_names}
+_CLUES = ("pycuda", "safecopy", "_async(")
+# It may match more than the imports, and is far quicker than the parser.
+_IMPORT = re.compile(
+    r"(?:from[ \t]+(\.*)[ \t]*([\w.]*)[ \t]*(?:\\\n\s*)?)?import\b[ \t]*(\([^)]*|(?:.*\\\n)*.*)"
+)
+
+
+class Project:
+    """Imports are looked for around the importing file, in `folders`, and in the working folder."""
+
+    def __init__(self, folders: Sequence[str] = (), shadows: Mapping[str, str] = {}) -> None:
+        self._home = os.getcwd()
+        self._folders = [*map(os.path.abspath, folders), self._home, f"{self._home}{os.sep}src"]
+        self._shadows = {os.path.abspath(path): shadow for path, shadow in shadows.items()}
+        self._sources: dict[str, Source] = {}
+        self._found: dict[tuple[str, str], str | None] = {}
+        self._roots: dict[str, list[str]] = {}
+        self._imports: dict[str, list[str]] = {}
+        self._without_cuda: set[str] = set()
+
+    def source(self, path: str) -> Source:
+        if path not in self._sources:
+            self._sources[path] = Source(path, self._shadows.get(path))
+        return self._sources[path]
+
+    def resolve(self, importer: str, name: str, level: int = 0) -> str | None:
+        """The module that `importer` means by `name`, after `level` dots."""
+        folder = os.path.dirname(importer)
+        top, *rest = name.split(".")
+        if level:
+            for _ in range(level - 1):
+                folder = os.path.dirname(folder)
+            path = self._in(folder, top)
+        elif top in _LIBRARIES:
+            return None
+        else:
+            found = (self._in(root, top) for root in self._roots_for(folder))
+            paths = [each for each in found if each and each != importer]
+            path = min(paths, key=lambda each: not each.endswith(".py"), default=None)
+        for part in rest:
+            path = path and self.submodule(path, part)
+        return path
+
+    def submodule(self, package: str, name: str) -> str | None:
+        if os.path.basename(package) == "__init__.py":
+            return self._in(os.path.dirname(package), name)
+        return None if package.endswith(".py") else self._in(package, name)
+
+    def involves_cuda(self, path: str) -> bool:
+        """Does this file, or any that it leads to, so much as mention it?"""
+        seen = []
+        for each in self.reach(path, self._without_cuda):
+            if any(clue in self.text(each) for clue in _CLUES):
+                return True
+            seen.append(each)
+        self._without_cuda.update(seen)
+        return False
+
+    def reach(self, path: str, leaving_out: set[str] | None = None) -> Iterator[str]:
+        """This file, and all of the project that it imports, directly or not."""
+        seen, waiting = {path}, [path]
+        while waiting:
+            yield (path := waiting.pop())
+            if path not in self._imports:
+                self._imports[path] = [each for each in self._imported_by(path) if each]
+            fresh = set(self._imports[path]) - seen - (leaving_out or set())
+            seen |= fresh
+            waiting += fresh
+
+    def is_stale(self) -> bool:
+        return any(source.is_stale() for source in self._sources.values())
+
+    def text(self, path: str) -> str:
+        try:
+            return self.source(path).text
+        except UnreadableError:
+            return ""
+
+    def _imported_by(self, path: str) -> Iterator[str | None]:
+        for dots, module, listed in _IMPORT.findall(self.text(path)):
+            names = re.findall(r"\w[\w.]*", listed)
+            if not dots and not module:
+                names += [name.partition(".")[0] for name in names]
+                yield from (self.resolve(path, name) for name in names)
+            elif package := self.resolve(path, module, len(dots)):
+                yield package
+                yield from (self.submodule(package, name) for name in names)
+
+    def _roots_for(self, folder: str) -> list[str]:
+        if folder not in self._roots:
+            root = folder
+            while os.path.isfile(os.path.join(root, "__init__.py")) and root != os.path.dirname(
+                root
+            ):
+                root = os.path.dirname(root)
+            roots = [root]
+            while roots[-1].startswith(self._home + os.sep):
+                roots.append(os.path.dirname(roots[-1]))
+            self._roots[folder] = list(dict.fromkeys([*roots, *self._folders, folder]))
+        return self._roots[folder]
+
+    def _in(self, folder: str, name: str) -> str | None:
+        if (folder, name) not in self._found:
+            stem = os.path.join(folder, name) if name else folder
+            files = [os.path.join(stem, "__init__.py"), *([f"{stem}.py"] if name else [])]
+            bare = stem if os.path.isdir(stem) else None
+            self._found[folder, name] = next(filter(os.path.isfile, files), bare)
+        return self._found[folder, name]

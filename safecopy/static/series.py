@@ -1,0 +1,136 @@
+"""Containers, and what iteration gives. An item that is taken out of a container is unknown."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from . import arrays, unknown
+from .facts import FILLED
+from .logic import FALSE, TRUE
+from .machine import Machine, Node
+from .values import (
+    Const,
+    Container,
+    Handle,
+    Series,
+    Symbol,
+    Truth,
+    Tuple,
+    Value,
+    integer,
+    items_of,
+    known,
+)
+
+MAX_LISTED = 16  # the items of a longer tuple are not gone through one by one
+
+ADDING = set("append appendleft add insert put put_nowait setdefault".split())
+CHANGING = ADDING | set("extend update pop popleft popitem remove discard clear sort".split())
+
+
+def container(m: Machine, items: Sequence[Value], is_complete: bool = True) -> Container:
+    made = Container(m.facts.symbol().term)
+    made.born, made.entry = m.path, m.entry
+    unknown.keep(made, items)
+    if is_complete:
+        made.items = items
+        made.attributes[FILLED] = Truth(TRUE if items else FALSE)
+    return made
+
+
+def change(m: Machine, box: Symbol, method: str, added: Sequence[Value]) -> None:
+    """One of the methods that change a container. What goes into it can no longer be followed."""
+    unknown.hand_over(m, added)
+    unknown.keep(box, added)
+    if isinstance(box, Container):
+        box.items = box.entries = None
+    box.attributes.setdefault(FILLED, Truth(m.facts.truth(box)))
+    filled = TRUE if method in ADDING else FALSE if method == "clear" else m.logic.fresh()
+    m.store(box, FILLED, Truth(filled))
+
+
+def length(m: Machine, value: Value) -> Value:
+    if isinstance(value, Series):
+        return value.length
+    items = items_of(value)
+    if items is None:
+        return m.facts.length(m.facts.derived(value) if isinstance(value, Handle) else value)
+    return Const(len(items))
+
+
+def taken_from(m: Machine, source: Value, key: Value | None = None) -> Symbol:
+    item = m.facts.derived("item", m.facts.key(source), m.facts.key(key)) if key else None
+    item = item or m.facts.symbol()
+    if isinstance(source, Symbol):
+        item.parent = source
+    else:
+        unknown.keep(item, [source])
+    return item
+
+
+def listed(items: Sequence[Value], m: Machine) -> Series:
+    def item(index: Value) -> Value:
+        at = integer(index)
+        return m.holding(items) if at is None or not 0 <= at < len(items) else items[at]
+
+    return Series(Const(len(items)), item, is_listed=len(items) <= MAX_LISTED)
+
+
+def of(m: Machine, value: Value, node: Node) -> Series:
+    value = known(value)
+    if isinstance(value, Series):
+        return value
+    if isinstance(value, Tuple):
+        return listed(value.items, m)
+    arrays.reconsider(m, value, is_read=True)
+
+    def item(index: Value) -> Value:
+        if isinstance(value, Handle) and value.memory and unknown.is_host(value):
+            return arrays.index(m, value, index, node)
+        if not isinstance(value, Container):
+            unknown.hand_over(m, [value])  # it may run code, as a generator does
+        return taken_from(m, value, index)
+
+    return Series(length(m, value), item)
+
+
+def counting(m: Machine, bounds: Sequence[Value]) -> Series:
+    """A range."""
+    start, stop = (Const(0), bounds[0]) if len(bounds) == 1 else bounds[:2]
+    step = bounds[2] if len(bounds) > 2 else Const(1)
+    first, last, stride = map(integer, (start, stop, step))
+    compute = m.facts.compute
+    count: Value
+    if first is not None and last is not None and stride:
+        count = Const(max(0, -((first - last) // stride)))
+    elif stride == 1 and first is not None:
+        count = compute(ast.Sub, stop, start)
+    else:
+        count = m.facts.derived("range", *map(m.facts.key, bounds))
+        if first == 0:  # it has items just when `stop` is positive
+            count.attributes[FILLED] = Truth(m.facts.less(start, stop))
+        count = m.facts.length(count)
+
+    def item(index: Value) -> Value:
+        is_same = stride == 1 or integer(index) == 0
+        return compute(ast.Add, start, index if is_same else compute(ast.Mult, index, step))
+
+    return Series(count, item)
+
+
+def zipped(parts: Sequence[Series]) -> Series:
+    counts = [count for each in parts if (count := integer(each.length)) is not None]
+    return Series(
+        Const(min(counts)) if counts else parts[0].length,
+        lambda index: Tuple([each.item(index) for each in parts]),
+        is_listed=any(each.is_listed for each in parts),
+    )
+
+
+def unpack(m: Machine, value: Value, count: int, node: Node) -> Sequence[Value]:
+    items = items_of(value)
+    if items is not None and len(items) == count:
+        return items
+    source = of(m, value, node)
+    return [source.item(Const(index)) for index in range(count)]

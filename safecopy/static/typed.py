@@ -1,0 +1,214 @@
+"""safecopy's own calls. To teach the analysis another, add a row: `steps` has the vocabulary.
+
+A function or a method with no row is unknown code, which may wait for anything.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..tracking import Mode, Place
+from . import steps, work
+from .arrays import ARRAY
+from .flights import DEFAULT
+from .steps import Call, Row, Step, allocates, gives, marks, new, recast, row, rows, touches, waits
+from .values import Const, Handle, Lane, Memory, Value, integer, is_none, items_of, known
+
+HOST, DEVICE, ANY_BUFFER = "safecopy.HostBuffer", "safecopy.DeviceBuffer", "safecopy.Buffer"
+MANAGED, PITCHED, BOX = "safecopy.ManagedBuffer", "safecopy.PitchedBuffer", "safecopy.DeviceBox"
+STREAM, EVENT, PENDING = "safecopy.Stream", "safecopy.Event", "safecopy.Pending"
+REQUEST, AWAITABLE = "safecopy.Request", "safecopy.Awaitable"
+CAPTURE, UNCHECKED = "safecopy.Capture", "safecopy.Unchecked"
+
+
+def copies(*ends: str, is_async: bool = True) -> Step:
+    """A copy between a destination and a source, or with no source a fill."""
+
+    def step(call: Call) -> None:
+        # Only an async copy shows that an end is a buffer. That may be on either side.
+        found = [call.buffer(end, ANY_BUFFER if is_async else "", Place.MANAGED) for end in ends]
+        located = [(each, Place.DEVICE) for each in found]
+        work.transfer(call.m, located, call.lane("stream"), True, call.node)
+
+    return step
+
+
+def blocking(*ends: str) -> tuple[Step, Step]:
+    return copies(*ends, is_async=False), waits("stream")
+
+
+def _new_stream(call: Call) -> Value:
+    is_blocking = getattr(call["blocking"], "value", None) is not False
+    return Handle(STREAM, lane=Lane(is_stream=True, is_blocking=is_blocking))
+
+
+def _submits_download(call: Call) -> Value:
+    into = call.buffer("into")
+    if not into and (is_none(call["into"]) or isinstance(call["into"], Handle)):
+        into = Handle(HOST, Memory(Place.PAGE_LOCKED, is_pooled=not is_none(call["into"])))
+    uses = [(into, Mode.WRITE), (call.buffer("self"), Mode.READ)]
+    is_exact = all(each.is_whole for each, _ in uses if each)
+    stream, node = call.lane("stream"), call.node
+    work.queue(
+        call.m, "download", stream, uses, node, holds=True, is_exact=is_exact, keeps_arrays=True
+    )
+    return into or call["into"]
+
+
+def _new_kernel(call: Call) -> Value:
+    source, name = (getattr(call[each], "value", None) for each in ("source", "name"))
+    names: list[str | None] = []
+    if isinstance(source, str) and isinstance(name, str):
+        from ..ptx import signatures  # which takes NumPy's time to import
+
+        names = [each.name for each in signatures.parameters(source, name) or ()]
+    modes: dict[int, Mode] = {}
+    for keyword, mode in (("reads", Mode.READ), ("writes", Mode.WRITE), ("atomics", Mode.ATOMIC)):
+        for key in items_of(call[keyword]) or ([] if is_none(call[keyword]) else [call[keyword]]):
+            named = isinstance(key, Const) and key.value in names and names.index(str(key.value))
+            position = integer(key) if named is False else named
+            if position is None:
+                return Handle("safecopy.Kernel", modes={})  # it might have changed another's role
+            modes[position] = mode if modes.get(position, mode) is mode else Mode.UPDATE
+    return Handle("safecopy.Kernel", modes=modes)
+
+
+def _launches(call: Call) -> None:
+    kernel = call["self"]
+    modes = kernel.modes or {} if isinstance(kernel, Handle) else {}
+    uses = []
+    for position, value in enumerate(call.rest):
+        argument = replace(call, given={"argument": value})
+        kind = ANY_BUFFER if position in modes else ""
+        uses.append((argument.buffer("argument", kind, Place.MANAGED), modes.get(position)))
+    work.queue(call.m, "kernel", call.lane("stream"), uses, call.node)
+
+
+def _declares_access(call: Call) -> None:
+    uses: list[work.Use] = [
+        (each, mode)
+        for keyword, mode in (("reads", Mode.READ), ("writes", Mode.WRITE))
+        for each in map(known, items_of(call[keyword]) or ())
+        if isinstance(each, Handle)
+    ]
+    work.queue(call.m, "declared work", call.lane("stream"), uses, call.node)
+
+
+def _declares_wait(call: Call) -> None:
+    (waits("source") if is_none(call["by"]) else steps.follows("by", "source"))(call)
+
+
+def _works(call: Call) -> None:
+    """Work with unknown accesses."""
+    work.queue(call.m, "graph", call.lane("stream"), [], call.node)
+
+
+def _made_by(kind: str, place: Place, **others: Row) -> dict[str, Row]:
+    allocate = allocates(kind, place)
+    return {
+        f"{kind}.empty": row("shape", allocate),
+        f"{kind}.zeros": row("shape", allocate),
+        f"{kind}.from_array": row("data", touches("data", Mode.READ), allocate),
+        **{f"{kind}.{name}": each for name, each in others.items()},
+    }
+
+
+def _members(owners: str, members: dict[str, Row]) -> dict[str, Row]:
+    return rows(owners, members, "safecopy")
+
+
+_ON_DEVICE = "DeviceBuffer DeviceSlice DeviceBox PitchedBuffer"
+_BUFFERS = f"Buffer HostBuffer ManagedBuffer {_ON_DEVICE}"
+_ordinary = allocates(ARRAY, Place.PAGEABLE)
+_wait = row("self", waits("self"), steps.unwraps)
+
+CALLS: dict[str, Row] = {
+    **_made_by(
+        HOST,
+        Place.PAGE_LOCKED,
+        adopt=row("array", recast("array", HOST, is_adopted=True)),
+        register=row("array", steps.registers("array", HOST)),
+        to_array=row("self", touches("self", Mode.READ), _ordinary),
+        fill=row("self value", touches("self", Mode.WRITE)),
+    ),
+    **_made_by(DEVICE, Place.DEVICE, adopt=row("inner", recast("inner", DEVICE, is_adopted=True))),
+    **_made_by(MANAGED, Place.MANAGED),
+    f"{PITCHED}.empty": row("shape", allocates(PITCHED, Place.DEVICE)),
+    f"{BOX}.from_value": row("value", allocates(BOX, Place.DEVICE)),
+    f"{BOX}.get": row("self stream", _ordinary, *blocking("result", "self"), steps.unknown_result),
+    **_members(
+        _BUFFERS,
+        {
+            "copy_from": row("self source stream", *blocking("self", "source")),
+            "copy_to": row("self destination stream", *blocking("destination", "self")),
+            "copy_from_async": row(
+                "self source stream", copies("self", "source"), marks(PENDING, "self")
+            ),
+            "copy_to_async": row(
+                "self destination stream",
+                copies("destination", "self"),
+                marks(PENDING, "destination"),
+            ),
+            "fill_async": row("self value stream", copies("self"), marks(PENDING, "self")),
+            "submit_download": row("self stream into", _submits_download, marks(REQUEST, "result")),
+            "submit_upload": row(
+                "self source stream", copies("self", "source", is_async=False), marks(REQUEST)
+            ),
+            "free": row("self", steps.frees),
+            "split_at chunks": row(""),
+        },
+    ),
+    **_members(
+        _ON_DEVICE,
+        {
+            "to_array": row("self stream", _ordinary, *blocking("result", "self")),
+            "fill": row("self value stream", *blocking("self")),
+        },
+    ),
+    **_members(
+        "Stream Event",
+        {
+            "synchronize": row("self", waits("self")),
+            "synchronize_async": row("self", recast("self", AWAITABLE)),
+            "done": row("self", steps.polls),
+        },
+    ),
+    **_members("Pending Request", {"done": row("self", steps.polls), "add_done_callback": row("")}),
+    **_members(
+        "",
+        {
+            "Stream": row("", _new_stream),
+            "Stream.default": row("", lambda _: Handle(STREAM, lane=DEFAULT)),
+            "Stream.adopt": row("inner", recast("inner", STREAM)),
+            "Stream.record": row("self", marks(EVENT, stream="self")),
+            "Stream.wait_for": row("self other", steps.follows("self", "other")),
+            "Event": row("", lambda _: Handle(EVENT, lane=Lane(is_stream=False))),
+            "Event.adopt": row("inner", recast("inner", EVENT)),
+            "Event.record": row("self stream", steps.records("self", "stream"), gives("self")),
+            "Event.milliseconds_since": row("self start", waits("self"), waits("start")),
+            "Pending.wait Pending.__await__ Request.result Request.__await__": _wait,
+            "Awaitable.__await__": row("self", waits("self")),
+            "synchronize uninstall": row("", steps.waits_for_all),
+            "Kernel": row("source name", _new_kernel),
+            "Kernel.__call__": row("self", _launches),
+            "Graph.capture": row("", new(CAPTURE)),
+            "Graph.replay": row("self stream", _works, marks(PENDING)),
+            "HostPool": row("", new("safecopy.HostPool")),
+            "HostPool.take": row("self shape", allocates(HOST, Place.PAGE_LOCKED, is_pooled=True)),
+            "declare_access": row("stream", _declares_access),
+            "declare_wait": row("source", _declares_wait),
+            "unchecked": row("", new(UNCHECKED)),
+            "install configure summary Device Device.current Device.count": row(""),
+        },
+    ),
+}
+
+PROPERTIES: dict[str, Step] = {
+    **{f"{kind}.array": recast("self", ARRAY) for kind in (HOST, MANAGED, ANY_BUFFER)},
+    **{f"safecopy.{kind}.address": recast("self", "address") for kind in _ON_DEVICE.split()},
+    f"{HOST}.inner": recast("self", ARRAY),
+    f"{DEVICE}.inner": recast("self", "address"),
+    f"{STREAM}.inner": recast("self", "pycuda.driver.Stream"),
+    f"{EVENT}.inner": recast("self", "pycuda.driver.Event"),
+    "safecopy.Kernel.inner": new("pycuda.driver.Function"),
+}
