@@ -7,6 +7,7 @@ if _typing.TYPE_CHECKING:
     from .errors import (
         ArgumentError,
         BackendError,
+        CaptureError,
         ConfigError,
         ContextError,
         DoubleFreeError,
@@ -20,31 +21,45 @@ if _typing.TYPE_CHECKING:
         OutOfMemoryError,
         OverlapError,
         PageableMemoryError,
+        PoolExhaustedError,
         ReadAfterWriteError,
         SafecopyError,
         ShapeError,
+        StaleHandleError,
+        TransferError,
         UsageError,
         UseAfterFreeError,
+        WaitTimeoutError,
         WriteAfterReadError,
         WriteAfterWriteError,
     )
+    from .launch.graphs import Graph
     from .launch.kernels import Kernel
     from .memory.buffers import Buffer
     from .memory.device import DeviceBox, DeviceBuffer, DeviceSlice
     from .memory.host import HostBuffer
+    from .memory.managed import ManagedBuffer
+    from .memory.pitched import PitchedBuffer
+    from .memory.pools import HostPool, PoolStatistics
+    from .memory.requests import Request
     from .reports.model import Report
     from .runtime.foreign import declare_access, declare_wait
     from .runtime.operations import unchecked
     from .runtime.policy import summary
     from .runtime.settings import configure
+    from .streams.completion import Blocking, Notified, Polled, Strategy, Work
     from .streams.devices import Device, MemoryInfo, synchronize
+    from .streams.events import Event
+    from .streams.foreign import ForeignStream
     from .streams.pending import Pending
-    from .streams.streams import Event, Stream
+    from .streams.streams import Stream
 
 __all__ = [
     "ArgumentError",
     "BackendError",
+    "Blocking",
     "Buffer",
+    "CaptureError",
     "ConfigError",
     "ContextError",
     "Device",
@@ -55,25 +70,40 @@ __all__ = [
     "DriverError",
     "DtypeError",
     "Event",
+    "ForeignStream",
     "FreeInFlightError",
+    "Graph",
     "HazardError",
     "HazardWarning",
     "HostBuffer",
+    "HostPool",
     "Kernel",
     "LayoutError",
+    "ManagedBuffer",
     "MemoryInfo",
+    "Notified",
     "OutOfBoundsError",
     "OutOfMemoryError",
     "OverlapError",
     "PageableMemoryError",
     "Pending",
+    "PitchedBuffer",
+    "Polled",
+    "PoolExhaustedError",
+    "PoolStatistics",
     "ReadAfterWriteError",
     "Report",
+    "Request",
     "SafecopyError",
     "ShapeError",
+    "StaleHandleError",
+    "Strategy",
     "Stream",
+    "TransferError",
     "UsageError",
     "UseAfterFreeError",
+    "WaitTimeoutError",
+    "Work",
     "WriteAfterReadError",
     "WriteAfterWriteError",
     "configure",
@@ -97,12 +127,20 @@ if not _typing.TYPE_CHECKING:
         "runtime.operations",
         "runtime.foreign",
         "streams.devices",
+        "streams.completion",
         "streams.pending",
         "streams.streams",
+        "streams.events",
+        "streams.foreign",
         "memory.buffers",
         "memory.host",
+        "memory.pools",
+        "memory.requests",
         "memory.device",
+        "memory.pitched",
+        "memory.managed",
         "launch.kernels",
+        "launch.graphs",
         "dropin.hooks",
     )
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .reports.model import Report
 from .reports.text import render
 
@@ -110,7 +112,26 @@ class DoubleFreeError(UsageError):
 
 
 class ContextError(UsageError):
-    """An object's context was destroyed, or is not the one that the call needs."""
+    """An object's context is gone, or is not the one that the call needs."""
+
+
+class StaleHandleError(ContextError):
+    """An object was used after its context was detached, destroyed or reset."""
+
+
+class CaptureError(UsageError):
+    """A call is illegal while a graph is captured, or the capture did not end in a graph.
+
+    If you catch it inside the `with` block, the capture goes on without that call.
+    """
+
+
+class PoolExhaustedError(SafecopyError, MemoryError):
+    """A `HostPool` is at one of its limits, and has no idle block to reuse or give up."""
+
+
+class WaitTimeoutError(SafecopyError, TimeoutError):
+    """A strategy's time ran out. The work is still in flight, and still guarded."""
 
 
 class DriverError(SafecopyError):
@@ -119,6 +140,14 @@ class DriverError(SafecopyError):
 
 class OutOfMemoryError(DriverError, MemoryError):
     """The device, or the host's supply of page-locked memory, cannot hold the allocation."""
+
+
+class TransferError(DriverError):
+    """A `Request` failed. `buffer` is its end on the host, whose contents cannot be trusted."""
+
+    def __init__(self, message: str, buffer: Any = None) -> None:
+        super().__init__(message)
+        self.buffer = buffer
 
 
 class BackendError(SafecopyError):

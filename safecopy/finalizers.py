@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-_leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 class _Bell:
@@ -23,7 +23,7 @@ class _Bell:
         self.callback = callback
 
     # The defaults are there because the module's globals may be gone by then.
-    def __del__(self, exiting: Any = is_finalizing, leak: Any = _leak) -> None:
+    def __del__(self, exiting: Any = is_finalizing, leak: Any = leak) -> None:
         if exiting():
             leak(self.callback)
         else:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck
@@ -44,6 +45,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason=f"needs a GPU. {NO_GPU}"))
         if not NO_GPU and item.get_closest_marker("sim"):
             item.add_marker(pytest.mark.skip(reason="needs SAFECOPY_BACKEND=sim"))
+        if item.get_closest_marker("nvcc") and not shutil.which("nvcc"):
+            item.add_marker(pytest.mark.skip(reason="needs nvcc on the PATH"))
     gc.freeze()  # which keeps the collections that tests ask for quick
 
 
@@ -72,6 +75,11 @@ def cuda(driver):
     sc.install()
     yield driver
     sc.uninstall()
+
+
+@pytest.fixture
+def ends():
+    return sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.from_array([0, 0])
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Every example in the README and the manual runs, and every report in them is a real one."""
 
 import re
+from concurrent.futures import Future
 
 import pytest
 
@@ -48,9 +49,12 @@ def test_the_settings_example_is_accepted(tmp_path):
 
 
 def test_every_public_name_is_in_the_manual():
-    text = PAGES["api.md"].read_text() + PAGES["rules.md"].read_text()
+    text = "".join(
+        PAGES[f"{page}.md"].read_text() for page in "api rules async graphs interop".split()
+    )
     classes = [getattr(sc, name) for name in sc.__all__ if not name.endswith(("Error", "Warning"))]
     members = {name for each in classes if isinstance(each, type) for name in dir(each)}
+    members -= set(dir(Future))
     names = {*sc.__all__, *(name for name in members if not name.startswith("_"))}
     assert names - set(re.findall(r"\w+", text)) == set()
 

@@ -10,7 +10,8 @@ def test_the_public_names():
     )
     others = """
         Buffer Device DeviceBox DeviceBuffer DeviceSlice Event HostBuffer Kernel MemoryInfo Pending
-        Report Stream configure
+        Report Stream configure Blocking ForeignStream Graph HostPool ManagedBuffer Notified
+        PitchedBuffer Polled PoolStatistics Request Strategy Work
         declare_access declare_wait install summary synchronize unchecked uninstall
     """
     assert set(sc.__all__) - errors == set(others.split())

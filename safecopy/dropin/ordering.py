@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..runtime import backend, operations, twins
+from ..runtime import backend, captures, operations, ordering, twins
 from ..runtime.policy import coverage, tracker
 from ..runtime.sites import here
 from ..tracking import Action, Event, Timeline
@@ -61,40 +61,39 @@ def expose_stream(original: Call) -> Call:
 
 def record(original: Call) -> Call:
     def hook(event: Any, /, stream: Any = None) -> Any:
-        result = original(event, stream)
-        tracker.record(twins.event_of(event), twins.timeline_of(stream), here())
-        return result
+        call, timeline = partial(original, event, stream), timeline_for(stream)
+        return ordering.record(twins.event_of(event), timeline, call) if timeline else call()
 
     return hook
 
 
 def stream_waits(original: Call) -> Call:
     def hook(stream: Any, event: Any, /) -> None:
-        original(stream, event)
-        twin = twins.event_of(event)
-        tracker.wait(twins.timeline_of(stream), twin.latest, here(), twin)
+        call = partial(original, stream, event)
+        if isinstance(event, backend.get().driver.Event):
+            ordering.stream_waits(twins.timeline_of(stream), twins.event_of(event), call)
+        else:
+            call()
 
     return hook
 
 
 def wait_for_stream(original: Call) -> Call:
     def hook(stream: Any, /) -> Any:
-        marker = tracker.snapshot(twins.timeline_of(stream))
-        return operations.host_wait(marker, partial(original, stream))
+        return ordering.wait_for_stream(twins.timeline_of(stream), partial(original, stream))
 
     return hook
 
 
 def wait_for_event(original: Call) -> Call:
     def hook(event: Any, /) -> Any:
-        twin = twins.event_of(event)
-        return operations.host_wait(twin.latest, partial(original, event), twin)
+        return ordering.wait_for_event(twins.event_of(event), partial(original, event))
 
     return hook
 
 
 def wait_for_context(original: Call) -> Call:
-    return lambda: operations.host_wait(tracker.snapshot_context(twins.current_context()), original)
+    return lambda: ordering.wait_for_context(twins.current_context(), original)
 
 
 def wait_for_both_events(original: Call) -> Call:
@@ -105,6 +104,8 @@ def wait_for_both_events(original: Call) -> Call:
             if isinstance(each, backend.get().driver.Event)
         ]
         markers = [twin.latest for twin in both]
+        for marker in markers:
+            captures.refuse_marker(marker)
         elapsed = original(event, other)
         for twin, marker in zip(both, markers, strict=True):
             tracker.wait(None, marker, here(), twin)

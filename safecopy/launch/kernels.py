@@ -15,6 +15,7 @@ from ..memory.buffers import Buffer
 from ..ptx import signatures
 from ..ptx.arguments import pack
 from ..runtime import contexts, operations
+from ..runtime.leases import Lease
 from ..streams.streams import Stream, resolve
 from ..tracking import Mode
 from .declarations import Declarations
@@ -59,7 +60,7 @@ class Kernel:
             function = context.call(self._compile, source, name, options)
             parameters = signatures.parameters(source, name)
         self._declarations = Declarations(self._noun, parameters, reads, writes, atomics)
-        self._lease = contexts.Lease(function, context)
+        self._lease = Lease(function, context)
 
     def _compile(self, source: str, name: str, options: Sequence[str]) -> Any:
         package = "safecopy.sim.pycuda" if self._context.backend.simulated else "pycuda"
@@ -78,6 +79,7 @@ class Kernel:
     @property
     def inner(self) -> Any:
         """The `pycuda.driver.Function`."""
+        self._context.require_alive()
         return self._lease.inner
 
     def __call__(
@@ -90,6 +92,7 @@ class Kernel:
     ) -> None:
         """Queue a launch, with `shared` bytes of dynamic shared memory for each block."""
         context = self._context
+        context.require_alive()
         stream = resolve(stream, context)
         if stream._context.twin is not context.twin:
             raise ContextError(f"{self._noun} can be launched only in a stream of its own context")
@@ -107,7 +110,7 @@ class Kernel:
         launch = context.backend.plain["Function._launch_kernel"]
 
         def call() -> None:
-            launch(self.inner, *sizes, packed, index(shared), stream._raw)
+            launch(self._lease.inner, *sizes, packed, index(shared), stream._raw)
 
         try:
             context.call(operations.launch, self._noun, stream._safecopy, uses, call)
@@ -123,10 +126,10 @@ class Kernel:
         from ..sim import arenas, kernels
 
         def view(buffer: Buffer[Any], mode: Mode) -> Any:
-            data = arenas.bytes_at(buffer._region.start, buffer.nbytes)
+            data = arenas.bytes_at(buffer._region.start, buffer._region.end - buffer._region.start)
             if mode is Mode.READ:
                 data.flags.writeable = False
-            return np.ndarray(buffer.shape, buffer.dtype, data)
+            return np.ndarray(buffer.shape, buffer.dtype, data, strides=buffer._strides())
 
         packed = kernels.Arguments.of(values)
         if self._stand_in:

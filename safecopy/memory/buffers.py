@@ -9,25 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, LayoutError, UsageError
 from ..reports.advice import BLOCK_END
-from ..runtime import operations
+from ..runtime import captures, operations
 from ..runtime.operands import Operand
 from ..streams.pending import Pending
 from ..streams.streams import Stream
 from ..tracking import Action, Mode, Region, Timeline
-from . import copies
+from . import copies, layouts
 from .storage import Storage
 
 if TYPE_CHECKING:
     from .device import DeviceBox, DeviceBuffer, DeviceSlice
     from .host import HostBuffer
+    from .managed import ManagedBuffer
+    from .pitched import PitchedBuffer
 
 T = TypeVar("T", bound=np.generic)
 
 
 class Buffer(Generic[T]):
-    """The base of `HostBuffer`, `DeviceBuffer`, `DeviceSlice` and `DeviceBox`.
+    """The base of every typed buffer, on the host or on the device.
 
     Both ends of a copy have the same dtype and shape, except that a box goes with any one element.
     """
@@ -37,7 +39,9 @@ class Buffer(Generic[T]):
     _shape: tuple[int, ...]
     _dtype: np.dtype[T]
     _is_box = False
-    _is_contiguous = True
+    _is_slice = False
+    _is_contiguous = True  # but for the padding of pitched rows
+    _pitch: int | None = None
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
         raise ArgumentError(f"a {type(self).__name__} is made by one of its class's own methods")
@@ -100,14 +104,29 @@ class Buffer(Generic[T]):
     def copy_to_async(
         self, destination: DeviceBox[T], stream: Stream | None = None
     ) -> Pending[DeviceBox[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: ManagedBuffer[T], stream: Stream | None = None
+    ) -> Pending[ManagedBuffer[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: PitchedBuffer[T], stream: Stream | None = None
+    ) -> Pending[PitchedBuffer[T]]: ...
     def copy_to_async(self, destination: Buffer[T], stream: Stream | None = None) -> Pending[Any]:
         """Queue a copy. Until a wait covers it, leave `destination` alone and this unchanged."""
         return Pending(destination, copies.copy_async(destination, self, stream))
 
     def _operand(self, mode: Mode, noun: str, timeline: Timeline) -> Operand:
         self._storage.require_alive(self._region, mode, noun, timeline)
+        if self._storage.is_read_only and mode is not Mode.READ:
+            raise LayoutError(f"{noun} cannot write this buffer: its library says it is read-only")
+        captures.keep(timeline, self._storage)
         allocation = self._storage.allocation
         return Operand(allocation, self._region, allocation.place)
+
+    def _strides(self) -> tuple[int, ...]:
+        strides = layouts.packed_strides(self._shape, self._dtype)
+        return strides if self._pitch is None else (self._pitch, *strides[1:])
 
     def _for_driver(self) -> Any:
         """What PyCUDA takes for this end of a copy: an address, or an array."""
@@ -129,9 +148,15 @@ class Owner(Buffer[T]):
         self._free(operations.host_action())
 
     def _free(self, action: Action, defer: bool = False) -> None:
+        self._require_whole()
         (self._storage.give_up if defer else self._storage.free)(action)
 
+    def _require_whole(self) -> None:
+        if self._is_slice:
+            raise UsageError("a slice cannot be freed; free the buffer that it was cut from")
+
     def __enter__(self) -> Self:
+        self._require_whole()
         self._storage.lease()
         return self
 

@@ -9,61 +9,24 @@ from typing import Any, NoReturn, SupportsIndex, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from typing_extensions import Self
 
 from ..errors import ArgumentError, LayoutError, OutOfMemoryError, ShapeError
 from ..runtime import contexts, operands, twins
-from ..streams.pending import Pending
+from ..runtime.leases import Lease
 from ..streams.streams import Stream
 from ..tracking import Place, Region
-from . import copies, layouts
+from . import exchange, layouts
+from .addressed import OnDevice
 from .buffers import Buffer, Owner, T
 from .host import HostBuffer
 from .layouts import Description, Shape
-from .storage import Storage
+from .storage import Adopted, Storage
 
 S = TypeVar("S", bound=np.generic)
-Made = TypeVar("Made", bound="_OnDevice[Any]")
+Made = TypeVar("Made", bound="OnDevice[Any]")
 
 
-class _OnDevice(Buffer[T]):
-    @property
-    def address(self) -> int:
-        """The device address of the first element."""
-        self._storage.lease()
-        return self._region.start
-
-    @property
-    def inner(self) -> Any:
-        """The PyCUDA object that holds the memory; for a slice, as in PyCUDA, just an address."""
-        return self._storage.lease().inner if isinstance(self, Owner) else self.address
-
-    def to_array(self, stream: Stream | None = None) -> NDArray[T]:
-        """Download into a new, ordinary array, and synchronize `stream`."""
-        array = np.empty(self._shape, self._dtype)
-        self.copy_to(array, stream)
-        return array
-
-    def fill(self, value: object, stream: Stream | None = None) -> None:
-        """Set every element to `value`, and synchronize `stream`."""
-        stream, queue = copies.prepare_fill(self, value, stream)
-        queue()
-        stream.synchronize()
-
-    def fill_async(self, value: object, stream: Stream | None = None) -> Pending[Self]:
-        """Queue the setting of every element to `value`."""
-        return Pending(self, copies.signalled(*copies.prepare_fill(self, value, stream)))
-
-    def _for_driver(self) -> int:
-        return self._region.start
-
-    def _no_host_access(self, *_: object, **__: object) -> NoReturn:
-        raise ArgumentError("the host cannot touch device memory: use to_array, copy_from or fill")
-
-    vars().update(__array__=_no_host_access, __iter__=_no_host_access, __setitem__=_no_host_access)
-
-
-class DeviceSlice(_OnDevice[T]):
+class DeviceSlice(OnDevice[T]):
     """Some rows of a `DeviceBuffer`, with no copy. It keeps the buffer's memory alive."""
 
     def __len__(self) -> int:
@@ -118,9 +81,7 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
     def zeros(shape: Shape, dtype: Description) -> DeviceBuffer[Any]: ...
     @staticmethod
     def zeros(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
-        buffer = _allocate(DeviceBuffer, shape, dtype)
-        buffer.fill(np.zeros((), buffer.dtype), _private_stream())
-        return buffer
+        return _allocate(DeviceBuffer, shape, dtype)._zeroed()
 
     @overload
     @staticmethod
@@ -176,11 +137,28 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
         room = inner.nbytes if owner is not inner else allocation.region.end - region.start
         if region.end - region.start > room:
             raise ShapeError(f"shape {shape} of {dtype} does not fit in {room} bytes")
-        storage = Storage(inner, context, allocation, adopted=region)
+        storage = Adopted(Lease(inner, context, allocation), context, allocation, region)
         return DeviceBuffer._make(storage, region, shape, dtype)
 
+    @overload
+    @staticmethod
+    def wrap(array: object, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
+    @overload
+    @staticmethod
+    def wrap(array: object, dtype: Description | None = None) -> DeviceBuffer[Any]: ...
+    @staticmethod
+    def wrap(array: object, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]:
+        """Wrap anything that has `__cuda_array_interface__`, with no copy, and keep it alive.
 
-class DeviceBox(_OnDevice[T], Owner[T]):
+        If it names a stream, this waits for that, as the protocol asks. `dtype` is only checked.
+        """
+        parts = exchange.borrow(array, dtype)
+        if parts.storage is None:
+            return _allocate(DeviceBuffer, parts.shape, parts.dtype)
+        return DeviceBuffer._make(parts.storage, parts.region, parts.shape, parts.dtype)
+
+
+class DeviceBox(OnDevice[T], Owner[T]):
     """One value in device memory, such as a kernel's counter or its result."""
 
     _is_box = True
@@ -240,11 +218,4 @@ def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
 
 
 def _upload(kind: type[Made], array: NDArray[Any]) -> Made:
-    buffer = _allocate(kind, array.shape, array.dtype)
-    buffer.copy_from(array, _private_stream())
-    return buffer
-
-
-def _private_stream() -> Stream:
-    """For a constructor's own work: the default stream would wait for the program's, unasked."""
-    return Stream(blocking=False)
+    return _allocate(kind, array.shape, array.dtype)._filled_from(array)

@@ -49,6 +49,10 @@ def checked_shape(shape: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
     return sizes
 
 
+def packed_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
+    return tuple(prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+
+
 def length(shape: tuple[int, ...]) -> int:
     if not shape:
         raise ArgumentError("a buffer with no dimensions has no length")

@@ -2,65 +2,130 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..errors import DoubleFreeError
+from ..errors import DoubleFreeError, StaleHandleError
 from ..reports.sources import Location
 from ..runtime import operations
-from ..runtime.contexts import Context, Lease
+from ..runtime.contexts import Context
+from ..runtime.leases import Lease
 from ..runtime.policy import refusal, tracker
 from ..runtime.sites import here
 from ..tracking import Access, Action, Allocation, Hazard, Kind, Mode, Place, Region, Timeline
 
 
 class Storage:
-    def __init__(
-        self, inner: Any, context: Context, allocation: Allocation, adopted: Region | None = None
-    ) -> None:
+    """Memory that the buffer got from PyCUDA for itself."""
+
+    is_read_only = False
+
+    def __init__(self, inner: Any, context: Context, allocation: Allocation) -> None:
+        self._hold(Lease(inner, context, allocation), context, allocation, allocation.region)
+
+    def _hold(self, lease: Lease, context: Context, allocation: Allocation, region: Region) -> None:
         self.context = context
         self.allocation = allocation
         self.freed: Action | None = None
-        self._adopted = adopted  # the program may go on using it, so we only ever let go of it
-        self._lease: Lease | None = Lease(inner, context, allocation)
+        self.exported: dict[object, object] = {}  # streams that other libraries were told of
+        self._region = region
+        self._lease: Lease | None = lease
 
     def lease(self) -> Lease:
         """The hold on the PyCUDA object, which has to be alive."""
-        self.require_alive(self.allocation.region, Mode.READ)
+        self.require_alive(self._region, Mode.READ)
         assert self._lease is not None
         return self._lease
 
     def require_alive(
-        self, region: Region, mode: Mode, noun: str = "the host", timeline: Timeline | None = None
+        self,
+        region: Region,
+        mode: Mode,
+        noun: str = "the host",
+        timeline: Timeline | None = None,
+        captured: Action | None = None,
     ) -> None:
         """Refuse a use of memory that is gone, whatever the policy: there is no going on."""
         if self.freed:
             free = Access(self.freed, self.allocation, self.allocation.region, Mode.FREE)
-            use = Access(Action(noun, here(), timeline), self.allocation, region, mode)
+            use = Access(Action(noun, here(), timeline), self.allocation, region, mode, captured)
             raise refusal([Hazard(Kind.USE_AFTER_FREE, free, use)])
-        if not self.context.is_current():
-            self.context.require_alive()
+        self.context.require_alive()
 
     def free(self, action: Action) -> None:
         if self.freed:
             where = Location.of(self.freed.site)
             raise DoubleFreeError(f"this buffer was already freed, at {where}")
-        region = self._adopted or self.allocation.region
-        call = partial(self._free, action)
-        self.context.call(operations.free, action, self.allocation, region, call)
+        self.context.call(self._check_and_free, action)
 
     def give_up(self, action: Action) -> None:
         """End the buffer's use now, and let its memory go once nothing is in flight in it."""
-        if not self._adopted:
-            tracker.retire(self.allocation, action)
         self.freed, self._lease = action, None
+        self._after_giving_up(action)
+
+    def _check_and_free(self, action: Action) -> None:
+        operations.free(action, self.allocation, self._region, partial(self._free, action))
 
     def _free(self, action: Action) -> None:
-        allocation = self.allocation
         # A hazard that was only warned of must not become real. Host memory goes with its last
         # view, so that a plain array which the program has kept can never dangle.
-        is_ours_on_device = not self._adopted and allocation.place is Place.DEVICE
-        if is_ours_on_device and not tracker.holds(allocation):
+        if self.allocation.place is Place.DEVICE and not tracker.holds(self.allocation):
             self.context.backend.plain["DeviceAllocation.free"](self.lease().inner)
-            tracker.release(allocation, action)
+            tracker.release(self.allocation, action)
         self.give_up(action)
+
+    def _after_giving_up(self, action: Action) -> None:
+        tracker.retire(self.allocation, action)
+
+
+class Adopted(Storage):
+    """Memory that the program may go on using, so we only ever let go of it."""
+
+    def __init__(self, lease: Lease, context: Context, allocation: Allocation, region: Region):
+        self._hold(lease, context, allocation, region)
+
+    def _free(self, action: Action) -> None:
+        self.give_up(action)
+
+    def _after_giving_up(self, action: Action) -> None:
+        pass
+
+
+class Loan(Adopted):
+    """Memory that is given back as soon as it is freed or dropped, and nothing is in flight.
+
+    It does not wait for the buffer's views, which keep `inner` and so can never dangle.
+    """
+
+    def __init__(
+        self,
+        inner: Any,
+        context: Context,
+        allocation: Allocation,
+        give_back: Callable[[], object],
+    ) -> None:
+        self._give_back = partial(_call_once, [give_back])
+        lease = Lease(inner, context, allocation, self._give_back)
+        super().__init__(lease, context, allocation, allocation.region)
+
+    def _after_giving_up(self, action: Action) -> None:
+        end = partial(_end_loan, self.context, self.allocation, action, self._give_back)
+        tracker.when_idle(self.allocation, end)
+
+
+def _end_loan(
+    context: Context, allocation: Allocation, free: Action, give_back: Callable[[], object]
+) -> None:
+    tracker.retire(allocation, free)
+    with suppress(StaleHandleError):
+        context.call(give_back)
+
+
+def _call_once(duties: list[Callable[[], object]]) -> None:
+    try:
+        duty = duties.pop()
+    except IndexError:
+        return
+    duty()

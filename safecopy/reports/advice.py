@@ -92,7 +92,8 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
     first, second = hazards[0].first.action, hazards[0].second.action
     origin = Location.of(second.site)
     rivals = dict.fromkeys(each for hazard in hazards if (each := hazard.first.action.timeline))
-    steps = " and ".join(_wait_for(rival, second.timeline, names) for rival in rivals)
+    step = _wait_in_a_graph if hazards[0].second.captured is second else _wait_for
+    steps = " and ".join(step(rival, second.timeline, names) for rival in rivals)
     if second.noun == COLLECTOR:  # its line is just where the collector happened to run
         return f"{steps} before the last reference to the buffer goes."
     where = "the end of the `with` block at line" if second.noun == BLOCK_END else "line"
@@ -105,6 +106,15 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
             queued = Location.of(first.site).seen_from(origin)
             return f"record {names.event(event)} after {queued}, or {remedy}"
     return remedy
+
+
+def _wait_in_a_graph(rival: Timeline, waiter: Timeline | None, names: Names) -> str:
+    """While capturing, the host may not wait."""
+    assert waiter is not None
+    source, target = names.code(rival), names.code(waiter)
+    if source and target and source.typed == target.typed:
+        return _wait_for(rival, waiter, names)
+    return f"make {names.stream(waiter)} wait for {names.stream(rival)}"
 
 
 def _wait_for(rival: Timeline, waiter: Timeline | None, names: Names) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..tracking import Access, Certainty, Hazard, Kind, Mode, Region, Site, Wait
 from . import advice
@@ -29,9 +29,10 @@ def explain(
     """
     hazard = hazards[0]
     first, second = hazard.first, hazard.second
-    actor, did = second.action.noun, _VERBS[second.mode][1]
+    actor, did = second.origin.noun, _VERBS[second.mode][1]
     buffer = names.buffer(second.allocation)
     notes = [_describe(second, names)]
+    notes += _on_graphs(hazard)
     here = f"line {Location.of(second.action.site).line}"
 
     if hazard.kind is Kind.OUT_OF_BOUNDS:
@@ -53,8 +54,8 @@ def explain(
         if hazard.certainty is Certainty.POSSIBLE:
             did = f"may have {did}"
         doing = _VERBS[first.mode][2]
-        message = f"{actor} {did} {buffer} while {first.action.noun} was still {doing} it"
-        if first.allocation is not second.allocation:
+        message = f"{actor} {did} {buffer} while {first.origin.noun} was still {doing} it"
+        if first.allocation is not second.allocation and first.allocation.freed:
             notes.append("A pool handed this block out again while its last owner's work ran on.")
         if hazard.certainty is Certainty.ADVISORY:
             notes.append("Today's driver waits before it frees, but CUDA does not promise that.")
@@ -90,8 +91,22 @@ def _describe(access: Access, names: Names) -> str:
     return advice.sentence(f"{names.buffer(allocation)} is {facts}{origin}")
 
 
+def _on_graphs(hazard: Hazard) -> Iterator[str]:
+    if hazard.second.captured is hazard.second.action:
+        yield "A graph is being captured, and this would happen at every replay."
+        return
+    origin = Location.of(hazard.second.action.site)
+    for access in (hazard.first, hazard.second):
+        if access.captured:
+            captured, replayed = (
+                Location.of(each.site).seen_from(origin)
+                for each in (access.captured, access.action)
+            )
+            yield f"The work of {captured} was captured in a graph, which {replayed} replays."
+
+
 def _side(access: Access, names: Names, verb: str | None = None) -> Side:
-    location, timeline = Location.of(access.action.site), access.action.timeline
+    location, timeline = Location.of(access.origin.site), access.action.timeline
     extent = _extent(access.region, access.allocation.region.start)
     what = f"{verb or _VERBS[access.mode][0]} {extent}"
     where = f"on {names.stream(timeline)}" if timeline else "on the host"

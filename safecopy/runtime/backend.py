@@ -7,24 +7,28 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from ..effects import EFFECTS
 from ..errors import BackendError, ConfigError
-from . import libcuda, settings
+from . import bindings, libcuda, settings
 
 USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SAFECOPY_BACKEND=sim."
 
 
 class Queries(Protocol):
     def context_id(self, handle: int | None = None) -> int | None: ...
-    def stream_context(self, stream: Any) -> int | None: ...
-    def stream_is_blocking(self, stream: Any) -> bool: ...
+    def primary_device(self, identity: int | None) -> int | None: ...
+    def stream_id(self, handle: int) -> int | None: ...
+    def stream_context(self, handle: int) -> int | None: ...
+    def stream_is_blocking(self, handle: int) -> bool: ...
     def default_stream_is_done(self) -> bool: ...
     def memory_type(self, address: int) -> int | None: ...
     def memory_context(self, address: int) -> int | None: ...
+    def memory_range(self, address: int) -> range: ...
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,12 @@ class Backend:
     driver: Any
     queries: Queries
     plain: dict[str, Callable[..., Any]]  # each call in the table of effects, without its hook
+
+    @cached_property
+    def extras(self) -> bindings.Extras:
+        if self.simulated:
+            return cast(bindings.Extras, import_module("safecopy.sim.extras"))
+        return bindings.Extras(self.driver)
 
 
 _lock = threading.RLock()
@@ -89,8 +99,7 @@ def _load() -> Backend:
     real = _import_pycuda()
     if real.get_driver_version() < 12_000:
         raise BackendError(f"safecopy needs a driver for CUDA 12 or later. {USE_THE_SIMULATOR}")
-    plain = _plain_calls(real)
-    return Backend(False, real, libcuda.Queries(plain["Stream.handle"], real.Error), plain)
+    return Backend(False, real, libcuda.Queries(real.Error), _plain_calls(real))
 
 
 def _import_pycuda() -> Any:

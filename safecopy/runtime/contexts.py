@@ -5,38 +5,50 @@ from __future__ import annotations
 import atexit
 import threading
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from ..errors import BackendError, ContextError, DriverError, OutOfMemoryError
-from ..finalizers import when_dropped
-from ..tracking import Action, Allocation
+from ..errors import BackendError, ContextError, DriverError, OutOfMemoryError, StaleHandleError
+from ..tracking import Action
 from . import backend, twins
 from .policy import tracker
 
 Result = TypeVar("Result")
 
+_GONE = (
+    "this object's context was detached, destroyed or reset, and its memory, streams, events and "
+    "graphs went with it"
+)
+
 _lock = threading.RLock()
 _known: WeakValueDictionary[int, Context] = WeakValueDictionary()
 _primaries: dict[int, Context] = {}
+_retained: list[Context] = []  # with those that were reset, which may still be on a thread's stack
 _default_ordinal = 0
 
 
 class Context:
     """A PyCUDA context, kept alive by the typed objects that live in it."""
 
-    def __init__(self, inner: Any) -> None:
+    def __init__(self, inner: Any, ordinal: int | None = None) -> None:
         self.inner = inner
+        self.ordinal = ordinal  # only for a primary context that we retained
+        self._handle = inner.handle
         self.backend = backend.get()
         self.twin = twins.context_with(self.backend.queries.context_id(inner.handle))
         self._key = hash(inner)  # PyCUDA wraps a context anew each time, and reuses handles
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Call with this context current, and put the driver's errors in our terms."""
+    def call(
+        self, function: Callable[..., Result], *arguments: Any, anywhere: bool = False
+    ) -> Result:
+        """Call with this context current, and put the driver's errors in our terms.
+
+        A call that works `anywhere` needs the context only to be alive.
+        """
         driver = self.backend.driver
         try:
-            if self.is_current():
+            if anywhere or self.is_current():
+                self.require_alive()
                 return function(*arguments)
             self.push()
             try:
@@ -51,39 +63,77 @@ class Context:
     def is_current(self) -> bool:
         return hash(self.backend.driver.Context.get_current()) == self._key
 
+    def is_alive(self) -> bool:
+        """Only the driver knows: another library can destroy or reset a context at any moment."""
+        return self.backend.queries.context_id(self._handle) == self.twin.identity
+
+    def is_primary(self) -> bool:
+        return self.backend.queries.primary_device(self.twin.identity) is not None
+
     def push(self) -> None:
         self.require_alive()
         self.inner.push()
-        if not self.is_current():  # detached, though others still hold this primary context
-            raise self._gone()
+        if not self.is_current():  # though others still hold this primary context
+            raise StaleHandleError(_GONE)
 
     def require_alive(self) -> None:
-        if self.backend.queries.context_id(self.inner.handle) != self.twin.identity:
+        if not self.is_alive():
             tracker.destroy(self.twin, Action("the end of its context", None))
-            raise self._gone()
+            raise StaleHandleError(_GONE)
 
     def require_owner_of(self, what: str, identity: int | None) -> None:
         if identity != self.twin.identity:
             raise ContextError(f"{what} does not belong to the current context; push its own first")
-
-    def _gone(self) -> ContextError:
-        return ContextError(
-            "this object's context was detached, and its memory, streams and events went with it"
-        )
 
 
 def current() -> Context:
     """The caller's context; or if it has none, the default device's primary context."""
     inner = backend.get().driver.Context.get_current()
     if inner is not None:
-        with _lock:
-            return _known.get(hash(inner)) or _known.setdefault(hash(inner), Context(inner))
+        context = _known.get(hash(inner))
+        return context if context and context.is_alive() else _take_up(inner, context)
     context = primary(_default_ordinal)
     # PyCUDA aborts when a thread ends with a context current, so only the main one keeps it.
     if threading.current_thread() is threading.main_thread():
         context.push()
         atexit.register(_pop_ours)
     return context
+
+
+def _take_up(inner: Any, dead: Context | None) -> Context:
+    """A current context that is new to us, or has been reset since we saw it."""
+    if dead and dead.ordinal is not None:
+        inner.pop()
+        context = primary(dead.ordinal)
+        context.push()
+        return context
+    context = Context(inner)
+    if context.twin.identity is None:
+        raise StaleHandleError(
+            "the current context was destroyed or reset: pop it, and make another"
+        )
+    with _lock:
+        known = _known.get(hash(inner))
+        if known and known.twin is context.twin:
+            return known
+        _known[hash(inner)] = context
+    return context
+
+
+def with_identity(identity: int | None) -> Context | None:
+    """The context that the driver knows by this number, if it is ours or a primary one."""
+    here = current()
+    with _lock:
+        for context in (here, *_known.values()):
+            if context.twin.identity == identity:
+                return context
+    ordinal = here.backend.queries.primary_device(identity)
+    return None if ordinal is None else primary(ordinal)
+
+
+def ordinal_of(context: Context) -> int:
+    device, devices = context.call(context.inner.get_device), context.backend.driver.Device
+    return next(ordinal for ordinal in range(devices.count()) if devices(ordinal) == device)
 
 
 def select(ordinal: int) -> None:
@@ -99,8 +149,8 @@ def select(ordinal: int) -> None:
 
 
 def _pop_ours() -> bool:
-    ours = _primaries.get(_default_ordinal)
-    if ours is None or not ours.is_current():
+    ours = _known.get(hash(backend.get().driver.Context.get_current()))
+    if ours is None or ours.ordinal != _default_ordinal:
         return False
     ours.backend.driver.Context.pop()
     return True
@@ -119,38 +169,12 @@ def initialized_driver() -> Any:
 
 def primary(ordinal: int) -> Context:
     with _lock:
-        if ordinal not in _primaries:
+        if ordinal not in _primaries or not _primaries[ordinal].is_alive():
             driver = initialized_driver()
             try:
                 inner = driver.Device(ordinal).retain_primary_context()
             except driver.Error as error:
                 raise DriverError(f"device {ordinal} cannot be used: {error}") from error
-            _primaries[ordinal] = _known[hash(inner)] = Context(inner)
+            _primaries[ordinal] = _known[hash(inner)] = Context(inner, ordinal)
+            _retained.append(_primaries[ordinal])
         return _primaries[ordinal]
-
-
-class Lease:
-    """Holds a PyCUDA object, and lets go of it only where and when that is safe.
-
-    Where: with its context current, since PyCUDA otherwise leaks it. When: once nothing is in
-    flight in `allocation`. For that to work, the lease must hold the last reference: never keep
-    `inner` in a variable or a partial, but ask for it at the moment of the driver call.
-    """
-
-    def __init__(self, inner: Any, context: Context, allocation: Allocation | None = None) -> None:
-        self._cell = [inner]
-        end = partial(_let_go, self._cell, context)
-        self._token = when_dropped(
-            partial(tracker.when_idle, allocation, end) if allocation else end
-        )
-
-    @property
-    def inner(self) -> Any:
-        return self._cell[0]
-
-
-def _let_go(cell: list[Any], context: Context) -> None:
-    try:
-        context.call(cell.clear)
-    except ContextError:
-        cell.clear()

@@ -9,10 +9,8 @@ import numpy as np
 
 from ..errors import ArgumentError
 from ..tracking import Event, Mode, Region, Timeline
-from . import backend, operands, operations, twins
+from . import backend, operands, operations, ordering, twins
 from .operands import Operand
-from .policy import tracker
-from .sites import here
 
 _NOUN = "foreign work"
 
@@ -22,9 +20,9 @@ def declare_access(
 ) -> None:
     """Say that other code is about to queue work in `stream` that reads and writes this memory.
 
-    The work is checked like a kernel of your own. `stream` is a typed or a PyCUDA stream, or None
-    for the default one. Memory is a typed buffer, a PyCUDA allocation, a GPUArray, a page-locked
-    array, an address (which stands for the rest of its allocation), or an (address, nbytes) pair.
+    The work is checked like a kernel of your own. `stream` is a typed, PyCUDA or foreign stream, or
+    None for the default one. Memory is a typed buffer, a PyCUDA allocation, a GPUArray, a
+    page-locked array, an (address, nbytes) pair, or an address, for the rest of its allocation.
     """
     timeline = _twin(stream)
     if not isinstance(timeline, Timeline):
@@ -45,14 +43,17 @@ def declare_wait(source: object, *, by: object = None) -> None:
     awaited, waiter = _twin(source), None if by is None else _twin(by)
     if isinstance(waiter, Event):
         raise ArgumentError("`by` is the stream that waits, and cannot be an event")
-    if isinstance(awaited, Event):
-        tracker.wait(waiter, awaited.latest, here(), awaited)
-    elif awaited.is_default:  # waiting for it means waiting for the blocking streams too
-        event = Event()
-        tracker.record(event, awaited, here())
-        tracker.wait(waiter, event.latest, here())
+    if isinstance(awaited, Timeline):
+        if waiter is None and not awaited.is_default:
+            ordering.wait_for_stream(awaited, lambda: None)
+            return
+        # Waiting for the default stream means waiting for the blocking streams too.
+        stream, awaited = awaited, Event(timed=False)
+        ordering.record(awaited, stream, lambda: None)
+    if waiter:
+        ordering.stream_waits(waiter, awaited, lambda: None)
     else:
-        tracker.wait(waiter, tracker.snapshot(awaited), here())
+        ordering.wait_for_event(awaited, lambda: None)
 
 
 def _twin(thing: object) -> Timeline | Event:
@@ -63,7 +64,10 @@ def _twin(thing: object) -> Timeline | Event:
         return twins.event_of(thing)
     twin = getattr(thing, "_safecopy", None)
     if not isinstance(twin, Timeline | Event):
-        raise ArgumentError(f"expected a stream or an event (not its handle), but got {thing!r}")
+        raise ArgumentError(
+            f"expected a stream or an event (not its handle), but got {thing!r}. "
+            "Another library's stream goes in a ForeignStream."
+        )
     return twin
 
 

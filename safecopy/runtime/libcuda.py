@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable
 from typing import Any
 
-_POINTER_CONTEXT, _POINTER_MEMORY_TYPE = 1, 2
+_POINTER_CONTEXT, _POINTER_MEMORY_TYPE, _RANGE_START, _RANGE_SIZE = 1, 2, 11, 12
 _STREAM_NON_BLOCKING = 1
 _NOT_READY = 600
 
 
 class Queries:
-    def __init__(self, handle_of: Callable[[Any], int], error: type[Exception]) -> None:
-        self._cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        self._handle_of = handle_of
+    def __init__(self, error: type[Exception]) -> None:
+        # None of them waits, and to let go of the GIL for each would hand it to another thread.
+        self._cuda = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         self._error = error
 
     def context_id(self, handle: int | None = None) -> int | None:
@@ -27,12 +26,30 @@ class Queries:
         failed = self._cuda.cuCtxGetId(ctypes.c_void_p(handle), ctypes.byref(answer))
         return None if failed else answer.value
 
-    def stream_context(self, stream: Any) -> int | None:
-        handle = self._ask_of_stream(self._cuda.cuStreamGetCtx, stream)
-        return self.context_id(handle) if handle else None
+    def primary_device(self, identity: int | None) -> int | None:
+        """The device whose primary context has this number. It wakes no idle device."""
+        cuda, count, active = self._cuda, ctypes.c_int(), ctypes.c_int()
+        cuda.cuDeviceGetCount(ctypes.byref(count))
+        for device in range(count.value):
+            flags, context = ctypes.c_uint(), ctypes.c_void_p()
+            cuda.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
+            if active.value and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):
+                found = self.context_id(context.value)
+                cuda.cuDevicePrimaryCtxRelease_v2(device)
+                if found == identity:
+                    return device
+        return None
 
-    def stream_is_blocking(self, stream: Any) -> bool:
-        return not self._ask_of_stream(self._cuda.cuStreamGetFlags, stream) & _STREAM_NON_BLOCKING
+    def stream_id(self, handle: int) -> int | None:
+        """A number that no other stream has had, as its handle may have been."""
+        return self._ask_of_stream(self._cuda.cuStreamGetId, handle) or None
+
+    def stream_context(self, handle: int) -> int | None:
+        context = self._ask_of_stream(self._cuda.cuStreamGetCtx, handle)
+        return self.context_id(context) if context else None
+
+    def stream_is_blocking(self, handle: int) -> bool:
+        return not self._ask_of_stream(self._cuda.cuStreamGetFlags, handle) & _STREAM_NON_BLOCKING
 
     def default_stream_is_done(self) -> bool:
         status = self._cuda.cuStreamQuery(None)
@@ -48,9 +65,14 @@ class Queries:
         handle = self._ask_of_pointer(_POINTER_CONTEXT, address)
         return self.context_id(handle) if handle else None
 
-    def _ask_of_stream(self, query: Any, stream: Any) -> int:
+    def memory_range(self, address: int) -> range:
+        """All the addresses that the driver gave out together with this one."""
+        start = self._ask_of_pointer(_RANGE_START, address)
+        return range(start, start + self._ask_of_pointer(_RANGE_SIZE, address))
+
+    def _ask_of_stream(self, query: Any, handle: int) -> int:
         answer = ctypes.c_uint64()
-        failed = query(ctypes.c_void_p(self._handle_of(stream)), ctypes.byref(answer))
+        failed = query(ctypes.c_void_p(handle), ctypes.byref(answer))
         return 0 if failed else answer.value
 
     def _ask_of_pointer(self, attribute: int, address: int) -> int:

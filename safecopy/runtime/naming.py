@@ -27,11 +27,11 @@ MAX_ITEMS = 256  # of one container
 MAX_OBJECTS = 5_000  # for one frame
 
 _DRIVERS = ("pycuda.driver", "safecopy.sim.driver")
-_TYPED = ("safecopy.memory.host", "safecopy.memory.device", "safecopy.streams.")
+_TYPED = ("safecopy.memory.", "safecopy.streams.")
 
 
 def find_names(hazard: Hazard) -> Names:
-    sites = (hazard.first.action.site, hazard.second.action.site)
+    sites = (hazard.first.origin.site, hazard.second.origin.site)
     statements = "".join(line for site in sites for line in Location.of(site).statement())
     mentioned = set(re.findall(r"\w+", statements))
 
@@ -49,7 +49,8 @@ def find_names(hazard: Hazard) -> Names:
                     names.library = text
             twin = _attributes(thing).get("_safecopy")
             if type(twin) in (Allocation, Timeline, Event):
-                typed = type(thing).__module__.startswith(_TYPED)
+                module = type(thing).__module__
+                typed = module.startswith(_TYPED) and module != "safecopy.memory.tracked"
                 name = Name(text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, twin))
                 names.of[twin] = min(names.of.get(twin, name), name, key=awkwardness)
     buffer = names.of.get(hazard.second.allocation)
@@ -97,12 +98,13 @@ def _parts(thing: Any) -> list[tuple[str, object]]:
     if issubclass(kind, dict):
         pairs = list(islice(dict.items(thing), MAX_ITEMS))
         return [(f"[{key!r}]", item) for key, item in pairs if type(key) in (str, int)]
-    if kind.__module__.startswith("safecopy.") or issubclass(
-        kind, type | ModuleType | FunctionType
-    ):
+    if issubclass(kind, type | ModuleType | FunctionType):
         return []
+    hidden = "_" if kind.__module__.startswith("safecopy.") else "_safecopy"
     pairs = list(islice(_attributes(thing).items(), MAX_ITEMS))
-    return [(f".{key}", item) for key, item in pairs if type(key) is str and key != "_safecopy"]
+    return [
+        (f".{key}", item) for key, item in pairs if type(key) is str and not key.startswith(hidden)
+    ]
 
 
 def _attributes(thing: object) -> dict[str, Any]:

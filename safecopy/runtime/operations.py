@@ -12,16 +12,16 @@ from ..tracking import (
     Access,
     Action,
     Allocation,
+    Batch,
     Completion,
     Context,
-    Event,
     Hold,
-    Marker,
     Mode,
     Place,
     Region,
     Timeline,
 )
+from . import captures
 from .operands import Operand
 from .policy import advise_on_pageable_copy, coverage, judge, tracker
 from .sites import here
@@ -56,8 +56,10 @@ def perform(
 ) -> Result:
     if action.exempt:
         coverage.exempt_operations += 1
-    elif accesses:
+    elif accesses or action.batch:
         coverage.operations += 1
+    if captures.active and action.timeline and (capture := captures.of_stream(action.timeline)):
+        return capture.add(action, accesses, call)
     if hazards := tracker.begin(action, accesses):
         judge(hazards)
         tracker.begin(action, accesses, regardless=True)
@@ -90,8 +92,10 @@ def transfer(
         if timeline.is_default:
             action.joins = tuple(_other_contexts(timeline, source, destination))
     outcome = completion(source.place if source else None, destination.place, is_async)
-    if advise and is_async and source and Place.PAGEABLE in (source.place, destination.place):
-        advise_on_pageable_copy(action, size)
+    if source and Place.PAGEABLE in (source.place, destination.place):
+        captures.refuse_stream(timeline, "copy to or from pageable memory in a captured stream")
+        if advise and is_async:
+            advise_on_pageable_copy(action, size)
     return perform(action, _accesses(action, uses), outcome, call)
 
 
@@ -104,8 +108,14 @@ def launch(
     return perform(action, _accesses(action, uses), Completion.QUEUED, call)
 
 
+def replay(batch: Batch, timeline: Timeline, call: Callable[[], None]) -> None:
+    action = Action("a graph", here(), timeline, Hold.STREAM, _exempt.get(), batch=batch)
+    perform(action, (), Completion.QUEUED, call)
+
+
 def free(action: Action, allocation: Allocation, region: Region, call: Callable[[], None]) -> None:
     """An explicit free. It is for `call` to tell the tracker what became of the memory."""
+    captures.refuse_free(allocation)
     perform(action, [Access(action, allocation, region, Mode.FREE)], Completion.FINISHED, call)
 
 
@@ -113,14 +123,6 @@ def host_read(operand: Operand) -> None:
     action = host_action()
     if hazards := tracker.check(action, _accesses(action, [(operand, Mode.READ)])):
         judge(hazards)
-
-
-def host_wait(marker: Marker, call: Callable[[], Result], event: Event | None = None) -> Result:
-    """A wait or a poll, which returns False if the work is not done."""
-    result = call()
-    if result is not False:
-        tracker.wait(None, marker, here(), event)
-    return result
 
 
 def _accesses(action: Action, uses: Iterable[tuple[Operand, Mode]]) -> list[Access]:

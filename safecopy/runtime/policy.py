@@ -13,7 +13,7 @@ from ..reports.model import PAGEABLE_COPY, Coverage, Finding, Report
 from ..reports.sources import Location
 from ..reports.text import summarize
 from ..tracking import Action, Certainty, Hazard, Tracker
-from . import settings
+from . import bindings, settings
 from .naming import find_names
 from .suppression import is_suppressed
 
@@ -44,9 +44,11 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
     suppressed = cache(is_suppressed)  # the many accesses that a loop leaves in flight share a line
 
     def is_heard(hazard: Hazard) -> bool:
-        kind, _, first, second = _key(hazard)
-        exempt = hazard.first.action.exempt or hazard.second.action.exempt
-        return not exempt and not suppressed(kind, first, second)
+        first, second = hazard.first, hazard.second
+        actions = dict.fromkeys((first.action, first.origin, second.action, second.origin))
+        if any(action.exempt for action in actions):
+            return False
+        return not suppressed(hazard.kind.value, *(Location.of(each.site) for each in actions))
 
     heard = list(filter(is_heard, hazards))
     if not heard:
@@ -92,10 +94,11 @@ def _count(finding: Finding) -> None:
 
 
 def _key(hazard: Hazard) -> tuple[str, Certainty, Location, Location]:
-    first, second = (Location.of(access.action.site) for access in (hazard.first, hazard.second))
+    first, second = (Location.of(access.origin.site) for access in (hazard.first, hazard.second))
     return hazard.kind.value, hazard.certainty, first, second
 
 
 def _explain(hazards: Sequence[Hazard]) -> Report:
     libraries = [name for name in _CUDA_LIBRARIES if name in sys.modules]
+    libraries = [name for name in libraries if name not in bindings.imported_by_us]
     return explain(hazards, find_names(hazards[0]), tracker.recent_waits(), libraries)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from numpy.typing import NDArray
 
@@ -24,7 +24,11 @@ from .sites import here
 
 _lock = threading.RLock()
 _contexts: WeakValueDictionary[int | None, Context] = WeakValueDictionary()
+_timelines: WeakValueDictionary[tuple[int | None, int], Timeline] = WeakValueDictionary()
 _stream_numbers = count(1)
+
+# The way back from a twin: a call that gives the stream's own object, or None if that is gone.
+holders: WeakKeyDictionary[Timeline, Callable[[], object]] = WeakKeyDictionary()
 
 
 def context_with(identity: int | None) -> Context:
@@ -42,11 +46,22 @@ def timeline_of(stream: Any, created: Site | None = None) -> Timeline:
         return current_context().default
     timeline: Timeline | None = vars(stream).get("_safecopy")
     if timeline is None:
-        queries = backend.get().queries
-        context = context_with(queries.stream_context(stream))
-        new = Timeline(context, queries.stream_is_blocking(stream), next(_stream_numbers), created)
-        timeline = vars(stream).setdefault("_safecopy", new)
+        timeline = timeline_at(backend.get().plain["Stream.handle"](stream), created)
+        holders[timeline] = ref(stream)
+        vars(stream)["_safecopy"] = timeline
     return timeline
+
+
+def timeline_at(handle: int, created: Site | None) -> Timeline:
+    """The twin of the stream with this handle, whoever made it."""
+    queries = backend.get().queries
+    context = context_with(queries.stream_context(handle))
+    key = context.identity, queries.stream_id(handle) or handle
+    with _lock:
+        return _timelines.get(key) or _timelines.setdefault(
+            key,
+            Timeline(context, queries.stream_is_blocking(handle), next(_stream_numbers), created),
+        )
 
 
 def escape(timeline: Timeline) -> None:

@@ -34,7 +34,7 @@ class Block:
     size: int
     kind: Kind
     state: State
-    arena: Arena
+    arena: Arena | None  # none for the program's own memory, which it has registered
 
 
 class Arena:
@@ -88,11 +88,20 @@ def allocate(size: int, kind: Kind, state: State) -> Block:
     raise errors.MemoryError("cuMemAlloc failed: out of memory")
 
 
+def register(start: int, size: int, state: State) -> None:
+    with atomically():
+        before = bisect_right(_blocks, start + size - 1, key=_start) - 1
+        if before >= 0 and _blocks[before].start + _blocks[before].size > start:
+            raise errors.LogicError("cuMemHostRegister failed: part of the range is already mapped")
+        insort(_blocks, Block(start, size, "page-locked", state, None), key=_start)
+
+
 def release(block: Block) -> None:
     with atomically():
         if find(block.start) is block:
             del _blocks[bisect_right(_blocks, block.start, key=_start) - 1]
-            block.arena.give_back(block.start, block.size)
+            if block.arena:
+                block.arena.give_back(block.start, block.size)
 
 
 def release_all(state: State) -> None:

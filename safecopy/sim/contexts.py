@@ -10,7 +10,7 @@ from itertools import count
 from weakref import WeakSet
 
 from ..finalizers import when_dropped
-from . import arenas, queues
+from . import arenas, queues, recordings
 from .constants import ATTRIBUTES, device_attribute
 from .errors import LaunchError, LogicError, absent, no_attribute, unsigned
 from .queues import Point, Queue
@@ -19,7 +19,7 @@ DEVICES = (arenas.Arena(), arenas.Arena())
 
 handles = count(0x1000, 0x10)
 alive: dict[int, State] = {}
-_primaries: dict[int, State] = {}
+primaries: dict[int, State] = {}
 
 
 class State:
@@ -43,6 +43,7 @@ class State:
             self.blocking = {queue: None for queue in self.blocking if queue.operations}
             failure, self.failure = self.failure, None
         if failure:
+            queues.finish(points)  # after a fault, nothing is left running
             raise failure
         return done
 
@@ -50,9 +51,18 @@ class State:
         with queues.atomically():
             self.users -= 1
             if not self.users:
+                self.destroy()
+
+    def destroy(self) -> None:
+        """The end of the context, even while it has users, as when its device is reset."""
+        with queues.atomically():
+            if alive.pop(self.handle, None):
                 queues.finish([queue.end() for queue in self.queues])
                 arenas.release_all(self)
-                del alive[self.handle]
+
+    @property
+    def is_alive(self) -> bool:
+        return self.handle in alive
 
 
 class _Stack(threading.local):
@@ -115,6 +125,7 @@ class Context:
     @staticmethod
     def synchronize() -> None:
         state = current()._state
+        recordings.refuse(state.queues.__contains__, "the context was synchronized")
         with queues.atomically():
             state.wait([queue.end() for queue in state.queues])
 
@@ -193,9 +204,9 @@ class Device:
 
     def retain_primary_context(self) -> Context:
         with queues.atomically():
-            state = _primaries.get(self._ordinal)
-            if state is None or not state.users:
-                state = _primaries[self._ordinal] = State(self._ordinal)
+            state = primaries.get(self._ordinal)
+            if state is None or not state.is_alive:
+                state = primaries[self._ordinal] = State(self._ordinal)
             return Context(state)
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from . import arenas, contexts
 from .constants import memory_type as _types
-from .streams import lane_of
+from .streams import by_handle, lane_of
 
 
 def context_id(handle: int | None = None) -> int | None:
@@ -16,17 +14,28 @@ def context_id(handle: int | None = None) -> int | None:
     return handle if handle in contexts.alive else None
 
 
-def stream_context(stream: Any) -> int | None:
-    return context_id(stream._lane.state.handle)
+def primary_device(identity: int | None) -> int | None:
+    states = contexts.primaries.values()
+    return next(
+        (each.ordinal for each in states if each.is_alive and each.handle == identity), None
+    )
 
 
-def stream_is_blocking(stream: Any) -> bool:
-    return bool(stream._lane.blocking)
+def stream_id(handle: int) -> int | None:
+    return handle if handle in by_handle else None
+
+
+def stream_context(handle: int) -> int | None:
+    stream = by_handle.get(handle)
+    return context_id(stream._lane.state.handle) if stream else None
+
+
+def stream_is_blocking(handle: int) -> bool:
+    return by_handle[handle]._lane.queue.blocking
 
 
 def default_stream_is_done() -> bool:
-    lane = lane_of(None)
-    return lane.state.wait(lane.end(), polling=True)
+    return lane_of(None).wait(polling=True)
 
 
 def memory_type(address: int) -> int | None:
@@ -39,3 +48,8 @@ def memory_type(address: int) -> int | None:
 def memory_context(address: int) -> int | None:
     block = arenas.find(address)
     return block.state.handle if block else None
+
+
+def memory_range(address: int) -> range:
+    block = arenas.find(address)
+    return range(block.start, block.start + block.size) if block else range(0)

@@ -23,6 +23,7 @@ MAX_DEPTH = 10_000  # a real queue fills up too, and then the host is held until
 class Queue:
     operations: deque[Operation] = field(default_factory=deque)
     finished: int = 0
+    blocking: bool = False  # it is ordered with its context's default stream
 
     def end(self) -> Point:
         return Point(self, self.finished + len(self.operations))

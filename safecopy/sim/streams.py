@@ -6,12 +6,16 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from weakref import WeakValueDictionary
 
 from ..finalizers import when_dropped
-from . import errors, queues
+from . import errors, queues, recordings
 from .constants import event_flags
 from .contexts import State, clean_up, current, handles
 from .queues import Point, Queue
+from .recordings import Node, Recording
+
+by_handle: WeakValueDictionary[int, Stream] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,6 @@ class Lane:
 
     state: State
     queue: Queue
-    blocking: bool = True
 
     @property
     def is_default(self) -> bool:
@@ -31,18 +34,31 @@ class Lane:
         with queues.atomically():
             if self.is_default:
                 return [queue.end() for queue in self.state.blocking]
-            return [self.state.default.end()] if self.blocking else []
+            return [self.state.default.end()] if self.queue.blocking else []
 
     def act(self, run: Callable[[], object] | None, after: Iterable[Point] = ()) -> None:
         with queues.atomically():
-            self.hold(run, [*self.implied(), *after])
+            if self.is_default:
+                recordings.refuse(
+                    lambda queue: queue.blocking and queue in self.state.queues,
+                    "the default stream would depend on a capturing blocking stream",
+                )
+            if recording := recordings.active.get(self.queue):
+                recording.add(self.queue, run)
+            else:
+                self.hold(run, [*self.implied(), *after])
+
+    def wait(self, polling: bool = False) -> bool:
+        if recording := recordings.active.get(self.queue):
+            raise recording.ruin("the stream was synchronized")
+        return self.state.wait(self.end(), polling)
 
     def hold(self, run: Callable[[], object] | None, after: list[Point]) -> None:
         """Queue an operation that follows `after` and this lane's own work, and nothing else."""
         with queues.atomically():
             if self.is_default:
                 self.state.blocking.clear()
-            elif self.blocking:
+            elif self.queue.blocking:
                 self.state.blocking[self.queue] = None
             queues.submit(self.queue, run, after)
 
@@ -57,9 +73,17 @@ def lane_of(stream: Stream | None) -> Lane:
         return Lane(state, state.default)
     if not isinstance(stream, Stream):
         raise TypeError(f"expected a Stream or None, not {type(stream).__name__}")
-    if not stream._lane.state.users:
+    if not stream._lane.state.is_alive:
         raise errors.LogicError("the stream's context is destroyed")
     return stream._lane
+
+
+def lane_at(handle: int) -> Lane:
+    if handle in (0, 1):
+        return lane_of(None)
+    if handle not in by_handle:
+        raise errors.invalid_handle("a call on a stream")
+    return lane_of(by_handle[handle])
 
 
 class Stream:
@@ -68,27 +92,26 @@ class Stream:
         if errors.unsigned(flags) > 1:
             raise errors.invalid_argument("cuStreamCreate")
         self._handle = next(handles)
-        self._lane = Lane(context._state, Queue(), blocking=not flags)
+        self._lane = Lane(context._state, Queue(blocking=not flags))
         self._token = when_dropped(partial(clean_up, context, "stream"))
         with queues.atomically():
             context._state.queues.add(self._lane.queue)
+            by_handle[self._handle] = self
 
     @property
     def handle(self) -> int:
         return self._handle
 
     def synchronize(self) -> None:
-        lane = lane_of(self)
-        lane.state.wait(lane.end())
+        lane_of(self).wait()
 
     def is_done(self) -> bool:
-        lane = lane_of(self)
-        return lane.state.wait(lane.end(), polling=True)
+        return lane_of(self).wait(polling=True)
 
     def wait_for_event(self, event: Event) -> None:
         if not isinstance(event, Event):
             raise TypeError(f"expected an Event, not {type(event).__name__}")
-        lane_of(self).hold(None, event._points)
+        event._hold(lane_of(self))
 
 
 @errors.absent("ipc_handle", "from_ipc_handle")
@@ -99,25 +122,48 @@ class Event:
         self._timed = not errors.unsigned(flags) & event_flags.DISABLE_TIMING
         self._points: list[Point] = []
         self._times: list[float] = []
+        self._captured: tuple[Recording, frozenset[Node]] | None = None
         self._token = when_dropped(partial(clean_up, context, "event"))
 
     def record(self, stream: Stream | None = None) -> Event:
-        lane = lane_of(stream)
+        self._record(lane_of(stream))
+        return self
+
+    def synchronize(self) -> Event:
+        self._wait(polling=False)
+        return self
+
+    def query(self) -> bool:
+        return self._wait(polling=True)
+
+    def _record(self, lane: Lane) -> None:
         if lane.state is not self._state:
             raise errors.invalid_handle("cuEventRecord")
         with queues.atomically():
             times = self._times = []
+            if recording := recordings.active.get(lane.queue):
+                self._captured, self._points = (recording, recording.tails[lane.queue]), []
+                return
             if self._timed or lane.is_default:
                 lane.act(lambda: times.append(time.perf_counter()))
-            self._points = lane.end() + lane.implied()
-        return self
+            self._captured, self._points = None, lane.end() + lane.implied()
 
-    def synchronize(self) -> Event:
-        self._state.wait(self._points)
-        return self
+    def _hold(self, lane: Lane) -> None:
+        ours = recordings.active.get(lane.queue)
+        if self._captured:
+            theirs, tail = self._captured
+            if recordings.active.get(theirs.origin) is not theirs or ours not in (None, theirs):
+                raise (ours or theirs).ruin("the event is from another capture")
+            theirs.join(lane.queue, tail)
+        elif not ours:
+            lane.hold(None, self._points)
+        elif self._points:
+            raise ours.ruin("it would depend on work outside the capture")
 
-    def query(self) -> bool:
-        return self._state.wait(self._points, polling=True)
+    def _wait(self, polling: bool) -> bool:
+        if self._captured:
+            raise self._captured[0].ruin("the event was recorded in a capturing stream")
+        return self._state.wait(self._points, polling)
 
     def time_since(self, start: Event) -> float:
         return _milliseconds(start, self)

@@ -1,1 +1,1 @@
-"""Devices, streams and events, and `Pending`: a copy that is in flight."""
+"""Devices, streams and events, and the ways to wait for work that is in flight."""

@@ -9,8 +9,7 @@ from typing import Any
 from typing_extensions import Self
 
 from ..errors import UsageError
-from ..runtime import contexts, operations
-from ..runtime.policy import tracker
+from ..runtime import backend, contexts, ordering
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,7 @@ class Device:
 
     @staticmethod
     def current() -> Device:
-        context = contexts.current()
-        inner = context.call(context.inner.get_device)
-        return next(each for each in map(Device, range(Device.count())) if each.inner == inner)
+        return Device(contexts.ordinal_of(contexts.current()))
 
     @property
     def ordinal(self) -> int:
@@ -72,7 +69,7 @@ class Device:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        contexts.primary(self._ordinal).inner.pop()
+        backend.get().driver.Context.pop()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and self._ordinal == other._ordinal
@@ -87,5 +84,6 @@ class Device:
 def synchronize() -> None:
     """Wait for every stream of the current context."""
     context = contexts.current()
-    marker = tracker.snapshot_context(context.twin)
-    context.call(operations.host_wait, marker, context.backend.plain["Context.synchronize"])
+    context.call(
+        ordering.wait_for_context, context.twin, context.backend.plain["Context.synchronize"]
+    )

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic, TypeVar
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ..errors import ArgumentError
+from typing_extensions import Self
+
+from ..errors import ArgumentError, DriverError, StaleHandleError
+from . import completion
+from .completion import Strategy
 from .signals import Signal
 
 B_co = TypeVar("B_co", covariant=True)
 
 
 class Pending(Generic[B_co]):
-    """A copy or a fill in flight. It offers no data: `wait()` gives the destination back.
+    """Work in flight. It offers no data: `wait()` or `await` gives the destination back.
 
     You may drop it. The work goes on, and stays guarded until any wait covers it.
     """
@@ -21,10 +27,30 @@ class Pending(Generic[B_co]):
         self._signal = signal
         self._safecopy = signal.twin
 
-    def wait(self) -> B_co:
+    def wait(self, strategy: Strategy | None = None) -> B_co:
         """Wait for this work and all that precedes it, and for nothing queued after it."""
-        self._signal.synchronize()
+        completion.wait(self._signal, strategy)
         return self._destination
+
+    def __await__(self) -> Generator[Any, None, B_co]:
+        """As `wait`, under asyncio. If that is cancelled, the work is still in flight."""
+        yield from completion.wait_async(self._signal).__await__()
+        return self._destination
+
+    def add_done_callback(self, callback: Callable[[Self], object]) -> None:
+        """Call `callback(self)` on a background thread, when the work has finished or failed.
+
+        Entering the callback counts as a wait. There, `wait()` returns or raises at once.
+        """
+        if not callable(callback):
+            raise ArgumentError(f"a callback has to be callable, and {callback!r} is not")
+
+        def enter() -> None:
+            with suppress(DriverError, StaleHandleError):
+                self._signal.synchronize()
+            callback(self)
+
+        completion.call_when_done(self._signal, enter)
 
     def done(self) -> bool:
         """Has the work finished? A true answer counts as a wait."""

@@ -1,42 +1,147 @@
-"""A PyCUDA event together with its twin: what `Event` and `Pending` are both made of."""
+"""A driver's event together with its twin: what `Event` and `Pending` are both made of."""
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from itertools import count
+from typing import Any, Protocol
+
+from typing_extensions import Self
 
 from .. import tracking
-from ..runtime import operations
-from ..runtime.contexts import Context, Lease
-from ..runtime.policy import tracker
-from ..runtime.sites import here
+from ..errors import DriverError
+from ..runtime import captures, ordering
+from ..runtime.contexts import Context
+from ..runtime.leases import Lease
+
+_records = count(1)
+
+
+class Queue(Protocol):
+    """A stream, ours or another library's."""
+
+    _context: Context
+    _safecopy: tracking.Timeline
+
+    @property
+    def _raw(self) -> Any: ...
+    @property
+    def _handle(self) -> int: ...
 
 
 class Signal:
-    def __init__(self, context: Context, inner: Any, twin: tracking.Event) -> None:
-        self.context = context
-        self.lease = Lease(inner, context)
-        self.twin = vars(inner)["_safecopy"] = twin
+    """One of PyCUDA's events. It has no handle, and works only with PyCUDA's streams."""
 
-    @staticmethod
-    def new(context: Context, twin: tracking.Event | None = None) -> Signal:
+    def __init__(self, context: Context, lease: Lease, twin: tracking.Event) -> None:
+        self.context = context
+        self.lease = lease
+        self.twin = twin
+        # Signals of one lane finish in the order of their ranks.
+        self.lane: object = twin
+        self.rank = 0
+        self.failure: DriverError | None = None  # met in the background, for a wait to raise
+
+    @classmethod
+    def new(cls, context: Context, twin: tracking.Event | None = None) -> Self:
         """With no twin given, an event of safecopy's own, which takes no time."""
         twin = twin or tracking.Event(timed=False)
         driver = context.backend.driver
-        flags = 0 if twin.timed else driver.event_flags.DISABLE_TIMING
-        return Signal(context, context.call(driver.Event, flags), twin)
+        inner = context.call(driver.Event, 0 if twin.timed else driver.event_flags.DISABLE_TIMING)
+        vars(inner)["_safecopy"] = twin
+        return cls(context, Lease(inner, context), twin)
 
-    def record(self, stream: Any, timeline: tracking.Timeline) -> None:
-        self.context.call(self.context.backend.plain["Event.record"], self.lease.inner, stream)
-        tracker.record(self.twin, timeline, here())
+    # These give order.
+
+    def record(self, queue: Queue) -> Self:
+        self.context.call(ordering.record, self.twin, queue._safecopy, partial(self._record, queue))
+        self.lane, self.rank, self.failure = queue._safecopy, next(_records), None
+        return self
+
+    def hold_back(self, queue: Queue) -> None:
+        self.context.require_alive()
+        call = partial(self._hold_back, queue)
+        queue._context.call(ordering.stream_waits, queue._safecopy, self.twin, call)
 
     def synchronize(self) -> None:
-        self._wait("Event.synchronize")
+        self.context.call(ordering.wait_for_event, self.twin, self.block)
 
     def done(self) -> bool:
-        return bool(self._wait("Event.query"))
+        return bool(self.context.call(ordering.wait_for_event, self.twin, self.poll))
 
-    def _wait(self, name: str) -> object:
-        def call() -> object:
-            return self.context.backend.plain[name](self.lease.inner)
+    # These do not.
 
-        return self.context.call(operations.host_wait, self.twin.latest, call, self.twin)
+    def block(self) -> None:
+        self._ask(blocking=True)
+
+    def poll(self) -> bool:
+        return self._ask(blocking=False)
+
+    def require_queued(self) -> None:
+        self.context.require_alive()
+        captures.refuse_marker(self.twin.latest)
+
+    def relayed(self, kind: type[Signal]) -> Signal:
+        """A new signal of that kind, for the work that this one stands for now."""
+        self.require_queued()
+        signal = kind.new(self.context, tracking.Event(False, latest=self.twin.latest))
+
+        def relay() -> None:
+            queue = _Relay(self.context)
+            self._hold_back(queue)
+            signal._record(queue)
+
+        self.context.call(relay)
+        return signal
+
+    def _ask(self, blocking: bool) -> bool:
+        if self.failure:
+            raise DriverError(*self.failure.args) from self.failure.__cause__
+        return bool(self.context.call(self._wait, blocking, anywhere=True))
+
+    # The driver's calls.
+
+    def _record(self, queue: Queue) -> None:
+        self.context.backend.plain["Event.record"](self.lease.inner, queue._raw)
+
+    def _hold_back(self, queue: Queue) -> None:
+        self.context.backend.plain["Stream.wait_for_event"](queue._raw, self.lease.inner)
+
+    def _wait(self, blocking: bool) -> object:
+        name = "Event.synchronize" if blocking else "Event.query"
+        return self.context.backend.plain[name](self.lease.inner)
+
+
+class RawSignal(Signal):
+    """An event that is only a `CUevent` handle, and so works with any stream. It takes no time."""
+
+    @classmethod
+    def new(
+        cls, context: Context, twin: tracking.Event | None = None, interprocess: bool = False
+    ) -> Self:
+        handle = context.call(context.backend.extras.new_event, interprocess)
+        return cls.owning(context, handle, twin or tracking.Event(timed=False))
+
+    @classmethod
+    def owning(cls, context: Context, handle: int, twin: tracking.Event) -> Self:
+        destroy = partial(context.backend.extras.destroy_event, handle)
+        return cls(context, Lease(handle, context, on_end=destroy), twin)
+
+    def _record(self, queue: Queue) -> None:
+        self.context.backend.extras.record(self.lease.inner, queue._handle)
+
+    def _hold_back(self, queue: Queue) -> None:
+        self.context.backend.extras.wait_in(queue._handle, self.lease.inner)
+
+    def _wait(self, blocking: bool) -> object:
+        extras = self.context.backend.extras
+        return (extras.synchronize if blocking else extras.query)(self.lease.inner)
+
+
+class _Relay:
+    """A stream that does nothing but pass one event on to another."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._safecopy = tracking.Timeline(context.twin, blocking=False)
+        self._raw = context.backend.driver.Stream(1)
+        self._handle: int = context.backend.plain["Stream.handle"](self._raw)

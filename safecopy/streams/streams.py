@@ -1,20 +1,32 @@
-"""Streams and events."""
+"""Streams."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from typing_extensions import Self
 
 from .. import tracking
-from ..errors import ArgumentError, ContextError, UsageError
-from ..runtime import contexts, operations, twins
-from ..runtime.contexts import Context, Lease
-from ..runtime.policy import tracker
+from ..errors import ArgumentError, SafecopyError
+from ..finalizers import when_dropped
+from ..runtime import captures, contexts, ordering, twins
+from ..runtime.contexts import Context
+from ..runtime.leases import Lease
 from ..runtime.sites import here
-from .pending import Pending
-from .signals import Signal
+from ..tracking import Marker, Timeline
+from . import completion, events, foreign
+from .completion import Strategy
+from .signals import RawSignal, Signal
+
+if TYPE_CHECKING:
+    from .foreign import Awaited
+
+# A stream that is dropped with work in flight leaves an event, so that others can still follow it.
+_last_events: WeakKeyDictionary[Timeline, tuple[int, Lease]] = WeakKeyDictionary()
 
 
 class Stream:
@@ -38,8 +50,8 @@ class Stream:
         """Wrap a `pycuda.driver.Stream` of the current context."""
         context = contexts.current()
         if not isinstance(inner, context.backend.driver.Stream):
-            raise ArgumentError(f"expected a PyCUDA Stream, not {_kind(inner)}")
-        context.require_owner_of("the stream", context.backend.queries.stream_context(inner))
+            raise ArgumentError(f"expected a PyCUDA Stream, not {kind_of(inner)}")
+        context.require_owner_of("the stream", twins.timeline_of(inner, here()).context.identity)
         return cls._of(context, inner)
 
     @classmethod
@@ -52,10 +64,15 @@ class Stream:
         self._context = context
         self._lease = None if inner is None else Lease(inner, context)
         self._safecopy = context.twin.default if inner is None else twins.timeline_of(inner, here())
+        if self._lease:
+            self._token = when_dropped(
+                partial(_leave_an_event, self._lease, context, self._safecopy)
+            )
 
     @property
     def inner(self) -> Any:
         """The `pycuda.driver.Stream`, or None for the default stream."""
+        self._context.require_alive()
         if self._lease:
             twins.escape(self._safecopy)
         return self._raw
@@ -68,12 +85,30 @@ class Stream:
     def blocking(self) -> bool:
         return self._safecopy.blocking
 
-    def synchronize(self) -> None:
+    @property
+    def handle(self) -> int:
+        """The `CUstream`, for another library. Its work there is seen only if you declare it."""
+        self._context.require_alive()
+        twins.escape(self._safecopy)
+        return self._handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+    @property
+    def _handle(self) -> int:
+        return int(self._context.backend.plain["Stream.handle"](self._raw)) if self._lease else 0
+
+    def synchronize(self, strategy: Strategy | None = None) -> None:
         """Wait for all the work queued so far: in the default stream, the blocking streams' too."""
-        if self._lease is None:  # PyCUDA has no call for it
-            self._mark().synchronize()
+        if strategy is not None or self._lease is None:  # for which PyCUDA has no call
+            completion.wait(self._mark_for_the_host(), strategy)
         else:
             self._wait(lambda: self._context.backend.plain["Stream.synchronize"](self._raw))
+
+    def synchronize_async(self) -> Coroutine[Any, Any, None]:
+        """To await under asyncio. It covers the work that is queued by the time of this call."""
+        return completion.wait_async(self._mark_for_the_host())
 
     def done(self) -> bool:
         """Has all the work queued so far finished? A true answer counts as a wait."""
@@ -82,41 +117,36 @@ class Stream:
             return bool(self._wait(backend.queries.default_stream_is_done))
         return bool(self._wait(lambda: backend.plain["Stream.is_done"](self._raw)))
 
-    def record(self) -> Event:
+    def record(self) -> events.Event:
         """A new event that stands for the work queued so far."""
-        return self._context.call(Event).record(self)
+        return self._context.call(events.Event).record(self)
 
-    def wait_for(self, other: Event | Stream | Pending[object]) -> None:
+    def wait_for(self, other: Awaited) -> None:
         """Hold this stream's later work back until `other`, as it stands now, has finished.
 
         The host is not held, and so gains no right to touch anything.
         """
-        if not isinstance(other, Event | Stream | Pending):
-            raise ArgumentError(f"expected an Event, a Stream or a Pending, not {_kind(other)}")
-        context = self._context
-        signal = other._mark() if isinstance(other, Stream) else other._signal
-        if signal.context is not context:
-            signal.context.require_alive()
-        if self._lease is None:
-            # PyCUDA cannot queue a wait in the default stream, but that follows any blocking one.
-            relay = context.call(Stream)
-            relay._follow(signal)
-            self._mark()
-        else:
-            self._follow(signal)
+        self._follow(signal_for(other))
 
     def _follow(self, signal: Signal) -> None:
-        marker, wait = signal.twin.latest, self._context.backend.plain["Stream.wait_for_event"]
-        self._context.call(wait, self._raw, signal.lease.inner)
-        tracker.wait(self._safecopy, marker, here(), signal.twin)
+        if self._lease or isinstance(signal, RawSignal):
+            signal.hold_back(self)
+            return
+        # PyCUDA cannot queue a wait in the default stream, but that follows any blocking one.
+        captures.for_wait(self._safecopy, signal.twin.latest)
+        relay = self._context.call(Stream)
+        signal.hold_back(relay)
+        self._mark()
 
-    def _mark(self) -> Signal:
-        signal = Signal.new(self._context)
-        signal.record(self._raw, self._safecopy)
-        return signal
+    def _mark(self, kind: type[Signal] = Signal) -> Signal:
+        return kind.new(self._context).record(self)
+
+    def _mark_for_the_host(self) -> Signal:
+        captures.refuse_stream(self._safecopy, "wait for a captured stream")
+        return self._mark()
 
     def _wait(self, call: Callable[[], object]) -> object:
-        return self._context.call(operations.host_wait, tracker.snapshot(self._safecopy), call)
+        return self._context.call(ordering.wait_for_stream, self._safecopy, call)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and self._safecopy is other._safecopy
@@ -130,77 +160,59 @@ class Stream:
         return f"<Stream {self._safecopy.number}{'' if self.blocking else ', non-blocking'}>"
 
 
-class Event:
-    """A point in a stream, to wait for. Until it is recorded, it stands for nothing.
-
-    Share it freely: it is destroyed with its last reference.
-    """
-
-    def __init__(self) -> None:
-        self._signal = Signal.new(contexts.current(), tracking.Event(created=here()))
-        self._safecopy = self._signal.twin
-
-    @classmethod
-    def adopt(cls, inner: Any) -> Self:
-        """Wrap a `pycuda.driver.Event` of the current context."""
-        context = contexts.current()
-        if not isinstance(inner, context.backend.driver.Event):
-            raise ArgumentError(f"expected a PyCUDA Event, not {_kind(inner)}")
-        event = cls.__new__(cls)
-        event._signal = Signal(context, inner, twins.event_of(inner))
-        event._safecopy = event._signal.twin
-        return event
-
-    @property
-    def inner(self) -> Any:
-        """The `pycuda.driver.Event`."""
-        return self._signal.lease.inner
-
-    def record(self, stream: Stream | None = None) -> Self:
-        """From now on, stand for the work queued in `stream` so far."""
-        stream = resolve(stream, self._signal.context)
-        if stream._context.twin is not self._signal.context.twin:
-            raise ContextError("an event can be recorded only in a stream of its own context")
-        self._signal.record(stream._raw, stream._safecopy)
-        return self
-
-    def synchronize(self) -> None:
-        self._signal.synchronize()
-
-    def done(self) -> bool:
-        """Has the work that it stands for finished? A true answer counts as a wait."""
-        return self._signal.done()
-
-    def milliseconds_since(self, start: Event) -> float:
-        """Wait for both events, and return the GPU's time from `start` to this one."""
-        if not isinstance(start, Event):
-            raise ArgumentError(f"expected an Event, not {_kind(start)}")
-        if any(
-            each._safecopy.created and not each._safecopy.latest.timeline for each in (start, self)
-        ):
-            raise UsageError("both events must be recorded before the time between them is taken")
-        start.synchronize()
-        self.synchronize()
-        context = self._signal.context
-        return float(
-            context.call(context.backend.plain["Event.time_since"], self.inner, start.inner)
-        )
-
-
 def resolve(stream: Stream | None, context: Context) -> Stream:
     """The stream that a `stream` argument stands for, where None is `context`'s default stream."""
     if stream is None:
         return Stream._of(context, None)
     if not isinstance(stream, Stream):
-        raise ArgumentError(f"expected a safecopy Stream or None, not {_kind(stream)}")
+        raise ArgumentError(f"expected a safecopy Stream or None, not {kind_of(stream)}")
+    stream._context.require_alive()
     return stream
 
 
-def _kind(thing: object) -> str:
-    """For an error message. Both libraries have a class called Stream, and one called Event."""
-    name = type(thing).__name__
-    if isinstance(thing, Stream | Event):
-        return f"safecopy's {name}"
-    if name in ("Stream", "Event"):
+def signal_for(other: object) -> Signal:
+    """What stands, at this moment, for anything that a stream can wait for."""
+    if isinstance(other, Stream | foreign.ForeignStream):
+        return other._mark()
+    if isinstance(signal := getattr(other, "_signal", None), Signal):
+        return signal
+    if foreign.is_stream(other):
+        return foreign.ForeignStream(other)._mark()
+    hint = ": wrap a handle in a ForeignStream" if isinstance(other, int) else ""
+    raise ArgumentError(f"expected an Event, a Stream or a Pending, not {kind_of(other)}{hint}")
+
+
+def _leave_an_event(lease: Lease, context: Context, timeline: Timeline) -> None:
+    if timeline.waited < timeline.ticks and timeline not in captures.active:
+        with suppress(SafecopyError):
+            event = Signal.new(context).lease
+            context.call(lambda: context.backend.plain["Event.record"](event.inner, lease.inner))
+            _last_events[timeline] = timeline.ticks, event
+
+
+def revisit(timeline: Timeline, tick: int) -> Stream | foreign.ForeignStream | Signal | None:
+    """A way to wait for a stream's work up to `tick`, given only its twin."""
+    context = contexts.with_identity(timeline.context.identity)
+    if context is None:
+        return None
+    if timeline.is_default:
+        return Stream._of(context, None)
+    holder: Any = twins.holders.get(timeline, lambda: None)()
+    if isinstance(holder, context.backend.driver.Stream):
+        return Stream._of(context, holder)
+    if holder is not None:
+        return foreign.ForeignStream(holder)
+    ticks, event = _last_events.get(timeline, (0, None))
+    if event is None or ticks < tick:
+        return None
+    return Signal(context, event, tracking.Event(False, latest=Marker(timeline, None, ticks)))
+
+
+def kind_of(thing: object) -> str:
+    """For an error message. Several libraries have a class called Stream, and one called Event."""
+    name, package = type(thing).__name__, type(thing).__module__
+    if name not in ("Stream", "Event"):
+        return name
+    if package.startswith(("pycuda", "safecopy.sim")):
         return f"PyCUDA's {name}, which {name}.adopt can wrap"
-    return name
+    return f"{package.partition('.')[0]}'s {name}"

@@ -8,12 +8,14 @@ Read it in this order:
     accesses     actions, accesses and allocations
     hazards      when two accesses conflict
     history      one allocation's accesses in flight
+    batches      a graph's accesses, which stay together
     addresses    which allocation an address belongs to
     exclusion    one step at a time, among threads and finalizers
     tracker      all of it together
 """
 
 from .accesses import Access, Action, Allocation, Hold, Mode, Place
+from .batches import Batch
 from .clocks import Context, Event, Marker, Site, Timeline
 from .hazards import Certainty, Hazard, Kind
 from .regions import Region
@@ -23,6 +25,7 @@ __all__ = [
     "Access",
     "Action",
     "Allocation",
+    "Batch",
     "Certainty",
     "Completion",
     "Context",

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
+from typing import TYPE_CHECKING
 
 from .clocks import Clock, Context, Site, Timeline
 from .history import History
 from .regions import Region
+
+if TYPE_CHECKING:
+    from .batches import Batch
 
 
 class Mode(IntEnum):
@@ -43,6 +47,7 @@ class Action:
     hold: Hold = Hold.NONE
     exempt: bool = False  # the user asked not to hear of its hazards
     joins: tuple[Context, ...] = ()  # other contexts in whose default streams it also acts
+    batch: Batch | None = None  # for a graph's replay, which has no other accesses
     # The tracker fills in the rest.
     serial: int = 0
     tick: int = 0
@@ -69,3 +74,9 @@ class Access:
     allocation: Allocation
     region: Region
     mode: Mode
+    captured: Action | None = None  # in a graph, the call that put it there
+
+    @property
+    def origin(self) -> Action:
+        """The call that asked for this access."""
+        return self.captured or self.action

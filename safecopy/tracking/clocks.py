@@ -36,7 +36,7 @@ class Context:
         self.past_barrier: set[Timeline] = set()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Timeline:
     """One stream. It outlives the real stream for as long as any of its work is in flight."""
 

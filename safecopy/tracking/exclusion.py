@@ -45,12 +45,17 @@ class Exclusion(Generic[Result]):
                     self._catch_up()
             finally:
                 self._inside = False
-        while self.afterwards:
-            try:
-                callback = self.afterwards.popleft()
-            except IndexError:  # another thread took it
-                break
-            callback()
+            if not self.afterwards:
+                return result
+            # This thread calls them, so that they are over by the time that its step returns.
+            due, self.afterwards = self.afterwards, deque()
+        try:
+            while due:
+                due.popleft()()
+        finally:
+            if due:  # one of them raised
+                with self._lock:
+                    self.afterwards.extend(due)
         return result
 
     def read(self, query: Callable[..., Value], *arguments: Any) -> Value:

@@ -4,25 +4,30 @@ An action takes two calls, so that the driver runs between them with no lock hel
 its hazards and changes no order. Then `commit` says that it happened, or `abandon` that it did not.
 
 An access stays in its allocation's history from its commit until the host has waited for it, or
-until a later access replaces it. So whatever is in a history is in flight.
+until a later access replaces it. So whatever is in a history is in flight. A graph's replay is
+kept apart, as one action with its batch.
 """
 
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import Enum, auto
 from itertools import count
 from typing import NamedTuple
 
 from .accesses import Access, Action, Allocation, Hold, Mode
 from .addresses import AddressMap
+from .batches import Batch
 from .clocks import Clock, Context, Event, Marker, Site, Timeline, join
 from .exclusion import Exclusion
 from .hazards import RIVALS, Certainty, Hazard, Kind, conflict, invalid, precedence
 from .history import History
+from .regions import Region
 
 RECENT_WAITS = 32
+
+_serials = count(1)
 
 
 class Completion(Enum):
@@ -52,10 +57,11 @@ class Tracker:
     def __init__(self, on_late: Callable[[list[Hazard]], None]) -> None:
         self._exclusion = Exclusion(on_late)
         self._run = self._exclusion.run
-        self._serials = count(1)
         self._addresses = AddressMap()
         self._underway: dict[Action, Sequence[Access]] = {}  # begun, and not yet committed
         self._in_flight: dict[Timeline, OrderedDict[Access, None]] = {}  # oldest first
+        self._replays: list[Action] = []  # in flight; replaced and never changed, for `is_quiet`
+        self._after_replays: list[tuple[History, Callable[[], None]]] = []
         self._waits: deque[Wait] = deque(maxlen=RECENT_WAITS)
 
     # Actions
@@ -77,11 +83,13 @@ class Tracker:
         self._run(self._abandon, action)
 
     def _check(self, action: Action, accesses: Sequence[Access]) -> list[Hazard]:
-        action.serial = next(self._serials)
+        action.serial = next(_serials)
         if timeline := action.timeline:
             action.tick, action.behind = timeline.ticks, timeline.upcoming()
             for default in (context.default for context in action.joins):
                 action.behind = join(action.behind, default.upcoming(), default.clock())
+        if action.batch:
+            accesses = self._unpack(action, action.batch)
         hazards = []
         for access in accesses:
             if hazard := invalid(access):
@@ -98,12 +106,26 @@ class Tracker:
 
     def _unordered(self, access: Access) -> list[Access]:
         action, history = access.action, access.allocation.history
-        nearby = history.near(access.region, RIVALS[access.mode])
+        rivals = RIVALS[access.mode]
+        nearby = history.near(access.region, rivals)
         unordered = [earlier for earlier in nearby if not _follows(action, earlier.action)]
+        replays = [replay for replay in self._replays if not _follows(action, replay)]
         for rival, accesses in self._underway.items():
             if not _take_turns(rival.timeline, action.timeline):
                 unordered += (other for other in accesses if other.allocation.history is history)
-        return unordered
+                replays += [rival] if rival.batch else []
+        return unordered + _replayed(replays, history, access.region, rivals)
+
+    def _unpack(self, replay: Action, batch: Batch) -> list[Access]:
+        """Put a replay behind the last one of its graph, and list the accesses worth checking."""
+        is_contested = bool(self._underway)
+        for other in self._replays:
+            assert other.timeline and other.batch
+            if other.batch is batch:
+                replay.behind = join(replay.behind, other.behind, {other.timeline: other.tick})
+            elif not _follows(replay, other) and batch.meets(other.batch):
+                is_contested = True
+        return batch.made_by(replay, everything=is_contested)
 
     def _begin(self, action: Action, accesses: Sequence[Access], regardless: bool) -> list[Hazard]:
         hazards = self._check(action, accesses)
@@ -124,10 +146,17 @@ class Tracker:
             self._finish({**action.behind, timeline: action.tick})
         if completion is Completion.FINISHED:
             return
-        timeline.act(action.behind if action.joins else None)
+        timeline.act(action.behind if action.joins or action.batch else None)
         action.tick, action.behind = timeline.ticks, timeline.behind
         for context in action.joins:
             context.default.act(timeline.clock())
+        if action.batch:
+            others = (
+                each
+                for each in self._replays
+                if each.batch is not action.batch or each.exempt != action.exempt
+            )
+            self._replays = [*others, action]
         for access in accesses:
             if not access.allocation.released:
                 self._remember(access, timeline)
@@ -179,7 +208,7 @@ class Tracker:
         self, waiter: Timeline | None, marker: Marker, site: Site | None, event: Event | None = None
     ) -> None:
         """A stream will wait for `marker`; or with no stream, the host has done so."""
-        self._run(self._wait, Wait(next(self._serials), site, waiter, marker, event))
+        self._run(self._wait, Wait(next(_serials), site, waiter, marker, event))
 
     def recent_waits(self) -> list[Wait]:
         return self._exclusion.read(list, self._waits)
@@ -213,6 +242,14 @@ class Tracker:
                 if oldest.action.tick > tick:
                     break
                 self._drop(oldest)
+        if self._replays:
+            self._keep_replays(lambda each: each.timeline and each.tick > each.timeline.waited)
+
+    def _keep_replays(self, is_kept: Callable[[Action], object]) -> None:
+        self._replays = list(filter(is_kept, self._replays))
+        waiting, self._after_replays = self._after_replays, []
+        for history, callback in waiting:
+            self._when_idle(history, callback)
 
     # Memory
 
@@ -223,11 +260,16 @@ class Tracker:
     def is_quiet(self, allocation: Allocation) -> bool:
         """True only if no host access to the allocation can be a hazard. Takes no lock."""
         in_doubt = self._exclusion.postponed or self._underway
+        if self._replays and self._is_in_a_replay(allocation.history):
+            return False
         return not (in_doubt or allocation.history.grids or allocation.freed)
 
     def holds(self, allocation: Allocation) -> bool:
         """Is anything in flight that would make a free of the allocation a hazard?"""
-        return self._exclusion.read(lambda: any(each.action.hold for each in allocation.history))
+        return any(each.action.hold for each in self.in_flight(allocation, allocation.region))
+
+    def in_flight(self, allocation: Allocation, region: Region) -> list[Access]:
+        return self._exclusion.read(self._in_flight_in, allocation.history, region)
 
     def allocate(self, allocation: Allocation) -> None:
         """A block from a pool comes with its last owner's `history`, and keeps it."""
@@ -252,6 +294,14 @@ class Tracker:
     def forget(self) -> None:
         """Drop every access in flight, as if it had never been made."""
         self._run(self._forget)
+
+    def _in_flight_in(self, history: History, region: Region) -> list[Access]:
+        modes = set(Mode)
+        nearby = history.near(region, modes) + _replayed(self._replays, history, region, modes)
+        return [access for access in nearby if access.region.overlaps(region)]
+
+    def _is_in_a_replay(self, history: History) -> bool:
+        return any(each.batch and each.batch.touches(history) for each in self._replays)
 
     def _allocate(self, allocation: Allocation) -> None:
         for old in self._addresses.add(allocation):
@@ -282,16 +332,31 @@ class Tracker:
             self._release(allocation, free)
 
     def _when_idle(self, history: History, callback: Callable[[], None]) -> None:
-        (history.when_empty if history.grids else self._exclusion.afterwards).append(callback)
+        if self._is_in_a_replay(history):
+            self._after_replays.append((history, callback))
+        else:
+            (history.when_empty if history.grids else self._exclusion.afterwards).append(callback)
 
     def _forget(self) -> None:
         self._waits.clear()
+        self._keep_replays(lambda _: False)
         for access in [each for accesses in self._in_flight.values() for each in accesses]:
             self._drop(access)
 
     def _clear(self, history: History) -> None:
         for access in list(history):
             self._drop(access)
+
+
+def _replayed(
+    replays: list[Action], history: History, region: Region, modes: Container[Mode]
+) -> list[Access]:
+    return [
+        access
+        for replay in replays
+        if replay.batch
+        for access in replay.batch.near(replay, history, region, modes)
+    ]
 
 
 def _follows(action: Action, earlier: Action) -> bool:

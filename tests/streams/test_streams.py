@@ -7,11 +7,6 @@ import safecopy as sc
 from tests.support import in_threads, python, refused
 
 
-@pytest.fixture
-def ends():
-    return sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.from_array([0, 0])
-
-
 def test_wait_covers_its_copy_and_earlier_ones_but_no_later_one(ends, stream):
     device, host = ends
     later = sc.HostBuffer.from_array([0, 0])

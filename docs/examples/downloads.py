@@ -1,0 +1,53 @@
+"""Keeps 64 downloads in flight over 4 streams, while another task goes on ticking."""
+
+import asyncio
+import sys
+import time
+
+import numpy as np
+
+import safecopy as sc
+
+STREAMS, IN_FLIGHT, FRAMES = 4, 64, 1024
+
+
+async def fetch(frames, stream, pool):
+    """One of the 64: download a frame, use it, give its buffer back, and take the next."""
+    total = 0
+    for frame in frames:
+        with await frame.submit_download(stream, into=pool) as pixels:
+            total += int(pixels[-1])
+    return total
+
+
+async def tick(gaps):
+    while True:
+        before = time.perf_counter()
+        await asyncio.sleep(0.001)
+        gaps.append(time.perf_counter() - before)
+
+
+async def main(size):
+    video = sc.DeviceBuffer.empty(FRAMES * size, np.uint8)
+    video.fill(1)
+    frames = iter(video.chunks(size))
+    streams = [sc.Stream(blocking=False) for _ in range(STREAMS)]
+    pool = sc.HostPool(max_buffers=IN_FLIGHT)
+    # Page-locking is slow, and would hold the loop up. So fill the pool first.
+    for buffer in [pool.take(size, np.uint8) for _ in range(IN_FLIGHT)]:
+        buffer.free()
+
+    gaps, start = [], time.perf_counter()
+    ticker = asyncio.create_task(tick(gaps))
+    tasks = (fetch(frames, streams[index % STREAMS], pool) for index in range(IN_FLIGHT))
+    totals = await asyncio.gather(*tasks)
+    ticker.cancel()
+
+    seconds, statistics = time.perf_counter() - start, pool.statistics()
+    print(f"{sum(totals)} frames through {statistics.allocations} buffers")
+    print(f"{len(gaps)} ticks, at {FRAMES * size / seconds / 1e9:.1f} GB/s")
+    print(f"between ticks: median {np.median(gaps) * 1e3:.1f} ms, most {max(gaps) * 1e3:.1f} ms")
+
+
+if __name__ == "__main__":
+    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 1 << 16))

@@ -1,0 +1,60 @@
+"""Records and waits: call the driver, then tell the tracker. Both front ends go through here.
+
+A host's wait may be a poll, which returns False if the work is not done.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..tracking import Context, Event, Marker, Timeline
+from . import captures
+from .policy import tracker
+from .sites import here
+
+Result = TypeVar("Result")
+
+
+def record(event: Event, timeline: Timeline, call: Callable[[], Result]) -> Result:
+    capture = captures.of_stream(timeline) if captures.active else None
+    result = call()
+    if capture:
+        capture.record(event, timeline)
+    else:
+        tracker.record(event, timeline, here())
+    return result
+
+
+def stream_waits(timeline: Timeline, event: Event, call: Callable[[], object]) -> None:
+    marker = event.latest
+    capture = captures.for_wait(timeline, marker)
+    call()
+    if capture:
+        capture.wait(timeline, marker)
+        capture.kept.append(call)  # and with it the stream, until the capture is over
+    else:
+        tracker.wait(timeline, marker, here(), event)
+
+
+def wait_for_stream(timeline: Timeline, call: Callable[[], Result]) -> Result:
+    captures.refuse_stream(timeline, "wait for a captured stream")
+    return _host_wait(tracker.snapshot(timeline), call)
+
+
+def wait_for_event(event: Event, call: Callable[[], Result]) -> Result:
+    marker = event.latest
+    captures.refuse_marker(marker)
+    return _host_wait(marker, call, event)
+
+
+def wait_for_context(context: Context, call: Callable[[], Result]) -> Result:
+    captures.refuse_context(context)
+    return _host_wait(tracker.snapshot_context(context), call)
+
+
+def _host_wait(marker: Marker, call: Callable[[], Result], event: Event | None = None) -> Result:
+    result = call()
+    if result is not False:
+        tracker.wait(None, marker, here(), event)
+    return result

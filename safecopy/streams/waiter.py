@@ -1,0 +1,168 @@
+"""The two background threads: one notices that work has finished, and one runs callbacks.
+
+The waiter polls the oldest signal of each stream, and never blocks in the driver. So no stream can
+hold up another, and neither a free, the end of a context nor the end of the process has to wait for
+it. It tells the tracker nothing. With nothing to watch, both threads sleep until they are woken.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from queue import Empty, SimpleQueue
+
+from ..errors import DriverError, SafecopyError
+from .signals import Signal
+
+# Between polls it sleeps for a share of the time since anything happened, within these bounds.
+SHORTEST_NAP, LONGEST_NAP, NAP_SHARE = 10e-6, 1e-3, 1 / 32
+
+
+@dataclass(order=True)
+class Watch:
+    rank: int
+    signal: Signal = field(compare=False)
+    on_end: Callable[[], object] | None = field(compare=False)
+
+    def cancel(self) -> None:
+        self.on_end = None
+
+
+def has_ended(signal: Signal) -> bool:
+    """Finished or failed. Whoever is told finds out which by asking the signal."""
+    try:
+        return signal.poll()
+    except DriverError as error:
+        signal.failure = signal.failure or error.with_traceback(None)
+    except SafecopyError:
+        pass
+    return True
+
+
+class _Worker:
+    """A thread with an inbox. It starts at its first message, and is stopped at exit."""
+
+    def __init__(self, name: str, loop: Callable[[SimpleQueue[object]], None]) -> None:
+        self._name, self._loop = name, loop
+        self.reset()
+
+    def reset(self) -> None:
+        self._inbox: SimpleQueue[object] = SimpleQueue()  # which a finalizer may use too
+        self._lock = threading.RLock()
+        self._thread: threading.Thread | None = None
+        self.is_stopped = False
+
+    @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def send(self, message: object) -> bool:
+        """False if the process is too near its end for that."""
+        with self._lock:
+            if not self._thread and not self.is_stopped:
+                self._thread = threading.Thread(None, self._loop, self._name, [self._inbox])
+                self._thread.daemon = True
+                try:
+                    self._thread.start()
+                except RuntimeError:
+                    self._thread = None
+                    return False
+            if not self.is_stopped:
+                self._inbox.put(message)
+            return not self.is_stopped
+
+    def stop(self) -> None:
+        with self._lock:
+            self.is_stopped = True
+            self._inbox.put(None)
+        if self._thread:
+            self._thread.join()
+
+
+def _watch_all(inbox: SimpleQueue[object]) -> None:
+    lanes: dict[object, list[Watch]] = {}
+    last_news = time.monotonic()
+    while True:
+        nap = min(max((time.monotonic() - last_news) * NAP_SHARE, SHORTEST_NAP), LONGEST_NAP)
+        before = sum(map(len, lanes.values()))
+        if not _receive(inbox, lanes, nap if lanes else None):
+            return
+        received = sum(map(len, lanes.values())) - before
+        if sum(_advance(lanes, lane) for lane in list(lanes)) or received:
+            last_news = time.monotonic()
+
+
+def _receive(
+    inbox: SimpleQueue[object], lanes: dict[object, list[Watch]], nap: float | None
+) -> bool:
+    try:
+        while isinstance(watch := inbox.get(timeout=nap), Watch):
+            heappush(lanes.setdefault(watch.signal.lane, []), watch)
+            nap = 0
+    except Empty:
+        return True
+    return False
+
+
+def _advance(lanes: dict[object, list[Watch]], lane: object) -> int:
+    watches, ended = lanes[lane], 0
+    while watches and (watches[0].on_end is None or has_ended(watches[0].signal)):
+        _call(heappop(watches).on_end)
+        ended += 1
+    if not watches:
+        del lanes[lane]
+    return ended
+
+
+def _call_all(inbox: SimpleQueue[object]) -> None:
+    while callable(callback := inbox.get()):
+        _call(callback)
+        del callback  # or it would keep its buffers until the next one came
+
+
+def _call(callback: Callable[[], object] | None) -> None:
+    try:
+        if callback:
+            callback()
+    except BaseException:
+        threading.excepthook(
+            threading.ExceptHookArgs((*sys.exc_info(), threading.current_thread()))
+        )
+
+
+_waiter, _caller = _Worker("safecopy-waiter", _watch_all), _Worker("safecopy-callbacks", _call_all)
+
+
+def watch(signal: Signal, on_end: Callable[[], object]) -> Watch:
+    """Call back on the waiter's thread, which `on_end` must not hold up."""
+    entry = Watch(signal.rank, signal, on_end)
+    if not _waiter.send(entry):
+        while not has_ended(signal):
+            time.sleep(LONGEST_NAP)
+        on_end()
+    return entry
+
+
+def is_stopped() -> bool:
+    return _waiter.is_stopped
+
+
+def call_back(callback: Callable[[], object]) -> None:
+    """Run the program's own code: now, unless that would be on the waiter's thread."""
+    if _waiter.is_current:
+        _caller.send(callback)
+    else:
+        callback()
+
+
+# A daemon thread that was inside the driver at the interpreter's end could abort the process.
+for _worker in (_waiter, _caller):
+    atexit.register(_worker.stop)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_worker.reset)

@@ -1,0 +1,52 @@
+"""A graph's accesses, which are made again and again, all in one action.
+
+They are indexed once, and never enter their allocations' histories. So a replay costs a glance at
+each allocation, and a wait ends the whole of it in one step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+
+from .accesses import Access, Action, Allocation, Mode
+from .history import History
+from .regions import Region
+
+
+class Batch:
+    def __init__(self, accesses: Iterable[Access]) -> None:
+        self._by_allocation: dict[Allocation, list[Access]] = {}
+        self._indexes: dict[History, History] = {}
+        for access in accesses:
+            self._by_allocation.setdefault(access.allocation, []).append(access)
+            self._indexes.setdefault(access.allocation.history, History()).add(access)
+
+    def touches(self, history: History) -> bool:
+        return history in self._indexes
+
+    def meets(self, other: Batch) -> bool:
+        return not self._indexes.keys().isdisjoint(other._indexes)
+
+    def made_by(self, action: Action, everything: bool) -> list[Access]:
+        """The accesses in the order of capture: all, or those to memory that is freed or in use."""
+        chosen = [
+            access
+            for allocation, accesses in self._by_allocation.items()
+            if everything or allocation.history.grids or allocation.freed
+            for access in accesses
+        ]
+        return _repeated(chosen, action)
+
+    def near(
+        self, action: Action, history: History, region: Region, modes: Container[Mode]
+    ) -> list[Access]:
+        """As `History.near`, with the last one captured first."""
+        index = self._indexes.get(history)
+        return _repeated(index.near(region, modes), action)[::-1] if index else []
+
+
+def _repeated(accesses: list[Access], action: Action) -> list[Access]:
+    accesses.sort(key=lambda access: access.action.serial)
+    return [
+        Access(action, each.allocation, each.region, each.mode, each.action) for each in accesses
+    ]

@@ -1,0 +1,82 @@
+"""What each way of waiting adds to a plain synchronize, and what a graph saves the host."""
+
+import asyncio
+import statistics
+import time
+
+import numpy as np
+
+import safecopy as sc
+
+ROUNDS, COPIES = 300, 100
+
+
+async def median_times(ways, after=lambda: None):
+    """In microseconds. The ways take turns, since the link's speed drifts."""
+    times = {name: [] for name in ways}
+    for name in list(ways) * ROUNDS:
+        start = time.perf_counter()
+        if (awaitable := ways[name]()) is not None:
+            await awaitable
+        times[name].append(time.perf_counter() - start)
+        after()
+    return {name: 1e6 * statistics.median(each) for name, each in times.items()}
+
+
+async def latencies(size):
+    stream = sc.Stream(blocking=False)
+    device, host = sc.DeviceBuffer.zeros(size, np.uint8), sc.HostBuffer.zeros(size, np.uint8)
+
+    def download():
+        return device.copy_to_async(host, stream)
+
+    def discard(_):
+        pass
+
+    ways = {
+        "stream.synchronize()": lambda: discard((download(), stream.synchronize())),
+        "Blocking()": lambda: discard(download().wait(sc.Blocking())),
+        "Polled()": lambda: discard(download().wait(sc.Polled())),
+        "Notified()": lambda: discard(download().wait(sc.Notified())),
+        "await": download,
+        "result()": lambda: discard(device.submit_download(stream, into=host).result()),
+    }
+    times = await median_times(ways)
+    plain = times.pop("stream.synchronize()")
+    added = ", ".join(f"{name} {each - plain:+.0f}" for name, each in times.items())
+    print(f"Download of {size >> 10} KiB, µs: plain {plain:.0f}; {added}")
+
+
+async def graphs():
+    stream = sc.Stream(blocking=False)
+    pairs = [
+        (sc.DeviceBuffer.empty(256, np.float32), sc.HostBuffer.zeros(256, np.float32))
+        for _ in range(COPIES)
+    ]
+
+    def one_by_one():
+        for device, host in pairs:
+            device.copy_from_async(host, stream)
+
+    def replay():
+        graph.replay(stream)
+
+    with sc.Graph.capture(stream) as graph:
+        one_by_one()
+    times = await median_times({"queued": one_by_one, "replayed": replay}, stream.synchronize)
+    queued, replayed = times.values()
+    print(
+        f"{COPIES} uploads of 1 KiB, host µs: one by one {queued:.0f}, replayed {replayed:.0f}, "
+        f"ratio {replayed / queued:.3f}"
+    )
+
+
+async def main():
+    print(sc.Device.current().name)
+    for size in (4 << 10, 16 << 20, 256 << 20):
+        await latencies(size)
+    await graphs()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
