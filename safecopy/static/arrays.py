@@ -66,7 +66,7 @@ _OUT_POSITIONS = {
     **dict.fromkeys("add subtract multiply divide maximum minimum power matmul dot".split(), 2),
     **dict.fromkeys("negative abs absolute sqrt square exp log sin cos tanh".split(), 1),
 }
-_LIKES = set("empty_like zeros_like ones_like full_like".split())
+LIKES = set("empty_like zeros_like ones_like full_like".split())
 _SHAPED = set("empty zeros ones full".split())
 _FRESH = set("array arange linspace copy astype flatten concatenate stack".split())
 
@@ -114,7 +114,7 @@ def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -
         reconsider(m, each, is_read=not is_view and name not in NO_ACCESS)
     if is_view and first:
         return m.each(first, lambda array: _view(m, name, known(array), arguments, node))
-    if name in _LIKES or name in _SHAPED:
+    if name in LIKES or name in _SHAPED:
         return ordinary(dimensions(first) if name in _SHAPED else None)
     if name in ("uintp", "intp", "uint64", "int64") and isinstance(first, Handle):
         return first if first.kind == "address" else m.facts.symbol()

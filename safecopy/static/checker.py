@@ -19,6 +19,8 @@ from .statements import PYTHON
 
 STACK_FRAMES = 3000
 
+_TOO_DEEP = "not checked: it is nested too deeply"
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -65,7 +67,7 @@ class Checker:
             entries = Entries(m)
             with _room():
                 hazards = entries.run()
-            refusals = [Finding(line, 1, f"not checked: {why}") for line, why in entries.abandoned]
+            refusals = [Finding(line, 1, _TOO_DEEP) for line in entries.too_deep]
             notes = [Finding(line, 1, f"checked in part: {why}") for why, line in m.limits.items()]
             self._analyses[path] = hazards, Verdict((), tuple(sorted(refusals)), tuple(notes))
         return self._analyses[path]

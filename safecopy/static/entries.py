@@ -16,6 +16,7 @@ from .findings import Hazard
 from .flights import UNKNOWN, Flights
 from .logic import TRUE, Condition, TooIntricateError
 from .machine import Frame, Machine, Node
+from .relevance import Relevance
 from .values import (
     Arguments,
     Choice,
@@ -32,21 +33,22 @@ from .values import (
 
 # The work allowed is linear in the size of the file. What one entry point leaves, the next may use.
 FUEL, FUEL_PER_LINE = 30_000, 40
-STEPS_PER_FUEL = 10
+STEPS, STEPS_PER_LINE = 100_000, 200  # of logic
 
 
 class Entries:
     def __init__(self, m: Machine) -> None:
         self.m = m
-        self.abandoned: list[tuple[int, str]] = []  # lines, with the reasons
+        self.too_deep: list[int] = []  # the lines of entry points that were given up
         self._numbers = count(1)
         self._started: dict[int, ast.AST] = {}  # the function of each entry point
         self._seen: set[ast.AST] = set()
         self._depth = 0
+        self._relevance = Relevance(m.project, m.source)
 
     def run(self) -> list[Hazard]:
         m = self.m
-        m.fuel, m.logic.allowance = FUEL, FUEL * STEPS_PER_FUEL
+        m.fuel, m.logic.allowance = FUEL, STEPS
         m.frame.scope.attributes["__name__"] = Const("__main__")
         self._enter(TRUE, 1, len(m.source.lines), partial(m.run, m.source.tree.body), entry=0)
         # A function that proves to be called is judged by its calls, not by a guess at them.
@@ -65,14 +67,14 @@ class Entries:
         m.entry, m.journal, m.defined, m.jumps, m.stack = entry, [], [], [], []
         m.path, m.flights = path, Flights(m.logic)
         m.handlers = m.loops = m.unchecked = m.capturing = 0
-        m.fuel = max(m.fuel, 0) + FUEL_PER_LINE * size
-        m.logic.allowance = max(m.logic.allowance, 0) + FUEL_PER_LINE * STEPS_PER_FUEL * size
+        m.fuel = min(max(m.fuel, 0), FUEL) + FUEL_PER_LINE * size
+        m.logic.allowance = min(max(m.logic.allowance, 0), STEPS) + STEPS_PER_LINE * size
         try:
             action()
         except RecursionError:
-            self.abandoned.append((line, "it is nested too deeply"))
+            self.too_deep.append(line)
         except TooIntricateError:
-            self.abandoned.append((line, "its conditions are too intricate"))
+            m.limits.setdefault("the conditions are too intricate to follow to the end", line)
         m.frame = saved[0]
         if m.defined:
             self._uncalled(m.defined)
@@ -97,7 +99,8 @@ class Entries:
                     self._start(function, None)
 
     def _is_due(self, function: Function) -> bool:
-        return function.node not in self.m.called and function.node not in self._seen
+        node = function.node
+        return not (node in self.m.called or node in self._seen or self._relevance.excludes(node))
 
     def _methods(self, owner: Class, methods: list[Function]) -> None:
         instance = self._instance(owner, owner.node)

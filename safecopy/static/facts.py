@@ -15,7 +15,7 @@ from itertools import count
 from typing import Any
 
 from .logic import FALSE, TRUE, Condition, Logic
-from .values import Choice, Const, External, Symbol, Truth, Tuple, Value, integer
+from .values import NONE, Choice, Const, External, Symbol, Truth, Tuple, Value, integer
 
 MAX_INTEGER = 1 << 64
 MAX_MODULUS = 4  # up to this, a remainder is followed case by case
@@ -81,6 +81,8 @@ class Facts:
         if isinstance(value, Symbol):
             if filled := value.attributes.get(FILLED):
                 return self.truth(filled)
+            if value.role:  # it is a stream, or the like, unless it is None
+                return -self.equal(value, NONE)
             return -self.equal(value, Const(0)) if value.offset else self._truth(value.term)
         if isinstance(value, Const):
             self.counter_tests += value.counts
@@ -141,9 +143,10 @@ class Facts:
                 return self.symbol()
             if isinstance(result, int) and abs(result) < MAX_INTEGER:
                 return Const(result, any(isinstance(c, Const) and c.counts for c in (a, b)))
-        elif x is not None and operation is ast.Add and isinstance(b, Symbol):
+        elif x is not None and operation is ast.Add and isinstance(b, Symbol | External):
             return self.compute(operation, b, a)
-        elif y is not None and isinstance(a, Symbol):
+        elif y is not None and isinstance(a, Symbol | External):
+            a = self._as_symbol(a)
             if operation in (ast.Add, ast.Sub):
                 shifted = Symbol(a.term)
                 shifted.offset, shifted.parent = a.offset + (y if operation is ast.Add else -y), a

@@ -58,7 +58,7 @@ def report(
     shown = second.within(m.source)
     if m.unchecked or not shown:
         return None
-    key = m.entry, shown.node.lineno, first.memory
+    key = m.entry, shown.node.lineno, m.frame.source, at.lineno, first.memory
     if key not in m.hazards or m.hazards[key].is_withdrawn:
         buffer = _name(shown, first.memory) or _name(first.site, first.memory)
         what = f"{actor} {_VERBS[mode][0]} {f'`{buffer}`' if buffer else 'a buffer'}"

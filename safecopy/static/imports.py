@@ -30,8 +30,6 @@ def run_import_from(m: Machine, node: ast.ImportFrom) -> None:
             continue
         if isinstance(module, External):
             value = library.external(f"{module.name}.{alias.name}")
-        elif module.path == m.frame.source.path:
-            value = member(m, module, alias.name)
         else:
             value = Imported(module.path, alias.name)
         m.assign(alias.asname or alias.name, value)
@@ -41,12 +39,10 @@ def look_up(m: Machine, name: str) -> Value:
     scope = m.frame.scope
     if scope.outer and name in scope.outer:
         scope = scope.outer[name]
-    while (value := scope.attributes.get(name)) is None:
-        if scope.parent is None:
-            return (
-                _starred(m, scope, name, set()) or _BUILTINS.get(name) or _unbound(m, scope, name)
-            )
+    while (value := scope.attributes.get(name)) is None and scope.parent:
         scope = scope.parent
+    if value is None:
+        value = _starred(m, scope, name, set()) or _BUILTINS.get(name) or _unbound(m, scope, name)
     return settle(m, value) if type(value) in (Choice, Imported) else value
 
 
@@ -60,17 +56,18 @@ def settle(m: Machine, value: Value) -> Value:
 
 def member(m: Machine, module: Imported, name: str) -> Value:
     seen = set()
-    while (module.path, name) not in seen:
-        seen.add((module.path, name))
-        scope = load(m, module.path)
-        value = scope.attributes.get(name) or _starred(m, scope, name, set())
+    path = module.path
+    while (path, name) not in seen:
+        seen.add((path, name))
+        scope, submodule = load(m, path), m.project.submodule(path, name)
+        value = scope.attributes.get(name)
+        if submodule and (value is None or getattr(value, "path", None) == path):
+            return Imported(submodule)
+        value = value or _starred(m, scope, name, set()) or _unbound(m, scope, name)
         if not (isinstance(value, Imported) and value.name):
-            break
-        module, name, value = Imported(value.path), value.name, None
-    if value:
-        return m.narrow(value)
-    path = m.project.submodule(module.path, name)
-    return Imported(path) if path else _unbound(m, scope, name)
+            return m.narrow(value)
+        path, name = value.path, value.name
+    return m.facts.symbol()
 
 
 def load(m: Machine, path: str) -> Scope:
@@ -107,9 +104,7 @@ def _starred(m: Machine, scope: Scope, name: str, seen: set[Scope]) -> Value | N
             if value.name in library.NAMES or (module.name == "numpy" and name not in _BUILTINS):
                 return value
         elif isinstance(module, Imported) and (inner := load(m, module.path)) not in seen:
-            if name in inner.attributes:
-                return member(m, module, name)
-            if found := _starred(m, inner, name, seen):
+            if found := inner.attributes.get(name) or _starred(m, inner, name, seen):
                 return found
     return None
 

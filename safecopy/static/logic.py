@@ -23,6 +23,7 @@ class Logic:
         # (variable, if it is false, if it is true). Newer variables are nearer the root, which
         # makes it one step to add a new test to a path, however long the path is.
         self._nodes = [(0, FALSE, FALSE), (0, TRUE, TRUE)]
+        self._sizes = [0, 0]
         self._unique: dict[tuple[int, Condition, Condition], Condition] = {}
         self._known: dict[tuple[Condition, Condition], Condition] = {}
 
@@ -34,6 +35,7 @@ class Logic:
         index = len(self._nodes)
         node = ((beside or index) << 32) + index, FALSE, TRUE
         self._nodes.append(node)
+        self._sizes.append(1)
         self._unique[node] = index
         return index
 
@@ -49,6 +51,10 @@ class Logic:
 
     def either(self, a: Condition, b: Condition) -> Condition:
         return -self.both(-a, -b)
+
+    def size(self, condition: Condition) -> int:
+        """How many tests it takes to spell it out as a tree."""
+        return self._sizes[abs(condition)]
 
     def _expand(self, a: Condition, b: Condition) -> Condition:
         self.allowance -= 1
@@ -72,4 +78,5 @@ class Logic:
         index = self._unique.setdefault(node, len(self._nodes))
         if index == len(self._nodes):
             self._nodes.append(node)
+            self._sizes.append(1 + self._sizes[abs(low)] + self._sizes[abs(high)])
         return sign * index

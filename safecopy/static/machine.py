@@ -14,16 +14,32 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .facts import Facts
-from .flights import Flights
+from .flights import UNKNOWN, Flights
 from .logic import FALSE, TRUE, Condition, Logic
 from .project import Project
 from .sources import Source
-from .values import NONE, Arguments, Choice, Class, Const, Function, Holder, Scope, Symbol, Value
+from .values import (
+    NONE,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    Function,
+    Handle,
+    Holder,
+    Scope,
+    Symbol,
+    Truth,
+    Value,
+    known,
+)
 
 if TYPE_CHECKING:
     from .findings import Hazard
 
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
+MAX_TESTS = 40  # and so is one whose value depends on more tests than this
+MAX_STEPS = 100  # of logic in one statement, past which its outcome is simplified
 
 Node: TypeAlias = ast.expr | ast.stmt
 
@@ -116,7 +132,23 @@ class Machine:
         for statement in body:
             if self.path == FALSE:
                 return
+            path, mark, allowance = self.path, len(self.jumps), self.logic.allowance
             self._statements[type(statement)](self, statement)
+            if allowance - self.logic.allowance > MAX_STEPS and self.path != path:
+                self._simplify(path, mark)
+
+    def _simplify(self, start: Condition, mark: int) -> None:
+        """Forget why paths left an intricate statement as they did, and keep only that they did."""
+        size, jumps = self.logic.size, self.jumps[mark:]
+        if max(map(size, [self.path, *(jump.when for jump in jumps)])) < 2 * size(start) + 16:
+            return
+        self.flights.wait(UNKNOWN, start)
+        goes_on, self.path = self.path != FALSE, start
+        del self.jumps[mark:]
+        exits = {(j.way, j.frame, self.facts.key(j.value)): j for j in jumps if j.when != FALSE}
+        for left, jump in enumerate(exits.values(), 1 - len(exits)):
+            jump.when = self.split(self.logic.fresh() if left or goes_on else FALSE)
+            self.jumps.append(jump)
 
     def call(self, callee: Value, arguments: Arguments, node: Node) -> Value:
         return self._call(self, callee, arguments, node)
@@ -170,17 +202,37 @@ class Machine:
                     merged[key] = self.either(when, merged.get(key, (FALSE,))[0]), value
         found = list(merged.values())
         if 1 < len(found) <= MAX_OPTIONS:
-            return Choice(found)
+            rest = TRUE
+            for when, _ in found[:-1]:
+                rest = self.both(rest, -when)
+            return Choice([*found[:-1], (rest, found[-1][1])])
         return found[0][1] if len(found) == 1 else self.holding([value for _, value in found])
 
     def narrow(self, value: Value) -> Value:
         """Leave out the options that the current path excludes."""
-        if not isinstance(value, Choice) or self.path == TRUE:
+        if not isinstance(value, Choice):
             return value
-        left = [each for each in value.options if self.both(each[0], self.path) != FALSE]
-        if len(left) == len(value.options):
-            return value
+        options = value.options
+        if options[0][0] == self.path:
+            return options[0][1]
+        if self._is_intricate(value):
+            is_first = self.both(-options[0][0], self.path) == FALSE
+            return options[0][1] if is_first else self._blur(value)
+        left = [each for each in options if self.both(each[0], self.path) != FALSE]
         return Choice(left) if len(left) > 1 else left[0][1] if left else self.facts.symbol()
+
+    def _is_intricate(self, choice: Choice) -> bool:
+        is_large = any(self.logic.size(when) > MAX_TESTS for when, _ in choice.options)
+        return is_large and not any(isinstance(known(each), Handle) for _, each in choice.options)
+
+    def _blur(self, choice: Choice) -> Value:
+        """An unknown value in place of a choice that is too intricate to follow."""
+        values = [value for _, value in choice.options]
+        if any(isinstance(value, Const | Truth) for value in values):
+            self.flights.wait(UNKNOWN, self.path)  # it may be a flag that decides a wait
+        blurred = self.facts.derived(self.facts.key(choice))
+        blurred.holds = values
+        return blurred
 
     def each(self, value: Value, action: Callable[[Value], Value | None]) -> Value:
         """Do `action` for each option of `value`, on that option's paths."""
@@ -212,8 +264,16 @@ class Machine:
         if old is not None:
             self.changes += isinstance(old, Const)
             if self.path != holder.born and self.path != TRUE:
-                value = self.choose([(self.path, value), (-self.path, old)])
+                value = self._merge(value, old)
         holder.attributes[name] = value
+
+    def _merge(self, new: Value, old: Value) -> Value:
+        if isinstance(old, Choice) and self._is_intricate(old):
+            old = self._blur(old)
+        is_plain = type(new) is type(old) is Symbol and known(new) is new and known(old) is old
+        if is_plain and not self.flights.live and self.logic.size(self.path) > MAX_TESTS:
+            return self.holding([new, old])
+        return self.choose([(self.path, new), (-self.path, old)])
 
     def assign(self, name: str, value: Value) -> None:
         scope = self.frame.scope

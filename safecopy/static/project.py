@@ -10,11 +10,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from .sources import Source, UnreadableError
 
 _LIBRARIES = {"pycuda", "safecopy", "numpy", *sys.stdlib_module_names}
-_CLUES = ("pycuda", "safecopy", "_async(")
+_CLUES = (
+    "_async",
+    "async_",
+    "submit_",
+    "stream",
+    "Stream",
+    "free",
+    "Buffer",
+    "DeviceBox",
+    "Kernel",
+)
+_LIBRARY_CLUES = ("pycuda", "safecopy", "_async(")
 # It may match more than the imports, and is far quicker than the parser.
 _IMPORT = re.compile(
     r"(?:from[ \t]+(\.*)[ \t]*([\w.]*)[ \t]*(?:\\\n\s*)?)?import\b[ \t]*(\([^)]*|(?:.*\\\n)*.*)"
 )
+
+
+def has_clue(text: str) -> bool:
+    """Might this code free a buffer, or leave work in flight?"""
+    return any(clue in text for clue in _CLUES)
 
 
 class Project:
@@ -62,7 +78,7 @@ class Project:
         """Does this file, or any that it leads to, so much as mention it?"""
         seen = []
         for each in self.reach(path, self._without_cuda):
-            if any(clue in self.text(each) for clue in _CLUES):
+            if any(clue in self.text(each) for clue in _LIBRARY_CLUES):
                 return True
             seen.append(each)
         self._without_cuda.update(seen)
@@ -74,7 +90,7 @@ class Project:
         while waiting:
             yield (path := waiting.pop())
             if path not in self._imports:
-                self._imports[path] = [each for each in self._imported_by(path) if each]
+                self._imports[path] = self.imported_in(path, self.text(path))
             fresh = set(self._imports[path]) - seen - (leaving_out or set())
             seen |= fresh
             waiting += fresh
@@ -88,8 +104,12 @@ class Project:
         except UnreadableError:
             return ""
 
-    def _imported_by(self, path: str) -> Iterator[str | None]:
-        for dots, module, listed in _IMPORT.findall(self.text(path)):
+    def imported_in(self, path: str, text: str) -> list[str]:
+        """The project's modules that this text of the file at `path` imports."""
+        return list(filter(None, self._resolve_all(path, text)))
+
+    def _resolve_all(self, path: str, text: str) -> Iterator[str | None]:
+        for dots, module, listed in _IMPORT.findall(text):
             names = re.findall(r"\w[\w.]*", listed)
             if not dots and not module:
                 names += [name.partition(".")[0] for name in names]

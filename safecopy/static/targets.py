@@ -32,7 +32,8 @@ def _unpack(m: Machine, target: ast.Tuple | ast.List, value: Value) -> None:
         value = Tuple([members.attribute(m, value, name, target) for name in value.of.fields])
     items: Sequence[Value]
     if any(isinstance(each, ast.Starred) for each in target.elts):
-        items = [series.taken_from(m, value) for _ in target.elts]
+        source = series.of(m, value, target)
+        items = [source.item(m.facts.symbol()) for _ in target.elts]
     else:
         items = series.unpack(m, value, len(target.elts), target)
     for each, item in zip(target.elts, items, strict=True):

@@ -33,6 +33,7 @@ MAX_HELD = 32
 WAITING = re.compile(r"(?<!a)sync|wait(?!_for_event)|finish|barrier|drain|memcpy", re.IGNORECASE)
 ANYTHING = Handle("anything", lane=UNKNOWN)
 
+_CALLABLE = Function | Partial | Instance | Suspended
 _NEVER_WAIT = {"__init__", "__post_init__", "__repr__", "__str__"}
 
 
@@ -79,6 +80,10 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Symbol:
         if any(isinstance(each, Handle) and each.memory and not is_host(each) for each in given):
             m.flights.act(DEFAULT, m.path)
         hand_over(m, reached)
+    if isinstance(receiver, Symbol) and isinstance(callee, Symbol):
+        # It is taken to keep a callback, and a stream that its name says it is being given.
+        keeps_all = "stream" in callee.name.lower()
+        keep(receiver, (each for each in given if keeps_all or isinstance(each, _CALLABLE)))
     may_raise(m)
     result = answer(m, callee, given, node)
     keep(result, reached)

@@ -1,0 +1,78 @@
+"""The mypy plugin, under the mypy that is installed. The first test is the canary for its hook."""
+
+import re
+
+import pytest
+
+from tests.support import python
+
+version = pytest.importorskip("mypy.version").__version__
+
+FILES = {
+    "mypy.ini": "[mypy]\nplugins = safecopy.mypy\nwarn_unused_ignores = True\n"
+    "[mypy-pycuda.*]\nfollow_imports = skip\nfollow_imports_for_stubs = True\n"
+    "ignore_missing_imports = True\n",
+    "helper.py": """\
+import pycuda.driver as cuda
+def fetch():
+    s, h = cuda.Stream(), cuda.pagelocked_empty(8, "i4")
+    cuda.memcpy_dtoh_async(h, cuda.mem_alloc(32), s)
+    h[0]  # type: ignore[cuda-hazard]
+    s.synchronize()
+    return h
+def racy(h, d, s):
+    cuda.memcpy_dtoh_async(h, d, s)
+    return h[0]
+""",
+    "caller.py": "from helper import fetch\nname: str = 'best'\nprint(fetch().max())\n",
+}
+
+
+@pytest.fixture
+def project(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def errors(folder, *command):
+    done = python("-m", *command, cwd=folder)
+    assert done.returncode == 1, done.stdout + done.stderr
+    return sorted(re.findall(r"^\S+\.py:\d+:\d+: error: .*", done.stdout, re.MULTILINE))
+
+
+def agrees_as_the_helper_changes(folder, *command):
+    helper, command = (
+        folder / "helper.py",
+        [*command, "--show-column-numbers", "caller.py", "helper.py"],
+    )
+    racy = FILES["helper.py"].replace("s.synchronize()", "pass")
+    for text, count in ((FILES["helper.py"], 1), (racy, 2), (None, 2), (FILES["helper.py"], 1)):
+        if text:
+            helper.write_text(text)
+        expected = errors(folder, "safecopy", "check", ".")
+        assert len(expected) == count and errors(folder, *command) == expected
+
+
+def test_cold_and_warm(project):
+    agrees_as_the_helper_changes(project, "mypy")
+
+
+@pytest.mark.skipif(version.startswith("1."), reason="this mypy has no parallel mode")
+def test_in_parallel(project):
+    agrees_as_the_helper_changes(project, "mypy", "--num-workers=2", "--local-partial-types")
+
+
+def test_under_the_daemon(project):
+    try:
+        agrees_as_the_helper_changes(project, "mypy.dmypy", "run", "--timeout=60", "--")
+    finally:
+        python("-m", "mypy.dmypy", "stop", cwd=project)
+
+
+def test_it_fails_loudly_if_its_hook_is_never_called(project):
+    broken = "import safecopy.mypy as real\nreal._HOOKED = 'nothing'\nplugin = real.plugin\n"
+    (project / "broken.py").write_text(broken)
+    (project / "mypy.ini").write_text(FILES["mypy.ini"].replace("safecopy.mypy", "broken.py"))
+    done = python("-m", "mypy", "caller.py", cwd=project)
+    assert done.returncode and "plugin cannot report" in done.stdout + done.stderr

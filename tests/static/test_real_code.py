@@ -1,0 +1,54 @@
+"""The corpus, our examples and PyCUDA's own source. PYCUDA_SOURCE names its unpacked archive."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from safecopy.memory import roles
+from safecopy.static import arrays
+from safecopy.static.checker import Checker
+from tests.static.support import flagged
+from tests.support import ROOT
+
+CASES = ROOT / "tests/corpus/cases"
+
+
+@pytest.mark.parametrize("case", sorted(CASES.glob("*/*.py")), ids=lambda case: case.stem)
+def test_the_corpus(case, tmp_path):
+    def twin(without):
+        lines = [each for each in case.read_text().splitlines() if f"# {without} only" not in each]
+        second = [number for number, line in enumerate(lines, 1) if "# second" in line]
+        return flagged(tmp_path, "\n".join(lines), rig=(CASES / "rig.py").read_text()), second
+
+    assert twin("racy")[0] == []
+    found, second = twin("clean")
+    is_required = second and re.search("^# tags:.* static", case.read_text(), re.MULTILINE)
+    assert found == second or not (found or is_required)
+
+
+def findings_in(folder):
+    checker, files = Checker(), sorted(Path(folder).rglob("*.py"))
+    verdicts = {file.name: checker.check(str(file)) for file in files}
+    assert len(files) > 1 and not any(each.refusals for each in verdicts.values())
+    return {
+        name: [f.line for f in each.findings] for name, each in verdicts.items() if each.findings
+    }
+
+
+def test_our_examples_are_clean_but_for_the_race_that_one_shows():
+    assert findings_in(ROOT / "docs/examples") == {"infer.py": [24]}
+
+
+@pytest.mark.skipif("PYCUDA_SOURCE" not in os.environ, reason="PYCUDA_SOURCE is not set")
+def test_pycuda_is_clean():
+    assert findings_in(os.environ["PYCUDA_SOURCE"]) == {}
+
+
+def test_no_numpy_call_is_an_access_here_that_is_none_when_run():
+    no_access = (
+        arrays.NO_ACCESS | arrays.VIEWS | arrays.RESHAPES | arrays.REORDERINGS | arrays.LIKES
+    )
+    assert {*roles._METADATA, *roles.VIEW_OR_COPY} - no_access == {"astype"}
+    assert roles._SCATTERS.keys() <= arrays.WRITES.keys()
