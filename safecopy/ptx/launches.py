@@ -1,0 +1,29 @@
+"""The question that is put to a kernel, and its answer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..tracking import Mode
+from .bytesets import ByteSet
+from .steps import Root
+
+
+@dataclass(frozen=True)
+class Launch:
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    arguments: bytes
+    pointers: frozenset[int]  # offsets in `arguments` that are known to hold addresses
+
+
+@dataclass(frozen=True)
+class Use:
+    """What a launch does in one mode through one root. Bytes count from the root's address."""
+
+    root: Root
+    mode: Mode
+    may: ByteSet | None  # holds every byte that is touched; None is anywhere
+    must: ByteSet  # every byte in it is touched
+    happens: bool  # some such access is certain, even if its place is not
+    doubt: str | None  # why `may` and `must` differ

@@ -1,0 +1,50 @@
+"""The few operations that all of PTX is reduced to.
+
+A register holds an integer, of which only as many low bits count as its writer's type has. So
+`add`, `sub`, `mul`, `and`, `or`, `xor`, `mov` and `select` need no type. The `TYPED` operations
+first wrap their operands to `bits` and `signed`. A predicate is 0 or 1, and a float is its bits.
+
+    label, jump, branch     `note` is the label; a branch is taken if its operand is not 0
+    exit, trap              the thread ends; the whole launch fails
+    special, symbol         `%tid.x` and the like; the address of the variable `note`
+    argument                the kernel's packed arguments, at the offset that is its operand
+    load, store             a value moves at (address, offset), in the state space `note`
+    access                  global memory may be touched: `mode`, and `size` bytes (0 if unknown)
+    generic                 `cvta`, which shows that its operand is an address in the space `note`
+    opaque                  a number that cannot be worked out, for the reason `note`
+    blend                   the same, but it may point wherever its operands do
+    wild                    `mode` may be done to any memory, for the reason `note`
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..tracking import Mode
+
+Root = int | str
+Operand = str | int  # a register or a literal
+
+TYPED = frozenset("wrap div rem shl shr min max lt eq mulhi popc clz".split())
+DATA = "data"
+SPECIALS = {
+    f"%{name}.{letter}": (name, axis)
+    for name in ("tid", "ntid", "ctaid", "nctaid")
+    for axis, letter in enumerate("xyz")
+}
+
+
+class Step(NamedTuple):
+    op: str
+    dest: str = ""
+    args: tuple[Operand, ...] = ()
+    bits: int = 64
+    signed: bool = False
+    note: str = ""
+    mode: Mode = Mode.READ
+    size: int = 0
+
+
+def wrapped(value: int, bits: int = 64, signed: bool = True) -> int:
+    least = -(1 << bits - 1) if signed else 0
+    return (value - least) % (1 << bits) + least

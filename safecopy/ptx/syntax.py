@@ -1,0 +1,155 @@
+"""PTX text, cut into variables, functions and statements. Nothing here knows what they mean."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+MOST_TEXT = 64 << 20  # characters in a module
+MOST_BODY = 4 << 20  # characters in a function
+MOST_SCOPES = 32  # braces inside braces
+
+_NOISE = re.compile(
+    r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?|\.(?:loc|file|version|target)\s[^\n]*', re.DOTALL
+)
+_NAME = r"[A-Za-z_$%][\w$]*"
+_HEADER = re.compile(rf"\.(entry|func)\b\s*(?:\(([^()]*)\)\s*)?({_NAME})\s*(?:\(([^()]*)\))?")
+_VARIABLE = re.compile(r"\.(global|const|shared)\s")
+_DECLARED = re.compile(rf"(?<![.\w$%])({_NAME})(<)?")
+_PIECE = re.compile(rf"\s*(?:([{{}}])|({_NAME})\s*:(?!:)|([^;]*);)")
+_STATEMENT = re.compile(rf"(?:@(!?{_NAME})\s+)?([a-z][\w.:]*|\.\w+)(.*)", re.DOTALL)
+_OPERAND = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}(?:\|\S+)?|\([^()]*\)|[^,\s][^,]*")
+_STRING_FORMAT = re.compile(r"\b37, ?(?:(?:3[25]|4\d|5[0-7]), ?){0,12}115\b")  # "%s", in decimal
+
+Scope = tuple[int, ...]  # the braces around a statement, innermost first
+
+
+class Unreadable(Exception):
+    """The text is damaged, or past a limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: tuple[str, ...]
+    guard: str | None
+    scope: Scope
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    size: int
+    alignment: int
+
+
+@dataclass
+class Body:
+    statements: list[Statement] = field(default_factory=list)
+    # The state space of each name, by the braces that declare it. `%r<4>` is filed as `%r<`.
+    names: dict[tuple[int, str], str] = field(default_factory=dict)
+    tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a `switch` has one
+
+
+@dataclass(frozen=True)
+class Function:
+    is_kernel: bool
+    results: str
+    parameters: str
+    text: str
+
+
+class Source:
+    """A module's outline. A function that the text leaves unfinished is not in it."""
+
+    def __init__(self, text: str) -> None:
+        self.functions: dict[str, Function] = {}
+        self.variables: dict[str, str] = {}  # the state space of each
+        self._bodies: dict[str, Body] = {}
+        text = _NOISE.sub(" ", text) if len(text) <= MOST_TEXT else ""
+        self.may_print_strings = "$str" not in text or bool(_STRING_FORMAT.search(text))
+        depth = start = opened = 0
+        for mark in re.finditer(r"[{};]", text):
+            if mark[0] == "{":
+                opened = opened if depth else mark.start()
+                depth += 1
+            elif mark[0] == "}" and depth > 1:
+                depth -= 1
+            elif mark[0] == "}" and depth:
+                self._define(text[start:opened], text[opened + 1 : mark.start()])
+                depth, start = 0, mark.end()
+            elif not depth:
+                self._define(text[start : mark.start()], None)
+                start = mark.end()
+
+    def _define(self, head: str, text: str | None) -> None:
+        if header := _HEADER.search(head):
+            kind, results, name, inputs = header.groups("")
+            if text is not None:
+                self.functions[name] = Function(kind == "entry", results, inputs, text)
+        elif space := _VARIABLE.search(head):
+            for name, _ in _DECLARED.findall(head[space.end() :].partition("=")[0]):
+                self.variables[name] = space[1]
+
+    def body(self, name: str) -> Body:
+        if name not in self._bodies:
+            self._bodies[name] = _read_body(self.functions[name].text)
+        return self._bodies[name]
+
+
+def read_parameters(text: str) -> list[Parameter]:
+    found = []
+    for declaration in text.split(",") if text.strip() else ():
+        kind = re.search(r"\.[bsuf](8|16|32|64|128)\b", declaration)
+        name = _DECLARED.search(declaration)
+        if not kind or not name or ".param" not in declaration:
+            raise Unreadable
+        count = re.search(r"\[(\d{1,5})\]", declaration)
+        # What follows `.ptr` is the alignment of the memory pointed to.
+        stated = re.search(r"\.align\s+([1-9]\d{0,3})\b", declaration.partition(".ptr")[0])
+        size = int(kind[1]) // 8
+        found.append(
+            Parameter(
+                name[1], size * int(count[1] if count else 1), int(stated[1] if stated else size)
+            )
+        )
+    return found
+
+
+def _read_body(text: str) -> Body:
+    if len(text) > MOST_BODY:
+        raise Unreadable
+    body, at, text = Body(), 0, text.rstrip()
+    scope: Scope = (0,)
+    label = ""
+    while at < len(text):
+        piece = _PIECE.match(text, at)
+        if not piece or not 0 < len(scope) <= MOST_SCOPES:
+            raise Unreadable
+        at = piece.end()
+        if piece[1]:
+            scope = (at, *scope) if piece[1] == "{" else scope[1:]
+        elif piece[2]:
+            label = piece[2]
+            body.names[scope[0], label] = "label"
+            body.statements.append(Statement(":", (), (label,), None, scope))
+        elif piece[3]:
+            _read_statement(body, piece[3], scope, label)
+    return body
+
+
+def _read_statement(body: Body, text: str, scope: Scope, label: str) -> None:
+    if not (statement := _STATEMENT.fullmatch(text)):
+        raise Unreadable
+    guard, word, rest = statement.groups()
+    if word in (".reg", ".local", ".shared", ".param"):
+        for name, numbered in _DECLARED.findall(rest):
+            body.names[scope[0], name + numbered] = word[1:]
+        return
+    operands = tuple("".join(operand.split()) for operand in _OPERAND.findall(rest))
+    if word == ".branchtargets":
+        body.tables[label] = operands
+    elif word not in (".pragma", ".callprototype", ".calltargets"):
+        opcode, *modifiers = (part.partition("::")[0] for part in word.split("."))
+        body.statements.append(Statement(opcode, tuple(modifiers), operands, guard, scope))
