@@ -4,13 +4,17 @@ The analysis interprets a file's syntax tree once, for all paths at the same tim
 is recorded with the condition under which it happens. A hazard is reported if some choice of
 the conditions leads to it. What cannot be told is taken to be a wait. Read it in this order:
 
-    logic, values, facts         conditions; what a name can stand for; what a test says of it
-    flights                      what is in flight, and what is ordered after it
-    sources, project             files, and the imports between them
-    machine, findings            the interpreter's state; a hazard in words
-    work, unknown, arrays        what the device, unknown code and the host do to buffers
-    steps, plain, typed, library PyCUDA's calls and safecopy's, as tables
-    series, imports, members, builtin, calls, loops, expressions, blocks, definitions, statements
-                                 Python
-    entries, checker             where interpretation starts, and one file's verdict
+    logic, values, facts     conditions; what a name can stand for; what a test says of it
+    flights                  what is in flight, and what is ordered after it
+    sources, project         files, and the imports between them
+    machine, findings        the interpreter's state; a hazard in words
+    work, unknown, arrays    what the device, unknown code and the host do to buffers
+    steps                    the vocabulary of the tables of calls:
+    plain, gpuarrays, typed  PyCUDA's, and safecopy's own
+    library                  a call through those tables
+    series, imports, members, builtin, calls, loops, targets, operators, displays, definitions,
+    expressions, blocks, statements
+                             Python itself
+    relevance, entries       where interpretation starts
+    checker, command         one file's verdict; `safecopy check`
 """

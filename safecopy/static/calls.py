@@ -131,6 +131,8 @@ def invoke(
     """Run a function's body. With no `node`, it is an entry point."""
     definition = function.node
     if node and (definition in m.stack or len(m.stack) >= MAX_DEPTH or m.is_spent(node)):
+        if len(m.stack) >= MAX_DEPTH:
+            m.meet_limit(f"calls are not followed more than {MAX_DEPTH} deep", node)
         m.flights.wait(UNKNOWN, m.path)
         return m.holding(arguments.values())
     if node:

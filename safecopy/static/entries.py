@@ -16,7 +16,7 @@ from .findings import Hazard
 from .flights import UNKNOWN, Flights
 from .logic import TRUE, Condition, TooIntricateError
 from .machine import Frame, Machine, Node
-from .relevance import Relevance
+from .relevance import irrelevant
 from .values import (
     Arguments,
     Choice,
@@ -42,9 +42,8 @@ class Entries:
         self.too_deep: list[int] = []  # the lines of entry points that were given up
         self._numbers = count(1)
         self._started: dict[int, ast.AST] = {}  # the function of each entry point
-        self._seen: set[ast.AST] = set()
+        self._done = irrelevant(m.project, m.source)
         self._depth = 0
-        self._relevance = Relevance(m.project, m.source)
 
     def run(self) -> list[Hazard]:
         m = self.m
@@ -99,8 +98,7 @@ class Entries:
                     self._start(function, None)
 
     def _is_due(self, function: Function) -> bool:
-        node = function.node
-        return not (node in self.m.called or node in self._seen or self._relevance.excludes(node))
+        return function.node not in self.m.called and function.node not in self._done
 
     def _methods(self, owner: Class, methods: list[Function]) -> None:
         instance = self._instance(owner, owner.node)
@@ -123,7 +121,7 @@ class Entries:
             calls.invoke(self.m, function, arguments, None, on_yield)
 
         if self._is_due(function):
-            self._seen.add(function.node)
+            self._done.add(function.node)
             entry = next(self._numbers)
             self._started[entry] = function.node
             self._enter(function.born, *_extent(function.node), action, entry)
@@ -142,7 +140,7 @@ class Entries:
         initializer, path = next(filter(None, found), None), m.path
         self._depth += 1
         if isinstance(initializer, Function):
-            self._seen.add(initializer.node)
+            self._done.add(initializer.node)
             m.unchecked += (is_repeat := initializer.node in m.called or self._depth > 1)
             calls.invoke(m, initializer, self._arguments(initializer, [instance]), None)
             m.unchecked -= is_repeat

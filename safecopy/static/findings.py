@@ -12,12 +12,13 @@ from ..tracking import Kind, Mode
 from .flights import DEFAULT, UNKNOWN, Flight
 from .machine import Machine, Node, Site
 from .sources import Source
-from .values import Choice, Handle, Instance, Lane, Memory, Scope, Symbol, Value, known
+from .values import Choice, External, Handle, Instance, Lane, Memory, Scope, Symbol, Value, known
 
 HOST = "the host"
 BLOCK_END = "the end of the `with` block"
 MAX_NAMES = 300  # of a scope's variables, how many are searched for a buffer or a stream
 
+_DRIVER = "pycuda.driver"
 _VERBS = {
     Mode.READ: ("reads", "reading"),
     Mode.WRITE: ("writes", "writing"),
@@ -89,8 +90,9 @@ def _why(m: Machine, first: Flight, shown: Site, actor: str, lane: Lane | None) 
 def _wait(m: Machine, first: Flight, shown: Site, lane: Lane | None) -> str:
     assert first.lane is not None
     if first.lane is DEFAULT:
-        is_typed = "pycuda" not in first.site.frame.source.text
-        return f"call {'safecopy' if is_typed else 'cuda.Context'}.synchronize()"
+        driver, library = _alias(shown, _DRIVER), _alias(shown, "safecopy")
+        whole = library if library and not driver else f"{driver or _DRIVER}.Context"
+        return f"call {whole}.synchronize()"
     source, handle = _find(shown, first.lane) if first.lane is not UNKNOWN else (None, None)
     if not source or not handle:
         there = first.lane is not UNKNOWN and _name(first.site, first.lane)
@@ -101,7 +103,15 @@ def _wait(m: Machine, first: Flight, shown: Site, lane: Lane | None) -> str:
         return f"call {source}.synchronize()"
     if handle.kind.startswith("safecopy"):
         return f"call {waiter}.wait_for({source})"
-    return f"call {waiter}.wait_for_event(cuda.Event().record({source}))"
+    driver = _alias(shown, _DRIVER) or _DRIVER
+    return f"call {waiter}.wait_for_event({driver}.Event().record({source}))"
+
+
+def _alias(site: Site, module: str) -> str | None:
+    names = (
+        n for n, value in _spellings(site) if isinstance(value, External) and value.name == module
+    )
+    return next(names, None)
 
 
 def _place(m: Machine, site: Site) -> str:

@@ -46,7 +46,7 @@ class Flights:
     def __init__(self, logic: Logic) -> None:
         self.live: list[Flight] = []
         self.freed: dict[Memory, list[Flight]] = {}
-        self.actions = self.waits = 0
+        self.actions = self.waits = self.blind_waits = 0
         self._both, self._either = logic.both, logic.either
 
     def rivals(
@@ -120,6 +120,7 @@ class Flights:
     def wait(self, awaited: Lane, path: Condition) -> None:
         """The host waits, or may have."""
         self.waits += 1
+        self.blind_waits += awaited is UNKNOWN
         for flight in self.live:
             left = self._both(flight.when, -self._both(path, _follows(awaited, flight)))
             flight.is_partly_waited |= left != flight.when

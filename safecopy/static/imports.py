@@ -104,7 +104,8 @@ def _starred(m: Machine, scope: Scope, name: str, seen: set[Scope]) -> Value | N
             if value.name in library.NAMES or (module.name == "numpy" and name not in _BUILTINS):
                 return value
         elif isinstance(module, Imported) and (inner := load(m, module.path)) not in seen:
-            if found := inner.attributes.get(name) or _starred(m, inner, name, seen):
+            found = inner.attributes.get(name) or _starred(m, inner, name, seen)
+            if found:
                 return found
     return None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..tracking import Mode, Place
-from . import arrays, plain, typed, unknown
+from . import arrays, gpuarrays, plain, typed, unknown
 from .machine import Machine, Node
 from .plain import DRIVER
 from .steps import Call, Row
@@ -23,8 +23,8 @@ from .values import (
     known,
 )
 
-CALLS = plain.CALLS | typed.CALLS
-PROPERTIES = plain.PROPERTIES | typed.PROPERTIES
+CALLS = plain.CALLS | gpuarrays.CALLS | typed.CALLS
+PROPERTIES = plain.PROPERTIES | gpuarrays.PROPERTIES | typed.PROPERTIES
 NAMES = {*CALLS, *(name.rpartition(".")[0] for name in CALLS)}
 
 _ALIASES = {
@@ -82,7 +82,9 @@ def call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Valu
         return arrays.numpy_call(m, callee, arguments, node)
     if name.startswith(("pycuda.", "safecopy.")):
         if plain.is_harmless(name):
-            return unknown.answer(m, callee, arguments.values(), node)
+            result = unknown.answer(m, callee, arguments.values(), node)
+            unknown.keep(result, arguments.values())
+            return result
         unknown.give_up(m)
     elif unknown.WAITING.search(name.rpartition(".")[2]):
         unknown.give_up(m)
@@ -107,8 +109,10 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
 
     first = arguments.positional[0] if arguments.positional else None
     is_lookup = isinstance(first, Const) and isinstance(first.value, str)
-    is_callback = method.is_given and (receiver is None or not isinstance(receiver, Symbol))
-    if is_callback or (name in _MAY_ORDER and not is_lookup) or unknown.WAITING.search(name):
+    is_hand_off = name in ("join", "acquire") and not first  # from a thread that may have waited
+    is_callback = method.is_given and not isinstance(receiver, Symbol)
+    may_order = (name in _MAY_ORDER and not is_lookup) or unknown.WAITING.search(name)
+    if is_callback or is_hand_off or may_order:
         unknown.give_up(m)
     return call_unknown(m, method, arguments, node)
 

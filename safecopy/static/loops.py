@@ -60,8 +60,11 @@ class Loop:
             if passes >= wanted and total != passes + 1:
                 self._skip_ahead(passes, is_irregular)
                 return
-            tests = m.facts.counter_tests
+            tests, blind_waits = m.facts.counter_tests, m.flights.blind_waits
             self._pass(Const(passes, counts=True))
+            if not passes and m.flights.blind_waits != blind_waits:
+                # It may be going through the streams in use, and so have at least one pass.
+                m.flights.wait(UNKNOWN, self.ended)
             is_irregular |= m.facts.counter_tests != tests
             passes += 1
         self.is_complete = True

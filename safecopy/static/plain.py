@@ -7,10 +7,10 @@ from dataclasses import replace
 from ..effects import EFFECTS, HARMLESS, Allocate, Effect, End, Side, Transfer
 from ..tracking import Completion, Mode, Place
 from . import steps, unknown, work
-from .arrays import ARRAY, GPUARRAY
+from .arrays import ARRAY
 from .flights import DEFAULT
 from .steps import Call, Row, Step, allocates, gives, new, recast, row, rows, touches, waits
-from .values import Const, External, Handle, Lane, Value, integer, is_none, known
+from .values import Const, External, Handle, Lane, Value, integer, known
 
 DRIVER = "pycuda.driver"
 ALLOCATION, FUNCTION = f"{DRIVER}.DeviceAllocation", f"{DRIVER}.Function"
@@ -49,7 +49,7 @@ def _transfers(effect: Transfer, **names: str) -> Step:
     return step
 
 
-def _copies(name: str, dest: str, src: str) -> Step:
+def copies(name: str, dest: str, src: str) -> Step:
     effect = EFFECTS[name]
     assert isinstance(effect, Transfer)
     return _transfers(effect, dest=dest, src=src)
@@ -76,7 +76,7 @@ def _launches(call: Call) -> None:
     def copy(name: str, leaving_out: str, **end: str) -> None:
         for way, handler in handlers:
             if way != leaving_out and handler.payload:
-                _copies(name, **end)(replace(call, given={"array": handler.payload}))
+                copies(name, **end)(replace(call, given={"array": handler.payload}))
 
     copy("memcpy_htod", "Out", dest="", src="array")
     pointers = [each for each in given if each.memory and each.memory.place in _ON_DEVICE]
@@ -135,47 +135,9 @@ def _row(name: str, effect: Transfer | Allocate | Effect) -> Row | None:
     return _ROWS.get(effect)
 
 
-def _computes(*writes: str) -> Step:
-    """One of PyCUDA's own kernels, which reads the GPUArrays that it is given."""
-
-    def step(call: Call) -> None:
-        written = [call.buffer(name) for name in (*writes, "out")]
-        given = [*map(known, call.given.values()), *map(known, call.rest)]
-        read = [e for e in given if isinstance(e, Handle) and e.kind == GPUARRAY]
-        uses: list[work.Use] = [(each, Mode.READ) for each in read if each not in written]
-        uses += [(each, Mode.WRITE) for each in written]
-        # Where the stream may have been given by position, which one it is cannot be told.
-        unknown.hand_over(call.m, call.rest)
-        work.queue(call.m, "kernel", call.lane("stream"), uses, call.node)
-
-    return step
-
-
-def _array_copy(name: str, dest: str, src: str) -> Step:
-    """`get` or `set`, whose `async_` argument says which of two copies it is."""
-
-    def step(call: Call) -> None:
-        flag = call["async_"]
-        if isinstance(flag, Const):
-            _copies(f"{name}_async" if flag.value else name, dest, src)(call)
-        else:
-            work.synchronize(call.m, DEFAULT)
-            work.synchronize(call.m, call.lane("stream"))
-
-    return step
-
-
-def _download_target(call: Call) -> Value:
-    if not is_none(call["ary"]):
-        return call.given.get("ary", call.absent)
-    is_locked = getattr(call["pagelocked"], "value", False)
-    return allocates(ARRAY, Place.PAGE_LOCKED if is_locked else Place.PAGEABLE)(call)
-
-
 _pinned, _managed = allocates(ARRAY, Place.PAGE_LOCKED), allocates(ARRAY, Place.MANAGED)
-_pageable, _gpuarray = allocates(ARRAY, Place.PAGEABLE), allocates(GPUARRAY, Place.DEVICE)
+_pageable = allocates(ARRAY, Place.PAGEABLE)
 _allocation = allocates(ALLOCATION, Place.DEVICE)
-_kernel = _gpuarray, _computes("result")
 
 _DRIVER = {
     "Stream": row("flags", _new_stream),
@@ -195,10 +157,10 @@ _DRIVER = {
         _pageable,
         lambda call: call.given.update(copy=call["result"]),
         _allocation,
-        _copies("memcpy_htod", "result", "copy"),
+        copies("memcpy_htod", "result", "copy"),
     ),
     "from_device from_device_like": row(
-        "devptr", _pageable, _copies("memcpy_dtoh", "result", "devptr")
+        "devptr", _pageable, copies("memcpy_dtoh", "result", "devptr")
     ),
     "Function.prepare": row("self", gives("self")),
     "Function.prepared_call": row("self grid block", _launches),
@@ -213,45 +175,15 @@ _DRIVER = {
     },
     "module_from_file module_from_buffer": row("", new(f"{DRIVER}.Module")),
 }
-_GPUARRAY = {
-    "empty": row("shape dtype allocator", _gpuarray),
-    "empty_like": row("", _gpuarray),
-    "zeros": row("shape dtype allocator", _gpuarray, _copies("memset_d8", "result", "")),
-    "to_gpu": row("ary allocator", _gpuarray, _copies("memcpy_htod", "result", "ary")),
-    "to_gpu_async": row(
-        "ary allocator stream", _gpuarray, _copies("memcpy_htod_async", "result", "ary")
-    ),
-    "zeros_like ones_like": row("", _gpuarray, lambda c: _computes("result")(replace(c, rest=[]))),
-    "ones arange sum dot max min maximum minimum if_positive take": row("", *_kernel),
-    "GPUArray.set": row("self ary async_ stream", _array_copy("memcpy_htod", "self", "ary")),
-    "GPUArray.set_async": row("self ary stream", _copies("memcpy_htod_async", "self", "ary")),
-    "GPUArray.get": row(
-        "self ary pagelocked async_ stream",
-        _download_target,
-        _array_copy("memcpy_dtoh", "result", "self"),
-    ),
-    "GPUArray.get_async": row(
-        "self stream ary", _download_target, _copies("memcpy_dtoh_async", "result", "self")
-    ),
-    "GPUArray.copy": row("self", _gpuarray, _copies("memcpy_dtod", "result", "self")),
-    "GPUArray.fill": row("self value stream", _computes("self"), gives("self")),
-    "GPUArray.mul_add": row("self selffac other otherfac add_timer stream", *_kernel),
-    "GPUArray.reshape GPUArray.ravel GPUArray.view GPUArray.squeeze": row("self", gives("self")),
-}
-_MATH = "fabs ceil floor exp log log10 sqrt sin cos tan asin acos atan sinh cosh tanh"
 
 CALLS: dict[str, Row] = {
     **{f"{DRIVER}.{name}": r for name, effect in EFFECTS.items() if (r := _row(name, effect))},
     **rows("", _DRIVER, DRIVER),
-    **rows("", _GPUARRAY, "pycuda.gpuarray"),
-    **rows("", {_MATH: row("", *_kernel)}, "pycuda.cumath"),
     "pycuda.compiler.SourceModule": row("", new(f"{DRIVER}.Module")),
     "pycuda.elementwise.ElementwiseKernel": row("", new(FUNCTION)),
 }
 PROPERTIES: dict[str, Step] = {
     f"{DRIVER}.Stream.handle": recast("self", "stream handle"),
-    f"{GPUARRAY}.gpudata": recast("self", ALLOCATION),
-    f"{GPUARRAY}.ptr": recast("self", "address"),
     f"{ARRAY}.T": recast("self", ARRAY, is_contiguous=False),
     f"{ARRAY}.flat": recast("self", ARRAY, ndim=1, is_contiguous=False),
     f"{ARRAY}.data": gives("self"),

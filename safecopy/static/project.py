@@ -10,27 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from .sources import Source, UnreadableError
 
 _LIBRARIES = {"pycuda", "safecopy", "numpy", *sys.stdlib_module_names}
-_CLUES = (
-    "_async",
-    "async_",
-    "submit_",
-    "stream",
-    "Stream",
-    "free",
-    "Buffer",
-    "DeviceBox",
-    "Kernel",
-)
-_LIBRARY_CLUES = ("pycuda", "safecopy", "_async(")
-# It may match more than the imports, and is far quicker than the parser.
-_IMPORT = re.compile(
-    r"(?:from[ \t]+(\.*)[ \t]*([\w.]*)[ \t]*(?:\\\n\s*)?)?import\b[ \t]*(\([^)]*|(?:.*\\\n)*.*)"
-)
-
-
-def has_clue(text: str) -> bool:
-    """Might this code free a buffer, or leave work in flight?"""
-    return any(clue in text for clue in _CLUES)
+_CLUES = ("pycuda", "safecopy", "_async(")
+# These may match more than the imports, and are far quicker than the parser.
+_IMPORT = re.compile(r"import\b[ \t]*(\([^)]*|(?:[^\n;]*\\\n)*[^\n;]*)")
+_FROM = re.compile(r"from[ \t]+(\.*)[ \t]*([\w.]*)[\s\\]*\Z")
+_LONGEST_FROM = 200
 
 
 class Project:
@@ -78,7 +62,7 @@ class Project:
         """Does this file, or any that it leads to, so much as mention it?"""
         seen = []
         for each in self.reach(path, self._without_cuda):
-            if any(clue in self.text(each) for clue in _LIBRARY_CLUES):
+            if any(clue in self.text(each) for clue in _CLUES):
                 return True
             seen.append(each)
         self._without_cuda.update(seen)
@@ -109,8 +93,10 @@ class Project:
         return list(filter(None, self._resolve_all(path, text)))
 
     def _resolve_all(self, path: str, text: str) -> Iterator[str | None]:
-        for dots, module, listed in _IMPORT.findall(text):
-            names = re.findall(r"\w[\w.]*", listed)
+        for found in _IMPORT.finditer(text):
+            origin = _FROM.search(text, max(found.start() - _LONGEST_FROM, 0), found.start())
+            dots, module = origin.groups() if origin else ("", "")
+            names = re.findall(r"\w[\w.]*", found[1])
             if not dots and not module:
                 names += [name.partition(".")[0] for name in names]
                 yield from (self.resolve(path, name) for name in names)

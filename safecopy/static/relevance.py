@@ -9,70 +9,80 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 
-from .project import Project, has_clue
+from .project import Project
 from .sources import Source
 
-_WORD = re.compile(r"\w+")
-_ATTRIBUTE_SET = re.compile(r"\.(\w+)(?=[\w., ]*(?::[^=\n]*)?=[^=])")
+_CLUES = """
+    _async async_ submit_ stream= Stream( .free .unregister declare_access .Kernel HostPool
+    HostBuffer DeviceBuffer ManagedBuffer PitchedBuffer DeviceBox
+""".split()
+_CLUES += [" Kernel", "stream ="]
+_WORD = re.compile(r"\.?\w+")
+_ATTRIBUTE_SET = re.compile(r"\.\w+(?=[\w., ]*(?::[^=\n]*)?=[^=])")
+_FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Relevance:
-    def __init__(self, project: Project, source: Source) -> None:
-        self._project, self._source = project, source
-        self._relevant: set[ast.AST] = set()
-        self._irrelevant: set[ast.AST] = set()
-        users: dict[str, list[tuple[ast.stmt, list[str]]]] = defaultdict(list)
-        waiting = []
-        for unit, classes in _units(source.tree.body, []):
-            text = self._text(unit)
-            names = [each.name for each in classes]
-            if has_clue(text) or ("import" in text and self._imports_cuda(text)):
-                waiting.append((unit, names))
-                continue
-            self._irrelevant.add(unit)
-            bases = (ast.unparse(base) for c in classes for base in c.bases)
-            for word in {*_WORD.findall(text), *_WORD.findall(" ".join(bases))}:
-                users[word].append((unit, names))
-        while waiting and self._irrelevant:
-            unit, names = waiting.pop()
-            if unit not in self._relevant:
-                self._relevant.add(unit)
-                self._irrelevant.discard(unit)
-                for name in (*names, *self._defined_by(unit)):
-                    waiting += users.pop(name, ())
-                if isinstance(unit, ast.ImportFrom) and unit.names[0].name == "*":
-                    self._irrelevant.clear()
+@dataclass(eq=False)
+class _Unit:
+    """A statement of the module, or of one of its classes."""
 
-    def excludes(self, function: ast.AST) -> bool:
-        return function in self._irrelevant
+    node: ast.stmt
+    classes: tuple[ast.ClassDef, ...]
+    text: str
 
-    def _text(self, node: ast.stmt) -> str:
-        first = [*getattr(node, "decorator_list", ()), node][0]
-        return "\n".join(self._source.lines[first.lineno - 1 : node.end_lineno])
+    def uses(self) -> set[Hashable]:
+        bases = (ast.unparse(base) for each in self.classes for base in each.bases)
+        words: set[Hashable] = set(_WORD.findall(" ".join([self.text, *bases])))
+        return words | {(self.classes, word) for word in words} if self.classes else words
 
-    def _defined_by(self, unit: ast.stmt) -> list[str]:
-        if isinstance(unit, ast.FunctionDef | ast.AsyncFunctionDef):
-            return [unit.name, *_ATTRIBUTE_SET.findall(self._text(unit))]
-        if isinstance(unit, ast.Expr):
-            return []
-        nodes = list(ast.walk(unit))
-        stored = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-        named = (getattr(each, "asname", "") or getattr(each, "name", "") for each in nodes)
-        return [*stored, *(name.partition(".")[0] for name in named if name)]
+    def defines(self) -> Iterator[Hashable]:
+        node, prefix = self.node, "." if self.classes else ""
+        yield from (each.name for each in self.classes)
+        if isinstance(node, _FUNCTION):
+            if not node.name.startswith("__") or not node.name.endswith("__"):
+                yield prefix + node.name
+            yield from ((self.classes, name) for name in _ATTRIBUTE_SET.findall(self.text))
+            yield from _WORD.findall(" ".join(re.findall(r"global (.*)", self.text)))
+            return
+        for each in ast.walk(node):
+            if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
+                yield prefix + each.id
+            elif name := getattr(each, "asname", "") or getattr(each, "name", ""):
+                yield prefix + name.partition(".")[0]
 
-    def _imports_cuda(self, text: str) -> bool:
-        paths = self._project.imported_in(self._source.path, text)
-        return any(map(self._project.involves_cuda, paths))
+
+def irrelevant(project: Project, source: Source) -> set[ast.AST]:
+    """The functions and methods that cannot lead to a hazard."""
+    relevant, others = [], set()
+    for unit in _units(source, source.tree.body, ()):
+        imported = project.imported_in(source.path, unit.text) if "import" in unit.text else ()
+        if any(clue in unit.text for clue in _CLUES) or any(map(project.involves_cuda, imported)):
+            relevant.append(unit)
+        else:
+            others.add(unit)
+    if relevant and any(isinstance(unit.node, _FUNCTION) for unit in others):
+        users = defaultdict(list)
+        for unit in others:
+            for word in unit.uses():
+                users[word].append(unit)
+        while relevant:
+            for name in relevant.pop().defines():
+                if name == "*":
+                    return set()
+                relevant += (reached := others.intersection(users.pop(name, ())))
+                others -= reached
+    return {unit.node for unit in others}
 
 
 def _units(
-    body: Sequence[ast.stmt], classes: list[ast.ClassDef]
-) -> Iterator[tuple[ast.stmt, list[ast.ClassDef]]]:
-    """The statements of the module and of its classes, each with the classes that it is in."""
-    for statement in body:
-        if isinstance(statement, ast.ClassDef):
-            yield from _units(statement.body, [*classes, statement])
+    source: Source, body: Sequence[ast.stmt], classes: tuple[ast.ClassDef, ...]
+) -> Iterator[_Unit]:
+    for node in body:
+        if isinstance(node, ast.ClassDef):
+            yield from _units(source, node.body, (*classes, node))
         else:
-            yield statement, classes
+            first = [*getattr(node, "decorator_list", ()), node][0]
+            yield _Unit(node, classes, "\n".join(source.lines[first.lineno - 1 : node.end_lineno]))

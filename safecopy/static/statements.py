@@ -7,16 +7,29 @@ from collections.abc import Callable
 from typing import Any
 
 from ..tracking import Mode
-from . import arrays, blocks, calls, definitions, expressions, imports, loops, members, targets
-from .expressions import test
+from . import (
+    arrays,
+    blocks,
+    calls,
+    definitions,
+    displays,
+    expressions,
+    imports,
+    loops,
+    members,
+    operators,
+    targets,
+    unknown,
+)
 from .logic import FALSE
 from .machine import Language, Machine, Way
+from .operators import test
 from .values import NONE, Handle, Instance, Value, known
 
 
 def _assign(m: Machine, node: ast.Assign) -> None:
     is_unpacked = type(node.targets[0]) is ast.Tuple
-    value = expressions.consume(m, node.value) if is_unpacked else m.evaluate(node.value)
+    value = displays.consume(m, node.value) if is_unpacked else m.evaluate(node.value)
     if m.loops and type(node.value) in (ast.Name, ast.Attribute, ast.Tuple):
         m.rotations += type(node.targets[0]) is not ast.Subscript
     for target in node.targets:
@@ -31,7 +44,7 @@ def _annotated(m: Machine, node: ast.AnnAssign) -> None:
 def _augmented(m: Machine, node: ast.AugAssign) -> None:
     target = node.target
     if not isinstance(target, ast.Subscript):
-        result = expressions.combine(m, node.op, m.evaluate(target), m.evaluate(node.value), node)
+        result = operators.combine(m, node.op, m.evaluate(target), m.evaluate(node.value), node)
         targets.bind(m, target, result)
         return
     owner, key, value = map(m.evaluate, (target.value, target.slice, node.value))
@@ -40,7 +53,7 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
         if key is not arrays.NOTHING:
             arrays.access(m, owner, Mode.UPDATE, node)
     else:
-        result = expressions.combine(m, node.op, members.item(m, owner, key, node), value, node)
+        result = operators.combine(m, node.op, members.item(m, owner, key, node), value, node)
         members.set_item(m, owner, key, result, node)
 
 
@@ -91,6 +104,8 @@ def _assert(m: Machine, node: ast.Assert) -> None:
 def _delete(m: Machine, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Name):
+            if finalizer := members.method(m.evaluate(target), "__del__"):
+                unknown.hand_over(m, [finalizer])
             m.assign(target.id, m.facts.symbol())
 
 

@@ -8,7 +8,7 @@ from ..effects import completion
 from ..tracking import Completion, Kind, Mode, Place
 from . import findings
 from .findings import HOST, Hazard
-from .flights import DEFAULT, UNKNOWN, Flight
+from .flights import DEFAULT, MAX_FLIGHTS, UNKNOWN, Flight
 from .logic import FALSE
 from .machine import Machine, Node, Site
 from .values import Handle, Lane, Memory
@@ -56,6 +56,8 @@ def queue(
         return
     site, holds = Site(m.frame, node), holds or stream not in (DEFAULT, UNKNOWN)
     flights.actions += 1
+    if len(flights.live) > MAX_FLIGHTS:
+        m.meet_limit(f"only the latest {MAX_FLIGHTS} accesses in flight are followed", node)
     for memory, mode, is_known in accesses:
         if is_known and (keeps_arrays or memory.place is not Place.PAGEABLE):
             flight = Flight(memory, mode, stream, site, f"the {noun}", m.path, holds)

@@ -89,5 +89,6 @@ with tempfile.TemporaryDirectory() as name:
     rounds = [[cold_mypy(Path(name), p) for p in ("", "safecopy.mypy")] for _ in range(ROUNDS)]
     plain, with_plugin = map(min, zip(*rounds, strict=True))
     print(
-        f"cold mypy {plain:.2f} s; with the plugin {with_plugin:.2f} s, {with_plugin / plain - 1:+.1%}"
+        f"cold mypy {plain:.2f} s, with the plugin {with_plugin:.2f} s:",
+        f"{with_plugin / plain - 1:+.1%}",
     )

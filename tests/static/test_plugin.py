@@ -64,6 +64,8 @@ def test_in_parallel(project):
 
 
 def test_under_the_daemon(project):
+    # With or without the plugin, the daemon hangs where one package's imports are skipped.
+    (project / "mypy.ini").write_text(FILES["mypy.ini"].replace("= skip", "= normal"))
     try:
         agrees_as_the_helper_changes(project, "mypy.dmypy", "run", "--timeout=60", "--")
     finally:
