@@ -52,6 +52,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def fresh_start():
+    gc.collect()  # PyCUDA warns if an earlier test's garbage is collected in another thread
     settings.load()
     policy.findings.clear()
     vars(policy.coverage).update(vars(type(policy.coverage)()))

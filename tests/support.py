@@ -1,6 +1,5 @@
 """Helpers that several test modules share."""
 
-import gc
 import json
 import os
 import re
@@ -73,7 +72,6 @@ def is_allocated(address):
 def in_threads(*functions):
     """Run each function in a thread of its own, and raise the first error here."""
     errors = []
-    gc.collect()  # PyCUDA warns if an earlier test's garbage is collected in one of these threads
 
     def guarded(function):
         try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 from weakref import WeakSet
 
@@ -103,7 +102,7 @@ def expose_global(original: Call) -> Call:
         address, size = original(module, name)
         owners = vars(module).setdefault("_safecopy_globals", {})
         if name not in owners:
-            owners[name] = SimpleNamespace()
+            owners[name] = twins.Owner()
             contents = f"the {size} bytes of the global `{name}`"
             twins.register(
                 owners[name], twins.new_allocation(address, size, Place.DEVICE, contents)

@@ -108,7 +108,7 @@ def wait_for_both_events(original: Call) -> Call:
             captures.refuse_marker(marker)
         elapsed = original(event, other)
         for twin, marker in zip(both, markers, strict=True):
-            tracker.wait(None, marker, here(), twin)
+            ordering.host_wait(marker, lambda: None, twin)
         return elapsed
 
     return hook

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 from functools import partial
 from typing import Final, NoReturn
 
@@ -10,14 +11,14 @@ from typing_extensions import Self
 
 from ..errors import CaptureError, ContextError, DriverError, StaleHandleError
 from ..memory.copies import signalled
-from ..memory.storage import Storage
+from ..memory.storage import Storage, use_after_free
 from ..reports.sources import Location
 from ..runtime import captures, contexts, operations
 from ..runtime.captures import Capture
 from ..runtime.leases import Lease
 from ..streams.pending import Pending
 from ..streams.streams import Stream, resolve
-from ..tracking import Access, Batch
+from ..tracking import Access, Allocation, Batch
 
 
 class Graph:
@@ -37,8 +38,8 @@ class Graph:
         self._lock = threading.RLock()
         self._capture: Capture | None = None
         self._replayable: tuple[Lease, Batch] | None = None
-        self._kept: list[object] = []
-        self._first_uses: dict[Storage, Access] = {}
+        self._kept: Lease | None = None
+        self._first_uses: dict[Storage | Allocation, Access] = {}
 
     @classmethod
     def capture(cls, stream: Stream | None = None) -> Self:
@@ -71,8 +72,9 @@ class Graph:
         else:
             lease = Lease(handle, context, on_end=partial(extras.destroy_graph, handle))
             if kind is None and not loose_end:
-                self._replayable, self._kept = (lease, batch), kept
-                firsts = {access.allocation: access for access in reversed(accesses)}
+                self._replayable, self._kept = (lease, batch), Lease(kept, context)
+                firsts = {each.allocation: each for each in reversed(accesses)}
+                self._first_uses = {each: use for each, use in firsts.items() if not each.freed}
                 for each in kept:
                     if isinstance(each, Storage) and each.allocation in firsts:
                         self._first_uses[each] = firsts[each.allocation]
@@ -93,9 +95,10 @@ class Graph:
             raise ContextError("a graph can be replayed only in a stream of its own context")
         timeline, (lease, batch) = stream._safecopy, self._replayable
         captures.refuse_stream(timeline, "replay a graph in a captured stream")
-        for storage in [each for each in self._first_uses if each.freed]:
-            use = self._first_uses[storage]
-            storage.require_alive(use.region, use.mode, "a graph", timeline, use.action)
+        for memory, use in self._first_uses.items():
+            if memory.freed:  # whatever the policy, as for any use of a freed buffer
+                action = operations.host_action("a graph", timeline)
+                raise use_after_free(memory.freed, replace(use, action=action, captured=use.action))
         launch = partial(context.backend.extras.launch_graph, lease.inner, stream._handle)
         with self._lock:
             queue = partial(context.call, operations.replay, batch, timeline, launch)

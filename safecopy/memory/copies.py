@@ -63,7 +63,7 @@ def prepare(
             raise errors.LayoutError("the copy's destination is read-only")
     elif isinstance(data, np.ndarray):
         if isinstance(source, np.ndarray) and not source.flags.c_contiguous:
-            data = layouts.as_array(source, None)
+            data = layouts.as_array(source, None, stream._safecopy)
             origin = operands.in_buffer(data)
         _require_contiguous(data, "source")
     if to.region.overlaps(origin.region):

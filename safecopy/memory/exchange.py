@@ -29,6 +29,7 @@ from .buffers import Buffer
 from .storage import Adopted, Storage
 
 VERSION = 3
+MAX_EXPORTED = 8  # streams that one buffer keeps alive
 
 
 def describe(buffer: Buffer[Any]) -> dict[str, Any]:
@@ -58,7 +59,8 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     only = sources[0] if len(sources) == 1 else None
     # A default stream's handle names no context, so the consumer might take it for its own.
     is_clear = not only or isinstance(only, Signal) or only._handle or only._context.is_primary()
-    if isinstance(only, streams.Stream | ForeignStream) and is_clear:
+    has_room = len(storage.exported) < MAX_EXPORTED or ticks.keys() <= storage.exported.keys()
+    if isinstance(only, streams.Stream | ForeignStream) and is_clear and has_room:
         stream = storage.exported[only._safecopy] = only
     else:
         joined: Any = storage.exported.get(None) or storage.context.call(_new_stream)
@@ -140,15 +142,14 @@ def _layout(interface: Mapping[str, Any]) -> tuple[np.dtype[Any], tuple[int, ...
     return dtype, shape
 
 
-class _Segment:
-    """A block that another library got from the driver, tracked while any of it is wrapped."""
-
-
 _lock = threading.RLock()
-_segments: WeakValueDictionary[Allocation, _Segment] = WeakValueDictionary()
+# The blocks that other libraries got from the driver, tracked while any part of them is wrapped.
+_segments: WeakValueDictionary[Allocation, twins.Owner] = WeakValueDictionary()
 
 
-def _segment_of(array: Any, region: Region, context: Context) -> tuple[_Segment | None, Allocation]:
+def _segment_of(
+    array: Any, region: Region, context: Context
+) -> tuple[twins.Owner | None, Allocation]:
     queries = context.backend.queries
     extent = queries.memory_range(region.start) if 0 < region.start < 1 << 64 else range(0)
     if not extent or queries.memory_type(region.start) == operands.HOST_MEMORY:
@@ -160,7 +161,7 @@ def _segment_of(array: Any, region: Region, context: Context) -> tuple[_Segment 
         segment = _segments.get(known) if known else None
         if known and not known.released and (segment is None or known.region.covers(region)):
             return segment, known
-        segment = _Segment()
+        segment = twins.Owner()
         whole = twins.new_allocation(extent.start, len(extent), Place.DEVICE)
         _segments[twins.register(segment, whole)] = segment
         return segment, whole

@@ -132,6 +132,8 @@ class HostPool:
         return self._blocks < self._max_buffers and self._bytes + size <= self._max_bytes
 
     def _make_room(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise PoolExhaustedError(f"{size:,} bytes can never fit in max_bytes={self._max_bytes}")
         taken = sum(block.size for block in self._in_use)
         if len(self._in_use) < self._max_buffers and taken + size <= self._max_bytes:
             while not self._has_room(size):

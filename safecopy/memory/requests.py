@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from ..errors import (
     ArgumentError,
@@ -21,13 +23,13 @@ from ..errors import (
     StaleHandleError,
     TransferError,
 )
-from ..runtime import captures, operands, ordering
+from ..runtime import captures, deliveries, operands, operations, ordering, twins
 from ..runtime.contexts import Context
-from ..runtime.policy import tracker
+from ..runtime.deliveries import Delivery
 from ..streams import completion, waiter
 from ..streams.signals import Signal
 from ..streams.streams import Stream, resolve
-from ..tracking import Place
+from ..tracking import Access, Allocation, Mode, Place
 from . import copies, layouts
 from .buffers import Buffer
 from .host import HostBuffer
@@ -51,13 +53,11 @@ class Request(Future[B]):
         super().__init__()
         self._buffer = buffer
         self._signal: Signal | None = None
-        self._delivery: _Delivery | None = None
+        self._watch: waiter.Watch | None = None
+        self._delivery: Delivery | None = None
         self._settling = threading.Lock()
+        self._waiters = _Waiters(self)
         self.set_running_or_notify_cancel()
-        # `wait` and `as_completed` call no method of a future. They look at it under this lock,
-        # which its own methods take by `with`, and if it is not done they join its `_waiters`.
-        vars(self._condition)["release"] = partial(_release, self._condition.release, ref(self))
-        self._waiters.append(cast(Any, _Lookout()))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -66,14 +66,16 @@ class Request(Future[B]):
         return dtype
 
     def result(self, timeout: float | None = None) -> B:
-        self.exception(timeout)
+        if error := self.exception(timeout):
+            raise error
         return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if self._signal and (waiter.is_stopped() or timeout == 0):
-            self._settle(blocking=timeout != 0)
+        self._settle(blocking=waiter.is_stopped() and timeout is None)
         error = super().exception(timeout)
         self._observe()
+        if self._delivery and self._delivery.lost and not error:
+            return self._failure(self._delivery.lost)
         return error
 
     def done(self) -> bool:
@@ -83,22 +85,30 @@ class Request(Future[B]):
             self._observe()
         return is_done
 
-    def add_done_callback(self, fn: Callable[[Future[B]], object]) -> None:
+    def add_done_callback(self, fn: Callable[[Self], object]) -> None:
         def enter() -> None:
             self._observe()
             fn(self)
 
+        if super().done():
+            super().add_done_callback(lambda _: enter())
+            return
+        if self._watch:
+            self._watch.on_end = self._settle  # someone will hear of it, even if it is dropped
         super().add_done_callback(lambda _: waiter.call_back(enter))
 
     def __await__(self) -> Generator[Any, None, B]:
         if self._signal:
-            yield from completion.arrival(self._signal).__await__()
-            self._settle()
+            with suppress(DriverError, StaleHandleError):  # which the result reports
+                yield from completion.arrival(self._signal).__await__()
         return self.result()
 
-    def _start(self, signal: Signal) -> None:
-        self._signal, self._safecopy = signal, signal.twin
-        waiter.watch(signal, self._settle)
+    def _start(self) -> Self:
+        if signal := self._signal:
+            # Weakly, or a dropped request would keep its buffer until the waiter came round to it.
+            self._safecopy, weak = signal.twin, ref(self)
+            self._watch = waiter.watch(signal, lambda: (request := weak()) and request._settle())
+        return self
 
     def _settle(self, blocking: bool = False) -> None:
         """Make the future done, if the work has ended. That gives no order yet."""
@@ -111,66 +121,62 @@ class Request(Future[B]):
             elif not self._signal.poll():
                 return
         except (DriverError, StaleHandleError) as error:
-            failure = error
+            failure = self._failure(error)
         if self._settling.acquire(blocking=False):
+            if self._watch:
+                self._watch.cancel()
+            if failure and self._delivery:
+                deliveries.cancel(self._delivery)
             if failure:
-                self._fail(failure)
+                self.set_exception(failure)
             else:
                 self.set_result(self._buffer)
 
-    def _fail(self, cause: SafecopyError) -> None:
-        if self._delivery:
-            self._delivery.cancel()
+    def _failure(self, cause: SafecopyError) -> TransferError:
         error = TransferError(f"the copy failed: {cause}", self._buffer)
-        error.__cause__ = cause.__cause__ or cause
-        self.set_exception(error)
+        # With no traceback, whose frames would keep PyCUDA's objects past their leases.
+        error.__cause__ = (cause.__cause__ or cause).with_traceback(None)
+        return error
 
     def _observe(self) -> None:
         if self._signal:  # the work is over, even if it failed
             ordering.wait_for_event(self._signal.twin, lambda: None)
-        if self._delivery:
-            self._delivery.make()
 
 
-def _release(release: Callable[[], None], request: Callable[[], Request[Any] | None]) -> None:
-    seen = request()
-    is_done = seen is not None and Future.done(seen)
-    release()
-    if seen and is_done:
-        seen._observe()
+class _Waiters(list[Any]):
+    """Notices when `concurrent.futures.wait` or `as_completed` sees a request done.
 
-
-class _Lookout:
-    """The first of a request's `_waiters`, so it hears of the end before any other is woken."""
-
-    def add_result(self, request: Request[Any]) -> None:
-        if len(request._waiters) > 1:
-            request._observe()
-
-    add_exception = add_result
-
-
-class _Delivery:
-    """The last step of a staged download, which is made in the wait that covers it.
-
-    A background thread must not make it, or the array would change under the program's eyes.
+    They call none of its methods. They take its lock by `acquire`, as those never do, and either
+    return at once or join this list. Each leaves the list just before it hands the request over.
     """
 
-    def __init__(self, array: NDArray[Any], staged: HostBuffer[Any], signal: Signal) -> None:
-        self._lock = threading.RLock()
-        self._due: tuple[NDArray[Any], HostBuffer[Any], Signal] | None = array, staged, signal
+    def __init__(self, request: Request[Any]) -> None:
+        self._request = ref(request)
+        self._was_joined = False
+        lock = request._condition
+        vars(lock)["release"] = partial(self._release, lock.release)
 
-    def cancel(self) -> None:
-        self._due = None
+    def append(self, waiter: Any) -> None:
+        self._was_joined = True
+        super().append(waiter)
 
-    def make(self) -> None:
-        with self._lock:
-            if due := self._due:
-                array, staged, signal = due
-                with suppress(DriverError, StaleHandleError):  # which the request reports
-                    signal.block()  # over already, unless the tracker was told to forget
-                    array[...] = staged.inner
-                self._due = None
+    def remove(self, waiter: Any) -> None:
+        super().remove(waiter)
+        if sys.exc_info()[0] is not GeneratorExit:
+            self._look()
+
+    def _release(self, release: Callable[[], None]) -> None:
+        try:
+            if not self._was_joined:
+                self._look()
+        finally:
+            self._was_joined = False
+            release()
+
+    def _look(self) -> None:
+        request = self._request()
+        if request and Future.done(request):
+            request._observe()
 
 
 def download(device: Buffer[Any], into: Any, stream: Stream | None) -> Request[Any]:
@@ -180,26 +186,40 @@ def download(device: Buffer[Any], into: Any, stream: Stream | None) -> Request[A
     elif isinstance(into, HostPool):
         taken = into.take(device.shape, device.dtype)
         try:
-            return _submit(taken, taken, device, stream)
+            return _queue(taken, taken, device, stream)._start()
         except BaseException:
             taken.free()  # or the error's traceback would keep it from the pool
             raise
     host = _page_locked(into, device, "into is a HostBuffer, an array or a HostPool")
     if host is not None:
-        return _submit(into, host, device, stream)
+        return _queue(into, host, device, stream)._start()
     if not into.flags.writeable:
         raise LayoutError("the copy's destination is read-only")
+    region, action = (
+        operands.region_of(into),
+        operations.host_action("a download", stream._safecopy),
+    )
+    deliveries.check(action, region, Mode.WRITE)
     staged = _stage(device, into)
-    return _submit(into, staged, device, stream, deliver=True)
+    request = _queue(into, staged, device, stream)
+    if signal := request._signal:
+        marker, contents = signal.twin.latest, twins.describe(into.shape, into.dtype)
+        action.tick, action.behind = marker.tick, marker.behind
+        allocation = Allocation(region, Place.PAGEABLE, action.site, contents)
+        access = Access(action, allocation, region, Mode.WRITE)
+        request._delivery = Delivery(access, into, lambda: staged.inner, signal.block)
+        deliveries.pending[request._delivery] = None
+    return request._start()
 
 
 def upload(device: Buffer[Any], source: Any, stream: Stream | None) -> Request[Any]:
     stream = _usable(device, stream)
     host = _page_locked(source, device, "the source is a HostBuffer or an array")
     if host is None:
+        data = layouts.as_array(source, None, stream._safecopy)
         host = _stage(device, source)
-        host.inner[...] = layouts.as_array(source, None)
-    return _submit(source, device, host, stream)
+        host.inner[...] = data
+    return _queue(source, device, host, stream)._start()
 
 
 def _usable(device: Buffer[Any], stream: Stream | None) -> Stream:
@@ -221,6 +241,8 @@ def _page_locked(end: object, device: Buffer[Any], rule: str) -> HostBuffer[Any]
         return None
     if known.place is not Place.PAGE_LOCKED:
         raise ArgumentError("a request cannot take a managed array: use copy_to or copy_from")
+    if not end.flags.c_contiguous:
+        raise LayoutError("a page-locked array has to be contiguous, in C order and unstepped")
     return HostBuffer.adopt(end)
 
 
@@ -236,17 +258,10 @@ def _stage(device: Buffer[Any], array: NDArray[Any]) -> HostBuffer[Any]:
     return staged
 
 
-def _submit(
-    reply: Any, destination: Any, source: Any, stream: Stream, deliver: bool = False
-) -> Request[Any]:
+def _queue(reply: Any, destination: Any, source: Any, stream: Stream) -> Request[Any]:
     request: Request[Any] = Request(reply)
     try:
-        signal = copies.copy_async(destination, source, stream)
+        request._signal = copies.copy_async(destination, source, stream)
     except DriverError as error:
-        request._fail(error)
-        return request
-    if deliver:
-        request._delivery = _Delivery(reply, destination, signal)
-        tracker.when_idle(destination._storage.allocation, request._delivery.make)
-    request._start(signal)
+        request.set_exception(request._failure(error))
     return request

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..errors import DoubleFreeError, StaleHandleError
+from ..errors import DoubleFreeError, HazardError, StaleHandleError
 from ..reports.sources import Location
 from ..runtime import operations
 from ..runtime.contexts import Context
@@ -45,14 +45,13 @@ class Storage:
         mode: Mode,
         noun: str = "the host",
         timeline: Timeline | None = None,
-        captured: Action | None = None,
     ) -> None:
         """Refuse a use of memory that is gone, whatever the policy: there is no going on."""
-        if self.freed:
-            free = Access(self.freed, self.allocation, self.allocation.region, Mode.FREE)
-            use = Access(Action(noun, here(), timeline), self.allocation, region, mode, captured)
-            raise refusal([Hazard(Kind.USE_AFTER_FREE, free, use)])
-        self.context.require_alive()
+        if not self.freed:
+            self.context.require_alive()
+        if free := self.freed or self.allocation.freed:
+            action = Action(noun, here(), timeline)
+            raise use_after_free(free, Access(action, self.allocation, region, mode))
 
     def free(self, action: Action) -> None:
         if self.freed:
@@ -113,6 +112,11 @@ class Loan(Adopted):
     def _after_giving_up(self, action: Action) -> None:
         end = partial(_end_loan, self.context, self.allocation, action, self._give_back)
         tracker.when_idle(self.allocation, end)
+
+
+def use_after_free(free: Action, use: Access) -> HazardError:
+    first = Access(free, use.allocation, use.allocation.region, Mode.FREE)
+    return refusal([Hazard(Kind.USE_AFTER_FREE, first, use)])
 
 
 def _end_loan(

@@ -73,7 +73,10 @@ class Capture(Context):
         self._originals |= pairs
         self._last[action.timeline] = shadow
         self.accesses += accesses
-        self.kept.append(call)
+        self.kept += [
+            call,
+            *(each.allocation.owner() for each in accesses if each.allocation.owner),
+        ]
         return result
 
     def _shadow_of(self, access: Access, action: Action) -> Access:

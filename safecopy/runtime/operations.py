@@ -21,7 +21,7 @@ from ..tracking import (
     Region,
     Timeline,
 )
-from . import captures
+from . import captures, deliveries
 from .operands import Operand
 from .policy import advise_on_pageable_copy, coverage, judge, tracker
 from .sites import here
@@ -44,8 +44,8 @@ def unchecked() -> Iterator[None]:
         _exempt.reset(token)
 
 
-def host_action(noun: str = "the host") -> Action:
-    return Action(noun, here(), exempt=_exempt.get())
+def host_action(noun: str = "the host", timeline: Timeline | None = None) -> Action:
+    return Action(noun, here(), timeline, exempt=_exempt.get())
 
 
 def perform(
@@ -69,6 +69,8 @@ def perform(
         tracker.abandon(action)
         raise
     tracker.commit(action, accesses, outcome)
+    if deliveries.pending and outcome is not Completion.QUEUED:
+        deliveries.make()
     return result
 
 
@@ -94,6 +96,8 @@ def transfer(
     outcome = completion(source.place if source else None, destination.place, is_async)
     if source and Place.PAGEABLE in (source.place, destination.place):
         captures.refuse_stream(timeline, "copy to or from pageable memory in a captured stream")
+        for operand, mode in uses if deliveries.pending else ():
+            deliveries.make_way(action, operand.region, mode)
         if advise and is_async:
             advise_on_pageable_copy(action, size)
     return perform(action, _accesses(action, uses), outcome, call)

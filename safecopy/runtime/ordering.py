@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ..tracking import Context, Event, Marker, Timeline
-from . import captures
+from . import captures, deliveries
 from .policy import tracker
 from .sites import here
 
@@ -39,22 +39,24 @@ def stream_waits(timeline: Timeline, event: Event, call: Callable[[], object]) -
 
 def wait_for_stream(timeline: Timeline, call: Callable[[], Result]) -> Result:
     captures.refuse_stream(timeline, "wait for a captured stream")
-    return _host_wait(tracker.snapshot(timeline), call)
+    return host_wait(tracker.snapshot(timeline), call)
 
 
 def wait_for_event(event: Event, call: Callable[[], Result]) -> Result:
     marker = event.latest
     captures.refuse_marker(marker)
-    return _host_wait(marker, call, event)
+    return host_wait(marker, call, event)
 
 
 def wait_for_context(context: Context, call: Callable[[], Result]) -> Result:
     captures.refuse_context(context)
-    return _host_wait(tracker.snapshot_context(context), call)
+    return host_wait(tracker.snapshot_context(context), call)
 
 
-def _host_wait(marker: Marker, call: Callable[[], Result], event: Event | None = None) -> Result:
+def host_wait(marker: Marker, call: Callable[[], Result], event: Event | None = None) -> Result:
     result = call()
     if result is not False:
         tracker.wait(None, marker, here(), event)
+        if deliveries.pending:
+            deliveries.make()
     return result

@@ -31,6 +31,10 @@ _stream_numbers = count(1)
 holders: WeakKeyDictionary[Timeline, Callable[[], object]] = WeakKeyDictionary()
 
 
+class Owner:
+    """Stands in for the holder of memory that has no object of its own."""
+
+
 def context_with(identity: int | None) -> Context:
     with _lock:
         return _contexts.get(identity) or _contexts.setdefault(identity, Context(identity))
@@ -107,6 +111,7 @@ def register(
     owner: object, allocation: Allocation, on_drop: Callable[[Allocation], None] = collected
 ) -> Allocation:
     """Track the memory that `owner` holds, for as long as `owner` lives."""
+    allocation.owner = ref(owner)
     tracker.allocate(allocation)
     token = when_dropped(partial(on_drop, allocation))
     vars(owner).update(_safecopy=allocation, _safecopy_token=token)

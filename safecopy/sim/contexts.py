@@ -37,14 +37,14 @@ class State:
         alive[self.handle] = self
 
     def wait(self, points: list[Point], polling: bool = False) -> bool:
-        """Wait or poll, and then report a kernel that failed, as a real wait would."""
+        """Wait or poll, and then report a kernel that failed, until a wait has done so."""
         done = queues.poll(points) if polling else queues.finish(points)
         with queues.atomically():
             self.blocking = {queue: None for queue in self.blocking if queue.operations}
-            failure, self.failure = self.failure, None
+            failure, self.failure = self.failure, self.failure if polling else None
         if failure:
             queues.finish(points)  # after a fault, nothing is left running
-            raise failure
+            raise LaunchError(*failure.args) from failure.__cause__
         return done
 
     def leave(self) -> None:

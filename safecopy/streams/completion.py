@@ -13,6 +13,7 @@ from numbers import Real
 from typing import Protocol
 
 from ..errors import ArgumentError, UsageError, WaitTimeoutError
+from ..runtime import deliveries
 from . import waiter
 from .signals import Signal
 
@@ -65,7 +66,7 @@ class Polled:
 
     def __post_init__(self) -> None:
         _require_seconds("interval", self.interval, threading.TIMEOUT_MAX)
-        _require_seconds("timeout", self.timeout or 0, inf)
+        _require_seconds("timeout", 0 if self.timeout is None else self.timeout, inf)
 
     def wait(self, work: Work, /) -> None:
         deadline = time.monotonic() + (inf if self.timeout is None else self.timeout)
@@ -83,7 +84,7 @@ class Notified:
     timeout: float | None = None
 
     def __post_init__(self) -> None:
-        _require_seconds("timeout", self.timeout or 0, inf)
+        _require_seconds("timeout", 0 if self.timeout is None else self.timeout, inf)
 
     def wait(self, work: Work, /) -> None:
         if work.poll():
@@ -115,9 +116,14 @@ async def arrival(signal: Signal) -> None:
     import asyncio  # which is slow to load, and loaded already if it is needed
 
     signal.require_queued()
-    if waiter.has_ended(signal):
-        await asyncio.sleep(0)
-        return
+    await (asyncio.sleep(0) if waiter.has_ended(signal) else _notice(signal))
+    if deliveries.pending and signal.poll():  # large copies on the host would hold the loop up
+        await asyncio.to_thread(deliveries.make, signal.twin.latest.clock())
+
+
+async def _notice(signal: Signal) -> None:
+    import asyncio
+
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
 
     def wake() -> None:

@@ -47,7 +47,7 @@ class Pending(Generic[B_co]):
 
         def enter() -> None:
             with suppress(DriverError, StaleHandleError):
-                self._signal.synchronize()
+                self._signal.done()
             callback(self)
 
         completion.call_when_done(self._signal, enter)

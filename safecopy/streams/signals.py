@@ -9,7 +9,6 @@ from typing import Any, Protocol
 from typing_extensions import Self
 
 from .. import tracking
-from ..errors import DriverError
 from ..runtime import captures, ordering
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
@@ -39,7 +38,6 @@ class Signal:
         # Signals of one lane finish in the order of their ranks.
         self.lane: object = twin
         self.rank = 0
-        self.failure: DriverError | None = None  # met in the background, for a wait to raise
 
     @classmethod
     def new(cls, context: Context, twin: tracking.Event | None = None) -> Self:
@@ -54,7 +52,7 @@ class Signal:
 
     def record(self, queue: Queue) -> Self:
         self.context.call(ordering.record, self.twin, queue._safecopy, partial(self._record, queue))
-        self.lane, self.rank, self.failure = queue._safecopy, next(_records), None
+        self.lane, self.rank = queue._safecopy, next(_records)
         return self
 
     def hold_back(self, queue: Queue) -> None:
@@ -94,8 +92,6 @@ class Signal:
         return signal
 
     def _ask(self, blocking: bool) -> bool:
-        if self.failure:
-            raise DriverError(*self.failure.args) from self.failure.__cause__
         return bool(self.context.call(self._wait, blocking, anywhere=True))
 
     # The driver's calls.

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from queue import Empty, SimpleQueue
 
-from ..errors import DriverError, SafecopyError
+from ..errors import SafecopyError
 from .signals import Signal
 
 # Between polls it sleeps for a share of the time since anything happened, within these bounds.
@@ -38,11 +38,8 @@ def has_ended(signal: Signal) -> bool:
     """Finished or failed. Whoever is told finds out which by asking the signal."""
     try:
         return signal.poll()
-    except DriverError as error:
-        signal.failure = signal.failure or error.with_traceback(None)
     except SafecopyError:
-        pass
-    return True
+        return True
 
 
 class _Worker:
@@ -57,10 +54,6 @@ class _Worker:
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self.is_stopped = False
-
-    @property
-    def is_current(self) -> bool:
-        return threading.current_thread() is self._thread
 
     def send(self, message: object) -> bool:
         """False if the process is too near its end for that."""
@@ -154,11 +147,8 @@ def is_stopped() -> bool:
 
 
 def call_back(callback: Callable[[], object]) -> None:
-    """Run the program's own code: now, unless that would be on the waiter's thread."""
-    if _waiter.is_current:
-        _caller.send(callback)
-    else:
-        callback()
+    """Run the program's own code, on the thread that is there for it."""
+    _caller.send(callback)
 
 
 # A daemon thread that was inside the driver at the interpreter's end could abort the process.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING
@@ -63,6 +64,7 @@ class Allocation:
     created: Site | None = None
     contents: str = ""  # as in "1000 x float32"
     context: Context | None = None
+    owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
     history: History = field(default_factory=History, repr=False)
     freed: Action | None = None  # from then on, any access is a hazard
     released: bool = False  # the driver has it back, and may give its address to anyone

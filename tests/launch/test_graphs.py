@@ -199,8 +199,8 @@ def test_pycudas_own_calls_are_captured_under_the_hooks(cuda):
     host, device = cuda.pagelocked_zeros(2, np.int32), cuda.mem_alloc(8)
     with sc.Graph.capture() as graph:
         raw = graph.stream.inner
-        cuda.memset_d32_async(device, 6, 2, raw)
-        cuda.memcpy_dtoh_async(host, device, raw)
+        cuda.memset_d32_async(int(device), 6, 2, raw)
+        cuda.memcpy_dtoh_async(host, int(device), raw)
         with refused(sc.CaptureError, "pageable"):
             cuda.memcpy_htod_async(device, np.zeros(2, np.int32), raw)
         with refused(sc.CaptureError):

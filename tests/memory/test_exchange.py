@@ -72,6 +72,16 @@ def test_one_stream_covers_several_even_if_they_were_dropped(count, keep):
     assert list(host) == list(range(1, count + 1))
 
 
+def test_a_buffer_keeps_only_a_few_streams_alive(ends):
+    handles = set()
+    for _ in range(30):
+        stream = sc.Stream()
+        ends[0].fill_async(0, stream)
+        handles.add(ends[0].__cuda_array_interface__["stream"])
+        stream.synchronize()
+    assert len(handles) == 9
+
+
 def test_views_of_one_foreign_array_race_with_each_other(driver, stream):
     whole = Theirs()
     first, second = sc.DeviceBuffer.wrap(whole), sc.DeviceBuffer.wrap(Theirs(whole.memory, 16))
@@ -111,6 +121,7 @@ def test_our_own_buffers_come_back_with_their_dtype_and_history(stream):
         ours.free()
     stream.synchronize()
     ours.free()
+    sc.configure(on_hazard="warn")
     with refused(sc.UseAfterFreeError):
         again.to_array()
 

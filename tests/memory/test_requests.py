@@ -1,6 +1,7 @@
 import asyncio
 import concurrent.futures as futures
 import queue
+import threading
 
 import numpy as np
 import pytest
@@ -106,6 +107,85 @@ def test_an_ordinary_array_changes_only_in_the_wait_that_covers_it(ends, stream)
     assert list(array) == [1, 2]
     array[:] = 9
     assert list(request.result()) == [9, 9]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_later_copies_of_an_ordinary_array_follow_its_download(stream, step):
+    ones, twos, other = (sc.DeviceBuffer.from_array([each] * 2) for each in (1, 2, 0))
+    array = np.zeros(2 * step, int)[::step]
+    for error, use in [
+        (sc.WriteAfterWriteError, lambda queue: twos.submit_download(queue, into=array)),
+        (sc.ReadAfterWriteError, lambda queue: other.submit_upload(array, queue)),
+        (sc.ReadAfterWriteError, lambda queue: other.copy_from(array, queue)),
+    ]:
+        array[:] = 0
+        other.fill(0)
+        ones.submit_download(stream, into=array)
+        with refused(error, "a download was still writing"):
+            use(sc.Stream())
+        with refused(sc.ReadAfterWriteError):
+            sc.HostBuffer.from_array(array)
+        use(stream)
+        stream.synchronize()
+        assert (array[1], other.to_array()[1]) == (
+            (2, 0) if error is sc.WriteAfterWriteError else (1, 1)
+        )
+
+
+def test_a_blocking_download_is_not_overwritten_by_an_earlier_request(ends, stream):
+    array = np.zeros(2, int)
+    ends[0].submit_download(stream, into=array)
+    sc.DeviceBuffer.from_array([7, 7]).copy_to(array, stream)
+    assert list(array) == [7, 7]
+
+
+def test_a_wait_does_not_return_while_another_thread_delivers(stream):
+    device, array = sc.DeviceBuffer.empty(1 << 24, np.int8), np.zeros(1 << 24, np.int8)
+    for value in range(1, 9):
+        device.fill_async(value, stream)
+        request = device.submit_download(stream, into=array)
+        request.add_done_callback(id)
+        eventually(lambda request=request: has_finished(request))
+        stream.synchronize()
+        assert array[-1] == value
+
+
+def test_an_array_that_can_no_longer_be_filled_is_a_failure(driver):
+    context = driver.Device(0).make_context()
+    request = sc.DeviceBuffer.zeros(2, int).submit_download(into=np.ones(2, int))
+    eventually(lambda: has_finished(request))
+    context.detach()
+    with refused(sc.TransferError, "detached"):
+        request.result()
+
+
+def test_as_completed_gives_order_only_for_what_it_has_handed_over(ends):
+    requests = [
+        ends[0].submit_download(sc.Stream(), into=sc.HostBuffer.zeros(2, int)) for _ in "ab"
+    ]
+    eventually(lambda: all(map(has_finished, requests)))
+    requests.remove(next(futures.as_completed(requests)))
+    with refused(sc.ReadAfterWriteError):
+        requests[0]._buffer[0]
+
+
+def test_polling_runs_no_callback_in_the_pollers_thread(ends, stream):
+    threads = queue.SimpleQueue()
+    with held(stream):
+        request = ends[0].submit_download(stream, into=ends[1])
+        request.add_done_callback(lambda _: threads.put(threading.current_thread().name))
+    while not request.done():
+        pass
+    assert threads.get(timeout=60) == "safecopy-callbacks"
+
+
+def test_a_dropped_request_gives_its_block_back_at_the_wait(ends, stream):
+    pool = sc.HostPool(max_buffers=1)
+    pool.take(2, int)
+    with held(stream):
+        ends[0].submit_download(stream, into=pool)
+    stream.synchronize()
+    assert pool.statistics().idle == 1
 
 
 def test_a_timeout_or_a_cancel_leaves_it_guarded(ends, stream):
