@@ -19,7 +19,6 @@ from .values import (
     Function,
     Handle,
     Partial,
-    Series,
     Super,
     Suspended,
     Symbol,
@@ -84,7 +83,7 @@ def _length(m: Machine, callee: External, arguments: Arguments, node: Node) -> V
 def _enumerate(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     items, *rest = arguments.values()
     inner, start = series.of(m, items, node), rest[0] if rest else Const(0)
-    counter = Series(inner.length, lambda index: m.facts.compute(ast.Add, start, index))
+    counter = replace(inner, item=lambda index: m.facts.compute(ast.Add, start, index))
     return series.zipped([counter, inner])
 
 
@@ -208,6 +207,9 @@ WITH_A_POSITIONAL = _table(
         "range": lambda m, callee, arguments, node: series.counting(m, arguments.positional),
         "tqdm.trange": lambda m, callee, arguments, node: series.counting(m, arguments.positional),
         "enumerate": _enumerate,
+        "reversed": lambda m, callee, arguments, node: series.backwards(
+            m, series.of(m, arguments.positional[0], node)
+        ),
         "zip": lambda m, callee, arguments, node: series.zipped(
             [series.of(m, each, node) for each in arguments.positional]
         ),

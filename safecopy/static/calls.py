@@ -77,7 +77,8 @@ def _call_symbol(m: Machine, callee: Symbol, arguments: Arguments, node: Node) -
         series.change(m, box, callee.name, given)
         return series.taken_from(m, box)
     if isinstance(box, Container) and callee.name:
-        return series.taken_from(m, box, Tuple([Const(callee.name), *given]))
+        found = series.setting(box, given[0]) if callee.name == "get" and given else None
+        return found or series.taken_from(m, box, Tuple([Const(callee.name), *given]))
     if isinstance(box, Instance) and callee.name == "__init__":  # of a base that is unknown
         return unknown.call(m, NONE, arguments, node)
     return library.call_method(m, callee, arguments, node)

@@ -64,8 +64,8 @@ class Checker:
     def _analyse(self, path: str) -> tuple[list[Hazard], Verdict]:
         if path not in self._analyses:
             m = Machine(self.project, self.project.source(path), PYTHON)
-            entries = Entries(m)
             with _room():
+                entries = Entries(m)
                 hazards = entries.run()
             refusals = [Finding(line, 1, _TOO_DEEP) for line in entries.too_deep]
             notes = [Finding(line, 1, f"checked in part: {why}") for why, line in m.limits.items()]

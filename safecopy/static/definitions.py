@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from .machine import Frame, Machine
-from .values import Arguments, Class, Definition, External, Function, Scope, Value
+from .values import Arguments, Class, Const, Definition, External, Function, Scope, Value
 
 _RECORDS = ("dataclasses.dataclass", "typing.NamedTuple", "attr.define", "attrs.define")
 
@@ -63,6 +63,10 @@ def run_class(m: Machine, node: ast.ClassDef) -> None:
     if any(isinstance(each, External) and each.name in _RECORDS for each in bases + decorators):
         fields += _fields(m, made)
     made.fields = list(dict.fromkeys(fields)) or None
+    if any(isinstance(each, External) and each.name.startswith("enum.") for each in bases):
+        for name, member in made.attributes.items():
+            if not isinstance(member, Function | Const):
+                made.attributes[name] = Const(f"{node.name}.{name}")
     m.frame = outer
     m.assign(node.name, made)
 

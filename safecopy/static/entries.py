@@ -159,7 +159,8 @@ class Entries:
             if all(isinstance(each, Const) for _, each in options) and (
                 prefix + name in self.m.source.reassigned or (prefix and is_none(value))
             ):
-                holder.attributes[name] = self._given(is_parameter=False)
+                holder.attributes[name] = symbol = self._given(is_parameter=False)
+                symbol.name = name
 
     def _arguments(self, function: Function, first: list[Value]) -> Arguments:
         declared, m = function.node.args, self.m

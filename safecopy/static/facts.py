@@ -154,6 +154,11 @@ class Facts:
             modulus = y if operation is ast.Mod else 2 if (operation, y) == (ast.BitAnd, 1) else 0
             if 1 < modulus <= MAX_MODULUS:
                 return self._remainder(a, modulus)
+        elif operation is ast.Sub and isinstance(a, Symbol) and isinstance(b, Symbol):
+            return Const(a.offset - b.offset) if a.term == b.term else self._apply(operation, a, b)
+        return self._apply(operation, a, b)
+
+    def _apply(self, operation: type[ast.operator], a: Value, b: Value) -> Symbol:
         return self.derived(operation, self.key(a), self.key(b))
 
     def _remainder(self, symbol: Symbol, modulus: int) -> Choice:

@@ -113,5 +113,5 @@ def _starred(m: Machine, scope: Scope, name: str, seen: set[Scope]) -> Value | N
 def _unbound(m: Machine, scope: Scope, name: str) -> Value:
     """A global that is set where the analysis has not been."""
     symbol = m.facts.symbol()
-    symbol.is_given, symbol.entry = True, scope.entry
+    symbol.is_given, symbol.entry, symbol.name = True, scope.entry, name
     return scope.attributes.setdefault(name, symbol)

@@ -60,10 +60,11 @@ class Logic:
         self.allowance -= 1
         if self.allowance < 0:
             raise TooIntricateError
-        if self._nodes[abs(a)][0] < self._nodes[abs(b)][0]:
-            a, b = b, a
-        variable, a_low, a_high = self._nodes[abs(a)]
-        other, b_low, b_high = self._nodes[abs(b)]
+        nodes = self._nodes
+        first, second = nodes[abs(a)], nodes[abs(b)]
+        if first[0] < second[0]:
+            a, b, first, second = b, a, second, first
+        (variable, a_low, a_high), (other, b_low, b_high) = first, second
         if a < 0:
             a_low, a_high = -a_low, -a_high
         if other != variable:
@@ -75,8 +76,8 @@ class Logic:
             return low
         sign = 1 if high > 0 else -1
         node = variable, sign * low, sign * high
-        index = self._unique.setdefault(node, len(self._nodes))
-        if index == len(self._nodes):
-            self._nodes.append(node)
+        index = self._unique.setdefault(node, len(nodes))
+        if index == len(nodes):
+            nodes.append(node)
             self._sizes.append(1 + self._sizes[abs(low)] + self._sizes[abs(high)])
         return sign * index

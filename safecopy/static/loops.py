@@ -43,7 +43,7 @@ class Loop:
 
     def _unroll(self) -> None:
         m, passes, is_irregular = self.m, 0, False
-        activity, changes, rotations = m.activity, m.changes, m.rotations
+        activity, changes, rotations, waits = m.activity, m.changes, m.rotations, m.flights.waits
         total = integer(self.over.length) if self.over else None
         while self._goes_on(Const(passes, counts=True)):
             is_active = m.activity != activity
@@ -58,6 +58,9 @@ class Loop:
                 self.ended = m.either(self.ended, m.path)
                 return
             if passes >= wanted and total != passes + 1:
+                if self.over and total is None and m.flights.waits != waits:
+                    # The last pass may wait. If it need not, the shorter loops have shown that.
+                    m.flights.wait(UNKNOWN, m.path)
                 self._skip_ahead(passes, is_irregular)
                 return
             tests, blind_waits = m.facts.counter_tests, m.flights.blind_waits
@@ -93,6 +96,7 @@ class Loop:
             self._sample(passes)
             if self.over:
                 self._pass(m.facts.compute(ast.Sub, self.over.length, Const(1)))
+                m.flights.wait(UNKNOWN, m.both(m.path, self.test(self.over.length)))
             elif self._goes_on(Const(passes)):
                 self._pass(Const(passes))
         going = m.path
@@ -143,7 +147,7 @@ def for_each(
     over = series.of(m, iterable, source)
 
     def test(index: Value) -> Condition:
-        return m.facts.less(index, over.length)
+        return over.has(index) if over.has else m.facts.less(index, over.length)
 
     loop = Loop(m, source, test, lambda index: body(over.item(index)), over)
     loop.run(orelse)

@@ -140,7 +140,8 @@ class Machine:
     def _simplify(self, start: Condition, mark: int) -> None:
         """Forget why paths left an intricate statement as they did, and keep only that they did."""
         size, jumps = self.logic.size, self.jumps[mark:]
-        if max(map(size, [self.path, *(jump.when for jump in jumps)])) < 2 * size(start) + 16:
+        room = (2 * size(start) + 16) * (16 if self.flights.live else 1)
+        if max(map(size, [self.path, *(jump.when for jump in jumps)])) < room:
             return
         self.flights.wait(UNKNOWN, start)
         goes_on, self.path = self.path != FALSE, start

@@ -161,7 +161,7 @@ def item(m: Machine, owner: Value, key: Value, node: Node) -> Value:
         return m.call(getter, Arguments([key]), node)
     arrays.reconsider(m, owner, is_read=integer(key) is not None)
     arrays.access(m, key, Mode.READ, node)
-    return series.taken_from(m, owner, key)
+    return series.setting(owner, key) or series.taken_from(m, owner, key)
 
 
 def set_item(m: Machine, owner: Value, key: Value, value: Value, node: Node) -> None:

@@ -16,10 +16,10 @@ from .project import Project
 from .sources import Source
 
 _CLUES = """
-    _async async_ submit_ stream= Stream( .free .unregister declare_access .Kernel HostPool
+    _async async_ submit_ Stream .free .unregister declare_access .Kernel HostPool
     HostBuffer DeviceBuffer ManagedBuffer PitchedBuffer DeviceBox
 """.split()
-_CLUES += [" Kernel", "stream ="]
+_NO_CLUES = re.compile(r"prepared_async_call|execute_async")  # their accesses are unknown
 _WORD = re.compile(r"\.?\w+")
 _ATTRIBUTE_SET = re.compile(r"\.\w+(?=[\w., ]*(?::[^=\n]*)?=[^=])")
 _FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef
@@ -35,8 +35,13 @@ class _Unit:
 
     def uses(self) -> set[Hashable]:
         bases = (ast.unparse(base) for each in self.classes for base in each.bases)
-        words: set[Hashable] = set(_WORD.findall(" ".join([self.text, *bases])))
-        return words | {(self.classes, word) for word in words} if self.classes else words
+        words = set(_WORD.findall(" ".join([self.text, *bases])))
+        return {*words, *((self.classes, word) for word in words if word[0] == ".")}
+
+    def has_clue(self) -> bool:
+        text = _NO_CLUES.sub("", self.text) if "_async" in self.text else self.text
+        imports_ours = isinstance(self.node, ast.ImportFrom) and self.node.module == "safecopy"
+        return imports_ours or any(clue in text for clue in _CLUES)
 
     def defines(self) -> Iterator[Hashable]:
         node, prefix = self.node, "." if self.classes else ""
@@ -59,7 +64,7 @@ def irrelevant(project: Project, source: Source) -> set[ast.AST]:
     relevant, others = [], set()
     for unit in _units(source, source.tree.body, ()):
         imported = project.imported_in(source.path, unit.text) if "import" in unit.text else ()
-        if any(clue in unit.text for clue in _CLUES) or any(map(project.involves_cuda, imported)):
+        if unit.has_clue() or any(map(project.involves_cuda, imported)):
             relevant.append(unit)
         else:
             others.add(unit)

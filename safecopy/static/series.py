@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 
 from . import arrays, unknown
 from .facts import FILLED
-from .logic import FALSE, TRUE
+from .logic import FALSE, TRUE, Condition
 from .machine import Machine, Node
 from .values import (
     Const,
@@ -107,16 +108,30 @@ def counting(m: Machine, bounds: Sequence[Value]) -> Series:
     elif stride == 1 and first is not None:
         count = compute(ast.Sub, stop, start)
     else:
-        count = m.facts.derived("range", *map(m.facts.key, bounds))
-        if first == 0:  # it has items just when `stop` is positive
-            count.attributes[FILLED] = Truth(m.facts.less(start, stop))
-        count = m.facts.length(count)
+        count = m.facts.length(m.facts.derived("range", *map(m.facts.key, bounds)))
+
+    def after(index: Value) -> Value:
+        """The item at `index`, as the program would work it out from the one before."""
+        if integer(index) == 0:
+            return compute(ast.Add, start, index)
+        return compute(ast.Add, item(compute(ast.Sub, index, Const(1))), step)
 
     def item(index: Value) -> Value:
-        is_same = stride == 1 or integer(index) == 0
-        return compute(ast.Add, start, index if is_same else compute(ast.Mult, index, step))
+        if stride is None and integer(index) in range(MAX_LISTED):
+            return after(index)
+        return compute(ast.Add, start, index if stride == 1 else compute(ast.Mult, index, step))
 
-    return Series(count, item)
+    def has(index: Value) -> Condition:
+        return m.facts.less(*((stop, after(index)) if (stride or 0) < 0 else (after(index), stop)))
+
+    return Series(count, item, has=has if integer(count) is None else None)
+
+
+def backwards(m: Machine, forwards: Series) -> Series:
+    last = m.facts.compute(ast.Sub, forwards.length, Const(1))
+    return replace(
+        forwards, item=lambda index: forwards.item(m.facts.compute(ast.Sub, last, index)), has=None
+    )
 
 
 def zipped(parts: Sequence[Series]) -> Series:
@@ -125,7 +140,15 @@ def zipped(parts: Sequence[Series]) -> Series:
         Const(min(counts)) if counts else parts[0].length,
         lambda index: Tuple([each.item(index) for each in parts]),
         is_listed=any(each.is_listed for each in parts),
+        has=None if counts else parts[0].has,
     )
+
+
+def setting(box: Value, key: Value) -> Value | None:
+    """A constant in a dict that has not changed."""
+    entries = box.entries if isinstance(box, Container) else None
+    found = entries.get(str(key.value)) if entries and isinstance(key, Const) else None
+    return found if isinstance(found, Const) else None
 
 
 def unpack(m: Machine, value: Value, count: int, node: Node) -> Sequence[Value]:

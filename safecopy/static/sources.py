@@ -19,6 +19,7 @@ CODE = "cuda-hazard"
 MAX_BYTES = 16 << 20
 
 _IGNORE = re.compile(r"#\s*type:\s*ignore\s*(?:\[([^\]]*)\]\s*)?(?:#|$)")
+_TARGET = re.compile(r"\s*(?:\w+\.)*(\w+)\s*(?::[^=]*)?=[^=]")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
@@ -98,6 +99,12 @@ class Source:
             nodes = ast.walk(function)
             self._calls[function] = any(isinstance(node, ast.Call | ast.Await) for node in nodes)
         return self._calls[function]
+
+    @cached_property
+    def page_locked(self) -> set[str]:
+        """The variables and attributes that are assigned page-locked memory somewhere."""
+        lines = (line for line in self.lines if "pagelocked_" in line or "HostBuffer." in line)
+        return {found[1] for line in lines if (found := _TARGET.match(line))}
 
     @cached_property
     def reassigned(self) -> set[str]:

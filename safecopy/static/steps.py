@@ -50,7 +50,8 @@ class Call:
         value = self[name]
         arrays.reconsider(self.m, value)
         if isinstance(value, Symbol):
-            if kind and (value.is_parameter or (value.is_given and place is Place.DEVICE)):
+            is_pinned = value.is_parameter or value.name in self.m.frame.source.page_locked
+            if kind and value.is_given and (is_pinned or place is Place.DEVICE):
                 value.role = Handle(kind, Memory(place))
             elif isinstance(value.parent, Handle) and not value.name:
                 return value.parent  # it looked like an element, and is a row

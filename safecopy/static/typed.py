@@ -128,12 +128,17 @@ CALLS: dict[str, Row] = {
         Place.PAGE_LOCKED,
         adopt=row("array", recast("array", HOST, is_adopted=True)),
         register=row("array", steps.registers("array", HOST)),
-        to_array=row("self", touches("self", Mode.READ), _ordinary),
-        fill=row("self value", touches("self", Mode.WRITE)),
     ),
     **_made_by(DEVICE, Place.DEVICE, adopt=row("inner", recast("inner", DEVICE, is_adopted=True))),
     **_made_by(MANAGED, Place.MANAGED),
-    f"{PITCHED}.empty": row("shape", allocates(PITCHED, Place.DEVICE)),
+    **_made_by(PITCHED, Place.DEVICE),
+    **_members(
+        "HostBuffer ManagedBuffer",
+        {
+            "to_array": row("self", touches("self", Mode.READ), _ordinary),
+            "fill": row("self value", touches("self", Mode.WRITE)),
+        },
+    ),
     f"{BOX}.from_value": row("value", allocates(BOX, Place.DEVICE)),
     f"{BOX}.get": row("self stream", _ordinary, *blocking("result", "self"), steps.unknown_result),
     **_members(

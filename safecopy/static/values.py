@@ -54,6 +54,7 @@ class Series(Value):
     length: Value
     item: Callable[[Value], Value]
     is_listed: bool = False  # its items are known one by one
+    has: Callable[[Value], Condition] | None = None  # an item at this index, if `length` can't say
 
 
 @dataclass(eq=False)

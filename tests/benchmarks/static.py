@@ -13,7 +13,7 @@ from pathlib import Path
 
 from safecopy.static.checker import Checker
 
-ROUNDS = 5
+ROUNDS = 3
 
 IMPORTS = "import numpy as np\nimport pycuda.driver as cuda\n"
 ON_THE_GPU = '''
