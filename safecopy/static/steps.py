@@ -152,10 +152,6 @@ def unknown_result(call: Call) -> Value:
     return call.m.facts.symbol()
 
 
-def nothing(call: Call) -> Value:
-    return NONE
-
-
 # Order
 
 

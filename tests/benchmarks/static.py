@@ -1,6 +1,7 @@
 """What the static analysis costs, in CPU time: python tests/benchmarks/static.py [FOLDER ...]"""
 
 import argparse
+import gc
 import inspect
 import os
 import resource
@@ -54,6 +55,7 @@ def ordinary(lines):
 
 def speed(label, files):
     def one_round():
+        gc.collect()
         checker, start = Checker(), time.process_time()
         for file in files:
             checker.check(str(file), always_parse=True)
