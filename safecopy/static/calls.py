@@ -9,7 +9,7 @@ from dataclasses import replace
 from . import builtin, imports, library, members, series, typed, unknown
 from .flights import UNKNOWN
 from .logic import FALSE
-from .machine import Frame, Machine, Node, Site, Way
+from .machine import MAX_TESTS, Frame, Machine, Node, Site, Way
 from .values import (
     NONE,
     Arguments,
@@ -26,12 +26,13 @@ from .values import (
     Scope,
     Suspended,
     Symbol,
+    Truth,
     Tuple,
     Value,
 )
 
 MAX_DEPTH = 40  # of calls within calls
-WORTH_REMEMBERING = 50  # statements
+WORTH_REMEMBERING = 50  # statements, or tens of steps of logic
 
 
 def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
@@ -99,17 +100,29 @@ def _call_function(m: Machine, function: Function, arguments: Arguments, node: N
             m.results[key] = invoke(m, function, arguments, node)
         return m.results[key]
 
-    # A long call that did nothing to any buffer need not be interpreted again.
-    is_calm = not (m.flights.live or m.flights.freed)
+    # With nothing in flight, a costly call that queued nothing is not worth interpreting again.
     key = function, *(_outline(each) for each in arguments.values())
-    if is_calm and key in m.results:
-        return unknown.answer(m, function, arguments.values(), node)
-    fuel, activity = m.fuel, m.activity
+    if not (m.flights.live or m.flights.freed) and (key in m.results or _is_remote(m, function)):
+        return unknown.call(m, function, arguments, node)
+    budget, actions = m.fuel + m.logic.allowance // 10, m.flights.actions
     result = invoke(m, function, arguments, node)
-    is_idle = m.activity == activity and isinstance(result, Const | Symbol) and m.path != FALSE
-    if is_idle and fuel - m.fuel > WORTH_REMEMBERING:
+    is_idle = m.flights.actions == actions and not m.flights.freed and m.path != FALSE
+    cost = budget - m.fuel - m.logic.allowance // 10
+    if is_idle and cost > WORTH_REMEMBERING and _is_plain(result):
         m.results[key] = result
     return result
+
+
+def _is_remote(m: Machine, function: Function) -> bool:
+    """Is it in another file, several calls down, and under intricate conditions?"""
+    is_deep = len(m.stack) > 2 and m.logic.size(m.path) > MAX_TESTS
+    return is_deep and function.source is not m.source
+
+
+def _is_plain(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return all(_is_plain(each) for _, each in value.options)
+    return isinstance(value, Const | Symbol | Truth)
 
 
 def _outline(value: Value) -> Hashable:

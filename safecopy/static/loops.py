@@ -106,6 +106,7 @@ class Loop:
             going = m.both(m.path, -condition)
             if going == FALSE and not _is_endless(self.node):
                 going = m.path  # something that the analysis cannot see ends it
+            m.flights.wait(UNKNOWN, m.both(m.path, -going))  # these paths are followed no further
         self.ended = m.either(self.ended, going)
 
     def _sample(self, passes: int) -> None:
