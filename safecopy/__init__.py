@@ -43,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from .memory.pools import HostPool, PoolStatistics
     from .memory.requests import Request
     from .reports.model import Report
+    from .runtime.declared import declare_kernel
     from .runtime.foreign import declare_access, declare_wait
     from .runtime.operations import unchecked
     from .runtime.policy import summary
@@ -108,6 +109,7 @@ __all__ = [
     "WriteAfterWriteError",
     "configure",
     "declare_access",
+    "declare_kernel",
     "declare_wait",
     "install",
     "summary",
@@ -122,6 +124,7 @@ if not _typing.TYPE_CHECKING:
     _HOMES = (
         "errors",
         "reports.model",
+        "runtime.declared",
         "runtime.settings",
         "runtime.policy",
         "runtime.operations",

@@ -6,7 +6,9 @@ Without the option, this plugin loads nothing else of safecopy's.
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Generator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -19,40 +21,43 @@ _NAME = "safecopy-checker"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--safecopy", action="store_true", help="check PyCUDA calls for races")
+    parser.addoption("--safecopy-debug", action="store_true", help="the same, in debug mode")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    if getattr(early_config.known_args_namespace, "safecopy", False):
-        _start(early_config)  # before a conftest.py imports PyCUDA
+    options = vars(early_config.known_args_namespace)
+    if options.get("safecopy") or options.get("safecopy_debug"):
+        _start(early_config, options["safecopy_debug"])  # before a conftest.py imports PyCUDA
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "expects_hazard: with --safecopy, a caught hazard is fine")
-    if config.getoption("safecopy"):
-        _start(config)
+    if config.getoption("safecopy") or config.getoption("safecopy_debug"):
+        _start(config, config.getoption("safecopy_debug"))
 
 
-def _start(config: pytest.Config) -> None:
+def _start(config: pytest.Config, debug: bool) -> None:
     from .errors import SafecopyError
 
     if not config.pluginmanager.has_plugin(_NAME):
         try:
-            config.pluginmanager.register(_Checker(config), _NAME)
+            config.pluginmanager.register(_Checker(config, debug), _NAME)
         except SafecopyError as error:
             raise pytest.UsageError(f"safecopy: {error}") from error
 
 
 class _Checker:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, debug: bool) -> None:
         from .dropin.arming import arm
         from .runtime import policy, settings
 
         settings.load(config.rootpath)
+        settings.configure(debug=debug or None)
         config.add_cleanup(arm())
         policy.listeners.append(self._on_finding)
         config.add_cleanup(lambda: policy.listeners.remove(self._on_finding))
-        self._policy = policy
+        self._policy, self._settings = policy, settings
         self._unblamed: dict[Report, None] = {}
         self._outside_tests = False
         self._documents: list[dict[str, Any]] = []
@@ -80,6 +85,13 @@ class _Checker:
             if entry.frame.f_globals.get("__name__", "").startswith("safecopy."):
                 entry.frame.f_globals["__tracebackhide__"] = True
         result = yield
+        if watch := sys.modules.get("safecopy.runtime.debug.watch"):
+            error = call.excinfo and call.excinfo.value
+            if error and (found := watch.explain(error)) is not error:
+                result.sections.append(("safecopy", f"{type(found).__name__}: {found}"))
+            if self._settings.debug:
+                with suppress(HazardError):  # which is logged, and fails the test below
+                    watch.report()
         reports = self._take()
         expected = item.get_closest_marker("expects_hazard") or (
             raised and hasattr(result, "wasxfail")

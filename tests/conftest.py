@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+from importlib.machinery import PathFinder
 
 import pytest
 from hypothesis import HealthCheck
@@ -10,7 +11,8 @@ from hypothesis import settings as hypothesis_settings
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.runtime import backend, policy, settings
+from safecopy.runtime import backend, declared, policy, settings
+from tests.support import SOURCE
 
 pytest_plugins = ["pytester"]
 
@@ -23,6 +25,10 @@ if os.environ["SAFECOPY_BACKEND"] == "sim":
     NO_GPU = os.environ.get("WHY_NO_GPU") or "SAFECOPY_BACKEND is sim."
 os.environ.pop("SAFECOPY_ON_HAZARD", None)
 os.environ.pop("SAFECOPY_SIM_SEED", None)
+MISSING = {
+    "nvcc": not shutil.which("nvcc") and "nvcc on the PATH",
+    "pycuda_modules": not (SOURCE or PathFinder.find_spec("pycuda")) and "PyCUDA's Python modules",
+}
 
 hypothesis_settings.register_profile(
     "seeded",
@@ -45,8 +51,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason=f"needs a GPU. {NO_GPU}"))
         if not NO_GPU and item.get_closest_marker("sim"):
             item.add_marker(pytest.mark.skip(reason="needs SAFECOPY_BACKEND=sim"))
-        if item.get_closest_marker("nvcc") and not shutil.which("nvcc"):
-            item.add_marker(pytest.mark.skip(reason="needs nvcc on the PATH"))
+        for marker, what in MISSING.items():
+            if what and item.get_closest_marker(marker):
+                if os.environ.get("REQUIRE_TOOLS"):
+                    raise pytest.UsageError(f"{item.nodeid} needs {what}")
+                item.add_marker(pytest.mark.skip(reason=f"needs {what}"))
     gc.freeze()  # which keeps the collections that tests ask for quick
 
 
@@ -55,6 +64,7 @@ def fresh_start():
     gc.collect()  # PyCUDA warns if an earlier test's garbage is collected in another thread
     settings.load()
     policy.findings.clear()
+    declared.by_name.clear()
     vars(policy.coverage).update(vars(type(policy.coverage)()))
     yield
     policy.tracker.forget()

@@ -16,6 +16,7 @@ import safecopy as sc
 from safecopy.runtime import backend, policy
 
 ROOT = Path(__file__).parent.parent
+SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive
 
 PRELUDE = """\
 import numpy as np, pycuda.autoinit, pycuda.driver as cuda

@@ -12,7 +12,7 @@ def test_the_public_names():
         Buffer Device DeviceBox DeviceBuffer DeviceSlice Event HostBuffer Kernel MemoryInfo Pending
         Report Stream configure Blocking ForeignStream Graph HostPool ManagedBuffer Notified
         PitchedBuffer Polled PoolStatistics Request Strategy Work
-        declare_access declare_wait install summary synchronize unchecked uninstall
+        declare_access declare_kernel declare_wait install summary synchronize unchecked uninstall
     """
     assert set(sc.__all__) - errors == set(others.split())
     assert all(getattr(sc, name).__doc__ for name in sc.__all__)

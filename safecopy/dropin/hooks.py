@@ -19,7 +19,7 @@ from ..effects import EFFECTS, Allocate, Effect, Transfer
 from ..errors import BackendError
 from ..runtime import backend
 from ..runtime.policy import summary, tracker
-from . import lifetimes, ordering, transfers
+from . import compilation, launches, lifetimes, ordering, transfers
 from .imports import OnImport
 from .rebinding import rebind
 
@@ -37,11 +37,11 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.WAIT_FOR_CONTEXT: ordering.wait_for_context,
     Effect.WAIT_FOR_BOTH_EVENTS: ordering.wait_for_both_events,
     Effect.DESTROY_CONTEXT: ordering.destroy_context,
-    Effect.PACK_ARGUMENTS: transfers.pack_arguments,
-    Effect.LAUNCH: ordering.launch,
+    Effect.PACK_ARGUMENTS: launches.pack_arguments,
+    Effect.LAUNCH: launches.launch,
     Effect.ATTACH: ordering.attach,
     Effect.ALLOCATE_PITCHED: lifetimes.allocate_pitched,
-    Effect.EXPOSE_GLOBAL: lifetimes.expose_global,
+    Effect.EXPOSE_GLOBAL: compilation.get_global,
     Effect.FREE: lifetimes.free,
     Effect.RETURN_TO_POOL: lifetimes.return_to_pool,
     Effect.EMPTY_POOL: lifetimes.empty_pool,
@@ -92,9 +92,11 @@ def hook() -> bool:
             _impersonate_pycuda(loaded.driver)
         _undo = undo = ExitStack()
         hooks = {}
-        for name, original in loaded.plain.items():
+        for name, original in (
+            loaded.plain | backend.calls_in(loaded.driver, compilation.HOOKS)
+        ).items():
             owner, _, member = name.rpartition(".")
-            replacement = _gated(_hook_for(EFFECTS[name], original), original)
+            replacement = _gated(_hook_for(name, original), original)
             if owner:
                 _patch(undo, getattr(loaded.driver, owner), member, replacement)
             else:
@@ -105,6 +107,8 @@ def hook() -> bool:
             rebind, {id(replacement): original for original, replacement in hooks.items()}
         )
         undo.callback(OnImport("pycuda.gpuarray", partial(_hook_gpuarray, undo)).cancel)
+        if not loaded.simulated:
+            undo.callback(OnImport("pycuda.compiler", partial(_hook_compiler, undo)).cancel)
         return True
 
 
@@ -120,7 +124,14 @@ def _hook_gpuarray(undo: ExitStack, gpuarray: Any) -> None:
     _patch(undo, gpuarray, "_as_strided", lifetimes.keep_tracking(gpuarray._as_strided))
 
 
-def _hook_for(effect: Transfer | Allocate | Effect, original: Call) -> Call:
+def _hook_compiler(undo: ExitStack, compiler: Any) -> None:
+    _patch(undo, compiler, "compile_plain", compilation.compile_plain(compiler.compile_plain))
+
+
+def _hook_for(name: str, original: Call) -> Call:
+    effect = EFFECTS.get(name)
+    if effect is None:
+        return compilation.HOOKS[name](original)
     if isinstance(effect, Transfer):
         return transfers.transfer(original, effect)
     if isinstance(effect, Allocate):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -11,9 +12,11 @@ import numpy as np
 
 from ..effects import Allocate
 from ..finalizers import when_dropped
+from ..memory import padding
 from ..memory.tracked import TrackedArray, track
 from ..reports.advice import COLLECTOR
-from ..runtime import operations, twins
+from ..runtime import operations, settings, twins
+from ..runtime.debug import quarantine
 from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
@@ -54,7 +57,7 @@ class _Blocks:
 
 def allocate(original: Call, effect: Allocate) -> Call:
     def hook(*args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
+        result = _allocated(original, effect, args, kwargs)
         owner, allocation = _describe(result, effect.place, args)
         return _hand_out(result, twins.register(owner, allocation))
 
@@ -62,7 +65,7 @@ def allocate(original: Call, effect: Allocate) -> Call:
         blocks = _Blocks.of(pool)
         with blocks.lock:
             before = pool.managed_bytes
-            result = original(pool, *args, **kwargs)
+            result = _allocated(partial(original, pool), effect, args, kwargs)
             owner, allocation = _describe(result, effect.place, args)
             grown = pool.managed_bytes - before
             if grown and grown < len(owner):  # short of memory, it freed the blocks it held
@@ -73,6 +76,18 @@ def allocate(original: Call, effect: Allocate) -> Call:
             return _hand_out(result, twins.register(owner, allocation, blocks.take_back))
 
     return pool_hook if effect.pooled else hook
+
+
+def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
+    call = partial(original, *args, **kwargs)
+    if not settings.debug:
+        return call()
+    if effect.place is Place.DEVICE and not effect.pooled:
+        return quarantine.allocate(call)
+    is_new_on_host = effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"
+    if effect.place is Place.PAGE_LOCKED and is_new_on_host:
+        return padding.allocate(original, effect.pooled, *args, **kwargs)
+    return quarantine.making_room(call)
 
 
 def _describe(result: Any, place: Place, args: tuple[Any, ...]) -> tuple[Any, Allocation]:
@@ -87,27 +102,12 @@ def _hand_out(result: Any, allocation: Allocation) -> Any:
 
 def allocate_pitched(original: Call) -> Call:
     def hook(width: Any, height: Any, access_size: Any) -> Any:
-        owner, pitch = original(width, height, access_size)
+        owner, pitch = quarantine.allocate(partial(original, width, height, access_size))
         contents = f"{height} rows of {pitch} bytes"
         twins.register(
             owner, twins.new_allocation(int(owner), pitch * height, Place.DEVICE, contents)
         )
         return owner, pitch
-
-    return hook
-
-
-def expose_global(original: Call) -> Call:
-    def hook(module: Any, /, name: Any) -> Any:
-        address, size = original(module, name)
-        owners = vars(module).setdefault("_safecopy_globals", {})
-        if name not in owners:
-            owners[name] = twins.Owner()
-            contents = f"the {size} bytes of the global `{name}`"
-            twins.register(
-                owners[name], twins.new_allocation(address, size, Place.DEVICE, contents)
-            )
-        return address, size
 
     return hook
 
@@ -123,7 +123,7 @@ def free(original: Call) -> Call:
 
         def call() -> None:
             original(owner)
-            tracker.release(allocation, action)
+            twins.release(allocation, action)
 
         operations.free(action, allocation, allocation.region, call)
 

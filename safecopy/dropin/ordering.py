@@ -1,4 +1,4 @@
-"""Hooks on contexts, streams, events and launches."""
+"""Hooks on contexts, streams and events."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..runtime import backend, captures, operations, ordering, twins
-from ..runtime.policy import coverage, tracker
+from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..tracking import Action, Event, Timeline
 
@@ -125,25 +125,12 @@ def destroy_context(original: Call) -> Call:
     return hook
 
 
-def launch(original: Call) -> Call:
-    def hook(
-        function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
-    ) -> None:
-        _act(stream, partial(original, function, grid, block, packed, shared, stream))
-        coverage.unchecked_launches += 1
-
-    return hook
-
-
 def attach(original: Call) -> Call:
     def hook(allocation: Any, /, mem_flags: Any, stream: Any = None) -> None:
-        _act(stream, partial(original, allocation, mem_flags, stream))
+        call = partial(original, allocation, mem_flags, stream)
+        if timeline := timeline_for(stream):
+            operations.launch("an attach", timeline, (), call)
+        else:
+            call()
 
     return hook
-
-
-def _act(stream: Any, call: Callable[[], object]) -> None:
-    if timeline := timeline_for(stream):
-        operations.launch("a kernel", timeline, (), call)
-    else:
-        call()

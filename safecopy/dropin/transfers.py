@@ -63,29 +63,6 @@ def read_buffer(original: Call) -> Call:
     return hook
 
 
-def pack_arguments(original: Call) -> Call:
-    """PyCUDA passes an array by pointer if its own `base` is managed memory, and else by value."""
-
-    def checked(arg: Any) -> Any:
-        if not isinstance(arg, np.ndarray):
-            return arg
-        managed = backend.get().driver.ManagedAllocation
-        if isinstance(arg.base, managed):
-            return arg
-        # `np.asarray` returns an untracked array as it is, but a tracked one with one more base.
-        whole = arg.base if type(arg) is np.ndarray and arg.flags.forc else None
-        if (
-            isinstance(whole, np.ndarray)
-            and isinstance(whole.base, managed)
-            and whole.size == arg.size
-        ):
-            return whole
-        operations.host_read(operands.in_buffer(arg))
-        return arg
-
-    return lambda function, /, *args, **kwargs: original(function, *map(checked, args), **kwargs)
-
-
 def set_buffer(original: Call, end: str) -> Call:
     def hook(descriptor: Any, buffer: Any, /) -> None:
         original(descriptor, buffer)

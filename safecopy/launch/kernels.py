@@ -1,4 +1,4 @@
-"""A kernel whose launches are checked against what it is declared to touch."""
+"""A kernel whose launches are checked against what they touch."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ import numpy as np
 
 from ..errors import ArgumentError, BackendError, ContextError, ShapeError
 from ..memory.buffers import Buffer
-from ..ptx import signatures
-from ..ptx.arguments import pack
-from ..runtime import contexts, operations
+from ..ptx.arguments import offsets, pack
+from ..ptx.compiling import Recipe
+from ..runtime import contexts, modules, operations
+from ..runtime.declared import Declaration
+from ..runtime.footprints import Footprint
 from ..runtime.leases import Lease
 from ..streams.streams import Stream, resolve
 from ..tracking import Mode
-from .declarations import Declarations
+from .binding import Binder
 
 Size = int | Sequence[int]
 
@@ -26,9 +28,9 @@ Size = int | Sequence[int]
 class Kernel:
     """A `__global__` function: from CUDA C source and its name, or from a PyCUDA `Function`.
 
-    Each buffer parameter is declared in `reads`, `writes` or `atomics`, by name or by position;
-    one that is both read and written goes in both. A launch is taken to touch the whole of each
-    buffer or slice that it is given.
+    What a launch reads and writes is worked out from the kernel's PTX. To override that, declare a
+    parameter in `reads`, `writes` or `atomics`, by name or by position; one that is both read and
+    written goes in both. A launch is then taken to touch the whole of that buffer or slice.
 
     On the simulator, `stand_in` computes a launch. It is called once, with an array for each
     buffer. On a GPU it is ignored. `options` go to the compiler.
@@ -52,29 +54,40 @@ class Kernel:
             )
         self._noun = f"the kernel `{name}`" if name else "a kernel"
         self._stand_in = stand_in
-        function, parameters = source, None
+        function = source
         if isinstance(source, str):
             if not isinstance(name, str):
                 raise ArgumentError("give the kernel's name after its source")
             options = [options] if isinstance(options, str) else options
             function = context.call(self._compile, source, name, options)
-            parameters = signatures.parameters(source, name)
-        self._declarations = Declarations(self._noun, parameters, reads, writes, atomics)
+        self._profile = modules.profile_of(function)
+        # With a Function, the hooks may know its source, but its arguments stay unchecked.
+        parameters = self._profile.parameters
+        declaration = Declaration.of(reads=reads, writes=writes, atomics=atomics)
+        self._modes = declaration.by_position(self._noun, parameters)
+        self._binder = Binder(self._noun, parameters if isinstance(source, str) else None)
         self._lease = Lease(function, context)
 
     def _compile(self, source: str, name: str, options: Sequence[str]) -> Any:
-        package = "safecopy.sim.pycuda" if self._context.backend.simulated else "pycuda"
-        compiler = import_module(f"{package}.compiler")
+        backend = self._context.backend
+        compiler = import_module(
+            "safecopy.sim.pycuda.compiler" if backend.simulated else "pycuda.compiler"
+        )
         # PyCUDA wraps the source in extern "C", where templates and most headers are illegal.
         has_linkage = 'extern "C"' in source
         try:
-            module = compiler.SourceModule(source, options=list(options), no_extern_c=has_linkage)
+            built = compiler.SourceModule(source, options=list(options), no_extern_c=has_linkage)
         except OSError as error:
             raise BackendError(f"nvcc is needed to compile {self._noun}: {error}") from error
+        arch = "sm_{}{}".format(*backend.driver.Context.get_device().compute_capability())
+        recipe = Recipe.as_pycuda_would(source, options, has_linkage, arch, [])
+        modules.code_of(built.module, partial(modules.Code, recipe))
         try:
-            return module.get_function(name)
-        except self._context.backend.driver.LogicError as error:
+            function = built.get_function(name)
+        except backend.driver.LogicError as error:
             raise ArgumentError(f'the source has no extern "C" kernel called `{name}`') from error
+        modules.introduce(function, built.module, name)
+        return function
 
     @property
     def inner(self) -> Any:
@@ -99,21 +112,30 @@ class Kernel:
         sizes = _dimensions("grid", grid), _dimensions("block", block)
         if not 0 <= index(shared) < 2**32:
             raise ShapeError(f"cannot give a block {shared} bytes of shared memory")
-        bound = self._declarations.bind(arguments)
-        values, uses = [], []
-        for argument, mode in bound:
-            if isinstance(argument, Buffer) and mode:
-                uses.append((argument._operand(mode, self._noun, stream._safecopy), mode))
-                argument = np.uintp(argument._region.start)
-            values.append(argument)
-        packed = self._simulated(values, bound) if context.backend.simulated else pack(values)
+        modes = {**self._profile.declared(), **self._modes}
+        bound = self._binder.bind(arguments, modes)
+        values = [
+            np.uintp(each._region.start) if isinstance(each, Buffer) else each for each in bound
+        ]
+        starts = self._profile.offsets = offsets(values)
+        uses, extents = [], {}
+        for position, (start, buffer) in enumerate(zip(starts, bound, strict=True)):
+            if isinstance(buffer, Buffer):
+                mode = modes.get(position)
+                operand = buffer._operand(mode or Mode.READ, self._noun, stream._safecopy)
+                extents[start] = operand.region if buffer.size and position not in modes else None
+                uses += [(operand, mode)] if mode else []
+        packed = pack(values)
+        footprint = Footprint.of(self._profile, *sizes, packed, extents)
+        if context.backend.simulated:
+            packed = self._simulated(values, bound, modes)
         launch = context.backend.plain["Function._launch_kernel"]
 
         def call() -> None:
             launch(self._lease.inner, *sizes, packed, index(shared), stream._raw)
 
         try:
-            context.call(operations.launch, self._noun, stream._safecopy, uses, call)
+            context.call(operations.launch, self._noun, stream._safecopy, uses, call, footprint)
         except NotImplementedError as error:
             raise BackendError(
                 f"the simulator cannot compute {self._noun}: give it a Python function as stand_in="
@@ -122,10 +144,12 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<Kernel: {self._noun}>"
 
-    def _simulated(self, values: list[Any], bound: list[tuple[Any, Mode | None]]) -> bytes:
+    def _simulated(
+        self, values: list[Any], bound: list[Any], modes: dict[int, Mode | None]
+    ) -> bytes:
         from ..sim import arenas, kernels
 
-        def view(buffer: Buffer[Any], mode: Mode) -> Any:
+        def view(buffer: Buffer[Any], mode: Mode | None) -> Any:
             data = arenas.bytes_at(buffer._region.start, buffer._region.end - buffer._region.start)
             if mode is Mode.READ:
                 data.flags.writeable = False
@@ -133,7 +157,10 @@ class Kernel:
 
         packed = kernels.Arguments.of(values)
         if self._stand_in:
-            arguments = (view(each, mode) if mode else each.copy() for each, mode in bound)
+            arguments = (
+                view(each, modes.get(position)) if isinstance(each, Buffer) else each.copy()
+                for position, each in enumerate(bound)
+            )
             packed.compute = partial(self._stand_in, *arguments)
         return packed
 

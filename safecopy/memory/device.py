@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from operator import index
 from typing import Any, NoReturn, SupportsIndex, TypeVar, overload
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..errors import ArgumentError, LayoutError, OutOfMemoryError, ShapeError
 from ..runtime import contexts, operands, twins
+from ..runtime.debug import quarantine
 from ..runtime.leases import Lease
 from ..streams.streams import Stream
 from ..tracking import Place, Region
@@ -204,7 +206,8 @@ def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
     size, contents = prod(shape) * dtype.itemsize, twins.describe(shape, dtype)
     context = contexts.current()
     try:
-        inner = context.call(context.backend.plain["mem_alloc"], max(size, 1))  # 0 is refused
+        allocate = partial(context.backend.plain["mem_alloc"], max(size, 1))  # 0 is refused
+        inner = context.call(quarantine.allocate, allocate)
     except OutOfMemoryError as error:
         raise OutOfMemoryError(
             f"the device has no room for {contents} ({size:,} bytes). A buffer that was dropped in "

@@ -12,7 +12,7 @@ from ..errors import ArgumentError, LayoutError, UsageError
 from ..runtime import contexts, operands, twins
 from ..runtime.policy import tracker
 from ..tracking import Place
-from . import layouts
+from . import layouts, padding
 from .buffers import T
 from .indexed import Indexed
 from .layouts import Description, Shape
@@ -39,7 +39,9 @@ class HostBuffer(Indexed[T]):
         dtype = layouts.checked_dtype(dtype)
         shape = layouts.checked_shape(shape, dtype)
         context = contexts.current()
-        inner = context.call(context.backend.plain["pagelocked_empty"], shape, dtype)
+        inner = context.call(
+            padding.allocate, context.backend.plain["pagelocked_empty"], False, shape, dtype
+        )
         allocation = twins.register(inner.base, twins.new_host_allocation(inner, Place.PAGE_LOCKED))
         return HostBuffer._whole(inner, Storage(inner, context, allocation))
 

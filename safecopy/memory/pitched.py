@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 from typing import Any, TypeVar, overload
 
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..errors import ArgumentError, LayoutError, ShapeError
 from ..runtime import contexts, twins
+from ..runtime.debug import quarantine
 from ..tracking import Place, Region
 from . import layouts
 from .addressed import OnDevice
@@ -47,7 +49,8 @@ class PitchedBuffer(OnDevice[T], Owner[T]):
             )
         context = contexts.current()
         allocate, row = context.backend.plain["mem_alloc_pitch"], prod(shape[1:]) * dtype.itemsize
-        inner, pitch = context.call(allocate, max(row, 1), max(shape[0], 1), _WIDEST_ACCESS)
+        allocate = partial(allocate, max(row, 1), max(shape[0], 1), _WIDEST_ACCESS)
+        inner, pitch = context.call(quarantine.allocate, allocate)
         contents = f"{twins.describe(shape, dtype)} with a pitch of {pitch}"
         allocation = twins.register(
             inner, twins.new_allocation(int(inner), pitch * shape[0], Place.DEVICE, contents)

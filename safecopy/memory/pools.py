@@ -20,7 +20,7 @@ from ..runtime.leases import Lease
 from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
-from . import layouts
+from . import layouts, padding
 from .host import HostBuffer
 from .layouts import Description, Shape
 from .storage import Loan
@@ -78,6 +78,7 @@ class HostPool:
             block = self._block_for(max(size, 1))
             array = block.lease.inner[:size].view(dtype).reshape(shape)
             allocation = twins.new_host_allocation(array, Place.PAGE_LOCKED)
+            allocation.slack = block.size - size + getattr(block.lease.inner, "_safecopy_slack", 0)
             self._in_use[block] = twins.register(block.lease.inner.base, allocation)
         give_back = partial(_give_back, self._returned, block, allocation)
         return HostBuffer._whole(array, _Pooled(array, self._context, allocation, give_back))
@@ -118,7 +119,9 @@ class HostPool:
             return self._pop(fitting)
         if not self._has_room(size):
             self._make_room(size)
-        allocate = partial(self._context.backend.plain["pagelocked_empty"], (size,), np.uint8)
+        allocate = partial(
+            padding.allocate, self._context.backend.plain["pagelocked_empty"], False, size, np.uint8
+        )
         try:
             lease = Lease(self._context.call(allocate), self._context)
         except OutOfMemoryError:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import DoubleFreeError, HazardError, StaleHandleError
 from ..reports.sources import Location
-from ..runtime import operations
+from ..runtime import operations, twins
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
 from ..runtime.policy import refusal, tracker
@@ -72,7 +72,7 @@ class Storage:
         # view, so that a plain array which the program has kept can never dangle.
         if self.allocation.place is Place.DEVICE and not tracker.holds(self.allocation):
             self.context.backend.plain["DeviceAllocation.free"](self.lease().inner)
-            tracker.release(self.allocation, action)
+            twins.release(self.allocation, action)
         self.give_up(action)
 
     def _after_giving_up(self, action: Action) -> None:

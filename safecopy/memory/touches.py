@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime import operations
+from ..ptx.analysis import ByteSet
+from ..runtime import operations, settings
+from ..runtime.debug import watch
 from ..runtime.policy import judge, tracker
+from ..runtime.verdicts import Selected
 from ..tracking import Access, Allocation, Certainty, Hazard, Kind, Mode, Region
 
 # Given an array of the same shape, returns the elements that are touched.
@@ -46,6 +49,8 @@ def check(touches: Iterable[Touch], certain: bool = True) -> None:
             accesses += _narrowed(touch.array, touch.selection, rivals)
     if hazards := tracker.check(action, accesses):
         judge([each if certain else _doubtful(each) for each in hazards])
+        if settings.debug and certain:
+            watch.overlook(hazards)
 
 
 def _doubtful(hazard: Hazard) -> Hazard:
@@ -83,7 +88,10 @@ def _narrowed(array: NDArray[Any], selection: Selection, rivals: list[Hazard]) -
         breaks = np.flatnonzero(np.diff(chosen) > len(part))
         starts = chosen[np.append(0, breaks + 1)] + part.start
         ends = chosen[np.append(breaks, -1)] + part.stop
-        for rival in rivals:
+        if uncertain := next((each for each in rivals if each.first.footprint), None):
+            touched = ByteSet.of_runs(starts, ends)
+            yield replace(uncertain.second, region=touched.span, footprint=Selected(touched))
+        for rival in (each for each in rivals if not each.first.footprint):
             other = rival.first.region
             near = range(ends.searchsorted(other.start, "right"), starts.searchsorted(other.end))
             runs = (Region(int(starts[index]), int(ends[index])) for index in near)

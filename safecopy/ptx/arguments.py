@@ -18,6 +18,15 @@ def pack(values: Iterable[np.generic | NDArray[Any]]) -> bytes:
     return bytes(packed)
 
 
+def offsets(values: Iterable[np.generic | NDArray[Any]]) -> tuple[int, ...]:
+    """Where `pack` puts each value."""
+    starts, end = [], 0
+    for value in values:
+        starts.append(end + -end % _alignment(value.dtype))
+        end = starts[-1] + value.nbytes
+    return tuple(starts)
+
+
 def _alignment(dtype: np.dtype[Any]) -> int:
     if dtype.names:  # NumPy says 1 unless the dtype was made with align=True
         return max(_alignment(dtype[name].base) for name in dtype.names)

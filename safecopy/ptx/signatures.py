@@ -43,6 +43,7 @@ class Parameter:
     name: str | None
     is_pointer: bool | None  # None for a type that we do not know, which may hide a pointer
     dtype: np.dtype[Any] | None  # of the value, or of what it points to
+    is_const: bool = False  # what it points to
 
 
 UNKNOWN = Parameter(None, None, None)
@@ -80,6 +81,22 @@ def parameters(source: str, name: str) -> list[Parameter] | None:
     return [_parameter(each, macros) for each in declarations]
 
 
+def variables(source: str) -> dict[str, bool]:
+    """Names that look like the module's global variables, and whether each is a `__constant__`."""
+    found = {}
+    for text in re.findall(
+        r"\b__(?:device|constant|managed)__\b[^;(){}=]{0,400}(?=[;=])", code_only(source)
+    ):
+        for declarator in re.sub(r"\[[^\]]*\]", "", text).split(","):
+            found.update(dict.fromkeys(re.findall(r"\w+", declarator)[-1:], "__constant__" in text))
+    return found
+
+
+def variables_in_ptx(ptx: str) -> dict[str, bool]:
+    declaration = r"^(?:\.visible +)?\.(global|const) +(?:\.\S+ +|\d+ +)+(\w+)"
+    return {name: space == "const" for space, name in re.findall(declaration, ptx, re.MULTILINE)}
+
+
 def _parameter(declaration: str, macros: set[str]) -> Parameter:
     levels = declaration.count("*") + ("[" in declaration)
     words = re.findall(r"[\w:]+", declaration.partition("[")[0])
@@ -87,4 +104,5 @@ def _parameter(declaration: str, macros: set[str]) -> Parameter:
     is_named = len(words) > 1 and dtype_of(" ".join(words)) is None
     name = words.pop() if is_named else None
     dtype = None if levels > 1 or macros.intersection(words) else dtype_of(" ".join(words))
-    return Parameter(name, True if levels else None if dtype is None else False, dtype)
+    is_const = levels == 1 and "const" in re.findall(r"\w+", declaration.partition("*")[0])
+    return Parameter(name, True if levels else None if dtype is None else False, dtype, is_const)

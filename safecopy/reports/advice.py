@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..tracking import Hazard, Timeline, Wait
+from ..tracking import Doubt, Hazard, Timeline, Wait
 from .names import Names
 from .sources import Location
 
 COLLECTOR = "garbage collection"  # the noun of a free that the program did not ask for
 BLOCK_END = "the end of a `with` block"  # whose line is that of the block's start
+
+# The nouns of the host's accesses that debug mode catches, and a note for each.
+GUARDED, BEFORE_A_WAIT, SYSTEM_CALL = "the host's code", "something on the host", "a system call"
+HOW_CAUGHT = {
+    GUARDED: "A page guard caught this, and let it finish. The byte shown is the first it touched.",
+    BEFORE_A_WAIT: "A checksum shows that the write came somewhere between these two lines.",
+    SYSTEM_CALL: "It failed on a guarded page. Its buffer is taken to be the last one guarded.",
+}
 
 
 def sentence(text: str) -> str:
@@ -62,6 +70,16 @@ def notes(hazard: Hazard, miss: Wait | None, names: Names, others: Sequence[str]
         )
 
 
+def on_doubt(doubt: Doubt, names: Names) -> Iterator[str]:
+    kernel = f"`{doubt.kernel}`" if doubt.kernel else "the kernel"
+    yield f"What {kernel} touches is not certain: {doubt.reason}."
+    declare = f'{names.library}.declare_kernel("{doubt.kernel}", reads=[...], writes=[...])'
+    yield (
+        f"To settle it, {f'call {declare}' if doubt.kernel else 'order the two'}; or if they never "
+        "meet, end either line with `# safecopy: ignore`."
+    )
+
+
 def _why_it_missed(hazard: Hazard, wait: Wait, names: Names) -> str:
     first, second = hazard.first.action, hazard.second.action
     assert first.timeline is not None
@@ -96,6 +114,8 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
     steps = " and ".join(step(rival, second.timeline, names) for rival in rivals)
     if second.noun == COLLECTOR:  # its line is just where the collector happened to run
         return f"{steps} before the last reference to the buffer goes."
+    if second.noun == BEFORE_A_WAIT:
+        return f"{steps} before you write to it."
     where = "the end of the `with` block at line" if second.noun == BLOCK_END else "line"
     remedy = f"{steps} before {where} {origin.line}."
 

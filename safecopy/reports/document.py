@@ -15,7 +15,10 @@ def to_document(findings: Sequence[Finding], coverage: Coverage) -> dict[str, An
     return {
         "version": VERSION,
         "hazards": [{**asdict(finding.report), "count": finding.count} for finding in findings],
-        "coverage": {**asdict(coverage), "uncomputed_kernels": sorted(coverage.uncomputed_kernels)},
+        "coverage": {
+            name: sorted(value) if isinstance(value, set) else value
+            for name, value in asdict(coverage).items()
+        },
     }
 
 

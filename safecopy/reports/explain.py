@@ -30,9 +30,12 @@ def explain(
     hazard = hazards[0]
     first, second = hazard.first, hazard.second
     actor, did = second.origin.noun, _VERBS[second.mode][1]
+    if hazard.certainty is Certainty.POSSIBLE:
+        did = f"may have {did.replace('wrote', 'written')}"
     buffer = names.buffer(second.allocation)
     notes = [_describe(second, names)]
     notes += _on_graphs(hazard)
+    notes += [advice.HOW_CAUGHT[actor]] if actor in advice.HOW_CAUGHT else []
     here = f"line {Location.of(second.action.site).line}"
 
     if hazard.kind is Kind.OUT_OF_BOUNDS:
@@ -51,8 +54,6 @@ def explain(
             else f"free it only after {here} and the work queued there."
         )
     else:
-        if hazard.certainty is Certainty.POSSIBLE:
-            did = f"may have {did}"
         doing = _VERBS[first.mode][2]
         message = f"{actor} {did} {buffer} while {first.origin.noun} was still {doing} it"
         if first.allocation is not second.allocation and first.allocation.freed:
@@ -63,9 +64,12 @@ def explain(
         notes += advice.notes(hazard, near_miss, names, libraries)
         fix = advice.fix(hazards, near_miss, names)
 
+    if hazard.doubt:
+        notes += advice.on_doubt(hazard.doubt, names)
     earlier = _side(first, names, "allocates" if hazard.kind is Kind.OUT_OF_BOUNDS else None)
     kind, certainty = hazard.kind.value, hazard.certainty.value
-    return Report(kind, certainty, message, earlier, _side(second, names), tuple(notes), fix)
+    later, stack = _side(second, names), _stack(second.allocation.created)
+    return Report(kind, certainty, message, earlier, later, tuple(notes), fix, stack)
 
 
 def explain_pageable_copy(noun: str, site: Site | None, size: int) -> Report:
@@ -110,7 +114,17 @@ def _side(access: Access, names: Names, verb: str | None = None) -> Side:
     extent = _extent(access.region, access.allocation.region.start)
     what = f"{verb or _VERBS[access.mode][0]} {extent}"
     where = f"on {names.stream(timeline)}" if timeline else "on the host"
-    return Side(location.file, location.line, _source(location), what, where)
+    return Side(
+        location.file, location.line, _source(location), what, where, _stack(access.origin.site)
+    )
+
+
+def _stack(site: Site | None) -> tuple[str, ...]:
+    if site is None or site.callers is None:
+        return ()
+    frames = ((Location.of(each), each.code.co_name) for each in (site, *site.callers))
+    ours = ((place, name) for place, name in frames if place.file != "<frozen runpy>")
+    return tuple(f"{place}, in {name}: {_source(place)}".rstrip(": ") for place, name in ours)
 
 
 def _source(location: Location) -> str:

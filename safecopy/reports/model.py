@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 PAGEABLE_COPY = "pageable-copy"  # the one kind that is no race, and only ever an advisory
 
@@ -16,6 +17,7 @@ class Side:
     source: str
     access: str  # as in "writes bytes 0-4000"
     where: str  # as in "on `stream`"
+    stack: tuple[str, ...] = ()  # in debug mode, its frames, innermost first
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Report:
     second: Side
     notes: tuple[str, ...]
     fix: str
+    allocation_stack: tuple[str, ...] = ()
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Finding:
 
     report: Report
     count: int = 0
+    picture: dict[str, Any] | None = None  # what led up to its first occurrence, as JSON
 
 
 @dataclass
@@ -49,4 +53,9 @@ class Coverage:
     unchecked_launches: int = 0
     exempt_operations: int = 0
     suppressed_hazards: int = 0
+    host_transfers: int = 0  # that put host memory in flight outside debug mode
+    partly_guarded: int = 0
+    unguarded: set[str] = field(default_factory=set)  # the reasons
+    never_waited: set[str] = field(default_factory=set)
+    unchecked_kernels: set[str] = field(default_factory=set)
     uncomputed_kernels: set[str] = field(default_factory=set)

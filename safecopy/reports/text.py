@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .model import Coverage, Finding, Report
 from .sources import Location
@@ -19,6 +19,13 @@ def render(report: Report) -> str:
         left = f"{place:<{max(map(len, places))}}  {source:<{max(map(len, sources))}}"
         lines.append(f"  {left}   {', '.join(filter(None, (side.access, side.where)))}")
     lines += ["", *(f"  {note}" for note in report.notes), f"  Fix: {report.fix}"]
+    for title, stack in (
+        ("The first access", report.first.stack),
+        ("The second access", report.second.stack),
+        ("The allocation", report.allocation_stack),
+    ):
+        if len(stack) > 1:  # or it says nothing new
+            lines += ["", f"  {title}, innermost first:", *(f"    {frame}" for frame in stack)]
     return "\n".join(map(printable, lines))
 
 
@@ -46,7 +53,7 @@ def summarize(findings: Sequence[Finding], coverage: Coverage) -> str:
 
     gaps = (
         (coverage.unknown_addresses, "access", "to memory that safecopy does not know"),
-        (coverage.unchecked_launches, "launch", "of a kernel whose accesses are not declared"),
+        (coverage.unchecked_launches, "launch", "of a kernel that has no PTX"),
         (
             coverage.escaped_streams,
             "stream",
@@ -55,12 +62,25 @@ def summarize(findings: Sequence[Finding], coverage: Coverage) -> str:
         (coverage.exempt_operations, "operation", "inside safecopy.unchecked()"),
     )
     lines += [f"  Not checked: {_count(n, noun)} {rest}." for n, noun, rest in gaps if n]
-    if coverage.operations:
-        lines.append("  Not checked: host accesses from C code, or through a plain ndarray view.")
+    if coverage.unchecked_kernels:
+        kernels = _listed(coverage.unchecked_kernels)
+        lines.append(f"  Not checked in full, so their races are at most warnings: {kernels}.")
+    if coverage.host_transfers:
+        lines.append(
+            "  Not checked: host accesses from C code, or through a plain ndarray view. "
+            "Debug mode (--debug) sees them."
+        )
+    if coverage.partly_guarded:
+        lines.append(
+            f"  Not guarded: part of a page, in {_count(coverage.partly_guarded, 'access')}. "
+            "There, a checksum catches only a changed source."
+        )
+    lines += [f"  Checksums only: {reason}." for reason in sorted(coverage.unguarded)]
+    lines += [f"  Never waited for: {work}." for work in sorted(coverage.never_waited)]
     if coverage.suppressed_hazards:
         lines.append(f"  Suppressed: {_count(coverage.suppressed_hazards, 'hazard')}.")
     if coverage.uncomputed_kernels:
-        kernels = ", ".join(f"`{name}`" for name in sorted(coverage.uncomputed_kernels))
+        kernels = _listed(coverage.uncomputed_kernels)
         lines.append(f"  Not computed by the simulator, so their results are wrong: {kernels}.")
     return "\n".join(map(printable, lines))
 
@@ -68,6 +88,10 @@ def summarize(findings: Sequence[Finding], coverage: Coverage) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that the program's text cannot steer a terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in sorted(names))
 
 
 def _shorten(source: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -95,11 +95,11 @@ def _load() -> Backend:
             if not seed.isdecimal():
                 raise ConfigError(f"SAFECOPY_SIM_SEED has the bad value {seed!r}; use an integer")
             sim.set_schedule(int(seed))
-        return Backend(True, driver, queries, _plain_calls(driver))
+        return Backend(True, driver, queries, calls_in(driver, EFFECTS))
     real = _import_pycuda()
     if real.get_driver_version() < 12_000:
         raise BackendError(f"safecopy needs a driver for CUDA 12 or later. {USE_THE_SIMULATOR}")
-    return Backend(False, real, libcuda.Queries(real.Error), _plain_calls(real))
+    return Backend(False, real, libcuda.Queries(real.Error), calls_in(real, EFFECTS))
 
 
 def _import_pycuda() -> Any:
@@ -109,9 +109,9 @@ def _import_pycuda() -> Any:
         raise BackendError(f"PyCUDA cannot be loaded: {error}. {USE_THE_SIMULATOR}") from error
 
 
-def _plain_calls(driver: Any) -> dict[str, Callable[..., Any]]:
+def calls_in(driver: Any, names: Iterable[str]) -> dict[str, Callable[..., Any]]:
     calls: dict[str, Any] = {}
-    for name in EFFECTS:
+    for name in names:
         head, _, member = name.partition(".")
         if head in vars(driver):  # the simulator lacks some
             call = getattr(vars(driver)[head], member) if member else vars(driver)[head]

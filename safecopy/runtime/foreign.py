@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ArgumentError
-from ..tracking import Event, Mode, Region, Timeline
+from ..tracking import Event, Mode, Timeline
 from . import backend, operands, operations, ordering, twins
 from .operands import Operand
 
@@ -86,7 +86,6 @@ def _operand(item: Any, mode: Mode, timeline: Timeline) -> Operand:
             if int(size) < 0:
                 raise ValueError("its size is negative")
             return operands.at_pointer(pointer).select(0, int(size))
-        allocation, (start, _, _), place = operands.at_pointer(item)
+        return operands.from_pointer_on(item)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"cannot tell which memory {item!r} stands for: {error}") from error
-    return Operand(allocation, Region(start, allocation.region.end if allocation else start), place)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..tracking import Allocation, Place, Region
 from . import backend, twins
+from .debug import quarantine
 from .policy import tracker
 
 HOST_MEMORY, CUDA_ARRAY = 1, 3  # the driver's memory types
@@ -37,11 +38,28 @@ def at_pointer(pointer: Any) -> Operand:
     allocation = own or tracker.find(address)
     if not own and (allocation is None or allocation.released):
         # Another library may have been given the address since, so the driver has the last word.
-        if memory_type := backend.get().queries.memory_type(address):
-            on_host = memory_type == HOST_MEMORY
+        if is_known_to_the_driver(address):
+            on_host = backend.get().queries.memory_type(address) == HOST_MEMORY
             return Operand(None, region, Place.PAGE_LOCKED if on_host else Place.DEVICE)
         allocation = allocation or tracker.find(address - 1)  # one past the end is out of bounds
     return Operand(allocation, region, allocation.place if allocation else Place.DEVICE)
+
+
+def from_pointer_on(pointer: Any) -> Operand:
+    """The rest of the allocation."""
+    allocation, (start, _, _), place = at_pointer(pointer)
+    return Operand(allocation, Region(start, allocation.region.end if allocation else start), place)
+
+
+def allocation_at(address: int) -> Allocation | None:
+    allocation = tracker.find(address)
+    if allocation and allocation.released and is_known_to_the_driver(address):
+        return None
+    return allocation
+
+
+def is_known_to_the_driver(address: int) -> bool:
+    return backend.get().queries.memory_type(address) is not None and not quarantine.holds(address)
 
 
 def in_buffer(buffer: Any) -> Operand:

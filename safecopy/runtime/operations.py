@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from ..effects import completion
@@ -21,7 +23,9 @@ from ..tracking import (
     Region,
     Timeline,
 )
-from . import captures, deliveries
+from . import captures, deliveries, settings
+from .debug import watch
+from .footprints import Footprint
 from .operands import Operand
 from .policy import advise_on_pageable_copy, coverage, judge, tracker
 from .sites import here
@@ -39,7 +43,8 @@ def unchecked() -> Iterator[None]:
     """
     token = _exempt.set(True)
     try:
-        yield
+        with watch.exempt() if settings.debug else nullcontext():
+            yield
     finally:
         _exempt.reset(token)
 
@@ -54,6 +59,9 @@ def perform(
     outcome: Completion,
     call: Callable[[], Result],
 ) -> Result:
+    if settings.debug:
+        watch.report()
+        call = partial(watch.excused, call)
     if action.exempt:
         coverage.exempt_operations += 1
     elif accesses or action.batch:
@@ -62,8 +70,11 @@ def perform(
         return capture.add(action, accesses, call)
     if hazards := tracker.begin(action, accesses):
         judge(hazards)
+        accesses = _narrowed(accesses)
         tracker.begin(action, accesses, regardless=True)
     try:
+        if settings.debug:
+            watch.prepare(action, accesses)
         result = call()
     except BaseException:
         tracker.abandon(action)
@@ -71,6 +82,8 @@ def perform(
     tracker.commit(action, accesses, outcome)
     if deliveries.pending and outcome is not Completion.QUEUED:
         deliveries.make()
+    if settings.debug and outcome is not Completion.QUEUED:
+        watch.report()
     return result
 
 
@@ -104,12 +117,31 @@ def transfer(
 
 
 def launch(
-    noun: str, timeline: Timeline, uses: Iterable[tuple[Operand, Mode]], call: Callable[[], Result]
+    noun: str,
+    timeline: Timeline,
+    uses: Iterable[tuple[Operand, Mode]],
+    call: Callable[[], Result],
+    footprint: Footprint | None = None,
 ) -> Result:
-    """A kernel, or other work that is queued and no more."""
+    """A kernel, or other work that is queued and no more. `uses` are declared, and so certain."""
     hold = Hold.NONE if timeline.is_default else Hold.STREAM
     action = Action(noun, here(), timeline, hold, _exempt.get())
-    return perform(action, _accesses(action, uses), Completion.QUEUED, call)
+    accesses = _accesses(action, uses)
+    if footprint:
+        coverage.unknown_addresses += footprint.unknown_addresses
+        inferred = [
+            Access(action, allocation, allocation.region, Mode.UPDATE, footprint=footprint)
+            for allocation in footprint.allocations()
+        ]
+        accesses += _narrowed(inferred)
+        if not settings.debug:
+            coverage.host_transfers += any(
+                each.allocation.place.is_on_the_host for each in inferred
+            )
+        if inferred and footprint.profile.problem:
+            coverage.unchecked_launches += 1
+            footprint.profile.note_unchecked()
+    return perform(action, accesses, Completion.QUEUED, call)
 
 
 def replay(batch: Batch, timeline: Timeline, call: Callable[[], None]) -> None:
@@ -136,7 +168,22 @@ def _accesses(action: Action, uses: Iterable[tuple[Operand, Mode]]) -> list[Acce
             coverage.unknown_addresses += place is not Place.PAGEABLE
         elif region.start < region.end:
             accesses.append(Access(action, allocation, region, mode))
+            coverage.host_transfers += place is not Place.DEVICE and not settings.debug
     return accesses
+
+
+def _narrowed(accesses: Iterable[Access]) -> list[Access]:
+    """Shrink a launch's accesses to its bounds, where known, so that they raise less suspicion."""
+    narrowed = []
+    for access in accesses:
+        footprint, hulls = access.footprint, None
+        if isinstance(footprint, Footprint) and access.mode is Mode.UPDATE:
+            hulls = footprint.hulls(access.allocation.region)
+        if hulls is None:
+            narrowed.append(access)
+        else:
+            narrowed += (replace(access, region=region, mode=mode) for region, mode in hulls)
+    return narrowed
 
 
 def _other_contexts(timeline: Timeline, *ends: Operand) -> list[Context]:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ..tracking import Context, Event, Marker, Timeline
-from . import captures, deliveries
+from . import captures, deliveries, settings
+from .debug import watch
 from .policy import tracker
 from .sites import here
 
@@ -17,6 +18,8 @@ Result = TypeVar("Result")
 
 
 def record(event: Event, timeline: Timeline, call: Callable[[], Result]) -> Result:
+    if settings.debug:
+        watch.report()
     capture = captures.of_stream(timeline) if captures.active else None
     result = call()
     if capture:
@@ -27,6 +30,8 @@ def record(event: Event, timeline: Timeline, call: Callable[[], Result]) -> Resu
 
 
 def stream_waits(timeline: Timeline, event: Event, call: Callable[[], object]) -> None:
+    if settings.debug:
+        watch.report()
     marker = event.latest
     capture = captures.for_wait(timeline, marker)
     call()
@@ -59,4 +64,6 @@ def host_wait(marker: Marker, call: Callable[[], Result], event: Event | None = 
         tracker.wait(None, marker, here(), event)
         if deliveries.pending:
             deliveries.make()
+    if settings.debug:
+        watch.report()
     return result

@@ -9,7 +9,8 @@ from functools import cache, partial
 
 from ..errors import HAZARD_ERRORS, HazardError, HazardWarning
 from ..reports.explain import explain, explain_pageable_copy
-from ..reports.model import PAGEABLE_COPY, Coverage, Finding, Report
+from ..reports.model import PAGEABLE_COPY, Coverage, Finding
+from ..reports.pictures import picture_of
 from ..reports.sources import Location
 from ..reports.text import summarize
 from ..tracking import Action, Certainty, Hazard, Tracker
@@ -30,6 +31,8 @@ listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
 
 def summary() -> str:
     """What has been found so far, how much was checked, and what was not."""
+    if watch := sys.modules.get(f"{__package__}.debug.watch") if settings.debug else None:
+        watch.report(can_raise=False)
     return summarize(list(findings.values()), coverage)
 
 
@@ -41,6 +44,12 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
     """Deal with the hazards of one action. If this returns, the action may go ahead."""
     if sys.is_finalizing():  # the summary is out, and too little of Python is left for a report
         return
+    if any(each.first.footprint or each.second.footprint for each in hazards):
+        from .verdicts import settle  # which imports NumPy
+
+        hazards = [] if hazards[0].second.action.exempt else settle(hazards)
+        if not hazards:
+            return
     suppressed = cache(is_suppressed)  # the many accesses that a loop leaves in flight share a line
 
     def is_heard(hazard: Hazard) -> bool:
@@ -62,9 +71,10 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
 
 def refusal(hazards: Sequence[Hazard]) -> HazardError:
     """Log the hazards of an action that will not go ahead, and return the error to raise."""
-    report = _explain(hazards)
-    _count(findings.setdefault(_key(hazards[0]), Finding(report)))
-    return HAZARD_ERRORS[report.kind](report)
+    key = _key(hazards[0])
+    new = _explain(hazards, illustrated=key not in findings)
+    _count(findings.setdefault(key, new))
+    return HAZARD_ERRORS[new.report.kind](new.report)
 
 
 def advise_on_pageable_copy(action: Action, size: int) -> None:
@@ -73,14 +83,14 @@ def advise_on_pageable_copy(action: Action, size: int) -> None:
     location = Location.of(action.site)
     key = (PAGEABLE_COPY, Certainty.ADVISORY, location, location)
     if key in findings or not is_suppressed(PAGEABLE_COPY, location):
-        _warn_once(key, partial(explain_pageable_copy, action.noun, action.site, size))
+        _warn_once(key, lambda: Finding(explain_pageable_copy(action.noun, action.site, size)))
 
 
-def _warn_once(key: tuple[str, Certainty, Location, Location], make: Callable[[], Report]) -> None:
+def _warn_once(key: tuple[str, Certainty, Location, Location], make: Callable[[], Finding]) -> None:
     if known := findings.get(key):
         _count(known)
         return
-    new = Finding(make())
+    new = make()
     logged = findings.setdefault(key, new)  # unless another thread was quicker
     _count(logged)
     if logged is new:
@@ -98,7 +108,11 @@ def _key(hazard: Hazard) -> tuple[str, Certainty, Location, Location]:
     return hazard.kind.value, hazard.certainty, first, second
 
 
-def _explain(hazards: Sequence[Hazard]) -> Report:
+def _explain(hazards: Sequence[Hazard], illustrated: bool = True) -> Finding:
     libraries = [name for name in _CUDA_LIBRARIES if name in sys.modules]
     libraries = [name for name in libraries if name not in bindings.imported_by_us]
-    return explain(hazards, find_names(hazards[0]), tracker.recent_waits(), libraries)
+    names = find_names(hazards[0])
+    finding = Finding(explain(hazards, names, tracker.recent_waits(), libraries))
+    if illustrated and tracker.journal is not None:
+        finding.picture = picture_of(hazards[0], names, tracker.recent_steps())
+    return finding

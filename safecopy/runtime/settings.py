@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
-from ..errors import HAZARD_ERRORS, ConfigError
+from ..errors import HAZARD_ERRORS, ArgumentError, ConfigError
 from ..reports.model import PAGEABLE_COPY
+from .declared import ROLES, Declaration
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,6 +22,8 @@ else:
 CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
 KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)
 MAX_FILE_SIZE = 1 << 20
+
+_SWITCH = {"1": True, "true": True, "0": False, "false": False}
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,14 @@ class Ignore:
 class Settings:
     backend: str = "auto"
     on_hazard: str = "raise"
+    debug: bool = False
     ignores: tuple[Ignore, ...] = ()
+    kernels: Mapping[str, Declaration] = field(default_factory=dict)
 
 
 _current: Settings | None = None
 backend_in_use: str | None = None
+debug = False  # as in the current settings, for the paths that every call takes
 
 
 def current() -> Settings:
@@ -49,7 +55,6 @@ def current() -> Settings:
 
 def load(start: Path | None = None) -> Settings:
     """Read the settings, from the nearest pyproject.toml above `start` or the working directory."""
-    global _current
     settings = Settings()
     for folder in (start, Path()):
         if folder and (found := _nearest(folder.absolute())):
@@ -59,24 +64,40 @@ def load(start: Path | None = None) -> Settings:
         variable = f"SAFECOPY_{key.upper()}"
         if value := os.environ.get(variable):
             settings = _with(settings, key, value, variable)
-    _current = settings
+    if value := os.environ.get("SAFECOPY_DEBUG"):
+        _require_one_of(_SWITCH, value.lower(), "SAFECOPY_DEBUG has the bad value")
+        settings = replace(settings, debug=_SWITCH[value.lower()])
+    _use(settings)
     return settings
+
+
+def _use(settings: Settings) -> None:
+    global _current, debug
+    _current, debug = settings, settings.debug
 
 
 def configure(
     *,
     backend: Literal["auto", "cuda", "sim"] | None = None,
     on_hazard: Literal["raise", "warn"] | None = None,
+    debug: bool | None = None,
 ) -> None:
     """Change settings. The back end can be chosen only until its first use."""
-    global _current
     settings = current()
+    if debug is not None:
+        settings = _with_debug(settings, debug, "debug")
     for key, value in (("backend", backend), ("on_hazard", on_hazard)):
         if value is not None:
             settings = _with(settings, key, value, key)
     if backend_in_use and backend not in (None, "auto", backend_in_use):
         raise ConfigError(f"the back end is already {backend_in_use!r}; choose it before first use")
-    _current = settings
+    _use(settings)
+
+
+def _with_debug(settings: Settings, value: object, where: str) -> Settings:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{where} is true or false, not {value!r}")
+    return replace(settings, debug=value)
 
 
 def _with(settings: Settings, key: str, value: object, where: str) -> Settings:
@@ -118,14 +139,16 @@ def _table_in(file: Path) -> object | None:
 
 def _from_table(table: object, file: Path) -> Settings:
     where = f"{file}: [tool.safecopy]"
-    table = _checked_table(table, ("backend", "on-hazard", "ignore"), where)
+    table = _checked_table(table, ("backend", "on-hazard", "debug", "ignore", "kernels"), where)
     entries = table.get("ignore", [])
     if not isinstance(entries, list):
         raise ConfigError(
             f"{where} ignore must be a list of tables: write [[tool.safecopy.ignore]]"
         )
-    settings = Settings(ignores=tuple(_ignore(entry, file) for entry in entries))
-    for key in table.keys() - {"ignore"}:
+    ignores = tuple(_ignore(entry, file) for entry in entries)
+    settings = Settings(ignores=ignores, kernels=_kernels(table.get("kernels", {}), file))
+    settings = _with_debug(settings, table.get("debug", False), f"{where} debug")
+    for key in table.keys() - {"debug", "ignore", "kernels"}:
         settings = _with(settings, key.replace("-", "_"), table[key], f"{where} {key}")
     return settings
 
@@ -140,6 +163,19 @@ def _ignore(entry: object, file: Path) -> Ignore:
     for kind in kinds:
         _require_one_of(KINDS, kind, f"{where} kinds has the bad value")
     return Ignore(file.parent, tuple(entry["files"]), tuple(kinds))
+
+
+def _kernels(table: object, file: Path) -> dict[str, Declaration]:
+    if not isinstance(table, dict):
+        raise ConfigError(f"{file}: write a kernel's roles under [tool.safecopy.kernels.NAME]")
+    kernels = {}
+    for name, roles in table.items():
+        where = f"{file}: [tool.safecopy.kernels.{name}]"
+        try:
+            kernels[name] = Declaration.of(**_checked_table(roles, ROLES, where))
+        except ArgumentError as error:
+            raise ConfigError(f"{where} {error}") from error
+    return kernels
 
 
 def _checked_table(table: object, keys: Collection[str], where: str) -> Mapping[str, Any]:

@@ -2,27 +2,65 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from types import CodeType, FrameType, FunctionType
+from itertools import takewhile
+from traceback import walk_tb
+from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 from ..tracking import Site
+from . import settings
+
+MAX_CALLERS = 100
+
+_LIBRARIES = ("safecopy", "pycuda", "numpy")
+_RUNNER = "safecopy.dropin.program"  # beyond which nothing is the program's
 
 
 @lru_cache(maxsize=4096)
 def _is_library(module: object) -> bool:
     package = str(module).partition(".")[0]
-    return package in ("safecopy", "pycuda", "numpy") and module != "safecopy.demo"
+    return package in _LIBRARIES and module != "safecopy.demo"
 
 
 def here() -> Site | None:
     """None if no code of the program's is running, as when `safecopy run` clears its globals."""
     frame: FrameType | None = sys._getframe(1)
     while frame and _is_library(module := frame.f_globals.get("__name__")):
-        frame = None if module == "safecopy.dropin.program" else frame.f_back
-    return Site(frame.f_code, frame.f_lasti) if frame else None
+        frame = None if module == _RUNNER else frame.f_back
+    if frame is None:
+        return None
+    if not settings.debug:
+        return Site(frame.f_code, frame.f_lasti)
+    callers: list[Site] = []
+    caller = frame.f_back
+    while caller and len(callers) < MAX_CALLERS:
+        if (module := caller.f_globals.get("__name__")) == _RUNNER:
+            break
+        if not _is_library(module):
+            callers.append(Site(caller.f_code, caller.f_lasti))
+        caller = caller.f_back
+    return Site(frame.f_code, frame.f_lasti, tuple(callers))
+
+
+def from_text(frames: Iterable[tuple[str, str, int]]) -> Site | None:
+    """From each frame's file, function and line, innermost first."""
+    packages = (sys.modules.get(name) for name in _LIBRARIES)
+    homes = tuple(
+        os.path.join(home, "") for each in packages for home in getattr(each, "__path__", ())
+    )
+    runner = getattr(sys.modules.get(_RUNNER), "__file__", None)
+    frames = takewhile(lambda frame: frame[0] != runner, frames)
+    ours = [Site(_relay_at(*frame), 0) for frame in frames if not frame[0].startswith(homes)]
+    return ours[0]._replace(callers=tuple(ours[1:])) if ours else None
+
+
+def of_traceback(entry: TracebackType | None) -> Site | None:
+    frames = [(each.f_code.co_filename, each.f_code.co_name, line) for each, line in walk_tb(entry)]
+    return from_text(reversed(frames))
 
 
 def program_frames() -> Iterator[FrameType]:

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 from ..finalizers import when_dropped
 from ..reports.advice import COLLECTOR
-from ..tracking import Action, Allocation, Context, Event, Place, Region, Site, Timeline
+from ..tracking import Action, Allocation, Context, Event, Hazard, Place, Region, Site, Timeline
 from . import backend
+from .debug import quarantine
 from .policy import coverage, judge, tracker
 from .sites import here
 
@@ -93,16 +94,24 @@ def new_allocation(address: int, size: int, place: Place, contents: str = "") ->
 
 def new_host_allocation(array: NDArray[Any], place: Place) -> Allocation:
     address = array.__array_interface__["data"][0]
-    return new_allocation(address, array.nbytes, place, describe(array.shape, array.dtype))
+    allocation = new_allocation(address, array.nbytes, place, describe(array.shape, array.dtype))
+    allocation.slack = getattr(array, "_safecopy_slack", 0)
+    return allocation
 
 
 def describe(shape: tuple[int, ...], dtype: object) -> str:
     return " x ".join(map(str, (*(shape or (1,)), dtype)))
 
 
+def release(allocation: Allocation, free: Action) -> list[Hazard] | None:
+    if not allocation.released:
+        quarantine.bury(allocation)
+    return tracker.release(allocation, free)
+
+
 def collected(allocation: Allocation) -> None:
     site = here()
-    advisories = tracker.release(allocation, Action(COLLECTOR, site))
+    advisories = release(allocation, Action(COLLECTOR, site))
     if advisories and site:  # otherwise the program has ended, and can come to no harm
         judge(advisories, can_refuse=False)
 

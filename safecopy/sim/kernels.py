@@ -13,6 +13,7 @@ import numpy as np
 
 from ..ptx import signatures
 from ..ptx.arguments import pack
+from ..ptx.compiling import Recipe
 from . import arenas, errors
 from .constants import MAX_BLOCK, MAX_GRID, MAX_THREADS
 from .contexts import Context, State, current
@@ -61,9 +62,10 @@ class Arguments(bytes):
 
 @errors.absent("get_texref", "get_surfref")
 class Module:
-    def __init__(self, source: str) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         self._context = current()
-        self._code = signatures.code_only(source)
+        self._recipe = recipe
+        self._code = signatures.code_only(recipe.source)
         self._globals: dict[str, tuple[DeviceAllocation, int]] = {}
 
     def get_function(self, name: str) -> Function:

@@ -54,6 +54,11 @@ _busy: dict[Queue, None] = {}
 _random: random.Random | None = None
 
 
+def run_work(work: Callable[[], object]) -> object:
+    """The device's accesses to memory are all made in here, for the sake of whoever replaces it."""
+    return work()
+
+
 def set_schedule(seed: int | None) -> None:
     """Run queued work in a random order drawn from `seed`; or with None, as late as possible."""
     global _random
@@ -129,4 +134,4 @@ def _run_one(queues: Iterable[Queue]) -> None:
     if not queue.operations:
         del _busy[queue]
     if operation.run:
-        operation.run()
+        run_work(operation.run)

@@ -17,9 +17,9 @@ Read it in this order:
 from .accesses import Access, Action, Allocation, Hold, Mode, Place
 from .batches import Batch
 from .clocks import Context, Event, Marker, Site, Timeline
-from .hazards import Certainty, Hazard, Kind
+from .hazards import Certainty, Doubt, Hazard, Kind
 from .regions import Region
-from .tracker import Completion, Tracker, Wait
+from .tracker import Changes, Completion, Done, Recorded, Tracker, Wait
 
 __all__ = [
     "Access",
@@ -27,8 +27,11 @@ __all__ = [
     "Allocation",
     "Batch",
     "Certainty",
+    "Changes",
     "Completion",
     "Context",
+    "Done",
+    "Doubt",
     "Event",
     "Hazard",
     "Hold",
@@ -36,6 +39,7 @@ __all__ = [
     "Marker",
     "Mode",
     "Place",
+    "Recorded",
     "Region",
     "Site",
     "Timeline",

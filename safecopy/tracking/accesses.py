@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING
@@ -37,6 +38,10 @@ class Place(Enum):
     MANAGED = "managed memory"
     PAGEABLE = "pageable"
 
+    @property
+    def is_on_the_host(self) -> bool:
+        return self is not Place.DEVICE
+
 
 @dataclass(eq=False, slots=True)
 class Action:
@@ -64,6 +69,7 @@ class Allocation:
     created: Site | None = None
     contents: str = ""  # as in "1000 x float32"
     context: Context | None = None
+    slack: int = 0  # bytes after it that nobody else has
     owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
     history: History = field(default_factory=History, repr=False)
     freed: Action | None = None  # from then on, any access is a hazard
@@ -77,6 +83,15 @@ class Access:
     region: Region
     mode: Mode
     captured: Action | None = None  # in a graph, the call that put it there
+    # With a footprint it is uncertain: it may touch any part of its region, or none. It replaces
+    # nothing, so those that it repeats in all but their footprints trail behind it, oldest first.
+    footprint: Hashable | None = None
+    trail: OrderedDict[Hashable, Access] | None = field(default=None, repr=False)
+
+    def with_trail(self) -> Iterator[Access]:
+        """Newest first."""
+        yield self
+        yield from reversed(self.trail.values()) if self.trail else ()
 
     @property
     def origin(self) -> Action:

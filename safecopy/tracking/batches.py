@@ -7,6 +7,7 @@ each allocation, and a wait ends the whole of it in one step.
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
+from dataclasses import replace
 
 from .accesses import Access, Action, Allocation, Mode
 from .history import History
@@ -42,11 +43,10 @@ class Batch:
     ) -> list[Access]:
         """As `History.near`, with the last one captured first."""
         index = self._indexes.get(history)
-        return _repeated(index.near(region, modes), action)[::-1] if index else []
+        nearby = index.near(region, modes) if index else []
+        return _repeated([each for access in nearby for each in access.with_trail()], action)[::-1]
 
 
 def _repeated(accesses: list[Access], action: Action) -> list[Access]:
     accesses.sort(key=lambda access: access.action.serial)
-    return [
-        Access(action, each.allocation, each.region, each.mode, each.action) for each in accesses
-    ]
+    return [replace(each, action=action, captured=each.action, trail=None) for each in accesses]

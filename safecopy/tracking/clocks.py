@@ -22,6 +22,7 @@ class Site(NamedTuple):
 
     code: CodeType
     offset: int
+    callers: tuple[Site, ...] | None = None  # innermost first, in debug mode
 
 
 class Context:

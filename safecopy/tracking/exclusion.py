@@ -26,6 +26,7 @@ class Exclusion(Generic[Result]):
         self._lock = threading.RLock()
         self._inside = False
         self.postponed: deque[Callable[[], Result | None]] = deque()
+        self.epilogue: Callable[[], None] | None = None  # of each step, with the lock held
         self.afterwards: deque[Callable[[], None]] = deque()  # called with the lock let go
 
     def run(
@@ -43,6 +44,8 @@ class Exclusion(Generic[Result]):
                 result = step(*arguments)
                 if self.postponed:
                     self._catch_up()
+                if self.epilogue:
+                    self.epilogue()
             finally:
                 self._inside = False
             if not self.afterwards:

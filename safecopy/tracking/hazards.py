@@ -26,11 +26,20 @@ class Certainty(Enum):
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """Why a kernel's part in a hazard is not certain."""
+
+    kernel: str | None
+    reason: str
+
+
+@dataclass(frozen=True)
 class Hazard:
     kind: Kind
     first: Access
     second: Access
     certainty: Certainty = Certainty.DEFINITE
+    doubt: Doubt | None = None
 
 
 def conflict(first: Mode, second: Mode) -> Kind | None:
@@ -62,8 +71,8 @@ def invalid(access: Access) -> Hazard | None:
     return None
 
 
-def precedence(hazard: Hazard) -> tuple[bool, int, int]:
-    """A sort key: invalid memory first, then the conflict with the latest action."""
+def precedence(hazard: Hazard) -> tuple[bool, bool, int, int]:
+    """A sort key: definite first; then invalid memory, then the conflict with the latest action."""
     rank = list(Kind).index(hazard.kind)
     is_race = hazard.kind not in (Kind.USE_AFTER_FREE, Kind.OUT_OF_BOUNDS)
-    return is_race, -hazard.first.action.serial, rank
+    return hazard.certainty is not Certainty.DEFINITE, is_race, -hazard.first.action.serial, rank

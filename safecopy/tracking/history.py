@@ -6,13 +6,18 @@ access that starts in one cell ends in that cell or the next.
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .regions import Region
 
 if TYPE_CHECKING:
     from .accesses import Access, Mode
+
+MAX_TRAIL = 4096
+FORGOTTEN = "forgotten"  # the footprint that stands for all those beyond the end of a trail
 
 
 class History:
@@ -33,6 +38,8 @@ class History:
         cell = self.grids.setdefault((access.mode, level), {}).setdefault(index, {})
         repeated = cell.get(key)
         cell[key] = access
+        if repeated and access.footprint:
+            _extend_trail(access, repeated)
         return repeated
 
     def remove(self, access: Access) -> None:
@@ -57,7 +64,23 @@ class History:
         return found
 
 
+def _extend_trail(access: Access, repeated: Access) -> None:
+    trail = repeated.trail
+    if access.footprint != repeated.footprint:
+        trail = trail or OrderedDict()
+        trail.pop(access.footprint, None)
+        trail[repeated.footprint] = repeated
+        if len(trail) > MAX_TRAIL:
+            trail.pop(FORGOTTEN, None)
+            trail[FORGOTTEN] = replace(
+                trail.popitem(last=False)[1], footprint=FORGOTTEN, trail=None
+            )
+            trail.move_to_end(FORGOTTEN, last=False)
+    access.trail, repeated.trail = trail, None
+
+
 def _locate(access: Access) -> tuple[int, int, Hashable]:
     region, action = access.region, access.action
     level = (region.end - region.start).bit_length()
-    return level, region.start >> level, (region, action.timeline, action.hold, action.exempt)
+    key = region, action.timeline, action.hold, action.exempt, access.footprint is None
+    return level, region.start >> level, key

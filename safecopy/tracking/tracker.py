@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
 from typing import NamedTuple
@@ -48,6 +49,27 @@ class Wait(NamedTuple):
     event: Event | None
 
 
+class Done(NamedTuple):
+    """An action that went ahead."""
+
+    action: Action
+    accesses: Sequence[Access]
+    completion: Completion
+
+
+class Recorded(NamedTuple):
+    event: Event
+    marker: Marker
+
+
+@dataclass
+class Changes:
+    """What one step has done to the accesses in flight."""
+
+    added: list[Access] = field(default_factory=list)
+    dropped: list[Access] = field(default_factory=list)
+
+
 class Tracker:
     """Safe to call from any thread, and from a finalizer that interrupts it.
 
@@ -55,7 +77,10 @@ class Tracker:
     """
 
     def __init__(self, on_late: Callable[[list[Hazard]], None]) -> None:
+        self.journal: deque[Done | Recorded | Wait] | None = None  # given one, it keeps it
         self._exclusion = Exclusion(on_late)
+        self._changes: Changes | None = None
+        self.exclusively = self._exclusion.read
         self._run = self._exclusion.run
         self._addresses = AddressMap()
         self._underway: dict[Action, Sequence[Access]] = {}  # begun, and not yet committed
@@ -63,6 +88,16 @@ class Tracker:
         self._replays: list[Action] = []  # in flight; replaced and never changed, for `is_quiet`
         self._after_replays: list[tuple[History, Callable[[], None]]] = []
         self._waits: deque[Wait] = deque(maxlen=RECENT_WAITS)
+
+    def watch(self, watcher: Callable[[Changes], None] | None) -> None:
+        """Tell it of each step's changes, before any other thread can take a step."""
+
+        def tell() -> None:
+            if watcher and (changes := self._changes):
+                self._changes = Changes()
+                watcher(changes)
+
+        self._changes, self._exclusion.epilogue = (Changes(), tell) if watcher else (None, None)
 
     # Actions
 
@@ -108,7 +143,12 @@ class Tracker:
         action, history = access.action, access.allocation.history
         rivals = RIVALS[access.mode]
         nearby = history.near(access.region, rivals)
-        unordered = [earlier for earlier in nearby if not _follows(action, earlier.action)]
+        unordered = []
+        for latest in nearby:
+            for earlier in latest.with_trail():
+                if _follows(action, earlier.action) or _is_waited(earlier.action):
+                    break
+                unordered.append(earlier)
         replays = [replay for replay in self._replays if not _follows(action, replay)]
         for rival, accesses in self._underway.items():
             if not _take_turns(rival.timeline, action.timeline):
@@ -138,6 +178,8 @@ class Tracker:
 
     def _commit(self, action: Action, accesses: Sequence[Access], completion: Completion) -> None:
         self._underway.pop(action, None)
+        if self.journal is not None:
+            self.journal.append(Done(action, accesses, completion))
         timeline = action.timeline
         if timeline is None:
             return
@@ -151,12 +193,11 @@ class Tracker:
         for context in action.joins:
             context.default.act(timeline.clock())
         if action.batch:
-            others = (
-                each
-                for each in self._replays
-                if each.batch is not action.batch or each.exempt != action.exempt
-            )
-            self._replays = [*others, action]
+            self._replays = [*self._replays, action]
+            same = action.batch, action.exempt
+            self._keep_replays(lambda each: each is action or (each.batch, each.exempt) != same)
+            if self._changes:
+                self._changes.added += action.batch.made_by(action, everything=True)
         for access in accesses:
             if not access.allocation.released:
                 self._remember(access, timeline)
@@ -169,7 +210,12 @@ class Tracker:
         in_flight[access] = None
         if repeated := history.add(access):
             del in_flight[repeated]
-        if access.mode in (Mode.WRITE, Mode.UPDATE):
+        if self._changes:
+            self._changes.added.append(access)
+            self._changes.dropped += [repeated] if repeated else []
+        while access.trail and _is_waited(next(iter(access.trail.values())).action):
+            access.trail.popitem(last=False)
+        if access.mode in (Mode.WRITE, Mode.UPDATE) and not access.footprint:
             for earlier in history.near(access.region, RIVALS[access.mode]):
                 if earlier is not access and _replaces(access, earlier):
                     self._drop(earlier)
@@ -181,6 +227,8 @@ class Tracker:
         if not self._in_flight[timeline]:
             del self._in_flight[timeline]
         history.remove(access)
+        if self._changes:
+            self._changes.dropped += access.with_trail()
         if history.when_empty and not history.grids:
             self._exclusion.afterwards += history.when_empty
             history.when_empty = []
@@ -213,6 +261,16 @@ class Tracker:
     def recent_waits(self) -> list[Wait]:
         return self._exclusion.read(list, self._waits)
 
+    def unwaited_actions(self) -> list[Action]:
+        def listed() -> list[Action]:
+            accesses = [each for group in self._in_flight.values() for each in group]
+            return list(dict.fromkeys([*(each.action for each in accesses), *self._replays]))
+
+        return self._exclusion.read(listed)
+
+    def recent_steps(self) -> list[Done | Recorded | Wait]:
+        return self._exclusion.read(lambda: list(self.journal or ()))
+
     def _record(self, event: Event, marker: Marker, timeline: Timeline) -> None:
         # With no time to take, the driver queues nothing in an ordinary stream: the event then
         # follows the default stream, but the stream itself does not.
@@ -220,6 +278,8 @@ class Tracker:
             timeline.act()
         marker.timeline, marker.tick, marker.behind = timeline, timeline.ticks, timeline.upcoming()
         event.latest = marker  # only now, since other threads read it with no lock
+        if self.journal is not None:
+            self.journal.append(Recorded(event, marker))
 
     def _snapshot(self, marker: Marker, timeline: Timeline) -> None:
         marker.tick, marker.behind = timeline.ticks, timeline.behind
@@ -229,6 +289,8 @@ class Tracker:
 
     def _wait(self, wait: Wait) -> None:
         self._waits.append(wait)
+        if self.journal is not None:
+            self.journal.append(wait)
         if wait.waiter:
             wait.waiter.wait_for(wait.marker.clock())
         else:
@@ -243,9 +305,12 @@ class Tracker:
                     break
                 self._drop(oldest)
         if self._replays:
-            self._keep_replays(lambda each: each.timeline and each.tick > each.timeline.waited)
+            self._keep_replays(lambda each: not _is_waited(each))
 
     def _keep_replays(self, is_kept: Callable[[Action], object]) -> None:
+        for replay in self._replays if self._changes else ():
+            if self._changes and replay.batch and not is_kept(replay):
+                self._changes.dropped += replay.batch.made_by(replay, everything=True)
         self._replays = list(filter(is_kept, self._replays))
         waiting, self._after_replays = self._after_replays, []
         for history, callback in waiting:
@@ -364,6 +429,11 @@ def _follows(action: Action, earlier: Action) -> bool:
     timeline = earlier.timeline
     assert timeline is not None
     return timeline is action.timeline or action.behind.get(timeline, 0) >= earlier.tick
+
+
+def _is_waited(action: Action) -> bool:
+    assert action.timeline is not None
+    return action.tick <= action.timeline.waited
 
 
 def _take_turns(one: Timeline | None, other: Timeline | None) -> bool:

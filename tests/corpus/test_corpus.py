@@ -4,19 +4,26 @@ In a case, `# racy only` and `# clean only` put a line in one twin, and `# first
 mark the accesses that the report must name.
 """
 
+import os
 import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support import follow_fix, run
+from tests.support import SOURCE, follow_fix, run
 
 CASES = Path(__file__).parent / "cases"
 KINDS = {
     f"{case.parent.name}/{case.stem}": re.search("# kind: (.*)", case.read_text())[1]
     for case in sorted(CASES.glob("*/*.py"))
 }
+NEEDS = {"kernels": [pytest.mark.nvcc], "gpuarray": [pytest.mark.nvcc, pytest.mark.pycuda_modules]}
+ONE_WAIT_FOR_EACH_PASS = {"kernels/chunks_by_offset"}  # of a loop, over a list of streams
+
+
+def cases(names):
+    return [pytest.param(name, marks=NEEDS.get(name.partition("/")[0], ())) for name in names]
 
 
 def twin(name, without, folder):
@@ -25,17 +32,24 @@ def twin(name, without, folder):
     return "".join(line for line in lines if f"# {without} only" not in line)
 
 
-@pytest.mark.parametrize("name", KINDS)
+def check(folder, source):
+    return run(folder, source, PYTHONPATH=SOURCE if os.environ["SAFECOPY_BACKEND"] == "sim" else "")
+
+
+@pytest.mark.parametrize("name", cases(KINDS))
 def test_the_clean_twin_is_left_alone(name, tmp_path):
-    done = run(tmp_path, twin(name, "racy", tmp_path))
-    assert (done.returncode, done.stdout) == (0, "result: right\n"), done.stderr
-    assert {hazard["certainty"] for hazard in done.hazards} <= {"advisory"}
+    source = twin(name, "racy", tmp_path)
+    done = check(tmp_path, source)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "result: right\n" or done.coverage["uncomputed_kernels"]
+    allowed = {"advisory", "possible"} if "# tags: possible" in source else {"advisory"}
+    assert {hazard["certainty"] for hazard in done.hazards} <= allowed
 
 
-@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind != "none"])
+@pytest.mark.parametrize("name", cases(name for name, kind in KINDS.items() if kind != "none"))
 def test_the_racy_twin_is_caught_and_its_fix_works(name, tmp_path):
     source = twin(name, "clean", tmp_path)
-    done = run(tmp_path, source)
+    done = check(tmp_path, source)
     assert done.returncode == 66, done.stderr
     hazard = next(each for each in done.hazards if each["certainty"] == "definite")
     assert hazard["kind"] == KINDS[name]
@@ -43,6 +57,6 @@ def test_the_racy_twin_is_caught_and_its_fix_works(name, tmp_path):
         assert Path(hazard[side]["file"]).name == "main.py"
         assert f"# {side}" in source.splitlines()[hazard[side]["line"] - 1]
 
-    if hazard["kind"] not in ("use-after-free", "out-of-bounds"):
-        fixed = run(tmp_path, follow_fix(source, hazard))
+    if " before line " in hazard["fix"] and name not in ONE_WAIT_FOR_EACH_PASS:
+        fixed = check(tmp_path, follow_fix(source, hazard))
         assert fixed.returncode == 0, fixed.stderr

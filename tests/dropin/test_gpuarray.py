@@ -1,15 +1,10 @@
 """GPUArray, on a GPU or on the simulator. PYCUDA_SOURCE may name PyCUDA's unpacked sources."""
 
-import os
 from importlib.machinery import PathFinder
 
 import pytest
 
-from tests.support import python, run
-
-SOURCE = os.environ.get("PYCUDA_SOURCE", "")
-IS_PRESENT = bool(SOURCE or PathFinder.find_spec("pycuda"))
-needs_pycuda = pytest.mark.skipif(not IS_PRESENT, reason="needs PyCUDA's Python modules")
+from tests.support import SOURCE, python, run
 
 PRELUDE = """\
 import numpy as np, pycuda.autoinit, pycuda.driver as cuda
@@ -21,7 +16,7 @@ cuda.Context.synchronize()
 """
 
 
-@needs_pycuda
+@pytest.mark.pycuda_modules
 @pytest.mark.parametrize(
     ("first", "second", "kind"),
     [

@@ -1,0 +1,110 @@
+"""Hooks on launches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import ArgumentError
+from ..ptx.arguments import offsets
+from ..runtime import backend, modules, operands, operations
+from ..runtime.footprints import Footprint
+from ..runtime.operands import Operand
+from ..tracking import Mode
+from .ordering import timeline_for
+
+Call = Callable[..., Any]
+
+_POINTER = np.uintp(0)
+
+
+def pack_arguments(original: Call) -> Call:
+    """PyCUDA passes an array by pointer if its own `base` is managed memory, and else by value."""
+
+    def checked(arg: Any) -> Any:
+        if not isinstance(arg, np.ndarray):
+            return arg
+        managed = backend.get().driver.ManagedAllocation
+        if isinstance(arg.base, managed):
+            return arg
+        # `np.asarray` returns an untracked array as it is, but a tracked one with one more base.
+        whole = arg.base if type(arg) is np.ndarray and arg.flags.forc else None
+        if (
+            isinstance(whole, np.ndarray)
+            and isinstance(whole.base, managed)
+            and whole.size == arg.size
+        ):
+            return whole
+        operations.host_read(operands.in_buffer(arg))
+        return arg
+
+    def hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        args, profile = tuple(map(checked, args)), modules.profile_of(function)
+        if profile.offsets is None or len(profile.offsets) != len(args):
+            profile.offsets = offsets(map(_as_packed, args))
+        return original(function, *args, **kwargs)
+
+    return hook
+
+
+def _as_packed(arg: Any) -> Any:
+    is_managed = isinstance(getattr(arg, "base", None), backend.get().driver.ManagedAllocation)
+    if is_managed or not isinstance(arg, np.generic | np.ndarray):
+        return _POINTER
+    return np.asarray(arg)
+
+
+def _prepared_offsets(function: Any) -> tuple[int, ...]:
+    with suppress(AttributeError, TypeError):
+        codes = re.findall(r"(\d*)(\S)", function.arg_format)
+        return offsets(
+            np.empty((), f"V{count or 1}" if code == "s" else code)
+            for count, code in codes
+            for _ in range(1 if code == "s" else int(count or 1))
+        )
+    return ()
+
+
+def launch(original: Call) -> Call:
+    def hook(
+        function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
+    ) -> None:
+        call = partial(original, function, grid, block, packed, shared, stream)
+        timeline, sizes = timeline_for(stream), (_sizes(grid), _sizes(block))
+        if timeline is None or not all(sizes):
+            call()  # which PyCUDA refuses
+            return
+        profile, data = modules.profile_of(function), bytes(packed)
+        if profile.offsets is None:
+            profile.offsets = _prepared_offsets(function)
+        declared = _declared(profile, data)
+        uses = [(operand, mode) for operand, mode in declared.values() if mode]
+        footprint = Footprint.of(profile, *sizes, data, dict.fromkeys(declared))
+        operations.launch(profile.noun, timeline, uses, call, footprint)
+
+    return hook
+
+
+def _sizes(size: Any) -> tuple[int, ...]:
+    is_valid = isinstance(size, tuple | list) and len(size) <= 3
+    if is_valid and all(isinstance(each, int | np.integer) and 0 < each < 1 << 32 for each in size):
+        return tuple(map(int, size)) or (1,)
+    return ()
+
+
+def _declared(profile: modules.Profile, packed: bytes) -> dict[int, tuple[Operand, Mode | None]]:
+    uses, starts = {}, profile.offsets or ()
+    for position, mode in profile.declared().items():
+        if position >= len(starts):
+            raise ArgumentError(
+                f"parameter {position} of {profile.noun} is declared, but it takes {len(starts)}"
+            )
+        address = int.from_bytes(packed[starts[position] :][:8], "little")
+        if address:
+            uses[starts[position]] = operands.from_pointer_on(address), mode
+    return uses

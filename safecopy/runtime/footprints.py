@@ -1,0 +1,152 @@
+"""What one launch touches, worked out in steps, and only as far as a suspected conflict needs.
+
+At first, a launch may touch the whole of any allocation that its arguments point into. Then come
+its kernel's roles, then bounds on each access, and last the bytes themselves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from struct import iter_unpack
+from typing import Any
+
+from ..ptx import analysis
+from ..ptx.analysis import ByteSet, Root
+from ..tracking import Allocation, Doubt, Mode, Region
+from . import operands
+from .modules import Profile
+from .policy import tracker
+
+MAX_LAUNCHES = 4096  # remembered for each kernel
+
+NOTHING = ByteSet.of_region(Region(0, 0))
+
+_LIKELY_ADDRESSES = range(1 << 40, 1 << 48)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One mode of access to one allocation, in absolute addresses."""
+
+    mode: Mode
+    may: ByteSet
+    must: ByteSet
+    happens: bool
+    doubt: Doubt | None = None
+
+    @staticmethod
+    def exactly(mode: Mode, touched: ByteSet) -> Part:
+        return Part(mode, touched, touched, True)
+
+
+class Footprint:
+    def __init__(
+        self,
+        profile: Profile,
+        sizes: tuple[Sequence[int], Sequence[int]],
+        packed: bytes,
+        extents: Mapping[int, Region | None],
+    ) -> None:
+        """`extents` has the bytes that some arguments stand for, or None for those to leave out."""
+        self.profile = profile
+        self.unknown_addresses = 0
+        self._extents: Mapping[Any, Region | None] = extents
+        self._addresses: dict[Root, int] = dict(profile.code.globals.items())
+        self._bounds: dict[Region, list[Part]] = {}
+        for index, (word,) in enumerate(iter_unpack("Q", packed[: len(packed) & -8])):
+            if extents.get(8 * index, True) is None:
+                continue
+            if tracker.find(word):
+                self._addresses[8 * index] = word
+            elif word in _LIKELY_ADDRESSES and operands.is_known_to_the_driver(word):
+                self._addresses[8 * index] = word
+                self.unknown_addresses += 1
+        pointers = frozenset(root for root in (*self._addresses, *extents) if isinstance(root, int))
+        self._launch = analysis.Launch(_in_3d(sizes[0]), _in_3d(sizes[1]), packed, pointers)
+
+    @staticmethod
+    def of(
+        profile: Profile,
+        grid: Sequence[int],
+        block: Sequence[int],
+        packed: bytes,
+        extents: Mapping[int, Region | None],
+    ) -> Footprint:
+        key = grid, block, packed, len(profile.code.globals), *extents.items()
+        footprint: Footprint | None = profile.launches.get(key)
+        if footprint is None:
+            if len(profile.launches) >= MAX_LAUNCHES:
+                profile.launches.clear()
+            footprint = profile.launches[key] = Footprint(profile, (grid, block), packed, extents)
+        return footprint
+
+    def allocations(self) -> list[Allocation]:
+        found = map(operands.allocation_at, self._addresses.values())
+        return list(dict.fromkeys(filter(None, found)))
+
+    def modes(self, whole: Region) -> set[Mode]:
+        kernel = self.profile.kernel
+        if kernel is None:
+            may_write = any(map(self.profile.may_write, self._roots(whole)))
+            return {Mode.READ, Mode.WRITE} if may_write else {Mode.READ}
+        return {mode for root in self._roots(whole) for mode in self._modes_of(root, kernel)}
+
+    def hulls(self, whole: Region) -> list[tuple[Region, Mode]] | None:
+        """Regions that hold all it touches in an allocation, if bounds have been worked out."""
+        parts = self._bounds.get(whole)
+        return (
+            None
+            if parts is None
+            else list(dict.fromkeys((within(each.may.span, whole), each.mode) for each in parts))
+        )
+
+    def parts(self, whole: Region, exact: bool) -> list[Part]:
+        if exact:
+            return list(self._parts(whole, exact))
+        if whole not in self._bounds:
+            self._bounds[whole] = list(self._parts(whole, exact))
+        return self._bounds[whole]
+
+    def _roots(self, whole: Region) -> dict[Root, int]:
+        pairs = self._addresses.items()
+        return {root: address for root, address in pairs if whole.start <= address < whole.end}
+
+    def _modes_of(self, root: Root, kernel: analysis.Kernel) -> frozenset[Mode]:
+        is_constant = isinstance(root, str) and not self.profile.may_write(root)
+        wild = kernel.wild & {Mode.READ} if is_constant else kernel.wild
+        return kernel.roles.get(root, frozenset()) | wild
+
+    def _parts(self, whole: Region, exact: bool) -> Iterator[Part]:
+        profile, kernel = self.profile, self.profile.kernel
+        uses = (kernel.footprint if exact else kernel.bounds)(self._launch) if kernel else ()
+        for root, address in self._roots(whole).items():
+            anywhere = ByteSet.of_region(self._extents.get(root) or whole)
+            if kernel is None:
+                vague = {Mode.READ, Mode.WRITE} if profile.may_write(root) else {Mode.READ}
+                reason = f"there is no PTX for it: {profile.problem}"
+            else:
+                vague = set(kernel.wild & self._modes_of(root, kernel))
+                reason = kernel.doubt or ""
+            for mode in vague:
+                yield Part(mode, anywhere, NOTHING, False, Doubt(profile.name, reason))
+            for use in uses:
+                if use.root != root:
+                    continue
+                may, must = anywhere if use.may is None else use.may.shifted(address), use.must
+                if use.doubt and not whole.covers(may.span):  # as loose as an index's type allows
+                    limit = anywhere.span if may.span.overlaps(anywhere.span) else whole
+                    may = ByteSet.of_region(within(may.span, limit))
+                if may.span.overlaps(whole):
+                    doubt = Doubt(profile.name, use.doubt) if use.doubt else None
+                    yield Part(use.mode, may, must.shifted(address), use.happens, doubt)
+
+
+def _in_3d(size: Sequence[int]) -> tuple[int, int, int]:
+    x, y, z, *_ = (*size, 1, 1, 1)
+    return x, y, z
+
+
+def within(region: Region, whole: Region) -> Region:
+    start = max(region.start, whole.start)
+    return Region(start, max(start, min(region.end, whole.end)))
