@@ -33,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     demo = commands.add_parser("demo", help="show a race, its report and its fix")
     for command in (run, demo):
         command.add_argument("--backend", choices=settings.CHOICES["backend"])
+    run.add_argument("--debug", action="store_true", help="also catch host accesses from C code")
     run.add_argument("--on-hazard", choices=settings.CHOICES["on_hazard"])
     run.add_argument("--json", type=Path, metavar="FILE", help="also write the findings to FILE")
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a script")
@@ -60,7 +61,8 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         parser.error(f"cannot open {program.target!r}: it does not exist, or cannot be read")
     program.prepare()
     settings.load(program.folder)
-    settings.configure(backend=options.backend, on_hazard=options.on_hazard)
+    debug = options.debug or None
+    settings.configure(backend=options.backend, on_hazard=options.on_hazard, debug=debug)
     return Supervisor(options.json).run(program)
 
 

@@ -28,8 +28,8 @@ def merge(documents: Sequence[dict[str, Any]]) -> tuple[list[Finding], Coverage]
     coverage = Coverage()
     for document in documents:
         for hazard in document["hazards"]:
-            sides = {side: Side(**hazard[side]) for side in ("first", "second")}
-            fields = {**hazard, **sides, "notes": tuple(hazard["notes"])}
+            sides = {side: Side(**_with_tuples(hazard[side])) for side in ("first", "second")}
+            fields = {**_with_tuples(hazard), **sides}
             count = fields.pop("count")
             lines = ((side.file, side.line) for side in sides.values())
             key = (hazard["kind"], hazard["certainty"], *lines)
@@ -40,3 +40,7 @@ def merge(documents: Sequence[dict[str, Any]]) -> tuple[list[Finding], Coverage]
             else:
                 setattr(coverage, name, getattr(coverage, name) + value)
     return list(findings.values()), coverage
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()}
