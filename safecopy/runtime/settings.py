@@ -67,11 +67,11 @@ def load(start: Path | None = None) -> Settings:
     if value := os.environ.get("SAFECOPY_DEBUG"):
         _require_one_of(_SWITCH, value.lower(), "SAFECOPY_DEBUG has the bad value")
         settings = replace(settings, debug=_SWITCH[value.lower()])
-    _use(settings)
+    use(settings)
     return settings
 
 
-def _use(settings: Settings) -> None:
+def use(settings: Settings) -> None:
     global _current, debug
     _current, debug = settings, settings.debug
 
@@ -91,7 +91,7 @@ def configure(
             settings = _with(settings, key, value, key)
     if backend_in_use and backend not in (None, "auto", backend_in_use):
         raise ConfigError(f"the back end is already {backend_in_use!r}; choose it before first use")
-    _use(settings)
+    use(settings)
 
 
 def _with_debug(settings: Settings, value: object, where: str) -> Settings:
