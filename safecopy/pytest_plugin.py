@@ -5,7 +5,6 @@ Without the option, this plugin loads nothing else of safecopy's.
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Generator
 from contextlib import suppress
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from .reports.model import Finding, Report
+    from .reports.model import Finding, Report, Results
 
 _NAME = "safecopy-checker"
 
@@ -50,6 +49,8 @@ def _start(config: pytest.Config, debug: bool) -> None:
 class _Checker:
     def __init__(self, config: pytest.Config, debug: bool) -> None:
         from .dropin.arming import arm
+        from .dropin.children import follow
+        from .dropin.recorder import Plan
         from .runtime import policy, settings
 
         settings.load(config.rootpath)
@@ -60,13 +61,17 @@ class _Checker:
         self._policy, self._settings = policy, settings
         self._unblamed: dict[Report, None] = {}
         self._outside_tests = False
-        self._documents: list[dict[str, Any]] = []
+        self._results: list[Results] = []
+        self._spool = follow(Plan())
+        config.add_cleanup(self._spool.remove)
 
     def _on_finding(self, finding: Finding) -> None:
         if finding.report.certainty == "definite":
             self._unblamed[finding.report] = None
 
     def _take(self) -> list[Report]:
+        for finding in self._spool.news():
+            self._on_finding(finding)
         reports, self._unblamed = self._unblamed, {}
         return list(reports)
 
@@ -105,25 +110,29 @@ class _Checker:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
+        from .reports.document import from_json
+
         if output := getattr(node, "workeroutput", {}).get(_NAME):
-            self._documents.append(json.loads(output[0]))
+            self._results.append(from_json(output[0]))
             self._outside_tests |= output[1]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from .reports.document import to_document
+        from .reports.document import to_json
+        from .reports.merging import merge
 
         self._outside_tests |= bool(self._take())
-        document = to_document(list(self._policy.findings.values()), self._policy.coverage)
-        self._documents.append(document)
+        results = merge([self._policy.results(), *self._spool.collect().values()])
+        results.processes = ()  # the tests are named, which says more
+        self._results.append(results)
         if hasattr(session.config, "workeroutput"):  # a worker of pytest-xdist
-            session.config.workeroutput[_NAME] = json.dumps(document), self._outside_tests
+            session.config.workeroutput[_NAME] = to_json(results), self._outside_tests
         elif self._outside_tests and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        from .reports.document import merge
+        from .reports.merging import merge
         from .reports.text import summarize
 
-        terminalreporter.write_line(summarize(*merge(self._documents)))
+        terminalreporter.write_line(summarize(merge(self._results)))
         if self._outside_tests:
             terminalreporter.write_line("safecopy: there was a hazard outside any test.", red=True)

@@ -14,13 +14,17 @@ from ..runtime import backend, policy
 from .imports import OnImport
 
 
-def arm() -> Callable[[], None]:
-    """Returns the undo."""
+def arm(allow_uncomputed: bool = False) -> Callable[[], None]:
+    """Returns the undo. With `allow_uncomputed`, a simulated kernel needs no stand-in."""
     watcher = None
     if backend.will_simulate() or not backend.has_pycuda():
         _hook()
     else:
         watcher = OnImport("pycuda.driver", _hook, hint=backend.USE_THE_SIMULATOR)
+    if allow_uncomputed:
+        from ..sim import kernels
+
+        policy.coverage.uncomputed_kernels = kernels.allow_uncomputed()
 
     def disarm() -> None:
         if watcher:

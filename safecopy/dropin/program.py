@@ -26,6 +26,10 @@ class Program:
     arguments: list[str]
 
     @property
+    def command(self) -> tuple[str, ...]:
+        return (*(["-m"] if self.is_module else []), self.target, *self.arguments)
+
+    @property
     def folder(self) -> Path:
         """What the interpreter would put first on `sys.path`."""
         if self.is_module:

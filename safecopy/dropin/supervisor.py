@@ -1,46 +1,46 @@
-"""`safecopy run`: a program under the hooks, then its summary, JSON file and exit status."""
+"""`safecopy run`: a program under the hooks, then its summary, its files and its exit status."""
 
 from __future__ import annotations
 
-import json
+import atexit
 import os
 import sys
-import threading
-from contextlib import suppress
-from pathlib import Path
 from typing import NoReturn
 
 from ..errors import ConfigError
-from ..reports.document import to_document
-from ..reports.model import Finding
+from ..reports.merging import merge
+from ..reports.model import HAZARD_STATUS, Finding
+from ..reports.text import summarize
 from ..runtime import policy, settings
+from . import children, ranks
 from .arming import arm
+from .outputs import Outputs
 from .program import INTERRUPTED, Program
-
-HAZARD_STATUS = 66
+from .recorder import Plan, Recorder
 
 
 class Supervisor:
-    def __init__(self, json_file: Path | None) -> None:
-        self._json_file = json_file and json_file.absolute()  # the program may change directory
-        self._process = os.getpid()
-        self._lock = threading.RLock()
+    def __init__(self, program: Program, outputs: Outputs) -> None:
+        rank = ranks.rank()
+        if rank is not None:
+            outputs = outputs.tagged(f"rank{rank}")
+            if settings.debug:
+                ranks.make_sends_visible()
+        self._program = program
+        self._plan = Plan(outputs, program.command, rank, settings.current().backend == "sim")
+        self._recorder = Recorder(self._plan)
+        self._spool = children.follow(self._plan)
         self._exit_now = os._exit
 
-    def run(self, program: Program) -> int:
-        try:
-            self._save()
-        except OSError as error:
-            raise ConfigError(f"cannot write {self._json_file}: {error.strerror}") from error
-        arm()
-        if settings.current().backend == "sim":
-            from ..sim.kernels import allow_uncomputed
-
-            policy.coverage.uncomputed_kernels = allow_uncomputed()
+    def run(self) -> int:
+        if problems := self._recorder.save():
+            raise ConfigError(problems[0])
+        arm(self._plan.allows_uncomputed)
         policy.listeners.append(self._on_finding)
+        atexit.register(self._recorder.remember_names)
         vars(os)["_exit"] = self._on_abrupt_exit
 
-        status = program.run()
+        status = self._program.run()
         if self._close():
             return HAZARD_STATUS
         if status == INTERRUPTED:
@@ -49,28 +49,31 @@ class Supervisor:
         return status
 
     def _on_finding(self, finding: Finding) -> None:
-        if finding.count == 1:  # save now, in case the race goes on to crash the process
-            with suppress(OSError):
-                self._save()
+        if os.getpid() == self._recorder.pid:
+            self._recorder.on_finding(finding)
 
     def _on_abrupt_exit(self, status: int) -> NoReturn:
-        self._exit_now(HAZARD_STATUS if self._close() else status)
+        if os.getpid() == self._recorder.pid and self._close():
+            status = HAZARD_STATUS
+        self._exit_now(status)
 
     def _close(self) -> bool:
         """Say and save what was found. True if there was a definite hazard."""
-        if os.getpid() != self._process:  # a forked child
+        if os.getpid() != self._recorder.pid:  # a fork, which has run on to the program's end
+            children.close()
             return False
-        lines = [policy.summary()]
-        try:
-            self._save()
-        except OSError as error:
-            lines.append(f"safecopy: cannot write {self._json_file}: {error.strerror}")
-        with suppress(OSError, ValueError):  # the program may have closed it
-            print(*lines, sep="\n", file=sys.__stderr__, flush=True)
-        return policy.has_definite_hazard()
-
-    def _save(self) -> None:
-        if self._json_file and os.getpid() == self._process:
-            with self._lock:
-                document = to_document(list(policy.findings.values()), policy.coverage)
-                self._json_file.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+        policy.catch_up()
+        outputs, others = self._plan.outputs, self._spool.collect()
+        self._spool.remove()
+        problems = [self._spool.problem] if self._spool.problem else []
+        with self._recorder.lock:
+            own = self._recorder.results(ended=True)
+            for tag, child in others.items():
+                theirs = outputs.files_only().tagged(tag)
+                own.children += (theirs.json.name,) if theirs.json else ()
+                if not child.processes[0].ended:  # it was killed before it could write them
+                    problems += theirs.write(child, child)
+            everything = merge([own, *others.values()])
+            problems += outputs.write(own, everything)
+        children.say([summarize(everything), *(f"safecopy: {each}" for each in problems)])
+        return everything.has_definite_hazard

@@ -1,46 +1,119 @@
-"""Findings as JSON. Later versions may add fields, and never change the meaning of one."""
+"""Results as JSON, and back. Later versions may add fields, and never change the meaning of one."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from .model import Coverage, Finding, Report, Side
+from .model import Coverage, Finding, Picture, Process, Report, Results
+from .shapes import UnreadableError, build, depth_of
 
 VERSION = 1
+MAX_FILE_SIZE = 64 << 20
+MAX_DEPTH = 64
+
+_CERTAINTIES = ("definite", "possible", "advisory")
+_OPTIONAL_WORDS = {"message": "", "notes": [], "fix": ""}
+_OPTIONAL_SIDE = {"source": "", "access": "", "where": ""}
 
 
-def to_document(findings: Sequence[Finding], coverage: Coverage) -> dict[str, Any]:
-    return {
-        "version": VERSION,
-        "hazards": [{**asdict(finding.report), "count": finding.count} for finding in findings],
-        "coverage": {
-            name: sorted(value) if isinstance(value, set) else value
-            for name, value in asdict(coverage).items()
-        },
-    }
+def to_json(results: Results, indent: int | None = 2) -> str:
+    hazards = [
+        {
+            **asdict(finding.report),
+            "count": finding.count,
+            "processes": finding.processes,
+            "picture": finding.picture,
+        }
+        for finding in results.findings
+    ]
+    others = {name: value for name, value in vars(results).items() if name != "findings"}
+    document = {"version": VERSION, "hazards": hazards, **others}
+    return json.dumps(document, indent=indent, default=_plain) + "\n"
 
 
-def merge(documents: Sequence[dict[str, Any]]) -> tuple[list[Finding], Coverage]:
-    """Add up what several processes of one run found."""
-    findings: dict[tuple[object, ...], Finding] = {}
-    coverage = Coverage()
-    for document in documents:
-        for hazard in document["hazards"]:
-            sides = {side: Side(**_with_tuples(hazard[side])) for side in ("first", "second")}
-            fields = {**_with_tuples(hazard), **sides}
-            count = fields.pop("count")
-            lines = ((side.file, side.line) for side in sides.values())
-            key = (hazard["kind"], hazard["certainty"], *lines)
-            findings.setdefault(key, Finding(Report(**fields))).count += count
-        for name, value in document["coverage"].items():
-            if isinstance(value, list):
-                getattr(coverage, name).update(value)
-            else:
-                setattr(coverage, name, getattr(coverage, name) + value)
-    return list(findings.values()), coverage
+def _plain(value: object) -> object:
+    return sorted(value) if isinstance(value, set) else vars(value)
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()}
+def read(file: Path) -> Results:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_FILE_SIZE + 1)
+    except OSError as error:
+        raise UnreadableError(f"it cannot be read: {error.strerror}") from error
+    if len(data) > MAX_FILE_SIZE:
+        raise UnreadableError(f"it is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
+    return from_json(data)
+
+
+def from_json(data: str | bytes) -> Results:
+    document = _parsed(data)
+    if not isinstance(document, dict) or type(document.get("version")) is not int:
+        raise UnreadableError("it is not a safecopy report: it has no whole number as its version")
+    if document["version"] > VERSION:
+        raise UnreadableError(
+            f"it is of version {document['version']}, newer than the version {VERSION} that this "
+            "safecopy reads; upgrade safecopy"
+        )
+    if document["version"] < VERSION or not isinstance(document.get("hazards"), list):
+        raise UnreadableError(f"it is damaged: it needs version {VERSION} and a list of hazards")
+    return Results(
+        [_finding(each, f"hazards[{index}]") for index, each in enumerate(document["hazards"])],
+        build(Coverage, document.get("coverage", {}), "coverage"),
+        build(tuple[Process, ...], document.get("processes", []), "processes"),
+        _picture(document.get("picture"), "picture"),
+        build(tuple[str, ...], document.get("children", []), "children"),
+        build(bool, document.get("merged", False), "merged"),
+    )
+
+
+def _parsed(data: str | bytes) -> object:
+    too_deep = UnreadableError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+    if not data.strip():
+        raise UnreadableError("it is empty")
+    try:
+        document = json.loads(data)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise UnreadableError(f"it is damaged, or is not JSON: {error}") from error
+    if depth_of(document) > MAX_DEPTH:
+        raise too_deep
+    return document
+
+
+def _finding(hazard: Any, path: str) -> Finding:
+    fields = _with_defaults(hazard, _OPTIONAL_WORDS)
+    for side in ("first", "second"):
+        if isinstance(fields, dict) and side in fields:
+            fields[side] = _with_defaults(fields[side], _OPTIONAL_SIDE)
+    report = build(Report, fields, path)
+    if report.certainty not in _CERTAINTIES:
+        choices = ", ".join(_CERTAINTIES)
+        raise UnreadableError(f"it is damaged: {path}.certainty is none of {choices}")
+    return Finding(
+        report,
+        build(int, hazard.get("count", 1), f"{path}.count"),
+        _picture(hazard.get("picture"), f"{path}.picture"),
+        build(tuple[str, ...], hazard.get("processes", []), f"{path}.processes"),
+    )
+
+
+def _with_defaults(value: object, defaults: dict[str, Any]) -> Any:
+    return defaults | value if isinstance(value, dict) else value
+
+
+def _picture(value: object, path: str) -> Picture | None:
+    if value is None:
+        return None
+    picture = build(Picture, value, path)
+    for index, step in enumerate(picture.steps):
+        is_forward = any(earlier >= index for earlier in (*step.after, *step.implied))
+        if step.lane >= len(picture.lanes) or is_forward:
+            raise UnreadableError(
+                f"it is damaged: {path}.steps[{index}] names no lane, or no earlier step"
+            )
+    return picture

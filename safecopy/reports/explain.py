@@ -11,7 +11,7 @@ from .names import Names
 from .sources import Location
 
 # As a present, a past and a continuous form.
-_VERBS = {
+VERBS = {
     Mode.READ: ("reads", "read", "reading"),
     Mode.WRITE: ("writes", "wrote", "writing"),
     Mode.UPDATE: ("reads and writes", "updated", "updating"),
@@ -29,7 +29,7 @@ def explain(
     """
     hazard = hazards[0]
     first, second = hazard.first, hazard.second
-    actor, did = second.origin.noun, _VERBS[second.mode][1]
+    actor, did = second.origin.noun, VERBS[second.mode][1]
     if hazard.certainty is Certainty.POSSIBLE:
         did = f"may have {did.replace('wrote', 'written')}"
     buffer = names.buffer(second.allocation)
@@ -54,7 +54,7 @@ def explain(
             else f"free it only after {here} and the work queued there."
         )
     else:
-        doing = _VERBS[first.mode][2]
+        doing = VERBS[first.mode][2]
         message = f"{actor} {did} {buffer} while {first.origin.noun} was still {doing} it"
         if first.allocation is not second.allocation and first.allocation.freed:
             notes.append("A pool handed this block out again while its last owner's work ran on.")
@@ -68,7 +68,7 @@ def explain(
         notes += advice.on_doubt(hazard.doubt, names)
     earlier = _side(first, names, "allocates" if hazard.kind is Kind.OUT_OF_BOUNDS else None)
     kind, certainty = hazard.kind.value, hazard.certainty.value
-    later, stack = _side(second, names), _stack(second.allocation.created)
+    later, stack = _side(second, names), stack_of(second.allocation.created)
     return Report(kind, certainty, message, earlier, later, tuple(notes), fix, stack)
 
 
@@ -112,14 +112,14 @@ def _on_graphs(hazard: Hazard) -> Iterator[str]:
 def _side(access: Access, names: Names, verb: str | None = None) -> Side:
     location, timeline = Location.of(access.origin.site), access.action.timeline
     extent = _extent(access.region, access.allocation.region.start)
-    what = f"{verb or _VERBS[access.mode][0]} {extent}"
+    what = f"{verb or VERBS[access.mode][0]} {extent}"
     where = f"on {names.stream(timeline)}" if timeline else "on the host"
     return Side(
-        location.file, location.line, _source(location), what, where, _stack(access.origin.site)
+        location.file, location.line, _source(location), what, where, stack_of(access.origin.site)
     )
 
 
-def _stack(site: Site | None) -> tuple[str, ...]:
+def stack_of(site: Site | None) -> tuple[str, ...]:
     if site is None or site.callers is None:
         return ()
     frames = ((Location.of(each), each.code.co_name) for each in (site, *site.callers))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 PAGEABLE_COPY = "pageable-copy"  # the one kind that is no race, and only ever an advisory
+HAZARD_STATUS = 66  # the exit status after a definite hazard
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,41 @@ class Report:
     allocation_stack: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Step:
+    """One row of a picture."""
+
+    kind: str  # "work", "record", "wait", or "gap" for steps that are left out
+    lane: int
+    title: str
+    detail: str = ""
+    role: str = ""  # "first", "second", "missing" or "near-miss"
+    file: str = ""
+    line: int = 0
+    after: tuple[int, ...] = ()  # the earlier steps that it waits for
+    implied: tuple[int, ...] = ()  # those that it follows by the default stream's rules
+    blocks: bool = False  # the host waits for it
+    source: tuple[str, ...] = ()  # the lines around `line`
+    source_start: int = 0
+    stack: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Steps in the order of their calls. Lane 0 is the host."""
+
+    lanes: tuple[str, ...]
+    steps: tuple[Step, ...]
+
+
 @dataclass
 class Finding:
     """One kind of hazard between one pair of lines, and how often it happened."""
 
     report: Report
     count: int = 0
-    picture: dict[str, Any] | None = None  # what led up to its first occurrence, as JSON
+    picture: Picture | None = None  # what led up to its first occurrence
+    processes: tuple[str, ...] = ()  # the labels of those that it happened in
 
 
 @dataclass
@@ -59,3 +87,28 @@ class Coverage:
     never_waited: set[str] = field(default_factory=set)
     unchecked_kernels: set[str] = field(default_factory=set)
     uncomputed_kernels: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Process:
+    label: str  # as in "rank 1"
+    pid: int = 0
+    rank: int | None = None
+    command: tuple[str, ...] = ()
+    ended: bool = True  # or it was stopped, or is still running, and its counts may be behind
+
+
+@dataclass
+class Results:
+    """All that one process found, or that several did."""
+
+    findings: list[Finding] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
+    processes: tuple[Process, ...] = ()
+    picture: Picture | None = None  # the last steps of a run with no finding
+    children: tuple[str, ...] = ()  # the names of its children's JSON files
+    merged: bool = False
+
+    @property
+    def has_definite_hazard(self) -> bool:
+        return any(finding.report.certainty == "definite" for finding in self.findings)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 from ..tracking import Allocation, Event, Timeline
 from .sources import Location
+
+MAX_STATEMENT = 400
+
+_ASSIGNMENT = re.compile(r"\s*([^\W\d][\w.]*)\s*(?::[^=]+)?=\s*[\w.]+\([^;]*")
 
 
 @dataclass(frozen=True)
@@ -44,3 +49,23 @@ class Names:
     def event(self, event: Event) -> str:
         name = self.of.get(event)
         return f"`{name.text}`" if name else "an event"
+
+    def brief(self, thing: Allocation | Timeline | Event) -> str:
+        """For a picture, which has little room, and may be drawn after the variables are gone."""
+        if isinstance(thing, Timeline) and thing.is_default:
+            return "the default stream"
+        if name := self.of.get(thing):
+            return f"`{name.text}`"
+        created = Location.of(thing.created)
+        if assigned := _ASSIGNMENT.fullmatch("".join(created.statement())[:MAX_STATEMENT]):
+            return f"`{assigned[1]}`"
+        if isinstance(thing, Timeline):
+            return f"stream {thing.number}"
+        noun = "event" if isinstance(thing, Event) else "buffer"
+        return f"the {noun} of line {created.line}" if thing.created else f"some {noun}"
+
+    def lane(self, timeline: Timeline) -> str:
+        """Several streams may come from one assignment, so a guessed name keeps its number."""
+        brief = self.brief(timeline)
+        is_guessed = timeline not in self.of and brief.startswith("`")
+        return f"{brief} (stream {timeline.number})" if is_guessed else brief

@@ -1,15 +1,159 @@
-"""The steps that led up to a hazard, as data to draw."""
+"""The steps that led up to a hazard, or that ended a clean run, as data to draw."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
-from ..tracking import Done, Hazard, Recorded, Wait
+from ..tracking import Hazard, Kind, Timeline, Wait
+from . import advice
+from .explain import stack_of
+from .model import PAGEABLE_COPY, Picture, Report, Side, Step
 from .names import Names
+from .sources import Location
+from .storyboard import Entry, Row, Storyboard
+
+WINDOW = 256  # steps that the journal keeps
+LAST_ROWS = 14  # drawn before the second access
+CLEAN_ROWS = 32  # drawn of a run with no hazard
+MARGIN = 3  # rows drawn on each side of the first access
+
+HOST = "the host"
+_NO_WAIT_HELPS = (Kind.USE_AFTER_FREE.value, Kind.OUT_OF_BOUNDS.value, PAGEABLE_COPY)
 
 
-def picture_of(
-    hazard: Hazard, names: Names, steps: Sequence[Done | Recorded | Wait]
-) -> dict[str, Any]:
-    return {"steps": len(steps)}
+def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Picture:
+    board = Storyboard(names, takewhile(lambda entry: not _ends(hazard, entry), journal))
+    rows, earlier, later = board.rows, hazard.first.action, hazard.second.action
+    is_race = hazard.kind.value not in _NO_WAIT_HELPS
+
+    first = board.row_of(earlier)
+    is_cut = len(journal) >= WINDOW
+    if first is None:  # it has left the window, or was never in the journal
+        first = board.work(earlier, [hazard.first])
+        if hazard.kind is Kind.OUT_OF_BOUNDS:
+            first.detail = f"of {names.brief(hazard.first.allocation)}"
+        rows.insert(_place_of(first, rows, is_cut), first)
+    second = board.add_work(later, [hazard.second])
+    first.role, second.role = "first", "second"
+    first.detail = board.work(earlier, [hazard.first]).detail if is_race else first.detail
+
+    at = rows.index(first)
+    kept = {*rows[max(at - MARGIN, 0) : at + MARGIN + 1], *rows[-LAST_ROWS - 1 :]}
+    if is_race:
+        waits = [row.subject for row in rows if isinstance(row.subject, Wait)]
+        if (wait := advice.near_miss(hazard, waits)) and (near_miss := board.row_of(wait)):
+            near_miss.role = "near-miss"
+            kept |= {near_miss, *near_miss.after}
+        assert earlier.timeline is not None
+        title = f"wait for {names.brief(earlier.timeline)}"
+        missing = Row("wait", later.timeline, later.site, title, role="missing", after=[first])
+        rows.insert(-1, missing)
+        kept.add(missing)
+    cut_at = None if not is_cut else 1 if at == 0 else 0
+    return _picture(rows, kept, cut_at, names, [earlier.timeline, later.timeline])
+
+
+def picture_of_run(names: Names, journal: Sequence[Entry]) -> Picture | None:
+    rows = Storyboard(names, journal).rows
+    cut_at = 0 if len(journal) >= WINDOW else None
+    return _picture(rows, set(rows[-CLEAN_ROWS:]), cut_at, names, []) if rows else None
+
+
+def sketch(report: Report) -> Picture:
+    """A picture of the two accesses alone, for a report that was saved with none."""
+    lanes = [HOST]
+
+    def step(side: Side, role: str) -> Step:
+        lane = side.where.removeprefix("on ") or HOST
+        lanes.extend({lane} - {*lanes})
+        return Step(
+            "work",
+            lanes.index(lane),
+            side.access or f"the {role} access",
+            role=role,
+            file=side.file,
+            line=side.line,
+            source=(side.source,) if side.source else (),
+            source_start=side.line,
+            stack=side.stack,
+        )
+
+    first, second = step(report.first, "first"), step(report.second, "second")
+    if report.kind == PAGEABLE_COPY:
+        return Picture(tuple(lanes), (second,))
+    steps = [first, Step("gap", 0, "steps in between were not recorded"), second]
+    if report.kind not in _NO_WAIT_HELPS:
+        title = f"wait for {lanes[first.lane]}" if first.lane else "wait for it"
+        changes = {"kind": "wait", "title": title, "role": "missing", "after": (0,), "stack": ()}
+        steps.insert(2, Step(**vars(second) | changes))
+    return Picture(tuple(lanes), tuple(steps))
+
+
+def _ends(hazard: Hazard, entry: Entry) -> bool:
+    """Debug mode reports late, so the journal may go on to the wait that came too late."""
+    first = hazard.first.action
+    if not (isinstance(entry, Wait) and first.timeline) or entry.waiter:
+        return False
+    is_late = hazard.second.action.noun in advice.HOW_CAUGHT and entry.serial > first.serial
+    return is_late and entry.marker.clock().get(first.timeline, 0) >= first.tick
+
+
+def _place_of(first: Row, rows: Sequence[Row], is_cut: bool) -> int:
+    """Where a step with no entry belongs. One with no serial either goes by its line."""
+    if first.timeline is None and not is_cut:
+        here = Location.of(first.site)
+        for index in reversed(range(len(rows))):
+            there = Location.of(rows[index].site)
+            if there.file == here.file and there.line <= here.line:
+                return index + 1
+    return 0
+
+
+def _picture(
+    rows: Sequence[Row],
+    kept: set[Row],
+    cut_at: int | None,
+    names: Names,
+    leading: Iterable[Timeline | None],
+) -> Picture:
+    """`cut_at` is the row before which an unknown number of steps have left the journal."""
+    shown = [row for row in rows if row in kept]
+    timelines = dict.fromkeys((None, *leading, *(row.timeline for row in shown)))
+    lanes = {timeline: index for index, timeline in enumerate(timelines)}
+    steps: list[Step] = []
+    numbers: dict[Row, int] = {}
+    skipped, is_unknown = 0, False
+    for index, row in enumerate(rows):
+        is_unknown = is_unknown or index == cut_at
+        if row not in kept:
+            skipped += 1
+            continue
+        if skipped or is_unknown:
+            plural = "" if skipped == 1 else "s"
+            title = "more steps" if is_unknown else f"{skipped} more step{plural}"
+            steps.append(Step("gap", 0, title))
+        skipped, is_unknown = 0, False
+        numbers[row] = len(steps)
+        steps.append(_step(row, lanes[row.timeline], numbers))
+    return Picture(tuple(names.lane(each) if each else HOST for each in lanes), tuple(steps))
+
+
+def _step(row: Row, lane: int, numbers: dict[Row, int]) -> Step:
+    location = Location.of(row.site)
+    start, source = location.excerpt()
+    return Step(
+        row.kind,
+        lane,
+        row.title,
+        row.detail,
+        row.role,
+        location.file,
+        location.line,
+        tuple(numbers[each] for each in row.after if each in numbers),
+        tuple(numbers[each] for each in row.implied if each in numbers),
+        row.blocks,
+        source,
+        start,
+        () if row.role == "missing" else stack_of(row.site),
+    )

@@ -12,6 +12,8 @@ from functools import lru_cache, partial
 from ..tracking import Site
 
 MAX_PARSED_LINES = 50_000  # in a longer file, a statement is taken to be its one line
+EXCERPT_MARGIN = 4
+MAX_EXCERPT_WIDTH = 400
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ class Location:
         parsed = _statements(tuple(lines)) if len(lines) <= MAX_PARSED_LINES else {}
         first, last = parsed.get(self.line, (self.line, self.line))
         return lines[max(first - 1, 0) : last]
+
+    def excerpt(self) -> tuple[int, tuple[str, ...]]:
+        """The lines around this one, and the number of the first of them."""
+        start = max(self.line - EXCERPT_MARGIN, 1)
+        lines = linecache.getlines(self.file)[start - 1 : self.line + EXCERPT_MARGIN]
+        return start, tuple(line.rstrip()[:MAX_EXCERPT_WIDTH] for line in lines)
 
 
 def short_path(file: str) -> str:

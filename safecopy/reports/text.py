@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from .model import Coverage, Finding, Report
+from .model import Coverage, Report, Results
 from .sources import Location
 
 MAX_SOURCE_WIDTH = 100
+MAX_LABELS = 4
 
 
 def render(report: Report) -> str:
     sides = list(dict.fromkeys((report.first, report.second)))
-    places = [str(Location(side.file, side.line)) for side in sides]
+    lefts = [str(Location(side.file, side.line)) for side in sides]
     sources = [_shorten(printable(side.source)) for side in sides]
     lines = [report.message, ""]
-    for side, place, source in zip(sides, places, sources, strict=True):
-        left = f"{place:<{max(map(len, places))}}  {source:<{max(map(len, sources))}}"
+    for side, place, source in zip(sides, lefts, sources, strict=True):
+        left = f"{place:<{max(map(len, lefts))}}  {source:<{max(map(len, sources))}}"
         lines.append(f"  {left}   {', '.join(filter(None, (side.access, side.where)))}")
     lines += ["", *(f"  {note}" for note in report.notes), f"  Fix: {report.fix}"]
     for title, stack in (
@@ -29,28 +30,52 @@ def render(report: Report) -> str:
     return "\n".join(map(printable, lines))
 
 
-def summarize(findings: Sequence[Finding], coverage: Coverage) -> str:
-    checked = f"{_count(coverage.operations, 'operation')} checked"
+def summarize(results: Results) -> str:
+    lines = [f"safecopy: {verdict(results)}"]
+    for finding in results.findings:
+        report = finding.report
+        facts = f"{report.certainty}, {counted(finding.count, 'time')}"
+        if len(results.processes) > 1 and finding.processes:
+            facts += f", in {some_of(finding.processes)}"
+        lines.append(f"  {report.kind} ({facts}) at {places(report)}: {report.message}")
+    lines += [f"  {caveat}" for caveat in caveats(results)]
+    return "\n".join(map(printable, lines))
+
+
+def verdict(results: Results) -> str:
+    findings, processes = results.findings, results.processes
+    scope = f" in {counted(len(processes), 'process')}" if len(processes) > 1 else ""
+    if len(processes) == 1 and processes[0].rank is not None:
+        scope = f" in {processes[0].label}"
+    checked = f"{counted(results.coverage.operations, 'operation')} checked{scope}"
     if findings:
         definite = sum(finding.report.certainty == "definite" for finding in findings)
         counts = ((definite, "hazard"), (len(findings) - definite, "warning"))
-        verdict = " and ".join(_count(number, noun) for number, noun in counts if number)
-        lines = [f"safecopy: {verdict}; {checked}."]
-    elif coverage.operations:
-        lines = [f"safecopy: no hazard in the {checked}."]
-    else:
-        lines = ["safecopy: nothing was checked. No copy, memset or free of known memory was seen."]
+        found = " and ".join(counted(number, noun) for number, noun in counts if number)
+        return f"{found}; {checked}."
+    if results.coverage.operations:
+        return f"no hazard in the {checked}."
+    return f"nothing was checked{scope}. No copy, memset or free of known memory was seen."
 
-    for finding in findings:
-        report = finding.report
-        places = dict.fromkeys(
-            Location(each.file, each.line) for each in (report.first, report.second)
-        )
-        lines.append(
-            f"  {report.kind} ({report.certainty}, {_count(finding.count, 'time')}) at "
-            f"{' and '.join(map(str, places))}: {report.message}"
-        )
 
+def caveats(results: Results) -> Iterator[str]:
+    """What a verdict does not cover."""
+    yield from _gaps(results.coverage)
+    if stopped := [process.label for process in results.processes if not process.ended]:
+        yield f"Not seen to end, so counts may be behind: {some_of(stopped)}."
+
+
+def places(report: Report) -> str:
+    sides = (Location(side.file, side.line) for side in (report.first, report.second))
+    return " and ".join(map(str, dict.fromkeys(sides)))
+
+
+def some_of(labels: Sequence[str]) -> str:
+    rest = len(labels) - MAX_LABELS
+    return ", ".join(labels[:MAX_LABELS]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def _gaps(coverage: Coverage) -> list[str]:
     gaps = (
         (coverage.unknown_addresses, "access", "to memory that safecopy does not know"),
         (coverage.unchecked_launches, "launch", "of a kernel that has no PTX"),
@@ -61,32 +86,34 @@ def summarize(findings: Sequence[Finding], coverage: Coverage) -> str:
         ),
         (coverage.exempt_operations, "operation", "inside safecopy.unchecked()"),
     )
-    lines += [f"  Not checked: {_count(n, noun)} {rest}." for n, noun, rest in gaps if n]
+    lines = [f"Not checked: {counted(n, noun)} {rest}." for n, noun, rest in gaps if n]
     if coverage.unchecked_kernels:
         kernels = _listed(coverage.unchecked_kernels)
-        lines.append(f"  Not checked in full, so their races are at most warnings: {kernels}.")
+        lines.append(f"Not checked in full, so their races are at most warnings: {kernels}.")
     if coverage.host_transfers:
         lines.append(
-            "  Not checked: host accesses from C code, or through a plain ndarray view. "
+            "Not checked: host accesses from C code, or through a plain ndarray view. "
             "Debug mode (--debug) sees them."
         )
     if coverage.partly_guarded:
         lines.append(
-            f"  Not guarded: part of a page, in {_count(coverage.partly_guarded, 'access')}. "
+            f"Not guarded: part of a page, in {counted(coverage.partly_guarded, 'access')}. "
             "There, a checksum catches only a changed source."
         )
-    lines += [f"  Checksums only: {reason}." for reason in sorted(coverage.unguarded)]
-    lines += [f"  Never waited for: {work}." for work in sorted(coverage.never_waited)]
+    lines += [f"Checksums only: {reason}." for reason in sorted(coverage.unguarded)]
+    lines += [f"Never waited for: {work}." for work in sorted(coverage.never_waited)]
     if coverage.suppressed_hazards:
-        lines.append(f"  Suppressed: {_count(coverage.suppressed_hazards, 'hazard')}.")
+        lines.append(f"Suppressed: {counted(coverage.suppressed_hazards, 'hazard')}.")
     if coverage.uncomputed_kernels:
         kernels = _listed(coverage.uncomputed_kernels)
-        lines.append(f"  Not computed by the simulator, so their results are wrong: {kernels}.")
-    return "\n".join(map(printable, lines))
+        lines.append(f"Not computed by the simulator, so their results are wrong: {kernels}.")
+    return lines
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that the program's text cannot steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
@@ -98,6 +125,6 @@ def _shorten(source: str) -> str:
     return source if len(source) <= MAX_SOURCE_WIDTH else source[: MAX_SOURCE_WIDTH - 3] + "..."
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     plural = "" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s"
     return f"{number:,} {noun}{plural}"

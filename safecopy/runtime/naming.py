@@ -10,7 +10,7 @@ import inspect
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -33,15 +33,29 @@ _TYPED = ("safecopy.memory.", "safecopy.streams.")
 def find_names(hazard: Hazard) -> Names:
     sites = (hazard.first.origin.site, hazard.second.origin.site)
     statements = "".join(line for site in sites for line in Location.of(site).statement())
-    mentioned = set(re.findall(r"\w+", statements))
+    scopes = map(_variables, islice(program_frames(), MAX_FRAMES))
+    names = _search(scopes, set(re.findall(r"\w+", statements)))
+    names.context = backend.get().queries.context_id()
+    buffer = names.of.get(hazard.second.allocation)
+    names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
+    return names
+
+
+def names_in_reach() -> Names:
+    """With no hazard to go by: the names among the main module's variables."""
+    return _search([dict(vars(sys.modules["__main__"]))], set())
+
+
+def _search(scopes: Iterable[dict[str, object]], mentioned: set[str]) -> Names:
+    """The innermost scope comes first."""
 
     def awkwardness(name: Name) -> tuple[bool, bool, bool, int]:
         unmentioned = not mentioned.issuperset(re.findall(r"[^\W\d]\w*", name.text))
         return name.partial, not name.in_scope, unmentioned, len(re.findall(r"[.\[]", name.text))
 
-    names = Names(context=backend.get().queries.context_id())
-    for index, frame in enumerate(islice(program_frames(), MAX_FRAMES)):
-        for text, thing in _reachable(_variables(frame)):
+    names = Names()
+    for index, variables in enumerate(scopes):
+        for text, thing in _reachable(variables):
             if type(thing) is ModuleType and index == 0 and text.isidentifier():
                 if thing.__name__ in _DRIVERS:
                     names.driver = text
@@ -53,8 +67,6 @@ def find_names(hazard: Hazard) -> Names:
                 typed = module.startswith(_TYPED) and module != "safecopy.memory.tracked"
                 name = Name(text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, twin))
                 names.of[twin] = min(names.of.get(twin, name), name, key=awkwardness)
-    buffer = names.of.get(hazard.second.allocation)
-    names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
     return names
 
 

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from ..errors import HAZARD_ERRORS, HazardError, HazardWarning
 from ..reports.explain import explain, explain_pageable_copy
-from ..reports.model import PAGEABLE_COPY, Coverage, Finding
+from ..reports.model import PAGEABLE_COPY, Coverage, Finding, Results
 from ..reports.pictures import picture_of
 from ..reports.sources import Location
 from ..reports.text import summarize
@@ -17,6 +17,8 @@ from ..tracking import Action, Certainty, Hazard, Tracker
 from . import bindings, settings
 from .naming import find_names
 from .suppression import is_suppressed
+
+MAX_PICTURES = 100
 
 _CUDA_LIBRARIES = (
     *("torch", "cupy", "tensorrt", "jax", "tensorflow", "numba.cuda", "skcuda", "pyvkfft"),
@@ -31,9 +33,28 @@ listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
 
 def summary() -> str:
     """What has been found so far, how much was checked, and what was not."""
+    catch_up()
+    return summarize(results())
+
+
+def catch_up() -> None:
+    """Log what the page guards have caught and not yet reported."""
     if watch := sys.modules.get(f"{__package__}.debug.watch") if settings.debug else None:
         watch.report(can_raise=False)
-    return summarize(list(findings.values()), coverage)
+
+
+def results() -> Results:
+    return Results(list(findings.values()), coverage)
+
+
+def start_afresh() -> None:
+    """In a forked child, since what has happened so far is the parent's to report."""
+    findings.clear()
+    for name, value in vars(coverage).items():
+        if isinstance(value, set):
+            value.clear()  # in place, since the simulator shares one
+        else:
+            setattr(coverage, name, 0)
 
 
 def has_definite_hazard() -> bool:
@@ -113,6 +134,6 @@ def _explain(hazards: Sequence[Hazard], illustrated: bool = True) -> Finding:
     libraries = [name for name in libraries if name not in bindings.imported_by_us]
     names = find_names(hazards[0])
     finding = Finding(explain(hazards, names, tracker.recent_waits(), libraries))
-    if illustrated and tracker.journal is not None:
+    if illustrated and tracker.journal is not None and len(findings) < MAX_PICTURES:
         finding.picture = picture_of(hazards[0], names, tracker.recent_steps())
     return finding

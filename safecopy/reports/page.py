@@ -1,0 +1,134 @@
+"""Results as one HTML page, which loads nothing and runs no script but its own."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from .diagram import SIZES, diagram, stack
+from .markup import Markup, prose, tag
+from .model import Finding, Results
+from .pictures import sketch
+from .sources import Location
+from .text import caveats, counted, places, some_of, verdict
+
+_LEGEND = {
+    "plain": "waits for",
+    "implied": "ordered by the default stream",
+    "missing": "the missing wait",
+    "flight": "still in flight",
+}
+
+
+def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
+    findings = sorted(results.findings, key=lambda each: each.report.certainty != "definite")
+    show_processes = len(results.processes) > 1
+    sections = [
+        _section(finding, f"hazard-{number}", show_processes)
+        for number, finding in enumerate(findings, 1)
+    ]
+    if results.picture and not findings:
+        title = tag("h2", "The last steps of ", "one process" if show_processes else "the run")
+        sections.append(tag("section", title, diagram(results.picture, "run"), _legend(2)))
+    style, script, policy = _assets()
+    body = tag(
+        "body",
+        _header(results, remarks),
+        _contents(findings) if len(findings) > 1 else "",
+        tag("main", sections),
+        tag("script", script),
+    )
+    head = tag(
+        "head",
+        Markup('<meta charset="utf-8">'),
+        Markup(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
+        Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
+        tag("title", f"safecopy: {verdict(results)}"),
+        tag("style", style),
+    )
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+
+
+@cache
+def _assets() -> tuple[Markup, Markup, str]:
+    """The style sheet, the script, and a policy that allows those two alone."""
+    sizes = "".join(f"--{name}:{pixels}px;" for name, pixels in SIZES.items())
+    style, script = (
+        Path(__file__).with_name(name).read_text(encoding="utf-8")
+        for name in ("page.css", "page.js")
+    )
+    style = f":root{{{sizes}}}\n{style}"
+    style_hash, script_hash = (
+        base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()
+        for each in (style, script)
+    )
+    policy = (
+        f"default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    return Markup(style), Markup(script), policy
+
+
+def _header(results: Results, remarks: Sequence[str]) -> Markup:
+    state = "possible" if results.findings or not results.coverage.operations else "clean"
+    commands = dict.fromkeys(" ".join(each.command) for each in results.processes if each.command)
+    gaps = [tag("li", prose(line)) for line in (*remarks, *caveats(results))]
+    words = verdict(results)
+    return tag(
+        "header",
+        tag("p", tag("b", "safecopy"), tag("code", some_of(list(commands)))),
+        tag("h1", words[0].upper() + words[1:]),
+        tag("ul", gaps) if gaps else "",
+        class_="definite" if results.has_definite_hazard else state,
+    )
+
+
+def _contents(findings: Sequence[Finding]) -> Markup:
+    entries = (
+        tag(
+            "li",
+            tag("span", each.report.kind, class_=f"kind {each.report.certainty}"),
+            tag("a", places(each.report), href=f"#hazard-{number}"),
+            tag("span", counted(each.count, "time"), class_="count"),
+        )
+        for number, each in enumerate(findings, 1)
+    )
+    return tag("nav", tag("ol", entries), aria_label="Hazards")
+
+
+def _section(finding: Finding, name: str, show_processes: bool) -> Markup:
+    report = finding.report
+    facts = [report.certainty, counted(finding.count, "time")]
+    facts += [f"in {some_of(finding.processes)}"] if show_processes and finding.processes else []
+    sides = (
+        tag(
+            "tr",
+            tag("th", str(Location(side.file, side.line)), scope="row"),
+            tag("td", tag("code", side.source)),
+            tag("td", prose(", ".join(filter(None, (side.access, side.where))))),
+        )
+        for side in dict.fromkeys((report.first, report.second))
+    )
+    message = report.message[:1].upper() + report.message[1:]
+    return tag(
+        "section",
+        tag("p", tag("span", report.kind, class_=f"kind {report.certainty}"), " · ".join(facts)),
+        tag("h2", prose(message or places(report))),
+        tag("table", sides, class_="sides"),
+        tag("ul", (tag("li", prose(note)) for note in report.notes), class_="notes"),
+        tag("p", tag("b", "Fix: "), prose(report.fix), class_="fix") if report.fix else "",
+        diagram(finding.picture or sketch(report), name),
+        _legend(len(_LEGEND)),
+        stack("The allocation", report.allocation_stack),
+        id=name,
+        class_=report.certainty,
+    )
+
+
+def _legend(entries: int) -> Markup:
+    keys = (tag("span", words, class_=f"key {style}") for style, words in _LEGEND.items())
+    hint = tag("span", "Calls run from top to bottom. Click a step for its source.")
+    return tag("p", list(keys)[:entries], hint, class_="legend")
