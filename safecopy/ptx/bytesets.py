@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from ..tracking import Region
 from . import lattices
 from .lattices import Runs, tidy
+
+MOST_REGIONS = 48
 
 
 def _moved(region: Region, by: int) -> Region:
@@ -37,10 +39,10 @@ class ByteSet:
 
     @staticmethod
     def of_parts(runs: Iterable[Runs], regions: Iterable[Region]) -> ByteSet:
-        written, kept, room = list(runs), [], 4 * lattices.CHUNK
+        written, kept, room = list(runs), [], lattices.CHUNK
         for region in sorted(lattices.coalesce(lattices.coalesce(regions)), key=lattices.rows):
             room -= lattices.rows(region)
-            if room >= 0:
+            if room >= 0 or not region.steps:
                 written.append(lattices.expand(region))
             else:
                 kept.append(region)
@@ -50,9 +52,24 @@ class ByteSet:
         high = max((hull.end for hull in hulls), default=0)
         return ByteSet(Region(low, high), (starts, ends), tuple(kept))
 
-    def union(self, other: ByteSet) -> ByteSet:
-        one, other = self._settled(), other._settled()
-        return ByteSet.of_parts([one._runs, other._runs], one._regions + other._regions)
+    def simplified(self) -> ByteSet:
+        """Itself, or if it has too many regions to compare with another's, a part of it."""
+        if len(self._regions) <= MOST_REGIONS:
+            return self
+        kept = ByteSet.of_parts([self._runs], self._regions[-MOST_REGIONS:])
+        return kept.shifted(self._shift)
+
+    def holds(self, region: Region) -> bool:
+        """True only if every byte of the region is in the set."""
+        region, (starts, ends) = _moved(region, -self._shift), self._runs
+        at = int(np.searchsorted(starts, region.start, "right")) - 1
+        in_a_run = at >= 0 and region.end <= int(ends[at])
+        return in_a_run or any(each.covers(region) for each in self._regions)
+
+    def runs(self) -> Runs:
+        """Every run, written out."""
+        settled = self._settled()
+        return tidy([settled._runs, *map(lattices.expand, settled._regions)])
 
     def shifted(self, by: int) -> ByteSet:
         if not self:
@@ -83,19 +100,6 @@ class ByteSet:
     def __bool__(self) -> bool:
         return self.span.start < self.span.end
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, ByteSet):
-            return NotImplemented
-        if self is other or self.span != other.span:
-            return self is other
-        one, other = self._settled(), other._settled()
-        if one._regions == other._regions and all(map(np.array_equal, one._runs, other._runs)):
-            return True
-        return one._covers(other) and other._covers(one)
-
-    def __hash__(self) -> int:
-        return hash(self.span)
-
     def __repr__(self) -> str:
         parts = f"{len(self._runs[0])} runs and {len(self._regions)} regions"
         return f"<ByteSet of {parts} in {self.span.start}-{self.span.end}>"
@@ -105,23 +109,6 @@ class ByteSet:
             return self
         runs = (self._runs[0] + by, self._runs[1] + by)
         return ByteSet(self.span, runs, tuple(_moved(region, by) for region in self._regions))
-
-    def _chunks(self, within: Region) -> Iterator[Runs]:
-        starts, ends = self._runs
-        near = slice(np.searchsorted(ends, within.start), np.searchsorted(starts, within.end))
-        if len(starts[near]):
-            yield starts[near], ends[near]
-        for region in self._regions:
-            yield from lattices.chunks(region, within)
-
-    def _covers(self, other: ByteSet) -> bool:
-        for theirs in other._chunks(other.span):
-            hull = Region(int(theirs[0].min()), int(theirs[1].max()))
-            starts, ends = tidy(self._chunks(hull))
-            gaps = tidy([(np.append(hull.start, ends), np.append(starts, hull.end))])
-            if lattices.runs_meet(theirs, gaps):
-                return False
-        return True
 
 
 NOTHING = ByteSet.of_parts([], [])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from .steps import Operand
+from .steps import Operand, wrapped
 from .syntax import Statement
 from .writer import Writer, elements
 
@@ -62,7 +62,7 @@ def _repack(out: Writer, targets: list[str], sources: list[str], bits: int) -> N
         width = bits // len(sources)
         for index, source in enumerate(sources):
             part = out.make("wrap", out.value(source), bits=width)
-            total = out.make("add", total, out.make("mul", part, 1 << index * width))
+            total = out.make("add", total, out.make("shl", part, index * width))
         out.assign(targets[0], total)
 
 
@@ -77,14 +77,14 @@ def _formula(out: Writer, statement: Statement) -> Operand | None:
         args = [arg & 1 if isinstance(arg, int) else arg for arg in args]
 
     def typed(op: str, *args: Operand) -> str:
+        args = tuple(wrapped(arg) if isinstance(arg, int) else arg for arg in args)
         return out.make(op, *args, bits=bits, signed=letter == "s")
 
     if opcode == "selp":
-        chosen, other, test = args
-        return out.make("select", chosen, other, test)
+        return out.make("select", *args) if len(args) == 3 else None
     if opcode != "mov" and any("f" in letter for letter, _ in kinds):
         return out.make("float", *args, note=".".join((opcode, *modifiers)))
-    if any(word in ("sat", "relu", "pack") or "x" in word[1:] for word in modifiers):
+    if any(word in ("sat", "relu", "pack") or word.endswith(("x2", "x4")) for word in modifiers):
         return None
     if _SAME_NAME.get(opcode) == len(args):
         return typed(opcode, *args)
@@ -106,14 +106,14 @@ def _formula(out: Writer, statement: Statement) -> Operand | None:
                 product = out.make("mul", typed("wrap", a), typed("wrap", b))
                 if modifiers[0] == "hi":
                     product = out.make("shr", product, bits, signed=letter == "s")
-            return typed("add", product, addend[0]) if addend else product
+            return out.make("add", product, addend[0]) if addend else product
         case "setp", [a, b, *other] if modifiers[0] in _COMPARISONS:
             op, swapped, negated = _COMPARISONS[modifiers[0]]
             test = typed(op, b, a) if swapped else typed(op, a, b)
             test = out.make("xor", test, 1) if negated else test
             if other and modifiers[1] not in ("and", "or", "xor"):
                 return None
-            return out.make(modifiers[1], test, other[0]) if other else test
+            return out.make(modifiers[1], test, other[0], bits=1) if other else test
         case "bfe", [a, int(at), int(width)] if at >= 0 and 0 < width <= bits - at:
             return out.make("wrap", typed("shr", a, at), bits=width, signed=letter == "s")
         case "bfi", [a, b, int(at), int(width)] if at >= 0 and 0 < width < bits - at:

@@ -137,8 +137,6 @@ def _external(out: Writer, call: _Call) -> None:
             indirect = name.startswith("%")
             reason = "it calls through a pointer" if indirect else f"it calls `{name[:60]}`"
             anything(out, reason, *(_anywhere_in(out, frame) for frame in frames))
-            with out.unless(out.perhaps()):
-                out.emit(Step("exit"))
             result = out.make("load", result, 0, note="global")
     for frame in call.results:
         out.emit(Step("store", "", (out.make("symbol", note=frame), 0, result), note="param"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from math import prod
 
 import numpy as np
@@ -72,16 +72,6 @@ def halves(region: Region) -> list[Region]:
         Region.strided(region.start + stride * first, region.width, [*inner, (stride, taken)])
         for first, taken in ((0, count // 2), (count // 2, count - count // 2))
     ]
-
-
-def chunks(region: Region, within: Region) -> Iterator[Runs]:
-    """Its rows, a few at a time, leaving out most of those beyond `within`."""
-    if region.start < within.end and within.start < region.end:
-        if rows(region) <= CHUNK:
-            yield expand(region)
-        else:
-            for half in halves(region):
-                yield from chunks(half, within)
 
 
 def regions_meet(one: Region, other: Region) -> Region | None:

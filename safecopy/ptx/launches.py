@@ -16,6 +16,18 @@ class Launch:
     arguments: bytes
     pointers: frozenset[int]  # offsets in `arguments` that are known to hold addresses
 
+    def is_pointer(self, offset: int, size: int = 8) -> bool:
+        return size == 8 and offset in self.pointers and self.address(offset) != 0
+
+    def address(self, offset: int) -> int:
+        return self.number(offset, 8, True) or 0
+
+    def number(self, offset: int, size: int, signed: bool) -> int | None:
+        data = self.arguments[offset : offset + size]
+        if len(data) < size:
+            return None
+        return int.from_bytes(data, "little", signed=signed or size == 8)
+
 
 @dataclass(frozen=True)
 class Use:

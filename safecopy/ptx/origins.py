@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .steps import Operand, Root, Step
+from .steps import SPECIALS, Operand, Root, Step
 from .syntax import Unreadable
 from .writer import Program
 
@@ -45,7 +45,7 @@ def overlap(one: Cell, other: Cell) -> bool:
 class Flow:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.registers: dict[str, Origins] = {}
+        self.registers: dict[str, Origins] = dict.fromkeys(SPECIALS, _NUMBERS)
         self.escaped: set[Root] = set()  # frames that unseen code may change
         self._frames: dict[Root, dict[Cell, Origins]] = defaultdict(dict)
         self._work, self._changed = 0, True

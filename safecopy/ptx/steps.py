@@ -1,15 +1,18 @@
 """The few operations that all of PTX is reduced to.
 
 A register holds an integer, of which only as many low bits count as its writer's type has. So
-`add`, `sub`, `mul`, `and`, `or`, `xor`, `mov` and `select` need no type. The `TYPED` operations
+`add`, `sub`, `mul`, `and`, `or`, `xor`, `mov` and `select` need no type. Other operations
 first wrap their operands to `bits` and `signed`. A predicate is 0 or 1, and a float is its bits.
+The `SPECIALS` are registers that are set before the first step.
 
     label, jump, branch     `note` is the label; a branch is taken if its operand is not 0
     exit, trap              the thread ends; the whole launch fails
-    special, symbol         `%tid.x` and the like; the address of the variable `note`
+    symbol                  the address of the variable `note`
+    float                   the floating-point instruction `note`
     argument                the kernel's packed arguments, at the offset that is its operand
     load, store             a value moves at (address, offset), in the state space `note`
-    access                  global memory may be touched: `mode`, and `size` bytes (0 if unknown)
+    access                  global memory may be touched: `mode`, and `size` bytes (0 if unknown);
+                            its `note` tells it from every other
     generic                 `cvta`, which shows that its operand is an address in the space `note`
     opaque                  a number that cannot be worked out, for the reason `note`
     blend                   the same, but it may point wherever its operands do
@@ -25,13 +28,10 @@ from ..tracking import Mode
 Root = int | str
 Operand = str | int  # a register or a literal
 
-TYPED = frozenset("wrap div rem shl shr min max lt eq mulhi popc clz".split())
 DATA = "data"
-SPECIALS = {
-    f"%{name}.{letter}": (name, axis)
-    for name in ("tid", "ntid", "ctaid", "nctaid")
-    for axis, letter in enumerate("xyz")
-}
+SPECIALS = frozenset(
+    f"%{name}.{letter}" for name in ("tid", "ntid", "ctaid", "nctaid") for letter in "xyz"
+)
 
 
 class Step(NamedTuple):

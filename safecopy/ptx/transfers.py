@@ -22,12 +22,14 @@ _TEXTURES = {
 
 def access(out: Writer, address: Operand, mode: Mode, size: int, space: str = "") -> None:
     if space not in _ON_CHIP:
-        out.emit(Step("access", "", (address,), mode=mode, size=size))
+        out.emit(Step("access", "", (address,), note=out.program.fresh(), mode=mode, size=size))
 
 
 def anything(out: Writer, reason: str, *given: Operand) -> None:
     for mode in (Mode.READ, Mode.WRITE, Mode.ATOMIC):
         out.emit(Step("wild", "", given, note=reason, mode=mode))
+    with out.unless(out.perhaps()):
+        out.emit(Step("exit"))
 
 
 def unknown(out: Writer, statement: Statement) -> None:
@@ -66,7 +68,8 @@ def _move(out: Writer, statement: Statement) -> None:
         sources = [name for text in operands for name in elements(text)]
     for index, source in enumerate(sources):
         args = (address, index * bits // 8, out.value(source, bits))
-        out.emit(Step("store", "", args, bits, note=space))
+        is_expected = index == 0 and "cas" in statement.modifiers
+        out.emit(Step("store", "", args, bits, note="cas" if is_expected else space))
     for index, target in enumerate(targets):
         at = index * bits // 8
         out.assign(

@@ -107,7 +107,7 @@ class Writer:
             self.program.symbols[name] = kind
             return self.make("symbol", note=name)
         if text in SPECIALS:
-            return self.make("special", note=text)
+            return text
         return 32 if text == "WARP_SZ" else self.make("opaque", note=f"`{text[:40]}`")
 
     def _find(self, text: str) -> tuple[str, str | None]:

@@ -115,8 +115,7 @@ def _weigh(first: _Side, second: _Side, exact: bool) -> _Verdict | None:
 
 def _engulfs(one: Part, other: Part) -> bool:
     """Does `other` certainly happen, somewhere among bytes that `one` certainly touches?"""
-    span = one.must.span
-    return other.happens and span.covers(other.may.span) and one.must == ByteSet.of_region(span)
+    return other.happens and one.must.holds(other.may.span)
 
 
 def _extent(part: Part, side: _Side) -> Region:

@@ -1,0 +1,131 @@
+"""What each step computes from known numbers: one for all threads, or an array with one for each.
+
+A number is kept as the signed 64-bit integer that has its bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .lattices import Integers
+from .steps import Step, wrapped
+
+Number = int | Integers
+
+_UNTYPED: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+_ORDERED: dict[str, Callable[..., Any]] = {
+    "lt": np.less,
+    "eq": np.equal,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+_FLOAT_TESTS: dict[str, Callable[..., Any]] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+
+
+def wrap(number: Number, bits: int, signed: bool) -> Number:
+    if bits >= 64:
+        return number
+    if isinstance(number, int):
+        return wrapped(number, bits, signed)
+    return number << 64 - bits >> 64 - bits if signed else number & (1 << bits) - 1
+
+
+def extremes(number: Number) -> tuple[int, int]:
+    return (number, number) if isinstance(number, int) else (int(number.min()), int(number.max()))
+
+
+def calculate(step: Step, numbers: Sequence[Number]) -> Number | None:
+    """None if the result is not defined, or is not modelled."""
+    arrays = [np.array([each], np.int64) if isinstance(each, int) else each for each in numbers]
+    if step.op in _UNTYPED:
+        result = _UNTYPED[step.op](*arrays)
+    else:
+        result = _float(step.note, arrays) if step.op == "float" else _typed(step, arrays)
+    if result is None:
+        return None
+    whole: Integers = result.astype(np.int64, copy=False)
+    return int(whole[0]) if len(whole) == 1 else whole
+
+
+def _typed(step: Step, arrays: Sequence[Integers]) -> Any:
+    op, bits = step.op, step.bits
+    kind = np.int64 if step.signed or bits < 64 else np.uint64
+    a, *rest = (np.asarray(wrap(each, bits, step.signed)).view(kind) for each in arrays)
+    if op in _ORDERED:
+        return _ORDERED[op](a, *rest)
+    if op in ("shl", "shr"):  # PTX clamps the count, and NumPy does as well
+        count = np.minimum(arrays[1] & 0xFFFF_FFFF, 64).astype(kind)
+        return a << count if op == "shl" else a >> count
+    if op in ("div", "rem"):
+        return _divide(op, a, rest[0])
+    if op == "mulhi":
+        return _high_half(arrays[0], arrays[1], step.signed)
+    if op in ("popc", "clz"):
+        a = a.view(np.uint64)
+        for shift in (1, 2, 4, 8, 16, 32) if op == "clz" else ():
+            a = a | a >> np.uint64(shift)
+        ones = np.unpackbits(a.view(np.uint8)).reshape(-1, 64).sum(1, np.int64)
+        return ones if op == "popc" else bits - ones
+    return a if op == "wrap" else None
+
+
+def _divide(op: str, a: Any, b: Any) -> Any:
+    if not b.all():
+        return None
+    with np.errstate(over="ignore"):
+        if a.min() >= 0 and b.min() > 0:
+            quotient = a // b
+        elif op == "rem":
+            return np.fmod(a, b)
+        else:
+            quotient = (a - np.fmod(a, b)) // b  # towards zero
+    return quotient if op == "div" else a - quotient * b
+
+
+def _high_half(a: Integers, b: Integers, signed: bool) -> Any:
+    half, mask = np.uint64(32), np.uint64(0xFFFF_FFFF)
+    x, y = a.view(np.uint64), b.view(np.uint64)
+    middle = (x >> half) * (y & mask) + ((x & mask) * (y & mask) >> half)
+    carry = (x & mask) * (y >> half) + (middle & mask)
+    high = ((x >> half) * (y >> half) + (middle >> half) + (carry >> half)).view(np.int64)
+    return high - (a < 0) * b - (b < 0) * a if signed else high
+
+
+def _float(name: str, arrays: Sequence[Integers]) -> Any:
+    """Only what involves no rounding, since the assembler is free to fuse other operations."""
+    words = name.split(".")
+    if words[-1] not in ("f32", "f64"):
+        return None
+    with np.errstate(invalid="ignore"):
+        floats = [
+            each.view(np.float64)
+            if words[-1] == "f64"
+            else each.astype(np.int32).view(np.float32).astype(np.float64)
+            for each in arrays
+        ]
+    if "ftz" in words:
+        floats = [np.where(abs(each) < 2.0**-126, 0.0, each) for each in floats]
+    match [word for word in words if word != "ftz"], floats:
+        case ["cvt", "f64", "f32"], [a]:
+            return a.view(np.int64)
+        case ["setp", test, _], [a, b] if test[:2] in _FLOAT_TESTS:
+            either_is_nan = np.isnan(a) | np.isnan(b)
+            return np.where(either_is_nan, test.endswith("u"), _FLOAT_TESTS[test[:2]](a, b))
+    return None

@@ -1,0 +1,118 @@
+"""The control-flow graph: blocks, their order, their loops, and where branches meet again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .steps import Operand, Step
+from .syntax import Unreadable
+
+END = 1 << 30  # the block after the last, where every thread ends
+MOST_BLOCKS = 20_000
+
+
+@dataclass
+class Block:
+    steps: list[Step] = field(default_factory=list)
+    test: Operand = 0  # which of two targets follows: the second, unless this is 0
+    targets: tuple[int, ...] = (END,)
+
+
+def cut(steps: Iterable[Step]) -> list[Block]:
+    blocks, labels, jumps = [Block()], {}, []
+    for step in steps:
+        if step.op not in ("label", "jump", "branch", "exit", "trap"):
+            blocks[-1].steps.append(step)
+            continue
+        last = blocks[-1]
+        if step.op == "label":
+            labels[step.note], last.targets = len(blocks), (len(blocks),)
+        elif step.op == "branch":
+            last.test, last.targets = step.args[0], (len(blocks),)
+        elif step.op == "jump":
+            last.targets = ()
+        if step.op in ("jump", "branch"):
+            jumps.append((last, step.note))
+        blocks.append(Block())
+    for block, label in jumps:
+        if label not in labels:
+            raise Unreadable
+        block.targets += (labels[label],)
+    return in_order(blocks)
+
+
+def in_order(blocks: Sequence[Block]) -> list[Block]:
+    """Those that can be reached, numbered so that only a loop leads backwards."""
+    order = _postorder(0, lambda at: [to for to in blocks[at].targets if to != END])[::-1]
+    if len(order) > MOST_BLOCKS:
+        raise Unreadable
+    numbers = {old: new for new, old in enumerate(order)} | {END: END}
+    return [
+        Block(blocks[at].steps, blocks[at].test, tuple(numbers[to] for to in blocks[at].targets))
+        for at in order
+    ]
+
+
+def sources(targets: Iterable[Iterable[int]]) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for at, each in enumerate(targets):
+        for to in each:
+            found.setdefault(to, []).append(at)
+    return found
+
+
+def reach(starts: Iterable[int], onward: Callable[[int], Iterable[int]]) -> set[int]:
+    found = set(starts)
+    waiting = list(found)
+    while waiting:
+        new = set(onward(waiting.pop())) - found
+        found |= new
+        waiting += new
+    return found
+
+
+def ways_out(blocks: Sequence[Block]) -> list[tuple[int, ...]]:
+    """Each block's targets. One from which no thread ever ends is given END as well."""
+    before = sources(block.targets for block in blocks)
+    ending = reach([END], lambda at: before.get(at, ()))
+    return [each.targets + (() if at in ending else (END,)) for at, each in enumerate(blocks)]
+
+
+def joins(targets: Sequence[Sequence[int]], spend: Callable[[int], None]) -> dict[int, int]:
+    """For each block, the first that every path from it goes through: its post-dominator."""
+    before = sources(targets)
+    order = _postorder(END, lambda at: before.get(at, ()))
+    rank = {at: index for index, at in enumerate(order)}
+    found, changed = {END: END}, True
+    while changed:
+        changed = False
+        for at in order[-2::-1]:
+            join, *others = (to for to in targets[at] if to in found)
+            for other in others:
+                while join != other:
+                    spend(1)
+                    join, other = (
+                        (found[join], other) if rank[join] < rank[other] else (join, found[other])
+                    )
+            changed |= found.get(at) != join
+            found[at] = join
+        spend(len(order))
+    return found
+
+
+def loop(head: int, before: Mapping[int, Sequence[int]]) -> set[int]:
+    """The blocks from which a thread can come back to `head`."""
+    return reach([head], lambda at: (source for source in before.get(at, ()) if source >= head))
+
+
+def _postorder(start: int, onward: Callable[[int], Iterable[int]]) -> list[int]:
+    order, seen, path = [], {start}, [(start, iter(onward(start)))]
+    while path:
+        following = next((at for at in path[-1][1] if at not in seen), None)
+        if following is None:
+            order.append(path.pop()[0])
+        else:
+            seen.add(following)
+            path.append((following, iter(onward(following))))
+    return order

@@ -1,0 +1,125 @@
+"""One attempt at a launch's footprint: exact as far as it can be, with bounds on the rest."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from math import prod
+
+from ..tracking import Mode
+from .budgets import STEP, Budget, Spent
+from .evaluation import Evaluator
+from .execution import Execution, Touch
+from .intervals import Intervals
+from .launches import Launch
+from .linear import Linear, Unknown, add
+from .roles import Target
+from .slices import Slice
+from .spans import LOST, Span
+from .steps import Root, Step
+from .sweeps import sweep
+from .tallies import TOO_LARGE, Tally
+
+MOST_THREADS = 1 << 12  # in a block; no device allows as many
+MOST_BLOCKS = 1 << 62
+FOR_INTERVALS = 60_000_000
+
+
+class Survey:
+    def __init__(
+        self, code: Slice | None, targets: Mapping[Step, Target], launch: Launch, budget: Budget
+    ) -> None:
+        """With no `code`, every access may be anywhere."""
+        self._code, self._targets, self._launch, self._budget = code, targets, launch, budget
+        self._evaluator = Evaluator(launch)
+        self._tallies: dict[tuple[Root, Mode], Tally] = defaultdict(Tally)
+        self._vague: dict[Step, str] = {}  # accesses that are left to the intervals, and why
+        if not (is_complete := self._explore()):
+            reason = TOO_LARGE if code else "its code is too intricate to follow"
+            self._vague = dict.fromkeys(targets, reason) | self._vague
+        for step, reason in self._vague.items():
+            for root, offsets in self._bounds(step).items():
+                self._tallies[root, step.mode].add_bounds(offsets, step.size, reason)
+        uses = (tally.use(*key) for key, tally in self._tallies.items())
+        self.uses = tuple(use for use in uses if use.may is None or use.may)
+        self.is_final = is_complete and TOO_LARGE not in self._vague.values()  # for any budget
+        self.used_addresses = self._evaluator.used_addresses
+
+    def _explore(self) -> bool:
+        launch = self._launch
+        if not self._code or prod(launch.block) > MOST_THREADS or prod(launch.grid) > MOST_BLOCKS:
+            return False
+        try:
+            for group in sweep(launch):
+                self._budget.spend(20 * STEP + 6 * len(group.threads))
+                execution = Execution(self._code, self._evaluator, self._budget)
+                try:
+                    execution.run(group)
+                finally:
+                    for touch in execution.touches:
+                        self._note(touch)
+        except Spent:
+            return False
+        return True
+
+    def _note(self, touch: Touch) -> None:
+        step, address = touch.step, touch.address
+        doubt = touch.doubt and f"whether it happens depends on {touch.doubt}"
+        places = self._places(step, address) if isinstance(address, Linear) else address
+        if isinstance(places, Unknown) or not step.size:
+            if isinstance(places, Unknown):
+                self._vague.setdefault(step, f"where it reaches depends on {places.reason}")
+            self._vague.setdefault(step, "the size of one of its accesses is not known")
+            roots = list(self._bounds(step))
+            if len(roots) == 1 and not doubt and self._stays_in_roots(step):
+                self._tallies[roots[0], step.mode].happens = True
+            return
+        for root, offsets in places.items():
+            tally = self._tallies[root, step.mode]
+            tally.happens |= not doubt and len(places) == 1
+            if not tally.add(offsets, step.size, doubt, self._budget):
+                self._vague.setdefault(step, TOO_LARGE)
+
+    def _places(self, step: Step, address: Linear) -> Mapping[Root, Linear] | Unknown:
+        """Counted from its root. If that was lost on the way, from each that it may have been."""
+        if list(address.roots().values()) == [1]:
+            (root,) = address.roots()
+            if root in self._targets[step].roots:
+                return {root: address}
+            if isinstance(root, str):  # a variable in shared or local memory
+                return {}
+        places = {}
+        for root in self._roots(step):
+            offsets = self._evaluator.absolute(add(address, Linear(0, {root: 1}), -1))
+            if isinstance(offsets, Unknown):
+                return offsets
+            places[root] = offsets
+        return places
+
+    def _roots(self, step: Step) -> list[Root]:
+        roots = sorted(self._targets[step].roots, key=str)
+        return [root for root in roots if isinstance(root, str) or self._launch.is_pointer(root)]
+
+    def _stays_in_roots(self, step: Step) -> bool:
+        target, found = self._targets[step], (self._intervals or {}).get(step)
+        is_sure = found is not None and found.root in target.roots
+        return not target.elsewhere and (is_sure or len(target.roots) == 1)
+
+    def _bounds(self, step: Step) -> Mapping[Root, Span | None]:
+        if self._intervals is not None:
+            if (found := self._intervals.get(step)) is None:
+                return {}
+            if found.root not in (None, LOST) and found.root in self._targets[step].roots:
+                return {found.root: found}
+        return dict.fromkeys(self._roots(step))
+
+    @cached_property
+    def _intervals(self) -> Mapping[Step, Span] | None:
+        budget = Budget(FOR_INTERVALS)
+        try:
+            return Intervals(self._code, self._launch, budget).reached if self._code else None
+        except Spent:
+            return None
+        finally:
+            self._budget.left -= FOR_INTERVALS - budget.left
