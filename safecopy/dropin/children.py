@@ -13,65 +13,22 @@ import os
 import pickle
 import sys
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ..reports.model import Finding, Results
-from ..reports.text import summarize
+from ..reports.model import Finding
 from ..runtime import policy, settings
 from .arming import arm
 from .imports import OnImport
-from .recorder import Plan, Recorder
+from .recorder import Child, Plan
 from .spool import Spool
 
 _HOME = str(Path(__file__).parents[2])
 _STARTERS = ("from multiprocessing.spawn import", "from multiprocessing.forkserver import")
-
-
-class Child(Recorder):
-    def __init__(self, plan: Plan, spool: Spool) -> None:
-        super().__init__(plan, is_child=True)
-        self._spool = spool
-        self._tag: str | None = None
-        self._saved = self._progress()
-
-    def _progress(self) -> tuple[int, ...]:
-        counts = (finding.count for finding in list(policy.findings.values()))
-        return policy.coverage.operations, policy.coverage.exempt_operations, sum(counts)
-
-    def save(self) -> list[str]:
-        with self.lock:
-            results = self.results(ended=False)
-            self._send(results)
-            return self.write_early(results)
-
-    def checkpoint(self) -> None:
-        with self.lock:
-            if self._progress() != self._saved:
-                self.remember_names()
-                self._send(self.results(ended=False))
-
-    def close(self) -> None:
-        with self.lock:
-            policy.catch_up()
-            if not any(self._progress()):  # it had nothing to do with CUDA
-                return
-            self.remember_names()
-            results = self.results(ended=True)
-            lines = [] if self._send(results) else [summarize(results)]
-            say([*lines, *(f"safecopy: {each}" for each in self.outputs.write(results, results))])
-
-    def _send(self, results: Results) -> bool:
-        """False if nobody will hear of them: the first process has ended."""
-        if self._tag is None:
-            self._tag = self._spool.new_tag()
-            self.outputs = self.plan.outputs.files_only().tagged(self._tag)
-        self._saved = self._progress()
-        return self._spool.put(self._tag, results)
 
 
 class _Family:
@@ -119,7 +76,9 @@ class _Family:
         if not (isinstance(argument, str) and any(each in argument for each in _STARTERS)):
             return argument
         self.spool.open()
-        state = pickle.dumps((self.plan, self.spool, settings.current()))
+        ours = settings.current()
+        ours = replace(ours, backend=settings.backend_in_use or ours.backend)
+        state = pickle.dumps((self.plan, self.spool, ours))
         path = [*(each for each in sys.path if isinstance(each, str)), _HOME]
         return (
             f"import sys; sys.path[:] = {path!a}; from {__name__} import enter; "
@@ -164,11 +123,3 @@ def close() -> None:
     """If this process is a child, save its results for the last time."""
     if _family and _family.child:
         _family.child.close()
-
-
-def say(lines: Sequence[str]) -> None:
-    """In one write, so that other processes' lines do not land in the middle."""
-    with suppress(OSError, ValueError):  # the program may have closed it
-        if lines and sys.__stderr__:
-            sys.__stderr__.write("".join(f"{line}\n" for line in lines))
-            sys.__stderr__.flush()

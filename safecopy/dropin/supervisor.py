@@ -16,7 +16,7 @@ from . import children, ranks
 from .arming import arm
 from .outputs import Outputs
 from .program import INTERRUPTED, Program
-from .recorder import Plan, Recorder
+from .recorder import Plan, Recorder, say
 
 
 class Supervisor:
@@ -75,5 +75,5 @@ class Supervisor:
                     problems += theirs.write(child, child)
             everything = merge([own, *others.values()])
             problems += outputs.write(own, everything)
-        children.say([summarize(everything), *(f"safecopy: {each}" for each in problems)])
+        say([summarize(everything), *(f"safecopy: {each}" for each in problems)])
         return everything.has_definite_hazard

@@ -20,6 +20,11 @@ HOW_CAUGHT = {
 }
 
 
+def how_caught(noun: str) -> str | None:
+    """The noun may go on, after a comma, to name a thread."""
+    return HOW_CAUGHT.get(noun.partition(",")[0])
+
+
 def sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .document import read, to_json
 from .merging import merge
-from .model import HAZARD_STATUS, Results
+from .model import HAZARD_STATUS, Process, Results
 from .page import to_html
 from .shapes import UnreadableError
 from .text import counted, printable, render, some_of, summarize
@@ -66,10 +66,15 @@ def _why_keep(output: Path, inputs: Sequence[Path], may_be_merged: bool) -> str 
 
 def _read(file: Path) -> Results | None:
     try:
-        return read(file)
+        results = read(file)
     except UnreadableError as error:
         _complain(f"{file} is left out: {error}")
         return None
+    if not results.processes:  # the file's name is all that there is to go by
+        results.processes = (Process(str(file)),)
+        for finding in results.findings:
+            finding.processes = (str(file),)
+    return results
 
 
 def _save(file: Path | None, make: Callable[[], str]) -> bool:

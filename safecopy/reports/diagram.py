@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import os
 import textwrap
-from collections.abc import Iterator
 
+from .arrows import NARROW, WIDE, arrows
 from .markup import Markup, prose, tag
 from .model import Picture, Step
 from .sources import Location
 from .text import printable
 
-# In pixels. The style sheet is given the same numbers, which keeps the arrows on their boxes.
-SIZES = {"gutter": 116, "lane": 204, "box": 168, "head": 40, "row": 50}
-_GUTTER, _LANE, _BOX, _HEAD, _ROW = SIZES.values()
-_TIP = 7
+MAX_LANES_BESIDE_SOURCE = 4
+MAX_WIDE_LANES = 5
 
 _ROLES = {
     "first": "first access",
@@ -39,12 +37,28 @@ def diagram(picture: Picture, name: str) -> Markup:
     )
     table = tag("table", tag("thead", tag("tr", tag("td"), heads)), tag("tbody", rows))
     sources = (_source(steps[index], f"{name}-{index}", index == chosen) for index in real)
+    grid = WIDE if len(picture.lanes) <= MAX_WIDE_LANES else NARROW
+    canvas = tag("div", arrows(picture, grid), table, class_=f"canvas {grid.name}")
     return tag(
         "div",
-        tag("div", tag("div", _arrows(picture), table, class_="canvas"), class_="lanes"),
+        tag("div", tag("div", canvas, class_="lanes"), _legend(picture), class_="drawing"),
         tag("aside", sources, aria_live="polite", aria_label="Source"),
-        class_="picture",
+        class_="picture" if len(picture.lanes) <= MAX_LANES_BESIDE_SOURCE else "picture crowded",
     )
+
+
+def _legend(picture: Picture) -> Markup:
+    steps = picture.steps
+    is_race = any(step.role == "missing" for step in steps)
+    keys = (
+        ("plain", "waits for", any(step.after and not step.role for step in steps)),
+        ("implied", "ordered by the default stream", any(step.implied for step in steps)),
+        ("missing", "the missing wait", is_race),
+        ("flight", "still in flight", is_race),
+    )
+    used = (tag("span", words, class_=f"key {style}") for style, words, is_used in keys if is_used)
+    hint = tag("span", "Calls run from top to bottom. Click a step for its source.")
+    return tag("p", used, hint, class_="legend")
 
 
 def stack(title: str, frames: tuple[str, ...]) -> Markup:
@@ -102,71 +116,3 @@ def _source(step: Step, name: str, is_chosen: bool) -> Markup:
         class_=f"source {step.role if step.role in _ROLES else 'plain'}",
         hidden=not is_chosen,
     )
-
-
-def _x(lane: int) -> int:
-    return _GUTTER + lane * _LANE + _LANE // 2
-
-
-def _y(row: int) -> int:
-    return _HEAD + row * _ROW + _ROW // 2
-
-
-def _arrows(picture: Picture) -> Markup:
-    width, height = _GUTTER + len(picture.lanes) * _LANE, _HEAD + len(picture.steps) * _ROW
-    lifelines = (
-        tag("path", d=f"M{_x(lane)} {_HEAD}V{height}", class_="lifeline")
-        for lane in range(len(picture.lanes))
-    )
-    parts = lifelines, _race(picture), _order(picture)
-    return tag("svg", *parts, width=width, height=height, aria_hidden="true")
-
-
-def _race(picture: Picture) -> Iterator[Markup]:
-    """The first access is still in flight, all the way down to the second."""
-    rows = {step.role: index for index, step in enumerate(picture.steps)}
-    if "first" not in rows or "second" not in rows:
-        return
-    start, end = rows["first"], rows["second"]
-    first, second = picture.steps[start], picture.steps[end]
-    x, y = _x(first.lane), _y(end)
-    yield tag("path", d=f"M{x} {_y(start)}V{y}", class_="flight")
-    if first.lane != second.lane:
-        yield tag("path", d=f"M{x} {y}H{_x(second.lane)}", class_="race")
-        yield tag("circle", cx=x, cy=y, r=10, class_="clash")
-        yield tag("path", d=f"M{x - 4} {y - 4}l8 8m0 -8l-8 8", class_="cross")
-
-
-def _order(picture: Picture) -> Iterator[Markup]:
-    for row, step in enumerate(picture.steps):
-        style = step.role if step.role in ("missing", "near-miss") else "plain"
-        for earlier, how in [
-            *((each, style) for each in step.after),
-            *((each, "implied") for each in step.implied),
-        ]:
-            if picture.steps[earlier].lane != step.lane:
-                yield _arrow(picture.steps[earlier].lane, earlier, step.lane, row, how)
-        if step.blocks and step.lane:
-            x, y = _x(0) + 4, _y(row)
-            line = tag("path", d=f"M{_x(step.lane)} {y}H{x + _TIP}")
-            label = tag("text", "returns when done", x=x + 14, y=y - 6)
-            yield tag("g", line, _tip(x, y, -1), label, class_="arrow plain")
-
-
-def _arrow(from_lane: int, from_row: int, to_lane: int, to_row: int, style: str) -> Markup:
-    """It runs down the channel beside the lane that it leaves, so it crosses no box."""
-    way = 1 if to_lane > from_lane else -1
-    start, top = _x(from_lane) + way * _BOX // 2, _y(from_row)
-    end, bottom = _x(to_lane) - way * (_BOX // 2 + 1), _y(to_row)
-    channel = start + way * (8 + 6 * (from_row % 3))
-    line = tag(
-        "path",
-        d=f"M{start} {top}H{channel - way * 6}q{way * 6} 0 {way * 6} 6V{bottom - 6}"
-        f"q0 6 {way * 6} 6H{end - way * _TIP}",
-    )
-    return tag("g", line, _tip(end, bottom, way), class_=f"arrow {style}")
-
-
-def _tip(x: int, y: int, way: int) -> Markup:
-    back = x - way * _TIP
-    return tag("polygon", points=f"{x},{y} {back},{y - 4} {back},{y + 4}")

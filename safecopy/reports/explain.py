@@ -35,7 +35,7 @@ def explain(
     buffer = names.buffer(second.allocation)
     notes = [_describe(second, names)]
     notes += _on_graphs(hazard)
-    notes += [advice.HOW_CAUGHT[actor]] if actor in advice.HOW_CAUGHT else []
+    notes += filter(None, [advice.how_caught(actor)])
     here = f"line {Location.of(second.action.site).line}"
 
     if hazard.kind is Kind.OUT_OF_BOUNDS:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Iterable
 
 from .text import printable
+
+# Not `html.escape`: by now the program's folder leads `sys.path`, and it may have an html.py.
+_ENTITIES = {ord(each): f"&#{ord(each)};" for each in "&<>\"'"}
 
 
 class Markup(str):
@@ -36,4 +38,4 @@ def prose(text: str) -> Markup:
 
 
 def _escaped(text: str) -> str:
-    return html.escape(printable(text))
+    return printable(text).translate(_ENTITIES)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 
 from ..tracking import Allocation, Event, Timeline
-from .sources import Location
+from .sources import Location, assigned_name
 
-MAX_STATEMENT = 400
-
-_ASSIGNMENT = re.compile(r"\s*([^\W\d][\w.]*)\s*(?::[^=]+)?=\s*[\w.]+\([^;]*")
+_MAKERS = {Timeline: "Stream", Event: "Event", Allocation: ""}  # a word in the call that makes one
 
 
 @dataclass(frozen=True)
@@ -56,16 +53,15 @@ class Names:
             return "the default stream"
         if name := self.of.get(thing):
             return f"`{name.text}`"
-        created = Location.of(thing.created)
-        if assigned := _ASSIGNMENT.fullmatch("".join(created.statement())[:MAX_STATEMENT]):
-            return f"`{assigned[1]}`"
+        if assigned := assigned_name(thing.created, _MAKERS[type(thing)]):
+            return f"`{assigned}`"
         if isinstance(thing, Timeline):
             return f"stream {thing.number}"
-        noun = "event" if isinstance(thing, Event) else "buffer"
-        return f"the {noun} of line {created.line}" if thing.created else f"some {noun}"
+        noun = "an event" if isinstance(thing, Event) else "a buffer"
+        return f"{noun} of line {Location.of(thing.created).line}" if thing.created else noun
 
     def lane(self, timeline: Timeline) -> str:
         """Several streams may come from one assignment, so a guessed name keeps its number."""
         brief = self.brief(timeline)
         is_guessed = timeline not in self.of and brief.startswith("`")
-        return f"{brief} (stream {timeline.number})" if is_guessed else brief
+        return f"{brief} #{timeline.number}" if is_guessed else brief

@@ -2,6 +2,7 @@
 for (const picture of document.querySelectorAll(".picture")) {
   const steps = [...picture.querySelectorAll("button.step")];
   const choose = (chosen) => {
+    picture.classList.add("engaged");
     for (const step of steps) {
       step.setAttribute("aria-expanded", step === chosen);
       document.getElementById(step.getAttribute("aria-controls")).hidden = step !== chosen;

@@ -8,19 +8,13 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from .diagram import SIZES, diagram, stack
+from .arrows import NARROW, WIDE
+from .diagram import diagram, stack
 from .markup import Markup, prose, tag
-from .model import Finding, Results
+from .model import PAGEABLE_COPY, Finding, Results
 from .pictures import sketch
 from .sources import Location
 from .text import caveats, counted, places, some_of, verdict
-
-_LEGEND = {
-    "plain": "waits for",
-    "implied": "ordered by the default stream",
-    "missing": "the missing wait",
-    "flight": "still in flight",
-}
 
 
 def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
@@ -32,7 +26,7 @@ def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
     ]
     if results.picture and not findings:
         title = tag("h2", "The last steps of ", "one process" if show_processes else "the run")
-        sections.append(tag("section", title, diagram(results.picture, "run"), _legend(2)))
+        sections.append(tag("section", title, diagram(results.picture, "run")))
     style, script, policy = _assets()
     body = tag(
         "body",
@@ -55,12 +49,11 @@ def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
 @cache
 def _assets() -> tuple[Markup, Markup, str]:
     """The style sheet, the script, and a policy that allows those two alone."""
-    sizes = "".join(f"--{name}:{pixels}px;" for name, pixels in SIZES.items())
     style, script = (
         Path(__file__).with_name(name).read_text(encoding="utf-8")
         for name in ("page.css", "page.js")
     )
-    style = f":root{{{sizes}}}\n{style}"
+    style = WIDE.style() + NARROW.style() + style
     style_hash, script_hash = (
         base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()
         for each in (style, script)
@@ -120,15 +113,8 @@ def _section(finding: Finding, name: str, show_processes: bool) -> Markup:
         tag("table", sides, class_="sides"),
         tag("ul", (tag("li", prose(note)) for note in report.notes), class_="notes"),
         tag("p", tag("b", "Fix: "), prose(report.fix), class_="fix") if report.fix else "",
-        diagram(finding.picture or sketch(report), name),
-        _legend(len(_LEGEND)),
+        diagram(finding.picture or sketch(report), name) if report.kind != PAGEABLE_COPY else "",
         stack("The allocation", report.allocation_stack),
         id=name,
         class_=report.certainty,
     )
-
-
-def _legend(entries: int) -> Markup:
-    keys = (tag("span", words, class_=f"key {style}") for style, words in _LEGEND.items())
-    hint = tag("span", "Calls run from top to bottom. Click a step for its source.")
-    return tag("p", list(keys)[:entries], hint, class_="legend")

@@ -8,18 +8,18 @@ from itertools import takewhile
 from ..tracking import Hazard, Kind, Timeline, Wait
 from . import advice
 from .explain import stack_of
-from .model import PAGEABLE_COPY, Picture, Report, Side, Step
+from .model import Picture, Report, Side, Step
 from .names import Names
 from .sources import Location
 from .storyboard import Entry, Row, Storyboard
 
 WINDOW = 256  # steps that the journal keeps
-LAST_ROWS = 14  # drawn before the second access
+LAST_ROWS = 10  # drawn before the second access
 CLEAN_ROWS = 32  # drawn of a run with no hazard
-MARGIN = 3  # rows drawn on each side of the first access
+ROWS_BEFORE, ROWS_AFTER = 6, 3  # drawn around the first access
 
 HOST = "the host"
-_NO_WAIT_HELPS = (Kind.USE_AFTER_FREE.value, Kind.OUT_OF_BOUNDS.value, PAGEABLE_COPY)
+_NO_WAIT_HELPS = (Kind.USE_AFTER_FREE.value, Kind.OUT_OF_BOUNDS.value)
 
 
 def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Picture:
@@ -28,7 +28,7 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
     is_race = hazard.kind.value not in _NO_WAIT_HELPS
 
     first = board.row_of(earlier)
-    is_cut = len(journal) >= WINDOW
+    is_cut, has_left = len(journal) >= WINDOW, first is None
     if first is None:  # it has left the window, or was never in the journal
         first = board.work(earlier, [hazard.first])
         if hazard.kind is Kind.OUT_OF_BOUNDS:
@@ -39,7 +39,9 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
     first.detail = board.work(earlier, [hazard.first]).detail if is_race else first.detail
 
     at = rows.index(first)
-    kept = {*rows[max(at - MARGIN, 0) : at + MARGIN + 1], *rows[-LAST_ROWS - 1 :]}
+    has_left = has_left and is_cut
+    kept = {first, *rows[at:][-LAST_ROWS - 1 :]}
+    kept.update(() if has_left else rows[max(at - ROWS_BEFORE, 0) : at + ROWS_AFTER + 1])
     if is_race:
         waits = [row.subject for row in rows if isinstance(row.subject, Wait)]
         if (wait := advice.near_miss(hazard, waits)) and (near_miss := board.row_of(wait)):
@@ -50,7 +52,7 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
         missing = Row("wait", later.timeline, later.site, title, role="missing", after=[first])
         rows.insert(-1, missing)
         kept.add(missing)
-    cut_at = None if not is_cut else 1 if at == 0 else 0
+    cut_at = 1 if has_left else 0 if is_cut else None
     return _picture(rows, kept, cut_at, names, [earlier.timeline, later.timeline])
 
 
@@ -80,8 +82,6 @@ def sketch(report: Report) -> Picture:
         )
 
     first, second = step(report.first, "first"), step(report.second, "second")
-    if report.kind == PAGEABLE_COPY:
-        return Picture(tuple(lanes), (second,))
     steps = [first, Step("gap", 0, "steps in between were not recorded"), second]
     if report.kind not in _NO_WAIT_HELPS:
         title = f"wait for {lanes[first.lane]}" if first.lane else "wait for it"
@@ -95,7 +95,7 @@ def _ends(hazard: Hazard, entry: Entry) -> bool:
     first = hazard.first.action
     if not (isinstance(entry, Wait) and first.timeline) or entry.waiter:
         return False
-    is_late = hazard.second.action.noun in advice.HOW_CAUGHT and entry.serial > first.serial
+    is_late = advice.how_caught(hazard.second.action.noun) and entry.serial > first.serial
     return is_late and entry.marker.clock().get(first.timeline, 0) >= first.tick
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
 import tokenize
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import islice
 
 from ..tracking import Site
 
@@ -47,6 +49,39 @@ class Location:
         start = max(self.line - EXCERPT_MARGIN, 1)
         lines = linecache.getlines(self.file)[start - 1 : self.line + EXCERPT_MARGIN]
         return start, tuple(line.rstrip()[:MAX_EXCERPT_WIDTH] for line in lines)
+
+
+@lru_cache(maxsize=1024)
+def assigned_name(site: Site | None, callee: str = "") -> str | None:
+    """The variable that takes the result of the call at `site`, if `callee` is in that call."""
+    lines = Location.of(site).statement()
+    if site is None or not lines:
+        return None
+    opening = "if 1:\n" if lines[0][:1].isspace() else ""  # which keeps the columns as they are
+    try:
+        nodes = ast.walk(ast.parse(opening + "".join(lines)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    pairs: list[tuple[ast.expr, ast.expr]] = []
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            target, value = (
+                node.targets[0] if isinstance(node, ast.Assign) else node.target,
+                node.value,
+            )
+            if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+                pairs += zip(target.elts, value.elts, strict=False)
+            else:
+                pairs.append((target, value))
+    positions = getattr(site.code, "co_positions", tuple)()  # from Python 3.11
+    *_, end = next(islice(positions, site.offset // 2, None), (None,))
+    names = [
+        ast.unparse(target)
+        for target, value in pairs
+        if isinstance(value, ast.Call) and end in (None, value.end_col_offset)
+        if callee in ast.unparse(value.func)
+    ]
+    return names[0] if len(names) == 1 else None
 
 
 def short_path(file: str) -> str:

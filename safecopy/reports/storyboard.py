@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from ..tracking import Access, Action, Completion, Done, Marker, Recorded, Site, Timeline, Wait
 from ..tracking.clocks import Clock
+from .advice import GUARDED
 from .explain import VERBS
 from .names import Names
 from .sources import Location
@@ -59,7 +60,7 @@ class Storyboard:
         if list(buffers) == ["reads", "writes"]:
             detail = " → ".join(", ".join(each) for each in buffers.values())
         title = action.noun.removeprefix("a ").removeprefix("an ").removeprefix("the ")
-        if action.noun == "the host":
+        if action.noun in ("the host", GUARDED):
             title, detail = detail, ""
         return Row("work", action.timeline, action.site, title, detail, action, action.tick)
 

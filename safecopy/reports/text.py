@@ -19,7 +19,8 @@ def render(report: Report) -> str:
     for side, place, source in zip(sides, lefts, sources, strict=True):
         left = f"{place:<{max(map(len, lefts))}}  {source:<{max(map(len, sources))}}"
         lines.append(f"  {left}   {', '.join(filter(None, (side.access, side.where)))}")
-    lines += ["", *(f"  {note}" for note in report.notes), f"  Fix: {report.fix}"]
+    lines += ["", *(f"  {note}" for note in report.notes)]
+    lines += [f"  Fix: {report.fix}"] if report.fix else []
     for title, stack in (
         ("The first access", report.first.stack),
         ("The second access", report.second.stack),
@@ -62,7 +63,7 @@ def caveats(results: Results) -> Iterator[str]:
     """What a verdict does not cover."""
     yield from _gaps(results.coverage)
     if stopped := [process.label for process in results.processes if not process.ended]:
-        yield f"Not seen to end, so counts may be behind: {some_of(stopped)}."
+        yield f"Stopped or still running, so counted only until last saved: {some_of(stopped)}."
 
 
 def places(report: Report) -> str:
@@ -100,7 +101,7 @@ def _gaps(coverage: Coverage) -> list[str]:
             f"Not guarded: part of a page, in {counted(coverage.partly_guarded, 'access')}. "
             "There, a checksum catches only a changed source."
         )
-    lines += [f"Checksums only: {reason}." for reason in sorted(coverage.unguarded)]
+    lines += [f"Not guarded: {reason}." for reason in sorted(coverage.unguarded)]
     lines += [f"Never waited for: {work}." for work in sorted(coverage.never_waited)]
     if coverage.suppressed_hazards:
         lines.append(f"Suppressed: {counted(coverage.suppressed_hazards, 'hazard')}.")

@@ -10,7 +10,9 @@ import inspect
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -26,19 +28,38 @@ MAX_DEPTH = 3
 MAX_ITEMS = 256  # of one container
 MAX_OBJECTS = 5_000  # for one frame
 
+_NAME = re.compile(r"[^\W\d]\w*")
 _DRIVERS = ("pycuda.driver", "safecopy.sim.driver")
 _TYPED = ("safecopy.memory.", "safecopy.streams.")
+
+_elsewhere: ContextVar[Sequence[dict[str, object]]] = ContextVar("safecopy.scopes", default=())
 
 
 def find_names(hazard: Hazard) -> Names:
     sites = (hazard.first.origin.site, hazard.second.origin.site)
     statements = "".join(line for site in sites for line in Location.of(site).statement())
-    scopes = map(_variables, islice(program_frames(), MAX_FRAMES))
-    names = _search(scopes, set(re.findall(r"\w+", statements)))
+    scopes = _elsewhere.get() or map(variables, program_frames())
+    names = _search(islice(scopes, MAX_FRAMES), set(re.findall(r"\w+", statements)))
     names.context = backend.get().queries.context_id()
     buffer = names.of.get(hazard.second.allocation)
     names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
     return names
+
+
+@contextmanager
+def searching(scopes: Sequence[dict[str, object]]) -> Iterator[None]:
+    """For a hazard that is reported after its frames have left the stack. Innermost first."""
+    token = _elsewhere.set(scopes)
+    try:
+        yield
+    finally:
+        _elsewhere.reset(token)
+
+
+def mentioned(scope: dict[str, object], words: set[str]) -> list[object]:
+    """The objects in reach that can be spelled with these words."""
+    wanted = {name: thing for name, thing in scope.items() if name in words}
+    return [thing for text, thing in _reachable(wanted) if words.issuperset(_NAME.findall(text))]
 
 
 def names_in_reach() -> Names:
@@ -46,16 +67,16 @@ def names_in_reach() -> Names:
     return _search([dict(vars(sys.modules["__main__"]))], set())
 
 
-def _search(scopes: Iterable[dict[str, object]], mentioned: set[str]) -> Names:
+def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
     """The innermost scope comes first."""
 
     def awkwardness(name: Name) -> tuple[bool, bool, bool, int]:
-        unmentioned = not mentioned.issuperset(re.findall(r"[^\W\d]\w*", name.text))
+        unmentioned = not words.issuperset(_NAME.findall(name.text))
         return name.partial, not name.in_scope, unmentioned, len(re.findall(r"[.\[]", name.text))
 
     names = Names()
-    for index, variables in enumerate(scopes):
-        for text, thing in _reachable(variables):
+    for index, scope in enumerate(scopes):
+        for text, thing in _reachable(scope):
             if type(thing) is ModuleType and index == 0 and text.isidentifier():
                 if thing.__name__ in _DRIVERS:
                     names.driver = text
@@ -77,21 +98,21 @@ def _is_part(thing: Any, twin: object) -> bool:
     return bool(getattr(thing, "nbytes", size) != size)
 
 
-def _variables(frame: FrameType) -> dict[str, object]:
+def variables(frame: FrameType) -> dict[str, object]:
     local = frame.f_locals
-    variables = dict(local)
-    variables |= {key: each for key, each in frame.f_globals.copy().items() if key not in variables}
+    found = dict(local)
+    found |= {key: each for key, each in frame.f_globals.copy().items() if key not in found}
     # Before Python 3.13, asking for a function's locals leaves a copy of them in its frame, which
     # would keep buffers alive. Empty it, unless the program holds it too, through locals().
     is_copy = type(local) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
     if is_copy and sys.getrefcount(local) <= 3 and frame.f_trace is None:
         local.clear()
-    return variables
+    return found
 
 
-def _reachable(variables: dict[str, object]) -> Iterator[tuple[str, object]]:
+def _reachable(scope: dict[str, object]) -> Iterator[tuple[str, object]]:
     """Each variable, then their attributes and items, and so on, with an expression for each."""
-    queue = deque((0, name, thing) for name, thing in variables.items() if str(name).isidentifier())
+    queue = deque((0, name, thing) for name, thing in scope.items() if str(name).isidentifier())
     for _ in range(MAX_OBJECTS):
         if not queue:
             return
