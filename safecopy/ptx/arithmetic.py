@@ -37,6 +37,7 @@ _FLOAT_TESTS: dict[str, Callable[..., Any]] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
+_REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
 
 def wrap(number: Number, bits: int, signed: bool) -> Number:
@@ -83,6 +84,8 @@ def _typed(step: Step, arrays: Sequence[Integers]) -> Any:
             a = a | a >> np.uint64(shift)
         ones = np.unpackbits(a.view(np.uint8)).reshape(-1, 64).sum(1, np.int64)
         return ones if op == "popc" else bits - ones
+    if op == "brev":
+        return _REVERSED[a.byteswap().view(np.uint8)].view(np.uint64) >> np.uint64(64 - bits)
     return a if op == "wrap" else None
 
 

@@ -66,10 +66,12 @@ class ByteSet:
         in_a_run = at >= 0 and region.end <= int(ends[at])
         return in_a_run or any(each.covers(region) for each in self._regions)
 
-    def runs(self) -> Runs:
-        """Every run, written out."""
+    def runs(self, within: Region) -> Runs:
+        """Its bytes in a range, written out."""
         settled = self._settled()
-        return tidy([settled._runs, *map(lattices.expand, settled._regions)])
+        rows = [each for region in settled._regions for each in lattices.chunks(region, within)]
+        low, high = within.start, within.end
+        return tidy((a.clip(low, high), b.clip(low, high)) for a, b in [settled._runs, *rows])
 
     def shifted(self, by: int) -> ByteSet:
         if not self:

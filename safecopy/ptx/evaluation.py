@@ -72,8 +72,7 @@ class Evaluator:
             if any(value.roots() != known[0].roots() for value in known):
                 return self.alike([self.absolute(value) for value in known])
             for value in known:
-                counters = add(value, known[0], -1).counters()
-                freeze(counters)
+                freeze(add(Linear(0, value.terms), Linear(0, known[0].terms), -1).counters())
         return known
 
     def _argument(self, step: Step) -> Value:

@@ -11,7 +11,7 @@ import numpy as np
 from .blocks import END
 from .budgets import STEP, Budget, Spent
 from .evaluation import Evaluator
-from .groups import Group, Strides
+from .groups import Group, Strides, by_what_is_known
 from .lattices import Integers
 from .linear import Counter, Linear, Unknown, Value, gap
 from .slices import Slice
@@ -21,7 +21,7 @@ MOST_NESTING = 48  # loops and undecided branches, one inside another
 MOST_PASSES = 1 << 40  # of a loop, at one leap
 
 # The work for each thread, where it is more than an addition's.
-_COSTS = {"div": 8, "rem": 10, "mulhi": 25, "popc": 80, "clz": 90, "float": 12}
+_COSTS = {"div": 8, "rem": 10, "mulhi": 25, "popc": 80, "clz": 90, "brev": 20, "float": 12}
 _COSTS |= dict.fromkeys(("lt", "eq", "min", "max", "shl", "shr", "select"), 4)
 
 Moves = list[tuple[int, Group]]  # the block that each group goes to next
@@ -67,9 +67,11 @@ class Execution:
             if not waiting:
                 return stopped
             at = min(waiting)
-            group = self._merge(at, waiting.pop(at))
-            is_head = at in self._code.loops
-            moves = self._loop(at, group, stops) if is_head else self._block(at, group)
+            if at in self._code.loops:
+                moves = self._loop(at, self._merge(at, waiting.pop(at)), stops)
+            else:
+                kinds = by_what_is_known(waiting.pop(at), self._code.live[at])
+                moves = [move for kind in kinds for move in self._block(at, self._merge(at, kind))]
 
     def _merge(self, at: int, groups: Sequence[Group]) -> Group:
         live = self._code.live[at]

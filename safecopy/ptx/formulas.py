@@ -19,7 +19,7 @@ COMPUTING = frozenset(
     vset vset2 vset4 vshl vshr vsub vsub2 vsub4 xor""".split()
 )
 _SAME_NAME = dict.fromkeys("add sub and or xor div rem shl shr min max".split(), 2)
-_SAME_NAME |= {"mov": 1, "popc": 1, "clz": 1}
+_SAME_NAME |= {"mov": 1, "popc": 1, "clz": 1, "brev": 1}
 # As (operation, operands swapped, result negated).
 _COMPARISONS = {
     "eq": ("eq", False, False),
@@ -107,6 +107,12 @@ def _formula(out: Writer, statement: Statement) -> Operand | None:
                 if modifiers[0] == "hi":
                     product = out.make("shr", product, bits, signed=letter == "s")
             return out.make("add", product, addend[0]) if addend else product
+        case "mul24" | "mad24", [a, b, *addend] if modifiers[0] == "lo":
+            a, b = (out.make("wrap", each, bits=24, signed=letter == "s") for each in (a, b))
+            return out.make("add", typed("mul", a, b), addend[0] if addend else 0)
+        case "shf", [low, high, int(count)] if 0 < count < 32:
+            right = count if modifiers[0] == "r" else 32 - count
+            return typed("add", typed("shr", low, right), typed("shl", high, 32 - right))
         case "setp", [a, b, *other] if modifiers[0] in _COMPARISONS:
             op, swapped, negated = _COMPARISONS[modifiers[0]]
             test = typed(op, b, a) if swapped else typed(op, a, b)
@@ -116,7 +122,7 @@ def _formula(out: Writer, statement: Statement) -> Operand | None:
             return out.make(modifiers[1], test, other[0], bits=1) if other else test
         case "bfe", [a, int(at), int(width)] if at >= 0 and 0 < width <= bits - at:
             return out.make("wrap", typed("shr", a, at), bits=width, signed=letter == "s")
-        case "bfi", [a, b, int(at), int(width)] if at >= 0 and 0 < width < bits - at:
+        case "bfi", [a, b, int(at), int(width)] if at >= 0 and 0 < width <= bits - at:
             hole = typed("sub", b, typed("and", b, (1 << width) - 1 << at))
             return typed("add", hole, typed("mul", typed("and", a, (1 << width) - 1), 1 << at))
     return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,3 +81,14 @@ class Group:
             if isinstance(value := self.value(name), Linear):
                 moved.registers[name] = add(value, scale(passes, stride))
         return moved
+
+
+def by_what_is_known(groups: list[Group], live: Collection[str]) -> Iterable[list[Group]]:
+    """Sorts out groups that can merge and lose nothing. One unknown value would spoil the rest."""
+    if len(groups) == 1:
+        return [groups]
+    kinds: dict[frozenset[str], list[Group]] = {}
+    for group in groups:
+        unknown = (name for name in live if isinstance(group.value(name), Unknown))
+        kinds.setdefault(frozenset(unknown), []).append(group)
+    return kinds.values()

@@ -117,6 +117,8 @@ class Intervals:
         if step.op in ("opaque", "blend"):
             unknown = spans.whole(step.bits, step.signed) if step.bits < 64 else ANY
             return Fact(unknown._replace(root=spans.LOST) if args else unknown)
+        if step.op == "sub" and (division := _division_in(*args)) and division.step:
+            return self._evaluate(division.step._replace(op="rem"), division.args)
         for arg in args if step.op in ("lt", "eq") else ():
             if arg.span.is_single and abs(limit := fit(arg.span, step.bits, True).low) < 1 << 60:
                 self._limits |= {limit - 1, limit + 1}
@@ -142,6 +144,16 @@ def _specials(launch: Launch) -> State:
             state[f"%{name}.{letter}"] = Fact(spans.span(0, size - 1))
             state[f"%n{name}.{letter}"] = Fact(single(size))
     return state
+
+
+def _division_in(whole: Fact, part: Fact) -> Fact | None:
+    """Where both are needed, the compiler writes `a % b` as `a - a / b * b`."""
+    if part.step and part.step.op == "mul":
+        for quotient, divisor in (part.args, part.args[::-1]):
+            if quotient.step and quotient.step.op == "div" and quotient.args[0] is whole:
+                is_same = divisor.span.is_single and divisor.span == quotient.args[1].span
+                return quotient if is_same and quotient.step.bits == part.step.bits else None
+    return None
 
 
 def _fact(state: State, operand: Operand) -> Fact:

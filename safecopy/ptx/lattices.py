@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from math import prod
 
 import numpy as np
@@ -74,6 +74,16 @@ def halves(region: Region) -> list[Region]:
     ]
 
 
+def chunks(region: Region, within: Region) -> Iterator[Runs]:
+    """Its rows, a few at a time, leaving out most of those beyond `within`."""
+    if region.start < within.end and within.start < region.end:
+        if rows(region) <= CHUNK:
+            yield expand(region)
+        else:
+            for half in halves(region):
+                yield from chunks(half, within)
+
+
 def regions_meet(one: Region, other: Region) -> Region | None:
     if not one.overlaps(other):
         return None
@@ -93,6 +103,10 @@ def runs_meet(one: Runs, other: Runs) -> Region | None:
     following = np.minimum(np.searchsorted(their_ends, starts, "right"), len(their_ends) - 1)
     low = np.maximum(starts, their_starts[following])
     high = np.minimum(ends, their_ends[following])
+    return _first_of(low, high)
+
+
+def _first_of(low: Integers, high: Integers) -> Region | None:
     hits = np.flatnonzero(low < high)
     return Region(int(low[hits[0]]), int(high[hits[0]])) if len(hits) else None
 
@@ -103,6 +117,11 @@ def region_meets_runs(region: Region, runs: Runs) -> Region | None:
         np.searchsorted(runs[1], region.start, "right"), np.searchsorted(runs[0], region.end)
     )
     starts, ends = runs[0][near], runs[1][near]
+    if len(region.steps) == 1:
+        ((stride, count),) = region.steps
+        first = ((starts - region.start - region.width) // stride + 1).clip(0, count - 1)
+        at = region.start + first * stride  # the first row that ends after each run's start
+        return _first_of(np.maximum(starts, at), np.minimum(ends, at + region.width))
     if len(starts) * 1024 < rows(region):
         each = (
             regions_meet(region, Region(int(a), int(b))) for a, b in zip(starts, ends, strict=True)

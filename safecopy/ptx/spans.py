@@ -99,6 +99,8 @@ def evaluate(step: Step, args: Sequence[Span]) -> Span:
         return _product(*args)
     if op in ("popc", "clz"):
         return Span(0, step.bits)
+    if op == "brev":
+        return whole(step.bits, False)
     if op == "float":
         return Span(0, 1) if step.note.startswith("setp") else ANY
     if op in ("and", "or", "xor"):

@@ -108,6 +108,11 @@ class Writer:
             return self.make("symbol", note=name)
         if text in SPECIALS:
             return text
+        if text == "%laneid":
+            rows = self.make("add", self.make("mul", "%tid.z", "%ntid.y"), "%tid.y")
+            return self.make(
+                "and", self.make("add", self.make("mul", rows, "%ntid.x"), "%tid.x"), 31
+            )
         return 32 if text == "WARP_SZ" else self.make("opaque", note=f"`{text[:40]}`")
 
     def _find(self, text: str) -> tuple[str, str | None]:

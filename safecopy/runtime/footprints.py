@@ -13,14 +13,13 @@ from typing import Any
 
 from ..ptx import analysis
 from ..ptx.analysis import ByteSet, Root
+from ..ptx.bytesets import NOTHING
 from ..tracking import Allocation, Doubt, Mode, Region
 from . import operands
 from .modules import Profile
 from .policy import tracker
 
 MAX_LAUNCHES = 4096  # remembered for each kernel
-
-NOTHING = ByteSet.of_region(Region(0, 0))
 
 _LIKELY_ADDRESSES = range(1 << 40, 1 << 48)
 
@@ -133,13 +132,18 @@ class Footprint:
             for use in uses:
                 if use.root != root:
                     continue
-                may, must = anywhere if use.may is None else use.may.shifted(address), use.must
+                # An overrun of a typed slice may still come to light, until the work is done.
+                limit = anywhere if exact else ByteSet.of_region(whole)
+                may = limit if use.may is None else use.may.shifted(address)
+                must = use.must.shifted(address)
                 if use.doubt and not whole.covers(may.span):  # as loose as an index's type allows
-                    limit = anywhere.span if may.span.overlaps(anywhere.span) else whole
-                    may = ByteSet.of_region(within(may.span, limit))
+                    ends = limit.span if may.span.overlaps(limit.span) else whole
+                    may = ByteSet.of_region(within(may.span, ends))
+                if use.doubt and must and not may.span.covers(must.span):
+                    may = ByteSet.of_region(whole)
                 if may.span.overlaps(whole):
                     doubt = Doubt(profile.name, use.doubt) if use.doubt else None
-                    yield Part(use.mode, may, must.shifted(address), use.happens, doubt)
+                    yield Part(use.mode, may, must, use.happens, doubt)
 
 
 def _in_3d(size: Sequence[int]) -> tuple[int, int, int]:

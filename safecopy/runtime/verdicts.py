@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..ptx.analysis import ByteSet
+from ..ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
+from ..ptx.bytesets import NOTHING
 from ..tracking import Access, Certainty, Doubt, Hazard, Kind, Mode, Region
 from ..tracking.hazards import conflict, precedence
 from ..tracking.history import FORGOTTEN, MAX_TRAIL
-from .footprints import NOTHING, Footprint, Part, within
+from .footprints import Footprint, Part, within
 
-MAX_NEW_COMPARISONS = 64  # of exact footprints, for one action
+MOST_WORK = 2 * FOR_A_FOOTPRINT  # for one action; after that, bounds have to do
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class _Verdict(NamedTuple):
 def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
     """Those that stand, the one to name first."""
     standing: list[Hazard] = []
-    budget = _compare.cache_info().misses + MAX_NEW_COMPARISONS
+    budget = answers.work + MOST_WORK
     for hazard in hazards:
         first, second = hazard.first, hazard.second
         if not (first.footprint or second.footprint):
@@ -73,7 +74,7 @@ def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
         is_cacheable = not isinstance(second.footprint, Selected)
         if not (_might_conflict if is_cacheable else _might_conflict.__wrapped__)(*sides):
             continue
-        if _compare.cache_info().misses >= budget:
+        if answers.work >= budget:
             verdict = _weigh(*sides, exact=False)
         else:
             verdict = (_compare if is_cacheable else _compare.__wrapped__)(*sides)

@@ -205,6 +205,7 @@ def test_managed_memory_follows_the_ordinary_rules(cuda, r):
         assert managed[0] == 5
 
 
+@pytest.mark.nvcc
 def test_a_launch_is_an_action_and_its_handlers_are_copies(cuda, r):
     sc.sim.stand_in("k")(lambda out: out.fill(5))
     fill, a, b = kernel("__global__ void k(char *out) { *out = 5; }"), cuda.Stream(), cuda.Stream()
@@ -212,6 +213,9 @@ def test_a_launch_is_an_action_and_its_handlers_are_copies(cuda, r):
     fill(r.b, block=(1, 1, 1))
     cuda.memset_d8_async(r.a, 0, 1, b)
 
+    with refused(sc.ReadAfterWriteError, "the kernel `k`"):
+        cuda.memcpy_dtoh_async(r.h, r.b, r.s)
+    r.s.wait_for_event(cuda.Event().record())
     cuda.memcpy_dtoh_async(r.h, r.b, r.s)
     for handler, error in ((cuda.In, sc.ReadAfterWriteError), (cuda.Out, sc.WriteAfterWriteError)):
         with refused(error):

@@ -96,8 +96,22 @@ def test_a_pycuda_function_is_declared_by_position(scale, x, y):
     assert y.to_array()[7] == 14
     with refused(sc.ArgumentError, "NumPy scalar"):
         adopted(y, x, 2.0, grid=1, block=8)
-    with refused(sc.ArgumentError, "position"):
-        sc.Kernel(scale.inner, reads=["x"])
+
+
+def test_a_function_whose_source_was_seen_is_declared_by_name_too(scale, x, y, stream):
+    adopted = sc.Kernel(scale.inner, writes=["x"], stand_in=scale_in_python)
+    adopted(y, x, np.float32(2), grid=1, block=8, stream=stream)
+    with refused(sc.ReadAfterWriteError):
+        x.to_array(sc.Stream())
+
+
+@pytest.mark.nvcc
+def test_a_parameter_that_is_not_declared_is_inferred(x, y, stream):
+    scale = sc.Kernel(SOURCE, "scale", writes=["y"], stand_in=scale_in_python)
+    scale(y, x, 2, grid=1, block=8, stream=stream)
+    assert x.to_array(sc.Stream())[7] == 7
+    with refused(sc.WriteAfterReadError):
+        x.fill_async(0, sc.Stream())
 
 
 @pytest.mark.parametrize(
@@ -117,11 +131,6 @@ def test_a_pycuda_function_is_declared_by_position(scale, x, y):
         ("scale(y, x, 1, grid=0, block=8)", sc.ShapeError, "grid"),
         ("scale(y, x, 1, grid=1.5, block=8)", sc.ArgumentError, "grid"),
         ("scale(y, x, 1, grid=1, block=4096)", sc.DriverError, "invalid argument"),
-        (
-            "sc.Kernel(SOURCE, 'scale', writes=['y'])(y, x, 1, **one)",
-            sc.ArgumentError,
-            "declare.*`x`",
-        ),
         ("sc.Kernel(SOURCE, 'scale', reads=['z'])", sc.ArgumentError, r"'z'; it takes \(y, x, k\)"),
         ("sc.Kernel(SOURCE, 'scale', reads=['k'])", sc.ArgumentError, "not a pointer"),
         ("sc.Kernel(SOURCE, 'absent', reads=['x'])", sc.ArgumentError, "called `absent`"),

@@ -135,13 +135,15 @@ def test_the_summary_says_what_was_not_checked(tmp_path):
         tmp_path,
         PRELUDE + "import safecopy; from pycuda.compiler import SourceModule\n"
         "cuda.memset_d8(d, 0, 4); s.handle; s.handle\n"
-        "SourceModule('__global__ void k() {}').get_function('k')(block=(1, 1, 1))\n"
+        "module = SourceModule('__global__ void k(int *x) {}')\n"
+        "import os; os.environ['PATH'] = ''  # so that there is no compiler for its PTX\n"
+        "module.get_function('k')(d, block=(1, 1, 1))\n"
         "theirs = safecopy.runtime.backend.get().plain['mem_alloc'](8)\n"
         "cuda.memset_d8(int(theirs), 0, 4)\n"
         "with safecopy.unchecked(): cuda.memset_d8(d, 0, 4)",
     )
     for phrase in (
-        "no hazard in the 1 operation checked",
+        "no hazard in the 2 operations checked",
         "1 access to memory that safecopy does not know",
         "1 launch of a kernel",
         "1 stream whose handle",
