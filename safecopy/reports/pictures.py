@@ -95,7 +95,7 @@ def _ends(hazard: Hazard, entry: Entry) -> bool:
     first = hazard.first.action
     if not (isinstance(entry, Wait) and first.timeline) or entry.waiter:
         return False
-    is_late = advice.how_caught(hazard.second.action.noun) and entry.serial > first.serial
+    is_late = bool(advice.how_caught(hazard.second.action.noun)) and entry.serial > first.serial
     return is_late and entry.marker.clock().get(first.timeline, 0) >= first.tick
 
 
