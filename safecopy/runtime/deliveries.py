@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from ..errors import StaleHandleError
 from ..tracking import Access, Action, Hazard, Mode, Region
 from ..tracking.clocks import Clock
 from ..tracking.hazards import conflict
+from .debug import watch
 from .policy import judge
 
 
@@ -44,7 +46,8 @@ def make(clock: Clock | None = None) -> None:
         for delivery in [each for each in list(pending) if each.is_within(clock or {})]:
             try:
                 if delivery.staged:
-                    delivery.array[...] = delivery.staged()
+                    # The download has finished, though the host may have no order behind it.
+                    watch.excused(partial(delivery.array.__setitem__, ..., delivery.staged()))
             except StaleHandleError as error:
                 delivery.lost = error
             cancel(delivery)
