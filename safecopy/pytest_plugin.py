@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -89,14 +89,16 @@ class _Checker:
         for entry in raised.traceback if raised else ():
             if entry.frame.f_globals.get("__name__", "").startswith("safecopy."):
                 entry.frame.f_globals["__tracebackhide__"] = True
-        result = yield
-        if watch := sys.modules.get("safecopy.runtime.debug.watch"):
-            error = call.excinfo and call.excinfo.value
-            if error and (found := watch.explain(error)) is not error:
-                result.sections.append(("safecopy", f"{type(found).__name__}: {found}"))
-            if self._settings.debug:
-                with suppress(HazardError):  # which is logged, and fails the test below
-                    watch.report()
+        watch = sys.modules.get("safecopy.runtime.debug.watch") if self._settings.debug else None
+        if watch:
+            with suppress(HazardError):  # which is logged, and fails the test below
+                watch.conclude(can_raise=True)
+        error = call.excinfo and call.excinfo.value
+        # To describe a failure, pytest prints the test's arguments, which may be in flight.
+        with watch.exempt() if watch and error else nullcontext():
+            result = yield
+        if watch and error and (found := watch.explain(error)) is not error:
+            result.sections.append(("safecopy", f"{type(found).__name__}: {found}"))
         reports = self._take()
         expected = item.get_closest_marker("expects_hazard") or (
             raised and hasattr(result, "wasxfail")

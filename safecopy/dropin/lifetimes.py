@@ -16,7 +16,7 @@ from ..memory import padding
 from ..memory.tracked import TrackedArray, track
 from ..reports.advice import COLLECTOR
 from ..runtime import operations, settings, twins
-from ..runtime.debug import quarantine
+from ..runtime.debug import quarantine, watch
 from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
@@ -82,6 +82,7 @@ def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
     call = partial(original, *args, **kwargs)
     if not settings.debug:
         return call()
+    watch.report()
     if effect.place is Place.DEVICE and not effect.pooled:
         return quarantine.allocate(call)
     is_new_on_host = effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"
@@ -124,6 +125,7 @@ def free(original: Call) -> Call:
         def call() -> None:
             original(owner)
             twins.release(allocation, action)
+            quarantine.leave(owner)
 
         operations.free(action, allocation, allocation.region, call)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import prod
 from mmap import PAGESIZE
 from typing import Any
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,22 +28,27 @@ def allocate(
     **more: Any,
 ) -> NDArray[Any]:
     """Call `pagelocked_empty`, or a pool's `allocate`. Either way, `base` is the allocation."""
-    sizes = (shape,) if type(shape) is int and not pooled else shape
-    is_plain = isinstance(sizes, tuple | list) and all(type(n) is int and n > 0 for n in sizes)
-    if not (settings.debug and is_plain and order in ("C", "F")) or np.dtype(dtype).hasobject:
+    if not settings.debug:
         return plain(shape, dtype, order, *flags, **more)
+    with suppress(TypeError):
+        shape = tuple(shape)  # PyCUDA takes any iterable, such as TensorRT's dimensions
+    sizes = (shape,) if type(shape) is int and not pooled else shape
+    is_plain = isinstance(sizes, tuple) and all(type(n) is int and n > 0 for n in sizes)
+    size = prod(sizes) * np.dtype(dtype).itemsize if is_plain else 0
+    if not 0 < size < 1 << 48 or order not in ("C", "F") or np.dtype(dtype).hasobject:
+        return plain(shape, dtype, order, *flags, **more)  # which is empty, or refused
 
-    def raw(size: int) -> NDArray[np.uint8]:
-        return plain((size,), np.uint8, "C", *flags, **more)
-
-    size = prod(sizes) * np.dtype(dtype).itemsize
     padded = size + -size % PAGESIZE
-    block = raw(padded + PAGESIZE * pooled)
+    block = plain((padded + PAGESIZE,), np.uint8, "C", *flags, **more)
     skew = -operands.region_of(block).start % PAGESIZE
     if skew and not pooled:
-        # Its allocation's address has to stay its own. Fill the rest of the page, and try again.
-        spacers, block = (block, raw(skew)), raw(padded)
-        vars(block.base)["_safecopy_spacers"], skew = spacers, 0
+        _shift_device_pointer(block.base, skew)
     array = np.ndarray(sizes, dtype, block, skew, order=order).view(TrackedArray)
     array._base, vars(array)["_safecopy_slack"] = block.base, padded - size
     return array
+
+
+def _shift_device_pointer(owner: Any, skew: int) -> None:
+    """It has to be the array's address, and not that of the padding in front."""
+    method, weak = type(owner).get_device_pointer, ref(owner)
+    vars(owner)["get_device_pointer"] = lambda: method(weak()) + skew

@@ -16,12 +16,15 @@ from . import settings
 
 MAX_CALLERS = 100
 
+_DEPTHS = range(MAX_CALLERS)
+_new = tuple.__new__  # twice as quick as a named tuple's own constructor
+
 _LIBRARIES = ("safecopy", "pycuda", "numpy")
 _RUNNER = "safecopy.dropin.program"  # beyond which nothing is the program's
 
 
 @lru_cache(maxsize=4096)
-def _is_library(module: object) -> bool:
+def is_library(module: object) -> bool:
     package = str(module).partition(".")[0]
     return package in _LIBRARIES and module != "safecopy.demo"
 
@@ -29,21 +32,25 @@ def _is_library(module: object) -> bool:
 def here() -> Site | None:
     """None if no code of the program's is running, as when `safecopy run` clears its globals."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and _is_library(module := frame.f_globals.get("__name__")):
+    while frame and is_library(module := frame.f_globals.get("__name__")):
         frame = None if module == _RUNNER else frame.f_back
     if frame is None:
         return None
-    if not settings.debug:
-        return Site(frame.f_code, frame.f_lasti)
-    callers: list[Site] = []
-    caller = frame.f_back
-    while caller and len(callers) < MAX_CALLERS:
-        if (module := caller.f_globals.get("__name__")) == _RUNNER:
+    callers = _callers(frame.f_back) if settings.debug else None
+    return _new(Site, (frame.f_code, frame.f_lasti, callers))
+
+
+def _callers(frame: FrameType | None) -> tuple[Site, ...]:
+    callers = []
+    for _ in _DEPTHS:
+        if frame is None:
             break
-        if not _is_library(module):
-            callers.append(Site(caller.f_code, caller.f_lasti))
-        caller = caller.f_back
-    return Site(frame.f_code, frame.f_lasti, tuple(callers))
+        if not is_library(module := frame.f_globals.get("__name__")):
+            callers.append(_new(Site, (frame.f_code, frame.f_lasti, None)))
+        elif module == _RUNNER:
+            break
+        frame = frame.f_back
+    return tuple(callers)
 
 
 def from_text(frames: Iterable[tuple[str, str, int]]) -> Site | None:
@@ -63,11 +70,17 @@ def of_traceback(entry: TracebackType | None) -> Site | None:
     return from_text(reversed(frames))
 
 
+def frames_of(entry: TracebackType | None) -> list[FrameType]:
+    """The program's frames in a traceback, innermost first."""
+    frames = [frame for frame, _ in walk_tb(entry)]
+    return [each for each in reversed(frames) if not is_library(each.f_globals.get("__name__"))]
+
+
 def program_frames() -> Iterator[FrameType]:
     """Innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if not _is_library(frame.f_globals.get("__name__")):
+        if not is_library(frame.f_globals.get("__name__")):
             yield frame
         frame = frame.f_back
 

@@ -32,14 +32,16 @@ def twin(name, without, folder):
     return "".join(line for line in lines if f"# {without} only" not in line)
 
 
-def check(folder, source):
-    return run(folder, source, PYTHONPATH=SOURCE if os.environ["SAFECOPY_BACKEND"] == "sim" else "")
+def check(name, folder, source):
+    flags = ["--debug"] if name.startswith("escapes/") else []
+    path = SOURCE if os.environ["SAFECOPY_BACKEND"] == "sim" else ""
+    return run(folder, source, *flags, PYTHONPATH=path)
 
 
 @pytest.mark.parametrize("name", cases(KINDS))
 def test_the_clean_twin_is_left_alone(name, tmp_path):
     source = twin(name, "racy", tmp_path)
-    done = check(tmp_path, source)
+    done = check(name, tmp_path, source)
     assert done.returncode == 0, done.stderr
     assert done.stdout == "result: right\n" or done.coverage["uncomputed_kernels"]
     allowed = {"advisory", "possible"} if "# tags: possible" in source else {"advisory"}
@@ -49,7 +51,7 @@ def test_the_clean_twin_is_left_alone(name, tmp_path):
 @pytest.mark.parametrize("name", cases(name for name, kind in KINDS.items() if kind != "none"))
 def test_the_racy_twin_is_caught_and_its_fix_works(name, tmp_path):
     source = twin(name, "clean", tmp_path)
-    done = check(tmp_path, source)
+    done = check(name, tmp_path, source)
     assert done.returncode == 66, done.stderr
     hazard = next(each for each in done.hazards if each["certainty"] == "definite")
     assert hazard["kind"] == KINDS[name]
@@ -58,5 +60,5 @@ def test_the_racy_twin_is_caught_and_its_fix_works(name, tmp_path):
         assert f"# {side}" in source.splitlines()[hazard[side]["line"] - 1]
 
     if " before line " in hazard["fix"] and name not in ONE_WAIT_FOR_EACH_PASS:
-        fixed = check(tmp_path, follow_fix(source, hazard))
+        fixed = check(name, tmp_path, follow_fix(source, hazard))
         assert fixed.returncode == 0, fixed.stderr

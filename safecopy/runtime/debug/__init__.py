@@ -2,8 +2,11 @@
 
 handler.c, native   the fault handler, and building and calling it
 pages               which pages can be guarded for some accesses
+claims              the short way to guard them, in the usual case
 checksums           the fallback for the rest
-guards              keeps both in step with the tracker
+catches             turns faults and changed checksums into hazards
+guards              keeps all those in step with the tracker
+system_calls        explains a system call that failed on a guard
 watch               starts it all, and reports what is caught
 quarantine          holds freed device addresses back
 """

@@ -5,53 +5,77 @@ from __future__ import annotations
 import ctypes
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from ...tracking import Access, Action, Region
+from ...tracking import Access, Action, Mode, Place, Region
 from ...tracking.history import History
+from .. import backend
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Sum:
-    access: Access
-    region: Region
+    access: Access  # narrowed to the bytes that are summed
     value: int
+
+    def has_changed(self) -> bool:
+        """Since it was last asked. Memory can also go unseen, with its context."""
+        allocation, region, before = self.access.allocation, self.access.region, self.value
+        if not allocation.released and backend.get().queries.memory_type(region.start):
+            self.value = _sum(region)
+        return self.value != before
 
 
 class Checksums:
+    """Each method that returns accesses lists the sources that have changed."""
+
     def __init__(self) -> None:
-        self._sums: dict[History, dict[Action, list[_Sum]]] = {}
+        self.watched: dict[History, dict[Action, list[_Sum]]] = {}
 
     def add(self, access: Access, region: Region) -> None:
-        if region.start < region.end:
-            by_action = self._sums.setdefault(access.allocation.history, {})
-            by_action.setdefault(access.action, []).append(_Sum(access, region, _sum(region)))
+        if access.allocation.place is not Place.MANAGED or _can_read_managed_memory():
+            source = replace(access, region=region, mode=Mode.READ, footprint=None, trail=None)
+            by_action = self.watched.setdefault(access.allocation.history, {})
+            by_action.setdefault(access.action, []).append(_Sum(source, _sum(region)))
 
     def end(self, access: Access) -> list[Access]:
-        """Stop watching what this access's action reads in its memory, and list what changed."""
-        by_action = self._sums.get(access.allocation.history, {})
-        sums = by_action.pop(access.action, [])
+        """Stop watching what this access's action reads there."""
+        history = access.allocation.history
+        if access.action not in self.watched.get(history, ()):
+            return []
+        return self._end(history, access.action, lambda _: True)
+
+    def make_way(self, history: History, is_written: Callable[[Region], bool]) -> list[Access]:
+        """Stop watching the bytes that are about to be changed legally."""
+        actions = list(self.watched.get(history, ()))
+        return [changed for each in actions for changed in self._end(history, each, is_written)]
+
+    def verify(self) -> list[Access]:
+        """Go on watching, from the present contents."""
+        groups = [sums for by_action in self.watched.values() for sums in by_action.values()]
+        return [each.access for sums in groups for each in sums if each.has_changed()]
+
+    def _end(
+        self, history: History, action: Action, is_ended: Callable[[Region], bool]
+    ) -> list[Access]:
+        by_action = self.watched[history]
+        ended = [each for each in by_action[action] if is_ended(each.access.region)]
+        by_action[action] = [each for each in by_action[action] if each not in ended]
+        if not by_action[action]:
+            del by_action[action]
         if not by_action:
-            self._sums.pop(access.allocation.history, None)
-        return [
-            each.access
-            for each in sums
-            if not each.access.allocation.released and _sum(each.region) != each.value
-        ]
+            del self.watched[history]
+        return [each.access for each in ended if each.has_changed()]
 
-    def end_where(self, history: History, wanted: Callable[[Region], bool]) -> list[Access]:
-        sums = [each for group in self._sums.get(history, {}).values() for each in group]
-        return [
-            changed for each in sums if wanted(each.region) for changed in self.end(each.access)
-        ]
 
-    def histories(self) -> list[History]:
-        return list(self._sums)
-
-    def clear(self) -> None:
-        self._sums.clear()
+@cache
+def _can_read_managed_memory() -> bool:
+    """Without concurrent access, the host faults if it touches any while a kernel runs."""
+    driver = backend.get().driver
+    attribute = driver.device_attribute.CONCURRENT_MANAGED_ACCESS
+    return all(driver.Device(n).get_attribute(attribute) for n in range(driver.Device.count()))
 
 
 def _sum(region: Region) -> int:

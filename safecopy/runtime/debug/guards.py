@@ -1,170 +1,180 @@
-"""Keeps page guards and checksums in step with the tracker, and notes what they catch."""
+"""Keeps page guards and checksums in step with the tracker."""
 
 from __future__ import annotations
 
+import ctypes
 import sys
-from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from ...reports.advice import BEFORE_A_WAIT, GUARDED
-from ...reports.sources import Location
-from ...tracking import Access, Action, Changes, Hazard, Kind, Mode, Place, Region, Site
-from ...tracking.hazards import conflict, precedence
-from .. import sites
+from ...tracking import Access, Action, Changes, Hazard, Mode, Place, Region, Timeline
 from ..footprints import Footprint
 from ..policy import coverage, tracker
 from . import pages
+from .catches import Catches
 from .checksums import Checksums
-from .native import Fault, Handler, UnavailableError
+from .claims import Claims
+from .native import Handler, UnavailableError
 
-MAX_REMEMBERED = 1024
+MAX_RECENT = 256
+
+_DEVICE = Place.DEVICE  # an enum's members are slow to look up
+_INSTEAD = "There, a checksum catches only a changed source"
 
 
 class Guards:
     """Its methods run one at a time, under the tracker's lock."""
 
     def __init__(self, on_fault: Callable[[], None]) -> None:
-        self.caught: deque[list[Hazard]] = deque()  # for each access of the host's
-        self.exempt_threads: Counter[int] = Counter()
-        self.latest: Access | None = None  # to be guarded
-        self.checksums = Checksums()
-        self._heard: OrderedDict[tuple[int, Location], None] = OrderedDict()
-        self._why_not = ""
+        self.catches, self.checksums = Catches(), Checksums()
+        self.recent: deque[Access] = deque(maxlen=MAX_RECENT)  # that were guarded, oldest first
+        # Launches that later ones have pushed into a trail, whose waits change nothing there.
+        self.trailing: dict[Timeline, OrderedDict[Hashable, Access]] = {}
         self.handler: Handler | None = None
+        self._why_not = "pages that the system refused to guard"
         try:
             self.handler = Handler(on_fault)
         except UnavailableError as error:
-            self._why_not = str(error)
+            self._why_not = f"host memory, since {error}"
             print(
                 f"safecopy: {error}. Debug mode falls back to checksums, which catch only a source "
                 "that has changed, at the next wait.",
                 file=sys.stderr,
             )
+        self.alarm = self.handler.alarm if self.handler else ctypes.c_int()
+        self._claims = self.handler and Claims(self.handler)
 
     def follow(self, changes: Changes) -> None:
-        added, dropped = (_on_the_host(each) for each in (changes.added, changes.dropped))
-        if not (added or dropped):
-            return
-        self.collect(added, dropped)
+        added, dropped, claims = changes.added, changes.dropped, self._claims
+        if self.alarm.value:
+            self.collect(added, dropped)
+        unclaimed_added, unclaimed_dropped = [], []
+        for access in added:
+            if access.allocation.place is not _DEVICE and not access.action.exempt:
+                if claims and claims.add(access):
+                    self.recent.append(access)
+                else:
+                    unclaimed_added.append(access)
         for access in dropped:
-            self._changed(self.checksums.end(access))
-            if not any(each.region == access.region for each in added):
-                self._protect(access)
+            if access.allocation.place is _DEVICE or access.action.exempt:
+                continue
+            if not (claims and claims.drop(access)):
+                unclaimed_dropped.append(access)
+        if claims and claims.vacated:
+            claims.lift_vacated()
+        if unclaimed_added or unclaimed_dropped:
+            self._follow_in_general(unclaimed_added, unclaimed_dropped)
+        if self.alarm.value:  # another thread has faulted meanwhile
+            self.collect((), dropped)
+
+    def _follow_in_general(self, added: list[Access], dropped: list[Access]) -> None:
         for access in added:
             self._add(access)
+        up_to_date = {(each.allocation, each.region) for each in added}
+        for access in dropped:
+            self.catches.add_changes(self.checksums.end(access))
+            if (place := (access.allocation, access.region)) not in up_to_date:
+                up_to_date.add(place)
+                self._protect(access)
+            timeline = access.action.timeline
+            if access.footprint and timeline and not pages.is_waited(access.action):
+                trail = self.trailing.setdefault(timeline, OrderedDict())
+                key = *place, access.mode, access.footprint
+                trail.pop(key, None)
+                trail[key] = access
+
+    def expire(self) -> None:
+        """Lift the guards of the trailing launches that have been waited for."""
+        waited = []
+        for timeline, trail in list(self.trailing.items()):
+            while trail and pages.is_waited(next(iter(trail.values())).action):
+                waited.append(trail.popitem(last=False)[1])
+            if not trail:
+                del self.trailing[timeline]
+        self.follow(Changes([], [each for each in waited if not each.allocation.released]))
 
     def _add(self, access: Access) -> None:
-        allocation, runs = access.allocation, self._protect(access)
-        if runs is None:
-            is_managed = allocation.place is Place.MANAGED
-            coverage.unguarded.add(
-                "managed memory cannot be guarded"
-                if is_managed
-                else self._why_not or "the system refused to guard some pages"
-            )
-        loose: list[tuple[Region, Mode]] = []
-        for region, mode in pages.certain([replace(access, trail=None)]):
-            inner = pages.inside(region, allocation)
-            if runs is None or region.steps or not inner:
-                loose.append((region, mode))
-            else:
+        allocation, is_guarded = access.allocation, self._protect(access)
+        uses, is_all = pages.certain(access)
+        if allocation.place is Place.MANAGED:
+            coverage.unguarded.add(f"managed memory. {_INSTEAD}")
+        elif not is_guarded:
+            coverage.unguarded.add(f"{self._why_not}. {_INSTEAD}")
+        elif not is_all:
+            coverage.unguarded.add("a kernel's scattered or uncertain accesses to host memory")
+        loose: list[pages.Use] = []
+        for region, mode in uses:
+            inner = pages.inside(region, allocation) if is_guarded else None
+            if inner and not (self.recent and self.recent[-1] is access):
+                self.recent.append(access)
+            if inner and not region.steps:
                 edges = Region(region.start, inner.start), Region(inner.stop, region.end)
                 loose += [(edge, mode) for edge in edges if edge.start < edge.end]
-        if runs is not None:
-            coverage.partly_guarded += bool(loose)
-            if any(protection != pages.OPEN for *_, protection in runs):
-                self.latest = access
-        for region, mode in loose:
-            if mode is Mode.READ and not any(
-                map(_may_write, tracker.in_flight(allocation, region))
-            ):
+            elif region.start < region.end:
+                loose.append((region, mode))
+        coverage.partly_guarded += is_guarded and bool(loose)
+        for region in (region for region, mode in loose if mode is Mode.READ):
+            if not any(map(_may_write, tracker.in_flight(allocation, region))):
                 self.checksums.add(access, region)
 
-    def _protect(self, access: Access) -> list[tuple[int, int, int]] | None:
-        """Bring the pages around an access up to date. None if they cannot be guarded."""
+    def _protect(self, access: Access) -> bool:
+        """Bring the pages around an access up to date. False if they cannot be guarded."""
         allocation = access.allocation
-        if self.handler is None or allocation.place is not Place.PAGE_LOCKED:
-            return None
+        if not (self.handler and self._claims) or allocation.place is not Place.PAGE_LOCKED:
+            return False
+        self._claims.give_up(access)
         around, own = pages.around(access.region), pages.inside(allocation.region, allocation)
         span = range(max(around.start, own.start), min(around.stop, own.stop))
         if not span:
-            return []
-        uses = pages.certain(tracker.in_flight(allocation, Region(span.start, span.stop)))
-        runs = pages.protections(span, allocation, list(uses))
-        outcomes = [self.handler.protect(*run) for run in runs]
-        return runs if all(outcomes) else None
+            return True
+        heir = tracker.find(allocation.region.start) if allocation.freed else None
+        if heir and heir.history is allocation.history:  # a pool has handed the block out again
+            allocation = heir
+        uses: list[pages.Use] = []
+        for each in pages.unwaited(tracker.in_flight(allocation, Region(span.start, span.stop))):
+            if not each.action.exempt:
+                self._claims.give_up(each)
+                uses += pages.certain(each).uses
+        outcomes = [self.handler.protect(*run) for run in pages.protections(span, allocation, uses)]
+        return all(outcomes)
 
     def before(self, action: Action, accesses: Sequence[Access]) -> None:
         """An action is about to write: what it overwrites, it changes legally."""
+        sums = self.checksums
         for access in accesses:
-            if _may_write(access):
-                history = access.allocation.history
-                self._changed(self.checksums.end_where(history, access.region.overlaps))
-        for history in (
-            filter(action.batch.touches, self.checksums.histories()) if action.batch else ()
-        ):
-            self._changed(self.checksums.end_where(history, lambda _: True))
+            history = access.allocation.history
+            if history in sums.watched and _may_write(access):
+                self.catches.add_changes(sums.make_way(history, access.region.overlaps))
+        for history in list(filter(action.batch.touches, sums.watched)) if action.batch else ():
+            self.catches.add_changes(sums.make_way(history, lambda _: True))
 
     def overlook(self, hazards: Iterable[Hazard]) -> None:
         """An access that has been judged is about to happen, and is not to be caught again."""
         for hazard in hazards:
-            self._is_news(hazard)
+            self.catches.overlook(hazard)
             if hazard.second.mode is not Mode.READ:
-                self.checksums.end(hazard.first)
+                history, region = hazard.first.allocation.history, hazard.second.region
+                self.catches.add_changes(self.checksums.make_way(history, region.overlaps))
 
     def collect(self, added: Sequence[Access] = (), dropped: Sequence[Access] = ()) -> None:
-        """Turn the faults into hazards, against the accesses that were in flight until now."""
         for fault in self.handler.take_faults() if self.handler else ():
-            allocation, byte = tracker.find(fault.address), Region(fault.address, fault.address + 1)
-            if allocation is None or self.exempt_threads[fault.thread]:
-                continue
-            mode, newer = (
-                Mode.WRITE if fault.is_write else Mode.READ,
-                {each.action for each in added},
-            )
-            second = Access(Action(GUARDED, _site_of(fault)), allocation, byte, mode)
-            hazards = [
-                Hazard(kind, first, second)
-                for latest in (*tracker.in_flight(allocation, byte), *dropped)
-                for first in latest.with_trail()
-                if first.action not in newer and first.region.overlaps(byte)
-                if (kind := conflict(first.mode, mode))
-            ]
-            if [each for each in hazards if self._is_news(each)]:
-                self.caught.append(sorted(hazards, key=precedence))
+            self.catches.add_fault(fault, added, dropped)
 
-    def stop(self) -> None:
-        if self.handler:
+    def verify(self) -> None:
+        """Catch all that can be caught without a wait."""
+        self.collect()
+        self.catches.add_changes(self.checksums.verify())
+
+    def lift_all(self) -> None:
+        if self.handler and self._claims:
             self.handler.lift_all()
-        self.checksums.clear()
-
-    def _changed(self, sources: Iterable[Access]) -> None:
-        for first in sources:
-            action = Action(BEFORE_A_WAIT, sites.here())
-            first = replace(first, mode=Mode.READ, footprint=None, trail=None)
-            second = Access(action, first.allocation, first.region, Mode.WRITE)
-            if self._is_news(hazard := Hazard(Kind.WRITE_AFTER_READ, first, second)):
-                self.caught.append([hazard])
-
-    def _is_news(self, hazard: Hazard) -> bool:
-        key = hazard.first.action.serial, Location.of(hazard.second.action.site)
-        is_news, self._heard[key] = key not in self._heard, None
-        if len(self._heard) > MAX_REMEMBERED:
-            self._heard.popitem(last=False)
-        return is_news
-
-
-def _on_the_host(accesses: Iterable[Access]) -> list[Access]:
-    return [access for access in accesses if access.allocation.place.is_on_the_host]
+            self._claims.clear()
+        self.checksums.watched.clear()
+        self.trailing.clear()
+        self.recent.clear()
 
 
 def _may_write(access: Access) -> bool:
     if isinstance(access.footprint, Footprint) and access.mode is Mode.UPDATE:
         return bool(access.footprint.modes(access.allocation.region) - {Mode.READ})
     return access.mode is not Mode.READ
-
-
-def _site_of(fault: Fault) -> Site | None:
-    """A thread with no Python stack, such as OpenMP's, works for the line that we have reached."""
-    return sites.from_text(fault.frames) or sites.here()

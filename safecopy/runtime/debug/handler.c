@@ -11,29 +11,50 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
-#define MAX_GUARDS 16384
+#define MAX_GUARDS 16384 /* each can cost two of the 65,530 mappings that Linux allows */
 #define MAX_FAULTS 64
+#define PATIENCE 1000 /* naps of 0.1 ms, for the main thread's stack */
 #define PER_THREAD static __thread __attribute__((tls_model("initial-exec"))) /* never allocated */
+
+/* Not every system says whether a fault was a write: ARM and some sandboxes do not. */
+#if defined(__x86_64__)
+#define INSTRUCTION(context) (context)->uc_mcontext.gregs[REG_RIP]
+#elif defined(__aarch64__)
+#define INSTRUCTION(context) (context)->uc_mcontext.pc
+#else
+#define INSTRUCTION(context) 0
+#endif
+#if defined(__x86_64__) && !defined(NO_ERROR_CODE)
+#define SAYS_WRITE(context) ((context)->uc_mcontext.gregs[REG_ERR] & 2)
+#else
+#define SAYS_WRITE(context) 0
+#endif
 
 enum { OPEN = PROT_READ | PROT_WRITE };
 
-struct guard { uintptr_t start, end; int protection, is_opened; };
-struct fault { uint64_t address, is_write, thread, dump_start, dump_end; };
+struct guard { uintptr_t start, end; int protection, now; };
+struct fault { uint64_t address, instruction, is_write, thread, is_native, dump_start, dump_end; };
 
-static struct guard guards[MAX_GUARDS];
+static struct guard guards[MAX_GUARDS]; /* in order of address */
 static struct fault faults[MAX_FAULTS];
-static int guard_count, opened_count;
-static unsigned long generation; /* of the table of guards */
+static int guard_count, fault_count, is_any_opened, suspensions;
+static unsigned long generation; /* of the pages' protections */
 static atomic_flag busy = ATOMIC_FLAG_INIT;
-int sc_fault_count;
+int sc_alarm; /* there are faults to take, or guards to close */
 
 static struct sigaction previous, oldest;
-static int dump_signal, dump_file, is_scheduled;
+static int dump_signal, dump_file = -1, exit_status;
+static atomic_int is_scheduled, is_dump_wanted, is_dump_done;
+static pthread_t main_thread;
 static void (*dump_stack)(int);
 static int (*add_pending_call)(int (*)(void *), void *);
 static void *(*call_python)(void *);
@@ -44,10 +65,85 @@ PER_THREAD int excused, is_passing_on;
 PER_THREAD unsigned long retried_at;
 
 static void lock(void) { while (atomic_flag_test_and_set(&busy)) sched_yield(); }
-static void unlock(void) { atomic_flag_clear(&busy); }
+
+static void unlock(void) {
+    sc_alarm = fault_count || is_any_opened;
+    atomic_flag_clear(&busy);
+}
+
+/* The table of guards */
 
 static int apply(uintptr_t start, uintptr_t end, int protection) {
-    return mprotect((void *)start, end - start, protection);
+    generation++;
+    return !mprotect((void *)start, end - start, protection);
+}
+
+static int set(struct guard *guard, int now) {
+    if (guard->now != now && apply(guard->start, guard->end, now)) guard->now = now;
+    return guard->now == now;
+}
+
+/* The first guard that ends after an address. */
+static struct guard *from(uintptr_t address) {
+    int low = 0, high = guard_count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (guards[middle].end <= address) low = middle + 1;
+        else high = middle;
+    }
+    return &guards[low];
+}
+
+static int starts_before(const struct guard *guard, uintptr_t address) {
+    return guard < guards + guard_count && guard->start < address;
+}
+
+/* Returns 0 if some pages are left with less protection than they should have. */
+static int protect(uintptr_t start, uintptr_t end, int protection) {
+    struct guard *first = from(start), *beyond = first, pieces[3];
+    int count = 0, now = suspensions ? OPEN : protection, is_right = 1, is_done = 1;
+    uintptr_t guarded = 0;
+    for (; starts_before(beyond, end); beyond++) {
+        guarded += (beyond->end < end ? beyond->end : end)
+            - (beyond->start > start ? beyond->start : start);
+        is_right &= beyond->now == now;
+    }
+    is_right &= now == OPEN || guarded == end - start;
+    if (guard_count - (beyond - first) > MAX_GUARDS - 3) { /* no room to add one, or to split one */
+        if (first < beyond && first->start < start) start = first->start, is_done = 0;
+        if (first < beyond && beyond[-1].end > end) end = beyond[-1].end, is_done = 0;
+        if (protection != OPEN) is_done = 0;
+    }
+    if (is_done && !is_right) is_done = apply(start, end, now);
+    if (!is_done) apply(start, end, protection = OPEN);
+
+    if (first < beyond && first->start < start) pieces[count] = *first, pieces[count++].end = start;
+    if (protection != OPEN) pieces[count++] = (struct guard){start, end, protection, now};
+    if (first < beyond && beyond[-1].end > end)
+        pieces[count] = beyond[-1], pieces[count++].start = end;
+    memmove(first + count, beyond, (guards + guard_count - beyond) * sizeof *guards);
+    memcpy(first, pieces, count * sizeof *guards);
+    guard_count += count - (beyond - first);
+    return is_done;
+}
+
+static void set_all(void) {
+    for (struct guard *guard = guards; guard < guards + guard_count; guard++)
+        set(guard, suspensions ? OPEN : guard->protection);
+    is_any_opened = 0;
+}
+
+static void lift_all(void) {
+    for (; guard_count; guard_count--)
+        apply(guards[guard_count - 1].start, guards[guard_count - 1].end, OPEN);
+}
+
+/* The lock's holder may not have come along. */
+static void after_fork(void) {
+    lift_all();
+    fault_count = exit_status = 0;
+    is_scheduled = 0;
+    unlock();
 }
 
 /* The handler */
@@ -59,46 +155,83 @@ static int tell_python(void *unused) {
     return result ? 0 : -1;
 }
 
-static void note(uintptr_t address, const struct guard *guard, const ucontext_t *context) {
-    struct fault *fault = &faults[sc_fault_count];
-    fault->address = address;
-    fault->is_write = guard->protection == PROT_READ;
-#ifdef __x86_64__
-    fault->is_write |= context->uc_mcontext.gregs[REG_ERR] >> 1 & 1;
-#endif
-    fault->thread = (uintptr_t)pthread_self();
-    fault->dump_start = lseek(dump_file, 0, SEEK_END);
+void sc_schedule(void) {
+    if (!atomic_exchange(&is_scheduled, 1) && add_pending_call(tell_python, NULL)) is_scheduled = 0;
+}
+
+static void on_dump_request(int signal) {
+    int saved = errno;
+    if (atomic_exchange(&is_dump_wanted, 0)) {
+        dump_stack(signal);
+        is_dump_done = 1;
+    }
+    errno = saved;
+}
+
+/* A thread with no Python stack, such as OpenMP's, is taken to work for the main thread's line.
+ * Only the main thread itself can read its stack safely. */
+static void dump_main_stack(void) {
+    is_dump_done = 0;
+    is_dump_wanted = 1;
+    pthread_kill(main_thread, dump_signal);
+    for (int naps = 0; !is_dump_done; naps++) {
+        if (naps >= PATIENCE && atomic_exchange(&is_dump_wanted, 0)) return;
+        nanosleep(&(struct timespec){0, 100000}, NULL);
+    }
+}
+
+static void note(struct fault new) {
+    /* A write that was taken for a read is let read, and so faults once more. */
+    for (struct fault *old = faults; new.is_write && old < faults + fault_count; old++) {
+        if (old->thread == new.thread && old->instruction == new.instruction
+            && old->address == new.address) {
+            old->is_write = 1;
+            return;
+        }
+    }
+    if (fault_count == MAX_FAULTS) return;
+    new.dump_start = lseek(dump_file, 0, SEEK_END);
     dump_stack(dump_signal);
-    fault->dump_end = lseek(dump_file, 0, SEEK_END);
-    sc_fault_count++;
-    if (!is_scheduled) is_scheduled = !add_pending_call(tell_python, NULL);
+    new.is_native = (uint64_t)lseek(dump_file, 0, SEEK_END) == new.dump_start;
+    if (new.is_native && !pthread_equal(main_thread, pthread_self())) dump_main_stack();
+    new.dump_end = lseek(dump_file, 0, SEEK_END);
+    faults[fault_count++] = new;
 }
 
 /* Is the fault ours? A guard may have gone since, so after any change the access is tried again. */
 static int absorb(uintptr_t address, const ucontext_t *context) {
-    int is_ours = 0;
+    int is_ours = 0, is_noted = 0;
     lock();
-    for (struct guard *guard = guards; guard < guards + guard_count; guard++) {
-        if (guard->start <= address && address < guard->end && !guard->is_opened) {
-            if (!excused && sc_fault_count < MAX_FAULTS) note(address, guard, context);
-            is_ours = guard->is_opened = !apply(guard->start, guard->end, OPEN);
-            opened_count += is_ours;
-            generation += is_ours;
+    struct guard *guard = from(address);
+    if (starts_before(guard, address + 1) && guard->now != OPEN) {
+        /* Another thread may have let reads through since, if it is not a source's guard. */
+        int is_write = SAYS_WRITE(context) || guard->protection == PROT_READ;
+        if (!is_write && guard->now == PROT_READ && retried_at != generation) {
+            is_ours = 1, retried_at = generation;
+        } else {
+            is_write |= guard->now == PROT_READ;
+            if ((is_noted = !excused))
+                note((struct fault){address, INSTRUCTION(context), is_write, pthread_self()});
+            is_ours = set(guard, is_write || excused ? OPEN : PROT_READ);
+            is_any_opened = 1;
         }
+    } else if (retried_at != generation) {
+        is_ours = 1, retried_at = generation;
     }
-    if (!is_ours && retried_at != generation) is_ours = 1, retried_at = generation;
     unlock();
+    if (is_noted) sc_schedule();
     return is_ours;
 }
 
 static void on_fault(int, siginfo_t *, void *);
 static int is_ours(const struct sigaction *action) { return action->sa_sigaction == on_fault; }
 
-/* A real crash goes to the handler that we displaced. If that one displaced us earlier, it will
+/* A real crash goes to the handler that we displaced. If that one displaced us earlier, it may
  * hand the crash back, and then it goes to the handler from before us both. */
 static void pass_on(int signal, siginfo_t *details, void *context) {
     struct sigaction ours, now, next = is_passing_on ? oldest : previous;
-    sigaction(signal, &next, &ours);
+    struct sigaction standard = {.sa_handler = SIG_DFL};
+    sigaction(signal, next.sa_flags & SA_RESETHAND ? &standard : &next, &ours);
     if (next.sa_handler == SIG_DFL || next.sa_handler == SIG_IGN) {
         if (details->si_code <= 0) raise(signal); /* it was sent, and so will not come again */
         return;
@@ -115,7 +248,7 @@ static void pass_on(int signal, siginfo_t *details, void *context) {
 
 static void on_fault(int signal, siginfo_t *details, void *context) {
     int saved = errno;
-    if (details->si_code != SEGV_ACCERR || !absorb((uintptr_t)details->si_addr, context))
+    if (details->si_code <= 0 || !absorb((uintptr_t)details->si_addr, context))
         pass_on(signal, details, context);
     errno = saved;
 }
@@ -124,12 +257,11 @@ static void on_fault(int signal, siginfo_t *details, void *context) {
 
 /* Get in front of any handler that has been installed since. */
 void sc_step_in(void) {
-    struct sigaction now, ours = {.sa_sigaction = on_fault};
-    sigaction(SIGSEGV, NULL, &now);
-    if (is_ours(&now)) return;
-    previous = now;
+    struct sigaction displaced, ours = {.sa_sigaction = on_fault};
     ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
-    sigaction(SIGSEGV, &ours, NULL);
+    sigaction(SIGSEGV, &ours, &displaced);
+    if (!is_ours(&displaced)) previous = displaced;
+    is_passing_on = 0; /* a handler that leaves by longjmp never comes back to say so */
 }
 
 void sc_step_aside(void) {
@@ -138,49 +270,37 @@ void sc_step_aside(void) {
     if (is_ours(&now)) sigaction(SIGSEGV, &previous, NULL);
 }
 
-/* faulthandler has been told to dump the current thread's stack into `file` on `signal`. */
-void sc_start(int signal, int file, void *add, void *call, void *release, void *function) {
-    struct sigaction dumper;
-    sigaction(signal, NULL, &dumper);
-    dump_signal = signal, dump_file = file, dump_stack = dumper.sa_handler;
-    add_pending_call = add, call_python = call, release_python = release, callback = function;
-    sigaction(SIGSEGV, NULL, &dumper);
-    if (!is_ours(&dumper)) oldest = dumper;
+int sc_open_dump_file(void) {
+    if (dump_file >= 0) close(dump_file); /* it is the parent process's */
+    return dump_file = syscall(SYS_memfd_create, "safecopy-stacks", 1 /* MFD_CLOEXEC */);
 }
 
-/* Cut the pages out of the table, which may split one guard in two. Were any of them guarded? */
-static int cut(uintptr_t start, uintptr_t end) {
-    int found = 0;
-    for (int index = guard_count - 1; index >= 0; index--) {
-        struct guard before = guards[index], after = guards[index];
-        if (before.end <= start || end <= before.start) continue;
-        found = 1;
-        guards[index] = guards[--guard_count];
-        before.end = start, after.start = end;
-        if (before.start < before.end) guards[guard_count++] = before;
-        if (after.start < after.end) guards[guard_count++] = after;
+/* faulthandler has been told to dump the current thread's stack into that file on `signal`. */
+void sc_start(int signal, pthread_t main, void *add, void *call, void *release, void *function) {
+    struct sigaction found, request = {.sa_handler = on_dump_request, .sa_flags = SA_RESTART};
+    sigaction(signal, &request, &found);
+    if (!dump_stack) {
+        dump_stack = found.sa_handler;
+        sigaction(SIGSEGV, NULL, &oldest);
+        pthread_atfork(NULL, NULL, after_fork);
     }
-    return found;
+    dump_signal = signal, main_thread = main;
+    add_pending_call = add, call_python = call, release_python = release, callback = function;
+    sc_step_in();
 }
 
 /* Give whole pages a protection. Returns 0 if that failed, and they are left open. */
 int sc_protect(uintptr_t start, uintptr_t end, int protection) {
-    int is_done = protection == OPEN;
-    if (!is_done) sc_step_in();
     lock();
-    if (guard_count >= MAX_GUARDS - 2) { /* no room to split one, so give those around it up */
-        for (struct guard *guard = guards; guard < guards + guard_count; guard++) {
-            if (guard->start < start && end < guard->end) start = guard->start, end = guard->end;
-        }
-    }
-    int was_guarded = cut(start, end);
-    if (!is_done && guard_count < MAX_GUARDS - 3 && !apply(start, end, protection)) {
-        guards[guard_count++] = (struct guard){start, end, protection, 0};
-        is_done = 1;
-    } else if (was_guarded || !is_done) {
-        apply(start, end, OPEN);
-    }
-    generation++;
+    int is_done = protect(start, end, protection);
+    unlock();
+    return is_done;
+}
+
+/* The same, but only if none of them has a guard. */
+int sc_claim(uintptr_t start, uintptr_t end, int protection) {
+    lock();
+    int is_done = !starts_before(from(start), end) && protect(start, end, protection);
     unlock();
     return is_done;
 }
@@ -188,33 +308,40 @@ int sc_protect(uintptr_t start, uintptr_t end, int protection) {
 /* Close the guards that faults have opened. */
 void sc_close(void) {
     lock();
-    for (struct guard *guard = guards; opened_count && guard < guards + guard_count; guard++) {
-        if (guard->is_opened) guard->is_opened = !!apply(guard->start, guard->end, guard->protection);
-    }
-    opened_count = 0;
+    if (is_any_opened) set_all();
+    unlock();
+}
+
+/* With 1, keep every guard open; and with -1, undo that. */
+void sc_suspend(int change) {
+    lock();
+    suspensions += change;
+    set_all();
     unlock();
 }
 
 /* While a thread is excused its faults are not noted, since it is the driver that makes them. */
 void sc_excuse(void) { excused++; }
-void sc_stop_excusing(void) { if (!--excused && opened_count) sc_close(); }
+void sc_stop_excusing(void) { if (!--excused && is_any_opened) sc_close(); }
 
 /* Hand over the faults, and as much of their stacks' text as fits. */
 int sc_take(struct fault *taken, char *text, size_t room) {
     lock();
-    int count = sc_fault_count;
+    int count = fault_count;
     memcpy(taken, faults, count * sizeof *faults);
-    sc_fault_count = 0;
-    if (pread(dump_file, text, room, 0) < 0 || ftruncate(dump_file, 0)) text[0] = 0;
+    fault_count = 0;
+    if (count && (pread(dump_file, text, room, 0) < 0 || ftruncate(dump_file, 0))) text[0] = 0;
     unlock();
     return count;
 }
 
-/* Lift every guard. After a fork, the lock's holder may not have come along. */
-void sc_lift_all(int has_forked) {
-    if (!has_forked) lock();
-    while (guard_count) guard_count--, apply(guards[guard_count].start, guards[guard_count].end, OPEN);
-    if (has_forked) sc_fault_count = is_scheduled = 0;
-    generation++;
+void sc_lift_all(void) {
+    lock();
+    lift_all();
     unlock();
 }
+
+static void change_status(void) { if (exit_status) fflush(NULL), _exit(exit_status); }
+
+/* An exit handler in Python cannot change the status, short of cutting Python's own exit short. */
+void sc_exit_with(int status) { exit_status = status, atexit(change_status); }

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import hashlib
 import os
 import platform
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +29,7 @@ MAX_FAULTS, MAX_TEXT = 64, 1 << 20
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
+_DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 class UnavailableError(Exception):
@@ -36,38 +40,45 @@ class UnavailableError(Exception):
 class Fault:
     address: int
     is_write: bool
-    thread: int
+    thread: int | None  # None for one that runs no Python: the frames are then the main thread's
     frames: list[tuple[str, str, int]]  # file, function and line, innermost first
 
 
 class Handler:
+    """handler.c says what each of its functions does."""
+
     def __init__(self, on_fault: Callable[[], None]) -> None:
         """`on_fault` is called in the main thread as soon as Python allows, and may raise."""
         self._library = library = _load()
         self._on_fault = on_fault
-        self._count = ctypes.c_int.in_dll(library, "sc_fault_count")
-        library.sc_protect.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+        for function in (library.sc_protect, library.sc_claim):
+            function.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+        self.alarm = ctypes.c_int.in_dll(library, "sc_alarm")
         self.protect: Callable[[int, int, int], int] = library.sc_protect
+        self.claim: Callable[[int, int, int], int] = library.sc_claim
         self.close_opened: Callable[[], None] = library.sc_close
+        self.suspend: Callable[[int], None] = library.sc_suspend
         self.excuse: Callable[[], None] = library.sc_excuse
         self.stop_excusing: Callable[[], None] = library.sc_stop_excusing
+        self.step_in: Callable[[], None] = library.sc_step_in
+        self.schedule: Callable[[], None] = library.sc_schedule
+        self.lift_all: Callable[[], None] = library.sc_lift_all
+        self.exit_with: Callable[[int], None] = library.sc_exit_with
         self._start()
         for name in ("enable", "disable"):
             setattr(faulthandler, name, self._staying_in_front(getattr(faulthandler, name)))
-        os.register_at_fork(after_in_child=self._after_fork)
+        os.register_at_fork(after_in_child=self._start)
 
     def _start(self) -> None:
-        # faulthandler has the one way to read a thread's Python stack without the GIL. No signal
-        # is ever sent: the handler only borrows the function.
-        number, dump = signal.SIGRTMAX - 3, os.memfd_create("safecopy-stacks")
+        # faulthandler has the one way to read a thread's Python stack without the GIL. The handler
+        # borrows the function that it installs.
+        number, dump = signal.SIGRTMAX - 3, self._library.sc_open_dump_file()
+        if dump < 0:
+            raise UnavailableError("page guards need memfd_create, which failed")
         faulthandler.register(number, dump, all_threads=False)
-        api = ctypes.pythonapi
+        api, main = ctypes.pythonapi, ctypes.c_size_t(threading.main_thread().ident or 0)
         functions = api.Py_AddPendingCall, api.PyObject_CallNoArgs, api.Py_DecRef
-        self._library.sc_start(number, dump, *functions, ctypes.py_object(self._on_fault))
-
-    def _after_fork(self) -> None:
-        self._library.sc_lift_all(True)
-        self._start()
+        self._library.sc_start(number, main, *functions, ctypes.py_object(self._on_fault))
 
     def _staying_in_front(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
@@ -76,22 +87,19 @@ class Handler:
             try:
                 return function(*args, **kwargs)
             finally:
-                self._library.sc_step_in()
+                self.step_in()
 
         return call
 
-    def lift_all(self) -> None:
-        self._library.sc_lift_all(False)
-
     def take_faults(self) -> list[Fault]:
-        if not self._count.value:
+        if not self.alarm.value:
             return []
-        records, text = (ctypes.c_uint64 * 5 * MAX_FAULTS)(), ctypes.create_string_buffer(MAX_TEXT)
+        records, text = (ctypes.c_uint64 * 7 * MAX_FAULTS)(), ctypes.create_string_buffer(MAX_TEXT)
         count = self._library.sc_take(records, text, ctypes.c_size_t(MAX_TEXT - 1))
         dumps = text.value.decode("ascii", "replace")
         return [
-            Fault(address, bool(is_write), thread, _frames(dumps[start:end]))
-            for address, is_write, thread, start, end in records[:count]
+            Fault(address, bool(is_write), None if is_native else thread, _frames(dumps[start:end]))
+            for address, _, is_write, thread, is_native, start, end in records[:count]
         ]
 
 
@@ -107,22 +115,33 @@ def _unescaped(text: str) -> str:
 def _load() -> ctypes.PyDLL:
     if sys.platform != "linux":
         raise UnavailableError("page guards need Linux")
-    compiler = os.environ.get("CC") or "cc"
+    chosen = os.environ.get("CC")
     path = caches.path_for(
-        ".so", SOURCE.read_bytes(), compiler, platform.machine(), platform.libc_ver()
+        ".so", SOURCE.read_bytes(), chosen, platform.machine(), platform.libc_ver()
     )
-    with suppress(OSError):
-        if path:
-            return ctypes.PyDLL(str(path))
+    if library := _cached(path):
+        return library
+    compiler = chosen or next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")
     try:
         with tempfile.TemporaryDirectory() as folder:
             built = Path(folder, "handler.so")
-            flags = ["-O2", "-shared", "-fPIC", "-o", str(built), str(SOURCE)]
+            flags = ["-O2", "-shared", "-fPIC", "-pthread", "-o", str(built), str(SOURCE)]
             subprocess.run([*shlex.split(compiler), *flags], capture_output=True, check=True)
-            caches.store(path, built.read_bytes())
-            return ctypes.PyDLL(str(built))
+            code = built.read_bytes()
+            caches.store(path, code + hashlib.sha256(code).digest())
+            return _cached(path) or ctypes.PyDLL(str(built))  # either may forbid running code
     except subprocess.CalledProcessError as error:
         said = error.stderr.decode(errors="replace").strip().partition("\n")[0][:200]
-        raise UnavailableError(f"the C compiler `{compiler}` failed: {said}") from error
+        reason = said or f"status {error.returncode}"
+        raise UnavailableError(f"the C compiler `{compiler}` failed: {reason}") from error
     except (OSError, ValueError) as error:
         raise UnavailableError(f"page guards need the C compiler `{compiler}` ({error})") from error
+
+
+def _cached(path: Path | None) -> ctypes.PyDLL | None:
+    """To load a damaged library can crash the process, so the file ends with its own digest."""
+    with suppress(OSError):
+        data = path.read_bytes() if path else b""
+        if hashlib.sha256(data[:-_DIGEST_SIZE]).digest() == data[-_DIGEST_SIZE:]:
+            return ctypes.PyDLL(str(path))
+    return None

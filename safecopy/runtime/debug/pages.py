@@ -6,27 +6,64 @@ far as every byte of the program's on it forbids, and a legal access never meets
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import product
+from functools import lru_cache
+from itertools import pairwise, product
 from math import prod
 from mmap import PAGESIZE
+from typing import NamedTuple
 
-from ...tracking import Access, Allocation, Mode, Region
-from ..footprints import Footprint
+from ...tracking import Access, Action, Allocation, Mode, Region
+from ..footprints import Footprint, within
 
 NO_ACCESS, READ_ONLY, OPEN = 0, 1, 3  # as `mprotect` has them
 MAX_ROWS = 1024  # of one strided access
 
+Use = tuple[Region, Mode]
 
-def certain(accesses: Iterable[Access]) -> Iterator[tuple[Region, Mode]]:
-    """What the accesses are sure to touch."""
-    for access in (each for latest in accesses for each in latest.with_trail()):
-        if not access.footprint:
-            yield access.region, access.mode
-        elif isinstance(access.footprint, Footprint):
-            for part in access.footprint.parts(access.allocation.region, exact=True):
-                if part.must and part.must == part.must.of_region(part.must.span):
-                    yield part.must.span, part.mode
+
+class Certain(NamedTuple):
+    """What an access is sure to touch in its allocation."""
+
+    uses: tuple[Use, ...]
+    is_all: bool
+
+
+class Run(NamedTuple):
+    start: int
+    end: int
+    protection: int
+
+
+def is_waited(action: Action) -> bool:
+    return action.timeline is None or action.tick <= action.timeline.waited
+
+
+def unwaited(accesses: Iterable[Access]) -> Iterator[Access]:
+    """With their trails, in which a launch can stay after its wait."""
+    return (each for last in accesses for each in last.with_trail() if not is_waited(each.action))
+
+
+def certain(access: Access) -> Certain:
+    whole, region = access.allocation.region, access.region
+    if isinstance(access.footprint, Footprint):
+        return _of_launch(access.footprint, whole, access.mode)
+    if access.footprint or (region.steps and not whole.covers(region)):
+        return Certain((), False)
+    return Certain(((region if region.steps else within(region, whole), access.mode),), True)
+
+
+@lru_cache(maxsize=16_384)
+def _of_launch(footprint: Footprint, whole: Region, mode: Mode) -> Certain:
+    parts = [each for each in footprint.parts(whole, True) if mode in (Mode.UPDATE, each.mode)]
+    solid = [
+        each for each in parts if each.must and each.must == each.must.of_region(each.must.span)
+    ]
+    return Certain(
+        tuple((within(each.must.span, whole), each.mode) for each in solid),
+        len(solid) == len(parts) and all(each.may == each.must for each in solid),
+    )
 
 
 def around(region: Region) -> range:
@@ -38,27 +75,23 @@ def inside(region: Region, allocation: Allocation) -> range:
     whole = allocation.region
     start, end = max(region.start, whole.start), region.end
     if end >= whole.end:
-        end = whole.end + allocation.slack
+        end = whole.end + min(allocation.slack, -whole.end % PAGESIZE)
     start += -start % PAGESIZE
     return range(start, max(start, end & -PAGESIZE))
 
 
-def protections(
-    pages: range, allocation: Allocation, uses: list[tuple[Region, Mode]]
-) -> list[tuple[int, int, int]]:
-    """Consecutive runs of the pages, each as its start, its end and its protection."""
-    written = _covered([region for region, mode in uses if mode is not Mode.READ], allocation)
-    used = _covered([region for region, _ in uses], allocation)
-    edges = {edge for run in (*written, *used) for edge in (run.start, run.stop) if edge in pages}
-    starts = sorted({pages.start, *edges})
-
-    def protection(page: int) -> int:
-        if any(page in run for run in written):
-            return NO_ACCESS
-        return READ_ONLY if any(page in run for run in used) else OPEN
-
-    ends = [*starts[1:], pages.stop]
-    return [(start, end, protection(start)) for start, end in zip(starts, ends, strict=True)]
+def protections(pages: range, allocation: Allocation, uses: list[Use]) -> Iterator[Run]:
+    """Consecutive runs of the pages."""
+    written = [region for region, mode in uses if mode is not Mode.READ]
+    steps = Counter({pages.start: 0, pages.stop: 0})  # by how much the guard tightens at each edge
+    for regions in (written, [region for region, _ in uses]):
+        for run in _covered(regions, allocation):
+            steps[min(max(run.start, pages.start), pages.stop)] += 1
+            steps[min(max(run.stop, pages.start), pages.stop)] -= 1
+    edges, level = sorted(steps), 0
+    for start, end in pairwise(edges):
+        level += steps[start]
+        yield Run(start, end, (OPEN, READ_ONLY, NO_ACCESS)[level])
 
 
 def _covered(regions: list[Region], allocation: Allocation) -> list[range]:
@@ -66,7 +99,7 @@ def _covered(regions: list[Region], allocation: Allocation) -> list[range]:
     for start, end, _ in sorted(row for region in regions for row in _rows(region)):
         if runs and start <= runs[-1].end:
             runs[-1] = Region(runs[-1].start, max(end, runs[-1].end))
-        else:
+        elif start < end:
             runs.append(Region(start, end))
     return [pages for run in runs if (pages := inside(run, allocation))]
 

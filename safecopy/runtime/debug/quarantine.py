@@ -8,57 +8,82 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from ...tracking import Allocation, Place, Region
 from .. import backend, settings
 
 Result = TypeVar("Result")
 
-MAX_GRAVES, MAX_BYTES = 256, 256 << 20
+MAX_GRAVES, MAX_BYTES = 64, 256 << 20
+MAX_BLOCKS = 8  # for one grave, which is given up if they do not fill it
+
+_KEY = "_safecopy_quarantine"
+
+
+@dataclass(frozen=True)
+class _Block:
+    region: Region
+    owner: object
 
 
 @dataclass(eq=False)
 class _Held:
-    region: Region
-    context: int | None
-    owner: object
+    """One context's blocks, by their graves.
+
+    A PyCUDA allocation keeps its context alive, and leaks if it is dropped in another thread. So it
+    is the program's own allocations that keep these, and they go with the last of those.
+    """
+
+    blocks: dict[Region, list[_Block]] = field(default_factory=dict)
+
+    def all(self) -> list[_Block]:
+        return [block for blocks in list(self.blocks.values()) for block in blocks]
+
+    def has_room(self, size: int) -> bool:
+        return size + sum(block.region.width for block in self.all()) <= MAX_BYTES
+
+    def let_go_of_the_forgotten(self) -> None:
+        for grave in set(self.blocks) - set(_graves):
+            self.blocks.pop(grave, None)
 
 
 _graves: deque[Region] = deque(maxlen=MAX_GRAVES)
-_held: list[_Held] = []
+_by_context: WeakValueDictionary[int | None, _Held] = WeakValueDictionary()
 
 
 def bury(allocation: Allocation) -> None:
-    if settings.debug and allocation.place is Place.DEVICE:
+    if settings.debug and allocation.place is Place.DEVICE and allocation.region.width <= MAX_BYTES:
         _graves.append(allocation.region)
 
 
 def holds(address: int) -> bool:
-    return any(each.region.start <= address < each.region.end for each in list(_held))
+    everything = filter(None, (weak() for weak in _by_context.valuerefs()))
+    blocks = (block for held in everything for block in held.all())
+    return any(block.region.start <= address < block.region.end for block in blocks)
 
 
 def allocate(call: Callable[[], Result]) -> Result:
     """`call` returns a device allocation, or a tuple that starts with one."""
     if not settings.debug:
         return call()
-    queries = backend.get().queries
-    _let_go(lambda held: not _is_buried(held.region))
+    held = _by_context.setdefault(backend.get().queries.context_id(), _Held())
+    held.let_go_of_the_forgotten()
     while True:
         result = making_room(call)
         owner: Any = result[0] if isinstance(result, tuple) else result
-        extent = queries.memory_range(int(owner))
-        region = Region(extent.start, extent.stop)
-        if not _is_buried(region):
+        if not _hold(held, owner):
+            vars(owner)[_KEY] = held
             return result
-        while _graves and len(extent) <= MAX_BYTES < len(extent) + _held_bytes():
-            _graves.popleft()
-            _let_go(lambda held: not _is_buried(held.region))
-        if len(extent) + _held_bytes() > MAX_BYTES or not _is_buried(region):
-            return result
-        _held.append(_Held(region, queries.context_id(), owner))
         del result, owner
+
+
+def leave(owner: object) -> None:
+    """An allocation has been freed, though its object lives on."""
+    vars(owner).pop(_KEY, None)
 
 
 def making_room(call: Callable[[], Result]) -> Result:
@@ -66,22 +91,43 @@ def making_room(call: Callable[[], Result]) -> Result:
     try:
         return call()
     except backend.get().driver.MemoryError:
-        if not _held:
+        held = _by_context.get(backend.get().queries.context_id())
+        if not (held and held.blocks):
             raise
     _graves.clear()
-    _let_go(lambda _: True)
+    held.blocks.clear()
     return call()
 
 
-def _is_buried(region: Region) -> bool:
-    return any(start < region.end and region.start < end for start, end, _ in list(_graves))
+def _hold(held: _Held, owner: Any) -> bool:
+    """Keep a new allocation if it lies on a grave, and the limits allow."""
+    block = _block(owner)
+    while block.region.width <= MAX_BYTES and (grave := _grave_under(block.region)):
+        if len(held.blocks.get(grave, ())) >= MAX_BLOCKS:
+            _forget(grave, held)
+        elif not held.has_room(block.region.width):
+            _forget(next(iter(list(held.blocks)), grave), held)
+        else:
+            blocks, rest = held.blocks.setdefault(grave, []), grave.end - block.region.end
+            blocks.append(block)
+            if len(blocks) == 1 and rest > block.region.width and held.has_room(rest):
+                with suppress(backend.get().driver.MemoryError):  # one block to fill it, not many
+                    blocks.append(_block(backend.get().plain["mem_alloc"](rest)))
+            return True
+    return False
 
 
-def _held_bytes() -> int:
-    return sum(each.region.width for each in list(_held))
+def _block(owner: Any) -> _Block:
+    extent = backend.get().queries.memory_range(int(owner))
+    return _Block(Region(extent.start, extent.stop), owner)
 
 
-def _let_go(is_spent: Callable[[_Held], bool]) -> None:
-    """PyCUDA frees an allocation only where its context is current."""
-    context = backend.get().queries.context_id()
-    _held[:] = [each for each in _held if each.context != context or not is_spent(each)]
+def _grave_under(region: Region) -> Region | None:
+    start, end, _ = region
+    return next((each for each in list(_graves) if each[0] < end and start < each[1]), None)
+
+
+def _forget(grave: Region, held: _Held) -> None:
+    held.blocks.pop(grave, None)
+    with suppress(ValueError):
+        _graves.remove(grave)

@@ -3,147 +3,209 @@
 from __future__ import annotations
 
 import atexit
-import errno
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from types import FrameType
 from typing import Any, TypeVar
 
 from ...errors import HazardError
-from ...reports.advice import SYSTEM_CALL
+from ...reports.model import HAZARD_STATUS
 from ...reports.sources import Location
-from ...tracking import Access, Action, Certainty, Changes, Hazard, Mode
-from ...tracking.hazards import conflict
-from .. import backend, policy, settings, sites
+from ...tracking import Access, Action, Certainty, Changes, Hazard, Place
+from .. import backend, naming, policy, settings, sites
 from ..policy import coverage, judge, tracker
-from . import pages
+from . import pages, system_calls
 from .guards import Guards
 
 Result = TypeVar("Result")
 
 MAX_LISTED = 20
+MAX_PUT_OFF = 10_000  # interruptions that find no place to raise, before the next call has to
 
-# An exception must not land in the middle of these.
+# An exception must not land anywhere beneath the first, nor directly in the second.
 _PACKAGES = "tracking finalizers ptx sim reports runtime streams memory launch dropin.hooks"
 _DELICATE = tuple(f"safecopy.{name}" for name in _PACKAGES.split())
+_BYSTANDERS = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"} - {"__main__"}
+
+_DEVICE = Place.DEVICE
 
 _lock = threading.RLock()
-_guards: Guards | None = None
-
-
-def guards() -> Guards:
-    global _guards
-    if _guards is None:
-        with _lock:
-            _guards = _guards or _start()
-    return _guards
+_active: Guards | None = None
+_put_off = 0
+_has_ended = False
 
 
 def _start() -> Guards:
-    new = Guards(_interrupt)
+    global _active
+    with _lock:
+        if _active is None:
+            ours = _installed()
+            if not _has_ended:
+                tracker.watch(_follow)
+            _active = ours
+        return _active
 
-    def follow(changes: Changes) -> None:
-        new.follow(changes if settings.debug else replace(changes, added=[]))
 
-    tracker.watch(follow)
+@cache
+def _installed() -> Guards:
+    ours = Guards(_interrupt)
     if backend.get().simulated:
         from ...sim import queues
 
-        vars(queues)["run_work"] = excused
-    atexit.register(_at_exit, new)
+        vars(queues)["run_work"] = _as_the_device
+    atexit.register(_at_exit)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
     sys.excepthook = _explaining(sys.excepthook)
     threading.excepthook = _explaining_in_threads(threading.excepthook)
-    return new
+    return ours
+
+
+def stop() -> None:
+    """Lift every guard. The next call in debug mode starts afresh."""
+    global _active
+    if ours := _active:
+        tracker.watch(None)
+        tracker.exclusively(ours.lift_all)
+        _active = None
+
+
+def _follow(changes: Changes) -> None:
+    if not settings.debug:
+        stop()
+    elif (changes.added or changes.dropped) and (ours := _active):
+        if (error := sys.exc_info()[1]) and system_calls.could_be_ours(error):
+            system_calls.note_suspects(error, ours.recent, changes.dropped)
+        ours.follow(changes)
 
 
 def excused(call: Callable[[], Result]) -> Result:
     """Call the driver, which may touch guarded pages on the device's behalf."""
-    handler = guards().handler
+    handler = _active.handler if _active else None
     if handler is None:
         return call()
-    handler.excuse()
     try:
+        handler.excuse()
         return call()
     finally:
         handler.stop_excusing()
 
 
+def _as_the_device(work: Callable[[], Result]) -> Result:
+    """The simulator's queued work can run in any call, and has the host's own page tables."""
+    if _active and _active.handler:
+        _active.handler.step_in()
+    return excused(work)
+
+
 def prepare(action: Action, accesses: Sequence[Access]) -> None:
-    on_host = [each for each in accesses if each.allocation.place.is_on_the_host]
-    if on_host or action.batch:
-        list(pages.certain(each for each in on_host if each.footprint))  # slow, so with no lock
-        tracker.exclusively(guards().before, action, on_host)
+    is_on_the_host = action.batch is not None
+    for access in accesses:
+        if access.allocation.place is not _DEVICE:
+            is_on_the_host = True
+            if access.footprint:
+                pages.certain(access)  # which is slow the first time, so not under the lock
+    if is_on_the_host:
+        ours = _active or _start()
+        if ours.handler:
+            ours.handler.step_in()
+        if ours.checksums.watched:
+            tracker.exclusively(ours.before, action, accesses)
 
 
 def report(can_raise: bool = True) -> None:
     """Deal with what has been caught. Only the first hazard is raised, and the rest are logged."""
-    ours, first = guards(), None
-    tracker.exclusively(ours.collect)
-    if ours.handler:
+    ours = _active or _start()
+    if ours.trailing:
+        tracker.exclusively(ours.expire)
+    if ours.alarm.value and ours.handler:
+        tracker.exclusively(ours.collect)
         ours.handler.close_opened()
-    while ours.caught:
+    if ours.catches.unreported:
+        _judge_all(ours, can_raise)
+
+
+def _judge_all(ours: Guards, can_raise: bool) -> None:
+    first = None
+    while True:
         try:
-            judge(ours.caught.popleft(), can_refuse=can_raise)
+            hazards = ours.catches.unreported.popleft()
+        except IndexError:
+            break
+        try:
+            judge(hazards, can_refuse=can_raise)
         except HazardError as error:
             first = first or error
-        except IndexError:  # another thread took it
-            break
     if first:
         raise first
 
 
+def conclude(can_raise: bool) -> None:
+    """At the end of a test or of the program: report what even a wait would have shown."""
+    if _active:
+        tracker.exclusively(_active.verify)
+        report(can_raise)
+
+
 def overlook(hazards: Sequence[Hazard]) -> None:
     definite = [each for each in hazards if each.certainty is Certainty.DEFINITE]
-    tracker.exclusively(guards().overlook, definite)
+    tracker.exclusively((_active or _start()).overlook, definite)
 
 
 @contextmanager
 def exempt() -> Iterator[None]:
-    ours, thread = guards(), threading.get_ident()
-    tracker.exclusively(ours.collect)
-    ours.exempt_threads[thread] += 1
-    try:
+    """Let this thread's accesses through.
+
+    Only lifting the guards lets its system calls through too, but other threads need them up.
+    """
+    ours = _active or _start()
+    tracker.exclusively(ours.verify)
+    with ExitStack() as undo:
+        undo.callback(tracker.exclusively, ours.checksums.verify)
+        if handler := ours.handler:
+            handler.excuse()
+            undo.callback(handler.stop_excusing)
+            if sum(not each.name.startswith("safecopy-") for each in threading.enumerate()) == 1:
+                handler.suspend(1)
+                undo.callback(handler.suspend, -1)
         yield
-    finally:
-        tracker.exclusively(ours.collect)
-        tracker.exclusively(ours.checksums.clear)
-        ours.exempt_threads[thread] -= 1
-        if ours.handler:
-            ours.handler.close_opened()
 
 
 def _interrupt() -> None:
-    frame: FrameType | None = sys._getframe().f_back
-    while frame:
-        if str(frame.f_globals.get("__name__")).startswith(_DELICATE):
-            return  # the next call will report it
+    global _put_off
+    ours = _active
+    if not (ours and ours.handler and (ours.alarm.value or ours.catches.unreported)):
+        _put_off = 0
+    elif _can_raise_in(sys._getframe().f_back):
+        _put_off = 0
+        tracker.exclusively(ours.collect)
+        if ours.catches.unreported or not ours.catches.is_looping:
+            report()
+    elif _put_off < MAX_PUT_OFF:
+        _put_off += 1
+        ours.handler.schedule()
+    else:
+        _put_off = 0
+
+
+def _can_raise_in(frame: FrameType | None) -> bool:
+    module = frame and frame.f_globals.get("__name__")
+    if not frame or sites.is_library(module) or str(module).partition(".")[0] in _BYSTANDERS:
+        return False
+    while frame and not str(frame.f_globals.get("__name__")).startswith(_DELICATE):
         frame = frame.f_back
-    tracker.exclusively(guards().collect)
-    if guards().caught:  # otherwise it is a repeat, and the guard stays open for the loop's sake
-        report()
+    return frame is None
 
 
 def explain(error: BaseException) -> BaseException:
-    """A system call on a guarded page makes no fault: it fails. Returns the hazard in its place."""
-    first = _guards and _guards.latest
-    if not (first and isinstance(error, OSError) and error.errno == errno.EFAULT):
-        return error
-    modes = {mode for _, mode in pages.certain([first])}
-    first = replace(first, footprint=None, trail=None)
-    if first.mode is Mode.UPDATE and modes == {Mode.READ}:
-        first.mode = Mode.READ
-    mode = Mode.WRITE if first.mode is Mode.READ else Mode.READ
-    action = Action(SYSTEM_CALL, sites.of_traceback(error.__traceback__))
-    kind = conflict(first.mode, mode)
-    assert kind is not None
-    hazard = policy.refusal(
-        [Hazard(kind, first, Access(action, first.allocation, first.region, mode))]
-    )
-    hazard.__cause__ = error
-    return hazard
+    """The hazard, if this is a system call's failure on a guarded page; and otherwise the error."""
+    if _active and isinstance(error, OSError) and system_calls.could_be_ours(error):
+        return system_calls.explain(error, tracker.exclusively(list, _active.recent)) or error
+    return error
 
 
 def _explaining(hook: Callable[..., object]) -> Callable[..., object]:
@@ -164,12 +226,31 @@ def _explaining_in_threads(hook: Callable[[Any], object]) -> Callable[[Any], obj
     return excepthook
 
 
-def _at_exit(ours: Guards) -> None:
-    for action in tracker.unwaited_actions() if settings.debug else ():
+def _after_fork() -> None:
+    """The work in flight is the parent's, and CUDA's memory may not even be mapped here."""
+    ours = _installed()
+    ours.lift_all()
+    ours.catches.unreported.clear()
+
+
+def _at_exit() -> None:
+    global _has_ended
+    _has_ended = True
+    if not (_active and settings.debug):
+        stop()
+        return
+    for action in tracker.unwaited_actions():
         if len(coverage.never_waited) < MAX_LISTED:
             coverage.never_waited.add(f"{action.noun} at {Location.of(action.site)}")
-    tracker.watch(None)
-    tracker.exclusively(ours.stop)
-    report(can_raise=False)
-    if settings.debug and "safecopy.dropin.hooks" not in sys.modules:  # which would print it
+    handler = _active.handler
+    try:
+        with naming.searching([dict(vars(sys.modules["__main__"]))]):
+            conclude(can_raise=True)
+    except HazardError as error:  # which has nowhere left to go
+        sys.excepthook(type(error), error.with_traceback(None), None)
+        if handler:
+            handler.exit_with(HAZARD_STATUS)
+    finally:
+        stop()
+    if "safecopy.dropin.hooks" not in sys.modules:  # which would print it
         print(policy.summary(), file=sys.stderr)

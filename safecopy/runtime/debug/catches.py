@@ -1,0 +1,76 @@
+"""Turns faults and changed checksums into hazards, and leaves out those heard of already."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Sequence
+from mmap import PAGESIZE
+
+from ...reports.advice import BEFORE_A_WAIT, GUARDED
+from ...reports.sources import Location
+from ...tracking import Access, Action, Hazard, Kind, Mode, Region, Site
+from ...tracking.hazards import conflict, precedence
+from .. import sites
+from ..policy import tracker
+from . import pages
+from .native import Fault
+
+MAX_REMEMBERED = 1024
+MAX_REPEATS = 100  # of one line's faults on one access, before its guard stays open for a while
+
+
+class Catches:
+    def __init__(self) -> None:
+        self.unreported: deque[list[Hazard]] = deque()  # for each access of the host's
+        self.is_looping = False  # the last fault was one of many at its line
+        self._heard: OrderedDict[tuple[int, Location | None], int] = OrderedDict()
+
+    def add_fault(self, fault: Fault, added: Sequence[Access], dropped: Sequence[Access]) -> None:
+        """It came before the tracker's last step, which added and dropped those accesses."""
+        allocation = tracker.find(fault.address) or tracker.find(fault.address & -PAGESIZE)
+        if allocation is None:
+            return
+        address = min(fault.address, allocation.region.end - 1)  # wide loads reach into the slack
+        byte, mode = Region(address, address + 1), Mode.WRITE if fault.is_write else Mode.READ
+        site = sites.from_text(fault.frames) or sites.here()
+        second = Access(Action(_noun(fault), site), allocation, byte, mode)
+        newer = {each.action for each in added}
+        hazards = [
+            Hazard(kind, first, second)
+            for first in (*pages.unwaited(tracker.in_flight(allocation, byte)), *dropped)
+            if first.action not in newer and not first.action.exempt and first.region.overlaps(byte)
+            if (kind := conflict(first.mode, mode))
+        ]
+        # A thread that runs no Python can go on faulting while the main thread's line moves on.
+        counts = [self._hear(each.first, site if fault.thread else None) for each in hazards]
+        self.is_looping = min(counts, default=0) > MAX_REPEATS
+        if 1 in counts:
+            self.unreported.append(sorted(hazards, key=precedence))
+
+    def add_changes(self, sources: Iterable[Access]) -> None:
+        for first in sources:
+            action = Action(BEFORE_A_WAIT, sites.here())
+            second = Access(action, first.allocation, first.region, Mode.WRITE)
+            if self._hear(first, action.site) == 1:
+                self.unreported.append([Hazard(Kind.WRITE_AFTER_READ, first, second)])
+
+    def overlook(self, hazard: Hazard) -> None:
+        self._hear(hazard.first, hazard.second.action.site)
+
+    def _hear(self, first: Access, site: Site | None) -> int:
+        """How often this line has now met this access."""
+        key = first.action.serial, site and Location.of(site)
+        count = self._heard[key] = self._heard.get(key, 0) + 1
+        if len(self._heard) > MAX_REMEMBERED:
+            self._heard.popitem(last=False)
+        return count
+
+
+def _noun(fault: Fault) -> str:
+    if fault.thread == threading.main_thread().ident:
+        return GUARDED
+    if fault.thread is None:
+        return f"{GUARDED}, in a thread that runs no Python,"
+    names = (each.name for each in threading.enumerate() if each.ident == fault.thread)
+    return f"{GUARDED}, in thread {next(names, fault.thread)!r},"

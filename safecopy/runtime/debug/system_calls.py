@@ -1,0 +1,76 @@
+"""A system call on a guarded page makes no fault: it fails. This finds the hazard behind that."""
+
+from __future__ import annotations
+
+import errno
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import HazardError
+from ...reports.advice import SYSTEM_CALL
+from ...reports.sources import Location
+from ...tracking import Access, Action, Hazard, Kind, Mode, Region
+from .. import naming, operands, policy, sites, twins
+from . import pages
+
+_NUMPY_SHORT_WRITE = re.compile(r"\d+ requested and \d+ written")  # it drops the error's number
+
+
+def could_be_ours(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and (
+        error.errno == errno.EFAULT or bool(_NUMPY_SHORT_WRITE.search(str(error)))
+    )
+
+
+def note_suspects(error: BaseException, guarded: Iterable[Access], dropped: list[Access]) -> None:
+    """A `finally` block is lifting guards, on the error's way out."""
+    ended = {each.action for each in dropped}
+    actions = (each.action for each in guarded if each.action in ended)
+    vars(error).setdefault("_safecopy_ended", set()).update(actions)
+
+
+def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
+    """Blame the latest of the guarded accesses, or better, of those that the failed line names."""
+    scopes = [naming.variables(frame) for frame in sites.frames_of(error.__traceback__)]
+    action = Action(SYSTEM_CALL, sites.of_traceback(error.__traceback__))
+    words = set(re.findall(r"\w+", "".join(Location.of(action.site).statement())))
+    regions = [_region_of(each) for each in naming.mentioned(scopes[0] if scopes else {}, words)]
+    ended = vars(error).get("_safecopy_ended", ())
+
+    def suspicion(access: Access) -> tuple[bool, bool]:
+        was_in_flight = access.action in ended or not pages.is_waited(access.action)
+        return was_in_flight, any(access.region.overlaps(each) for each in regions if each)
+
+    first = max(reversed(guarded), key=suspicion, default=None)
+    # One sign is enough for EFAULT, which another thread may have passed on after a wait.
+    if first is None or not (any if error.errno else all)(suspicion(first)):
+        return None
+    uses = pages.certain(first).uses
+    region, mode = next((use for use in uses if use[1] is not Mode.READ), uses[0])
+    first = replace(first, region=region, mode=mode, footprint=None, trail=None)
+    is_source = mode is Mode.READ
+    if is_source and not error.errno:
+        return None
+    second = Access(action, first.allocation, region, Mode.WRITE if is_source else Mode.READ)
+    hazard = Hazard(Kind.WRITE_AFTER_READ if is_source else Kind.READ_AFTER_WRITE, first, second)
+    with naming.searching(scopes):
+        found = policy.refusal([hazard])
+    found.__cause__ = error
+    return found
+
+
+def _region_of(thing: object) -> Region | None:
+    if isinstance(thing, np.ndarray):
+        return operands.region_of(thing)
+    if isinstance(thing, memoryview):
+        try:
+            return operands.region_of(np.asarray(thing))
+        except (ValueError, BufferError):  # it has been released
+            return None
+    allocation = (
+        twins.allocation_of(thing) if type(thing).__module__.startswith("safecopy") else None
+    )
+    return allocation.region if allocation else None
