@@ -77,3 +77,44 @@ def test_without_the_option_nothing_is_loaded(tmp_path):
     )
     done = run_pytest(tmp_path)
     assert done.returncode == 0 and "safecopy:" not in done.stdout
+
+
+DEBUG_TESTS = """
+import os, numpy as np, pytest
+from conftest import cuda, d, h, s
+
+@pytest.fixture
+def view():
+    return np.asarray(h)
+
+def test_reads_on_its_last_line(view):
+    cuda.memcpy_dtoh_async(h, d, s)
+    view[0]
+
+def test_fails_for_another_reason(view):
+    cuda.memcpy_dtoh_async(h, d, s)
+    assert False
+
+def test_is_not_blamed_for_either(view):
+    os.write(1, view)
+
+def test_writes_to_a_file():
+    cuda.memcpy_dtoh_async(h, d, s)
+    os.write(1, h)
+
+def test_changes_a_source_and_never_waits(view):
+    cuda.memcpy_htod_async(d, h[:4], s)
+    view[0] += 1
+
+def test_is_not_blamed_for_those():
+    s.synchronize()
+"""
+
+
+def test_the_debug_option(tmp_path):
+    (tmp_path / "conftest.py").write_text(PRELUDE)
+    (tmp_path / "test_it.py").write_text(DEBUG_TESTS)
+    done = run_pytest(tmp_path, "--safecopy-debug")
+    failed = re.findall(r"^FAILED test_it.py::test_([a-z]+)", done.stdout, re.M)
+    assert failed == ["reads", "fails", "writes", "changes"], done.stdout
+    assert "a system call read `h`" in done.stdout and "safecopy: 3 hazards" in done.stdout

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..runtime import settings
 from ..runtime.debug import watch
 from ..runtime.sites import call_for_caller
 from ..tracking import Mode
@@ -122,8 +121,7 @@ def run(
     is_valid = not any(touch.allocation and touch.allocation.freed for touch in call.touches)
     if function.__name__ in roles.VIEW_OR_COPY and only_reads and is_valid:
         # Only the result shows which it was. A read changes nothing, so refusing it after is safe.
-        apply = partial(roles.apply, function, plain)
-        result = watch.excused(apply) if settings.debug else apply()
+        result = watch.excused(partial(roles.apply, function, plain))
         outputs = result if isinstance(result, list | tuple) else [result]
         check(
             touch

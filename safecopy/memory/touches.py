@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,9 @@ def check(touches: Iterable[Touch], certain: bool = True) -> None:
         if touch.selection is None:
             accesses += whole
         elif rivals := tracker.check(action, whole):  # only then is it worth listing the elements
-            accesses += _narrowed(touch.array, touch.selection, rivals)
+            # The index may be in flight itself, which is for its own touch to report.
+            narrowed = _narrowed(touch.array, touch.selection, rivals)
+            accesses += watch.excused(partial(tuple, narrowed))
     if hazards := tracker.check(action, accesses):
         judge([each if certain else _doubtful(each) for each in hazards])
         if settings.debug and certain:

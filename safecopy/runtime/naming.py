@@ -49,7 +49,7 @@ def find_names(hazard: Hazard) -> Names:
 @contextmanager
 def searching(scopes: Sequence[dict[str, object]]) -> Iterator[None]:
     """For a hazard that is reported after its frames have left the stack. Innermost first."""
-    token = _elsewhere.set(scopes)
+    token = _elsewhere.set(scopes or _elsewhere.get())
     try:
         yield
     finally:

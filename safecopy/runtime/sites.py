@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from traceback import walk_tb
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
@@ -21,6 +22,7 @@ _new = tuple.__new__  # twice as quick as a named tuple's own constructor
 
 _LIBRARIES = ("safecopy", "pycuda", "numpy")
 _RUNNER = "safecopy.dropin.program"  # beyond which nothing is the program's
+_OUTERMOST = {_RUNNER, "_pytest.python", "_pytest.fixtures"}  # at which a stack ends
 
 
 @lru_cache(maxsize=4096)
@@ -43,26 +45,38 @@ def here() -> Site | None:
 def _callers(frame: FrameType | None) -> tuple[Site, ...]:
     callers = []
     for _ in _DEPTHS:
-        if frame is None:
+        if frame is None or (module := frame.f_globals.get("__name__")) in _OUTERMOST:
             break
-        if not is_library(module := frame.f_globals.get("__name__")):
+        if not is_library(module):
             callers.append(_new(Site, (frame.f_code, frame.f_lasti, None)))
-        elif module == _RUNNER:
-            break
         frame = frame.f_back
     return tuple(callers)
 
 
 def from_text(frames: Iterable[tuple[str, str, int]]) -> Site | None:
     """From each frame's file, function and line, innermost first."""
-    packages = (sys.modules.get(name) for name in _LIBRARIES)
-    homes = tuple(
-        os.path.join(home, "") for each in packages for home in getattr(each, "__path__", ())
+    homes = tuple(_homes(_LIBRARIES))
+    ends = (
+        *_homes(["_pytest"]),
+        *filter(None, [getattr(sys.modules.get(_RUNNER), "__file__", "")]),
     )
-    runner = getattr(sys.modules.get(_RUNNER), "__file__", None)
-    frames = takewhile(lambda frame: frame[0] != runner, frames)
+    frames = takewhile(lambda frame: not frame[0].startswith(ends), frames)
     ours = [Site(_relay_at(*frame), 0) for frame in frames if not frame[0].startswith(homes)]
+    # The standard library, as in `ctypes.string_at`, touches memory only on its caller's behalf.
+    ours = list(dropwhile(lambda site: _is_standard(site.code.co_filename), ours)) or ours
     return ours[0]._replace(callers=tuple(ours[1:])) if ours else None
+
+
+def _homes(packages: Iterable[str]) -> Iterator[str]:
+    for name in packages:
+        yield from (
+            os.path.join(home, "") for home in getattr(sys.modules.get(name), "__path__", ())
+        )
+
+
+def _is_standard(file: str) -> bool:
+    home = os.path.join(os.path.dirname(threading.__file__), "")
+    return file.startswith((home, "<frozen ")) and "-packages" not in file.removeprefix(home)
 
 
 def of_traceback(entry: TracebackType | None) -> Site | None:
@@ -70,10 +84,26 @@ def of_traceback(entry: TracebackType | None) -> Site | None:
     return from_text(reversed(frames))
 
 
-def frames_of(entry: TracebackType | None) -> list[FrameType]:
+def frames_of(entry: TracebackType | None) -> Iterator[FrameType]:
     """The program's frames in a traceback, innermost first."""
-    frames = [frame for frame, _ in walk_tb(entry)]
-    return [each for each in reversed(frames) if not is_library(each.f_globals.get("__name__"))]
+    for frame, _ in reversed(list(walk_tb(entry))):
+        if not (
+            is_library(frame.f_globals.get("__name__")) or _is_standard(frame.f_code.co_filename)
+        ):
+            yield frame
+
+
+def frames_from(site: Site | None) -> Iterator[FrameType]:
+    """The program's frames, less those that it has entered since it was at this site."""
+
+    def is_deeper(frame: FrameType) -> bool:
+        code = frame.f_code
+        return not site or (code.co_filename, code.co_name) != (
+            site.code.co_filename,
+            site.code.co_name,
+        )
+
+    return dropwhile(is_deeper, program_frames())
 
 
 def program_frames() -> Iterator[FrameType]:

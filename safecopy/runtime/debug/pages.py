@@ -57,12 +57,10 @@ def certain(access: Access) -> Certain:
 @lru_cache(maxsize=16_384)
 def _of_launch(footprint: Footprint, whole: Region, mode: Mode) -> Certain:
     parts = [each for each in footprint.parts(whole, True) if mode in (Mode.UPDATE, each.mode)]
-    solid = [
-        each for each in parts if each.must and each.must == each.must.of_region(each.must.span)
-    ]
+    solid = [each for each in parts if each.must and each.must.holds(each.must.span)]
     return Certain(
         tuple((within(each.must.span, whole), each.mode) for each in solid),
-        len(solid) == len(parts) and all(each.may == each.must for each in solid),
+        all(each.must.holds(each.may.span) for each in parts),
     )
 
 

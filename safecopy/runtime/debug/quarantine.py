@@ -61,8 +61,8 @@ def bury(allocation: Allocation) -> None:
 
 
 def holds(address: int) -> bool:
-    everything = filter(None, (weak() for weak in _by_context.valuerefs()))
-    blocks = (block for held in everything for block in held.all())
+    held = _by_context.get(backend.get().queries.memory_context(address)) if _by_context else None
+    blocks = held.all() if held else ()
     return any(block.region.start <= address < block.region.end for block in blocks)
 
 

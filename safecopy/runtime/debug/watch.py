@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import islice
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -62,6 +63,7 @@ def _installed() -> Guards:
         os.register_at_fork(after_in_child=_after_fork)
     sys.excepthook = _explaining(sys.excepthook)
     threading.excepthook = _explaining_in_threads(threading.excepthook)
+    sys.unraisablehook = _explaining_in_finalizers(sys.unraisablehook)
     return ours
 
 
@@ -136,8 +138,10 @@ def _judge_all(ours: Guards, can_raise: bool) -> None:
             hazards = ours.catches.unreported.popleft()
         except IndexError:
             break
+        frames = islice(sites.frames_from(hazards[0].second.action.site), naming.MAX_FRAMES)
         try:
-            judge(hazards, can_refuse=can_raise)
+            with naming.searching([*map(naming.variables, frames)]):
+                judge(hazards, can_refuse=can_raise)
         except HazardError as error:
             first = first or error
     if first:
@@ -224,6 +228,17 @@ def _explaining_in_threads(hook: Callable[[Any], object]) -> Callable[[Any], obj
         hook(details)
 
     return excepthook
+
+
+def _explaining_in_finalizers(hook: Callable[[Any], object]) -> Callable[[Any], object]:
+    def unraisablehook(details: Any) -> None:
+        found = details.exc_value and explain(details.exc_value)
+        if found is details.exc_value:
+            hook(details)
+        else:
+            sys.excepthook(type(found), found, None)
+
+    return unraisablehook
 
 
 def _after_fork() -> None:

@@ -1,0 +1,272 @@
+"""Which pages are guarded and when, and what stands in where they cannot be."""
+
+import gc
+import random
+from importlib import import_module
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import safecopy as sc
+from safecopy import sim
+from safecopy.runtime import policy
+from safecopy.runtime.debug import watch
+from tests.runtime.debug.scenes import MOST, PAGE, assert_clean, caught, guards
+
+WAITS = {
+    "the stream": lambda api: api.stream.synchronize(),
+    "an event": lambda api: api.record().synchronize(),
+    "the context": lambda api: sc.synchronize(),
+    "a blocking copy": lambda api: sc.DeviceBuffer.zeros(1, np.int32).to_array(),
+    "a declared wait": lambda api: sc.declare_wait(api.stream),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=list(WAITS))
+def test_a_wait_lifts_the_guards(api, wait):
+    (result, result_view), (source, source_view) = api.host(2 * PAGE), api.host(3)
+    api.download(result)
+    api.upload(source)
+    assert guards(result_view) + guards(source_view) == "--r"
+    wait(api)
+    assert guards(result_view) + guards(source_view) == "www"
+    api.stream.synchronize()
+
+
+def test_a_wait_lifts_only_what_it_covers(api):
+    host, view = api.host(3 * PAGE)
+    api.download(host[: 2 * PAGE])
+    first = api.record()
+    api.upload(host[PAGE:])
+    assert guards(view) == "--r"
+    first.synchronize()
+    assert guards(view) == "wrr"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_guards_are_always_those_of_the_work_in_flight(api, seed):
+    """Against a model that looks at every element."""
+    choose = random.Random(seed)
+    host, view = api.host(6 * PAGE - 7)
+    edges = [*range(0, len(view), PAGE), len(view)] + [5, 3 * PAGE + 9, 4 * PAGE - 1] * (seed % 2)
+    spans = [sorted(choose.sample(sorted(edges), 2)) for _ in range(2 + 2 * seed)]
+    queue = []
+    for _ in range(150):
+        if queue and choose.random() < 0.4:
+            count = choose.randint(1, len(queue))
+            queue[count - 1][0].synchronize()
+            del queue[:count]
+        else:
+            (start, end), level = choose.choice(spans), choose.choice([1, 2])
+            (api.upload if level == 1 else api.download)(host[start:end])
+            queue.append((api.record(), start, end, level))
+        levels = np.zeros(len(view), int)
+        for _, start, end, level in queue:
+            levels[start:end] = np.maximum(levels[start:end], level)
+        pages = (levels[start : start + PAGE].min() for start in range(0, len(view), PAGE))
+        assert guards(view) == "".join("wr-"[level] for level in pages)
+    api.stream.synchronize()
+    assert_clean()
+
+
+def test_the_usual_copies_cost_few_changes_of_protection(api):
+    host, _ = api.host(4 * PAGE)
+    claims = watch._installed()._claims
+    with (
+        mock.patch.object(claims, "_claim", wraps=claims._claim) as claim,
+        mock.patch.object(claims, "_protect", wraps=claims._protect) as protect,
+    ):
+        for start in [*range(0, 4 * PAGE, PAGE)] * 3:
+            api.download(host[start : start + PAGE])
+        api.stream.synchronize()
+    assert (claim.call_count, protect.call_count) == (4, 1)
+
+
+def test_a_copy_that_the_driver_refuses_leaves_no_guard(plain):
+    host, view = plain.host(PAGE)
+    host.flags.writeable = False
+    with pytest.raises((ValueError, BufferError, TypeError)):
+        plain.download(host)
+    assert guards(view) == "w"
+
+
+def test_a_refused_copy_leaves_no_guard(api):
+    (host, _), (other, view) = api.host(PAGE), api.host(PAGE)
+    api.upload(host)
+    with pytest.raises(sc.WriteAfterWriteError):
+        api.upload(other, api.new_stream())
+    assert guards(view) == "w"
+
+
+@pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")
+def test_memory_that_is_collected_in_flight_comes_back_unguarded(plain):
+    for _ in range(3):
+        host, view = plain.host(PAGE)
+        assert guards(view) == "w"
+        plain.download(host)
+        del host, view, plain.kept[:]
+        gc.collect()
+    assert not policy.has_definite_hazard()
+
+
+def test_switching_debug_mode_off_lifts_every_guard(api):
+    host, view = api.host(PAGE)
+    api.download(host)
+    sc.configure(debug=False)
+    api.record()
+    assert guards(view) == "w"
+
+
+def test_the_drivers_own_accesses_are_legal(plain):
+    host, view = plain.host(4)
+    plain.download(host)
+    plain.cuda.memcpy_htod(plain.sink, host)  # which the default stream orders
+    plain.upload(host)
+    plain.cuda.memcpy_dtoh(host, plain.sink)
+    assert_clean()
+    assert list(view) == [7] * 4
+
+
+def test_a_request_reads_its_own_staging_buffer_legally(typed):
+    into = np.zeros(MOST, np.int32)
+    request = typed.sevens.submit_download(typed.stream, into=into)
+    typed.sink.copy_from(into, typed.stream)
+    assert (request.result() == 7).all()
+    assert_clean()
+
+
+def test_small_arrays_have_pages_of_their_own(api):
+    hosts, views = zip(*(api.host(3) for _ in range(4)), strict=True)
+    api.download(hosts[1])
+    assert "".join(map(guards, views)) == "w-ww"
+    assert "Not guarded" not in policy.summary()
+
+
+def test_padding_changes_nothing_else_about_an_array(plain):
+    cuda, mapped = plain.cuda, plain.cuda.host_alloc_flags.DEVICEMAP
+    sc.configure(debug=False)
+    spoiler = cuda.pagelocked_empty(1, np.int32, mem_flags=mapped)  # of the next one's alignment
+    sc.configure(debug=True)
+    array = cuda.pagelocked_zeros(range(2, 4), np.int32, order="F", mem_flags=mapped)
+    assert (
+        array.shape == (2, 3) and array.flags.f_contiguous and array.ctypes.data % (4 * PAGE) == 0
+    )
+    assert type(array.base) is type(spoiler.base) and array.base.get_flags() & mapped
+    assert array.base.get_device_pointer() == array.ctypes.data
+
+
+def test_the_rest_of_a_shared_page_stays_legal_and_the_summary_says_so(api):
+    host, view = api.host(3 * PAGE)
+    api.download(host[10:-10])
+    assert guards(view) == "w-w"
+    view[:10] = view[-10:] = 1
+    with caught(sc.ReadAfterWriteError):
+        view.sum()  # second
+    api.stream.synchronize()
+    assert view[9] == 1 and view[10] == 7
+    assert "Not guarded: part of a page, in 1 access." in policy.summary()
+
+
+def test_a_checksum_covers_a_source_on_a_shared_page(api):
+    host, view = api.host(PAGE)
+    api.upload(host[10:20])
+    view[9] = view[20] = 1
+    api.stream.synchronize()
+    api.upload(host[10:20])
+    view[19] = 1
+    with caught(sc.WriteAfterReadError) as raised:
+        api.stream.synchronize()  # second
+    assert "A checksum shows" in str(raised.value)
+
+
+def test_a_source_that_later_work_overwrites_has_not_changed_wrongly(api):
+    host, view = api.host(PAGE)
+    api.upload(host[10:20])
+    api.download(host[15:30])
+    api.upload(host[20:40])
+    api.stream.synchronize()
+    assert_clean()
+    assert view[15] == 7
+
+
+def test_strided_rows_are_guarded_and_their_gaps_are_not(plain):
+    host, view = plain.host(4 * PAGE)
+    copy = plain.cuda.Memcpy2D()
+    copy.set_src_device(plain.sevens)
+    copy.set_dst_host(host)
+    copy.width_in_bytes = copy.src_pitch = 4 * PAGE
+    copy.dst_pitch, copy.height = 8 * PAGE, 2
+    copy(plain.stream)
+    assert guards(view) == "-w-w"
+
+
+def test_narrow_strided_rows_have_a_checksum(plain):
+    host, view = plain.host(4 * PAGE)
+    copy = plain.cuda.Memcpy2D()
+    copy.set_src_host(host)
+    copy.set_dst_device(plain.sink)
+    copy.width_in_bytes = copy.dst_pitch = 16
+    copy.src_pitch, copy.height = 64, 100
+    copy(plain.stream)
+    view[4] = 1
+    plain.stream.synchronize()
+    copy(plain.stream)
+    view[16] = 1
+    with caught(sc.WriteAfterReadError):
+        plain.stream.synchronize()  # second
+
+
+def test_managed_memory_has_checksums_and_the_summary_says_so(typed):
+    managed = sc.ManagedBuffer.zeros(2 * PAGE, np.int32)
+    view = np.asarray(managed)
+    typed.upload(managed)
+    view[PAGE] = 1
+    with caught(sc.WriteAfterReadError):
+        typed.stream.synchronize()  # second
+    assert "Not guarded: managed memory. There, a checksum" in policy.summary()
+
+
+KERNELS = """
+#define I (blockIdx.x * blockDim.x + threadIdx.x)
+__global__ void move(int *out, const int *in) { out[I] = in[I]; }
+__global__ void scatter(int *out, const int *where) { out[where[I]] = 1; }
+"""
+
+
+@pytest.fixture
+def launch(plain):
+    for name in ("move", "scatter"):
+        sim.stand_in(name)(lambda *_: None)
+    module = import_module("pycuda.compiler").SourceModule(KERNELS)
+
+    def launch(name, *views):
+        pointers = [np.uintp(each.ctypes.data) for each in views]
+        sizes = {"grid": (PAGE // 256, 1), "block": (256, 1, 1)}
+        module.get_function(name)(*pointers, **sizes, stream=plain.stream)
+
+    return launch
+
+
+@pytest.mark.nvcc
+def test_a_kernel_on_mapped_memory_guards_what_it_touches_until_its_own_wait(plain, launch):
+    (_, result), (_, source) = plain.host(3 * PAGE), plain.host(3 * PAGE)
+    launch("move", result, source)
+    first = plain.record()
+    launch("move", result[PAGE:], source[PAGE:])
+    assert guards(result) + guards(source) == "--wrrw"
+    with caught(sc.ReadAfterWriteError):
+        result[5]  # second
+    first.synchronize()
+    assert guards(result) + guards(source) == "w-wwrw"
+    plain.stream.synchronize()
+    assert guards(result) + guards(source) == "wwwwww"
+
+
+@pytest.mark.nvcc
+def test_what_a_kernel_only_might_touch_is_unguarded_and_the_summary_says_so(plain, launch):
+    (_, result), (_, where) = plain.host(PAGE), plain.host(PAGE)
+    launch("scatter", result, where)
+    assert guards(result) + guards(where) == "wr"
+    plain.stream.synchronize()
+    assert "Not guarded: a kernel's scattered or uncertain accesses" in policy.summary()
