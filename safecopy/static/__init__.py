@@ -7,13 +7,15 @@ the conditions leads to it. What cannot be told is taken to be a wait. Read it i
     logic, values, facts     conditions; what a name can stand for; what a test says of it
     flights                  what is in flight, and what is ordered after it
     sources, project         files, and the imports between them
-    machine, findings        the interpreter's state; a hazard in words
+    paths, machine           the interpreter's state
+    findings                 a hazard in words
     work, unknown, arrays    what the device, unknown code and the host do to buffers
     steps                    the vocabulary of the tables of calls:
-    plain, gpuarrays, typed  PyCUDA's, and safecopy's own
+    plain, gpuarrays         PyCUDA's
+    graphs, typed            safecopy's own
     library                  a call through those tables
-    series, imports, members, builtin, calls, loops, targets, operators, displays, definitions,
-    expressions, blocks, statements
+    series, imports, members, reflection, builtin, calls, loops, targets, operators, displays,
+    definitions, expressions, blocks, statements
                              Python itself
     relevance, entries       where interpretation starts
     checker, command         one file's verdict; `safecopy check`

@@ -19,6 +19,7 @@ from .values import (
     Container,
     External,
     Handle,
+    Instance,
     Memory,
     Symbol,
     Tuple,
@@ -31,6 +32,7 @@ from .values import (
 ARRAY, GPUARRAY = "numpy.ndarray", "pycuda.gpuarray.GPUArray"
 SLICES = [Const(f"<a slice of {each}>") for each in ("everything", "some", "steps", "nothing")]
 EVERYTHING, SOME, STEPPED, NOTHING = SLICES
+ANY_DIMENSIONS = 64  # so that indexing gives a view, and only a use of that is an access
 
 NO_ACCESS = set(
     """
@@ -39,6 +41,7 @@ NO_ACCESS = set(
     broadcast_arrays split array_split hsplit vsplit dsplit unstack conj conjugate diag einsum
     meshgrid require isfortran iterable byte_bounds as_ctypes as_strided ndarray nditer broadcast
     ndenumerate real imag getfield asmatrix asfortranarray real_if_close from_dlpack masked_array
+    as_array
     """.split()
 )
 RESHAPES = set("reshape ravel ascontiguousarray".split())  # a view, if the array is contiguous
@@ -95,6 +98,28 @@ def access(m: Machine, value: Value, mode: Mode, node: Node, deep: bool = False)
         m.fuel -= len(items) >> 4
         for item in items if m.fuel >= 0 else ():
             access(m, item, mode, node, deep)
+    elif isinstance(value, Instance) and any("__array__" in c.attributes for c in value.of.lineage):
+        unknown.hand_over(m, [value])
+
+
+def show(m: Machine, value: Value, node: Node, by_repr: bool = False) -> None:
+    """`value` is made into text. The `repr` of a typed buffer, as in a list, has no data."""
+    value = known(value)
+    if isinstance(value, Handle):
+        if not (by_repr and value.kind.startswith("safecopy")):
+            access(m, value, Mode.READ, node, deep=True)
+    elif isinstance(value, Choice):
+        if any(isinstance(known(each), Handle | Tuple | Container) for _, each in value.options):
+            m.each(value, lambda each: show(m, each, node, by_repr))
+    elif isinstance(value, Instance) and m.flights.live:
+        names = ("__repr__",) if by_repr else ("__str__", "__repr__")
+        found = (each.attributes.get(name) for name in names for each in value.of.lineage)
+        if method := next(filter(None, found), None):
+            m.call(method, Arguments([value]), node)
+    elif items := items_of(value):
+        m.fuel -= len(items) >> 4
+        for item in items if m.fuel >= 0 else ():
+            show(m, item, node, by_repr=True)
 
 
 def reconsider(m: Machine, value: Value, is_read: bool = False) -> None:
@@ -139,7 +164,7 @@ def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -
 
 def _view(m: Machine, name: str, array: Value, arguments: Arguments, node: Node) -> Value:
     if not isinstance(array, Handle) or not unknown.is_host(array):
-        if items_of(array):
+        if items_of(array) or isinstance(array, Instance):
             access(m, array, Mode.READ, node, deep=True)
         return m.facts.symbol()
     rest = arguments.values()[1:]

@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from . import calls, members, typed, unknown, work
+from . import calls, library, members, unknown, work
 from .findings import BLOCK_END
 from .flights import UNKNOWN
 from .logic import FALSE, TRUE, Condition
@@ -113,31 +113,33 @@ def run_with(m: Machine, node: ast.With | ast.AsyncWith, position: int = 0) -> N
         run_with(m, node, position + 1)
 
     manager = known(m.evaluate(item.context_expr))
+    # Whatever begins in the block ends with it, as when an exit stack enters it.
+    enclosing = m.unchecked, m.capturing
     if isinstance(manager, Suspended) and "manager" in manager.function.marks:
         _generated(m, manager, body, node)
     elif isinstance(manager, Handle) and manager.memory:
         free = partial(work.free, m, manager, BLOCK_END, node)
         _finally(m, partial(body, manager), free, on_raise=False)
-    elif isinstance(manager, Handle) and manager.kind == typed.UNCHECKED:
-        m.unchecked += 1
-        body(NONE)
-        m.unchecked -= 1
-    elif isinstance(manager, Handle) and manager.kind == typed.CAPTURE:
-        m.capturing += 1
-        body(Handle("safecopy.Graph"))
-        m.capturing -= 1
     else:
         _managed(m, manager, body, node)
+    m.unchecked, m.capturing = enclosing
 
 
 def _managed(m: Machine, manager: Value, body: Callable[[Value], None], node: ast.stmt) -> None:
     def special(name: str, *arguments: Value) -> Value:
         name = f"__a{name}__" if isinstance(node, ast.AsyncWith) else f"__{name}__"
-        if method := members.method(manager, name):
-            result = m.call(method, Arguments(list(arguments)), node)
-            return m.call(result, Arguments([]), node) if isinstance(result, Suspended) else result
-        unknown.hand_over(m, [manager])
-        return manager
+
+        def call(one: Value) -> Value:
+            if method := members.method(one, name):
+                result = m.call(method, Arguments(list(arguments)), node)
+                is_awaited = isinstance(result, Suspended)
+                return m.call(result, Arguments([]), node) if is_awaited else result
+            if modelled := library.special(m, one, name, node):
+                return modelled
+            unknown.hand_over(m, [one])
+            return one
+
+        return m.each(manager, call)
 
     entered, mark = special("enter"), len(m.jumps)
 

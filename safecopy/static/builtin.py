@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..tracking import Mode
-from . import arrays, members, series, unknown
+from . import arrays, members, reflection, series, unknown
 from .logic import Condition
 from .machine import Machine, Node, Way
 from .values import (
@@ -26,7 +26,6 @@ from .values import (
     Tuple,
     Value,
     integer,
-    is_none,
     items_of,
     known,
 )
@@ -41,6 +40,12 @@ def _inspects(m: Machine, callee: External, arguments: Arguments, node: Node) ->
 def _reads(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     for each in arguments.values():
         arrays.access(m, each, Mode.READ, node, deep=True)
+    return _inspects(m, callee, arguments, node)
+
+
+def _shows(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    for each in arguments.values():
+        arrays.show(m, each, node, by_repr=callee.name.endswith(("repr", "ascii", "pprint")))
     return _inspects(m, callee, arguments, node)
 
 
@@ -60,6 +65,14 @@ def _iterates(m: Machine, callee: External, arguments: Arguments, node: Node) ->
     if callee.name == "builtins.tuple" and items is not None:
         return Tuple(items)
     return series.container(m, given, is_complete=not given)
+
+
+def _greatest(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    result = _iterates(m, callee, arguments, node)
+    floors = [floor for each in arguments.positional if (floor := integer(each)) is not None]
+    return (
+        m.facts.compute(ast.Add, m.facts.length(result), Const(max(floors))) if floors else result
+    )
 
 
 def _converts(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
@@ -87,31 +100,20 @@ def _enumerate(m: Machine, callee: External, arguments: Arguments, node: Node) -
     return series.zipped([counter, inner])
 
 
-def _getattr(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
-    owner, *rest = arguments.positional
-    name = getattr(rest[0], "value", None) if rest else None
-    return members.attribute(m, owner, name, node) if isinstance(name, str) else None
+def _count(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    given = dict(zip(("start", "step"), arguments.positional, strict=False)) | arguments.keywords
+    bounds = given.get("start", Const(0)), m.facts.symbol(), given.get("step", Const(1))
+    return series.endless(m, series.counting(m, bounds).item)
 
 
-def _setattr(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
-    owner, *rest = arguments.positional
-    if len(rest) != 2 or not isinstance(name := getattr(rest[0], "value", None), str):
-        return None
-    members.set_attribute(m, owner, name, rest[1], node)
-    return NONE
+def _cycle(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    once = series.of(m, arguments.positional[0], node)
 
+    def item(index: Value) -> Value:
+        m.rotations += 1
+        return once.item(m.facts.compute(ast.Mod, index, once.length))
 
-def _isinstance(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    value, kind = arguments.positional[0], arguments.positional[-1]
-
-    def test(each: Value) -> Value:
-        if is_none(each) and isinstance(kind, External) and kind.name.endswith(".Stream"):
-            return Const(False)
-        if isinstance(each, Handle) and isinstance(kind, External) and each.kind == kind.name:
-            return Const(True)
-        return _inspects(m, callee, Arguments([each, kind]), node)
-
-    return m.each(value, test)
+    return series.endless(m, item)
 
 
 def _super(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
@@ -136,6 +138,12 @@ def _namespace(m: Machine, callee: External, arguments: Arguments, node: Node) -
 def _exits(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     m.jump(Way.RAISE, External("builtins.SystemExit"))
     return NONE
+
+
+def _parser(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    parser = m.facts.symbol()
+    parser.attributes = dict.fromkeys(("error", "exit"), External("sys.exit"))
+    return parser
 
 
 def _runs(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
@@ -178,16 +186,21 @@ _COLLECTORS = {f"builtins.{name}" for name in ("list", "tuple", "set", "frozense
 # A model that returns None leaves the call to be treated as unknown code.
 WITH_ANY_ARGUMENTS = _table(
     {
-        "print str repr format ascii bytes bytearray float complex abs round pprint.pprint": _reads,
+        "print str format repr ascii pprint.pprint": _shows,
+        "bytes bytearray float complex abs round": _reads,
         "pickle.dump pickle.dumps copy.copy copy.deepcopy zlib.crc32 zlib.compress": _reads,
         "hashlib.md5 hashlib.sha1 hashlib.sha256": _reads,
-        "sum min max any all sorted list tuple set frozenset collections.deque": _iterates,
-        "id type hasattr callable issubclass time.sleep time.time time.perf_counter": _inspects,
+        "max": _greatest,
+        "sum min any all sorted list tuple set frozenset collections.deque": _iterates,
+        "id time.sleep time.time time.perf_counter": _inspects,
         "dict": _dict,
         "types.SimpleNamespace": _namespace,
         "super": _super,
         "slice": lambda *_: arrays.STEPPED,
-        "exit quit sys.exit os._exit": _exits,
+        "exit quit sys.exit os._exit os.abort pytest.fail pytest.skip": _exits,
+        "typing.assert_never typing_extensions.assert_never": _exits,
+        "argparse.ArgumentParser": _parser,
+        "itertools.count": _count,
         "staticmethod": _marks("staticmethod"),
         "classmethod": _marks("classmethod"),
         "property": _marks("property"),
@@ -215,9 +228,12 @@ WITH_A_POSITIONAL = _table(
         ),
         "tqdm.tqdm": lambda m, callee, arguments, node: arguments.positional[0],
         "typing.cast": lambda m, callee, arguments, node: arguments.positional[-1],
-        "getattr": _getattr,
-        "setattr": _setattr,
-        "isinstance": _isinstance,
+        "getattr": reflection.get_attribute,
+        "setattr": reflection.set_attribute,
+        "isinstance": reflection.is_instance,
+        "hasattr": reflection.has_attribute,
+        "callable type issubclass": reflection.asks,
+        "itertools.cycle": _cycle,
         "memoryview": _memoryview,
         "functools.partial": _partial,
         "asyncio.run": _runs,
@@ -233,4 +249,5 @@ def test(m: Machine, value: Value, node: Node) -> Condition:
         return m.facts.truth(m.facts.derived(m.facts.key(value)))
     if special := members.method(value, "__bool__") or members.method(value, "__len__"):
         return m.facts.truth(m.call(special, Arguments([]), node))
+    unknown.consult(m, value)
     return m.facts.truth(value)

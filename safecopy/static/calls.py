@@ -9,7 +9,8 @@ from dataclasses import replace
 from . import builtin, imports, library, members, series, typed, unknown
 from .flights import UNKNOWN
 from .logic import FALSE
-from .machine import MAX_TESTS, Frame, Machine, Node, Site, Way
+from .machine import Frame, Machine, Node, Site, Way
+from .paths import MAX_TESTS
 from .values import (
     NONE,
     Arguments,
@@ -17,6 +18,7 @@ from .values import (
     Class,
     Const,
     Container,
+    Definition,
     External,
     Function,
     Handle,
@@ -164,6 +166,8 @@ def invoke(
     else:
         m.run(definition.body)
     m.unchecked -= exempt
+    if _never_returns(definition):
+        m.jump(Way.RAISE)
     m.stack.pop()
     returns = m.take(Way.RETURN, mark)
     m.frame = caller
@@ -172,6 +176,11 @@ def invoke(
     result = m.choose([(m.path, NONE), *((each.when, each.value) for each in returns)])
     m.land(returns)
     return result
+
+
+def _never_returns(definition: Definition) -> bool:
+    annotation = getattr(definition, "returns", None)
+    return getattr(annotation, "attr", getattr(annotation, "id", "")) in ("NoReturn", "Never")
 
 
 def _bind(m: Machine, function: Function, arguments: Arguments) -> dict[str, Value]:

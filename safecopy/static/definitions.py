@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from .machine import Frame, Machine
-from .values import Arguments, Class, Const, Definition, External, Function, Scope, Value
+from .values import Arguments, Class, Const, Definition, External, Function, Member, Scope, Value
 
 _RECORDS = ("dataclasses.dataclass", "typing.NamedTuple", "attr.define", "attrs.define")
 
@@ -64,11 +64,20 @@ def run_class(m: Machine, node: ast.ClassDef) -> None:
         fields += _fields(m, made)
     made.fields = list(dict.fromkeys(fields)) or None
     if any(isinstance(each, External) and each.name.startswith("enum.") for each in bases):
-        for name, member in made.attributes.items():
-            if not isinstance(member, Function | Const):
-                made.attributes[name] = Const(f"{node.name}.{name}")
+        _enumerate(made)
     m.frame = outer
     m.assign(node.name, made)
+
+
+def _enumerate(made: Class) -> None:
+    members = {
+        name: Member(each.value if isinstance(each, Const) else f"{made.node.name}.{name}", of=made)
+        for name, each in made.attributes.items()
+        if not isinstance(each, Function)
+    }
+    made.attributes |= members
+    if not any(getattr(each, "name", "").endswith("Flag") for each in made.bases):
+        made.members = list(members.values())
 
 
 def _fields(m: Machine, record: Class) -> list[str]:

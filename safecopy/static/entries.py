@@ -16,6 +16,7 @@ from .findings import Hazard
 from .flights import UNKNOWN, Flights
 from .logic import TRUE, Condition, TooIntricateError
 from .machine import Frame, Machine, Node
+from .paths import MAX_OPTIONS
 from .relevance import irrelevant
 from .values import (
     Arguments,
@@ -27,6 +28,7 @@ from .values import (
     Holder,
     Instance,
     Symbol,
+    Tuple,
     Value,
     is_none,
 )
@@ -65,7 +67,8 @@ class Entries:
         saved = m.frame, m.entry, m.journal, m.defined
         m.entry, m.journal, m.defined, m.jumps, m.stack = entry, [], [], [], []
         m.path, m.flights = path, Flights(m.logic)
-        m.handlers = m.loops = m.unchecked = m.capturing = 0
+        m.handlers = m.loops = m.unchecked = 0
+        m.capturing = None
         m.fuel = min(max(m.fuel, 0), FUEL) + FUEL_PER_LINE * size
         m.logic.allowance = min(max(m.logic.allowance, 0), STEPS) + STEPS_PER_LINE * size
         try:
@@ -159,7 +162,7 @@ class Entries:
             if all(isinstance(each, Const) for _, each in options) and (
                 prefix + name in self.m.source.reassigned or (prefix and is_none(value))
             ):
-                holder.attributes[name] = symbol = self._given(is_parameter=False)
+                holder.attributes[name] = symbol = self._given()
                 symbol.name = name
 
     def _arguments(self, function: Function, first: list[Value]) -> Arguments:
@@ -177,14 +180,23 @@ class Entries:
     def _parameter(self, parameter: ast.arg) -> Value:
         symbol = self._given()
         kind = self._class_named(parameter.annotation) if parameter.annotation else None
+        if isinstance(kind, Class) and kind.members:
+            kind = Tuple(kind.members)
+        if isinstance(kind, Tuple) and 0 < len(kind.items) <= MAX_OPTIONS:
+            return self.m.facts.one_of(kind.items)
         if isinstance(kind, Class) and not self._depth:
             return self._instance(kind, parameter.annotation or kind.node)
         if isinstance(kind, External):
             symbol.role = library.example(kind.name)
+            if kind.name == "builtins.float":
+                self.m.facts.fractions.add(symbol.term)
         return symbol
 
     def _class_named(self, annotation: ast.expr) -> Value | None:
-        """The class in `C`, `C[T]`, `C | None`, `Optional[C]` or a string of one of these."""
+        """The class in `C`, `C[T]`, `C | None`, `Optional[C]` or a string of one of these.
+
+        For a `Literal`, the tuple of its values.
+        """
         if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
             try:
                 return self._class_named(ast.parse(annotation.value, mode="eval").body)
@@ -194,14 +206,17 @@ class Entries:
             return self._class_named(annotation.left)
         if isinstance(annotation, ast.Subscript):
             outer = self._class_named(annotation.value)
+            if getattr(outer, "name", "").endswith(".Literal"):
+                values = self.m.evaluate(annotation.slice)
+                return values if isinstance(values, Tuple) else Tuple([values])
             is_optional = getattr(outer, "name", "") == "typing.Optional"
             return self._class_named(annotation.slice) if is_optional else outer
         is_name = isinstance(annotation, ast.Name | ast.Attribute)
         return self.m.evaluate(annotation) if is_name else None
 
-    def _given(self, is_parameter: bool = True) -> Symbol:
+    def _given(self) -> Symbol:
         symbol = self.m.facts.symbol()
-        symbol.is_given, symbol.is_parameter = True, is_parameter
+        symbol.is_given = True
         return symbol
 
 

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from ..tracking import Mode
 from . import (
     arrays,
     calls,
@@ -26,9 +25,7 @@ from .values import (
     Arguments,
     Const,
     Container,
-    Handle,
     Suspended,
-    Tuple,
     Value,
     integer,
     is_none,
@@ -71,8 +68,11 @@ def _slice(m: Machine, node: ast.Slice) -> Value:
 
 
 def _formatted(m: Machine, node: ast.JoinedStr) -> Value:
-    parts = [m.evaluate(e.value) for e in node.values if isinstance(e, ast.FormattedValue)]
-    arrays.access(m, Tuple(parts), Mode.READ, node, deep=True)
+    parts = []
+    for each in node.values:
+        if isinstance(each, ast.FormattedValue):
+            parts.append(m.evaluate(each.value))
+            arrays.show(m, parts[-1], node, by_repr=each.conversion == ord("r"))
     texts = (each.value for each in node.values if isinstance(each, ast.Constant))
     return m.facts.derived(*texts, *map(m.facts.key, parts))
 
@@ -89,8 +89,10 @@ def _await(m: Machine, node: ast.Await) -> Value:
     def wait(value: Value) -> Value:
         if isinstance(value, Suspended):
             return calls.invoke(m, value.function, value.arguments, node)
-        if isinstance(value, Handle) and (name := f"{value.kind}.__await__") in library.CALLS:
-            return library.perform(m, name, Arguments([value]), node)
+        if result := library.special(m, value, "__await__", node):
+            return result
+        if not isinstance(node.value, ast.Call):
+            unknown.give_up(m)  # a future, which another task may set once it has waited
         return unknown.call(m, NONE, Arguments([value]), node)
 
     return m.each(m.evaluate(node.value), wait)

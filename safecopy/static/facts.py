@@ -2,17 +2,17 @@
 
 Each question about a term is answered with a condition that is built from the earlier answers.
 So `n > 4` implies `n > 0` and `n`, and `mode == "a"` excludes `mode == "b"` and `mode is None`.
+A value is taken to be an integer, so that `n > 0` is `n >= 1`, until the program shows otherwise.
 """
 
 from __future__ import annotations
 
 import ast
-import math
 import operator
 from bisect import bisect_left
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 from .logic import FALSE, TRUE, Condition, Logic
 from .values import NONE, Choice, Const, External, Symbol, Truth, Tuple, Value, integer
@@ -20,6 +20,9 @@ from .values import NONE, Choice, Const, External, Symbol, Truth, Tuple, Value, 
 MAX_INTEGER = 1 << 64
 MAX_MODULUS = 4  # up to this, a remainder is followed case by case
 FILLED = "<filled>"  # the attribute that says whether a container has items
+
+Limit: TypeAlias = tuple[float, bool]  # a number, and whether it counts as below itself
+_AROUND_ZERO: list[Limit] = [(0, False), (0, True)]
 
 _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], object]] = {
     ast.Add: operator.add,
@@ -39,10 +42,12 @@ class Facts:
     def __init__(self, logic: Logic) -> None:
         self.logic = logic
         self.counter_tests = 0  # how many tests a loop's counter has decided
+        self.fractions: set[int] = set()  # the terms that need not be integers
+        self._bounds: set[Hashable] = set()
         self._numbers = count()
         self._terms: dict[Hashable, int] = {}
         self._truths: dict[int, Condition] = {}
-        self._cuts: dict[int, tuple[list[float], list[Condition]]] = {}  # "is it below this?"
+        self._cuts: dict[int, tuple[list[Limit], list[Condition]]] = {}  # "is it below this?"
         self._labels: dict[int, dict[Hashable, Condition]] = {}  # "is it this?"
         self._unlabelled: dict[int, Condition] = {}
 
@@ -67,7 +72,7 @@ class Facts:
     def length(self, value: Value) -> Symbol:
         length = self.derived("len", self.key(value), filled := self.truth(value))
         self._truths[length.term] = filled
-        self._cuts.setdefault(length.term, ([0, 1], [FALSE, -filled]))
+        self._cuts.setdefault(length.term, ([*_AROUND_ZERO], [FALSE, -filled]))
         return length
 
     def at_least(self, least: int) -> Symbol:
@@ -125,14 +130,21 @@ class Facts:
         if high is not None:
             return self._below(x.term, high - x.offset)
         if low is not None:
-            # Compared with an integer, a value is taken to be one.
-            above = low + 1 if isinstance(low, int) else math.nextafter(low, math.inf)
-            return -self._below(y.term, above - y.offset)
+            return -self._below(y.term, low - y.offset, or_at=True)
         if x.term == y.term:
             return TRUE if x.offset < y.offset else FALSE
         if x.term < y.term:
             return self._below(self.derived("-", x.term, y.term).term, y.offset - x.offset)
-        return -self._below(self.derived("-", y.term, x.term).term, x.offset - y.offset + 1)
+        return -self._below(self.derived("-", y.term, x.term).term, x.offset - y.offset, or_at=True)
+
+    def note_bound(self, low: Value, high: Value, line: int) -> None:
+        """A line tests `low < high`. If it has both `0 < x` and `x < 1`, `x` is no integer."""
+        for value, bound, side in ((high, integer(low), 1), (low, integer(high), -1)):
+            if isinstance(value, Symbol | External) and bound is not None:
+                symbol = self._as_symbol(value)
+                self._bounds.add((line, symbol.term, bound, side))
+                if (line, symbol.term, bound + side, -side) in self._bounds:
+                    self.fractions.add(symbol.term)
 
     def compute(self, operation: type[ast.operator], a: Value, b: Value) -> Value:
         x, y = integer(a), integer(b)
@@ -161,10 +173,16 @@ class Facts:
     def _apply(self, operation: type[ast.operator], a: Value, b: Value) -> Symbol:
         return self.derived(operation, self.key(a), self.key(b))
 
-    def _remainder(self, symbol: Symbol, modulus: int) -> Choice:
-        term = self.derived("%", symbol.term, modulus).term
-        cases = [*(self._label(term, each) for each in range(modulus - 1)), self._unlabelled[term]]
-        return Choice([(c, Const((r + symbol.offset) % modulus)) for r, c in enumerate(cases)])
+    def _remainder(self, symbol: Symbol, modulus: int) -> Value:
+        remainders = [Const((each + symbol.offset) % modulus) for each in range(modulus)]
+        return self.one_of(remainders, self.derived("%", symbol.term, modulus))
+
+    def one_of(self, values: Sequence[Value], chooser: Symbol | None = None) -> Value:
+        if len(values) == 1:
+            return values[0]
+        term = (chooser or self.symbol()).term
+        cases = [self._label(term, each) for each in range(len(values) - 1)]
+        return Choice(list(zip([*cases, self._unlabelled[term]], values, strict=True)))
 
     def _is(self, value: Value, constant: Const) -> Condition:
         both, wanted = self.logic.both, constant.value
@@ -175,9 +193,9 @@ class Facts:
         if isinstance(wanted, bool) or (isinstance(value, Truth) and wanted in (0, 1)):
             return self.truth(value) if wanted else -self.truth(value)
         symbol = self._as_symbol(value)
-        if isinstance(wanted, int):
+        if isinstance(wanted, int | float):
             at = wanted - symbol.offset
-            return both(-self._below(symbol.term, at), self._below(symbol.term, at + 1))
+            return both(-self._below(symbol.term, at), self._below(symbol.term, at, or_at=True))
         truth = self._truth(symbol.term)
         return both(truth if wanted else -truth, self._label(symbol.term, wanted))
 
@@ -204,20 +222,29 @@ class Facts:
             self._unlabelled[term] = self.logic.both(rest, -fresh)
         return labels[label]
 
-    def _below(self, term: int, limit: float) -> Condition:
-        logic = self.logic
+    def _below(self, term: int, number: float, or_at: bool = False) -> Condition:
+        logic, limit = self.logic, (number, or_at)
+        if isinstance(number, float):
+            self.fractions.add(term)
         if term not in self._cuts:
             truth = self._truth(term)
             negative = logic.both(truth, self._about(term))
-            self._cuts[term] = [0, 1], [negative, logic.either(negative, -truth)]
+            self._cuts[term] = [*_AROUND_ZERO], [negative, logic.either(negative, -truth)]
         limits, answers = self._cuts[term]
         at = bisect_left(limits, limit)
-        if limits[at : at + 1] != [limit]:
+        if limits[at : at + 1] == [limit]:
+            return answers[at]
+        twin = at if or_at else at - 1  # to an integer, `<= 0` and `< 1` are the same
+        same = (number + 1, False) if or_at else (number - 1, True)
+        if term not in self.fractions and 0 <= twin < len(limits) and limits[twin] == same:
+            answer = answers[twin]
+        else:
             lower = answers[at - 1] if at else FALSE
             upper = answers[at] if at < len(answers) else TRUE
-            limits.insert(at, limit)
-            answers.insert(at, logic.either(lower, logic.both(upper, self._about(term))))
-        return answers[at]
+            answer = logic.either(lower, logic.both(upper, self._about(term)))
+        limits.insert(at, limit)
+        answers.insert(at, answer)
+        return answer
 
 
 def _number(value: Value) -> float | None:

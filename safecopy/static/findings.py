@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,7 +12,19 @@ from ..tracking import Kind, Mode
 from .flights import DEFAULT, UNKNOWN, Flight
 from .machine import Machine, Node, Site
 from .sources import Source
-from .values import Choice, External, Handle, Instance, Lane, Memory, Scope, Symbol, Value, known
+from .values import (
+    Choice,
+    External,
+    Graph,
+    Handle,
+    Instance,
+    Lane,
+    Memory,
+    Scope,
+    Symbol,
+    Value,
+    known,
+)
 
 HOST = "the host"
 BLOCK_END = "the end of the `with` block"
@@ -59,6 +71,8 @@ def report(
     shown = second.within(m.source)
     if m.unchecked or not shown:
         return None
+    if any(site.frame.source.accepts(kind.value, site.node) for site in (first.site, second)):
+        return None
     key = m.entry, shown.node.lineno, m.frame.source, at.lineno, first.memory
     if key not in m.hazards or m.hazards[key].is_withdrawn:
         buffer = _name(shown, first.memory) or _name(first.site, first.memory)
@@ -94,12 +108,14 @@ def _wait(m: Machine, first: Flight, shown: Site, lane: Lane | None) -> str:
         whole = library if library and not driver else f"{driver or _DRIVER}.Context"
         return f"call {whole}.synchronize()"
     source, handle = _find(shown, first.lane) if first.lane is not UNKNOWN else (None, None)
+    waiter, other = _find(shown, lane) if lane else (None, None)
+    if first.graph and not (handle and other):  # the host cannot wait for a captured stream
+        return f"make this stream wait for that of {_place(m, first.site)}"
     if not source or not handle:
         there = first.lane is not UNKNOWN and _name(first.site, first.lane)
         stream = f"the stream `{there}`" if there else "the stream"
         return f"synchronize {stream} of {_place(m, first.site)}"
-    waiter, other = _find(shown, lane) if lane else (None, None)
-    if not other or other.kind != handle.kind:
+    if not other or other.kind.partition(".")[0] != handle.kind.partition(".")[0]:
         return f"call {source}.synchronize()"
     if handle.kind.startswith("safecopy"):
         return f"call {waiter}.wait_for({source})"
@@ -153,6 +169,11 @@ def _spellings(site: Site) -> Iterator[tuple[str, Value]]:
             level = [
                 (f"{name}.{attribute}", value)
                 for name, holder in level[:MAX_NAMES]
-                if isinstance(holder, Instance | Symbol)
-                for attribute, value in holder.attributes.items()
+                for attribute, value in _attributes(holder).items()
             ]
+
+
+def _attributes(holder: Value) -> Mapping[str, Value]:
+    if isinstance(holder, Handle) and isinstance(holder.lane, Graph) and holder.payload:
+        return {"stream": holder.payload}
+    return holder.attributes if isinstance(holder, Instance | Symbol) else {}

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from ..tracking import Kind, Mode
 from ..tracking.hazards import conflict
 from .logic import FALSE, TRUE, Condition, Logic
-from .values import Lane, Memory
+from .values import Graph, Lane, Memory
 
 if TYPE_CHECKING:
     from .machine import Site
@@ -31,13 +31,14 @@ class Flight:
     """An access in flight, or a free."""
 
     memory: Memory
-    mode: Mode | None  # None for a kernel whose roles are unknown
+    mode: Mode | None  # None if the role or the extent is unknown
     lane: Lane | None
     site: Site
     noun: str
     when: Condition
     holds: bool = True  # it objects to a free
     serial: int = 0  # of its action
+    graph: Graph | None = None  # it is only being captured, and races only with others that are
     followers: dict[Lane, Condition] = field(default_factory=dict)
     is_partly_waited: bool = False
 
@@ -50,14 +51,19 @@ class Flights:
         self._both, self._either = logic.both, logic.either
 
     def rivals(
-        self, memory: Memory, mode: Mode | None, lane: Lane | None, path: Condition
+        self,
+        memory: Memory,
+        mode: Mode | None,
+        lane: Lane | None,
+        path: Condition,
+        graph: Graph | None = None,
     ) -> Iterator[tuple[Kind, Flight]]:
         """The hazards in an access in `lane`, or with none by the host: the latest first."""
         for flight in reversed(self.live):
-            if flight.memory is not memory or (mode is Mode.FREE and not flight.holds):
+            if flight.memory is not memory or flight.graph is not graph:
                 continue
             if mode is Mode.FREE:
-                kind: Kind | None = Kind.FREE_IN_FLIGHT
+                kind = Kind.FREE_IN_FLIGHT if flight.holds else None
             else:
                 kind = conflict(flight.mode, mode) if flight.mode and mode else None
             unordered = self._both(path, -_follows(lane, flight)) if lane else path
@@ -70,9 +76,9 @@ class Flights:
 
     def add(self, new: Flight) -> None:
         assert new.lane is not None
-        same = new.mode, new.lane, new.holds
+        same = new.mode, new.lane, new.holds, new.graph
         for old in self.live:
-            if old.memory is new.memory and (old.mode, old.lane, old.holds) == same:
+            if old.memory is new.memory and (old.mode, old.lane, old.holds, old.graph) == same:
                 old.when = self._both(old.when, -new.when)
         self._follow(new.lane, new, TRUE)
         self.live = [each for each in self.live[-MAX_FLIGHTS:] if each.when != FALSE]

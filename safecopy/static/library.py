@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..tracking import Mode, Place
-from . import arrays, gpuarrays, plain, typed, unknown
+from . import arrays, gpuarrays, graphs, plain, typed, unknown
 from .machine import Machine, Node
 from .plain import DRIVER
-from .steps import Call, Row
+from .steps import Call, Row, supplied
 from .values import (
     NONE,
     Arguments,
@@ -17,7 +17,6 @@ from .values import (
     External,
     Handle,
     Lane,
-    Memory,
     Symbol,
     Value,
     known,
@@ -66,12 +65,14 @@ def external(name: str) -> External:
 def example(kind: str) -> Handle | None:
     """An object of this class that the caller supplies, with nothing in flight."""
     if kind in _PLACES:
-        return Handle(kind, Memory(_PLACES[kind]))
+        return supplied(kind, _PLACES[kind])
     if kind in (typed.STREAM, f"{DRIVER}.Stream"):
         return Handle(kind, lane=Lane(is_stream=True, is_blocking=True))
     if kind in (typed.EVENT, f"{DRIVER}.Event"):
         return Handle(kind, lane=Lane(is_stream=False))
-    return Handle(kind) if f"{kind}.__call__" in CALLS or f"{kind}.replay" in CALLS else None
+    if kind == graphs.GRAPH:
+        return graphs.make()
+    return Handle(kind) if kind == typed.POOL or f"{kind}.__call__" in CALLS else None
 
 
 def call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
@@ -108,6 +109,9 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
         return perform(m, f"{plain.FUNCTION}.{member}", bound, node)
 
     first = arguments.positional[0] if arguments.positional else None
+    if name == "enter_context" and first and (entered := special(m, first, "__enter__", node)):
+        unknown.call(m, method, arguments, node)
+        return entered
     is_lookup = isinstance(first, Const) and isinstance(first.value, str)
     is_hand_off = name in ("join", "acquire") and not first  # from a thread that may have waited
     is_callback = method.is_given and not isinstance(receiver, Symbol)
@@ -115,6 +119,14 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
     if is_callback or is_hand_off or may_order:
         unknown.give_up(m)
     return call_unknown(m, method, arguments, node)
+
+
+def special(m: Machine, value: Value, method: str, node: Node) -> Value | None:
+    """Call a special method, if the tables have it."""
+    value = known(value)
+    if isinstance(value, Handle) and (name := f"{value.kind}.{method}") in CALLS:
+        return perform(m, name, Arguments([value]), node)
+    return None
 
 
 def call_unknown(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:

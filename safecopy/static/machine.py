@@ -1,9 +1,4 @@
-"""The interpreter's state.
-
-There is one state for all paths. `path` is the condition under which the current code runs, and
-whatever that code changes, it changes only under that condition. So nothing is copied at a
-branch, and nothing is lost at a join.
-"""
+"""The interpreter's state: the running call, its variables, and the jumps that have left it."""
 
 from __future__ import annotations
 
@@ -13,9 +8,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from .facts import Facts
-from .flights import UNKNOWN, Flights
-from .logic import FALSE, TRUE, Condition, Logic
+from .flights import UNKNOWN
+from .logic import FALSE, TRUE, Condition
+from .paths import Paths
 from .project import Project
 from .sources import Source
 from .values import (
@@ -25,20 +20,17 @@ from .values import (
     Class,
     Const,
     Function,
-    Handle,
+    Graph,
     Holder,
     Scope,
     Symbol,
-    Truth,
     Value,
-    known,
+    is_none,
 )
 
 if TYPE_CHECKING:
     from .findings import Hazard
 
-MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
-MAX_TESTS = 40  # and so is one whose value depends on more tests than this
 MAX_STEPS = 100  # of logic in one statement, past which its outcome is simplified
 
 Node: TypeAlias = ast.expr | ast.stmt
@@ -91,23 +83,20 @@ class Language:
     call: Callable[[Machine, Value, Arguments, Node], Value]
 
 
-class Machine:
+class Machine(Paths):
     def __init__(self, project: Project, source: Source, language: Language) -> None:
+        super().__init__()
         self.project, self.source = project, source
         self._expressions, self._statements = language.expressions, language.statements
         self._call = language.call
-        self.logic = Logic()
-        self.both, self.either = self.logic.both, self.logic.either
-        self.facts = Facts(self.logic)
-        self.flights = Flights(self.logic)
-        self.path = TRUE
         self.frame = Frame(source, Scope(None, TRUE, 0))
         self.jumps: list[Jump] = []
         self.modules = {source.path: self.frame.scope}
         self.hazards: dict[Hashable, Hazard] = {}
 
         # What encloses the current code.
-        self.handlers = self.loops = self.unchecked = self.capturing = 0
+        self.handlers = self.loops = self.unchecked = 0
+        self.capturing: Graph | None = None
         self.stack: list[ast.AST] = []
 
         # Entry points: which one this is, what it changed outside itself, and what is left to do.
@@ -163,17 +152,6 @@ class Machine:
         if site := Site(self.frame, node).within(self.source):
             self.limits.setdefault(reason, site.node.lineno)
 
-    # Paths
-
-    def split(self, condition: Condition) -> Condition:
-        """Go on where `condition` holds. Returns the other paths."""
-        others = self.both(self.path, -condition)
-        self.path = self.both(self.path, condition)
-        return others
-
-    def rejoin(self, paths: Condition) -> None:
-        self.path = self.either(self.path, paths)
-
     def jump(self, way: Way, value: Value = NONE) -> None:
         if self.path != FALSE:
             self.jumps.append(Jump(way, self.frame, self.path, value))
@@ -192,68 +170,6 @@ class Machine:
         for jump in jumps:
             self.rejoin(jump.when)
 
-    # Values that depend on the path
-
-    def choose(self, options: Iterable[tuple[Condition, Value]]) -> Value:
-        merged: dict[Hashable, tuple[Condition, Value]] = {}
-        for outer, option in options:
-            for inner, value in option.options if isinstance(option, Choice) else [(TRUE, option)]:
-                if (when := self.both(outer, inner)) != FALSE:
-                    key = value.value if isinstance(value, Const) else value
-                    merged[key] = self.either(when, merged.get(key, (FALSE,))[0]), value
-        found = list(merged.values())
-        if 1 < len(found) <= MAX_OPTIONS:
-            rest = TRUE
-            for when, _ in found[:-1]:
-                rest = self.both(rest, -when)
-            return Choice([*found[:-1], (rest, found[-1][1])])
-        return found[0][1] if len(found) == 1 else self.holding([value for _, value in found])
-
-    def narrow(self, value: Value) -> Value:
-        """Leave out the options that the current path excludes."""
-        if not isinstance(value, Choice):
-            return value
-        options = value.options
-        if options[0][0] == self.path:
-            return options[0][1]
-        if self._is_intricate(value):
-            is_first = self.both(-options[0][0], self.path) == FALSE
-            return options[0][1] if is_first else self._blur(value)
-        left = [each for each in options if self.both(each[0], self.path) != FALSE]
-        return Choice(left) if len(left) > 1 else left[0][1] if left else self.facts.symbol()
-
-    def _is_intricate(self, choice: Choice) -> bool:
-        is_large = any(self.logic.size(when) > MAX_TESTS for when, _ in choice.options)
-        return is_large and not any(isinstance(known(each), Handle) for _, each in choice.options)
-
-    def _blur(self, choice: Choice) -> Value:
-        """An unknown value in place of a choice that is too intricate to follow."""
-        values = [value for _, value in choice.options]
-        if any(isinstance(value, Const | Truth) for value in values):
-            self.flights.wait(UNKNOWN, self.path)  # it may be a flag that decides a wait
-        blurred = self.facts.derived(self.facts.key(choice))
-        blurred.holds = values
-        return blurred
-
-    def each(self, value: Value, action: Callable[[Value], Value | None]) -> Value:
-        """Do `action` for each option of `value`, on that option's paths."""
-        if not isinstance(value, Choice):
-            return action(value) or NONE
-        start, end, results = self.path, self.path, []
-        for when, option in value.options:
-            self.path = begun = self.both(start, when)
-            if begun != FALSE:
-                results.append((when, action(option) or NONE))
-                if self.path != begun:
-                    end = self.either(self.both(end, -when), self.path)
-        self.path = end
-        return self.choose(results)
-
-    def holding(self, values: Sequence[Value]) -> Symbol:
-        symbol = self.facts.symbol()
-        symbol.holds = values
-        return symbol
-
     def store(self, holder: Holder, name: str, value: Value) -> None:
         old = holder.attributes.get(name)
         if holder.entry != self.entry:
@@ -264,17 +180,11 @@ class Machine:
                 self.counters.setdefault((holder, name), first.value)
         if old is not None:
             self.changes += isinstance(old, Const)
+            if isinstance(value, Symbol) and _has_been_none(old):
+                value.replaces_none = True
             if self.path != holder.born and self.path != TRUE:
-                value = self._merge(value, old)
+                value = self.merge(value, old)
         holder.attributes[name] = value
-
-    def _merge(self, new: Value, old: Value) -> Value:
-        if isinstance(old, Choice) and self._is_intricate(old):
-            old = self._blur(old)
-        is_plain = type(new) is type(old) is Symbol and known(new) is new and known(old) is old
-        if is_plain and not self.flights.live and self.logic.size(self.path) > MAX_TESTS:
-            return self.holding([new, old])
-        return self.choose([(self.path, new), (-self.path, old)])
 
     def assign(self, name: str, value: Value) -> None:
         scope = self.frame.scope
@@ -282,3 +192,9 @@ class Machine:
             self.activity += 1
             scope = scope.outer[name]
         self.store(scope, name, value)
+
+
+def _has_been_none(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return any(_has_been_none(each) for _, each in value.options)
+    return value.replaces_none if isinstance(value, Symbol) else is_none(value)

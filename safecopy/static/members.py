@@ -20,6 +20,7 @@ from .values import (
     Holder,
     Imported,
     Instance,
+    Member,
     Partial,
     Super,
     Symbol,
@@ -60,6 +61,12 @@ def attribute(m: Machine, owner: Value, name: str, node: Node) -> Value:
         return imports.member(m, owner, name)
     if isinstance(owner, Choice):
         return m.each(owner, lambda each: _of_option(m, each, name, node))
+    if isinstance(owner, Member) and owner.of and name in owner.of.attributes:
+        found = _of_class(m, owner.of.lineage, owner.of, name, node)
+        if isinstance(found, Function) and "staticmethod" not in found.marks:
+            bound = Partial(found, Arguments([owner]))
+            return m.call(bound, Arguments([]), node) if "property" in found.marks else bound
+        return found
     if isinstance(owner, Const) and isinstance(owner.value, str) and name == "format":
         return External("builtins.format")
     return _child(m, owner, name)
@@ -119,7 +126,7 @@ def _child(m: Machine, owner: Value, name: str) -> Symbol:
 def _unknown_attribute(m: Machine, owner: Holder, name: str) -> Symbol:
     child = owner.attributes[name] = _child(m, owner, name)
     if isinstance(owner, Symbol) and owner.is_given:
-        child.is_given, child.is_parameter = True, owner.is_parameter
+        child.is_given = True
     return child
 
 

@@ -48,12 +48,13 @@ def combine(m: Machine, operator: ast.operator, a: Value, b: Value, node: Node) 
     if isinstance(a, Instance) or isinstance(b, Instance):
         return unknown.call(m, NONE, Arguments([a, b]), node)
     in_place = isinstance(node, ast.AugAssign)
-    if result := arrays.operate(m, [a, b], node, in_place):
-        return result
     if isinstance(a, Const) and isinstance(a.value, str):
-        arrays.access(m, b, Mode.READ, node, deep=True)
+        for each in b.items if isinstance(b, Tuple) else [b]:
+            arrays.show(m, each, node, by_repr="%r" in a.value)
         if isinstance(operator, ast.Add) and isinstance(text := getattr(b, "value", None), str):
             return Const(a.value + text) if len(a.value + text) < 1 << 16 else m.facts.symbol()
+    elif result := arrays.operate(m, [a, b], node, in_place):
+        return result
     elif isinstance(a, Container) and in_place:
         series.change(m, a, "append" if items_of(b) else "extend", [b])
         return a
@@ -105,6 +106,8 @@ def compare(m: Machine, node: ast.Compare) -> Value:
     facts, left, whole = m.facts, m.evaluate(node.left), TRUE
     for operator, operand in zip(node.ops, node.comparators, strict=True):
         right, kind = m.evaluate(operand), type(operator)
+        unknown.consult(m, left)
+        unknown.consult(m, right)
         is_identity = kind in (ast.Is, ast.IsNot) or is_none(right)
         if not is_identity and any(isinstance(known(e), Handle | Choice) for e in (left, right)):
             for each in (left, right):
@@ -115,7 +118,9 @@ def compare(m: Machine, node: ast.Compare) -> Value:
         elif kind in (ast.In, ast.NotIn):
             condition = _membership(m, left, right)
         else:
-            condition = facts.less(*((left, right) if kind in (ast.Lt, ast.GtE) else (right, left)))
+            low, high = (left, right) if kind in (ast.Lt, ast.GtE) else (right, left)
+            facts.note_bound(low, high, node.lineno)
+            condition = facts.less(low, high)
         is_negated = kind in (ast.NotEq, ast.IsNot, ast.NotIn, ast.GtE, ast.LtE)
         whole, left = m.both(whole, -condition if is_negated else condition), right
     return Truth(whole)
@@ -124,6 +129,7 @@ def compare(m: Machine, node: ast.Compare) -> Value:
 def _membership(m: Machine, value: Value, collection: Value) -> Condition:
     items = items_of(collection)
     if items is None or len(items) > series.MAX_LISTED:
+        unknown.consult(m, series.taken_from(m, collection))
         return m.facts.truth(m.facts.derived("in", m.facts.key(value), m.facts.key(collection)))
     condition = FALSE
     for item in items:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from . import arrays, unknown
@@ -142,6 +142,10 @@ def zipped(parts: Sequence[Series]) -> Series:
         is_listed=any(each.is_listed for each in parts),
         has=None if counts else parts[0].has,
     )
+
+
+def endless(m: Machine, item: Callable[[Value], Value]) -> Series:
+    return Series(m.facts.at_least(1), item, has=lambda _: TRUE)
 
 
 def setting(box: Value, key: Value) -> Value | None:

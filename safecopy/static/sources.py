@@ -19,6 +19,7 @@ CODE = "cuda-hazard"
 MAX_BYTES = 16 << 20
 
 _IGNORE = re.compile(r"#\s*type:\s*ignore\s*(?:\[([^\]]*)\]\s*)?(?:#|$)")
+_ACCEPT = re.compile(r"#\s*safecopy:\s*ignore(?:\s*\[([^\]]*)\]|(?![\w-]|\s*\[))")
 _TARGET = re.compile(r"\s*(?:\w+\.)*(\w+)\s*(?::[^=]*)?=[^=]")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
@@ -72,19 +73,32 @@ class Source:
         """Does a `type: ignore` comment cover a hazard on this line, as mypy would have it?"""
         return line in self._ignored or 0 in self._ignored
 
+    def accepts(self, kind: str, node: ast.expr | ast.stmt) -> bool:
+        """Does the runtime's own comment, `safecopy: ignore`, cover a hazard of this access?"""
+        last = node.end_lineno if isinstance(node, ast.expr) else None
+        for line in range(node.lineno, (last or node.lineno) + 1):
+            found = _ACCEPT.search(self._comments.get(line, ""))
+            if found and (found[1] is None or kind in map(str.strip, found[1].split(","))):
+                return True
+        return False
+
     @cached_property
     def _ignored(self) -> set[int]:
         lines: set[int] = set()
-        if "ignore" not in self.text:
-            return lines
-        has_code = False
-        for token in tokenize.generate_tokens(io.StringIO(self.text).readline):
-            has_code |= token.type not in (tokenize.COMMENT, tokenize.NL)
-            if token.type == tokenize.COMMENT and (comment := _IGNORE.match(token.string)):
+        for line, text in self._comments.items():
+            if comment := _IGNORE.match(text):
                 codes = (comment[1] or "").replace(",", " ").split()
                 if not codes or CODE in codes:
-                    lines.add(token.start[0] if has_code or codes else 0)
+                    is_heading = all(each.lstrip()[:1] in "#" for each in self.lines[:line])
+                    lines.add(0 if is_heading and not codes else line)
         return lines
+
+    @cached_property
+    def _comments(self) -> dict[int, str]:
+        if "ignore" not in self.text:
+            return {}
+        tokens = tokenize.generate_tokens(io.StringIO(self.text).readline)
+        return {each.start[0]: each.string for each in tokens if each.type == tokenize.COMMENT}
 
     def is_generator(self, function: Definition) -> bool:
         if function not in self._yields:

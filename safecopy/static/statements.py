@@ -18,6 +18,7 @@ from . import (
     loops,
     members,
     operators,
+    reflection,
     targets,
     unknown,
 )
@@ -107,6 +108,8 @@ def _delete(m: Machine, node: ast.Delete) -> None:
             if finalizer := members.method(m.evaluate(target), "__del__"):
                 unknown.hand_over(m, [finalizer])
             m.assign(target.id, m.facts.symbol())
+        elif isinstance(target, ast.Attribute):
+            reflection.delete_attribute(m, m.evaluate(target.value), target.attr, target)
 
 
 def _declare(m: Machine, node: ast.Global | ast.Nonlocal) -> None:

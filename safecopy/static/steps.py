@@ -6,6 +6,7 @@ The call's result is that of the last step that gives one.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -47,16 +48,22 @@ class Call:
 
     def buffer(self, name: str, kind: str = "", place: Place = Place.DEVICE) -> Handle | None:
         """A buffer. What the caller supplies is taken to be a `kind`, if there is one."""
-        value = self[name]
+        value, source = self[name], self.m.frame.source
         arrays.reconsider(self.m, value)
         if isinstance(value, Symbol):
-            is_pinned = value.is_parameter or value.name in self.m.frame.source.page_locked
-            if kind and value.is_given and (is_pinned or place is Place.DEVICE):
-                value.role = Handle(kind, Memory(place))
+            # PyCUDA takes an ordinary array too, and is done with it on return.
+            may_be_pageable = kind == arrays.ARRAY and value.name not in source.page_locked
+            if kind and value.is_given and not may_be_pageable:
+                value.role = supplied(kind, place)
             elif isinstance(value.parent, Handle) and not value.name:
                 return value.parent  # it looked like an element, and is a row
             return value.role
         return value if isinstance(value, Handle) and value.memory else None
+
+
+def supplied(kind: str, place: Place) -> Handle:
+    """A buffer of the caller's. A `HostBuffer` may be a pool's, which can be freed in flight."""
+    return Handle(kind, Memory(place, kind in ("safecopy.HostBuffer", "safecopy.Buffer")))
 
 
 Step: TypeAlias = Callable[[Call], Value | None]
@@ -97,11 +104,25 @@ def new(kind: str, payload: str = "") -> Step:
 def allocates(kind: str, place: Place, *, is_pooled: bool = False) -> Callable[[Call], Value]:
     def step(call: Call) -> Value:
         memory = Memory(place, is_pooled or "allocator" in call.given)
-        like = call["like"]
-        ndim = like.ndim if isinstance(like, Handle) else arrays.dimensions(call["shape"])
-        return Handle(kind, memory, ndim=ndim)
+        return Handle(kind, memory, ndim=_dimensions(call))
 
     return step
+
+
+def _dimensions(call: Call) -> int | None:
+    """An unknown extent is taken to be a length, unless the program calls it a shape."""
+    if "like" in call.given:
+        like = call["like"]
+        return like.ndim if isinstance(like, Handle) else arrays.ANY_DIMENSIONS
+    ndim = arrays.dimensions(call["shape"])
+    if ndim is None and "shape" in call.given and isinstance(call.node, ast.Call):
+        named = [each.value for each in call.node.keywords if each.arg == "shape"]
+        for extent in [*named, *call.node.args][:1]:
+            extent = getattr(extent, "func", extent)
+            name = getattr(extent, "attr", "") or getattr(extent, "id", "")
+            if name.lower().endswith(("shape", "dims", "tuple")):
+                return arrays.ANY_DIMENSIONS
+    return ndim
 
 
 def recast(name: str, kind: str, **changes: Any) -> Step:
@@ -136,8 +157,9 @@ def marks(kind: str, payload: str = "", stream: str = "stream") -> Step:
     """An object that stands for the stream's work so far. Waiting for it gives `payload`."""
 
     def step(call: Call) -> Value:
-        event = Lane(is_stream=False)
-        call.m.flights.record(event, call.lane(stream), call.m.path)
+        event, lane = Lane(is_stream=False), call.lane(stream)
+        call.m.flights.record(event, lane, call.m.path)
+        work.join(call.m, event, lane)
         return Handle(kind, lane=event, payload=call[payload] if payload else None)
 
     return step
@@ -178,6 +200,7 @@ def records(event: str, stream: str) -> Step:
             m.flights.wait(lane, m.path)
         else:
             m.flights.record(marker, lane, m.path)
+            work.join(m, marker, lane)
 
     return step
 
@@ -186,10 +209,11 @@ def follows(stream: str, other: str) -> Step:
     """A stream waits for an event, or for another stream as it stands."""
 
     def step(call: Call) -> None:
-        m, awaited = call.m, call.lane(other, kind="")
+        m, waiter, awaited = call.m, call.lane(stream), call.lane(other, kind="")
         if awaited.is_stream:
             m.flights.act(awaited, m.path)
-        m.flights.wait_in(call.lane(stream), awaited, m.path)
+        m.flights.wait_in(waiter, awaited, m.path)
+        work.join(m, waiter, awaited)
 
     return step
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from . import members, series
+from . import members, series, unknown
 from .logic import FALSE, TRUE, Condition
 from .machine import Machine
-from .values import Choice, Const, Instance, Tuple, Value, items_of
+from .values import Choice, Const, External, Instance, Symbol, Tuple, Value, items_of
 
 
 def bind(m: Machine, target: ast.expr, value: Value) -> None:
@@ -42,6 +42,7 @@ def _unpack(m: Machine, target: ast.Tuple | ast.List, value: Value) -> None:
 
 def match(m: Machine, pattern: ast.pattern, subject: Value) -> Condition:
     """Bind the pattern's names, and return the condition that it matches."""
+    unknown.consult(m, subject)
     if isinstance(pattern, ast.MatchValue):
         return m.facts.equal(subject, m.evaluate(pattern.value))
     if isinstance(pattern, ast.MatchSingleton):
@@ -64,4 +65,7 @@ def match(m: Machine, pattern: ast.pattern, subject: Value) -> Condition:
     for node in ast.walk(pattern):
         if name := getattr(node, "name", None) or getattr(node, "rest", None):
             m.assign(name, series.taken_from(m, subject))
-    return m.facts.truth(m.facts.derived(m.facts.key(subject), ast.dump(pattern)))
+    outcome = m.facts.derived(m.facts.key(subject), ast.dump(pattern))
+    outcome.is_lost = not isinstance(subject, Symbol | External)
+    unknown.consult(m, outcome)
+    return m.facts.truth(outcome)

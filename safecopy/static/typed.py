@@ -8,9 +8,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..tracking import Mode, Place
-from . import steps, work
+from . import graphs, steps, work
 from .arrays import ARRAY
-from .flights import DEFAULT
+from .flights import DEFAULT, UNKNOWN
+from .graphs import GRAPH
 from .steps import Call, Row, Step, allocates, gives, marks, new, recast, row, rows, touches, waits
 from .values import Const, Handle, Lane, Memory, Value, integer, is_none, items_of, known
 
@@ -18,7 +19,7 @@ HOST, DEVICE, ANY_BUFFER = "safecopy.HostBuffer", "safecopy.DeviceBuffer", "safe
 MANAGED, PITCHED, BOX = "safecopy.ManagedBuffer", "safecopy.PitchedBuffer", "safecopy.DeviceBox"
 STREAM, EVENT, PENDING = "safecopy.Stream", "safecopy.Event", "safecopy.Pending"
 REQUEST, AWAITABLE = "safecopy.Request", "safecopy.Awaitable"
-CAPTURE, UNCHECKED = "safecopy.Capture", "safecopy.Unchecked"
+FOREIGN, POOL, UNCHECKED = "safecopy.ForeignStream", "safecopy.HostPool", "safecopy.Unchecked"
 
 
 def copies(*ends: str, is_async: bool = True) -> Step:
@@ -40,6 +41,34 @@ def blocking(*ends: str) -> tuple[Step, Step]:
 def _new_stream(call: Call) -> Value:
     is_blocking = getattr(call["blocking"], "value", None) is not False
     return Handle(STREAM, lane=Lane(is_stream=True, is_blocking=is_blocking))
+
+
+def _new_event(call: Call) -> Value:
+    return Handle(EVENT, lane=Lane(is_stream=False))
+
+
+def _foreign_stream(call: Call) -> Value:
+    """Another library's handle may be that of any stream, the default one included."""
+    stream = call["stream"]
+    lane = stream.lane if isinstance(stream, Handle) else None
+    return Handle(FOREIGN, lane=lane or (DEFAULT if integer(stream) in (0, 1) else UNKNOWN))
+
+
+def _synchronizes(call: Call) -> None:
+    """But for the driver's own wait, it records an event, which follows the default stream too."""
+    lane = call.lane("self", kind="")
+    if lane.is_stream and (
+        not is_none(call["strategy"]) or getattr(call["self"], "kind", "") == FOREIGN
+    ):
+        call.m.flights.act(lane, call.m.path)
+    work.synchronize(call.m, lane)
+
+
+def _exempts(change: int) -> Step:
+    def step(call: Call) -> None:
+        call.m.unchecked = max(call.m.unchecked + change, 0)
+
+    return step
 
 
 def _submits_download(call: Call) -> Value:
@@ -98,18 +127,12 @@ def _declares_wait(call: Call) -> None:
     (waits("source") if is_none(call["by"]) else steps.follows("by", "source"))(call)
 
 
-def _works(call: Call) -> None:
-    """Work with unknown accesses."""
-    work.queue(call.m, "graph", call.lane("stream"), [], call.node)
-
-
-def _made_by(kind: str, place: Place, **others: Row) -> dict[str, Row]:
+def _made_by(kind: str, place: Place, data: str) -> dict[str, Row]:
     allocate = allocates(kind, place)
     return {
         f"{kind}.empty": row("shape", allocate),
         f"{kind}.zeros": row("shape", allocate),
-        f"{kind}.from_array": row("data", touches("data", Mode.READ), allocate),
-        **{f"{kind}.{name}": each for name, each in others.items()},
+        f"{kind}.from_array": row(data, touches(data, Mode.READ), allocate),
     }
 
 
@@ -121,17 +144,18 @@ _ON_DEVICE = "DeviceBuffer DeviceSlice DeviceBox PitchedBuffer"
 _BUFFERS = f"Buffer HostBuffer ManagedBuffer {_ON_DEVICE}"
 _ordinary = allocates(ARRAY, Place.PAGEABLE)
 _wait = row("self", waits("self"), steps.unwraps)
+_follow = row("self other", steps.follows("self", "other"))
 
 CALLS: dict[str, Row] = {
-    **_made_by(
-        HOST,
-        Place.PAGE_LOCKED,
-        adopt=row("array", recast("array", HOST, is_adopted=True)),
-        register=row("array", steps.registers("array", HOST)),
-    ),
-    **_made_by(DEVICE, Place.DEVICE, adopt=row("inner", recast("inner", DEVICE, is_adopted=True))),
-    **_made_by(MANAGED, Place.MANAGED),
-    **_made_by(PITCHED, Place.DEVICE),
+    **_made_by(HOST, Place.PAGE_LOCKED, "data"),
+    **_made_by(DEVICE, Place.DEVICE, "data"),
+    **_made_by(MANAGED, Place.MANAGED, "array"),
+    **_made_by(PITCHED, Place.DEVICE, "array"),
+    f"{HOST}.adopt": row("array", recast("array", HOST, is_adopted=True)),
+    f"{MANAGED}.adopt": row("array", recast("array", MANAGED, is_adopted=True)),
+    f"{DEVICE}.adopt": row("inner", recast("inner", DEVICE, is_adopted=True)),
+    f"{HOST}.register": row("array", steps.registers("array", HOST)),
+    f"{DEVICE}.wrap": row("", steps.waits_for_all),
     **_members(
         "HostBuffer ManagedBuffer",
         {
@@ -157,7 +181,9 @@ CALLS: dict[str, Row] = {
             "fill_async": row("self value stream", copies("self"), marks(PENDING, "self")),
             "submit_download": row("self stream into", _submits_download, marks(REQUEST, "result")),
             "submit_upload": row(
-                "self source stream", copies("self", "source", is_async=False), marks(REQUEST)
+                "self source stream",
+                copies("self", "source", is_async=False),
+                marks(REQUEST, "source"),
             ),
             "free": row("self", steps.frees),
             "split_at chunks": row(""),
@@ -173,12 +199,19 @@ CALLS: dict[str, Row] = {
     **_members(
         "Stream Event",
         {
-            "synchronize": row("self", waits("self")),
-            "synchronize_async": row("self", recast("self", AWAITABLE)),
+            "synchronize": row("self strategy", _synchronizes),
+            "synchronize_async": row("self", marks(AWAITABLE, stream="self")),
             "done": row("self", steps.polls),
         },
     ),
-    **_members("Pending Request", {"done": row("self", steps.polls), "add_done_callback": row("")}),
+    **_members(
+        "Pending Request",
+        {
+            "done": row("self", steps.polls),
+            # Entering the callback is a wait, and the program may learn of it in any way.
+            "add_done_callback": row("self", waits("self")),
+        },
+    ),
     **_members(
         "",
         {
@@ -186,24 +219,33 @@ CALLS: dict[str, Row] = {
             "Stream.default": row("", lambda _: Handle(STREAM, lane=DEFAULT)),
             "Stream.adopt": row("inner", recast("inner", STREAM)),
             "Stream.record": row("self", marks(EVENT, stream="self")),
-            "Stream.wait_for": row("self other", steps.follows("self", "other")),
-            "Event": row("", lambda _: Handle(EVENT, lane=Lane(is_stream=False))),
+            "ForeignStream": row("stream", _foreign_stream),
+            "ForeignStream.synchronize": row("self strategy", _synchronizes),
+            "Stream.wait_for ForeignStream.wait_for": _follow,
+            "Event Event.from_ipc_handle": row("", _new_event),
             "Event.adopt": row("inner", recast("inner", EVENT)),
             "Event.record": row("self stream", steps.records("self", "stream"), gives("self")),
+            "Event.ipc_handle": row("self", recast("self", "event handle")),
             "Event.milliseconds_since": row("self start", waits("self"), waits("start")),
             "Pending.wait Pending.__await__ Request.result Request.__await__": _wait,
-            "Awaitable.__await__": row("self", waits("self")),
+            "Request.exception Awaitable.__await__": row("self", waits("self")),
             "synchronize uninstall": row("", steps.waits_for_all),
             "Kernel": row("source name", _new_kernel),
             "Kernel.__call__": row("self", _launches),
-            "Graph.capture": row("", new(CAPTURE)),
-            "Graph.replay": row("self stream", _works, marks(PENDING)),
-            "HostPool": row("", new("safecopy.HostPool")),
+            "Graph Graph.capture": row("stream", graphs.creates),
+            "Graph.__enter__": row("self", graphs.begins, gives("self")),
+            "Graph.__exit__": row("self", graphs.ends),
+            "Graph.replay": row("self stream", graphs.replays, marks(PENDING)),
+            "HostPool": row("", new(POOL)),
             "HostPool.take": row("self shape", allocates(HOST, Place.PAGE_LOCKED, is_pooled=True)),
             "declare_access": row("stream", _declares_access),
             "declare_wait": row("source", _declares_wait),
             "unchecked": row("", new(UNCHECKED)),
-            "install configure summary Device Device.current Device.count": row(""),
+            "Unchecked.__enter__": row("", _exempts(1)),
+            "Unchecked.__exit__": row("", _exempts(-1)),
+            "install configure summary declare_kernel Device Device.current Device.count": row(""),
+            "Blocking Polled Notified HostPool.trim HostPool.statistics": row(""),
+            "Request.cancel Request.cancelled Request.running": row(""),
         },
     ),
 }
@@ -211,7 +253,11 @@ CALLS: dict[str, Row] = {
 PROPERTIES: dict[str, Step] = {
     **{f"{kind}.array": recast("self", ARRAY) for kind in (HOST, MANAGED, ANY_BUFFER)},
     **{f"safecopy.{kind}.address": recast("self", "address") for kind in _ON_DEVICE.split()},
-    f"{HOST}.inner": recast("self", ARRAY),
+    f"{MANAGED}.address": recast("self", "address"),
+    **{f"{kind}.inner": recast("self", ARRAY) for kind in (HOST, MANAGED)},
+    f"{GRAPH}.stream": steps.unwraps,
+    f"{STREAM}.handle": recast("self", "stream handle"),
+    f"{EVENT}.handle": recast("self", "event handle"),
     f"{DEVICE}.inner": recast("self", "address"),
     f"{STREAM}.inner": recast("self", "pycuda.driver.Stream"),
     f"{EVENT}.inner": recast("self", "pycuda.driver.Event"),

@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..tracking import Place
+from .facts import FILLED
 from .flights import DEFAULT, UNKNOWN
-from .logic import FALSE
+from .logic import FALSE, TRUE
 from .machine import Machine, Node, Way
 from .values import (
     Arguments,
     Choice,
     Class,
     Const,
+    Container,
     External,
     Function,
     Handle,
@@ -63,6 +66,32 @@ def hand_over(m: Machine, values: Iterable[Value]) -> None:
         waiting += _within(m, value)
 
 
+def consult(m: Machine, value: Value) -> None:
+    """`value` is tested, and may be the program's own record of whether a wait is due.
+
+    An unknown value has both outcomes, so forget the work wherever one of them may be impossible.
+    """
+    if not m.flights.live:
+        return
+    for when, each in value.options if isinstance(value, Choice) else [(TRUE, value)]:
+        if isinstance(each, Symbol) and not each.role:
+            if _is_lost(each):
+                m.flights.wait(UNKNOWN, m.both(m.path, when))
+            elif each.replaces_none:
+                m.flights.wait(UNKNOWN, m.both(m.both(m.path, when), -m.facts.truth(each)))
+
+
+def _is_lost(value: Value | None) -> bool:
+    """Does it come of a constant, or out of a container or an ordinary array of the program's?"""
+    while isinstance(value, Symbol) and not value.is_lost:
+        is_item, value = not value.name, value.parent
+        if isinstance(value, Symbol) and (type(value) is Container or FILLED in value.attributes):
+            return True
+        if is_item and isinstance(value, Handle) and value.memory:
+            return value.memory.place is Place.PAGEABLE
+    return isinstance(value, Symbol | Const)
+
+
 def keep(symbol: Symbol, values: Iterable[Value]) -> None:
     """Note that `values` can be reached through `symbol`."""
     if kept := [each for each in values if _leads_somewhere(each)]:
@@ -86,6 +115,7 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Symbol:
         keep(receiver, (each for each in given if keeps_all or isinstance(each, _CALLABLE)))
     may_raise(m)
     result = answer(m, callee, given, node)
+    result.is_lost = isinstance(receiver, Const)
     keep(result, reached)
     return result
 
@@ -143,6 +173,10 @@ def _within(m: Machine, value: Value) -> Iterator[Value]:
         while isinstance(ancestor, Symbol):
             yield from ancestor.holds
             ancestor = ancestor.parent
+        if isinstance(ancestor, Handle):
+            yield ancestor
+    elif isinstance(value, Handle) and value.payload:
+        yield value.payload
     elif isinstance(value, Class):
         for each in value.lineage:
             yield from (v for name, v in each.attributes.items() if name not in _NEVER_WAIT)

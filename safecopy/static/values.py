@@ -31,6 +31,13 @@ NONE = Const(None)
 
 
 @dataclass(eq=False)
+class Member(Const):
+    """Of an enumeration."""
+
+    of: Class | None = None
+
+
+@dataclass(eq=False)
 class Truth(Value):
     condition: Condition
 
@@ -88,7 +95,8 @@ class Symbol(Holder):
     parent: Value | None = None
     holds: Sequence[Value] = ()  # what code that has this value can reach
     is_given = False  # the caller supplies it, so its first use says what it is: its `role`
-    is_parameter = False
+    is_lost = False  # the program determines it, but the analysis has not worked it out
+    replaces_none = False  # in some variable, so a test of it asks whether that has happened
     role: Handle | None = None
     doubt: Hazard | None = None  # the read that gave it, unless it proves to be a view
 
@@ -132,6 +140,7 @@ class Class(Holder):
     bases: list[Value]
     lineage: list[Class] = field(default_factory=list)
     fields: list[str] | None = None  # of a dataclass or a named tuple
+    members: Sequence[Value] = ()  # of an enumeration
 
 
 @dataclass(eq=False)
@@ -191,6 +200,14 @@ class Lane:
     is_stream: bool
     is_blocking: bool = False
     is_timed: bool = True
+
+
+@dataclass(eq=False)
+class Graph(Lane):
+    """Captured work. As an event, it stands for its latest replay."""
+
+    members: set[Lane] = field(default_factory=set)  # the streams and events of its capture
+    uses: dict[tuple[Memory, Mode | None], Condition] = field(default_factory=dict)
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from .findings import HOST, Hazard
 from .flights import DEFAULT, MAX_FLIGHTS, UNKNOWN, Flight
 from .logic import FALSE
 from .machine import Machine, Node, Site
-from .values import Handle, Lane, Memory
+from .values import Graph, Handle, Lane, Memory
 
 Use = tuple[Handle | None, Mode | None]
 
@@ -43,13 +43,16 @@ def queue(
     With `holds`, it objects to a free even in the default stream. Unless it `is_exact`, its
     extents are unknown. Unless it `keeps_arrays`, it is done with pageable memory on return.
     """
-    if m.capturing or m.path == FALSE:
+    flights, graph = m.flights, m.capturing
+    if graph and stream not in graph.members:
+        # It may have joined the capture unseen, so only a call that blocks is known to be real.
+        graph, uses = None, () if outcome is Completion.QUEUED else uses
+    if m.path == FALSE:
         return
-    flights = m.flights
     flights.act(stream, m.path)
     accesses = [(h.memory, mode, is_exact and h.is_whole) for h, mode in uses if h and h.memory]
     if flights.live or flights.freed:
-        _check(m, accesses, f"this {noun}", stream, node)
+        _check(m, accesses, f"this {noun}", stream, node, graph)
     if outcome is not Completion.QUEUED:
         flights.wait(stream, m.path)
     if outcome is Completion.FINISHED or m.unchecked:
@@ -59,10 +62,13 @@ def queue(
     if len(flights.live) > MAX_FLIGHTS:
         m.meet_limit(f"only the latest {MAX_FLIGHTS} accesses in flight are followed", node)
     for memory, mode, is_known in accesses:
-        if is_known and (keeps_arrays or memory.place is not Place.PAGEABLE):
+        if keeps_arrays or memory.place is not Place.PAGEABLE:
+            mode = mode if is_known else None  # whatever its extent, it objects to a free
             flight = Flight(memory, mode, stream, site, f"the {noun}", m.path, holds)
-            flight.serial = flights.actions
+            flight.serial, flight.graph = flights.actions, graph
             flights.add(flight)
+            if graph:
+                graph.uses[memory, mode] = m.either(graph.uses.get((memory, mode), FALSE), m.path)
 
 
 def transfer(
@@ -96,11 +102,17 @@ def free(m: Machine, buffer: Handle, actor: str, node: Node) -> None:
     if not memory.is_pooled:
         for kind, first in m.flights.rivals(memory, Mode.FREE, None, m.path):
             findings.report(m, kind, first, actor, Mode.FREE, None, node)
-            break
+            return  # as the runtime refuses it, and so that one fault gives one finding
     if memory.is_registered:
         memory.place = Place.PAGEABLE
     else:
         m.flights.free(Flight(memory, Mode.FREE, None, Site(m.frame, node), actor, m.path))
+
+
+def join(m: Machine, lane: Lane, source: Lane) -> None:
+    """A stream or an event that follows a captured one is captured too."""
+    if m.capturing and source in m.capturing.members and lane is not UNKNOWN:
+        m.capturing.members.add(lane)
 
 
 def synchronize(m: Machine, awaited: Lane) -> None:
@@ -115,6 +127,7 @@ def _check(
     actor: str,
     stream: Lane | None,
     node: Node,
+    graph: Graph | None = None,
 ) -> Hazard | None:
     for memory, mode, _ in accesses:
         if freed := m.flights.free_of(memory, m.path):
@@ -123,7 +136,7 @@ def _check(
         (kind, first, mode)
         for memory, mode, is_known in accesses
         if is_known
-        for kind, first in m.flights.rivals(memory, mode, stream, m.path)
+        for kind, first in m.flights.rivals(memory, mode, stream, m.path, graph)
     ]
     if not found:
         return None

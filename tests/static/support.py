@@ -28,7 +28,7 @@ d, b = sc.DeviceBuffer.empty(8, np.int32), sc.DeviceBuffer.empty(8, np.int32)
 
 def programs():
     for file in sorted(Path(__file__).with_name("stories").glob("*.txt")):
-        prelude = TYPED if file.stem == "typed" else PLAIN
+        prelude = TYPED if file.stem.startswith("typed") else PLAIN
         _, *parts = re.split(r"^#: (.*)\n", file.read_text(), flags=re.MULTILINE)
         for title, text in zip(parts[::2], parts[1::2], strict=True):
             if "# cure" in text:

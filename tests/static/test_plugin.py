@@ -20,7 +20,8 @@ def fetch():
     h[0]  # type: ignore[cuda-hazard]
     s.synchronize()
     return h
-def racy(h, d, s):
+def racy(d, s):
+    h = cuda.pagelocked_empty(8, "i4")
     cuda.memcpy_dtoh_async(h, d, s)
     return h[0]
 """,

@@ -1,13 +1,15 @@
 """The corpus, our examples and PyCUDA's own source. PYCUDA_SOURCE names its unpacked archive."""
 
+import inspect
 import os
 import re
 from pathlib import Path
 
 import pytest
 
+import safecopy
 from safecopy.memory import roles
-from safecopy.static import arrays
+from safecopy.static import arrays, typed
 from safecopy.static.checker import Checker
 from tests.static.support import flagged
 from tests.support import ROOT
@@ -39,6 +41,29 @@ def findings_in(folder):
 
 def test_our_examples_are_clean_but_for_the_race_that_one_shows():
     assert findings_in(ROOT / "docs/examples") == {"infer.py": [24]}
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_only_lines_that_raise_are_reported_in_the_manual(page, tmp_path):
+    source = "".join(
+        re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+    )
+    lines = [source.split("\n")[number - 1] for number in flagged(tmp_path, source)]
+    assert [line for line in lines if "# raises" not in line] == []
+
+
+def test_each_call_of_the_typed_api_has_a_row():
+    """One with none is taken for a wait, which hides races."""
+    public = {name: getattr(safecopy, name) for name in safecopy.__all__}
+    calls = {name for name, each in public.items() if inspect.isfunction(each)}
+    for name in "Stream ForeignStream Event Pending Graph Kernel HostPool HostBuffer".split() + (
+        "DeviceBuffer DeviceSlice DeviceBox ManagedBuffer PitchedBuffer".split()
+    ):
+        methods = inspect.getmembers(public[name], inspect.isroutine)
+        calls |= {f"{name}.{method}" for method, _ in methods if not method.startswith("_")}
+    assert {each for each in calls if f"safecopy.{each}" not in typed.CALLS} == set()
 
 
 @pytest.mark.skipif("PYCUDA_SOURCE" not in os.environ, reason="PYCUDA_SOURCE is not set")
