@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 from .budgets import Budget, Spent
@@ -13,9 +13,9 @@ from .frames import promote
 from .inlining import flatten
 from .launches import Launch, Use
 from .origins import Flow
-from .roles import Roles, excuse_first_guesses
+from .roles import Roles, Target, excuse_first_guesses
 from .slices import Slice
-from .steps import Root
+from .steps import Root, Step
 from .surveys import Survey
 from .syntax import Source, Unreadable
 
@@ -63,46 +63,59 @@ class Kernel:
         self.offsets = tuple(span.start for span in self._flow.program.parameters.values())
         self.roles, self.wild, self.doubt = roles.modes, roles.wild, roles.doubt
         self._targets = roles.targets
+        self._parts: dict[frozenset[Root], tuple[dict[Step, Target], Slice | None]] = {}
         self._identity = object()  # so that the answers do not keep the code alive
 
-    def bounds(self, launch: Launch) -> Sequence[Use]:
+    def bounds(self, launch: Launch, roots: Iterable[Root] | None = None) -> Sequence[Use]:
         """As `footprint`, but in a few milliseconds, and so more often with a doubt."""
-        return self._answer(launch, FOR_BOUNDS)
+        return self._answer(launch, roots, FOR_BOUNDS)
 
-    def footprint(self, launch: Launch) -> Sequence[Use]:
-        """What the launch does through its roots. What it does in the `wild` modes is left out."""
-        return self._answer(launch, FOR_A_FOOTPRINT)
+    def footprint(self, launch: Launch, roots: Iterable[Root] | None = None) -> Sequence[Use]:
+        """What the launch does through `roots`, or through all, apart from its `wild` modes.
 
-    def _answer(self, launch: Launch, units: int) -> Sequence[Use]:
-        question = self._question(launch)
+        The fewer the roots, the less of the kernel has to be run.
+        """
+        return self._answer(launch, roots, FOR_A_FOOTPRINT)
+
+    def _answer(self, launch: Launch, roots: Iterable[Root] | None, units: int) -> Sequence[Use]:
+        wanted = frozenset(self.roles if roots is None else self.roles.keys() & roots)
+        if not wanted:
+            return ()
+        targets, code = self._part(wanted)
+        # Only the arguments that some address or branch depends on tell launches apart.
+        numbers = tuple(
+            None if launch.is_pointer(offset, size) else launch.arguments[offset : offset + size]
+            for offset, size in (code.arguments if code else ())
+        )
+        pointers = frozenset(filter(launch.is_pointer, launch.pointers))
+        question = self._identity, wanted, launch.grid, launch.block, numbers, pointers
         # An answer that was finished holds for any budget, and most hold for any addresses.
         for addresses in (None, launch.arguments):
             for limit in (None, units):
                 if (uses := answers.get((question, addresses, limit))) is not None:
                     return uses
         budget = Budget(units)
-        survey = Survey(self._slice, self._targets, launch, budget)
+        survey = Survey(code, targets, launch, budget)
+        uses = tuple(use for use in survey.uses if use.root in wanted)
         addresses = launch.arguments if survey.used_addresses else None
         key = question, addresses, None if survey.is_final else units
-        answers.put(key, survey.uses, units - budget.left)
-        return survey.uses
+        answers.put(key, uses, units - budget.left)
+        return uses
 
-    def _question(self, launch: Launch) -> Hashable:
-        """The launch, less the arguments that no address or branch depends on."""
-        numbers = tuple(
-            None if launch.is_pointer(offset, size) else launch.arguments[offset : offset + size]
-            for offset, size in (self._slice.arguments if self._slice else ())
-        )
-        pointers = frozenset(filter(launch.is_pointer, launch.pointers))
-        return self._identity, launch.grid, launch.block, numbers, pointers
+    def _part(self, roots: frozenset[Root]) -> tuple[dict[Step, Target], Slice | None]:
+        """The accesses that may go through these roots, and the code that leads to them."""
+        if roots not in self._parts:
+            targets = {step: to for step, to in self._targets.items() if to.roots & roots}
+            try:
+                code = Slice(s for s in self._steps if s.op != "access" or s in targets)
+            except (Unreadable, Spent):
+                code = None
+            self._parts[roots] = targets, code
+        return self._parts[roots]
 
     @cached_property
-    def _slice(self) -> Slice | None:
-        try:
-            steps = promote(self._flow)
-            return Slice(step for step in steps if step.op != "access" or step in self._targets)
-        except (Unreadable, Spent):
-            return None
+    def _steps(self) -> list[Step]:
+        return promote(self._flow)
 
 
 class Module:

@@ -77,7 +77,7 @@ class Intervals:
             return given[0]
         self._growth[at, name] += 1
         if self._growth[at, name] > MOST_GUESSES + 3:
-            return Fact(ANY._replace(root=new.root))
+            return Fact(ANY._replace(roots=new.roots))
         limits = sorted(self._limits) if self._growth[at, name] <= MOST_GUESSES else []
         limits, stride = [ANY.low >> 1, *limits, ANY.high >> 1], new.stride or 1
         low, high = new.low, new.high
@@ -85,7 +85,7 @@ class Intervals:
             low -= (low - limits[bisect_right(limits, low) - 1]) // stride * stride
         if old.high < high < limits[-1]:
             high += (limits[bisect_left(limits, high)] - high) // stride * stride
-        return Fact(spans.span(low, high, stride, new.root))
+        return Fact(spans.span(low, high, stride, new.roots))
 
     def _block(self, at: int, state: State) -> Iterator[tuple[int, int, State]]:
         block = self._code.blocks[at]
@@ -107,16 +107,16 @@ class Intervals:
         if step.op == "mov" or (step.op == "wrap" and step.bits >= 64):
             return args[0]
         if step.op == "symbol":
-            return Fact(Span(0, 0, 0, step.note))
+            return Fact(Span(0, 0, 0, frozenset([step.note])))
         if step.op == "argument":
             offset, size = int(step.args[0]), step.bits // 8
             if self._launch.is_pointer(offset, size):
-                return Fact(Span(0, 0, 0, offset))
+                return Fact(Span(0, 0, 0, frozenset([offset])))
             number = self._launch.number(offset, size, step.signed)
             return Fact(ANY if number is None else single(number))
         if step.op in ("opaque", "blend"):
             unknown = spans.whole(step.bits, step.signed) if step.bits < 64 else ANY
-            return Fact(unknown._replace(root=spans.LOST) if args else unknown)
+            return Fact(unknown._replace(roots=spans.LOST) if args else unknown)
         if step.op == "sub" and (division := _division_in(*args)) and division.step:
             return self._evaluate(division.step._replace(op="rem"), division.args)
         for arg in args if step.op in ("lt", "eq") else ():
@@ -159,7 +159,7 @@ def _division_in(whole: Fact, part: Fact) -> Fact | None:
 def _fact(state: State, operand: Operand) -> Fact:
     if isinstance(operand, int):
         return Fact(single(operand))
-    return state.get(operand) or Fact(ANY._replace(root=spans.LOST))
+    return state.get(operand) or Fact(ANY._replace(roots=spans.LOST))
 
 
 def _assume(test: Fact, truth: int, shown: dict[Fact, Fact]) -> bool:
@@ -173,7 +173,7 @@ def _assume(test: Fact, truth: int, shown: dict[Fact, Fact]) -> bool:
         return _assume(test.args[0], 1 - truth, shown)
     if (step.op, truth) in (("and", 1), ("or", 0)):
         return all(_assume(arg, truth, shown) for arg in test.args)
-    if step.op not in ("lt", "eq") or any(arg.span.root is not None for arg in test.args):
+    if step.op not in ("lt", "eq") or any(arg.span.roots for arg in test.args):
         return True
     a, b = (fit(shown.get(arg, arg).span, step.bits, step.signed) for arg in test.args)
     if step.op == "lt" and truth:

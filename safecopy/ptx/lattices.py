@@ -119,8 +119,8 @@ def region_meets_runs(region: Region, runs: Runs) -> Region | None:
     starts, ends = runs[0][near], runs[1][near]
     if len(region.steps) == 1:
         ((stride, count),) = region.steps
-        first = ((starts - region.start - region.width) // stride + 1).clip(0, count - 1)
-        at = region.start + first * stride  # the first row that ends after each run's start
+        row = ((starts - region.start - region.width) // stride + 1).clip(0, count - 1)
+        at = region.start + row * stride  # the first row that ends after each run's start
         return _first_of(np.maximum(starts, at), np.minimum(ends, at + region.width))
     if len(starts) * 1024 < rows(region):
         each = (

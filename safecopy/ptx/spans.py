@@ -9,7 +9,10 @@ from typing import NamedTuple
 from .arithmetic import calculate
 from .steps import Root, Step, wrapped
 
-LOST = "(any root)"  # made from an address, in a way that we do not follow
+Roots = frozenset[Root]
+
+NO_ROOT: Roots = frozenset()
+LOST: Roots = frozenset(["(any root)"])  # made from an address, in a way that we do not follow
 
 
 class Span(NamedTuple):
@@ -18,18 +21,18 @@ class Span(NamedTuple):
     low: int
     high: int
     stride: int = 1  # 0 for a single number
-    root: Root | None = None
+    roots: Roots = NO_ROOT  # one of these
 
     @property
     def is_single(self) -> bool:
-        return self.low == self.high and self.root is None
+        return self.low == self.high and not self.roots
 
 
-def span(low: int, high: int, stride: int = 1, root: Root | None = None) -> Span:
-    if high - low >= 1 << 64 or root == LOST:
-        return ANY._replace(root=root)
+def span(low: int, high: int, stride: int = 1, roots: Roots = NO_ROOT) -> Span:
+    if high - low >= 1 << 64 or roots == LOST:
+        return ANY._replace(roots=roots)
     shift = wrapped(low) - low if abs(low) > 1 << 64 else 0
-    return Span(low + shift, high + shift, 0 if low == high else stride, root)
+    return Span(low + shift, high + shift, 0 if low == high else stride, roots)
 
 
 def single(number: int) -> Span:
@@ -45,10 +48,9 @@ ANY = whole(64, True)
 
 
 def hull(a: Span, b: Span) -> Span:
-    root = a.root if a.root == b.root else LOST
-    return span(
-        min(a.low, b.low), max(a.high, b.high), gcd(a.stride, b.stride, a.low - b.low), root
-    )
+    is_alike = bool(a.roots) == bool(b.roots) and LOST not in (a.roots, b.roots)
+    roots, stride = a.roots | b.roots if is_alike else LOST, gcd(a.stride, b.stride, a.low - b.low)
+    return span(min(a.low, b.low), max(a.high, b.high), stride, roots)
 
 
 def clip(a: Span, low: int, high: int) -> Span | None:
@@ -56,20 +58,20 @@ def clip(a: Span, low: int, high: int) -> Span | None:
     stride = a.stride or 1
     low, high = max(low, a.low), min(high, a.high)
     low, high = low + (a.low - low) % stride, high - (high - a.low) % stride
-    return span(low, high, stride, a.root) if low <= high else None
+    return span(low, high, stride, a.roots) if low <= high else None
 
 
 def shift_into(a: Span, bits: int, signed: bool) -> int | None:
     """What wrapping to that type adds, if it adds the same to every number."""
     shift = wrapped(a.low, bits, signed) - a.low
-    return shift if a.root is None and a.high + shift <= whole(bits, signed).high else None
+    return shift if not a.roots and a.high + shift <= whole(bits, signed).high else None
 
 
 def fit(a: Span, bits: int, signed: bool) -> Span:
     if (shift := shift_into(a, bits, signed)) is not None:
         return Span(a.low + shift, a.high + shift, a.stride)
     low, high, *_ = whole(bits, signed)
-    stride = gcd(a.stride, 1 << bits) if a.root is None else 1
+    stride = gcd(a.stride, 1 << bits) if not a.roots else 1
     return Span(low + (a.low - low) % stride, high - (high - a.low) % stride, stride)
 
 
@@ -80,19 +82,20 @@ def evaluate(step: Step, args: Sequence[Span]) -> Span:
         return (chosen if test.low else other) if test.is_single else hull(chosen, other)
     if op == "add":
         a, b = args
-        root = b.root if a.root is None else a.root if b.root is None else LOST
-        return span(a.low + b.low, a.high + b.high, gcd(a.stride, b.stride), root)
+        roots = LOST if a.roots and b.roots else a.roots | b.roots
+        return span(a.low + b.low, a.high + b.high, gcd(a.stride, b.stride), roots)
     if op == "sub":
         a, b = args
-        root = a.root if b.root is None else None if a.root == b.root != LOST else LOST
-        return span(a.low - b.high, a.high - b.low, gcd(a.stride, b.stride), root)
+        cancels = a.roots == b.roots != LOST and len(a.roots) == 1
+        roots = a.roots if not b.roots else NO_ROOT if cancels else LOST
+        return span(a.low - b.high, a.high - b.low, gcd(a.stride, b.stride), roots)
     if all(arg.is_single for arg in args):
         number = calculate(step, [wrapped(arg.low) for arg in args])
         return single(number) if isinstance(number, int) else ANY
     if op in ("lt", "eq"):
         return _compare(step, *args)
-    if any(arg.root is not None for arg in args):
-        return ANY._replace(root=LOST)
+    if any(arg.roots for arg in args):
+        return ANY._replace(roots=LOST)
     if op == "wrap":
         return fit(args[0], step.bits, step.signed)
     if op == "mul":
@@ -111,7 +114,7 @@ def evaluate(step: Step, args: Sequence[Span]) -> Span:
 
 
 def _compare(step: Step, a: Span, b: Span) -> Span:
-    if step.op == "eq" and b == single(0) and a == Span(0, 0, 0, a.root) and step.bits == 64:
+    if step.op == "eq" and b == single(0) and a == Span(0, 0, 0, a.roots) and step.bits == 64:
         return single(0)  # a root is never null
     a, b = fit(a, step.bits, step.signed), fit(b, step.bits, step.signed)
     if step.op == "lt":

@@ -16,7 +16,7 @@ from .launches import Launch
 from .linear import Linear, Unknown, add
 from .roles import Target
 from .slices import Slice
-from .spans import LOST, Span
+from .spans import Span
 from .steps import Root, Step
 from .sweeps import sweep
 from .tallies import TOO_LARGE, Tally
@@ -103,15 +103,15 @@ class Survey:
 
     def _stays_in_roots(self, step: Step) -> bool:
         target, found = self._targets[step], (self._intervals or {}).get(step)
-        is_sure = found is not None and found.root in target.roots
+        is_sure = found is not None and bool(found.roots) and found.roots <= target.roots
         return not target.elsewhere and (is_sure or len(target.roots) == 1)
 
     def _bounds(self, step: Step) -> Mapping[Root, Span | None]:
         if self._intervals is not None:
             if (found := self._intervals.get(step)) is None:
                 return {}
-            if found.root not in (None, LOST) and found.root in self._targets[step].roots:
-                return {found.root: found}
+            if found.roots and found.roots <= self._targets[step].roots:
+                return dict.fromkeys(sorted(found.roots, key=str), found)
         return dict.fromkeys(self._roots(step))
 
     @cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 MOST_TEXT = 64 << 20  # characters in a module
@@ -50,6 +51,7 @@ class Body:
     # The state space of each name, by the braces that declare it. `%r<4>` is filed as `%r<`.
     names: dict[tuple[int, str], str] = field(default_factory=dict)
     tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a `switch` has one
+    unused: frozenset[str] = frozenset()  # registers that only one operand names
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,8 @@ def _read_body(text: str) -> Body:
             body.statements.append(Statement(":", (), (label,), None, scope))
         elif piece[3]:
             _read_statement(body, piece[3], scope, label)
+    mentions = Counter(re.findall(r"%\w+", text))
+    body.unused = frozenset(name for name, times in mentions.items() if times == 1)
     return body
 
 

@@ -15,7 +15,7 @@ from .bytesets import ByteSet
 from .lattices import Runs, lattice
 from .launches import Use
 from .linear import Linear
-from .spans import Span, fit
+from .spans import NO_ROOT, Span, fit
 from .steps import Root
 
 TOO_LARGE = "the launch is too large to work out"
@@ -70,7 +70,7 @@ class Tally:
 
     def add_bounds(self, offsets: Span | None, size: int, doubt: str) -> None:
         self.doubt = self.doubt or doubt
-        offsets = offsets and fit(offsets._replace(root=None), 64, True)
+        offsets = offsets and fit(offsets._replace(roots=NO_ROOT), 64, True)
         if not offsets or not size or (offsets.low < -MOST_BYTES and offsets.high > MOST_BYTES):
             self._is_anywhere = True
             return

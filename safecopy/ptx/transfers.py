@@ -59,10 +59,14 @@ def _move(out: Writer, statement: Statement) -> None:
     mode = {"st": Mode.WRITE, "atom": Mode.ATOMIC, "red": Mode.ATOMIC}.get(statement.opcode)
     sources = elements(operands[0]) if mode else []
     letter, bits = types(statement.modifiers)[-1]
-    size = bits // 8 * len(sources or targets)
-    if "_" in targets + sources and mode != Mode.ATOMIC:
-        size = 0  # the parts that are left out are not touched
-    access(out, address, mode or Mode.READ, size, space)
+    parts, size = sources or targets, bits // 8
+    # To read three fields of four, the compiler loads them all. The program reads only the three.
+    wanted = [name != "_" and (bool(mode) or name not in out.body.unused) for name in parts]
+    if all(wanted) or not any(wanted):
+        access(out, address, mode or Mode.READ, size * len(parts), space)
+    else:
+        for index in (index for index, is_wanted in enumerate(wanted) if is_wanted):
+            access(out, out.make("add", address, index * size), mode or Mode.READ, size, space)
     if mode == Mode.ATOMIC:
         space = "global"  # atomics never apply to a frame
         sources = [name for text in operands for name in elements(text)]

@@ -118,8 +118,9 @@ class Footprint:
 
     def _parts(self, whole: Region, exact: bool) -> Iterator[Part]:
         profile, kernel = self.profile, self.profile.kernel
-        uses = (kernel.footprint if exact else kernel.bounds)(self._launch) if kernel else ()
-        for root, address in self._roots(whole).items():
+        roots = self._roots(whole)
+        uses = (kernel.footprint if exact else kernel.bounds)(self._launch, roots) if kernel else ()
+        for root, address in roots.items():
             anywhere = ByteSet.of_region(self._extents.get(root) or whole)
             if kernel is None:
                 vague = {Mode.READ, Mode.WRITE} if profile.may_write(root) else {Mode.READ}

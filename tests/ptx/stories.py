@@ -1,9 +1,8 @@
 """A PyCUDA program to run under `safecopy run`. It prints how each of its stories ends.
 
-A story's name starts with the ending that it should have. Arguments choose stories by name.
+A story's name starts with the ending that it should have.
 """
 
-import sys
 import warnings
 
 import numpy as np
@@ -205,5 +204,5 @@ def ending(story):
 
 cuda.Context.synchronize()
 for name, story in list(globals().items()):
-    if name.startswith(("clean_", "possible_", "definite_")) and name in (sys.argv[1:] or [name]):
+    if name.startswith(("clean_", "possible_", "definite_")):
         print(ending(story), name)

@@ -107,7 +107,8 @@ def compare(machine, module, names, monkeypatch):
             # With nothing to spend there are only intervals; with a little, the work is cut short.
             for budget in (0, 400_000 * 2 ** (index % 5), None):
                 monkeypatch.setattr(analysis, "FOR_BOUNDS", budget)
-                uses = kernel.footprint(launch) if budget is None else kernel.bounds(launch)
+                ask = kernel.footprint if budget is None else kernel.bounds
+                uses = [*ask(launch, [0]), *ask(launch, [8])]
                 is_exact = budget is None and not name.startswith("vague")
                 found += [
                     f"{name}<<<{grid}, {block}>>>{scalars}, with a budget of {budget}: {complaint}"
