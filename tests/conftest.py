@@ -12,7 +12,7 @@ from hypothesis import settings as hypothesis_settings
 import safecopy as sc
 from safecopy import sim
 from safecopy.runtime import backend, declared, policy, settings
-from tests.support import SOURCE
+from tests.support import CHROMIUM, MPIEXEC, SOURCE
 
 pytest_plugins = ["pytester"]
 
@@ -26,6 +26,8 @@ if os.environ["SAFECOPY_BACKEND"] == "sim":
 os.environ.pop("SAFECOPY_ON_HAZARD", None)
 os.environ.pop("SAFECOPY_SIM_SEED", None)
 MISSING = {
+    "chromium": not CHROMIUM and "Chromium on the PATH",
+    "mpi": not (PathFinder.find_spec("mpi4py") and MPIEXEC) and "mpi4py, and mpiexec on the PATH",
     "nvcc": not shutil.which("nvcc") and "nvcc on the PATH",
     "pycuda_modules": not (SOURCE or PathFinder.find_spec("pycuda")) and "PyCUDA's Python modules",
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -17,6 +18,8 @@ from safecopy.runtime import backend, policy
 
 ROOT = Path(__file__).parent.parent
 SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+MPIEXEC = shutil.which("mpiexec") or shutil.which("mpirun")
 
 PRELUDE = """\
 import numpy as np, pycuda.autoinit, pycuda.driver as cuda
@@ -25,10 +28,10 @@ s, h, d = cuda.Stream(), cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)
 RACE = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\nh[0]\n"
 
 
-def python(*arguments, cwd=None, stdin=None, **environment):
+def python(*arguments, cwd=None, stdin=None, launcher=(), **environment):
     path = [environment.pop("PYTHONPATH", ""), str(ROOT), os.environ.get("PYTHONPATH", "")]
     return subprocess.run(
-        [sys.executable, *map(str, arguments)],
+        [*launcher, sys.executable, *map(str, arguments)],
         cwd=cwd,
         input=stdin,
         env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(filter(None, path))},

@@ -62,5 +62,5 @@ def test_every_public_name_is_in_the_manual():
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
-        text = (PAGES[page].parent / (target or page)).read_text()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower()
+        content = (PAGES[page].parent / (target or page)).read_bytes()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in content.lower()

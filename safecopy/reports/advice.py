@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import TypeVar
 
 from ..tracking import Doubt, Hazard, Timeline, Wait
 from .names import Names
 from .sources import Location
+
+Entry = TypeVar("Entry")
 
 COLLECTOR = "garbage collection"  # the noun of a free that the program did not ask for
 BLOCK_END = "the end of a `with` block"  # whose line is that of the block's start
@@ -27,6 +31,21 @@ def how_caught(noun: str) -> str | None:
 
 def sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
+
+
+def leading_up_to(hazard: Hazard, steps: Sequence[Entry]) -> list[Entry]:
+    """Debug mode reports late, so the steps may go on to a wait that came after the access."""
+    first = hazard.first.action
+
+    def is_too_late(step: object) -> bool:
+        if not (isinstance(step, Wait) and first.timeline) or step.waiter:
+            return False
+        covers = step.marker.clock().get(first.timeline, 0) >= first.tick
+        return covers and step.serial > first.serial
+
+    if hazard.second.action.noun not in HOW_CAUGHT:
+        return list(steps)
+    return list(takewhile(lambda step: not is_too_late(step), steps))
 
 
 def near_miss(hazard: Hazard, waits: Sequence[Wait]) -> Wait | None:

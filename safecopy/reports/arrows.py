@@ -18,7 +18,7 @@ class Grid:
     name: str
     lane: int
     box: int
-    gutter: int = 116
+    gutter: int = 136
     head: int = 40
     row: int = 50
 
@@ -33,7 +33,7 @@ class Grid:
         return f".{self.name} {{ {' '.join(sizes)} }}\n"
 
 
-WIDE, NARROW = Grid("wide", lane=204, box=168), Grid("narrow", lane=148, box=116)
+WIDE, NARROW = Grid("wide", lane=200, box=164), Grid("narrow", lane=146, box=114)
 
 
 def arrows(picture: Picture, grid: Grid) -> Markup:
@@ -89,7 +89,7 @@ def _arrow(
     way = 1 if to_lane > from_lane else -1
     start, top = grid.x(from_lane) + way * grid.box // 2, grid.y(from_row)
     end, bottom = grid.x(to_lane) - way * (grid.box // 2 + 1), grid.y(to_row)
-    channel = start + way * (8 + 6 * (from_row % 3))
+    channel = start + way * (8 if style == "missing" else 14 + 4 * (from_row % 2))
     line = tag(
         "path",
         d=f"M{start} {top}H{channel - way * 6}q{way * 6} 0 {way * 6} 6V{bottom - 6}"

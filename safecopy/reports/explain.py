@@ -60,7 +60,7 @@ def explain(
             notes.append("A pool handed this block out again while its last owner's work ran on.")
         if hazard.certainty is Certainty.ADVISORY:
             notes.append("Today's driver waits before it frees, but CUDA does not promise that.")
-        near_miss = advice.near_miss(hazard, waits)
+        near_miss = advice.near_miss(hazard, advice.leading_up_to(hazard, waits))
         notes += advice.notes(hazard, near_miss, names, libraries)
         fix = advice.fix(hazards, near_miss, names)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 
 from ..tracking import Hazard, Kind, Timeline, Wait
 from . import advice
@@ -23,7 +22,7 @@ _NO_WAIT_HELPS = (Kind.USE_AFTER_FREE.value, Kind.OUT_OF_BOUNDS.value)
 
 
 def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Picture:
-    board = Storyboard(names, takewhile(lambda entry: not _ends(hazard, entry), journal))
+    board = Storyboard(names, advice.leading_up_to(hazard, journal))
     rows, earlier, later = board.rows, hazard.first.action, hazard.second.action
     is_race = hazard.kind.value not in _NO_WAIT_HELPS
 
@@ -57,8 +56,8 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
 
 
 def picture_of_run(names: Names, journal: Sequence[Entry]) -> Picture | None:
-    rows = Storyboard(names, journal).rows
-    cut_at = 0 if len(journal) >= WINDOW else None
+    recent = journal[-2 * CLEAN_ROWS :]  # a typed call is two entries, and one row
+    rows, cut_at = Storyboard(names, recent).rows, 0 if len(recent) < len(journal) else None
     return _picture(rows, set(rows[-CLEAN_ROWS:]), cut_at, names, []) if rows else None
 
 
@@ -82,21 +81,12 @@ def sketch(report: Report) -> Picture:
         )
 
     first, second = step(report.first, "first"), step(report.second, "second")
-    steps = [first, Step("gap", 0, "steps in between were not recorded"), second]
+    steps = [first, Step("gap", 0, "any steps in between"), second]
     if report.kind not in _NO_WAIT_HELPS:
         title = f"wait for {lanes[first.lane]}" if first.lane else "wait for it"
         changes = {"kind": "wait", "title": title, "role": "missing", "after": (0,), "stack": ()}
         steps.insert(2, Step(**vars(second) | changes))
     return Picture(tuple(lanes), tuple(steps))
-
-
-def _ends(hazard: Hazard, entry: Entry) -> bool:
-    """Debug mode reports late, so the journal may go on to the wait that came too late."""
-    first = hazard.first.action
-    if not (isinstance(entry, Wait) and first.timeline) or entry.waiter:
-        return False
-    is_late = bool(advice.how_caught(hazard.second.action.noun)) and entry.serial > first.serial
-    return is_late and entry.marker.clock().get(first.timeline, 0) >= first.tick
 
 
 def _place_of(first: Row, rows: Sequence[Row], is_cut: bool) -> int:

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from tests.support import PRELUDE, RACE, python, run
+from tests.support import PRELUDE, RACE, ROOT, python, run
 
 SHOW = """\
 import sys, __main__
@@ -101,6 +101,8 @@ def test_a_forked_child_leaves_the_report_alone(tmp_path):
         (["absent.py"], "cannot open 'absent.py'"),
         (["--backend", "gpu", "main.py"], "invalid choice"),
         (["--json", "main.py", "data.txt"], "would overwrite main.py"),
+        (["--html", "main.py", "data.txt"], "would overwrite main.py"),
+        (["--json", "out", "--html", "./out", "main.py"], "both name out"),
         (["--json", "no/such/folder.json", "main.py"], "cannot write"),
     ],
 )
@@ -137,27 +139,25 @@ def test_nothing_is_imported_ahead_of_the_program(tmp_path):
 
 
 def test_the_json_format(tmp_path):
-    run(tmp_path, RACE)
+    run(tmp_path, RACE, "--html", "out.html")
     document = json.loads((tmp_path / "out.json").read_text())
-    (hazard,) = document.pop("hazards")
-    assert set(hazard) == {
-        "kind",
-        "certainty",
-        "message",
-        "first",
-        "second",
-        "notes",
-        "fix",
-        "count",
-    }
+    (hazard,), (process,) = document["hazards"], document["processes"]
     assert hazard["second"] == {
         "file": str(tmp_path / "main.py"),
         "line": 4,
         "source": "h[0]",
         "access": "reads bytes 0-4",
         "where": "on the host",
+        "stack": [],
     }
     assert document["version"] == 1 and document["coverage"]["operations"] == 1
+    assert hazard["processes"] == [process["label"]] and process["ended"]
+
+    manual = (ROOT / "docs/reports.md").read_text().partition("## The JSON format")[2]
+    picture = hazard["picture"]
+    objects = document, hazard, hazard["first"], process, picture, picture["steps"][0]
+    fields = {name for each in (*objects, document["coverage"]) for name in each}
+    assert {name for name in fields if f"`{name}`" not in manual} == set()
 
 
 def test_the_swap_installs_again_after_an_undo():

@@ -1,0 +1,143 @@
+"""The HTML report, in a real browser."""
+
+import json
+
+import pytest
+
+from safecopy.cli import main
+from tests.reports.browser import Browser
+from tests.support import PRELUDE, ROOT, run
+
+pytestmark = pytest.mark.chromium
+
+SHOWN = ".source:not([hidden])"
+HOSTILE = "</script><img src=x onerror=alert(1)>\"'><style>*{display:none}</style>"
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    browser = Browser(tmp_path_factory.mktemp("profile"))
+    yield browser
+    browser.close()
+
+
+@pytest.fixture
+def browser(chromium):
+    """Whatever the test opens has to load nothing else, and to break no rule of its policy."""
+    yield chromium
+    assert len(chromium.seen("Network.requestWillBeSent")) == 1
+    assert chromium.seen("Log.entryAdded") == chromium.seen("Runtime.exceptionThrown") == []
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example")
+    source = (ROOT / "docs/examples/two_streams.py").read_text()
+    assert run(folder, source, "--debug", "--html", "out.html").returncode == 66
+    return folder / "out.html"
+
+
+def middle(box, axis):
+    return box[axis] + box["width" if axis == "x" else "height"] / 2
+
+
+def test_the_race_and_its_missing_wait_are_drawn(browser, example):
+    browser.open(example)
+    assert browser.each("thead th", "e.innerText") == ["the host", "work", "readback"]
+    assert browser.each(".step .title", "e.innerText") == [
+        *("upload", "record ready", "copy", "wait for ready", "wait for work", "download")
+    ]
+    lanes = [middle(box, "x") for box in browser.boxes("thead th")]
+    roles = ("record", "first", "near-miss", "missing", "second")
+    record, first, near_miss, missing, second = (browser.boxes(f".step.{r}")[0] for r in roles)
+    assert middle(first, "x") == lanes[1]
+    assert middle(second, "x") == middle(missing, "x") == lanes[2]
+    assert first["bottom"] < missing["top"] < missing["bottom"] < second["top"]
+    for style, start, end in (("missing", first, missing), ("near-miss", record, near_miss)):
+        (line,), (tip,) = (browser.boxes(f".arrow.{style} {each}") for each in ("path", "polygon"))
+        ends = line["left"], line["top"], tip["right"], middle(tip, "y")
+        expected = start["right"], middle(start, "y"), end["left"], middle(end, "y")
+        assert ends == pytest.approx(expected, abs=2)
+    borders = browser.each(".step.work", "getComputedStyle(e).borderColor")
+    assert borders[0] != borders[1] == borders[2]
+
+
+def test_a_click_or_a_key_shows_the_source(browser, example):
+    def marked():
+        (line,) = browser.each(f"{SHOWN} .here code, {SHOWN} .added code", "e.innerText.trim()")
+        return line
+
+    browser.open(example)
+    assert marked().startswith("cuda.memcpy_dtoh_async(result")
+    browser.click(".step.first")
+    assert marked().startswith("cuda.memcpy_dtod_async(d_result")
+    assert browser.each(f"{SHOWN} .stack li", "e.innerText")[1].endswith("in <module>: main()")
+    browser.press("ArrowUp")
+    assert marked() == "ready.record(work)"
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        browser.press(key)
+    assert marked() == "# wait for work here"
+    assert browser.each("[aria-expanded=true]", "e.classList.contains('missing')") == [True]
+
+
+def test_the_programs_text_stays_text(browser, tmp_path):
+    key = HOSTILE + "\u202e\x1b\udc80"
+    source = PRELUDE + f"streams = {{{key!a}: s}}; del s\n"
+    source += f"cuda.memcpy_dtoh_async(h, d, streams[{key!a}])\nh[0]  # {HOSTILE}\u202e\x1b\n"
+    folder = tmp_path / "<b>\udc80"
+    folder.mkdir()
+    run(folder, source, "--html", "out.html")
+    (tmp_path / "out.html").write_bytes((folder / "out.html").read_bytes())
+    browser.open(tmp_path / "out.html")
+    assert browser.each(f"{SHOWN} .here code", "e.innerText") == [f"h[0]  # {HOSTILE}\\u202e\\x1b"]
+    assert browser.each("thead th", "e.textContent")[1] == f"streams[{key!r}]"
+    assert browser.each("img, script, style", "e.localName") == ["style", "script"]
+
+
+def test_every_string_of_a_saved_report_stays_text(browser, example, tmp_path):
+    def poisoned(value):
+        if isinstance(value, dict):
+            return {k: v if k == "certainty" else poisoned(v) for k, v in value.items()}
+        if isinstance(value, list):
+            return [poisoned(each) for each in value]
+        return f"{HOSTILE}\u202e\0\ud800" if isinstance(value, str) else value
+
+    saved, page = tmp_path / "saved.json", tmp_path / "page.html"
+    saved.write_text(json.dumps(poisoned(json.loads(example.with_suffix(".json").read_text()))))
+    assert main(["report", str(saved), "--html", str(page)]) == 66
+    browser.open(page)
+    assert browser.each("img, script, style", "e.localName") == ["style", "script"]
+    assert browser.each("h2", "e.innerText") == [HOSTILE + r"\u202e\x00\ud800"]
+    assert not browser.boxes("[onerror], [src]")
+    assert page.read_text(encoding="utf-8").replace("\n", "").isprintable()
+
+
+def test_the_policy_refuses_any_other_script(chromium, example, tmp_path):
+    page = tmp_path / "tampered.html"
+    extra = "<script>window.ran = true</script></body>"
+    page.write_text(example.read_text("utf-8").replace("</body>", extra), "utf-8")
+    chromium.open(page)
+    assert chromium.value("[document.scripts.length, 'ran' in window]") == [2, False]
+
+
+def test_many_streams_long_names_and_several_hazards(browser, tmp_path):
+    name = "a_very_long_name_" * 12
+    source = PRELUDE + f"{name} = [cuda.Stream() for _ in range(12)]\n"
+    source += f"for each in {name}: cuda.memset_d8_async(cuda.mem_alloc(4), 0, 4, each)\n"
+    source += f"cuda.memcpy_dtoh_async(h, d, {name}[0])\nh[0]\nh[1] = 0\n"
+    run(tmp_path, source, "--on-hazard", "warn", "--html", "out.html")
+    browser.open(tmp_path / "out.html")
+    assert browser.each("nav a", "!!document.querySelector(e.hash + ' .missing')") == [True, True]
+    assert len(browser.boxes("#hazard-1 thead th")) > 6
+    assert browser.value("document.documentElement.scrollWidth <= innerWidth")
+    table, drawing = (browser.boxes(f"#hazard-1 .canvas {each}")[0] for each in ("table", "svg"))
+    assert table == drawing
+
+
+def test_a_clean_run(browser, tmp_path):
+    source = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\ns.synchronize()"
+    assert run(tmp_path, source, "--html", "out.html").returncode == 0
+    browser.open(tmp_path / "out.html")
+    assert browser.each("h1", "e.innerText") == ["No hazard in the 1 operation checked."]
+    assert browser.each(".step .title", "e.innerText") == ["download", "wait for s"]
+    assert len(browser.boxes(".arrow")) == 1 and not browser.boxes(".badge")

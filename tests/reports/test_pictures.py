@@ -1,0 +1,143 @@
+"""What a picture holds, as data."""
+
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import safecopy as sc
+from safecopy.reports.model import Report, Side
+from safecopy.reports.names import Names
+from safecopy.reports.pictures import WINDOW, picture_of_run, sketch
+from safecopy.runtime import policy
+from tests.support import RACE, run
+
+
+@pytest.fixture(autouse=True)
+def journal(monkeypatch):
+    monkeypatch.setattr(policy.tracker, "journal", deque(maxlen=WINDOW))
+    return policy.tracker.journal
+
+
+def story(picture=None):
+    """Each step as its role, lane and title, and the steps that it follows."""
+    picture = picture or next(iter(policy.findings.values())).picture
+    return [
+        (step.role, picture.lanes[step.lane], step.title, *step.after, *step.implied)
+        for step in picture.steps
+    ]
+
+
+def test_an_event_recorded_too_early(cuda):
+    copies, done = cuda.Stream(), cuda.Event()
+    host, device = cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)
+    cuda.memset_d8(device, 0, 32)
+    cuda.memcpy_htod_async(device, host, copies)
+    done.record(copies)
+    cuda.memcpy_dtoh_async(host, device, copies)
+    done.synchronize()
+    with pytest.raises(sc.ReadAfterWriteError):
+        host[0]
+    copies.synchronize()
+    assert story() == [
+        ("", "the default stream", "memset"),
+        ("", "`copies`", "upload", 0),
+        ("", "`copies`", "record `done`"),
+        ("first", "`copies`", "download"),
+        ("near-miss", "the host", "wait for `done`", 2),
+        ("missing", "the host", "wait for `copies`", 3),
+        ("second", "the host", "reads `host`"),
+    ]
+
+
+@pytest.mark.parametrize("between", [40, 2 * WINDOW])
+def test_the_first_access_is_drawn_however_long_ago(cuda, journal, between):
+    slow, busy = cuda.Stream(), cuda.Stream()
+    host, device, other = cuda.pagelocked_zeros(8, np.int32), *map(cuda.mem_alloc, (32, 32))
+    cuda.memcpy_dtoh_async(host, device, slow)
+    for _ in range(between):
+        cuda.memset_d8_async(other, 0, 32, busy)
+    with pytest.raises(sc.ReadAfterWriteError):
+        host[0]
+    slow.synchronize()
+    steps = story()
+    gap = "27 more steps" if between < WINDOW else "more steps"
+    assert steps[0] == ("first", "`slow`", "download") and ("", "the host", gap) in steps
+    assert steps[-2] == ("missing", "the host", "wait for `slow`", 0) and len(steps) < 20
+
+
+def test_a_typed_call_is_one_step(ends, stream, journal):
+    device, host = ends
+    journal.clear()
+    early = device.copy_from_async(host, stream)
+    device.copy_to_async(host, stream)
+    early.wait()
+    with pytest.raises(sc.ReadAfterWriteError):
+        host[0]
+    assert story()[:3] == [
+        ("", "`stream`", "upload"),
+        ("first", "`stream`", "download"),
+        ("near-miss", "the host", "wait for `early`", 0),
+    ]
+
+
+def test_no_wait_is_offered_where_none_would_help(cuda):
+    small, freed = cuda.mem_alloc(4), cuda.mem_alloc(4)
+    freed.free()
+    for target in (small, freed):
+        with suppress(sc.HazardError):
+            cuda.memset_d8(target, 0, 8)
+    past_the_end, after_free = (story(each.picture) for each in policy.findings.values())
+    assert [title for _, _, title in past_the_end] == ["allocation", "frees `freed`", "memset"]
+    assert [role for role, _, _ in after_free] == ["first", "second"]
+
+
+def test_a_race_inside_a_graph_being_captured(ends, stream, journal):
+    device, host = ends
+    other = sc.Stream()
+    journal.clear()
+    with pytest.raises(sc.HazardError), sc.Graph.capture(stream):
+        other.wait_for(stream)
+        device.copy_from_async(host, other)
+        device.copy_to_async(host, stream)
+    assert [step[:2] for step in story()] == [
+        *[("first", "`other`"), ("missing", "`stream`"), ("second", "`stream`")]
+    ]
+
+
+def test_a_run_is_drawn_with_names_from_its_source(cuda, journal):
+    staging = cuda.Stream()
+    host, device = cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)
+    cuda.memcpy_dtoh_async(host, device, staging)
+    cuda.Context.synchronize()
+    cuda.memcpy_dtoh(host, device)
+    picture = picture_of_run(Names(), list(journal))
+    assert picture.lanes[1].startswith("`staging` #")
+    assert [(step.title, step.after, step.blocks) for step in picture.steps] == [
+        *[("download", (), False), ("wait for the context", (0,), False), ("download", (), True)]
+    ]
+
+
+def test_a_report_with_no_picture_is_sketched():
+    first, second = Side("a.py", 1, "f()", "writes", "on `s`"), Side("a.py", 2, "g()", "reads", "")
+    picture = sketch(Report("read-after-write", "definite", "", first, second, (), ""))
+    assert [step for step in story(picture) if step[0]] == [
+        ("first", "`s`", "writes"),
+        ("missing", "the host", "wait for `s`", 0),
+        ("second", "the host", "reads"),
+    ]
+
+
+def test_a_late_report_leaves_out_the_wait_that_came_too_late(tmp_path):
+    source = RACE.replace("dtoh_async(h, d", "htod_async(d, h").removesuffix("h[0]\n")
+    source += "np.asarray(h)[0] = 1\ns.synchronize()"
+    (hazard,) = run(tmp_path, source, "--debug", CC="false").hazards
+    assert [step["role"] for step in hazard["picture"]["steps"]] == ["first", "missing", "second"]
+    assert not any("was synchronized" in note for note in hazard["notes"])
+
+
+def test_the_journal_is_off_unless_it_is_wanted(tmp_path):
+    source = "from safecopy.runtime.policy import tracker; print(tracker.journal)\n" + RACE
+    done = run(tmp_path, source)
+    assert done.stdout == "None\n" and done.hazards[0]["picture"] is None
