@@ -87,7 +87,7 @@ def access(m: Machine, value: Value, mode: Mode, node: Node, deep: bool = False)
     """The host reads or writes `value` if it is an array; if `deep`, those listed in it too."""
     value = known(value)
     if isinstance(value, Handle):
-        if value.memory and unknown.is_host(value):
+        if value.memory and value.is_checked and unknown.is_host(value):
             work.touch(m, value.memory, mode, node)
         elif value.kind == GPUARRAY and deep:  # printing or converting one downloads it
             work.transfer(m, [(None, Place.PAGEABLE), (value, Place.DEVICE)], DEFAULT, False, node)
@@ -209,7 +209,7 @@ def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
         )
     element = m.facts.derived("item", array.memory, m.facts.key(key), m.flights.actions)
     element.parent = replace(array, is_whole=False)
-    hazard = work.touch(m, array.memory, Mode.READ, node)
+    hazard = work.touch(m, array.memory, Mode.READ, node) if array.is_checked else None
     if array.ndim is None or any(integer(each) is None for each in keys):
         element.doubt = hazard
     return element

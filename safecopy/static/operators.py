@@ -106,8 +106,9 @@ def compare(m: Machine, node: ast.Compare) -> Value:
     facts, left, whole = m.facts, m.evaluate(node.left), TRUE
     for operator, operand in zip(node.ops, node.comparators, strict=True):
         right, kind = m.evaluate(operand), type(operator)
-        unknown.consult(m, left)
-        unknown.consult(m, right)
+        if m.flights.live:
+            unknown.consult(m, left)
+            unknown.consult(m, right)
         is_identity = kind in (ast.Is, ast.IsNot) or is_none(right)
         if not is_identity and any(isinstance(known(e), Handle | Choice) for e in (left, right)):
             for each in (left, right):
@@ -119,7 +120,8 @@ def compare(m: Machine, node: ast.Compare) -> Value:
             condition = _membership(m, left, right)
         else:
             low, high = (left, right) if kind in (ast.Lt, ast.GtE) else (right, left)
-            facts.note_bound(low, high, node.lineno)
+            if isinstance(low, Const) is not isinstance(high, Const):
+                facts.note_bound(low, high, node.lineno)
             condition = facts.less(low, high)
         is_negated = kind in (ast.NotEq, ast.IsNot, ast.NotIn, ast.GtE, ast.LtE)
         whole, left = m.both(whole, -condition if is_negated else condition), right

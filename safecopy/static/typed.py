@@ -254,7 +254,7 @@ PROPERTIES: dict[str, Step] = {
     **{f"{kind}.array": recast("self", ARRAY) for kind in (HOST, MANAGED, ANY_BUFFER)},
     **{f"safecopy.{kind}.address": recast("self", "address") for kind in _ON_DEVICE.split()},
     f"{MANAGED}.address": recast("self", "address"),
-    **{f"{kind}.inner": recast("self", ARRAY) for kind in (HOST, MANAGED)},
+    **{f"{kind}.inner": recast("self", ARRAY, is_checked=False) for kind in (HOST, MANAGED)},
     f"{GRAPH}.stream": steps.unwraps,
     f"{STREAM}.handle": recast("self", "stream handle"),
     f"{EVENT}.handle": recast("self", "event handle"),

@@ -220,6 +220,7 @@ class Handle(Value):
     is_whole: bool = True
     is_contiguous: bool = True
     is_adopted: bool = False
+    is_checked: bool = True  # for the host's accesses through it
     ndim: int | None = None
     payload: Value | None = None  # what waiting for it, or unwrapping it, gives
     modes: dict[int, Mode] | None = None  # of a kernel's declared parameters

@@ -39,8 +39,8 @@ def findings_in(folder):
     }
 
 
-def test_our_examples_are_clean_but_for_the_race_that_one_shows():
-    assert findings_in(ROOT / "docs/examples") == {"infer.py": [24]}
+def test_our_examples_are_clean_but_for_the_races_that_they_show():
+    assert findings_in(ROOT / "docs/examples") == {"infer.py": [24], "two_streams.py": [20]}
 
 
 @pytest.mark.parametrize(
