@@ -46,12 +46,12 @@ def test_our_examples_are_clean_but_for_the_races_that_they_show():
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
-def test_only_lines_that_raise_are_reported_in_the_manual(page, tmp_path):
+def test_only_the_races_that_the_manual_points_out_are_reported(page, tmp_path):
     source = "".join(
         re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
     )
     lines = [source.split("\n")[number - 1] for number in flagged(tmp_path, source)]
-    assert [line for line in lines if "# raises" not in line] == []
+    assert [line for line in lines if not re.search("# (raises|the report)", line)] == []
 
 
 def test_each_call_of_the_typed_api_has_a_row():
