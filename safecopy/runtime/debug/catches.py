@@ -72,5 +72,7 @@ def _noun(fault: Fault) -> str:
         return GUARDED
     if fault.thread is None:
         return f"{GUARDED}, in a thread that runs no Python,"
-    names = (each.name for each in threading.enumerate() if each.ident == fault.thread)
-    return f"{GUARDED}, in thread {next(names, fault.thread)!r},"
+    names = (
+        f"thread {each.name!r}" for each in threading.enumerate() if each.ident == fault.thread
+    )
+    return f"{GUARDED}, in {next(names, 'another thread')},"

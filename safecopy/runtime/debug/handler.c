@@ -53,7 +53,7 @@ int sc_alarm; /* there are faults to take, or guards to close */
 
 static struct sigaction previous, oldest;
 static int dump_signal, dump_file = -1, exit_status;
-static atomic_int is_scheduled, is_dump_wanted, is_dump_done;
+static atomic_int is_wanted, is_scheduled, is_dump_wanted, is_dump_done;
 static pthread_t main_thread;
 static void (*dump_stack)(int);
 static int (*add_pending_call)(int (*)(void *), void *);
@@ -148,15 +148,21 @@ static void after_fork(void) {
 
 /* The handler */
 
-static int tell_python(void *unused) {
-    is_scheduled = 0;
-    void *result = call_python(callback);
-    if (result) release_python(result);
-    return result ? 0 : -1;
-}
+static int tell_python(void *);
 
 void sc_schedule(void) {
+    is_wanted = 1;
     if (!atomic_exchange(&is_scheduled, 1) && add_pending_call(tell_python, NULL)) is_scheduled = 0;
+}
+
+/* Python 3.13 can lose sight of a call that is added while one runs, so that waits until after. */
+static int tell_python(void *unused) {
+    is_wanted = 0;
+    void *result = call_python(callback);
+    if (result) release_python(result);
+    is_scheduled = 0;
+    if (is_wanted) sc_schedule();
+    return result ? 0 : -1;
 }
 
 static void on_dump_request(int signal) {

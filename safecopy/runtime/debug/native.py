@@ -52,7 +52,7 @@ class Handler:
         self._library = library = _load()
         self._on_fault = on_fault
         for function in (library.sc_protect, library.sc_claim):
-            function.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+            function.argtypes = ctypes.c_void_p, ctypes.c_void_p  # an int needs no declaring
         self.alarm = ctypes.c_int.in_dll(library, "sc_alarm")
         self.protect: Callable[[int, int, int], int] = library.sc_protect
         self.claim: Callable[[int, int, int], int] = library.sc_claim

@@ -194,6 +194,7 @@ def _interrupt() -> None:
         ours.handler.schedule()
     else:
         _put_off = 0
+        ours.handler.close_opened()
 
 
 def _can_raise_in(frame: FrameType | None) -> bool:

@@ -114,7 +114,7 @@ def test_switching_debug_mode_off_lifts_every_guard(api):
     host, view = api.host(PAGE)
     api.download(host)
     sc.configure(debug=False)
-    api.record()
+    api.upload(host)
     assert guards(view) == "w"
 
 
