@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 from .budgets import Budget, Spent
 from .bytesets import ByteSet
@@ -21,8 +22,8 @@ from .syntax import Source, Unreadable
 
 __all__ = ["ByteSet", "Kernel", "Launch", "Module", "Root", "Use"]
 
-FOR_BOUNDS = 8_000_000
-FOR_A_FOOTPRINT = 250_000_000
+FOR_BOUNDS = 10_000_000
+FOR_A_FOOTPRINT = 180_000_000
 MOST_REMEMBERED = 64 << 20  # bytes of answers, for all kernels together
 
 
@@ -60,7 +61,6 @@ class Kernel:
         self._flow = Flow(flatten(source, name))
         excuse_first_guesses(self._flow)
         roles = Roles(self._flow)
-        self.offsets = tuple(span.start for span in self._flow.program.parameters.values())
         self.roles, self.wild, self.doubt = roles.modes, roles.wild, roles.doubt
         self._targets = roles.targets
         self._parts: dict[frozenset[Root], tuple[dict[Step, Target], Slice | None]] = {}
@@ -76,6 +76,19 @@ class Kernel:
         The fewer the roots, the less of the kernel has to be run.
         """
         return self._answer(launch, roots, FOR_A_FOOTPRINT)
+
+    def essence(self, arguments: bytes) -> bytes:
+        """The arguments, with zeros for those that cannot change what a launch touches."""
+        kept = int.from_bytes(arguments, "little") & self._essential
+        return kept.to_bytes(len(arguments), "little")
+
+    @cached_property
+    def _essential(self) -> int:
+        code = None if self.wild else self._part(frozenset(self.roles))[1]
+        if code is None:
+            return -1
+        fields = code.arguments + [(root, 8) for root in self.roles if isinstance(root, int)]
+        return reduce(or_, ((1 << 8 * size) - 1 << 8 * at for at, size in fields if at >= 0), 0)
 
     def _answer(self, launch: Launch, roots: Iterable[Root] | None, units: int) -> Sequence[Use]:
         wanted = frozenset(self.roles if roots is None else self.roles.keys() & roots)

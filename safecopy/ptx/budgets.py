@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 # A unit is about a nanosecond of one core.
-STEP = 5_000  # for one step, whatever the number of threads
+STEP = 7_000  # for one step, whatever the number of threads
 
 
 class Spent(Exception):

@@ -107,7 +107,7 @@ class Evaluator:
 
 
 def _is_a_root(value: Linear) -> bool:
-    return list(value.terms.values()) == [1] and extremes(value.base) == (0, 0)
+    return value.root() is not None and not value.counters() and extremes(value.base) == (0, 0)
 
 
 def _despite_unknown(step: Step, args: Sequence[Value]) -> Value:
@@ -147,7 +147,8 @@ def _with_counters(step: Step, a: Linear, b: Linear) -> Linear | None:
     freeze(b.counters())
     if op in ("and", "or", "xor"):
         return _bitwise(step, a, wrap(b.base, step.bits, True))
-    low, high = extremes(b.base if op == "mul" else wrap(b.base, step.bits, step.signed))
+    bits, signed = (32, False) if op in ("shl", "shr") else (step.bits, step.signed)
+    low, high = extremes(wrap(b.base, 64 if op == "mul" else bits, signed))
     if low != high:
         return None
     if op == "mul":

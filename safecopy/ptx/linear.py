@@ -39,6 +39,11 @@ class Linear(NamedTuple):
     def roots(self) -> dict[Root, int]:
         return {key: by for key, by in self.terms.items() if not isinstance(key, Counter)}
 
+    def root(self) -> Root | None:
+        """The root that it is an offset from, if it is one."""
+        roots = self.roots()
+        return next(iter(roots)) if list(roots.values()) == [1] else None
+
     def varying(self) -> Terms:
         """The terms, less the counters that are down to one value."""
         pairs = self.terms.items()

@@ -66,36 +66,37 @@ class Survey:
     def _note(self, touch: Touch) -> None:
         step, address = touch.step, touch.address
         doubt = touch.doubt and f"whether it happens depends on {touch.doubt}"
-        places = self._places(step, address) if isinstance(address, Linear) else address
-        if isinstance(places, Unknown) or not step.size:
-            if isinstance(places, Unknown):
-                self._vague.setdefault(step, f"where it reaches depends on {places.reason}")
-            self._vague.setdefault(step, "the size of one of its accesses is not known")
-            roots = list(self._bounds(step))
-            if len(roots) == 1 and not doubt and self._stays_in_roots(step):
-                self._tallies[roots[0], step.mode].happens = True
-            return
-        for root, offsets in places.items():
-            tally = self._tallies[root, step.mode]
-            tally.happens |= not doubt and len(places) == 1
-            if not tally.add(offsets, step.size, doubt, self._budget):
-                self._vague.setdefault(step, TOO_LARGE)
+        if isinstance(address, Unknown):
+            self._leave(step, f"where it reaches depends on {address.reason}", doubt)
+        elif not step.size:
+            self._leave(step, "the size of one of its accesses is not known", doubt)
+        elif (root := address.root()) in self._targets[step].roots and root is not None:
+            self._add(step, root, address, doubt)
+            self._tallies[root, step.mode].happens |= not doubt
+        elif not isinstance(root, str):  # which would be a variable in shared or local memory
+            self._note_from_each_root(step, address, doubt)
 
-    def _places(self, step: Step, address: Linear) -> Mapping[Root, Linear] | Unknown:
-        """Counted from its root. If that was lost on the way, from each that it may have been."""
-        if list(address.roots().values()) == [1]:
-            (root,) = address.roots()
-            if root in self._targets[step].roots:
-                return {root: address}
-            if isinstance(root, str):  # a variable in shared or local memory
-                return {}
-        places = {}
+    def _note_from_each_root(self, step: Step, address: Linear, doubt: str | None) -> None:
+        """The bytes are known, but not which root they came from."""
         for root in self._roots(step):
             offsets = self._evaluator.absolute(add(address, Linear(0, {root: 1}), -1))
             if isinstance(offsets, Unknown):
-                return offsets
-            places[root] = offsets
-        return places
+                self._leave(step, f"where it reaches depends on {offsets.reason}", doubt)
+                continue
+            self._add(step, root, offsets, doubt)
+            if self._targets[step] == Target(frozenset([root]), elsewhere=False):
+                self._tallies[root, step.mode].happens |= not doubt
+
+    def _add(self, step: Step, root: Root, offsets: Linear, doubt: str | None) -> None:
+        if not self._tallies[root, step.mode].add(offsets, step.size, doubt, self._budget):
+            self._vague.setdefault(step, TOO_LARGE)
+
+    def _leave(self, step: Step, reason: str, doubt: str | None) -> None:
+        """To the intervals."""
+        self._vague.setdefault(step, reason)
+        roots = list(self._bounds(step))
+        if len(roots) == 1 and not doubt and self._stays_in_roots(step):
+            self._tallies[roots[0], step.mode].happens = True
 
     def _roots(self, step: Step) -> list[Root]:
         roots = sorted(self._targets[step].roots, key=str)

@@ -19,7 +19,7 @@ from .spans import NO_ROOT, Span, fit
 from .steps import Root
 
 TOO_LARGE = "the launch is too large to work out"
-RUN = 150  # the work of sorting one run in among the others
+RUN = 110  # the work of sorting one run in among the others
 MOST_REGIONS = 64  # from one access
 MOST_BYTES = 1 << 59  # away from a root
 

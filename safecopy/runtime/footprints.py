@@ -20,6 +20,8 @@ from .modules import Profile
 from .policy import tracker
 
 MAX_LAUNCHES = 4096  # remembered for each kernel
+SUSPICION = 30_000  # the work of clearing one pair of accesses, in the units of a budget
+MOST_CREDIT = analysis.FOR_A_FOOTPRINT
 
 _LIKELY_ADDRESSES = range(1 << 40, 1 << 48)
 
@@ -53,6 +55,7 @@ class Footprint:
         self._extents: Mapping[Any, Region | None] = extents
         self._addresses: dict[Root, int] = dict(profile.code.globals.items())
         self._bounds: dict[Region, list[Part]] = {}
+        self._hulls: dict[Region, list[tuple[Region, Mode]]] = {}
         for index, (word,) in enumerate(iter_unpack("Q", packed[: len(packed) & -8])):
             if extents.get(8 * index, True) is None:
                 continue
@@ -72,6 +75,8 @@ class Footprint:
         packed: bytes,
         extents: Mapping[int, Region | None],
     ) -> Footprint:
+        if profile.analysed:  # so that launches which differ only in a time step are as one
+            packed = profile.analysed.essence(packed)
         key = grid, block, packed, len(profile.code.globals), *extents.items()
         footprint: Footprint | None = profile.launches.get(key)
         if footprint is None:
@@ -92,13 +97,26 @@ class Footprint:
         return {mode for root in self._roots(whole) for mode in self._modes_of(root, kernel)}
 
     def hulls(self, whole: Region) -> list[tuple[Region, Mode]] | None:
-        """Regions that hold all it touches in an allocation, if bounds have been worked out."""
-        parts = self._bounds.get(whole)
-        return (
-            None
-            if parts is None
-            else list(dict.fromkeys((within(each.may.span, whole), each.mode) for each in parts))
-        )
+        """Regions that hold all it touches in an allocation, if bounds have been worked out.
+
+        Without them, a launch is suspected of a conflict with each earlier one. So they are worked
+        out ahead of need, for as long as that costs less than the kernel's suspicions have.
+        """
+        if whole not in self._hulls:
+            profile = self.profile
+            if whole not in self._bounds:
+                if profile.credit <= 0:
+                    return None
+                before = analysis.answers.work
+                self.parts(whole, exact=False)
+                profile.credit -= SUSPICION + analysis.answers.work - before
+            spans = ((within(each.may.span, whole), each.mode) for each in self._bounds[whole])
+            self._hulls[whole] = list(dict.fromkeys(spans))
+        return self._hulls[whole]
+
+    def suspect(self) -> None:
+        if self.profile.analysed:
+            self.profile.credit = min(self.profile.credit + 8 * SUSPICION, MOST_CREDIT)
 
     def parts(self, whole: Region, exact: bool) -> list[Part]:
         if exact:

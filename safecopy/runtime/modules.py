@@ -66,6 +66,8 @@ class Profile:
         self.offsets: tuple[int, ...] | None = None  # of its arguments, from its first launch
         self.launches: dict[object, Any] = {}  # the footprints of the latest
         self.problem = code.problem
+        self.analysed: analysis.Kernel | None = None  # `kernel`, once something has needed it
+        self.credit = 0  # work that suspicions have cost, and that early bounds may now spend
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
 
     @cached_property
@@ -81,6 +83,7 @@ class Profile:
             self.problem = self.code.problem or "its PTX cannot be read"
         if kernel is None or kernel.wild:
             self.note_unchecked()
+        self.analysed = kernel
         return kernel
 
     def declared(self) -> dict[int, Mode | None]:

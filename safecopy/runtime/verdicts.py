@@ -70,6 +70,8 @@ def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
         if not (first.footprint or second.footprint):
             standing.append(hazard)
             continue
+        if isinstance(second.footprint, Footprint) and second.mode is Mode.UPDATE:
+            second.footprint.suspect()
         sides = _Side.of(first), _Side.of(second)
         is_cacheable = not isinstance(second.footprint, Selected)
         if not (_might_conflict if is_cacheable else _might_conflict.__wrapped__)(*sides):

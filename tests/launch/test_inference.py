@@ -227,6 +227,17 @@ def test_a_steady_pipeline_pays_once(launch, scene):
     assert before == (verdicts._might_conflict.cache_info()[1], verdicts._compare.cache_info()[1])
 
 
+def test_launches_that_never_wait_are_not_each_compared_with_all_the_rest(launch, monkeypatch):
+    count, streams = 200, (sc.Stream(), sc.Stream())
+    a, b = (sc.DeviceBuffer.zeros(32 * count, np.int32) for _ in range(2))
+    suspected, settle = [], verdicts.settle
+    monkeypatch.setattr(verdicts, "settle", lambda found: suspected.extend(found) or settle(found))
+    for step in range(count):
+        launch("fill", a, 32 * step, 1, stream=streams[step % 2])
+        launch("timed", b[step % 2 * 32 :], step, stream=streams[step % 2])
+    assert len(suspected) < 10 * count
+
+
 def test_a_declaration_by_name_overrides_inference(launch, scene):
     a, where, _, s, t = scene
     sc.declare_kernel("scatter", atomics=["out"], untouched=[1])

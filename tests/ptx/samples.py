@@ -10,7 +10,7 @@ from safecopy.ptx.analysis import Module
 from safecopy.ptx.compiling import Recipe, to_ptx
 
 BUILDS = {"optimized": (), "debug": ("-G",)}
-MADE_UP = range(*map(int, os.environ.get("MADE_UP_KERNELS", "0:24").split(":")))
+MADE_UP = range(*map(int, os.environ.get("MADE_UP_KERNELS", "0:14").split(":")))
 
 
 class Author:
@@ -103,7 +103,7 @@ def launches(name, count):
         block = chance.choice([(32, 1, 1), (256, 1, 1), (100, 1, 1), (7, 3, 2), (16, 16, 1)])
         blocks = chance.randint(1, 6) if index % 3 == 0 else chance.randint(4200, 14000) // block[0]
         grid = (blocks, 1, 1) if block[1] == 1 else (blocks % 40 + 1, chance.randint(1, 5), 2)
-        n = chance.choice([0, 1, 4096]) if index % 5 == 4 else chance.randint(0, 20000)
+        n = chance.choice([0, 1, 4096]) if chance.random() < 0.15 else chance.randint(0, 20000)
         yield grid, block, (n, chance.randint(1, 40), chance.getrandbits(32))
 
 

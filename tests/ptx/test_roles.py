@@ -77,7 +77,6 @@ def test_pointers_are_followed(body, build):
     kernel = kernel_with(body, build)
     roles = (f"{NAMES.get(root, root)}:{letters(modes)}" for root, modes in kernel.roles.items())
     assert (" ".join(sorted(roles)), kernel.doubt) == (KNOWN[body], None)
-    assert kernel.offsets == (0, 8, 16, 24)
 
 
 @pytest.mark.parametrize("build", BUILDS)

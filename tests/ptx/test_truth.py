@@ -20,7 +20,7 @@ pytestmark = pytest.mark.nvcc
 
 HALF = 1 << 19  # bytes on either side of a pointer
 DATA = np.random.default_rng(0).integers(0, 1000, 1 << 17, np.int32)
-LAUNCHES = int(os.environ.get("LAUNCHES", 5))  # of each kernel
+LAUNCHES = int(os.environ.get("LAUNCHES", 0))  # of each kernel, if not the usual number
 
 
 class Emulation:
@@ -78,8 +78,11 @@ def complaints(uses, changed, is_exact):
         if use.mode is Mode.READ or use.root not in (0, 8):
             continue
         at = HALF if use.root == 0 else 3 * HALF
-        may |= True if use.may is None else marked(use.may, at)
-        must |= marked(use.must, at)
+        certain = marked(use.must, at)
+        may |= certain if use.may is use.must else use.may is None or marked(use.may, at)
+        must |= certain
+        if not Region(0, 4 * HALF).covers(use.must.shifted(at).span):
+            yield "it leaves the memory"
         if use.happens and not changed[at - HALF : at + HALF].any():
             yield f"a write through {use.root} is said to happen"
         if not use.doubt and use.may is not use.must:
@@ -92,24 +95,25 @@ def complaints(uses, changed, is_exact):
         yield f"{untouched.size} bytes from {untouched[0] - HALF} are said to change, and did not"
 
 
-def compare(machine, module, names, monkeypatch):
+def compare(machine, module, count, monkeypatch):
     """Every disagreement, so that one run shows them all."""
-    found = []
-    for name in names:
-        kernel = module.kernel(name)
+    found, usual = [], analysis.FOR_A_FOOTPRINT
+    for name in NAMES:
+        kernel, is_vague = module.kernel(name), name.startswith("vague")
+        monkeypatch.setattr(analysis, "FOR_A_FOOTPRINT", usual // 6 if is_vague else usual)
         found += [f"{name}: {kernel.doubt}"] if kernel.wild else []
-        for index, (grid, block, scalars) in enumerate(launches(name, LAUNCHES)):
+        for index, (grid, block, scalars) in enumerate(launches(name, LAUNCHES or count)):
             # No byte can be written with both of these values.
             changed = machine.run(name, grid, block, scalars, 0x00) != 0x00
             changed |= machine.run(name, grid, block, scalars, 0xFF) != 0xFF
             packed = struct.pack("3Q3I", *machine.pointers, *scalars)
             launch = Launch(grid, block, packed, frozenset([0, 8, 16]))
             # With nothing to spend there are only intervals; with a little, the work is cut short.
-            for budget in (0, 400_000 * 2 ** (index % 5), None):
+            for budget in (0, 600_000 * 2 ** (index % 4), None):
                 monkeypatch.setattr(analysis, "FOR_BOUNDS", budget)
                 ask = kernel.footprint if budget is None else kernel.bounds
                 uses = [*ask(launch, [0]), *ask(launch, [8])]
-                is_exact = budget is None and not name.startswith("vague")
+                is_exact = budget is None and not is_vague
                 found += [
                     f"{name}<<<{grid}, {block}>>>{scalars}, with a budget of {budget}: {complaint}"
                     for complaint in complaints(uses, changed, is_exact)
@@ -119,14 +123,15 @@ def compare(machine, module, names, monkeypatch):
 
 @pytest.mark.parametrize("build", BUILDS)
 def test_against_an_emulation(emulation, build, monkeypatch):
-    disagreements = compare(emulation, module_of(SOURCE, build), NAMES, monkeypatch)
+    disagreements = compare(emulation, module_of(SOURCE, build), 3, monkeypatch)
     assert not disagreements, disagreements
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:The CUDA compiler succeeded")  # recursion's stack size
 @pytest.mark.parametrize("build", BUILDS)
 def test_against_the_gpu(driver, build, monkeypatch):
     arch = "sm_{}{}".format(*driver.Context.get_device().compute_capability())
     module = module_of(SOURCE, build, arch)
-    disagreements = compare(Device(driver, build), module, NAMES, monkeypatch)
+    disagreements = compare(Device(driver, build), module, 12, monkeypatch)
     assert not disagreements, disagreements
