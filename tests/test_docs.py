@@ -16,7 +16,13 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+NEEDS = {"kernels.md": pytest.mark.nvcc}
+WITH_PYTHON = [
+    pytest.param(page, marks=NEEDS.get(page, ())) for page in PAGES if blocks(page, "python")
+]
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON)
 def test_the_python_on_a_page_runs(page, tmp_path):
     source = re.sub(
         r"^(\S.*)  # raises (\w+)$",
