@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from . import floats
 from .lattices import Integers
 from .steps import Step, wrapped
 
@@ -28,14 +29,6 @@ _ORDERED: dict[str, Callable[..., Any]] = {
     "eq": np.equal,
     "min": np.minimum,
     "max": np.maximum,
-}
-_FLOAT_TESTS: dict[str, Callable[..., Any]] = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
 }
 _REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
@@ -57,8 +50,10 @@ def calculate(step: Step, numbers: Sequence[Number]) -> Number | None:
     arrays = [np.array([each], np.int64) if isinstance(each, int) else each for each in numbers]
     if step.op in _UNTYPED:
         result = _UNTYPED[step.op](*arrays)
+    elif step.op == "float":
+        result = floats.calculate(step.note, arrays)
     else:
-        result = _float(step.note, arrays) if step.op == "float" else _typed(step, arrays)
+        result = _typed(step, arrays)
     if result is None:
         return None
     whole: Integers = result.astype(np.int64, copy=False)
@@ -109,26 +104,3 @@ def _high_half(a: Integers, b: Integers, signed: bool) -> Any:
     carry = (x & mask) * (y >> half) + (middle & mask)
     high = ((x >> half) * (y >> half) + (middle >> half) + (carry >> half)).view(np.int64)
     return high - (a < 0) * b - (b < 0) * a if signed else high
-
-
-def _float(name: str, arrays: Sequence[Integers]) -> Any:
-    """Only what involves no rounding, since the assembler is free to fuse other operations."""
-    words = name.split(".")
-    if words[-1] not in ("f32", "f64"):
-        return None
-    with np.errstate(invalid="ignore"):
-        floats = [
-            each.view(np.float64)
-            if words[-1] == "f64"
-            else each.astype(np.int32).view(np.float32).astype(np.float64)
-            for each in arrays
-        ]
-    if "ftz" in words:
-        floats = [np.where(abs(each) < 2.0**-126, 0.0, each) for each in floats]
-    match [word for word in words if word != "ftz"], floats:
-        case ["cvt", "f64", "f32"], [a]:
-            return a.view(np.int64)
-        case ["setp", test, _], [a, b] if test[:2] in _FLOAT_TESTS:
-            either_is_nan = np.isnan(a) | np.isnan(b)
-            return np.where(either_is_nan, test.endswith("u"), _FLOAT_TESTS[test[:2]](a, b))
-    return None

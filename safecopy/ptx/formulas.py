@@ -83,6 +83,8 @@ def _formula(out: Writer, statement: Statement) -> Operand | None:
     if opcode == "selp":
         return out.make("select", *args) if len(args) == 3 else None
     if opcode != "mov" and any("f" in letter for letter, _ in kinds):
+        if not args:
+            return None
         return out.make("float", *args, note=".".join((opcode, *modifiers)))
     if any(word in ("sat", "relu", "pack") or word.endswith(("x2", "x4")) for word in modifiers):
         return None

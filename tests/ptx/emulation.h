@@ -1,5 +1,6 @@
 // Enough of CUDA for g++ to run a kernel, one thread after another.
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 

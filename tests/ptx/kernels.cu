@@ -42,6 +42,8 @@ KERNEL(backwards, short) { int i = X; if (i <= n) a[-i * 2 - p] = 7; }
 KERNEL(interleaved, int) { a[2 * X + (q & 1)] = 7; }
 KERNEL(flagged, int) { if (q & 1) a[X] = 7; if (q & 2) b[X] = 7; }
 KERNEL(float_flag, int) { if (__uint_as_float(q) > 1.0f) a[X] = 7; }
+KERNEL(scaled, int) { a[(int)(X * (p / 17.0f))] = 7; b[(long long)-(X / (double)p)] = 7; }
+KERNEL(rounded, int) { if (X < (int)sqrtf(n)) a[X * (int)ceilf(n / 1000.0f) + (int)floor(p * 0.3)] = 7; }
 KERNEL(grid_stride, int) { for (int i = X; i < n; i += ALL) a[i] = in[i]; }
 KERNEL(grid_stride_wide, char) { for (size_t i = X; i < (size_t)n * p / 4; i += ALL) a[i] = 7; }
 KERNEL(pointer_loop, int) { for (int *at = a + X; at < a + n; at += ALL) *at = 7; }
