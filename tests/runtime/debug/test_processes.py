@@ -7,7 +7,9 @@ import pytest
 
 from tests.support import PRELUDE, python, run
 
-SETUP = PRELUDE + "import ctypes, faulthandler, os\nview = np.asarray(h)\n"
+SETUP = f"""{PRELUDE}import ctypes, faulthandler, os
+view = np.asarray(h); cuda.memcpy_htod(d, h)
+"""
 DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)\n"
 CATCH = """
 import safecopy
@@ -167,9 +169,9 @@ def test_a_handler_that_expects_its_faults_goes_on_working(tmp_path, extension):
 
 def test_a_forked_child_has_no_guards_and_its_parent_keeps_them(tmp_path):
     source = """
-        import safecopy as sc, warnings
+        import mmap, safecopy as sc, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
-        array = np.zeros(1 << 14, np.int32)
+        array = np.frombuffer(mmap.mmap(-1, 1 << 16, mmap.MAP_PRIVATE), np.int32)
         host = sc.HostBuffer.register(array)
         sc.DeviceBuffer.empty(array.shape, np.int32).copy_from_async(host, sc.Stream())
         if not os.fork():
