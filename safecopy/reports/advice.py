@@ -140,6 +140,10 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
         return f"{steps} before the last reference to the buffer goes."
     if second.noun == BEFORE_A_WAIT:
         return f"{steps} before you write to it."
+    is_in_the_default = second.timeline and second.timeline.is_default
+    if first.site == second.site and "kernel" in first.noun and is_in_the_default:
+        # `Out` and `InOut` copy inside the launch's own call, so no wait fits between the two.
+        return "launch in a blocking stream, or copy with the _async calls in the launch's stream."
     where = "the end of the `with` block at line" if second.noun == BLOCK_END else "line"
     remedy = f"{steps} before {where} {origin.line}."
 

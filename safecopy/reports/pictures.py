@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ..tracking import Hazard, Kind, Timeline, Wait
 from . import advice
@@ -84,8 +85,8 @@ def sketch(report: Report) -> Picture:
     steps = [first, Step("gap", 0, "any steps in between"), second]
     if report.kind not in _NO_WAIT_HELPS:
         title = f"wait for {lanes[first.lane]}" if first.lane else "wait for it"
-        changes = {"kind": "wait", "title": title, "role": "missing", "after": (0,), "stack": ()}
-        steps.insert(2, Step(**vars(second) | changes))
+        wait = replace(second, kind="wait", title=title, role="missing", after=(0,), stack=())
+        steps.insert(2, wait)
     return Picture(tuple(lanes), tuple(steps))
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
+from typing import Any
 
 from ..tracking import Site
 
@@ -73,7 +74,7 @@ def assigned_name(site: Site | None, callee: str = "") -> str | None:
                 pairs += zip(target.elts, value.elts, strict=False)
             else:
                 pairs.append((target, value))
-    positions = getattr(site.code, "co_positions", tuple)()  # from Python 3.11
+    positions: Any = getattr(site.code, "co_positions", tuple)()  # from Python 3.11
     *_, end = next(islice(positions, site.offset // 2, None), (None,))
     names = [
         ast.unparse(target)

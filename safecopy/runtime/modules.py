@@ -28,7 +28,10 @@ class Code:
         self.problem: str | None = None  # why there is no PTX, once that is known
         if ptx is None and recipe is None:
             self.problem = "it was loaded as machine code, or before the hooks"
-        elif ptx is None and recipe and not recipe.compiler():
+
+    def look_for_the_compiler(self) -> None:
+        recipe = self.recipe
+        if recipe and not (self._ptx or self._analysed or self.problem or recipe.compiler()):
             self.problem = f"{recipe.nvcc} is not on the PATH"
 
     @cached_property
@@ -122,6 +125,8 @@ def introduce(function: Any, module: Any, name: str) -> None:
             address, size = loaded.plain["Module.get_global"](module, variable)
             code.track_global(module, variable, address, size)
     profiles = vars(module).setdefault("_safecopy_profiles", {})
+    if name not in profiles:
+        code.look_for_the_compiler()
     vars(function)["_safecopy_profile"] = profiles.setdefault(name, Profile(code, name))
 
 

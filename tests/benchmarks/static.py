@@ -78,19 +78,24 @@ def cold_mypy(folder, plugins):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-with tempfile.TemporaryDirectory() as name:
-    program = Path(name, "program.py")
-    for make in (ordinary, on_the_gpu):
-        for size in (5_000, 50_000):
-            program.write_text(make(size))
-            speed(make.__name__.replace("_", " "), [program])
-    for given in sys.argv[1:]:
-        speed(os.path.basename(given), sorted(Path(given).rglob("*.py")))
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        program = Path(name, "program.py")
+        for make in (ordinary, on_the_gpu):
+            for size in (5_000, 50_000):
+                program.write_text(make(size))
+                speed(make.__name__.replace("_", " "), [program])
+        for given in sys.argv[1:]:
+            speed(os.path.basename(given), sorted(Path(given).rglob("*.py")))
 
-    program.write_text(ordinary(5_000))
-    rounds = [[cold_mypy(Path(name), p) for p in ("", "safecopy.mypy")] for _ in range(ROUNDS)]
-    plain, with_plugin = map(min, zip(*rounds, strict=True))
-    print(
-        f"cold mypy {plain:.2f} s, with the plugin {with_plugin:.2f} s:",
-        f"{with_plugin / plain - 1:+.1%}",
-    )
+        program.write_text(ordinary(5_000))
+        rounds = [[cold_mypy(Path(name), p) for p in ("", "safecopy.mypy")] for _ in range(ROUNDS)]
+        plain, with_plugin = map(min, zip(*rounds, strict=True))
+        print(
+            f"cold mypy {plain:.2f} s, with the plugin {with_plugin:.2f} s:",
+            f"{with_plugin / plain - 1:+.1%}",
+        )
+
+
+if __name__ == "__main__":
+    main()
