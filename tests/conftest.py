@@ -67,7 +67,7 @@ def fresh_start():
     settings.load()
     policy.findings.clear()
     declared.by_name.clear()
-    vars(policy.coverage).update(vars(type(policy.coverage)()))
+    policy.coverage.__init__()
     yield
     policy.tracker.forget()
     sim.set_schedule(None)

@@ -19,7 +19,7 @@ from ..effects import EFFECTS, Allocate, Effect, Transfer
 from ..errors import BackendError
 from ..runtime import backend
 from ..runtime.policy import summary, tracker
-from . import compilation, launches, lifetimes, ordering, transfers
+from . import compilation, launches, lifetimes, ordering, repeats, transfers
 from .imports import OnImport
 from .rebinding import rebind
 
@@ -50,6 +50,8 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.READ_BUFFER: transfers.read_buffer,
     Effect.DESCRIBED_COPY: transfers.described_copy,
 }
+
+_HARMLESS_AFTER_UNINSTALL = (Effect.WAIT_FOR_STREAM, Effect.WAIT_FOR_EVENT, Effect.PACK_ARGUMENTS)
 
 _lock = threading.RLock()
 _undo: ExitStack | None = None
@@ -96,7 +98,13 @@ def hook() -> bool:
             loaded.plain | backend.calls_in(loaded.driver, compilation.HOOKS)
         ).items():
             owner, _, member = name.rpartition(".")
-            replacement = _gated(_hook_for(name, original), original)
+            replacement = _hook_for(name, original)
+            if EFFECTS.get(name) not in _HARMLESS_AFTER_UNINSTALL:
+                replacement = _gated(replacement, original)
+            if name in repeats.KEYERS:  # which needs no gate: `uninstall` ends every shortcut
+                replacement = repeats.quick(replacement, original, repeats.KEYERS[name])
+            replacement.__name__ = replacement.__qualname__ = original.__name__
+            replacement.__doc__, replacement.__module__ = original.__doc__, "pycuda.driver"
             if owner:
                 _patch(undo, getattr(loaded.driver, owner), member, replacement)
             else:
@@ -133,7 +141,7 @@ def _hook_for(name: str, original: Call) -> Call:
     if effect is None:
         return compilation.HOOKS[name](original)
     if isinstance(effect, Transfer):
-        return transfers.transfer(original, effect)
+        return transfers.transfer(name, original, effect)
     if isinstance(effect, Allocate):
         return lifetimes.allocate(original, effect)
     return _HOOKS[effect](original)
@@ -145,8 +153,6 @@ def _gated(hook: Call, original: Call) -> Call:
     def call(*args: Any, **kwargs: Any) -> Any:
         return (hook if _undo else original)(*args, **kwargs)
 
-    call.__name__ = call.__qualname__ = original.__name__
-    call.__doc__, call.__module__ = original.__doc__, "pycuda.driver"
     return call
 
 

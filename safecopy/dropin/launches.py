@@ -17,6 +17,7 @@ from ..runtime.footprints import Footprint
 from ..runtime.operands import Operand
 from ..tracking import Mode
 from .ordering import timeline_for
+from .repeats import wish_for
 
 Call = Callable[..., Any]
 
@@ -44,7 +45,11 @@ def pack_arguments(original: Call) -> Call:
         return arg
 
     def hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        args, profile = tuple(map(checked, args)), modules.profile_of(function)
+        for arg in args:
+            if isinstance(arg, np.ndarray):
+                args = tuple(map(checked, args))
+                break
+        profile = modules.profile_of(function)
         if profile.offsets is None or len(profile.offsets) != len(args):
             profile.offsets = offsets(map(_as_packed, args))
         return original(function, *args, **kwargs)
@@ -85,7 +90,8 @@ def launch(original: Call) -> Call:
         declared = _declared(profile, data)
         uses = [(operand, mode) for operand, mode in declared.values() if mode]
         footprint = Footprint.of(profile, *sizes, data, dict.fromkeys(declared))
-        operations.launch(profile.noun, timeline, uses, call, footprint)
+        wish = wish_for("Function._launch_kernel", function, grid, block, packed, shared, stream)
+        operations.launch(profile.noun, timeline, uses, call, footprint, wish)
 
     return hook
 

@@ -80,7 +80,7 @@ def stream_waits(original: Call) -> Call:
 
 def wait_for_stream(original: Call) -> Call:
     def hook(stream: Any, /) -> Any:
-        return ordering.wait_for_stream(twins.timeline_of(stream), partial(original, stream))
+        return ordering.wait_for_stream(twins.timeline_of(stream), original, stream)
 
     return hook
 
@@ -108,7 +108,7 @@ def wait_for_both_events(original: Call) -> Call:
             captures.refuse_marker(marker)
         elapsed = original(event, other)
         for twin, marker in zip(both, markers, strict=True):
-            ordering.host_wait(marker, lambda: None, twin)
+            ordering.host_wait(marker, twin, lambda: None)
         return elapsed
 
     return hook

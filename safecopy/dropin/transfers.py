@@ -22,6 +22,7 @@ from ..runtime.operands import Operand
 from ..runtime.sites import here
 from ..tracking import Allocation, Place, Region
 from .ordering import timeline_for
+from .repeats import wish_for
 
 Call = Callable[..., Any]
 
@@ -29,7 +30,7 @@ _BAD_ARGUMENTS = (TypeError, ValueError, KeyError, BufferError)
 _IN_AN_ARRAY = Operand(None, Region(0, 0), Place.DEVICE)
 
 
-def transfer(original: Call, effect: Transfer) -> Call:
+def transfer(name: str, original: Call, effect: Transfer) -> Call:
     def hook(*args: Any, **kwargs: Any) -> Any:
         call = partial(original, *args, **kwargs)
         given = dict(zip(effect.parameters, args, strict=False), **kwargs)
@@ -49,7 +50,8 @@ def transfer(original: Call, effect: Transfer) -> Call:
         if timeline is None:
             return call()
         destination, source = destination.select(0, width, rows), source and source.select(0, width)
-        return operations.transfer(timeline, destination, source, effect.is_async, call)
+        wish = wish_for(name, *args, **kwargs)
+        return operations.transfer(timeline, destination, source, effect.is_async, call, wish=wish)
 
     return hook
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from importlib import import_module
 from operator import index
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from ..errors import ArgumentError, BackendError, ContextError, ShapeError
 from ..memory.buffers import Buffer
 from ..ptx.arguments import offsets, pack
 from ..ptx.compiling import Recipe
-from ..runtime import contexts, modules, operations
-from ..runtime.declared import Declaration
+from ..runtime import contexts, modules, operations, shortcuts
+from ..runtime.declared import Declaration, by_name
 from ..runtime.footprints import Footprint
 from ..runtime.leases import Lease
 from ..streams.streams import Stream, resolve
@@ -23,6 +23,17 @@ from ..tracking import Mode
 from .binding import Binder
 
 Size = int | Sequence[int]
+
+
+class _Plan(NamedTuple):
+    """A launch, all but its buffers and its stream."""
+
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    packed: bytes
+    shared: int
+    values: list[Any]
+    modes: dict[int, Mode | None]
 
 
 class Kernel:
@@ -67,6 +78,9 @@ class Kernel:
         self._modes = declaration.by_position(self._noun, parameters)
         self._binder = Binder(self._noun, parameters if isinstance(source, str) else None)
         self._lease = Lease(function, context)
+        self._name = self._profile.name or ""
+        self._default_stream = resolve(None, context)
+        self._token = object()  # which stands for it in a shortcut's key
 
     def _compile(self, source: str, name: str, options: Sequence[str]) -> Any:
         backend = self._context.backend
@@ -105,6 +119,17 @@ class Kernel:
     ) -> None:
         """Queue a launch, with `shared` bytes of dynamic shared memory for each block."""
         context = self._context
+        if stream is None:
+            stream = self._default_stream
+        try:
+            key = self._key_for(arguments, grid, block, shared, stream)
+            shortcut = shortcuts.known.get(key)
+        except (AttributeError, TypeError):
+            key = shortcut = None
+        if shortcut and context.run(
+            shortcuts.take, shortcut, self._launch, (shortcut.plan, arguments, stream)
+        ):
+            return
         context.require_alive()
         stream = resolve(stream, context)
         if stream._context.twin is not context.twin:
@@ -127,15 +152,17 @@ class Kernel:
                 uses += [(operand, mode)] if mode else []
         packed = pack(values)
         footprint = Footprint.of(self._profile, *sizes, packed, extents)
-        if context.backend.simulated:
-            packed = self._simulated(values, bound, modes)
-        launch = context.backend.plain["Function._launch_kernel"]
-
-        def call() -> None:
-            launch(self._lease.inner, *sizes, packed, index(shared), stream._raw)
-
+        plan = _Plan(*sizes, packed, index(shared), values, modes)
+        call = partial(self._launch, plan, arguments, stream)
+        # A buffer of another context can go stale by itself.
+        is_ours = all(
+            each._storage.context is context for each in bound if isinstance(each, Buffer)
+        )
+        wish = shortcuts.Wish(key, plan) if key and is_ours else None
         try:
-            context.call(operations.launch, self._noun, stream._safecopy, uses, call, footprint)
+            context.call(
+                operations.launch, self._noun, stream._safecopy, uses, call, footprint, wish
+            )
         except NotImplementedError as error:
             raise BackendError(
                 f"the simulator cannot compute {self._noun}: give it a Python function as stand_in="
@@ -144,9 +171,26 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<Kernel: {self._noun}>"
 
-    def _simulated(
-        self, values: list[Any], bound: list[Any], modes: dict[int, Mode | None]
-    ) -> bytes:
+    def _key_for(
+        self, arguments: Sequence[Any], grid: Size, block: Size, shared: int, stream: Stream
+    ) -> Hashable:
+        key = [self._token, grid, block, shared, stream._key, by_name.get(self._name)]
+        for each in arguments:
+            if isinstance(each, Buffer):
+                key.append(each._storage.freed or each._key)
+            elif isinstance(each, np.generic):  # by its bits, since 0.0 equals -0.0
+                key += type(each), bytes(each.data)
+            else:
+                key += type(each), each.hex() if type(each) is float else each
+        return tuple(key)
+
+    def _launch(self, plan: _Plan, arguments: Sequence[Any], stream: Stream) -> None:
+        backend = self._context.backend
+        packed = self._simulated(plan, arguments) if backend.simulated else plan.packed
+        launch = backend.plain["Function._launch_kernel"]
+        launch(self._lease.cell[0], plan.grid, plan.block, packed, plan.shared, stream._cell[0])
+
+    def _simulated(self, plan: _Plan, given: Sequence[Any]) -> bytes:
         from ..sim import arenas, kernels
 
         def view(buffer: Buffer[Any], mode: Mode | None) -> Any:
@@ -155,11 +199,11 @@ class Kernel:
                 data.flags.writeable = False
             return np.ndarray(buffer.shape, buffer.dtype, data, strides=buffer._strides())
 
-        packed = kernels.Arguments.of(values)
+        packed = kernels.Arguments.of(plan.values)
         if self._stand_in:
             arguments = (
-                view(each, modes.get(position)) if isinstance(each, Buffer) else each.copy()
-                for position, each in enumerate(bound)
+                view(each, plan.modes.get(position)) if isinstance(each, Buffer) else value.copy()
+                for position, (each, value) in enumerate(zip(given, plan.values, strict=True))
             )
             packed.compute = partial(self._stand_in, *arguments)
         return packed

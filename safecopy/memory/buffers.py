@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
@@ -15,7 +17,7 @@ from ..runtime import captures, operations
 from ..runtime.operands import Operand
 from ..streams.pending import Pending
 from ..streams.streams import Stream
-from ..tracking import Action, Mode, Region, Timeline
+from ..tracking import Action, Allocation, Mode, Region, Timeline
 from . import copies, layouts
 from .storage import Storage
 
@@ -38,6 +40,8 @@ class Buffer(Generic[T]):
     _region: Region
     _shape: tuple[int, ...]
     _dtype: np.dtype[T]
+    _safecopy: Allocation | None
+    _key: Hashable  # the same for two that are the same end of any copy, or the same argument
     _is_box = False
     _is_slice = False
     _is_contiguous = True  # but for the padding of pitched rows
@@ -53,7 +57,7 @@ class Buffer(Generic[T]):
         buffer = cls.__new__(cls)
         buffer._storage, buffer._region = storage, region
         buffer._shape, buffer._dtype = shape, dtype
-        vars(buffer)["_safecopy"] = storage.allocation
+        buffer._safecopy, buffer._key = storage.allocation, (storage.token, region[0], region[1])
         return buffer
 
     @property
@@ -86,7 +90,7 @@ class Buffer(Generic[T]):
 
     def copy_from_async(self, source: Buffer[T], stream: Stream | None = None) -> Pending[Self]:
         """Queue a copy. Until a wait covers it, leave this buffer alone and `source` unchanged."""
-        return Pending(self, copies.copy_async(self, source, stream))
+        return copies.copy_async(self, source, stream)
 
     @overload
     def copy_to_async(
@@ -114,7 +118,7 @@ class Buffer(Generic[T]):
     ) -> Pending[PitchedBuffer[T]]: ...
     def copy_to_async(self, destination: Buffer[T], stream: Stream | None = None) -> Pending[Any]:
         """Queue a copy. Until a wait covers it, leave `destination` alone and this unchanged."""
-        return Pending(destination, copies.copy_async(destination, self, stream))
+        return copies.copy_async(destination, self, stream)
 
     def _operand(self, mode: Mode, noun: str, timeline: Timeline) -> Operand:
         self._storage.require_alive(self._region, mode, noun, timeline)
@@ -127,6 +131,10 @@ class Buffer(Generic[T]):
     def _strides(self) -> tuple[int, ...]:
         strides = layouts.packed_strides(self._shape, self._dtype)
         return strides if self._pitch is None else (self._pitch, *strides[1:])
+
+    @cached_property
+    def _end(self) -> Any:
+        return self._for_driver()
 
     def _for_driver(self) -> Any:
         """What PyCUDA takes for this end of a copy: an address, or an array."""

@@ -10,19 +10,59 @@ import numpy as np
 
 from .. import errors
 from ..runtime import captures, operands, operations
+from ..runtime.contexts import Context
 from ..runtime.operands import Operand
-from ..streams.signals import Signal
+from ..runtime.shortcuts import Wish, known, take
+from ..streams.pending import Pending
+from ..streams.signals import Signal, ranks
 from ..streams.streams import Stream, resolve
+from ..streams.trailers import Trailer
 from ..tracking import Mode, Place
 from . import layouts
+from .storage import Storage
 
 
 def copy(destination: Any, source: Any, stream: Stream | None) -> None:
     finished(*prepare(destination, source, stream, allow_arrays=True))
 
 
-def copy_async(destination: Any, source: Any, stream: Stream | None) -> Signal:
-    return signalled(*prepare(destination, source, stream, allow_arrays=False))
+def copy_async(destination: Any, source: Any, stream: Any) -> Pending[Any]:
+    try:
+        if stream is None:
+            stream = _default_stream(destination, source)
+        shortcut = known[destination._key, source._key, stream._key]
+    except (AttributeError, KeyError):
+        pass
+    else:
+        spares = stream._spares
+        context, is_freed = spares.context, destination._storage.freed or source._storage.freed
+        if context.current_identity() == context.identity and not is_freed:
+            slot, raw = spares.take(), stream._cell[0]  # first, in case that fails
+            try:
+                if take(shortcut, shortcut.plan, (destination._end, source._end, raw)):
+                    # The record orders nothing new, and so the tracker need not hear of it.
+                    lane = shortcut.timeline
+                    parts = spares, slot, next(ranks), lane, shortcut.site, lane.ticks, lane.behind
+                    spares.record(spares.lease.cell[0][slot], raw)
+                    return Pending(destination, None, parts)
+            except BaseException as error:
+                spares.free.append(slot)
+                if isinstance(error, context.backend.driver.Error):
+                    raise context.translated(error) from error
+                raise
+            spares.free.append(slot)
+    return Pending(destination, signalled(*prepare(destination, source, stream, False)))
+
+
+def _default_stream(*ends: Any) -> Stream:
+    """That of the first end's context, of those on the device."""
+    storage = min((end._storage for end in ends), key=_is_page_locked)
+    stream: Stream = storage.default_stream
+    return stream
+
+
+def _is_page_locked(storage: Storage) -> bool:
+    return storage.allocation.place is Place.PAGE_LOCKED
 
 
 def finished(stream: Stream, queue: Callable[[], object]) -> None:
@@ -36,7 +76,7 @@ def finished(stream: Stream, queue: Callable[[], object]) -> None:
 
 def signalled(stream: Stream, queue: Callable[[], object]) -> Signal:
     """Queue some work, and an event just behind it."""
-    signal = Signal.new(stream._context)  # first, so that a failure here has queued nothing
+    signal = Trailer(stream._spares, stream._spares.take())  # first, in case that fails
     queue()
     return signal.record(stream)
 
@@ -49,14 +89,16 @@ def prepare(
         _check_end(end, allow_arrays)
     check_match(destination, source)
     storages = [end._storage for end in ends if not isinstance(end, np.ndarray)]
-    on_device = [each for each in storages if each.allocation.place is not Place.PAGE_LOCKED]
+    on_device = [each for each in storages if not _is_page_locked(each)]
     if not on_device:
         raise errors.ArgumentError(
             "neither end of this copy is on the device; between host arrays, write a[...] = b"
         )
-    stream = resolve(stream, on_device[0].context)
+    stream = resolve(
+        on_device[0].default_stream if stream is None else stream, on_device[0].context
+    )
     to, origin = _operand(destination, Mode.WRITE, stream), _operand(source, Mode.READ, stream)
-    target, data = (end if isinstance(end, np.ndarray) else end._for_driver() for end in ends)
+    target, data = (end if isinstance(end, np.ndarray) else end._end for end in ends)
     if isinstance(target, np.ndarray):
         _require_contiguous(target, "destination")
         if not target.flags.writeable:
@@ -69,25 +111,28 @@ def prepare(
     if to.region.overlaps(origin.region):
         raise errors.OverlapError("the two ends of this copy overlap; go through a third buffer")
 
+    pitches = [getattr(end, "_pitch", None) for end in ends]
+    copy_bytes, wish = _copier(target, data, source.nbytes, stream._context), None
+    if [each.context for each in storages] == [stream._context] * 2 and not any(pitches):
+        wish = Wish((destination._key, source._key, stream._key), copy_bytes)
+
     def queue() -> None:
-        pitches = [getattr(end, "_pitch", None) for end in ends]
         if source.size and any(pitches):
             _copy_rows((target, data), pitches, source, stream)
         elif source.size:
-            _copy_bytes(target, data, source.nbytes, stream)
+            copy_bytes(target, data, stream._raw)
 
-    transfer = partial(operations.transfer, stream._safecopy, to, origin, True, queue, advise=False)
+    transfer = partial(operations.transfer, stream._safecopy, to, origin, True, queue, False, wish)
     return stream, partial(stream._context.call, transfer)
 
 
-def _copy_bytes(target: Any, data: Any, size: int, stream: Stream) -> None:
-    plain = stream._context.backend.plain
+def _copier(target: Any, data: Any, size: int, context: Context) -> Callable[..., object]:
+    plain = context.backend.plain
     if isinstance(target, np.ndarray):
-        plain["memcpy_dtoh_async"](target, data, stream._raw)
-    elif isinstance(data, np.ndarray):
-        plain["memcpy_htod_async"](target, data, stream._raw)
-    else:
-        plain["memcpy_dtod_async"](target, data, size, stream._raw)
+        return plain["memcpy_dtoh_async"]
+    if isinstance(data, np.ndarray):
+        return plain["memcpy_htod_async"]
+    return lambda target, data, stream: plain["memcpy_dtod_async"](target, data, size, stream)
 
 
 def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: Stream) -> None:

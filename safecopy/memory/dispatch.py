@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,9 @@ MAX_NESTING = 64  # NumPy's own limit on dimensions
 
 READ = Role(Mode.READ)
 
+_WRAPPABLE = (np.ndarray, list, tuple)
+_CONTAINERS = (list, tuple, deque)
+
 
 class Checked:
     """Something that NumPy may be given, and whose memory is tracked."""
@@ -34,6 +37,12 @@ class Checked:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         call = Call()
+        if (plain := call.if_idle(inputs)) and "where" not in options:
+            outputs = call.if_idle(options["out"]) if "out" in options else ()
+            if outputs is not None:
+                options = {**options, "out": tuple(outputs)} if outputs else options
+                result = call_for_caller(getattr(ufunc, method), plain, options)
+                return call.rewrap(result, views=False) if outputs else result
         reading, writing = READ, Role(Mode.WRITE)
         if "where" in options:
             options["where"] = call.unwrap(options["where"])
@@ -61,9 +70,27 @@ class Checked:
 class Call:
     """The checked arrays among one call's arguments."""
 
+    __slots__ = ("_originals", "touches")
+
     def __init__(self) -> None:
         self.touches: list[Touch] = []
         self._originals: list[tuple[Any, Checked]] = []
+
+    def if_idle(self, values: Iterable[Any]) -> list[Any] | None:
+        """The quick form of `unwrap`. None if any array is in use, or might be in a container."""
+        plain = []
+        for value in values:
+            if isinstance(value, Checked):
+                tracked = value._tracked()
+                if not is_quiet(tracked._safecopy):
+                    return None
+                self._originals.append((view := tracked.view(np.ndarray), value))
+                plain.append(view)
+            elif isinstance(value, _CONTAINERS) and not _are_integers(value):
+                return None
+            else:
+                plain.append(value)
+        return plain
 
     def unwrap(self, value: Any, role: Role = READ, depth: int = 0) -> Any:
         """`value` with plain views in place of its checked arrays, which are noted as touched."""
@@ -74,7 +101,7 @@ class Call:
             if role.mode:
                 self.touches.append(Touch(plain, tracked._safecopy, role.mode, role.selection))
             return plain
-        if isinstance(value, list | tuple | deque) and depth < MAX_NESTING:
+        if isinstance(value, _CONTAINERS) and depth < MAX_NESTING:
             kinds = set(map(type, value))
             if any(issubclass(kind, Checked | list | tuple) for kind in kinds):
                 items = [self.unwrap(each, role, depth + 1) for each in value]
@@ -99,12 +126,23 @@ class Call:
         return result
 
 
+def _are_integers(values: Collection[Any]) -> bool:
+    """As in a shape, or a tuple of axes."""
+    return len(values) <= MAX_NESTING and all(type(each) is int for each in values)
+
+
 def run(
     function: Callable[..., Any], args: Any, kwargs: Any, dispatched_on: Checked | None = None
 ) -> Any:
     """Call a NumPy function; or with nothing that it was dispatched on, a method of ndarray."""
-    given: roles.Arguments = {**dict(enumerate(args)), **kwargs}
     call = Call()
+    if (idle := call.if_idle(args)) and (dispatched_on is None or dispatched_on is args[0]):
+        keywords = call.if_idle(kwargs.values()) if kwargs else ()
+        if keywords is not None:
+            kwargs = dict(zip(kwargs, keywords, strict=True)) if kwargs else kwargs
+            result = call_for_caller(function, idle, kwargs)
+            return call.rewrap(result) if type(result) in _WRAPPABLE else result
+    given: roles.Arguments = {**dict(enumerate(args)), **kwargs}
     plain = {slot: call.unwrap(value, Role(None)) for slot, value in given.items()}
     if dispatched_on is not None and not call.has_seen(dispatched_on):
         # It is in a container that we cannot rebuild, so calling again would only come back here.

@@ -34,6 +34,8 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
     def _around(cls, view: TrackedArray, storage: Storage) -> Self:
         buffer = cls._make(storage, operands.region_of(view), view.shape, view.dtype)
         buffer._view, buffer._is_contiguous = view, view.flags.c_contiguous
+        if not buffer._is_contiguous:
+            buffer._key = None
         return buffer
 
     @classmethod
@@ -80,6 +82,7 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
     def _free(self, action: Action, defer: bool = False) -> None:
         super()._free(action, defer)
         self._view = None
+        vars(self).pop("_end", None)
 
     def __len__(self) -> int:
         return layouts.length(self._shape)

@@ -261,7 +261,7 @@ def _stage(device: Buffer[Any], array: NDArray[Any]) -> HostBuffer[Any]:
 def _queue(reply: Any, destination: Any, source: Any, stream: Stream) -> Request[Any]:
     request: Request[Any] = Request(reply)
     try:
-        request._signal = copies.copy_async(destination, source, stream)
+        request._signal = copies.copy_async(destination, source, stream)._signal
     except DriverError as error:
         request.set_exception(request._failure(error))
     return request

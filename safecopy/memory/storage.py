@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ..errors import DoubleFreeError, HazardError, StaleHandleError
@@ -14,6 +14,7 @@ from ..runtime.contexts import Context
 from ..runtime.leases import Lease
 from ..runtime.policy import refusal, tracker
 from ..runtime.sites import here
+from ..streams.streams import Stream, resolve
 from ..tracking import Access, Action, Allocation, Hazard, Kind, Mode, Place, Region, Timeline
 
 
@@ -30,8 +31,13 @@ class Storage:
         self.allocation = allocation
         self.freed: Action | None = None
         self.exported: dict[object, object] = {}  # streams that other libraries were told of
+        self.token = object()  # which stands for it in a shortcut's key
         self._region = region
         self._lease: Lease | None = lease
+
+    @cached_property
+    def default_stream(self) -> Stream:
+        return resolve(None, self.context)
 
     def lease(self) -> Lease:
         """The hold on the PyCUDA object, which has to be alive."""

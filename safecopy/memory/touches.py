@@ -29,8 +29,7 @@ class Touch:
     selection: Selection | None = None
 
 
-def is_quiet(allocation: Allocation | None) -> bool:
-    return allocation is None or tracker.is_quiet(allocation)
+is_quiet = tracker.is_quiet
 
 
 def check(touches: Iterable[Touch], certain: bool = True) -> None:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from ctypes import addressof, c_char
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -32,6 +34,9 @@ CHECKED_METHODS = """
 _OPERATORS = """
     add sub mul matmul truediv floordiv mod pow and or xor lshift rshift eq ne lt le gt ge
 """.split()
+
+_SIMPLE_KEYS = frozenset((int, slice, type(...)))
+_PLAIN = frozenset((bool, int, float, complex, np.ndarray, *np.sctypeDict.values())) - {np.void}
 
 
 def track(array: NDArray[Any], allocation: Allocation) -> TrackedArray:
@@ -62,6 +67,13 @@ class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[mis
         self._adopt(view)
         return view
 
+    @cached_property
+    def _extent(self) -> tuple[Allocation, int, int]:
+        """What a copy to or from this array touches. It has to be writable, and in C order."""
+        if self._safecopy is None:
+            raise ValueError("this array is not tracked")
+        return self._safecopy, addressof(c_char.from_buffer(self.data)), self.nbytes
+
     def _tracked(self) -> TrackedArray:
         return self
 
@@ -78,6 +90,9 @@ class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[mis
         return super().base if self._base is None else self._base
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is slice or (type(key) is int and is_quiet(self._safecopy)):
+            result = self.view(np.ndarray)[key]
+            return self._track(result) if type(result) is np.ndarray else result
         if not keys.is_basic(key):
             call = Call()
             key = call.unwrap(key)
@@ -94,6 +109,9 @@ class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[mis
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) in _SIMPLE_KEYS and type(value) in _PLAIN and is_quiet(self._safecopy):
+            self.view(np.ndarray)[key] = value
+            return
         call = Call()
         key, value = call.unwrap(key), call.unwrap(value)
         check(call.touches + self._touch(Mode.WRITE, key))
@@ -180,6 +198,8 @@ def _deferring(name: str) -> Callable[..., Any]:
     ours, pythons = getattr(np.ndarray, name), getattr(operator, name)
 
     def method(self: TrackedArray, other: Any) -> Any:
+        if type(other) in _PLAIN and is_quiet(self._safecopy):
+            return call_for_caller(ours, (self.view(np.ndarray), other), {})
         is_foreign = isinstance(other, np.ndarray) and type(other) not in (np.ndarray, TrackedArray)
         if not is_foreign:
             return ours(self, other)

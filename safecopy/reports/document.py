@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ _OPTIONAL_SIDE = {"source": "", "access": "", "where": ""}
 def to_json(results: Results, indent: int | None = 2) -> str:
     hazards = [
         {
-            **asdict(finding.report),
+            **dataclasses.asdict(finding.report),
             "count": finding.count,
             "processes": finding.processes,
             "picture": finding.picture,
@@ -34,8 +34,10 @@ def to_json(results: Results, indent: int | None = 2) -> str:
     return json.dumps(document, indent=indent, default=_plain) + "\n"
 
 
-def _plain(value: object) -> object:
-    return sorted(value) if isinstance(value, set) else vars(value)
+def _plain(value: Any) -> object:
+    if isinstance(value, set):
+        return sorted(value)
+    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
 
 
 def read(file: Path) -> Results:

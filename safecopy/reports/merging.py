@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from .model import Coverage, Finding, Results
 
@@ -21,7 +22,7 @@ def merge(parts: Sequence[Results]) -> Results:
 
     coverage = Coverage()
     for part in parts:
-        for name, value in vars(part.coverage).items():
+        for name, value in asdict(part.coverage).items():
             so_far = getattr(coverage, name)
             setattr(coverage, name, so_far | value if isinstance(value, set) else so_far + value)
     processes = tuple(process for part in parts for process in part.processes)

@@ -71,7 +71,7 @@ class Finding:
     processes: tuple[str, ...] = ()  # the labels of those that it happened in
 
 
-@dataclass
+@dataclass(slots=True)
 class Coverage:
     """What was checked, and what could not be."""
 

@@ -36,6 +36,7 @@ class Context:
         self._handle = inner.handle
         self.backend = backend.get()
         self.twin = twins.context_with(self.backend.queries.context_id(inner.handle))
+        self.current_identity, self.identity = self.backend.queries.context_id, self.twin.identity
         self._key = hash(inner)  # PyCUDA wraps a context anew each time, and reuses handles
 
     def call(
@@ -55,10 +56,22 @@ class Context:
                 return function(*arguments)
             finally:
                 driver.Context.pop()
-        except driver.MemoryError as error:
-            raise OutOfMemoryError(f"there is not enough memory left ({error})") from error
         except driver.Error as error:
-            raise DriverError(str(error)) from error
+            raise self.translated(error) from error
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """As `call`, but quicker: for what creates no object, and so ignores PyCUDA's own stack."""
+        if self.current_identity() != self.identity:
+            return self.call(function, *arguments)
+        try:
+            return function(*arguments)
+        except self.backend.driver.Error as error:
+            raise self.translated(error) from error
+
+    def translated(self, error: Exception) -> DriverError:
+        if isinstance(error, self.backend.driver.MemoryError):
+            return OutOfMemoryError(f"there is not enough memory left ({error})")
+        return DriverError(str(error))
 
     def is_current(self) -> bool:
         return hash(self.backend.driver.Context.get_current()) == self._key

@@ -45,7 +45,7 @@ def declare_wait(source: object, *, by: object = None) -> None:
         raise ArgumentError("`by` is the stream that waits, and cannot be an event")
     if isinstance(awaited, Timeline):
         if waiter is None and not awaited.is_default:
-            ordering.wait_for_stream(awaited, lambda: None)
+            ordering.wait_for_stream(awaited, lambda _: None, None)
             return
         # Waiting for the default stream means waiting for the blocking streams too.
         stream, awaited = awaited, Event(timed=False)

@@ -29,15 +29,15 @@ class Lease:
         allocation: Allocation | None = None,
         on_end: Callable[[], object] | None = None,
     ) -> None:
-        self._cell = [inner]
-        end = partial(_let_go, self._cell, context, on_end)
+        self.cell = [inner]
+        end = partial(_let_go, self.cell, context, on_end)
         self._token = when_dropped(
             partial(tracker.when_idle, allocation, end) if allocation else end
         )
 
     @property
     def inner(self) -> Any:
-        return self._cell[0]
+        return self.cell[0]
 
 
 def _let_go(cell: list[Any], context: Context, on_end: Callable[[], object] | None) -> None:

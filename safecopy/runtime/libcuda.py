@@ -13,18 +13,21 @@ _POINTER_CONTEXT, _POINTER_MEMORY_TYPE, _RANGE_START, _RANGE_SIZE = 1, 2, 11, 12
 _STREAM_NON_BLOCKING = 1
 _NOT_READY = 600
 
+_Answer = ctypes.c_uint64 * 1  # which is quicker to pass than a reference to a number
+
 
 class Queries:
     def __init__(self, error: type[Exception]) -> None:
         # None of them waits, and to let go of the GIL for each would hand it to another thread.
         self._cuda = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        self._get_context_id = self._cuda.cuCtxGetId
         self._error = error
 
     def context_id(self, handle: int | None = None) -> int | None:
         """A number that no other context of this process has, or None if it is destroyed."""
-        answer = ctypes.c_uint64()
-        failed = self._cuda.cuCtxGetId(ctypes.c_void_p(handle), ctypes.byref(answer))
-        return None if failed else answer.value
+        answer = _Answer()
+        failed = self._get_context_id(handle and ctypes.c_void_p(handle), answer)
+        return None if failed else answer[0]
 
     def primary_device(self, identity: int | None) -> int | None:
         """The device whose primary context has this number. It wakes no idle device."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -23,16 +22,15 @@ from ..tracking import (
     Region,
     Timeline,
 )
-from . import captures, deliveries, settings
+from . import captures, deliveries, settings, shortcuts
 from .debug import watch
 from .footprints import Footprint
 from .operands import Operand
 from .policy import advise_on_pageable_copy, coverage, judge, tracker
+from .shortcuts import Wish, exempt
 from .sites import here
 
 Result = TypeVar("Result")
-
-_exempt = ContextVar("safecopy.unchecked", default=False)
 
 
 @contextmanager
@@ -41,16 +39,16 @@ def unchecked() -> Iterator[None]:
 
     It covers the current thread or asyncio task only.
     """
-    token = _exempt.set(True)
+    token = exempt.set(True)
     try:
         with watch.exempt() if settings.debug else nullcontext():
             yield
     finally:
-        _exempt.reset(token)
+        exempt.reset(token)
 
 
 def host_action(noun: str = "the host", timeline: Timeline | None = None) -> Action:
-    return Action(noun, here(), timeline, exempt=_exempt.get())
+    return Action(noun, here(), timeline, exempt=exempt.get())
 
 
 def perform(
@@ -58,32 +56,46 @@ def perform(
     accesses: Sequence[Access],
     outcome: Completion,
     call: Callable[[], Result],
+    wish: Wish | None = None,
 ) -> Result:
-    if settings.debug:
+    debug = settings.debug
+    if debug:
         watch.report()
         call = partial(watch.excused, call)
     if action.exempt:
         coverage.exempt_operations += 1
     elif accesses or action.batch:
         coverage.operations += 1
+    if action.timeline and not debug:
+        coverage.host_transfers += shortcuts.is_on_the_host(accesses)
     if captures.active and action.timeline and (capture := captures.of_stream(action.timeline)):
         return capture.add(action, accesses, call)
-    if hazards := tracker.begin(action, accesses):
-        judge(hazards)
-        accesses = _narrowed(accesses)
-        tracker.begin(action, accesses, regardless=True)
+    is_queued = outcome is Completion.QUEUED
     try:
-        if settings.debug:
+        acquitted: Collection[Action] = ()
+        if hazards := tracker.begin(action, accesses):
+            acquitted = () if judge(hazards) else {hazard.first.action for hazard in hazards}
+            accesses = _narrowed(accesses)
+            tracker.begin(action, accesses, regardless=True)
+        if debug:
             watch.prepare(action, accesses)
+        shortcut = shortcuts.grant(wish, action, accesses) if wish and is_queued else None
         result = call()
-    except BaseException:
+        tracker.commit(action, accesses, outcome, shortcut, acquitted)
+    except Exception:
         tracker.abandon(action)
         raise
-    tracker.commit(action, accesses, outcome)
-    if deliveries.pending and outcome is not Completion.QUEUED:
-        deliveries.make()
-    if settings.debug and outcome is not Completion.QUEUED:
-        watch.report()
+    except BaseException:
+        # An interrupt, which Python holds back until the driver has returned. It may have come
+        # sooner, so the work counts as queued and the host gains no order.
+        if tracker.is_underway(action):
+            tracker.commit(action, accesses, Completion.QUEUED)
+        raise
+    if not is_queued:
+        if deliveries.pending:
+            deliveries.make()
+        if debug:
+            watch.report()
     return result
 
 
@@ -94,13 +106,14 @@ def transfer(
     is_async: bool,
     call: Callable[[], Result],
     advise: bool = True,
+    wish: Wish | None = None,
 ) -> Result:
     """A copy, or with no source a memset. The driver ignores an empty one, and so do we."""
     size = destination.region.end - destination.region.start
     if not size:
         return call()
     hold = Hold.NONE if not is_async else Hold.COPY if source else Hold.STREAM
-    action = Action(_noun(source, destination), here(), timeline, hold, _exempt.get())
+    action = Action(_noun(source, destination), here(), timeline, hold, exempt.get())
     uses = [(destination, Mode.WRITE)]
     if source:
         uses.append((source, Mode.READ))
@@ -113,20 +126,23 @@ def transfer(
             deliveries.make_way(action, operand.region, mode)
         if advise and is_async:
             advise_on_pageable_copy(action, size)
-    return perform(action, _accesses(action, uses), outcome, call)
+    accesses = _accesses(action, uses)
+    return perform(action, accesses, outcome, call, wish if len(accesses) == len(uses) else None)
 
 
 def launch(
     noun: str,
     timeline: Timeline,
-    uses: Iterable[tuple[Operand, Mode]],
+    uses: Sequence[tuple[Operand, Mode]],
     call: Callable[[], Result],
     footprint: Footprint | None = None,
+    wish: Wish | None = None,
 ) -> Result:
     """A kernel, or other work that is queued and no more. `uses` are declared, and so certain."""
     hold = Hold.NONE if timeline.is_default else Hold.STREAM
-    action = Action(noun, here(), timeline, hold, _exempt.get())
+    action = Action(noun, here(), timeline, hold, exempt.get())
     accesses = _accesses(action, uses)
+    wish = wish if len(accesses) == len(uses) else None
     if footprint:
         coverage.unknown_addresses += footprint.unknown_addresses
         inferred = [
@@ -134,18 +150,17 @@ def launch(
             for allocation in footprint.allocations()
         ]
         accesses += _narrowed(inferred)
-        if not settings.debug:
-            coverage.host_transfers += any(
-                each.allocation.place.is_on_the_host for each in inferred
-            )
         if inferred and footprint.profile.problem:
             coverage.unchecked_launches += 1
             footprint.profile.note_unchecked()
-    return perform(action, accesses, Completion.QUEUED, call)
+            wish = wish and replace(wish, is_unchecked=True)
+        if footprint.unknown_addresses:  # which may be ours next time
+            wish = None
+    return perform(action, accesses, Completion.QUEUED, call, wish)
 
 
 def replay(batch: Batch, timeline: Timeline, call: Callable[[], None]) -> None:
-    action = Action("a graph", here(), timeline, Hold.STREAM, _exempt.get(), batch=batch)
+    action = Action("a graph", here(), timeline, Hold.STREAM, exempt.get(), batch=batch)
     perform(action, (), Completion.QUEUED, call)
 
 
@@ -168,7 +183,6 @@ def _accesses(action: Action, uses: Iterable[tuple[Operand, Mode]]) -> list[Acce
             coverage.unknown_addresses += place is not Place.PAGEABLE
         elif region.start < region.end:
             accesses.append(Access(action, allocation, region, mode))
-            coverage.host_transfers += place is not Place.DEVICE and not settings.debug
     return accesses
 
 

@@ -6,7 +6,7 @@ A host's wait may be a poll, which returns False if the work is not done.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..tracking import Context, Event, Marker, Timeline
 from . import captures, deliveries, settings
@@ -42,26 +42,30 @@ def stream_waits(timeline: Timeline, event: Event, call: Callable[[], object]) -
         tracker.wait(timeline, marker, here(), event)
 
 
-def wait_for_stream(timeline: Timeline, call: Callable[[], Result]) -> Result:
-    captures.refuse_stream(timeline, "wait for a captured stream")
-    return host_wait(tracker.snapshot(timeline), call)
+def wait_for_stream(timeline: Timeline, call: Callable[[Any], Result], stream: Any) -> Result:
+    if captures.active:
+        captures.refuse_stream(timeline, "wait for a captured stream")
+    return host_wait(tracker.snapshot(timeline), None, call, stream)
 
 
 def wait_for_event(event: Event, call: Callable[[], Result]) -> Result:
     marker = event.latest
     captures.refuse_marker(marker)
-    return host_wait(marker, call, event)
+    return host_wait(marker, event, call)
 
 
 def wait_for_context(context: Context, call: Callable[[], Result]) -> Result:
     captures.refuse_context(context)
-    return host_wait(tracker.snapshot_context(context), call)
+    return host_wait(tracker.snapshot_context(context), None, call)
 
 
-def host_wait(marker: Marker, call: Callable[[], Result], event: Event | None = None) -> Result:
-    result = call()
+def host_wait(
+    marker: Marker, event: Event | None, call: Callable[..., Result], *arguments: Any
+) -> Result:
+    site = here(3)  # now, while the device still works
+    result = call(*arguments)
     if result is not False:
-        tracker.wait(None, marker, here(), event)
+        tracker.wait(None, marker, site, event)
         if deliveries.pending:
             deliveries.make()
     if settings.debug:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import cache, partial
 
 from ..errors import HAZARD_ERRORS, HazardError, HazardWarning
@@ -30,6 +32,13 @@ coverage = Coverage()
 findings: dict[tuple[str, Certainty, Location, Location], Finding] = {}
 listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
 
+if hasattr(os, "register_at_fork"):  # or a child could find it locked by a thread that it lacks
+    os.register_at_fork(
+        before=tracker.lock.acquire,
+        after_in_parent=tracker.lock.release,
+        after_in_child=tracker.after_fork,
+    )
+
 
 def summary() -> str:
     """What has been found so far, how much was checked, and what was not."""
@@ -50,7 +59,7 @@ def results() -> Results:
 def start_afresh() -> None:
     """In a forked child, since what has happened so far is the parent's to report."""
     findings.clear()
-    for name, value in vars(coverage).items():
+    for name, value in asdict(coverage).items():
         if isinstance(value, set):
             value.clear()  # in place, since the simulator shares one
         else:
@@ -61,16 +70,20 @@ def has_definite_hazard() -> bool:
     return any(certainty is Certainty.DEFINITE for _, certainty, _, _ in list(findings))
 
 
-def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
-    """Deal with the hazards of one action. If this returns, the action may go ahead."""
+def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> bool:
+    """Deal with the hazards of one action. If this returns, the action may go ahead.
+
+    False if its footprint shows that none of them is real.
+    """
     if sys.is_finalizing():  # the summary is out, and too little of Python is left for a report
-        return
+        return True
     if any(each.first.footprint or each.second.footprint for each in hazards):
         from .verdicts import settle  # which imports NumPy
 
-        hazards = [] if hazards[0].second.action.exempt else settle(hazards)
-        if not hazards:
-            return
+        if hazards[0].second.action.exempt:
+            return True
+        if not (hazards := settle(hazards)):
+            return False
     suppressed = cache(is_suppressed)  # the many accesses that a loop leaves in flight share a line
 
     def is_heard(hazard: Hazard) -> bool:
@@ -83,11 +96,12 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
     heard = list(filter(is_heard, hazards))
     if not heard:
         coverage.suppressed_hazards += not hazards[0].second.action.exempt
-        return
+        return True
     definite = heard[0].certainty is Certainty.DEFINITE
     if definite and can_refuse and settings.current().on_hazard == "raise":
         raise refusal(heard)
     _warn_once(_key(heard[0]), partial(_explain, heard))
+    return True
 
 
 def refusal(hazards: Sequence[Hazard]) -> HazardError:

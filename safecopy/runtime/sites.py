@@ -31,9 +31,12 @@ def is_library(module: object) -> bool:
     return package in _LIBRARIES and module != "safecopy.demo"
 
 
-def here() -> Site | None:
-    """None if no code of the program's is running, as when `safecopy run` clears its globals."""
-    frame: FrameType | None = sys._getframe(1)
+def here(start: int = 1) -> Site | None:
+    """None if no code of the program's is running, as when `safecopy run` clears its globals.
+
+    The search begins `start` frames up, for a caller that knows those below to be ours.
+    """
+    frame: FrameType | None = sys._getframe(start)
     while frame and is_library(module := frame.f_globals.get("__name__")):
         frame = None if module == _RUNNER else frame.f_back
     if frame is None:
@@ -115,13 +118,26 @@ def program_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+@lru_cache(maxsize=4096)
+def _is_ours(module: object) -> bool:
+    return str(module).startswith("safecopy.memory.")
+
+
+_relays: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}  # with the code, which keeps its id
+
+
 def call_for_caller(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call as if from the line that called into safecopy, which is where warnings should point."""
-    frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("safecopy.memory."):
+    frame = sys._getframe(2)
+    while _is_ours(frame.f_globals.get("__name__")) and frame.f_back:
         frame = frame.f_back
-    code = frame.f_code
-    relay = FunctionType(_relay_at(code.co_filename, code.co_name, frame.f_lineno), frame.f_globals)
+    place = id(frame.f_code), frame.f_lasti  # to hash a code object, or to find its line, is slow
+    if (known := _relays.get(place)) is None:
+        if len(_relays) >= 4096:
+            _relays.clear()
+        code = frame.f_code
+        known = _relays[place] = _relay_at(code.co_filename, code.co_name, frame.f_lineno), code
+    relay = FunctionType(known[0], frame.f_globals)
     try:
         return relay(function, args, kwargs)
     except BaseException as error:

@@ -42,14 +42,15 @@ def context_with(identity: int | None) -> Context:
 
 
 def current_context() -> Context:
-    return context_with(backend.get().queries.context_id())
+    identity = backend.get().queries.context_id()
+    return _contexts.get(identity) or context_with(identity)
 
 
 def timeline_of(stream: Any, created: Site | None = None) -> Timeline:
     """The twin of a PyCUDA stream; or for None, of the current context's default stream."""
     if stream is None:
         return current_context().default
-    timeline: Timeline | None = vars(stream).get("_safecopy")
+    timeline: Timeline | None = getattr(stream, "_safecopy", None)
     if timeline is None:
         timeline = timeline_at(backend.get().plain["Stream.handle"](stream), created)
         holders[timeline] = ref(stream)

@@ -10,7 +10,7 @@ from .streams import by_handle, lane_of
 def context_id(handle: int | None = None) -> int | None:
     if handle is None:
         context = contexts.Context.get_current()
-        return context.handle if context else None
+        handle = context.handle if context else None
     return handle if handle in contexts.alive else None
 
 

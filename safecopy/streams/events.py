@@ -91,7 +91,7 @@ class Event:
 
     def _held(self) -> Any:
         self._signal.context.require_alive()
-        return self._signal.lease.inner
+        return self._signal.inner
 
     def record(self, stream: streams.Stream | None = None) -> Self:
         """From now on, stand for the work queued in `stream` so far."""

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from typing_extensions import Self
 
+from .. import tracking
 from ..errors import ArgumentError, DriverError, StaleHandleError
 from . import completion
 from .completion import Strategy
 from .signals import Signal
+from .trailers import Trailer
 
 B_co = TypeVar("B_co", covariant=True)
+
+_lock = threading.RLock()
 
 
 class Pending(Generic[B_co]):
@@ -22,10 +28,31 @@ class Pending(Generic[B_co]):
     You may drop it. The work goes on, and stays guarded until any wait covers it.
     """
 
-    def __init__(self, destination: B_co, signal: Signal) -> None:
+    def __init__(self, destination: B_co, signal: Signal | None, parts: Any = None) -> None:
+        """Work that took a shortcut gives only its signal's parts: most are dropped unused."""
         self._destination = destination
-        self._signal = signal
-        self._safecopy = signal.twin
+        self._parts: Any = parts  # the spares, the slot, the rank, and the marker's fields
+        if signal:
+            self._signal = signal
+
+    @cached_property
+    def _signal(self) -> Signal:
+        with _lock:
+            if parts := self._parts:
+                self._parts, (spares, slot, rank, *fields) = None, parts
+                marker = tracking.Marker(*fields)
+                self._signal = signal = Trailer(spares, slot, marker)
+                signal.lane, signal.rank = marker.timeline, rank
+            made: Signal = vars(self)["_signal"]
+            return made
+
+    def __del__(self) -> None:
+        if parts := self._parts:
+            parts[0].free.append(parts[1])
+
+    @property
+    def _safecopy(self) -> tracking.Event:
+        return self._signal.twin
 
     def wait(self, strategy: Strategy | None = None) -> B_co:
         """Wait for this work and all that precedes it, and for nothing queued after it."""

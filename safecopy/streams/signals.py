@@ -13,7 +13,7 @@ from ..runtime import captures, ordering
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
 
-_records = count(1)
+ranks = count(1)
 
 
 class Queue(Protocol):
@@ -48,23 +48,28 @@ class Signal:
         vars(inner)["_safecopy"] = twin
         return cls(context, Lease(inner, context), twin)
 
+    @property
+    def inner(self) -> Any:
+        return self.lease.inner
+
     # These give order.
 
     def record(self, queue: Queue) -> Self:
-        self.context.call(ordering.record, self.twin, queue._safecopy, partial(self._record, queue))
-        self.lane, self.rank = queue._safecopy, next(_records)
+        self.context.run(ordering.record, self.twin, queue._safecopy, partial(self._record, queue))
+        self.lane, self.rank = queue._safecopy, next(ranks)
         return self
 
     def hold_back(self, queue: Queue) -> None:
         self.context.require_alive()
         call = partial(self._hold_back, queue)
-        queue._context.call(ordering.stream_waits, queue._safecopy, self.twin, call)
+        queue._context.run(ordering.stream_waits, queue._safecopy, self.twin, call)
 
     def synchronize(self) -> None:
-        self.context.call(ordering.wait_for_event, self.twin, self.block)
+        self.context.run(ordering.wait_for_event, self.twin, partial(self._wait, True))
 
     def done(self) -> bool:
-        return bool(self.context.call(ordering.wait_for_event, self.twin, self.poll))
+        poll = partial(self._wait, False)
+        return bool(self.context.run(ordering.wait_for_event, self.twin, poll))
 
     # These do not.
 
@@ -97,14 +102,14 @@ class Signal:
     # The driver's calls.
 
     def _record(self, queue: Queue) -> None:
-        self.context.backend.plain["Event.record"](self.lease.inner, queue._raw)
+        self.context.backend.plain["Event.record"](self.inner, queue._raw)
 
     def _hold_back(self, queue: Queue) -> None:
-        self.context.backend.plain["Stream.wait_for_event"](queue._raw, self.lease.inner)
+        self.context.backend.plain["Stream.wait_for_event"](queue._raw, self.inner)
 
     def _wait(self, blocking: bool) -> object:
         name = "Event.synchronize" if blocking else "Event.query"
-        return self.context.backend.plain[name](self.lease.inner)
+        return self.context.backend.plain[name](self.inner)
 
 
 class RawSignal(Signal):
@@ -123,14 +128,14 @@ class RawSignal(Signal):
         return cls(context, Lease(handle, context, on_end=destroy), twin)
 
     def _record(self, queue: Queue) -> None:
-        self.context.backend.extras.record(self.lease.inner, queue._handle)
+        self.context.backend.extras.record(self.inner, queue._handle)
 
     def _hold_back(self, queue: Queue) -> None:
-        self.context.backend.extras.wait_in(queue._handle, self.lease.inner)
+        self.context.backend.extras.wait_in(queue._handle, self.inner)
 
     def _wait(self, blocking: bool) -> object:
         extras = self.context.backend.extras
-        return (extras.synchronize if blocking else extras.query)(self.lease.inner)
+        return (extras.synchronize if blocking else extras.query)(self.inner)
 
 
 class _Relay:

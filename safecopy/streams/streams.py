@@ -21,6 +21,7 @@ from ..tracking import Marker, Timeline
 from . import completion, events, foreign
 from .completion import Strategy
 from .signals import RawSignal, Signal
+from .trailers import Spares
 
 if TYPE_CHECKING:
     from .foreign import Awaited
@@ -64,6 +65,9 @@ class Stream:
         self._context = context
         self._lease = None if inner is None else Lease(inner, context)
         self._safecopy = context.twin.default if inner is None else twins.timeline_of(inner, here())
+        # The shortcuts' key, which no other kind of stream has; and the PyCUDA object, for them.
+        self._key, self._cell = self._safecopy, self._lease.cell if self._lease else [None]
+        self._spares = Spares(context)
         if self._lease:
             self._token = when_dropped(
                 partial(_leave_an_event, self._lease, context, self._safecopy)
@@ -79,7 +83,7 @@ class Stream:
 
     @property
     def _raw(self) -> Any:
-        return self._lease.inner if self._lease else None
+        return self._cell[0]
 
     @property
     def blocking(self) -> bool:
@@ -104,7 +108,7 @@ class Stream:
         if strategy is not None or self._lease is None:  # for which PyCUDA has no call
             completion.wait(self._mark_for_the_host(), strategy)
         else:
-            self._wait(lambda: self._context.backend.plain["Stream.synchronize"](self._raw))
+            self._wait(self._context.backend.plain["Stream.synchronize"])
 
     def synchronize_async(self) -> Coroutine[Any, Any, None]:
         """To await under asyncio. It covers the work that is queued by the time of this call."""
@@ -114,8 +118,8 @@ class Stream:
         """Has all the work queued so far finished? A true answer counts as a wait."""
         backend = self._context.backend
         if self._lease is None:
-            return bool(self._wait(backend.queries.default_stream_is_done))
-        return bool(self._wait(lambda: backend.plain["Stream.is_done"](self._raw)))
+            return bool(self._wait(lambda _: backend.queries.default_stream_is_done()))
+        return bool(self._wait(backend.plain["Stream.is_done"]))
 
     def record(self) -> events.Event:
         """A new event that stands for the work queued so far."""
@@ -145,8 +149,8 @@ class Stream:
         captures.refuse_stream(self._safecopy, "wait for a captured stream")
         return self._mark()
 
-    def _wait(self, call: Callable[[], object]) -> object:
-        return self._context.call(ordering.wait_for_stream, self._safecopy, call)
+    def _wait(self, call: Callable[[Any], object]) -> object:
+        return self._context.run(ordering.wait_for_stream, self._safecopy, call, self._cell[0])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and self._safecopy is other._safecopy

@@ -8,7 +8,11 @@ Read it in this order:
     accesses     actions, accesses and allocations
     hazards      when two accesses conflict
     history      one allocation's accesses in flight
+    steps        what the tracker is told
+    ledger       the same accesses by stream, for waits to end
+    routines     actions that are repeated, and checked in full only once
     batches      a graph's accesses, which stay together
+    flights      those three ways to be in flight, as one
     addresses    which allocation an address belongs to
     exclusion    one step at a time, among threads and finalizers
     tracker      all of it together
@@ -19,7 +23,9 @@ from .batches import Batch
 from .clocks import Context, Event, Marker, Site, Timeline
 from .hazards import Certainty, Doubt, Hazard, Kind
 from .regions import Region
-from .tracker import Changes, Completion, Done, Recorded, Tracker, Wait
+from .routines import Routine
+from .steps import Changes, Completion, Done, Recorded, Wait
+from .tracker import Tracker
 
 __all__ = [
     "Access",
@@ -41,6 +47,7 @@ __all__ = [
     "Place",
     "Recorded",
     "Region",
+    "Routine",
     "Site",
     "Timeline",
     "Tracker",

@@ -59,6 +59,17 @@ class Action:
     tick: int = 0
     behind: Clock = field(default_factory=dict, repr=False)
 
+    def is_in_flight(self) -> bool:
+        return self.timeline is not None and self.tick > self.timeline.waited
+
+    def follows(self, earlier: Action) -> bool:
+        """Is this ordered after `earlier`, which is in flight?"""
+        timeline = earlier.timeline
+        assert timeline is not None
+        if timeline is self.timeline:
+            return self.tick >= earlier.tick
+        return self.behind.get(timeline, 0) >= earlier.tick
+
 
 @dataclass(eq=False, slots=True)
 class Allocation:
@@ -92,6 +103,13 @@ class Access:
         """Newest first."""
         yield self
         yield from reversed(self.trail.values()) if self.trail else ()
+
+    def not_followed_by(self, action: Action) -> Iterator[Access]:
+        """This access and its trail, as far as they are in flight and not ordered before it."""
+        for each in self.with_trail():
+            if action.follows(each.action) or not each.action.is_in_flight():
+                return
+            yield each
 
     @property
     def origin(self) -> Action:

@@ -21,6 +21,7 @@ class Batch:
         for access in accesses:
             self._by_allocation.setdefault(access.allocation, []).append(access)
             self._indexes.setdefault(access.allocation.history, History()).add(access)
+        self.allocations = list(self._by_allocation)
 
     def touches(self, history: History) -> bool:
         return history in self._indexes
@@ -28,15 +29,12 @@ class Batch:
     def meets(self, other: Batch) -> bool:
         return not self._indexes.keys().isdisjoint(other._indexes)
 
-    def made_by(self, action: Action, everything: bool) -> list[Access]:
-        """The accesses in the order of capture: all, or those to memory that is freed or in use."""
-        chosen = [
-            access
-            for allocation, accesses in self._by_allocation.items()
-            if everything or allocation.history.grids or allocation.freed
-            for access in accesses
-        ]
-        return _repeated(chosen, action)
+    def made_by(self, action: Action, allocations: list[Allocation] | None = None) -> list[Access]:
+        """The accesses to these allocations, or to all, in the order of capture."""
+        chosen = self.allocations if allocations is None else allocations
+        return _repeated(
+            [access for each in chosen for access in self._by_allocation[each]], action
+        )
 
     def near(
         self, action: Action, history: History, region: Region, modes: Container[Mode]

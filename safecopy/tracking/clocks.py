@@ -16,6 +16,8 @@ from typing import NamedTuple, TypeAlias
 
 Clock: TypeAlias = Mapping["Timeline", int]
 
+NOTHING: Clock = {}
+
 
 class Site(NamedTuple):
     """A place in the program, kept in the form that is cheapest to take."""
@@ -37,8 +39,12 @@ class Context:
         self.past_barrier: set[Timeline] = set()
 
 
-@dataclass(eq=False)
-class Timeline:
+class _WeaklyReferable:
+    __slots__ = ("__weakref__",)
+
+
+@dataclass(eq=False, slots=True)
+class Timeline(_WeaklyReferable):
     """One stream. It outlives the real stream for as long as any of its work is in flight."""
 
     context: Context
@@ -72,37 +78,33 @@ class Timeline:
         """Everything queued here so far, and all that it follows."""
         return {**self.behind, self: self.ticks}
 
-    def act(self, after: Clock | None = None) -> None:
-        """Queue an action, which obeys the default stream's rules and also follows `after`."""
-        upcoming = self.upcoming()
-        self.barrier_seen = self.context.default.ticks
-        self._tick(join(upcoming, after) if after else upcoming)
+    def act(self, after: Clock | None = None, is_wait: bool = False) -> None:
+        """Queue an action, which obeys the default stream's rules and also follows `after`.
 
-    def wait_for(self, clock: Clock) -> None:
-        """Queue a wait. Unlike an action, it does not put a stream behind the default stream."""
-        if self.is_default:
-            self.act(clock)
-        else:
-            self._tick(join(self.behind, clock))
-
-    def finish(self, tick: int) -> None:
-        """The host has waited for this stream up to `tick`."""
-        self.waited = max(self.waited, tick)
-        if self.waited == self.ticks:
-            self.behind = {}
-            self.context.unwaited.discard(self)
-            self.context.past_barrier.discard(self)
-
-    def _tick(self, behind: Clock) -> None:
+        A wait is like one, except that it does not put a stream behind the default stream.
+        """
         context = self.context
-        self.behind = behind
+        default = context.default
+        if self is default or (self.barrier_seen != default.ticks and not is_wait):
+            self.behind, self.barrier_seen = self.upcoming(), default.ticks
+        if after:
+            self.behind = join(self.behind, after)
         self.ticks += 1
         context.unwaited.add(self)
-        if self is context.default:
+        if self is default:
             context.barrier = self.clock()
             context.past_barrier.clear()
         elif self.blocking:
             context.past_barrier.add(self)
+
+    def finish(self, tick: int) -> None:
+        """The host has waited for this stream up to `tick`."""
+        if tick > self.waited:
+            self.waited = tick
+        if self.waited == self.ticks:
+            self.behind = NOTHING
+            self.context.unwaited.discard(self)
+            self.context.past_barrier.discard(self)
 
 
 @dataclass(eq=False, slots=True)

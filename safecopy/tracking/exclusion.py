@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -21,24 +21,24 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Exclusion(Generic[Result]):
-    def __init__(self, on_late_result: Callable[[Result], None]) -> None:
+    def __init__(self, on_late_result: Callable[[Result], object]) -> None:
         self._on_late_result = on_late_result
-        self._lock = threading.RLock()
-        self._inside = False
+        self.lock = threading.RLock()
+        self.is_inside = False
         self.postponed: deque[Callable[[], Result | None]] = deque()
         self.epilogue: Callable[[], None] | None = None  # of each step, with the lock held
-        self.afterwards: deque[Callable[[], None]] = deque()  # called with the lock let go
+        self.afterwards: deque[Callable[[], object]] = deque()  # called with the lock let go
 
     def run(
         self, step: Callable[[Unpack[Arguments]], Result | None], *arguments: Unpack[Arguments]
     ) -> Result | None:
         """Return the step's result; or if it must wait, None now and the result to the callback."""
-        with self._lock:
-            if self._inside:
+        with self.lock:
+            if self.is_inside:
                 self.postponed.append(partial(step, *arguments))
                 return None
             try:
-                self._inside = True
+                self.is_inside = True
                 if self.postponed:
                     self._catch_up()
                 result = step(*arguments)
@@ -47,7 +47,7 @@ class Exclusion(Generic[Result]):
                 if self.epilogue:
                     self.epilogue()
             finally:
-                self._inside = False
+                self.is_inside = False
             if not self.afterwards:
                 return result
             # This thread calls them, so that they are over by the time that its step returns.
@@ -57,21 +57,24 @@ class Exclusion(Generic[Result]):
                 due.popleft()()
         finally:
             if due:  # one of them raised
-                with self._lock:
+                with self.lock:
                     self.afterwards.extend(due)
         return result
 
     def read(self, query: Callable[..., Value], *arguments: Any) -> Value:
         """Answer a query that changes nothing, at once, even for a finalizer."""
-        with self._lock:
-            was_inside = self._inside
+        with self.lock:
+            was_inside = self.is_inside
             try:
-                self._inside = True
+                self.is_inside = True
                 if self.postponed and not was_inside:
                     self._catch_up()
                 return query(*arguments)
             finally:
-                self._inside = was_inside
+                self.is_inside = was_inside
+
+    def call_afterwards(self, callbacks: Iterable[Callable[[], None]]) -> None:
+        self.afterwards += callbacks
 
     def _catch_up(self) -> None:
         while self.postponed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from .accesses import Access, Action, Mode
+from .accesses import Access, Action, Hold, Mode
 
 
 class Kind(Enum):
@@ -56,6 +56,14 @@ def conflict(first: Mode, second: Mode) -> Kind | None:
 
 
 RIVALS = {second: {first for first in Mode if conflict(first, second)} for second in Mode}
+
+
+def between(first: Access, second: Access) -> Hazard | None:
+    """The hazard, if any, between two accesses to one allocation that are not ordered."""
+    kind = conflict(first.mode, second.mode)
+    if kind is Kind.FREE_IN_FLIGHT and first.action.hold is Hold.NONE:
+        return None
+    return Hazard(kind, first, second) if kind and first.region.overlaps(second.region) else None
 
 
 def invalid(access: Access) -> Hazard | None:

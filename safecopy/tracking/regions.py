@@ -39,7 +39,8 @@ class Region(NamedTuple):
     @property
     def width(self) -> int:
         """The bytes in one row."""
-        return self.end - self.start - sum(stride * (count - 1) for stride, count in self.steps)
+        start, end, steps = self
+        return end - start - (sum(stride * (count - 1) for stride, count in steps) if steps else 0)
 
     def overlaps(self, other: Region) -> bool:
         if max(self.start, other.start) >= min(self.end, other.end):

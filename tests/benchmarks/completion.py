@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 import safecopy as sc
+from safecopy.runtime import backend
 
 ROUNDS, COPIES = 300, 100
 
@@ -61,13 +62,16 @@ async def graphs():
     def replay():
         graph.replay(stream)
 
+    def launch():
+        backend.get().extras.launch_graph(graph._replayable[0].inner, stream._handle)
+
     with sc.Graph.capture(stream) as graph:
         one_by_one()
-    times = await median_times({"queued": one_by_one, "replayed": replay}, stream.synchronize)
-    queued, replayed = times.values()
+    ways = {"queued": one_by_one, "replayed": replay, "the driver's part": launch}
+    queued, replayed, launched = (await median_times(ways, stream.synchronize)).values()
     print(
-        f"{COPIES} uploads of 1 KiB, host µs: one by one {queued:.0f}, replayed {replayed:.0f}, "
-        f"ratio {replayed / queued:.3f}"
+        f"{COPIES} uploads of 1 KiB, host µs: one by one {queued:.0f}, replayed {replayed:.0f} "
+        f"({launched:.0f} of it in the driver), ratio {replayed / queued:.3f}"
     )
 
 

@@ -59,11 +59,13 @@ def random_step(rng, typed):
     return rng.choices(list(steps), list(steps.values()))[0]
 
 
-def judged(rng, typed, length=40):
+def judged(rng, typed, length=40, repeats=0):
     """A program as (step, the oracle's verdict), and the oracle at its end."""
     oracle, program = Oracle(), []
     while len(program) < length:
-        method, *arguments = step = random_step(rng, typed)
+        is_repeat = program and rng.random() < repeats
+        step = rng.choice(program)[0] if is_repeat else random_step(rng, typed)
+        method, *arguments = step
         names = {getattr(each, "buffer", each) for each in arguments}.intersection(oracle.freed)
         if names and (method == "free" or len(names) > 1):
             continue  # a second free is no hazard, and of two freed buffers either may be named
@@ -103,9 +105,10 @@ programs = st.randoms(use_true_random=True)  # which Hypothesis seeds
 
 
 @pytest.mark.parametrize("typed", [False, True], ids=["hooked", "typed"])
+@pytest.mark.parametrize("style", [(40, 0), (80, 0.8)], ids=["varied", "repetitive"])
 @given(rng=programs)
-def test_the_tracker_agrees_with_the_oracle_at_every_step(cuda, typed, rng):
-    program, oracle = judged(rng, typed)
+def test_the_tracker_agrees_with_the_oracle_at_every_step(cuda, typed, style, rng):
+    program, oracle = judged(rng, typed, *style)
     player = Typed() if typed else Raw(cuda)
     try:
         for index, (step, verdict) in enumerate(program):

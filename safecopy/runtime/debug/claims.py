@@ -25,7 +25,7 @@ class Claims:
         self.vacated: list[Span] = []
 
     def add(self, access: Access) -> bool:
-        span, reads = _span_of(access), access.mode is _READ
+        span, reads = span_of(access), access.mode is _READ
         if span is None:
             return False
         users = self._users.get(span)
@@ -42,7 +42,7 @@ class Claims:
         return True
 
     def drop(self, access: Access) -> bool:
-        span, reads = _span_of(access), access.mode is _READ
+        span, reads = span_of(access), access.mode is _READ
         if span is None or span not in self._users:
             return False
         readers, writers = self._users[span]
@@ -71,14 +71,14 @@ class Claims:
 
     def give_up(self, access: Access) -> None:
         """Leave the access's span, with its guard as it is, to the general way from now on."""
-        if span := _span_of(access):
+        if span := span_of(access):
             self._users.pop(span, None)
 
     def clear(self) -> None:
         self._users.clear()
 
 
-def _span_of(access: Access) -> Span | None:
+def span_of(access: Access) -> Span | None:
     allocation, (start, end, steps) = access.allocation, access.region
     if steps or access.footprint or allocation.place is not _PAGE_LOCKED:
         return None

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from types import FrameType
 from typing import Any, TypeVar
@@ -16,10 +16,11 @@ from typing import Any, TypeVar
 from ...errors import HazardError
 from ...reports.model import HAZARD_STATUS
 from ...reports.sources import Location
-from ...tracking import Access, Action, Certainty, Changes, Hazard, Place
+from ...tracking import Access, Action, Certainty, Changes, Hazard, Place, Routine
 from .. import backend, naming, policy, settings, sites
 from ..policy import coverage, judge, tracker
 from . import pages, system_calls
+from .claims import span_of
 from .guards import Guards
 
 Result = TypeVar("Result")
@@ -117,6 +118,17 @@ def prepare(action: Action, accesses: Sequence[Access]) -> None:
             ours.handler.step_in()
         if ours.checksums.watched:
             tracker.exclusively(ours.before, action, accesses)
+
+
+def is_simple(accesses: Sequence[Access]) -> bool:
+    """Can guards alone cover them, with no checksum to take afresh each time?"""
+    on_host = [access for access in accesses if access.allocation.place is not _DEVICE]
+    return not on_host or bool(_active and _active.handler and all(map(span_of, on_host)))
+
+
+def call_driver(routine: Routine, call: Callable[..., object], arguments: Any) -> None:
+    prepare(routine, routine.accesses)
+    excused(partial(call, *arguments))
 
 
 def report(can_raise: bool = True) -> None:

@@ -1,0 +1,47 @@
+"""The event that follows each piece of typed work. To make one is slow, so a stream reuses them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..runtime.contexts import Context
+from ..runtime.leases import Lease
+from ..tracking import Event, Marker
+from .signals import Signal
+
+
+class Spares:
+    """The events of one stream: as many as it has ever had in use at once."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.lease = Lease([], context)
+        self.free: list[int] = []
+        self.record = context.backend.plain["Event.record"]
+
+    def take(self) -> int:
+        try:
+            return self.free.pop()
+        except IndexError:
+            return self._grow()
+
+    def _grow(self) -> int:
+        driver, events = self.context.backend.driver, self.lease.inner
+        event = self.context.call(driver.Event, driver.event_flags.DISABLE_TIMING)
+        events.append(event)
+        return next(at for at in range(len(events) - 1, -1, -1) if events[at] is event)
+
+
+class Trailer(Signal):
+    """One of a stream's spare events, until this is dropped."""
+
+    def __init__(self, spares: Spares, slot: int, marker: Marker | None = None) -> None:
+        super().__init__(spares.context, spares.lease, Event(False, None, marker or Marker()))
+        self._spares, self._slot = spares, slot
+
+    @property
+    def inner(self) -> Any:
+        return self.lease.inner[self._slot]
+
+    def __del__(self) -> None:
+        self._spares.free.append(self._slot)
