@@ -19,7 +19,7 @@ from ..effects import EFFECTS, Allocate, Effect, Transfer
 from ..errors import BackendError
 from ..runtime import backend
 from ..runtime.policy import summary, tracker
-from . import compilation, launches, lifetimes, ordering, repeats, transfers
+from . import compilation, launches, lifetimes, ordering, packing, repeats, transfers
 from .imports import OnImport
 from .rebinding import rebind
 
@@ -37,7 +37,7 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.WAIT_FOR_CONTEXT: ordering.wait_for_context,
     Effect.WAIT_FOR_BOTH_EVENTS: ordering.wait_for_both_events,
     Effect.DESTROY_CONTEXT: ordering.destroy_context,
-    Effect.PACK_ARGUMENTS: launches.pack_arguments,
+    Effect.PACK_ARGUMENTS: packing.pack_arguments,
     Effect.LAUNCH: launches.launch,
     Effect.ATTACH: ordering.attach,
     Effect.ALLOCATE_PITCHED: lifetimes.allocate_pitched,

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import ArgumentError
 from ..ptx.arguments import offsets
-from ..runtime import backend, modules, operands, operations
+from ..runtime import modules, operands, operations
 from ..runtime.footprints import Footprint
 from ..runtime.operands import Operand
 from ..tracking import Mode
@@ -20,48 +20,6 @@ from .ordering import timeline_for
 from .repeats import wish_for
 
 Call = Callable[..., Any]
-
-_POINTER = np.uintp(0)
-
-
-def pack_arguments(original: Call) -> Call:
-    """PyCUDA passes an array by pointer if its own `base` is managed memory, and else by value."""
-
-    def checked(arg: Any) -> Any:
-        if not isinstance(arg, np.ndarray):
-            return arg
-        managed = backend.get().driver.ManagedAllocation
-        if isinstance(arg.base, managed):
-            return arg
-        # `np.asarray` returns an untracked array as it is, but a tracked one with one more base.
-        whole = arg.base if type(arg) is np.ndarray and arg.flags.forc else None
-        if (
-            isinstance(whole, np.ndarray)
-            and isinstance(whole.base, managed)
-            and whole.size == arg.size
-        ):
-            return whole
-        operations.host_read(operands.in_buffer(arg))
-        return arg
-
-    def hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        for arg in args:
-            if isinstance(arg, np.ndarray):
-                args = tuple(map(checked, args))
-                break
-        profile = modules.profile_of(function)
-        if profile.offsets is None or len(profile.offsets) != len(args):
-            profile.offsets = offsets(map(_as_packed, args))
-        return original(function, *args, **kwargs)
-
-    return hook
-
-
-def _as_packed(arg: Any) -> Any:
-    is_managed = isinstance(getattr(arg, "base", None), backend.get().driver.ManagedAllocation)
-    if is_managed or not isinstance(arg, np.generic | np.ndarray):
-        return _POINTER
-    return np.asarray(arg)
 
 
 def _prepared_offsets(function: Any) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Final, NoReturn
 
 from typing_extensions import Self
@@ -19,6 +20,8 @@ from ..runtime.leases import Lease
 from ..streams.pending import Pending
 from ..streams.streams import Stream, resolve
 from ..tracking import Access, Allocation, Batch
+
+_freed = attrgetter("freed")
 
 
 class Graph:
@@ -95,10 +98,9 @@ class Graph:
             raise ContextError("a graph can be replayed only in a stream of its own context")
         timeline, (lease, batch) = stream._safecopy, self._replayable
         captures.refuse_stream(timeline, "replay a graph in a captured stream")
-        for memory, use in self._first_uses.items():
-            if memory.freed:  # whatever the policy, as for any use of a freed buffer
-                action = operations.host_action("a graph", timeline)
-                raise use_after_free(memory.freed, replace(use, action=action, captured=use.action))
+        for memory in filter(_freed, self._first_uses):  # whatever the policy, as for any use of it
+            action, use = operations.host_action("a graph", timeline), self._first_uses[memory]
+            raise use_after_free(_freed(memory), replace(use, action=action, captured=use.action))
         launch = partial(context.backend.extras.launch_graph, lease.inner, stream._handle)
         with self._lock:
             queue = partial(context.call, operations.replay, batch, timeline, launch)

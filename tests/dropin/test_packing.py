@@ -1,0 +1,54 @@
+"""A repeated launch reuses its packed arguments, and must get just what PyCUDA would pack."""
+
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+import safecopy as sc
+from safecopy import sim
+from safecopy.dropin import packing
+from tests.support import refused
+
+pytestmark = pytest.mark.nvcc
+
+SOURCE = "__global__ void put(char a, double *out, short b, double c) { *out = (a * b) * c; }"
+ONE = dict(block=(1, 1, 1))
+
+
+@pytest.fixture
+def put(cuda):
+    @sim.stand_in("put")
+    def _(a, out, b, c):
+        out[0] = int(a) * int(b) * c
+
+    return import_module("pycuda.compiler").SourceModule(SOURCE).get_function("put")
+
+
+def test_equal_arguments_with_other_bits_are_packed_afresh(cuda, put, monkeypatch):
+    packed, pack = [], packing._packed
+    monkeypatch.setattr(packing, "_packed", lambda args: packed.append(args[3]) or pack(args))
+    for out in [cuda.mem_alloc(8), cuda.mem_alloc(8)]:
+        for value in [1.5, 0.0, -0.0, 2.5]:
+            for _ in range(4):
+                cuda.memset_d8(out, 1, 8)
+                put(np.int8(2), out, np.int16(3), np.float64(value), **ONE)
+                assert (
+                    cuda.from_device(out, 8, np.uint8).tobytes() == np.float64(6 * value).tobytes()
+                )
+    assert packed == [1.5, 2.5] * 2
+
+
+def test_a_repeated_launch_is_still_checked_and_so_are_its_options(cuda, put):
+    out, stream = cuda.mem_alloc(8), cuda.Stream()
+    arguments = np.int8(2), out, np.int16(3), np.float64(1)
+    for _ in range(4):
+        put(*arguments, stream=stream, **ONE)
+    with refused(sc.WriteAfterWriteError):
+        put(*arguments, stream=cuda.Stream(), **ONE)
+    with pytest.raises((TypeError, ValueError), match="straem"):
+        put(*arguments, straem=stream, **ONE)
+    stream.synchronize()
+    out.free()
+    with refused(sc.UseAfterFreeError):
+        put(*arguments, stream=stream, **ONE)
