@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -47,6 +47,7 @@ class Settings:
 _current: Settings | None = None
 backend_in_use: str | None = None
 debug = False  # as in the current settings, for the paths that every call takes
+when_debug_ends: list[Callable[[], None]] = []
 
 
 def current() -> Settings:
@@ -73,7 +74,9 @@ def load(start: Path | None = None) -> Settings:
 
 def use(settings: Settings) -> None:
     global _current, debug
-    _current, debug = settings, settings.debug
+    was_debug, _current, debug = debug, settings, settings.debug
+    for callback in when_debug_ends if was_debug and not debug else ():
+        callback()
 
 
 def configure(

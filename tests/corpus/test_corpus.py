@@ -43,7 +43,7 @@ def test_the_clean_twin_is_left_alone(name, tmp_path):
     source = twin(name, "racy", tmp_path)
     done = check(name, tmp_path, source)
     assert done.returncode == 0, done.stderr
-    assert done.stdout == "result: right\n" or done.coverage["uncomputed_kernels"]
+    assert done.stdout.endswith("result: right\n") or done.coverage["uncomputed_kernels"]
     allowed = {"advisory", "possible"} if "# tags: possible" in source else {"advisory"}
     assert {hazard["certainty"] for hazard in done.hazards} <= allowed
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -39,11 +41,17 @@ def saved(folder, done):
     return [json.loads((folder / name).read_text()) for name in done.children]
 
 
+@pytest.fixture
+def spool():
+    """Its path is short enough for forkserver's socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_each_child_has_a_report_and_the_run_fails(method, tmp_path):
-    (tmp_path / "spool").mkdir()
+def test_each_child_has_a_report_and_the_run_fails(method, tmp_path, spool):
     main = f"os.chdir('/'); print(start({method!r}, (work, True), (work, False), (int,)))"
-    done = run(tmp_path, MAIN + main, "--html", "out.html", TMPDIR=str(tmp_path / "spool"))
+    done = run(tmp_path, MAIN + main, "--html", "out.html", TMPDIR=str(spool))
     assert (done.returncode, done.stdout) == (66, "[0, 0, 0]\n"), done.stderr
     assert done.stderr.count("safecopy:") == 1 and "(definite, 1 time, in child " in done.stderr
     assert "1 hazard; 2 operations checked in 3 processes." in done.stderr
@@ -51,7 +59,7 @@ def test_each_child_has_a_report_and_the_run_fails(method, tmp_path):
     assert sorted(len(each["hazards"]) for each in saved(tmp_path, done)) == [0, 1]
     pages = [each.read_text("utf-8") for each in tmp_path.glob("out*.html")]
     assert sorted("step wait missing" in page for page in pages) == [False, True, True]
-    assert not list((tmp_path / "spool").glob("safecopy-*"))
+    assert not list(spool.glob("safecopy-*"))
 
 
 @pytest.mark.parametrize(

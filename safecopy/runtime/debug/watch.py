@@ -60,6 +60,7 @@ def _installed() -> Guards:
 
         vars(queues)["run_work"] = _as_the_device
     atexit.register(_at_exit)
+    settings.when_debug_ends.append(stop)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
     sys.excepthook = _explaining(sys.excepthook)
@@ -78,9 +79,7 @@ def stop() -> None:
 
 
 def _follow(changes: Changes) -> None:
-    if not settings.debug:
-        stop()
-    elif (changes.added or changes.dropped) and (ours := _active):
+    if ours := _active:
         if (error := sys.exc_info()[1]) and system_calls.could_be_ours(error):
             system_calls.note_suspects(error, ours.recent, changes.dropped)
         ours.follow(changes)
