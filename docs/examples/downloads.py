@@ -11,12 +11,12 @@ import safecopy as sc
 STREAMS, IN_FLIGHT, FRAMES = 4, 64, 1024
 
 
-async def fetch(frames, stream, pool):
-    """One of the 64: download a frame, use it, give its buffer back, and take the next."""
+async def fetch(frames, stream, pixels):
+    """One of the 64: download a frame, use it, and take the next."""
     total = 0
     for frame in frames:
-        with await frame.submit_download(stream, into=pool) as pixels:
-            total += int(pixels[-1])
+        await frame.copy_to_async(pixels, stream)
+        total += int(pixels[-1])
     return total
 
 
@@ -32,19 +32,17 @@ async def main(size):
     video.fill(1)
     frames = iter(video.chunks(size))
     streams = [sc.Stream(blocking=False) for _ in range(STREAMS)]
-    pool = sc.HostPool(max_buffers=IN_FLIGHT)
-    # Page-locking is slow, and would hold the loop up. So fill the pool first.
-    for buffer in [pool.take(size, np.uint8) for _ in range(IN_FLIGHT)]:
-        buffer.free()
+    # Page-locking is slow, and would hold the loop up. So it comes first.
+    buffers = [sc.HostBuffer.empty(size, np.uint8) for _ in range(IN_FLIGHT)]
 
     gaps, start = [], time.perf_counter()
     ticker = asyncio.create_task(tick(gaps))
-    tasks = (fetch(frames, streams[index % STREAMS], pool) for index in range(IN_FLIGHT))
+    tasks = (fetch(frames, streams[index % STREAMS], each) for index, each in enumerate(buffers))
     totals = await asyncio.gather(*tasks)
     ticker.cancel()
 
-    seconds, statistics = time.perf_counter() - start, pool.statistics()
-    print(f"{sum(totals)} frames through {statistics.allocations} buffers")
+    seconds = time.perf_counter() - start
+    print(f"{sum(totals)} frames through {len(buffers)} buffers")
     print(f"{len(gaps)} ticks, at {FRAMES * size / seconds / 1e9:.1f} GB/s")
     print(f"between ticks: median {np.median(gaps) * 1e3:.1f} ms, most {max(gaps) * 1e3:.1f} ms")
 

@@ -48,11 +48,10 @@ async def latencies(size):
     print(f"Download of {size >> 10} KiB, µs: plain {plain:.0f}; {added}")
 
 
-async def graphs():
+async def graphs(kind):
     stream = sc.Stream(blocking=False)
     pairs = [
-        (sc.DeviceBuffer.empty(256, np.float32), sc.HostBuffer.zeros(256, np.float32))
-        for _ in range(COPIES)
+        (sc.DeviceBuffer.empty(256, np.float32), kind.zeros(256, np.float32)) for _ in range(COPIES)
     ]
 
     def one_by_one():
@@ -65,12 +64,17 @@ async def graphs():
     def launch():
         backend.get().extras.launch_graph(graph._replayable[0].inner, stream._handle)
 
+    start = time.perf_counter()
+    one_by_one()
+    first = (time.perf_counter() - start) * 1e6
+    stream.synchronize()
     with sc.Graph.capture(stream) as graph:
         one_by_one()
     ways = {"queued": one_by_one, "replayed": replay, "the driver's part": launch}
     queued, replayed, launched = (await median_times(ways, stream.synchronize)).values()
     print(
-        f"{COPIES} uploads of 1 KiB, host µs: one by one {queued:.0f}, replayed {replayed:.0f} "
+        f"{COPIES} copies of 1 KiB from a {kind.__name__}, host µs: one by one {queued:.0f} "
+        f"({first:.0f} the first time), replayed {replayed:.0f} "
         f"({launched:.0f} of it in the driver), ratio {replayed / queued:.3f}"
     )
 
@@ -79,7 +83,8 @@ async def main():
     print(sc.Device.current().name)
     for size in (4 << 10, 16 << 20, 256 << 20):
         await latencies(size)
-    await graphs()
+    for kind in (sc.HostBuffer, sc.DeviceBuffer):
+        await graphs(kind)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What checking costs, on a GPU: python -m tests.benchmarks.overhead [PLOT.png]
 
-The contenders take turns in one process, and each figure is a median over the rounds.
+The contenders take turns at each job, in one process. Each figure is the lower quartile of its
+batches, since a shared host is often slowed for a while and never sped up.
 """
 
 import statistics
@@ -10,13 +11,14 @@ from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 
 import numpy as np
 
 import safecopy as sc
 from tests.benchmarks.workloads import PIPELINE, Raw, Torch, Typed
 
-ROUNDS, BATCHES, CALLS, DEPTH = 5, 5, 200, 100
+ROUNDS, BATCHES, CALLS, DEPTH = 15, 3, 100, 100
 WARM_UP = 3  # batches, in which the calls become routines
 
 UPLOAD, LAUNCH, ROUND_TRIP = "Queue a 4 KiB upload", "Queue a launch", "Round trip of 4 KiB"
@@ -77,17 +79,19 @@ def race(entrants, rounds=ROUNDS):
         with mode():
             contender = kind()
             prepared[name] = contender, jobs_of(contender), mode
-    for name, (contender, jobs, mode) in list(prepared.items()) * rounds:
+    every_job = next(iter(prepared.values()))[1]
+    for _, job, name in product(range(rounds), every_job, prepared):
+        contender, jobs, mode = prepared[name]
+        call, pieces = jobs[job]
         with mode():
-            for job, (call, pieces) in jobs.items():
-                for batch in range(WARM_UP + BATCHES):
-                    start = time.perf_counter()
-                    call()
-                    elapsed = time.perf_counter() - start
-                    contender.synchronize()
-                    times[job][name] += [elapsed / pieces * 1e6] * (batch >= WARM_UP)
+            for batch in range(WARM_UP + BATCHES):
+                start = time.perf_counter()
+                call()
+                elapsed = time.perf_counter() - start
+                contender.synchronize()
+                times[job][name] += [elapsed / pieces * 1e6] * (batch >= WARM_UP)
     return {
-        job: {name: statistics.median(each) for name, each in row.items()}
+        job: {name: statistics.quantiles(each)[0] for name, each in row.items()}
         for job, row in times.items()
     }
 
@@ -120,14 +124,14 @@ def main():
     ours = {"safecopy typed": (Typed, nullcontext), "safecopy drop-in": (Raw, hooked)}
     uploads = show(race(plain | ours))[UPLOAD]
     # These two come last, because neither can be turned off without a trace.
-    uploads = show(race(plain | {"safecopy debug": (Raw, debugging)}, 2))[UPLOAD] | uploads
+    uploads = show(race(plain | {"safecopy debug": (Raw, debugging)}, 3))[UPLOAD] | uploads
     uploads["safecopy debug"] = uploads.pop("safecopy debug")
     if find_spec("torch"):
         from torch.cuda import _sanitizer
 
         uploads |= show(race({"PyTorch": (Torch, nullcontext)}))[UPLOAD]
         _sanitizer.enable_cuda_sanitizer()
-        uploads |= show(race({"PyTorch sanitizer": (Torch, nullcontext)}, 1))[UPLOAD]
+        uploads |= show(race({"PyTorch sanitizer": (Torch, nullcontext)}, 3))[UPLOAD]
     if sys.argv[1:]:
         plot(uploads, sys.argv[1])
 
