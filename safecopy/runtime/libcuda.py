@@ -12,6 +12,7 @@ from typing import Any
 _POINTER_CONTEXT, _POINTER_MEMORY_TYPE, _RANGE_START, _RANGE_SIZE = 1, 2, 11, 12
 _STREAM_NON_BLOCKING = 1
 _NOT_READY = 600
+_FAULTS = frozenset((700, 702, 710, *range(714, 720)))  # a kernel's, which any later call may give
 
 _Answer = ctypes.c_uint64 * 1  # which is quicker to pass than a reference to a number
 
@@ -22,12 +23,23 @@ class Queries:
         self._cuda = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         self._get_context_id = self._cuda.cuCtxGetId
         self._error = error
+        self._identities: dict[int | None, int] = {}  # by handle, for after a fault
 
     def context_id(self, handle: int | None = None) -> int | None:
         """A number that no other context of this process has, or None if it is destroyed."""
         answer = _Answer()
-        failed = self._get_context_id(handle and ctypes.c_void_p(handle), answer)
-        return None if failed else answer[0]
+        if failed := self._get_context_id(handle and ctypes.c_void_p(handle), answer):
+            # A context that has faulted is not gone, and its calls must give the driver's error.
+            return self._identities.get(handle or self._current()) if failed in _FAULTS else None
+        identity: int = answer[0]
+        if handle:
+            self._identities[handle] = identity
+        return identity
+
+    def _current(self) -> int | None:
+        handle = ctypes.c_void_p()
+        self._cuda.cuCtxGetCurrent(ctypes.byref(handle))
+        return handle.value
 
     def primary_device(self, identity: int | None) -> int | None:
         """The device whose primary context has this number. It wakes no idle device."""
@@ -57,7 +69,9 @@ class Queries:
     def default_stream_is_done(self) -> bool:
         status = self._cuda.cuStreamQuery(None)
         if status not in (0, _NOT_READY):
-            raise self._error(f"cuStreamQuery failed with error {status}")
+            words = ctypes.c_char_p()
+            self._cuda.cuGetErrorString(status, ctypes.byref(words))
+            raise self._error(f"cuStreamQuery failed: {(words.value or b'').decode()}")
         return not status
 
     def memory_type(self, address: int) -> int | None:

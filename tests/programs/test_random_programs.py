@@ -2,14 +2,16 @@
 
 import random
 from collections import Counter
+from functools import partial
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.runtime import policy
+from safecopy.runtime import backend, policy
 from tests.programs.oracle import (
     BLOCKING,
     DEVICE,
@@ -25,6 +27,12 @@ from tests.programs.oracle import (
 from tests.programs.players import Raw, Typed
 
 pytestmark = pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")  # the advisories
+
+SPIN = """
+__global__ void spin(long long cycles) {
+    for (long long start = clock64(); clock64() - start < cycles;);
+}
+"""
 
 
 def random_step(rng, typed):
@@ -132,24 +140,68 @@ def test_what_is_accepted_gives_the_same_bytes_under_every_schedule(driver, rng)
         outcome(player, oracle)
 
 
+def goes_wrong_unchecked(player, seed, before_each=lambda step: None):
+    """Does a program give wrong bytes, if its races are played too?"""
+    program, _ = judged(random.Random(seed), typed=False)
+    oracle = Oracle()
+    oracle.hazard = lambda *_, **__: None
+    for step, verdict in program:
+        method, *arguments = step
+        if method != "free" and (
+            verdict is None or ("-after-" in verdict[0] and "free" not in verdict[0])
+        ):
+            before_each(step)
+            getattr(oracle, method)(*arguments)
+            getattr(player, method)(*arguments)
+    try:
+        outcome(player, oracle)
+    except AssertionError:
+        return True
+    return False
+
+
 @pytest.mark.sim
 def test_the_refused_steps_are_races_that_the_simulator_can_show(driver):
-    wrong = 0
-    for seed in range(40):
-        program, _ = judged(random.Random(seed), typed=False)
-        oracle, player = Oracle(), Raw(driver)
-        oracle.hazard = lambda *_, **__: None
-        for (method, *arguments), verdict in program:
-            if method != "free" and (
-                verdict is None or ("-after-" in verdict[0] and "free" not in verdict[0])
-            ):
-                getattr(oracle, method)(*arguments)
-                getattr(player, method)(*arguments)
-        try:
-            outcome(player, oracle)
-        except AssertionError:
-            wrong += 1
-    assert wrong >= 20
+    assert sum(goes_wrong_unchecked(Raw(driver), seed) for seed in range(40)) >= 20
+
+
+@pytest.fixture
+def hold_up():
+    """At random, keeps a step's stream busy for a millisecond or two, unseen by the tracker."""
+    kernel, rng = sc.Kernel(SPIN, "spin"), random.Random(0)
+    launch = backend.get().plain["Function._launch_kernel"]
+
+    def hold_up(player, step):
+        if step[0] in ("copy", "memset") and rng.random() < 0.4:
+            stream, cycles = player.streams.get(step[3]), np.int64(rng.randrange(4_000_000))
+            raw = stream._raw if isinstance(stream, sc.Stream) else stream
+            launch(kernel.inner, (1, 1, 1), (1, 1, 1), cycles.tobytes(), 0, raw)
+
+    return hold_up
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("typed", [False, True], ids=["hooked", "typed"])
+@pytest.mark.parametrize("style", [(40, 0), (80, 0.8)], ids=["varied", "repetitive"])
+def test_what_is_accepted_gives_the_same_bytes_with_streams_held_up(cuda, hold_up, typed, style):
+    for seed in range(100):
+        program, oracle = judged(random.Random(seed), typed, *style)
+        player = Typed() if typed else Raw(cuda)
+        for index, (step, verdict) in enumerate(program):
+            if verdict is None:
+                hold_up(player, step)
+                assert play(player, index, step) is None, program[: index + 1]
+        outcome(player, oracle)
+
+
+@pytest.mark.gpu
+def test_the_refused_steps_are_races_that_streams_held_up_can_show(driver, hold_up):
+    players = (Raw(driver) for _ in range(60))
+    wrong = [
+        goes_wrong_unchecked(player, seed, partial(hold_up, player))
+        for seed, player in enumerate(players)
+    ]
+    assert sum(wrong) >= 6
 
 
 def test_the_programs_meet_every_verdict():
