@@ -16,7 +16,7 @@ from itertools import product
 import numpy as np
 
 import safecopy as sc
-from tests.benchmarks.workloads import PIPELINE, Raw, Torch, Typed
+from tests.benchmarks.workloads import PIPELINE, Plain, Raw, Torch, Typed, host_arrays
 
 ROUNDS, BATCHES, CALLS, DEPTH = 15, 3, 100, 100
 WARM_UP = 3  # batches, in which the calls become routines
@@ -72,12 +72,14 @@ def jobs_of(contender):
     return jobs
 
 
-def race(entrants, rounds=ROUNDS):
+def race(entrants, rounds=ROUNDS, allocating=hooked):
     """Microseconds, by job and then by entrant. An entrant is a class and a context manager."""
     prepared, times = {}, defaultdict(lambda: defaultdict(list))
+    with allocating():
+        arrays = host_arrays()
     for name, (kind, mode) in entrants.items():
         with mode():
-            contender = kind()
+            contender = kind(arrays)
             prepared[name] = contender, jobs_of(contender), mode
     every_job = next(iter(prepared.values()))[1]
     for _, job, name in product(range(rounds), every_job, prepared):
@@ -120,12 +122,11 @@ def plot(uploads, file):
 
 def main():
     print(sc.Device.current().name)
-    plain = {"PyCUDA": (Raw, nullcontext)}
+    plain = {"PyCUDA": (Plain, nullcontext)}
     ours = {"safecopy typed": (Typed, nullcontext), "safecopy drop-in": (Raw, hooked)}
     uploads = show(race(plain | ours))[UPLOAD]
-    # These two come last, because neither can be turned off without a trace.
-    uploads = show(race(plain | {"safecopy debug": (Raw, debugging)}, 3))[UPLOAD] | uploads
-    uploads["safecopy debug"] = uploads.pop("safecopy debug")
+    debug = show(race(plain | {"safecopy debug": (Raw, debugging)}, 3, debugging))[UPLOAD]
+    uploads["safecopy debug"] = debug["safecopy debug"]
     if find_spec("torch"):
         from torch.cuda import _sanitizer
 

@@ -1,4 +1,4 @@
-"""The same four pieces of work, written for plain PyCUDA, for the typed API and for PyTorch."""
+"""The same pieces of work, written for plain PyCUDA, for the typed API and for PyTorch."""
 
 import numpy as np
 
@@ -14,18 +14,26 @@ __global__ void add(float *sum, float *a, float *b, int n) {
 """
 
 
-class Raw:
-    """Plain PyCUDA; or if it is made and used under the hooks, the drop-in."""
+def host_arrays():
+    """All contenders share them, since the link's speed depends on where the pages lie."""
+    import pycuda.driver as cuda
 
-    def __init__(self):
+    sizes = PIPELINE, PIPELINE, SMALL, SMALL, 1 << 18
+    return [cuda.pagelocked_zeros(size, np.float32) for size in sizes]
+
+
+class Raw:
+    """PyCUDA's own calls: under the hooks, the drop-in."""
+
+    shifted = 0
+
+    def __init__(self, arrays):
         import pycuda.driver as cuda
         from pycuda.compiler import SourceModule
 
         self.cuda, self.add = cuda, SourceModule(ADD).get_function("add")
         self.streams = [cuda.Stream() for _ in range(3)]
-        self.source, self.result = (cuda.pagelocked_zeros(PIPELINE, np.float32) for _ in range(2))
-        self.small, self.small_result = (cuda.pagelocked_zeros(SMALL, np.float32) for _ in range(2))
-        self.idle = cuda.pagelocked_zeros(1 << 18, np.float32)
+        self.source, self.result, self.small, self.small_result, self.idle = arrays
         self.devices = [[cuda.mem_alloc(16 << 20) for _ in range(3)] for _ in self.streams]
         self.synchronize = cuda.Context.synchronize
 
@@ -40,7 +48,8 @@ class Raw:
             cuda.memcpy_htod_async(address, host, stream)
 
     def shift(self):
-        self.shifted = getattr(self, "shifted", 0) + 4
+        """Bytes by which to move a batch, so that none of its copies has been made before."""
+        self.shifted += 4
         return self.shifted
 
     def launches(self, count):
@@ -75,13 +84,19 @@ class Raw:
         return run
 
 
+class Plain(Raw):
+    def __init__(self, arrays):
+        super().__init__([np.asarray(each) for each in arrays])
+
+
 class Typed(Raw):
-    def __init__(self):
+    def __init__(self, arrays):
         self.add = sc.Kernel(ADD, "add")
         self.streams = [sc.Stream() for _ in range(3)]
-        self.source, self.result = (sc.HostBuffer.zeros(PIPELINE, np.float32) for _ in range(2))
-        self.small, self.small_result = (sc.HostBuffer.zeros(SMALL, np.float32) for _ in range(2))
-        self.idle = sc.HostBuffer.zeros(1 << 18, np.float32).array
+        self.source, self.result, self.small, self.small_result = map(
+            sc.HostBuffer.adopt, arrays[:4]
+        )
+        self.idle = sc.HostBuffer.adopt(arrays[4]).array
         self.devices = [
             [sc.DeviceBuffer.empty(4 << 20, np.float32) for _ in range(3)] for _ in self.streams
         ]
@@ -132,7 +147,7 @@ class Typed(Raw):
 
 
 class Torch:
-    def __init__(self):
+    def __init__(self, _):
         import torch
 
         self.small, self.device = torch.zeros(SMALL).pin_memory(), torch.zeros(SMALL, device="cuda")
