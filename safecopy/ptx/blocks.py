@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .steps import Operand, Step
 from .syntax import Unreadable
@@ -17,6 +17,8 @@ class Block:
     steps: list[Step] = field(default_factory=list)
     test: Operand = 0  # which of two targets follows: the second, unless this is 0
     targets: tuple[int, ...] = (END,)
+    fails: bool = False  # every path from it ends in a trap
+    passes: int | None = None  # of an assertion's two targets, the one that does not fail
 
 
 def cut(steps: Iterable[Step]) -> list[Block]:
@@ -32,6 +34,7 @@ def cut(steps: Iterable[Step]) -> list[Block]:
             last.test, last.targets = step.args[0], (len(blocks),)
         elif step.op == "jump":
             last.targets = ()
+        last.fails = step.op == "trap"
         if step.op in ("jump", "branch"):
             jumps.append((last, step.note))
         blocks.append(Block())
@@ -39,7 +42,16 @@ def cut(steps: Iterable[Step]) -> list[Block]:
         if label not in labels:
             raise Unreadable
         block.targets += (labels[label],)
-    return in_order(blocks)
+    return _with_assertions(in_order(blocks))
+
+
+def _with_assertions(blocks: list[Block]) -> list[Block]:
+    for block in reversed(blocks):
+        failing = [to != END and blocks[to].fails for to in block.targets]
+        block.fails |= all(failing)
+        if any(failing) and not block.fails:
+            block.passes = failing.index(False)
+    return blocks
 
 
 def in_order(blocks: Sequence[Block]) -> list[Block]:
@@ -49,8 +61,7 @@ def in_order(blocks: Sequence[Block]) -> list[Block]:
         raise Unreadable
     numbers = {old: new for new, old in enumerate(order)} | {END: END}
     return [
-        Block(blocks[at].steps, blocks[at].test, tuple(numbers[to] for to in blocks[at].targets))
-        for at in order
+        replace(blocks[at], targets=tuple(numbers[to] for to in blocks[at].targets)) for at in order
     ]
 
 
@@ -73,10 +84,11 @@ def reach(starts: Iterable[int], onward: Callable[[int], Iterable[int]]) -> set[
 
 
 def ways_out(blocks: Sequence[Block]) -> list[tuple[int, ...]]:
-    """Each block's targets. One from which no thread ever ends is given END as well."""
-    before = sources(block.targets for block in blocks)
+    """Each block's targets, if assertions hold. One from which no thread ends has END as well."""
+    targets = [b.targets if b.passes is None else (b.targets[b.passes],) for b in blocks]
+    before = sources(targets)
     ending = reach([END], lambda at: before.get(at, ()))
-    return [each.targets + (() if at in ending else (END,)) for at, each in enumerate(blocks)]
+    return [each + (() if at in ending else (END,)) for at, each in enumerate(targets)]
 
 
 def joins(targets: Sequence[Sequence[int]], spend: Callable[[int], None]) -> dict[int, int]:

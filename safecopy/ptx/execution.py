@@ -98,6 +98,8 @@ class Execution:
             return [(block.targets[0], group)]
         test = group.value(block.test)
         test = evaluator.truth(test) if isinstance(test, Linear) else test
+        if isinstance(test, Unknown) and block.passes is not None:
+            return [(block.targets[block.passes], group)]  # a failure would end the context
         if isinstance(test, Unknown):
             return self._both_ways(at, group, test)
         if isinstance(test.base, int):

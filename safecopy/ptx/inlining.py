@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from ..tracking import Mode
 from .formulas import COMPUTING, compute
-from .steps import DATA, Operand, Step
+from .speculation import Read, Speculation
+from .steps import DATA, TEXT, Operand, Step
 from .syntax import Source, Statement, Unreadable, read_parameters
-from .transfers import TRANSFERS, access, anything, unknown
+from .transfers import TRANSFERS, access, anything, move, unknown
 from .writer import Program, Writer, elements
 
 MOST_CALLS = 48  # calls inside calls
@@ -42,9 +43,14 @@ def _inline(source: Source, program: Program, stack: list[_Call]) -> None:
     formal = read_parameters(function.parameters) + read_parameters(function.results)
     bound = dict(zip((each.name for each in formal), call.inputs + call.results, strict=True))
     out = Writer(source, program, source.body(call.name), bound)
-    for statement in out.body.statements:
+    speculation = Speculation(out.body, source.variables)
+    for at, statement in enumerate(out.body.statements):
         out.scope = statement.scope
-        if statement.guard is None:
+        for read in speculation.reads.get(at, ()):
+            _read_if_chosen(out, read)
+        if at in speculation.loads:
+            move(out, statement, is_an_access=False)
+        elif statement.guard is None:
             _translate(out, statement, stack)
         elif statement.opcode == "bra":
             label = out.declared(statement.operands[0], "label")
@@ -53,6 +59,14 @@ def _inline(source: Source, program: Program, stack: list[_Call]) -> None:
             with out.unless(out.make("xor", out.value(statement.guard), 1)):
                 _translate(out, statement, stack)
     out.emit(Step("label", note=out.suffix))
+
+
+def _read_if_chosen(out: Writer, read: Read) -> None:
+    is_chosen: Operand = 1
+    for condition in read.conditions:
+        is_chosen = out.make("and", is_chosen, out.value(condition), bits=1)
+    with out.unless(out.make("xor", is_chosen, 1)):
+        access(out, out.value(f"{read.variable}+{read.offset}"), Mode.READ, read.size)
 
 
 def _translate(out: Writer, statement: Statement, stack: list[_Call]) -> None:
@@ -132,7 +146,7 @@ def _external(out: Writer, call: _Call) -> None:
                 access(out, out.make("load", template, 0), Mode.READ, 0)
                 if out.source.may_print_strings:
                     value = _anywhere_in(out, out.make("load", values, 0))
-                    access(out, out.make("blend", value, note="text"), Mode.READ, 0)
+                    access(out, out.make("blend", value, note=TEXT), Mode.READ, 0)
         case name, _:
             indirect = name.startswith("%")
             reason = "it calls through a pointer" if indirect else f"it calls `{name[:60]}`"

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .steps import SPECIALS, Operand, Root, Step
+from .steps import SPECIALS, TEXT, Operand, Root, Step
 from .syntax import Unreadable
 from .writer import Program
 
@@ -112,7 +112,7 @@ class Flow:
         if op == "generic":
             return [each if each == NULL else each._replace(rank=ADDRESS) for each in args[0]]
         if op == "blend":  # what is printed as text is not one of the numbers beside it
-            numbers = NULL if step.note == "text" else NUMBER
+            numbers = NULL if step.note == TEXT else NUMBER
             return [numbers if each == NUMBER else each._replace(offset=None) for each in args[0]]
         if op == "and" and any(isinstance(arg, int) and 0 <= arg < 1 << 32 for arg in step.args):
             return _NUMBERS

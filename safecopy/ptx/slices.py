@@ -51,7 +51,7 @@ class Slice:
         for at, block in enumerate(blocks):
             block.steps = [s for s in block.steps if s.op == "access" or s.dest in registers]
             if at not in branches:
-                block.test, block.targets = 0, (joins[at],)
+                block.test, block.targets, block.passes = 0, (joins[at],), None
         for block in reversed(blocks):  # pass over those that are left with nothing to do
             block.targets = tuple(
                 blocks[to].targets[0]
@@ -86,6 +86,12 @@ def _needed(blocks: Sequence[Block], deciders: dict[int, list[int]]) -> tuple[se
                 writers[step.dest].append((at, step.args))
     registers, branches, reached = set[str](), set[int](), set[int]()
     waiting = list(writers[""])
+    # An assertion decides no block, but it may bound an index, or stop the launch.
+    before = graph.sources(block.targets for block in blocks)
+    for at in graph.reach((at for at, _ in waiting), lambda at: before.get(at, ())):
+        if blocks[at].passes is not None:
+            branches.add(at)
+            waiting.append((at, (blocks[at].test,)))
     while waiting:
         at, operands = waiting.pop()
         for register in set(_registers(operands)) - registers:

@@ -29,6 +29,7 @@ Root = int | str
 Operand = str | int  # a register or a literal
 
 DATA = "data"
+TEXT = "what `printf` prints as a string"
 SPECIALS = frozenset(
     f"%{name}.{letter}" for name in ("tid", "ntid", "ctaid", "nctaid") for letter in "xyz"
 )
@@ -43,6 +44,7 @@ class Step(NamedTuple):
     note: str = ""
     mode: Mode = Mode.READ
     size: int = 0
+    doubt: str = ""  # why an access is at most a possible hazard, wherever it reaches
 
 
 def wrapped(value: int, bits: int = 64, signed: bool = True) -> int:

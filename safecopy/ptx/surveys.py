@@ -65,7 +65,9 @@ class Survey:
 
     def _note(self, touch: Touch) -> None:
         step, address = touch.step, touch.address
-        doubt = touch.doubt and f"whether it happens depends on {touch.doubt}"
+        doubt = (
+            f"whether it happens depends on {touch.doubt}" if touch.doubt else step.doubt or None
+        )
         if isinstance(address, Unknown):
             self._leave(step, f"where it reaches depends on {address.reason}", doubt)
         elif not step.size:

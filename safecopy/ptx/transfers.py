@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from ..tracking import Mode
@@ -11,6 +12,8 @@ from .syntax import Statement, Unreadable
 from .writer import Writer, elements
 
 _ON_CHIP = ("shared", "local", "param")
+_SHAPE = re.compile(r"m(?P<m>\d\d?)n(?P<n>\d\d?)k(?P<k>\d\d?)")
+_SIDES = {"a": "mk", "b": "kn", "c": "mn", "d": "mn"}  # each matrix's rows and columns
 _TEXTURES = {
     "tex": (Mode.READ, "it reads a texture"),
     "tld4": (Mode.READ, "it reads a texture"),
@@ -20,9 +23,12 @@ _TEXTURES = {
 }
 
 
-def access(out: Writer, address: Operand, mode: Mode, size: int, space: str = "") -> None:
+def access(
+    out: Writer, address: Operand, mode: Mode, size: int, space: str = "", doubt: str = ""
+) -> None:
     if space not in _ON_CHIP:
-        out.emit(Step("access", "", (address,), note=out.program.fresh(), mode=mode, size=size))
+        note = out.program.fresh()
+        out.emit(Step("access", "", (address,), note=note, mode=mode, size=size, doubt=doubt))
 
 
 def anything(out: Writer, reason: str, *given: Operand) -> None:
@@ -51,23 +57,31 @@ def _place(out: Writer, text: str) -> Operand:
     return address if "+" in text else out.make("mov", address)  # a load may overwrite it
 
 
-def _move(out: Writer, statement: Statement) -> None:
+def _mode(statement: Statement) -> tuple[Mode, str]:
+    """With its doubt. An atomic load races with neither reads nor atomics, and no mode says so."""
+    is_atomic = not {"relaxed", "acquire", "release"}.isdisjoint(statement.modifiers)
+    if statement.opcode in ("ld", "ldu"):
+        return Mode.READ, "its atomic load may be meant to overlap other work" if is_atomic else ""
+    return Mode.WRITE if statement.opcode == "st" and not is_atomic else Mode.ATOMIC, ""
+
+
+def move(out: Writer, statement: Statement, is_an_access: bool = True) -> None:
     """`ld` and `st`; and `atom` and `red`, which do both."""
     operands = list(statement.operands)
     targets = elements(operands.pop(0)) if statement.opcode in ("ld", "ldu", "atom") else []
     address, space = _place(out, operands.pop(0)), _space(statement)
-    mode = {"st": Mode.WRITE, "atom": Mode.ATOMIC, "red": Mode.ATOMIC}.get(statement.opcode)
-    sources = elements(operands[0]) if mode else []
+    mode, doubt = _mode(statement)
+    sources = [] if mode is Mode.READ else elements(operands[0])
     letter, bits = types(statement.modifiers)[-1]
     parts, size = sources or targets, bits // 8
     # To read three fields of four, the compiler loads them all. The program reads only the three.
-    wanted = [name != "_" and (bool(mode) or name not in out.body.unused) for name in parts]
-    if all(wanted) or not any(wanted):
-        access(out, address, mode or Mode.READ, size * len(parts), space)
-    else:
+    wanted = [name != "_" and (bool(sources) or name not in out.body.unused) for name in parts]
+    if is_an_access and (all(wanted) or not any(wanted)):
+        access(out, address, mode, size * len(parts), space, doubt)
+    elif is_an_access:
         for index in (index for index, is_wanted in enumerate(wanted) if is_wanted):
-            access(out, out.make("add", address, index * size), mode or Mode.READ, size, space)
-    if mode == Mode.ATOMIC:
+            access(out, out.make("add", address, index * size), mode, size, space, doubt)
+    if statement.opcode in ("atom", "red"):
         space = "global"  # atomics never apply to a frame
         sources = [name for text in operands for name in elements(text)]
     for index, source in enumerate(sources):
@@ -99,11 +113,28 @@ def _copy(out: Writer, statement: Statement) -> None:
 def _matrix(out: Writer, statement: Statement) -> None:
     first, second, *_ = statement.operands
     if statement.modifiers[0] == "store":
-        access(out, _place(out, first), Mode.WRITE, 0, _space(statement))
+        _tile(out, statement, _place(out, first), Mode.WRITE)
         return
     if statement.modifiers[0] == "load":
-        access(out, _place(out, second), Mode.READ, 0, _space(statement))
+        _tile(out, statement, _place(out, second), Mode.READ)
     out.forget(first, DATA)
+
+
+def _tile(out: Writer, statement: Statement, address: Operand, mode: Mode) -> None:
+    """The lines of a warp's matrix. Its threads all give one address, so each stands for all."""
+    modifiers, space = statement.modifiers, _space(statement)
+    shape = next(filter(None, map(_SHAPE.fullmatch, modifiers)), None)
+    kinds = [("f", 32)] if "tf32" in modifiers else types(modifiers)
+    if space in _ON_CHIP or not (shape and kinds):  # as for elements of less than a byte
+        access(out, address, mode, 0, space)
+        return
+    sides = _SIDES[modifiers[1]]
+    lines, length = (int(shape[side]) for side in (sides if "row" in modifiers else sides[::-1]))
+    size, stride = kinds[-1][1] // 8, statement.operands[2:]
+    pitch = out.make("wrap", out.value(stride[0]), bits=32) if stride else length
+    for line in range(lines):
+        start = out.make("add", address, out.make("mul", pitch, line * size))
+        access(out, start, mode, length * size, space)
 
 
 def _texture(out: Writer, statement: Statement) -> None:
@@ -119,7 +150,7 @@ def _wait(out: Writer, statement: Statement) -> None:
 
 
 TRANSFERS: dict[str, Callable[[Writer, Statement], None]] = {
-    **dict.fromkeys(("ld", "ldu", "st", "atom", "red"), _move),
+    **dict.fromkeys(("ld", "ldu", "st", "atom", "red"), move),
     **dict.fromkeys(_TEXTURES, _texture),
     **dict.fromkeys("bar barrier membar fence nanosleep prefetch prefetchu".split(), _wait),
     **dict.fromkeys("pmevent brkpt griddepcontrol setmaxnreg applypriority".split(), _wait),
