@@ -43,7 +43,7 @@ def leading_up_to(hazard: Hazard, steps: Sequence[Entry]) -> list[Entry]:
         covers = step.marker.clock().get(first.timeline, 0) >= first.tick
         return covers and step.serial > first.serial
 
-    if hazard.second.action.noun not in HOW_CAUGHT:
+    if not how_caught(hazard.second.action.noun):
         return list(steps)
     return list(takewhile(lambda step: not is_too_late(step), steps))
 
@@ -126,6 +126,8 @@ def _why_it_missed(hazard: Hazard, wait: Wait, names: Names) -> str:
         return f"{happened}, but it had never been recorded"
     if marker.timeline is not first.timeline:
         return f"{happened}, but {queued} is on {names.stream(first.timeline)}"
+    if marker.site is None:
+        return f"{happened}, but that wait began before {queued}"
     recorded = Location.of(marker.site).seen_from(origin)
     return f"{happened}, but it was recorded at {recorded}, before {queued}"
 

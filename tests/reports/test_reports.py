@@ -154,3 +154,25 @@ def test_finding_names_runs_none_of_the_programs_code_and_keeps_nothing(stream):
 def test_a_report_speaks_only_of_what_the_program_did(source, present, absent, tmp_path):
     report = run(tmp_path, f"{TYPED}s = sc.Stream()\n{source}").stderr
     assert present in report and absent not in report
+
+
+def test_a_wait_after_another_threads_access_is_no_near_miss(tmp_path):
+    source = (
+        f"{TYPED}import numpy, threading\ns, view = sc.Stream(), numpy.asarray(h)\n"
+        "t = threading.Thread(target=lambda: view.sum())\n"
+        "d.copy_to_async(h, s)\nt.start(); t.join(); s.synchronize()"
+    )
+    (hazard,) = run(tmp_path, source, "--debug").hazards
+    assert "thread" in hazard["message"] and "was synchronized" not in " ".join(hazard["notes"])
+
+
+@pytest.mark.sim
+def test_a_wait_that_began_before_the_work_is_said_to(tmp_path):
+    source = (
+        f"{TYPED}s, other = sc.Stream(), sc.DeviceBuffer.zeros(8, 'i4')\n"
+        "def meanwhile(_): d.copy_to_async(h, s)\n"
+        "sc.Kernel('__global__ void k(int *a) {}', 'k', writes=['a'], stand_in=meanwhile)"
+        "(other, grid=1, block=1, stream=s)\ns.synchronize()\nh[0]"
+    )
+    report = run(tmp_path, source).stderr
+    assert "`s` was synchronized at line 6, but that wait began before line 4." in report
