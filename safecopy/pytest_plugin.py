@@ -66,7 +66,7 @@ class _Checker:
         config.add_cleanup(self._spool.remove)
 
     def _on_finding(self, finding: Finding) -> None:
-        if finding.report.certainty == "definite":
+        if finding.report.is_definite:
             self._unblamed[finding.report] = None
 
     def _take(self) -> list[Report]:

@@ -1,1 +1,16 @@
-"""What is known of a kernel: its parameters, and how its arguments are laid out."""
+"""What a kernel touches, from its PTX. `analysis` is the way in. Read it in this order:
+
+    signatures, arguments        a kernel's parameters in CUDA C, and how its arguments are packed
+    compiling, syntax            from source to PTX, and from PTX to statements
+    steps, writer, formulas, transfers, speculation, inlining
+                                 from statements to one flat list of simple steps
+    origins, roles               where each register may point, and so each pointer's role
+    frames, blocks, slices       the part of the kernel that decides addresses and branches
+    lattices, bytesets, launches sets of bytes; the question about one launch, and its answer
+    budgets, floats, arithmetic, linear, evaluation, groups, execution, sweeps
+                                 running that part exactly, for many threads at once
+    spans, intervals             bounds, where that cannot be done
+    tallies, surveys, analysis   adding both up, and remembering the answers
+
+A *root* is where a pointer comes from: an offset in the packed arguments, or a module's variable.
+"""

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property, reduce
 from operator import or_
 
-from .budgets import Budget, Spent
+from .budgets import Budget, BudgetSpentError
 from .bytesets import ByteSet
 from .frames import promote
 from .inlining import flatten
@@ -18,13 +18,13 @@ from .roles import Roles, Target, excuse_first_guesses
 from .slices import Slice
 from .steps import Root, Step
 from .surveys import Survey
-from .syntax import Source, Unreadable
+from .syntax import Source, UnreadableError
 
 __all__ = ["ByteSet", "Kernel", "Launch", "Module", "Root", "Use"]
 
 FOR_BOUNDS = 10_000_000
 FOR_A_FOOTPRINT = 180_000_000
-MOST_REMEMBERED = 64 << 20  # bytes of answers, for all kernels together
+MAX_REMEMBERED = 64 << 20  # bytes of answers, for all kernels together
 
 
 class Answers:
@@ -49,7 +49,7 @@ class Answers:
             self.work += work
             self._weight += weight - self._kept.pop(key, ((), 0))[1]
             self._kept[key] = uses, weight
-            while self._weight > MOST_REMEMBERED and len(self._kept) > 1:
+            while self._weight > MAX_REMEMBERED and len(self._kept) > 1:
                 self._weight -= self._kept.popitem(last=False)[1][1]
 
 
@@ -121,7 +121,7 @@ class Kernel:
             targets = {step: to for step, to in self._targets.items() if to.roots & roots}
             try:
                 code = Slice(s for s in self._steps if s.op != "access" or s in targets)
-            except (Unreadable, Spent):
+            except (UnreadableError, BudgetSpentError):
                 code = None
             self._parts[roots] = targets, code
         return self._parts[roots]
@@ -139,5 +139,5 @@ class Module:
         """None if there is no such kernel, or its text cannot be read."""
         try:
             return Kernel(self._source, name) if name in self._source.functions else None
-        except Unreadable:
+        except UnreadableError:
             return None

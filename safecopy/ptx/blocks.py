@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .steps import Operand, Step
-from .syntax import Unreadable
+from .syntax import UnreadableError
 
 END = 1 << 30  # the block after the last, where every thread ends
-MOST_BLOCKS = 20_000
+MAX_BLOCKS = 20_000
 
 
 @dataclass
@@ -40,7 +40,7 @@ def cut(steps: Iterable[Step]) -> list[Block]:
         blocks.append(Block())
     for block, label in jumps:
         if label not in labels:
-            raise Unreadable
+            raise UnreadableError
         block.targets += (labels[label],)
     return _with_assertions(in_order(blocks))
 
@@ -57,8 +57,8 @@ def _with_assertions(blocks: list[Block]) -> list[Block]:
 def in_order(blocks: Sequence[Block]) -> list[Block]:
     """Those that can be reached, numbered so that only a loop leads backwards."""
     order = _postorder(0, lambda at: [to for to in blocks[at].targets if to != END])[::-1]
-    if len(order) > MOST_BLOCKS:
-        raise Unreadable
+    if len(order) > MAX_BLOCKS:
+        raise UnreadableError
     numbers = {old: new for new, old in enumerate(order)} | {END: END}
     return [
         replace(blocks[at], targets=tuple(numbers[to] for to in blocks[at].targets)) for at in order

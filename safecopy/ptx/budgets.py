@@ -6,7 +6,7 @@ from __future__ import annotations
 STEP = 7_000  # for one step, whatever the number of threads
 
 
-class Spent(Exception):
+class BudgetSpentError(Exception):
     """The budget has run out."""
 
 
@@ -17,4 +17,4 @@ class Budget:
     def spend(self, units: int) -> None:
         self.left -= units
         if self.left < 0:
-            raise Spent
+            raise BudgetSpentError

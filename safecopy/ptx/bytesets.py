@@ -13,7 +13,7 @@ from ..tracking import Region
 from . import lattices
 from .lattices import Runs, tidy
 
-MOST_REGIONS = 48
+MAX_REGIONS = 48
 
 
 def _moved(region: Region, by: int) -> Region:
@@ -54,9 +54,9 @@ class ByteSet:
 
     def simplified(self) -> ByteSet:
         """Itself, or if it has too many regions to compare with another's, a part of it."""
-        if len(self._regions) <= MOST_REGIONS:
+        if len(self._regions) <= MAX_REGIONS:
             return self
-        kept = ByteSet.of_parts([self._runs], self._regions[-MOST_REGIONS:])
+        kept = ByteSet.of_parts([self._runs], self._regions[-MAX_REGIONS:])
         return kept.shifted(self._shift)
 
     def holds(self, region: Region) -> bool:

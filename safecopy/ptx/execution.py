@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .blocks import END
-from .budgets import STEP, Budget, Spent
+from .budgets import STEP, Budget, BudgetSpentError
 from .evaluation import Evaluator
 from .groups import Group, Strides, by_what_is_known
 from .lattices import Integers
@@ -17,8 +17,8 @@ from .linear import Counter, Linear, Unknown, Value, gap
 from .slices import Slice
 from .steps import Step
 
-MOST_NESTING = 48  # loops and undecided branches, one inside another
-MOST_PASSES = 1 << 40  # of a loop, at one leap
+MAX_NESTING = 48  # loops and undecided branches, one inside another
+MAX_PASSES = 1 << 40  # of a loop, at one leap
 
 # The work for each thread, where it is more than an addition's.
 _COSTS = {"div": 8, "rem": 10, "mulhi": 25, "popc": 80, "clz": 90, "brev": 20, "float": 12}
@@ -118,7 +118,7 @@ class Execution:
         strides: Strides | None = None
         while True:
             self._budget.spend(len(group.registers) * (2 * STEP + 2 * len(group.threads)))
-            counter, is_steady = Counter(MOST_PASSES, self._depth), False
+            counter, is_steady = Counter(MAX_PASSES, self._depth), False
             before = group.advanced(strides, Linear(0, {counter: 1})) if strides else group
             try:
                 with self._nested():
@@ -177,8 +177,8 @@ class Execution:
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
-        if self._depth >= MOST_NESTING:
-            raise Spent
+        if self._depth >= MAX_NESTING:
+            raise BudgetSpentError
         self._depth += 1
         try:
             yield

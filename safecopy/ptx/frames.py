@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from .origins import Flow
 from .steps import DATA, Root, Step
-from .syntax import Unreadable
-from .writer import MOST_STEPS
+from .syntax import UnreadableError
+from .writer import MAX_STEPS
 
 _INDEXED = "an array in local memory"
 
@@ -24,8 +24,8 @@ def promote(flow: Flow) -> list[Step]:
             steps += frames.store(step)
         else:
             steps.append(step._replace(op="mov") if step.op == "generic" else step)
-        if len(steps) > 2 * MOST_STEPS:
-            raise Unreadable
+        if len(steps) > 2 * MAX_STEPS:
+            raise UnreadableError
     return steps
 
 

@@ -8,11 +8,11 @@ from ..tracking import Mode
 from .formulas import COMPUTING, compute
 from .speculation import Read, Speculation
 from .steps import DATA, TEXT, Operand, Step
-from .syntax import Source, Statement, Unreadable, read_parameters
+from .syntax import Source, Statement, UnreadableError, read_parameters
 from .transfers import TRANSFERS, access, anything, move, unknown
 from .writer import Program, Writer, elements
 
-MOST_CALLS = 48  # calls inside calls
+MAX_CALLS = 48  # calls inside calls
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ def flatten(source: Source, name: str) -> Program:
     try:
         _inline(source, program, [_Call(name, list(program.parameters), [])])
     except (ValueError, LookupError, OverflowError) as error:  # operands that do not fit
-        raise Unreadable from error
+        raise UnreadableError from error
     return program
 
 
 def _inline(source: Source, program: Program, stack: list[_Call]) -> None:
-    if len(stack) > MOST_CALLS:
-        raise Unreadable
+    if len(stack) > MAX_CALLS:
+        raise UnreadableError
     call = stack[-1]
     function = source.functions[call.name]
     formal = read_parameters(function.parameters) + read_parameters(function.results)

@@ -19,8 +19,8 @@ from .slices import Slice
 from .spans import ANY, Span, clip, fit, hull, single
 from .steps import Operand, Step
 
-MOST_DEPTH = 24  # steps that a span remembers
-MOST_GUESSES = 8  # at how far a register grows in a loop
+MAX_DEPTH = 24  # steps that a span remembers
+MAX_GUESSES = 8  # at how far a register grows in a loop
 
 
 @dataclass(eq=False, slots=True)
@@ -76,9 +76,9 @@ class Intervals:
         if new == old and self._growth[at, name]:
             return given[0]
         self._growth[at, name] += 1
-        if self._growth[at, name] > MOST_GUESSES + 3:
+        if self._growth[at, name] > MAX_GUESSES + 3:
             return Fact(ANY._replace(roots=new.roots))
-        limits = sorted(self._limits) if self._growth[at, name] <= MOST_GUESSES else []
+        limits = sorted(self._limits) if self._growth[at, name] <= MAX_GUESSES else []
         limits, stride = [ANY.low >> 1, *limits, ANY.high >> 1], new.stride or 1
         low, high = new.low, new.high
         if limits[0] < low < old.low:
@@ -124,7 +124,7 @@ class Intervals:
                 self._limits |= {limit - 1, limit + 1}
         result = spans.evaluate(step, [arg.span for arg in args])
         depth = 1 + max(arg.depth for arg in args)
-        is_leaf = result.is_single or depth > MOST_DEPTH
+        is_leaf = result.is_single or depth > MAX_DEPTH
         return Fact(result) if is_leaf else Fact(result, step, args, depth)
 
     def _redone(self, fact: Fact, shown: dict[Fact, Fact]) -> Fact:

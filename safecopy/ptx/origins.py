@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .steps import SPECIALS, TEXT, Operand, Root, Step
-from .syntax import Unreadable
+from .syntax import UnreadableError
 from .writer import Program
 
-MOST_WORK = 3_000_000  # steps visited, and origins combined
+MAX_WORK = 3_000_000  # steps visited, and origins combined
 SMALL, INTEGER, WIDE, ADDRESS = range(4)
 ADDITIVE = ("add", "or", "xor", "and")
 
@@ -68,8 +68,8 @@ class Flow:
 
     def _spend(self, work: int) -> None:
         self._work += work
-        if self._work > MOST_WORK:
-            raise Unreadable
+        if self._work > MAX_WORK:
+            raise UnreadableError
 
     def _visit(self, step: Step) -> None:
         self._spend(3)

@@ -10,12 +10,12 @@ from .blocks import END, Block
 from .budgets import Budget
 from .steps import Operand, Step
 
-MOST_WORK = 3_000_000  # blocks and registers visited
+MAX_WORK = 3_000_000  # blocks and registers visited
 
 
 class Slice:
     def __init__(self, steps: Iterable[Step]) -> None:
-        self._spend = Budget(MOST_WORK).spend
+        self._spend = Budget(MAX_WORK).spend
         self.blocks = self._sliced(graph.cut(steps))
         self.joins = graph.joins(graph.ways_out(self.blocks), self._spend)
         self.sources = graph.sources(block.targets for block in self.blocks)

@@ -17,7 +17,7 @@ from .formulas import COMPUTING, types
 from .syntax import Body, Statement
 from .writer import elements
 
-MOST_USES = 256  # followed from one value; past that, its read counts where it stands
+MAX_USES = 256  # followed from one value; past that, its read counts where it stands
 
 _REGISTER = re.compile(r"%\w+")
 _FIXED_PLACE = re.compile(r"\[([\w$]+)(?:\+(\d{1,18}))?\]")
@@ -83,7 +83,7 @@ class Speculation:
                 else:
                     found.add(_Use(at, needs))
                 is_certain = _Use(at) in found and self._blocks[at - 1] == self._blocks[load]
-                if is_certain or len(seen) + len(found) > MOST_USES:
+                if is_certain or len(seen) + len(found) > MAX_USES:
                     return in_place
         return found or in_place
 

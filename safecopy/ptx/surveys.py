@@ -8,7 +8,7 @@ from functools import cached_property
 from math import prod
 
 from ..tracking import Mode
-from .budgets import STEP, Budget, Spent
+from .budgets import STEP, Budget, BudgetSpentError
 from .evaluation import Evaluator
 from .execution import Execution, Touch
 from .intervals import Intervals
@@ -21,8 +21,8 @@ from .steps import Root, Step
 from .sweeps import sweep
 from .tallies import TOO_LARGE, Tally
 
-MOST_THREADS = 1 << 12  # in a block; no device allows as many
-MOST_BLOCKS = 1 << 62
+MAX_THREADS = 1 << 12  # in a block; no device allows as many
+MAX_BLOCKS = 1 << 62
 FOR_INTERVALS = 60_000_000
 
 
@@ -48,7 +48,7 @@ class Survey:
 
     def _explore(self) -> bool:
         launch = self._launch
-        if not self._code or prod(launch.block) > MOST_THREADS or prod(launch.grid) > MOST_BLOCKS:
+        if not self._code or prod(launch.block) > MAX_THREADS or prod(launch.grid) > MAX_BLOCKS:
             return False
         try:
             for group in sweep(launch):
@@ -59,7 +59,7 @@ class Survey:
                 finally:
                     for touch in execution.touches:
                         self._note(touch)
-        except Spent:
+        except BudgetSpentError:
             return False
         return True
 
@@ -122,7 +122,7 @@ class Survey:
         budget = Budget(FOR_INTERVALS)
         try:
             return Intervals(self._code, self._launch, budget).reached if self._code else None
-        except Spent:
+        except BudgetSpentError:
             return None
         finally:
             self._budget.left -= FOR_INTERVALS - budget.left

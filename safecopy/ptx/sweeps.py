@@ -14,7 +14,7 @@ from .linear import Counter, Linear, Value
 
 WIDTH = 1 << 15  # threads that are run side by side
 FEW = 1 << 12  # threads that are not worth a leap
-MOST_SHORT_LEAPS = 16
+MAX_SHORT_LEAPS = 16
 
 Box = tuple[range, ...]  # of blocks, along x, y and z
 
@@ -27,7 +27,7 @@ def sweep(launch: Launch) -> Iterator[Group]:
     short_leaps = 0
     while boxes:
         box = boxes.pop()
-        if short_leaps == MOST_SHORT_LEAPS or _count(box) * size <= FEW:
+        if short_leaps == MAX_SHORT_LEAPS or _count(box) * size <= FEW:
             remaining.append(box)
             continue
         counters = [Counter(len(side) - 1, axis - 3) for axis, side in enumerate(box)]

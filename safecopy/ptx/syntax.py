@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-MOST_TEXT = 64 << 20  # characters in a module
-MOST_BODY = 4 << 20  # characters in a function
-MOST_SCOPES = 32  # braces inside braces
+MAX_TEXT = 64 << 20  # characters in a module
+MAX_BODY = 4 << 20  # characters in a function
+MAX_SCOPES = 32  # braces inside braces
 
 _NOISE = re.compile(
     r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?|\.(?:loc|file|version|target)\s[^\n]*', re.DOTALL
@@ -25,7 +25,7 @@ _STRING_FORMAT = re.compile(r"\b37, ?(?:(?:3[25]|4\d|5[0-7]), ?){0,12}115\b")  #
 Scope = tuple[int, ...]  # the braces around a statement, innermost first
 
 
-class Unreadable(Exception):
+class UnreadableError(Exception):
     """The text is damaged, or past a limit."""
 
 
@@ -69,7 +69,7 @@ class Source:
         self.functions: dict[str, Function] = {}
         self.variables: dict[str, str] = {}  # the state space of each
         self._bodies: dict[str, Body] = {}
-        text = _NOISE.sub(" ", text) if len(text) <= MOST_TEXT else ""
+        text = _NOISE.sub(" ", text) if len(text) <= MAX_TEXT else ""
         self.may_print_strings = "$str" not in text or bool(_STRING_FORMAT.search(text))
         depth = start = opened = 0
         for mark in re.finditer(r"[{};]", text):
@@ -106,7 +106,7 @@ def read_parameters(text: str) -> list[Parameter]:
         kind = re.search(r"\.[bsuf](8|16|32|64|128)\b", declaration)
         name = _DECLARED.search(declaration)
         if not kind or not name or ".param" not in declaration:
-            raise Unreadable
+            raise UnreadableError
         count = re.search(r"\[(\d{1,5})\]", declaration)
         # What follows `.ptr` is the alignment of the memory pointed to.
         stated = re.search(r"\.align\s+([1-9]\d{0,3})\b", declaration.partition(".ptr")[0])
@@ -120,15 +120,15 @@ def read_parameters(text: str) -> list[Parameter]:
 
 
 def _read_body(text: str) -> Body:
-    if len(text) > MOST_BODY:
-        raise Unreadable
+    if len(text) > MAX_BODY:
+        raise UnreadableError
     body, at, text = Body(), 0, text.rstrip()
     scope: Scope = (0,)
     label = ""
     while at < len(text):
         piece = _PIECE.match(text, at)
-        if not piece or not 0 < len(scope) <= MOST_SCOPES:
-            raise Unreadable
+        if not piece or not 0 < len(scope) <= MAX_SCOPES:
+            raise UnreadableError
         at = piece.end()
         if piece[1]:
             scope = (at, *scope) if piece[1] == "{" else scope[1:]
@@ -145,7 +145,7 @@ def _read_body(text: str) -> Body:
 
 def _read_statement(body: Body, text: str, scope: Scope, label: str) -> None:
     if not (statement := _STATEMENT.fullmatch(text)):
-        raise Unreadable
+        raise UnreadableError
     guard, word, rest = statement.groups()
     if word in (".reg", ".local", ".shared", ".param"):
         for name, numbered in _DECLARED.findall(rest):

@@ -20,8 +20,8 @@ from .steps import Root
 
 TOO_LARGE = "the launch is too large to work out"
 RUN = 110  # the work of sorting one run in among the others
-MOST_REGIONS = 64  # from one access
-MOST_BYTES = 1 << 59  # away from a root
+MAX_REGIONS = 64  # from one access
+MAX_BYTES = 1 << 59  # away from a root
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Tally:
     def add(self, offsets: Linear, size: int, doubt: str | None, budget: Budget) -> bool:
         """False if the bytes are too scattered to list, or too far away. It may overspend."""
         shape = lattice(0, size, [(by, key.last + 1) for key, by in offsets.counters().items()])
-        if max(map(abs, (*extremes(offsets.base), shape.start, shape.end))) > MOST_BYTES:
+        if max(map(abs, (*extremes(offsets.base), shape.start, shape.end))) > MAX_BYTES:
             return False
         pile = self._possible if doubt else self._certain
         self.doubt = self.doubt or doubt
@@ -55,7 +55,7 @@ class Tally:
         elif not shape.steps:
             budget.left -= RUN * len(starts)
             pile.runs.append((starts, ends))
-        elif len(starts) <= MOST_REGIONS and (len(starts) == 1 or budget.left > 0):
+        elif len(starts) <= MAX_REGIONS and (len(starts) == 1 or budget.left > 0):
             budget.left -= 6 * STEP * len(starts)
             pairs = zip(starts.tolist(), widths.tolist(), strict=True)
             pile.regions += [lattice(start, width, shape.steps) for start, width in pairs]
@@ -71,13 +71,13 @@ class Tally:
     def add_bounds(self, offsets: Span | None, size: int, doubt: str) -> None:
         self.doubt = self.doubt or doubt
         offsets = offsets and fit(offsets._replace(roots=NO_ROOT), 64, True)
-        if not offsets or not size or (offsets.low < -MOST_BYTES and offsets.high > MOST_BYTES):
+        if not offsets or not size or (offsets.low < -MAX_BYTES and offsets.high > MAX_BYTES):
             self._is_anywhere = True
             return
         stride = offsets.stride or 1
-        low = offsets.low + max(0, -MOST_BYTES - offsets.low) // stride * stride
-        count = (min(offsets.high, MOST_BYTES) - low) // stride + 1
-        if count > 0 and low > -2 * MOST_BYTES:
+        low = offsets.low + max(0, -MAX_BYTES - offsets.low) // stride * stride
+        count = (min(offsets.high, MAX_BYTES) - low) // stride + 1
+        if count > 0 and low > -2 * MAX_BYTES:
             self._possible.regions.append(lattice(low, size, [(stride, count)]))
 
     def use(self, root: Root, mode: Mode) -> Use:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ..tracking import Mode
 from .formulas import types
 from .steps import DATA, Operand, Step
-from .syntax import Statement, Unreadable
+from .syntax import Statement, UnreadableError
 from .writer import Writer, elements
 
 _ON_CHIP = ("shared", "local", "param")
@@ -52,7 +52,7 @@ def _space(statement: Statement) -> str:
 
 def _place(out: Writer, text: str) -> Operand:
     if not (text.startswith("[") and text.endswith("]")):
-        raise Unreadable
+        raise UnreadableError
     address = out.value(text)
     return address if "+" in text else out.make("mov", address)  # a load may overwrite it
 

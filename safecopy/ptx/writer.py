@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from .steps import DATA, SPECIALS, Operand, Step, wrapped
-from .syntax import Body, Scope, Source, Unreadable
+from .syntax import Body, Scope, Source, UnreadableError
 
-MOST_STEPS = 100_000  # in a kernel, with every call inlined
+MAX_STEPS = 100_000  # in a kernel, with every call inlined
 
 _INTEGER = re.compile(r"-?(0[xX][\da-fA-F]{1,16}|0[bB][01]{1,64}|[1-9]\d{0,19}|0)U?")
 _FLOAT = re.compile(r"0[fF]([\da-fA-F]{8})|0[dD]([\da-fA-F]{16})")
@@ -42,8 +42,8 @@ class Writer:
         self.scope: Scope = (0,)
 
     def emit(self, step: Step) -> None:
-        if len(self.program.steps) >= MOST_STEPS:
-            raise Unreadable
+        if len(self.program.steps) >= MAX_STEPS:
+            raise UnreadableError
         self.program.steps.append(step)
 
     def make(
@@ -82,7 +82,7 @@ class Writer:
     def declared(self, text: str, space: str) -> str:
         name, found = self._find(text)
         if found != space:
-            raise Unreadable
+            raise UnreadableError
         return name
 
     def value(self, text: str, bits: int = 64) -> Operand:

@@ -12,6 +12,7 @@ from .sources import Location
 
 Entry = TypeVar("Entry")
 
+HOST = "the host"
 COLLECTOR = "garbage collection"  # the noun of a free that the program did not ask for
 BLOCK_END = "the end of a `with` block"  # whose line is that of the block's start
 
@@ -110,7 +111,7 @@ def _why_it_missed(hazard: Hazard, wait: Wait, names: Names) -> str:
     origin = Location.of(second.site)
     marker, at = wait.marker, Location.of(wait.site).seen_from(origin)
     queued = Location.of(first.site).seen_from(origin)
-    if wait.event and (wait.event.created or wait.event in names.of):
+    if wait.event and names.is_the_programs(wait.event):
         awaited = names.event(wait.event)
     else:
         awaited = names.stream(marker.timeline) if marker.timeline else "the context"
@@ -120,7 +121,7 @@ def _why_it_missed(hazard: Hazard, wait: Wait, names: Names) -> str:
         happened = f"{awaited} was synchronized at {at}"
 
     if wait.waiter is not second.timeline:
-        missed = names.stream(second.timeline) if second.timeline else "the host"
+        missed = names.stream(second.timeline) if second.timeline else HOST
         return f"{happened}, but that does not hold back {missed}"
     if marker.timeline is None:
         return f"{happened}, but it had never been recorded"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from .console import remark, show
 from .document import read, to_json
 from .merging import merge
 from .model import HAZARD_STATUS, Process, Results
@@ -21,7 +21,7 @@ TROUBLE_STATUS = 2
 def report(files: Sequence[Path], json_file: Path | None, html_file: Path | None) -> int:
     for flag, output in (("--json", json_file), ("--html", html_file)):
         if output and (reason := _why_keep(output, files, may_be_merged=flag == "--json")):
-            _complain(f"{flag} would overwrite {output}, which is {reason}. Name another file.")
+            remark(f"{flag} would overwrite {output}, which is {reason}. Name another file.")
             return TROUBLE_STATUS
 
     distinct: dict[str, Path] = {}
@@ -40,12 +40,12 @@ def report(files: Sequence[Path], json_file: Path | None, html_file: Path | None
     named = {file.name for file in files}
     for file, part in parts.items():
         if children := [name for name in part.children if name not in named]:
-            _complain(f"{file} leaves out its children, whose reports are {some_of(children)}.")
+            remark(f"{file} leaves out its children, whose reports are {some_of(children)}.")
     saved = [
         _save(json_file, lambda: to_json(results)),
         _save(html_file, lambda: to_html(results, left_out)),
     ]
-    _show(results, left_out, in_full=not (json_file or html_file))
+    _print_all(results, left_out, in_full=not (json_file or html_file))
     if results.has_definite_hazard:
         return HAZARD_STATUS
     return 0 if all(saved) and not left_out else TROUBLE_STATUS
@@ -68,7 +68,7 @@ def _read(file: Path) -> Results | None:
     try:
         results = read(file)
     except UnreadableError as error:
-        _complain(f"{file} is left out: {error}")
+        remark(f"{file} is left out: {error}")
         return None
     if not results.processes:  # the file's name is all that there is to go by
         results.processes = (Process(str(file)),)
@@ -82,25 +82,16 @@ def _save(file: Path | None, make: Callable[[], str]) -> bool:
         if file:
             file.write_text(make(), encoding="utf-8")
     except OSError as error:
-        _complain(f"cannot write {file}: {error.strerror}")
+        remark(f"cannot write {file}: {error.strerror}")
         return False
     return True
 
 
-def _show(results: Results, left_out: Sequence[str], in_full: bool) -> None:
+def _print_all(results: Results, left_out: Sequence[str], in_full: bool) -> None:
     reports = [
         printable(f"{each.report.kind} ({each.report.certainty}, {counted(each.count, 'time')}): ")
         + f"{render(each.report)}\n"
         for each in results.findings
         if in_full
     ]
-    text = "\n".join([*reports, summarize(results), *(f"  {line}" for line in left_out)])
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # as under `head`; the interpreter would flush again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _complain(text: str) -> None:
-    print(f"safecopy: {printable(text)}", file=sys.stderr)
+    show("\n".join([*reports, summarize(results), *(f"  {line}" for line in left_out)]))

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ..tracking import Certainty
 from .model import Coverage, Finding, Picture, Process, Report, Results
 from .shapes import UnreadableError, build, depth_of
 
@@ -14,7 +15,7 @@ VERSION = 1
 MAX_FILE_SIZE = 64 << 20
 MAX_DEPTH = 64
 
-_CERTAINTIES = ("definite", "possible", "advisory")
+_CERTAINTIES = tuple(each.value for each in Certainty)
 _OPTIONAL_WORDS = {"message": "", "notes": [], "fix": ""}
 _OPTIONAL_SIDE = {"source": "", "access": "", "where": ""}
 

@@ -19,6 +19,10 @@ class Side:
     where: str  # as in "on `stream`"
     stack: tuple[str, ...] = ()  # in debug mode, its frames, innermost first
 
+    @property
+    def description(self) -> str:
+        return ", ".join(filter(None, (self.access, self.where)))
+
 
 @dataclass(frozen=True)
 class Report:
@@ -32,6 +36,10 @@ class Report:
     notes: tuple[str, ...]
     fix: str
     allocation_stack: tuple[str, ...] = ()
+
+    @property
+    def is_definite(self) -> bool:
+        return self.certainty == "definite"
 
 
 @dataclass(frozen=True)
@@ -111,4 +119,4 @@ class Results:
 
     @property
     def has_definite_hazard(self) -> bool:
-        return any(finding.report.certainty == "definite" for finding in self.findings)
+        return any(finding.report.is_definite for finding in self.findings)

@@ -43,6 +43,10 @@ class Names:
         created = f" (created at {Location.of(timeline.created)})" if timeline.created else ""
         return f"stream {timeline.number}{created}"
 
+    def is_the_programs(self, event: Event) -> bool:
+        """Or is it one that a typed call recorded, and that nothing names?"""
+        return bool(event.created) or event in self.of
+
     def event(self, event: Event) -> str:
         name = self.of.get(event)
         return f"`{name.text}`" if name else "an event"

@@ -18,7 +18,7 @@ from .text import caveats, counted, places, some_of, verdict
 
 
 def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
-    findings = sorted(results.findings, key=lambda each: each.report.certainty != "definite")
+    findings = sorted(results.findings, key=lambda each: not each.report.is_definite)
     show_processes = len(results.processes) > 1
     sections = [
         _section(finding, f"hazard-{number}", show_processes)
@@ -101,7 +101,7 @@ def _section(finding: Finding, name: str, show_processes: bool) -> Markup:
             "tr",
             tag("th", str(Location(side.file, side.line)), scope="row"),
             tag("td", tag("code", side.source)),
-            tag("td", prose(", ".join(filter(None, (side.access, side.where))))),
+            tag("td", prose(side.description)),
         )
         for side in dict.fromkeys((report.first, report.second))
     )

@@ -7,18 +7,19 @@ from dataclasses import replace
 
 from ..tracking import Hazard, Kind, Timeline, Wait
 from . import advice
+from .advice import HOST
 from .explain import stack_of
 from .model import Picture, Report, Side, Step
 from .names import Names
 from .sources import Location
 from .storyboard import Entry, Row, Storyboard
+from .text import counted
 
 WINDOW = 256  # steps that the journal keeps
 LAST_ROWS = 10  # drawn before the second access
 CLEAN_ROWS = 32  # drawn of a run with no hazard
 ROWS_BEFORE, ROWS_AFTER = 6, 3  # drawn around the first access
 
-HOST = "the host"
 _NO_WAIT_HELPS = (Kind.USE_AFTER_FREE.value, Kind.OUT_OF_BOUNDS.value)
 
 
@@ -121,8 +122,7 @@ def _picture(
             skipped += 1
             continue
         if skipped or is_unknown:
-            plural = "" if skipped == 1 else "s"
-            title = "more steps" if is_unknown else f"{skipped} more step{plural}"
+            title = "more steps" if is_unknown else counted(skipped, "more step")
             steps.append(Step("gap", 0, title))
         skipped, is_unknown = 0, False
         numbers[row] = len(steps)

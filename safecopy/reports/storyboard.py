@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ..tracking import Access, Action, Completion, Done, Marker, Recorded, Site, Timeline, Wait
 from ..tracking.clocks import Clock
-from .advice import GUARDED
+from .advice import GUARDED, HOST
 from .explain import VERBS
 from .names import Names
 from .sources import Location
@@ -60,7 +60,7 @@ class Storyboard:
         if list(buffers) == ["reads", "writes"]:
             detail = " → ".join(", ".join(each) for each in buffers.values())
         title = action.noun.removeprefix("a ").removeprefix("an ").removeprefix("the ")
-        if action.noun in ("the host", GUARDED):
+        if action.noun in (HOST, GUARDED):
             title, detail = detail, ""
         return Row("work", action.timeline, action.site, title, detail, action, action.tick)
 
@@ -80,7 +80,7 @@ class Storyboard:
     def _add_record(self, entry: Recorded) -> None:
         event, marker = entry
         last = self.rows[-1] if self.rows else None
-        is_ours = not event.created and event not in self._names.of
+        is_ours = not self._names.is_the_programs(event)
         if last and last.site == marker.site and last.timeline is marker.timeline:
             is_ours = is_ours or (last.kind == "work" and not event.created)
             if is_ours:  # a typed call records an event for its Pending
@@ -92,7 +92,7 @@ class Storyboard:
 
     def _add_wait(self, wait: Wait) -> None:
         marker, names = wait.marker, self._names
-        if wait.event and (wait.event.created or wait.event in names.of):
+        if wait.event and names.is_the_programs(wait.event):
             awaited = names.brief(wait.event)
         else:
             awaited = names.brief(marker.timeline) if marker.timeline else "the context"

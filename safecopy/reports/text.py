@@ -18,7 +18,7 @@ def render(report: Report) -> str:
     lines = [report.message, ""]
     for side, place, source in zip(sides, lefts, sources, strict=True):
         left = f"{place:<{max(map(len, lefts))}}  {source:<{max(map(len, sources))}}"
-        lines.append(f"  {left}   {', '.join(filter(None, (side.access, side.where)))}")
+        lines.append(f"  {left}   {side.description}")
     lines += ["", *(f"  {note}" for note in report.notes)]
     lines += [f"  Fix: {report.fix}"] if report.fix else []
     for title, stack in (
@@ -50,7 +50,7 @@ def verdict(results: Results) -> str:
         scope = f" in {processes[0].label}"
     checked = f"{counted(results.coverage.operations, 'operation')} checked{scope}"
     if findings:
-        definite = sum(finding.report.certainty == "definite" for finding in findings)
+        definite = sum(finding.report.is_definite for finding in findings)
         counts = ((definite, "hazard"), (len(findings) - definite, "warning"))
         found = " and ".join(counted(number, noun) for number, noun in counts if number)
         return f"{found}; {checked}."

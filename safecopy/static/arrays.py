@@ -24,6 +24,7 @@ from .values import (
     Symbol,
     Tuple,
     Value,
+    inherited,
     integer,
     items_of,
     known,
@@ -87,7 +88,7 @@ def access(m: Machine, value: Value, mode: Mode, node: Node, deep: bool = False)
     """The host reads or writes `value` if it is an array; if `deep`, those listed in it too."""
     value = known(value)
     if isinstance(value, Handle):
-        if value.memory and value.is_checked and unknown.is_host(value):
+        if value.memory and value.is_checked and value.is_on_the_host:
             work.touch(m, value.memory, mode, node)
         elif value.kind == GPUARRAY and deep:  # printing or converting one downloads it
             work.transfer(m, [(None, Place.PAGEABLE), (value, Place.DEVICE)], DEFAULT, False, node)
@@ -98,7 +99,7 @@ def access(m: Machine, value: Value, mode: Mode, node: Node, deep: bool = False)
         m.fuel -= len(items) >> 4
         for item in items if m.fuel >= 0 else ():
             access(m, item, mode, node, deep)
-    elif isinstance(value, Instance) and any("__array__" in c.attributes for c in value.of.lineage):
+    elif isinstance(value, Instance) and inherited(value.of.lineage, "__array__"):
         unknown.hand_over(m, [value])
 
 
@@ -113,7 +114,7 @@ def show(m: Machine, value: Value, node: Node, by_repr: bool = False) -> None:
             m.each(value, lambda each: show(m, each, node, by_repr))
     elif isinstance(value, Instance) and m.flights.live:
         names = ("__repr__",) if by_repr else ("__str__", "__repr__")
-        found = (each.attributes.get(name) for name in names for each in value.of.lineage)
+        found = (inherited(value.of.lineage, name) for name in names)
         if method := next(filter(None, found), None):
             m.call(method, Arguments([value]), node)
     elif items := items_of(value):
@@ -163,7 +164,7 @@ def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -
 
 
 def _view(m: Machine, name: str, array: Value, arguments: Arguments, node: Node) -> Value:
-    if not isinstance(array, Handle) or not unknown.is_host(array):
+    if not isinstance(array, Handle) or not array.is_on_the_host:
         if items_of(array) or isinstance(array, Instance):
             access(m, array, Mode.READ, node, deep=True)
         return m.facts.symbol()
@@ -192,17 +193,17 @@ def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
     keys = key.items if isinstance(key, Tuple) else [key]
     if NOTHING in keys:
         return Handle(array.kind, Memory(array.memory.place), is_whole=False)
-    if any(isinstance(each, Handle | Container) for each in keys) and unknown.is_host(array):
+    if any(isinstance(each, Handle | Container) for each in keys) and array.is_on_the_host:
         access(m, Tuple([array, *keys]), Mode.READ, node, deep=True)
         return ordinary()
     taken = sum(not isinstance(each, Const) or integer(each) is not None for each in keys)
-    if taken < len(keys) or taken < (array.ndim or 0) or not unknown.is_host(array):
+    if taken < len(keys) or taken < (array.ndim or 0) or not array.is_on_the_host:
         is_whole = all(each is EVERYTHING or getattr(each, "value", 0) is ... for each in keys)
         is_run = key is SOME or all(integer(each) is not None for each in keys)
         added = sum(getattr(each, "value", 0) is None for each in keys)
         return replace(
             array,
-            kind=array.kind if key in (EVERYTHING, SOME) or not unknown.is_host(array) else ARRAY,
+            kind=array.kind if key in (EVERYTHING, SOME) or not array.is_on_the_host else ARRAY,
             ndim=array.ndim and array.ndim - taken + added,
             is_whole=array.is_whole and is_whole,
             is_contiguous=array.is_contiguous and (is_whole or is_run),
@@ -226,7 +227,7 @@ def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = Fals
         uses = [(each, Mode.READ) for each in on_device if each is not result]
         work.queue(m, "kernel", DEFAULT, [*uses, (result, Mode.UPDATE)], node)
         return result
-    if not unknown.is_host(handles[0]):
+    if not handles[0].is_on_the_host:
         return replace(handles[0], kind="address", is_whole=False)
     for each in handles:
         access(m, each, Mode.UPDATE if each is target else Mode.READ, node)

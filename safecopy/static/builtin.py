@@ -79,7 +79,7 @@ def _converts(m: Machine, callee: External, arguments: Arguments, node: Node) ->
     def convert(value: Value) -> Value:
         handle = known(value)
         if isinstance(handle, Handle) and handle.kind != arrays.GPUARRAY:
-            if not unknown.is_host(handle):
+            if not handle.is_on_the_host:
                 return replace(handle, kind="address")
         elif integer(value) is not None or (isinstance(handle, Symbol) and not handle.doubt):
             return value
@@ -244,7 +244,7 @@ WITH_A_POSITIONAL = _table(
 def test(m: Machine, value: Value, node: Node) -> Condition:
     """The condition that `value` is true."""
     handle = known(value)
-    if isinstance(handle, Handle) and (unknown.is_host(handle) or handle.kind == arrays.GPUARRAY):
+    if isinstance(handle, Handle) and (handle.is_on_the_host or handle.kind == arrays.GPUARRAY):
         arrays.access(m, handle, Mode.READ, node, deep=True)
         return m.facts.truth(m.facts.derived(m.facts.key(value)))
     if special := members.method(value, "__bool__") or members.method(value, "__len__"):

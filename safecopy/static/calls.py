@@ -31,6 +31,7 @@ from .values import (
     Truth,
     Tuple,
     Value,
+    inherited,
 )
 
 MAX_DEPTH = 40  # of calls within calls
@@ -212,17 +213,13 @@ def construct(m: Machine, of: Class, arguments: Arguments, node: Node) -> Instan
         instance.attributes = dict(zip(of.fields, arguments.positional, strict=False))
         instance.attributes |= arguments.keywords
         for name in of.fields:
+            factory = inherited(of.lineage, f"{name}.factory")
             if arguments.unpacked:
                 instance.attributes.setdefault(name, m.holding(arguments.unpacked))
-            elif name not in instance.attributes and (factory := _factory(of, name)):
+            elif name not in instance.attributes and factory:
                 instance.attributes[name] = call(m, factory, Arguments([]), node)
         if finisher := members.method(instance, "__post_init__"):
             call(m, finisher, Arguments([]), node)
     elif arguments.values():
         instance.attributes["<arguments>"] = unknown.call(m, NONE, arguments, node)
     return instance
-
-
-def _factory(of: Class, field: str) -> Value | None:
-    found = (each.attributes.get(f"{field}.factory") for each in of.lineage)
-    return next(filter(None, found), None)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 
-from ..reports.text import printable
+from ..reports.console import remark, show
+from ..reports.text import counted, printable
 from .checker import Checker
 from .findings import Finding
 from .sources import CODE
@@ -24,18 +24,18 @@ def check(paths: Sequence[str]) -> int:
         for finding in verdict.findings:
             if not checker.project.source(absolute).ignores(finding.line):
                 hazards += 1
-                _show(file, finding, "error", f"  [{CODE}]")
+                _print(file, finding, "error", f"  [{CODE}]")
         for refusal in verdict.refusals:
-            _show(file, refusal, "error")
+            _print(file, refusal, "error")
         for note in verdict.notes:
-            _show(file, note, "note")
+            _print(file, note, "note")
         refused += bool(verdict.refusals)
     if not files:
-        print("safecopy: there is no Python file to check.", file=sys.stderr)
+        remark("there is no Python file to check.")
         return 2
-    found = _count(hazards, "hazard") if hazards else "no hazard found"
+    found = counted(hazards, "hazard") if hazards else "no hazard found"
     gap = f"; {refused} could not be checked" if refused else ""
-    print(f"safecopy: {found} in {_count(len(files), 'file')}{gap}.", file=sys.stderr)
+    remark(f"{found} in {counted(len(files), 'file')}{gap}.")
     return 1 if hazards else 2 if refused else 0
 
 
@@ -58,13 +58,6 @@ def _is_source(folder: str) -> bool:
     return not (name.startswith(".") or name in _NOT_SOURCE or is_environment)
 
 
-def _show(file: str, finding: Finding, severity: str, suffix: str = "") -> None:
-    line = printable(
-        f"{file}:{finding.line}:{finding.column}: {severity}: {finding.message}{suffix}"
-    )
-    encoding = sys.stdout.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def _print(file: str, finding: Finding, severity: str, suffix: str = "") -> None:
+    place = f"{file}:{finding.line}:{finding.column}"
+    show(printable(f"{place}: {severity}: {finding.message}{suffix}"))

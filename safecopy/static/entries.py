@@ -30,6 +30,7 @@ from .values import (
     Symbol,
     Tuple,
     Value,
+    inherited,
     is_none,
 )
 
@@ -139,8 +140,7 @@ class Entries:
     def _instance(self, of: Class, node: Node) -> Instance:
         m = self.m
         instance = Instance(of, {}, m.path, m.entry, is_given=True)
-        found = (each.attributes.get("__init__") for each in of.lineage)
-        initializer, path = next(filter(None, found), None), m.path
+        initializer, path = inherited(of.lineage, "__init__"), m.path
         self._depth += 1
         if isinstance(initializer, Function):
             self._done.add(initializer.node)

@@ -26,6 +26,7 @@ from .values import (
     Symbol,
     Tuple,
     Value,
+    inherited,
     integer,
     is_none,
     known,
@@ -74,9 +75,12 @@ def attribute(m: Machine, owner: Value, name: str, node: Node) -> Value:
 
 def method(owner: Value, name: str) -> Value | None:
     """A special method of one of the project's classes."""
-    lineage = owner.of.lineage if isinstance(owner, Instance) else []
-    found = next((each.attributes[name] for each in lineage if name in each.attributes), None)
+    found = _inherited_by(owner, name)
     return found and Partial(found, Arguments([owner]))
+
+
+def _inherited_by(owner: Value, name: str) -> Value | None:
+    return inherited(owner.of.lineage, name) if isinstance(owner, Instance) else None
 
 
 def _of_option(m: Machine, owner: Value, name: str, node: Node) -> Value:
@@ -98,7 +102,7 @@ def _of_handle(m: Machine, handle: Handle, name: str, node: Node) -> Value:
 def _of_class(
     m: Machine, lineage: list[Class], owner: Instance | Class, name: str, node: Node
 ) -> Value:
-    found = next((each.attributes[name] for each in lineage if name in each.attributes), None)
+    found = inherited(lineage, name)
     if found is None:
         missing = _unknown_attribute(m, owner, name)
         missing.is_given = isinstance(owner, Instance) and owner.is_given
@@ -141,9 +145,7 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value, node: Node)
         m.call(setter, Arguments([value]), node)
     elif isinstance(owner, Holder):
         if m.path != owner.born and name not in owner.attributes:
-            lineage = owner.of.lineage if isinstance(owner, Instance) else []
-            inherited = (each.attributes[name] for each in lineage if name in each.attributes)
-            owner.attributes[name] = next(inherited, None) or _child(m, owner, name)
+            owner.attributes[name] = _inherited_by(owner, name) or _child(m, owner, name)
         m.store(owner, name, value)
     else:
         unknown.hand_over(m, [value])
@@ -176,7 +178,7 @@ def set_item(m: Machine, owner: Value, key: Value, value: Value, node: Node) -> 
     keys = key.items if isinstance(key, Tuple) else [key]
     if isinstance(owner, Choice):
         m.each(owner, lambda each: set_item(m, each, key, value, node))
-    elif isinstance(owner, Handle) and unknown.is_host(owner):
+    elif isinstance(owner, Handle) and owner.is_on_the_host:
         if arrays.NOTHING not in keys:
             arrays.access(m, owner, Mode.WRITE, node)
             arrays.access(m, Tuple([value, key]), Mode.READ, node, deep=True)

@@ -87,7 +87,7 @@ def of(m: Machine, value: Value, node: Node) -> Series:
     arrays.reconsider(m, value, is_read=True)
 
     def item(index: Value) -> Value:
-        if isinstance(value, Handle) and value.memory and unknown.is_host(value):
+        if isinstance(value, Handle) and value.memory and value.is_on_the_host:
             return arrays.index(m, value, index, node)
         if not isinstance(value, Container):
             unknown.hand_over(m, [value])  # it may run code, as a generator does

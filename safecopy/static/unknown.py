@@ -106,7 +106,8 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Symbol:
     receiver = callee.parent if isinstance(callee, Symbol) and callee.name else None
     reached = [callee, *given, *([receiver] if receiver else [])]
     if m.flights.live:
-        if any(isinstance(each, Handle) and each.memory and not is_host(each) for each in given):
+        buffers = (each for each in given if isinstance(each, Handle) and each.memory)
+        if not all(each.is_on_the_host for each in buffers):
             m.flights.act(DEFAULT, m.path)
         hand_over(m, reached)
     if isinstance(receiver, Symbol) and isinstance(callee, Symbol):
@@ -139,14 +140,6 @@ def may_raise(m: Machine) -> None:
         m.path = carrying_on
 
 
-def is_host(handle: Handle) -> bool:
-    """Can the host index it?"""
-    return handle.kind in _HOST_KINDS
-
-
-_HOST_KINDS = {"numpy.ndarray", "safecopy.HostBuffer", "safecopy.ManagedBuffer", "safecopy.Buffer"}
-
-
 def _leads_somewhere(value: Value) -> bool:
     if isinstance(value, Symbol):
         parent = value.parent
@@ -161,12 +154,13 @@ def _may_wait(value: Value) -> bool:
         return value.source.makes_calls(value.node)
     if isinstance(value, External):
         return bool(WAITING.search(value.name.rpartition(".")[2]))
-    return isinstance(value, Symbol) and value.name == "synchronize"
+    return _is_synchronize(value)
 
 
 def _within(m: Machine, value: Value) -> Iterator[Value]:
     if isinstance(value, Symbol):
-        yield from (each for each in value.attributes.values() if not _is_method(each))
+        # A method that was merely looked up says nothing of what its object holds.
+        yield from (each for each in value.attributes.values() if not _is_synchronize(each))
         if value.role:
             yield value.role
         ancestor: Value | None = value
@@ -194,6 +188,5 @@ def _within(m: Machine, value: Value) -> Iterator[Value]:
         yield from (value.function, *value.arguments.values())
 
 
-def _is_method(value: Value) -> bool:
-    """A method that was merely looked up says nothing of what its object holds."""
+def _is_synchronize(value: Value) -> bool:
     return isinstance(value, Symbol) and value.name == "synchronize"

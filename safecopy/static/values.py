@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
+_HOST_KINDS = {"numpy.ndarray", "safecopy.HostBuffer", "safecopy.ManagedBuffer", "safecopy.Buffer"}
+
 
 class Value:
     """Values compare by identity."""
@@ -224,6 +226,16 @@ class Handle(Value):
     ndim: int | None = None
     payload: Value | None = None  # what waiting for it, or unwrapping it, gives
     modes: dict[int, Mode] | None = None  # of a kernel's declared parameters
+
+    @property
+    def is_on_the_host(self) -> bool:
+        """Can the host index it?"""
+        return self.kind in _HOST_KINDS
+
+
+def inherited(lineage: Sequence[Class], name: str) -> Value | None:
+    """The attribute of the first of these classes that has it."""
+    return next((each.attributes[name] for each in lineage if name in each.attributes), None)
 
 
 def known(value: Value) -> Value:

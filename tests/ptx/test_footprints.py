@@ -116,7 +116,7 @@ def test_an_answer_that_depends_on_an_address_serves_no_other(kernel):
 
 
 def test_old_answers_make_room(kernel, monkeypatch):
-    monkeypatch.setattr(analysis, "MOST_REMEMBERED", 10_000)
+    monkeypatch.setattr(analysis, "MAX_REMEMBERED", 10_000)
     guarded = kernel("guarded")
     answers = [guarded.footprint(launch(n)) for n in range(1, 20)]
     assert guarded.footprint(launch(19)) is answers[-1]

@@ -1,7 +1,10 @@
 """`safecopy check`: its words, its statuses, imports, awkward files and its limits."""
 
 import codecs
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -40,6 +43,16 @@ def check(tmp_path, monkeypatch, capsys):
 def test_a_finding_and_its_fix(check):
     assert check({"a.py": RACE}) == (1, f"a.py:{FINDING}")
     assert check({"a.py": RACE.replace("h[0]", "s.synchronize(); h[0]")}) == (0, "")
+
+
+def test_a_reader_that_has_gone_is_no_error(tmp_path):
+    (tmp_path / "a.py").write_text(RACE)
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "safecopy", "check", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, "safecopy: 1 hazard in 1 file.\n")
 
 
 def test_the_manual_shows_real_output(check):
