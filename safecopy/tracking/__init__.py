@@ -7,6 +7,8 @@ Read it in this order:
     clocks       what each stream follows, and what the host has waited for
     accesses     actions, accesses and allocations
     hazards      when two accesses conflict
+    grids        how nearby ranges are found
+    columns      and how strided ones are
     history      one allocation's accesses in flight
     steps        what the tracker is told
     ledger       the same accesses by stream, for waits to end

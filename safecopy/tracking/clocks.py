@@ -9,7 +9,7 @@ everything that is queued later, so no other clock needs to mention it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple, TypeAlias
@@ -67,7 +67,8 @@ class Timeline(_WeaklyReferable):
         default = context.default
         if self is default:
             if context.past_barrier:
-                return join(self.behind, *(stream.clock() for stream in context.past_barrier))
+                # The barrier holds all that is behind us, and most of these streams share it.
+                return join_streams(context.past_barrier, self.behind and context.barrier)
         elif self.blocking and self.barrier_seen < default.ticks > default.waited:
             if self in context.past_barrier:
                 return join(self.behind, context.barrier)
@@ -105,6 +106,8 @@ class Timeline(_WeaklyReferable):
             self.behind = NOTHING
             self.context.unwaited.discard(self)
             self.context.past_barrier.discard(self)
+        elif len(self.behind) > 2 * len(self.context.unwaited):
+            self.behind = join(self.behind)  # or a stream that is never idle would never shed any
 
 
 @dataclass(eq=False, slots=True)
@@ -140,3 +143,13 @@ def join(*clocks: Clock) -> Clock:
             if tick > joined.get(timeline, timeline.waited):
                 joined[timeline] = tick
     return joined
+
+
+def join_streams(timelines: Iterable[Timeline], also: Clock = NOTHING) -> Clock:
+    """Join their clocks. Many may share the default stream's barrier, which is read only once."""
+    ticks: dict[Timeline, int] = {}
+    behind = {id(also): also}
+    for timeline in timelines:
+        ticks[timeline] = timeline.ticks
+        behind[id(timeline.behind)] = timeline.behind
+    return join(ticks, *behind.values())

@@ -15,10 +15,10 @@ from .routines import Routines
 
 class Flights:
     def __init__(self, on_idle: Callable[[Iterable[Callable[[], None]]], None]) -> None:
-        self.ledger = Ledger(on_idle)
+        self.ledger = Ledger(self._call_back_if_idle)
         self.routines = Routines(self.ledger)
         self.replays: list[Action] = []  # replaced and never changed, for `is_idle`
-        self._after_replays: list[tuple[History, Callable[[], None]]] = []
+        self._after_replays: dict[History, None] = {}  # whose callbacks wait for a replay
         self._on_idle = on_idle
 
     def near(self, history: History, region: Region, modes: Container[Mode]) -> list[Access]:
@@ -47,8 +47,7 @@ class Flights:
         assert action.timeline is not None
         if action.batch:
             self.replays = [*self.replays, action]
-            same = action.batch, action.exempt
-            self._keep_replays(lambda each: each is action or (each.batch, each.exempt) != same)
+            self._keep_replays(lambda each: each is action or not _repeats(action, each))
             if self.ledger.changes:
                 self.ledger.changes.added += action.batch.made_by(action)
         for access in accesses:
@@ -91,19 +90,24 @@ class Flights:
             self._keep_replays(Action.is_in_flight)
 
     def when_idle(self, history: History, callback: Callable[[], None]) -> None:
-        self.routines.evict(history)
-        if self._is_in_a_replay(history):
-            self._after_replays.append((history, callback))
-        elif history.grids:
-            history.when_empty.append(callback)
-        else:
-            self._on_idle([callback])
+        self.routines.evict(history)  # and none is admitted until the callback is due
+        history.when_idle.append(callback)
+        self._call_back_if_idle(history)
 
     def forget(self) -> None:
         self._keep_replays(lambda _: False)
         self.routines.dismiss_all(self.routines)
         for access in self.ledger:
             self.ledger.drop(access)
+
+    def _call_back_if_idle(self, history: History) -> None:
+        if history.grids:
+            return
+        if self._is_in_a_replay(history):
+            self._after_replays[history] = None
+        else:
+            self._on_idle(history.when_idle)
+            history.when_idle = []
 
     def _is_in_a_replay(self, history: History) -> bool:
         return any(each.batch and each.batch.touches(history) for each in self.replays)
@@ -114,6 +118,11 @@ class Flights:
                 if replay.batch and not is_kept(replay):
                     changes.dropped += replay.batch.made_by(replay)
         self.replays = list(filter(is_kept, self.replays))
-        waiting, self._after_replays = self._after_replays, []
-        for history, callback in waiting:
-            self.when_idle(history, callback)
+        waiting, self._after_replays = self._after_replays, {}
+        for history in waiting:
+            self._call_back_if_idle(history)
+
+
+def _repeats(replay: Action, earlier: Action) -> bool:
+    is_alike = (replay.hold, replay.exempt) == (earlier.hold, earlier.exempt)
+    return is_alike and replay.batch is earlier.batch

@@ -1,7 +1,7 @@
-"""One allocation's accesses in flight, indexed so that finding the nearby ones stays cheap.
+"""One allocation's accesses in flight, in grids by mode and size.
 
-Accesses are sorted into grids by mode and size. A grid's cells are wider than its accesses, so an
-access that starts in one cell ends in that cell or the next.
+An access takes the place of one that it *repeats*: one with the same stream, region and mode.
+If they are uncertain and their footprints differ, the older one goes into the newer one's trail.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable, Iterator
 from dataclasses import replace
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
+from .columns import Columns, Key
+from .grids import cells_near, level_of
 from .regions import Region
 
 if TYPE_CHECKING:
@@ -20,15 +22,15 @@ if TYPE_CHECKING:
 MAX_TRAIL = 4096
 FORGOTTEN = "forgotten"  # the footprint that stands for all those beyond the end of a trail
 
-_tick = attrgetter("action.tick")
+Shape: TypeAlias = "tuple[Mode, int, bool]"  # of a grid: its mode, its level, and is it strided?
 
 
 class History:
-    __slots__ = ("grids", "when_empty")
+    __slots__ = ("grids", "when_idle")
 
     def __init__(self) -> None:
-        self.grids: dict[tuple[Mode, int], dict[int, dict[Hashable, Access]]] = {}
-        self.when_empty: list[Callable[[], None]] = []
+        self.grids: dict[Shape, dict[int, dict[Key, Access] | Columns]] = {}
+        self.when_idle: list[Callable[[], None]] = []
 
     def __iter__(self) -> Iterator[Access]:
         for grid in self.grids.values():
@@ -36,71 +38,76 @@ class History:
                 yield from cell.values()
 
     def add(self, access: Access) -> Access | None:
-        """Add an access. If it repeats one in the same stream, that one is taken out: return it."""
-        size, index, key = self._locate(access)
-        cell = self.grids.setdefault(size, {}).setdefault(index, {})
+        """Add an access. If it repeats one, that one is taken out: return it."""
+        shape, index, key = self._locate(access)
+        grid = self.grids.setdefault(shape, {})
+        cell = grid.get(index)
+        if cell is None:
+            cell = grid[index] = Columns() if access.region.steps else {}
         repeated = cell.get(key)
         cell[key] = access
         if repeated and access.footprint:
-            _extend_trail(access, repeated)
+            _inherit_trail(access, repeated)
         return repeated
 
     def repeated_by(self, access: Access) -> Access | None:
-        size, index, key = self._locate(access)
-        return self.grids.get(size, {}).get(index, {}).get(key)
-
-    @staticmethod
-    def put_behind(access: Access, older: Access) -> None:
-        """Let an access stand for an older one that it repeats."""
-        if older.footprint != access.footprint:
-            both = [*list(access.with_trail())[1:], older]
-            access.trail = OrderedDict()
-            for each in sorted(both, key=_tick):
-                access.trail[each.footprint] = each
-                access.trail.move_to_end(each.footprint)
+        shape, index, key = self._locate(access)
+        return self.grids.get(shape, {}).get(index, {}).get(key)
 
     def remove(self, access: Access) -> None:
         """It need not be there."""
-        size, index, key = self._locate(access)
-        grid = self.grids.get(size, {})
+        shape, index, key = self._locate(access)
+        grid = self.grids.get(shape, {})
         cell = grid.get(index, {})
         if cell.get(key) is access:
             del cell[key]
         if not cell:
             grid.pop(index, None)
             if not grid:
-                self.grids.pop(size, None)
+                self.grids.pop(shape, None)
 
     def near(self, region: Region, modes: Container[Mode]) -> list[Access]:
         """Every access with one of `modes` that overlaps `region`, and a few that do not."""
         found: list[Access] = []
-        for (mode, level), grid in self.grids.items():
+        for (mode, level, _), grid in self.grids.items():
             if mode in modes:
-                low, high = (region.start >> level) - 1, region.end >> level
-                for index in range(low, high + 1) if high - low < len(grid) else grid:
-                    if low <= index <= high and index in grid:
-                        found += grid[index].values()
+                for cell in cells_near(grid, level, region.start, region.end):
+                    found += cell.values() if isinstance(cell, dict) else cell.near(region)
         return found
 
-    @staticmethod
-    def _locate(access: Access) -> tuple[tuple[Mode, int], int, Hashable]:
+    def _locate(self, access: Access) -> tuple[Shape, int, Key]:
         """Its grid, its cell, and what it shares with the accesses that repeat it."""
         region, action = access.region, access.action
-        level = (region.end - region.start).bit_length()
-        key = region, action.timeline, action.hold, action.exempt, access.footprint is None
-        return (access.mode, level), region.start >> level, key
+        level = level_of(region.start, region.end)
+        key = region, (action.timeline, action.hold, action.exempt, access.footprint is None)
+        return (access.mode, level, bool(region.steps)), region.start >> level, key
 
 
-def _extend_trail(access: Access, repeated: Access) -> None:
-    trail = repeated.trail
+def put_behind(access: Access, older: Access) -> None:
+    """Let an access stand for an older one that it repeats, and that was entered late."""
+    if older.footprint == access.footprint:
+        return
+    trail = access.trail or OrderedDict()
+    if FORGOTTEN in trail and trail[FORGOTTEN].action.tick >= older.action.tick:
+        return
+    access.trail = OrderedDict()
+    for each in sorted([*trail.values(), older], key=attrgetter("action.tick")):
+        _extend(access.trail, each)
+
+
+def _inherit_trail(access: Access, repeated: Access) -> None:
+    trail = repeated.trail or OrderedDict()
     if access.footprint != repeated.footprint:
-        trail = trail or OrderedDict()
         trail.pop(access.footprint, None)
-        trail[repeated.footprint] = repeated
-        if len(trail) > MAX_TRAIL:
-            trail.pop(FORGOTTEN, None)
-            trail[FORGOTTEN] = replace(
-                trail.popitem(last=False)[1], footprint=FORGOTTEN, trail=None
-            )
-            trail.move_to_end(FORGOTTEN, last=False)
+        _extend(trail, repeated)
     access.trail, repeated.trail = trail, None
+
+
+def _extend(trail: OrderedDict[Hashable, Access], newest: Access) -> None:
+    trail[newest.footprint] = newest
+    trail.move_to_end(newest.footprint)
+    if len(trail) - (FORGOTTEN in trail) > MAX_TRAIL:
+        trail.pop(FORGOTTEN, None)
+        _, oldest = trail.popitem(last=False)
+        trail[FORGOTTEN] = replace(oldest, footprint=FORGOTTEN)
+        trail.move_to_end(FORGOTTEN, last=False)

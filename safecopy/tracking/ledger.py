@@ -7,24 +7,46 @@ until a later access replaces it. So whatever is in a history is in flight.
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import takewhile
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
 
 from .accesses import Access, Mode
 from .clocks import Timeline
 from .hazards import RIVALS
-from .history import History
+from .history import History, put_behind
 from .steps import Changes
 
 _WRITES = frozenset((Mode.WRITE, Mode.UPDATE))
 
 
+class Queue(OrderedDict[Access, None]):
+    """One stream's accesses, oldest first, but for the *stragglers* that were entered late."""
+
+    def __init__(self) -> None:
+        # A heap, by tick. Some of them may have left the queue.
+        self._stragglers: list[tuple[int, int, Access]] = []
+
+    def note_straggler(self, access: Access) -> None:
+        if len(self._stragglers) > 2 * len(self):
+            self._stragglers = sorted(each for each in self._stragglers if each[-1] in self)
+        heappush(self._stragglers, (access.action.tick, id(access), access))
+
+    def up_to(self, tick: int) -> Iterator[Access]:
+        """Each has to leave the queue before the next is asked for."""
+        while self._stragglers and self._stragglers[0][0] <= tick:
+            if (straggler := self._stragglers[0][-1]) in self:
+                yield straggler
+            heappop(self._stragglers)
+        while self and (oldest := next(iter(self))).action.tick <= tick:
+            yield oldest
+
+
 class Ledger:
-    def __init__(self, on_empty: Callable[[Iterable[Callable[[], None]]], None]) -> None:
-        """`on_empty` is given the callbacks of each history that has lost its last access."""
+    def __init__(self, on_drop: Callable[[History], None]) -> None:
+        """`on_drop` hears when a history that has `when_idle` callbacks loses an access."""
         self.changes: Changes | None = None  # given some, it adds to them
-        self.queues: dict[Timeline, OrderedDict[Access, None]] = {}  # oldest first
-        self._on_empty = on_empty
+        self.queues: dict[Timeline, Queue] = {}
+        self._on_drop = on_drop
 
     def __iter__(self) -> Iterator[Access]:
         return iter([access for queue in self.queues.values() for access in queue])
@@ -35,7 +57,7 @@ class Ledger:
         was_empty = not history.grids
         queue = self.queues.get(timeline)
         if queue is None:
-            queue = self.queues[timeline] = OrderedDict()
+            queue = self.queues[timeline] = Queue()
         queue[access] = None
         if repeated := history.add(access):
             del queue[repeated]
@@ -51,24 +73,19 @@ class Ledger:
 
     def insert(self, access: Access, timeline: Timeline) -> None:
         """Enter an access that later ones of its stream may have got in ahead of."""
-        tick, queue = access.action.tick, self.queues.get(timeline, OrderedDict())
-        later = list(takewhile(lambda each: each.action.tick > tick, reversed(queue)))
-        history = access.allocation.history
-        if (newer := history.repeated_by(access)) and newer.action.tick > tick:
-            history.put_behind(newer, access)
-            return
-        self.add(access, timeline)
-        queue = self.queues[timeline]
-        for each in filter(queue.__contains__, reversed(later)):
-            queue.move_to_end(each)
+        newer = access.allocation.history.repeated_by(access)
+        if newer and newer.action.tick > access.action.tick:
+            put_behind(newer, access)
+        else:
+            self.add(access, timeline)
+            self.queues[timeline].note_straggler(access)
 
     def drop(self, access: Access) -> None:
         history, timeline = access.allocation.history, access.action.timeline
         assert timeline is not None
         history.remove(access)
-        if history.when_empty and not history.grids:
-            self._on_empty(history.when_empty)
-            history.when_empty = []
+        if history.when_idle:
+            self._on_drop(history)
         if self.changes:
             self.changes.dropped += access.with_trail()
         queue = self.queues[timeline]
@@ -77,11 +94,8 @@ class Ledger:
             del self.queues[timeline]
 
     def drop_waited(self, timeline: Timeline) -> None:
-        while queue := self.queues.get(timeline):
-            oldest = next(iter(queue))
-            if oldest.action.tick > timeline.waited:
-                break
-            self.drop(oldest)
+        for access in self.queues[timeline].up_to(timeline.waited):
+            self.drop(access)
 
     def clear(self, history: History) -> None:
         for access in list(history):

@@ -42,6 +42,12 @@ class Region(NamedTuple):
         start, end, steps = self
         return end - start - (sum(stride * (count - 1) for stride, count in steps) if steps else 0)
 
+    def folded(self, pitch: int) -> tuple[int, int]:
+        """A range that holds all our bytes, if addresses a `pitch` apart are taken for the same."""
+        start = self.start % pitch
+        skipped = sum(stride * (count - 1) for stride, count in self.steps if stride % pitch == 0)
+        return start, start + min(self.end - self.start - skipped, pitch)
+
     def overlaps(self, other: Region) -> bool:
         if max(self.start, other.start) >= min(self.end, other.end):
             return False

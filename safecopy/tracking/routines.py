@@ -10,19 +10,21 @@ that, until the routine has had a full check again.
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Container, Hashable, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from .accesses import Access, Action, Mode
 from .clocks import Timeline
-from .hazards import RIVALS
-from .history import History
+from .columns import Key
+from .hazards import RIVALS, invalid
+from .history import History, Shape
 from .ledger import Ledger
 from .regions import Region
 
 MAX_ROUTINES = 4096
 MAX_NEIGHBOURS = 128  # of one access
+MAX_GLANCED_AT = 16  # of an allocation's routines, to see whether it is idle
 
 _ANY = frozenset(Mode)
 
@@ -34,8 +36,8 @@ class Routine(Action):
     timeline: Timeline = field(kw_only=True)
     accesses: list[Access] = field(default_factory=list, repr=False)
     rivals: list[Routine] = field(default_factory=list, repr=False)
-    # Actions whose regions meet ours, but whose footprints were found not to.
-    acquitted: set[Action] = field(default_factory=set, repr=False)
+    # Routines whose regions meet ours, but whose footprints were found not to.
+    acquitted: set[Routine] = field(default_factory=set, repr=False)
     is_admitted: bool = False
     is_ready: bool = False
 
@@ -57,21 +59,32 @@ class Routine(Action):
 class Home(History):
     """The routines' accesses to one allocation."""
 
-    __slots__ = ("idle_after", "routines")
+    __slots__ = ("idle_after", "routines", "streams")
 
     def __init__(self) -> None:
         super().__init__()
         self.routines: dict[Routine, None] = {}
+        self.streams: Counter[Timeline] = Counter()
         self.idle_after = -1  # the serial of a run, at which none of them was in flight
 
     def routines_near(self, region: Region, modes: Container[Mode] = _ANY) -> list[Routine]:
         nearby = (each for each in self.near(region, modes) if each.region.overlaps(region))
         return [each.action for each in nearby if isinstance(each.action, Routine)]
 
-    @staticmethod
-    def _locate(access: Access) -> tuple[tuple[Mode, int], int, Hashable]:
-        size, index, _ = History._locate(access)
-        return size, index, access
+    def enter(self, routine: Routine, access: Access) -> None:
+        self.add(access)
+        self.routines[routine] = None
+        self.streams[routine.timeline] += 1
+
+    def leave(self, routine: Routine, access: Access) -> None:
+        self.remove(access)
+        self.routines.pop(routine, None)
+        _count_down(self.streams, routine.timeline)
+
+    def _locate(self, access: Access) -> tuple[Shape, int, Key]:
+        """Here no access takes the place of another."""
+        shape, index, _ = super()._locate(access)
+        return shape, index, (access.region, access)
 
 
 class Routines:
@@ -85,7 +98,7 @@ class Routines:
         self._all: OrderedDict[Routine, None] = OrderedDict()
 
     def __iter__(self) -> Iterator[Routine]:
-        return iter(list(self._all))
+        return iter(self._all)
 
     def near(self, history: History, region: Region, modes: Container[Mode]) -> list[Access]:
         """As `History.near`, of those in flight."""
@@ -94,11 +107,14 @@ class Routines:
         return [access for access in nearby if access.action.is_in_flight()]
 
     def are_idle_in(self, home: Home) -> bool:
-        """It is safe with no lock."""
+        """True only if none of its routines is in flight. It is safe with no lock."""
         last_run = self.last_run
         if home.idle_after != last_run:
-            if any(map(Action.is_in_flight, tuple(home.routines))):
-                return False
+            if len(home.routines) > MAX_GLANCED_AT:
+                return all(each.waited == each.ticks for each in tuple(home.streams))
+            for routine in tuple(home.routines):
+                if routine.tick > routine.timeline.waited:
+                    return False
             home.idle_after = last_run
         return True
 
@@ -109,20 +125,20 @@ class Routines:
                 routine.is_ready &= routine.timeline is access.action.timeline
 
     def admit(self, routine: Routine, accesses: Iterable[Access]) -> bool:
-        """Index a routine, unless it is already. False if there is no room for it."""
+        """Index a routine, unless it is already. False if this run has to be an ordinary action."""
         if routine.is_admitted:
             return True
         ours = [replace(access, action=routine) for access in accesses]
-        if any(each.allocation.freed for each in ours) or not self._make_room(ours):
+        if any(invalid(each) or each.allocation.history.when_idle for each in ours):
+            return False
+        if not self._make_room(ours):
             return False
         routine.accesses, routine.is_admitted = ours, True
         self._all[routine] = None
         self.streams[routine.timeline] += 1
         for access in ours:
             self.disturb(access)
-            home = self.homes.setdefault(access.allocation.history, Home())
-            home.add(access)
-            home.routines[routine] = None
+            self.homes.setdefault(access.allocation.history, Home()).enter(routine, access)
         return True
 
     def note_run(self, routine: Routine, serial: int) -> None:
@@ -142,47 +158,34 @@ class Routines:
         for routine in list(takewhile(_is_waited, self.watched.get(timeline, ()))):
             self._unwatch(routine)
 
-    def _unwatch(self, routine: Routine) -> None:
-        queue = self.watched[routine.timeline]
-        del queue[routine]
-        if not queue:
-            del self.watched[routine.timeline]
-        if changes := self._ledger.changes:
-            changes.dropped += routine.accesses
-
     def review(self, routine: Routine, acquitted: Collection[Action]) -> None:
         """After a run that had a full check, work out its rivals and whether it is ready."""
-        rivals: list[Routine] = []
+        nearby: set[Routine] = set()
         unordered: set[Action] = set()
         for access in routine.accesses:
             history, modes = access.allocation.history, RIVALS[access.mode]
-            rivals += self.homes[history].routines_near(access.region, modes)
+            nearby.update(self.homes[history].routines_near(access.region, modes))
             for latest in history.near(access.region, modes):
                 if latest.region.overlaps(access.region):
                     unordered.update(each.action for each in latest.not_followed_by(routine))
-        routine.acquitted = routine.acquitted.union(acquitted) & unordered.union(rivals)
-        routine.rivals = [
-            rival
-            for rival in set(rivals) - routine.acquitted
-            if isinstance(rival, Routine) and rival.timeline is not routine.timeline
-        ]
-        routine.is_ready = unordered <= routine.acquitted
+        # A routine's acquittal is remembered, since the next check may find the two in order.
+        routine.acquitted = nearby.intersection([*routine.acquitted, *acquitted])
+        suspects = nearby - routine.acquitted
+        routine.rivals = [each for each in suspects if each.timeline is not routine.timeline]
+        routine.is_ready = unordered.issubset(acquitted)
 
     def dismiss(self, routine: Routine) -> None:
         """If its latest run is in flight, that becomes an ordinary action."""
         routine.is_admitted = routine.is_ready = False
         del self._all[routine]
-        self.streams[routine.timeline] -= 1
-        if not self.streams[routine.timeline]:
-            del self.streams[routine.timeline]
+        _count_down(self.streams, routine.timeline)
         if routine.is_in_flight():
             for access in routine.as_ordinary()[1]:
                 self.disturb(access)
                 self._ledger.insert(access, routine.timeline)
         for access in routine.accesses:  # only now, since `is_quiet` takes no lock
             home = self.homes[access.allocation.history]
-            home.remove(access)
-            home.routines.pop(routine, None)
+            home.leave(routine, access)
             if not home.grids:
                 del self.homes[access.allocation.history]
         if routine in self.watched.get(routine.timeline, ()):
@@ -195,8 +198,17 @@ class Routines:
             self.dismiss_all(home.routines)
 
     def dismiss_all(self, routines: Iterable[Routine]) -> None:
+        """Oldest first, which is the cheap way to build a trail."""
         for routine in sorted(routines, key=lambda each: each.tick):
             self.dismiss(routine)
+
+    def _unwatch(self, routine: Routine) -> None:
+        queue = self.watched[routine.timeline]
+        del queue[routine]
+        if not queue:
+            del self.watched[routine.timeline]
+        if changes := self._ledger.changes:
+            changes.dropped += routine.accesses
 
     def _make_room(self, accesses: list[Access]) -> bool:
         """Only an idle routine gives way."""
@@ -216,6 +228,12 @@ class Routines:
                 for routine in idle:
                     self.dismiss(routine)
         return True
+
+
+def _count_down(streams: Counter[Timeline], timeline: Timeline) -> None:
+    streams[timeline] -= 1
+    if not streams[timeline]:
+        del streams[timeline]
 
 
 def _is_waited(routine: Routine) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 from .accesses import Access, Action, Allocation, Hold, Mode
 from .addresses import AddressMap
-from .clocks import Context, Event, Marker, Site, Timeline, join
+from .clocks import Context, Event, Marker, Site, Timeline, join, join_streams
 from .exclusion import Exclusion
 from .flights import Flights
 from .hazards import RIVALS, Certainty, Hazard, Kind, between, invalid, precedence
@@ -112,7 +112,7 @@ class Tracker:
                 or self._flights.replays
                 or self.journal is not None
             ):
-                del underway[routine]
+                underway.pop(routine, None)
                 return False
             call(*arguments)
             with exclusion.lock:  # `Exclusion.run`, written out for speed
@@ -124,6 +124,8 @@ class Tracker:
                         routine.tick, routine.behind = timeline.ticks, timeline.behind
                         routine.serial = self._routines.last_run = next(_serials)
                         del underway[routine]
+                        return True
+                    except KeyError:  # another thread has run it at the same moment
                         return True
                     finally:
                         exclusion.is_inside = False
@@ -156,17 +158,17 @@ class Tracker:
         return hazards
 
     def _unordered(self, access: Access) -> list[Access]:
-        action, history = access.action, access.allocation.history
+        action, history, region = access.action, access.allocation.history, access.region
         modes = RIVALS[access.mode]
         unordered: list[Access] = []
-        for latest in self._flights.near(history, access.region, modes):
-            if latest.action.timeline is not action.timeline:
+        for latest in self._flights.near(history, region, modes):
+            if latest.action.timeline is not action.timeline and latest.region.overlaps(region):
                 unordered += latest.not_followed_by(action)
         for rival, accesses in tuple(self._underway.items()):  # which `rerun` adds to with no lock
             if not _take_turns(rival.timeline, action.timeline):
                 unordered += (other for other in accesses if other.allocation.history is history)
                 if rival.batch:
-                    unordered += rival.batch.near(rival, history, access.region, modes)
+                    unordered += rival.batch.near(rival, history, region, modes)
         return unordered
 
     def _begin(self, action: Action, accesses: Sequence[Access], regardless: bool) -> list[Hazard]:
@@ -274,7 +276,7 @@ class Tracker:
         marker.tick, marker.behind = timeline.ticks, timeline.behind
 
     def _snapshot_context(self, marker: Marker, context: Context) -> None:
-        marker.behind = join(*(timeline.clock() for timeline in context.unwaited))
+        marker.behind = join_streams(context.unwaited)
 
     def _wait(self, wait: Wait) -> None:
         self._waits.append(wait)
@@ -358,7 +360,7 @@ class Tracker:
         return sorted(advisories, key=precedence)
 
     def _destroy(self, context: Context, free: Action) -> None:
-        self._flights.finish({timeline: timeline.ticks for timeline in context.unwaited})
+        self._flights.finish(join_streams(context.unwaited))
         for allocation in [each for each in self._addresses if each.context is context]:
             self._release(allocation, free)
 

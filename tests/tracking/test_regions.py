@@ -1,15 +1,15 @@
 from itertools import product
-
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from random import Random
 
 from safecopy.tracking import Region
+from safecopy.tracking.columns import Columns
 
-layouts = st.tuples(
-    st.integers(300, 340),
-    st.integers(0, 5),
-    st.lists(st.tuples(st.integers(-20, 20), st.integers(0, 5)), max_size=3),
-)
+
+def layouts(count):
+    randint = Random(0).randint
+    for _ in range(count):
+        axes = [(randint(-20, 20), randint(0, 40) % 6 or randint(0, 2)) for _ in range(3)]
+        yield randint(300, 340), randint(0, 5), axes[: randint(0, 3)]
 
 
 def bytes_of(start, width, axes):
@@ -17,14 +17,24 @@ def bytes_of(start, width, axes):
     return {start + sum(each) for each in offsets}
 
 
-@settings(max_examples=1500)
-@given(layouts, layouts)
-def test_regions_behave_as_their_sets_of_bytes(one, other):
-    a, b = Region.strided(*one), Region.strided(*other)
-    assert bytes_of(a.start, a.width, a.steps) == bytes_of(*one)
-    assert a.overlaps(b) == bool(bytes_of(*one) & bytes_of(*other))
-    if a.covers(b):
-        assert bytes_of(*one) >= bytes_of(*other)
+def test_regions_behave_as_their_sets_of_bytes():
+    regions = [(Region.strided(*each), bytes_of(*each)) for each in layouts(80)]
+    for region, members in regions:
+        assert bytes_of(region.start, region.width, region.steps) == members
+    for (a, ours), (b, theirs) in product(regions, repeat=2):
+        assert a.overlaps(b) == bool(ours & theirs)
+        assert ours >= theirs or not a.covers(b)
+
+
+def test_columns_find_each_region_that_overlaps():
+    regions = [(Region.strided(*each), bytes_of(*each)) for each in layouts(120)]
+    columns, strided = Columns(), {region: each for region, each in regions if region.steps}
+    for region in strided:
+        columns[region, None] = region
+    for region, members in regions:
+        assert set(columns.near(region)) >= {each for each in strided if strided[each] & members}
+    columns.clear()
+    assert not columns._grids
 
 
 def test_rows_that_touch_are_one_range():

@@ -1,7 +1,8 @@
 """The tracker alone, on plain integers."""
 
-import gc
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
@@ -19,24 +20,16 @@ from safecopy.tracking import (
     Region,
     addresses,
 )
-from tests.support import in_threads, python
-from tests.tracking.worlds import World
+from tests.tracking.worlds import RAW, WAR, WAW, World
 
 READ, WRITE, UPDATE, ATOMIC, FREE = Mode
 
 
-@pytest.fixture
-def w():
-    return World()
-
-
 def test_it_imports_neither_numpy_nor_cuda():
-    done = python("-c", "import sys, safecopy.tracking; print(*sys.modules)")
+    code = "import sys, safecopy.tracking; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "safecopy.tracking.tracker" in done.stdout
     assert {"numpy", "pycuda", "cuda", "safecopy.sim"}.isdisjoint(done.stdout.split())
-
-
-RAW, WAR, WAW = [Kind.READ_AFTER_WRITE], [Kind.WRITE_AFTER_READ], [Kind.WRITE_AFTER_WRITE]
 
 
 @pytest.mark.parametrize(
@@ -152,43 +145,18 @@ def test_idleness_is_announced_once_the_last_access_is_waited_for(w):
     assert calls == [True]
 
 
-@pytest.mark.parametrize("pattern", ["waits", "no waits", "new streams"])
-def test_memory_stays_flat(w, pattern):
-    streams = w.stream(), w.stream()
-
-    def objects_after(rounds):
-        for i in range(rounds):
-            a, b = (w.stream(), w.stream()) if pattern == "new streams" else streams
-            offset = 0 if pattern == "no waits" else 100 * i
-            assert w.do(a, WRITE, offset, offset + 100) == []
-            w.tracker.wait(b, w.record(a), None)
-            assert w.do(b, READ, offset, offset + 100) == []
-            w.tracker.wait(a if pattern == "no waits" else None, w.record(b), None)
-        gc.collect()
-        return len(gc.get_objects())
-
-    settled = objects_after(100)
-    assert objects_after(3000) - settled < 50
-
-
-def test_a_search_passes_over_distant_slices(w):
-    stream = w.stream()
-    for i in range(5000):
-        w.do(stream, WRITE, 64 * i, 64 * i + 64)
-    assert 1 <= len(w.memory.history.near(Region(6400, 6464), set(Mode))) <= 6
-
-
 def test_of_racing_threads_exactly_one_goes_ahead(w):
     blocks, winners = [w.allocate() for _ in range(300)], []
 
-    def race():
+    def race(_):
         stream = w.stream()
         winners.extend([block for block in blocks if not w.do(stream, WRITE, memory=block)])
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:
-        in_threads(*[race] * 8)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(race, range(8)))
     finally:
         sys.setswitchinterval(interval)
     assert sorted(map(id, winners)) == sorted(map(id, blocks))

@@ -6,14 +6,19 @@ from safecopy.tracking import (
     Access,
     Action,
     Allocation,
+    Batch,
     Completion,
     Context,
     Event,
     Hold,
+    Kind,
     Region,
+    Routine,
     Timeline,
     Tracker,
 )
+
+RAW, WAR, WAW = [Kind.READ_AFTER_WRITE], [Kind.WRITE_AFTER_READ], [Kind.WRITE_AFTER_WRITE]
 
 
 class World:
@@ -35,18 +40,54 @@ class World:
         return allocation
 
     def plan(self, stream, mode, start=0, end=100, hold=Hold.COPY, memory=None, **fields):
-        memory = memory or self.memory
-        action = Action("work", None, stream, hold, **fields)
+        """With `rows`, a (stride, count), the range is repeated."""
+        memory, rows = memory or self.memory, fields.pop("rows", None)
+        footprint = fields.pop("footprint", None)
+        action = Action("work", fields.pop("site", None), stream, hold, **fields)
         region = Region(memory.region.start + start, memory.region.start + end)
-        return action, [Access(action, memory, region, mode)]
+        if rows:
+            region = Region.strided(region.start, end - start, [rows])
+        return action, [Access(action, memory, region, mode, footprint=footprint)]
 
     def do(self, *args, **kwargs):
         """The kinds of the hazards. With none, the action has happened."""
-        action, accesses = self.plan(*args, **kwargs)
+        return self.perform(*self.plan(*args, **kwargs))
+
+    def perform(self, action, accesses, routine=None):
         hazards = self.tracker.begin(action, accesses)
         if not hazards:
-            self.tracker.commit(action, accesses, Completion.QUEUED)
+            self.tracker.commit(action, accesses, Completion.QUEUED, routine)
         return [hazard.kind for hazard in hazards or ()]
+
+    def routine(self, stream, *args, **kwargs):
+        """One that has had its first run, which has no hazard."""
+        action, accesses = self.plan(stream, *args, **kwargs)
+        routine = Routine(action.noun, None, hold=action.hold, timeline=stream)
+        assert self.perform(action, accesses, routine) == []
+        return routine
+
+    def rerun(self, routine, call=int):
+        return self.tracker.rerun(routine, call, ())
+
+    def recheck(self, routine):
+        """Run it the long way, and acquit whatever it meets that has a footprint."""
+        action, accesses = routine.as_ordinary()
+        hazards = self.tracker.begin(action, accesses, regardless=True)
+        acquitted = {each.first.action for each in hazards if each.first.footprint}
+        self.tracker.commit(action, accesses, Completion.QUEUED, routine, acquitted)
+        return [hazard.kind for hazard in hazards]
+
+    def graph(self, *args, **kwargs):
+        return Batch(self.plan(self.stream(), *args, **kwargs)[1])
+
+    def replay(self, stream, batch):
+        return self.perform(Action("a graph", None, stream, Hold.STREAM, batch=batch), ())
+
+    def retire(self, memory):
+        self.tracker.retire(memory, Action("a free", None))
+
+    def release(self, memory):
+        return self.tracker.release(memory, Action("a free", None))
 
     def synchronize(self, stream):
         self.tracker.wait(None, self.tracker.snapshot(stream), None)
@@ -55,3 +96,7 @@ class World:
         event = Event()
         self.tracker.record(event, stream, None)
         return event.latest
+
+    def order(self, first, second):
+        """One stream waits for another."""
+        self.tracker.wait(second, self.record(first), None)

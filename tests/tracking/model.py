@@ -1,0 +1,145 @@
+"""What the tracker should conclude, by brute force: it has no clocks, and replaces nothing.
+
+Sets of actions and sets of bytes are both integers, with one bit for each member.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+
+from safecopy.tracking import Allocation, Hold, Kind, Mode, Region
+
+
+@cache
+def bytes_of(region):
+    members = ((1 << region.width) - 1) << region.start
+    for stride, count in region.steps:
+        row = members
+        for i in range(count):
+            members |= row << stride * i
+    return members
+
+
+@dataclass(frozen=True)
+class Use:
+    allocation: Allocation
+    region: Region
+    mode: Mode
+    footprint: int | None = None  # the bytes that an uncertain access really touches
+
+    @property
+    def touched(self):
+        return self.footprint or bytes_of(self.region)
+
+    def invalidity(self, freed):
+        if self.allocation in freed:
+            return Kind.USE_AFTER_FREE
+        is_outside = bytes_of(self.region) & ~bytes_of(self.allocation.region)
+        return Kind.OUT_OF_BOUNDS if is_outside else None
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A use that has been queued."""
+
+    use: Use
+    number: int  # of its action
+    past: int  # its action, and all that it follows
+    hold: Hold
+    exempt: bool
+    is_replayed: bool
+
+    def race_with(self, use):
+        first, second = self.use.mode, use.mode
+        if second is Mode.FREE:
+            return Kind.FREE_IN_FLIGHT if self.hold else None
+        if first is Mode.READ:
+            return None if second is Mode.READ else Kind.WRITE_AFTER_READ
+        if first is second is Mode.ATOMIC:
+            return None
+        return Kind.WRITE_AFTER_WRITE if second is Mode.WRITE else Kind.READ_AFTER_WRITE
+
+    def stands_for(self, other):
+        return (
+            self.past >> other.number & 1
+            and not bytes_of(other.use.region) & ~bytes_of(self.use.region)
+            and self.hold >= other.hold
+            and self.exempt <= other.exempt
+        )
+
+
+class Model:
+    def __init__(self):
+        self.past = defaultdict(int)  # of each stream
+        self.replayed = defaultdict(int)  # of each graph
+        self.waited = 0
+        self.facts = []
+        self.freed = set()
+
+    def all_of(self, context, only_blocking=False):
+        past = 0
+        for stream, each in self.past.items():
+            if stream.context is context and (stream.blocking or not only_blocking):
+                past |= each
+        return past
+
+    def upcoming(self, stream):
+        context = stream.context
+        if stream is context.default:
+            return self.all_of(context, only_blocking=True)
+        return self.past[stream] | (self.past[context.default] if stream.blocking else 0)
+
+    def before(self, action):
+        past = self.replayed[action.batch] if action.batch else 0
+        for stream in filter(None, [action.timeline, *(each.default for each in action.joins)]):
+            past |= self.upcoming(stream)
+        return past
+
+    def in_flight(self, allocation, region=None):
+        return [
+            fact
+            for fact in self.facts
+            if fact.use.allocation.history is allocation.history
+            and (not region or bytes_of(fact.use.region) & bytes_of(region))
+        ]
+
+    def rivals(self, action, use):
+        before, nearby = self.before(action), self.in_flight(use.allocation, use.region)
+        return [each for each in nearby if each.race_with(use) and not before >> each.number & 1]
+
+    def queue(self, action, uses):
+        past = self.before(action) | 1 << action.site
+        for stream in [action.timeline, *(each.default for each in action.joins)]:
+            self.past[stream] = past
+        if action.batch:
+            self.replayed[action.batch] = past
+        self.facts += [
+            Fact(use, action.site, past, action.hold, action.exempt, bool(action.batch))
+            for use in uses
+            if action.batch or not use.allocation.released
+        ]
+
+    def record(self, stream, timed):
+        past = self.upcoming(stream)
+        if timed or stream is stream.context.default:
+            self.past[stream] = past
+        return past
+
+    def wait(self, stream, past):
+        is_default = stream is stream.context.default
+        self.past[stream] = past | (self.upcoming(stream) if is_default else self.past[stream])
+
+    def finish(self, past):
+        self.waited |= past
+        self.facts = [fact for fact in self.facts if not self.waited >> fact.number & 1]
+
+    def release(self, allocation):
+        """A graph keeps its memory alive, so the tracker goes on counting its replays."""
+        self.freed.add(allocation)
+        ended = [fact for fact in self.in_flight(allocation) if not fact.is_replayed]
+        self.facts = [fact for fact in self.facts if fact not in ended]
+        return ended
+
+    def forget(self):
+        self.facts.clear()
+        self.replayed.clear()
