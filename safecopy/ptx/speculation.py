@@ -17,7 +17,10 @@ from .formulas import COMPUTING, types
 from .syntax import Body, Statement
 from .writer import elements
 
-MAX_USES = 256  # followed from one value; past that, its read counts where it stands
+# Past these limits, a read counts where it stands.
+MAX_USES = 256  # followed from one value
+WORK, WORK_PER_STATEMENT = 8192, 16  # uses followed in one function
+READ_WORK = 64  # for each read that is moved, since it adds steps
 
 _REGISTER = re.compile(r"%\w+")
 _FIXED_PLACE = re.compile(r"\[([\w$]+)(?:\+(\d{1,18}))?\]")
@@ -54,9 +57,12 @@ class Speculation:
             for name in _read(each):
                 self._users[name].append(at)
         self._blocks = list(accumulate(each.opcode in _ENDS_A_BLOCK for each in statements))
+        self._work_left = WORK + WORK_PER_STATEMENT * len(statements)
         for at, values in loads.items():
             uses = {name: self._uses(at, name) for name in values if name not in body.unused}
-            if any(found != {_Use(at)} for found in uses.values()):
+            work = READ_WORK * sum(map(len, uses.values()))
+            if work <= self._work_left and any(found != {_Use(at)} for found in uses.values()):
+                self._work_left -= work
                 self.loads.add(at)
                 for name, found in uses.items():
                     for use, conditions in sorted(found):
@@ -83,7 +89,8 @@ class Speculation:
                 else:
                     found.add(_Use(at, needs))
                 is_certain = _Use(at) in found and self._blocks[at - 1] == self._blocks[load]
-                if is_certain or len(seen) + len(found) > MAX_USES:
+                self._work_left -= 1
+                if is_certain or len(seen) + len(found) > MAX_USES or self._work_left < 0:
                     return in_place
         return found or in_place
 

@@ -40,7 +40,9 @@ mma_sync(sum, left, right, sum);
 store_matrix_sync(a, sum, 64, n ? mem_col_major : mem_row_major);"""
 ATOMIC = "cuda::atomic_ref<float, cuda::thread_scope_device>"
 FLAGS = f"{ATOMIC}(*a).store({ATOMIC}(*b).load(cuda::memory_order_acquire));"
-BODIES = [FLAGS, *CHOICES, *ASSERTIONS, FAILS, BOUNDS, TILE]
+MANY = " ".join(f"if (n > {k}) a[{k}] = t{k % 4};" for k in range(600))
+CROWD = f"float t0 = table[0], t1 = table[1], t2 = table[2], t3 = table[3]; {MANY}"
+BODIES = [CROWD, FLAGS, *CHOICES, *ASSERTIONS, FAILS, BOUNDS, TILE]
 PRELUDE = """
 #include <cassert>
 #include <cstdio>
@@ -71,6 +73,10 @@ def elements(found):
 @pytest.mark.parametrize("body", CHOICES)
 def test_a_variable_that_only_the_compiler_loads_is_not_read(body, space, build):
     assert [elements(uses(body, build, "table", n, space)) for n in range(3)] == CHOICES[body]
+
+
+def test_a_variable_with_too_many_uses_to_move_is_still_read(build):
+    assert elements(uses(CROWD, build, "table", n=4)) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("body", ASSERTIONS)
