@@ -6,7 +6,7 @@ long way, to be checked in full or refused by PyCUDA.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,8 @@ from ..runtime.shortcuts import Wish, known, take
 from ..tracking import Allocation, Timeline
 
 Call = Callable[..., Any]
-Keyer = Callable[..., Hashable]
+Key = tuple[object, ...]
+Keyer = Callable[..., Key]
 
 UNKEYED = (AttributeError, BufferError, LookupError, TypeError, ValueError)
 
@@ -31,31 +32,31 @@ def _default() -> Timeline:
 
 
 # An allocation is known by its twin, so that a freed one is refused whatever lies at its address.
+# Its type counts too, since a holder that passes attributes on shows another's twin.
 
 
-def _upload(dest: Any, src: Any, stream: Any = None) -> Hashable:
+def _upload(dest: Any, src: Any, stream: Any = None) -> Key:
     timeline = _default() if stream is None else stream._safecopy
-    return "upload", getattr(dest, "_safecopy", dest), src._extent, timeline
+    return "upload", type(dest), getattr(dest, "_safecopy", dest), src._extent, timeline
 
 
-def _download(dest: Any, src: Any, stream: Any = None) -> Hashable:
+def _download(dest: Any, src: Any, stream: Any = None) -> Key:
     timeline = _default() if stream is None else stream._safecopy
-    return "download", dest._extent, getattr(src, "_safecopy", src), timeline
+    return "download", dest._extent, type(src), getattr(src, "_safecopy", src), timeline
 
 
-def _copy(name: str, dest: Any, src: Any, size: Any, stream: Any = None) -> Hashable:
+def _copy(name: str, dest: Any, src: Any, size: Any, stream: Any = None) -> Key:
     timeline = _default() if stream is None else stream._safecopy
-    return name, getattr(dest, "_safecopy", dest), getattr(src, "_safecopy", src), size, timeline
+    to, origin = getattr(dest, "_safecopy", dest), getattr(src, "_safecopy", src)
+    return name, type(dest), to, type(src), origin, size, timeline
 
 
-def _memset(name: str, dest: Any, data: Any, size: Any, stream: Any = None) -> Hashable:
+def _memset(name: str, dest: Any, data: Any, size: Any, stream: Any = None) -> Key:
     timeline = _default() if stream is None else stream._safecopy
-    return name, getattr(dest, "_safecopy", dest), size, timeline
+    return name, type(dest), getattr(dest, "_safecopy", dest), size, timeline
 
 
-def _launch(
-    function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
-) -> Hashable:
+def _launch(function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /) -> Key:
     profile = function._safecopy_profile
     timeline = _default() if stream is None else stream._safecopy
     knowledge = declared.by_name.get(profile.name), len(profile.code.globals)
@@ -75,10 +76,16 @@ KEYERS: dict[str, Keyer] = {
 
 def wish_for(name: str, *args: Any, **kwargs: Any) -> Wish | None:
     try:
-        key: Any = KEYERS[name](*args, **kwargs)
+        key = KEYERS[name](*args, **kwargs)
     except UNKEYED:
         return None
-    return Wish(key) if all(isinstance(part, _CONSTANT) for part in key) else None
+    return Wish(key) if all(map(_is_constant, key)) else None
+
+
+def _is_constant(part: object) -> bool:
+    if isinstance(part, type):
+        return not hasattr(part, "__getattr__")
+    return isinstance(part, _CONSTANT)
 
 
 def quick(hook: Call, original: Call, key_of: Keyer) -> Call:

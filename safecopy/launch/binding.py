@@ -61,7 +61,7 @@ class Binder:
         if isinstance(value, np.generic) and value.dtype.kind in "biufcV":
             if wanted is not None:
                 self._require_same(position, wanted, value.dtype)
-            return value
+            return value.copy()  # since a struct is a view of its array
         if wanted is None or not isinstance(value, float | int if wanted.kind == "f" else int):
             example = wanted or "float32"
             raise ArgumentError(

@@ -174,7 +174,8 @@ class Kernel:
     def _key_for(
         self, arguments: Sequence[Any], grid: Size, block: Size, shared: int, stream: Stream
     ) -> Hashable:
-        key = [self._token, grid, block, shared, stream._key, by_name.get(self._name)]
+        declaration, variables = by_name.get(self._name), len(self._profile.code.globals)
+        key = [self._token, grid, block, shared, stream._key, declaration, variables]
         for each in arguments:
             if isinstance(each, Buffer):
                 key.append(each._storage.freed or each._key)

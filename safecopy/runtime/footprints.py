@@ -85,9 +85,9 @@ class Footprint:
             footprint = profile.launches[key] = Footprint(profile, (grid, block), packed, extents)
         return footprint
 
-    def allocations(self) -> list[Allocation]:
-        found = map(operands.allocation_at, self._addresses.values())
-        return list(dict.fromkeys(filter(None, found)))
+    def allocations(self) -> list[Allocation | None]:
+        """With None for any that the tracker does not know."""
+        return list(dict.fromkeys(map(operands.allocation_at, self._addresses.values())))
 
     def modes(self, whole: Region) -> set[Mode]:
         kernel = self.profile.kernel

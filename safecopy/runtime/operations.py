@@ -74,7 +74,10 @@ def perform(
     try:
         acquitted: Collection[Action] = ()
         if hazards := tracker.begin(action, accesses):
-            acquitted = () if judge(hazards) else {hazard.first.action for hazard in hazards}
+            if judge(hazards):  # let through this time, but another line or policy may not be
+                wish = None
+            else:
+                acquitted = {hazard.first.action for hazard in hazards}
             accesses = _narrowed(accesses)
             tracker.begin(action, accesses, regardless=True)
         if debug:
@@ -145,16 +148,18 @@ def launch(
     wish = wish if len(accesses) == len(uses) else None
     if footprint:
         coverage.unknown_addresses += footprint.unknown_addresses
+        allocations = footprint.allocations()
         inferred = [
             Access(action, allocation, allocation.region, Mode.UPDATE, footprint=footprint)
-            for allocation in footprint.allocations()
+            for allocation in allocations
+            if allocation
         ]
         accesses += _narrowed(inferred)
         if inferred and footprint.profile.problem:
             coverage.unchecked_launches += 1
             footprint.profile.note_unchecked()
             wish = wish and replace(wish, is_unchecked=True)
-        if footprint.unknown_addresses:  # which may be ours next time
+        if None in allocations:  # another library's memory, which may be ours next time
             wish = None
     return perform(action, accesses, Completion.QUEUED, call, wish)
 

@@ -31,7 +31,7 @@ exempt = ContextVar("safecopy.unchecked", default=False)
 class Shortcut(Routine):
     plan: Any = None  # whatever the front end needs to make the call again
     # The program's frame at the last quick run, which is where to look first.
-    depth: int = 0
+    depth: int = 1  # never 0, since a frame that held itself would keep the buffers alive
     code: CodeType | None = None
     offset: int = 0
     host_transfers: int = 0  # these two are what each run adds to the coverage

@@ -103,7 +103,7 @@ def _weigh(first: _Side, second: _Side, exact: bool) -> _Verdict | None:
             kind,
             (_extent(one, first), one.mode),
             (_extent(other, second), other.mode),
-            bool(one.must.meeting(other.must) or _engulfs(one, other) or _engulfs(other, one)),
+            kind is Kind.FREE_IN_FLIGHT or _must_meet(one, other),  # a free breaks the contract
             one.doubt or other.doubt,
         )
         for one in first.parts(exact)
@@ -114,6 +114,10 @@ def _weigh(first: _Side, second: _Side, exact: bool) -> _Verdict | None:
     return min(
         verdicts, key=lambda each: (not each.is_definite, kinds.index(each.kind)), default=None
     )
+
+
+def _must_meet(one: Part, other: Part) -> bool:
+    return bool(one.must.meeting(other.must) or _engulfs(one, other) or _engulfs(other, one))
 
 
 def _engulfs(one: Part, other: Part) -> bool:
