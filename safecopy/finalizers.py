@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from sys import is_finalizing
 from typing import Any
 
@@ -16,18 +17,15 @@ import numpy as np
 leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
-class _Bell:
-    __slots__ = ("callback",)
-
-    def __init__(self, callback: Callable[[], object]) -> None:
-        self.callback = callback
+class _Bell(partial[object]):
+    """It is made in C, so that an interrupt cannot leave half of one."""
 
     # The defaults are there because the module's globals may be gone by then.
     def __del__(self, exiting: Any = is_finalizing, leak: Any = leak) -> None:
         if exiting():
-            leak(self.callback)
+            leak(self)
         else:
-            self.callback()
+            self()
 
 
 def when_dropped(callback: Callable[[], object]) -> object:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import inspect
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -18,6 +17,7 @@ from typing import Any
 from ..effects import EFFECTS, Allocate, Effect, Transfer
 from ..errors import BackendError
 from ..runtime import backend
+from ..runtime.locks import new_lock
 from ..runtime.policy import summary, tracker
 from . import compilation, launches, lifetimes, ordering, packing, repeats, transfers
 from .imports import OnImport
@@ -53,7 +53,7 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
 
 _HARMLESS_AFTER_UNINSTALL = (Effect.WAIT_FOR_STREAM, Effect.WAIT_FOR_EVENT, Effect.PACK_ARGUMENTS)
 
-_lock = threading.RLock()
+_lock = new_lock()
 _undo: ExitStack | None = None
 
 

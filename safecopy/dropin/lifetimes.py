@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from ..memory.tracked import TrackedArray, track
 from ..reports.advice import COLLECTOR
 from ..runtime import operations, settings, twins
 from ..runtime.debug import quarantine, watch
+from ..runtime.locks import new_lock
 from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
@@ -30,7 +30,7 @@ class _Blocks:
     """What one pool has got from the driver, whether it has handed it out or holds it."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.by_address: dict[int, Allocation] = {}
         self.holding = True
 
@@ -45,8 +45,9 @@ class _Blocks:
 
     def take_back(self, allocation: Allocation) -> None:
         tracker.retire(allocation, Action(COLLECTOR, here()))
-        if not self.holding:
-            self.release_held()
+        if not self.holding:  # with no lock, which a finalizer inside the tracker must not wait for
+            self.by_address.pop(allocation.region.start, None)
+            twins.collected(allocation)
 
     def release_held(self) -> None:
         with self.lock:

@@ -76,7 +76,7 @@ def finished(stream: Stream, queue: Callable[[], object]) -> None:
 
 def signalled(stream: Stream, queue: Callable[[], object]) -> Signal:
     """Queue some work, and an event just behind it."""
-    signal = Trailer(stream._spares, stream._spares.take())  # first, in case that fails
+    signal = Trailer.taken_from(stream._spares)  # first, in case that fails
     queue()
     return signal.record(stream)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
@@ -18,6 +17,7 @@ from ..errors import ArgumentError, DtypeError, LayoutError, SafecopyError, Usag
 from ..runtime import contexts, operands, twins
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
+from ..runtime.locks import new_lock
 from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..streams import streams
@@ -142,7 +142,7 @@ def _layout(interface: Mapping[str, Any]) -> tuple[np.dtype[Any], tuple[int, ...
     return dtype, shape
 
 
-_lock = threading.RLock()
+_lock = new_lock()
 # The blocks that other libraries got from the driver, tracked while any part of them is wrapped.
 _segments: WeakValueDictionary[Allocation, twins.Owner] = WeakValueDictionary()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from ..errors import ArgumentError, OutOfMemoryError, PoolExhaustedError, UsageE
 from ..reports.advice import COLLECTOR
 from ..runtime import captures, contexts, twins
 from ..runtime.leases import Lease
+from ..runtime.locks import new_lock
 from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
@@ -58,7 +58,7 @@ class HostPool:
         self._max_bytes = _limit("max_bytes", max_bytes)
         self._max_buffers = _limit("max_buffers", max_buffers)
         self._context = contexts.current()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._returned: deque[_Block] = deque()  # finalizers add to it, with no lock
         self._in_use: dict[_Block, Allocation] = {}
         self._idle: dict[int, list[_Block]] = {}  # by size

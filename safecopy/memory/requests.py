@@ -55,6 +55,7 @@ class Request(Future[B]):
         self._signal: Signal | None = None
         self._watch: waiter.Watch | None = None
         self._delivery: Delivery | None = None
+        self._may_go_on = False  # it has failed, but the device may still be at work
         self._settling = threading.Lock()
         self._waiters = _Waiters(self)
         self.set_running_or_notify_cancel()
@@ -121,7 +122,9 @@ class Request(Future[B]):
             elif not self._signal.poll():
                 return
         except (DriverError, StaleHandleError) as error:
+            # A fault ends all work, and fails every later poll too. Any other failure ends none.
             failure = self._failure(error)
+            self._may_go_on = not waiter.has_ended(self._signal)
         if self._settling.acquire(blocking=False):
             if self._watch:
                 self._watch.cancel()
@@ -139,7 +142,7 @@ class Request(Future[B]):
         return error
 
     def _observe(self) -> None:
-        if self._signal:  # the work is over, even if it failed
+        if self._signal and not self._may_go_on:
             ordering.wait_for_event(self._signal.twin, lambda: None)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +14,7 @@ from typing import Any, Protocol, cast
 from ..effects import EFFECTS
 from ..errors import BackendError, ConfigError
 from . import bindings, libcuda, settings
+from .locks import new_lock
 
 USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SAFECOPY_BACKEND=sim."
 
@@ -45,7 +45,7 @@ class Backend:
         return bindings.Extras(self.driver)
 
 
-_lock = threading.RLock()
+_lock = new_lock()
 _loaded: Backend | None = None
 
 

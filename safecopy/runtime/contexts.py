@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from ..errors import BackendError, ContextError, DriverError, OutOfMemoryError, StaleHandleError
 from ..tracking import Action
 from . import backend, twins
+from .locks import new_lock
 from .policy import tracker
 
 Result = TypeVar("Result")
@@ -20,7 +21,7 @@ _GONE = (
     "graphs went with it"
 )
 
-_lock = threading.RLock()
+_lock = new_lock()
 _known: WeakValueDictionary[int, Context] = WeakValueDictionary()
 _primaries: dict[int, Context] = {}
 _retained: list[Context] = []  # with those that were reset, which may still be on a thread's stack

@@ -6,7 +6,6 @@ under the program's eyes. The tracker knows no pageable memory, so the arrays ar
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +18,7 @@ from ..tracking import Access, Action, Hazard, Mode, Region
 from ..tracking.clocks import Clock
 from ..tracking.hazards import conflict
 from .debug import watch
+from .locks import new_lock
 from .policy import judge
 
 
@@ -36,7 +36,7 @@ class Delivery:
         return action.tick <= max(action.timeline.waited, clock.get(action.timeline, 0))
 
 
-_lock = threading.RLock()
+_lock = new_lock()
 pending: dict[Delivery, None] = {}  # oldest first, until each has been made in full
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +12,7 @@ from ..ptx.compiling import NoPtxError, Recipe, to_ptx
 from ..tracking import Mode, Place
 from . import backend, declared, settings, twins
 from .declared import Declaration
+from .locks import new_lock
 from .policy import coverage
 
 
@@ -23,7 +23,7 @@ class Code:
         self.recipe = recipe
         self.globals: dict[str, int] = {}  # the address of each
         self._ptx = ptx
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._analysed: analysis.Module | None = None
         self.problem: str | None = None  # why there is no PTX, once that is known
         if ptx is None and recipe is None:

@@ -6,7 +6,6 @@ Nothing here keeps a PyCUDA object alive.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import count
@@ -20,10 +19,11 @@ from ..reports.advice import COLLECTOR
 from ..tracking import Action, Allocation, Context, Event, Hazard, Place, Region, Site, Timeline
 from . import backend
 from .debug import quarantine
+from .locks import new_lock
 from .policy import coverage, judge, tracker
 from .sites import here
 
-_lock = threading.RLock()
+_lock = new_lock()
 _contexts: WeakValueDictionary[int | None, Context] = WeakValueDictionary()
 _timelines: WeakValueDictionary[tuple[int | None, int], Timeline] = WeakValueDictionary()
 _stream_numbers = count(1)

@@ -8,6 +8,7 @@ at random moments, in a random order that CUDA allows.
 from __future__ import annotations
 
 import gc
+import os
 import random
 import threading
 from collections import deque
@@ -52,6 +53,15 @@ _lock = threading.RLock()
 _serials = count()
 _busy: dict[Queue, None] = {}
 _random: random.Random | None = None
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()  # which a thread that the child lacks may have held
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def run_work(work: Callable[[], object]) -> object:

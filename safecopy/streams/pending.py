@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from functools import cached_property
@@ -12,6 +11,7 @@ from typing_extensions import Self
 
 from .. import tracking
 from ..errors import ArgumentError, DriverError, StaleHandleError
+from ..runtime.locks import new_lock
 from . import completion
 from .completion import Strategy
 from .signals import Signal
@@ -19,7 +19,7 @@ from .trailers import Trailer
 
 B_co = TypeVar("B_co", covariant=True)
 
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 class Pending(Generic[B_co]):
@@ -28,10 +28,12 @@ class Pending(Generic[B_co]):
     You may drop it. The work goes on, and stays guarded until any wait covers it.
     """
 
+    _parts: Any = None  # the spares, the slot, the rank, and the marker's fields
+
     def __init__(self, destination: B_co, signal: Signal | None, parts: Any = None) -> None:
         """Work that took a shortcut gives only its signal's parts: most are dropped unused."""
         self._destination = destination
-        self._parts: Any = parts  # the spares, the slot, the rank, and the marker's fields
+        self._parts = parts
         if signal:
             self._signal = signal
 
@@ -39,10 +41,12 @@ class Pending(Generic[B_co]):
     def _signal(self) -> Signal:
         with _lock:
             if parts := self._parts:
-                self._parts, (spares, slot, rank, *fields) = None, parts
+                spares, slot, rank, *fields = parts
                 marker = tracking.Marker(*fields)
-                self._signal = signal = Trailer(spares, slot, marker)
+                signal = Trailer(spares, slot, marker)
                 signal.lane, signal.rank = marker.timeline, rank
+                # With no call among these, an interrupt finds all of them done or none.
+                self._signal, self._parts, signal.lender = signal, None, spares
             made: Signal = vars(self)["_signal"]
             return made
 

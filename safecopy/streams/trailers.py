@@ -33,15 +33,24 @@ class Spares:
 
 
 class Trailer(Signal):
-    """One of a stream's spare events, until this is dropped."""
+    """One of a stream's spare events. Given a `lender`, it goes back there when this is dropped."""
+
+    lender: Spares | None = None
 
     def __init__(self, spares: Spares, slot: int, marker: Marker | None = None) -> None:
         super().__init__(spares.context, spares.lease, Event(False, None, marker or Marker()))
-        self._spares, self._slot = spares, slot
+        self._slot = slot
+
+    @staticmethod
+    def taken_from(spares: Spares) -> Trailer:
+        trailer = Trailer(spares, spares.take())
+        trailer.lender = spares
+        return trailer
 
     @property
     def inner(self) -> Any:
         return self.lease.inner[self._slot]
 
     def __del__(self) -> None:
-        self._spares.free.append(self._slot)
+        if self.lender:
+            self.lender.free.append(self._slot)

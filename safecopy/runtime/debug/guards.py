@@ -30,6 +30,7 @@ class Guards:
         self.recent: deque[Access] = deque(maxlen=MAX_RECENT)  # that were guarded, oldest first
         # Launches that later ones have pushed into a trail, whose waits change nothing there.
         self.trailing: dict[Timeline, OrderedDict[Hashable, Access]] = {}
+        self.last_told: Changes | None = None
         self.handler: Handler | None = None
         self._why_not = "pages that the system refused to guard"
         try:
@@ -66,6 +67,20 @@ class Guards:
             self._follow_in_general(unclaimed_added, unclaimed_dropped)
         if self.alarm.value:  # another thread has faulted meanwhile
             self.collect((), dropped)
+
+    def repair(self, changes: Changes) -> None:
+        """Follow changes again, after an interrupt. Only the general way is safe to repeat."""
+        if self._claims and self._claims.vacated:
+            self._claims.lift_vacated()
+        added, dropped = (
+            [
+                each
+                for each in some
+                if each.allocation.place is not _DEVICE and not each.action.exempt
+            ]
+            for some in (changes.added, changes.dropped)
+        )
+        self._follow_in_general([each for each in added if each.action.is_in_flight()], dropped)
 
     def _follow_in_general(self, added: list[Access], dropped: list[Access]) -> None:
         for access in added:

@@ -18,6 +18,7 @@ from ...reports.model import HAZARD_STATUS
 from ...reports.sources import Location
 from ...tracking import Access, Action, Certainty, Changes, Hazard, Place, Routine
 from .. import backend, naming, policy, settings, sites
+from ..locks import new_lock
 from ..policy import coverage, judge, tracker
 from . import pages, system_calls
 from .claims import span_of
@@ -35,7 +36,7 @@ _BYSTANDERS = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"
 
 _DEVICE = Place.DEVICE
 
-_lock = threading.RLock()
+_lock = new_lock()
 _active: Guards | None = None
 _put_off = 0
 _has_ended = False
@@ -82,7 +83,8 @@ def _follow(changes: Changes) -> None:
     if ours := _active:
         if (error := sys.exc_info()[1]) and system_calls.could_be_ours(error):
             system_calls.note_suspects(error, ours.recent, changes.dropped)
-        ours.follow(changes)
+        is_repeated, ours.last_told = changes is ours.last_told, changes
+        (ours.repair if is_repeated else ours.follow)(changes)
 
 
 def excused(call: Callable[[], Result]) -> Result:

@@ -1,0 +1,160 @@
+"""Threads at work in both front ends, whose garbage is collected in the middle of our own code."""
+
+import faulthandler
+import gc
+import os
+import random
+import sys
+import threading
+import time
+import warnings
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+import safecopy as sc
+from safecopy.runtime import policy
+from safecopy.runtime.debug import quarantine
+from safecopy.sim import arenas
+from tests.faults import injection
+from tests.support import in_threads
+
+sc.install()
+sc.Device.current()
+
+import pycuda.driver as cuda  # noqa: E402
+from pycuda.tools import DeviceMemoryPool  # noqa: E402
+
+context, host_pool, device_pool = cuda.Context.get_current(), sc.HostPool(), DeviceMemoryPool()
+device_pool.stop_holding()
+shared = sc.DeviceBuffer.from_array([5, 5])
+
+
+def litter(*things):
+    """Leave them for the collector."""
+    cycle = [*things]
+    cycle.append(cycle)
+
+
+def is_held(host):
+    return policy.tracker.holds(host._safecopy)
+
+
+def typed(value):
+    stream, host = sc.Stream(blocking=False), host_pool.take(2, shared.dtype)
+    device = sc.DeviceBuffer.empty(2, shared.dtype)
+    for _ in range(4):
+        device.copy_from_async(shared, stream)
+    device[:1].fill_async(value, stream)
+    pending = device.copy_to_async(host, stream)
+    litter(device, stream.record(), stream)
+    del device, stream
+    assert is_held(host)
+    assert list(pending.wait(sc.Notified() if value % 2 else None)) == [value, 5]
+    litter(pending)
+
+
+def hooked(value):
+    stream, host = cuda.Stream(1), cuda.pagelocked_empty(2, np.int32)
+    device = device_pool.allocate(8)
+    for _ in range(4):
+        cuda.memset_d32_async(device, value, 2, stream)
+        cuda.memcpy_dtoh_async(host, device, stream)
+    assert is_held(host)
+    cuda.Event().record(stream).synchronize()
+    assert host.tolist() == [value] * 2
+    litter(stream, host, device)
+
+
+def collect():
+    gc.collect()
+
+
+@contextmanager
+def current():
+    context.push()
+    try:
+        yield
+    finally:
+        cuda.Context.pop()
+
+
+def work(seed):
+    moments = set(random.Random(seed).sample(range(4000), 60))
+    with current(), injection.at(injection.in_our_code, moments, collect) as places:
+        for value in range(2):
+            typed(value + seed)
+            hooked(value + seed)
+    assert len(places) > 10
+
+
+def blocks_in_use():
+    return sum(not quarantine.holds(block.start) for block in list(arenas._blocks))
+
+
+def threads():
+    blocks = blocks_in_use()
+    in_threads(*(lambda seed=seed: work(seed) for seed in range(16)))
+    assert not policy.tracker.unwaited_actions()
+    deadline = time.monotonic() + 30
+    while blocks_in_use() > blocks:  # until the waiter has let go
+        assert time.monotonic() < deadline, "something leaked"
+        gc.collect()
+        host_pool.trim()
+
+
+def keep_busy():
+    def loop():
+        with current():
+            while True:
+                typed(1)
+                hooked(2)
+                collect()
+
+    for _ in range(3):
+        threading.Thread(target=loop, daemon=True).start()
+
+
+def forks():
+    host = sc.HostBuffer.from_array([0, 0])
+    pending = shared.copy_to_async(host, sc.Stream(blocking=False))
+    keep_busy()
+    warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+    for _ in range(25):
+        time.sleep(0.002)
+        if not (child := os.fork()):
+            with suppress(sc.ReadAfterWriteError):
+                threading.Timer(20, os._exit, [2]).start()
+                host[0]
+                os._exit(1)
+            sc.summary()
+            host_pool.statistics()
+            sc.HostBuffer.zeros(1, np.int32)[0] += 1
+            gc.collect()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    assert pending.wait()[0] == 5
+
+
+def leave():
+    global left
+    stream, host = sc.Stream(), sc.HostBuffer.from_array([0, 0])
+    left = [shared.copy_to_async(host, stream) for _ in range(4)]
+    left += [shared.submit_download(stream, into=np.array([0, 0])), cuda.Stream()]
+    left += [cuda.pagelocked_empty(2, np.int32), cuda.mem_alloc(8)]
+    for _ in range(4):
+        cuda.memcpy_dtoh_async(*left[-2:], left[-3])
+    sc.DeviceBuffer.empty(2, np.int32).fill_async(0, stream)
+    litter(*left)
+    keep_busy()
+    time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    faulthandler.dump_traceback_later(60, exit=True)
+    sys.setswitchinterval(1e-5)
+    typed(1), hooked(1)  # since a thread that is halfway through an import stays so in a child
+    gc.freeze()
+    gc.disable()  # PyCUDA leaks what is collected in the waiter's thread, which has no context
+    {"threads": threads, "forks": forks, "exit": leave}[sys.argv[1]]()
+    print("ended")

@@ -1,0 +1,263 @@
+"""Each driver call fails in turn, and an interrupt comes at each moment of a wait."""
+
+import asyncio
+import ctypes
+import gc
+import threading
+import time
+from importlib import import_module
+from itertools import count
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import safecopy as sc
+from safecopy import sim
+from safecopy.memory import requests
+from safecopy.runtime import captures, deliveries, policy, shortcuts
+from safecopy.runtime.debug import watch
+from safecopy.sim import arenas, errors, queues
+from tests.faults import injection
+
+pytestmark = pytest.mark.sim
+
+SOURCE = "__global__ void seven(int *y) { y[0] = 7; }"
+
+
+@sim.stand_in("seven")
+def seven(y):
+    y[0] = 7
+
+
+def typed(_):
+    w = SimpleNamespace(stream=sc.Stream(), host=sc.HostBuffer.zeros(1, np.int32))
+    w.device, w.kernel = sc.DeviceBuffer.from_array([7], np.int32), sc.Kernel(SOURCE, "seven")
+    w.download = lambda: w.device.copy_to_async(w.host, w.stream)
+    return w
+
+
+def hooked(cuda):
+    w = SimpleNamespace(cuda=cuda, stream=cuda.Stream(), host=cuda.pagelocked_zeros(1, np.int32))
+    w.device = cuda.to_device(np.int32([7]))
+    w.kernel = import_module("pycuda.compiler").SourceModule(SOURCE).get_function("seven")
+    w.download = lambda: cuda.memcpy_dtoh_async(w.host, w.device, w.stream)
+    return w
+
+
+def replay(w):
+    stream = sc.Stream(blocking=False)
+    with sc.Graph.capture(stream) as graph:
+        w.device.copy_to_async(w.host, stream)
+    graph.replay(w.stream)
+
+
+def pooled(w):
+    pool = sc.HostPool(max_buffers=1)
+    try:
+        w.device.submit_download(w.stream, into=pool).result()
+    finally:
+        w.pool = pool
+
+
+def pointer(w):
+    return np.uintp(w.host.ctypes.data)
+
+
+# Those that queue anything on `host` write 7 to it.
+CALLS = {
+    typed: {
+        "download": lambda w: w.download(),
+        "launch": lambda w: w.kernel(w.host, grid=1, block=1, stream=w.stream),
+        "blocking copy": lambda w: w.device.copy_to(w.host),
+        "request": lambda w: w.device.submit_download(w.stream, into=w.host).result(),
+        "staged": lambda w: w.device.submit_download(w.stream, into=np.int32([0])).result(),
+        "pool": pooled,
+        "fill": lambda w: sc.PitchedBuffer.empty((3, 2), np.int64).fill(5, w.stream),
+        "buffers": lambda w: [
+            kind.from_array(np.int32([1])).free()
+            for kind in (sc.DeviceBuffer, sc.HostBuffer, sc.ManagedBuffer)
+        ],
+        "register": lambda w: sc.HostBuffer.register(np.zeros(4096)).free(),
+        "order": lambda w: (w.download(), sc.Stream.default().wait_for(w.stream.record())),
+        "shared event": lambda w: (w.download(), sc.Event(shared=True).record(w.stream).done()),
+        "waits": lambda w: (w.download().wait(sc.Polled(0)), sc.synchronize()),
+        "graph": replay,
+    },
+    hooked: {
+        "download": lambda w: w.download(),
+        "launch": lambda w: w.kernel(pointer(w), block=(1, 1, 1), stream=w.stream),
+        "blocking copy": lambda w: w.cuda.memcpy_dtoh(w.host, w.device),
+        "memset": lambda w: w.cuda.memset_d32_async(w.device, 7, 1, w.stream),
+        "buffers": lambda w: (
+            w.cuda.mem_alloc(4).free(),
+            w.cuda.pagelocked_empty(1, "i4").base.free(),
+        ),
+        "pool": lambda w: import_module("pycuda.tools").DeviceMemoryPool().allocate(4).free(),
+        "order": lambda w: (
+            w.download(),
+            w.cuda.Stream().wait_for_event(w.cuda.Event().record(w.stream)),
+        ),
+        "waits": lambda w: (w.download(), w.stream.synchronize(), w.cuda.Context.synchronize()),
+    },
+}
+
+# Each is given what the download returned, and returns the wait.
+WAITS = {
+    typed: {
+        "pending": lambda w, pending: pending.wait,
+        "polled": lambda w, pending: lambda: pending.wait(sc.Polled(0)),
+        "notified": lambda w, pending: lambda: pending.wait(sc.Notified()),
+        "await": lambda w, pending: lambda: asyncio.run(w.stream.synchronize_async()),
+        "stream": lambda w, _: w.stream.synchronize,
+        "event": lambda w, _: w.stream.record().synchronize,
+        "context": lambda w, _: sc.synchronize,
+        "request": lambda w, _: w.device.submit_download(w.stream, into=np.int32([0])).result,
+    },
+    hooked: {
+        "stream": lambda w, _: w.stream.synchronize,
+        "event": lambda w, _: w.cuda.Event().record(w.stream).synchronize,
+        "context": lambda w, _: w.cuda.Context.synchronize,
+        "blocking copy": lambda w, _: lambda: w.cuda.memcpy_dtoh(np.int32([0]), w.device),
+    },
+}
+
+
+def each_of(table):
+    return pytest.mark.parametrize(
+        "front, story",
+        [
+            pytest.param(front, story, id=f"{front.__name__} {name}")
+            for front, stories in table.items()
+            for name, story in stories.items()
+        ],
+    )
+
+
+@pytest.fixture(params=[False, True], ids=["normal", "debug"])
+def debug(request, cuda):
+    sc.configure(debug=request.param)
+    sc.declare_kernel("seven", writes=["y"])
+    sc.DeviceBuffer.zeros(1, np.int32).submit_download(into=np.int32([0])).result()  # its pool
+    yield request.param
+    watch.stop()
+
+
+def fail():
+    raise errors.LaunchError("injected")
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def value_in(host):
+    """As the device has left it, behind the back of every check."""
+    address = host._safecopy.region.start
+    return watch.excused(lambda: ctypes.c_int.from_address(address).value)
+
+
+def is_guarded(host):
+    return bool(policy.tracker.in_flight(host._safecopy, host._safecopy.region))
+
+
+def host_and_device_blocks():
+    gc.collect()
+    idle = sum(pool.statistics().idle for pool in requests._staging.values())
+    return len(arenas._blocks) - idle
+
+
+def require_no_leak(blocks):
+    for _ in range(200):  # until the waiter has let go
+        if host_and_device_blocks() <= blocks:
+            return
+        time.sleep(0.01)
+    pytest.fail("memory has leaked")
+
+
+def require_nothing_held():
+    tracker, taken = policy.tracker, []
+    locks = tracker.lock, deliveries._lock
+
+    def take():
+        taken.extend(lock.acquire(timeout=10) and not lock.release() for lock in locks)
+
+    thread = threading.Thread(target=take)
+    thread.start()
+    thread.join()
+    assert all(taken) and not tracker._exclusion.is_inside
+    assert not (tracker._underway or captures.active or tracker.unwaited_actions())
+    assert not deliveries.pending
+
+
+def require_an_idle_array(w):
+    """A system call fails on a page whose guard was left up."""
+    with open("/dev/zero", "rb", buffering=0) as zeros:
+        zeros.readinto(np.ndarray.view(w.host._tracked(), np.ndarray))
+    sc.synchronize()
+    assert w.host[0] == 0 and not policy.findings
+
+
+@each_of(CALLS)
+@pytest.mark.parametrize("repeats", [0, 3], ids=["new", "repeated"])
+def test_each_driver_call_fails_in_turn(cuda, debug, front, story, repeats):
+    context, blocks = cuda.Context.get_current(), host_and_device_blocks()
+    for number in count(1):
+        w = front(cuda)
+        for _ in range(repeats):
+            story(w)
+            sc.synchronize()
+        w.host[0], error = 0, None
+        with injection.at(injection.driver_call, [number], fail) as places:
+            try:
+                story(w)
+            except (sc.DriverError, errors.LaunchError) as caught:
+                error = f"{type(caught).__name__}: {caught}"
+        if not places:
+            break
+        assert error is None or "injected" in error, places
+        assert error is None or error.startswith("LaunchError") == (front is hooked), places
+        was_done, was_guarded = value_in(w.host) == 7, is_guarded(w.host)
+        queues.finish_everything()
+        assert was_done or was_guarded == (value_in(w.host) == 7), places
+        sc.synchronize()
+        require_nothing_held()
+        require_an_idle_array(w)
+        story(w)
+        sc.synchronize()
+        assert cuda.Context.get_current() is context, places
+    del w
+    sc.synchronize()
+    assert number > 1
+    require_no_leak(blocks)
+
+
+@each_of(WAITS)
+@pytest.mark.parametrize("debug, repeats", [(False, 0), (True, 3)], indirect=["debug"])
+def test_an_interrupt_comes_at_each_moment_of_a_wait(cuda, debug, front, story, repeats):
+    blocks, w = host_and_device_blocks(), front(cuda)
+    for number in count(1):
+        if not repeats:
+            shortcuts._seen_once.clear()
+        for _ in range(repeats * (number == 1)):
+            w.download()
+        if front is typed:
+            sc.DeviceBuffer.empty(1, np.int32).fill_async(0, w.stream)  # dropped in flight
+        wait, was_interrupted = story(w, w.download()), False
+        with injection.at(injection.interruptible, [number], interrupt) as places:
+            try:
+                wait()
+            except KeyboardInterrupt:
+                was_interrupted = True
+        assert was_interrupted == bool(places), places
+        assert is_guarded(w.host) or value_in(w.host) == 7, places
+        wait()
+        assert w.host[0] == 7, places
+        sc.synchronize()
+        require_nothing_held()
+        require_an_idle_array(w)
+        if not places:
+            break
+    del w, wait
+    assert number > 10
+    require_no_leak(blocks)
