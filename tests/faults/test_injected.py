@@ -112,12 +112,14 @@ WAITS = {
         "stream": lambda w, _: w.stream.synchronize,
         "event": lambda w, _: w.stream.record().synchronize,
         "context": lambda w, _: sc.synchronize,
+        "copy": lambda w, _: lambda: w.download().wait(),
         "request": lambda w, _: w.device.submit_download(w.stream, into=np.int32([0])).result,
     },
     hooked: {
         "stream": lambda w, _: w.stream.synchronize,
         "event": lambda w, _: w.cuda.Event().record(w.stream).synchronize,
         "context": lambda w, _: w.cuda.Context.synchronize,
+        "copy": lambda w, _: lambda: (w.download(), w.stream.synchronize()),
         "blocking copy": lambda w, _: lambda: w.cuda.memcpy_dtoh(np.int32([0]), w.device),
     },
 }

@@ -71,8 +71,9 @@ def typed(how):
     flag, host, *spares = (sc.HostBuffer.zeros(1024, np.int32) for _ in range(4))
     device, idle, scoped = (sc.DeviceBuffer.zeros(1024, np.int32) for _ in range(3))
     dropped = [sc.DeviceBuffer.zeros(1024, np.int32), sc.Stream(), sc.Event(), sc.HostPool()]
-    for _ in range(4):
+    for _ in range(4):  # for the shortcuts, and since loading any code would wait for the kernel
         kernel(flag, 0, grid=1, block=1, stream=stream)
+        scoped.copy_from_async(device, stream)
         device.copy_to_async(host, stream).wait()
     device.submit_download(stream, into=np.zeros(1024, np.int32)).result()
 

@@ -1,0 +1,92 @@
+"""Repetitive programs with kernels get the same reports with the shortcuts as without them."""
+
+import random
+import warnings
+from contextlib import nullcontext, suppress
+from functools import cache
+from os import environ
+
+import numpy as np
+import pytest
+
+import safecopy as sc
+from safecopy.runtime import naming, policy, shortcuts
+from safecopy.runtime.debug import watch
+
+SOURCES = {
+    "move": "__global__ void move(int *y, int *x, int at) { y[at + threadIdx.x] = x[at]; }",
+    "comb": "__global__ void comb(int *y, int *x, int at) { y[at + 2 * threadIdx.x] = 0; }",
+    "tally": "__global__ void tally(int *y, int *x, int at) { atomicAdd(y + at, x[at]); }",
+    "pick": "__global__ void pick(int *y, int *x, int at) { y[x[at] & 3] = 0; }",
+}
+
+
+@cache
+def kernel(name):
+    return sc.Kernel(SOURCES[name], name, stand_in=lambda *_: None)
+
+
+def random_line(rng):
+    def part(kind):
+        return f"{kind}[{rng.randrange(2)}][{rng.choice(['0:4', '2:6', '4:8'])}]"
+
+    s, t, at = f"s[{rng.randrange(4)}]", f"s[{rng.randrange(4)}]", rng.choice([0, 1, 4])
+    y, x, event = f"d[{rng.randrange(2)}]", f"d[{rng.randrange(2)}]", f"e[{rng.randrange(2)}]"
+    lines = {
+        f"{part('d')}.copy_from_async({part('h')}, {s})": 3,
+        f"p = {part('d')}.copy_to_async({part('h')}, {s})": 3,
+        f"{part('d')}.fill_async(0, {s})": 1,
+        f"kernel({rng.choice(list(SOURCES))!r})({y}, {x}, {at}, grid=1, block=2, stream={s})": 6,
+        f"{part('h')}.fill(0)": 1,
+        f"{part('h')}.array.sum()": 1,
+        f"{s}.wait_for({t})": 2,
+        f"{event}.record({s})": 1,
+        f"{s}.wait_for({event})": 1,
+        f"{s}.synchronize()": 2,
+        "p and p.wait()": 1,
+        "sc.synchronize()": 1,
+        f"{y}.free(); {y} = new()": 0.3,
+        f"{y} = new()": 0.2,
+    }
+    return rng.choices(list(lines), list(lines.values()))[0]
+
+
+def new():
+    return sc.DeviceBuffer.zeros(8, np.int32)
+
+
+def reports(seed):
+    """For each step, what it was told of."""
+    rng, heard = random.Random(seed), []
+    lines = [random_line(rng) for _ in range(rng.randint(4, 14))]
+    streams = [sc.Stream.default(), sc.Stream(), *(sc.Stream(blocking=False) for _ in "xy")]
+    names = dict(globals(), s=streams, e=[sc.Event(), sc.Event()], d=[new(), new()], p=None)
+    names["h"] = [sc.HostBuffer.zeros(8, np.int32) for _ in range(2)]
+    for index in range(80):
+        line = random_line(rng) if rng.random() < 0.1 else lines[index % len(lines)]
+        sc.configure(on_hazard="warn" if rng.random() < 0.2 else "raise")
+        policy.findings.clear()
+        with sc.unchecked() if rng.random() < 0.03 else nullcontext(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", sc.HazardWarning)
+            with suppress(sc.HazardError), naming.searching([{}]):  # since names are slow to find
+                exec(compile("\n" * index + line, "<program>", "exec"), names)
+        found = [(kind, how, first.line) for kind, how, first, _ in policy.findings]
+        heard.append((index + 1, line, found))
+    sc.synchronize()
+    policy.findings.clear()
+    return heard
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("debug", [False, True], ids=["normal", "debug"])
+def test_the_shortcuts_change_no_report(monkeypatch, debug):
+    sc.configure(debug=debug)
+    runs, rerun = [], shortcuts._rerun
+    monkeypatch.setattr(shortcuts, "_rerun", lambda *args: runs.append(rerun(*args)) or runs[-1])
+    for seed in range(int(environ.get("EXAMPLES", 200)) // 10):
+        quick = reports(seed)
+        with monkeypatch.context() as patch:
+            patch.setattr(shortcuts, "grant", lambda *_: None)
+            assert reports(seed) == quick, seed
+    watch.stop()
+    assert sum(runs) > 100
