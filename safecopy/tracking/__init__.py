@@ -18,6 +18,9 @@ Read it in this order:
     addresses    which allocation an address belongs to
     exclusion    one step at a time, among threads and finalizers
     tracker      all of it together
+
+A KeyboardInterrupt may cut any step short, and the step is then made again or left to a later one.
+So an access is put in its new place before it leaves the old, and may be removed twice.
 """
 
 from .accesses import Access, Action, Allocation, Hold, Mode, Place

@@ -39,12 +39,14 @@ class Columns(MutableMapping[Key, "Access"]):
 
     def __delitem__(self, key: Key) -> None:
         shape, index = _locate(key[0])
-        grid = self._grids[shape]
-        del grid[index][key], self._all[key]
-        if not grid[index]:
-            del grid[index]
-            if not grid:
-                del self._grids[shape]
+        grid = self._grids.get(shape, {})
+        cell = grid.get(index, {})
+        cell.pop(key, None)
+        if not cell:
+            grid.pop(index, None)
+        if not grid:
+            self._grids.pop(shape, None)
+        del self._all[key]
 
     def near(self, region: Region) -> list[Access]:
         """Every access that overlaps `region`, and a few that do not."""

@@ -45,9 +45,12 @@ class History:
         if cell is None:
             cell = grid[index] = Columns() if access.region.steps else {}
         repeated = cell.get(key)
-        cell[key] = access
-        if repeated and access.footprint:
-            _inherit_trail(access, repeated)
+        if repeated is None or repeated is access:
+            cell[key] = access
+            return None
+        if access.footprint:
+            access.trail = _trail_behind(access, repeated)
+        cell[key], repeated.trail = access, None
         return repeated
 
     def repeated_by(self, access: Access) -> Access | None:
@@ -90,24 +93,25 @@ def put_behind(access: Access, older: Access) -> None:
     trail = access.trail or OrderedDict()
     if FORGOTTEN in trail and trail[FORGOTTEN].action.tick >= older.action.tick:
         return
-    access.trail = OrderedDict()
+    merged: OrderedDict[Hashable, Access] = OrderedDict()
     for each in sorted([*trail.values(), older], key=attrgetter("action.tick")):
-        _extend(access.trail, each)
+        _extend(merged, each)
+    access.trail = merged
 
 
-def _inherit_trail(access: Access, repeated: Access) -> None:
+def _trail_behind(access: Access, repeated: Access) -> OrderedDict[Hashable, Access]:
     trail = repeated.trail or OrderedDict()
     if access.footprint != repeated.footprint:
         trail.pop(access.footprint, None)
         _extend(trail, repeated)
-    access.trail, repeated.trail = trail, None
+    return trail
 
 
 def _extend(trail: OrderedDict[Hashable, Access], newest: Access) -> None:
     trail[newest.footprint] = newest
     trail.move_to_end(newest.footprint)
     if len(trail) - (FORGOTTEN in trail) > MAX_TRAIL:
-        trail.pop(FORGOTTEN, None)
-        _, oldest = trail.popitem(last=False)
+        oldest = next(each for each in trail.values() if each.footprint != FORGOTTEN)
         trail[FORGOTTEN] = replace(oldest, footprint=FORGOTTEN)
         trail.move_to_end(FORGOTTEN, last=False)
+        del trail[oldest.footprint]

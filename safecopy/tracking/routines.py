@@ -9,7 +9,7 @@ that, until the routine has had a full check again.
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -56,6 +56,17 @@ class Routine(Action):
         return action, [replace(access, action=action) for access in self.accesses]
 
 
+class ByStream(dict[Timeline, set[Routine]]):
+    def add(self, routine: Routine) -> None:
+        self.setdefault(routine.timeline, set()).add(routine)
+
+    def discard(self, routine: Routine) -> None:
+        others = self.get(routine.timeline, set())
+        others.discard(routine)
+        if not others:
+            self.pop(routine.timeline, None)
+
+
 class Home(History):
     """The routines' accesses to one allocation."""
 
@@ -64,7 +75,7 @@ class Home(History):
     def __init__(self) -> None:
         super().__init__()
         self.routines: dict[Routine, None] = {}
-        self.streams: Counter[Timeline] = Counter()
+        self.streams = ByStream()
         self.idle_after = -1  # the serial of a run, at which none of them was in flight
 
     def routines_near(self, region: Region, modes: Container[Mode] = _ANY) -> list[Routine]:
@@ -72,14 +83,14 @@ class Home(History):
         return [each.action for each in nearby if isinstance(each.action, Routine)]
 
     def enter(self, routine: Routine, access: Access) -> None:
-        self.add(access)
         self.routines[routine] = None
-        self.streams[routine.timeline] += 1
+        self.streams.add(routine)
+        self.add(access)
 
     def leave(self, routine: Routine, access: Access) -> None:
         self.remove(access)
+        self.streams.discard(routine)
         self.routines.pop(routine, None)
-        _count_down(self.streams, routine.timeline)
 
     def _locate(self, access: Access) -> tuple[Shape, int, Key]:
         """Here no access takes the place of another."""
@@ -91,7 +102,7 @@ class Routines:
     def __init__(self, ledger: Ledger) -> None:
         self.last_run = 0  # its serial
         self.homes: dict[History, Home] = {}
-        self.streams: Counter[Timeline] = Counter()
+        self.streams = ByStream()
         # While changes are wanted: those in flight, oldest first.
         self.watched: dict[Timeline, OrderedDict[Routine, None]] = {}
         self._ledger = ledger
@@ -102,8 +113,7 @@ class Routines:
 
     def near(self, history: History, region: Region, modes: Container[Mode]) -> list[Access]:
         """As `History.near`, of those in flight."""
-        home = self.homes.get(history)
-        nearby = home.near(region, modes) if home else ()
+        nearby = self.homes[history].near(region, modes)
         return [access for access in nearby if access.action.is_in_flight()]
 
     def are_idle_in(self, home: Home) -> bool:
@@ -133,12 +143,13 @@ class Routines:
             return False
         if not self._make_room(ours):
             return False
-        routine.accesses, routine.is_admitted = ours, True
+        routine.accesses = ours
         self._all[routine] = None
-        self.streams[routine.timeline] += 1
+        self.streams.add(routine)
         for access in ours:
             self.disturb(access)
             self.homes.setdefault(access.allocation.history, Home()).enter(routine, access)
+        routine.is_admitted = True
         return True
 
     def note_run(self, routine: Routine, serial: int) -> None:
@@ -177,20 +188,21 @@ class Routines:
     def dismiss(self, routine: Routine) -> None:
         """If its latest run is in flight, that becomes an ordinary action."""
         routine.is_admitted = routine.is_ready = False
-        del self._all[routine]
-        _count_down(self.streams, routine.timeline)
         if routine.is_in_flight():
             for access in routine.as_ordinary()[1]:
                 self.disturb(access)
                 self._ledger.insert(access, routine.timeline)
         for access in routine.accesses:  # only now, since `is_quiet` takes no lock
-            home = self.homes[access.allocation.history]
-            home.leave(routine, access)
-            if not home.grids:
-                del self.homes[access.allocation.history]
+            history = access.allocation.history
+            if home := self.homes.get(history):
+                home.leave(routine, access)
+                if not home.grids:
+                    del self.homes[history]
         if routine in self.watched.get(routine.timeline, ()):
             self._unwatch(routine)
         routine.tick, routine.rivals, routine.acquitted = 0, [], set()
+        self.streams.discard(routine)
+        self._all.pop(routine, None)
 
     def evict(self, history: History) -> None:
         """Dismiss all the routines that touch an allocation."""
@@ -228,12 +240,6 @@ class Routines:
                 for routine in idle:
                     self.dismiss(routine)
         return True
-
-
-def _count_down(streams: Counter[Timeline], timeline: Timeline) -> None:
-    streams[timeline] -= 1
-    if not streams[timeline]:
-        del streams[timeline]
 
 
 def _is_waited(routine: Routine) -> bool:

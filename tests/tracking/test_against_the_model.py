@@ -98,6 +98,7 @@ class Program:
         self.blocks = [self.allocate(SIZE * (2 * i + 1)) for i in range(random.randint(1, 3))]
         self.shapes = [self.new_shape() for _ in range(random.randint(1, 5))]
         self.uncertainty = random.choice([0, 0.3, 1])
+        self.care = random.choice([0, 0.7, 0.95])
         self.calls = [self.new_call() for _ in range(random.randint(2, 8))]
         self.graphs, self.markers = [], []
         self.waiting = {}  # each callback's allocation, until it is called
@@ -114,8 +115,8 @@ class Program:
             self.act: choice([0, 2, 8]),
             self.touch: 2,
             self.replay: choice([0, 0, 4]),
-            self.record: 3,
-            self.wait: choice([1, 8]),
+            self.record: 4,
+            self.wait: choice([1, 5]),
             self.synchronize: choice([0, 1, 5]),
             self.recycle: choice([0, 1]),
             self.free: choice([0, 0.5]),
@@ -178,6 +179,10 @@ class Program:
         """As `runtime.shortcuts` does."""
         call = self.random.choice(self.calls)
         action, routine = self.new_action(call.stream, call.hold), call.routine
+        is_racy = any(self.model.rivals(action, use) for use in call.uses)
+        if is_racy and self.random.random() < self.care:
+            for stream in self.streams:
+                self.order(stream, call.stream)
         if routine and self.rerun(routine, action, call.uses):
             return
         if not (routine and (routine.is_admitted or self.random.random() < 0.2)):
@@ -246,18 +251,21 @@ class Program:
         action, uses = self.new_action(None), [use or self.new_use()]
         self.compare_hazards(action, uses, self.tracker.check(action, accesses_of(action, uses)))
 
-    def record(self):
-        stream, event = self.random.choice(self.streams), Event(self.random.random() < 0.5)
+    def record(self, stream=None):
+        stream = stream or self.random.choice(self.streams)
+        event = Event(timed=self.random.random() < 0.5)
         self.tracker.record(event, stream, None)
         self.markers = [*self.markers[-3:], (event.latest, self.model.record(stream, event.timed))]
 
     def wait(self):
-        if not self.markers or self.random.random() < 0.6:
-            self.record()
-            marker, past = self.markers[-1]
-        else:
-            marker, past = self.random.choice(self.markers)
-        stream = self.random.choice(self.streams)
+        if self.markers:
+            self.wait_for(*self.random.choice(self.markers), self.random.choice(self.streams))
+
+    def order(self, first, second):
+        self.record(first)
+        self.wait_for(*self.markers[-1], second)
+
+    def wait_for(self, marker, past, stream):
         self.tracker.wait(stream, marker, None)
         self.model.wait(stream, past)
 

@@ -6,8 +6,8 @@ from itertools import islice
 
 import pytest
 
-from safecopy.tracking import Mode, history, routines
-from tests.benchmarks.growth import PATTERNS, WORKLOADS, rounds_of
+from safecopy.tracking import Batch, Mode, history, routines
+from tests.benchmarks.growth import PATTERNS, WORKLOADS, busy_streams, rounds_of
 from tests.tracking.worlds import World
 
 
@@ -79,12 +79,39 @@ def test_memory_stays_flat_while_routines_are_dismissed_in_flight(w, footprints,
     assert growth_in_objects(rounds()) < 50
 
 
-def test_a_trail_sheds_what_has_been_waited_for(w):
-    stream, markers = w.stream(), []
-    for footprint in range(1, 10):
-        w.do(stream, Mode.WRITE, footprint=footprint)
-        markers.append(w.record(stream))
-        if footprint > 2:
-            w.tracker.wait(None, markers.pop(0), None)
-    [latest] = w.memory.history
-    assert [each.footprint for each in latest.with_trail()] == [9, 8, 7]
+def test_a_replay_does_not_look_at_accesses_that_nothing_can_conflict_with():
+    def replay_cost(size):
+        w = World()
+        a, b, other = w.stream(), w.stream(), w.allocate()
+        batch = Batch(w.plan(a, Mode.WRITE, i, i + 1)[1][0] for i in range(size))
+        w.routine(b, Mode.READ)
+        w.order(b, a)
+        w.replay(w.stream(), w.graph(Mode.WRITE, memory=other))
+        w.routine(idle := w.stream(), Mode.READ)
+        w.synchronize(idle)
+        return lines_run(lambda: w.replay(a, batch))
+
+    assert replay_cost(200) == replay_cost(20)
+
+
+def test_idle_routines_are_looked_over_only_once(w):
+    stream = w.stream()
+    for i in range(routines.MAX_GLANCED_AT):
+        w.routine(stream, Mode.WRITE, i, i + 1)
+    w.synchronize(stream)
+    w.do(stream, Mode.WRITE, memory=w.allocate())
+    first, second = (lines_run(lambda: w.tracker.is_quiet(w.memory)) for _ in range(2))
+    assert w.tracker.is_quiet(w.memory)
+    assert first - second > routines.MAX_GLANCED_AT
+
+
+def test_a_blocking_call_does_not_pay_for_streams_that_have_been_waited_for():
+    def call_cost(size):
+        w = World()
+        stream = busy_streams(w, size)[0]
+        w.tracker.wait(None, w.tracker.snapshot_context(w.context), None)
+        w.do(stream, Mode.WRITE)
+        assert w.tracker.snapshot(stream).behind == {}
+        return lines_run(lambda: w.tracker.check(*w.plan(w.default, Mode.READ)))
+
+    assert call_cost(200) == call_cost(20)

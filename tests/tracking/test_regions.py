@@ -41,8 +41,17 @@ def test_rows_that_touch_are_one_range():
     assert Region.strided(8, 4, [(16, 10), (4, 4)]) == Region(8, 168)
 
 
+def test_rows_that_are_evenly_spaced_are_one_step():
+    axes = [(8, 2), (100, 3), (300, 2), (2000, 1), (5000, 2)]
+    assert Region.strided(0, 4, axes).steps == ((8, 2), (100, 6), (5000, 2))
+    assert Region.strided(0, 4, [(8, 2), (16, 3)]).steps == ((8, 6),)
+    assert Region.strided(0, 1, [(2, 2), (5, 2), (20, 2), (40, 2)]).steps[1:] == ((5, 2), (20, 4))
+
+
 def test_interleaved_regions_are_told_apart_without_listing_their_rows():
     evens = Region.strided(0, 4, [(8, 10**15)])
     assert not evens.overlaps(Region.strided(4, 4, [(8, 10**15)]))
     assert not evens.overlaps(Region.strided(4, 4, [(24, 10**14)]))
+    assert evens.overlaps(Region.strided(4, 4, [(8 * 10**7 + 4, 10**7)]))
+    assert not Region.strided(0, 1, [(3, 10**9), (10**12, 2)]).overlaps(Region(10**11, 10**11 + 9))
     assert evens.overlaps(Region.strided(4, 4, [(12, 10**14)]))

@@ -5,7 +5,7 @@ from collections import deque
 
 import pytest
 
-from safecopy.tracking import Action, Completion, Hold, Kind, Mode, Routine, history, routines
+from safecopy.tracking import Action, Completion, Hold, Kind, Mode, Routine, routines
 from tests.tracking.worlds import RAW, WAR, WAW, World
 
 READ, WRITE, UPDATE, ATOMIC, FREE = Mode
@@ -114,19 +114,6 @@ def test_idleness_waits_for_work_that_is_queued_later(w, way):
     assert idle == [True]
 
 
-def test_a_dismissed_run_does_not_shorten_what_a_trail_has_forgotten(w, monkeypatch):
-    monkeypatch.setattr(history, "MAX_TRAIL", 1)
-    stream, other = w.stream(), w.stream()
-    w.routine(stream, WRITE, footprint="routine")
-    w.order(stream, other)
-    for footprint in "abc":
-        w.do(stream, WRITE, footprint=footprint)
-    w.tracker.watch(None)
-    w.do(stream, WRITE, footprint="d")
-    hazards = w.tracker.check(*w.plan(other, READ))
-    assert [each.first.footprint for each in hazards] == ["d", "c", history.FORGOTTEN]
-
-
 def test_only_an_idle_routine_gives_way_to_a_new_one(w, monkeypatch):
     monkeypatch.setattr(routines, "MAX_ROUTINES", 2)
     a, b = w.stream(), w.stream()
@@ -141,11 +128,25 @@ def test_a_crowd_of_neighbours_is_thinned_once_some_are_idle(w, monkeypatch):
     monkeypatch.setattr(routines, "MAX_NEIGHBOURS", 2)
     a, b = w.stream(), w.stream()
     busy, idle, turned_away = w.routine(a, READ), w.routine(b, READ), w.routine(b, READ)
+    assert not w.rerun(turned_away)
     far = w.routine(b, READ, 100, 200)
     w.synchronize(b)
     admitted = w.routine(b, READ)
     outcomes = [w.rerun(each) for each in (busy, idle, turned_away, far, admitted)]
     assert outcomes == [True, False, False, True, True]
+
+
+def test_a_crowded_allocation_is_quiet_once_its_streams_are(w, monkeypatch):
+    monkeypatch.setattr(routines, "MAX_GLANCED_AT", 1)
+    monkeypatch.setattr(routines, "MAX_ROUTINES", 4)
+    a, b = w.stream(), w.stream()
+    for stream in a, b, b, b:
+        w.routine(stream, READ)
+    w.synchronize(a)
+    w.routine(a, READ, memory=w.allocate())  # which pushes out the first
+    assert not w.tracker.is_quiet(w.memory)
+    w.synchronize(b)
+    assert w.tracker.is_quiet(w.memory)
 
 
 def test_a_run_conflicts_from_its_beginning(w):
@@ -240,6 +241,19 @@ def test_of_a_run_and_a_rival_that_interrupts_it_one_is_stopped_or_reported(is_r
         assert not (has_run and rival_has_run) or [each.kind for each in world.late] == WAW
 
 
+def test_a_finalizer_that_interrupts_a_run_sees_all_of_it_or_none():
+    def set_scene():
+        world = World()
+        routine = world.routine(stream := world.stream(), WRITE)
+        world.synchronize(stream)
+        return world, routine, lambda: (stream, world.do(stream, READ, 200, 300))
+
+    for world, has_run, (stream, _) in at_each_line_of_a_run(set_scene):
+        ticks = sorted(each.tick for each in world.tracker.unwaited_actions())
+        assert ticks == [2, 3][: 1 + has_run]
+        assert world.tracker.snapshot(stream).tick == ticks[-1]
+
+
 def test_two_threads_may_start_one_routine_at_the_same_moment(w):
     routine = w.routine(w.stream(), WRITE)
     # The other thread got past the first test too, and ends its run during our call.
@@ -262,3 +276,23 @@ def test_a_watcher_hears_when_a_routine_takes_off_and_lands(w):
     w.tracker.watch(None)
     w.synchronize(stream)
     assert len(heard) == 4
+
+
+def test_dismissed_runs_end_in_order_however_many_have_come_and_gone(w):
+    stream, other = w.stream(), w.allocate()
+    w.routine(stream, WRITE)
+    marker = w.tracker.snapshot(stream)
+    w.do(stream, WRITE, memory=other)
+    for _ in range(20):
+        w.routine(stream, READ, memory=other)
+        w.tracker.watch(None)
+    w.tracker.wait(None, marker, None)
+    assert w.tracker.is_quiet(w.memory)
+
+
+def test_a_rival_is_noticed_from_its_streams_first_tick(w):
+    w.routine(w.stream(), WRITE)
+    action, accesses = w.plan(stream := w.stream(), READ)
+    routine = Routine("work", None, timeline=stream)
+    w.tracker.commit(action, accesses, Completion.QUEUED, routine)
+    assert not w.rerun(routine)

@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 
 from safecopy.tracking import (
+    Access,
     Action,
     Allocation,
     Certainty,
@@ -212,3 +213,112 @@ def test_other_threads_never_see_a_record_half_made(w):
     finally:
         sys.settrace(previous)
     assert set(ticks) == {1, 2}
+
+
+def test_an_allocation_displaces_those_that_it_overlaps_and_ends_their_work(w):
+    blocks = [Allocation(Region(-start, 10 - start)) for start in (40, 30, 20)]
+    for block in blocks:
+        w.tracker.allocate(block)
+        w.do(w.stream(), WRITE, 0, 10, memory=block)
+    routine = w.routine(w.stream(), READ, 0, 0, memory=blocks[1])
+    newcomer = Allocation(Region(-30, -20))
+    w.tracker.allocate(newcomer)
+    w.tracker.allocate(Allocation(Region(-35, -35)))
+    found = [w.tracker.find(address) for address in (-41, -40, -31, -30, -21, -20, -10)]
+    assert found == [None, blocks[0], blocks[0], newcomer, newcomer, blocks[2], None]
+    assert [w.tracker.is_quiet(block) for block in blocks] == [False, True, False]
+    assert not w.rerun(routine)
+
+
+def test_a_displaced_tombstone_takes_nothing_with_it(w, monkeypatch):
+    monkeypatch.setattr(addresses, "MAX_TOMBSTONES", 1)
+    early, late, last = w.allocate(), w.allocate(), w.allocate()
+    w.release(early)
+    heirs = [Allocation(early.region), Allocation(late.region)]
+    for heir in heirs:
+        w.tracker.allocate(heir)
+    w.release(late)
+    w.release(last)
+    assert [w.tracker.find(each.region.start) for each in (early, late, last)] == [*heirs, last]
+
+
+def test_memory_that_is_not_tracked_is_quiet(w):
+    assert w.tracker.is_quiet(None)
+
+
+def test_actions_that_are_underway_together_conflict_unless_their_streams_take_turns(w):
+    blocking, loose, elsewhere = w.stream(), w.stream(False), Context().default
+    for first, second, kinds in [
+        (loose, loose, []),
+        (w.default, blocking, []),
+        (w.default, loose, WAW),
+        (loose, w.default, WAW),
+        (elsewhere, w.default, WAW),
+        (None, blocking, WAW),
+    ]:
+        action, accesses = w.plan(first, WRITE)
+        w.tracker.begin(action, accesses)
+        assert [each.kind for each in w.tracker.check(*w.plan(second, WRITE))] == kinds
+        assert w.tracker.check(*w.plan(second, WRITE, 100, 200)) == []
+        w.tracker.abandon(action)
+
+
+def test_a_replay_and_an_action_that_is_underway_see_each_other(w):
+    batch = w.graph(WRITE)
+    for action, accesses in w.plan(None, FREE), (Action("", None, w.stream(), batch=batch), ()):
+        w.tracker.begin(action, accesses)
+        kinds = [Kind.USE_AFTER_FREE] if accesses else RAW
+        assert w.replay(w.stream(), w.graph(READ)) == kinds
+        w.tracker.abandon(action)
+
+
+def test_a_write_replaces_what_it_covers_and_follows(w):
+    a, b = w.stream(), w.stream()
+    w.do(a, READ, 0, 50)
+    w.do(a, ATOMIC, 50, 100)
+    w.do(a, READ, 0, 8, rows=(16, 4))
+    w.do(a, WRITE, 100, 108, rows=(16, 4))
+    w.order(a, b)
+    w.do(b, UPDATE, 0, 100)
+    w.do(b, WRITE, 100, 108, rows=(16, 4))
+    assert [each.action.timeline for each in w.memory.history] == [b, b]
+
+
+def test_a_replay_replaces_the_last_one_of_its_graph(w):
+    batch = w.graph(WRITE)
+    assert [w.replay(w.stream(False), batch) for _ in range(3)] == [[]] * 3
+    assert len(w.tracker.unwaited_actions()) == 1
+
+
+def test_a_replay_that_is_underway_hides_nothing_in_flight(w):
+    w.do(w.stream(), READ)
+    w.tracker.begin(Action("", None, w.stream(), batch=w.graph(READ)), ())
+    assert w.do(None, WRITE) == 2 * WAR
+
+
+def test_an_action_that_goes_ahead_regardless_is_underway(w):
+    w.do(w.stream(), WRITE)
+    action, accesses = w.plan(w.stream(), WRITE)
+    assert w.tracker.begin(action, accesses, regardless=True)
+    assert w.tracker.is_underway(action)
+
+
+def test_a_write_replaces_its_own_actions_read(w):
+    action, [read] = w.plan(w.stream(), READ)
+    w.perform(action, [read, Access(action, w.memory, read.region, WRITE)])
+    assert [each.mode for each in w.memory.history] == [WRITE]
+
+
+def test_the_default_stream_goes_on_following_what_it_has_waited_for(w):
+    loose = w.stream(blocking=False)
+    w.do(loose, WRITE)
+    w.order(loose, w.default)
+    w.order(w.stream(False), w.stream())
+    assert w.do(w.default, READ) == []
+
+
+def test_a_copy_between_contexts_follows_both_default_streams(w):
+    other = Context()
+    w.do(other.default, WRITE, 0, 50)
+    w.do(w.stream(), WRITE, 50, 100)
+    assert w.do(w.default, READ, joins=(other,)) == []

@@ -1,0 +1,122 @@
+"""What the tracker keeps so that a report can be written."""
+
+from collections import deque
+from dataclasses import replace
+
+from safecopy.tracking import (
+    Access,
+    Action,
+    Allocation,
+    Batch,
+    Certainty,
+    Completion,
+    Context,
+    Done,
+    Event,
+    Kind,
+    Mode,
+    Recorded,
+    Region,
+    tracker,
+)
+from safecopy.tracking.hazards import precedence
+
+READ, WRITE, UPDATE, ATOMIC, FREE = Mode
+
+
+def test_the_journal_has_each_step_in_order(w):
+    assert w.tracker.recent_steps() == []
+    w.tracker.journal = deque()
+    a, b, event = w.stream(), w.stream(), Event()
+    action, accesses = w.plan(a, WRITE)
+    w.perform(action, accesses)
+    w.tracker.record(event, a, "record")
+    w.tracker.wait(b, event.latest, "wait", event)
+    done, recorded, wait = w.tracker.recent_steps()
+    assert done == Done(action, accesses, Completion.QUEUED)
+    assert recorded == Recorded(event, event.latest)
+    assert event.latest.site == "record"
+    assert wait[1:] == ("wait", b, event.latest, event)
+    assert wait.serial > action.serial
+
+
+def test_only_the_latest_waits_are_kept(w):
+    for site in range(100):
+        w.tracker.wait(None, w.tracker.snapshot(w.default), site)
+    assert [each.site for each in w.tracker.recent_waits()] == [*range(100)][
+        -tracker.RECENT_WAITS :
+    ]
+    w.tracker.forget()
+    assert w.tracker.recent_waits() == []
+
+
+def test_an_overrun_names_the_allocation(w):
+    memory = Allocation(Region(10, 20), created="here")
+    [hazard] = w.tracker.check(*w.plan(None, READ, 0, 11, memory=memory))
+    first = hazard.first
+    assert (first.action.noun, first.action.site) == ("the allocation", "here")
+    assert (first.allocation, first.region, first.mode) == (memory, memory.region, WRITE)
+
+
+def test_a_use_after_free_names_the_first_free(w):
+    free = Action("a free", None)
+    w.tracker.retire(w.memory, free)
+    w.release(w.memory)
+    [hazard] = w.tracker.check(*w.plan(None, READ))
+    first = hazard.first
+    assert (first.action, first.allocation, first.mode) == (free, w.memory, FREE)
+    assert first.region == w.memory.region
+
+
+def test_an_advisory_names_the_collection_and_comes_once(w):
+    w.do(w.stream(), READ)
+    free = Action("the collector", None)
+    [hazard] = w.tracker.release(w.memory, free)
+    second = hazard.second
+    assert hazard.kind is Kind.FREE_IN_FLIGHT
+    assert (second.action, second.allocation, second.mode) == (free, w.memory, FREE)
+    assert second.region == w.memory.region
+    assert w.release(w.memory) == []
+
+
+def test_of_one_actions_conflicts_a_read_of_unwritten_bytes_is_named_first(w):
+    action, accesses = w.plan(w.stream(), READ)
+    w.perform(action, [*accesses, Access(action, w.memory, Region(100, 200), WRITE)])
+    hazards = w.tracker.check(*w.plan(None, UPDATE, 0, 200))
+    assert [each.kind for each in hazards] == [Kind.READ_AFTER_WRITE, Kind.WRITE_AFTER_READ]
+
+
+def test_a_definite_hazard_is_named_before_a_later_possible_one(w):
+    stream = w.stream()
+    w.do(stream, WRITE, 0, 50)
+    w.do(stream, WRITE, 50, 100)
+    later, earlier = w.tracker.check(*w.plan(None, READ))
+    assert min(replace(later, certainty=Certainty.POSSIBLE), earlier, key=precedence) is earlier
+
+
+def test_a_replays_hazard_names_the_last_call_that_was_captured(w):
+    stream = w.stream()
+    plans = [w.plan(stream, READ, 0, end, serial=i) for i, end in enumerate([50, 100, 20])]
+    batch = Batch(access for _, accesses in plans for access in accesses)
+    assert w.replay(stream, batch) == []
+    hazards = w.tracker.check(*w.plan(None, WRITE))
+    assert [each.first.origin for each in hazards] == [action for action, _ in plans][::-1]
+    assert {each.first.action.noun for each in hazards} == {"a graph"}
+
+
+def test_a_context_keeps_its_identity():
+    assert Context(7).identity == 7
+
+
+def test_a_watcher_hears_of_all_that_a_step_and_its_finalizers_add(w):
+    heard, stream = [], w.stream()
+    w.tracker.watch(lambda changes: heard.extend(each.region.start for each in changes.added))
+
+    def finalizer():
+        w.do(stream, READ, 1, 2)
+        w.routine(stream, READ, 2, 3)
+        w.replay(stream, w.graph(READ, 3, 4))
+
+    w.tracker.exclusively(finalizer)
+    w.synchronize(stream)
+    assert heard == [1, 2, 3]
