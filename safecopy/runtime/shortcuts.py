@@ -49,6 +49,7 @@ class Wish:
 
 known: dict[Hashable, Shortcut] = {}
 _seen_once: set[Hashable] = set()
+_sweep_at = 0
 
 
 def grant(wish: Wish, action: Action, accesses: Sequence[Access]) -> Shortcut | None:
@@ -68,14 +69,21 @@ def grant(wish: Wish, action: Action, accesses: Sequence[Access]) -> Shortcut | 
             _seen_once.clear()
         _seen_once.add(sighting)
         return None
-    if len(known) >= 2 * MAX_ROUTINES:
-        for key in [key for key, each in list(known.items()) if not each.is_admitted]:
-            known.pop(key, None)
+    if len(known) >= _sweep_at:
+        _sweep()
     shortcut = Shortcut(action.noun, None, hold=action.hold, timeline=action.timeline)
     shortcut.plan, shortcut.unchecked_launches = wish.plan, wish.is_unchecked
     shortcut.host_transfers = is_on_the_host(accesses)
     known[wish.key] = shortcut
     return shortcut
+
+
+def _sweep() -> None:
+    """Drop those that the tracker has dismissed, so that their number follows the live ones'."""
+    global _sweep_at
+    for key in [key for key, each in list(known.items()) if not each.is_admitted]:
+        known.pop(key, None)
+    _sweep_at = 2 * len(known) + 16
 
 
 def is_on_the_host(accesses: Sequence[Access]) -> bool:

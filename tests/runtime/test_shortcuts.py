@@ -444,13 +444,13 @@ def test_a_captured_run_is_only_noted(ends):
 
 def test_calls_that_come_and_go_leave_a_bounded_number(stream, monkeypatch):
     monkeypatch.setattr(shortcuts, "MAX_ROUTINES", 8)
-    monkeypatch.setattr(shortcuts, "known", {})
+    shortcuts._sweep()
     host = sc.HostBuffer.zeros(1, np.int32)
     for _ in range(50):
         with sc.DeviceBuffer.empty(1, np.int32) as device:
             for _ in OFTEN:
                 device.copy_from_async(host, stream).wait()
-    assert 0 < len(shortcuts.known) <= 16 and len(shortcuts._seen_once) <= 8
+    assert 0 < len(shortcuts.known) <= 18 and len(shortcuts._seen_once) <= 8
 
 
 @pytest.mark.parametrize("times", [1, 4])
@@ -465,3 +465,12 @@ def test_a_free_under_a_kernel_that_may_use_it_is_definite(stream, monkeypatch, 
         kernel(y, x, grid=1, block=1, stream=stream)
     with refused(sc.FreeInFlightError):
         y.free()
+
+
+def test_a_hooked_launch_tells_the_two_zeros_apart(cuda):
+    api = Hooked(cuda)
+    for value in [0.0] * 4 + [-0.0]:
+        api.launch(api.s, value)
+    api.download(api.s)
+    api.s.synchronize()
+    assert np.signbit(api.host).all()

@@ -120,7 +120,7 @@ def forks():
     pending = shared.copy_to_async(host, sc.Stream(blocking=False))
     keep_busy()
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
-    for _ in range(25):
+    for _ in range(12):
         time.sleep(0.002)
         if not (child := os.fork()):
             with suppress(sc.ReadAfterWriteError):

@@ -1,5 +1,6 @@
 """Runs out of device memory, with work in flight and after it, and goes on."""
 
+import gc
 import sys
 
 import numpy as np
@@ -105,4 +106,5 @@ def main(front):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # PyCUDA collects at each allocation that fails
     main({"typed": Typed, "hooked": Hooked}[sys.argv[1]]())
