@@ -80,14 +80,18 @@ class Flights:
 
     def finish(self, clock: Clock) -> None:
         """The host has waited for all that the clock stands for."""
-        for timeline, tick in clock.items():
-            timeline.finish(tick)
-            if timeline in self.ledger.queues:
-                self.ledger.drop_waited(timeline)
-            if self.routines.watched:
-                self.routines.note_wait(timeline)
-        if self.replays:
-            self._keep_replays(Action.is_in_flight)
+        try:
+            for timeline, tick in clock.items():
+                timeline.finish(tick)
+                if timeline in self.ledger.queues:
+                    self.ledger.drop_waited(timeline)
+                if self.routines.watched:
+                    self.routines.note_wait(timeline)
+            if self.replays:
+                self._keep_replays(Action.is_in_flight)
+        except KeyboardInterrupt:  # no later wait for the context would come back to these streams
+            self.finish(clock)
+            raise
 
     def when_idle(self, history: History, callback: Callable[[], None]) -> None:
         self.routines.evict(history)  # and none is admitted until the callback is due

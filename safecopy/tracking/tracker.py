@@ -52,8 +52,8 @@ class Tracker:
 
         def tell() -> None:
             if watcher and (changes := ledger.changes) and (changes.added or changes.dropped):
-                ledger.changes = Changes()
                 watcher(changes)
+                ledger.changes = Changes()  # only now, so that after an interrupt it is told again
 
         self._run(self._routines.dismiss_all, self._routines)
         ledger.changes, self._exclusion.epilogue = (Changes(), tell) if watcher else (None, None)
