@@ -83,7 +83,8 @@ def test_the_shortcuts_change_no_report(monkeypatch, debug):
     sc.configure(debug=debug)
     runs, rerun = [], shortcuts._rerun
     monkeypatch.setattr(shortcuts, "_rerun", lambda *args: runs.append(rerun(*args)) or runs[-1])
-    for seed in range(int(environ.get("EXAMPLES", 200)) // 10):
+    seeds = range(max(20, int(environ.get("EXAMPLES", 0)) // 10))
+    for seed in seeds:
         quick = reports(seed)
         with monkeypatch.context() as patch:
             patch.setattr(shortcuts, "grant", lambda *_: None)
