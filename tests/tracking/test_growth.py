@@ -14,9 +14,9 @@ from tests.tracking.worlds import World
 def lines_run(step):
     lines = 0
 
-    def trace(*_):
+    def trace(frame, *_):
         nonlocal lines
-        lines += 1
+        lines += "safecopy/tracking" in frame.f_code.co_filename
         return trace
 
     previous = sys.gettrace()

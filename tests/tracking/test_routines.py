@@ -259,6 +259,11 @@ def test_two_threads_may_start_one_routine_at_the_same_moment(w):
     # The other thread got past the first test too, and ends its run during our call.
     assert w.rerun(routine, lambda: w.tracker._end_run(routine))
     assert routine.tick == 3
+    w.tracker.watch(lambda _: None)
+    watched = w.routine(w.stream(), READ, 200, 300)
+    assert w.rerun(watched, lambda: w.tracker._end_run(watched))
+    with pytest.raises(ZeroDivisionError):
+        w.rerun(watched, lambda: (w.tracker._end_run(watched), 1 / 0))
 
 
 def test_a_watcher_hears_when_a_routine_takes_off_and_lands(w):
@@ -296,3 +301,37 @@ def test_a_rival_is_noticed_from_its_streams_first_tick(w):
     routine = Routine("work", None, timeline=stream)
     w.tracker.commit(action, accesses, Completion.QUEUED, routine)
     assert not w.rerun(routine)
+
+
+def test_a_run_and_a_rival_are_never_underway_together():
+    def set_scene():
+        world = World()
+        routine = world.routine(stream := world.stream(), WRITE)
+        world.synchronize(stream)
+        return world, routine, lambda: world.tracker.begin(*world.plan(world.stream(), WRITE))
+
+    for _, has_run, hazards in at_each_line_of_a_run(set_scene):
+        assert not (has_run and hazards == [])
+
+
+def test_a_dismissal_leaves_the_other_routines_of_its_stream(w, monkeypatch):
+    monkeypatch.setattr(routines, "MAX_GLANCED_AT", 1)
+    monkeypatch.setattr(routines, "MAX_ROUTINES", 3)
+    stream = w.stream()
+    first, second, third = (w.routine(stream, WRITE) for _ in range(3))
+    w.synchronize(stream)
+    assert w.rerun(second)
+    w.routine(w.stream(), READ, memory=w.allocate())
+    assert not first.is_admitted
+    assert not w.tracker.is_quiet(w.memory)
+    assert w.replay(w.stream(), w.graph(READ)) == RAW
+    assert list(w.tracker._routines.homes[w.memory.history].routines) == [second, third]
+
+
+def test_a_journal_that_is_started_during_a_run_has_it_as_queued(w):
+    def meanwhile():
+        w.tracker.journal = deque()
+        w.retire(w.memory)
+
+    assert w.rerun(w.routine(w.stream(), WRITE), meanwhile)
+    assert [each.completion for each in w.tracker.recent_steps()] == [Completion.QUEUED]

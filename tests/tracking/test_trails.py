@@ -58,13 +58,13 @@ def test_a_dismissed_routine_does_not_shorten_what_has_been_forgotten(w, monkeyp
 
 def test_a_trail_sheds_what_has_been_waited_for(w):
     stream, markers = w.stream(), []
-    for footprint in "abcdef":
+    for footprint in "abcdefg":
         launch(w, stream, footprint)
         markers.append(w.record(stream))
         if len(markers) > 2:
             w.tracker.wait(None, markers.pop(0), None)
     [latest] = w.memory.history
-    assert [each.footprint for each in latest.with_trail()] == ["f", "e", "d"]
+    assert [each.footprint for each in latest.with_trail()] == ["g", "f", "e"]
 
 
 def test_a_replay_has_each_captured_footprint_once(w):
