@@ -10,7 +10,7 @@ import gc
 import sys
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
+from itertools import count, cycle
 from time import process_time
 
 from safecopy.tracking import Allocation, Mode, Region
@@ -205,7 +205,7 @@ def microseconds(workload, size, quick):
 
 def rounds_of(w, pattern, quick):
     """Each is six operations: a write, a read in another stream, two records and two waits."""
-    for i in cycle(range(1 << 20)):
+    for i in count():
         if not i or pattern == "new streams":
             a, b = w.stream(), w.stream()
             routines = {}
