@@ -24,6 +24,12 @@ HOW_CAUGHT = {
     SYSTEM_CALL: "It failed on a guarded page. It is matched to the latest guard that fits.",
 }
 
+EARLY_READ = Doubt(
+    None,
+    "Only the default stream orders the two. CUDA promises that, but its driver reads an upload "
+    "of under 32 KiB at once if the upload's own stream is idle.",
+)
+
 
 def how_caught(noun: str) -> str | None:
     """The noun may go on, after a comma, to name a thread."""
@@ -93,6 +99,12 @@ def notes(hazard: Hazard, miss: Wait | None, names: Names, others: Sequence[str]
             f"{cause}, so there may be a wait that safecopy cannot see. "
             f"If so, declare it: {names.library}.declare_wait({source}{by})."
         )
+
+
+def wait_on_the_host(hazard: Hazard, names: Names) -> str:
+    rival, line = hazard.first.action.timeline, Location.of(hazard.second.action.site).line
+    assert rival is not None
+    return f"{_wait_for(rival, None, names)} before line {line}."
 
 
 def on_doubt(doubt: Doubt, names: Names) -> Iterator[str]:

@@ -60,11 +60,15 @@ def explain(
             notes.append("A pool handed this block out again while its last owner's work ran on.")
         if hazard.certainty is Certainty.ADVISORY:
             notes.append("Today's driver waits before it frees, but CUDA does not promise that.")
-        near_miss = advice.near_miss(hazard, advice.leading_up_to(hazard, waits))
-        notes += advice.notes(hazard, near_miss, names, libraries)
-        fix = advice.fix(hazards, near_miss, names)
+        if hazard.doubt is advice.EARLY_READ:
+            notes.append(advice.EARLY_READ.reason)
+            fix = advice.wait_on_the_host(hazard, names)
+        else:
+            near_miss = advice.near_miss(hazard, advice.leading_up_to(hazard, waits))
+            notes += advice.notes(hazard, near_miss, names, libraries)
+            fix = advice.fix(hazards, near_miss, names)
 
-    if hazard.doubt:
+    if hazard.doubt and hazard.doubt is not advice.EARLY_READ:
         notes += advice.on_doubt(hazard.doubt, names)
     earlier = _side(first, names, "allocates" if hazard.kind is Kind.OUT_OF_BOUNDS else None)
     kind, certainty = hazard.kind.value, hazard.certainty.value

@@ -21,7 +21,7 @@ from .policy import tracker
 
 MAX_LAUNCHES = 4096  # remembered for each kernel
 SUSPICION = 30_000  # the work of clearing one pair of accesses, in the units of a budget
-MOST_CREDIT = analysis.FOR_A_FOOTPRINT
+MAX_CREDIT = analysis.FOR_A_FOOTPRINT
 
 _LIKELY_ADDRESSES = range(1 << 40, 1 << 48)
 
@@ -116,7 +116,7 @@ class Footprint:
 
     def suspect(self) -> None:
         if self.profile.analysed:
-            self.profile.credit = min(self.profile.credit + 8 * SUSPICION, MOST_CREDIT)
+            self.profile.credit = min(self.profile.credit + 8 * SUSPICION, MAX_CREDIT)
 
     def parts(self, whole: Region, exact: bool) -> list[Part]:
         if exact:

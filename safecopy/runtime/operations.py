@@ -22,7 +22,7 @@ from ..tracking import (
     Region,
     Timeline,
 )
-from . import captures, deliveries, settings, shortcuts
+from . import captures, deliveries, early_reads, settings, shortcuts
 from .debug import watch
 from .footprints import Footprint
 from .operands import Operand
@@ -129,6 +129,10 @@ def transfer(
             deliveries.make_way(action, operand.region, mode)
         if advise and is_async:
             advise_on_pageable_copy(action, size)
+    if source and is_async and early_reads.is_possible(timeline, destination, source):
+        early_reads.warn(action, source)
+        if wish:
+            wish.is_early = True
     accesses = _accesses(action, uses)
     return perform(action, accesses, outcome, call, wish if len(accesses) == len(uses) else None)
 

@@ -45,6 +45,7 @@ class Wish:
     key: Hashable
     plan: Any = None
     is_unchecked: bool = False  # a launch of a kernel that has no PTX
+    is_early: bool = False
 
 
 known: dict[Hashable, Shortcut] = {}
@@ -73,7 +74,7 @@ def grant(wish: Wish, action: Action, accesses: Sequence[Access]) -> Shortcut | 
         _sweep()
     shortcut = Shortcut(action.noun, None, hold=action.hold, timeline=action.timeline)
     shortcut.plan, shortcut.unchecked_launches = wish.plan, wish.is_unchecked
-    shortcut.host_transfers = is_on_the_host(accesses)
+    shortcut.host_transfers, shortcut.is_early = is_on_the_host(accesses), wish.is_early
     known[wish.key] = shortcut
     return shortcut
 

@@ -14,7 +14,7 @@ from ..tracking.hazards import conflict, precedence
 from ..tracking.history import FORGOTTEN, MAX_TRAIL
 from .footprints import Footprint, Part, within
 
-MOST_WORK = 2 * FOR_A_FOOTPRINT  # for one action; after that, bounds have to do
+MAX_WORK = 2 * FOR_A_FOOTPRINT  # for one action; after that, bounds have to do
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class _Verdict(NamedTuple):
 def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
     """Those that stand, the one to name first."""
     standing: list[Hazard] = []
-    budget = answers.work + MOST_WORK
+    budget = answers.work + MAX_WORK
     for hazard in hazards:
         first, second = hazard.first, hazard.second
         if not (first.footprint or second.footprint):
@@ -138,5 +138,5 @@ def _judged(hazard: Hazard, verdict: _Verdict) -> Hazard:
         )
     )
     if verdict.is_definite:
-        return Hazard(verdict.kind, first, second, hazard.certainty)
+        return Hazard(verdict.kind, first, second, hazard.certainty, hazard.doubt)
     return Hazard(verdict.kind, first, second, Certainty.POSSIBLE, verdict.doubt)

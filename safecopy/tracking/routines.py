@@ -38,11 +38,12 @@ class Routine(Action):
     rivals: list[Routine] = field(default_factory=list, repr=False)
     # Routines whose regions meet ours, but whose footprints were found not to.
     acquitted: set[Routine] = field(default_factory=set, repr=False)
+    is_early: bool = False  # it may start before the default stream's rules allow
     is_admitted: bool = False
     is_ready: bool = False
 
     def follows_its_rivals(self) -> bool:
-        behind = self.timeline.upcoming()
+        behind = self.timeline.behind if self.is_early else self.timeline.upcoming()
         for rival in self.rivals:
             timeline = rival.timeline
             if rival.tick > timeline.waited and rival.tick > behind.get(timeline, 0):

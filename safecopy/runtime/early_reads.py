@@ -1,0 +1,37 @@
+"""Warns of a program that CUDA's rules allow, but that the driver gets wrong (measured).
+
+The driver takes a small async upload's page-locked source during the call itself, if the upload's
+own stream is idle. It overlooks work that only the default stream's rules put ahead of the upload.
+"""
+
+from __future__ import annotations
+
+from ..reports.advice import EARLY_READ
+from ..tracking import Access, Action, Certainty, Hazard, Kind, Mode, Place, Timeline
+from . import captures
+from .operands import Operand
+from .policy import judge, tracker
+
+MAX_SIZE = (32 << 10) - 1  # it was seen up to 24 KiB, and not at 32
+
+
+def is_possible(timeline: Timeline, destination: Operand, source: Operand) -> bool:
+    is_upload = source.place is Place.PAGE_LOCKED and destination.place is Place.DEVICE
+    return is_upload and timeline.blocking and source.region.end - source.region.start <= MAX_SIZE
+
+
+def warn(action: Action, source: Operand) -> None:
+    timeline, (allocation, region, _) = action.timeline, source
+    if not (timeline and allocation) or tracker.is_quiet(allocation) or timeline in captures.active:
+        return
+    own = Action(action.noun, None, timeline, tick=timeline.ticks, behind=timeline.behind)
+    promised = tracker.exclusively(timeline.upcoming)
+    read = Access(action, allocation, region, Mode.READ)
+    hazards = [
+        Hazard(Kind.READ_AFTER_WRITE, write, read, Certainty.POSSIBLE, EARLY_READ)
+        for write in tracker.in_flight(allocation, region)
+        if write.mode is not Mode.READ and not own.follows(write.action)
+        if write.action.timeline and promised.get(write.action.timeline, 0) >= write.action.tick
+    ]
+    if hazards:
+        judge(sorted(hazards, key=lambda each: -each.first.action.serial))
