@@ -16,7 +16,7 @@ _thread = threading.local()
 def on_finding(finding: Finding) -> None:
     """A hazard can skip a thread's own pop, and PyCUDA aborts if one ends with a context pushed."""
     is_worker = threading.current_thread() is not threading.main_thread()
-    if is_worker and finding.report.certainty == "definite" and not hasattr(_thread, "token"):
+    if is_worker and finding.report.is_definite and not hasattr(_thread, "token"):
         _thread.token = when_dropped(_pop_contexts)
 
 

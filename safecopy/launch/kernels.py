@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from importlib import import_module
 from operator import index
 from typing import Any, NamedTuple
 
@@ -13,7 +12,6 @@ import numpy as np
 from ..errors import ArgumentError, BackendError, ContextError, ShapeError
 from ..memory.buffers import Buffer
 from ..ptx.arguments import offsets, pack
-from ..ptx.compiling import Recipe
 from ..runtime import contexts, modules, operations, shortcuts
 from ..runtime.declared import Declaration, by_name
 from ..runtime.footprints import Footprint
@@ -21,6 +19,7 @@ from ..runtime.leases import Lease
 from ..streams.streams import Stream, resolve
 from ..tracking import Mode
 from .binding import Binder
+from .building import build
 
 Size = int | Sequence[int]
 
@@ -70,7 +69,7 @@ class Kernel:
             if not isinstance(name, str):
                 raise ArgumentError("give the kernel's name after its source")
             options = [options] if isinstance(options, str) else options
-            function = context.call(self._compile, source, name, options)
+            function = context.call(build, context.backend, source, name, options)
         self._profile = modules.profile_of(function)
         # With a Function, the hooks may know its source, but its arguments stay unchecked.
         parameters = self._profile.parameters
@@ -81,27 +80,6 @@ class Kernel:
         self._name = self._profile.name or ""
         self._default_stream = resolve(None, context)
         self._token = object()  # which stands for it in a shortcut's key
-
-    def _compile(self, source: str, name: str, options: Sequence[str]) -> Any:
-        backend = self._context.backend
-        compiler = import_module(
-            "safecopy.sim.pycuda.compiler" if backend.simulated else "pycuda.compiler"
-        )
-        # PyCUDA wraps the source in extern "C", where templates and most headers are illegal.
-        has_linkage = 'extern "C"' in source
-        try:
-            built = compiler.SourceModule(source, options=list(options), no_extern_c=has_linkage)
-        except OSError as error:
-            raise BackendError(f"nvcc is needed to compile {self._noun}: {error}") from error
-        arch = "sm_{}{}".format(*backend.driver.Context.get_device().compute_capability())
-        recipe = Recipe.as_pycuda_would(source, options, has_linkage, arch, [])
-        modules.code_of(built.module, partial(modules.Code, recipe))
-        try:
-            function = built.get_function(name)
-        except backend.driver.LogicError as error:
-            raise ArgumentError(f'the source has no extern "C" kernel called `{name}`') from error
-        modules.introduce(function, built.module, name)
-        return function
 
     @property
     def inner(self) -> Any:
@@ -186,28 +164,13 @@ class Kernel:
         return tuple(key)
 
     def _launch(self, plan: _Plan, arguments: Sequence[Any], stream: Stream) -> None:
-        backend = self._context.backend
-        packed = self._simulated(plan, arguments) if backend.simulated else plan.packed
+        backend, packed = self._context.backend, plan.packed
+        if backend.simulated:
+            from . import stand_ins
+
+            packed = stand_ins.pack(self._stand_in, arguments, plan.values, plan.modes)
         launch = backend.plain["Function._launch_kernel"]
         launch(self._lease.cell[0], plan.grid, plan.block, packed, plan.shared, stream._cell[0])
-
-    def _simulated(self, plan: _Plan, given: Sequence[Any]) -> bytes:
-        from ..sim import arenas, kernels
-
-        def view(buffer: Buffer[Any], mode: Mode | None) -> Any:
-            data = arenas.bytes_at(buffer._region.start, buffer._region.end - buffer._region.start)
-            if mode is Mode.READ:
-                data.flags.writeable = False
-            return np.ndarray(buffer.shape, buffer.dtype, data, strides=buffer._strides())
-
-        packed = kernels.Arguments.of(plan.values)
-        if self._stand_in:
-            arguments = (
-                view(each, plan.modes.get(position)) if isinstance(each, Buffer) else value.copy()
-                for position, (each, value) in enumerate(zip(given, plan.values, strict=True))
-            )
-            packed.compute = partial(self._stand_in, *arguments)
-        return packed
 
 
 def _dimensions(what: str, size: Any) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -42,10 +41,9 @@ class Code:
 
     def track_global(self, module: object, name: str, address: int, size: int) -> None:
         if name not in self.globals:
-            contents = f"the {size} bytes of the global `{name}`"
-            owner = twins.Owner()
+            owner = twins.Owner(name)
             vars(module).setdefault("_safecopy_globals", []).append(owner)
-            twins.register(owner, twins.new_allocation(address, size, Place.DEVICE, contents))
+            twins.register(owner, twins.new_allocation(address, size, Place.DEVICE))
             self.globals = {**self.globals, name: address}
 
     def analysed(self) -> analysis.Module | None:
@@ -121,8 +119,13 @@ def introduce(function: Any, module: Any, name: str) -> None:
     """Note where a function came from. Its module's variables are tracked from now on."""
     code, loaded = code_of(module), backend.get()
     for variable in code.variables.keys() - code.globals.keys():
-        with suppress(loaded.driver.Error, NotImplementedError):
+        try:
             address, size = loaded.plain["Module.get_global"](module, variable)
+        except loaded.driver.Error:  # the name only looked like a variable's
+            continue
+        except NotImplementedError:  # the simulator has no memory for it
+            coverage.unchecked_kernels.add(name)
+        else:
             code.track_global(module, variable, address, size)
     profiles = vars(module).setdefault("_safecopy_profiles", {})
     if name not in profiles:

@@ -43,6 +43,9 @@ def find_names(hazard: Hazard) -> Names:
     names.context = backend.get().queries.context_id()
     buffer = names.of.get(hazard.second.allocation)
     names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
+    allocation = hazard.second.allocation
+    if name := _attributes(allocation.owner and allocation.owner()).get("_safecopy_name"):
+        names.of.setdefault(allocation, Name(name, in_scope=False))
     return names
 
 

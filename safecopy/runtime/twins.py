@@ -35,6 +35,9 @@ holders: WeakKeyDictionary[Timeline, Callable[[], object]] = WeakKeyDictionary()
 class Owner:
     """Stands in for the holder of memory that has no object of its own."""
 
+    def __init__(self, name: str | None = None) -> None:
+        self._safecopy_name = name  # for a report, if the program has no name for it
+
 
 def context_with(identity: int | None) -> Context:
     with _lock:

@@ -152,7 +152,7 @@ def test_a_struct_of_pointers(launch, scene):
 def test_a_global_that_the_host_never_asked_for(launch, scene):
     *_, s, t = scene
     launch("count", stream=s)
-    with refused(sc.WriteAfterWriteError, "global `counter`"):
+    with refused(sc.WriteAfterWriteError, "wrote `counter` while"):
         launch("count", stream=t)
 
 
@@ -323,3 +323,18 @@ def test_declarations_in_the_settings(tmp_path):
     ]:
         (tmp_path / "pyproject.toml").write_text(f"[tool.safecopy.kernels]\n{settings}")
         assert complaint in run(tmp_path, program).stderr
+
+
+@pytest.mark.sim
+def test_the_summary_lists_a_kernel_whose_variable_is_not_simulated(cuda):
+    source = "__device__ int count = 1; __global__ void bump() { ++count; }"
+    import_module("pycuda.compiler").SourceModule(source).get_function("bump")
+    assert policy.coverage.unchecked_kernels == {"bump"}
+
+
+def test_a_report_gives_a_variable_its_name(cuda):
+    module = import_module("pycuda.compiler").SourceModule("__constant__ float taps[4];")
+    address, _ = module.get_global("taps")
+    cuda.memset_d8_async(address, 0, 16, cuda.Stream())
+    with refused(sc.WriteAfterWriteError, "a memset wrote `taps` while"):
+        cuda.memset_d8_async(address, 0, 16, cuda.Stream())

@@ -7,6 +7,7 @@ checksums           the fallback for the rest
 catches             turns faults and changed checksums into hazards
 guards              keeps all those in step with the tracker
 system_calls        explains a system call that failed on a guard
+excepthooks         shows that in place of the uncaught error
 watch               starts it all, and reports what is caught
 quarantine          holds freed device addresses back
 """

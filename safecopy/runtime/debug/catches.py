@@ -19,6 +19,8 @@ from .native import Fault
 MAX_REMEMBERED = 1024
 MAX_REPEATS = 100  # of one line's faults on one access, before its guard stays open for a while
 
+_WRITTEN = Location("by any line", 0)
+
 
 class Catches:
     def __init__(self) -> None:
@@ -44,12 +46,16 @@ class Catches:
         ]
         # A thread that runs no Python can go on faulting while the main thread's line moves on.
         counts = [self._hear(each.first, site if fault.thread else None) for each in hazards]
+        for hazard in hazards if fault.is_write else ():
+            self._heard[hazard.first.action.serial, _WRITTEN] = 1
         self.is_looping = min(counts, default=0) > MAX_REPEATS
         if 1 in counts:
             self.unreported.append(sorted(hazards, key=precedence))
 
     def add_changes(self, sources: Iterable[Access]) -> None:
         for first in sources:
+            if (first.action.serial, _WRITTEN) in self._heard:  # a guard has caught it already
+                continue
             action = Action(BEFORE_A_WAIT, sites.here())
             second = Access(action, first.allocation, first.region, Mode.WRITE)
             if self._hear(first, action.site) == 1:
@@ -62,7 +68,7 @@ class Catches:
         """How often this line has now met this access."""
         key = first.action.serial, site and Location.of(site)
         count = self._heard[key] = self._heard.get(key, 0) + 1
-        if len(self._heard) > MAX_REMEMBERED:
+        while len(self._heard) > MAX_REMEMBERED:
             self._heard.popitem(last=False)
         return count
 

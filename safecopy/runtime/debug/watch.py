@@ -20,7 +20,7 @@ from ...tracking import Access, Action, Certainty, Changes, Hazard, Place, Routi
 from .. import backend, naming, policy, settings, sites
 from ..locks import new_lock
 from ..policy import coverage, judge, tracker
-from . import pages, system_calls
+from . import excepthooks, pages, system_calls
 from .claims import span_of
 from .guards import Guards
 
@@ -64,9 +64,7 @@ def _installed() -> Guards:
     settings.when_debug_ends.append(stop)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
-    sys.excepthook = _explaining(sys.excepthook)
-    threading.excepthook = _explaining_in_threads(threading.excepthook)
-    sys.unraisablehook = _explaining_in_finalizers(sys.unraisablehook)
+    excepthooks.install(explain)
     return ours
 
 
@@ -224,35 +222,6 @@ def explain(error: BaseException) -> BaseException:
     if _active and isinstance(error, OSError) and system_calls.could_be_ours(error):
         return system_calls.explain(error, tracker.exclusively(list, _active.recent)) or error
     return error
-
-
-def _explaining(hook: Callable[..., object]) -> Callable[..., object]:
-    def excepthook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        found = explain(error)
-        hook(*((kind, error, traceback) if found is error else (type(found), found, None)))
-
-    return excepthook
-
-
-def _explaining_in_threads(hook: Callable[[Any], object]) -> Callable[[Any], object]:
-    def excepthook(details: Any) -> None:
-        found = details.exc_value and explain(details.exc_value)
-        if found is not details.exc_value:
-            details = threading.ExceptHookArgs((type(found), found, None, details.thread))
-        hook(details)
-
-    return excepthook
-
-
-def _explaining_in_finalizers(hook: Callable[[Any], object]) -> Callable[[Any], object]:
-    def unraisablehook(details: Any) -> None:
-        found = details.exc_value and explain(details.exc_value)
-        if found is details.exc_value:
-            hook(details)
-        else:
-            sys.excepthook(type(found), found, None)
-
-    return unraisablehook
 
 
 def _after_fork() -> None:

@@ -270,3 +270,12 @@ def test_what_a_kernel_only_might_touch_is_unguarded_and_the_summary_says_so(pla
     assert guards(result) + guards(where) == "wr"
     plain.stream.synchronize()
     assert "Not guarded: a kernel's scattered or uncertain accesses" in policy.summary()
+
+
+def test_a_write_that_a_guard_has_caught_is_not_caught_again_by_a_checksum(api):
+    host, view = api.host(3 * PAGE)
+    api.upload(host[: PAGE + 8])
+    with pytest.raises(sc.WriteAfterReadError):
+        view[: PAGE + 8] = 1
+        api.record()
+    api.stream.synchronize()

@@ -1,0 +1,36 @@
+"""On the simulator: a launch's arguments, with the Python function that computes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..memory.buffers import Buffer
+from ..sim import arenas, kernels
+from ..tracking import Mode
+
+
+def pack(
+    stand_in: Callable[..., object] | None,
+    given: Sequence[Any],
+    values: list[Any],
+    modes: Mapping[int, Mode | None],
+) -> bytes:
+    packed = kernels.Arguments.of(values)
+    if stand_in:
+        arguments = (
+            _view(each, modes.get(position)) if isinstance(each, Buffer) else value.copy()
+            for position, (each, value) in enumerate(zip(given, values, strict=True))
+        )
+        packed.compute = partial(stand_in, *arguments)
+    return packed
+
+
+def _view(buffer: Buffer[Any], mode: Mode | None) -> Any:
+    data = arenas.bytes_at(buffer._region.start, buffer._region.end - buffer._region.start)
+    if mode is Mode.READ:
+        data.flags.writeable = False
+    return np.ndarray(buffer.shape, buffer.dtype, data, strides=buffer._strides())
