@@ -38,10 +38,6 @@ class Place(Enum):
     MANAGED = "managed memory"
     PAGEABLE = "pageable"
 
-    @property
-    def is_on_the_host(self) -> bool:
-        return self is not Place.DEVICE
-
 
 @dataclass(eq=False, slots=True)
 class Action:

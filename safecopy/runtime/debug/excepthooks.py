@@ -29,8 +29,5 @@ def install(explain: Callable[[BaseException], BaseException]) -> None:
         else:
             sys.excepthook(type(found), found, None)
 
-    sys.excepthook, threading.excepthook, sys.unraisablehook = (
-        excepthook,
-        thread_hook,
-        unraisablehook,
-    )
+    sys.excepthook, sys.unraisablehook = excepthook, unraisablehook
+    threading.excepthook = thread_hook
