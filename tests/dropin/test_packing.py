@@ -12,17 +12,17 @@ from tests.support import refused
 
 pytestmark = pytest.mark.nvcc
 
-SOURCE = "__global__ void put(char a, double *out, short b, double c) { *out = (a * b) * c; }"
+SOURCE = "__global__ void product(char a, double *out, short b, double c) { *out = (a * b) * c; }"
 ONE = dict(block=(1, 1, 1))
 
 
 @pytest.fixture
 def put(cuda):
-    @sim.stand_in("put")
+    @sim.stand_in("product")
     def _(a, out, b, c):
         out[0] = int(a) * int(b) * c
 
-    return import_module("pycuda.compiler").SourceModule(SOURCE).get_function("put")
+    return import_module("pycuda.compiler").SourceModule(SOURCE).get_function("product")
 
 
 def test_equal_arguments_with_other_bits_are_packed_afresh(cuda, put, monkeypatch):

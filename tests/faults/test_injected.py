@@ -20,7 +20,12 @@ from safecopy.runtime.debug import watch
 from safecopy.sim import arenas, errors, queues
 from tests.faults import injection
 
-pytestmark = pytest.mark.sim
+pytestmark = [
+    pytest.mark.sim,
+    # An injected error's traceback holds the simulator's frames, and with them its objects, until
+    # the collector runs: perhaps in the waiter's thread. PyCUDA's own calls have no frames.
+    pytest.mark.filterwarnings("ignore:.* in out-of-thread context could not be cleaned up"),
+]
 
 SOURCE = "__global__ void seven(int *y) { y[0] = 7; }"
 
