@@ -27,6 +27,11 @@ def offsets(values: Iterable[np.generic | NDArray[Any]]) -> tuple[int, ...]:
     return tuple(starts)
 
 
+def dtype_of_code(code: str) -> np.dtype[Any]:
+    """For a character of a prepared call's format. NumPy 1 lacks those for `size_t` and its kin."""
+    return np.dtype({"n": "p", "N": "P"}.get(code, code))
+
+
 def _alignment(dtype: np.dtype[Any]) -> int:
     if dtype.names:  # NumPy says 1 unless the dtype was made with align=True
         return max(_alignment(dtype[name].base) for name in dtype.names)

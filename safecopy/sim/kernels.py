@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..ptx import signatures
-from ..ptx.arguments import pack
+from ..ptx.arguments import dtype_of_code, pack
 from ..ptx.compiling import Recipe
 from . import arenas, errors
 from .constants import MAX_BLOCK, MAX_GRID, MAX_THREADS
@@ -219,7 +219,7 @@ def _format(arg_type: Any) -> str:
 def _prepared_value(code: str, arg: Any) -> Any:
     if code.endswith("s"):
         return np.void(bytes(memoryview(arg)))
-    return np.dtype(code).type(int(arg) if isinstance(arg, Pointer) else arg)
+    return dtype_of_code(code).type(int(arg) if isinstance(arg, Pointer) else arg)
 
 
 def _for_stand_in(value: Any, parameter: signatures.Parameter) -> Any:

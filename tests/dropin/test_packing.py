@@ -52,3 +52,14 @@ def test_a_repeated_launch_is_still_checked_and_so_are_its_options(cuda, put):
     out.free()
     with refused(sc.UseAfterFreeError):
         put(*arguments, stream=stream, **ONE)
+
+
+def test_a_prepared_call_may_take_a_size_t(cuda):
+    sim.stand_in("sized")(lambda *_: None)
+    source = "__global__ void sized(char a, size_t n, int *out) {}"
+    sized = import_module("pycuda.compiler").SourceModule(source).get_function("sized")
+    sc.declare_kernel("sized", writes=["out"])
+    out = cuda.mem_alloc(4)
+    sized.prepare("bNP").prepared_async_call((1, 1), (1, 1, 1), cuda.Stream(), 1, 2, out)
+    with refused(sc.WriteAfterWriteError):
+        cuda.memset_d8_async(out, 0, 4, cuda.Stream())
