@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ArgumentError
-from ..ptx.arguments import dtype_of_code, offsets
+from ..ptx.arguments import as_pycuda_aligns, dtype_of_code, offsets
 from ..runtime import modules, operands, operations
 from ..runtime.footprints import Footprint
 from ..runtime.operands import Operand
@@ -26,7 +26,7 @@ def _prepared_offsets(function: Any) -> tuple[int, ...]:
     with suppress(AttributeError, TypeError):
         codes = re.findall(r"(\d*)(\S)", function.arg_format)
         return offsets(
-            np.empty((), f"V{count or 1}" if code == "s" else dtype_of_code(code))
+            as_pycuda_aligns(np.empty((), f"V{count or 1}" if code == "s" else dtype_of_code(code)))
             for count, code in codes
             for _ in range(1 if code == "s" else int(count or 1))
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ptx.arguments import offsets, pack
+from ..ptx.arguments import as_pycuda_aligns, offsets, pack
 from ..runtime import backend, modules, operands, operations, twins
 
 Call = Callable[..., Any]
@@ -74,7 +74,7 @@ def _as_packed(arg: Any) -> Any:
     is_managed = isinstance(getattr(arg, "base", None), backend.get().driver.ManagedAllocation)
     if is_managed or not isinstance(arg, np.generic | np.ndarray):
         return _POINTER
-    return np.asarray(arg)
+    return as_pycuda_aligns(arg)
 
 
 def _is_constant(arg: Any) -> bool:

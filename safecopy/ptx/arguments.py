@@ -27,6 +27,12 @@ def offsets(values: Iterable[np.generic | NDArray[Any]]) -> tuple[int, ...]:
     return tuple(starts)
 
 
+def as_pycuda_aligns(value: np.generic | NDArray[Any]) -> NDArray[Any]:
+    """It aligns a complex number as one of its parts, which is how its own C++ type lies."""
+    array = np.asarray(value)
+    return array.reshape(-1).view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
 def dtype_of_code(code: str) -> np.dtype[Any]:
     """For a character of a prepared call's format. NumPy 1 lacks those for `size_t` and its kin."""
     return np.dtype({"n": "p", "N": "P"}.get(code, code))

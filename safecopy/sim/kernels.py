@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..ptx import signatures
-from ..ptx.arguments import dtype_of_code, pack
+from ..ptx.arguments import as_pycuda_aligns, dtype_of_code, pack
 from ..ptx.compiling import Recipe
 from . import arenas, errors
 from .constants import MAX_BLOCK, MAX_GRID, MAX_THREADS
@@ -55,7 +55,7 @@ class Arguments(bytes):
 
     @staticmethod
     def of(values: list[Any]) -> Arguments:
-        arguments = Arguments(pack(values))
+        arguments = Arguments(pack(map(as_pycuda_aligns, values)))
         arguments.values = [value.copy() for value in values]
         return arguments
 

@@ -63,3 +63,23 @@ def test_a_prepared_call_may_take_a_size_t(cuda):
     sized.prepare("bNP").prepared_async_call((1, 1), (1, 1, 1), cuda.Stream(), 1, 2, out)
     with refused(sc.WriteAfterWriteError):
         cuda.memset_d8_async(out, 0, 4, cuda.Stream())
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_a_pointer_is_found_behind_a_complex_number(cuda, is_prepared, is_declared):
+    sim.stand_in("real")(lambda *_: None)
+    source = """
+        struct pair { double re, im; };
+        __global__ void real(double *in, pair z, double *out) { *out = *in * z.re; }
+    """
+    real = import_module("pycuda.compiler").SourceModule(source).get_function("real")
+    if is_declared:
+        sc.declare_kernel("real", writes=["out"])
+    given, z, out = cuda.mem_alloc(8), np.complex128(1), cuda.mem_alloc(8)
+    if is_prepared:
+        real.prepare("PDP").prepared_async_call((1, 1), (1, 1, 1), cuda.Stream(), given, z, out)
+    else:
+        real(given, z, out, stream=cuda.Stream(), **ONE)
+    with refused(sc.WriteAfterWriteError):
+        cuda.memset_d8_async(out, 0, 8, cuda.Stream())
