@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,8 +12,7 @@ from typing import Any
 from ..ptx.compiling import Recipe
 from ..runtime import modules
 from ..runtime.modules import Code
-
-Call = Callable[..., Any]
+from . import Call
 
 MAX_RECIPES = 1024  # compiled, and perhaps not loaded yet
 

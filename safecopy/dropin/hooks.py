@@ -19,11 +19,9 @@ from ..errors import BackendError
 from ..runtime import backend
 from ..runtime.locks import new_lock
 from ..runtime.policy import summary, tracker
-from . import compilation, launches, lifetimes, ordering, packing, repeats, transfers
+from . import Call, compilation, launches, lifetimes, ordering, packing, repeats, transfers
 from .imports import OnImport
 from .rebinding import rebind
-
-Call = Callable[..., Any]
 
 _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.INITIALIZE: ordering.initialize,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,10 +15,9 @@ from ..runtime import modules, operands, operations
 from ..runtime.footprints import Footprint
 from ..runtime.operands import Operand
 from ..tracking import Mode
+from . import Call
 from .ordering import timeline_for
 from .repeats import wish_for
-
-Call = Callable[..., Any]
 
 
 def _prepared_offsets(function: Any) -> tuple[int, ...]:

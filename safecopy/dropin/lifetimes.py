@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -20,8 +19,7 @@ from ..runtime.locks import new_lock
 from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
-
-Call = Callable[..., Any]
+from . import Call
 
 pools: WeakSet[Any] = WeakSet()
 

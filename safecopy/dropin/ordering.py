@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,7 @@ from ..runtime import backend, captures, operations, ordering, twins
 from ..runtime.policy import tracker
 from ..runtime.sites import here
 from ..tracking import Action, Event, Timeline
-
-Call = Callable[..., Any]
+from . import Call
 
 
 def timeline_for(stream: object) -> Timeline | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import repeat
 from typing import Any
 
@@ -10,8 +9,7 @@ import numpy as np
 
 from ..ptx.arguments import as_pycuda_aligns, offsets, pack
 from ..runtime import backend, modules, operands, operations, twins
-
-Call = Callable[..., Any]
+from . import Call
 
 MAX_PACKINGS = 4096
 

@@ -16,8 +16,8 @@ from ..runtime import declared, twins
 from ..runtime.modules import Profile
 from ..runtime.shortcuts import Wish, known, take
 from ..tracking import Allocation, Timeline
+from . import Call
 
-Call = Callable[..., Any]
 Key = tuple[object, ...]
 Keyer = Callable[..., Key]
 

@@ -7,7 +7,6 @@ PyCUDA's own error.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from operator import index
@@ -21,10 +20,9 @@ from ..runtime import backend, operands, operations, twins
 from ..runtime.operands import Operand
 from ..runtime.sites import here
 from ..tracking import Allocation, Place, Region
+from . import Call
 from .ordering import timeline_for
 from .repeats import wish_for
-
-Call = Callable[..., Any]
 
 _BAD_ARGUMENTS = (TypeError, ValueError, KeyError, BufferError)
 _IN_AN_ARRAY = Operand(None, Region(0, 0), Place.DEVICE)

@@ -6,8 +6,11 @@ own stream is idle. It overlooks work that only the default stream's rules put a
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..reports.advice import EARLY_READ
 from ..tracking import Access, Action, Certainty, Hazard, Kind, Mode, Place, Timeline
+from ..tracking.hazards import precedence
 from . import captures
 from .operands import Operand
 from .policy import judge, tracker
@@ -25,13 +28,13 @@ def warn(action: Action, source: Operand) -> None:
     if not (timeline and allocation) or tracker.is_quiet(allocation) or timeline in captures.active:
         return
     own = Action(action.noun, None, timeline, tick=timeline.ticks, behind=timeline.behind)
-    promised = tracker.exclusively(timeline.upcoming)
+    promised = replace(own, behind=tracker.exclusively(timeline.upcoming))
     read = Access(action, allocation, region, Mode.READ)
     hazards = [
         Hazard(Kind.READ_AFTER_WRITE, write, read, Certainty.POSSIBLE, EARLY_READ)
         for write in tracker.in_flight(allocation, region)
-        if write.mode is not Mode.READ and not own.follows(write.action)
-        if write.action.timeline and promised.get(write.action.timeline, 0) >= write.action.tick
+        if write.mode is not Mode.READ
+        if promised.follows(write.action) and not own.follows(write.action)
     ]
     if hazards:
-        judge(sorted(hazards, key=lambda each: -each.first.action.serial))
+        judge(sorted(hazards, key=precedence))

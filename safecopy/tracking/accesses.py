@@ -24,6 +24,9 @@ class Mode(IntEnum):
     FREE = 5
 
 
+ANY_MODE = frozenset(Mode)
+
+
 class Hold(IntEnum):
     """How firmly an action in flight objects to a free of its memory."""
 

@@ -14,7 +14,7 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from .accesses import Access, Action, Mode
+from .accesses import ANY_MODE, Access, Action, Mode
 from .clocks import Timeline
 from .columns import Key
 from .hazards import RIVALS, invalid
@@ -25,8 +25,6 @@ from .regions import Region
 MAX_ROUTINES = 4096
 MAX_NEIGHBOURS = 128  # of one access
 MAX_GLANCED_AT = 16  # of an allocation's routines, to see whether it is idle
-
-_ANY = frozenset(Mode)
 
 
 @dataclass(eq=False, slots=True)
@@ -79,7 +77,7 @@ class Home(History):
         self.streams = ByStream()
         self.idle_after = -1  # the serial of a run, at which none of them was in flight
 
-    def routines_near(self, region: Region, modes: Container[Mode] = _ANY) -> list[Routine]:
+    def routines_near(self, region: Region, modes: Container[Mode] = ANY_MODE) -> list[Routine]:
         nearby = (each for each in self.near(region, modes) if each.region.overlaps(region))
         return [each.action for each in nearby if isinstance(each.action, Routine)]
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import count
 from typing import Any
 
-from .accesses import Access, Action, Allocation, Hold, Mode
+from .accesses import ANY_MODE, Access, Action, Allocation, Hold, Mode
 from .addresses import AddressMap
 from .clocks import Context, Event, Marker, Site, Timeline, join, join_streams
 from .exclusion import Exclusion
@@ -24,7 +24,6 @@ from .steps import Changes, Completion, Done, Recorded, Wait
 
 RECENT_WAITS = 32
 
-_ANY = frozenset(Mode)
 _serials = count(1)
 
 
@@ -307,7 +306,7 @@ class Tracker:
         return any(each.action.hold for each in self.in_flight(allocation, allocation.region))
 
     def in_flight(self, allocation: Allocation, region: Region) -> list[Access]:
-        nearby = self._exclusion.read(self._flights.near, allocation.history, region, _ANY)
+        nearby = self._exclusion.read(self._flights.near, allocation.history, region, ANY_MODE)
         return [access for access in nearby if access.region.overlaps(region)]
 
     def allocate(self, allocation: Allocation) -> None:
