@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 PAGEABLE_COPY = "pageable-copy"  # the one kind that is no race, and only ever an advisory
 HAZARD_STATUS = 66  # the exit status after a definite hazard
+INCOMPLETE_STATUS = 67  # the exit status of a run that safecopy could not check in full
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Coverage:
     never_waited: set[str] = field(default_factory=set)
     unchecked_kernels: set[str] = field(default_factory=set)
     uncomputed_kernels: set[str] = field(default_factory=set)
+    incomplete: set[str] = field(default_factory=set)  # why safecopy could not do its job
 
 
 @dataclass(frozen=True)

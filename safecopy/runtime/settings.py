@@ -23,7 +23,8 @@ CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
 KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)
 MAX_FILE_SIZE = 1 << 20
 
-_SWITCH = {"1": True, "true": True, "0": False, "false": False}
+_SWITCHES = ("debug", "allow_incomplete")
+_TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Settings:
     backend: str = "auto"
     on_hazard: str = "raise"
     debug: bool = False
+    allow_incomplete: bool = False
     ignores: tuple[Ignore, ...] = ()
     kernels: Mapping[str, Declaration] = field(default_factory=dict)
 
@@ -65,9 +67,11 @@ def load(start: Path | None = None) -> Settings:
         variable = f"SAFECOPY_{key.upper()}"
         if value := os.environ.get(variable):
             settings = _with(settings, key, value, variable)
-    if value := os.environ.get("SAFECOPY_DEBUG"):
-        _require_one_of(_SWITCH, value.lower(), "SAFECOPY_DEBUG has the bad value")
-        settings = replace(settings, debug=_SWITCH[value.lower()])
+    for key in _SWITCHES:
+        variable = f"SAFECOPY_{key.upper()}"
+        if value := os.environ.get(variable):
+            _require_one_of(_TRUTH, value.lower(), f"{variable} has the bad value")
+            settings = _with(settings, key, _TRUTH[value.lower()], variable)
     use(settings)
     return settings
 
@@ -84,12 +88,16 @@ def configure(
     backend: Literal["auto", "cuda", "sim"] | None = None,
     on_hazard: Literal["raise", "warn"] | None = None,
     debug: bool | None = None,
+    allow_incomplete: bool | None = None,
 ) -> None:
     """Change settings. The back end can be chosen only until its first use."""
     settings = current()
-    if debug is not None:
-        settings = _with_debug(settings, debug, "debug")
-    for key, value in (("backend", backend), ("on_hazard", on_hazard)):
+    for key, value in (
+        ("backend", backend),
+        ("on_hazard", on_hazard),
+        ("debug", debug),
+        ("allow_incomplete", allow_incomplete),
+    ):
         if value is not None:
             settings = _with(settings, key, value, key)
     if backend_in_use and backend not in (None, "auto", backend_in_use):
@@ -97,14 +105,11 @@ def configure(
     use(settings)
 
 
-def _with_debug(settings: Settings, value: object, where: str) -> Settings:
-    if not isinstance(value, bool):
-        raise ConfigError(f"{where} is true or false, not {value!r}")
-    return replace(settings, debug=value)
-
-
 def _with(settings: Settings, key: str, value: object, where: str) -> Settings:
-    _require_one_of(CHOICES[key], value, f"{where} has the bad value")
+    if key in CHOICES:
+        _require_one_of(CHOICES[key], value, f"{where} has the bad value")
+    elif not isinstance(value, bool):
+        raise ConfigError(f"{where} is true or false, not {value!r}")
     changes: dict[str, Any] = {key: value}
     return replace(settings, **changes)
 
@@ -142,7 +147,8 @@ def _table_in(file: Path) -> object | None:
 
 def _from_table(table: object, file: Path) -> Settings:
     where = f"{file}: [tool.safecopy]"
-    table = _checked_table(table, ("backend", "on-hazard", "debug", "ignore", "kernels"), where)
+    keys = [key.replace("_", "-") for key in (*CHOICES, *_SWITCHES, "ignore", "kernels")]
+    table = _checked_table(table, keys, where)
     entries = table.get("ignore", [])
     if not isinstance(entries, list):
         raise ConfigError(
@@ -150,8 +156,7 @@ def _from_table(table: object, file: Path) -> Settings:
         )
     ignores = tuple(_ignore(entry, file) for entry in entries)
     settings = Settings(ignores=ignores, kernels=_kernels(table.get("kernels", {}), file))
-    settings = _with_debug(settings, table.get("debug", False), f"{where} debug")
-    for key in table.keys() - {"debug", "ignore", "kernels"}:
+    for key in table.keys() - {"ignore", "kernels"}:
         settings = _with(settings, key.replace("-", "_"), table[key], f"{where} {key}")
     return settings
 
