@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mypy.errorcodes import ErrorCode
+from mypy.errors import CompileError
 from mypy.nodes import GDEF, Context, MypyFile, SymbolTableNode, Var
 from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, FunctionContext, Plugin, ReportConfigContext
@@ -20,6 +21,8 @@ from mypy.server.trigger import make_wildcard_trigger
 from mypy.types import Type
 from mypy.version import __version__ as mypy_version
 
+from .errors import ConfigError
+from .runtime import settings
 from .static.checker import Checker, Verdict
 from .static.findings import Finding
 from .static.sources import CODE
@@ -34,6 +37,10 @@ _BROKEN = f"safecopy's plugin cannot report under mypy {mypy_version}: run `safe
 class SafecopyPlugin(Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
+        try:
+            self._allows_incomplete = settings.current().allow_incomplete
+        except ConfigError as error:
+            raise CompileError([f"safecopy: {error}"]) from error
         self._checker = self._new_checker()
         self._relayed: set[str] = set()
         self._is_passing_on = False
@@ -51,7 +58,7 @@ class SafecopyPlugin(Plugin):
             return None
         if not ctx.is_check and ctx.id not in self._relayed:
             raise SystemExit(_BROKEN)
-        return repr(verdict)
+        return repr((verdict, self._allows_incomplete))
 
     def _on_type(self, ctx: AnalyzeTypeContext) -> Type:
         if ctx.context.line == -1:
@@ -72,10 +79,11 @@ class SafecopyPlugin(Plugin):
         verdict = self._verdict(module.path)
         for finding in verdict.findings:
             analyzer.fail(finding.message, _context(finding), code=HAZARD)
-        for refusal in verdict.refusals:
-            analyzer.fail(refusal.message, _context(refusal), code=UNCHECKED)
+        report_gap = analyzer.note if self._allows_incomplete else analyzer.fail
+        for gap in (*verdict.refusals, *verdict.limits):
+            report_gap(gap.message, _context(gap), code=UNCHECKED)
         for note in verdict.notes:
-            analyzer.note(note.message, _context(note), code=UNCHECKED)
+            analyzer.note(note.message, _context(note), code=HAZARD)
 
     def _verdict(self, path: str) -> Verdict:
         return self._checker.check(path) if _is_own(path) else Verdict()

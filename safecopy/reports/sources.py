@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import io
 import linecache
 import os
 import tokenize
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -40,15 +42,15 @@ class Location:
 
     def statement(self) -> list[str]:
         """The lines of the statement, or of the header of a block, that this line is part of."""
-        lines = linecache.getlines(self.file)
-        parsed = _statements(tuple(lines)) if len(lines) <= MAX_PARSED_LINES else {}
+        lines = lines_of(self.file)
+        parsed = statement_spans(lines) if len(lines) <= MAX_PARSED_LINES else {}
         first, last = parsed.get(self.line, (self.line, self.line))
-        return lines[max(first - 1, 0) : last]
+        return list(lines[max(first - 1, 0) : last])
 
     def excerpt(self) -> tuple[int, tuple[str, ...]]:
         """The lines around this one, and the number of the first of them."""
         start = max(self.line - EXCERPT_MARGIN, 1)
-        lines = linecache.getlines(self.file)[start - 1 : self.line + EXCERPT_MARGIN]
+        lines = lines_of(self.file)[start - 1 : self.line + EXCERPT_MARGIN]
         return start, tuple(line.rstrip()[:MAX_EXCERPT_WIDTH] for line in lines)
 
 
@@ -58,7 +60,8 @@ def assigned_name(site: Site | None, callee: str = "") -> str | None:
     lines = Location.of(site).statement()
     if site is None or not lines:
         return None
-    opening = "if 1:\n" if lines[0][:1].isspace() else ""  # which keeps the columns as they are
+    is_indented = lines[0].lstrip("\f")[:1].isspace()
+    opening = "if 1:\n" if is_indented else ""  # which keeps the columns as they are
     try:
         nodes = ast.walk(ast.parse(opening + "".join(lines)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -95,17 +98,49 @@ def short_path(file: str) -> str:
         return file
 
 
+def lines_of(file: str) -> tuple[str, ...]:
+    """linecache knows a notebook's cells, but gives nothing for a file that it cannot decode."""
+    return tuple(linecache.getlines(file)) or _read_lines(file)
+
+
+@lru_cache(maxsize=256)
+def _read_lines(file: str) -> tuple[str, ...]:
+    if os.path.isfile(file):
+        with suppress(OSError, SyntaxError, UnicodeError, LookupError), open(file, "rb") as stream:
+            return decode_lines(stream.read())
+    return ()
+
+
+def decode_lines(source: bytes) -> tuple[str, ...]:
+    """A module's lines, numbered as the compiler numbers them.
+
+    Bytes that are not valid are replaced, since older Pythons import a module with such a comment.
+    """
+    opening = (line.decode(errors="replace").encode() for line in source.splitlines(keepends=True))
+    encoding, _ = tokenize.detect_encoding(partial(next, opening, b""))
+    return tuple(io.TextIOWrapper(io.BytesIO(source), encoding, errors="replace"))
+
+
+def comments(lines: Iterable[str]) -> dict[int, str]:
+    """The comment on each line that has one."""
+    return {each.start[0]: each.string for each in _tokens(lines) if each.type == tokenize.COMMENT}
+
+
 @lru_cache(maxsize=16)
-def _statements(lines: tuple[str, ...]) -> dict[int, tuple[int, int]]:
+def statement_spans(lines: tuple[str, ...]) -> dict[int, tuple[int, int]]:
     """For each line of a logical line, the first and the last line of it."""
     spans: dict[int, tuple[int, int]] = {}
     first = 0
-    with suppress(tokenize.TokenError, SyntaxError):
-        for token in tokenize.generate_tokens(partial(next, iter(lines), "")):
-            if token.type == tokenize.NEWLINE:
-                last = token.start[0]
-                spans.update(dict.fromkeys(range(first or last, last + 1), (first or last, last)))
-                first = 0
-            elif not first and token.string.strip() and token.type != tokenize.COMMENT:
-                first = token.start[0]
+    for token in _tokens(lines):
+        if token.type == tokenize.NEWLINE:
+            last = token.start[0]
+            spans.update(dict.fromkeys(range(first or last, last + 1), (first or last, last)))
+            first = 0
+        elif not first and token.string.strip() and token.type != tokenize.COMMENT:
+            first = token.start[0]
     return spans
+
+
+def _tokens(lines: Iterable[str]) -> Iterator[tokenize.TokenInfo]:
+    with suppress(tokenize.TokenError, SyntaxError):
+        yield from tokenize.generate_tokens(partial(next, iter(lines), ""))

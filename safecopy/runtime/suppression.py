@@ -2,29 +2,72 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
-import tokenize
 import warnings
-from contextlib import suppress
 from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
 
-from ..reports.sources import Location
+from ..reports.sources import Location, comments, lines_of, statement_spans
 from . import settings
 
-_DIRECTIVE = re.compile(r"#\s*safecopy:\s*ignore(?:\s*\[([^\]]*)\]|(?![\w-]|\s*\[))")
+_DIRECTIVE = re.compile(
+    r"#\s*safecopy\s*:\s*ignore(?![\w-])(?:\s*\[(?P<kinds>[^\]]*)(?P<closed>\])?)?", re.IGNORECASE
+)
+
+
+class IgnoreComments:
+    """The `# safecopy: ignore` comments of one file, for the runtime and the static analysis.
+
+    A comment covers every line of the statement that it is in. A block's header is a statement,
+    and so is each decorator. Statements that semicolons join count as one.
+    """
+
+    def __init__(self, lines: tuple[str, ...]) -> None:
+        self.mistakes: list[tuple[int, str]] = []  # each with the line of its comment
+        self._kinds: dict[int, frozenset[str]] = {}
+        if not any(map(_DIRECTIVE.search, lines)):  # which is far quicker than the tokenizer
+            return
+        spans = statement_spans(lines)
+        for line, comment in comments(lines).items():
+            for directive in _DIRECTIVE.finditer(comment):
+                kinds = self._kinds_named(directive, line)
+                first, last = spans.get(line, (line, line))
+                for covered in range(first, last + 1):
+                    self._kinds[covered] = self.kinds_at(covered) | kinds
+
+    def kinds_at(self, line: int) -> frozenset[str]:
+        return self._kinds.get(line, frozenset())
+
+    def _kinds_named(self, directive: re.Match[str], line: int) -> set[str]:
+        if directive["kinds"] is None:
+            return set(settings.KINDS)
+        if not directive["closed"]:
+            self.mistakes.append((line, "safecopy: ignore[...] lacks its closing bracket"))
+            return set()
+        named = set(directive["kinds"].lower().replace(",", " ").split() or [""])
+        for unknown in sorted(named.difference(settings.KINDS)):
+            message = f"safecopy: ignore[...] names {unknown!r}; use {', '.join(settings.KINDS)}"
+            self.mistakes.append((line, message))
+        return named
 
 
 def is_suppressed(kind: str, *locations: Location) -> bool:
     ignores = [each for each in settings.current().ignores if kind in each.kinds]
     return any(
-        kind in _ignored_by_comment(location, "".join(location.statement()))
+        kind in _comments_in(location.file, lines_of(location.file)).kinds_at(location.line)
         or any(_matches(location.file, ignore) for ignore in ignores)
         for location in locations
     )
+
+
+@lru_cache(maxsize=256)
+def _comments_in(file: str, lines: tuple[str, ...]) -> IgnoreComments:
+    found = IgnoreComments(lines)
+    for line, message in found.mistakes:
+        warnings.warn_explicit(message, UserWarning, file, line)
+    return found
 
 
 @lru_cache(maxsize=1024)
@@ -39,17 +82,3 @@ def _matches(file: str, ignore: settings.Ignore) -> bool:
         for spelling in spellings
         for pattern in patterns
     )
-
-
-@lru_cache(maxsize=1024)
-def _ignored_by_comment(location: Location, statement: str) -> set[str]:
-    kinds: set[str] = set()
-    with suppress(tokenize.TokenError, SyntaxError):
-        for token in tokenize.generate_tokens(io.StringIO(statement.lstrip()).readline):
-            if token.type == tokenize.COMMENT and (found := _DIRECTIVE.search(token.string)):
-                named = found[1]
-                kinds.update(settings.KINDS if named is None else map(str.strip, named.split(",")))
-    for unknown in sorted(kinds.difference(settings.KINDS)):
-        message = f"safecopy: ignore[...] names {unknown!r}; use {', '.join(settings.KINDS)}"
-        warnings.warn_explicit(message, UserWarning, location.file, location.line)
-    return kinds

@@ -18,5 +18,6 @@ the conditions leads to it. What cannot be told is taken to be a wait. Read it i
     definitions, expressions, blocks, statements
                              Python itself
     relevance, entries       where interpretation starts
-    checker, command         one file's verdict; `safecopy check`
+    checker                  one file's verdict
+    files, command           which files to check; `safecopy check`
 """

@@ -10,7 +10,8 @@ from . import builtin, imports, library, members, series, typed, unknown
 from .flights import UNKNOWN
 from .logic import FALSE
 from .machine import Frame, Machine, Node, Site, Way
-from .paths import MAX_TESTS
+from .paths import MAX_TESTS, TOO_INTRICATE
+from .relevance import irrelevant
 from .values import (
     NONE,
     Arguments,
@@ -106,6 +107,8 @@ def _call_function(m: Machine, function: Function, arguments: Arguments, node: N
     # With nothing in flight, a costly call that queued nothing is not worth interpreting again.
     key = function, *(_outline(each) for each in arguments.values())
     if not (m.flights.live or m.flights.freed) and (key in m.results or _is_remote(m, function)):
+        if key not in m.results and _may_queue_work(m, function):
+            m.meet_limit(f"{TOO_INTRICATE} to follow a call deep in another file")
         return unknown.call(m, function, arguments, node)
     budget, actions = m.fuel + m.logic.allowance // 10, m.flights.actions
     result = invoke(m, function, arguments, node)
@@ -120,6 +123,11 @@ def _is_remote(m: Machine, function: Function) -> bool:
     """Is it in another file, several calls down, and under intricate conditions?"""
     is_deep = len(m.stack) > 2 and m.logic.size(m.path) > MAX_TESTS
     return is_deep and function.source is not m.source
+
+
+def _may_queue_work(m: Machine, function: Function) -> bool:
+    project, source = m.project, function.source
+    return project.involves_cuda(source.path) and function.node not in irrelevant(project, source)
 
 
 def _is_plain(value: Value) -> bool:
@@ -147,10 +155,13 @@ def invoke(
 ) -> Value:
     """Run a function's body. With no `node`, it is an entry point."""
     definition = function.node
-    if node and (definition in m.stack or len(m.stack) >= MAX_DEPTH or m.is_spent(node)):
+    if node and (definition in m.stack or len(m.stack) >= MAX_DEPTH or m.is_spent()):
         if len(m.stack) >= MAX_DEPTH:
-            m.meet_limit(f"calls are not followed more than {MAX_DEPTH} deep", node)
-        m.flights.wait(UNKNOWN, m.path)
+            m.meet_limit(f"calls are not followed more than {MAX_DEPTH} deep")
+        if m.stack.get(definition) == m.path:  # otherwise the paths of its base case go on
+            m.forget_flights(m.path, "a recursive call is not followed")
+        else:
+            m.flights.wait(UNKNOWN, m.path)
         return m.holding(arguments.values())
     if node:
         m.called.add(definition)
@@ -159,7 +170,7 @@ def invoke(
     caller, mark, exempt = m.frame, len(m.jumps), "unchecked" in function.marks
     m.frame = Frame(function.source, scope, function, Site(caller, node) if node else None)
     m.frame.receiver, m.frame.on_yield = next(iter(arguments.positional), None), on_yield
-    m.stack.append(definition)
+    m.stack[definition] = m.path
     m.unchecked += exempt
     if isinstance(definition, ast.Lambda):
         m.fuel -= 1
@@ -169,7 +180,7 @@ def invoke(
     m.unchecked -= exempt
     if _never_returns(definition):
         m.jump(Way.RAISE)
-    m.stack.pop()
+    del m.stack[definition]
     returns = m.take(Way.RETURN, mark)
     m.frame = caller
     if not returns:

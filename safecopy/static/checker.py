@@ -14,44 +14,61 @@ from .entries import Entries
 from .findings import Finding, Hazard
 from .machine import Machine
 from .project import Project
-from .sources import UnreadableError
+from .sources import OUT_OF_MEMORY, UnreadableError
 from .statements import PYTHON
 
 STACK_FRAMES = 3000
 
-_TOO_DEEP = "not checked: it is nested too deeply"
-
 
 @dataclass(frozen=True)
 class Verdict:
-    findings: tuple[Finding, ...] = ()  # those under a `type: ignore` comment too
-    refusals: tuple[Finding, ...] = ()  # code that was not checked
-    notes: tuple[Finding, ...] = ()  # code that was checked in part
+    findings: tuple[Finding, ...] = ()
+    refusals: tuple[Finding, ...] = ()  # why the file was not checked at all
+    limits: tuple[Finding, ...] = ()  # why it was checked only in part
+    notes: tuple[Finding, ...] = ()  # mistakes in `safecopy: ignore` comments
+
+    @staticmethod
+    def refused(reason: str, line: int = 1, column: int = 1) -> Verdict:
+        return Verdict(refusals=(Finding(line, column, f"not checked: {reason}"),))
 
 
 class Checker:
     def __init__(self, folders: Sequence[str] = (), shadows: Mapping[str, str] = {}) -> None:
         self.project = Project(folders, shadows)
-        self._analyses: dict[str, tuple[list[Hazard], Verdict]] = {}
+        self._analyses: dict[str, tuple[list[Hazard], dict[str, int]]] = {}
 
     def check(self, path: str, *, always_parse: bool = False) -> Verdict:
-        path = os.path.abspath(path)
         try:
-            source = self.project.source(path)
-            if not self.project.involves_cuda(path):
-                if always_parse:
-                    with _room():
-                        source.parse()
-                return Verdict()
-            hazards, verdict = self._analyse(path)
+            return self._check(os.path.abspath(path), always_parse)
         except UnreadableError as error:
-            refusal = Finding(error.line, error.column, f"not checked: {error}")
-            return Verdict(refusals=(refusal,))
+            return Verdict.refused(str(error), error.line, error.column)
+        except MemoryError:
+            pass  # the traceback holds the failed analysis, until this clause is left
+        except Exception as error:  # a traceback's status would pass for a finding
+            return Verdict.refused(f"the analysis failed with {error!r}")
+        self._analyses.clear()
+        self.project.forget_sources()
+        gc.collect()
+        return Verdict.refused(OUT_OF_MEMORY)
+
+    def _check(self, path: str, always_parse: bool) -> Verdict:
+        source = self.project.source(path)
+        if not self.project.involves_cuda(path):
+            if always_parse:
+                with _room():
+                    source.parse()
+            return Verdict()
+        hazards, limits = self._analyse(path)
         lines: dict[int, Finding] = {}
         for hazard in hazards:
             if hazard.source is source or not self._is_settled_at_home(hazard):
                 lines.setdefault(hazard.finding.line, hazard.finding)
-        return Verdict(tuple(sorted(lines.values())), verdict.refusals, verdict.notes)
+        gaps = (Finding(line, 1, f"checked in part: {why}") for why, line in limits.items())
+        return Verdict(
+            findings=tuple(sorted(lines.values())),
+            limits=tuple(sorted(gaps)),
+            notes=tuple(Finding(line, 1, text) for line, text in source.ignore_comments.mistakes),
+        )
 
     def _is_settled_at_home(self, hazard: Hazard) -> bool:
         """Is an access in another file ignored there, or reported there whoever calls it?"""
@@ -61,15 +78,11 @@ class Checker:
             each.source is source and each.line == hazard.line for each in others
         )
 
-    def _analyse(self, path: str) -> tuple[list[Hazard], Verdict]:
+    def _analyse(self, path: str) -> tuple[list[Hazard], dict[str, int]]:
         if path not in self._analyses:
             m = Machine(self.project, self.project.source(path), PYTHON)
             with _room():
-                entries = Entries(m)
-                hazards = entries.run()
-            refusals = [Finding(line, 1, _TOO_DEEP) for line in entries.too_deep]
-            notes = [Finding(line, 1, f"checked in part: {why}") for why, line in m.limits.items()]
-            self._analyses[path] = hazards, Verdict((), tuple(sorted(refusals)), tuple(notes))
+                self._analyses[path] = Entries(m).run(), m.limits
         return self._analyses[path]
 
 

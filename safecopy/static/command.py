@@ -3,61 +3,81 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ..reports.console import remark, show
 from ..reports.text import counted, printable
-from .checker import Checker
+from ..runtime import settings
+from . import files
+from .checker import Checker, Verdict
 from .findings import Finding
-from .sources import CODE
+from .sources import CODE, OUT_OF_MEMORY
 
-_NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
+FINDING_STATUS, TROUBLE_STATUS = 1, 2
 
 
 def check(paths: Sequence[str]) -> int:
     """Print what is found. Returns 1 after a finding, or else 2 if any code was not checked."""
-    checker = Checker()
-    files = {os.path.abspath(file): file for path in paths for file in _files(path)}
-    hazards = refused = 0
-    for absolute, file in files.items():
-        verdict = checker.check(absolute, always_parse=True)
-        for finding in verdict.findings:
-            if not checker.project.source(absolute).ignores(finding.line):
-                hazards += 1
-                _print(file, finding, "error", f"  [{CODE}]")
-        for refusal in verdict.refusals:
-            _print(file, refusal, "error")
+    tally = _Tally(settings.current().allow_incomplete)
+    try:
+        checker = Checker()
+        for file in files.find(paths, checker.project.involves_cuda):
+            tally.add(file.path, _verdict(checker, file))
+    except MemoryError:
+        tally.stopped_by = OUT_OF_MEMORY
+    except OSError as error:  # such as a working folder that has been deleted
+        tally.stopped_by = error.strerror
+    is_missing = not all(map(os.path.lexists, paths))  # a mistake in the command line
+    fails = is_missing or (bool(tally.gaps()) and not tally.allows_incomplete)
+    remark(tally.summary())
+    return FINDING_STATUS if tally.hazards else TROUBLE_STATUS if fails else 0
+
+
+def _verdict(checker: Checker, file: files.File) -> Verdict:
+    if file.obstacle:
+        return Verdict.refused(file.obstacle)
+    return checker.check(file.path, always_parse=True)
+
+
+class _Tally:
+    """Prints each file's verdict, and counts them for the last line."""
+
+    def __init__(self, allows_incomplete: bool) -> None:
+        self.allows_incomplete = allows_incomplete
+        self.hazards = self.checked = self.checked_in_part = self.refused = 0
+        self.stopped_by: str | None = None
+
+    def add(self, path: str, verdict: Verdict) -> None:
+        findings = [each for each in verdict.findings if not each.is_type_ignored]
+        self.hazards += len(findings)
+        self.checked += not verdict.refusals
+        self.checked_in_part += bool(verdict.limits)
+        self.refused += bool(verdict.refusals)
+        for finding in findings:
+            _print(path, finding, "error", f"  [{CODE}]")
+        for gap in (*verdict.refusals, *verdict.limits):
+            _print(path, gap, "note" if self.allows_incomplete else "error")
         for note in verdict.notes:
-            _print(file, note, "note")
-        refused += bool(verdict.refusals)
-    if not files:
-        remark("there is no Python file to check.")
-        return 2
-    found = counted(hazards, "hazard") if hazards else "no hazard found"
-    gap = f"; {refused} could not be checked" if refused else ""
-    remark(f"{found} in {counted(len(files), 'file')}{gap}.")
-    return 1 if hazards else 2 if refused else 0
+            _print(path, note, "note")
+
+    def gaps(self) -> list[str]:
+        gaps = []
+        if self.checked_in_part:
+            gaps.append(f"{counted(self.checked_in_part, 'file')} checked only in part")
+        if self.refused:
+            gaps.append(f"{counted(self.refused, 'path')} not checked")
+        if self.stopped_by:
+            gaps.append(f"it stopped early: {self.stopped_by}")
+        return gaps or ([] if self.checked else ["there is no Python file to check"])
+
+    def summary(self) -> str:
+        found = counted(self.hazards, "hazard") if self.hazards else "no hazard found"
+        line = f"{found} in {counted(self.checked, 'file')}."
+        return (
+            f"{line} The check is incomplete: {'; '.join(gaps)}." if (gaps := self.gaps()) else line
+        )
 
 
-def _files(path: str) -> Iterator[str]:
-    """A folder that cannot be listed is given as a file, to be reported as unreadable."""
-    if not os.path.isdir(path):
-        yield path
-        return
-    errors: list[OSError] = []
-    for folder, folders, names in os.walk(path, onerror=errors.append):
-        folders[:] = sorted(each for each in folders if _is_source(os.path.join(folder, each)))
-        files = (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py"))
-        yield from map(os.path.normpath, files)
-    yield from (error.filename for error in errors)
-
-
-def _is_source(folder: str) -> bool:
-    name = os.path.basename(folder)
-    is_environment = os.path.exists(os.path.join(folder, "pyvenv.cfg"))
-    return not (name.startswith(".") or name in _NOT_SOURCE or is_environment)
-
-
-def _print(file: str, finding: Finding, severity: str, suffix: str = "") -> None:
-    place = f"{file}:{finding.line}:{finding.column}"
+def _print(path: str, finding: Finding, severity: str, suffix: str = "") -> None:
+    place = f"{path}:{finding.line}:{finding.column}"
     show(printable(f"{place}: {severity}: {finding.message}{suffix}"))

@@ -16,7 +16,7 @@ from .findings import Hazard
 from .flights import UNKNOWN, Flights
 from .logic import TRUE, Condition, TooIntricateError
 from .machine import Frame, Machine, Node
-from .paths import MAX_OPTIONS
+from .paths import MAX_OPTIONS, TOO_INTRICATE
 from .relevance import irrelevant
 from .values import (
     Arguments,
@@ -42,10 +42,9 @@ STEPS, STEPS_PER_LINE = 100_000, 200  # of logic
 class Entries:
     def __init__(self, m: Machine) -> None:
         self.m = m
-        self.too_deep: list[int] = []  # the lines of entry points that were given up
         self._numbers = count(1)
         self._started: dict[int, ast.AST] = {}  # the function of each entry point
-        self._done = irrelevant(m.project, m.source)
+        self._done = set(irrelevant(m.project, m.source))
         self._depth = 0
 
     def run(self) -> list[Hazard]:
@@ -66,18 +65,18 @@ class Entries:
         """Run `action`, then the functions that it defined; and undo what it changed."""
         m = self.m
         saved = m.frame, m.entry, m.journal, m.defined
-        m.entry, m.journal, m.defined, m.jumps, m.stack = entry, [], [], [], []
+        m.entry, m.journal, m.defined, m.jumps, m.stack = entry, [], [], [], {}
         m.path, m.flights = path, Flights(m.logic)
         m.handlers = m.loops = m.unchecked = 0
-        m.capturing = None
+        m.capturing, m.line = None, line
         m.fuel = min(max(m.fuel, 0), FUEL) + FUEL_PER_LINE * size
         m.logic.allowance = min(max(m.logic.allowance, 0), STEPS) + STEPS_PER_LINE * size
         try:
             action()
         except RecursionError:
-            self.too_deep.append(line)
+            m.meet_limit("the code is nested too deeply to follow to the end")
         except TooIntricateError:
-            m.limits.setdefault("the conditions are too intricate to follow to the end", line)
+            m.meet_limit(f"{TOO_INTRICATE} to follow to the end")
         m.frame = saved[0]
         if m.defined:
             self._uncalled(m.defined)

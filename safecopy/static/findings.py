@@ -46,6 +46,7 @@ class Finding:
     line: int
     column: int
     message: str
+    is_type_ignored: bool = False  # mypy is still told, so that it sees the comment as used
 
 
 @dataclass(eq=False)
@@ -71,8 +72,6 @@ def report(
     shown = second.within(m.source)
     if m.unchecked or not shown:
         return None
-    if any(site.frame.source.accepts(kind.value, site.node) for site in (first.site, second)):
-        return None
     key = m.entry, shown.node.lineno, m.frame.source, at.lineno, first.memory
     if key not in m.hazards or m.hazards[key].is_withdrawn:
         buffer = _name(shown, first.memory) or _name(first.site, first.memory)
@@ -82,7 +81,8 @@ def report(
         elif second.frame.caller and first.site.frame is not second.frame:
             what += f" (in the call at {_place(m, second.frame.caller)})"
         message = f"{kind.value}: {what} {_why(m, first, shown, actor, lane)}"
-        finding = Finding(shown.node.lineno, m.source.column(shown.node), message)
+        line = shown.node.lineno
+        finding = Finding(line, m.source.column(shown.node), message, m.source.ignores(line))
         m.hazards[key] = Hazard(finding, m.frame.source, at.lineno, first.memory, m.entry)
     return m.hazards[key]
 

@@ -19,7 +19,6 @@ from .values import Graph, Lane, Memory
 if TYPE_CHECKING:
     from .machine import Site
 
-MAX_FLIGHTS = 500  # past this, the oldest is forgotten
 
 DEFAULT = Lane(is_stream=True)
 UNKNOWN = Lane(is_stream=True)  # it may be any stream or event, so it is ordered with them all
@@ -41,6 +40,7 @@ class Flight:
     graph: Graph | None = None  # it is only being captured, and races only with others that are
     followers: dict[Lane, Condition] = field(default_factory=dict)
     is_partly_waited: bool = False
+    ignored: frozenset[str] = frozenset()  # the kinds of hazard that a comment accepts for it
 
 
 class Flights:
@@ -81,7 +81,7 @@ class Flights:
             if old.memory is new.memory and (old.mode, old.lane, old.holds, old.graph) == same:
                 old.when = self._both(old.when, -new.when)
         self._follow(new.lane, new, TRUE)
-        self.live = [each for each in self.live[-MAX_FLIGHTS:] if each.when != FALSE]
+        self.live = [each for each in self.live if each.when != FALSE]
         self.live.append(new)
 
     def free(self, free: Flight) -> None:

@@ -32,9 +32,9 @@ def replays(call: Call) -> None:
     m.flights.wait_in(stream, graph, m.path)  # the replays of one graph run in turn
     m.flights.act(stream, m.path)
     m.fuel -= len(graph.uses)
-    for (memory, mode), when in list(graph.uses.items()):
+    for (memory, mode, ignored), when in list(graph.uses.items()):
         others = m.split(when)
-        work.queue(m, "replay", stream, [(Handle("", memory), mode)], call.node)
+        work.queue(m, "replay", stream, [(Handle("", memory), mode)], call.node, ignored=ignored)
         m.rejoin(others)
     m.flights.record(graph, stream, m.path)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import os
 
 from . import library
 from .flights import Flights
@@ -77,7 +78,9 @@ def load(m: Machine, path: str) -> Scope:
     try:
         source = m.project.source(path)
         body = source.tree.body
-    except UnreadableError:
+    except UnreadableError as error:
+        name = os.path.relpath(path, os.path.dirname(m.source.path))
+        m.meet_limit(f"it uses {name}, which is not checked: {error}")
         return scope
     scope.attributes["__name__"] = Const(path)
     saved = m.frame, m.path, m.flights, m.jumps, m.entry, m.handlers, m.loops, m.journal

@@ -53,11 +53,13 @@ class Loop:
                 wanted = VARIED_PASSES + (total or 0) % 2
             if self.over and self.over.is_listed:
                 wanted = series.MAX_LISTED
-            if passes and m.is_spent(self.node):
+            if passes and m.is_spent():
                 unknown.give_up(m)
                 self.ended = m.either(self.ended, m.path)
                 return
             if passes >= wanted and total != passes + 1:
+                if self.over and self.over.is_listed:
+                    m.meet_limit(f"a loop is followed over only {wanted} buffers or streams")
                 if self.over and total is None and m.flights.waits != waits:
                     # The last pass may wait. If it need not, the shorter loops have shown that.
                     m.flights.wait(UNKNOWN, m.path)

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from .flights import UNKNOWN
 from .logic import FALSE, TRUE, Condition
-from .paths import Paths
+from .paths import TOO_INTRICATE, Paths
 from .project import Project
 from .sources import Source
 from .values import (
@@ -97,7 +96,7 @@ class Machine(Paths):
         # What encloses the current code.
         self.handlers = self.loops = self.unchecked = 0
         self.capturing: Graph | None = None
-        self.stack: list[ast.AST] = []
+        self.stack: dict[ast.AST, Condition] = {}  # the running functions, and where each began
 
         # Entry points: which one this is, what it changed outside itself, and what is left to do.
         self.entry = 0
@@ -105,7 +104,6 @@ class Machine(Paths):
         self.defined: list[Function] = []
         self.called: set[ast.AST] = set()
         self.fuel = 0  # statements left before calls and loops are cut short
-        self.limits: dict[str, int] = {}  # those that were met, each with its first line
 
         # What tells a loop how many passes it needs, and a call whether it is worth repeating.
         self.activity = self.changes = self.rotations = self.passes = 0
@@ -118,13 +116,17 @@ class Machine(Paths):
 
     def run(self, body: Sequence[ast.stmt]) -> None:
         self.fuel -= len(body)
+        outer_line, is_checked_file = self.line, self.frame.source is self.source
         for statement in body:
             if self.path == FALSE:
-                return
+                break
+            if is_checked_file:
+                self.line = statement.lineno
             path, mark, allowance = self.path, len(self.jumps), self.logic.allowance
             self._statements[type(statement)](self, statement)
             if allowance - self.logic.allowance > MAX_STEPS and self.path != path:
                 self._simplify(path, mark)
+        self.line = outer_line
 
     def _simplify(self, start: Condition, mark: int) -> None:
         """Forget why paths left an intricate statement as they did, and keep only that they did."""
@@ -132,7 +134,7 @@ class Machine(Paths):
         room = (2 * size(start) + 16) * (16 if self.flights.live else 1)
         if max(map(size, [self.path, *(jump.when for jump in jumps)])) < room:
             return
-        self.flights.wait(UNKNOWN, start)
+        self.forget_flights(start, TOO_INTRICATE)
         goes_on, self.path = self.path != FALSE, start
         del self.jumps[mark:]
         exits = {(j.way, j.frame, self.facts.key(j.value)): j for j in jumps if j.when != FALSE}
@@ -143,14 +145,14 @@ class Machine(Paths):
     def call(self, callee: Value, arguments: Arguments, node: Node) -> Value:
         return self._call(self, callee, arguments, node)
 
-    def is_spent(self, node: Node) -> bool:
+    def is_spent(self) -> bool:
         if self.fuel < 0:
-            self.meet_limit("there are too many calls and passes to follow them all", node)
+            self.meet_limit("there are too many calls and passes to follow them all")
         return self.fuel < 0
 
-    def meet_limit(self, reason: str, node: Node) -> None:
-        if site := Site(self.frame, node).within(self.source):
-            self.limits.setdefault(reason, site.node.lineno)
+    def ignored_at(self, node: Node) -> frozenset[str]:
+        """The kinds of hazard that a `# safecopy: ignore` comment accepts for this access."""
+        return self.frame.source.ignore_comments.kinds_at(node.lineno)
 
     def jump(self, way: Way, value: Value = NONE) -> None:
         if self.path != FALSE:

@@ -17,6 +17,8 @@ from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, known
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
 MAX_TESTS = 40  # and so is one whose value depends on more tests than this
 
+TOO_INTRICATE = "the conditions are too intricate"
+
 
 class Paths:
     def __init__(self) -> None:
@@ -25,6 +27,18 @@ class Paths:
         self.facts = Facts(self.logic)
         self.flights = Flights(self.logic)
         self.path = TRUE
+        self.line = 1  # of the innermost running statement in the file that is being checked
+        self.limits: dict[str, int] = {}  # those that were met, each with its first line
+
+    def meet_limit(self, reason: str) -> None:
+        """Record that some code goes unchecked from here."""
+        self.limits.setdefault(reason, self.line)
+
+    def forget_flights(self, paths: Condition, reason: str) -> None:
+        """Stop following what is in flight on these paths, because of a limit."""
+        if any(self.both(each.when, paths) != FALSE for each in self.flights.live):
+            self.meet_limit(f"{reason}, so the work in flight here is followed no further")
+        self.flights.wait(UNKNOWN, paths)
 
     def split(self, condition: Condition) -> Condition:
         """Go on where `condition` holds. Returns the other paths."""
@@ -48,6 +62,8 @@ class Paths:
             for when, _ in found[:-1]:
                 rest = self.both(rest, -when)
             return Choice([*found[:-1], (rest, found[-1][1])])
+        if len(found) > MAX_OPTIONS and any(isinstance(known(each), Handle) for _, each in found):
+            self.meet_limit(f"a choice of over {MAX_OPTIONS} buffers or streams is not followed")
         return found[0][1] if len(found) == 1 else self.holding([value for _, value in found])
 
     def narrow(self, value: Value) -> Value:
@@ -71,7 +87,7 @@ class Paths:
         """An unknown value in place of a choice that is too intricate to follow."""
         values = [value for _, value in choice.options]
         if any(isinstance(value, Const | Truth) for value in values):
-            self.flights.wait(UNKNOWN, self.path)  # it may be a flag that decides a wait
+            self.forget_flights(self.path, TOO_INTRICATE)  # it may be a flag that decides a wait
         blurred = self.facts.derived(self.facts.key(choice))
         blurred.holds = values
         return blurred

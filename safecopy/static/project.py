@@ -35,6 +35,10 @@ class Project:
             self._sources[path] = Source(path, self._shadows.get(path))
         return self._sources[path]
 
+    def forget_sources(self) -> None:
+        """Free the texts and trees that have been read."""
+        self._sources.clear()
+
     def resolve(self, importer: str, name: str, level: int = 0) -> str | None:
         """The module that `importer` means by `name`, after `level` dots."""
         folder = os.path.dirname(importer)
@@ -59,10 +63,13 @@ class Project:
         return None if package.endswith(".py") else self._in(package, name)
 
     def involves_cuda(self, path: str) -> bool:
-        """Does this file, or any that it leads to, so much as mention it?"""
+        """Does this file, or any that it leads to, so much as mention it, or is it unreadable?"""
         seen = []
         for each in self.reach(path, self._without_cuda):
-            if any(clue in self.text(each) for clue in _CLUES):
+            try:
+                if any(clue in self.source(each).text for clue in _CLUES):
+                    return True
+            except UnreadableError:
                 return True
             seen.append(each)
         self._without_cuda.update(seen)

@@ -59,8 +59,14 @@ class _Unit:
                 yield prefix + name.partition(".")[0]
 
 
-def irrelevant(project: Project, source: Source) -> set[ast.AST]:
+def irrelevant(project: Project, source: Source) -> frozenset[ast.AST]:
     """The functions and methods that cannot lead to a hazard."""
+    if source.irrelevant is None:
+        source.irrelevant = frozenset(_find_irrelevant(project, source))
+    return source.irrelevant
+
+
+def _find_irrelevant(project: Project, source: Source) -> set[ast.AST]:
     relevant, others = [], set()
     for unit in _units(source, source.tree.body, ()):
         imported = project.imported_in(source.path, unit.text) if "import" in unit.text else ()
@@ -90,4 +96,4 @@ def _units(
             yield from _units(source, node.body, (*classes, node))
         else:
             first = [*getattr(node, "decorator_list", ()), node][0]
-            yield _Unit(node, classes, "\n".join(source.lines[first.lineno - 1 : node.end_lineno]))
+            yield _Unit(node, classes, "".join(source.lines[first.lineno - 1 : node.end_lineno]))

@@ -24,7 +24,7 @@ from .values import (
     known,
 )
 
-MAX_LISTED = 16  # the items of a longer tuple are not gone through one by one
+MAX_LISTED = 16  # of a tuple's items, how many a loop goes through one by one
 
 ADDING = set("append appendleft add insert put put_nowait setdefault".split())
 CHANGING = ADDING | set("extend update pop popleft popitem remove discard clear sort".split())
@@ -75,7 +75,8 @@ def listed(items: Sequence[Value], m: Machine) -> Series:
         at = integer(index)
         return m.holding(items) if at is None or not 0 <= at < len(items) else items[at]
 
-    return Series(Const(len(items)), item, is_listed=len(items) <= MAX_LISTED)
+    is_listed = len(items) <= MAX_LISTED or any(isinstance(known(each), Handle) for each in items)
+    return Series(Const(len(items)), item, is_listed=is_listed)
 
 
 def of(m: Machine, value: Value, node: Node) -> Series:

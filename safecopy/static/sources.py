@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import ast
-import io
 import os
 import re
 import stat
-import tokenize
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from importlib.util import decode_source
 
+from ..reports.sources import comments, decode_lines
+from ..runtime.suppression import IgnoreComments
 from .values import Definition
 
 CODE = "cuda-hazard"
 MAX_BYTES = 16 << 20
+OUT_OF_MEMORY = "there is not enough memory"
 
 _IGNORE = re.compile(r"#\s*type:\s*ignore\s*(?:\[([^\]]*)\]\s*)?(?:#|$)")
-_ACCEPT = re.compile(r"#\s*safecopy:\s*ignore(?:\s*\[([^\]]*)\]|(?![\w-]|\s*\[))")
 _TARGET = re.compile(r"\s*(?:\w+\.)*(\w+)\s*(?::[^=]*)?=[^=]")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
@@ -37,7 +37,13 @@ class Source:
         self.path = path
         self._file = shadow or path
         self._stamp = _stamp(self._file)
-        self.text = _read(self._file)
+        self._bytes = _read(self._file)
+        try:
+            self.lines = decode_lines(self._bytes)
+        except (SyntaxError, UnicodeError, LookupError) as error:
+            raise UnreadableError(f"cannot decode it: {error}") from error
+        self.text = "".join(self.lines)
+        self.irrelevant: frozenset[ast.AST] | None = None  # kept here by relevance.py
         self._calls: dict[ast.AST, bool] = {}
         self._yields: dict[ast.AST, bool] = {}
 
@@ -52,18 +58,21 @@ class Source:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # such as of a bad escape in a string
-                return ast.parse(self.text)
+                return ast.parse(self._bytes)
         except SyntaxError as error:
             place = error.lineno or 1, error.offset or 1
             raise UnreadableError(f"syntax error: {error.msg}", *place) from error
         except ValueError as error:
             raise UnreadableError(f"syntax error: {error}") from error
-        except (RecursionError, MemoryError) as error:
+        except RecursionError as error:
             raise UnreadableError("it is nested too deeply to parse") from error
-
-    @cached_property
-    def lines(self) -> list[str]:
-        return self.text.split("\n")
+        except MemoryError as error:
+            # The parser raises this for deep nesting too, and says so only from Python 3.12.
+            if error.args:
+                raise UnreadableError("it is nested too deeply to parse") from error
+            if sys.version_info < (3, 12):
+                raise UnreadableError(f"{OUT_OF_MEMORY}, or it is nested too deeply") from error
+            raise
 
     def column(self, node: ast.expr | ast.stmt) -> int:
         """In characters and from 1, where the tree counts bytes from 0."""
@@ -73,32 +82,20 @@ class Source:
         """Does a `type: ignore` comment cover a hazard on this line, as mypy would have it?"""
         return line in self._ignored or 0 in self._ignored
 
-    def accepts(self, kind: str, node: ast.expr | ast.stmt) -> bool:
-        """Does the runtime's own comment, `safecopy: ignore`, cover a hazard of this access?"""
-        last = node.end_lineno if isinstance(node, ast.expr) else None
-        for line in range(node.lineno, (last or node.lineno) + 1):
-            found = _ACCEPT.search(self._comments.get(line, ""))
-            if found and (found[1] is None or kind in map(str.strip, found[1].split(","))):
-                return True
-        return False
+    @cached_property
+    def ignore_comments(self) -> IgnoreComments:
+        return IgnoreComments(self.lines)
 
     @cached_property
     def _ignored(self) -> set[int]:
         lines: set[int] = set()
-        for line, text in self._comments.items():
+        for line, text in comments(self.lines if "ignore" in self.text else ()).items():
             if comment := _IGNORE.match(text):
                 codes = (comment[1] or "").replace(",", " ").split()
                 if not codes or CODE in codes:
                     is_heading = all(each.lstrip()[:1] in "#" for each in self.lines[:line])
                     lines.add(0 if is_heading and not codes else line)
         return lines
-
-    @cached_property
-    def _comments(self) -> dict[int, str]:
-        if "ignore" not in self.text:
-            return {}
-        tokens = tokenize.generate_tokens(io.StringIO(self.text).readline)
-        return {each.start[0]: each.string for each in tokens if each.type == tokenize.COMMENT}
 
     def is_generator(self, function: Definition) -> bool:
         if function not in self._yields:
@@ -142,19 +139,21 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
-def _read(path: str) -> str:
+def _read(path: str) -> bytes:
     try:
         status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return b""  # a package that has no `__init__.py`
         if not stat.S_ISREG(status.st_mode):
             raise UnreadableError("it is not a regular file")
         if status.st_size > MAX_BYTES:
             raise UnreadableError(f"it is larger than {MAX_BYTES >> 20} MiB")
         with open(path, "rb") as file:
-            return decode_source(file.read())
+            return file.read()
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and os.path.islink(path):
+            raise UnreadableError(f"it is a broken link to {os.readlink(path)}") from error
         raise UnreadableError(f"cannot read it: {error.strerror}") from error
-    except (SyntaxError, UnicodeError, LookupError) as error:
-        raise UnreadableError(f"cannot decode it: {error}") from error
 
 
 def _own_nodes(function: Definition) -> Iterator[ast.AST]:

@@ -56,7 +56,10 @@ def hand_over(m: Machine, values: Iterable[Value]) -> None:
         if value in seen:
             continue
         seen.add(value)
-        if len(seen) > MAX_REACH or _may_wait(value):
+        if len(seen) > MAX_REACH:
+            m.forget_flights(m.path, f"unknown code can reach over {MAX_REACH:,} objects")
+            return
+        if _may_wait(value):
             give_up(m)
             return
         if isinstance(value, Handle) and value.lane:

@@ -209,7 +209,8 @@ class Graph(Lane):
     """Captured work. As an event, it stands for its latest replay."""
 
     members: set[Lane] = field(default_factory=set)  # the streams and events of its capture
-    uses: dict[tuple[Memory, Mode | None], Condition] = field(default_factory=dict)
+    # Each access, with the kinds of hazard that a comment accepts for it.
+    uses: dict[tuple[Memory, Mode | None, frozenset[str]], Condition] = field(default_factory=dict)
 
 
 @dataclass(eq=False)

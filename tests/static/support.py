@@ -52,5 +52,5 @@ def verdict(folder, source, **others):
 
 def flagged(folder, source, **others):
     found = verdict(folder, source, **others)
-    assert not found.refusals and not found.notes
+    assert not found.refusals and not found.limits
     return [each.line for each in found.findings]

@@ -1,4 +1,4 @@
-"""`safecopy check`: its words, its statuses, imports, awkward files and its limits."""
+"""`safecopy check`: its words, its statuses, imports and awkward files."""
 
 import codecs
 import os
@@ -8,7 +8,6 @@ import sys
 
 import pytest
 
-from safecopy.cli import main
 from tests.static.support import PLAIN, flagged, verdict
 from tests.support import RACE, ROOT, python
 
@@ -26,18 +25,6 @@ class Engine:
         cuda.memcpy_dtoh_async(self.host, self.device, self.stream)
         return self.host
 """
-
-
-@pytest.fixture
-def check(tmp_path, monkeypatch, capsys):
-    def check(files, *paths):
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return main(["check", *(paths or ["."])]), capsys.readouterr().out
-
-    monkeypatch.chdir(tmp_path)
-    return check
 
 
 def test_a_finding_and_its_fix(check):
@@ -94,20 +81,21 @@ def test_a_coding_line_and_other_alphabets(check):
 
 
 def test_a_bad_file_is_reported_and_the_rest_are_checked(check):
-    files = {"a.py": "x = (\n", "b.py": b"\xff\xfe", "c.py": "x\0", "d\x1b.py": RACE}
+    files = {
+        "a.py": "x = (\n",
+        "b.py": "# coding: martian",
+        "c.py": b"\n\nx = '\xff'",
+        "d\x1b.py": RACE,
+    }
     status, output = check(files, ".", "missing.py")
     assert status == 1 and f"d\\x1b.py:{FINDING}" in output
-    assert re.findall(r"^(\S+):1:\d+: error: not checked: (\w+ \w+)", output, re.MULTILINE) == [
+    assert re.findall(r"^(\S+):\d+:\d+: error: not checked: (\w+ \w+)", output, re.MULTILINE) == [
         ("a.py", "syntax error"),
         ("b.py", "cannot decode"),
         ("c.py", "syntax error"),
         ("missing.py", "cannot read"),
     ]
     assert check({}, "a.py")[0] == 2
-
-
-def test_environments_and_hidden_folders_are_left_out(check):
-    assert check({"env/pyvenv.cfg": "", "env/a.py": RACE, ".git/a.py": RACE}) == (2, "")
 
 
 def test_it_imports_neither_the_code_nor_mypy_nor_a_back_end(tmp_path):
@@ -147,24 +135,6 @@ def test_modules_that_import_each_other(tmp_path):
 
 
 START, READ = "cuda.memcpy_dtoh_async(h, d, s)\n", "h[0]\n"
-
-
-def test_a_call_tree_that_doubles_is_cut_short_with_a_note(tmp_path):
-    tree = "".join(f"def f{i}(): f{i + 1}(); f{i + 1}()\n" for i in range(35))
-    found = verdict(tmp_path, f"{PLAIN}{tree}def f35(): {START}f0()\n{START}{READ}")
-    assert len(found.findings) == 1 and "too many calls" in found.notes[0].message
-
-
-def test_deep_loops_are_cut_short_with_a_note(tmp_path):
-    loops = "".join(f"{' ' * i}for i{i} in range(9):\n" for i in range(19))
-    found = verdict(tmp_path, f"{PLAIN}{loops}{' ' * 19}{START}{START}{READ}")
-    assert len(found.findings) == 1 and "too many calls and passes" in found.notes[0].message
-
-
-@pytest.mark.parametrize("terms", [2000, 100_000])
-def test_a_very_deep_expression_is_refused(tmp_path, terms):
-    [refusal] = verdict(tmp_path, PLAIN + "x = n" + " + n" * terms).refusals
-    assert "nested too deeply" in refusal.message
 
 
 def test_long_code_is_followed_to_its_end(tmp_path):

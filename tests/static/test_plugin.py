@@ -79,3 +79,18 @@ def test_it_fails_loudly_if_its_hook_is_never_called(project):
     (project / "mypy.ini").write_text(FILES["mypy.ini"].replace("safecopy.mypy", "broken.py"))
     done = python("-m", "mypy", "caller.py", cwd=project)
     assert done.returncode and "plugin cannot report" in done.stdout + done.stderr
+
+
+def test_a_file_that_is_checked_in_part_fails_unless_that_is_allowed(project):
+    recursive = FILES["helper.py"].replace("    return h[0]", "    return racy(d, s)")
+    (project / "helper.py").write_text(recursive)
+    for allowed, status, severity in ("0", 1, "error"), ("1", 0, "note"), ("0", 1, "error"):
+        done = python("-m", "mypy", "helper.py", cwd=project, SAFECOPY_ALLOW_INCOMPLETE=allowed)
+        assert done.returncode == status, done.stdout
+        assert f"helper.py:11: {severity}: checked in part: a recursive call" in done.stdout
+
+
+def test_a_bad_setting_is_named(project):
+    done = python("-m", "mypy", "helper.py", cwd=project, SAFECOPY_ALLOW_INCOMPLETE="perhaps")
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert "SAFECOPY_ALLOW_INCOMPLETE has the bad value" in done.stderr

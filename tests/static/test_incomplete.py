@@ -1,0 +1,135 @@
+"""A check that could not do its job says so in its last line, and does not pass."""
+
+import sys
+
+import pytest
+
+from safecopy.runtime import settings
+from safecopy.static import checker, files, sources, unknown, work
+from tests.static.support import PLAIN, verdict
+from tests.support import RACE, python
+
+START, READ = "cuda.memcpy_dtoh_async(h, d, s)\n", "h[0]\n"
+RECURSION = f"{PLAIN}def count(n): return n and count(n - 1)\n{START}count(3)\n{READ}"
+
+
+def lines(template, count):
+    return "".join(template.format(i=i, next=i + 1, indent=" " * i) for i in range(count))
+
+
+INTRICATE = " or ".join(f"elsewhere.a{i} and elsewhere.b{i}" for i in range(12))
+BUFFERS = lines("h{i} = cuda.pagelocked_empty(8, 'i4')\n", 20)
+LIMITS = {
+    "too many calls": lines("def f{i}(): f{next}(); f{next}()\n", 35) + f"def f35(): {START}f0()\n",
+    "calls and passes": lines("{indent}for i{i} in range(9):\n", 19) + " " * 19 + START,
+    "more than 40 deep": lines("def f{i}(): f{next}()\n", 45) + f"def f45(): {START}f0()\n",
+    "a recursive call": RECURSION.removeprefix(PLAIN),
+    "a choice of over 12": f"{BUFFERS}x = h\n" + lines("if n == {i}: x = h{i}\n", 14),
+    "only 16 buffers": f"{BUFFERS}for h in {lines('h{i}, ', 20)}: {START}h = g\n",
+    "too intricate, so the work": f"x = 0\nif {INTRICATE}: x = 1\n{START}print(x)\n",
+    "deep in another file": f"import far\nif {INTRICATE}: far.a(h, d, s)\n",
+    "broken.py, which is not checked: syntax error": "import broken\nbroken.run(h)\n",
+}
+FAR = """\
+import pycuda.driver as cuda
+def a(h, d, s): b(h, d, s)
+def b(h, d, s): c(h, d, s)
+def c(h, d, s): e(h, d, s)
+def e(h, d, s): cuda.memcpy_dtoh_async(h, d, s)
+"""
+
+
+@pytest.mark.parametrize("reason", LIMITS)
+def test_each_limit_is_named_and_the_code_after_it_is_checked(reason, tmp_path):
+    source = f"{PLAIN}{LIMITS[reason]}cuda.Context.synchronize()\n{START}{READ}"
+    found = verdict(tmp_path, source, far=FAR, broken="def run(:")
+    assert [each.line for each in found.findings] == [source.count("\n")]
+    assert any(reason in each.message for each in found.limits), found.limits
+
+
+def test_the_limits_on_objects_and_accesses_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(unknown, "MAX_REACH", 5)
+    monkeypatch.setattr(work, "MAX_FLIGHTS", 5)
+    copies = lines("cuda.memcpy_dtoh_async(h{i}, d, s)\n", 9)
+    source = f"{PLAIN}{BUFFERS}{copies}elsewhere.log({lines('h{i}, ', 9)})\n"
+    accesses, objects = verdict(tmp_path, source).limits
+    assert "latest 5 accesses" in accesses.message and "over 5 objects" in objects.message
+
+
+def test_a_limit_that_loses_nothing_is_not_reported(tmp_path):
+    source = RECURSION.replace(START, "") + f"x = 0\nif {INTRICATE}: x = 1\nprint(x)\n"
+    source += f"{BUFFERS}{lines('x{i}, ', 20)} = {lines('h{i}, ', 20)}\n"
+    assert (
+        verdict(tmp_path, source + "import bare.a\nbare.a.f()\n", bare__a="") == checker.Verdict()
+    )
+
+
+@pytest.mark.parametrize(
+    "code", ["n" + " + n" * 2000, "n" + " + n" * 100_000, "-" * 9000 + "n"], ids=len
+)
+def test_a_very_deep_expression_is_named(tmp_path, code):
+    found = verdict(tmp_path, f"{PLAIN}x = {code}")
+    [gap] = found.refusals + found.limits
+    assert "nested too deeply" in gap.message
+
+
+def test_an_import_that_cannot_be_read_may_be_the_one_that_uses_cuda(check):
+    status, output = check({"a.py": "import b\nb.run()\n", "b.py": "# coding: martian"}, "a.py")
+    assert status == 2 and output.startswith("a.py:2:1: error: checked in part: it uses b.py")
+
+
+def test_the_status_and_the_last_line(check):
+    gap = "The check is incomplete: 1 file checked only in part."
+    status, output = check({"a.py": RECURSION})
+    assert status == 2 and output.startswith("a.py:8:1: error: checked in part: a recursive call")
+    assert check.last_line == f"safecopy: no hazard found in 1 file. {gap}"
+    assert check({"b.py": RACE})[0] == 1
+    assert check.last_line == f"safecopy: 1 hazard in 2 files. {gap}"
+
+
+def test_the_user_may_allow_it_but_not_a_path_that_does_not_exist(check):
+    settings.configure(allow_incomplete=True)
+    status, output = check({"a.py": RECURSION, "b.py": "("})
+    assert status == 0 and output.count(": note: ") == 2
+    assert check.last_line.endswith("incomplete: 1 file checked only in part; 1 path not checked.")
+    assert check({}, "a.py", "typo.py")[0] == 2
+    assert check({"c.py": RACE})[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [(MemoryError, "there is not enough memory"), (KeyError, "the analysis failed with KeyError")],
+)
+def test_a_failure_in_one_file_is_named_and_the_rest_are_checked(check, monkeypatch, error, reason):
+    def run(entries, real=checker.Entries.run):
+        if entries.m.source.path.endswith("a.py"):
+            raise error
+        return real(entries)
+
+    monkeypatch.setattr(checker.Entries, "run", run)
+    status, output = check({"a.py": RACE, "b.py": RACE})
+    assert status == 1 and output.startswith(f"a.py:1:1: error: not checked: {reason}")
+    assert check({}, "a.py")[0] == 2
+
+
+def test_no_memory_for_the_list_of_files(check, monkeypatch):
+    monkeypatch.setattr(files, "find", lambda *_: bytearray(1 << 62))
+    assert check({"a.py": ""}) == (2, "")
+    assert check.last_line.endswith(f"it stopped early: {sources.OUT_OF_MEMORY}.")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
+def test_a_file_that_really_exhausts_the_memory(tmp_path):
+    (tmp_path / "a.py").write_text(PLAIN + "x = [n, n, n, n]\n" * 200_000)
+    (tmp_path / "b.py").write_text(RACE)
+    program = """if True:
+        import resource, safecopy.cli, safecopy.static.command
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size + (100 << 20),) * 2)
+        raise SystemExit(safecopy.cli.main(["check", "."]))
+    """
+    done = python("-c", program, cwd=tmp_path)
+    assert done.stdout.startswith(f"a.py:1:1: error: not checked: {sources.OUT_OF_MEMORY}")
+    assert done.stderr == (
+        "safecopy: 1 hazard in 1 file. The check is incomplete: 1 path not checked.\n"
+    )
