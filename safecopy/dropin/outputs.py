@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..reports import files
 from ..reports.document import to_json
 from ..reports.model import Results
 
@@ -16,43 +17,51 @@ class Outputs:
 
     json: Path | None = None
     html: Path | None = None
+    # If one of these is found empty, the program has opened it, and may not have flushed it yet.
+    _written: set[Path] = field(default_factory=set, init=False, compare=False)
 
     def tagged(self, tag: str) -> Outputs:
         """With the tag `rank1`, out.json becomes out.rank1.json."""
         return Outputs(_tagged(self.json, tag), _tagged(self.html, tag))
 
     def files_only(self) -> Outputs:
-        return Outputs(*(None if _is_stream(each) else each for each in (self.json, self.html)))
+        return Outputs(*(each if _can_tag(each) else None for each in (self.json, self.html)))
 
     def write(self, data: Results | None, page: Results | None) -> list[str]:
-        """Returns what went wrong."""
-        problems = []
-        if self.json and data:
-            problems += _write(self.json, to_json(data))
-        if self.html and page:
-            from ..reports.page import to_html
+        """Returns what went wrong. If the first call refuses one file, it writes neither."""
+        named = [file for file in (self.json, self.html) if file]
+        if not self._written and (refusals := list(filter(None, map(files.refusal, named)))):
+            return refusals
+        problems = self._save(self.json, data, to_json), self._save(self.html, page, _to_html)
+        return list(filter(None, problems))
 
-            problems += _write(self.html, to_html(page))
-        return problems
+    def _save(
+        self, file: Path | None, results: Results | None, render: Callable[[Results], str]
+    ) -> str | None:
+        if file is None or results is None:
+            return None
+        problem = None
+        # A stream cannot be rewritten, so it gets the final results alone.
+        is_final = all(each.ended or each.is_child for each in results.processes)
+        if is_final or not files.is_stream(file):
+            problem = files.save(file, render(results), may_be_empty=file not in self._written)
+        if not problem:
+            self._written.add(file)
+        return problem
 
 
-def _write(file: Path, text: str) -> list[str]:
-    try:
-        file.write_text(text, encoding="utf-8")
-    except OSError as error:
-        return [f"cannot write {file}: {error.strerror}"]
-    return []
+def _to_html(results: Results) -> str:
+    from ..reports.page import to_html
+
+    return to_html(results)
 
 
 def _tagged(file: Path | None, tag: str) -> Path | None:
-    if file is None or _is_stream(file):
-        return file
-    return file.with_name(f"{file.stem}.{tag}{file.suffix}")
+    return file.with_name(f"{file.stem}.{tag}{file.suffix}") if file and _can_tag(file) else file
 
 
-def _is_stream(file: Path | None) -> bool:
-    """Such as /dev/stdout or a pipe, which has no siblings."""
-    if file is None:
+def _can_tag(file: Path | None) -> bool:
+    """There is no place for another file beside /dev/stdout or a pipe."""
+    if file is None or not file.name or file.parent == Path("/dev"):
         return False
-    is_special = os.path.exists(file) and not os.path.isfile(file)
-    return is_special or file.parent in (Path("/dev"), Path("/dev/fd"))
+    return not (files.is_stream(file) or files.names_a_descriptor(file))

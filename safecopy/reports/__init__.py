@@ -6,6 +6,7 @@
     text, console                      reports as text, and printing it
     shapes, document                   as JSON, and back
     markup, arrows, diagram, page      as HTML
+    files                              writing either to a file
     merging, command                   `safecopy report`
 
 It knows nothing of the running program: `runtime.naming` finds the names that it is given.

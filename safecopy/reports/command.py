@@ -3,95 +3,114 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .console import remark, show
+from .console import TROUBLE_STATUS, OutputError, remark, show
 from .document import read, to_json
+from .files import is_stream, refusal, save
 from .merging import merge
 from .model import HAZARD_STATUS, Process, Results
 from .page import to_html
 from .shapes import UnreadableError
-from .text import counted, printable, render, some_of, summarize
-
-TROUBLE_STATUS = 2
+from .text import counted, printable, render, some_of, summarize, why_incomplete
 
 
-def report(files: Sequence[Path], json_file: Path | None, html_file: Path | None) -> int:
+def report(
+    files: Sequence[Path],
+    json_file: Path | None,
+    html_file: Path | None,
+    allow_incomplete: bool = False,
+) -> int:
+    """Returns the exit status."""
+    with suppress(MemoryError):  # and leave the block, so that the reports' memory is freed
+        return _report(files, json_file, html_file, allow_incomplete)
+    remark("there is not enough memory to merge these reports.")
+    return TROUBLE_STATUS
+
+
+def _report(
+    files: Sequence[Path], json_file: Path | None, html_file: Path | None, allow_incomplete: bool
+) -> int:
     for flag, output in (("--json", json_file), ("--html", html_file)):
-        if output and (reason := _why_keep(output, files, may_be_merged=flag == "--json")):
-            remark(f"{flag} would overwrite {output}, which is {reason}. Name another file.")
+        if output and (problem := _why_keep(flag, output, files) or refusal(output)):
+            remark(problem)
             return TROUBLE_STATUS
 
-    distinct: dict[str, Path] = {}
-    for file in files:  # patterns may overlap
-        distinct.setdefault(os.path.realpath(file), file)
-    parts = {file: part for file in distinct.values() if (part := _read(file))}
+    parts, unreadable = _read_all(files)
+    problems = [f"{file} is left out: {reason}" for file, reason in unreadable.items()]
     if not parts:
+        for problem in problems:
+            remark(problem)
         return TROUBLE_STATUS
     results = merge(list(parts.values()))
+    unnamed = list(_unnamed_children(parts, files))
+    if unreadable:
+        results.coverage.incomplete.add("a report could not be read, so make it again")
+    if unnamed:
+        results.coverage.incomplete.add("a child's report was not named, so merge it too")
 
-    left_out = [
-        f"Left out, and not merged: {printable(str(file))}."
-        for file in distinct.values()
-        if file not in parts
-    ]
-    named = {file.name for file in files}
-    for file, part in parts.items():
-        if children := [name for name in part.children if name not in named]:
-            remark(f"{file} leaves out its children, whose reports are {some_of(children)}.")
-    saved = [
-        _save(json_file, lambda: to_json(results)),
-        _save(html_file, lambda: to_html(results, left_out)),
-    ]
-    _print_all(results, left_out, in_full=not (json_file or html_file))
+    left_out = [f"Left out, and not merged: {file}." for file in unreadable]
+    if json_file and (problem := save(json_file, to_json(results))):
+        problems.append(problem)
+    if html_file and (problem := save(html_file, to_html(results, left_out))):
+        problems.append(problem)
+    is_shown = False
+    with suppress(OutputError):  # a hazard keeps its own status
+        for line in (*problems, *unnamed):
+            remark(line)
+        is_shown = show(_as_text(results, left_out, in_full=not (json_file or html_file)))
+
     if results.has_definite_hazard:
         return HAZARD_STATUS
-    return 0 if all(saved) and not left_out else TROUBLE_STATUS
+    is_accepted = allow_incomplete or not why_incomplete(results)
+    return 0 if is_accepted and is_shown and not problems else TROUBLE_STATUS
 
 
-def _why_keep(output: Path, inputs: Sequence[Path], may_be_merged: bool) -> str | None:
+def _why_keep(flag: str, output: Path, inputs: Sequence[Path]) -> str | None:
     """After `--html out*.json`, the shell has made the first report the flag's value."""
-    if not os.path.isfile(output):
+    if not os.path.isfile(output) or is_stream(output):
         return None
     if any(os.path.exists(each) and output.samefile(each) for each in inputs):
-        return "one of the reports to merge"
+        return f"{flag} would overwrite {output}, which is a report to merge; name another file"
     with suppress(UnreadableError):
-        return None if read(output).merged and may_be_merged else "a saved report"
-    if output.suffix.lower() == ".json" and output.stat().st_size:
-        return "not a merged report"
+        if not (read(output).merged and flag == "--json"):
+            return f"{flag} would overwrite {output}, which is a saved report; name another file"
     return None
 
 
-def _read(file: Path) -> Results | None:
-    try:
-        results = read(file)
-    except UnreadableError as error:
-        remark(f"{file} is left out: {error}")
-        return None
-    if not results.processes:  # the file's name is all that there is to go by
-        results.processes = (Process(str(file)),)
-        for finding in results.findings:
-            finding.processes = (str(file),)
-    return results
+def _read_all(files: Sequence[Path]) -> tuple[dict[Path, Results], dict[Path, str]]:
+    """The results of each file that can be read, and the reason for each that cannot."""
+    distinct: dict[str, Path] = {}
+    for file in files:  # patterns may overlap
+        distinct.setdefault(os.path.realpath(file), file)
+    parts, unreadable = {}, {}
+    for file in distinct.values():
+        try:
+            results = parts[file] = read(file)
+        except UnreadableError as error:
+            unreadable[file] = str(error)
+            continue
+        if not results.processes:  # the file's name is all that there is to go by
+            results.processes = (Process(str(file)),)
+            for finding in results.findings:
+                finding.processes = (str(file),)
+    return parts, unreadable
 
 
-def _save(file: Path | None, make: Callable[[], str]) -> bool:
-    try:
-        if file:
-            file.write_text(make(), encoding="utf-8")
-    except OSError as error:
-        remark(f"cannot write {file}: {error.strerror}")
-        return False
-    return True
+def _unnamed_children(parts: Mapping[Path, Results], files: Sequence[Path]) -> Iterator[str]:
+    named = {file.name for file in files}
+    for file, part in parts.items():
+        if children := [name for name in part.children if name not in named]:
+            yield f"{file} leaves out its children, whose reports are {some_of(children)}."
 
 
-def _print_all(results: Results, left_out: Sequence[str], in_full: bool) -> None:
+def _as_text(results: Results, left_out: Sequence[str], in_full: bool) -> str:
     reports = [
         printable(f"{each.report.kind} ({each.report.certainty}, {counted(each.count, 'time')}): ")
         + f"{render(each.report)}\n"
         for each in results.findings
         if in_full
     ]
-    show("\n".join([*reports, summarize(results), *(f"  {line}" for line in left_out)]))
+    return "\n".join([*reports, summarize(results, left_out)])

@@ -1,20 +1,50 @@
-"""What a command prints, in whatever encoding the terminal has, and whether or not it is read."""
+"""What `check` and `report` print, in whatever encoding the terminal has."""
 
 from __future__ import annotations
 
 import os
 import sys
+from typing import TextIO
 
 from .text import printable
 
+TROUBLE_STATUS = 2
 
-def show(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
+
+class OutputError(SystemExit):
+    """An output is closed or full. Unless it is caught, the command ends with status 2."""
+
+    def __init__(self) -> None:
+        super().__init__(TROUBLE_STATUS)
+
+
+def show(text: str) -> bool:
+    """Print to standard output. False if the reader of a pipe has left, as `head` does."""
     try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # as under `head`; the interpreter would flush again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _print(text, sys.stdout)
+    except OSError as error:
+        remark(f"cannot write to standard output: {error.strerror}")
+        raise OutputError from None
 
 
 def remark(text: str) -> None:
-    print(f"safecopy: {printable(text)}", file=sys.stderr)
+    """Print one line to standard error."""
+    try:
+        _print(f"safecopy: {printable(text)}", sys.stderr)
+    except OSError:
+        raise OutputError from None
+
+
+def _print(text: str, stream: TextIO | None) -> bool:
+    if stream is None:  # the descriptor was closed when Python started
+        raise OSError(0, "it is closed")
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        # Python flushes the stream again at exit, and would then end with its own status 120.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if isinstance(error, BrokenPipeError):
+            return False
+        raise
+    return True

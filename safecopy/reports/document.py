@@ -42,14 +42,33 @@ def _plain(value: Any) -> object:
 
 
 def read(file: Path) -> Results:
+    return from_json(contents_of(file))
+
+
+def contents_of(file: Path) -> bytes:
+    data = bytearray()
     try:
         with file.open("rb") as stream:
-            data = stream.read(MAX_FILE_SIZE + 1)
+            # In pieces, since `read(n)` allocates n bytes however short the file is.
+            while len(data) <= MAX_FILE_SIZE and (piece := stream.read(1 << 16)):
+                data += piece
     except OSError as error:
         raise UnreadableError(f"it cannot be read: {error.strerror}") from error
     if len(data) > MAX_FILE_SIZE:
         raise UnreadableError(f"it is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
-    return from_json(data)
+    return bytes(data)
+
+
+def is_saved_report(data: bytes) -> bool:
+    """Whether this is whole JSON with the fields that every release of safecopy writes."""
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        return False
+    match document:
+        case {"version": int(), "hazards": list(), "coverage": {"operations": int()}}:
+            return True
+    return False
 
 
 def from_json(data: str | bytes) -> Results:
@@ -63,7 +82,7 @@ def from_json(data: str | bytes) -> Results:
         )
     if document["version"] < VERSION or not isinstance(document.get("hazards"), list):
         raise UnreadableError(f"it is damaged: it needs version {VERSION} and a list of hazards")
-    return Results(
+    results = Results(
         [_finding(each, f"hazards[{index}]") for index, each in enumerate(document["hazards"])],
         build(Coverage, document.get("coverage", {}), "coverage"),
         build(tuple[Process, ...], document.get("processes", []), "processes"),
@@ -71,6 +90,18 @@ def from_json(data: str | bytes) -> Results:
         build(tuple[str, ...], document.get("children", []), "children"),
         build(bool, document.get("merged", False), "merged"),
     )
+    if "incomplete" not in document.get("coverage", {}) and _lacked_ptx(results):
+        results.coverage.incomplete.add(
+            "kernels had no PTX, so run the program again with nvcc on the PATH"
+        )
+    return results
+
+
+def _lacked_ptx(results: Results) -> bool:
+    """Release 0.1.0 has no `incomplete`. If nvcc failed there, only a hazard's note may say so."""
+    notes = (note for finding in results.findings for note in finding.report.notes)
+    is_noted = any("there is no PTX for it" in note for note in notes)
+    return is_noted or results.coverage.unchecked_launches > 0
 
 
 def _parsed(data: str | bytes) -> object:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import fields
 
 from .model import Coverage, Finding, Results
 
@@ -11,20 +12,23 @@ from .model import Coverage, Finding, Results
 def merge(parts: Sequence[Results]) -> Results:
     """Hazards of one kind and certainty between the same two lines become one, with a count."""
     findings: dict[tuple[object, ...], Finding] = {}
+    labels: defaultdict[tuple[object, ...], list[str]] = defaultdict(list)
     for finding in (each for part in parts for each in part.findings):
         report = finding.report
         lines = ((side.file, side.line) for side in (report.first, report.second))
-        total = findings.setdefault((report.kind, report.certainty, *lines), Finding(report))
+        key: tuple[object, ...] = (report.kind, report.certainty, *lines)
+        total = findings.setdefault(key, Finding(report))
         total.count += finding.count
-        total.processes = tuple(dict.fromkeys((*total.processes, *finding.processes)))
+        labels[key] += finding.processes
         if finding.picture and not total.picture:  # its words and its picture belong together
             total.report, total.picture = report, finding.picture
+    for key, total in findings.items():
+        total.processes = tuple(dict.fromkeys(labels[key]))
 
     coverage = Coverage()
-    for part in parts:
-        for name, value in asdict(part.coverage).items():
-            so_far = getattr(coverage, name)
-            setattr(coverage, name, so_far | value if isinstance(value, set) else so_far + value)
+    for name in (each.name for each in fields(Coverage)):
+        empty, values = getattr(coverage, name), [getattr(part.coverage, name) for part in parts]
+        setattr(coverage, name, empty.union(*values) if isinstance(empty, set) else sum(values))
     processes = tuple(process for part in parts for process in part.processes)
     picture = next((part.picture for part in parts if part.picture and not findings), None)
     return Results(list(findings.values()), coverage, processes, picture, merged=True)

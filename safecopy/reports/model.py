@@ -107,6 +107,10 @@ class Process:
     command: tuple[str, ...] = ()
     ended: bool = True  # or it was stopped, or is still running, and its counts may be behind
 
+    @property
+    def is_child(self) -> bool:
+        return self.label.startswith("child ")
+
 
 @dataclass
 class Results:

@@ -14,7 +14,7 @@ from .markup import Markup, prose, tag
 from .model import PAGEABLE_COPY, Finding, Results
 from .pictures import sketch
 from .sources import Location
-from .text import caveats, counted, places, some_of, verdict
+from .text import caveats, counted, places, some_of, verdict, why_incomplete
 
 
 def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
@@ -66,7 +66,9 @@ def _assets() -> tuple[Markup, Markup, str]:
 
 
 def _header(results: Results, remarks: Sequence[str]) -> Markup:
-    state = "possible" if results.findings or not results.coverage.operations else "clean"
+    reasons = why_incomplete(results)
+    is_clean = results.coverage.operations and not (results.findings or reasons)
+    state = "clean" if is_clean else "possible"
     commands = dict.fromkeys(" ".join(each.command) for each in results.processes if each.command)
     gaps = [tag("li", prose(line)) for line in (*remarks, *caveats(results))]
     words = verdict(results)
@@ -74,6 +76,7 @@ def _header(results: Results, remarks: Sequence[str]) -> Markup:
         "header",
         tag("p", tag("b", "safecopy"), tag("code", some_of(list(commands)))),
         tag("h1", words[0].upper() + words[1:]),
+        (tag("p", tag("b", "The check is incomplete:"), prose(f" {each}.")) for each in reasons),
         tag("ul", gaps) if gaps else "",
         class_="definite" if results.has_definite_hazard else state,
     )

@@ -31,7 +31,7 @@ def render(report: Report) -> str:
     return "\n".join(map(printable, lines))
 
 
-def summarize(results: Results) -> str:
+def summarize(results: Results, remarks: Sequence[str] = ()) -> str:
     lines = [f"safecopy: {verdict(results)}"]
     for finding in results.findings:
         report = finding.report
@@ -39,7 +39,9 @@ def summarize(results: Results) -> str:
         if len(results.processes) > 1 and finding.processes:
             facts += f", in {some_of(finding.processes)}"
         lines.append(f"  {report.kind} ({facts}) at {places(report)}: {report.message}")
-    lines += [f"  {caveat}" for caveat in caveats(results)]
+    lines += [f"  {caveat}" for caveat in (*remarks, *caveats(results))]
+    if reasons := why_incomplete(results):
+        lines.append(f"safecopy: the check is incomplete: {'. Also, '.join(reasons)}.")
     return "\n".join(map(printable, lines))
 
 
@@ -49,20 +51,33 @@ def verdict(results: Results) -> str:
     if len(processes) == 1 and processes[0].rank is not None:
         scope = f" in {processes[0].label}"
     checked = f"{counted(results.coverage.operations, 'operation')} checked{scope}"
+    is_incomplete = bool(why_incomplete(results))
     if findings:
         definite = sum(finding.report.is_definite for finding in findings)
         counts = ((definite, "hazard"), (len(findings) - definite, "warning"))
         found = " and ".join(counted(number, noun) for number, noun in counts if number)
-        return f"{found}; {checked}."
+        return f"{found}; {checked}." + (" The check is incomplete." if is_incomplete else "")
+    if is_incomplete:
+        return f"incomplete check, so no verdict; {checked}."
     if results.coverage.operations:
         return f"no hazard in the {checked}."
     return f"nothing was checked{scope}. No copy, memset or free of known memory was seen."
 
 
+def why_incomplete(results: Results) -> list[str]:
+    """The reasons why these results cannot show that a program is free of hazards."""
+    reasons = sorted(results.coverage.incomplete)
+    # A pool terminates its workers as a matter of course, after they have saved their results.
+    unfinished = [each.label for each in results.processes if not (each.ended or each.is_child)]
+    if unfinished:
+        reasons.append(f"{some_of(unfinished)} had not ended, so let the program run to its end")
+    return reasons
+
+
 def caveats(results: Results) -> Iterator[str]:
     """What a verdict does not cover."""
     yield from _gaps(results.coverage)
-    if stopped := [process.label for process in results.processes if not process.ended]:
+    if stopped := [each.label for each in results.processes if each.is_child and not each.ended]:
         yield f"Stopped or still running, so counted only until last saved: {some_of(stopped)}."
 
 

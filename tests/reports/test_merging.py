@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.cli import main
 from safecopy.reports import document
+from safecopy.reports.merging import merge
+from safecopy.reports.model import Coverage, Finding, Results
 from tests.support import RACE, run
 
-# Written by the code of commit dd37dae, with only the script's folder changed.
 RELEASED = Path(__file__).with_name("saved") / "release-0.1.0.json"
 BARE = {
     "kind": "write-after-read",
@@ -19,13 +19,6 @@ BARE = {
     "first": {"file": "infer.py", "line": 41},
     "second": {"file": "infer.py", "line": 43},
 }
-
-
-@pytest.fixture
-def report(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(RELEASED, "old.json")
-    return lambda *arguments: (main(["report", *arguments]), *capsys.readouterr())
 
 
 def having(**fields):
@@ -47,6 +40,28 @@ def test_a_report_of_the_last_release_opens_whole(report):
     assert report("old.json", "--json", "new.json", "--html", "new.html")[0] == 66
     assert is_within(json.loads(RELEASED.read_text()), json.loads(Path("new.json").read_text()))
     assert 'class="step wait missing"' in Path("new.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["3ccb69a-race.json", "3ccb69a-no-ptx.json"])
+def test_every_field_of_a_released_report_is_read(saved, name):
+    again = document.to_json(document.read(saved / name))
+    assert is_within(json.loads((saved / name).read_text()), json.loads(again))
+
+
+def test_merging_is_linear_in_the_processes_that_share_a_hazard():
+    hashed = []
+
+    class Label(str):
+        def __hash__(self):
+            hashed.append(self)
+            return super().__hash__()
+
+    shared = document.from_json(having()).findings[0].report
+    labels = tuple(Label(f"rank {rank}") for rank in range(500))
+    parts = [Results([Finding(shared, 1, processes=(each,))], Coverage(2)) for each in labels]
+    merged = merge(parts)
+    assert merged == Results([Finding(shared, 500, processes=labels)], Coverage(1000), merged=True)
+    assert len(hashed) <= 2 * len(labels)
 
 
 def test_duplicates_are_counted_and_a_file_named_twice_is_not(report):
