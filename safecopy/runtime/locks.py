@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import os
-import threading
-from typing import Any
+from _thread import RLock
+from collections.abc import Callable
 from weakref import WeakSet
 
-_all: WeakSet[Any] = WeakSet()
+
+class Lock(RLock):  # type: ignore[misc]
+    # A child finalizes its lost threads' objects before it calls the `register_at_fork` hooks.
+    # This is a property so that the lock is still taken in C, where no interrupt can come between.
+    @property
+    def __enter__(self) -> Callable[[], bool]:  # type: ignore[override]
+        if _forking and any(parent != os.getpid() for parent in _forking):
+            _free_all()
+        return self.acquire
 
 
-def new_lock() -> threading.RLock:
-    lock = threading.RLock()
+_all: WeakSet[Lock] = WeakSet()
+_forking: list[int] = []  # the parent's process ID, once for each fork under way
+
+
+def new_lock() -> Lock:
+    lock = Lock()
     _all.add(lock)
     return lock
 
@@ -21,8 +33,13 @@ def _free_all() -> None:
         if lock.acquire(blocking=False):
             lock.release()
         else:
-            lock._at_fork_reinit()
+            lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _forking.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_all)
+    os.register_at_fork(
+        before=lambda: _forking.append(os.getpid()),
+        after_in_parent=_forking.pop,
+        after_in_child=_free_all,
+    )

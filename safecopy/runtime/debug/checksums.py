@@ -6,13 +6,13 @@ import ctypes
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
 from ...tracking import Access, Action, Mode, Place, Region
 from ...tracking.history import History
 from .. import backend
+from . import devices
 
 
 @dataclass(eq=False)
@@ -35,7 +35,7 @@ class Checksums:
         self.watched: dict[History, dict[Action, list[_Sum]]] = {}
 
     def add(self, access: Access, region: Region) -> None:
-        if access.allocation.place is not Place.MANAGED or _can_read_managed_memory():
+        if access.allocation.place is not Place.MANAGED or devices.can_read_managed_memory():
             source = replace(access, region=region, mode=Mode.READ, footprint=None, trail=None)
             by_action = self.watched.setdefault(access.allocation.history, {})
             by_action.setdefault(access.action, []).append(_Sum(source, _sum(region)))
@@ -68,14 +68,6 @@ class Checksums:
         if not by_action:
             del self.watched[history]
         return [each.access for each in ended if each.has_changed()]
-
-
-@cache
-def _can_read_managed_memory() -> bool:
-    """Without concurrent access, the host faults if it touches any while a kernel runs."""
-    driver = backend.get().driver
-    attribute = driver.device_attribute.CONCURRENT_MANAGED_ACCESS
-    return all(driver.Device(n).get_attribute(attribute) for n in range(driver.Device.count()))
 
 
 def _sum(region: Region) -> int:

@@ -10,16 +10,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from ...tracking import Access, Action, Changes, Hazard, Mode, Place, Region, Timeline
 from ..footprints import Footprint
 from ..policy import coverage, tracker
-from . import pages
+from . import devices, pages
 from .catches import Catches
 from .checksums import Checksums
 from .claims import Claims
-from .native import Handler, UnavailableError
+from .native import BuildError, Handler
 
 MAX_RECENT = 256
 
 _DEVICE = Place.DEVICE  # an enum's members are slow to look up
 _INSTEAD = "There, a checksum catches only a changed source"
+_NO_COMPILER = "debug mode could not build its page guards, so install a C compiler or set CC"
 
 
 class Guards:
@@ -32,18 +33,41 @@ class Guards:
         self.trailing: dict[Timeline, OrderedDict[Hashable, Access]] = {}
         self.last_told: Changes | None = None
         self.handler: Handler | None = None
+        self._claims: Claims | None = None  # None for as long as no page may be guarded
+        self.has_chosen = False  # between page guards and checksums
         self._why_not = "pages that the system refused to guard"
-        try:
-            self.handler = Handler(on_fault)
-        except UnavailableError as error:
-            self._why_not = f"host memory, since {error}"
-            print(
-                f"safecopy: {error}. Debug mode falls back to checksums, which catch only a source "
-                "that has changed, at the next wait.",
-                file=sys.stderr,
-            )
+        self._build_failure: str | None = None
+        if sys.platform == "linux":
+            try:
+                self.handler = Handler(on_fault)
+            except BuildError as error:
+                self._build_failure = str(error)
         self.alarm = self.handler.alarm if self.handler else ctypes.c_int()
-        self._claims = self.handler and Claims(self.handler)
+
+    @property
+    def can_guard(self) -> bool:
+        return self._claims is not None
+
+    def choose(self) -> None:
+        """Use page guards if they are safe and available. The driver has to be initialized."""
+        if self.has_chosen:
+            return
+        if devices.uses_host_page_tables():
+            self._build_failure = None  # a compiler would be of no use
+            self._fall_back("the GPU uses the host's page tables, so a guard could fault the GPU")
+        elif self.handler:
+            self._claims = Claims(self.handler)
+        else:
+            self._fall_back(self._build_failure or "page guards need Linux")
+        self.has_chosen = True
+
+    def _fall_back(self, reason: str) -> None:
+        self._why_not = f"host memory, since {reason}"
+        print(
+            f"safecopy: {reason}. Debug mode falls back to checksums, which catch only a source "
+            "that has changed, at the next wait.",
+            file=sys.stderr,
+        )
 
     def follow(self, changes: Changes) -> None:
         added, dropped, claims = changes.added, changes.dropped, self._claims
@@ -115,6 +139,8 @@ class Guards:
             coverage.unguarded.add(f"managed memory. {_INSTEAD}")
         elif not is_guarded:
             coverage.unguarded.add(f"{self._why_not}. {_INSTEAD}")
+            if self._build_failure:
+                coverage.incomplete.add(_NO_COMPILER)
         elif not is_all:
             coverage.unguarded.add("a kernel's scattered or uncertain accesses to host memory")
         loose: list[pages.Use] = []

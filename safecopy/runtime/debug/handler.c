@@ -11,17 +11,19 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "handler.h"
+
 #define MAX_GUARDS 16384 /* each can cost two of the 65,530 mappings that Linux allows */
 #define MAX_FAULTS 64
+#define MAX_TEXT (1 << 20)
 #define PATIENCE 1000 /* naps of 0.1 ms, for the main thread's stack */
 #define PER_THREAD static __thread __attribute__((tls_model("initial-exec"))) /* never allocated */
 
@@ -46,13 +48,18 @@ struct fault { uint64_t address, instruction, is_write, thread, is_native, dump_
 
 static struct guard guards[MAX_GUARDS]; /* in order of address */
 static struct fault faults[MAX_FAULTS];
-static int guard_count, fault_count, is_any_opened, suspensions;
+static char text[MAX_TEXT]; /* the faults' Python stacks */
+static size_t text_size;
+static atomic_int guard_count;
+static int fault_count, is_any_opened, suspensions;
+static int open_calls; /* system calls under way that need the opened guards to stay open */
 static unsigned long generation; /* of the pages' protections */
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 int sc_alarm; /* there are faults to take, or guards to close */
 
 static struct sigaction previous, oldest;
-static int dump_signal, dump_file = -1, exit_status;
+static int dump_signal;
+static pid_t process;
 static atomic_int is_wanted, is_scheduled, is_dump_wanted, is_dump_done;
 static pthread_t main_thread;
 static void (*dump_stack)(int);
@@ -61,14 +68,19 @@ static void *(*call_python)(void *);
 static void (*release_python)(void *);
 static void *callback;
 
-PER_THREAD int excused, is_passing_on;
+PER_THREAD int excused, is_passing_on, has_unblocked;
+PER_THREAD volatile int is_inside; /* so a hook that runs meanwhile must not take the lock */
 PER_THREAD unsigned long retried_at;
 
-static void lock(void) { while (atomic_flag_test_and_set(&busy)) sched_yield(); }
+static void lock(void) {
+    is_inside++;
+    while (atomic_flag_test_and_set(&busy)) sched_yield();
+}
 
 static void unlock(void) {
     sc_alarm = fault_count || is_any_opened;
     atomic_flag_clear(&busy);
+    is_inside--;
 }
 
 /* The table of guards */
@@ -128,9 +140,9 @@ static int protect(uintptr_t start, uintptr_t end, int protection) {
 }
 
 static void set_all(void) {
-    for (struct guard *guard = guards; guard < guards + guard_count; guard++)
+    is_any_opened = open_calls && !suspensions;
+    for (struct guard *guard = guards; !is_any_opened && guard < guards + guard_count; guard++)
         set(guard, suspensions ? OPEN : guard->protection);
-    is_any_opened = 0;
 }
 
 static void lift_all(void) {
@@ -138,12 +150,67 @@ static void lift_all(void) {
         apply(guards[guard_count - 1].start, guards[guard_count - 1].end, OPEN);
 }
 
-/* The lock's holder may not have come along. */
+/* The forking thread has the lock, and is the child's main thread. */
 static void after_fork(void) {
     lift_all();
-    fault_count = exit_status = 0;
-    is_scheduled = 0;
+    fault_count = text_size = open_calls = is_scheduled = 0;
+    process = getpid(), main_thread = pthread_self();
     unlock();
+}
+
+/* Python stacks
+ *
+ * faulthandler can only write a stack to a descriptor, and the program is free to close or reuse any
+ * of its own descriptors. So the stack is written by a short-lived child, which shares our memory
+ * and the calling thread's state, but has its own table of descriptors. It sends no SIGCHLD, and the
+ * program's `wait` does not see it. */
+
+static int dump_in_child(void *unused) {
+    close(0); /* which makes 0, where faulthandler writes, the next descriptor */
+    if (syscall(SYS_memfd_create, "safecopy-stack", 0) != 0) return 1;
+    dump_stack(dump_signal);
+    ssize_t size = pread(0, text + text_size, MAX_TEXT - text_size, 0);
+    if (size > 0) text_size += size;
+    return size < 0;
+}
+
+/* Add this thread's stack to the text. Returns 0 if the system did not allow that. */
+static int dump_own_stack(void) {
+    static _Alignas(16) char stack[1 << 17];
+    sigset_t all, before;
+    int status = 1;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    is_inside++;
+    pid_t child = clone(dump_in_child, stack + sizeof stack, CLONE_VM | CLONE_VFORK, NULL);
+    if (child > 0) waitpid(child, &status, __WCLONE);
+    is_inside--;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return !status;
+}
+
+static void on_dump_request(int signal) {
+    int saved = errno;
+    if (atomic_exchange(&is_dump_wanted, 0)) {
+        dump_own_stack();
+        is_dump_done = 1;
+    }
+    errno = saved;
+}
+
+/* A thread with no Python stack, such as OpenMP's, is taken to work for the main thread's line.
+ * Only the main thread itself can read its stack safely. */
+static void dump_main_stack(void) {
+    struct sigaction now;
+    sigaction(dump_signal, NULL, &now);
+    if (now.sa_handler != on_dump_request) return; /* the program has taken the signal over */
+    is_dump_done = 0;
+    is_dump_wanted = 1;
+    pthread_kill(main_thread, dump_signal);
+    for (int naps = 0; !is_dump_done; naps++) {
+        if (naps >= PATIENCE && atomic_exchange(&is_dump_wanted, 0)) return;
+        nanosleep(&(struct timespec){0, 100000}, NULL);
+    }
 }
 
 /* The handler */
@@ -165,43 +232,22 @@ static int tell_python(void *unused) {
     return result ? 0 : -1;
 }
 
-static void on_dump_request(int signal) {
-    int saved = errno;
-    if (atomic_exchange(&is_dump_wanted, 0)) {
-        dump_stack(signal);
-        is_dump_done = 1;
-    }
-    errno = saved;
-}
-
-/* A thread with no Python stack, such as OpenMP's, is taken to work for the main thread's line.
- * Only the main thread itself can read its stack safely. */
-static void dump_main_stack(void) {
-    is_dump_done = 0;
-    is_dump_wanted = 1;
-    pthread_kill(main_thread, dump_signal);
-    for (int naps = 0; !is_dump_done; naps++) {
-        if (naps >= PATIENCE && atomic_exchange(&is_dump_wanted, 0)) return;
-        nanosleep(&(struct timespec){0, 100000}, NULL);
-    }
-}
-
-static void note(struct fault new) {
-    /* A write that was taken for a read is let read, and so faults once more. */
-    for (struct fault *old = faults; new.is_write && old < faults + fault_count; old++) {
-        if (old->thread == new.thread && old->instruction == new.instruction
-            && old->address == new.address) {
-            old->is_write = 1;
-            return;
-        }
-    }
+static void note(uintptr_t address, uintptr_t instruction, int is_write) {
     if (fault_count == MAX_FAULTS) return;
-    new.dump_start = lseek(dump_file, 0, SEEK_END);
-    dump_stack(dump_signal);
-    new.is_native = (uint64_t)lseek(dump_file, 0, SEEK_END) == new.dump_start;
+    struct fault new = {address, instruction, is_write, pthread_self(), .dump_start = text_size};
+    new.is_native = dump_own_stack() && text_size == new.dump_start;
     if (new.is_native && !pthread_equal(main_thread, pthread_self())) dump_main_stack();
-    new.dump_end = lseek(dump_file, 0, SEEK_END);
+    new.dump_end = text_size;
     faults[fault_count++] = new;
+}
+
+/* A write that was taken for a read is let read, and so faults once more. Is this that fault? */
+static int turn_into_write(uintptr_t address, uintptr_t instruction) {
+    for (struct fault *old = faults; old < faults + fault_count; old++)
+        if (old->thread == pthread_self() && old->instruction == instruction
+            && old->address == address)
+            return old->is_write = 1;
+    return 0;
 }
 
 /* Is the fault ours? A guard may have gone since, so after any change the access is tried again. */
@@ -216,8 +262,9 @@ static int absorb(uintptr_t address, const ucontext_t *context) {
             is_ours = 1, retried_at = generation;
         } else {
             is_write |= guard->now == PROT_READ;
-            if ((is_noted = !excused))
-                note((struct fault){address, INSTRUCTION(context), is_write, pthread_self()});
+            is_noted = !excused;
+            if (is_noted && !(is_write && turn_into_write(address, INSTRUCTION(context))))
+                note(address, INSTRUCTION(context), is_write);
             is_ours = set(guard, is_write || excused ? OPEN : PROT_READ);
             is_any_opened = 1;
         }
@@ -259,38 +306,90 @@ static void on_fault(int signal, siginfo_t *details, void *context) {
     errno = saved;
 }
 
-/* For Python */
-
-/* Get in front of any handler that has been installed since. */
-void sc_step_in(void) {
+/* Get in front of any handler that has been installed since, past the hooks. */
+static void install_handler(void) {
     struct sigaction displaced, ours = {.sa_sigaction = on_fault};
     ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
     sigaction(SIGSEGV, &ours, &displaced);
     if (!is_ours(&displaced)) previous = displaced;
+}
+
+/* For libc_hooks.c */
+
+/* As `sigaction`, but for the handler behind ours. A child of `vfork` shares these variables. */
+int sc_exchange_segv_action(const struct sigaction *new, struct sigaction *old) {
+    if (is_passing_on || getpid() != process) return sigaction(SIGSEGV, new, old);
+    install_handler();
+    struct sigaction before = previous;
+    if (new) previous = is_ours(new) ? oldest : *new;
+    if (old) *old = before;
+    return 0;
+}
+
+static int forbids(const struct guard *guard, int is_write) {
+    return is_write || guard->protection == PROT_NONE;
+}
+
+/* Open the guards that would fail a system call. Returns 1 if there are any. */
+int sc_open_for_call(const void *buffer, size_t size, int is_write) {
+    if (!guard_count || !size || is_inside) return 0;
+    uintptr_t start = (uintptr_t)buffer;
+    int is_opened = 0;
+    lock();
+    for (struct guard *guard = from(start); starts_before(guard, start + size); guard++)
+        if (forbids(guard, is_write)) is_opened |= set(guard, OPEN);
+    open_calls += is_opened, is_any_opened |= is_opened;
+    unlock();
+    return is_opened;
+}
+
+/* Note the faults that the call's access would have made. */
+void sc_note_call(const void *buffer, size_t size, int is_write) {
+    if (excused || !size) return;
+    uintptr_t start = (uintptr_t)buffer;
+    int saved = errno;
+    lock();
+    for (struct guard *guard = from(start); starts_before(guard, start + size); guard++)
+        if (forbids(guard, is_write) && !suspensions)
+            note(start > guard->start ? start : guard->start, 0, is_write);
+    unlock();
+    sc_schedule();
+    errno = saved;
+}
+
+/* `opened` is the sum of what `sc_open_for_call` returned for the call. */
+void sc_close_after_call(int opened) {
+    int saved = errno;
+    lock();
+    open_calls -= opened;
+    set_all();
+    unlock();
+    errno = saved;
+}
+
+/* For Python */
+
+/* Before a guard goes up: undo what other code has done where the hooks could not see it. */
+void sc_step_in(void) {
+    sc_hook_libraries();
+    install_handler();
     is_passing_on = 0; /* a handler that leaves by longjmp never comes back to say so */
+    if (!has_unblocked) {
+        sigset_t segv;
+        sigemptyset(&segv);
+        sigaddset(&segv, SIGSEGV);
+        has_unblocked = !pthread_sigmask(SIG_UNBLOCK, &segv, NULL);
+    }
 }
 
-void sc_step_aside(void) {
-    struct sigaction now;
-    sigaction(SIGSEGV, NULL, &now);
-    if (is_ours(&now)) sigaction(SIGSEGV, &previous, NULL);
-}
-
-int sc_open_dump_file(void) {
-    if (dump_file >= 0) close(dump_file); /* it is the parent process's */
-    return dump_file = syscall(SYS_memfd_create, "safecopy-stacks", 1 /* MFD_CLOEXEC */);
-}
-
-/* faulthandler has been told to dump the current thread's stack into that file on `signal`. */
+/* faulthandler has been told to dump the current thread's stack into descriptor 0 on `signal`. */
 void sc_start(int signal, pthread_t main, void *add, void *call, void *release, void *function) {
     struct sigaction found, request = {.sa_handler = on_dump_request, .sa_flags = SA_RESTART};
     sigaction(signal, &request, &found);
-    if (!dump_stack) {
-        dump_stack = found.sa_handler;
-        sigaction(SIGSEGV, NULL, &oldest);
-        pthread_atfork(NULL, NULL, after_fork);
-    }
-    dump_signal = signal, main_thread = main;
+    sigaction(SIGSEGV, NULL, &oldest);
+    pthread_atfork(lock, unlock, after_fork);
+    dump_stack = found.sa_handler, dump_signal = signal;
+    process = getpid(), main_thread = main;
     add_pending_call = add, call_python = call, release_python = release, callback = function;
     sc_step_in();
 }
@@ -330,13 +429,13 @@ void sc_suspend(int change) {
 void sc_excuse(void) { excused++; }
 void sc_stop_excusing(void) { if (!--excused && is_any_opened) sc_close(); }
 
-/* Hand over the faults, and as much of their stacks' text as fits. */
-int sc_take(struct fault *taken, char *text, size_t room) {
+/* Hand over the faults, and the text of their stacks. */
+int sc_take(struct fault *taken, char *taken_text) {
     lock();
     int count = fault_count;
     memcpy(taken, faults, count * sizeof *faults);
-    fault_count = 0;
-    if (count && (pread(dump_file, text, room, 0) < 0 || ftruncate(dump_file, 0))) text[0] = 0;
+    memcpy(taken_text, text, text_size);
+    fault_count = text_size = 0;
     unlock();
     return count;
 }
@@ -346,8 +445,3 @@ void sc_lift_all(void) {
     lift_all();
     unlock();
 }
-
-static void change_status(void) { if (exit_status) fflush(NULL), _exit(exit_status); }
-
-/* An exit handler in Python cannot change the status, short of cutting Python's own exit short. */
-void sc_exit_with(int status) { exit_status = status, atexit(change_status); }

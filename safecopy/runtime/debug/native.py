@@ -12,19 +12,16 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import wraps
 from pathlib import Path
-from typing import Any
 
 from ... import caches
 
-SOURCE = Path(__file__).with_name("handler.c")
+SOURCES = [Path(__file__).with_name(name) for name in ("handler.c", "libc_hooks.c", "handler.h")]
 MAX_FAULTS, MAX_TEXT = 64, 1 << 20
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -32,8 +29,8 @@ _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-class UnavailableError(Exception):
-    """Its text is the reason."""
+class BuildError(Exception):
+    """The handler could not be compiled. The error's text is the reason."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Handler:
     def __init__(self, on_fault: Callable[[], None]) -> None:
         """`on_fault` is called in the main thread as soon as Python allows, and may raise."""
         self._library = library = _load()
-        self._on_fault = on_fault
+        self._on_fault = on_fault  # the library holds no reference of its own
         for function in (library.sc_protect, library.sc_claim):
             function.argtypes = ctypes.c_void_p, ctypes.c_void_p  # an int needs no declaring
         self.alarm = ctypes.c_int.in_dll(library, "sc_alarm")
@@ -63,44 +60,33 @@ class Handler:
         self.step_in: Callable[[], None] = library.sc_step_in
         self.schedule: Callable[[], None] = library.sc_schedule
         self.lift_all: Callable[[], None] = library.sc_lift_all
-        self.exit_with: Callable[[int], None] = library.sc_exit_with
-        self._start()
-        for name in ("enable", "disable"):
-            setattr(faulthandler, name, self._staying_in_front(getattr(faulthandler, name)))
-        os.register_at_fork(after_in_child=self._start)
 
-    def _start(self) -> None:
         # faulthandler has the one way to read a thread's Python stack without the GIL. The handler
-        # borrows the function that it installs.
-        number, dump = signal.SIGRTMAX - 3, self._library.sc_open_dump_file()
-        if dump < 0:
-            raise UnavailableError("page guards need memfd_create, which failed")
-        faulthandler.register(number, dump, all_threads=False)
+        # takes the signal back, and calls faulthandler's function where descriptor 0 is private.
+        number = signal.SIGRTMAX - 3
+        faulthandler.register(number, 0, all_threads=False)
         api, main = ctypes.pythonapi, ctypes.c_size_t(threading.main_thread().ident or 0)
         functions = api.Py_AddPendingCall, api.PyObject_CallNoArgs, api.Py_DecRef
-        self._library.sc_start(number, main, *functions, ctypes.py_object(self._on_fault))
-
-    def _staying_in_front(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            self._library.sc_step_aside()
-            try:
-                return function(*args, **kwargs)
-            finally:
-                self.step_in()
-
-        return call
+        library.sc_start(number, main, *functions, ctypes.py_object(on_fault))
 
     def take_faults(self) -> list[Fault]:
         if not self.alarm.value:
             return []
         records, text = (ctypes.c_uint64 * 7 * MAX_FAULTS)(), ctypes.create_string_buffer(MAX_TEXT)
-        count = self._library.sc_take(records, text, ctypes.c_size_t(MAX_TEXT - 1))
+        count = self._library.sc_take(records, text)
         dumps = text.value.decode("ascii", "replace")
         return [
             Fault(address, bool(is_write), None if is_native else thread, _frames(dumps[start:end]))
             for address, _, is_write, thread, is_native, start, end in records[:count]
         ]
+
+
+def exit_with(status: int) -> None:
+    """Change the exit status from an exit handler, and still let Python finish its shutdown."""
+    if os.name == "posix":
+        libc = ctypes.CDLL(None)
+        for function, argument in (libc._exit, status), (libc.fflush, None):  # the last runs first
+            libc["__cxa_atexit"](function, ctypes.c_void_p(argument), None)
 
 
 def _frames(dump: str) -> list[tuple[str, str, int]]:
@@ -113,19 +99,16 @@ def _unescaped(text: str) -> str:
 
 
 def _load() -> ctypes.PyDLL:
-    if sys.platform != "linux":
-        raise UnavailableError("page guards need Linux")
-    chosen = os.environ.get("CC")
-    path = caches.path_for(
-        ".so", SOURCE.read_bytes(), chosen, platform.machine(), platform.libc_ver()
-    )
+    chosen, sources = os.environ.get("CC"), [each.read_bytes() for each in SOURCES]
+    path = caches.path_for(".so", sources, chosen, platform.machine(), platform.libc_ver())
     if library := _cached(path):
         return library
     compiler = chosen or next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")
     try:
         with tempfile.TemporaryDirectory() as folder:
             built = Path(folder, "handler.so")
-            flags = ["-O2", "-shared", "-fPIC", "-pthread", "-o", str(built), str(SOURCE)]
+            files = [str(each) for each in SOURCES if each.suffix == ".c"]
+            flags = ["-O2", "-shared", "-fPIC", "-pthread", "-o", str(built), *files, "-ldl"]
             subprocess.run([*shlex.split(compiler), *flags], capture_output=True, check=True)
             code = built.read_bytes()
             caches.store(path, code + hashlib.sha256(code).digest())
@@ -133,9 +116,9 @@ def _load() -> ctypes.PyDLL:
     except subprocess.CalledProcessError as error:
         said = error.stderr.decode(errors="replace").strip().partition("\n")[0][:200]
         reason = said or f"status {error.returncode}"
-        raise UnavailableError(f"the C compiler `{compiler}` failed: {reason}") from error
+        raise BuildError(f"the C compiler `{compiler}` failed: {reason}") from error
     except (OSError, ValueError) as error:
-        raise UnavailableError(f"page guards need the C compiler `{compiler}` ({error})") from error
+        raise BuildError(f"the C compiler `{compiler}` could not be run ({error})") from error
 
 
 def _cached(path: Path | None) -> ctypes.PyDLL | None:

@@ -1,7 +1,7 @@
 """Which protection each page can have, given the accesses in flight.
 
-A system call on a guarded page fails, and no handler can undo that. So a page is guarded only as
-far as every byte of the program's on it forbids, and a legal access never meets a guard.
+A page is guarded only as far as every byte of the program's on it forbids, so a legal access never
+meets a guard.
 """
 
 from __future__ import annotations

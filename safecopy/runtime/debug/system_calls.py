@@ -1,4 +1,4 @@
-"""A system call on a guarded page makes no fault: it fails. This finds the hazard behind that."""
+"""A system call that goes past libc_hooks.c fails on a guarded page. This finds the hazard."""
 
 from __future__ import annotations
 
@@ -16,13 +16,9 @@ from ...tracking import Access, Action, Hazard, Kind, Mode, Region
 from .. import naming, operands, policy, sites, twins
 from . import pages
 
-_NUMPY_SHORT_WRITE = re.compile(r"\d+ requested and \d+ written")  # it drops the error's number
-
 
 def could_be_ours(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and (
-        error.errno == errno.EFAULT or bool(_NUMPY_SHORT_WRITE.search(str(error)))
-    )
+    return isinstance(error, OSError) and error.errno == errno.EFAULT
 
 
 def note_suspects(error: BaseException, guarded: Iterable[Access], dropped: list[Access]) -> None:
@@ -45,15 +41,13 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
         return was_in_flight, any(access.region.overlaps(each) for each in regions if each)
 
     first = max(reversed(guarded), key=suspicion, default=None)
-    # One sign is enough for EFAULT, which another thread may have passed on after a wait.
-    if first is None or not (any if error.errno else all)(suspicion(first)):
+    # One sign is enough, since another thread may have passed the error on after a wait.
+    if first is None or not any(suspicion(first)):
         return None
     uses = pages.certain(first).uses
     region, mode = next((use for use in uses if use[1] is not Mode.READ), uses[0])
     first = replace(first, region=region, mode=mode, footprint=None, trail=None)
     is_source = mode is Mode.READ
-    if is_source and not error.errno:
-        return None
     second = Access(action, first.allocation, region, Mode.WRITE if is_source else Mode.READ)
     hazard = Hazard(Kind.WRITE_AFTER_READ if is_source else Kind.READ_AFTER_WRITE, first, second)
     with naming.searching(scopes):

@@ -20,7 +20,7 @@ from ...tracking import Access, Action, Certainty, Changes, Hazard, Place, Routi
 from .. import backend, naming, policy, settings, sites
 from ..locks import new_lock
 from ..policy import coverage, judge, tracker
-from . import excepthooks, pages, system_calls
+from . import excepthooks, native, pages, system_calls
 from .claims import span_of
 from .guards import Guards
 
@@ -113,6 +113,8 @@ def prepare(action: Action, accesses: Sequence[Access]) -> None:
                 pages.certain(access)  # which is slow the first time, so not under the lock
     if is_on_the_host:
         ours = _active or _start()
+        if not ours.has_chosen:
+            tracker.exclusively(ours.choose)
         if ours.handler:
             ours.handler.step_in()
         if ours.checksums.watched:
@@ -122,7 +124,7 @@ def prepare(action: Action, accesses: Sequence[Access]) -> None:
 def is_simple(accesses: Sequence[Access]) -> bool:
     """Can guards alone cover them, with no checksum to take afresh each time?"""
     on_host = [access for access in accesses if access.allocation.place is not _DEVICE]
-    return not on_host or bool(_active and _active.handler and all(map(span_of, on_host)))
+    return not on_host or bool(_active and _active.can_guard and all(map(span_of, on_host)))
 
 
 def call_driver(routine: Routine, call: Callable[..., object], arguments: Any) -> None:
@@ -240,14 +242,12 @@ def _at_exit() -> None:
     for action in tracker.unwaited_actions():
         if len(coverage.never_waited) < MAX_LISTED:
             coverage.never_waited.add(f"{action.noun} at {Location.of(action.site)}")
-    handler = _active.handler
     try:
         with naming.searching([dict(vars(sys.modules["__main__"]))]):
             conclude(can_raise=True)
     except HazardError as error:  # which has nowhere left to go
         sys.excepthook(type(error), error.with_traceback(None), None)
-        if handler:
-            handler.exit_with(HAZARD_STATUS)
+        native.exit_with(HAZARD_STATUS)
     finally:
         stop()
     if "safecopy.dropin.hooks" not in sys.modules:  # which would print it

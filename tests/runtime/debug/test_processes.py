@@ -28,6 +28,14 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 cuda.memcpy_dtoh_async(h, d, s)
 ctypes.string_at(8, 1)
 """
+# It calls libc through a pointer, which no hook replaces. Like a C extension, it shows no frame.
+RAW_WRITE = """
+    import ctypes
+    def write(file, array):
+        if ctypes.CDLL(None, use_errno=True).write(file, ctypes.c_void_p(array.ctypes.data), 4) < 0:
+            raise OSError(ctypes.get_errno(), "write")
+    write.__code__ = write.__code__.replace(co_filename="<frozen raw>")
+"""
 
 
 def debug(folder, source, *flags, **options):
@@ -47,7 +55,8 @@ def test_an_access_on_the_last_line_is_reported_at_exit(tmp_path):
     )
 
 
-def test_with_no_runner_a_hazard_at_exit_still_fails_the_process(tmp_path):
+@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
+def test_with_no_runner_a_hazard_at_exit_still_fails_the_process(compiler):
     source = """
         import numpy as np, safecopy as sc
         host, device = sc.HostBuffer.zeros(8, np.int32), sc.DeviceBuffer.zeros(4, np.int32)
@@ -56,7 +65,7 @@ def test_with_no_runner_a_hazard_at_exit_still_fails_the_process(tmp_path):
         view[0] = 1
         print("the end")
     """
-    done = python("-c", textwrap.dedent(source), SAFECOPY_DEBUG="1")
+    done = python("-c", textwrap.dedent(source), SAFECOPY_DEBUG="1", CC=compiler)
     assert done.returncode == 66 and done.stdout == "the end\n", done.stderr
     assert "WriteAfterReadError" in done.stderr and "safecopy: 1 hazard" in done.stderr
 
@@ -99,25 +108,27 @@ def test_a_report_has_the_stacks_of_both_accesses_and_the_allocation(tmp_path):
     assert "The allocation, innermost first:" in done.stderr
 
 
-def test_an_uncaught_failure_of_a_system_call_in_any_thread(tmp_path):
+def test_an_uncaught_failure_of_an_unhooked_system_call_in_any_thread(tmp_path):
+    (tmp_path / "raw.py").write_text(textwrap.dedent(RAW_WRITE))
     source = """
         import atexit, safecopy, threading
+        from raw import write
         def save(scores):
-            os.write(1, scores)
+            write(1, scores)
         cuda.memcpy_dtoh_async(h, d, s)
         with safecopy.unchecked():
-            os.write(os.pipe()[1], h)
+            write(os.pipe()[1], h)
         thread = threading.Thread(target=save, args=[h])
         thread.start(), thread.join()
         @atexit.register
         def last():
-            os.write(1, view)
-        os.write(1, h)
+            write(1, view)
+        write(1, h)
     """
     done = debug(tmp_path, source)
     assert done.returncode == 66 and done.stdout == ""
     assert [line for _, line in done.seen] == [
-        f"os.write(1, {each})" for each in ("scores", "h", "view")
+        f"write(1, {each})" for each in ("scores", "h", "view")
     ]
     assert "ReadAfterWriteError: a system call read `scores`" in done.stderr
 
@@ -165,6 +176,138 @@ def test_a_handler_that_expects_its_faults_goes_on_working(tmp_path, extension):
     """
     done = debug(tmp_path, CATCH + textwrap.dedent(source))
     assert done.returncode == 66 and done.stdout == "caught\n" * 3, done.stderr
+
+
+def test_a_handler_that_is_set_while_work_is_in_flight_stays_behind_ours(tmp_path, extension):
+    source = f"""
+        import signal, subprocess
+        library = ctypes.CDLL({extension!r})
+        cuda.memcpy_dtoh_async(h, d, s)
+        for number in signal.valid_signals() - {{signal.SIGKILL, signal.SIGSTOP}}:
+            signal.signal(number, signal.SIG_DFL)
+        view[0]
+        cuda.Event().record(s)
+        library.install_handler(1)
+        subprocess.run("true")  # whose child resets every handler, in memory that it shares
+        library.poke_in_parallel(ctypes.c_void_p(view.ctypes.data))
+        s.synchronize()
+    """
+    done = debug(tmp_path, textwrap.dedent(source) + CRASH, "--on-hazard", "warn")
+    assert [kind for kind, _ in done.seen] == ["read-after-write", "write-after-write"]
+    assert done.returncode == -signal.SIGSEGV and done.stderr.count("the library's handler") == 1
+
+
+def test_a_thread_that_blocks_every_signal_is_caught_like_any_other(tmp_path):
+    source = """
+        import threading
+        def work():
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            view[1] = 1
+        cuda.memcpy_dtoh_async(h, d, s)
+        view[0]
+        thread = threading.Thread(target=work)
+        thread.start(), thread.join()
+        s.synchronize()
+    """
+    block = "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\n"
+    done = run(tmp_path, block + SETUP + textwrap.dedent(source), "--debug", "--on-hazard", "warn")
+    sources = [each["second"]["source"] for each in done.hazards]
+    assert done.returncode == 66 and sources == ["view[0]", "view[1] = 1"], done.stderr
+
+
+def test_the_programs_descriptors_have_the_numbers_that_they_would_have_had():
+    source = """
+        import os, numpy as np, safecopy as sc
+        host, device = sc.HostBuffer.zeros(4, np.int32), sc.DeviceBuffer.zeros(4, np.int32)
+        view, stream = np.asarray(host), sc.Stream()
+        device.copy_to_async(host, stream)
+        view[0]
+        stream.synchronize()
+        print(sorted(os.listdir("/proc/self/fd")))
+    """
+    plain, debugged = (
+        python("-c", textwrap.dedent(source), SAFECOPY_DEBUG=on, SAFECOPY_ON_HAZARD="warn")
+        for on in "01"
+    )
+    assert plain.stdout and debugged.stdout == plain.stdout and "1 hazard" in debugged.stderr
+
+
+@pytest.mark.sim  # a real driver needs its descriptors
+@pytest.mark.parametrize(
+    "change",
+    [
+        "os.closerange(3, 256)",
+        "os.close(0)",
+        "os.fork() and os._exit(os.waitstatus_to_exitcode(os.wait()[1]))\nos.setsid()\n"
+        "os.closerange(3, 256)",
+    ],
+    ids=["closerange", "no stdin", "daemon"],
+)
+def test_races_are_caught_whatever_becomes_of_the_descriptors(tmp_path, change):
+    source = """
+        import safecopy
+        log = os.open("log.txt", os.O_RDWR | os.O_CREAT)
+        os.write(log, b"before, ")
+        for number in range(3, 32):
+            os.dup2(log, number)
+        def race():
+            cuda.memcpy_dtoh_async(h, d, s)
+            try:
+                view[0]
+                s.synchronize()
+            except safecopy.ReadAfterWriteError as error:
+                print(error.report.second.source, flush=True)
+            s.synchronize()
+        race()
+        if not os.fork():
+            race()
+            for number in range(3, 32):
+                os.write(number, b".")
+            os._exit(0)
+        os.wait()
+        os.write(log, b" after")
+    """
+    done = debug(tmp_path, f"{DOWNLOAD}s.synchronize()\n{change}\n{textwrap.dedent(source)}")
+    assert done.stdout == "view[0]\n" * 2, done.stderr
+    assert (tmp_path / "log.txt").read_text() == f"before, {'.' * 29} after"
+
+
+def test_the_program_hears_of_no_child_process(tmp_path):
+    source = """
+        import signal
+        signal.signal(signal.SIGCHLD, lambda *_: print("SIGCHLD"))
+        races()
+        try:
+            os.waitpid(-1, os.WNOHANG | 0x40000000)  # __WALL, for children of every kind
+        except ChildProcessError:
+            print("no child")
+    """
+    assert debug(tmp_path, CATCH + textwrap.dedent(source)).stdout == "caught\nno child\n"
+
+
+def test_a_finalizer_that_a_fork_runs_finds_no_lock_held():
+    source = """
+        import os, signal, threading
+        from safecopy.runtime.locks import new_lock
+        lock, local, is_held = new_lock(), threading.local(), threading.Event()
+        class Buffer:
+            def __del__(self):
+                signal.alarm(20)
+                with lock:
+                    os.write(1, b"freed")
+        def work():
+            local.buffer = Buffer()
+            with lock:
+                is_held.set()
+                threading.Event().wait()
+        threading.Thread(target=work, daemon=True).start()
+        is_held.wait()
+        if os.fork():
+            os.wait()
+            os.write(1, b", still held" * (not lock.acquire(blocking=False)))
+        os._exit(0)
+    """
+    assert python("-c", textwrap.dedent(source)).stdout == "freed, still held"
 
 
 def test_a_forked_child_has_no_guards_and_its_parent_keeps_them(tmp_path):
@@ -216,6 +359,59 @@ def test_with_no_compiler_it_says_so_and_checksums_stand_in(tmp_path, compiler):
     ]
     assert done.stderr.count("Debug mode falls back to checksums") == 1
     assert "Not guarded: host memory, since" in done.stderr and f"`{compiler}`" in done.stderr
+    assert ["C compiler" in reason for reason in done.coverage["incomplete"]] == [True]
+
+
+def test_with_no_compiler_a_run_that_needs_no_guard_is_complete(tmp_path):
+    source = (
+        "import pycuda.autoinit, pycuda.driver as cuda; cuda.memset_d8(cuda.mem_alloc(8), 0, 8)"
+    )
+    done = run(tmp_path, source, "--debug", CC="no-such-compiler")
+    assert done.returncode == 0 and not done.coverage["incomplete"]
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
+def test_where_the_gpu_uses_the_hosts_page_tables_no_page_is_protected(tmp_path, compiler):
+    source = """
+        from safecopy.sim.constants import ATTRIBUTES
+        ATTRIBUTES["PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES"] = 1
+        import numpy as np, pycuda.autoinit, pycuda.driver as cuda
+        from tests.runtime.debug.scenes import guards
+        s, h, d = cuda.Stream(), cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)
+        view = np.asarray(h)
+        for repeat in range(5):
+            cuda.memcpy_dtoh_async(h, d, s)
+            print(guards(view), end="")
+            s.synchronize()
+            cuda.memcpy_htod_async(d, h, s)
+            print(guards(view), end="")
+            if repeat == 4:
+                view[0] += 1
+            s.synchronize()
+    """
+    done = run(tmp_path, source, "--debug", CC=compiler)
+    assert done.stdout == "w" * 10 and done.returncode == 66, done.stderr
+    assert [each["kind"] for each in done.hazards] == ["write-after-read"]
+    assert "Not guarded: host memory, since the GPU uses the host's page tables" in done.stderr
+    assert not done.coverage["incomplete"]
+
+
+def test_it_imports_and_runs_with_no_fork_and_no_page_guards(tmp_path):
+    source = """
+        import concurrent.futures.thread, faulthandler, os, random, signal, sys, numpy as np
+        del os.register_at_fork, os.fork, faulthandler.register, signal.SIGRTMAX
+        import safecopy as sc
+        sc.Device.current()
+        sys.platform = "win32"
+        host, device = sc.HostBuffer.zeros(4, np.int32), sc.DeviceBuffer.zeros(4, np.int32)
+        view, stream = np.asarray(host), sc.Stream()
+        device.copy_from_async(host, stream)
+        view[0] = 1
+        stream.synchronize()
+    """
+    done = python("-c", textwrap.dedent(source), SAFECOPY_DEBUG="1")
+    assert "WriteAfterReadError" in done.stderr and "page guards need Linux" in done.stderr
 
 
 def test_the_handler_is_cached_and_a_damaged_one_is_built_again(tmp_path):

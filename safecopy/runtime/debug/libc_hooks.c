@@ -1,0 +1,218 @@
+/* Hooks on the functions of libc's that would otherwise turn a page guard into a failure.
+ *
+ * - A system call makes no fault on a guarded page: it fails with EFAULT, or stops short. So the
+ *   hook on an I/O function opens the guards on its buffer, notes the access, and lets it go on.
+ * - A fault kills a thread that has blocked SIGSEGV. So the hooks leave that signal unblocked.
+ * - Another SIGSEGV handler would take a guard's fault for a crash. So it is kept behind ours.
+ *
+ * Each loaded library calls libc through a table of addresses, its global offset table. A hook is
+ * installed by replacing the entry there. This library's own table is left alone.
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "handler.h"
+
+#if defined(__x86_64__)
+#define IS_TABLE_ENTRY(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
+#elif defined(__aarch64__)
+#define IS_TABLE_ENTRY(type) ((type) == R_AARCH64_JUMP_SLOT || (type) == R_AARCH64_GLOB_DAT)
+#else
+#define IS_TABLE_ENTRY(type) 0
+#endif
+
+/* I/O */
+
+enum { READS_BUFFER, WRITES_BUFFER };
+
+static int before_io(const struct iovec *parts, long count, int is_write) {
+    int opened = 0;
+    for (long n = 0; parts && n < count; n++) {
+        if (!sc_open_for_call(parts[n].iov_base, parts[n].iov_len, is_write)) continue;
+        if (!is_write) sc_note_call(parts[n].iov_base, parts[n].iov_len, is_write);
+        opened++;
+    }
+    return opened;
+}
+
+/* A call that fills a buffer may have been given more room than it used. */
+static void after_io(const struct iovec *parts, long count, int is_write, ssize_t done, int opened) {
+    for (long n = 0; is_write && n < count && done > 0; done -= parts[n++].iov_len) {
+        size_t size = (size_t)done < parts[n].iov_len ? (size_t)done : parts[n].iov_len;
+        sc_note_call(parts[n].iov_base, size, is_write);
+    }
+    sc_close_after_call(opened);
+}
+
+/* The call's result counts items of `unit` bytes. */
+#define IO_HOOK(name, is_write, parts, count, unit, arguments, ...) \
+    static ssize_t hook_##name(__VA_ARGS__) { \
+        int opened = before_io(parts, count, is_write); \
+        ssize_t result = name arguments; \
+        if (opened) after_io(parts, count, is_write, result * unit, opened); \
+        return result; \
+    }
+#define ONE_PART(size) (&(struct iovec){buffer, size})
+#define BUFFER_HOOK(name, is_write, arguments, ...) \
+    IO_HOOK(name, is_write, ONE_PART(size), 1, 1, arguments, \
+            int file, void *buffer, size_t size, ##__VA_ARGS__)
+#define VECTOR_HOOK(name, is_write, arguments, ...) \
+    IO_HOOK(name, is_write, parts, count, 1, arguments, \
+            int file, const struct iovec *parts, int count, ##__VA_ARGS__)
+#define MESSAGE_HOOK(name, is_write) \
+    IO_HOOK(name, is_write, message->msg_iov, message->msg_iovlen, 1, (file, message, flags), \
+            int file, struct msghdr *message, int flags)
+#define STDIO_HOOK(name, is_write) \
+    IO_HOOK(name, is_write, ONE_PART(size * count), 1, size, (buffer, size, count, file), \
+            void *buffer, size_t size, size_t count, FILE *file)
+
+BUFFER_HOOK(read, WRITES_BUFFER, (file, buffer, size))
+BUFFER_HOOK(write, READS_BUFFER, (file, buffer, size))
+BUFFER_HOOK(pread, WRITES_BUFFER, (file, buffer, size, offset), off_t offset)
+BUFFER_HOOK(pwrite, READS_BUFFER, (file, buffer, size, offset), off_t offset)
+BUFFER_HOOK(recv, WRITES_BUFFER, (file, buffer, size, flags), int flags)
+BUFFER_HOOK(send, READS_BUFFER, (file, buffer, size, flags), int flags)
+BUFFER_HOOK(recvfrom, WRITES_BUFFER, (file, buffer, size, flags, peer, length),
+            int flags, struct sockaddr *peer, socklen_t *length)
+BUFFER_HOOK(sendto, READS_BUFFER, (file, buffer, size, flags, peer, length),
+            int flags, const struct sockaddr *peer, socklen_t length)
+VECTOR_HOOK(readv, WRITES_BUFFER, (file, parts, count))
+VECTOR_HOOK(writev, READS_BUFFER, (file, parts, count))
+VECTOR_HOOK(preadv, WRITES_BUFFER, (file, parts, count, offset), off_t offset)
+VECTOR_HOOK(pwritev, READS_BUFFER, (file, parts, count, offset), off_t offset)
+#ifdef RWF_NOWAIT /* which came with these two, in glibc 2.26 */
+VECTOR_HOOK(preadv2, WRITES_BUFFER, (file, parts, count, offset, flags), off_t offset, int flags)
+VECTOR_HOOK(pwritev2, READS_BUFFER, (file, parts, count, offset, flags), off_t offset, int flags)
+#endif
+MESSAGE_HOOK(recvmsg, WRITES_BUFFER)
+MESSAGE_HOOK(sendmsg, READS_BUFFER)
+STDIO_HOOK(fread, WRITES_BUFFER)
+STDIO_HOOK(fwrite, READS_BUFFER)
+
+/* Signals */
+
+static const sigset_t *without_segv(int how, const sigset_t *set, sigset_t *copy) {
+    if (!set || how == SIG_UNBLOCK) return set;
+    *copy = *set;
+    sigdelset(copy, SIGSEGV);
+    return copy;
+}
+
+static int hook_pthread_sigmask(int how, const sigset_t *set, sigset_t *old) {
+    sigset_t copy;
+    return pthread_sigmask(how, without_segv(how, set, &copy), old);
+}
+
+static int hook_sigprocmask(int how, const sigset_t *set, sigset_t *old) {
+    sigset_t copy;
+    return sigprocmask(how, without_segv(how, set, &copy), old);
+}
+
+static int hook_sigaction(int number, const struct sigaction *new, struct sigaction *old) {
+    return number == SIGSEGV ? sc_exchange_segv_action(new, old) : sigaction(number, new, old);
+}
+
+static sighandler_t hook_signal(int number, sighandler_t handler) {
+    struct sigaction old, new = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    if (number != SIGSEGV) return signal(number, handler);
+    return sc_exchange_segv_action(&new, &old) ? SIG_ERR : old.sa_handler;
+}
+
+/* Installing the hooks */
+
+#define HOOK(name) {#name, hook_##name}
+
+/* On a 64-bit system, a name with "64" in it is another name for the same function. */
+static const struct { const char *name; void *function; } hooks[] = {
+    HOOK(read), HOOK(pread), HOOK(readv), HOOK(preadv), HOOK(fread),
+    HOOK(write), HOOK(pwrite), HOOK(writev), HOOK(pwritev), HOOK(fwrite),
+    HOOK(recv), HOOK(recvfrom), HOOK(recvmsg), HOOK(send), HOOK(sendto), HOOK(sendmsg),
+    {"pread64", hook_pread}, {"preadv64", hook_preadv},
+    {"pwrite64", hook_pwrite}, {"pwritev64", hook_pwritev},
+#ifdef RWF_NOWAIT
+    HOOK(preadv2), {"preadv64v2", hook_preadv2}, HOOK(pwritev2), {"pwritev64v2", hook_pwritev2},
+#endif
+    HOOK(pthread_sigmask), HOOK(sigprocmask), HOOK(sigaction), HOOK(signal),
+};
+
+static void *hook_named(const char *name) {
+    for (size_t n = 0; n < sizeof hooks / sizeof *hooks; n++)
+        if (*name == *hooks[n].name && !strcmp(name, hooks[n].name)) return hooks[n].function;
+    return NULL;
+}
+
+struct library {
+    uintptr_t base, read_only_start, read_only_end; /* the pages that the loader has protected */
+    uintptr_t tags[DT_NUM];                         /* its dynamic section */
+};
+
+/* glibc has added the base to the addresses in a dynamic section, and other loaders have not. */
+static const void *address_of(const struct library *library, int tag) {
+    uintptr_t value = library->tags[tag];
+    return (void *)(value < library->base ? library->base + value : value);
+}
+
+static void replace_entry(const struct library *library, void **entry, void *hook) {
+    uintptr_t page = (uintptr_t)entry & -(uintptr_t)getpagesize();
+    int is_read_only = library->read_only_start <= page && page < library->read_only_end;
+    if (is_read_only && mprotect((void *)page, 1, PROT_READ | PROT_WRITE)) return;
+    *entry = hook;
+    if (is_read_only) mprotect((void *)page, 1, PROT_READ);
+}
+
+static void hook_relocations(const struct library *library, int table_tag, int size_tag) {
+    const Elf64_Rela *relocations = address_of(library, table_tag);
+    const Elf64_Sym *symbols = address_of(library, DT_SYMTAB);
+    const char *names = address_of(library, DT_STRTAB);
+    for (size_t n = 0; n < library->tags[size_tag] / sizeof *relocations; n++) {
+        if (!IS_TABLE_ENTRY(ELF64_R_TYPE(relocations[n].r_info))) continue;
+        const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[n].r_info)];
+        void *hook = symbol->st_shndx == SHN_UNDEF ? hook_named(names + symbol->st_name) : NULL;
+        void **entry = (void **)(library->base + relocations[n].r_offset);
+        if (hook && *entry != hook) replace_entry(library, entry, hook);
+    }
+}
+
+/* Returns 1, which ends the walk, if more libraries have been loaded than `loads` counts. */
+static int hook_library(struct dl_phdr_info *info, size_t size, void *loads) {
+    if (info->dlpi_adds != *(unsigned long long *)loads) return 1;
+    struct library library = {.base = info->dlpi_addr};
+    uintptr_t page_mask = -(uintptr_t)getpagesize();
+    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+        uintptr_t start = library.base + part->p_vaddr, end = start + part->p_memsz;
+        if (start <= (uintptr_t)hooks && (uintptr_t)hooks < end) return 0; /* it is this library */
+        if (part->p_type == PT_GNU_RELRO)
+            library.read_only_start = start & page_mask, library.read_only_end = end & page_mask;
+        if (part->p_type != PT_DYNAMIC) continue;
+        for (const ElfW(Dyn) *item = (void *)start; item->d_tag != DT_NULL; item++)
+            if (item->d_tag < DT_NUM) library.tags[item->d_tag] = item->d_un.d_val;
+    }
+    hook_relocations(&library, DT_JMPREL, DT_PLTRELSZ);
+    hook_relocations(&library, DT_RELA, DT_RELASZ);
+    return 0;
+}
+
+static int count_loads(struct dl_phdr_info *info, size_t size, void *loads) {
+    *(unsigned long long *)loads = info->dlpi_adds;
+    return 1;
+}
+
+/* It is quick unless a library has been loaded since the last time. */
+void sc_hook_libraries(void) {
+    static _Atomic unsigned long long loads_hooked;
+    unsigned long long loads;
+    while (dl_iterate_phdr(count_loads, &loads), loads != loads_hooked) {
+        /* A library is listed before its table is filled in. This waits for such a load to end. */
+        dlclose(dlopen(NULL, RTLD_LAZY));
+        if (!dl_iterate_phdr(hook_library, &loads)) loads_hooked = loads;
+    }
+}
