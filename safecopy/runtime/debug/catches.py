@@ -7,7 +7,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 from mmap import PAGESIZE
 
-from ...reports.advice import BEFORE_A_WAIT, GUARDED
+from ...reports.advice import BEFORE_A_WAIT, GUARDED, SYSTEM_CALL
 from ...reports.sources import Location
 from ...tracking import Access, Action, Hazard, Kind, Mode, Region, Site
 from ...tracking.hazards import conflict, precedence
@@ -74,11 +74,12 @@ class Catches:
 
 
 def _noun(fault: Fault) -> str:
+    noun = SYSTEM_CALL if fault.is_system_call else GUARDED
     if fault.thread == threading.main_thread().ident:
-        return GUARDED
+        return noun
     if fault.thread is None:
-        return f"{GUARDED}, in a thread that runs no Python,"
+        return f"{noun}, in a thread that runs no Python,"
     names = (
         f"thread {each.name!r}" for each in threading.enumerate() if each.ident == fault.thread
     )
-    return f"{GUARDED}, in {next(names, 'another thread')},"
+    return f"{noun}, in {next(names, 'another thread')},"

@@ -13,6 +13,7 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -44,7 +45,9 @@
 enum { OPEN = PROT_READ | PROT_WRITE };
 
 struct guard { uintptr_t start, end; int protection, now; };
-struct fault { uint64_t address, instruction, is_write, thread, is_native, dump_start, dump_end; };
+struct fault {
+    uint64_t address, instruction, is_write, is_call, thread, is_native, dump_start, dump_end;
+};
 
 static struct guard guards[MAX_GUARDS]; /* in order of address */
 static struct fault faults[MAX_FAULTS];
@@ -160,9 +163,9 @@ static void after_fork(void) {
 
 /* Python stacks
  *
- * faulthandler can only write a stack to a descriptor, and the program is free to close or reuse any
- * of its own descriptors. So the stack is written by a short-lived child, which shares our memory
- * and the calling thread's state, but has its own table of descriptors. It sends no SIGCHLD, and the
+ * faulthandler can only write a stack to a descriptor, and the program is free to close or reuse
+ * any descriptor. So the stack is written by a short-lived child, which shares our memory and the
+ * calling thread's state, but has its own table of descriptors. It sends no SIGCHLD, and the
  * program's `wait` does not see it. */
 
 static int dump_in_child(void *unused) {
@@ -232,9 +235,9 @@ static int tell_python(void *unused) {
     return result ? 0 : -1;
 }
 
-static void note(uintptr_t address, uintptr_t instruction, int is_write) {
+static void note(struct fault new) {
     if (fault_count == MAX_FAULTS) return;
-    struct fault new = {address, instruction, is_write, pthread_self(), .dump_start = text_size};
+    new.thread = pthread_self(), new.dump_start = text_size;
     new.is_native = dump_own_stack() && text_size == new.dump_start;
     if (new.is_native && !pthread_equal(main_thread, pthread_self())) dump_main_stack();
     new.dump_end = text_size;
@@ -264,7 +267,7 @@ static int absorb(uintptr_t address, const ucontext_t *context) {
             is_write |= guard->now == PROT_READ;
             is_noted = !excused;
             if (is_noted && !(is_write && turn_into_write(address, INSTRUCTION(context))))
-                note(address, INSTRUCTION(context), is_write);
+                note((struct fault){address, INSTRUCTION(context), is_write});
             is_ours = set(guard, is_write || excused ? OPEN : PROT_READ);
             is_any_opened = 1;
         }
@@ -351,7 +354,7 @@ void sc_note_call(const void *buffer, size_t size, int is_write) {
     lock();
     for (struct guard *guard = from(start); starts_before(guard, start + size); guard++)
         if (forbids(guard, is_write) && !suspensions)
-            note(start > guard->start ? start : guard->start, 0, is_write);
+            note((struct fault){MAX(start, guard->start), .is_write = is_write, .is_call = 1});
     unlock();
     sc_schedule();
     errno = saved;

@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -45,11 +46,9 @@ static int before_io(const struct iovec *parts, long count, int is_write) {
 }
 
 /* A call that fills a buffer may have been given more room than it used. */
-static void after_io(const struct iovec *parts, long count, int is_write, ssize_t done, int opened) {
-    for (long n = 0; is_write && n < count && done > 0; done -= parts[n++].iov_len) {
-        size_t size = (size_t)done < parts[n].iov_len ? (size_t)done : parts[n].iov_len;
-        sc_note_call(parts[n].iov_base, size, is_write);
-    }
+static void after_io(const struct iovec *parts, long count, int is_write, long done, int opened) {
+    for (long n = 0; is_write && n < count && done > 0; done -= parts[n++].iov_len)
+        sc_note_call(parts[n].iov_base, MIN((size_t)done, parts[n].iov_len), is_write);
     sc_close_after_call(opened);
 }
 
@@ -187,7 +186,8 @@ static int hook_library(struct dl_phdr_info *info, size_t size, void *loads) {
     if (info->dlpi_adds != *(unsigned long long *)loads) return 1;
     struct library library = {.base = info->dlpi_addr};
     uintptr_t page_mask = -(uintptr_t)getpagesize();
-    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+    for (int n = 0; n < info->dlpi_phnum; n++) {
+        const ElfW(Phdr) *part = &info->dlpi_phdr[n];
         uintptr_t start = library.base + part->p_vaddr, end = start + part->p_memsz;
         if (start <= (uintptr_t)hooks && (uintptr_t)hooks < end) return 0; /* it is this library */
         if (part->p_type == PT_GNU_RELRO)

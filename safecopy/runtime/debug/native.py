@@ -37,6 +37,7 @@ class BuildError(Exception):
 class Fault:
     address: int
     is_write: bool
+    is_system_call: bool
     thread: int | None  # None for one that runs no Python: the frames are then the main thread's
     frames: list[tuple[str, str, int]]  # file, function and line, innermost first
 
@@ -72,13 +73,14 @@ class Handler:
     def take_faults(self) -> list[Fault]:
         if not self.alarm.value:
             return []
-        records, text = (ctypes.c_uint64 * 7 * MAX_FAULTS)(), ctypes.create_string_buffer(MAX_TEXT)
+        records, text = (ctypes.c_uint64 * 8 * MAX_FAULTS)(), ctypes.create_string_buffer(MAX_TEXT)
         count = self._library.sc_take(records, text)
         dumps = text.value.decode("ascii", "replace")
-        return [
-            Fault(address, bool(is_write), None if is_native else thread, _frames(dumps[start:end]))
-            for address, _, is_write, thread, is_native, start, end in records[:count]
-        ]
+        faults = []
+        for address, _, is_write, is_call, thread, is_native, start, end in records[:count]:
+            ident, frames = None if is_native else thread, _frames(dumps[start:end])
+            faults.append(Fault(address, bool(is_write), bool(is_call), ident, frames))
+        return faults
 
 
 def exit_with(status: int) -> None:

@@ -72,7 +72,7 @@ def test_a_program_that_catches_os_errors_is_still_caught(api, file):
     api.download(scores)
     with caught(sc.ReadAfterWriteError) as raised, suppress(OSError):
         file.write(view)  # second
-    assert "read `scores` while a download" in raised.value.report.message
+    assert raised.value.report.message.startswith("a system call read `scores` while a download")
 
 
 def test_a_source_may_be_read(api, file, pair):
