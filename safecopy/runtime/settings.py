@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -13,15 +12,10 @@ from typing import Any, Literal
 from ..errors import HAZARD_ERRORS, ArgumentError, ConfigError
 from ..reports.model import PAGEABLE_COPY
 from .declared import ROLES, Declaration
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from .pyproject import table_in
 
 CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
 KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)
-MAX_FILE_SIZE = 1 << 20
 
 _SWITCHES = ("debug", "allow_incomplete")
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
@@ -123,26 +117,9 @@ def _require_one_of(choices: Collection[str], value: object, complaint: str) -> 
 
 def _nearest(folder: Path) -> Settings | None:
     for file in (each / "pyproject.toml" for each in (folder, *folder.parents)):
-        if os.path.isfile(file) and (table := _table_in(file)) is not None:
+        if os.path.isfile(file) and (table := table_in(file)) is not None:
             return _from_table(table, file)
     return None
-
-
-def _table_in(file: Path) -> object | None:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_FILE_SIZE + 1)
-    except OSError as error:
-        raise ConfigError(f"{file} cannot be read: {error.strerror}") from error
-    if len(data) > MAX_FILE_SIZE:
-        raise ConfigError(f"{file} is larger than the limit of {MAX_FILE_SIZE:,} bytes")
-    if b"safecopy" not in data.replace(b"\0", b""):
-        return None  # whatever else may be wrong with it is not ours to report
-    try:
-        tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file} is not valid TOML in UTF-8: {error}") from error
-    return tools.get("safecopy") if isinstance(tools, dict) else None
 
 
 def _from_table(table: object, file: Path) -> Settings:
