@@ -3,7 +3,7 @@
     model                              what a report says, as plain data
     sources, names, advice, explain    from a hazard to a report
     storyboard, pictures               from the tracker's journal to a picture
-    text, console                      reports as text, and printing it
+    text, console, warning             reports as text, printed or issued as a warning
     shapes, document                   as JSON, and back
     markup, arrows, diagram, page      as HTML
     files                              writing either to a file
