@@ -7,7 +7,6 @@ import gc
 import mmap
 from bisect import bisect_right, insort
 from dataclasses import dataclass
-from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
@@ -20,11 +19,18 @@ from .queues import atomically
 if TYPE_CHECKING:
     from .contexts import State
 
-CAPACITY = 4 << 30  # of each memory; a page costs nothing until it is touched
+CAPACITY = 4 << 30  # of each memory
+SHARED_MAPPING = 32 << 20  # small blocks share mappings of this size; a large one gets its own
+MAX_UNUSED = 256 << 20  # beyond this, unused mappings are unmapped before another is made
 ALIGNMENT = 512
 
 Kind = Literal["device", "page-locked", "managed"]
 
+_DRIVER_CALLS = {
+    "device": "cuMemAlloc",
+    "page-locked": "cuMemHostAlloc",
+    "managed": "cuMemAllocManaged",
+}
 _start = attrgetter("start")
 
 
@@ -37,30 +43,28 @@ class Block:
     arena: Arena | None  # none for the program's own memory, which it has registered
 
 
-class Arena:
-    """First fit, over one mapping that stays mapped: a stale pointer cannot crash the process."""
+class Mapping:
+    """One range of the process's address space, handed out by first fit."""
 
-    def __init__(self) -> None:
-        self.used = 0
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private to a forked child
+        base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self.addresses = range(base, base + size)
+        self._holes = [self.addresses]
 
-    @cached_property
-    def _holes(self) -> list[range]:
-        self._mapping = mmap.mmap(-1, CAPACITY, access=mmap.ACCESS_COPY)
-        base = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
-        return [range(base, base + CAPACITY)]
+    @property
+    def is_unused(self) -> bool:
+        return self._holes == [self.addresses]
 
     def take(self, size: int) -> int | None:
-        size += -size % ALIGNMENT
         for index, hole in enumerate(self._holes):
             if size <= len(hole):
                 self._holes[index : index + 1] = [hole[size:]] if size < len(hole) else []
-                self.used += size
                 return hole.start
         return None
 
     def give_back(self, start: int, size: int) -> None:
-        size += -size % ALIGNMENT
-        self.used -= size
         holes, stop = self._holes, start + size
         low = high = bisect_right(holes, start, key=_start)
         if low and holes[low - 1].stop == start:
@@ -72,20 +76,70 @@ class Arena:
         holes[low:high] = [range(start, stop)]
 
 
-HOST = Arena()
+class Arena:
+    """One device's memory, or the host's page-locked memory. It maps more as it needs more.
+
+    Freed memory stays mapped, so that its address is used again and a stale pointer does not crash
+    the process. It is unmapped only to make room for a new mapping.
+    """
+
+    def __init__(self) -> None:
+        self.used = 0
+        self._mappings: list[Mapping] = []
+        _arenas.append(self)
+
+    def take(self, size: int) -> int | None:
+        size += -size % ALIGNMENT
+        if self.used + size > CAPACITY:
+            return None
+        length = SHARED_MAPPING if size <= SHARED_MAPPING // 8 else size + -size % mmap.PAGESIZE
+        # A block in a much larger mapping would keep all of it from being unmapped.
+        starts = (each.take(size) for each in self._mappings if each.size <= 2 * length)
+        start = next(filter(None, starts), None) or self._take_from_new_mapping(size, length)
+        self.used += size if start else 0
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        size += -size % ALIGNMENT
+        self.used -= size
+        next(each for each in self._mappings if start in each.addresses).give_back(start, size)
+
+    def unmap_unused(self) -> None:
+        self._mappings = [each for each in self._mappings if not each.is_unused]
+
+    def _take_from_new_mapping(self, size: int, length: int) -> int | None:
+        if sum(each.size for each in self._mappings if each.is_unused) > MAX_UNUSED:
+            self.unmap_unused()
+        try:
+            mapping = Mapping(length)
+        except OSError:  # the process is at its limit, as under `ulimit -v`
+            return None
+        self._mappings.append(mapping)
+        return mapping.take(size)
+
+
+_arenas: list[Arena] = []
 _blocks: list[Block] = []
+HOST = Arena()
 
 
 def allocate(size: int, kind: Kind, state: State) -> Block:
     arena = HOST if kind == "page-locked" else state.arena
-    for _ in range(2):
+    for make_room in (gc.collect, _unmap_unused, None):
         with atomically():
             if (start := arena.take(size)) is not None:
                 block = Block(start, size, kind, state, arena)
                 insort(_blocks, block, key=_start)
                 return block
-        gc.collect()
-    raise errors.MemoryError("cuMemAlloc failed: out of memory")
+        if make_room:
+            make_room()
+    raise errors.MemoryError(f"{_DRIVER_CALLS[kind]} failed: out of memory")
+
+
+def _unmap_unused() -> None:
+    with atomically():
+        for arena in _arenas:
+            arena.unmap_unused()
 
 
 def register(start: int, size: int, state: State) -> None:

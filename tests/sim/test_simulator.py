@@ -1,5 +1,7 @@
 """What only the simulator does."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -45,10 +47,71 @@ def test_a_queue_that_is_never_waited_for_stays_bounded(monkeypatch):
 
 
 def test_freed_neighbours_join_up_again():
-    blocks = [cuda.mem_alloc(arenas.CAPACITY // 4) for _ in range(3)]
+    arena = arenas.Arena()
+    starts = [arena.take(1000) for _ in range(4)]
+    assert [each - starts[0] for each in starts] == [0, 1024, 2048, 3072]
     for index in (0, 2, 1):
-        blocks[index].free()
-    assert int(cuda.mem_alloc(3 * arenas.CAPACITY // 4)) == int(blocks[0])
+        arena.give_back(starts[index], 1000)
+    assert arena.take(3000) == starts[0]
+
+
+def test_a_freed_large_block_stays_mapped_and_is_kept_for_the_next_large_one():
+    arena, large = arenas.Arena(), 3 * arenas.SHARED_MAPPING
+    start = arena.take(large)
+    arenas.bytes_at(start, 1)[0] = 7
+    arena.give_back(start, large)
+    assert arena.take(1) not in range(start, start + large)
+    assert arena.take(2 * large) and arenas.bytes_at(start, 1)[0] == 7
+    assert arena.take(large) == start
+
+
+def test_the_whole_capacity_can_be_had_again_and_no_more():
+    for count in (4, 1):
+        size = cuda.mem_get_info()[0] // count // arenas.ALIGNMENT * arenas.ALIGNMENT
+        blocks = [cuda.mem_alloc(size) for _ in range(count)]
+        with pytest.raises(cuda.MemoryError, match="cuMemAlloc failed: out of memory"):
+            cuda.mem_alloc(4096)
+        for block in blocks:
+            block.free()
+
+
+MEASURING = """\
+import resource
+from safecopy.sim import driver as cuda
+from safecopy.sim.pycuda import autoinit
+
+def mapped():
+    return int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+
+before, MIB = mapped(), 1 << 20
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_under_a_cap_on_address_space_only_a_real_shortage_fails():
+    source = """
+resource.setrlimit(resource.RLIMIT_AS, (before + 512 * MIB,) * 2)
+small = cuda.mem_alloc(4), cuda.pagelocked_zeros(4, "u1")
+cuda.mem_alloc(300 * MIB).free()
+cuda.mem_alloc(350 * MIB).free()
+host, free = cuda.pagelocked_empty(400 * MIB, "u1"), cuda.mem_get_info()
+for allocate in (cuda.mem_alloc, lambda size: cuda.pagelocked_empty(size, "u1")):
+    try:
+        allocate(200 * MIB)
+    except cuda.MemoryError as error:
+        print(error, cuda.mem_get_info() == free)
+"""
+    done = python("-c", MEASURING + source)
+    assert done.stdout.splitlines() == [
+        f"{call} failed: out of memory True" for call in ("cuMemAlloc", "cuMemHostAlloc")
+    ], done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_growing_buffer_does_not_keep_its_earlier_sizes_mapped():
+    source = "for size in range(10, 101): cuda.mem_alloc(size * MIB).free()\n"
+    done = python("-c", MEASURING + source + "print(mapped() - before)")
+    assert int(done.stdout) <= arenas.MAX_UNUSED + (101 << 20)
 
 
 def test_a_launch_with_no_stand_in_is_an_error():
