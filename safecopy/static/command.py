@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from ..reports.console import remark, show
+from ..reports.console import TROUBLE_STATUS, OutputError, remark, show
 from ..reports.text import counted, printable
 from ..runtime import settings
 from . import files
@@ -13,7 +13,7 @@ from .checker import Checker, Verdict
 from .findings import Finding
 from .sources import CODE, OUT_OF_MEMORY
 
-FINDING_STATUS, TROUBLE_STATUS = 1, 2
+FINDING_STATUS = 1
 
 
 def check(paths: Sequence[str]) -> int:
@@ -25,12 +25,19 @@ def check(paths: Sequence[str]) -> int:
             tally.add(file.path, _verdict(checker, file))
     except MemoryError:
         tally.stopped_by = OUT_OF_MEMORY
+    except OutputError:
+        tally.stopped_by = "its output cannot be written"
     except OSError as error:  # such as a working folder that has been deleted
         tally.stopped_by = error.strerror
-    is_missing = not all(map(os.path.lexists, paths))  # a mistake in the command line
-    fails = is_missing or (bool(tally.gaps()) and not tally.allows_incomplete)
-    remark(tally.summary())
-    return FINDING_STATUS if tally.hazards else TROUBLE_STATUS if fails else 0
+    is_allowed = (
+        tally.allows_incomplete and not tally.stopped_by and all(map(os.path.lexists, paths))
+    )
+    status = TROUBLE_STATUS if tally.gaps() and not is_allowed else 0
+    try:
+        remark(tally.summary())
+    except OutputError:
+        status = TROUBLE_STATUS
+    return FINDING_STATUS if tally.hazards else status
 
 
 def _verdict(checker: Checker, file: files.File) -> Verdict:

@@ -69,6 +69,14 @@ graph.replay(s)
 h[0]
 s.synchronize()
 """.encode()
+CASES["end_of_block"] = f"""\
+import safecopy as sc
+s, d = sc.Stream(), sc.DeviceBuffer.zeros(8, "i4")
+with (
+    sc.HostBuffer.zeros(8, "i4") as h,
+):  {IGNORE}
+    d.copy_to_async(h, s)
+""".encode()
 
 SAVED = f"{PRELUDE}{DOWNLOAD}print(\n    h[0],\n)  {IGNORE} café\nh[1]  # hazard"
 CASES |= {

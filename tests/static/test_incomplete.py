@@ -1,5 +1,6 @@
 """A check that could not do its job says so in its last line, and does not pass."""
 
+import os
 import sys
 
 import pytest
@@ -116,6 +117,29 @@ def test_no_memory_for_the_list_of_files(check, monkeypatch):
     monkeypatch.setattr(files, "find", lambda *_: bytearray(1 << 62))
     assert check({"a.py": ""}) == (2, "")
     assert check.last_line.endswith(f"it stopped early: {sources.OUT_OF_MEMORY}.")
+
+
+def test_a_working_folder_that_is_gone(check, tmp_path):
+    (tmp_path / "gone").mkdir()
+    os.chdir("gone")
+    (tmp_path / "gone").rmdir()
+    assert check({"a.py": ""}, str(tmp_path))[0] == 2 and "stopped early" in check.last_line
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("source", "redirection", "status"),
+    [(RACE, ">/dev/full", 1), (RACE, "2>/dev/full", 1), ("(", ">&-", 2), ("", "2>&-", 2)],
+    ids=["full output", "full errors", "closed output", "closed errors"],
+)
+def test_an_output_that_cannot_be_written(tmp_path, source, redirection, status):
+    (tmp_path / "a.py").write_text(source)
+    shell = "sh", "-c", f'exec "$@" {redirection}', "sh"
+    command = "-m", "safecopy", "check", "."
+    done = python(*command, cwd=tmp_path, launcher=shell, SAFECOPY_ALLOW_INCOMPLETE="1")
+    assert done.returncode == status and "Traceback" not in done.stderr
+    if redirection.startswith(">"):
+        assert done.stderr.endswith("it stopped early: its output cannot be written.\n")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
