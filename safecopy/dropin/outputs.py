@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,6 +63,6 @@ def _tagged(file: Path | None, tag: str) -> Path | None:
 
 def _can_tag(file: Path | None) -> bool:
     """There is no place for another file beside /dev/stdout or a pipe."""
-    if file is None or not file.name or file.parent == Path("/dev"):
+    if file is None or not file.name or files.is_stream(file):
         return False
-    return not (files.is_stream(file) or files.names_a_descriptor(file))
+    return os.path.realpath(file.parent) not in map(os.path.realpath, ("/dev", "/dev/fd"))

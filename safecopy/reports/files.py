@@ -29,7 +29,7 @@ def save(file: Path, text: str, may_be_empty: bool = True) -> str | None:
     try:
         if is_stream(file):
             _send(file, text.encode())
-        elif names_a_descriptor(file):  # whoever holds it open would not see a new file
+        elif _is_held_open(file):  # a rename would lose what is then written to the descriptor
             _overwrite(file, text.encode())
         else:
             _replace(Path(os.path.realpath(file)), text.encode())
@@ -65,19 +65,24 @@ def is_stream(file: Path) -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or _standard_descriptor(file) is not None
 
 
-def names_a_descriptor(file: Path) -> bool:
-    """As /dev/fd/3 and /proc/self/fd/3 do."""
-    return os.path.realpath(file.parent) == os.path.realpath("/dev/fd")
-
-
 def _standard_descriptor(file: Path) -> int | None:
-    for descriptor in (1, 2):
-        with suppress(OSError):
-            status = os.fstat(descriptor)
-            # On Windows, no pipe or device has an inode number to tell it by.
-            if status.st_ino and os.path.samestat(status, file.stat()):
-                return descriptor
-    return None
+    return next((each for each in (1, 2) if _refers_to(each, file)), None)
+
+
+def _is_held_open(file: Path) -> bool:
+    try:
+        return any(_refers_to(int(each), file) for each in os.listdir("/dev/fd"))
+    except OSError:  # Windows has no such list, and itself refuses to rename over an open file
+        return False
+
+
+def _refers_to(descriptor: int, file: Path) -> bool:
+    try:
+        status = os.fstat(descriptor)
+        # On Windows, no pipe or device has an inode number to tell it by.
+        return bool(status.st_ino) and os.path.samestat(status, file.stat())
+    except OSError:
+        return False
 
 
 def _send(file: Path, data: bytes) -> None:

@@ -78,6 +78,15 @@ def test_a_file_that_the_program_has_since_written_is_kept(tmp_path, flushed):
     assert "<h1>Nothing was checked" in outputs.html.read_text("utf-8")
 
 
+def test_text_that_the_program_appends_and_has_not_flushed_is_kept(tmp_path):
+    outputs = Outputs(tmp_path / "out.json")
+    outputs.write(EARLY, None)
+    with outputs.json.open("a") as theirs:
+        print("loss 0.3", file=theirs)
+        outputs.write(FINAL, None)
+    assert outputs.json.read_text().endswith("}\nloss 0.3\n")
+
+
 def test_a_link_stays_a_link(tmp_path):
     (tmp_path / "latest").symlink_to("monday.json")
     for text in (REPORT.decode(), "new"):
@@ -133,11 +142,11 @@ def test_a_write_succeeds_or_changes_nothing(folder_mode, file_mode, room, probl
         assert os.listdir(folder) == ["out.json"]
 
 
-def test_a_reader_never_sees_a_file_change(tmp_path):
+def test_the_old_file_is_never_written_so_a_kill_cannot_damage_it(tmp_path):
     (tmp_path / "out.json").write_bytes(REPORT)
-    with (tmp_path / "out.json").open("rb") as reader:
-        assert save(tmp_path / "out.json", "new") is None
-        assert reader.read() == REPORT
+    os.link(tmp_path / "out.json", tmp_path / "old")
+    assert save(tmp_path / "out.json", "new") is None
+    assert (tmp_path / "old").read_bytes() == REPORT
 
 
 def in_a_shell(folder, source, flags):
