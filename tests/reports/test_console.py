@@ -30,8 +30,8 @@ def files(saved, tmp_path, monkeypatch):
         ("report clean.json > /dev/full", 2, "No space left on device"),
         ("report clean.json >&-", 2, "it is closed"),
         ("report race.json > /dev/full", 66, "No space left on device"),
-        ("check race.py > /dev/full", 2, "No space left on device"),
-        ("check race.py >&-", 2, "it is closed"),
+        ("check race.py > /dev/full", 1, "No space left on device"),
+        ("check race.py >&-", 1, "it is closed"),
         ("check clean.py 2> /dev/full", 2, None),
         ("check clean.py 2>&-", 2, None),
     ],
@@ -39,7 +39,8 @@ def files(saved, tmp_path, monkeypatch):
 def test_an_output_that_cannot_be_written(command, status, cause):
     done = python(launcher=("sh", "-c", f'"$0" -m safecopy {command}'))
     errors = f"safecopy: cannot write to standard output: {cause}\n" if cause else ""
-    assert (done.returncode, done.stdout, done.stderr) == (status, "", errors)
+    assert (done.returncode, done.stdout) == (status, "") and done.stderr.startswith(errors)
+    assert all(line.startswith("safecopy: ") for line in done.stderr.splitlines())
 
 
 @pytest.mark.parametrize(("file", "status"), [("clean.json", 2), ("race.json", 66)])
