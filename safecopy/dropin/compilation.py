@@ -21,9 +21,8 @@ _recipes: OrderedDict[bytes, Recipe] = OrderedDict()
 
 def compile_plain(original: Call) -> Call:
     def hook(source: Any, options: Any, keep: Any, nvcc: Any, *args: Any, **kwargs: Any) -> Any:
-        recipe = Recipe(str(source), tuple(options), nvcc)
         image = original(source, options, keep, nvcc, *args, **kwargs)
-        _recipes[hashlib.sha256(image).digest()] = recipe
+        _recipes[hashlib.sha256(image).digest()] = Recipe(str(source), options, nvcc)
         if len(_recipes) > MAX_RECIPES:
             _recipes.popitem(last=False)
         return image

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ArgumentError
-from ..ptx.arguments import as_pycuda_aligns, dtype_of_code, offsets
+from ..ptx.arguments import offsets, prepared_layout
 from ..runtime import modules, operands, operations
 from ..runtime.footprints import Footprint
 from ..runtime.operands import Operand
@@ -22,12 +21,7 @@ from .repeats import wish_for
 
 def _prepared_offsets(function: Any) -> tuple[int, ...]:
     with suppress(AttributeError, TypeError):
-        codes = re.findall(r"(\d*)(\S)", function.arg_format)
-        return offsets(
-            as_pycuda_aligns(np.empty((), f"V{count or 1}" if code == "s" else dtype_of_code(code)))
-            for count, code in codes
-            for _ in range(1 if code == "s" else int(count or 1))
-        )
+        return offsets(prepared_layout(function.arg_format)[1])
     return ()
 
 

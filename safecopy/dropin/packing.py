@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ptx.arguments import as_pycuda_aligns, offsets, pack
+from ..ptx.arguments import offsets, pack, pycuda_layout
 from ..runtime import backend, modules, operands, operations, twins
 from . import Call
 
@@ -51,7 +51,7 @@ def pack_arguments(original: Call) -> Call:
             args = tuple(map(checked, args))
         profile = modules.profile_of(function)
         if profile.offsets is None or len(profile.offsets) != len(args):
-            profile.offsets = offsets(map(_as_packed, args))
+            profile.offsets = offsets(pycuda_layout(map(_as_packed, args)))
         if packed and kwargs.keys() <= _OPTIONS:
             option = kwargs.get
             grid, block = option("grid", (1, 1)), kwargs["block"]
@@ -72,13 +72,15 @@ def _as_packed(arg: Any) -> Any:
     is_managed = isinstance(getattr(arg, "base", None), backend.get().driver.ManagedAllocation)
     if is_managed or not isinstance(arg, np.generic | np.ndarray):
         return _POINTER
-    return as_pycuda_aligns(arg)
+    return arg
 
 
 def _is_constant(arg: Any) -> bool:
     """Is whatever has its type, and its twin or its value, packed as the same bytes?"""
-    if isinstance(arg, np.integer | np.floating):
-        return arg.itemsize <= 8 and bool(arg or isinstance(arg, np.integer))  # 0.0 equals -0.0
+    if isinstance(arg, np.floating):  # 0.0 equals -0.0, and PyCUDA changes a signalling NaN
+        return bool(arg and arg == arg)
+    if isinstance(arg, np.integer):
+        return True
     driver = backend.get().driver
     is_allocation = type(arg) in (driver.DeviceAllocation, driver.PooledDeviceAllocation)
     return is_allocation and twins.allocation_of(arg) is not None
@@ -86,8 +88,9 @@ def _is_constant(arg: Any) -> bool:
 
 def _packed(args: tuple[Any, ...]) -> bytes:
     values = [arg if isinstance(arg, np.generic) else np.uintp(int(arg)) for arg in args]
+    packed = pack(values, pycuda_layout(values))
     if not backend.get().simulated:
-        return pack(values)
+        return packed
     from ..sim.kernels import Arguments
 
-    return Arguments.of(values)
+    return Arguments.of(packed, values)

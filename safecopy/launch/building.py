@@ -24,8 +24,8 @@ def build(backend: Backend, source: str, name: str, options: Sequence[str]) -> A
     except OSError as error:
         raise BackendError(f"nvcc is needed to compile the kernel `{name}`: {error}") from error
     arch = "sm_{}{}".format(*backend.driver.Context.get_device().compute_capability())
-    recipe = Recipe.as_pycuda_would(source, options, has_linkage, arch, [])
-    modules.code_of(built.module, partial(modules.Code, recipe))
+    recipe = partial(Recipe.as_pycuda_would, source, options, has_linkage, arch, [])
+    modules.code_of(built.module, lambda: modules.Code(recipe()))
     try:
         function = built.get_function(name)
     except backend.driver.LogicError as error:

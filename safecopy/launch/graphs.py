@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -17,6 +16,7 @@ from ..reports.sources import Location
 from ..runtime import captures, contexts, operations
 from ..runtime.captures import Capture
 from ..runtime.leases import Lease
+from ..runtime.locks import new_lock
 from ..streams.pending import Pending
 from ..streams.streams import Stream, resolve
 from ..tracking import Access, Allocation, Batch
@@ -38,7 +38,7 @@ class Graph:
         if stream._safecopy.is_default:
             raise CaptureError("CUDA cannot capture the default stream; use Graph.capture()")
         self._context = stream._context
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._capture: Capture | None = None
         self._replayable: tuple[Lease, Batch] | None = None
         self._kept: Lease | None = None

@@ -20,6 +20,7 @@ from ..streams.streams import Stream, resolve
 from ..tracking import Mode
 from .binding import Binder
 from .building import build
+from .placement import compiled_layout
 
 Size = int | Sequence[int]
 
@@ -71,11 +72,12 @@ class Kernel:
             options = [options] if isinstance(options, str) else options
             function = context.call(build, context.backend, source, name, options)
         self._profile = modules.profile_of(function)
-        # With a Function, the hooks may know its source, but its arguments stay unchecked.
         parameters = self._profile.parameters
         declaration = Declaration.of(reads=reads, writes=writes, atomics=atomics)
         self._modes = declaration.by_position(self._noun, parameters)
-        self._binder = Binder(self._noun, parameters if isinstance(source, str) else None)
+        layout = context.call(compiled_layout, context.backend, function, self._profile)
+        # The hooks may know a Function's source, but its arguments are checked only for size.
+        self._binder = Binder(self._noun, parameters if isinstance(source, str) else None, layout)
         self._lease = Lease(function, context)
         self._name = self._profile.name or ""
         self._default_stream = resolve(None, context)
@@ -116,25 +118,23 @@ class Kernel:
         if not 0 <= index(shared) < 2**32:
             raise ShapeError(f"cannot give a block {shared} bytes of shared memory")
         modes = {**self._profile.declared(), **self._modes}
-        bound = self._binder.bind(arguments, modes)
-        values = [
-            np.uintp(each._region.start) if isinstance(each, Buffer) else each for each in bound
-        ]
-        starts = self._profile.offsets = offsets(values)
+        values = self._binder.bind(arguments, modes)
+        layout = self._binder.place(values, context.backend.simulated)
+        starts = self._profile.offsets = offsets(layout)
         uses, extents = [], {}
-        for position, (start, buffer) in enumerate(zip(starts, bound, strict=True)):
+        for position, (start, buffer) in enumerate(zip(starts, arguments, strict=True)):
             if isinstance(buffer, Buffer):
                 mode = modes.get(position)
                 operand = buffer._operand(mode or Mode.READ, self._noun, stream._safecopy)
                 extents[start] = operand.region if buffer.size and position not in modes else None
                 uses += [(operand, mode)] if mode else []
-        packed = pack(values)
+        packed = pack(values, layout)
         footprint = Footprint.of(self._profile, *sizes, packed, extents)
         plan = _Plan(*sizes, packed, index(shared), values, modes)
         call = partial(self._launch, plan, arguments, stream)
         # A buffer of another context can go stale by itself.
         is_ours = all(
-            each._storage.context is context for each in bound if isinstance(each, Buffer)
+            each._storage.context is context for each in arguments if isinstance(each, Buffer)
         )
         wish = shortcuts.Wish(key, plan) if key and is_ours else None
         try:
@@ -168,7 +168,7 @@ class Kernel:
         if backend.simulated:
             from . import stand_ins
 
-            packed = stand_ins.pack(self._stand_in, arguments, plan.values, plan.modes)
+            packed = stand_ins.attach(self._stand_in, packed, arguments, plan.values, plan.modes)
         launch = backend.plain["Function._launch_kernel"]
         launch(self._lease.cell[0], plan.grid, plan.block, packed, plan.shared, stream._cell[0])
 

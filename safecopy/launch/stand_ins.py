@@ -13,20 +13,21 @@ from ..sim import arenas, kernels
 from ..tracking import Mode
 
 
-def pack(
+def attach(
     stand_in: Callable[..., object] | None,
+    packed: bytes,
     given: Sequence[Any],
     values: list[Any],
     modes: Mapping[int, Mode | None],
 ) -> bytes:
-    packed = kernels.Arguments.of(values)
+    launch = kernels.Arguments.of(packed, values)
     if stand_in:
         arguments = (
             _view(each, modes.get(position)) if isinstance(each, Buffer) else value.copy()
             for position, (each, value) in enumerate(zip(given, values, strict=True))
         )
-        packed.compute = partial(stand_in, *arguments)
-    return packed
+        launch.compute = partial(stand_in, *arguments)
+    return launch
 
 
 def _view(buffer: Buffer[Any], mode: Mode | None) -> Any:

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Protocol, cast
@@ -26,6 +26,9 @@ class Queries(Protocol):
     def stream_context(self, handle: int) -> int | None: ...
     def stream_is_blocking(self, handle: int) -> bool: ...
     def default_stream_is_done(self) -> bool: ...
+    def parameter_layout(
+        self, stream: int, launch: Callable[[memoryview], object]
+    ) -> tuple[range, ...] | None: ...
     def memory_type(self, address: int) -> int | None: ...
     def memory_context(self, address: int) -> int | None: ...
     def memory_range(self, address: int) -> range: ...
@@ -38,11 +41,16 @@ class Backend:
     queries: Queries
     plain: dict[str, Callable[..., Any]]  # each call in the table of effects, without its hook
 
-    @cached_property
+    @property
     def extras(self) -> bindings.Extras:
-        if self.simulated:
-            return cast(bindings.Extras, import_module("safecopy.sim.extras"))
-        return bindings.Extras(self.driver)
+        return _extras(self.simulated, self.driver)
+
+
+@cache  # a cached_property has a lock before Python 3.12, which a fork can leave held
+def _extras(simulated: bool, driver: Any) -> bindings.Extras:
+    if simulated:
+        return cast(bindings.Extras, import_module("safecopy.sim.extras"))
+    return bindings.Extras(driver)
 
 
 _lock = new_lock()

@@ -7,12 +7,17 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _POINTER_CONTEXT, _POINTER_MEMORY_TYPE, _RANGE_START, _RANGE_SIZE = 1, 2, 11, 12
 _STREAM_NON_BLOCKING = 1
-_NOT_READY = 600
-_FAULTS = frozenset((700, 702, 710, *range(714, 720)))  # a kernel's, which any later call may give
+_CAPTURE_RELAXED = 2
+_INVALID_VALUE, _NOT_READY = 1, 600
+# The errors that end a context. Once one has happened, any later call may give it.
+_FAULTS = frozenset((226, 700, 702, 710, *range(714, 720), 721, 810, 911))
+_MAX_PARAMETER_BYTES = 32_768
 
 _Answer = ctypes.c_uint64 * 1  # which is quicker to pass than a reference to a number
 
@@ -73,6 +78,50 @@ class Queries:
             self._cuda.cuGetErrorString(status, ctypes.byref(words))
             raise self._error(f"cuStreamQuery failed: {(words.value or b'').decode()}")
         return not status
+
+    def parameter_layout(
+        self, stream: int, launch: Callable[[memoryview], object]
+    ) -> tuple[range, ...] | None:
+        """The bytes of each parameter of the kernel that `launch` queues in the idle `stream`.
+
+        None if the driver cannot tell, as before CUDA 12.4. The kernel does not run.
+        """
+        if not hasattr(self._cuda, "cuFuncGetParamInfo"):
+            return None
+        # The driver takes too few bytes of arguments, but not too many.
+        zeros = memoryview(bytes(_MAX_PARAMETER_BYTES))
+        function = self._function_in(stream, lambda: launch(zeros[:1]))
+        function = function or self._function_in(stream, lambda: launch(zeros[:0]))
+        if not function:
+            return None
+        layout: list[range] = []
+        offset, size = _Answer(), _Answer()
+        while not (
+            status := self._cuda.cuFuncGetParamInfo(
+                ctypes.c_void_p(function), ctypes.c_size_t(len(layout)), offset, size
+            )
+        ):
+            layout.append(range(offset[0], offset[0] + size[0]))
+        return tuple(layout) if status == _INVALID_VALUE else None  # which is past the last
+
+    def _function_in(self, stream: int, launch: Callable[[], object]) -> int:
+        """The launched `CUfunction`, or 0. PyCUDA hides it, but a captured graph shows it."""
+        cuda, handle = self._cuda, ctypes.c_void_p(stream)
+        graph, node, count = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t(1)
+        parameters = (ctypes.c_uint64 * 9)()  # CUDA_KERNEL_NODE_PARAMS_v2, which starts with it
+        if cuda.cuStreamBeginCapture_v2(handle, _CAPTURE_RELAXED):
+            return 0
+        try:
+            with suppress(self._error):
+                launch()
+        finally:
+            failed = cuda.cuStreamEndCapture(handle, ctypes.byref(graph))
+        if not failed:
+            cuda.cuGraphGetNodes(graph, ctypes.byref(node), ctypes.byref(count))
+            if node:
+                cuda.cuGraphKernelNodeGetParams_v2(node, parameters)
+            cuda.cuGraphDestroy(graph)
+        return int(parameters[0])
 
     def memory_type(self, address: int) -> int | None:
         """1 for page-locked memory, 2 for device or managed memory, and otherwise None."""

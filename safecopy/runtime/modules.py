@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
-from ..ptx import analysis, signatures
+from ..ptx import analysis, arguments, signatures, syntax
 from ..ptx.compiling import NoPtxError, Recipe, to_ptx
 from ..tracking import Mode, Place
 from . import backend, declared, settings, twins
@@ -23,21 +22,16 @@ class Code:
         self.globals: dict[str, int] = {}  # the address of each
         self._ptx = ptx
         self._lock = new_lock()
+        self._outline: syntax.Source | None = None
         self._analysed: analysis.Module | None = None
         self.problem: str | None = None  # why there is no PTX, once that is known
-        if ptx is None and recipe is None:
+        self.variables: dict[str, bool] = {}  # whether each is a `__constant__`
+        if ptx is not None:
+            self.variables = signatures.variables_in_ptx(ptx)
+        elif recipe:
+            self.variables, self.problem = signatures.variables(recipe.source), recipe.problem
+        else:
             self.problem = "it was loaded as machine code, or before the hooks"
-
-    def look_for_the_compiler(self) -> None:
-        recipe = self.recipe
-        if recipe and not (self._ptx or self._analysed or self.problem or recipe.compiler()):
-            self.problem = f"{recipe.nvcc} is not on the PATH"
-
-    @cached_property
-    def variables(self) -> dict[str, bool]:
-        if self._ptx:
-            return signatures.variables_in_ptx(self._ptx)
-        return signatures.variables(self.recipe.source) if self.recipe else {}
 
     def track_global(self, module: object, name: str, address: int, size: int) -> None:
         if name not in self.globals:
@@ -46,14 +40,26 @@ class Code:
             twins.register(owner, twins.new_allocation(address, size, Place.DEVICE))
             self.globals = {**self.globals, name: address}
 
-    def analysed(self) -> analysis.Module | None:
+    def _text(self) -> str | None:
         with self._lock:
-            if self._analysed is None and self.problem is None:
+            if self._ptx is None and self.problem is None and self.recipe:
                 try:
-                    text = to_ptx(self.recipe) if self._ptx is None and self.recipe else self._ptx
-                    self._analysed = analysis.Module(text or "")
+                    self._ptx = to_ptx(self.recipe)
                 except NoPtxError as error:
                     self.problem = str(error)
+            return self._ptx
+
+    def parameters_of(self, kernel: str | None) -> list[syntax.Parameter] | None:
+        """As its PTX declares them."""
+        with self._lock:
+            if self._outline is None:
+                self._outline = syntax.Source(self._text() or "")
+        return arguments.parameters_in(self._outline, kernel or "")
+
+    def analysed(self) -> analysis.Module | None:
+        with self._lock:
+            if self._analysed is None and (ptx := self._text()) is not None:
+                self._analysed = analysis.Module(ptx)
             return self._analysed
 
 
@@ -70,22 +76,47 @@ class Profile:
         self.analysed: analysis.Kernel | None = None  # `kernel`, once something has needed it
         self.credit = 0  # work that suspicions have cost, and that early bounds may now spend
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
+        self.parameters = (
+            signatures.parameters(code.recipe.source, name) if code.recipe and name else None
+        )
+        self._lock = new_lock()
 
-    @cached_property
-    def parameters(self) -> list[signatures.Parameter] | None:
-        recipe = self.code.recipe
-        return signatures.parameters(recipe.source, self.name) if recipe and self.name else None
-
-    @cached_property
+    @property
     def kernel(self) -> analysis.Kernel | None:
+        """Its analysis. Ask only to settle a suspected conflict: None makes the run incomplete."""
+        if self.analysed is None:
+            with self._lock:
+                if self.analysed is None and self.problem is None:
+                    self._analyse()
+        if self.analysed is None:
+            coverage.incomplete.add(self._why_incomplete())
+        if self.analysed is None or self.analysed.wild:
+            self.note_unchecked()
+        return self.analysed
+
+    def _analyse(self) -> None:
         module = self.code.analysed()
         kernel = module.kernel(self.name) if module and self.name else None
         if kernel is None:
             self.problem = self.code.problem or "its PTX cannot be read"
-        if kernel is None or kernel.wild:
-            self.note_unchecked()
-        self.analysed = kernel
-        return kernel
+        elif self._has_other_offsets_than_its_ptx():
+            self.problem = "PTX does not give the offset of a parameter aligned to over 16 bytes"
+        else:
+            self.analysed = kernel
+
+    def _has_other_offsets_than_its_ptx(self) -> bool:
+        parameters = self.code.parameters_of(self.name) or []
+        assumed = arguments.offsets(arguments.ptx_layout(parameters))
+        return not arguments.is_portable(parameters) and assumed != self.offsets
+
+    def _why_incomplete(self) -> str:
+        recipe, subject = self.code.recipe, self.noun
+        remedy = "declare what it reads and writes"
+        if recipe and not recipe.nvcc:  # one reason for all kernels
+            subject, remedy = "kernels", "install nvcc, or declare what they read and write"
+        elif not recipe and self.code.problem:
+            remedy = f"load it from source or PTX with the hooks installed, or {remedy}"
+        return f"races with {subject} could not be decided, because {self.problem}: {remedy}"
 
     def declared(self) -> dict[int, Mode | None]:
         """By position, what is declared under this kernel's name."""
@@ -129,8 +160,8 @@ def introduce(function: Any, module: Any, name: str) -> None:
             code.track_global(module, variable, address, size)
     profiles = vars(module).setdefault("_safecopy_profiles", {})
     if name not in profiles:
-        code.look_for_the_compiler()
-    vars(function)["_safecopy_profile"] = profiles.setdefault(name, Profile(code, name))
+        profiles.setdefault(name, Profile(code, name))
+    vars(function)["_safecopy_profile"] = profiles[name]
 
 
 def profile_of(function: Any) -> Profile:

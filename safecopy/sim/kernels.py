@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..ptx import signatures
-from ..ptx.arguments import as_pycuda_aligns, dtype_of_code, pack
+from ..ptx.arguments import pack, prepared_layout, pycuda_layout
 from ..ptx.compiling import Recipe
 from . import arenas, errors
 from .constants import MAX_BLOCK, MAX_GRID, MAX_THREADS
@@ -54,8 +54,8 @@ class Arguments(bytes):
     compute: Callable[[], object] | None = None
 
     @staticmethod
-    def of(values: list[Any]) -> Arguments:
-        arguments = Arguments(pack(map(as_pycuda_aligns, values)))
+    def of(packed: bytes, values: list[Any]) -> Arguments:
+        arguments = Arguments(packed)
         arguments.values = [value.copy() for value in values]
         return arguments
 
@@ -112,7 +112,8 @@ class Function:
             raise ValueError("must specify block size")
         if len(block) != 3:
             raise TypeError("a block has three dimensions")
-        arguments = Arguments.of([_value(index, arg) for index, arg in enumerate(args)])
+        values = [_value(index, arg) for index, arg in enumerate(args)]
+        arguments = Arguments.of(pack(values, pycuda_layout(values)), values)
         for arg in args:
             if hasattr(arg, "pre_call"):
                 arg.pre_call(stream)
@@ -137,11 +138,12 @@ class Function:
     def prepared_async_call(
         self, grid: Any, block: Any, stream: Stream | None, *args: Any, shared_size: int = 0
     ) -> None:
-        codes = re.findall(r"\d+s|\S", self.arg_format)
-        if len(codes) != len(args):
-            raise TypeError(f"prepared for {len(codes)} arguments, and given {len(args)}")
-        values = [_prepared_value(code, arg) for code, arg in zip(codes, args, strict=True)]
-        self._launch_kernel(grid, block, Arguments.of(values), shared_size, stream)
+        dtypes, layout = prepared_layout(self.arg_format)
+        if len(dtypes) != len(args):
+            raise TypeError(f"prepared for {len(dtypes)} arguments, and given {len(args)}")
+        values = list(map(_prepared_value, dtypes, args))
+        arguments = Arguments.of(pack(values, layout), values)
+        self._launch_kernel(grid, block, arguments, shared_size, stream)
 
     def __getattr__(self, name: str) -> Any:
         raise errors.no_attribute("Function", name)
@@ -216,10 +218,10 @@ def _format(arg_type: Any) -> str:
     return f"{arg_type.itemsize}s" if arg_type.kind == "V" else str(arg_type.char)
 
 
-def _prepared_value(code: str, arg: Any) -> Any:
-    if code.endswith("s"):
-        return np.void(bytes(memoryview(arg)))
-    return dtype_of_code(code).type(int(arg) if isinstance(arg, Pointer) else arg)
+def _prepared_value(dtype: np.dtype[Any], arg: Any) -> Any:
+    if dtype.kind == "V":  # which PyCUDA cuts or pads to the prepared size
+        return np.void(bytes(memoryview(arg))[: dtype.itemsize].ljust(dtype.itemsize, b"\0"))
+    return dtype.type(int(arg) if isinstance(arg, Pointer) else arg)
 
 
 def _for_stand_in(value: Any, parameter: signatures.Parameter) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from . import arenas, contexts
 from .constants import memory_type as _types
 from .streams import by_handle, lane_of
@@ -36,6 +38,10 @@ def stream_is_blocking(handle: int) -> bool:
 
 def default_stream_is_done() -> bool:
     return lane_of(None).wait(polling=True)
+
+
+def parameter_layout(stream: int, launch: Callable[[memoryview], object]) -> None:
+    """The simulator compiles nothing, and so cannot tell."""
 
 
 def memory_type(address: int) -> int | None:

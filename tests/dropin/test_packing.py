@@ -1,5 +1,6 @@
 """A repeated launch reuses its packed arguments, and must get just what PyCUDA would pack."""
 
+import struct
 from importlib import import_module
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import safecopy as sc
 from safecopy import sim
 from safecopy.dropin import packing
+from safecopy.runtime import modules
 from tests.support import refused
 
 pytestmark = pytest.mark.nvcc
@@ -83,3 +85,55 @@ def test_a_pointer_is_found_behind_a_complex_number(cuda, is_prepared, is_declar
         real(given, z, out, stream=cuda.Stream(), **ONE)
     with refused(sc.WriteAfterWriteError):
         cuda.memset_d8_async(out, 0, 8, cuda.Stream())
+
+
+def test_a_direct_call_is_packed_as_pycuda_packs_it(cuda, put):
+    """PyCUDA's packer is a copy of `struct`. It aligns a complex number as one of its parts."""
+    memory, pair, packed = cuda.mem_alloc(8), np.array((1, 2), "i4,f8")[()], []
+    for arguments, code, values in [
+        ((np.int8(-1), memory, np.uint16(2), np.float64(3)), "bPHd", (-1, int(memory), 2, 3)),
+        ((np.uint8(1), np.int64(-2), np.float32(3), np.int32(0)), "Bqfi", (1, -2, 3, 0)),
+        ((np.float32(1), np.complex64(2j), np.complex128(3)), "fffdd", (1, 0, 2, 3, 0)),
+        ((np.int8(1), pair, memory), "b12sP", (1, pair.tobytes(), int(memory))),
+        ((np.int8(1), np.ones(1), np.int8(2)), "b8sb", (1, np.ones(1).tobytes(), 2)),
+    ]:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(cuda.Function, "_launch_kernel", lambda *call: packed.append(call[3]))
+            for _ in range(4):
+                put(*arguments, **ONE)
+        assert packed[-4:] == [struct.pack(code, *values)] * 4
+
+
+def test_a_nan_is_left_to_pycuda_which_may_change_its_bits(cuda, put, monkeypatch):
+    monkeypatch.setattr(packing, "_packed", pytest.fail)
+    arguments = np.int8(2), cuda.mem_alloc(8), np.int16(3), np.float64("nan")
+    for _ in range(4):
+        put(*arguments, **ONE)
+    assert np.isnan(cuda.from_device(arguments[1], 1, np.float64)[0])
+
+
+def test_a_declared_pointer_is_found_behind_a_struct_that_pycuda_does_not_align(cuda):
+    sim.stand_in("tagged")(lambda *_: None)
+    source = """
+        struct __attribute__((packed)) Tag { int a; short b; };
+        __global__ void tagged(short n, Tag tag, int *out) {}
+    """
+    tagged = import_module("pycuda.compiler").SourceModule(source).get_function("tagged")
+    sc.declare_kernel("tagged", writes=["out"])
+    out = cuda.mem_alloc(4)
+    tagged(np.int16(1), np.zeros((), "i4,i2")[()], out, stream=cuda.Stream(), **ONE)
+    assert modules.profile_of(tagged).offsets == (0, 2, 8)
+    with refused(sc.WriteAfterWriteError):
+        cuda.memset_d8_async(out, 0, 4, cuda.Stream())
+
+
+@pytest.mark.parametrize("code", ["@f 4x 2f P", "f0qffP"])
+def test_a_prepared_call_may_have_padding_and_counts(cuda, code):
+    sim.stand_in("padded")(lambda *_: None)
+    source = "__global__ void padded(float a, float2 v, float *out) { *out = v.y; }"
+    padded = import_module("pycuda.compiler").SourceModule(source).get_function("padded")
+    out = cuda.mem_alloc(4)
+    padded.prepare(code).prepared_async_call((1, 1), (1, 1, 1), cuda.Stream(), 1, 2, 3, out)
+    assert modules.profile_of(padded).offsets == (0, 8, 12, 16)
+    with refused(sc.WriteAfterWriteError):
+        cuda.memset_d8_async(out, 0, 4, cuda.Stream())

@@ -1,38 +1,165 @@
 import os
+import shutil
 import subprocess
-import time
 
 import pytest
 
+from safecopy.ptx import compiling
 from safecopy.ptx.compiling import NoPtxError, Recipe, to_ptx
+from tests.support import python
 
-SOURCE = '#include "value.h"\nextern "C" __global__ void k(int *x) { *x = VALUE; } // é'
+KERNEL = 'extern "C" __global__ void k(int *x) { *x = VALUE; } // é'
+SOURCE = f'#include "value.h"\n{KERNEL}'
 
 
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    compiling._compile_once.cache_clear()
+
+
+@pytest.fixture
+def header(tmp_path):
+    return define(tmp_path / "my headers", 12345)
+
+
+def define(folder, value):
+    folder.mkdir(exist_ok=True)
+    (folder / "value.h").write_text(f"#define VALUE {value}\n")
+    return folder / "value.h"
+
+
+def on_each_compile(monkeypatch, action):
+    """Call `action` before each run of nvcc that makes PTX."""
+    run = subprocess.run
+
+    def spy(command, **options):
+        if "--ptx" in command and "--dryrun" not in command:
+            action()
+        return run(command, **options)
+
+    monkeypatch.setattr(subprocess, "run", spy)
 
 
 @pytest.mark.nvcc
-def test_it_is_cached_until_a_header_changes_and_survives_a_damaged_cache(tmp_path, monkeypatch):
-    header = tmp_path / "my headers" / "value.h"
-    header.parent.mkdir()
-    header.write_text("#define VALUE 12345")
-    options = (f"-I{header.parent}", "-arch", "sm_90", "-code", "sm_90")
-    old = Recipe(SOURCE, options)
-    assert "12345" in to_ptx(old)
-    with monkeypatch.context() as patch:
-        patch.setattr(subprocess, "run", None)
-        assert "12345" in to_ptx(old)
+def test_it_is_compiled_once_unless_the_entry_is_damaged(header, tmp_path, monkeypatch):
+    compiles = []
+    on_each_compile(monkeypatch, lambda: compiles.append(1))
+    options = (f"-I{header.parent}", "-arch", "sm_90", "-code", "sm_90", "-g", "-lineinfo")
+    ptx = to_ptx(Recipe(SOURCE, options))
+    os.utime(header)
+    assert (to_ptx(Recipe(SOURCE, options)), len(compiles)) == (ptx, 1)
+    (entry,) = (tmp_path / "cache/safecopy").iterdir()
+    data = bytearray(entry.read_bytes())
+    data[len(data) // 2] ^= 1
+    for count, damaged in enumerate([data, b""], 2):
+        entry.write_bytes(damaged)
+        assert "12345" in to_ptx(Recipe(SOURCE, options)) and len(compiles) == count
 
-    header.write_text("#define VALUE 54321")
-    os.utime(header, ns=(time.time_ns(),) * 2)
-    with pytest.raises(NoPtxError, match="changed since"):
-        to_ptx(old)
-    (cached,) = (tmp_path / "cache/safecopy").iterdir()
-    cached.write_text("[1,")
+
+@pytest.mark.nvcc
+def test_a_header_that_changes_with_the_same_size_and_time_is_seen(header):
+    options, before = [f"-I{header.parent}"], header.stat()
+    assert "12345" in to_ptx(Recipe(SOURCE, options))
+    define(header.parent, 54321)
+    os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert "54321" in to_ptx(Recipe(SOURCE, options))
+
+
+@pytest.mark.nvcc
+def test_a_header_that_comes_to_shadow_another_is_seen(header, tmp_path):
+    options = [f"-I{tmp_path / 'local'}", f"-I{header.parent}"]
+    assert "12345" in to_ptx(Recipe(SOURCE, options))
+    define(tmp_path / "local", 54321)
+    assert "54321" in to_ptx(Recipe(SOURCE, options))
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("route", ["-I", "-include", "CPATH", "flags", "absolute", "macro"])
+def test_it_is_of_the_headers_as_they_were_when_the_program_compiled(route, tmp_path, monkeypatch):
+    header = define(tmp_path / "headers", 12345)
+    source, options, variables = {
+        "-I": (SOURCE, ["-I", header.parent], {}),
+        "-include": (KERNEL, ["-include", header], {}),
+        "CPATH": (SOURCE, [], {"CPATH": header.parent}),
+        "flags": (SOURCE, [], {"NVCC_PREPEND_FLAGS": f"-I{header.parent}"}),
+        "absolute": (f'#include "{header}"\n{KERNEL}', [], {}),
+        "macro": (f'#define H "{header}"\n# include H\n{KERNEL}', [], {}),
+    }[route]
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    recipe = Recipe(source, options)
+    shutil.rmtree(header.parent)
+    assert "12345" in to_ptx(recipe)
+
+
+@pytest.mark.nvcc
+def test_installed_headers_cost_nothing_until_ptx_is_needed(tmp_path, monkeypatch):
+    source = f"#include <cuda/std/cstdint>\n#define VALUE 12345\n{KERNEL}"
+    with monkeypatch.context() as patch:
+        for name in compiling._OPTION_VARIABLES:
+            patch.delenv(name, raising=False)
+        patch.setattr(subprocess, "run", None)
+        recipe = Recipe(source, [f"-I{tmp_path / 'pycuda' / 'cuda'}"])
+    assert "12345" in to_ptx(recipe)
+
+
+@pytest.mark.nvcc
+def test_it_is_of_the_environment_as_it_was_when_the_program_compiled(monkeypatch):
+    recipes = {}
+    for value in "12345", "54321":
+        monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DVALUE={value}")
+        recipes[value] = Recipe(KERNEL, ())
+    monkeypatch.delenv("NVCC_APPEND_FLAGS")
+    monkeypatch.setenv("PATH", "")
+    assert all(value in to_ptx(recipe) for value, recipe in recipes.items())
+
+
+@pytest.mark.nvcc
+def test_an_option_that_the_preprocessor_does_not_show_is_seen(tmp_path):
+    source, options = "__global__ void k(float *x) { *x = 1 / *x; }", tmp_path / "options"
+    for is_flushed in False, True:
+        options.write_text(f"-ftz={str(is_flushed).lower()}")
+        assert (".ftz" in to_ptx(Recipe(source, ["-optf", options]))) == is_flushed
+
+
+@pytest.mark.nvcc
+def test_a_header_that_is_saved_during_the_compile_leaves_no_wrong_entry(header, monkeypatch):
+    options = [f"-I{header.parent}"]
+    with monkeypatch.context() as patch:
+        on_each_compile(patch, lambda: define(header.parent, 54321))
+        Recipe(SOURCE, options)
+    define(header.parent, 12345)
+    assert "12345" in to_ptx(Recipe(SOURCE, options))
+
+
+@pytest.mark.nvcc
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_during_an_analysis_neither_hangs_nor_spoils_it():
+    program = """if True:
+        import os, signal, subprocess, sys, threading
+        from safecopy.ptx.compiling import Recipe
+        from safecopy.runtime.modules import Code, Profile
+        profile = Profile(Code(Recipe('extern "C" __global__ void k() {}', ())), "k")
+        started, forked, run = threading.Event(), threading.Event(), subprocess.run
+        def held_up(*arguments, **options):
+            started.set()
+            forked.wait()
+            return run(*arguments, **options)
+        subprocess.run = held_up
+        thread = threading.Thread(target=lambda: profile.kernel)
+        thread.start()
+        started.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            subprocess.run = run
+            sys.exit(profile.kernel is None)
+        _, status = os.wait()
+        forked.set()
+        thread.join()
+        print(status, profile.problem)
+    """
+    assert python("-c", program).stdout == "0 None\n"
 
 
 @pytest.mark.nvcc
