@@ -63,7 +63,6 @@ class Kernel:
             raise ArgumentError(
                 f"expected CUDA C or a PyCUDA Function, not {type(source).__name__}"
             )
-        self._noun = f"the kernel `{name}`" if name else "a kernel"
         self._stand_in = stand_in
         function = source
         if isinstance(source, str):
@@ -72,6 +71,7 @@ class Kernel:
             options = [options] if isinstance(options, str) else options
             function = context.call(build, context.backend, source, name, options)
         self._profile = modules.profile_of(function)
+        self._noun = f"the kernel `{name}`" if name else self._profile.noun
         parameters = self._profile.parameters
         declaration = Declaration.of(reads=reads, writes=writes, atomics=atomics)
         self._modes = declaration.by_position(self._noun, parameters)

@@ -101,7 +101,7 @@ def test_a_pycuda_function_is_declared_by_position(scale, x, y):
 def test_a_function_whose_source_was_seen_is_declared_by_name_too(scale, x, y, stream):
     adopted = sc.Kernel(scale.inner, writes=["x"], stand_in=scale_in_python)
     adopted(y, x, np.float32(2), grid=1, block=8, stream=stream)
-    with refused(sc.ReadAfterWriteError):
+    with refused(sc.ReadAfterWriteError, "the kernel `scale`"):
         x.to_array(sc.Stream())
 
 
