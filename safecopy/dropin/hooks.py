@@ -69,7 +69,10 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    """Undo `install`. Work in flight is forgotten, since its waits can no longer be seen."""
+    """Undo `install`. Work in flight causes no more hazards, since its waits may not be seen.
+
+    A typed buffer's memory is still freed or reused only after a wait that safecopy sees.
+    """
     global _undo
     with _lock:
         if _undo:

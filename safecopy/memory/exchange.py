@@ -23,7 +23,7 @@ from ..runtime.sites import here
 from ..streams import streams
 from ..streams.foreign import LEGACY, ForeignStream
 from ..streams.signals import Signal
-from ..tracking import Allocation, Mode, Place, Region, Timeline
+from ..tracking import Allocation, Mode, Place, Region
 from . import layouts
 from .buffers import Buffer
 from .storage import Adopted, Storage
@@ -49,10 +49,7 @@ def describe(buffer: Buffer[Any]) -> dict[str, Any]:
 
 def _stream_for(storage: Storage, region: Region) -> int | None:
     """A stream that is behind all the region's work in flight, and lives as long as the buffer."""
-    ticks: dict[Timeline, int] = {}
-    for access in tracker.in_flight(storage.allocation, region):
-        if timeline := access.action.timeline:
-            ticks[timeline] = max(ticks.get(timeline, 0), access.action.tick)
+    ticks = tracker.unfinished(storage.allocation, region)
     if not ticks:
         return None
     sources = [streams.revisit(timeline, tick) for timeline, tick in ticks.items()]

@@ -87,7 +87,7 @@ class HostPool:
         with self._lock:
             self._collect()
             used = dict(self._in_use)
-            busy = sum(bool(tracker.in_flight(each, each.region)) for each in used.values())
+            busy = sum(bool(tracker.unfinished(each, each.region)) for each in used.values())
             taken = sum(block.size for block in used)
             now = len(used), busy, self._blocks - len(used), taken, self._bytes - taken
             return PoolStatistics(*now, self._peak, self._allocations, self._reuses)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable
 
 from .accesses import Access, Action, Mode
 from .batches import Batch
-from .clocks import Clock, join
+from .clocks import NOTHING, Clock, Timeline, join
 from .history import History
 from .ledger import Ledger
 from .regions import Region
@@ -19,6 +19,7 @@ class Flights:
         self.routines = Routines(self.ledger)
         self.replays: list[Action] = []  # replaced and never changed, for `is_idle`
         self._after_replays: dict[History, None] = {}  # whose callbacks wait for a replay
+        self._after_forgotten: dict[Timeline, dict[History, None]] = {}  # or for forgotten work
         self._on_idle = on_idle
 
     def near(self, history: History, region: Region, modes: Container[Mode]) -> list[Access]:
@@ -87,6 +88,8 @@ class Flights:
                     self.ledger.drop_waited(timeline)
                 if self.routines.watched:
                     self.routines.note_wait(timeline)
+                if timeline in self._after_forgotten:
+                    self._end_forgotten(timeline)
             if self.replays:
                 self._keep_replays(Action.is_in_flight)
         except KeyboardInterrupt:  # no later wait for the context would come back to these streams
@@ -99,16 +102,46 @@ class Flights:
         self._call_back_if_idle(history)
 
     def forget(self) -> None:
-        self._keep_replays(lambda _: False)
         self.routines.dismiss_all(self.routines)
+        for action, allocation in (
+            *((access.action, access.allocation) for access in self.ledger),
+            *(
+                (each, used)
+                for each in self.replays
+                if each.batch
+                for used in each.batch.allocations
+            ),
+        ):
+            assert action.timeline is not None
+            history = allocation.history
+            history.forgotten = join(history.forgotten, {action.timeline: action.tick})
+        self._keep_replays(lambda _: False)
         for access in self.ledger:
             self.ledger.drop(access)
+
+    def clear(self, history: History) -> None:
+        """The driver has taken the memory back, and so has finished with it."""
+        forgotten, history.forgotten = history.forgotten, NOTHING
+        self.ledger.clear(history)
+        if forgotten:
+            self._call_back_if_idle(history)
+
+    def _end_forgotten(self, timeline: Timeline) -> None:
+        waiting = self._after_forgotten[timeline]
+        for history in list(waiting):
+            if history.forgotten.get(timeline, 0) <= timeline.waited:
+                self._call_back_if_idle(history)
+                del waiting[history]
+        if not waiting:
+            del self._after_forgotten[timeline]
 
     def _call_back_if_idle(self, history: History) -> None:
         if history.grids:
             return
         if self._is_in_a_replay(history):
             self._after_replays[history] = None
+        elif unfinished := history.forgotten and join(history.forgotten):
+            self._after_forgotten.setdefault(next(iter(unfinished)), {})[history] = None
         else:
             self._on_idle(history.when_idle)
             history.when_idle = []

@@ -12,6 +12,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, TypeAlias
 
+from .clocks import NOTHING, Clock
 from .columns import Columns, Key
 from .grids import cells_near, level_of
 from .regions import Region
@@ -26,11 +27,13 @@ Shape: TypeAlias = "tuple[Mode, int, bool]"  # of a grid: its mode, its level, a
 
 
 class History:
-    __slots__ = ("grids", "when_idle")
+    __slots__ = ("forgotten", "grids", "when_idle")
 
     def __init__(self) -> None:
         self.grids: dict[Shape, dict[int, dict[Key, Access] | Columns]] = {}
         self.when_idle: list[Callable[[], None]] = []
+        # Each stream's last tick of forgotten work, which is no hazard but may still be running.
+        self.forgotten: Clock = NOTHING
 
     def __iter__(self) -> Iterator[Access]:
         for grid in self.grids.values():

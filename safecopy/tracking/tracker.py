@@ -14,7 +14,7 @@ from typing import Any
 
 from .accesses import ANY_MODE, Access, Action, Allocation, Hold, Mode
 from .addresses import AddressMap
-from .clocks import Context, Event, Marker, Site, Timeline, join, join_streams
+from .clocks import Clock, Context, Event, Marker, Site, Timeline, join, join_streams
 from .exclusion import Exclusion
 from .flights import Flights
 from .hazards import RIVALS, Certainty, Hazard, Kind, between, invalid, precedence
@@ -302,8 +302,19 @@ class Tracker:
         return self._flights.is_idle(allocation.history)
 
     def holds(self, allocation: Allocation) -> bool:
-        """Is anything in flight that would make a free of the allocation a hazard?"""
-        return any(each.action.hold for each in self.in_flight(allocation, allocation.region))
+        """Must the allocation be kept from the driver, for the sake of work that may be running?"""
+        in_flight = self.in_flight(allocation, allocation.region)
+        return any(each.action.hold for each in in_flight) or bool(self.forgotten(allocation))
+
+    def forgotten(self, allocation: Allocation) -> Clock:
+        """The forgotten work on the allocation that the host has not waited for."""
+        return join(allocation.history.forgotten)
+
+    def unfinished(self, allocation: Allocation, region: Region) -> Clock:
+        """All the work on the region that the host has not waited for, forgotten or not."""
+        actions = (access.action for access in self.in_flight(allocation, region))
+        clocks = ({each.timeline: each.tick} for each in actions if each.timeline)
+        return join(*clocks, allocation.history.forgotten)
 
     def in_flight(self, allocation: Allocation, region: Region) -> list[Access]:
         nearby = self._exclusion.read(self._flights.near, allocation.history, region, ANY_MODE)
@@ -326,18 +337,18 @@ class Tracker:
         self._run(self._destroy, context, free)
 
     def when_idle(self, allocation: Allocation, callback: Callable[[], None]) -> None:
-        """Call back, with no lock held, as soon as nothing is in flight in the allocation."""
+        """Call back, with no lock held, once the host has waited for all the allocation's work."""
         self._run(self._flights.when_idle, allocation.history, callback)
 
     def forget(self) -> None:
-        """Drop every access in flight, as if it had never been made."""
+        """Report no hazard with the work now in flight. Its memory stays busy until a wait."""
         self._run(self._forget)
 
     def _allocate(self, allocation: Allocation) -> None:
         for old in self._addresses.add(allocation):
             self._routines.evict(old.history)
             if old.history is not allocation.history:
-                self._flights.ledger.clear(old.history)
+                self._flights.clear(old.history)
 
     def _retire(self, allocation: Allocation, free: Action) -> None:
         allocation.freed = allocation.freed or free
@@ -354,7 +365,7 @@ class Tracker:
             if earlier.action.hold is Hold.COPY
         ]
         allocation.released = True
-        self._flights.ledger.clear(allocation.history)
+        self._flights.clear(allocation.history)
         self._addresses.bury(allocation)
         return sorted(advisories, key=precedence)
 

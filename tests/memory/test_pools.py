@@ -23,8 +23,9 @@ def test_a_block_is_reused_for_another_shape_and_dtype():
     assert not is_allocated(at) and pool.statistics().bytes_idle == 0
 
 
+@pytest.mark.parametrize("forgotten", [False, True])
 @pytest.mark.parametrize("how", ["freed", "dropped", "replayed"])
-def test_a_block_in_flight_is_never_handed_out(ends, stream, how):
+def test_a_block_in_flight_is_never_handed_out(ends, stream, how, forgotten):
     device, pool = ends[0], sc.HostPool(max_buffers=1)
     buffer = pool.take(2, device.dtype)
     if how == "replayed":
@@ -36,6 +37,9 @@ def test_a_block_in_flight_is_never_handed_out(ends, stream, how):
     if how != "dropped":
         buffer.free()
     del buffer
+    if forgotten:
+        sc.install()
+        sc.uninstall()
     with refused(sc.PoolExhaustedError, "max_buffers=1.*1 in flight"):
         pool.take(2, device.dtype)
     stream.synchronize()

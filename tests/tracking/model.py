@@ -74,6 +74,7 @@ class Model:
         self.replayed = defaultdict(int)  # of each graph
         self.waited = 0
         self.facts = []
+        self.forgotten = []
         self.freed = set()
 
     def all_of(self, context, only_blocking=False):
@@ -101,6 +102,12 @@ class Model:
             for fact in self.facts
             if fact.use.allocation.history is allocation.history
             and (not region or bytes_of(fact.use.region) & bytes_of(region))
+        ]
+
+    def unseen(self, allocation):
+        """Its work that was forgotten, and has not been waited for."""
+        return [
+            each for each in self.forgotten if each.use.allocation.history is allocation.history
         ]
 
     def rivals(self, action, use):
@@ -132,14 +139,17 @@ class Model:
     def finish(self, past):
         self.waited |= past
         self.facts = [fact for fact in self.facts if not self.waited >> fact.number & 1]
+        self.forgotten = [fact for fact in self.forgotten if not self.waited >> fact.number & 1]
 
     def release(self, allocation):
         """A graph keeps its memory alive, so the tracker goes on counting its replays."""
         self.freed.add(allocation)
         ended = [fact for fact in self.in_flight(allocation) if not fact.is_replayed]
         self.facts = [fact for fact in self.facts if fact not in ended]
+        self.forgotten = [each for each in self.forgotten if each not in self.unseen(allocation)]
         return ended
 
     def forget(self):
+        self.forgotten += self.facts
         self.facts.clear()
         self.replayed.clear()

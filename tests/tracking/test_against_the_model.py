@@ -359,7 +359,7 @@ class Program:
         accesses = self.tracker.in_flight(block, region)
         assert_stand_for(accesses, self.model.in_flight(block, region), footprints=False)
         holds = [fact.hold for fact in self.model.in_flight(block, block.region)]
-        assert self.tracker.holds(block) == any(holds)
+        assert self.tracker.holds(block) == (any(holds) or bool(self.model.unseen(block)))
         unwaited = self.tracker.unwaited_actions()
         assert {each.action for each in accesses} <= set(unwaited)
         assert not any(self.model.waited >> each.site & 1 for each in unwaited)
@@ -368,7 +368,9 @@ class Program:
             assert {each.action for each in self.watched.values()} <= set(unwaited)
 
     def note_idleness(self):
-        self.due |= {key for key, each in self.waiting.items() if not self.model.in_flight(each)}
+        for key, block in self.waiting.items():
+            if not (self.model.in_flight(block) or self.model.unseen(block)):
+                self.due.add(key)
 
     def compare_callbacks(self):
         self.note_idleness()
