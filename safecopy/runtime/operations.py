@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from threading import get_ident
 from typing import TypeVar
 
 from ..effects import completion
@@ -25,6 +26,7 @@ from ..tracking import (
 from . import captures, deliveries, early_reads, settings, shortcuts
 from .debug import watch
 from .footprints import Footprint
+from .interrupts import is_interrupt
 from .operands import Operand
 from .policy import advise_on_pageable_copy, coverage, judge, tracker
 from .shortcuts import Wish, exempt
@@ -71,6 +73,7 @@ def perform(
     if captures.active and action.timeline and (capture := captures.of_stream(action.timeline)):
         return capture.add(action, accesses, call)
     is_queued = outcome is Completion.QUEUED
+    action.thread, action.blocks = get_ident(), outcome is Completion.FINISHED
     try:
         acquitted: Collection[Action] = ()
         if hazards := tracker.begin(action, accesses):
@@ -85,13 +88,12 @@ def perform(
         shortcut = shortcuts.grant(wish, action, accesses) if wish and is_queued else None
         result = call()
         tracker.commit(action, accesses, outcome, shortcut, acquitted)
-    except Exception:
-        tracker.abandon(action)
-        raise
-    except BaseException:
-        # An interrupt, which Python holds back until the driver has returned. It may have come
-        # sooner, so the work counts as queued and the host gains no order.
-        if tracker.is_underway(action):
+    except BaseException as error:
+        # Python runs a signal handler once the driver has returned, or else before it is called.
+        # So work that a handler's exception cuts short counts as queued, and gives no order.
+        if not is_interrupt(error):
+            tracker.abandon(action)
+        elif tracker.is_underway(action):
             tracker.commit(action, accesses, Completion.QUEUED)
         raise
     if not is_queued:

@@ -17,6 +17,7 @@ from ..reports.sources import Location
 from ..reports.text import summarize
 from ..tracking import Action, Certainty, Hazard, Tracker
 from . import bindings, settings
+from .interrupts import is_interrupt
 from .naming import find_names
 from .suppression import is_suppressed
 
@@ -27,7 +28,9 @@ _CUDA_LIBRARIES = (
     *("onnxruntime", "cuda.bindings", "cuda.core", "cuda.cuda", "cuda.cudart"),
 )
 
-tracker = Tracker(on_late=lambda hazards: judge(hazards, can_refuse=False))
+tracker = Tracker(
+    on_late=lambda hazards: judge(hazards, can_refuse=False), is_interrupt=is_interrupt
+)
 coverage = Coverage()
 findings: dict[tuple[str, Certainty, Location, Location], Finding] = {}
 listeners: list[Callable[[Finding], None]] = []  # told of every occurrence

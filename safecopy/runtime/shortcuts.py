@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from sys import _getframe
+from threading import get_ident
 from types import CodeType
 from typing import Any
 
@@ -22,7 +23,7 @@ from .policy import coverage, tracker
 from .sites import here
 
 _DEVICE = Place.DEVICE
-_rerun: Callable[[Shortcut, Any, Any], bool] = tracker.rerun
+_rerun: Callable[[Shortcut, Any, Any, int], bool] = tracker.rerun
 
 exempt = ContextVar("safecopy.unchecked", default=False)
 
@@ -106,8 +107,11 @@ def take(shortcut: Shortcut, call: Callable[..., object], arguments: Any) -> boo
         is_same_line = frame.f_lasti == shortcut.offset and frame.f_code is shortcut.code
     except ValueError:
         is_same_line = False
-    rerun = _rerun if is_same_line else _rerun_from_here
-    if not rerun(shortcut, call, arguments):
+    if is_same_line:
+        has_run = _rerun(shortcut, call, arguments, get_ident())
+    else:
+        has_run = _rerun_from_here(shortcut, call, arguments)
+    if not has_run:
         return False
     coverage.operations += 1
     coverage.host_transfers += shortcut.host_transfers
@@ -129,7 +133,7 @@ def _rerun_at(
     before, has_run = shortcut.site, False
     shortcut.site, shortcut.code = site, None
     try:
-        has_run = _rerun(shortcut, call, arguments)
+        has_run = _rerun(shortcut, call, arguments, get_ident())
     finally:
         if not has_run:
             shortcut.site = before

@@ -15,7 +15,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from functools import partial
+from itertools import count, starmap
 
 MAX_DEPTH = 10_000  # a real queue fills up too, and then the host is held until there is room
 
@@ -46,7 +47,7 @@ class Point:
 class Operation:
     serial: int
     after: list[Point]
-    run: Callable[[], object] | None
+    work: Iterator[object] | None  # `next` does the work, if that has not been started
 
 
 _lock = threading.RLock()
@@ -91,8 +92,11 @@ def atomically() -> Iterator[None]:
 def submit(queue: Queue, run: Callable[[], object] | None, after: Iterable[Point] = ()) -> None:
     with atomically():
         unreached = [point for point in after if not point.reached]
-        queue.operations.append(Operation(next(_serials), unreached, run))
-        _busy[queue] = None
+        queue.operations.append(
+            Operation(next(_serials), unreached, starmap(run, [()]) if run else None)
+        )
+        if queue.operations:  # unless a signal handler has waited for it already
+            _busy[queue] = None
         if len(queue.operations) > MAX_DEPTH:
             finish([Point(queue, queue.finished + 1)])
         while _random and _busy and _random.random() < 0.3:
@@ -117,7 +121,7 @@ def poll(points: Iterable[Point]) -> bool:
 
 def finish_everything() -> None:
     with atomically():
-        finish([queue.end() for queue in _busy])
+        finish([queue.end() for queue in list(_busy)])
 
 
 def _goals(points: Iterable[Point]) -> dict[Queue, int]:
@@ -130,18 +134,24 @@ def _goals(points: Iterable[Point]) -> dict[Queue, int]:
         known = goals.get(queue, queue.finished)
         if point.count > known:
             goals[queue] = point.count
-            for index in range(known - queue.finished, point.count - queue.finished):
-                wanted += queue.operations[index].after
+            for position in range(known, point.count):
+                if position >= queue.finished:
+                    wanted += queue.operations[position - queue.finished].after
     return goals
 
 
 def _run_one(queues: Iterable[Queue]) -> None:
-    ready = [each for each in queues if all(point.reached for point in each.operations[0].after)]
-    latest = max(ready, key=lambda each: each.operations[0].serial)
-    queue = _random.choice(ready) if _random else latest
-    operation = queue.operations.popleft()
-    queue.finished += 1
-    if not queue.operations:
-        del _busy[queue]
-    if operation.run:
-        run_work(operation.run)
+    """A signal handler may wait in the middle of this. So work is done before it counts as done."""
+    heads = [(queue, queue.operations[0]) for queue in list(queues) if queue.operations]
+    ready = [(queue, head) for queue, head in heads if all(point.reached for point in head.after)]
+    if not ready:
+        return
+    latest = max(ready, key=lambda each: each[1].serial)
+    queue, operation = _random.choice(ready) if _random else latest
+    if operation.work:
+        run_work(partial(next, operation.work, None))
+    if queue.operations and queue.operations[0] is operation:
+        queue.finished += 1
+        del queue.operations[0]
+        if not queue.operations:
+            _busy.pop(queue, None)

@@ -65,7 +65,7 @@ def copy(destination: End, source: End, lane: Lane, is_async: bool) -> None:
         is_staged = kinds == ("pageable", "device") and not is_async
         if is_staged:
             lane.state.wait(lane.implied() + lane.end() + after)
-        lane.act(partial(np.copyto, destination.data, data), after)
+        lane.act(partial(destination.data.__setitem__, ..., data), after)
         for other in others:
             other.act(None, lane.end())
         needs_the_host = destination.kind == "pageable" or set(kinds) <= {"pageable", "page-locked"}

@@ -29,7 +29,10 @@ class Spares:
         driver, events = self.context.backend.driver, self.lease.inner
         event = self.context.call(driver.Event, driver.event_flags.DISABLE_TIMING)
         events.append(event)
-        return next(at for at in range(len(events) - 1, -1, -1) if events[at] is event)
+        slot = len(events) - 1
+        while events[slot] is not event:  # another thread has added one since
+            slot -= 1
+        return slot
 
 
 class Trailer(Signal):

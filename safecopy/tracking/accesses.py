@@ -53,7 +53,10 @@ class Action:
     exempt: bool = False  # the user asked not to hear of its hazards
     joins: tuple[Context, ...] = ()  # other contexts in whose default streams it also acts
     batch: Batch | None = None  # for a graph's replay, which has no other accesses
+    thread: int | None = None  # the thread that is making the call
+    blocks: bool = False  # the work is finished when the call returns
     # The tracker fills in the rest.
+    is_interrupted: bool = False  # a signal handler or a finalizer has used CUDA during the call
     serial: int = 0
     tick: int = 0
     behind: Clock = field(default_factory=dict, repr=False)

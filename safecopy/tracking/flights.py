@@ -82,19 +82,22 @@ class Flights:
     def finish(self, clock: Clock) -> None:
         """The host has waited for all that the clock stands for."""
         try:
-            for timeline, tick in clock.items():
-                timeline.finish(tick)
-                if timeline in self.ledger.queues:
-                    self.ledger.drop_waited(timeline)
-                if self.routines.watched:
-                    self.routines.note_wait(timeline)
-                if timeline in self._after_forgotten:
-                    self._end_forgotten(timeline)
-            if self.replays:
-                self._keep_replays(Action.is_in_flight)
-        except KeyboardInterrupt:  # no later wait for the context would come back to these streams
-            self.finish(clock)
+            self._finish(clock)
+        except BaseException:  # a signal handler's; no later wait would come back to these streams
+            self._finish(clock)
             raise
+
+    def _finish(self, clock: Clock) -> None:
+        for timeline, tick in clock.items():
+            timeline.finish(tick)
+            if timeline in self.ledger.queues:
+                self.ledger.drop_waited(timeline)
+            if self.routines.watched:
+                self.routines.note_wait(timeline)
+            if timeline in self._after_forgotten:
+                self._end_forgotten(timeline)
+        if self.replays:
+            self._keep_replays(Action.is_in_flight)
 
     def when_idle(self, history: History, callback: Callable[[], None]) -> None:
         self.routines.evict(history)  # and none is admitted until the callback is due

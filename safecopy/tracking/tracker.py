@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from itertools import count
+from threading import get_ident
 from typing import Any
 
 from .accesses import ANY_MODE, Access, Action, Allocation, Hold, Mode
@@ -28,12 +30,19 @@ _serials = count(1)
 
 
 class Tracker:
-    """Safe to call from any thread, and from a finalizer that interrupts it.
+    """Safe to call from any thread, and from a finalizer or a signal handler that interrupts it.
 
-    Such a finalizer cannot be refused anything: its hazards go to `on_late`, just afterwards.
+    One that interrupts a step cannot be refused: its hazards go to `on_late`, just afterwards.
     """
 
-    def __init__(self, on_late: Callable[[list[Hazard]], object]) -> None:
+    def __init__(
+        self,
+        on_late: Callable[[list[Hazard]], object],
+        is_interrupt: Callable[[BaseException], bool] = lambda error: (
+            not isinstance(error, Exception)
+        ),
+    ) -> None:
+        self._is_interrupt = is_interrupt
         self.journal: deque[Done | Recorded | Wait] | None = None  # given one, it keeps it
         self._exclusion = Exclusion(on_late)
         self.lock = self._exclusion.lock
@@ -91,7 +100,13 @@ class Tracker:
     def is_underway(self, action: Action) -> bool:
         return action in self._underway
 
-    def rerun(self, routine: Routine, call: Callable[..., object], arguments: Any) -> bool:
+    def rerun(
+        self,
+        routine: Routine,
+        call: Callable[..., object],
+        arguments: Any,
+        thread: int | None = None,
+    ) -> bool:
         """Begin, call and commit, if that is sure to have no hazard. Otherwise return False.
 
         It takes no lock to begin. It shows itself first and looks afterwards, so of two threads at
@@ -101,6 +116,7 @@ class Tracker:
         if underway:
             return False
         try:
+            routine.thread, routine.is_interrupted = thread, False
             underway[routine] = routine.accesses
             if (
                 exclusion.is_inside
@@ -130,15 +146,15 @@ class Tracker:
                         exclusion.is_inside = False
             self._run(self._end_run, routine)
             return True
-        except Exception:
-            underway.pop(routine, None)
-            raise
-        except BaseException:  # an interrupt, which Python holds back until the driver has returned
-            if routine in underway:
+        except BaseException as error:
+            if not self._is_interrupt(error):
+                underway.pop(routine, None)
+            elif routine in underway:  # the driver may have taken the call
                 self._run(self._end_run, routine)
             raise
 
     def _check(self, action: Action, accesses: Sequence[Access]) -> list[Hazard]:
+        self._enter_interrupted()
         action.serial = next(_serials)
         if timeline := action.timeline:
             action.tick, action.behind = timeline.ticks, timeline.upcoming()
@@ -164,11 +180,25 @@ class Tracker:
             if latest.action.timeline is not action.timeline and latest.region.overlaps(region):
                 unordered += latest.not_followed_by(action)
         for rival, accesses in tuple(self._underway.items()):  # which `rerun` adds to with no lock
-            if not _take_turns(rival.timeline, action.timeline):
+            if rival.thread != get_ident() and not _take_turns(rival.timeline, action.timeline):
                 unordered += (other for other in accesses if other.allocation.history is history)
                 if rival.batch:
                     unordered += rival.batch.near(rival, history, region, modes)
         return unordered
+
+    def _enter_interrupted(self) -> None:
+        """For a signal handler or a finalizer that runs in the middle of its own thread's call.
+
+        The driver may have that call already. So the handler sees a copy of it as queued, which
+        the handler's waits cover. The driver may also get it later, so it is still committed.
+        """
+        for action, accesses in tuple(self._underway.items()):
+            if action.thread == get_ident() and not action.is_interrupted:
+                if action.timeline and not action.blocks:
+                    early = replace(action, serial=next(_serials))
+                    copies = [replace(each, action=early) for each in accesses]
+                    self._commit(early, copies, Completion.QUEUED)
+                action.is_interrupted = True
 
     def _begin(self, action: Action, accesses: Sequence[Access], regardless: bool) -> list[Hazard]:
         hazards = self._check(action, accesses)
@@ -235,9 +265,8 @@ class Tracker:
 
     def snapshot(self, timeline: Timeline) -> Marker:
         """What synchronizing the stream waits for. Take it before the wait, not after."""
-        # With no lock: all that it can see of another thread's step was queued before this call.
         marker = Marker(timeline, None, timeline.ticks, timeline.behind)
-        if self._exclusion.postponed:
+        if self._underway or self._exclusion.is_inside or self._exclusion.postponed:
             self._run(self._snapshot, marker, timeline)
         return marker
 
@@ -262,6 +291,7 @@ class Tracker:
         return self._exclusion.read(self._flights.actions)
 
     def _record(self, event: Event, marker: Marker, timeline: Timeline) -> None:
+        self._enter_interrupted()
         # With no time to take, the driver queues nothing in an ordinary stream: the event then
         # follows the default stream, but the stream itself does not.
         if event.timed or timeline.is_default:
@@ -272,9 +302,11 @@ class Tracker:
             self.journal.append(Recorded(event, marker))
 
     def _snapshot(self, marker: Marker, timeline: Timeline) -> None:
+        self._enter_interrupted()
         marker.tick, marker.behind = timeline.ticks, timeline.behind
 
     def _snapshot_context(self, marker: Marker, context: Context) -> None:
+        self._enter_interrupted()
         marker.behind = join_streams(context.unwaited)
 
     def _wait(self, wait: Wait) -> None:
