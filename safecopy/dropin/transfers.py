@@ -6,7 +6,6 @@ PyCUDA's own error.
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from functools import partial
 from operator import index
@@ -16,6 +15,7 @@ import numpy as np
 
 from ..effects import End, Side, Transfer
 from ..reports.sources import Location
+from ..reports.warning import warn_at
 from ..runtime import backend, operands, operations, twins
 from ..runtime.operands import Operand
 from ..runtime.sites import here
@@ -137,7 +137,7 @@ def _note_late(allocation: Allocation) -> None:
             "this array was made before safecopy was installed. Copies to and from it are checked, "
             "but the host's own reads and writes of it will be missed; allocate it again."
         )
-        warnings.warn_explicit(message, UserWarning, location.file, location.line)
+        warn_at(UserWarning(message), location.file, location.line)
 
 
 def _size(value: Any) -> int:

@@ -15,6 +15,7 @@ from ..reports.model import PAGEABLE_COPY, Coverage, Finding, Results
 from ..reports.pictures import picture_of
 from ..reports.sources import Location
 from ..reports.text import summarize
+from ..reports.warning import warn_at
 from ..tracking import Action, Certainty, Hazard, Tracker
 from . import bindings, settings
 from .interrupts import is_interrupt
@@ -22,6 +23,8 @@ from .naming import find_names
 from .suppression import is_suppressed
 
 MAX_PICTURES = 100
+
+Key = tuple[str, Certainty, Location, Location]  # of a finding: its kind, and its two lines
 
 _CUDA_LIBRARIES = (
     *("torch", "cupy", "tensorrt", "jax", "tensorflow", "numba.cuda", "skcuda", "pyvkfft"),
@@ -32,8 +35,9 @@ tracker = Tracker(
     on_late=lambda hazards: judge(hazards, can_refuse=False), is_interrupt=is_interrupt
 )
 coverage = Coverage()
-findings: dict[tuple[str, Certainty, Location, Location], Finding] = {}
+findings: dict[Key, Finding] = {}
 listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
+_warned_under: dict[Key, dict[object, object]] = {}  # the warning filters of each time it was shown
 
 if hasattr(os, "register_at_fork"):  # or a child could find it locked by a thread that it lacks
     os.register_at_fork(
@@ -124,15 +128,20 @@ def advise_on_pageable_copy(action: Action, size: int) -> None:
         _warn_once(key, lambda: Finding(explain_pageable_copy(action.noun, action.site, size)))
 
 
-def _warn_once(key: tuple[str, Certainty, Location, Location], make: Callable[[], Finding]) -> None:
-    if known := findings.get(key):
-        _count(known)
-        return
-    new = make()
-    logged = findings.setdefault(key, new)  # unless another thread was quicker
-    _count(logged)
-    if logged is new:
-        warnings.warn_explicit(HazardWarning(new.report), HazardWarning, key[3].file, key[3].line)
+def _warn_once(key: Key, make: Callable[[], Finding]) -> None:
+    """A warning that the filters turn into an error is raised every time."""
+    finding = findings.get(key) or findings.setdefault(key, make())
+    if not finding.count:
+        _warned_under.pop(key, None)
+    _count(finding)
+    filters = tuple(each for each in warnings.filters if issubclass(HazardWarning, each[2]))
+    shown = _warned_under.setdefault(key, {})
+    if shown.setdefault(filters, token := object()) is token:  # unless another thread was quicker
+        try:
+            warn_at(HazardWarning(finding.report), key[3].file, key[3].line)
+        except HazardWarning:
+            del shown[filters]
+            raise
 
 
 def _count(finding: Finding) -> None:
@@ -141,7 +150,7 @@ def _count(finding: Finding) -> None:
         listener(finding)
 
 
-def _key(hazard: Hazard) -> tuple[str, Certainty, Location, Location]:
+def _key(hazard: Hazard) -> Key:
     first, second = (Location.of(access.origin.site) for access in (hazard.first, hazard.second))
     return hazard.kind.value, hazard.certainty, first, second
 

@@ -1,8 +1,10 @@
 """Warn mode, suppression, settings and the summary."""
 
+import numpy as np
 import pytest
 
 import safecopy as sc
+from safecopy.runtime import policy
 from tests.support import PRELUDE, RACE, python, run
 
 DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)"
@@ -195,3 +197,29 @@ def test_a_file_is_ignored_however_its_path_is_spelled(path, tmp_path):
     assert (
         "Suppressed" in python("-m", "safecopy", "run", path, cwd=tmp_path / "project/sub").stderr
     )
+
+
+@pytest.mark.parametrize("hazard", ["advisory", "warned of"])
+def test_a_warning_that_is_an_error_refuses_every_time(cuda, hazard):
+    sc.configure(on_hazard="warn")
+    stream, device = cuda.Stream(), cuda.to_device(np.int32([7]))
+    host = np.int32([0]) if hazard == "advisory" else cuda.pagelocked_zeros(1, np.int32)
+    if hazard == "warned of":
+        cuda.memset_d32_async(device, 7, 1, cuda.Stream())
+
+    def attempt():
+        cuda.memcpy_dtoh_async(host, device, stream)
+
+    def is_refused_three_times():
+        for _ in range(3):
+            with pytest.raises(sc.HazardWarning):
+                attempt()
+
+    is_refused_three_times()
+    stream.synchronize()
+    assert host[0] == 0
+    with pytest.warns(sc.HazardWarning) as caught:
+        attempt(), attempt()
+    assert len(caught) == 1
+    is_refused_three_times()
+    assert [each.count for each in policy.findings.values()] == [8]
