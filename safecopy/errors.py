@@ -104,7 +104,7 @@ class OverlapError(UsageError, ValueError):
 
 
 class PageableMemoryError(UsageError, TypeError):
-    """An ordinary array was given where only page-locked memory is safe."""
+    """A plain array was given where only checked, page-locked memory is safe."""
 
 
 class DoubleFreeError(UsageError):

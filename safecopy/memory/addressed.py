@@ -64,7 +64,7 @@ class OnDevice(Addressed[T]):
     def submit_download(self, stream: Stream | None = None, *, into: Any = None) -> Request[Any]:
         """Queue a download, for a `Future` of its destination: `into`, one from that pool, or new.
 
-        An ordinary array keeps its old contents until the host has waited for the request.
+        An array serves as `into` only if it checks its reads, as `HostBuffer.array` does.
         """
         return requests.download(self, into, stream)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import errors
-from ..runtime import captures, operands, operations
+from ..runtime import captures, early_reads, operands, operations
 from ..runtime.contexts import Context
 from ..runtime.operands import Operand
 from ..runtime.shortcuts import Wish, known, take
@@ -105,7 +105,7 @@ def prepare(
             raise errors.LayoutError("the copy's destination is read-only")
     elif isinstance(data, np.ndarray):
         if isinstance(source, np.ndarray) and not source.flags.c_contiguous:
-            data = layouts.as_array(source, None, stream._safecopy)
+            data = layouts.as_array(source, None)
             origin = operands.in_buffer(data)
         _require_contiguous(data, "source")
     if to.region.overlaps(origin.region):
@@ -116,14 +116,31 @@ def prepare(
     if [each.context for each in storages] == [stream._context] * 2 and not any(pitches):
         wish = Wish((destination._key, source._key, stream._key), copy_bytes)
 
+    may_be_early = early_reads.is_possible(stream._safecopy, to, origin) and not any(pitches)
+    if wish:
+        wish.is_early = may_be_early
+
     def queue() -> None:
+        if may_be_early and early_reads.overtakes_work(stream._safecopy, origin):
+            _follow_the_default_stream(stream)
         if source.size and any(pitches):
             _copy_rows((target, data), pitches, source, stream)
         elif source.size:
             copy_bytes(target, data, stream._raw)
 
-    transfer = partial(operations.transfer, stream._safecopy, to, origin, True, queue, False, wish)
+    transfer = partial(
+        operations.transfer, stream._safecopy, to, origin, True, queue, wish, is_typed=True
+    )
     return stream, partial(stream._context.call, transfer)
+
+
+def _follow_the_default_stream(stream: Stream) -> None:
+    """Record a timed event, which the default stream's rules order exactly as they do an upload.
+
+    The stream is then busy, and so the driver reads the upload's source in its turn (measured).
+    """
+    backend = stream._context.backend
+    backend.plain["Event.record"](backend.driver.Event(), stream._raw)
 
 
 def _copier(target: Any, data: Any, size: int, context: Context) -> Callable[..., object]:

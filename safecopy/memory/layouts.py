@@ -12,8 +12,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import ArgumentError, DtypeError, ShapeError
-from ..runtime import deliveries, operands, operations
-from ..tracking import Mode, Timeline
 from .dispatch import Call
 from .touches import check
 
@@ -61,16 +59,8 @@ def length(shape: tuple[int, ...]) -> int:
     return shape[0]
 
 
-def as_array(
-    data: object, dtype: DTypeLike | None, timeline: Timeline | None = None
-) -> NDArray[Any]:
-    """`data` as a C-contiguous array. Whatever in it is tracked counts as read.
-
-    With a stream, it is wanted for an upload there.
-    """
-    if deliveries.pending and isinstance(data, np.ndarray):
-        action = operations.host_action("an upload" if timeline else "the host", timeline)
-        deliveries.make_way(action, operands.region_of(data), Mode.READ)
+def as_array(data: object, dtype: DTypeLike | None) -> NDArray[Any]:
+    """`data` as a C-contiguous array. Whatever in it is tracked counts as read."""
     call = Call()
     plain = call.unwrap(data)
     check(call.touches)

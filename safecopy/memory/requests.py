@@ -19,17 +19,17 @@ from ..errors import (
     ArgumentError,
     DriverError,
     LayoutError,
+    PageableMemoryError,
     SafecopyError,
     StaleHandleError,
     TransferError,
 )
-from ..runtime import captures, deliveries, operands, operations, ordering, twins
+from ..runtime import captures, operands, ordering, twins
 from ..runtime.contexts import Context
-from ..runtime.deliveries import Delivery
-from ..streams import completion, waiter
+from ..streams import callbacks, completion, waiter
 from ..streams.signals import Signal
 from ..streams.streams import Stream, resolve
-from ..tracking import Access, Allocation, Mode, Place
+from ..tracking import Place
 from . import copies, layouts
 from .buffers import Buffer
 from .host import HostBuffer
@@ -54,7 +54,6 @@ class Request(Future[B]):
         self._buffer = buffer
         self._signal: Signal | None = None
         self._watch: waiter.Watch | None = None
-        self._delivery: Delivery | None = None
         self._may_go_on = False  # it has failed, but the device may still be at work
         self._settling = threading.Lock()
         self._waiters = _Waiters(self)
@@ -75,8 +74,6 @@ class Request(Future[B]):
         self._settle(blocking=waiter.is_stopped() and timeout is None)
         error = super().exception(timeout)
         self._observe()
-        if self._delivery and self._delivery.lost and not error:
-            return self._failure(self._delivery.lost)
         return error
 
     def done(self) -> bool:
@@ -88,15 +85,14 @@ class Request(Future[B]):
 
     def add_done_callback(self, fn: Callable[[Self], object]) -> None:
         def enter() -> None:
-            self._observe()
+            self._settle(blocking=True)  # at once, since the work has ended
+            self.exception()
             fn(self)
 
-        if super().done():
+        if self._signal is None or super().done():
             super().add_done_callback(lambda _: enter())
-            return
-        if self._watch:
-            self._watch.on_end = self._settle  # someone will hear of it, even if it is dropped
-        super().add_done_callback(lambda _: waiter.call_back(enter))
+        else:
+            callbacks.call_when_done(self._signal, enter)
 
     def __await__(self) -> Generator[Any, None, B]:
         if self._signal:
@@ -128,8 +124,6 @@ class Request(Future[B]):
         if self._settling.acquire(blocking=False):
             if self._watch:
                 self._watch.cancel()
-            if failure and self._delivery:
-                deliveries.cancel(self._delivery)
             if failure:
                 self.set_exception(failure)
             else:
@@ -193,33 +187,21 @@ def download(device: Buffer[Any], into: Any, stream: Stream | None) -> Request[A
         except BaseException:
             taken.free()  # or the error's traceback would keep it from the pool
             raise
-    host = _page_locked(into, device, "into is a HostBuffer, an array or a HostPool")
-    if host is not None:
-        return _queue(into, host, device, stream)._start()
-    if not into.flags.writeable:
-        raise LayoutError("the copy's destination is read-only")
-    region, action = (
-        operands.region_of(into),
-        operations.host_action("a download", stream._safecopy),
-    )
-    deliveries.check(action, region, Mode.WRITE)
-    staged = _stage(device, into)
-    request = _queue(into, staged, device, stream)
-    if signal := request._signal:
-        marker, contents = signal.twin.latest, twins.describe(into.shape, into.dtype)
-        action.tick, action.behind = marker.tick, marker.behind
-        allocation = Allocation(region, Place.PAGEABLE, action.site, contents)
-        access = Access(action, allocation, region, Mode.WRITE)
-        request._delivery = Delivery(access, into, lambda: staged.inner, signal.block)
-        deliveries.pending[request._delivery] = None
-    return request._start()
+    elif isinstance(into, np.ndarray) and not twins.allocation_of(into):
+        raise PageableMemoryError(
+            "a request cannot download into a plain array, since reading that too early would go "
+            "unnoticed. Leave `into` out and use the request's result, give a HostBuffer or a "
+            "HostPool, or wait for the data with copy_to(array)."
+        )
+    host = _page_locked(into, device, "into is a HostBuffer or a HostPool")
+    return _queue(into, host, device, stream)._start()
 
 
 def upload(device: Buffer[Any], source: Any, stream: Stream | None) -> Request[Any]:
     stream = _usable(device, stream)
     host = _page_locked(source, device, "the source is a HostBuffer or an array")
     if host is None:
-        data = layouts.as_array(source, None, stream._safecopy)
+        data = layouts.as_array(source, None)
         host = _stage(device, source)
         host.inner[...] = data
     return _queue(source, device, host, stream)._start()

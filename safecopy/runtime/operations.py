@@ -23,7 +23,7 @@ from ..tracking import (
     Region,
     Timeline,
 )
-from . import captures, deliveries, early_reads, settings, shortcuts
+from . import captures, early_reads, settings, shortcuts
 from .debug import watch
 from .footprints import Footprint
 from .interrupts import is_interrupt
@@ -96,11 +96,8 @@ def perform(
         elif tracker.is_underway(action):
             tracker.commit(action, accesses, Completion.QUEUED)
         raise
-    if not is_queued:
-        if deliveries.pending:
-            deliveries.make()
-        if debug:
-            watch.report()
+    if debug and not is_queued:
+        watch.report()
     return result
 
 
@@ -110,8 +107,8 @@ def transfer(
     source: Operand | None,
     is_async: bool,
     call: Callable[[], Result],
-    advise: bool = True,
     wish: Wish | None = None,
+    is_typed: bool = False,
 ) -> Result:
     """A copy, or with no source a memset. The driver ignores an empty one, and so do we."""
     size = destination.region.end - destination.region.start
@@ -127,11 +124,14 @@ def transfer(
     outcome = completion(source.place if source else None, destination.place, is_async)
     if source and Place.PAGEABLE in (source.place, destination.place):
         captures.refuse_stream(timeline, "copy to or from pageable memory in a captured stream")
-        for operand, mode in uses if deliveries.pending else ():
-            deliveries.make_way(action, operand.region, mode)
-        if advise and is_async:
+        if is_async and not is_typed:
             advise_on_pageable_copy(action, size)
-    if source and is_async and early_reads.is_possible(timeline, destination, source):
+    if (
+        source
+        and is_async
+        and not is_typed
+        and early_reads.is_possible(timeline, destination, source)
+    ):
         early_reads.warn(action, source)
         if wish:
             wish.is_early = True

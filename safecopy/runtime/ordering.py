@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..tracking import Context, Event, Marker, Timeline
-from . import captures, deliveries, settings
+from . import captures, settings
 from .debug import watch
 from .policy import tracker
 from .sites import here
@@ -66,8 +66,6 @@ def host_wait(
     result = call(*arguments)
     if result is not False:
         tracker.wait(None, marker, site, event)
-        if deliveries.pending:
-            deliveries.make()
     if settings.debug:
         watch.report()
     return result

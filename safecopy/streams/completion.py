@@ -7,13 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from math import inf
 from numbers import Real
 from typing import Protocol
 
 from ..errors import ArgumentError, UsageError, WaitTimeoutError
-from ..runtime import deliveries
 from . import waiter
 from .signals import Signal
 
@@ -117,8 +115,6 @@ async def arrival(signal: Signal) -> None:
 
     signal.require_queued()
     await (asyncio.sleep(0) if waiter.has_ended(signal) else _notice(signal))
-    if deliveries.pending and signal.poll():  # large copies on the host would hold the loop up
-        await asyncio.to_thread(deliveries.make, signal.twin.latest.clock())
 
 
 async def _notice(signal: Signal) -> None:
@@ -140,11 +136,6 @@ async def _notice(signal: Signal) -> None:
 async def wait_async(signal: Signal) -> None:
     await arrival(signal)
     signal.synchronize()
-
-
-def call_when_done(signal: Signal, callback: Callable[[], object]) -> None:
-    signal.require_queued()
-    waiter.watch(signal, partial(waiter.call_back, callback))
 
 
 def _require_seconds(name: str, value: object, most: float) -> None:

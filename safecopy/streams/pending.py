@@ -12,7 +12,7 @@ from typing_extensions import Self
 from .. import tracking
 from ..errors import ArgumentError, DriverError, StaleHandleError
 from ..runtime.locks import new_lock
-from . import completion
+from . import callbacks, completion
 from .completion import Strategy
 from .signals import Signal
 from .trailers import Trailer
@@ -72,6 +72,7 @@ class Pending(Generic[B_co]):
         """Call `callback(self)` on a background thread, when the work has finished or failed.
 
         Entering the callback counts as a wait. There, `wait()` returns or raises at once.
+        The process does not exit until the callback has run.
         """
         if not callable(callback):
             raise ArgumentError(f"a callback has to be callable, and {callback!r} is not")
@@ -81,7 +82,8 @@ class Pending(Generic[B_co]):
                 self._signal.done()
             callback(self)
 
-        completion.call_when_done(self._signal, enter)
+        self._signal.require_queued()
+        callbacks.call_when_done(self._signal, enter)
 
     def done(self) -> bool:
         """Has the work finished? A true answer counts as a wait."""

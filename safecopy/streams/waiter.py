@@ -1,8 +1,8 @@
-"""The two background threads: one notices that work has finished, and one runs callbacks.
+"""The background thread that notices when work has finished.
 
 The waiter polls the oldest signal of each stream, and never blocks in the driver. So no stream can
 hold up another, and neither a free, the end of a context nor the end of the process has to wait for
-it. It tells the tracker nothing. With nothing to watch, both threads sleep until they are woken.
+it. It tells the tracker nothing. With nothing to watch, it sleeps until it is woken.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
+from itertools import count
 from queue import Empty, SimpleQueue
 
 from ..errors import SafecopyError
@@ -27,6 +28,7 @@ SHORTEST_NAP, LONGEST_NAP, NAP_SHARE = 10e-6, 1e-3, 1 / 32
 @dataclass(order=True)
 class Watch:
     rank: int
+    serial: int  # those of one signal end in the order in which they were made
     signal: Signal = field(compare=False)
     on_end: Callable[[], object] | None = field(compare=False)
 
@@ -42,11 +44,10 @@ def has_ended(signal: Signal) -> bool:
         return True
 
 
-class _Worker:
-    """A thread with an inbox. It starts at its first message, and is stopped at exit."""
+class _Waiter:
+    """The thread and its inbox. It starts at its first message, and is stopped at exit."""
 
-    def __init__(self, name: str, loop: Callable[[SimpleQueue[object]], None]) -> None:
-        self._name, self._loop = name, loop
+    def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
@@ -59,7 +60,7 @@ class _Worker:
         """False if the process is too near its end for that."""
         with self._lock:
             if not self._thread and not self.is_stopped:
-                self._thread = threading.Thread(None, self._loop, self._name, [self._inbox])
+                self._thread = threading.Thread(None, _watch_all, "safecopy-waiter", [self._inbox])
                 self._thread.daemon = True
                 try:
                     self._thread.start()
@@ -106,20 +107,15 @@ def _receive(
 def _advance(lanes: dict[object, list[Watch]], lane: object) -> int:
     watches, ended = lanes[lane], 0
     while watches and (watches[0].on_end is None or has_ended(watches[0].signal)):
-        _call(heappop(watches).on_end)
+        call_and_report(heappop(watches).on_end)
         ended += 1
     if not watches:
         del lanes[lane]
     return ended
 
 
-def _call_all(inbox: SimpleQueue[object]) -> None:
-    while callable(callback := inbox.get()):
-        _call(callback)
-        del callback  # or it would keep its buffers until the next one came
-
-
-def _call(callback: Callable[[], object] | None) -> None:
+def call_and_report(callback: Callable[[], object] | None) -> None:
+    """What it raises is shown as a thread's uncaught exception, and the thread goes on."""
     try:
         if callback:
             callback()
@@ -129,12 +125,13 @@ def _call(callback: Callable[[], object] | None) -> None:
         )
 
 
-_waiter, _caller = _Worker("safecopy-waiter", _watch_all), _Worker("safecopy-callbacks", _call_all)
+_waiter = _Waiter()
+_serials = count()
 
 
 def watch(signal: Signal, on_end: Callable[[], object]) -> Watch:
     """Call back on the waiter's thread, which `on_end` must not hold up."""
-    entry = Watch(signal.rank, signal, on_end)
+    entry = Watch(signal.rank, next(_serials), signal, on_end)
     if not _waiter.send(entry):
         while not has_ended(signal):
             time.sleep(LONGEST_NAP)
@@ -146,13 +143,7 @@ def is_stopped() -> bool:
     return _waiter.is_stopped
 
 
-def call_back(callback: Callable[[], object]) -> None:
-    """Run the program's own code, on the thread that is there for it."""
-    _caller.send(callback)
-
-
 # A daemon thread that was inside the driver at the interpreter's end could abort the process.
-for _worker in (_waiter, _caller):
-    atexit.register(_worker.stop)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_worker.reset)
+atexit.register(_waiter.stop)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_waiter.reset)

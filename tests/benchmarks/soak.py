@@ -49,7 +49,7 @@ class Typed:
         stream, result = sc.Stream(blocking=False), self.pool.take(SIZE, np.int32)
         stream.wait_for(self.stream.record())
         self.trip(self.allocate(SIZE), n, result, stream)  # which is dropped in flight
-        self.y.submit_download(stream, into=result).result()
+        result[...] = self.y.submit_download(stream).result()
         return result
 
 

@@ -15,7 +15,7 @@ import pytest
 import safecopy as sc
 from safecopy import sim
 from safecopy.memory import requests
-from safecopy.runtime import captures, deliveries, policy, shortcuts
+from safecopy.runtime import captures, policy, shortcuts
 from safecopy.runtime.debug import watch
 from safecopy.sim import arenas, errors, queues
 from tests.faults import injection
@@ -76,7 +76,7 @@ CALLS = {
         "launch": lambda w: w.kernel(w.host, grid=1, block=1, stream=w.stream),
         "blocking copy": lambda w: w.device.copy_to(w.host),
         "request": lambda w: w.device.submit_download(w.stream, into=w.host).result(),
-        "staged": lambda w: w.device.submit_download(w.stream, into=np.int32([0])).result(),
+        "staged": lambda w: w.device.submit_upload(np.int32([7]), w.stream).result(),
         "pool": pooled,
         "fill": lambda w: sc.PitchedBuffer.empty((3, 2), np.int64).fill(5, w.stream),
         "buffers": lambda w: [
@@ -118,7 +118,7 @@ WAITS = {
         "event": lambda w, _: w.stream.record().synchronize,
         "context": lambda w, _: sc.synchronize,
         "copy": lambda w, _: lambda: w.download().wait(),
-        "request": lambda w, _: w.device.submit_download(w.stream, into=np.int32([0])).result,
+        "request": lambda w, _: w.device.submit_download(w.stream, into=w.host).result,
     },
     hooked: {
         "stream": lambda w, _: w.stream.synchronize,
@@ -145,7 +145,7 @@ def each_of(table):
 def debug(request, cuda):
     sc.configure(debug=request.param)
     sc.declare_kernel("seven", writes=["y"])
-    sc.DeviceBuffer.zeros(1, np.int32).submit_download(into=np.int32([0])).result()  # its pool
+    sc.DeviceBuffer.zeros(1, np.int32).submit_upload(np.int32([0])).result()  # its pool
     yield request.param
     watch.stop()
 
@@ -184,17 +184,15 @@ def require_no_leak(blocks):
 
 def require_nothing_held():
     tracker, taken = policy.tracker, []
-    locks = tracker.lock, deliveries._lock
 
     def take():
-        taken.extend(lock.acquire(timeout=10) and not lock.release() for lock in locks)
+        taken.append(tracker.lock.acquire(timeout=10) and not tracker.lock.release())
 
     thread = threading.Thread(target=take)
     thread.start()
     thread.join()
     assert all(taken) and not tracker._exclusion.is_inside
     assert not (tracker._underway or captures.active or tracker.unwaited_actions())
-    assert not deliveries.pending
 
 
 def require_an_idle_array(w):

@@ -45,7 +45,7 @@ WAYS_TO_SEE = {
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("where", ["new", "pinned", "view", "pool", "array", "strided"])
+@pytest.mark.parametrize("where", ["new", "pinned", "view", "pool"])
 def test_a_download_of_any_dtype_into_any_destination(stream, dtype, where):
     data = np.arange(6).reshape(2, 3).astype(dtype)
     into = {
@@ -53,8 +53,6 @@ def test_a_download_of_any_dtype_into_any_destination(stream, dtype, where):
         "pinned": lambda: sc.HostBuffer.zeros((2, 3), dtype),
         "view": lambda: sc.HostBuffer.zeros((2, 3), dtype).array,
         "pool": sc.HostPool,
-        "array": lambda: np.zeros((2, 3), dtype),
-        "strided": lambda: np.zeros((3, 2), dtype).T,
     }[where]()
     request = sc.DeviceBuffer.from_array(data).submit_download(stream, into=into)
     assert isinstance(request, futures.Future) and request.dtype == data.dtype
@@ -89,7 +87,7 @@ def test_being_done_gives_no_order_and_seeing_it_does(ends, stream, way):
 
 @pytest.mark.parametrize("way", WAYS_TO_SEE)
 def test_seeing_the_end_of_a_request_that_was_still_running(ends, stream, way):
-    device, array = ends[0], np.zeros(2, int)
+    device, array = ends
     with futures.ThreadPoolExecutor(1) as thread:
         with held(stream):
             request = device.submit_download(stream, into=array)
@@ -98,65 +96,31 @@ def test_seeing_the_end_of_a_request_that_was_still_running(ends, stream, way):
         assert seen.result(60) == [1, 2]
 
 
-def test_an_ordinary_array_changes_only_in_the_wait_that_covers_it(ends, stream):
-    device, array = ends[0], np.zeros(2, int)
-    request = device.submit_download(stream, into=array)
-    eventually(lambda: has_finished(request))
-    assert list(array) == [0, 0]
-    stream.synchronize()
-    assert list(array) == [1, 2]
-    array[:] = 9
-    assert list(request.result()) == [9, 9]
+def test_a_destination_whose_reads_cannot_be_checked_is_refused(ends, stream):
+    (device, host), registered = ends, np.zeros(2, int)
+    with sc.HostBuffer.register(registered):
+        for into in np.zeros(2, int), host.inner, np.asarray(host), registered:
+            with refused(sc.PageableMemoryError, "plain array.*copy_to"):
+                device.submit_download(stream, into=into)
+            stream.synchronize()
+            assert list(into) == [0, 0]
 
 
-@pytest.mark.parametrize("step", [1, 2])
-def test_later_copies_of_an_ordinary_array_follow_its_download(stream, step):
-    ones, twos, other = (sc.DeviceBuffer.from_array([each] * 2) for each in (1, 2, 0))
-    array = np.zeros(2 * step, int)[::step]
-    for error, use in [
-        (sc.WriteAfterWriteError, lambda queue: twos.submit_download(queue, into=array)),
-        (sc.ReadAfterWriteError, lambda queue: other.submit_upload(array, queue)),
-        (sc.ReadAfterWriteError, lambda queue: other.copy_from(array, queue)),
-    ]:
-        array[:] = 0
-        other.fill(0)
-        ones.submit_download(stream, into=array)
-        with refused(error, "a download was still writing"):
-            use(sc.Stream())
+def test_an_array_that_is_accepted_checks_its_reads(cuda, ends, stream):
+    for into in ends[1].array, cuda.pagelocked_zeros(2, int):
+        request = ends[0].submit_download(stream, into=into)
         with refused(sc.ReadAfterWriteError):
-            sc.HostBuffer.from_array(array)
-        use(stream)
-        stream.synchronize()
-        assert (array[1], other.to_array()[1]) == (
-            (2, 0) if error is sc.WriteAfterWriteError else (1, 1)
-        )
+            into[0]
+        assert request.result() is into and list(into) == [1, 2]
 
 
-def test_a_blocking_download_is_not_overwritten_by_an_earlier_request(ends, stream):
-    array = np.zeros(2, int)
-    ends[0].submit_download(stream, into=array)
-    sc.DeviceBuffer.from_array([7, 7]).copy_to(array, stream)
-    assert list(array) == [7, 7]
-
-
-def test_a_wait_does_not_return_while_another_thread_delivers(stream):
-    device, array = sc.DeviceBuffer.empty(1 << 24, np.int8), np.zeros(1 << 24, np.int8)
-    for value in range(1, 9):
-        device.fill_async(value, stream)
-        request = device.submit_download(stream, into=array)
-        request.add_done_callback(id)
-        eventually(lambda request=request: has_finished(request))
-        stream.synchronize()
-        assert array[-1] == value
-
-
-def test_an_array_that_can_no_longer_be_filled_is_a_failure(driver):
-    context = driver.Device(0).make_context()
-    request = sc.DeviceBuffer.zeros(2, int).submit_download(into=np.ones(2, int))
-    eventually(lambda: has_finished(request))
-    context.detach()
-    with refused(sc.TransferError, "detached"):
-        request.result()
+def test_callbacks_run_in_the_order_in_which_they_were_added(ends, stream):
+    seen = queue.SimpleQueue()
+    with held(stream):
+        request = ends[0].submit_download(stream, into=ends[1])
+        for index in range(20):
+            request.add_done_callback(lambda done, index=index: seen.put((index, done.result(0))))
+    assert [seen.get(timeout=60)[0] for _ in range(20)] == list(range(20))
 
 
 def test_as_completed_gives_order_only_for_what_it_has_handed_over(ends):
@@ -203,10 +167,10 @@ def test_a_timeout_or_a_cancel_leaves_it_guarded(ends, stream):
 
 def test_what_makes_no_sense_is_refused_at_once_and_loses_no_block(ends, stream):
     (device, host), pool = ends, sc.HostPool()
-    frozen = np.zeros(2, int)
+    frozen = host.array
     frozen.flags.writeable = False
     for error, into in [
-        (sc.DtypeError, np.zeros(2, np.int8)),
+        (sc.DtypeError, sc.HostBuffer.zeros(2, np.int8).array),
         (sc.ShapeError, host[:1]),
         (sc.LayoutError, frozen),
         (sc.ArgumentError, device),

@@ -198,7 +198,7 @@ def test_what_is_accepted_gives_the_same_bytes_with_streams_held_up(cuda, hold_u
         else:
             outcome(player, oracle)
         policy.findings.clear()
-    assert warned_of <= 10
+    assert warned_of <= (0 if typed else 10)
 
 
 @pytest.mark.gpu

@@ -185,8 +185,13 @@ def test_two_threads_serve_every_copy_and_poll_nothing_when_idle(stream, monkeyp
     for index, part in enumerate(device.chunks(1)):
         part.fill_async(1, stream).add_done_callback(lambda _, index=index: seen.put(index))
     assert [seen.get(timeout=60) for _ in range(200)] == list(range(200))
-    ours = [each.name for each in threading.enumerate() if each.name.startswith("safecopy")]
-    assert sorted(ours) == ["safecopy-callbacks", "safecopy-waiter"]
+
+    def ours():
+        return sorted(each.name for each in threading.enumerate() if "safecopy" in each.name)
+
+    device.fill_async(1, stream).add_done_callback(lambda _: seen.put(ours()))
+    assert seen.get(timeout=60) == ["safecopy-callbacks", "safecopy-waiter"]
+    eventually(lambda: ours() == ["safecopy-waiter"])
 
     naps, receive = [], waiter._receive
     monkeypatch.setattr(waiter, "_receive", lambda *args: naps.append(args[2]) or receive(*args))
@@ -222,6 +227,43 @@ last = [device.submit_download(stream) for _ in range(20)][-1]
 """,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "7\n", "")
+
+
+SAVING = """
+import atexit, multiprocessing, sys, threading, time, numpy as np, safecopy as sc
+def start():
+    global stream, device
+    stream, device = sc.Stream(), sc.DeviceBuffer.from_array([7])
+def save(done):
+    time.sleep(0.05)
+    print(done.result()[0] if isinstance(done, sc.Request) else done.wait()[0], flush=True)
+def both():
+    device.submit_download(stream).add_done_callback(save)
+    device.copy_to_async(sc.HostBuffer.empty(1, int), stream).add_done_callback(save)
+"""
+ENDINGS = {
+    "the end": "start(); both()",
+    "a wait": "start(); both(); stream.synchronize()",
+    "sys.exit": "start(); both(); sys.exit()",
+    "a callback": "start(); device.submit_download(stream).add_done_callback(lambda _: both())",
+    "a late thread": "start(); threading.Timer(0.2, both).start()",
+    "an exit handler": "start(); atexit.register(both)",
+    "a last exit handler": "atexit.register(lambda: device.fill_async(7, stream)"
+    ".add_done_callback(lambda _: both())); start()",
+    "a child": "multiprocessing.get_context('fork').Process(target=lambda: (start(), both(), "
+    "sc.synchronize())).start()",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_outstanding_callbacks_are_run_before_the_exit(ending):
+    done = python("-c", SAVING + ENDINGS[ending])
+    assert (done.returncode, done.stdout) == (0, "7\n7\n"), done.stderr
+
+
+def test_callbacks_come_before_the_programs_exit_handlers():
+    done = python("-c", SAVING + "start(); both(); atexit.register(print, 'closed'); 1 / 0")
+    assert (done.returncode, done.stdout) == (1, "7\n7\nclosed\n"), done.stderr
 
 
 def test_the_example_keeps_its_downloads_in_flight_and_its_ticker_going():

@@ -140,7 +140,7 @@ def leave():
     global left
     stream, host = sc.Stream(), sc.HostBuffer.from_array([0, 0])
     left = [shared.copy_to_async(host, stream) for _ in range(4)]
-    left += [shared.submit_download(stream, into=np.array([0, 0])), cuda.Stream()]
+    left += [shared.submit_download(stream), cuda.Stream()]
     left += [cuda.pagelocked_empty(2, np.int32), cuda.mem_alloc(8)]
     for _ in range(4):
         cuda.memcpy_dtoh_async(*left[-2:], left[-3])

@@ -69,18 +69,18 @@ def in_a_thread(**calls):
 def typed(how):
     kernel, stream = sc.Kernel(SOURCE, "fault", stand_in=stand_in), sc.Stream()
     flag, host, *spares = (sc.HostBuffer.zeros(1024, np.int32) for _ in range(4))
-    device, idle, scoped = (sc.DeviceBuffer.zeros(1024, np.int32) for _ in range(3))
+    device, idle, scoped, spare = (sc.DeviceBuffer.zeros(1024, np.int32) for _ in range(4))
     dropped = [sc.DeviceBuffer.zeros(1024, np.int32), sc.Stream(), sc.Event(), sc.HostPool()]
     for _ in range(4):  # for the shortcuts, and since loading any code would wait for the kernel
         kernel(flag, 0, grid=1, block=1, stream=stream)
         scoped.copy_from_async(device, stream)
         device.copy_to_async(host, stream).wait()
-    device.submit_download(stream, into=np.zeros(1024, np.int32)).result()
+    spare.submit_upload(np.zeros(1024, np.int32), stream).result()
 
     kernel(flag, how, grid=1, block=1, stream=stream)
     pending, event = device.copy_to_async(host, stream), stream.record()
     requests = [device.submit_download(stream, into=each) for each in spares]
-    staged = device.submit_download(stream, into=np.zeros(1024, np.int32))
+    staged = spare.submit_upload(np.zeros(1024, np.int32), stream)
     dropped[0].copy_from_async(device, stream)
     scoped.copy_from_async(device, stream)
     called = threading.Event()

@@ -12,7 +12,7 @@ import safecopy as sc
 from safecopy import sim
 from safecopy.runtime import policy
 from safecopy.runtime.debug import watch
-from tests.runtime.debug.scenes import MOST, PAGE, assert_clean, caught, guards
+from tests.runtime.debug.scenes import PAGE, assert_clean, caught, guards
 
 WAITS = {
     "the stream": lambda api: api.stream.synchronize(),
@@ -126,14 +126,6 @@ def test_the_drivers_own_accesses_are_legal(plain):
     plain.cuda.memcpy_dtoh(host, plain.sink)
     assert_clean()
     assert list(view) == [7] * 4
-
-
-def test_a_request_reads_its_own_staging_buffer_legally(typed):
-    into = np.zeros(MOST, np.int32)
-    request = typed.sevens.submit_download(typed.stream, into=into)
-    typed.sink.copy_from(into, typed.stream)
-    assert (request.result() == 7).all()
-    assert_clean()
 
 
 def test_small_arrays_have_pages_of_their_own(api):
