@@ -262,11 +262,12 @@ def test_a_stale_pointer_counts_only_if_it_is_used(plain, scene):
         plain("maybe", address, 1, stream=s)
 
 
+@pytest.mark.sim
 def test_with_no_compiler_const_is_used_and_nothing_raises(module, scene, monkeypatch):
     a, b, c, s, t = scene
     (line,) = (line for line in SOURCE.splitlines() if " add(" in line)  # without the global
-    module = import_module("pycuda.compiler").SourceModule(f"#define I threadIdx.x\n{line}")
     monkeypatch.setenv("PATH", "")
+    module = import_module("pycuda.compiler").SourceModule(f"#define I threadIdx.x\n{line}")
     add = module.get_function("add").prepare("PP")
     add.prepared_async_call((1, 1), (32, 1, 1), s.inner, a.address, c.address)
     add.prepared_async_call((1, 1), (32, 1, 1), t.inner, b.address, c.address)
