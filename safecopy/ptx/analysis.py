@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from operator import or_
 
 from .budgets import Budget, BudgetSpentError
 from .bytesets import ByteSet
+from .caching import cached_property
 from .frames import promote
 from .inlining import flatten
 from .launches import Launch, Use
@@ -32,6 +34,10 @@ class Answers:
 
     def __init__(self) -> None:
         self.work = 0
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """In a forked child too, where a thread of the parent may have been holding the lock."""
         self._kept: OrderedDict[Hashable, tuple[Sequence[Use], int]] = OrderedDict()
         self._weight = 0
         self._lock = threading.RLock()
@@ -54,6 +60,9 @@ class Answers:
 
 
 answers = Answers()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=answers.start_afresh)
 
 
 class Kernel:

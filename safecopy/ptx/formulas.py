@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
-
 from .steps import Operand, wrapped
-from .syntax import Statement
-from .writer import Writer, elements
+from .syntax import Statement, elements, types
+from .writer import Writer
 
 # Each is known to leave global memory alone, and to write only its first operand.
 COMPUTING = frozenset(
@@ -29,15 +26,6 @@ _COMPARISONS = {
     **dict.fromkeys(("gt", "hi"), ("lt", True, False)),
     **dict.fromkeys(("le", "ls"), ("lt", True, True)),
 }
-_TYPE = re.compile(r"([bsuf]|bf)(8|16|32|64|128)(x2)?")
-
-
-@lru_cache(maxsize=1024)
-def types(modifiers: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
-    """Each type among the modifiers, as a letter and a number of bits."""
-    found = filter(None, map(_TYPE.fullmatch, modifiers))
-    sized = tuple((kind[1], int(kind[2]) * (2 if kind[3] else 1)) for kind in found)
-    return (("p", 1),) if "pred" in modifiers else sized
 
 
 def compute(out: Writer, statement: Statement) -> None:

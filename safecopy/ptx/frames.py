@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from .origins import Flow
-from .steps import DATA, Root, Step
+from .steps import DATA, SPECIALS, Root, Step
 from .syntax import UnreadableError
 from .writer import MAX_STEPS
 
@@ -26,7 +26,12 @@ def promote(flow: Flow) -> list[Step]:
             steps.append(step._replace(op="mov") if step.op == "generic" else step)
         if len(steps) > 2 * MAX_STEPS:
             raise UnreadableError
-    return steps
+    # A register that nothing sets, as for a struct's padding, may hold any value.
+    known = SPECIALS.union(step.dest for step in steps)
+    return [
+        step._replace(args=tuple(a if isinstance(a, int) or a in known else 0 for a in step.args))
+        for step in steps
+    ]
 
 
 class _Frames:
@@ -62,8 +67,8 @@ class _Frames:
             part = fresh()
             yield Step("wrap", part, (register,), 8 * (end - start))
             if total:
-                yield Step("mul", part, (part, 1 << 8 * (start - offset)))
-                yield Step("add", part, (part, total))
+                yield Step("mul", shifted := fresh(), (part, 1 << 8 * (start - offset)))
+                yield Step("add", part := fresh(), (shifted, total))
             total = part
         yield step._replace(op="wrap", args=(total,))
 

@@ -8,9 +8,9 @@ from ..tracking import Mode
 from .formulas import COMPUTING, compute
 from .speculation import Read, Speculation
 from .steps import DATA, TEXT, Operand, Step
-from .syntax import Source, Statement, UnreadableError, read_parameters
+from .syntax import Source, Statement, UnreadableError, elements, read_parameters
 from .transfers import TRANSFERS, access, anything, move, unknown
-from .writer import Program, Writer, elements
+from .writer import Program, Writer
 
 MAX_CALLS = 48  # calls inside calls
 
@@ -43,7 +43,7 @@ def _inline(source: Source, program: Program, stack: list[_Call]) -> None:
     formal = read_parameters(function.parameters) + read_parameters(function.results)
     bound = dict(zip((each.name for each in formal), call.inputs + call.results, strict=True))
     out = Writer(source, program, source.body(call.name), bound)
-    speculation = Speculation(out.body, source.variables)
+    speculation = Speculation(out.body, source.variables, out.used_bytes)
     for at, statement in enumerate(out.body.statements):
         out.scope = statement.scope
         for read in speculation.reads.get(at, ()):

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from .formulas import COMPUTING, types
-from .syntax import Body, Statement
-from .writer import elements
+from .formulas import COMPUTING
+from .syntax import Body, Statement, elements, types
+from .used_bytes import UsedBytes, runs
 
 # Past these limits, a read counts where it stands.
 MAX_USES = 256  # followed from one value
@@ -43,11 +43,11 @@ class _Use(NamedTuple):
 
 
 class Speculation:
-    def __init__(self, body: Body, variables: Mapping[str, str]) -> None:
+    def __init__(self, body: Body, variables: Mapping[str, str], used: UsedBytes) -> None:
         self.loads: set[int] = set()  # the statements whose reads count elsewhere
         self.reads: dict[int, list[Read]] = defaultdict(list)  # those that count at each
         self._statements = statements = body.statements
-        values_at = (_movable(each, variables) for each in statements)
+        values_at = (_movable(each, variables, used) for each in statements)
         loads = {at: values for at, values in enumerate(values_at) if values}
         self._users: dict[str, list[int]] = defaultdict(list)
         self._writers: dict[str, list[int]] = defaultdict(list)
@@ -59,14 +59,14 @@ class Speculation:
         self._blocks = list(accumulate(each.opcode in _ENDS_A_BLOCK for each in statements))
         self._work_left = WORK + WORK_PER_STATEMENT * len(statements)
         for at, values in loads.items():
-            uses = {name: self._uses(at, name) for name in values if name not in body.unused}
+            uses = {name: self._uses(at, name) for name, reads in values.items() if reads}
             work = READ_WORK * sum(map(len, uses.values()))
             if work <= self._work_left and any(found != {_Use(at)} for found in uses.values()):
                 self._work_left -= work
                 self.loads.add(at)
                 for name, found in uses.items():
                     for use, conditions in sorted(found):
-                        self.reads[use].append(replace(values[name], conditions=conditions))
+                        self.reads[use] += (replace(r, conditions=conditions) for r in values[name])
 
     def _uses(self, load: int, register: str) -> set[_Use]:
         """Where the value, or one computed from it, has an effect, and on what conditions."""
@@ -111,7 +111,9 @@ class Speculation:
         return len(self._writers[register]) == 1
 
 
-def _movable(statement: Statement, variables: Mapping[str, str]) -> dict[str, Read]:
+def _movable(
+    statement: Statement, variables: Mapping[str, str], used: UsedBytes
+) -> dict[str, list[Read]]:
     """What each register gets, if this is a load that the compiler was free to move."""
     if statement.opcode != "ld" or statement.guard or len(statement.operands) != 2:
         return {}
@@ -119,8 +121,14 @@ def _movable(statement: Statement, variables: Mapping[str, str]) -> dict[str, Re
     if not (place and kinds and statement.modifiers[0] == variables.get(place[1]) != "shared"):
         return {}
     start, size = int(place[2] or 0), kinds[-1][1] // 8
-    targets = enumerate(elements(statement.operands[0]))
-    return {name: Read(place[1], start + at * size, size) for at, name in targets if name != "_"}
+    offsets = used.of(statement)
+    return {
+        name: [
+            Read(place[1], start + run.start, len(run))
+            for run in runs([at for at in offsets if at // size == index])
+        ]
+        for index, name in enumerate(elements(statement.operands[0]))
+    }
 
 
 def _written(statement: Statement) -> list[str]:

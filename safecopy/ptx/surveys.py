@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
 from math import prod
 
 from ..tracking import Mode
 from .budgets import STEP, Budget, BudgetSpentError
+from .caching import cached_property
 from .evaluation import Evaluator
 from .execution import Execution, Touch
 from .intervals import Intervals

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 MAX_TEXT = 64 << 20  # characters in a module
 MAX_BODY = 4 << 20  # characters in a function
@@ -13,6 +13,9 @@ MAX_SCOPES = 32  # braces inside braces
 _NOISE = re.compile(
     r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?|\.(?:loc|file|version|target)\s[^\n]*', re.DOTALL
 )
+_USED_BYTES = re.compile(r'\.pragma\s+"used_bytes_mask\s+(\w+)"')
+_INTEGER = re.compile(r"-?(0[xX][\da-fA-F]{1,16}|0[bB][01]{1,64}|[1-9]\d{0,19}|0)U?")
+_TYPE = re.compile(r"([bsuf]|bf)(8|16|32|64|128)(x2)?")
 _NAME = r"[A-Za-z_$%][\w$]*"
 _HEADER = re.compile(rf"\.(entry|func)\b\s*(?:\(([^()]*)\)\s*)?({_NAME})\s*(?:\(([^()]*)\))?")
 _VARIABLE = re.compile(r"\.(global|const|shared)\s")
@@ -36,6 +39,7 @@ class Statement:
     operands: tuple[str, ...]
     guard: str | None
     scope: Scope
+    used_bytes: int = -1  # of a load, as a mask, if a pragma says so
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +55,6 @@ class Body:
     # The state space of each name, by the braces that declare it. `%r<4>` is filed as `%r<`.
     names: dict[tuple[int, str], str] = field(default_factory=dict)
     tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a `switch` has one
-    unused: frozenset[str] = frozenset()  # registers that only one operand names
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ class Source:
         self.functions: dict[str, Function] = {}
         self.variables: dict[str, str] = {}  # the state space of each
         self._bodies: dict[str, Body] = {}
-        text = _NOISE.sub(" ", text) if len(text) <= MAX_TEXT else ""
+        text = text if len(text) <= MAX_TEXT else ""
+        text = _NOISE.sub(" ", _USED_BYTES.sub(r".used_bytes \1", text))
         self.may_print_strings = "$str" not in text or bool(_STRING_FORMAT.search(text))
         depth = start = opened = 0
         for mark in re.finditer(r"[{};]", text):
@@ -100,6 +104,24 @@ class Source:
         return self._bodies[name]
 
 
+@lru_cache(maxsize=1024)
+def types(modifiers: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
+    """Each type among the modifiers, as a letter and a number of bits."""
+    found = filter(None, map(_TYPE.fullmatch, modifiers))
+    sized = tuple((kind[1], int(kind[2]) * (2 if kind[3] else 1)) for kind in found)
+    return (("p", 1),) if "pred" in modifiers else sized
+
+
+def elements(text: str) -> list[str]:
+    """The parts of `{a,b}` or `(a,b)`, or else the operand itself."""
+    return [part.strip("{}()") for part in text.split(",") if part.strip("{}()")]
+
+
+def integer(text: str) -> int | None:
+    """The operand's value, if it is an integer literal."""
+    return int(text.rstrip("U"), 0) if _INTEGER.fullmatch(text) else None
+
+
 def read_parameters(text: str) -> list[Parameter]:
     found = []
     for declaration in text.split(",") if text.strip() else ():
@@ -124,7 +146,7 @@ def _read_body(text: str) -> Body:
         raise UnreadableError
     body, at, text = Body(), 0, text.rstrip()
     scope: Scope = (0,)
-    label = ""
+    label, used_bytes = "", None
     while at < len(text):
         piece = _PIECE.match(text, at)
         if not piece or not 0 < len(scope) <= MAX_SCOPES:
@@ -136,14 +158,15 @@ def _read_body(text: str) -> Body:
             label = piece[2]
             body.names[scope[0], label] = "label"
             body.statements.append(Statement(":", (), (label,), None, scope))
+        elif piece[3].startswith(".used_bytes "):
+            used_bytes = integer(piece[3].split()[-1])
         elif piece[3]:
-            _read_statement(body, piece[3], scope, label)
-    mentions = Counter(re.findall(r"%\w+", text))
-    body.unused = frozenset(name for name, times in mentions.items() if times == 1)
+            _read_statement(body, piece[3], scope, label, used_bytes or -1)
+            used_bytes = None
     return body
 
 
-def _read_statement(body: Body, text: str, scope: Scope, label: str) -> None:
+def _read_statement(body: Body, text: str, scope: Scope, label: str, used_bytes: int) -> None:
     if not (statement := _STATEMENT.fullmatch(text)):
         raise UnreadableError
     guard, word, rest = statement.groups()
@@ -156,4 +179,6 @@ def _read_statement(body: Body, text: str, scope: Scope, label: str) -> None:
         body.tables[label] = operands
     elif word not in (".pragma", ".callprototype", ".calltargets"):
         opcode, *modifiers = (part.partition("::")[0] for part in word.split("."))
-        body.statements.append(Statement(opcode, tuple(modifiers), operands, guard, scope))
+        body.statements.append(
+            Statement(opcode, tuple(modifiers), operands, guard, scope, used_bytes)
+        )

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable
 
 from ..tracking import Mode
-from .formulas import types
 from .steps import DATA, Operand, Step
-from .syntax import Statement, UnreadableError
-from .writer import Writer, elements
+from .syntax import Statement, UnreadableError, elements, types
+from .used_bytes import runs
+from .writer import Writer
 
 _ON_CHIP = ("shared", "local", "param")
 _SHAPE = re.compile(r"m(?P<m>\d\d?)n(?P<n>\d\d?)k(?P<k>\d\d?)")
@@ -73,14 +73,13 @@ def move(out: Writer, statement: Statement, is_an_access: bool = True) -> None:
     mode, doubt = _mode(statement)
     sources = [] if mode is Mode.READ else elements(operands[0])
     letter, bits = types(statement.modifiers)[-1]
-    parts, size = sources or targets, bits // 8
-    # To read three fields of four, the compiler loads them all. The program reads only the three.
-    wanted = [name != "_" and (bool(sources) or name not in out.body.unused) for name in parts]
-    if is_an_access and (all(wanted) or not any(wanted)):
-        access(out, address, mode, size * len(parts), space, doubt)
-    elif is_an_access:
-        for index in (index for index, is_wanted in enumerate(wanted) if is_wanted):
-            access(out, out.make("add", address, index * size), mode, size, space, doubt)
+    if is_an_access and space not in _ON_CHIP:
+        touched = (
+            [range(bits // 8 * len(sources))] if sources else runs(out.used_bytes.of(statement))
+        )
+        for run in touched:
+            start = out.make("add", address, run.start) if run.start else address
+            access(out, start, mode, len(run), space, doubt)
     if statement.opcode in ("atom", "red"):
         space = "global"  # atomics never apply to a frame
         sources = [name for text in operands for name in elements(text)]

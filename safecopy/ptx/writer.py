@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from .steps import DATA, SPECIALS, Operand, Step, wrapped
-from .syntax import Body, Scope, Source, UnreadableError
+from .syntax import Body, Scope, Source, UnreadableError, elements, integer
+from .used_bytes import UsedBytes
 
 MAX_STEPS = 100_000  # in a kernel, with every call inlined
 
-_INTEGER = re.compile(r"-?(0[xX][\da-fA-F]{1,16}|0[bB][01]{1,64}|[1-9]\d{0,19}|0)U?")
 _FLOAT = re.compile(r"0[fF]([\da-fA-F]{8})|0[dD]([\da-fA-F]{16})")
 _LITERAL_TEXT = ("$str", "__unnamed_")  # variables that the compiler makes for strings
 
@@ -38,6 +38,7 @@ class Writer:
     def __init__(self, source: Source, program: Program, body: Body, bound: dict[str, str]) -> None:
         self.source, self.program, self.body = source, program, body
         self.bound = bound  # the frame behind each of its parameters
+        self.used_bytes = UsedBytes(body.statements)
         self.suffix = program.fresh()
         self.scope: Scope = (0,)
 
@@ -87,8 +88,8 @@ class Writer:
 
     def value(self, text: str, bits: int = 64) -> Operand:
         text = text.strip("[]")
-        if _INTEGER.fullmatch(text):
-            return wrapped(int(text.rstrip("U"), 0))
+        if (literal := integer(text)) is not None:
+            return wrapped(literal)
         if number := _FLOAT.fullmatch(text):
             if number[2] and bits == 32:
                 narrow = struct.pack("<f", *struct.unpack(">d", bytes.fromhex(number[2])))
@@ -125,8 +126,3 @@ class Writer:
         if text in self.bound:
             return self.bound[text], "param"
         return text, self.source.variables.get(text)
-
-
-def elements(text: str) -> list[str]:
-    """The parts of `{a,b}` or `(a,b)`, or else the operand itself."""
-    return [part.strip("{}()") for part in text.split(",") if part.strip("{}()")]

@@ -3,6 +3,8 @@
 import os
 import random
 import re
+import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +12,18 @@ from safecopy.ptx.analysis import Module
 from safecopy.ptx.compiling import Recipe, to_ptx
 
 BUILDS = {"optimized": (), "debug": ("-G",)}
+USUAL_ARCHITECTURE = os.environ.get("ARCHITECTURE", "sm_90")
 MADE_UP = range(*map(int, os.environ.get("MADE_UP_KERNELS", "0:14").split(":")))
+
+
+def _architectures():
+    if not shutil.which("nvcc"):
+        return ["sm_90"]
+    listed = subprocess.check_output(["nvcc", "--list-gpu-arch"], text=True)
+    return listed.replace("compute_", "sm_").split()
+
+
+ARCHITECTURES = _architectures()
 
 
 class Author:
@@ -108,10 +121,10 @@ def launches(name, count):
 
 
 @cache
-def ptx_of(source, build="optimized", arch="sm_90"):
+def ptx_of(source, build="optimized", arch=USUAL_ARCHITECTURE):
     return to_ptx(Recipe(source, (*BUILDS[build], "-w", "-arch", arch)))
 
 
 @cache
-def module_of(source, build="optimized", arch="sm_90"):
+def module_of(source, build="optimized", arch=USUAL_ARCHITECTURE):
     return Module(ptx_of(source, build, arch))
