@@ -2,10 +2,11 @@
 
     signatures, arguments        a kernel's parameters in CUDA C, and how its arguments are packed
     compiling, syntax            from source to PTX, and from PTX to statements
-    steps, writer, formulas, transfers, speculation, inlining
+    steps, used_bytes, writer, formulas, transfers, speculation, inlining
                                  from statements to one flat list of simple steps
     origins, roles               where each register may point, and so each pointer's role
     frames, blocks, slices       the part of the kernel that decides addresses and branches
+    spins                        where it waits for a flag, and what can come after that
     lattices, bytesets, launches sets of bytes; the question about one launch, and its answer
     budgets, floats, arithmetic, linear, evaluation, groups, execution, sweeps
                                  running that part exactly, for many threads at once

@@ -18,11 +18,12 @@ from .launches import Launch, Use
 from .origins import Flow
 from .roles import Roles, Target, excuse_first_guesses
 from .slices import Slice
-from .steps import Root, Step
+from .spins import mark_signalling
+from .steps import Root, Step, Sync
 from .surveys import Survey
 from .syntax import Source, UnreadableError
 
-__all__ = ["ByteSet", "Kernel", "Launch", "Module", "Root", "Use"]
+__all__ = ["ByteSet", "Kernel", "Launch", "Module", "Root", "Sync", "Use"]
 
 FOR_BOUNDS = 10_000_000
 FOR_A_FOOTPRINT = 180_000_000
@@ -68,9 +69,11 @@ if hasattr(os, "register_at_fork"):
 class Kernel:
     def __init__(self, source: Source, name: str) -> None:
         self._flow = Flow(flatten(source, name))
+        mark_signalling(self._flow)
         excuse_first_guesses(self._flow)
         roles = Roles(self._flow)
         self.roles, self.wild, self.doubt = roles.modes, roles.wild, roles.doubt
+        self.is_volatile_or_atomic = any(step.sync for step in roles.targets)
         self._targets = roles.targets
         self._parts: dict[frozenset[Root], tuple[dict[Step, Target], Slice | None]] = {}
         self._identity = object()  # so that the answers do not keep the code alive

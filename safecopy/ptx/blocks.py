@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from .steps import Operand, Step
 from .syntax import UnreadableError
+
+Node = TypeVar("Node")
 
 END = 1 << 30  # the block after the last, where every thread ends
 MAX_BLOCKS = 20_000
@@ -73,7 +76,7 @@ def sources(targets: Iterable[Iterable[int]]) -> dict[int, list[int]]:
     return found
 
 
-def reach(starts: Iterable[int], onward: Callable[[int], Iterable[int]]) -> set[int]:
+def reach(starts: Iterable[Node], onward: Callable[[Node], Iterable[Node]]) -> set[Node]:
     found = set(starts)
     waiting = list(found)
     while waiting:
@@ -110,6 +113,20 @@ def joins(targets: Sequence[Sequence[int]], spend: Callable[[int], None]) -> dic
             changed |= found.get(at) != join
             found[at] = join
         spend(len(order))
+    return found
+
+
+def deciders(
+    targets: Sequence[Sequence[int]], joins: Mapping[int, int], spend: Callable[[int], None]
+) -> dict[int, list[int]]:
+    """For each block, the branches that decide whether it runs."""
+    found: dict[int, list[int]] = {at: [] for at in range(len(targets))}
+    for at, each in enumerate(targets):
+        for to in each:
+            while to != joins[at]:
+                spend(1)
+                found[to].append(at)
+                to = joins[to]
     return found
 
 

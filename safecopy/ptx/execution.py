@@ -38,6 +38,7 @@ class Touch:
     def is_like(self, other: Touch) -> bool:
         return (
             (self.step.mode, self.step.size) == (other.step.mode, other.step.size)
+            and self.step.sync == other.step.sync
             and np.array_equal(self.threads, other.threads)
             and gap(self.address, other.address) == 0
         )

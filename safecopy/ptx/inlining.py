@@ -86,6 +86,9 @@ def _translate(out: Writer, statement: Statement, stack: list[_Call]) -> None:
             out.emit(Step(opcode))
         case "call", _:
             _call(out, statement, stack)
+        case "mbarrier", _:
+            out.emit(Step("barrier"))
+            compute(out, statement)
         case opcode, _ if opcode in COMPUTING:
             compute(out, statement)
         case opcode, _:

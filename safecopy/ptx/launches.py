@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..tracking import Mode
 from .bytesets import ByteSet
-from .steps import Root
+from .steps import Root, Sync
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,13 @@ class Launch:
 
 @dataclass(frozen=True)
 class Use:
-    """What a launch does in one mode through one root. Bytes count from the root's address."""
+    """What a launch does in one way through one root. Bytes count from the root's address."""
 
     root: Root
     mode: Mode
+    sync: Sync
     may: ByteSet | None  # holds every byte that is touched; None is anywhere
     must: ByteSet  # every byte in it is touched
     happens: bool  # some such access is certain, even if its place is not
     doubt: str | None  # why `may` and `must` differ
+    is_placed: bool  # `may` is just the bytes that it touches if every guard lets it

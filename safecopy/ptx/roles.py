@@ -74,4 +74,4 @@ def excuse_first_guesses(flow: Flow) -> None:
         address, _, expected = steps[swap].args
         for index in reads_behind(expected):
             if flow.of(steps[index].args[0]) == flow.of(address):
-                steps[index] = steps[index]._replace(mode=Mode.ATOMIC, doubt="")
+                steps[index] = steps[index]._replace(mode=Mode.ATOMIC)

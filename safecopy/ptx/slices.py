@@ -40,14 +40,7 @@ class Slice:
     def _sliced(self, blocks: list[Block]) -> list[Block]:
         targets = graph.ways_out(blocks)
         joins = graph.joins(targets, self._spend)
-        deciders = defaultdict(list)  # the branches that decide whether each block runs
-        for at, each in enumerate(targets):
-            for to in each:
-                while to != joins[at]:
-                    self._spend(1)
-                    deciders[to].append(at)
-                    to = joins[to]
-        registers, branches = _needed(blocks, deciders)
+        registers, branches = _needed(blocks, graph.deciders(targets, joins, self._spend))
         for at, block in enumerate(blocks):
             block.steps = [s for s in block.steps if s.op == "access" or s.dest in registers]
             if at not in branches:

@@ -13,6 +13,7 @@ The `SPECIALS` are registers that are set before the first step.
     load, store             a value moves at (address, offset), in the state space `note`
     access                  global memory may be touched: `mode`, and `size` bytes (0 if unknown);
                             its `note` tells it from every other
+    fence, barrier          the thread publishes its writes; it may wait for others of its block
     generic                 `cvta`, which shows that its operand is an address in the space `note`
     opaque                  a number that cannot be worked out, for the reason `note`
     blend                   the same, but it may point wherever its operands do
@@ -21,6 +22,7 @@ The `SPECIALS` are registers that are set before the first step.
 
 from __future__ import annotations
 
+from enum import Flag, auto
 from typing import NamedTuple
 
 from ..tracking import Mode
@@ -35,6 +37,17 @@ SPECIALS = frozenset(
 )
 
 
+class Sync(Flag):
+    """An access's part in signalling through memory."""
+
+    NONE = 0
+    VOLATILE = auto()
+    ATOMIC = auto()  # also a relaxed, acquire or release load or store
+    SPIN = auto()  # it is to a flag on which the kernel spins
+    AFTER_SPIN = auto()  # it may have been held back by a spin, or placed by a flag's value
+    AFTER_FENCE = auto()  # a volatile or atomic write that may publish earlier ones
+
+
 class Step(NamedTuple):
     op: str
     dest: str = ""
@@ -44,7 +57,8 @@ class Step(NamedTuple):
     note: str = ""
     mode: Mode = Mode.READ
     size: int = 0
-    doubt: str = ""  # why an access is at most a possible hazard, wherever it reaches
+    sync: Sync = Sync.NONE
+    operation: str = ""  # of an atomic access, such as "add" or "cas"
 
 
 def wrapped(value: int, bits: int = 64, signed: bool = True) -> int:

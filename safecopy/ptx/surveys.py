@@ -17,7 +17,7 @@ from .linear import Linear, Unknown, add
 from .roles import Target
 from .slices import Slice
 from .spans import Span
-from .steps import Root, Step
+from .steps import Root, Step, Sync
 from .sweeps import sweep
 from .tallies import TOO_LARGE, Tally
 
@@ -33,14 +33,14 @@ class Survey:
         """With no `code`, every access may be anywhere."""
         self._code, self._targets, self._launch, self._budget = code, targets, launch, budget
         self._evaluator = Evaluator(launch)
-        self._tallies: dict[tuple[Root, Mode], Tally] = defaultdict(Tally)
+        self._tallies: dict[tuple[Root, Mode, Sync], Tally] = defaultdict(Tally)
         self._vague: dict[Step, str] = {}  # accesses that are left to the intervals, and why
         if not (is_complete := self._explore()):
             reason = TOO_LARGE if code else "its code is too intricate to follow"
             self._vague = dict.fromkeys(targets, reason) | self._vague
         for step, reason in self._vague.items():
             for root, offsets in self._bounds(step).items():
-                self._tallies[root, step.mode].add_bounds(offsets, step.size, reason)
+                self._tallies[root, step.mode, step.sync].add_bounds(offsets, step.size, reason)
         uses = (tally.use(*key) for key, tally in self._tallies.items())
         self.uses = tuple(use for use in uses if use.may is None or use.may)
         self.is_final = is_complete and TOO_LARGE not in self._vague.values()  # for any budget
@@ -65,16 +65,14 @@ class Survey:
 
     def _note(self, touch: Touch) -> None:
         step, address = touch.step, touch.address
-        doubt = (
-            f"whether it happens depends on {touch.doubt}" if touch.doubt else step.doubt or None
-        )
+        doubt = f"whether it happens depends on {touch.doubt}" if touch.doubt else None
         if isinstance(address, Unknown):
             self._leave(step, f"where it reaches depends on {address.reason}", doubt)
         elif not step.size:
             self._leave(step, "the size of one of its accesses is not known", doubt)
         elif (root := address.root()) in self._targets[step].roots and root is not None:
             self._add(step, root, address, doubt)
-            self._tallies[root, step.mode].happens |= not doubt
+            self._tallies[root, step.mode, step.sync].happens |= not doubt
         elif not isinstance(root, str):  # which would be a variable in shared or local memory
             self._note_from_each_root(step, address, doubt)
 
@@ -87,10 +85,12 @@ class Survey:
                 continue
             self._add(step, root, offsets, doubt)
             if self._targets[step] == Target(frozenset([root]), elsewhere=False):
-                self._tallies[root, step.mode].happens |= not doubt
+                self._tallies[root, step.mode, step.sync].happens |= not doubt
 
     def _add(self, step: Step, root: Root, offsets: Linear, doubt: str | None) -> None:
-        if not self._tallies[root, step.mode].add(offsets, step.size, doubt, self._budget):
+        if not self._tallies[root, step.mode, step.sync].add(
+            offsets, step.size, doubt, self._budget
+        ):
             self._vague.setdefault(step, TOO_LARGE)
 
     def _leave(self, step: Step, reason: str, doubt: str | None) -> None:
@@ -98,7 +98,7 @@ class Survey:
         self._vague.setdefault(step, reason)
         roots = list(self._bounds(step))
         if len(roots) == 1 and not doubt and self._stays_in_roots(step):
-            self._tallies[roots[0], step.mode].happens = True
+            self._tallies[roots[0], step.mode, step.sync].happens = True
 
     def _roots(self, step: Step) -> list[Root]:
         roots = sorted(self._targets[step].roots, key=str)

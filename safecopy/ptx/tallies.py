@@ -16,7 +16,7 @@ from .lattices import Runs, lattice
 from .launches import Use
 from .linear import Linear
 from .spans import NO_ROOT, Span, fit
-from .steps import Root
+from .steps import Root, Sync
 
 TOO_LARGE = "the launch is too large to work out"
 RUN = 110  # the work of sorting one run in among the others
@@ -37,6 +37,7 @@ class Tally:
     _certain: _Pile = field(default_factory=_Pile)
     _possible: _Pile = field(default_factory=_Pile)
     _is_anywhere: bool = False
+    _has_bounds: bool = False
 
     def add(self, offsets: Linear, size: int, doubt: str | None, budget: Budget) -> bool:
         """False if the bytes are too scattered to list, or too far away. It may overspend."""
@@ -69,7 +70,7 @@ class Tally:
         return True
 
     def add_bounds(self, offsets: Span | None, size: int, doubt: str) -> None:
-        self.doubt = self.doubt or doubt
+        self.doubt, self._has_bounds = self.doubt or doubt, True
         offsets = offsets and fit(offsets._replace(roots=NO_ROOT), 64, True)
         if not offsets or not size or (offsets.low < -MAX_BYTES and offsets.high > MAX_BYTES):
             self._is_anywhere = True
@@ -80,16 +81,17 @@ class Tally:
         if count > 0 and low > -2 * MAX_BYTES:
             self._possible.regions.append(lattice(low, size, [(stride, count)]))
 
-    def use(self, root: Root, mode: Mode) -> Use:
+    def use(self, root: Root, mode: Mode, sync: Sync) -> Use:
         certain, possible = self._certain, self._possible
         must, is_whole = _bytes([certain])
         if self._is_anywhere:
-            return Use(root, mode, None, must.simplified(), self.happens, self.doubt)
+            return Use(root, mode, sync, None, must.simplified(), self.happens, self.doubt, False)
         if is_whole and all(map(must.holds, _hulls(possible))):
-            return Use(root, mode, must, must, self.happens, None)
+            return Use(root, mode, sync, must, must, self.happens, None, True)
         may, is_whole = _bytes([certain, possible])
         may = may if is_whole else ByteSet.of_region(may.span)
-        return Use(root, mode, may, must.simplified(), self.happens, self.doubt or TOO_LARGE)
+        doubt, is_placed = self.doubt or TOO_LARGE, is_whole and not self._has_bounds
+        return Use(root, mode, sync, may, must.simplified(), self.happens, doubt, is_placed)
 
 
 def _hulls(pile: _Pile) -> Iterable[Region]:

@@ -6,12 +6,15 @@ import re
 from collections.abc import Callable
 
 from ..tracking import Mode
-from .steps import DATA, Operand, Step
+from .steps import DATA, Operand, Step, Sync
 from .syntax import Statement, UnreadableError, elements, types
 from .used_bytes import runs
 from .writer import Writer
 
 _ON_CHIP = ("shared", "local", "param")
+_RELEASES = frozenset(("release", "acq_rel"))
+_ORDERINGS = _RELEASES | {"relaxed", "acquire"}
+_OPERATIONS = frozenset("add inc dec min max and or xor exch cas".split())
 _SHAPE = re.compile(r"m(?P<m>\d\d?)n(?P<n>\d\d?)k(?P<k>\d\d?)")
 _SIDES = {"a": "mk", "b": "kn", "c": "mn", "d": "mn"}  # each matrix's rows and columns
 _TEXTURES = {
@@ -24,11 +27,19 @@ _TEXTURES = {
 
 
 def access(
-    out: Writer, address: Operand, mode: Mode, size: int, space: str = "", doubt: str = ""
+    out: Writer,
+    address: Operand,
+    mode: Mode,
+    size: int,
+    space: str = "",
+    sync: Sync = Sync.NONE,
+    operation: str = "",
 ) -> None:
     if space not in _ON_CHIP:
-        note = out.program.fresh()
-        out.emit(Step("access", "", (address,), note=note, mode=mode, size=size, doubt=doubt))
+        step = Step("access", "", (address,), note=out.program.fresh(), mode=mode, size=size)
+        out.emit(step._replace(sync=sync, operation=operation))
+    elif sync:
+        out.emit(Step("barrier"))
 
 
 def anything(out: Writer, reason: str, *given: Operand) -> None:
@@ -57,12 +68,12 @@ def _place(out: Writer, text: str) -> Operand:
     return address if "+" in text else out.make("mov", address)  # a load may overwrite it
 
 
-def _mode(statement: Statement) -> tuple[Mode, str]:
-    """With its doubt. An atomic load races with neither reads nor atomics, and no mode says so."""
-    is_atomic = not {"relaxed", "acquire", "release"}.isdisjoint(statement.modifiers)
-    if statement.opcode in ("ld", "ldu"):
-        return Mode.READ, "its atomic load may be meant to overlap other work" if is_atomic else ""
-    return Mode.WRITE if statement.opcode == "st" and not is_atomic else Mode.ATOMIC, ""
+def _mode(statement: Statement) -> tuple[Mode, Sync]:
+    is_load = statement.opcode in ("ld", "ldu")
+    if statement.opcode in ("atom", "red") or _ORDERINGS.intersection(statement.modifiers):
+        return Mode.READ if is_load else Mode.ATOMIC, Sync.ATOMIC
+    is_volatile = {"volatile", "cv", "wt"}.intersection(statement.modifiers)
+    return Mode.READ if is_load else Mode.WRITE, Sync.VOLATILE if is_volatile else Sync.NONE
 
 
 def move(out: Writer, statement: Statement, is_an_access: bool = True) -> None:
@@ -70,16 +81,18 @@ def move(out: Writer, statement: Statement, is_an_access: bool = True) -> None:
     operands = list(statement.operands)
     targets = elements(operands.pop(0)) if statement.opcode in ("ld", "ldu", "atom") else []
     address, space = _place(out, operands.pop(0)), _space(statement)
-    mode, doubt = _mode(statement)
+    mode, sync = _mode(statement)
     sources = [] if mode is Mode.READ else elements(operands[0])
     letter, bits = types(statement.modifiers)[-1]
-    if is_an_access and space not in _ON_CHIP:
-        touched = (
-            [range(bits // 8 * len(sources))] if sources else runs(out.used_bytes.of(statement))
-        )
-        for run in touched:
+    if _RELEASES.intersection(statement.modifiers) and "cta" not in statement.modifiers:
+        out.emit(Step("fence"))
+    if sync or sources:
+        operation = "".join(_OPERATIONS.intersection(statement.modifiers))
+        access(out, address, mode, bits // 8 * len(sources or targets), space, sync, operation)
+    elif is_an_access and space not in _ON_CHIP:
+        for run in runs(out.used_bytes.of(statement)):
             start = out.make("add", address, run.start) if run.start else address
-            access(out, start, mode, len(run), space, doubt)
+            access(out, start, mode, len(run))
     if statement.opcode in ("atom", "red"):
         space = "global"  # atomics never apply to a frame
         sources = [name for text in operands for name in elements(text)]
@@ -144,6 +157,10 @@ def _texture(out: Writer, statement: Statement) -> None:
 
 
 def _wait(out: Writer, statement: Statement) -> None:
+    if statement.opcode in ("bar", "barrier"):
+        out.emit(Step("barrier"))
+    elif statement.opcode in ("membar", "fence") and {"gl", "gpu", "sys"} & {*statement.modifiers}:
+        out.emit(Step("fence"))
     if "red" in statement.modifiers:
         out.forget(statement.operands[0], "a vote among threads")
 

@@ -108,6 +108,9 @@ def wait_on_the_host(hazard: Hazard, names: Names) -> str:
 
 
 def on_doubt(doubt: Doubt, names: Names) -> Iterator[str]:
+    if doubt.is_signalling:
+        yield f"This may be signalling through memory, which is not followed: {doubt.reason}."
+        return
     kernel = f"`{doubt.kernel}`" if doubt.kernel else "the kernel"
     yield f"What {kernel} touches is not certain: {doubt.reason}."
     declare = f'{names.library}.declare_kernel("{doubt.kernel}", reads=[...], writes=[...])'
@@ -148,6 +151,12 @@ def _why_it_missed(hazard: Hazard, wait: Wait, names: Names) -> str:
 def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
     first, second = hazards[0].first.action, hazards[0].second.action
     origin = Location.of(second.site)
+    if _is_signalling(hazards[0]):
+        return (
+            "if a flag orders the two, end either line with `# safecopy: ignore`. "
+            "Add a wait only if none does, since a wait for a kernel that spins can deadlock."
+        )
+    hazards = [hazard for hazard in hazards if not _is_signalling(hazard)]
     rivals = dict.fromkeys(each for hazard in hazards if (each := hazard.first.action.timeline))
     step = _wait_in_a_graph if hazards[0].second.captured is second else _wait_for
     steps = " and ".join(step(rival, second.timeline, names) for rival in rivals)
@@ -169,6 +178,10 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
             queued = Location.of(first.site).seen_from(origin)
             return f"record {names.event(event)} after {queued}, or {remedy}"
     return remedy
+
+
+def _is_signalling(hazard: Hazard) -> bool:
+    return hazard.doubt is not None and hazard.doubt.is_signalling
 
 
 def _wait_in_a_graph(rival: Timeline, waiter: Timeline | None, names: Names) -> str:

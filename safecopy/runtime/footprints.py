@@ -7,38 +7,30 @@ its kernel's roles, then bounds on each access, and last the bytes themselves.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from struct import iter_unpack
 from typing import Any
 
 from ..ptx import analysis
-from ..ptx.analysis import ByteSet, Root
+from ..ptx.analysis import ByteSet, Root, Use
 from ..ptx.bytesets import NOTHING
 from ..tracking import Allocation, Doubt, Mode, Region
 from . import operands
 from .modules import Profile
+from .parts import Part
 from .policy import tracker
 
 MAX_LAUNCHES = 4096  # remembered for each kernel
 SUSPICION = 30_000  # the work of clearing one pair of accesses, in the units of a budget
 MAX_CREDIT = analysis.FOR_A_FOOTPRINT
+MAX_ALIGNMENT_BITS = 21  # of an allocation's start
 
 _LIKELY_ADDRESSES = range(1 << 40, 1 << 48)
+_NEXT_ALLOCATION = "its pointer may be to before the start of the next allocation"
 
-
-@dataclass(frozen=True)
-class Part:
-    """One mode of access to one allocation, in absolute addresses."""
-
-    mode: Mode
-    may: ByteSet
-    must: ByteSet
-    happens: bool
-    doubt: Doubt | None = None
-
-    @staticmethod
-    def exactly(mode: Mode, touched: ByteSet) -> Part:
-        return Part(mode, touched, touched, True)
+# For each allocation, the latest launch of each kernel that was given it.
+launched: dict[Allocation, dict[Profile, Footprint]] = {}
+_sweep_at = 0
 
 
 class Footprint:
@@ -86,8 +78,13 @@ class Footprint:
         return footprint
 
     def allocations(self) -> list[Allocation | None]:
-        """With None for any that the tracker does not know."""
-        return list(dict.fromkeys(map(operands.allocation_at, self._addresses.values())))
+        """Those of a launch that is being made, with None for any that the tracker lacks."""
+        allocations = list(dict.fromkeys(map(operands.allocation_at, self._addresses.values())))
+        for allocation in filter(None, allocations):
+            launched.setdefault(allocation, {})[self.profile] = self
+        if len(launched) > _sweep_at:
+            _sweep()
+        return allocations
 
     def modes(self, whole: Region) -> set[Mode]:
         kernel = self.profile.kernel
@@ -138,7 +135,7 @@ class Footprint:
         profile, kernel = self.profile, self.profile.kernel
         roots = self._roots(whole)
         uses = (kernel.footprint if exact else kernel.bounds)(self._launch, roots) if kernel else ()
-        for root, address in roots.items():
+        for root in roots:
             anywhere = ByteSet.of_region(self._extents.get(root) or whole)
             if kernel is None:
                 vague = {Mode.READ, Mode.WRITE} if profile.may_write(root) else {Mode.READ}
@@ -147,22 +144,54 @@ class Footprint:
                 vague = set(kernel.wild & self._modes_of(root, kernel))
                 reason = kernel.doubt or ""
             for mode in vague:
-                yield Part(mode, anywhere, NOTHING, False, Doubt(profile.name, reason))
+                part = Part(
+                    mode, anywhere, NOTHING, False, Doubt(profile.name, reason), profile.name
+                )
+                yield self._if_near_the_next(part, root, whole)
             for use in uses:
-                if use.root != root:
-                    continue
-                # An overrun of a typed slice may still come to light, until the work is done.
-                limit = anywhere if exact else ByteSet.of_region(whole)
-                may = limit if use.may is None else use.may.shifted(address)
-                must = use.must.shifted(address)
-                if use.doubt and not whole.covers(may.span):  # as loose as an index's type allows
-                    ends = limit.span if may.span.overlaps(limit.span) else whole
-                    may = ByteSet.of_region(within(may.span, ends))
-                if use.doubt and must and not may.span.covers(must.span):
-                    may = ByteSet.of_region(whole)
-                if may.span.overlaps(whole):
-                    doubt = Doubt(profile.name, use.doubt) if use.doubt else None
-                    yield Part(use.mode, may, must, use.happens, doubt)
+                if use.root == root and (found := self._part(use, whole, exact)):
+                    yield found.unless_signalling()
+
+    def _part(self, use: Use, whole: Region, exact: bool) -> Part | None:
+        address, name = self._addresses[use.root], self.profile.name
+        # An overrun of a typed slice may still come to light, until the work is done.
+        limit = ByteSet.of_region((exact and self._extents.get(use.root)) or whole)
+        may = limit if use.may is None else use.may.shifted(address)
+        must = use.must.shifted(address)
+        is_loose = use.doubt and (use.may is None or not whole.covers(may.span))
+        if is_loose:  # as loose as an index's type allows
+            ends = limit.span if may.span.overlaps(limit.span) else whole
+            may = ByteSet.of_region(within(may.span, ends))
+        if use.doubt and must and not may.span.covers(must.span):
+            may = ByteSet.of_region(whole)
+        if not may.span.overlaps(whole):
+            return None
+        doubt = Doubt(name, use.doubt) if use.doubt else None
+        part = Part(use.mode, may, must, use.happens, doubt, name, use.sync)
+        return self._if_near_the_next(part, use.root, whole) if is_loose else part
+
+    def _if_near_the_next(self, part: Part, root: Root, whole: Region) -> Part:
+        """For indexes that count from 1, a pointer is to before its own allocation's start."""
+        address = self._addresses[root]
+        if isinstance(root, str) or self._extents.get(root) or part.must.span.overlaps(whole):
+            return part
+        starts = {whole.end + -whole.end % (1 << bits) for bits in range(MAX_ALIGNMENT_BITS + 1)}
+        if not any(tracker.find(each) for each in starts if each - address < address - whole.start):
+            return part
+        doubt = Doubt(self.profile.name, _NEXT_ALLOCATION)
+        return replace(part, must=NOTHING, happens=False, doubt=doubt, may_be_elsewhere=True)
+
+
+def known_kernel(profile: Profile) -> analysis.Kernel | None:
+    """Its analysis, for a verdict that can do without one."""
+    return profile.kernel if profile.code.analysed() else None
+
+
+def _sweep() -> None:
+    global _sweep_at
+    for allocation in [each for each in list(launched) if each.freed]:
+        launched.pop(allocation, None)
+    _sweep_at = 2 * len(launched) + 16
 
 
 def _in_3d(size: Sequence[int]) -> tuple[int, int, int]:

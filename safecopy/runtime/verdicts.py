@@ -1,20 +1,24 @@
-"""Settles the hazards that involve an uncertain access: each is none, possible or definite."""
+"""Settles the hazards that a kernel has a part in: each is none, possible or definite."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from ..ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
 from ..ptx.bytesets import NOTHING
-from ..tracking import Access, Certainty, Doubt, Hazard, Kind, Mode, Region
+from ..tracking import Access, Action, Certainty, Doubt, Hazard, Kind, Mode, Region
 from ..tracking.hazards import conflict, precedence
 from ..tracking.history import FORGOTTEN, MAX_TRAIL
-from .footprints import Footprint, Part, within
+from . import signalling
+from .footprints import Footprint, within
+from .parts import Part
 
 MAX_WORK = 2 * FOR_A_FOOTPRINT  # for one action; after that, bounds have to do
+
+_RACES = (Kind.READ_AFTER_WRITE, Kind.WRITE_AFTER_WRITE, Kind.WRITE_AFTER_READ)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +35,12 @@ class _Side(NamedTuple):
     mode: Mode
     region: Region
     whole: Region
+    is_the_host: bool
 
     @staticmethod
     def of(access: Access) -> _Side:
-        return _Side(access.footprint, access.mode, access.region, access.allocation.region)
+        whole, is_the_host = access.allocation.region, access.action.timeline is None
+        return _Side(access.footprint, access.mode, access.region, whole, is_the_host)
 
     def modes(self) -> set[Mode]:
         if isinstance(self.footprint, Footprint) and self.mode is Mode.UPDATE:
@@ -59,11 +65,13 @@ class _Verdict(NamedTuple):
     second: tuple[Region, Mode]
     is_definite: bool
     doubt: Doubt | None
+    is_poll: bool  # the second reads a flag that the first sets
 
 
 def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
     """Those that stand, the one to name first."""
     standing: list[Hazard] = []
+    polled: list[Action] = []
     budget = answers.work + MAX_WORK
     for hazard in hazards:
         first, second = hazard.first, hazard.second
@@ -82,6 +90,15 @@ def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
             verdict = (_compare if is_cacheable else _compare.__wrapped__)(*sides)
         if verdict:
             standing.append(_judged(hazard, verdict))
+            if verdict.is_poll:
+                polled.append(first.action)
+    others = cache(signalling.OtherLaunches)
+    for index, hazard in enumerate(standing):
+        is_definite_race = hazard.certainty is Certainty.DEFINITE and hazard.kind in _RACES
+        if is_definite_race and (doubt := others(hazard.second.action).doubt(hazard)):
+            standing[index] = replace(hazard, certainty=Certainty.POSSIBLE, doubt=doubt)
+    for action in polled:  # only now, since a poll does not excuse what is read along with it
+        signalling.note_poll(action)
     return sorted(standing, key=precedence)
 
 
@@ -99,21 +116,33 @@ def _compare(first: _Side, second: _Side) -> _Verdict | None:
 
 def _weigh(first: _Side, second: _Side, exact: bool) -> _Verdict | None:
     verdicts = [
-        _Verdict(
-            kind,
-            (_extent(one, first), one.mode),
-            (_extent(other, second), other.mode),
-            kind is Kind.FREE_IN_FLIGHT or _must_meet(one, other),  # a free breaks the contract
-            one.doubt or other.doubt,
-        )
+        _verdict(kind, one, other, first, second)
         for one in first.parts(exact)
         for other in second.parts(exact)
-        if (kind := conflict(one.mode, other.mode)) and one.may.meeting(other.may)
+        if (kind := conflict(one.mode, other.mode))
+        and not signalling.is_no_race(one, other)
+        and one.may.meeting(other.may)
     ]
     kinds = list(Kind)
     return min(
         verdicts, key=lambda each: (not each.is_definite, kinds.index(each.kind)), default=None
     )
+
+
+def _verdict(kind: Kind, one: Part, other: Part, first: _Side, second: _Side) -> _Verdict:
+    if one.kernel and other.kernel:  # a declaration does not say that two launches meet
+        one, other = one.inferred or one, other.inferred or other
+    poll = flag = None
+    if kind in _RACES:
+        poll = signalling.doubt_of_a_poll(one, other, second.is_the_host)
+        flag = poll or signalling.doubt_of_a_poll(other, one, first.is_the_host)
+        flag = signalling.doubt_between(one, other) or flag
+    if kind is Kind.FREE_IN_FLIGHT:  # which breaks the contract, whatever is touched
+        is_definite = not one.may_be_elsewhere
+    else:
+        is_definite = not flag and _must_meet(one, other)
+    extents = (_extent(one, first), one.mode), (_extent(other, second), other.mode)
+    return _Verdict(kind, *extents, is_definite, flag or one.doubt or other.doubt, bool(poll))
 
 
 def _must_meet(one: Part, other: Part) -> bool:

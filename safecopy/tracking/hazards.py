@@ -31,6 +31,7 @@ class Doubt:
 
     kernel: str | None
     reason: str
+    is_signalling: bool = False  # the bytes may be known, but a flag may order the accesses
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Launches with no declarations, typed and plain: what raises, what warns, and what is silent."""
 
+from contextlib import nullcontext
 from importlib import import_module
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -339,3 +341,31 @@ def test_a_report_gives_a_variable_its_name(cuda):
     cuda.memset_d8_async(address, 0, 16, cuda.Stream())
     with refused(sc.WriteAfterWriteError, "a memset wrote `taps` while"):
         cuda.memset_d8_async(address, 0, 16, cuda.Stream())
+
+
+@pytest.fixture
+def neighbours(cuda):
+    """Two plain allocations, of which the second starts where the first ends."""
+    blocks = sorted((cuda.mem_alloc(512) for _ in range(32)), key=int)
+    return next((a, b) for a, b in pairwise(blocks) if int(a) + 512 == int(b))
+
+
+@pytest.mark.parametrize("name", ["fill", "scatter"])
+def test_a_pointer_for_indexes_from_1_does_not_stop_work_on_its_neighbour(
+    cuda, plain, neighbours, name
+):
+    (before, own), s, t = neighbours, sc.Stream(), sc.Stream()
+    where = sc.DeviceBuffer.from_array(np.arange(1, 33, dtype=np.int32))
+    plain(name, np.uintp(int(own) - 4), *{"fill": (1, 1), "scatter": (where,)}[name], stream=s)
+    for use in (lambda: cuda.memset_d8_async(before, 0, 512, t.inner), before.free):
+        is_known = name == "fill"
+        with nullcontext() if is_known else pytest.warns(sc.HazardWarning, match="next allocation"):
+            use()
+        t.synchronize()
+
+
+def test_a_pointer_to_a_later_part_stays_in_its_allocation(cuda, plain, neighbours):
+    (own, _), where = neighbours, sc.DeviceBuffer.zeros(32, np.int32)
+    plain("scatter", np.uintp(int(own) + 256), where, stream=sc.Stream())
+    with refused(sc.WriteAfterWriteError):
+        cuda.memset_d8_async(own, 0, 512, cuda.Stream())

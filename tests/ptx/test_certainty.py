@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from safecopy.ptx.analysis import Launch
+from safecopy.ptx.analysis import Launch, Sync
 from safecopy.tracking import Mode, Region
 from tests.ptx.samples import BUILDS, module_of
 
@@ -93,11 +93,10 @@ def test_an_assertion_bounds_an_index_from_data(build):
     assert use.happens and use.may.span == Region(0, 40)
 
 
-def test_an_atomic_store_is_an_atomic_and_an_atomic_load_is_at_most_possible(build):
+def test_an_atomic_store_is_an_atomic_and_an_atomic_load_is_a_read(build):
     (store,), (load,) = uses(FLAGS, build, 0), uses(FLAGS, build, 8)
     assert store.mode is Mode.ATOMIC and elements([store]) == [0]
-    assert load.mode is Mode.READ and not (load.must or load.happens)
-    assert "atomic load" in load.doubt and load.may.span == Region(0, 4)
+    assert load.mode is Mode.READ and Sync.ATOMIC in load.sync and elements([load]) == [0]
 
 
 @pytest.mark.parametrize(("n", "lines", "length"), [(0, 32, 8), (1, 8, 32)])

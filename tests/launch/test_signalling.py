@@ -1,0 +1,261 @@
+"""Work that signals through a flag is never stopped, and work that cannot signal still is.
+
+Every flag is set before its kernel is launched, so nothing here waits on a real GPU.
+"""
+
+import warnings
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+import pytest
+
+import safecopy as sc
+from tests.support import refused
+
+pytestmark = pytest.mark.nvcc
+
+SOURCE = """
+#define X threadIdx.x
+__device__ volatile int ready;
+__device__ void release(int *at) { asm volatile("st.release.gpu.b32 [%0], 1;" :: "l"(at)); }
+__device__ int acquire(int *at) {
+    int value;
+    asm volatile("ld.acquire.gpu.b32 %0, [%1];" : "=r"(value) : "l"(at));
+    return value;
+}
+#define PRODUCER(name, signal) __global__ void produce_##name(int *data, int *flag) { \\
+    data[X] = 1; __threadfence(); __syncthreads(); if (!X) signal; }
+#define CONSUMER(name, is_set) __global__ void consume_##name(int *data, int *flag, int *out) { \\
+    if (!X) while (!(is_set)); __syncthreads(); out[X] = data[X]; }
+PRODUCER(volatile, *(volatile int *)flag = 1) CONSUMER(volatile, *(volatile int *)flag)
+PRODUCER(add, atomicAdd(flag, 1)) CONSUMER(add, atomicAdd(flag, 0))
+PRODUCER(swap, atomicExch(flag, 1)) CONSUMER(swap, atomicCAS(flag, 1, 1))
+PRODUCER(release, release(flag)) CONSUMER(release, acquire(flag))
+PRODUCER(variable, ready = 1) CONSUMER(variable, ready + *flag)
+__global__ void set(volatile int *flag) { *flag = 1; }
+__global__ void wait(volatile int *flag) { while (!*flag); }
+__global__ void relay(volatile int *in, volatile int *out) { while (!*in); *out = 1; }
+__global__ void cancellable(volatile int *stop, int *out) { if (!*stop) out[X] = 1; }
+__global__ void read_early(int *data, volatile int *flag, int *out) {
+    out[X] = data[X]; while (!*flag);
+}
+__global__ void locked(int *data, int *lock) {
+    if (X) return;
+    while (atomicCAS(lock, 1, 0) != 1);
+    ++*data; __threadfence(); atomicExch(lock, 1);
+}
+__global__ void fill(int *data) { data[X] = 1; }
+__global__ void copy(int *data, int *out) { out[X] = data[X]; }
+__global__ void count(int *data, int *total) { atomicAdd(total, 1); data[X] = 1; }
+__global__ void fill_volatile(volatile int *data) { data[X] = 1; }
+__global__ void copy_volatile(volatile int *data, int *out) { out[X] = data[X]; }
+"""
+WAYS = "volatile add swap release variable".split()
+
+
+@cache
+def kernel(name, options):
+    return sc.Kernel(SOURCE, name, options=options, stand_in=lambda *_: None)
+
+
+def launch(name, *arguments, stream, options=()):
+    kernel(name, options)(*arguments, grid=1, block=32, stream=stream)
+
+
+class Scene:
+    def __init__(self):
+        self.data, self.out = (sc.DeviceBuffer.zeros(32, np.int32) for _ in range(2))
+        self.flag, self.other_flag = (sc.DeviceBuffer.from_array(np.int32([1])) for _ in range(2))
+        self.s, self.t, self.u = sc.Stream(), sc.Stream(), sc.Stream()
+        sc.synchronize()
+
+
+@pytest.fixture
+def it():
+    return Scene()
+
+
+@contextmanager
+def only_warned(reason):
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        yield
+    (report,) = (each.message.report for each in heard)
+    assert report.certainty == "possible" and reason in " ".join(report.notes)
+    assert "deadlock" in report.fix and "call " not in report.fix
+
+
+def test_a_flag_itself_is_no_race(it):
+    for _ in range(4):
+        launch("wait", it.flag, stream=it.s)
+        launch("set", it.flag, stream=it.t)
+        launch("set", it.flag, stream=it.u)
+        launch("cancellable", it.flag, it.out, stream=it.s)
+
+
+@pytest.mark.parametrize("options", [(), ("-G",)], ids=["optimized", "debug"])
+@pytest.mark.parametrize("order", [1, -1], ids=["producer first", "consumer first"])
+@pytest.mark.parametrize("way", WAYS)
+def test_data_behind_a_flag(it, way, order, options):
+    first, second = [
+        lambda: launch(f"produce_{way}", it.data, it.flag, stream=it.s, options=options),
+        lambda: launch(f"consume_{way}", it.data, it.flag, it.out, stream=it.t, options=options),
+    ][::order]
+    first()
+    with only_warned(f"`consume_{way}` waits for a flag"):
+        second()
+
+
+def test_data_under_a_lock(it):
+    launch("locked", it.data, it.flag, stream=it.s)
+    with only_warned("`locked` waits for a flag"):
+        launch("locked", it.data, it.flag, stream=it.t)
+
+
+def test_a_chain_through_a_third_kernel(it):
+    launch("produce_volatile", it.data, it.flag, stream=it.s)
+    launch("relay", it.flag, it.other_flag, stream=it.u)
+    with only_warned("waits for a flag"):
+        launch("consume_volatile", it.data, it.other_flag, it.out, stream=it.t)
+
+
+def test_kernels_that_only_wait_and_only_signal(it):
+    launch("fill", it.data, stream=it.s)
+    launch("set", it.flag, stream=it.s)
+    launch("wait", it.flag, stream=it.t)
+    with only_warned("`wait` waits for a flag"):
+        launch("copy", it.data, it.out, stream=it.t)
+    with refused(sc.ReadAfterWriteError):
+        it.data.to_array(it.u)
+
+
+def test_a_signal_that_is_not_queued_yet(it):
+    launch("wait", it.flag, stream=it.t)
+    launch("copy", it.data, it.out, stream=it.t)
+    with only_warned("`wait` waits for a flag"):
+        launch("fill", it.data, stream=it.s)
+
+
+def test_a_wait_inside_a_graph(it):
+    with sc.Graph.capture(it.t) as graph:
+        launch("wait", it.flag, stream=it.t)
+        launch("copy", it.data, it.out, stream=it.t)
+    launch("produce_volatile", it.data, it.flag, stream=it.s)
+    with only_warned("`wait` waits for a flag"):
+        graph.replay(it.t)
+
+
+def test_the_host_waits_for_the_kernel_that_waited(it):
+    launch("wait", it.flag, stream=it.t)
+    launch("produce_volatile", it.data, it.flag, stream=it.s)
+    it.t.synchronize()
+    with only_warned("`wait` has waited for a flag"):
+        it.data.to_array(it.t)
+
+
+@pytest.mark.parametrize("name", ["wait", "cancellable"])
+def test_a_memset_or_a_copy_sets_the_flag(it, name):
+    one = sc.HostBuffer.from_array(np.int32([1]))
+    launch(name, it.flag, *[it.out][: name != "wait"], stream=it.s)
+    with only_warned("as a flag"):
+        it.flag.fill_async(1, it.t)
+    with only_warned("as a flag"):
+        it.flag.copy_from_async(one, it.t)
+
+
+@pytest.mark.parametrize("kind", [sc.HostBuffer, sc.ManagedBuffer])
+def test_the_host_feeds_a_running_kernel(it, kind):
+    data, flag = kind.zeros(32, np.int32), kind.from_array(np.int32([1]))
+    launch("consume_volatile", data, flag, it.out, stream=it.s)
+    with only_warned("waits for a flag"):
+        data.array[:] = 7
+    with only_warned("as a flag"):
+        flag.array[0] = 1
+
+
+@pytest.mark.parametrize("kind", [sc.HostBuffer, sc.ManagedBuffer])
+def test_the_host_polls_a_running_kernel(it, kind):
+    data, flag = kind.zeros(32, np.int32), kind.zeros(1, np.int32)
+    launch("produce_volatile", data, flag, stream=it.s)
+    with only_warned("as a flag for the host"):
+        flag.array[0]
+    with only_warned("the host has polled"):
+        data.array.sum()
+
+
+def test_a_poll_that_is_not_seen(it):
+    data, flag = sc.HostBuffer.zeros(32, np.int32), sc.HostBuffer.zeros(1, np.int32)
+    launch("fill", data, stream=it.s)
+    launch("set", flag, stream=it.s)
+    with only_warned("`set` sets a flag that the host can poll"):
+        data.array.sum()
+
+
+def test_a_poll_by_download_vouches_only_for_earlier_work(it):
+    launch("produce_add", it.data, it.flag, stream=it.s)
+    launch("fill", it.out, stream=it.s)
+    with refused(sc.ReadAfterWriteError):
+        it.data.to_array(it.t)
+    with only_warned("as a flag for the host"):
+        it.flag.to_array(it.t)
+    with only_warned("the host has polled"):
+        it.data.to_array(it.t)
+    with refused(sc.ReadAfterWriteError):
+        it.out.to_array(it.t)
+
+
+@pytest.mark.parametrize("kind", [sc.DeviceBuffer, sc.ManagedBuffer])
+def test_a_shared_counter_orders_nothing(it, kind):
+    total = kind.zeros(1, np.int32)
+    launch("count", it.data, total, stream=it.s)
+    launch("count", it.out, total, stream=it.t)
+    with refused(sc.WriteAfterWriteError):
+        launch("count", it.data, total, stream=it.t)
+
+
+def test_a_result_that_was_not_waited_for(it):
+    shared = sc.ManagedBuffer.zeros(32, np.int32)
+    launch("count", it.data, it.flag, stream=it.s)
+    launch("set", it.other_flag, stream=it.s)
+    launch("fill_volatile", it.out, stream=it.s)
+    launch("fill_volatile", shared, stream=it.s)
+    for result in (it.flag, it.other_flag, it.out):
+        with refused(sc.ReadAfterWriteError):
+            result.to_array(it.t)
+    with refused(sc.ReadAfterWriteError):
+        shared.array.sum()
+    with refused(sc.WriteAfterWriteError):
+        it.flag.fill_async(0, it.t)
+
+
+def test_volatile_data_is_not_a_flag(it):
+    launch("copy_volatile", it.data, it.out, stream=it.s)
+    with refused(sc.WriteAfterReadError):
+        launch("fill", it.data, stream=it.t)
+    with only_warned("volatile or atomic accesses"):
+        launch("fill_volatile", it.data, stream=it.t)
+
+
+def test_a_read_before_the_spin_or_with_none(it):
+    launch("produce_volatile", it.data, it.flag, stream=it.s)
+    with refused(sc.ReadAfterWriteError):
+        launch("copy", it.data, it.out, stream=it.t)
+    with refused(sc.ReadAfterWriteError):
+        launch("read_early", it.data, it.flag, it.out, stream=it.t)
+
+
+def test_a_wait_ahead_of_both_or_of_neither(it):
+    launch("wait", it.flag, stream=it.u)
+    launch("wait", it.other_flag, stream=it.s)
+    it.t.wait_for(it.s)
+    launch("fill", it.data, stream=it.s)
+    with refused(sc.ReadAfterWriteError):
+        launch("copy", it.data, it.out, stream=it.t)
+
+
+def test_a_flag_excuses_no_free(it):
+    launch("consume_volatile", it.data, it.flag, it.out, stream=it.s)
+    for buffer in (it.data, it.flag):
+        with refused(sc.FreeInFlightError):
+            buffer.free()
