@@ -26,6 +26,7 @@ from ..tracking import (
     Tracker,
 )
 from ..tracking.history import History
+from . import backend
 from .policy import judge
 from .sites import here
 
@@ -124,6 +125,11 @@ def of_stream(timeline: Timeline) -> Capture | None:
                 "use the default stream, which a captured blocking stream orders,"
             )
     return active.get(timeline)
+
+
+def is_captured_elsewhere(timeline: Timeline) -> bool:
+    """Is other code capturing the stream? Its work then runs only in that code's graph."""
+    return timeline.may_be_captured and backend.get().queries.stream_is_capturing(timeline.handle)
 
 
 def of_marker(marker: Marker) -> Capture | None:

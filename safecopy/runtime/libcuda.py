@@ -14,6 +14,7 @@ from typing import Any
 _POINTER_CONTEXT, _POINTER_MEMORY_TYPE, _RANGE_START, _RANGE_SIZE = 1, 2, 11, 12
 _STREAM_NON_BLOCKING = 1
 _CAPTURE_RELAXED = 2
+_STACK_SIZE = 0
 _INVALID_VALUE, _NOT_READY = 1, 600
 # The errors that end a context. Once one has happened, any later call may give it.
 _FAULTS = frozenset((226, 700, 702, 710, *range(714, 720), 721, 810, 911))
@@ -70,6 +71,15 @@ class Queries:
 
     def stream_is_blocking(self, handle: int) -> bool:
         return not self._ask_of_stream(self._cuda.cuStreamGetFlags, handle) & _STREAM_NON_BLOCKING
+
+    def stream_is_capturing(self, handle: int) -> bool:
+        status = _Answer()
+        self._cuda.cuStreamIsCapturing(ctypes.c_void_p(handle), status)
+        return bool(status[0])
+
+    def context_has_faulted(self) -> bool:
+        """Has an error ended all the current context's work?"""
+        return self._cuda.cuCtxGetLimit(_Answer(), _STACK_SIZE) in _FAULTS
 
     def default_stream_is_done(self) -> bool:
         status = self._cuda.cuStreamQuery(None)

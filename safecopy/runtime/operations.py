@@ -23,7 +23,7 @@ from ..tracking import (
     Region,
     Timeline,
 )
-from . import captures, early_reads, settings, shortcuts
+from . import captures, early_reads, ordering, settings, shortcuts
 from .debug import watch
 from .footprints import Footprint
 from .interrupts import is_interrupt
@@ -64,13 +64,17 @@ def perform(
     if debug:
         watch.report()
         call = partial(watch.excused, call)
+    timeline = action.timeline
+    capture = captures.of_stream(timeline) if captures.active and timeline else None
+    if timeline and not capture and captures.is_captured_elsewhere(timeline):
+        return call()
     if action.exempt:
         coverage.exempt_operations += 1
     elif accesses or action.batch:
         coverage.operations += 1
-    if action.timeline and not debug:
+    if timeline and not debug:
         coverage.host_transfers += shortcuts.is_on_the_host(accesses)
-    if captures.active and action.timeline and (capture := captures.of_stream(action.timeline)):
+    if capture:
         return capture.add(action, accesses, call)
     is_queued = outcome is Completion.QUEUED
     action.thread, action.blocks = get_ident(), outcome is Completion.FINISHED
@@ -93,6 +97,8 @@ def perform(
         # So work that a handler's exception cuts short counts as queued, and gives no order.
         if not is_interrupt(error):
             tracker.abandon(action)
+            if not is_queued:
+                ordering.note_failed_wait()
         elif tracker.is_underway(action):
             tracker.commit(action, accesses, Completion.QUEUED)
         raise

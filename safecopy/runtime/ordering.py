@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..tracking import Context, Event, Marker, Timeline
-from . import captures, settings
+from . import backend, captures, settings, twins
 from .debug import watch
 from .policy import tracker
 from .sites import here
@@ -40,6 +40,8 @@ def stream_waits(timeline: Timeline, event: Event, call: Callable[[], object]) -
         capture.kept.append(call)  # and with it the stream, until the capture is over
     else:
         tracker.wait(timeline, marker, here(), event)
+        if marker.timeline and marker.timeline.may_be_captured and not timeline.is_default:
+            timeline.may_be_captured = True  # a stream that waits for a captured one is captured
 
 
 def wait_for_stream(timeline: Timeline, call: Callable[[Any], Result], stream: Any) -> Result:
@@ -63,9 +65,19 @@ def host_wait(
     marker: Marker, event: Event | None, call: Callable[..., Result], *arguments: Any
 ) -> Result:
     site = here(3)  # now, while the device still works
-    result = call(*arguments)
+    try:
+        result = call(*arguments)
+    except Exception:
+        note_failed_wait()
+        raise
     if result is not False:
         tracker.wait(None, marker, site, event)
     if settings.debug:
         watch.report()
     return result
+
+
+def note_failed_wait() -> None:
+    """A wait that fails gives no order, unless the error has ended all the context's work."""
+    if backend.get().queries.context_has_faulted():
+        tracker.wait(None, tracker.snapshot_context(twins.current_context()), here())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -53,10 +54,8 @@ def current() -> Settings:
 def load(start: Path | None = None) -> Settings:
     """Read the settings, from the nearest pyproject.toml above `start` or the working directory."""
     settings = Settings()
-    for folder in (start, Path()):
-        if folder and (found := _nearest(folder.absolute())):
-            settings = found
-            break
+    with suppress(FileNotFoundError):  # the working directory may have been deleted
+        settings = (start and _nearest(start.absolute())) or _nearest(Path.cwd()) or settings
     for key in CHOICES:
         variable = f"SAFECOPY_{key.upper()}"
         if value := os.environ.get(variable):

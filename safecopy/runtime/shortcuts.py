@@ -100,6 +100,8 @@ def take(shortcut: Shortcut, call: Callable[..., object], arguments: Any) -> boo
     """Make the call, and return True; or do nothing."""
     if captures.active or exempt.get():
         return False
+    if shortcut.timeline.may_be_captured and captures.is_captured_elsewhere(shortcut.timeline):
+        return False
     if settings.debug:
         return _take_in_debug_mode(shortcut, call, arguments)
     try:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
 
 from ..reports.sources import Location, comments, lines_of, statement_spans
+from ..reports.warning import warn_at
 from . import settings
 
 _DIRECTIVE = re.compile(
@@ -66,7 +66,7 @@ def is_suppressed(kind: str, *locations: Location) -> bool:
 def _comments_in(file: str, lines: tuple[str, ...]) -> IgnoreComments:
     found = IgnoreComments(lines)
     for line, message in found.mistakes:
-        warnings.warn_explicit(message, UserWarning, file, line)
+        warn_at(UserWarning(message), file, line)
     return found
 
 

@@ -69,13 +69,19 @@ def timeline_at(handle: int, created: Site | None) -> Timeline:
     with _lock:
         return _timelines.get(key) or _timelines.setdefault(
             key,
-            Timeline(context, queries.stream_is_blocking(handle), next(_stream_numbers), created),
+            Timeline(
+                context,
+                queries.stream_is_blocking(handle),
+                next(_stream_numbers),
+                created,
+                handle=handle,
+            ),
         )
 
 
 def escape(timeline: Timeline) -> None:
     coverage.escaped_streams += not timeline.escaped
-    timeline.escaped = True
+    timeline.escaped, timeline.may_be_captured = True, not timeline.is_default
 
 
 def event_of(event: Any) -> Event:

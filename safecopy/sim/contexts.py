@@ -34,6 +34,7 @@ class State:
         self.blocking: dict[Queue, None] = {}  # with work that the default stream has not followed
         self.queues = WeakSet([self.default])
         self.failure: LaunchError | None = None
+        self.has_faulted = False
         alive[self.handle] = self
 
     def wait(self, points: list[Point], polling: bool = False) -> bool:
@@ -43,7 +44,8 @@ class State:
             self.blocking = {queue: None for queue in self.blocking if queue.operations}
             failure, self.failure = self.failure, self.failure if polling else None
         if failure:
-            queues.finish(points)  # after a fault, nothing is left running
+            queues.finish([queue.end() for queue in self.queues] + points)  # a fault ends all work
+            self.has_faulted = True
             raise LaunchError(*failure.args) from failure.__cause__
         return done
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import arenas, contexts
+from . import arenas, contexts, recordings
 from .constants import memory_type as _types
 from .streams import by_handle, lane_of
 
@@ -34,6 +34,19 @@ def stream_context(handle: int) -> int | None:
 
 def stream_is_blocking(handle: int) -> bool:
     return by_handle[handle]._lane.queue.blocking
+
+
+def stream_is_capturing(handle: int) -> bool:
+    return handle in by_handle and by_handle[handle]._lane.queue in recordings.active
+
+
+def context_has_faulted() -> bool:
+    """True once for each fault, since a simulated context goes on working afterwards."""
+    state = contexts.alive.get(context_id() or 0)
+    if not (state and state.has_faulted):
+        return False
+    state.has_faulted = False
+    return True
 
 
 def default_stream_is_done() -> bool:

@@ -52,6 +52,8 @@ class Timeline(_WeaklyReferable):
     number: int = 0
     created: Site | None = None
     escaped: bool = False  # other code has its handle, and may wait for it unseen
+    may_be_captured: bool = False  # by other code, whose graph would then get the stream's work
+    handle: int = 0
     ticks: int = 0
     waited: int = 0
     behind: Clock = field(default_factory=dict, repr=False)

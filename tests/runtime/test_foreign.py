@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
+from safecopy.runtime import backend
 from tests.support import in_threads, refused
 
 
@@ -73,3 +74,32 @@ def test_an_unchecked_block_excuses_its_own_accesses_and_keeps_its_waits(cuda, p
     with sc.unchecked():
         stream.synchronize()
     host[4]
+
+
+@pytest.mark.parametrize("earlier_runs", [0, 4], ids=["new", "repeated"])
+def test_copies_that_other_code_captures_are_not_in_flight(cuda, earlier_runs):
+    extras, stream, forked = backend.get().extras, cuda.Stream(1), cuda.Stream(1)
+    source, result = (cuda.pagelocked_zeros(8, np.int32) for _ in range(2))
+    device = cuda.mem_alloc(32)
+
+    def step():
+        cuda.memcpy_htod_async(device, source, stream)
+        forked.wait_for_event(cuda.Event(2).record(stream))
+        cuda.memcpy_dtoh_async(result, device, forked)
+        stream.wait_for_event(cuda.Event(2).record(forked))
+
+    for _ in range(earlier_runs):
+        step()
+        stream.synchronize()
+    extras.begin_capture(stream.handle)
+    step()
+    graph = extras.end_capture(stream.handle)
+    source[:], result[:] = 7, 0
+    extras.launch_graph(graph, stream.handle)
+    stream.synchronize()
+    assert list(result) == [7] * 8
+    step()
+    with refused(sc.ReadAfterWriteError):
+        result[0]
+    stream.synchronize()
+    extras.destroy_graph(graph)

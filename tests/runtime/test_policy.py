@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy
+from safecopy.runtime import policy, settings
 from tests.support import PRELUDE, RACE, python, run
 
 DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)"
@@ -138,8 +138,8 @@ def test_the_summary_says_what_was_not_checked(tmp_path):
         PRELUDE + "import safecopy; from pycuda.compiler import SourceModule\n"
         "cuda.memset_d8(d, 0, 4); s.handle; s.handle\n"
         "module = SourceModule('__global__ void k(int *x) {}')\n"
-        "import os; os.environ['PATH'] = ''  # so that there is no compiler for its PTX\n"
-        "module.get_function('k')(d, block=(1, 1, 1))\n"
+        "k = module.get_function('k'); del k._safecopy_profile  # as if loaded before the hooks\n"
+        "k(d, block=(1, 1, 1))\n"
         "theirs = safecopy.runtime.backend.get().plain['mem_alloc'](8)\n"
         "cuda.memset_d8(int(theirs), 0, 4)\n"
         "with safecopy.unchecked(): cuda.memset_d8(d, 0, 4)",
@@ -223,3 +223,9 @@ def test_a_warning_that_is_an_error_refuses_every_time(cuda, hazard):
     assert len(caught) == 1
     is_refused_three_times()
     assert [each.count for each in policy.findings.values()] == [8]
+
+
+def test_settings_load_in_a_working_directory_that_is_gone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert settings.load().on_hazard == "raise"

@@ -121,6 +121,8 @@ def typed(how):
         repeated_launch=lambda: kernel(flag, 0, grid=1, block=1, stream=stream),
         new_stream=sc.Stream,
         free=idle.free,
+        touch=lambda: host.fill(0),
+        free_in_use=device.free,
         drop=dropped.clear,
         collect=gc.collect,
     )
@@ -173,6 +175,8 @@ def hooked(how):
         new_buffer=lambda: cuda.mem_alloc(4096),
         new_stream=cuda.Stream,
         free=idle.free,
+        touch=lambda: host.fill(0),
+        free_in_use=device.free,
         drop=dropped.clear,
         collect=gc.collect,
     )
