@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,18 +13,40 @@ from .dropin.outputs import Outputs
 from .dropin.program import Program
 from .dropin.supervisor import Supervisor
 from .errors import SafecopyError
-from .reports.model import HAZARD_STATUS
+from .reports.console import remark
+from .reports.model import HAZARD_STATUS, INCOMPLETE_STATUS
 from .runtime import backend, settings
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # argparse would take -mMODULE for several flags. `_program` gets the word back.
+    masked = [re.sub("^-m(?=.)", "m", word) for word in words] if words[:1] == ["run"] else words
+    options = _parser().parse_args(masked)
+    try:
+        if options.command == "check":
+            return _check(options)
+        if options.command == "report":
+            return _report(options)
+        if options.command == "demo":
+            return _demo(options)
+        supervisor = _supervisor(options, words)
+    except SafecopyError as error:
+        remark(str(error))
+        return 2
+    supervisor.run()  # whose exceptions are the program's own
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("safecopy", description="Finds races in PyCUDA programs.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     run = commands.add_parser(
         "run",
         help="check a program as it runs",
-        usage="safecopy run [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]",
-        epilog=f"Exits {HAZARD_STATUS} after a definite hazard, or else with the program's status.",
+        usage="safecopy run [OPTIONS] (SCRIPT | -m MODULE | -) [ARGS ...]",
+        epilog=f"Exits {HAZARD_STATUS} after a definite hazard, {INCOMPLETE_STATUS} in place of "
+        "0 if the check was incomplete, or else with the program's status.",
         allow_abbrev=False,
     )
     check = commands.add_parser(
@@ -35,7 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     report = commands.add_parser(
         "report",
         help="merge saved JSON reports",
-        epilog=f"Exits {HAZARD_STATUS} if one has a definite hazard, or else 2 if one is left out.",
+        epilog=f"Exits {HAZARD_STATUS} if one has a definite hazard, or else 2 if one is left out, "
+        "unfinished or incomplete.",
         allow_abbrev=False,
     )
     report.add_argument("files", nargs="+", type=Path, metavar="FILE", help="from run --json")
@@ -47,48 +71,63 @@ def main(argv: Sequence[str] | None = None) -> int:
     for command in (run, report):
         command.add_argument("--json", type=Path, metavar="FILE", help="save the findings to FILE")
         command.add_argument("--html", type=Path, metavar="FILE", help="draw them, as one page")
+        command.set_defaults(parser=command)
+    for command in (run, check, report):
+        command.add_argument(
+            "--allow-incomplete", action="store_true", help="do not fail for an incomplete check"
+        )
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a script")
     run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    options = parser.parse_args(argv)
-    if options.command == "check":
-        from .static.command import check as check_paths
-
-        return check_paths(options.paths)
-    if options.command == "report":
-        from .reports.command import report as merge_files
-
-        _check_outputs(options, report)
-        return merge_files(options.files, options.json, options.html)
-    try:
-        return _run(options, run) if options.command == "run" else _demo(options)
-    except SafecopyError as error:
-        print(f"safecopy: {error}", file=sys.stderr)
-        return 2
+    return parser
 
 
-def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
-    words = options.program[1:] if options.program[:1] == ["--"] else options.program
-    if not words:
-        parser.error("name a script, or with -m a module")
-    _check_outputs(options, parser)
-    program = Program(words[0], options.is_module, words[1:])
-    if not program.is_module and not os.access(program.target, os.R_OK):
-        parser.error(f"cannot open {program.target!r}: it does not exist, or cannot be read")
-    program.prepare()
-    settings.load(program.folder)
-    debug = options.debug or None
-    settings.configure(backend=options.backend, on_hazard=options.on_hazard, debug=debug)
+def _check(options: argparse.Namespace) -> int:
+    from .static.command import check
+
+    settings.configure(allow_incomplete=options.allow_incomplete or None)
+    return check(options.paths)
+
+
+def _report(options: argparse.Namespace) -> int:
+    from .reports.command import report
+
+    _require_distinct_outputs(options)
+    settings.configure(allow_incomplete=options.allow_incomplete or None)
+    return report(options.files, options.json, options.html)
+
+
+def _supervisor(options: argparse.Namespace, words: list[str]) -> Supervisor:
+    _require_distinct_outputs(options)
     outputs = Outputs(*(file and file.absolute() for file in (options.json, options.html)))
-    return Supervisor(program, outputs).run()
+    flags = {
+        "backend": options.backend,
+        "on_hazard": options.on_hazard,
+        "debug": options.debug or None,
+        "allow_incomplete": options.allow_incomplete or None,
+    }
+    program = _program(options, words)
+    program.prepare()
+    return Supervisor(program, outputs, flags)
 
 
-def _check_outputs(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
-    for flag, file in (("--json", options.json), ("--html", options.html)):
-        if file and file.suffix == ".py":
-            parser.error(f"{flag} takes the report's file, and would overwrite {file}")
+def _program(options: argparse.Namespace, words: list[str]) -> Program:
+    words, is_module = words[len(words) - len(options.program) :], options.is_module
+    if words[:1] == ["--"]:
+        del words[0]
+    elif words and words[0].startswith("-m") and not is_module:
+        words[0], is_module = words[0].removeprefix("-m"), True
+    if not words:
+        options.parser.error("name a script, or with -m a module")
+    program = Program(words[0], is_module, words[1:])
+    if not program.can_be_opened():
+        options.parser.error(f"cannot open {words[0]!r}: it does not exist, or cannot be read")
+    return program
+
+
+def _require_distinct_outputs(options: argparse.Namespace) -> None:
     files = [os.path.realpath(file) for file in (options.json, options.html) if file]
     if len(set(files)) < len(files):
-        parser.error(f"--json and --html both name {options.json}")
+        options.parser.error(f"--json and --html both name {options.json}")
 
 
 def _demo(options: argparse.Namespace) -> int:

@@ -6,8 +6,8 @@ Without the option, this plugin loads nothing else of safecopy's.
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
-from contextlib import nullcontext, suppress
+from collections.abc import Generator, Mapping
+from contextlib import ExitStack, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -21,49 +21,71 @@ _NAME = "safecopy-checker"
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--safecopy", action="store_true", help="check PyCUDA calls for races")
     parser.addoption("--safecopy-debug", action="store_true", help="the same, in debug mode")
+    parser.addoption(
+        "--safecopy-allow-incomplete",
+        action="store_true",
+        help="do not fail the run when safecopy could not check all of it",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    options = vars(early_config.known_args_namespace)
-    if options.get("safecopy") or options.get("safecopy_debug"):
-        _start(early_config, options["safecopy_debug"])  # before a conftest.py imports PyCUDA
+    _start(early_config, vars(early_config.known_args_namespace))  # before a conftest.py's imports
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "expects_hazard: with --safecopy, a caught hazard is fine")
-    if config.getoption("safecopy") or config.getoption("safecopy_debug"):
-        _start(config, config.getoption("safecopy_debug"))
+    _start(config, vars(config.option))
 
 
-def _start(config: pytest.Config, debug: bool) -> None:
-    from .errors import SafecopyError
+def _start(config: pytest.Config, options: Mapping[str, Any]) -> None:
+    is_wanted = options.get("safecopy") or options.get("safecopy_debug")
+    if is_wanted and not config.pluginmanager.has_plugin(_NAME):
+        from .errors import SafecopyError
 
-    if not config.pluginmanager.has_plugin(_NAME):
         try:
-            config.pluginmanager.register(_Checker(config, debug), _NAME)
+            config.pluginmanager.register(_Checker(config, options), _NAME)
         except SafecopyError as error:
             raise pytest.UsageError(f"safecopy: {error}") from error
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_newgateway(gateway: Any) -> None:
+    """`safecopy run` follows only the workers that are this Python on this machine."""
+    children, spec = sys.modules.get("safecopy.dropin.children"), gateway.spec
+    is_followed = spec.popen and not spec.via and spec.python in (None, sys.executable)
+    if children and children.current_plan() and not is_followed:
+        from .runtime import policy
+
+        policy.coverage.incomplete.add(
+            f"safecopy run cannot follow the xdist worker {gateway.id}; use pytest --safecopy alone"
+        )
+
+
 class _Checker:
-    def __init__(self, config: pytest.Config, debug: bool) -> None:
+    def __init__(self, config: pytest.Config, options: Mapping[str, Any]) -> None:
+        from .dropin import children
         from .dropin.arming import arm
-        from .dropin.children import follow
-        from .dropin.recorder import Plan
         from .runtime import policy, settings
 
+        run = children.current_plan()
         settings.load(config.rootpath)
-        settings.configure(debug=debug or None)
-        config.add_cleanup(arm())
+        settings.configure(**(run.flags if run else {}))
+        settings.configure(
+            debug=options["safecopy_debug"] or None,
+            allow_incomplete=options["safecopy_allow_incomplete"] or None,
+        )
+        undo = ExitStack()
+        config.add_cleanup(undo.close)
+        if not run:  # which has put the hooks on, and needs them to the end
+            undo.callback(arm())
         policy.listeners.append(self._on_finding)
-        config.add_cleanup(lambda: policy.listeners.remove(self._on_finding))
+        undo.callback(policy.listeners.remove, self._on_finding)
+        self._spool = undo.enter_context(children.following_apart())
         self._policy, self._settings = policy, settings
         self._unblamed: dict[Report, None] = {}
         self._outside_tests = False
         self._results: list[Results] = []
-        self._spool = follow(Plan())
-        config.add_cleanup(self._spool.remove)
 
     def _on_finding(self, finding: Finding) -> None:
         if finding.report.is_definite:
@@ -79,10 +101,10 @@ class _Checker:
         self._outside_tests |= bool(self._take())
         self._policy.tracker.forget()
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(hookwrapper=True)  # pluggy has `wrapper` only from 1.1
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    ) -> Generator[None, Any, None]:
         from .errors import HAZARD_ERRORS, HazardError
 
         raised = call.excinfo if call.excinfo and call.excinfo.errisinstance(HazardError) else None
@@ -96,7 +118,10 @@ class _Checker:
         error = call.excinfo and call.excinfo.value
         # To describe a failure, pytest prints the test's arguments, which may be in flight.
         with watch.exempt() if watch and error else nullcontext():
-            result = yield
+            outcome = yield
+        if outcome.excinfo:
+            return
+        result = outcome.get_result()
         if watch and error and (found := watch.explain(error)) is not error:
             result.sections.append(("safecopy", f"{type(found).__name__}: {found}"))
         reports = self._take()
@@ -108,7 +133,6 @@ class _Checker:
             result.outcome = "failed"
             vars(result).pop("wasxfail", None)
             result.longrepr = "\n\n".join(f"{type(each).__name__}: {each}" for each in errors)
-        return result
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -117,24 +141,34 @@ class _Checker:
         if output := getattr(node, "workeroutput", {}).get(_NAME):
             self._results.append(from_json(output[0]))
             self._outside_tests |= output[1]
+        else:
+            self._policy.coverage.incomplete.add(
+                f"the xdist worker {node.gateway.id} ended without its results; run its tests again"
+            )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         from .reports.document import to_json
         from .reports.merging import merge
+        from .reports.model import INCOMPLETE_STATUS
 
         self._outside_tests |= bool(self._take())
+        self._policy.coverage.incomplete |= self._spool.losses()
         results = merge([self._policy.results(), *self._spool.collect().values()])
         results.processes = ()  # the tests are named, which says more
         self._results.append(results)
         if hasattr(session.config, "workeroutput"):  # a worker of pytest-xdist
             session.config.workeroutput[_NAME] = to_json(results), self._outside_tests
-        elif self._outside_tests and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        elif session.exitstatus == pytest.ExitCode.OK:
+            is_incomplete = any(each.coverage.incomplete for each in self._results)
+            if self._outside_tests:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            elif is_incomplete and not self._settings.current().allow_incomplete:
+                session.exitstatus = INCOMPLETE_STATUS
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         from .reports.merging import merge
         from .reports.text import summarize
 
-        terminalreporter.write_line(summarize(merge(self._results)))
         if self._outside_tests:
             terminalreporter.write_line("safecopy: there was a hazard outside any test.", red=True)
+        terminalreporter.write_line(summarize(merge(self._results)))

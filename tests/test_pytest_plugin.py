@@ -1,4 +1,6 @@
+import json
 import re
+import sys
 from importlib.metadata import entry_points
 
 import pytest
@@ -35,12 +37,11 @@ def test_expects_it():
 """
 
 
-def run_pytest(folder, *flags, **environment):
+def run_pytest(folder, *flags, under=(), **environment):
     is_installed = any(each.name == "safecopy" for each in entry_points(group="pytest11"))
     plugin = [] if is_installed else ["-p", "safecopy.pytest_plugin"]
-    return python(
-        "-m", "pytest", *plugin, "-p", "no:cacheprovider", *flags, cwd=folder, **environment
-    )
+    command = *under, "-m", "pytest", *plugin, "-p", "no:cacheprovider", *flags
+    return python(*command, cwd=folder, **environment)
 
 
 @pytest.mark.parametrize(("flags", "policy"), [([], "raise"), ([], "warn"), (["-n", "2"], "raise")])
@@ -77,6 +78,49 @@ def test_without_the_option_nothing_is_loaded(tmp_path):
     )
     done = run_pytest(tmp_path)
     assert done.returncode == 0 and "safecopy:" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "body", "status"),
+    [
+        ([], "pass", 67),
+        (["-n", "1"], "pass", 67),
+        (["--safecopy-allow-incomplete"], "pass", 0),
+        ([], "assert False", 1),
+    ],
+)
+def test_an_incomplete_run_does_not_pass(flags, body, status, tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "from safecopy.runtime import policy\n"
+        f"def test_it(): policy.coverage.incomplete.add('it was dark'); {body}"
+    )
+    done = run_pytest(tmp_path, "--safecopy", "--tb=no", *flags)
+    assert done.returncode == status and "it was dark" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("flags", [["-n", "2"], ["-n", "2", "--safecopy"], ["--safecopy"]], ids=str)
+def test_safecopy_run_reaches_the_workers_and_hears_from_them(flags, tmp_path):
+    (tmp_path / "conftest.py").write_text(PRELUDE)
+    (tmp_path / "test_it.py").write_text(
+        "from conftest import cuda, d, h, s\n"
+        "def test_races(): cuda.memcpy_dtoh_async(h, d, s); h[0]; s.synchronize()\n"
+        "def test_fine(): pass"
+    )
+    run = "-m", "safecopy", "run", "--json", "out.json", "--on-hazard", "warn"
+    done = run_pytest(tmp_path, *flags, under=run, SAFECOPY_ON_HAZARD="raise")
+    outcome = "1 failed, 1 passed" if "--safecopy" in flags else "2 passed"
+    assert outcome in done.stdout and "HazardWarning" in done.stdout, done.stdout
+    assert "outside any test" not in done.stdout
+    assert done.returncode == 66 and "1 hazard; 1 operation checked" in done.stderr
+    hazards = json.loads((tmp_path / "out.json").read_text())["hazards"]
+    assert [(each["kind"], each["count"]) for each in hazards] == [("read-after-write", 1)]
+
+
+def test_a_worker_that_safecopy_run_cannot_follow_makes_it_incomplete(tmp_path):
+    (tmp_path / "test_it.py").write_text("def test_it(): pass")
+    worker = "--dist=load", f"--tx=popen//python=env {sys.executable}"
+    done = run_pytest(tmp_path, *worker, under=("-m", "safecopy", "run"))
+    assert done.returncode == 67 and "worker gw0" in done.stderr.splitlines()[-1]
 
 
 DEBUG_TESTS = """

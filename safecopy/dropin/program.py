@@ -1,22 +1,26 @@
-"""Runs a script or a module in this process, as the interpreter itself would."""
+"""Starts a script or a module in this process, as the interpreter itself would."""
 
 from __future__ import annotations
 
-import atexit
 import builtins
-import gc
 import os
 import pkgutil
+import re
 import runpy
 import sys
-import threading
 from dataclasses import dataclass
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any
 
-INTERRUPTED = -2  # in place of a status: it ends by SIGINT
+from . import shadowing
+from .shutdown import flush_output
+
+STANDARD_INPUT = "-"
+
+_HAS_FOLDER_ON_PATH = not (getattr(sys.flags, "safe_path", False) or sys.flags.isolated)
 
 
 @dataclass(frozen=True)
@@ -30,79 +34,75 @@ class Program:
         return (*(["-m"] if self.is_module else []), self.target, *self.arguments)
 
     @property
-    def folder(self) -> Path:
-        """What the interpreter would put first on `sys.path`."""
+    def folder(self) -> str:
         if self.is_module:
-            return Path.cwd()
-        return (
-            Path(self.target).absolute()
-            if self._is_bundle()
-            else Path(self.target).resolve().parent
-        )
+            return os.getcwd()
+        if self.target == STANDARD_INPUT:
+            return ""
+        return self._file if self._is_bundle() else os.path.dirname(os.path.realpath(self.target))
+
+    @property
+    def path_entry(self) -> str | None:
+        """What the interpreter would put first on `sys.path`."""
+        return self.folder if _HAS_FOLDER_ON_PATH or self._is_bundle() else None
+
+    @property
+    def _has_file(self) -> bool:
+        return not self.is_module and self.target != STANDARD_INPUT
+
+    @property
+    def _file(self) -> str:
+        if os.path.isabs(self.target):
+            return self.target
+        return os.getcwd() if self.target == "." else os.path.join(os.getcwd(), self.target)
+
+    def can_be_opened(self) -> bool:
+        return not self._has_file or self._is_bundle() or os.access(self.target, os.R_OK)
 
     def _is_bundle(self) -> bool:
-        """A folder or a zip file, with a `__main__.py` in it."""
-        return pkgutil.get_importer(self.target) is not None
+        """A folder or a zip file, whose `__main__.py` is the program."""
+        return self._has_file and pkgutil.get_importer(self._file) is not None
 
     def prepare(self) -> None:
+        """Replace the command's own arguments, and its folder on the path, with the program's."""
+        python, *options = sys.orig_argv[: -len(sys.argv)] or [sys.executable]
+        options = [re.sub(r"^(-[a-zA-Z]*)m$", r"\1", each) for each in options]  # -m safecopy
+        sys.orig_argv[:] = [python, *(each for each in options if each != "-"), *self.command]
         sys.argv[:] = ["-m" if self.is_module else self.target, *self.arguments]
-        if not getattr(sys.flags, "safe_path", False) and not sys.flags.isolated:
-            sys.path[0] = str(self.folder)
-        elif not self.is_module and self._is_bundle():
-            sys.path.insert(0, str(self.folder))
+        if (entry := self.path_entry) is not None:
+            sys.path[: int(_HAS_FOLDER_ON_PATH)] = [entry]
+            shadowing.allow(entry)
 
-    def run(self) -> int:
-        """Run it, its threads, its exit handlers and its finalizers. Returns its exit status."""
-        status = self._run_main()
-        # The interpreter would do the rest only after our own exit status was fixed.
-        try:
-            vars(threading)["_shutdown"]()
-        except KeyboardInterrupt:
-            status = INTERRUPTED
-        atexit._run_exitfuncs()
-        sys.modules["__main__"] = ModuleType("__main__")
-        gc.collect()
-        return status
-
-    def _run_main(self) -> int:
-        try:
-            self._execute()
-        except SystemExit as ending:
-            if isinstance(ending.code, int | None):
-                return (ending.code or 0) % 256
-            print(ending.code, file=sys.stderr)
-            return 1
-        except BaseException as error:
-            _hide_our_frames(error)
-            sys.excepthook(type(error), error, error.__traceback__)
-            return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-        return 0
-
-    def _execute(self) -> None:
+    def run(self) -> None:
+        """Run its main module. Whatever that raises is left for the interpreter to handle."""
         main = sys.modules["__main__"] = ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={})
+        vars(main).update(__loader__=BuiltinImporter)
+        if sys.version_info < (3, 14):  # later versions make it at its first use
+            vars(main).update(__annotations__={})
+        vars(main).update(__builtins__=builtins)
         run_as_main: Any = vars(runpy)["_run_module_as_main"]  # the one that `python -m` calls
         if self.is_module:
             run_as_main(self.target)
         elif self._is_bundle():
             run_as_main("__main__", alter_argv=False)
         else:
-            file = os.path.join(os.getcwd(), self.target)
-            loader = SourceFileLoader("__main__", file)
-            vars(main).update(__file__=file, __cached__=None, __loader__=loader)
-            exec(compile(loader.get_data(file), file, "exec", dont_inherit=True), vars(main))
+            self._run_script(vars(main))
 
-
-def _hide_our_frames(error: BaseException | None) -> None:
-    seen = set()
-    while error and id(error) not in seen:
-        seen.add(id(error))
-        kept, entry = [], error.__traceback__
-        while entry:
-            if not str(entry.tb_frame.f_globals.get("__name__")).startswith("safecopy."):
-                kept.append(entry)
-            entry = entry.tb_next
-        for each in reversed(kept):
-            entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
-        error.__traceback__ = entry
-        error = error.__cause__ or error.__context__
+    def _run_script(self, scope: dict[str, Any]) -> None:
+        if self.target == STANDARD_INPUT:
+            file, data = "<stdin>", sys.stdin.buffer.read()
+        else:
+            file, data = self._file, Path(self.target).read_bytes()
+            scope["__loader__"] = SourceFileLoader("__main__", file)
+        scope["__file__"] = file
+        if sys.version_info < (3, 15):
+            scope["__cached__"] = None
+        try:
+            if file.endswith(".pyc") or data.startswith(MAGIC_NUMBER):
+                loader = scope["__loader__"] = SourcelessFileLoader("__main__", file)
+                code: Any = loader.get_code("__main__")
+            else:
+                code = compile(data, file, "exec", dont_inherit=True)
+            exec(code, scope)
+        finally:
+            flush_output()  # so that a traceback comes after it

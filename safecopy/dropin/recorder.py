@@ -6,20 +6,23 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from ..reports.model import Finding, Process, Results
+from ..reports.model import Coverage, Finding, Process, Results
 from ..reports.names import Names
 from ..reports.pictures import WINDOW, picture_of_run
 from ..reports.text import summarize
 from ..runtime import policy, settings
 from ..runtime.naming import names_in_reach
+from . import shadowing, termination
 from .outputs import Outputs
 from .spool import Spool
 
 MAX_EARLY_PAGES = 20  # after so many findings, the page is drawn again only at the end
+WORKER = "worker"  # how the tag of an xdist worker, or of its child, begins
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Plan:
     command: tuple[str, ...] = ()
     rank: int | None = None
     allows_uncomputed: bool = False
+    flags: Mapping[str, Any] = field(default_factory=dict)  # the settings on the command line
+    path_entry: str | None = None  # the program's own folder, as it is on `sys.path`
+    in_worker: bool = False  # of pytest-xdist, whose results go into the first process's files
 
 
 class Recorder:
@@ -66,6 +72,7 @@ class Recorder:
         with self.lock:
             return self.write_early(self.results(ended=False))
 
+    @shadowing.standard_modules()
     def write_early(self, results: Results) -> list[str]:
         page = results if len(results.findings) <= MAX_EARLY_PAGES else None
         return self.outputs.write(results, page)
@@ -76,51 +83,101 @@ class Child(Recorder):
         super().__init__(plan, is_child=True)
         self._spool = spool
         self._tag: str | None = None
-        self._saved = self._progress()
+        self._is_saved = True
+        self._is_closed = False
+        _at_next_count(self._on_unsaved_work)
 
-    def _progress(self) -> tuple[int, ...]:
-        counts = (finding.count for finding in list(policy.findings.values()))
-        return policy.coverage.operations, policy.coverage.exempt_operations, sum(counts)
+    def _on_unsaved_work(self) -> None:
+        if self._is_saved and not self._is_closed:
+            self._is_saved = False
+            self._spool.mark_unsaved(self._claim_tag())
+
+    def on_finding(self, finding: Finding) -> None:
+        self._on_unsaved_work()
+        super().on_finding(finding)
 
     def save(self) -> list[str]:
         with self.lock:
-            results = self.results(ended=False)
-            self._send(results)
-            return self.write_early(results)
+            self._send(ended=False)
+            return self.write_early(self.results(ended=False))
 
     def checkpoint(self) -> None:
         with self.lock:
-            if self._progress() != self._saved:
+            if not self._is_saved:
                 self.remember_names()
-                self._send(self.results(ended=False))
+                self._send(ended=False)
 
-    def close(self) -> None:
-        if not any(self._progress()):  # it had nothing to do with CUDA
+    def close(self, *_: object) -> None:
+        if self._tag is None and not policy.coverage.incomplete:  # it had nothing to do with CUDA
             return
-        policy.catch_up()
         with self.lock:
-            self.remember_names()
-            results = self.results(ended=True)
-            # Its files come first: until it is known to have ended, the first process writes them.
-            self._claim_tag()
-            problems = [f"safecopy: {each}" for each in self.outputs.write(results, results)]
-            say(problems if self._send(results) else [summarize(results), *problems])
+            if not self._is_closed:
+                self._is_closed = True  # a signal that interrupts the report waits for it
+                try:
+                    self._report()
+                finally:
+                    termination.finish()
+
+    @shadowing.standard_modules()
+    def _report(self) -> None:
+        policy.catch_up()
+        self.remember_names()
+        results = self.results(ended=True)
+        # Its files come first: until it is known to have ended, the first process writes them.
+        self._claim_tag()
+        policy.coverage.incomplete |= not_saved(self.outputs.write(results, results))
+        if not self._send(ended=True):
+            say(summarize(results))
 
     def _claim_tag(self) -> str:
         if self._tag is None:
-            self._tag = self._spool.new_tag()
-            self.outputs = self.plan.outputs.files_only().tagged(self._tag)
+            self._tag = self._spool.new_tag(WORKER if self.plan.in_worker else "pid")
+            self.outputs = files_of_child(self.plan, self._tag)
+            termination.catch(self.close)
         return self._tag
 
-    def _send(self, results: Results) -> bool:
-        """False if nobody will hear of them, as when the first process has ended."""
-        self._saved = self._progress()
-        return self._spool.put(self._claim_tag(), results)
+    def _send(self, ended: bool) -> bool:
+        """False if nobody will hear of the results, as when the first process has ended."""
+        self._is_saved = True
+        _at_next_count(self._on_unsaved_work)
+        return self._spool.put(self._claim_tag(), self.results(ended))
 
 
-def say(lines: Sequence[str]) -> None:
+def files_of_child(plan: Plan, tag: str) -> Outputs:
+    return Outputs() if tag.startswith(WORKER) else plan.outputs.files_only().tagged(tag)
+
+
+class _WatchedCoverage(Coverage):
+    """The class of `policy.coverage` until its next count, so that later counts cost no more."""
+
+    __slots__ = ()
+    callback: Callable[[], None]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, "__class__", Coverage)
+        setattr(self, name, value)
+        _WatchedCoverage.callback()
+
+
+def _at_next_count(callback: Callable[[], None]) -> None:
+    _WatchedCoverage.callback = callback
+    object.__setattr__(policy.coverage, "__class__", _WatchedCoverage)
+
+
+def start_afresh() -> None:
+    """In a fork, whose counts and callback so far are its parent's."""
+    object.__setattr__(policy.coverage, "__class__", Coverage)
+    policy.start_afresh()
+
+
+def not_saved(problems: Iterable[str]) -> set[str]:
+    """Failures to write a report, as reasons for an incomplete run."""
+    return {f"{problem}; save the report somewhere else" for problem in problems}
+
+
+def say(text: str) -> None:
     """In one write, so that other processes' lines do not land in the middle."""
     with suppress(OSError, ValueError):  # the program may have closed it
-        if lines and sys.__stderr__:
-            sys.__stderr__.write("".join(f"{line}\n" for line in lines))
+        if sys.__stderr__:
+            sys.__stderr__.write(f"{text}\n")
             sys.__stderr__.flush()

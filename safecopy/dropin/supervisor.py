@@ -3,77 +3,125 @@
 from __future__ import annotations
 
 import atexit
+import operator
 import os
 import sys
-from typing import NoReturn
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
+from typing import Any, NoReturn
 
 from ..errors import ConfigError
 from ..reports.merging import merge
-from ..reports.model import HAZARD_STATUS, Finding
+from ..reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Finding, Results
 from ..reports.text import summarize
 from ..runtime import policy, settings
-from . import children, ranks
+from . import children, ranks, shadowing, shutdown, termination
 from .arming import arm
 from .outputs import Outputs
-from .program import INTERRUPTED, Program
-from .recorder import Plan, Recorder, say
+from .program import Program
+from .recorder import WORKER, Plan, Recorder, files_of_child, not_saved, say
 
 
 class Supervisor:
-    def __init__(self, program: Program, outputs: Outputs) -> None:
+    @shadowing.standard_modules()
+    def __init__(self, program: Program, outputs: Outputs, flags: Mapping[str, Any]) -> None:
+        """Get ready. Whatever is wrong with the settings or the files is raised here."""
+        settings.load(Path(program.folder))
+        settings.configure(**flags)
         rank = ranks.rank()
         if rank is not None:
             outputs = outputs.tagged(f"rank{rank}")
             if settings.debug:
                 ranks.make_sends_visible()
+        simulates = settings.current().backend == "sim"
         self._program = program
-        self._plan = Plan(outputs, program.command, rank, settings.current().backend == "sim")
+        self._plan = Plan(outputs, program.command, rank, simulates, flags, program.path_entry)
         self._recorder = Recorder(self._plan)
-        self._spool = children.follow(self._plan)
-        self._exit_now = os._exit
-
-    def run(self) -> int:
+        self._verdict: Results | None = None
         if problems := self._recorder.save():
             raise ConfigError(problems[0])
+        self._spool = children.follow(self._plan)
         arm(self._plan.allows_uncomputed)
+
+    def run(self) -> None:
+        """Run the program's main module. The rest happens as the interpreter shuts down."""
         policy.listeners.append(self._on_finding)
         atexit.register(self._recorder.remember_names)
-        vars(os)["_exit"] = self._on_abrupt_exit
+        self._hook_abrupt_exit()
+        termination.catch(self._on_signal)
+        with shutdown.Shutdown(self._on_end):
+            self._program.run()
 
-        status = self._program.run()
-        if self._close():
-            return HAZARD_STATUS
-        if status == INTERRUPTED:
-            sys.excepthook = lambda *_: None  # it is already shown
-            raise KeyboardInterrupt  # so that the interpreter ends by the signal, as it would have
-        return status
+    def _is_first_process(self) -> bool:
+        return os.getpid() == self._recorder.pid
 
     def _on_finding(self, finding: Finding) -> None:
-        if os.getpid() == self._recorder.pid:
+        if self._is_first_process():
             self._recorder.on_finding(finding)
 
-    def _on_abrupt_exit(self, status: int) -> NoReturn:
-        if os.getpid() == self._recorder.pid and self._close():
-            status = HAZARD_STATUS
-        self._exit_now(status)
-
-    def _close(self) -> bool:
-        """Say and save what was found. True if there was a definite hazard."""
-        if os.getpid() != self._recorder.pid:  # a fork, which has run on to the program's end
+    def _on_end(self, has_succeeded: bool) -> None:
+        if "pycuda" in sys.modules or policy.coverage.operations:  # or no finalizer can race
+            shutdown.finalize_main()
+        shutdown.flush_output()
+        if not self._is_first_process():  # a fork, which has run on to the program's end
             children.close()
-            return False
-        policy.catch_up()
-        outputs, others = self._plan.outputs, self._spool.collect()
-        self._spool.remove()
-        problems = [self._spool.problem] if self._spool.problem else []
+        elif status := self._close(has_succeeded):
+            shutdown.exit_with(status)
+
+    def _hook_abrupt_exit(self) -> None:
+        exit_now = os._exit
+
+        @wraps(exit_now)
+        def close_and_exit(status: int) -> NoReturn:
+            if self._is_first_process():
+                status = self._close(shutdown.is_success(operator.index(status))) or status
+            exit_now(status)
+
+        vars(os)["_exit"] = close_and_exit
+
+    def _on_signal(self, name: str) -> None:
+        self._close(False, {f"{name} stopped the program; let it run to its end"})
+
+    def _close(self, has_succeeded: bool, reasons: Iterable[str] = ()) -> int | None:
+        """Report, the first time only. Returns the status that replaces the program's, if any."""
         with self._recorder.lock:
-            own = self._recorder.results(ended=True)
-            for tag, child in others.items():
-                theirs = outputs.files_only().tagged(tag)
-                own.children += (theirs.json.name,) if theirs.json else ()
-                if not child.processes[0].ended:  # it was killed before it could write them
-                    problems += theirs.write(child, child)
-            everything = merge([own, *others.values()])
-            problems += outputs.write(own, everything)
-        say([summarize(everything), *(f"safecopy: {each}" for each in problems)])
-        return everything.has_definite_hazard
+            if self._verdict is None:
+                self._verdict = Results()  # a signal that interrupts the report waits for it
+                try:
+                    policy.coverage.incomplete.update(reasons)
+                    self._verdict = self._report()
+                finally:
+                    termination.finish()
+        if self._verdict.has_definite_hazard:
+            return HAZARD_STATUS
+        is_refused = self._verdict.coverage.incomplete and not settings.current().allow_incomplete
+        return INCOMPLETE_STATUS if is_refused and has_succeeded else None
+
+    @shadowing.standard_modules()
+    def _report(self) -> Results:
+        policy.catch_up()
+        outputs, incomplete = self._plan.outputs, policy.coverage.incomplete
+        workers: list[Results] = []
+        others: list[Results] = []
+        names: list[str] = []
+        for tag, child in self._spool.collect().items():
+            theirs = files_of_child(self._plan, tag)
+            names += [theirs.json.name] if theirs.json else []
+            if not child.processes[0].ended:  # it was killed before it could write them
+                child = self._spool.as_final(tag, child)
+                incomplete |= not_saved(theirs.write(child, child))
+            (workers if tag.startswith(WORKER) else others).append(child)
+        incomplete |= self._spool.losses()
+        self._spool.remove()
+
+        def own() -> Results:  # afresh each time, to include the latest failure to write
+            results = merge([self._recorder.results(ended=True), *workers])
+            return replace(results, children=tuple(names), merged=False)
+
+        incomplete |= not_saved(outputs.write(None, merge([own(), *others])))
+        incomplete |= not_saved(outputs.write(own(), None))
+        everything = merge([own(), *others])
+        say(summarize(everything))
+        return everything

@@ -83,8 +83,45 @@ def test_a_killed_grandchild_is_heard_with_no_file_asked_for(tmp_path):
     main = "start('fork', (lambda: start('fork', (lambda: [work(1), os.kill(os.getpid(), 9)],)),))"
     (tmp_path / "main.py").write_text(MAIN + main)
     done = python("-m", "safecopy", "run", "main.py", cwd=tmp_path)
-    assert done.returncode == 66 and "Stopped or still running" in done.stderr
+    assert done.returncode == 66 and "(definite, 1 time, in child " in done.stderr
     assert os.listdir(tmp_path) == ["main.py"]
+
+
+@pytest.mark.parametrize("compiler", ["cc", "absent"])
+def test_a_clean_pool_that_is_terminated_is_complete(compiler, tmp_path):
+    main = "with multiprocessing.get_context('fork').Pool(1, work, [False]) as pool:\n"
+    main += "        pool.map(work, [False] * 2)"
+    done = run(tmp_path, MAIN + main, CC=compiler)
+    assert done.returncode == 0 and "3 operations checked" in done.stderr, done.stderr
+    assert python("-m", "safecopy", "report", *tmp_path.glob("out*.json")).returncode == 0
+
+
+@pytest.mark.parametrize(("number", "status", "operations"), [(15, 0, 1), (9, 67, 0)])
+def test_a_child_that_is_killed_with_unsaved_work(number, status, operations, tmp_path):
+    source = WORK + f"def stop(is_busy): is_busy and work(False); os.kill(os.getpid(), {number})\n"
+    source += "if __name__ == '__main__': print(start('spawn', (stop, True), (stop, False)))"
+    done = run(tmp_path, source)
+    assert (done.returncode, done.stdout) == (status, f"[-{number}, -{number}]\n"), done.stderr
+    assert sum(each["coverage"]["operations"] for each in saved(tmp_path, done)) == operations
+    assert ("a child process (pid" in done.stderr.splitlines()[-1]) == bool(status)
+
+
+def test_a_killed_child_that_never_used_cuda_is_no_gap(tmp_path):
+    done = run(tmp_path, MAIN + "print(start('fork', (lambda: os.kill(os.getpid(), 9),)))")
+    assert (done.returncode, done.stdout) == (0, "[-9]\n")
+
+
+@pytest.mark.parametrize(
+    "main",
+    [
+        "tempfile.tempdir = '/no/such/folder'; start('fork', (work, True))",
+        "start('fork', (work, True)); shutil.rmtree(tempfile.gettempdir())",
+    ],
+)
+def test_lost_results_make_the_run_incomplete(main, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    done = run(tmp_path, MAIN + "import shutil, tempfile; " + main, TMPDIR=str(tmp_path / "tmp"))
+    assert done.returncode == 67 and "were lost" in done.stderr.splitlines()[-1]
 
 
 def test_flags_and_settings_reach_a_spawned_child(tmp_path):

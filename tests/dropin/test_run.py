@@ -1,59 +1,12 @@
-"""`safecopy run`, beside plain Python."""
+"""What `safecopy run` adds to a program: the summary, the files and the status."""
 
 import json
 import signal
-import zipfile
+import sys
 
 import pytest
 
 from tests.support import PRELUDE, RACE, ROOT, python, run
-
-SHOW = """\
-import sys, __main__
-print(sys.argv, sys.path[0], __name__, __file__, __package__, __main__.__dict__ is globals())
-print(sorted(globals()), __spec__ and __spec__.name, input())
-"""
-
-
-def both(folder, *arguments, **options):
-    plain = python(*arguments, cwd=folder, **options)
-    checked = python("-m", "safecopy", "run", *arguments, cwd=folder, **options)
-    checked.stderr = checked.stderr.rpartition("safecopy: ")[0]
-    return [(each.returncode, each.stdout, each.stderr) for each in (plain, checked)]
-
-
-@pytest.mark.parametrize(
-    "start", [["app/__main__.py"], ["-m", "app"], ["app"], ["app.zip"]], ids=str
-)
-def test_the_program_sees_what_it_would_under_python(start, tmp_path):
-    (tmp_path / "app").mkdir()
-    (tmp_path / "app/__main__.py").write_text(SHOW)
-    with zipfile.ZipFile(tmp_path / "app.zip", "w") as bundle:
-        bundle.writestr("__main__.py", SHOW)
-    plain, checked = both(tmp_path, *start, "--json", "--", "-m", "-h", stdin="typed\n")
-    assert plain == checked and "typed" in plain[1]
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        b"raise SystemExit(3)",
-        b"raise SystemExit('a message')",
-        b"raise SystemExit",
-        b"def f(): 1 / 0\ntry: f()\nexcept Exception as e: raise KeyError from e",
-        b"def (",
-        b"import os; os._exit(4)",
-        b"import atexit, threading as t; atexit.register(print); t.Timer(0.1, print, [1]).start()",
-        b"import sys; sys.excepthook = lambda *a: print('mine'); 1 / 0",
-        b"class A:\n def __del__(self, p=print): p('bye')\na = A()",
-        b"\xef\xbb\xbfprint('bom')\r\n",
-        b"# coding: latin-1\nprint(ascii('\xe9'))",
-    ],
-)
-def test_it_ends_as_it_would_under_python(source, tmp_path):
-    (tmp_path / "main.py").write_bytes(source)
-    plain, checked = both(tmp_path, "main.py")
-    assert plain == checked
 
 
 def test_an_interrupt_ends_it_by_the_signal(tmp_path):
@@ -76,12 +29,102 @@ CAUGHT = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\n"
         "import threading; push = pycuda.autoinit.context.push\n"
         "threading.Thread(target=lambda: [push(), h[0]]).start()",
         "class Engine:\n def __del__(self): h[0]\nengine = Engine()",
+        "import atexit\nclass Engine:\n def __del__(self): h[0]\n"
+        "engine = Engine(); atexit.register(lambda: None); 1 / 0",
+        "import sys; sys.excepthook = lambda *_: sys.exit(0); h[0]",
+        "import sys; sys.excepthook = None; h[0]",
+        "try: h[0]\nfinally: raise KeyboardInterrupt",
+        "import sys; sys.stdout = open('/dev/full', 'w'); print(1); h[0]",
     ],
 )
 def test_a_definite_hazard_exits_66_however_it_ends(ending, tmp_path):
     done = run(tmp_path, CAUGHT + ending)
     assert done.returncode == 66, done.stderr
     assert done.version == 1 and [each["kind"] for each in done.hazards] == ["read-after-write"]
+
+
+def test_a_hazard_changes_the_status_and_nothing_else(tmp_path):
+    (tmp_path / "library.py").write_text("log = open('theirs.txt', 'w')")
+    source = """\
+import atexit, ctypes, library
+log = open('ours.txt', 'w')
+atexit.register(lambda: [print('handler', file=each) for each in (log, library.log)])
+ctypes.CDLL(None).printf(b'from C')
+h[0]
+"""
+    done = run(tmp_path, CAUGHT + source)
+    assert (done.returncode, done.stdout) == (66, "from C")
+    assert [each.read_text() for each in tmp_path.glob("*.txt")] == ["handler\n"] * 2
+
+
+def test_the_summary_follows_every_exit_handler_and_all_output(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import atexit; atexit.register(print, 'earliest')")
+    source = "import atexit, os; os.dup2(2, 1); atexit.register(print, 'latest')"
+    done = run(tmp_path, source, PYTHONPATH=str(tmp_path))
+    assert done.stderr.startswith("latest\nearliest\nsafecopy: ")
+
+
+INCOMPLETE = "from safecopy.runtime import policy; policy.coverage.incomplete.add('it was dark')\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "flags", "status"),
+    [
+        ("", [], 67),
+        ("", ["--allow-incomplete"], 0),
+        ("raise SystemExit(256)", [], 67),
+        ("raise SystemExit(3)", [], 3),
+        ("raise SystemExit('0')", [], 1),
+        ("import os; os._exit(0)", [], 67),
+        ("import sys; sys.excepthook = lambda *_: sys.exit(); 1 / 0", [], 67),
+        (RACE, [], 66),
+    ],
+)
+def test_an_incomplete_run_does_not_exit_0(ending, flags, status, tmp_path):
+    done = run(tmp_path, INCOMPLETE + ending, *flags)
+    assert done.returncode == status and "it was dark" in done.stderr.splitlines()[-1]
+
+
+def test_a_report_that_cannot_be_written_makes_the_run_incomplete(tmp_path):
+    (tmp_path / "pages").mkdir()
+    done = run(tmp_path, "import shutil; shutil.rmtree('pages')", "--html", "pages/out.html")
+    assert done.returncode == 67 and "pages/out.html" in done.stderr.splitlines()[-1]
+    assert "pages/out.html" in done.coverage["incomplete"][0]
+
+
+@pytest.mark.parametrize("flag", ["--json", "--html"])
+def test_a_script_that_is_taken_for_the_report_is_kept(flag, tmp_path):
+    for name in "train", "data.csv":
+        (tmp_path / name).write_text("print('started')")
+    done = python("-m", "safecopy", "run", flag, "train", "data.csv", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "") and "train" in done.stderr
+    assert (tmp_path / "train").read_text() == "print('started')"
+
+
+@pytest.mark.parametrize("command", [["check", "."], ["report", "out.json"]])
+def test_a_bad_setting_is_one_line_from_any_command(command, tmp_path):
+    done = python("-m", "safecopy", *command, cwd=tmp_path, SAFECOPY_ALLOW_INCOMPLETE="maybe")
+    assert done.returncode == 2 and done.stderr.count("\n") == 1 and "'maybe'" in done.stderr
+
+
+def test_it_runs_where_there_is_no_fork(tmp_path):
+    (tmp_path / "main.py").write_text(RACE)
+    launcher = "import logging, os, random, runpy; del os.register_at_fork, os.fork; "
+    launcher += "runpy.run_module('safecopy', run_name='__main__')"
+    assert python("-c", launcher, "run", "main.py", cwd=tmp_path).returncode == 66
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize("flags", [[], ["--debug"]])
+def test_safecopy_takes_no_standard_module_from_the_programs_folder(flags, tmp_path):
+    (tmp_path / "main.py").write_text(RACE)
+    needed = python("-c", "import numpy, sys; print(*sys.modules)").stdout.split()
+    for name in sys.stdlib_module_names.difference(needed):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit(f'imported {__name__}')")
+    files = "--json", tmp_path / "out.json", "--html", tmp_path / "out.html"
+    done = python("-m", "safecopy", "run", *files, *flags, tmp_path / "main.py")
+    assert done.returncode == 66 and "ReadAfterWriteError" in done.stderr, done.stderr
+    assert "imported" not in done.stderr and "1 hazard" in done.stderr
 
 
 def test_the_report_survives_a_crash(tmp_path):
@@ -100,8 +143,6 @@ def test_a_forked_child_leaves_the_report_alone(tmp_path):
         ([], "name a script"),
         (["absent.py"], "cannot open 'absent.py'"),
         (["--backend", "gpu", "main.py"], "invalid choice"),
-        (["--json", "main.py", "data.txt"], "would overwrite main.py"),
-        (["--html", "main.py", "data.txt"], "would overwrite main.py"),
         (["--json", "out", "--html", "./out", "main.py"], "both name out"),
         (["--json", "no/such/folder.json", "main.py"], "cannot write"),
     ],

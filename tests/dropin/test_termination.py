@@ -1,0 +1,52 @@
+"""A fatal signal still ends the program, and leaves a summary and a final report."""
+
+import signal
+
+import pytest
+
+from tests.support import PRELUDE, python, run
+
+START = PRELUDE + "import ctypes, os, signal, subprocess, time\ncuda.memcpy_htod(d, h)\n"
+# It signals the program once that has closed the pipe, just before its long call.
+FROM_OUTSIDE = """\
+killer = subprocess.Popen(f'cat; sleep 0.1; kill {os.getpid()}', shell=True, stdin=subprocess.PIPE)
+killer.stdin.close()
+"""
+DEADLOCK = """\
+lock = ctypes.create_string_buffer(64)
+for _ in range(2): ctypes.{}(None).pthread_mutex_lock(lock)
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "name"),
+    [
+        ("os.kill(os.getpid(), signal.SIGHUP); os.write(1, b'survived')", "SIGHUP"),
+        ("signal.setitimer(signal.ITIMER_REAL, 0.01); time.sleep(1000)", "SIGALRM"),
+        (FROM_OUTSIDE + "while True: cuda.memcpy_htod(d, h)", "SIGTERM"),
+        (FROM_OUTSIDE + DEADLOCK.format("CDLL"), "SIGTERM"),
+        (
+            "def stop(n, _): signal.signal(n, signal.SIG_DFL); os.kill(os.getpid(), n)\n"
+            "signal.signal(signal.SIGTERM, stop); signal.raise_signal(signal.SIGTERM)",
+            "SIGTERM",
+        ),
+    ],
+    ids=["at once", "asleep", "busy", "blocked in C", "raised again"],
+)
+def test_it_reports_and_ends_by_the_signal(ending, name, tmp_path):
+    done = run(tmp_path, START + ending)
+    assert (done.returncode, done.stdout) == (-signal.Signals[name], "")
+    assert f"{name} stopped the program" in done.stderr.splitlines()[-1]
+    assert done.coverage["operations"] and done.processes[0]["ended"]
+    assert python("-m", "safecopy", "report", tmp_path / "out.json").returncode == 2
+
+
+def test_a_call_that_keeps_the_gil_does_not_outlive_the_signal(tmp_path):
+    done = run(tmp_path, START + FROM_OUTSIDE + DEADLOCK.format("PyDLL"))
+    assert done.returncode == -signal.SIGTERM and "there is no summary" in done.stderr
+    assert not done.processes[0]["ended"]
+
+
+def test_with_no_compiler_the_signal_is_left_alone(tmp_path):
+    done = run(tmp_path, START + "os.kill(os.getpid(), signal.SIGTERM)", CC="absent")
+    assert done.returncode == -signal.SIGTERM and not done.processes[0]["ended"]
