@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,16 +13,14 @@ import numpy as np
 from ..runtime.debug import watch
 from ..runtime.sites import call_for_caller
 from ..tracking import Mode
-from . import roles
-from .roles import Role
+from . import catalog, roles
+from .rules import READ, UNTOUCHED, Role, Roles
 from .touches import Touch, check, is_quiet
 
 if TYPE_CHECKING:
     from .tracked import TrackedArray
 
 MAX_NESTING = 64  # NumPy's own limit on dimensions
-
-READ = Role(Mode.READ)
 
 _WRAPPABLE = (np.ndarray, list, tuple)
 _CONTAINERS = (list, tuple, deque)
@@ -43,23 +42,11 @@ class Checked:
                 options = {**options, "out": tuple(outputs)} if outputs else options
                 result = call_for_caller(getattr(ufunc, method), plain, options)
                 return call.rewrap(result, views=False) if outputs else result
-        reading, writing = READ, Role(Mode.WRITE)
-        if "where" in options:
-            options["where"] = call.unwrap(options["where"])
-            if method != "outer":
-                reading = Role(Mode.READ, roles.masked(options["where"]))
-            if method == "__call__":
-                writing = Role(Mode.WRITE, reading.selection)
-        if method == "at":
-            key = call.unwrap(inputs[1])
-            target = call.unwrap(inputs[0], Role(Mode.UPDATE, lambda addresses: addresses[key]))
-            plain = [target, key, *map(call.unwrap, inputs[2:])]
-        else:
-            plain = [call.unwrap(each, reading) for each in inputs]
-        if "out" in options:
-            options["out"] = call.unwrap(options["out"], writing)
-        check(call.touches)
-        return call.rewrap(call_for_caller(getattr(ufunc, method), plain, options), views=False)
+        call = Call()
+        plain, options = call.unwrap_all(inputs, options)
+        call.assign(roles.of_ufunc(ufunc, method, plain, options), READ)
+        apply = partial(call_for_caller, getattr(ufunc, method), plain, options)
+        return call.rewrap(_call_checked(apply, check(call.touches)), views=False)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any
@@ -99,17 +86,44 @@ class Call:
             plain = tracked.view(np.ndarray)
             self._originals.append((plain, value))
             if role.mode:
-                self.touches.append(Touch(plain, tracked._safecopy, role.mode, role.selection))
+                self.touches.append(Touch(plain, tracked._safecopy, role.mode, role.elements))
             return plain
-        if isinstance(value, _CONTAINERS) and depth < MAX_NESTING:
-            kinds = set(map(type, value))
-            if any(issubclass(kind, Checked | list | tuple) for kind in kinds):
-                items = [self.unwrap(each, role, depth + 1) for each in value]
-                return tuple(items) if isinstance(value, tuple) else items
+        if isinstance(value, _CONTAINERS) and depth < MAX_NESTING and _may_hold_checked(value):
+            items = [self.unwrap(each, role, depth + 1) for each in value]
+            return tuple(items) if isinstance(value, tuple) else items
         return value
 
-    def has_seen(self, value: Checked) -> bool:
-        return any(original is value for _, original in self._originals)
+    def unwrap_all(
+        self, args: Iterable[Any], kwargs: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """A call's plain arguments. Nothing is noted as touched until `assign`."""
+        return (
+            [self.unwrap(each, UNTOUCHED) for each in args],
+            {name: self.unwrap(each, UNTOUCHED) for name, each in kwargs.items()},
+        )
+
+    def assign(self, assigned: Roles, default: Role) -> None:
+        """Note each plain view as touched in the roles that it is given, or else in `default`."""
+        by_view: dict[int, list[Role]] = {}
+        for value, role in assigned:
+            by_view.setdefault(id(value), []).append(role)
+        for plain, original in self._originals:
+            allocation = original._tracked()._safecopy
+            for role in by_view.get(id(plain), (default,)):
+                if role.mode:
+                    self.touches.append(Touch(plain, allocation, role.mode, role.elements))
+
+    def tracking(self, callback: Callable[..., Any]) -> Callable[..., Any]:
+        """`callback`, to be given tracked views. NumPy copies a view that it returns."""
+
+        def tracked(*args: Any, **kwargs: Any) -> Any:
+            kwargs = {name: self.rewrap(each) for name, each in kwargs.items()}
+            returned = Call()
+            result = returned.unwrap(callback(*map(self.rewrap, args), **kwargs))
+            check(returned.touches)
+            return result
+
+        return tracked
 
     def rewrap(self, result: Any, views: bool = True) -> Any:
         """Hand back what was passed in as itself, and with `views`, a view of it as tracked."""
@@ -126,6 +140,13 @@ class Call:
         return result
 
 
+def _may_hold_checked(values: Collection[Any]) -> bool:
+    kinds = set(map(type, values))
+    if np.ndarray in kinds and any(map(isinstance, values, repeat(Checked))):
+        return True  # a set keeps only one of `np.ndarray` and `TrackedArray`, which are equal
+    return any(issubclass(kind, Checked | list | tuple) for kind in kinds)
+
+
 def _are_integers(values: Collection[Any]) -> bool:
     """As in a shape, or a tuple of axes."""
     return len(values) <= MAX_NESTING and all(type(each) is int for each in values)
@@ -137,36 +158,42 @@ def run(
     """Call a NumPy function; or with nothing that it was dispatched on, a method of ndarray."""
     call = Call()
     if (idle := call.if_idle(args)) and (dispatched_on is None or dispatched_on is args[0]):
-        keywords = call.if_idle(kwargs.values()) if kwargs else ()
-        if keywords is not None:
-            kwargs = dict(zip(kwargs, keywords, strict=True)) if kwargs else kwargs
+        values = call.if_idle(kwargs.values()) if kwargs else ()
+        if values is not None:
+            kwargs = dict(zip(kwargs, values, strict=True)) if kwargs else kwargs
             result = call_for_caller(function, idle, kwargs)
             return call.rewrap(result) if type(result) in _WRAPPABLE else result
-    given: roles.Arguments = {**dict(enumerate(args)), **kwargs}
-    plain = {slot: call.unwrap(value, Role(None)) for slot, value in given.items()}
-    if dispatched_on is not None and not call.has_seen(dispatched_on):
+    call, known = Call(), roles.Function.of(function, dispatched_on is None)
+    plain, keywords = call.unwrap_all(args, kwargs)
+    if not call._originals and known.name not in catalog.TAKE_LIKE:
         # It is in a container that we cannot rebuild, so calling again would only come back here.
-        call.unwrap(dispatched_on)
-        check(call.touches)
-        return getattr(function, "_implementation", function)(*args, **kwargs)
+        call.unwrap(dispatched_on, UNTOUCHED)
+        function = getattr(function, "_implementation", function)
+    apply = partial(call_for_caller, function, plain, keywords)
     if all(is_quiet(original._tracked()._safecopy) for _, original in call._originals):
-        return call.rewrap(roles.apply(function, plain))
+        return call.rewrap(apply())
 
-    special = roles.roles(function, dispatched_on is None, plain)
-    for slot, value in given.items():
-        call.unwrap(value, special.get(slot, READ))
+    if known.name in catalog.CALL_BACK:
+        where, slot = (plain, 0) if plain else (keywords, known.parameters[0])
+        where[slot] = call.tracking(where[slot])  # type: ignore[index]
+    call.assign(known.roles(plain, keywords), known.default)
     only_reads = all(touch.mode is Mode.READ for touch in call.touches)
     is_valid = not any(touch.allocation and touch.allocation.freed for touch in call.touches)
-    if function.__name__ in roles.VIEW_OR_COPY and only_reads and is_valid:
+    if known.name in catalog.VIEW_OR_COPY and only_reads and is_valid:
         # Only the result shows which it was. A read changes nothing, so refusing it after is safe.
-        result = watch.excused(partial(roles.apply, function, plain))
-        outputs = result if isinstance(result, list | tuple) else [result]
-        check(
-            touch
-            for touch in call.touches
-            if not any(np.may_share_memory(touch.array, output) for output in outputs)
-        )
+        result = watch.excused(apply)
+        check((touch for touch in call.touches if _was_read(touch, result)), known.doubt)
     else:
-        check(call.touches)
-        result = roles.apply(function, plain)
+        result = _call_checked(apply, check(call.touches, known.doubt))
     return call.rewrap(result)
+
+
+def _was_read(touch: Touch, result: Any) -> bool:
+    outputs = result if isinstance(result, list | tuple) else [result]
+    is_viewed = any(np.may_share_memory(touch.array, output) for output in outputs)
+    return not is_viewed and any(map(np.size, outputs))
+
+
+def _call_checked(apply: Callable[[], Any], is_partial: bool) -> Any:
+    """NumPy may load elements that it then discards, which a page guard must not report."""
+    return watch.excused(apply) if is_partial else apply()

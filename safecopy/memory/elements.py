@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 from ..tracking import Mode
 from . import keys
 from .dispatch import Call, Checked
+from .lookalikes import Lookalike
+from .rules import READ, reads
+from .selections import flat, flat_size
 from .touches import check
 
 if TYPE_CHECKING:
     from .tracked import TrackedArray
 
 
-class Flat(Checked):
+class Flat(Checked, metaclass=Lookalike, of=np.flatiter):
     """Stands in for `numpy.flatiter`, which cannot be subclassed."""
 
     def __init__(self, array: TrackedArray) -> None:
@@ -49,12 +52,16 @@ class Flat(Checked):
         return next(self._iterator)
 
     def __getitem__(self, key: Any) -> Any:
-        check(self.base._touch_flat(Mode.READ, key))
+        call = Call()
+        key = call.unwrap(key)
+        check(call.touches + self.base._touch_flat(Mode.READ, key))
         return self._iterator[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         call = Call()
-        value = call.unwrap(value)
+        (key, value), _ = call.unwrap_all((key, value), {})
+        used = reads(lambda array: flat(array, slice(flat_size(self.base, key))))
+        call.assign(iter([(value, used)]), READ)
         check(call.touches + self.base._touch_flat(Mode.WRITE, key))
         self._iterator[key] = value
 
@@ -63,10 +70,10 @@ for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
     setattr(Flat, _name, getattr(NDArrayOperatorsMixin, _name))
 
 
-class _Record(np.void):  # type: ignore[misc]
+class _Record(np.void, metaclass=Lookalike, of=np.void):  # type: ignore[misc]
     """An element of a structured array. Unlike other scalars it is a view, and can be written.
 
-    NumPy puts a subclass's name in any dtype made from it, so use it only when work is in flight.
+    NumPy keeps a subclass in any dtype made from it, so use it only when work is in flight.
     """
 
     _element: TrackedArray | None = None
@@ -85,7 +92,7 @@ class _Record(np.void):  # type: ignore[misc]
 
     @property
     def dtype(self) -> Any:
-        return np.dtype((np.void, super().dtype))
+        return np.dtype((np.void, super().dtype)) if self._element is None else self._element.dtype
 
     def _field(self, key: Any) -> Any:
         return (self.dtype.names or ())[key] if keys.is_integer(key) else key
@@ -95,6 +102,9 @@ class _Record(np.void):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return repr(self._as_void())
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._as_void().copy()
 
     def __reduce__(self) -> Any:
         return self._as_void().__reduce__()

@@ -137,7 +137,7 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
                 raise ValueError("a different dtype needs a copy")
             return array.astype(self._dtype if dtype is None else dtype)
         # `np.asarray(host)` reads nothing and `plain[:] = host` reads it all. They look the same.
-        touches.check(array._touch(Mode.READ), certain=False)
+        touches.check(array._touch(Mode.READ, elements=touches.Share.ANY))
         return array.view()
 
     def _tracked(self, mode: Mode = Mode.READ) -> TrackedArray:

@@ -1,149 +1,138 @@
-"""What each NumPy function and ndarray method does to its arguments.
-
-The rule is that it reads every array it is given, and writes `out`. These are the exceptions.
-"""
+"""What a call of a NumPy function, an ndarray method or a ufunc does to each of its arguments."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..runtime.sites import call_for_caller
-from ..tracking import Mode
-from .touches import Selection
+from ..ptx.lattices import Runs
+from ..tracking import Doubt, Mode
+from . import catalog, selections
+from .rules import READ, RULES, UNTOUCHED, UPDATE, WRITE, Given, Role, Roles, reads, writes
+from .touches import Share
 
-Slot = int | str  # an argument's position, or its keyword
-Arguments = dict[Slot, Any]
-
-# They look at the shape of their arrays, or make views of them.
-_METADATA = """
-    shape ndim size result_type can_cast common_type iscomplexobj isrealobj shares_memory
-    may_share_memory empty_like zeros_like ones_like einsum_path tril_indices_from triu_indices_from
-    diag_indices_from transpose matrix_transpose permute_dims swapaxes moveaxis rollaxis squeeze
-    expand_dims atleast_1d atleast_2d atleast_3d broadcast_to broadcast_arrays split array_split
-    hsplit vsplit dsplit unstack flip fliplr flipud rot90 real imag diagonal sliding_window_view
-""".split()
-# They make a view if they can, and otherwise a copy.
-VIEW_OR_COPY = "reshape ravel astype conj conjugate diag einsum meshgrid".split()
-
-# They write some of their first argument. Each has its keyword, then the slots of the values.
-_SCATTERS: dict[str, tuple[Slot, ...]] = {
-    "copyto": ("dst", 1, "src"),
-    "put": ("a", 2, "v", "values"),
-    "place": ("arr", 2, "vals"),
-    "putmask": ("a", 2, "values"),
-    "fill_diagonal": ("a", 1, "val"),
-    "put_along_axis": ("arr", 2, "values"),
-}
-# They read some of one argument, and return just those elements.
-_GATHERS: dict[str, tuple[Slot, ...]] = {
-    "take": (0, "a"),
-    "take_along_axis": (0, "arr"),
-    "delete": (0, "arr"),
-    "compress": (1, "a"),
-    "extract": (1, "arr"),
-}
-_IN_PLACE_METHODS = {"fill": Mode.WRITE, "sort": Mode.UPDATE, "partition": Mode.UPDATE}
-_IN_PLACE_SWITCHES = ("overwrite_input", "inplace")
-# For the C functions that older NumPy gives no signature.
-_PARAMETERS = {
-    "dot": ("a", "b", "out"),
-    "concatenate": ("arrays", "axis", "out"),
-    "copyto": ("dst", "src", "casting", "where"),
-    "byteswap": ("self", "inplace"),
-}
+_KNOWN = frozenset(RULES).union(
+    catalog.READ_ALL,
+    catalog.VIEW_OR_COPY,
+    catalog.FIRST_UNTOUCHED,
+    catalog.ALL_UNTOUCHED,
+    catalog.READ_SOME,
+    catalog.CALL_BACK,
+)
+_CLASSIFYING = (np.isnan, np.isinf, np.isfinite)  # for integers the answer is fixed
 
 
 @dataclass(frozen=True)
-class Role:
-    mode: Mode | None
-    selection: Selection | None = None
+class Function:
+    """A NumPy function or an ndarray method."""
+
+    name: str
+    parameters: tuple[str, ...]  # the positional ones
+    default: Role  # of an array that `roles` does not mention
+    doubt: Doubt  # for a hazard with elements that it may skip
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def of(function: Callable[..., Any], is_method: bool) -> Function:
+        name = own = f"ndarray.{function.__name__}" if is_method else catalog.name_of(function)
+        if is_method and name not in _KNOWN:
+            name = f"numpy.{function.__name__}"
+            function = getattr(np, function.__name__, function)
+        listed = catalog.PARAMETERS.get(own) or catalog.PARAMETERS.get(name)
+        parameters = tuple(listed.split()) if listed else _parameters(function)
+        default, reason = READ, f"`{function.__name__}` may skip the elements that are in flight"
+        if name not in _KNOWN:
+            default = Role(Mode.READ, Share.ANY)
+            reason = f"safecopy does not know which elements `{function.__name__}` uses"
+        elif name in catalog.READ_SOME:
+            default = Role(Mode.READ, Share.SOME)
+        elif name in catalog.ALL_UNTOUCHED or name in catalog.CALL_BACK:
+            default = UNTOUCHED
+        return Function(name, parameters, default, Doubt(None, reason))
+
+    @property
+    def is_known(self) -> bool:
+        return self.name in _KNOWN
+
+    def roles(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Roles:
+        """Arguments with their roles. One argument can have several."""
+        given = Given({**dict(zip(self.parameters, args, strict=False)), **kwargs}, args)
+        first = args[0] if args else kwargs.get(self.parameters[0]) if self.parameters else None
+        outputs = given.out if isinstance(given.out, tuple) else (given.out,)
+        if not self.is_known:
+            yield from ((each, Role(Mode.WRITE, Share.ANY)) for each in outputs)
+            return
+        is_masked = "where" in given.named and given.where is not True
+        if is_masked and self.name == "numpy.clip":  # which passes its arguments on to a ufunc
+            bounds = given.a_min, given.a_max, given.min, given.max
+            yield from _elementwise((first, *bounds), outputs, given.where)
+            return
+        yield from ((each, WRITE) for each in outputs)
+        if self.name in RULES:
+            yield from RULES[self.name](first, given)
+        elif self.name in catalog.FIRST_UNTOUCHED:
+            yield first, UNTOUCHED
+        elif given.overwrite_input or given.inplace:
+            yield first, UPDATE
+        elif is_masked:
+            yield first, reads(selections.masked, given.where)
 
 
-def roles(function: Callable[..., Any], is_method: bool, given: Arguments) -> dict[Slot, Role]:
-    """The role of each argument that is not simply read."""
-    name = function.__name__
-    if name in _METADATA:
-        return dict.fromkeys(given, Role(None))
-    parameters = _parameters(name, function, is_method)
-
-    def slot(*choices: Slot) -> Slot | None:
-        by_position = (parameters.index(each) for each in choices if each in parameters)
-        return next((each for each in (*choices, *by_position) if each in given), None)
-
-    def value(parameter: str, default: object = None) -> Any:
-        found = slot(parameter)
-        return default if found is None else given[found]
-
-    found: dict[Slot | None, Role] = {}
-    first, out = slot(0, *parameters[:1]), slot("out")
-    if (mask := value("where", True)) is not True and np.ndim(mask):
-        found[slot("src") if name == "copyto" else first] = Role(Mode.READ, masked(mask))
-    if name in _SCATTERS:
-        target, *values = _SCATTERS[name]
-        written = slot(0, target)
-        found[written] = Role(
-            Mode.WRITE, partial(_scatter, function, given, written, slot(*values))
-        )
-    elif name in _GATHERS:
-        source = 0 if is_method else slot(*_GATHERS[name])
-        found[source] = Role(Mode.READ, partial(_gather, function, given, source, out))
-    elif name == "trace":
-        axes = value("offset", 0), value("axis1", 0), value("axis2", 1)
-        found[first] = Role(Mode.READ, lambda addresses: addresses.diagonal(*axes))
-    elif name == "full_like":
-        found[first] = Role(None)
-    elif is_method and name in _IN_PLACE_METHODS:
-        found[first] = Role(_IN_PLACE_METHODS[name])
-    elif any(map(value, _IN_PLACE_SWITCHES)) or (name == "nan_to_num" and not value("copy", True)):
-        found[first] = Role(Mode.UPDATE)
-    found[out] = Role(Mode.WRITE)
-    return {key: role for key, role in found.items() if key is not None}
+def of_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Roles:
+    """As `Function.roles`. An array that is not mentioned is read."""
+    outputs, mask = options.get("out", ()), options.get("where", True)
+    if method == "at":
+        yield inputs[0], Role(Mode.UPDATE, partial(selections.indexed, key=inputs[1]))
+    elif method in ("__call__", "outer"):
+        if any(map(_is_empty, inputs)) or (ufunc in _CLASSIFYING and _is_integral(inputs[0])):
+            yield from ((each, UNTOUCHED) for each in inputs)
+            inputs = ()
+        if method == "outer" and mask is not True and inputs:
+            yield inputs[0], reads(_outer_rows, mask, inputs[1])
+            inputs = inputs[1:]
+        yield from _elementwise(inputs, outputs, mask)
+    else:
+        yield from ((each, WRITE) for each in outputs)
+        if method == "reduceat":
+            yield inputs[0], reads(_from_lowest, inputs[1], options.get("axis", 0))
+        elif mask is not True:
+            yield inputs[0], reads(selections.masked, mask)
 
 
-def masked(mask: Any) -> Selection:
-    """The elements that a `where=` mask lets through."""
-
-    def selection(addresses: NDArray[np.int64]) -> Any:
-        spread, chosen = np.broadcast_arrays(addresses, np.asarray(mask, bool))
-        return spread[chosen]
-
-    return selection
+def _elementwise(inputs: Sequence[Any], outputs: Sequence[Any], mask: Any) -> Roles:
+    if mask is True:
+        yield from ((each, WRITE) for each in outputs)
+    else:
+        yield from ((each, reads(selections.masked, mask)) for each in inputs)
+        yield from ((each, writes(selections.masked, mask)) for each in outputs)
 
 
-def apply(function: Callable[..., Any], arguments: Arguments) -> Any:
-    positional = [each for slot, each in arguments.items() if isinstance(slot, int)]
-    keywords = {slot: each for slot, each in arguments.items() if isinstance(slot, str)}
-    return call_for_caller(function, positional, keywords)
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.size
 
 
-# To learn which elements a call touches, make the same call on a stand-in array.
+def _is_integral(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biu"
 
 
-def _gather(function: Any, given: Arguments, source: Any, out: Any, addresses: Any) -> Any:
-    return apply(function, given | {source: addresses} | ({} if out is None else {out: None}))
+def _outer_rows(array: selections.Array, mask: Any, other: Any) -> Iterator[Runs]:
+    return selections.masked(array[(..., *[None] * np.ndim(other))], mask)
 
 
-def _scatter(function: Any, given: Arguments, target: Any, values: Any, addresses: Any) -> Any:
-    marks = np.zeros(addresses.shape, bool)
-    apply(function, given | {target: marks, values: np.ones(np.shape(given[values]), bool)})
-    return addresses[marks]
+def _from_lowest(array: selections.Array, starts: Any, axis: Any) -> Iterator[Runs]:
+    """The last of `reduceat`'s ranges runs to the end, so together they leave no gap."""
+    view = np.moveaxis(array, axis, 0)
+    return selections.whole(view[np.min(starts) if np.size(starts) else len(view) :])
 
 
-@cache
-def _parameters(name: str, function: Callable[..., Any], is_method: bool) -> tuple[str, ...]:
-    """The positional parameters. A method has those of the function of the same name."""
-    if name in _PARAMETERS:
-        return _PARAMETERS[name]
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     try:
-        signature = inspect.signature(getattr(np, name) if is_method else function)
-    except (AttributeError, TypeError, ValueError):
+        declared = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
         return ()
-    declared = signature.parameters.values()
     return tuple(each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD)

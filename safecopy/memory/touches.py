@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..ptx import lattices
 from ..ptx.analysis import ByteSet
 from ..runtime import operations, settings
 from ..runtime.debug import watch
+from ..runtime.footprints import Footprint
 from ..runtime.policy import judge, tracker
 from ..runtime.verdicts import Selected
-from ..tracking import Access, Allocation, Certainty, Hazard, Kind, Mode, Region
+from ..tracking import Access, Allocation, Certainty, Doubt, Hazard, Kind, Mode, Region
+from ..tracking.hazards import conflict, precedence
+from .selections import Selection, regions
 
-# Given an array of the same shape, returns the elements that are touched.
-Selection = Callable[[NDArray[np.int64]], Any]
+
+class Share(Enum):
+    """For a call whose exact elements are not worked out: how many of them it touches."""
+
+    SOME = auto()  # at least one
+    ANY = auto()  # perhaps none
 
 
 @dataclass(slots=True)
@@ -26,78 +35,107 @@ class Touch:
     array: NDArray[Any]
     allocation: Allocation | None
     mode: Mode
-    selection: Selection | None = None
+    elements: Selection | Share | None = None  # None for all of them
 
 
 is_quiet = tracker.is_quiet
 
 
-def check(touches: Iterable[Touch], certain: bool = True) -> None:
-    """Check the touches of one call together, so that its report names the latest conflict."""
+def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
+    """Check the touches of one call together, so that its report names the latest conflict.
+
+    True if the call goes ahead on part of an array whose other elements may be in flight.
+    """
     touches = [touch for touch in touches if not is_quiet(touch.allocation) and touch.array.size]
     if not touches:
-        return
+        return False
     action = operations.host_action()
     accesses: list[Access] = []
+    possible: list[Hazard] = []
+    is_partial = False
     for touch in touches:
-        allocation = touch.allocation
+        allocation, elements = touch.allocation, touch.elements
         assert allocation is not None
-        whole = [Access(action, allocation, each, touch.mode) for each in _regions(touch.array)]
-        if touch.selection is None:
+        whole = [Access(action, allocation, each, touch.mode) for each in regions(touch.array)]
+        if elements is None:
             accesses += whole
         elif rivals := tracker.check(action, whole):  # only then is it worth listing the elements
-            # The index may be in flight itself, which is for its own touch to report.
-            narrowed = _narrowed(touch.array, touch.selection, rivals)
-            accesses += watch.excused(partial(tuple, narrowed))
-    if hazards := tracker.check(action, accesses):
-        judge([each if certain else _doubtful(each) for each in hazards])
-        if settings.debug and certain:
+            is_partial = True
+            if (certain := _certain(touch.array, elements, whole, rivals)) is not None:
+                accesses += certain
+            else:
+                possible += (
+                    replace(each, certainty=Certainty.POSSIBLE, doubt=doubt) for each in rivals
+                )
+    hazards = tracker.check(action, accesses) or []
+    if hazards or possible:
+        judge(sorted(hazards + possible, key=precedence))
+        if settings.debug and hazards:
             watch.overlook(hazards)
+    return is_partial
 
 
-def _doubtful(hazard: Hazard) -> Hazard:
-    return replace(hazard, certainty=Certainty.POSSIBLE)
+def _certain(
+    array: NDArray[Any], elements: Selection | Share, whole: list[Access], rivals: list[Hazard]
+) -> list[Access] | None:
+    """Accesses that conflict exactly if the elements do, or None if that cannot be told."""
+    if isinstance(elements, Share):
+        is_certain = elements is Share.SOME and all(_is_covered(each, rivals) for each in whole)
+        return whole if is_certain else None
+    try:
+        # The index may be in flight itself, which is for its own touch to report.
+        return watch.excused(partial(_narrowed, array, elements, rivals))
+    except IndexError:
+        return []  # NumPy is about to refuse the index, in its own words
+    except (OverflowError, TypeError, ValueError):
+        return None
 
 
-def _regions(array: NDArray[Any]) -> list[Region]:
-    start = array.__array_interface__["data"][0]
-    axes = list(zip(array.strides, array.shape, strict=True))
-    return [Region.strided(start + part.start, len(part), axes) for part in _parts(array.dtype)]
+def _is_covered(access: Access, rivals: list[Hazard]) -> bool:
+    """Does every byte of the access certainly conflict with one of the rivals?"""
+    span = Region(access.region.start, access.region.end)
+    certain: list[ByteSet] = []
+    for first in (each.first for each in rivals):
+        if isinstance(first.footprint, Footprint):
+            parts = first.footprint.parts(first.allocation.region, True)
+            certain += (part.must for part in parts if conflict(part.mode, access.mode))
+        elif not first.footprint:
+            if first.region.covers(access.region):
+                return True
+            certain.append(ByteSet.of_region(first.region))
+    return ByteSet.of_parts([each.runs(span) for each in certain], []).holds(span)
 
 
-def _parts(dtype: np.dtype[Any]) -> list[range]:
-    """The bytes of one element that belong to it. A view of some fields has gaps for the rest."""
-    if dtype.fields is None:
-        return [range(dtype.itemsize)]
-    parts: list[range] = []
-    for offset, size in sorted((field[1], field[0].itemsize) for field in dtype.fields.values()):
-        if parts and offset <= parts[-1].stop:
-            parts[-1] = range(parts[-1].start, max(parts[-1].stop, offset + size))
-        else:
-            parts.append(range(offset, offset + size))
-    return parts
+def _narrowed(array: NDArray[Any], selection: Selection, rivals: list[Hazard]) -> list[Access]:
+    """For each rival, a run of selected bytes that it overlaps, if there is one.
+
+    A rival with a footprint is settled later, against all the selected bytes.
+    """
+    uncertain = next((each for each in rivals if each.first.footprint), None)
+    unmet = [each for each in rivals if not each.first.footprint]
+    accesses, selected = [], []
+    for runs in selection(array):
+        if uncertain:
+            selected.append(lattices.tidy([runs]))
+        meetings = [(rival, _run_that_meets(rival, runs)) for rival in unmet]
+        accesses += [replace(rival.second, region=run) for rival, run in meetings if run]
+        unmet = [rival for rival, run in meetings if not run]
+        if not (unmet or uncertain):
+            break
+    if uncertain and (touched := ByteSet.of_parts(selected, [])):
+        accesses.append(replace(uncertain.second, region=touched.span, footprint=Selected(touched)))
+    return accesses
 
 
-def _narrowed(array: NDArray[Any], selection: Selection, rivals: list[Hazard]) -> Iterator[Access]:
-    """For each rival, the first run of selected bytes that it overlaps, if there is one."""
-    addresses = np.full(array.shape, array.__array_interface__["data"][0], np.int64)
-    for axis, stride in enumerate(array.strides):
-        np.moveaxis(addresses, axis, -1)[...] += stride * np.arange(array.shape[axis])
-    chosen = np.sort(selection(addresses), axis=None)
-    if not chosen.size:
-        return
-    for part in _parts(array.dtype):
-        breaks = np.flatnonzero(np.diff(chosen) > len(part))
-        starts = chosen[np.append(0, breaks + 1)] + part.start
-        ends = chosen[np.append(breaks, -1)] + part.stop
-        if uncertain := next((each for each in rivals if each.first.footprint), None):
-            touched = ByteSet.of_runs(starts, ends)
-            yield replace(uncertain.second, region=touched.span, footprint=Selected(touched))
-        for rival in (each for each in rivals if not each.first.footprint):
-            other = rival.first.region
-            near = range(ends.searchsorted(other.start, "right"), starts.searchsorted(other.end))
-            runs = (Region(int(starts[index]), int(ends[index])) for index in near)
-            if rival.kind is Kind.OUT_OF_BOUNDS:
-                yield replace(rival.second, region=Region(int(starts[0]), int(ends[-1])))
-            elif run := next(filter(other.overlaps, runs), None):
-                yield replace(rival.second, region=run)
+def _run_that_meets(rival: Hazard, runs: lattices.Runs) -> Region | None:
+    (starts, ends), other = runs, rival.first.region
+    if rival.kind is Kind.OUT_OF_BOUNDS:
+        span = Region(int(starts.min()), int(ends.max()))
+        return None if other.covers(span) else span
+    if not np.count_nonzero((starts < other.end) & (ends > other.start)):
+        return None  # which spares the sort
+    starts, ends = lattices.tidy([runs])
+    if meeting := lattices.region_meets_runs(other, (starts, ends)):
+        at = ends.searchsorted(meeting.start, "right")
+        return Region(int(starts[at]), int(ends[at]))
+    return None

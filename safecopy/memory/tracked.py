@@ -7,10 +7,10 @@ array. What NumPy does in C without asking a subclass, such as `plain[:] = track
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from ctypes import addressof, c_char
-from functools import cached_property
-from itertools import product
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,12 @@ from numpy.typing import NDArray
 
 from ..runtime.sites import call_for_caller
 from ..tracking import Allocation, Mode
-from . import keys
+from . import keys, selections
 from .dispatch import Call, Checked, run
 from .elements import Flat, record
-from .touches import Selection, Touch, check, is_quiet
+from .lookalikes import Lookalike
+from .selections import Selection
+from .touches import Share, Touch, check, is_quiet
 
 # Every method that reads or writes elements; `roles` says which. The rest make views.
 CHECKED_METHODS = """
@@ -36,22 +38,61 @@ _OPERATORS = """
 """.split()
 
 _SIMPLE_KEYS = frozenset((int, slice, type(...)))
-_PLAIN = frozenset((bool, int, float, complex, np.ndarray, *np.sctypeDict.values())) - {np.void}
+# Types that hold no tracked memory. By id, because `TrackedArray == np.ndarray`.
+_PLAIN = {
+    id(kind)
+    for kind in (bool, int, float, complex, np.ndarray, *np.sctypeDict.values())
+    if kind is not np.void
+}
 
 
 def track(array: NDArray[Any], allocation: Allocation) -> TrackedArray:
     """A tracked view of the whole of `array`, with the same `base`."""
-    tracked = array.view(TrackedArray)
+    # NumPy gives a plain view the plain array behind a subclass as its base, if there is one. With
+    # two views there is none, so `np.asarray(tracked).base` is `tracked`.
+    tracked = array.view(TrackedArray).view(TrackedArray)
     tracked._safecopy, tracked._base = allocation, array.base
     return tracked
 
 
-class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[misc]
+class _PrivateDict:
+    """A `__dict__` that only safecopy finds, since an ndarray has none.
+
+    `numpy.ma` would copy it into each masked array and every result, whatever memory those are in.
+    """
+
+    def __get__(self, array: TrackedArray, kind: type) -> dict[str, object]:
+        if not str(sys._getframe(1).f_globals.get("__name__")).startswith("safecopy."):
+            raise AttributeError("'numpy.ndarray' object has no attribute '__dict__'")
+        return {"_safecopy": array._safecopy}
+
+
+def _of_the_allocation(name: str) -> property:
+    """For `np.asarray(array).base`, which is the allocation in PyCUDA and `array` here."""
+
+    def method(array: TrackedArray) -> Any:
+        if isinstance(array._base, np.ndarray) or not hasattr(array._base, name):
+            raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
+        return getattr(array._base, name)
+
+    return property(method)
+
+
+class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):  # type: ignore[misc]
     _safecopy: Allocation | None = None
+    _safecopy_slack = 0  # bytes of padding after it
     _base: Any = None
+    _known_extent: tuple[Allocation, int, int] | None = None
+    _baseclass = np.ndarray  # the class that `numpy.ma` prints and pickles as a masked array's data
+    __dict__ = _PrivateDict()
+
+    # Not `free`: a program that frees whatever has such a method would lose its page-locked arrays.
+    attach = _of_the_allocation("attach")
+    get_device_pointer = _of_the_allocation("get_device_pointer")
+    get_flags = _of_the_allocation("get_flags")
 
     def __array_finalize__(self, parent: Any) -> None:
-        if not isinstance(parent, TrackedArray):
+        if type(parent) is not TrackedArray:
             return
         if self.flags.owndata:  # NumPy is about to copy into us, as for `np.asanyarray(x, float)`
             check(parent._touch(Mode.READ))
@@ -60,29 +101,34 @@ class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[mis
 
     def _adopt(self, view: TrackedArray) -> None:
         view._safecopy = self._safecopy
-        view._base = self._base if isinstance(self._base, TrackedArray) else self
+        view._base = self._base if type(self._base) is TrackedArray else self
 
     def _track(self, plain: NDArray[Any]) -> TrackedArray:
         view = plain.view(TrackedArray)
         self._adopt(view)
         return view
 
-    @cached_property
+    @property
     def _extent(self) -> tuple[Allocation, int, int]:
         """What a copy to or from this array touches. It has to be writable, and in C order."""
-        if self._safecopy is None:
-            raise ValueError("this array is not tracked")
-        return self._safecopy, addressof(c_char.from_buffer(self.data)), self.nbytes
+        if self._known_extent is None:
+            if self._safecopy is None:
+                raise ValueError("this array is not tracked")
+            start = addressof(c_char.from_buffer(self.data))
+            self._known_extent = self._safecopy, start, self.nbytes
+        return self._known_extent
 
     def _tracked(self) -> TrackedArray:
         return self
 
-    def _touch(self, mode: Mode, key: Any = ..., selection: Selection | None = None) -> list[Touch]:
+    def _touch(
+        self, mode: Mode, key: Any = ..., elements: Selection | Share | None = None
+    ) -> list[Touch]:
         if is_quiet(self._safecopy):
             return []
         if keys.is_basic(key):
-            return [Touch(keys.view_at(_plain(self), key), self._safecopy, mode, selection)]
-        return [Touch(_plain(self), self._safecopy, mode, lambda addresses: addresses[key])]
+            return [Touch(keys.view_at(_plain(self), key), self._safecopy, mode, elements)]
+        return [Touch(_plain(self), self._safecopy, mode, partial(selections.indexed, key=key))]
 
     @property
     def base(self) -> Any:
@@ -109,7 +155,7 @@ class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[mis
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if type(key) in _SIMPLE_KEYS and type(value) in _PLAIN and is_quiet(self._safecopy):
+        if type(key) in _SIMPLE_KEYS and id(type(value)) in _PLAIN and is_quiet(self._safecopy):
             self.view(np.ndarray)[key] = value
             return
         call = Call()
@@ -137,7 +183,7 @@ class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[mis
     def _touch_flat(self, mode: Mode, key: Any) -> list[Touch]:
         if keys.is_integer(key) and -self.size <= key < self.size:
             return self._touch(mode, np.unravel_index(key % self.size, self.shape))
-        return self._touch(mode, selection=lambda addresses: addresses.flat[key])
+        return self._touch(mode, elements=partial(selections.flat, key=key))
 
     @property
     def flat(self) -> Any:
@@ -166,13 +212,7 @@ class TrackedArray(Checked, np.ndarray[Any, np.dtype[Any]]):  # type: ignore[mis
         super().imag[...] = value
 
     def _for_printing(self) -> NDArray[Any]:
-        options = np.get_printoptions()
-        edge = options["edgeitems"] if self.size > options["threshold"] else self.size
-        shown = [
-            (slice(edge), slice(n - edge, n)) if n > 2 * edge else (slice(None),)
-            for n in self.shape
-        ]
-        check(touch for key in product(*shown) for touch in self._touch(Mode.READ, key))
+        check(self._touch(Mode.READ, elements=selections.printed))
         return _plain(self)
 
     def __repr__(self) -> str:
@@ -198,9 +238,9 @@ def _deferring(name: str) -> Callable[..., Any]:
     ours, pythons = getattr(np.ndarray, name), getattr(operator, name)
 
     def method(self: TrackedArray, other: Any) -> Any:
-        if type(other) in _PLAIN and is_quiet(self._safecopy):
+        if id(type(other)) in _PLAIN and is_quiet(self._safecopy):
             return call_for_caller(ours, (self.view(np.ndarray), other), {})
-        is_foreign = isinstance(other, np.ndarray) and type(other) not in (np.ndarray, TrackedArray)
+        is_foreign = isinstance(other, np.ndarray) and other.__class__ is not np.ndarray
         if not is_foreign:
             return ours(self, other)
         check(self._touch(Mode.READ))
