@@ -211,7 +211,7 @@ def test_a_subclass_of_an_arrays_type_is_the_programs_own(pinned):
 
 def test_a_copy_of_a_masked_array_is_not_taken_for_the_page_locked_original(cuda):
     host, device, stream = cuda.pagelocked_zeros(4, "i4"), cuda.mem_alloc(16), cuda.Stream()
-    total = np.ma.array(host, copy=True)
+    total = np.ma.array(host).copy()
     total += 1
     cuda.memcpy_htod(device, total)
     cuda.memcpy_dtoh_async(host, device, stream)
