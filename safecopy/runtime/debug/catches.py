@@ -26,6 +26,8 @@ class Catches:
     def __init__(self) -> None:
         self.unreported: deque[list[Hazard]] = deque()  # for each access of the host's
         self.is_looping = False  # the last fault was one of many at its line
+        # While the tracker has postponed a wait: the faults that have come since that wait.
+        self.after_wait: list[Fault] | None = None
         self._heard: OrderedDict[tuple[int, Location | None], int] = OrderedDict()
 
     def add_fault(self, fault: Fault, added: Sequence[Access], dropped: Sequence[Access]) -> None:
@@ -53,6 +55,8 @@ class Catches:
             self.unreported.append(sorted(hazards, key=precedence))
 
     def add_changes(self, sources: Iterable[Access]) -> None:
+        if self.after_wait is not None:  # that wait may have allowed the change
+            return
         for first in sources:
             if (first.action.serial, _WRITTEN) in self._heard:  # a guard has caught it already
                 continue

@@ -198,7 +198,11 @@ class Guards:
                 self.catches.add_changes(self.checksums.make_way(history, region.overlaps))
 
     def collect(self, added: Sequence[Access] = (), dropped: Sequence[Access] = ()) -> None:
-        for fault in self.handler.take_faults() if self.handler else ():
+        faults = self.handler.take_faults() if self.handler else []
+        if self.catches.after_wait is not None:
+            self.catches.after_wait += faults
+            return
+        for fault in faults:
             self.catches.add_fault(fault, added, dropped)
 
     def verify(self) -> None:

@@ -36,6 +36,7 @@ _BYSTANDERS = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"
 
 _DEVICE = Place.DEVICE
 
+_exclusion = tracker._exclusion
 _lock = new_lock()
 _active: Guards | None = None
 _put_off = 0
@@ -135,6 +136,8 @@ def call_driver(routine: Routine, call: Callable[..., object], arguments: Any) -
 def report(can_raise: bool = True) -> None:
     """Deal with what has been caught. Only the first hazard is raised, and the rest are logged."""
     ours = _active or _start()
+    if _exclusion.postponed and _judge_later(ours) and can_raise:
+        return
     if ours.trailing:
         tracker.exclusively(ours.expire)
     if ours.alarm.value and ours.handler:
@@ -142,6 +145,33 @@ def report(can_raise: bool = True) -> None:
         ours.handler.close_opened()
     if ours.catches.unreported:
         _judge_all(ours, can_raise)
+
+
+def _judge_later(ours: Guards) -> bool:
+    """For a signal handler or a finalizer that has interrupted the tracker. False for any other.
+
+    Its wait is postponed, so the guards are still up. What they catch from here on is judged by a
+    step that is postponed behind that wait.
+    """
+    with _exclusion.lock:
+        if not _exclusion.is_inside:
+            return False
+        ours.verify()
+        ours.catches.after_wait = faults = []
+        _exclusion.run(_judge_after_wait, ours, faults)
+        return True
+
+
+def _judge_after_wait(ours: Guards, faults: list[native.Fault]) -> None:
+    try:
+        if _exclusion.epilogue:
+            _exclusion.epilogue()  # which lifts the guards that the wait has ended
+        ours.collect()
+    finally:
+        if ours.catches.after_wait is faults:  # or the handler has made a later wait
+            ours.catches.after_wait = None
+    for fault in faults:
+        ours.catches.add_fault(fault, (), ())
 
 
 def _judge_all(ours: Guards, can_raise: bool) -> None:
