@@ -40,6 +40,11 @@ def is_waited(action: Action) -> bool:
     return action.timeline is None or action.tick <= action.timeline.waited
 
 
+def is_forgotten(access: Access) -> bool:
+    action, forgotten = access.action, access.allocation.history.forgotten
+    return action.timeline is not None and action.tick <= forgotten.get(action.timeline, 0)
+
+
 def unwaited(accesses: Iterable[Access]) -> Iterator[Access]:
     """With their trails, in which a launch can stay after its wait."""
     return (each for last in accesses for each in last.with_trail() if not is_waited(each.action))

@@ -40,7 +40,8 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
         was_in_flight = access.action in ended or not pages.is_waited(access.action)
         return was_in_flight, any(access.region.overlaps(each) for each in regions if each)
 
-    first = max(reversed(guarded), key=suspicion, default=None)
+    suspects = [each for each in reversed(guarded) if not pages.is_forgotten(each)]
+    first = max(suspects, key=suspicion, default=None)
     # One sign is enough, since another thread may have passed the error on after a wait.
     if first is None or not any(suspicion(first)):
         return None

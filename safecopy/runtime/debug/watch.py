@@ -157,7 +157,8 @@ def _judge_later(ours: Guards) -> bool:
         if not _exclusion.is_inside:
             return False
         ours.verify()
-        ours.catches.after_wait = faults = []
+        faults: list[native.Fault] = []
+        ours.catches.after_wait = faults
         _exclusion.run(_judge_after_wait, ours, faults)
         return True
 

@@ -1,5 +1,6 @@
 """A signal handler uses a buffer through a plain view, at each moment at which it could run."""
 
+import sys
 from itertools import count
 
 import numpy as np
@@ -21,9 +22,13 @@ def no_retries(monkeypatch):
 
 
 def at_each_moment(before, call, handler):
+    def once():
+        sys.setprofile(None)  # which would make the rest slow
+        handler()
+
     for number in count(1):
         before()
-        with injection.at(injection.interruptible, [number], handler) as places:
+        with injection.at(injection.interruptible, [number], once) as places:
             call()
         if not places:
             assert number > 10
