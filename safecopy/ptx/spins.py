@@ -49,11 +49,12 @@ def mark_signalling(flow: Flow) -> None:
         if step not in accesses:
             continue
         mode, sync = Mode.READ if step in loads else step.mode, step.sync
-        if sync and flow.of(step.args[0]) in flags:
+        if step.sync and mode is not Mode.READ and step in fenced:
+            sync |= Sync.AFTER_FENCE
+        if step.sync and flow.of(step.args[0]) in flags:
             sync |= Sync.SPIN
-        else:
-            sync |= Sync.AFTER_FENCE if sync and step in fenced else Sync.NONE
-            sync |= Sync.AFTER_SPIN if step in held_back and reads else Sync.NONE
+        elif reads and step in held_back:
+            sync |= Sync.AFTER_SPIN
         steps[index] = step._replace(mode=mode, sync=sync)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -20,9 +21,6 @@ from .footprints import Footprint, known_kernel, launched
 from .modules import Profile
 from .parts import Part
 from .policy import tracker
-
-# Source with none of these cannot signal, which spares a report the wait for its PTX.
-_MAY_SIGNAL = re.compile(r"(?i)volatile|atomic|asm|__ldcv|__stwt|include(?!\s*<pycuda-)")
 
 # For each stream, the latest tick that a flag which the host has polled can vouch for.
 _polled: WeakKeyDictionary[Timeline, int] = WeakKeyDictionary()
@@ -160,9 +158,13 @@ def _may_signal(profile: Profile) -> bool:
     if kernel := profile.analysed:
         return kernel.is_volatile_or_atomic
     recipe = profile.code.recipe
-    return not recipe or bool(
-        _MAY_SIGNAL.search(" ".join(map(str, (recipe.source, *recipe.options))))
-    )
+    return not recipe or any(map(_mentions_signalling, (recipe.source, *recipe.options)))
+
+
+@lru_cache(maxsize=1024)
+def _mentions_signalling(text: str) -> bool:
+    """Source that does not cannot signal, which spares a report the wait for its PTX."""
+    return bool(re.search(r"(?i)volatile|atomic|asm|__ldcv|__stwt|include(?!\s*<pycuda-)", text))
 
 
 def _doubt(kernel: str | None, does: str) -> Doubt:

@@ -136,7 +136,7 @@ def _verdict(kind: Kind, one: Part, other: Part, first: _Side, second: _Side) ->
     if kind in _RACES:
         poll = signalling.doubt_of_a_poll(one, other, second.is_the_host)
         flag = poll or signalling.doubt_of_a_poll(other, one, first.is_the_host)
-        flag = signalling.doubt_between(one, other) or flag
+        flag = flag or signalling.doubt_between(one, other)
     if kind is Kind.FREE_IN_FLIGHT:  # which breaks the contract, whatever is touched
         is_definite = not one.may_be_elsewhere
     else:

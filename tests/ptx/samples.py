@@ -103,9 +103,8 @@ class Author:
         return f"KERNEL({name}, {kind}) {{ unsigned N = n, P = p, u = X, v = P; {body} {last} }}\n"
 
 
-SOURCE = (Path(__file__).parent / "kernels.cu").read_text() + "".join(
-    Author(seed).kernel(f"vague_made_up_{seed}") for seed in MADE_UP
-)
+HANDWRITTEN = (Path(__file__).parent / "kernels.cu").read_text()
+SOURCE = HANDWRITTEN + "".join(Author(seed).kernel(f"vague_made_up_{seed}") for seed in MADE_UP)
 NAMES = re.findall(r"^KERNEL\((\w+)", SOURCE, re.MULTILINE)
 
 

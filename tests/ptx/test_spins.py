@@ -6,7 +6,7 @@ import pytest
 
 from safecopy.ptx import spins
 from safecopy.ptx.analysis import Launch, Sync
-from tests.ptx.samples import BUILDS, module_of
+from tests.ptx.samples import ARCHITECTURES, BUILDS, module_of
 
 pytestmark = [pytest.mark.nvcc, pytest.mark.parametrize("build", BUILDS)]
 
@@ -90,6 +90,11 @@ def is_marked(body, build, root, sync, arch=()):
 def test_only_what_comes_after_a_spin_is_held_back(body, build):
     assert is_marked(body, build, AFTER, Sync.AFTER_SPIN) == (body in SPINS)
     assert not is_marked(body, build, BEFORE, Sync.AFTER_SPIN)
+
+
+def test_the_same_on_the_last_architecture_that_nvcc_lists(build):
+    found = [b for b in BODIES if is_marked(b, build, AFTER, Sync.AFTER_SPIN, ARCHITECTURES[-1:])]
+    assert found == [*SPINS, PLACED]
 
 
 def test_an_address_from_a_flag_is_held_back_too(build):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -12,9 +13,18 @@ import numpy as np
 import pytest
 
 from safecopy.ptx import analysis
-from safecopy.ptx.analysis import Launch
+from safecopy.ptx.analysis import Launch, Module
 from safecopy.tracking import Mode, Region
-from tests.ptx.samples import BUILDS, NAMES, SOURCE, launches, module_of
+from tests.ptx.samples import (
+    ARCHITECTURES,
+    BUILDS,
+    HANDWRITTEN,
+    NAMES,
+    SOURCE,
+    launches,
+    module_of,
+    ptx_of,
+)
 
 pytestmark = pytest.mark.nvcc
 
@@ -95,10 +105,10 @@ def complaints(uses, changed, is_exact):
         yield f"{untouched.size} bytes from {untouched[0] - HALF} are said to change, and did not"
 
 
-def compare(machine, module, count, monkeypatch):
+def compare(machine, module, count, monkeypatch, names=NAMES):
     """Every disagreement, so that one run shows them all."""
     found, usual = [], analysis.FOR_A_FOOTPRINT
-    for name in NAMES:
+    for name in names:
         kernel, is_vague = module.kernel(name), name.startswith("vague")
         monkeypatch.setattr(analysis, "FOR_A_FOOTPRINT", usual // 6 if is_vague else usual)
         found += [f"{name}: {kernel.doubt}"] if kernel.wild else []
@@ -125,6 +135,16 @@ def compare(machine, module, count, monkeypatch):
 def test_against_an_emulation(emulation, build, monkeypatch):
     disagreements = compare(emulation, module_of(SOURCE, build), 3, monkeypatch)
     assert not disagreements, disagreements
+
+
+def test_every_architecture_against_an_emulation(emulation, monkeypatch):
+    """Most of them share their PTX, which is then compared only once."""
+    texts = {re.sub(r"\.target .*", "", ptx_of(HANDWRITTEN, arch=a)): a for a in ARCHITECTURES}
+    names = [name for name in NAMES if name in HANDWRITTEN]
+    for text, arch in texts.items():
+        with monkeypatch.context() as patch:
+            disagreements = compare(emulation, Module(text), 2, patch, names)
+        assert not disagreements, f"{arch}: {disagreements}"
 
 
 @pytest.mark.gpu
