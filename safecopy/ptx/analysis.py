@@ -73,7 +73,9 @@ class Kernel:
         excuse_first_guesses(self._flow)
         roles = Roles(self._flow)
         self.roles, self.wild, self.doubt = roles.modes, roles.wild, roles.doubt
-        self.is_volatile_or_atomic = any(step.sync for step in roles.targets)
+        steps = self._flow.program.steps
+        self.has_volatile_or_atomic_accesses = any(step.sync for step in steps)
+        self.spins = any(Sync.SPIN in step.sync for step in steps)
         self._targets = roles.targets
         self._parts: dict[frozenset[Root], tuple[dict[Step, Target], Slice | None]] = {}
         self._identity = object()  # so that the answers do not keep the code alive

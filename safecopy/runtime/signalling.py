@@ -51,7 +51,8 @@ def doubt_of_a_poll(flag: Part, reader: Part, is_the_host: bool) -> Doubt | None
         return None
     is_published = Sync.AFTER_FENCE in flag.sync
     if is_the_host:
-        is_poll = is_published or flag.is_one_word or reader.is_one_word
+        is_a_word = flag.is_one_word or reader.is_one_word
+        is_poll = is_published or is_a_word or Sync.VOLATILE in flag.sync
     else:
         is_poll = is_published and reader.mode is Mode.READ
     is_poll &= flag.is_volatile_or_atomic
@@ -118,7 +119,8 @@ def _holds_back_only_one(given: _Given, hazard: Hazard) -> bool:
     own = hazard.first.origin, hazard.second.origin
     others = (each.action for each in given.launches() if each.origin not in own)
     is_between = any(_follows(first, each) != _follows(second, each) for each in others)
-    return is_between and any(Sync.SPIN in part.sync for part in given.parts())
+    kernel = known_kernel(given.footprint.profile) if is_between else None
+    return kernel is not None and kernel.spins
 
 
 def _may_have_passed_on(given: _Given, first: Action) -> bool:
@@ -156,7 +158,7 @@ def _is_polled(action: Action) -> bool:
 
 def _may_signal(profile: Profile) -> bool:
     if kernel := profile.analysed:
-        return kernel.is_volatile_or_atomic
+        return kernel.has_volatile_or_atomic_accesses
     recipe = profile.code.recipe
     return not recipe or any(map(_mentions_signalling, (recipe.source, *recipe.options)))
 

@@ -48,6 +48,8 @@ __global__ void locked(int *data, int *lock) {
 __global__ void fill(int *data) { data[X] = 1; }
 __global__ void copy(int *data, int *out) { out[X] = data[X]; }
 __global__ void count(int *data, int *total) { atomicAdd(total, 1); data[X] = 1; }
+__global__ void histogram(int *bins) { atomicAdd(bins + X, 1); }
+__global__ void wait_behind(volatile int **flag) { while (!**flag); }
 __global__ void fill_volatile(volatile int *data) { data[X] = 1; }
 __global__ void copy_volatile(volatile int *data, int *out) { out[X] = data[X]; }
 """
@@ -137,6 +139,14 @@ def test_a_signal_that_is_not_queued_yet(it):
         launch("fill", it.data, stream=it.s)
 
 
+def test_a_flag_behind_a_stored_pointer(it):
+    table = sc.DeviceBuffer.from_array(np.uint64([it.flag.address]))
+    launch("fill", it.data, stream=it.s)
+    launch("wait_behind", table, stream=it.t)
+    with only_warned("`wait_behind` waits for a flag"):
+        launch("copy", it.data, it.out, stream=it.t)
+
+
 def test_a_wait_inside_a_graph(it):
     with sc.Graph.capture(it.t) as graph:
         launch("wait", it.flag, stream=it.t)
@@ -184,6 +194,13 @@ def test_the_host_polls_a_running_kernel(it, kind):
         data.array.sum()
 
 
+def test_the_host_polls_a_flag_of_each_thread(it):
+    flags = sc.HostBuffer.zeros(32, np.int32)
+    launch("fill_volatile", flags, stream=it.s)
+    with only_warned("as a flag for the host"):
+        flags.array.all()
+
+
 def test_a_poll_that_is_not_seen(it):
     data, flag = sc.HostBuffer.zeros(32, np.int32), sc.HostBuffer.zeros(1, np.int32)
     launch("fill", data, stream=it.s)
@@ -219,7 +236,7 @@ def test_a_result_that_was_not_waited_for(it):
     launch("count", it.data, it.flag, stream=it.s)
     launch("set", it.other_flag, stream=it.s)
     launch("fill_volatile", it.out, stream=it.s)
-    launch("fill_volatile", shared, stream=it.s)
+    launch("histogram", shared, stream=it.s)
     for result in (it.flag, it.other_flag, it.out):
         with refused(sc.ReadAfterWriteError):
             result.to_array(it.t)
