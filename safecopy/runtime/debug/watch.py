@@ -245,6 +245,8 @@ def _can_raise_in(frame: FrameType | None) -> bool:
     module = frame and frame.f_globals.get("__name__")
     if not frame or sites.is_library(module) or str(module).partition(".")[0] in _BYSTANDERS:
         return False
+    if module == "__main__" and frame.f_globals is not vars(sys.modules["__main__"]):
+        return False  # the command that has started the program, which has now ended
     while frame and not str(frame.f_globals.get("__name__")).startswith(_DELICATE):
         frame = frame.f_back
     return frame is None

@@ -11,7 +11,7 @@ import pytest
 import safecopy as sc
 from safecopy import sim
 from safecopy.runtime import policy
-from safecopy.runtime.debug import watch
+from safecopy.runtime.debug import devices, watch
 from tests.runtime.debug.scenes import PAGE, assert_clean, caught, guards
 
 WAITS = {
@@ -217,6 +217,14 @@ def test_managed_memory_has_checksums_and_the_summary_says_so(typed):
     with caught(sc.WriteAfterReadError):
         typed.stream.synchronize()  # second
     assert "Not guarded: managed memory. There, a checksum" in policy.summary()
+
+
+@pytest.mark.gpu
+def test_the_driver_takes_a_device_attribute_by_its_number(driver):
+    """As it has to, where PyCUDA has no name for it."""
+    warp_size, unnamed = 10, 99  # the second is HOST_REGISTER_SUPPORTED
+    assert set(devices._of_every_device(warp_size)) == {32}
+    assert set(devices._of_every_device(unnamed)) == {1}
 
 
 KERNELS = """
