@@ -222,7 +222,7 @@ def test_managed_memory_has_checksums_and_the_summary_says_so(typed):
 @pytest.mark.gpu
 def test_the_driver_takes_a_device_attribute_by_its_number(driver):
     """As it has to, where PyCUDA has no name for it."""
-    warp_size, unnamed = 10, 99  # the second is HOST_REGISTER_SUPPORTED
+    warp_size, unnamed = 10, 102  # the second is VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
     assert set(devices._of_every_device(warp_size)) == {32}
     assert set(devices._of_every_device(unnamed)) == {1}
 

@@ -362,6 +362,11 @@ def test_with_no_compiler_it_says_so_and_checksums_stand_in(tmp_path, compiler):
     assert ["C compiler" in reason for reason in done.coverage["incomplete"]] == [True]
 
 
+def test_with_no_compiler_a_run_with_no_hazard_is_incomplete(tmp_path):
+    done = debug(tmp_path, DOWNLOAD + "view[0]\ns.synchronize()\n", CC="no-such-compiler")
+    assert done.returncode == 67 and "C compiler" in done.stderr.splitlines()[-1]
+
+
 def test_with_no_compiler_a_run_that_needs_no_guard_is_complete(tmp_path):
     source = (
         "import pycuda.autoinit, pycuda.driver as cuda; cuda.memset_d8(cuda.mem_alloc(8), 0, 8)"
