@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import gc
+import os
 import sys
 import weakref
 from collections.abc import Callable
@@ -57,12 +58,14 @@ class _AfterExitHandlers:
 
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback = callback
+        self._exiting_process: int | None = None
 
     def __call__(self) -> None:
-        pass
+        self._exiting_process = os.getpid()
 
     def __del__(self) -> None:
-        self._callback()
+        if self._exiting_process == os.getpid():  # a new child of multiprocessing drops them too
+            self._callback()
 
 
 def _means_success(error: BaseException) -> bool:

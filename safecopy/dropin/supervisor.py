@@ -88,10 +88,13 @@ class Supervisor:
         """Report, the first time only. Returns the status that replaces the program's, if any."""
         with self._recorder.lock:
             if self._verdict is None:
-                self._verdict = Results()  # a signal that interrupts the report waits for it
+                self._verdict = policy.results()  # a signal that interrupts the report waits for it
                 try:
                     policy.coverage.incomplete.update(reasons)
                     self._verdict = self._report()
+                except BaseException as error:  # which must not leave the program's status 0
+                    policy.coverage.incomplete.add(f"{error!r} stopped the report; run it again")
+                    say(summarize(self._verdict))
                 finally:
                     termination.finish()
         if self._verdict.has_definite_hazard:

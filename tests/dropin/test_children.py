@@ -124,6 +124,14 @@ def test_lost_results_make_the_run_incomplete(main, tmp_path):
     assert done.returncode == 67 and "were lost" in done.stderr.splitlines()[-1]
 
 
+def test_a_pool_that_starts_after_the_main_module_has_ended_finds_its_functions(tmp_path):
+    main = "import threading\n    def late():\n        threading.main_thread().join()\n"
+    main += (
+        "        with multiprocessing.get_context('fork').Pool(1) as pool: pool.map(work, [1])\n"
+    )
+    assert run(tmp_path, MAIN + main + "    threading.Thread(target=late).start()").returncode == 66
+
+
 def test_flags_and_settings_reach_a_spawned_child(tmp_path):
     (tmp_path / "pyproject.toml").write_text(
         '[[tool.safecopy.ignore]]\nfiles = ["main.py"]\nkinds = ["write-after-write"]'

@@ -92,6 +92,12 @@ def test_a_report_that_cannot_be_written_makes_the_run_incomplete(tmp_path):
     assert "pages/out.html" in done.coverage["incomplete"][0]
 
 
+def test_an_interrupt_during_the_report_makes_the_run_incomplete(tmp_path):
+    source = "import os\ndef interrupt(*_): raise KeyboardInterrupt\nos.replace = interrupt"
+    done = run(tmp_path, source)
+    assert done.returncode == 67 and "KeyboardInterrupt" in done.stderr.splitlines()[-1]
+
+
 @pytest.mark.parametrize("flag", ["--json", "--html"])
 def test_a_script_that_is_taken_for_the_report_is_kept(flag, tmp_path):
     for name in "train", "data.csv":
