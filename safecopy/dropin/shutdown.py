@@ -17,6 +17,8 @@ from contextlib import suppress
 from types import ModuleType, TracebackType
 from typing import Any, NoReturn
 
+_ORIGINAL = "\nOriginal exception was:"
+
 
 class Shutdown:
     """A context manager around the main module. `on_end` is told whether the status would be 0."""
@@ -45,10 +47,14 @@ class Shutdown:
             sys.last_traceback = error.__traceback__
             try:
                 theirs(kind, error, error.__traceback__)
-            except BaseException as failure:
-                self._has_succeeded = _means_success(failure)
-                _hide_our_frames(failure)
+            except SystemExit as ending:
+                self._has_succeeded = _means_success(ending)
                 raise
+            except BaseException as failure:  # shown as the interpreter would, less this frame
+                _hide_our_frames(failure)
+                for title, each in ("Error in sys.excepthook:", failure), (_ORIGINAL, error):
+                    print(title, file=sys.stderr)
+                    sys.__excepthook__(type(each), each, each.__traceback__)
 
         sys.excepthook = excepthook
 
@@ -86,10 +92,12 @@ def finalize_main() -> None:
     for name in ("last_exc", "last_type", "last_value", "last_traceback"):
         vars(sys).pop(name, None)
     if isinstance(sys.modules.get("__main__"), ModuleType):
-        main = weakref.ref(sys.modules["__main__"])
-        sys.modules["__main__"] = ModuleType("__main__")
+        main, blank = weakref.ref(sys.modules["__main__"]), ModuleType("__main__")
+        # multiprocessing gives it a second name.
+        names = [name for name, module in sys.modules.copy().items() if module is main()]
+        sys.modules.update(dict.fromkeys(names, blank))
         gc.collect()
-        sys.modules["__main__"] = main() or sys.modules["__main__"]
+        sys.modules.update(dict.fromkeys(names, main() or blank))
 
 
 def flush_output() -> list[Any]:

@@ -87,6 +87,7 @@ LEFT_OPEN = {
     "file after sys.exit": LOG + "raise SystemExit(3)",
     "file held by a handler": LOG + "import signal; signal.signal(signal.SIGTERM, step)",
     "file held by a library": LOG + "import os, sys; os.main = sys.modules[__name__]",
+    "file beside multiprocessing": LOG + "import multiprocessing",
     "file as stdout": LOG + "import sys; sys.stdout = log; print('second')",
     "finalizers": NOISY + "b, a = Noisy('b'), Noisy('a'); a.cycle = a\n" + LOG,
     "generator": "def lines():\n try: yield\n finally: print('closed')\n"
@@ -130,6 +131,9 @@ ENDINGS = {
     "is_finalizing": "class A:\n def __del__(self): print(sys.is_finalizing())\na = A()",
     "pickle": "import pickle\nclass A: pass\n"
     "atexit.register(lambda: print(pickle.dumps(A()), type(pickle.loads(pickle.dumps(A())))))",
+    "pickle from a child": "import multiprocessing as m\nclass A: pass\n"
+    "if __name__ == '__main__':\n"
+    " with m.get_context('spawn').Pool(1) as pool: print(type(pool.apply(A)))",
     "fork": "if os.fork(): print(os.wait()[1])\nelse: atexit.register(print, 1); sys.exit(3)",
     "closed stdout": "print('x'); sys.stdout.close()",
     "closed descriptor": "print('x'); os.close(1)",

@@ -29,7 +29,7 @@ CAUGHT = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\n"
         "import threading; push = pycuda.autoinit.context.push\n"
         "threading.Thread(target=lambda: [push(), h[0]]).start()",
         "class Engine:\n def __del__(self): h[0]\nengine = Engine()",
-        "import atexit\nclass Engine:\n def __del__(self): h[0]\n"
+        "import atexit, multiprocessing\nclass Engine:\n def __del__(self): h[0]\n"
         "engine = Engine(); atexit.register(lambda: None); 1 / 0",
         "import sys; sys.excepthook = lambda *_: sys.exit(0); h[0]",
         "import sys; sys.excepthook = None; h[0]",
@@ -124,7 +124,8 @@ def test_it_runs_where_there_is_no_fork(tmp_path):
 @pytest.mark.parametrize("flags", [[], ["--debug"]])
 def test_safecopy_takes_no_standard_module_from_the_programs_folder(flags, tmp_path):
     (tmp_path / "main.py").write_text(RACE)
-    needed = python("-c", "import numpy, sys; print(*sys.modules)").stdout.split()
+    # Python itself needs these, to load NumPy and to read the source of a traceback.
+    needed = python("-c", "import numpy, sys, tokenize; print(*sys.modules)").stdout.split()
     for name in sys.stdlib_module_names.difference(needed):
         (tmp_path / f"{name}.py").write_text("raise SystemExit(f'imported {__name__}')")
     files = "--json", tmp_path / "out.json", "--html", tmp_path / "out.html"
