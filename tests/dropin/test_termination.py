@@ -50,3 +50,15 @@ def test_a_call_that_keeps_the_gil_does_not_outlive_the_signal(tmp_path):
 def test_with_no_compiler_the_signal_is_left_alone(tmp_path):
     done = run(tmp_path, START + "os.kill(os.getpid(), signal.SIGTERM)", CC="absent")
     assert done.returncode == -signal.SIGTERM and not done.processes[0]["ended"]
+
+
+@pytest.mark.gpu
+@pytest.mark.nvcc
+def test_it_reports_from_inside_a_wait_for_a_kernel(tmp_path):
+    spin = """\
+from pycuda.compiler import SourceModule
+code = '__global__ void spin() { for (long t = clock64(); clock64() - t < 30000000000L;); }'
+SourceModule(code).get_function('spin')(block=(1, 1, 1), stream=s)
+"""
+    done = run(tmp_path, START + spin + FROM_OUTSIDE + "s.synchronize(); os.write(1, b'survived')")
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM, "") and done.processes[0]["ended"]
