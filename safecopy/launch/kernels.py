@@ -41,7 +41,7 @@ class Kernel:
 
     What a launch reads and writes is worked out from the kernel's PTX. To override that, declare a
     parameter in `reads`, `writes` or `atomics`, by name or by position; one that is both read and
-    written goes in both. A launch is then taken to touch the whole of that buffer or slice.
+    written goes in both. With no PTX, a launch then touches the whole of that buffer or slice.
 
     On the simulator, `stand_in` computes a launch. It is called once, with an array for each
     buffer. On a GPU it is ignored. `options` go to the compiler.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from ..errors import ArgumentError, LayoutError, UsageError
+from ..ptx.caching import cached_property
 from ..reports.advice import BLOCK_END
 from ..runtime import captures, operations
 from ..runtime.operands import Operand

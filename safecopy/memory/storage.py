@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from ..errors import DoubleFreeError, HazardError, StaleHandleError
+from ..ptx.caching import cached_property
 from ..reports.sources import Location
 from ..runtime import operations, twins
 from ..runtime.contexts import Context

@@ -52,8 +52,9 @@ def declare_kernel(
 ) -> None:
     """Say what every kernel called `name` does to some of its parameters, by name or position.
 
-    A declared access certainly happens, to the whole of a typed buffer, or from a plain pointer to
-    the end of its allocation. Other parameters are still inferred. A later call replaces this one.
+    A declared access certainly happens, to the bytes that the kernel's PTX shows. With no PTX, it
+    is to the whole of a typed buffer, or from a plain pointer to the end of its allocation. Other
+    parameters are still inferred. A later call replaces this one.
     """
     if not isinstance(name, str):
         raise ArgumentError(f"give the kernel's name, not a {type(name).__name__}")

@@ -182,11 +182,6 @@ class Footprint:
         return replace(part, must=NOTHING, happens=False, doubt=doubt, may_be_elsewhere=True)
 
 
-def known_kernel(profile: Profile) -> analysis.Kernel | None:
-    """Its analysis, for a verdict that can do without one."""
-    return profile.kernel if profile.code.analysed() else None
-
-
 def _sweep() -> None:
     global _sweep_at
     for allocation in [each for each in list(launched) if each.freed]:

@@ -81,14 +81,18 @@ class Profile:
         )
         self._lock = new_lock()
 
-    @property
-    def kernel(self) -> analysis.Kernel | None:
-        """Its analysis. Ask only to settle a suspected conflict: None makes the run incomplete."""
+    def kernel_if_known(self) -> analysis.Kernel | None:
+        """Its analysis, for a verdict that can do without one."""
         if self.analysed is None:
             with self._lock:
                 if self.analysed is None and self.problem is None:
                     self._analyse()
-        if self.analysed is None:
+        return self.analysed
+
+    @property
+    def kernel(self) -> analysis.Kernel | None:
+        """Its analysis. Ask only to settle a suspected conflict: None makes the run incomplete."""
+        if self.kernel_if_known() is None:
             coverage.incomplete.add(self._why_incomplete())
         if self.analysed is None or self.analysed.wild:
             self.note_unchecked()

@@ -25,6 +25,7 @@ from ..tracking import (
 )
 from . import captures, early_reads, ordering, settings, shortcuts
 from .debug import watch
+from .declared_footprints import declared_footprint
 from .footprints import Footprint
 from .interrupts import is_interrupt
 from .operands import Operand
@@ -153,12 +154,14 @@ def launch(
     footprint: Footprint | None = None,
     wish: Wish | None = None,
 ) -> Result:
-    """A kernel, or other work that is queued and no more. `uses` are declared, and so certain."""
+    """A kernel, or other work that is queued and no more. `uses` are what is declared."""
     hold = Hold.NONE if timeline.is_default else Hold.STREAM
     action = Action(noun, here(), timeline, hold, exempt.get())
     accesses = _accesses(action, uses)
     wish = wish if len(accesses) == len(uses) else None
     if footprint:
+        for access in accesses:
+            access.footprint = declared_footprint(footprint, access.region, access.mode)
         coverage.unknown_addresses += footprint.unknown_addresses
         allocations = footprint.allocations()
         inferred = [

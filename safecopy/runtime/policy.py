@@ -84,13 +84,12 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> bool:
     """
     if sys.is_finalizing():  # the summary is out, and too little of Python is left for a report
         return True
-    if any(each.first.footprint or each.second.footprint for each in hazards):
-        from .verdicts import settle  # which imports NumPy
+    from .verdicts import settle  # which imports NumPy
 
-        if hazards[0].second.action.exempt:
-            return True
-        if not (hazards := settle(hazards)):
-            return False
+    if hazards[0].second.action.exempt:
+        return True
+    if not (hazards := settle(hazards)):
+        return False
     suppressed = cache(is_suppressed)  # the many accesses that a loop leaves in flight share a line
 
     def is_heard(hazard: Hazard) -> bool:
@@ -102,7 +101,7 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> bool:
 
     heard = list(filter(is_heard, hazards))
     if not heard:
-        coverage.suppressed_hazards += not hazards[0].second.action.exempt
+        coverage.suppressed_hazards += 1
         return True
     definite = heard[0].certainty is Certainty.DEFINITE
     if definite and can_refuse and settings.current().on_hazard == "raise":

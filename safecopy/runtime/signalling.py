@@ -17,7 +17,7 @@ from ..ptx.analysis import Sync
 from ..tracking import Access, Action, Allocation, Doubt, Hazard, Mode, Place, Timeline
 from ..tracking.accesses import ANY_MODE
 from ..tracking.clocks import join
-from .footprints import Footprint, known_kernel, launched
+from .footprints import Footprint, launched
 from .modules import Profile
 from .parts import Part
 from .policy import tracker
@@ -78,7 +78,7 @@ class _Given(NamedTuple):
                 yield access
 
     def parts(self) -> list[Part]:
-        is_known = known_kernel(self.footprint.profile) is not None
+        is_known = self.footprint.profile.kernel_if_known() is not None
         return self.footprint.parts(self.allocation.region, exact=False) if is_known else []
 
 
@@ -109,6 +109,9 @@ class OtherLaunches:
                 return _doubt(name, "waits for a flag ahead of one of the two")
             if _may_have_passed_on(given, first):
                 return _doubt(name, "has waited for a flag that is written after the first")
+            if not first.is_in_flight() and _spins_on_host_memory(given):
+                # Debug mode reports some accesses after the wait, when the spin is over too.
+                return _doubt(name, "has waited for a flag that the host can set")
             if _tells_the_host(given, first):
                 return _doubt(name, "sets a flag that the host can poll")
         return None
@@ -119,7 +122,7 @@ def _holds_back_only_one(given: _Given, hazard: Hazard) -> bool:
     own = hazard.first.origin, hazard.second.origin
     others = (each.action for each in given.launches() if each.origin not in own)
     is_between = any(_follows(first, each) != _follows(second, each) for each in others)
-    kernel = known_kernel(given.footprint.profile) if is_between else None
+    kernel = given.footprint.profile.kernel_if_known() if is_between else None
     return kernel is not None and kernel.spins
 
 
@@ -134,6 +137,11 @@ def _may_have_passed_on(given: _Given, first: Action) -> bool:
     has_copied = not launches and first.timeline is not None and not first.timeline.blocking
     may_be_over = has_waited or has_copied or any(map(_is_polled, launches))
     return may_be_over and any(Sync.SPIN in part.sync for part in given.parts())
+
+
+def _spins_on_host_memory(given: _Given) -> bool:
+    is_on_the_host = given.allocation.place is not Place.DEVICE
+    return is_on_the_host and any(Sync.SPIN in part.sync for part in given.parts())
 
 
 def _tells_the_host(given: _Given, first: Action) -> bool:

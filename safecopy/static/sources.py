@@ -9,8 +9,8 @@ import stat
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
+from ..ptx.caching import cached_property
 from ..reports.sources import comments, decode_lines
 from ..runtime.suppression import IgnoreComments
 from .values import Definition

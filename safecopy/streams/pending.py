@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from typing_extensions import Self
 
 from .. import tracking
 from ..errors import ArgumentError, DriverError, StaleHandleError
+from ..ptx.caching import cached_property
 from ..runtime.locks import new_lock
 from . import callbacks, completion
 from .completion import Strategy

@@ -3,13 +3,14 @@
 from contextlib import nullcontext
 from importlib import import_module
 from itertools import pairwise
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.ptx.compiling import Recipe, to_ptx
+from safecopy.ptx.compiling import NoPtxError, Recipe, to_ptx
 from safecopy.runtime import modules, policy, verdicts
 from safecopy.tracking import history
 from tests.support import refused, run
@@ -252,6 +253,44 @@ def test_a_declaration_by_name_overrides_inference(launch, scene):
         sc.declare_kernel("scatter", writes=[bad])
         with refused(sc.ArgumentError, match):
             launch("scatter", a, where, stream=s)
+
+
+def test_declared_launches_may_touch_different_parts_of_one_buffer(launch, scene):
+    a, _, _, s, t = scene
+    sc.declare_kernel("fill", writes=["a"])
+    for _ in range(3):
+        launch("fill", a, 0, 1, stream=s, block=16)
+        launch("fill", a, 16, 1, stream=s, block=16)
+        launch("fill", a, 32, 1, stream=t, block=16)
+    a[48:].to_array(sc.Stream())
+    with refused(sc.WriteAfterWriteError, "writes bytes 0-64"):
+        launch("fill", a, 0, 0, stream=t)
+
+
+def test_a_declaration_does_not_say_that_two_indexes_from_data_meet(launch, scene):
+    a, where, _, s, t = scene
+    sc.declare_kernel("scatter", writes=["out"])
+    launch("scatter", a, where, stream=s)
+    with refused(sc.WriteAfterWriteError):
+        launch("timed", a, 1, stream=t, block=SIZE)
+    with refused(sc.ReadAfterWriteError):
+        a[40:].to_array(t)
+    with pytest.warns(sc.HazardWarning, match="depends on data(.|\n)*order the two"):
+        launch("scatter", a, where, stream=t)
+
+
+def test_a_declared_kernel_needs_no_compiler(cuda, scene, monkeypatch):
+    a, _, _, s, t = scene
+    sc.declare_kernel("fill", writes=["a"])
+    (line,) = (line for line in SOURCE.splitlines() if " fill(" in line)
+    module = import_module("pycuda.compiler").SourceModule(f"#define I threadIdx.x\n{line}")
+    sim.stand_in("fill")(lambda *_: None)
+    monkeypatch.setattr(modules, "to_ptx", Mock(side_effect=NoPtxError("no nvcc")))
+    fill = module.get_function("fill").prepare("Pii")
+    fill.prepared_async_call((1, 1), (32, 1, 1), s.inner, a.address, 0, 1)
+    with refused(sc.WriteAfterWriteError):
+        fill.prepared_async_call((1, 1), (32, 1, 1), t.inner, a.address, 32, 1)
+    assert not policy.coverage.incomplete and not policy.coverage.unchecked_kernels
 
 
 def test_a_stale_pointer_counts_only_if_it_is_used(plain, scene):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from tests.support import refused
+from tests.support import refused, run
 
 pytestmark = pytest.mark.nvcc
 
@@ -130,6 +130,40 @@ def test_kernels_that_only_wait_and_only_signal(it):
         launch("copy", it.data, it.out, stream=it.t)
     with refused(sc.ReadAfterWriteError):
         it.data.to_array(it.u)
+
+
+def test_copies_on_both_sides_of_a_flag(it):
+    host = sc.HostBuffer.zeros(32, np.int32)
+    launch("wait", it.flag, stream=it.t)
+    it.data.copy_from_async(host, it.t)
+    with only_warned("`wait` waits for a flag"):
+        host.array[:] = 7
+    with only_warned("`wait` waits for a flag"):
+        it.data.fill_async(1, it.s)
+
+
+def test_a_write_that_debug_mode_reports_after_the_wait(tmp_path):
+    program = """
+        import numpy as np, safecopy as sc
+        source = "__global__ void wait(volatile int *flag) { while (!*flag); }"
+        wait, stream = sc.Kernel(source, "wait", stand_in=lambda _: None), sc.Stream()
+        flag, host = sc.HostBuffer.from_array(np.int32([1])), sc.HostBuffer.zeros(4096, np.int32)
+        device, unseen = sc.DeviceBuffer.zeros(4096, np.int32), memoryview(host.array)
+        wait(flag, grid=1, block=1, stream=stream)
+        device.copy_from_async(host, stream)
+        unseen[0] = 7
+        stream.synchronize()
+    """
+    done = run(tmp_path, program, "--debug")
+    assert (done.returncode, [each["certainty"] for each in done.hazards]) == (0, ["possible"])
+
+
+def test_declared_kernels_may_signal_too(it):
+    sc.declare_kernel("produce_volatile", writes=[0, 1])
+    sc.declare_kernel("consume_volatile", reads=[0, 1])
+    launch("produce_volatile", it.data, it.flag, stream=it.s)
+    with only_warned("`consume_volatile` waits for a flag"):
+        launch("consume_volatile", it.data, it.flag, it.out, stream=it.t)
 
 
 def test_a_signal_that_is_not_queued_yet(it):
