@@ -7,7 +7,9 @@ finalizers of that cycle, which may still use the object.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from sys import is_finalizing
 from typing import Any
@@ -17,6 +19,13 @@ import numpy as np
 leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
+class _Postponed(threading.local):
+    callbacks: list[_Bell] | None = None  # a list while this thread's callbacks have to wait
+
+
+_postponed = _Postponed()
+
+
 class _Bell(partial[object]):
     """It is made in C, so that an interrupt cannot leave half of one."""
 
@@ -24,8 +33,25 @@ class _Bell(partial[object]):
     def __del__(self, exiting: Any = is_finalizing, leak: Any = leak) -> None:
         if exiting():
             leak(self)
+        elif _postponed.callbacks is not None:
+            _postponed.callbacks.append(_Bell(self))
         else:
             self()
+
+
+@contextmanager
+def postponed() -> Iterator[None]:
+    """Hold this thread's callbacks until the block ends.
+
+    `gc.disable` is not enough. A free-threaded build finalizes, between any two bytecodes, the
+    objects that another thread has dropped.
+    """
+    outer = _postponed.callbacks
+    try:
+        _postponed.callbacks = [] if outer is None else outer
+        yield
+    finally:
+        _postponed.callbacks = outer  # which drops the list, and so runs its callbacks
 
 
 def when_dropped(callback: Callable[[], object]) -> object:

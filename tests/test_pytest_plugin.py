@@ -147,6 +147,7 @@ def test_writes_to_a_file():
     os.write(1, h)
 
 def test_changes_a_source_and_never_waits(view):
+    s.synchronize()  # or the last test's download could be what changes it
     cuda.memcpy_htod_async(d, h[:4], s)
     view[0] += 1
 

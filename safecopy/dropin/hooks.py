@@ -16,7 +16,8 @@ from typing import Any
 
 from ..effects import EFFECTS, Allocate, Effect, Transfer
 from ..errors import BackendError
-from ..runtime import backend
+from ..runtime import backend, settings
+from ..runtime.debug import watch
 from ..runtime.locks import new_lock
 from ..runtime.policy import summary, tracker
 from . import Call, compilation, launches, lifetimes, ordering, packing, repeats, transfers
@@ -93,6 +94,8 @@ def hook() -> bool:
             return False
         if loaded.simulated:
             _impersonate_pycuda(loaded.driver)
+        if settings.debug:
+            watch.report()  # which starts debug mode, before the program's threads block signals
         _undo = undo = ExitStack()
         hooks = {}
         for name, original in (

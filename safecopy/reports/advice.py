@@ -21,7 +21,7 @@ GUARDED, BEFORE_A_WAIT, SYSTEM_CALL = "the host's code", "something on the host"
 HOW_CAUGHT = {
     GUARDED: "A page guard caught this, and let it finish. The byte shown is the first it touched.",
     BEFORE_A_WAIT: "A checksum shows that the write came somewhere between these two lines.",
-    SYSTEM_CALL: "It failed on a guarded page. It is matched to the latest guard that fits.",
+    SYSTEM_CALL: "It met a page guard. If it failed, it is matched to the latest guard that fits.",
 }
 
 EARLY_READ = Doubt(

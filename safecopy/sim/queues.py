@@ -18,6 +18,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, starmap
 
+from .. import finalizers
+
 MAX_DEPTH = 10_000  # a real queue fills up too, and then the host is held until there is room
 
 
@@ -50,19 +52,10 @@ class Operation:
     work: Iterator[object] | None  # `next` does the work, if that has not been started
 
 
-_lock = threading.RLock()
+_locks: dict[int, threading.RLock] = {}  # by process, since a child lacks its parent's threads
 _serials = count()
 _busy: dict[Queue, None] = {}
 _random: random.Random | None = None
-
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()  # which a thread that the child lacks may have held
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def run_work(work: Callable[[], object]) -> object:
@@ -79,7 +72,8 @@ def set_schedule(seed: int | None) -> None:
 @contextmanager
 def atomically() -> Iterator[None]:
     """A real driver call is one step to Python: no other thread or finalizer comes in between."""
-    with _lock:
+    lock = _locks.get(os.getpid()) or _locks.setdefault(os.getpid(), threading.RLock())
+    with finalizers.postponed(), lock:
         collecting = gc.isenabled()
         gc.disable()
         try:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 
+from ..runtime.locks import new_lock
 from . import waiter
 from .signals import Signal
 
@@ -29,7 +30,7 @@ class _Runner:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._due: SimpleQueue[_Callback] = SimpleQueue()
         self._outstanding: set[_Callback] = set()
         self._thread: threading.Thread | None = None

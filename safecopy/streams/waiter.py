@@ -19,6 +19,7 @@ from itertools import count
 from queue import Empty, SimpleQueue
 
 from ..errors import SafecopyError
+from ..runtime.locks import new_lock
 from .signals import Signal
 
 # Between polls it sleeps for a share of the time since anything happened, within these bounds.
@@ -52,7 +53,7 @@ class _Waiter:
 
     def reset(self) -> None:
         self._inbox: SimpleQueue[object] = SimpleQueue()  # which a finalizer may use too
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._thread: threading.Thread | None = None
         self.is_stopped = False
 

@@ -179,7 +179,7 @@ class Tracker:
         for latest in self._flights.near(history, region, modes):
             if latest.action.timeline is not action.timeline and latest.region.overlaps(region):
                 unordered += latest.not_followed_by(action)
-        for rival, accesses in tuple(self._underway.items()):  # which `rerun` adds to with no lock
+        for rival, accesses in self._underway.copy().items():  # which `rerun` adds to with no lock
             if rival.thread != get_ident() and not _take_turns(rival.timeline, action.timeline):
                 unordered += (other for other in accesses if other.allocation.history is history)
                 if rival.batch:
@@ -192,7 +192,7 @@ class Tracker:
         The driver may have that call already. So the handler sees a copy of it as queued, which
         the handler's waits cover. The driver may also get it later, so it is still committed.
         """
-        for action, accesses in tuple(self._underway.items()):
+        for action, accesses in self._underway.copy().items():
             if action.thread == get_ident() and not action.is_interrupted:
                 if action.timeline and not action.blocks:
                     early = replace(action, serial=next(_serials))

@@ -19,6 +19,7 @@ from safecopy.runtime import captures, policy, shortcuts
 from safecopy.runtime.debug import watch
 from safecopy.sim import arenas, errors, queues
 from tests.faults import injection
+from tests.runtime.debug.scenes import guards
 
 pytestmark = [
     pytest.mark.sim,
@@ -196,9 +197,9 @@ def require_nothing_held():
 
 
 def require_an_idle_array(w):
-    """A system call fails on a page whose guard was left up."""
-    with open("/dev/zero", "rb", buffering=0) as zeros:
-        zeros.readinto(np.ndarray.view(w.host._tracked(), np.ndarray))
+    view = np.ndarray.view(w.host._tracked(), np.ndarray)
+    assert guards(view) == "w"
+    view.fill(0)
     sc.synchronize()
     assert w.host[0] == 0 and not policy.findings
 

@@ -7,7 +7,7 @@ import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from ...tracking import Access, Action, Changes, Hazard, Mode, Place, Region, Timeline
+from ...tracking import Access, Action, Allocation, Changes, Hazard, Mode, Place, Region, Timeline
 from ..footprints import Footprint
 from ..policy import coverage, tracker
 from . import devices, pages
@@ -31,6 +31,8 @@ class Guards:
         self.recent: deque[Access] = deque(maxlen=MAX_RECENT)  # that were guarded, oldest first
         # Launches that later ones have pushed into a trail, whose waits change nothing there.
         self.trailing: dict[Timeline, OrderedDict[Hashable, Access]] = {}
+        # Forgotten writes that may still land, which a checksum would take for the host's.
+        self._forgotten: list[Access] = []
         self.last_told: Changes | None = None
         self.handler: Handler | None = None
         self._claims: Claims | None = None  # None for as long as no page may be guarded
@@ -83,6 +85,8 @@ class Guards:
         for access in dropped:
             if access.allocation.place is _DEVICE or access.action.exempt:
                 continue
+            if pages.is_forgotten(access) and _may_write(access):
+                self._forgotten.append(access)
             if not (claims and claims.drop(access)):
                 unclaimed_dropped.append(access)
         if claims and claims.vacated:
@@ -155,8 +159,18 @@ class Guards:
                 loose.append((region, mode))
         coverage.partly_guarded += is_guarded and bool(loose)
         for region in (region for region, mode in loose if mode is Mode.READ):
-            if not any(map(_may_write, tracker.in_flight(allocation, region))):
+            if not self._may_be_written(allocation, region):
                 self.checksums.add(access, region)
+
+    def _may_be_written(self, allocation: Allocation, region: Region) -> bool:
+        self._forgotten = [
+            each
+            for each in self._forgotten
+            if not (pages.is_waited(each.action) or each.allocation.released)
+        ]
+        return any(each.region.overlaps(region) for each in self._forgotten) or any(
+            map(_may_write, tracker.in_flight(allocation, region))
+        )
 
     def _protect(self, access: Access) -> bool:
         """Bring the pages around an access up to date. False if they cannot be guarded."""

@@ -23,6 +23,19 @@ def test_it_keeps_no_guard_and_no_checksum(api, repeats):
     assert_clean()
 
 
+def test_a_forgotten_download_that_lands_is_not_taken_for_the_hosts_write(api):
+    host, view = api.host(PAGE)
+    api.download(host)
+    policy.tracker.forget()
+    api.upload(host[:8])
+    api.stream.synchronize()
+    assert view[0] == 7
+    api.upload(host[:8])
+    view[0] = 1
+    with caught(sc.WriteAfterReadError):
+        api.stream.synchronize()  # second
+
+
 def test_a_forgotten_upload_does_not_stop_a_later_checksum(api):
     host, view = api.host(PAGE)
     api.upload(host)

@@ -215,6 +215,16 @@ def test_a_thread_that_blocks_every_signal_is_caught_like_any_other(tmp_path):
     assert done.returncode == 66 and sources == ["view[0]", "view[1] = 1"], done.stderr
 
 
+def test_a_thread_may_block_every_signal_before_the_first_allocation(tmp_path):
+    source = """
+        import concurrent.futures, signal, pycuda.driver
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        pool.submit(signal.pthread_sigmask, signal.SIG_BLOCK, signal.valid_signals()).result()
+    """
+    race = f"{DOWNLOAD}pool.submit(view.sum).result()\ns.synchronize()\n"
+    assert run(tmp_path, textwrap.dedent(source) + SETUP + race, "--debug").returncode == 66
+
+
 def test_the_programs_descriptors_have_the_numbers_that_they_would_have_had():
     source = """
         import os, numpy as np, safecopy as sc
