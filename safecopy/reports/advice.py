@@ -111,7 +111,7 @@ def on_doubt(doubt: Doubt, names: Names) -> Iterator[str]:
     if doubt.is_signalling:
         yield f"This may be signalling through memory, which is not followed: {doubt.reason}."
         return
-    kernel = f"`{doubt.kernel}`" if doubt.kernel else "the kernel"
+    kernel = f"`{doubt.kernel}`" if doubt.kernel else "the call"
     yield f"What {kernel} touches is not certain: {doubt.reason}."
     declare = f'{names.library}.declare_kernel("{doubt.kernel}", reads=[...], writes=[...])'
     yield (

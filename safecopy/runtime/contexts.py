@@ -108,7 +108,9 @@ def current() -> Context:
         return context if context and context.is_alive() else _take_up(inner, context)
     context = primary(_default_ordinal)
     # PyCUDA aborts when a thread ends with a context current, so only the main one keeps it.
-    if threading.current_thread() is threading.main_thread():
+    # In an exit handler it is too late to register the pop.
+    main = threading.main_thread()
+    if threading.current_thread() is main and main.is_alive():
         context.push()
         atexit.register(_pop_ours)
     return context

@@ -9,7 +9,6 @@ import pytest
 
 import safecopy as sc
 from safecopy.runtime import policy, shortcuts
-from safecopy.runtime.debug import watch
 from safecopy.sim import queues
 from tests.faults import injection
 from tests.faults.test_injected import hooked, is_guarded, require_nothing_held, typed, value_in
@@ -28,7 +27,6 @@ HANDLERS = {
 @pytest.fixture(params=["new", "repeated"])
 def moments(request, cuda):
     """Makes the call once for each moment, with the handler run there. Yields after each."""
-    sc.configure(debug=request.param == "debug")
 
     def each_moment(call, handler, reset):
         for _ in range(3 * (request.param == "repeated")):
@@ -47,7 +45,6 @@ def moments(request, cuda):
 
     yield each_moment
     sc.synchronize()
-    watch.stop()
 
 
 @pytest.mark.sim
@@ -107,7 +104,7 @@ def test_a_copy_that_a_handlers_exception_cuts_short_is_not_lost(cuda, moments, 
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs setitimer")
-@pytest.mark.parametrize("flags", [()])
+@pytest.mark.parametrize("flags", [(), ("--debug",)])
 def test_real_signals_land_anywhere_and_the_handler_sees_the_right_data(tmp_path, flags):
     program = """
 import random, signal
