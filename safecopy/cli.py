@@ -93,7 +93,7 @@ def _report(options: argparse.Namespace) -> int:
 
     _require_distinct_outputs(options)
     settings.configure(allow_incomplete=options.allow_incomplete or None)
-    return report(options.files, options.json, options.html)
+    return report(options.files, options.json, options.html, settings.current().allow_incomplete)
 
 
 def _supervisor(options: argparse.Namespace, words: list[str]) -> Supervisor:

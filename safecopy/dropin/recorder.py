@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from ..reports.names import Names
 from ..reports.pictures import WINDOW, picture_of_run
 from ..reports.text import summarize
 from ..runtime import policy, settings
+from ..runtime.locks import new_lock
 from ..runtime.naming import names_in_reach
 from . import shadowing, termination
 from .outputs import Outputs
@@ -41,7 +41,7 @@ class Plan:
 class Recorder:
     def __init__(self, plan: Plan, is_child: bool = False) -> None:
         self.plan, self.outputs, self.pid = plan, plan.outputs, os.getpid()
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self._names = Names()
         self._label = f"{'child' if is_child else 'process'} {self.pid}"
         if plan.rank is not None:

@@ -7,20 +7,15 @@ handler of its own replaces ours. Where the handler cannot be built, the signals
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import os
-import platform
-import shlex
 import signal
-import subprocess
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
-from .. import caches
+from .. import c_libraries
 from . import shadowing
 
 # What a scheduler, a terminal, a limit or a closed pipe sends, and is fatal unless it is handled.
@@ -58,7 +53,7 @@ _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_report)
 
 @cache
 def _library() -> ctypes.PyDLL | None:
-    library = _load(Path(__file__).with_suffix(".c")) if os.name == "posix" else None
+    library = _load() if os.name == "posix" else None
     if library is None:
         return None
     set_handler = signal.signal
@@ -76,21 +71,7 @@ def _library() -> ctypes.PyDLL | None:
 
 
 @shadowing.standard_modules()
-def _load(source: Path) -> ctypes.PyDLL | None:
-    """To load a damaged library can crash the process, so the cached one ends with its digest."""
-    compiler = os.environ.get("CC") or "cc"
-    system = platform.machine(), platform.libc_ver()
-    path = caches.path_for(".termination", source.read_bytes(), compiler, system)
-    with suppress(OSError):
-        data = path.read_bytes() if path else b""
-        if hashlib.sha256(data[:-32]).digest() == data[-32:]:
-            return ctypes.PyDLL(str(path))
-    failures = OSError, ValueError, subprocess.CalledProcessError
-    with suppress(*failures), tempfile.TemporaryDirectory() as folder:
-        built = Path(folder, "termination.so")
-        flags = ["-O2", "-shared", "-fPIC", "-pthread", "-o", str(built), str(source)]
-        subprocess.run([*shlex.split(compiler), *flags], capture_output=True, check=True)
-        code = built.read_bytes()
-        caches.store(path, code + hashlib.sha256(code).digest())
-        return ctypes.PyDLL(str(built))
+def _load() -> ctypes.PyDLL | None:
+    with suppress(c_libraries.BuildError):
+        return c_libraries.load("termination", [Path(__file__).with_suffix(".c")])
     return None

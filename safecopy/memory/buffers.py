@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from ..errors import ArgumentError, LayoutError, UsageError
-from ..ptx.caching import cached_property
+from ..properties import cached_property
 from ..reports.advice import BLOCK_END
 from ..runtime import captures, operations
 from ..runtime.operands import Operand

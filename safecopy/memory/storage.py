@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import DoubleFreeError, HazardError, StaleHandleError
-from ..ptx.caching import cached_property
+from ..properties import cached_property
 from ..reports.sources import Location
 from ..runtime import operations, twins
 from ..runtime.contexts import Context

@@ -9,9 +9,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 
+from ..properties import cached_property
 from .budgets import Budget, BudgetSpentError
 from .bytesets import ByteSet
-from .caching import cached_property
 from .frames import promote
 from .inlining import flatten
 from .launches import Launch, Use

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from math import prod
 
+from ..properties import cached_property
 from ..tracking import Mode
 from .budgets import STEP, Budget, BudgetSpentError
-from .caching import cached_property
 from .evaluation import Evaluator
 from .execution import Execution, Touch
 from .intervals import Intervals

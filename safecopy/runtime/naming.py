@@ -87,8 +87,7 @@ def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
                     names.library = text
             twin = _twin_of(thing)
             if type(twin) in (Allocation, Timeline, Event):
-                module = type(thing).__module__
-                typed = module.startswith(_TYPED) and module != "safecopy.memory.tracked"
+                typed = type(thing).__module__.startswith(_TYPED)
                 name = Name(text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, twin))
                 names.of[twin] = min(names.of.get(twin, name), name, key=awkwardness)
     return names

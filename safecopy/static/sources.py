@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 
-from ..ptx.caching import cached_property
+from ..properties import cached_property
 from ..reports.sources import comments, decode_lines
 from ..runtime.suppression import IgnoreComments
 from .values import Definition

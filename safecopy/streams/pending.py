@@ -10,7 +10,7 @@ from typing_extensions import Self
 
 from .. import tracking
 from ..errors import ArgumentError, DriverError, StaleHandleError
-from ..ptx.caching import cached_property
+from ..properties import cached_property
 from ..runtime.locks import new_lock
 from . import callbacks, completion
 from .completion import Strategy

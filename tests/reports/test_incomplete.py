@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.reports import command, document
+from safecopy.reports import document
 from safecopy.reports.model import Coverage, Process, Results
 from safecopy.reports.page import to_html
 from safecopy.reports.text import summarize
+from safecopy.runtime import settings
 from tests.support import PRELUDE, run
 
 REASON = "nvcc is not on the <PATH>, so add it"
@@ -51,13 +52,13 @@ def test_the_page_says_so():
         (results(children=("out.pid7.json",)), "a child's report was not named"),
     ],
 )
-def test_report_passes_it_only_if_allowed(report, capsys, incomplete, cause):
+def test_report_passes_it_only_if_allowed(report, incomplete, cause):
     files = store("clean.json", results()), store("out.json", incomplete)
     for arguments in ([*files, "--json", "all.json"], ["all.json"]):
         status, text, _ = report(*arguments)
         assert status == 2 and text.splitlines()[-1].startswith(LAST_LINE + cause)
-    assert command.report([Path("all.json")], None, None, allow_incomplete=True) == 0
-    assert capsys.readouterr().out == text
+    assert report("all.json", "--allow-incomplete")[:2] == (0, text)
+    settings.load()
     status, text, _ = report("out.json", "old.json")
     assert status == 66 and "8 operations checked in 2 processes. The check is incomplete." in text
 

@@ -7,6 +7,7 @@ import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from ...c_libraries import BuildError
 from ...tracking import Access, Action, Allocation, Changes, Hazard, Mode, Place, Region, Timeline
 from ..footprints import Footprint
 from ..policy import coverage, tracker
@@ -14,7 +15,7 @@ from . import devices, pages
 from .catches import Catches
 from .checksums import Checksums
 from .claims import Claims
-from .native import BuildError, Handler
+from .native import Handler
 
 MAX_RECENT = 256
 

@@ -4,33 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
-import hashlib
 import os
-import platform
 import re
-import shlex
-import shutil
 import signal
-import subprocess
-import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import caches
+from ... import c_libraries
 
 SOURCES = [Path(__file__).with_name(name) for name in ("handler.c", "libc_hooks.c", "handler.h")]
 MAX_FAULTS, MAX_TEXT = 64, 1 << 20
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
-_DIGEST_SIZE = hashlib.sha256().digest_size
-
-
-class BuildError(Exception):
-    """The handler could not be compiled. The error's text is the reason."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +35,7 @@ class Handler:
 
     def __init__(self, on_fault: Callable[[], None]) -> None:
         """`on_fault` is called in the main thread as soon as Python allows, and may raise."""
-        self._library = library = _load()
+        self._library = library = c_libraries.load("page_guards", SOURCES)
         self._on_fault = on_fault  # the library holds no reference of its own
         for function in (library.sc_protect, library.sc_claim):
             function.argtypes = ctypes.c_void_p, ctypes.c_void_p  # an int needs no declaring
@@ -98,35 +86,3 @@ def _frames(dump: str) -> list[tuple[str, str, int]]:
 
 def _unescaped(text: str) -> str:
     return _ESCAPE.sub(lambda escape: chr(int(escape[0][2:], 16)), text)
-
-
-def _load() -> ctypes.PyDLL:
-    chosen, sources = os.environ.get("CC"), [each.read_bytes() for each in SOURCES]
-    path = caches.path_for(".so", sources, chosen, platform.machine(), platform.libc_ver())
-    if library := _cached(path):
-        return library
-    compiler = chosen or next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            built = Path(folder, "handler.so")
-            files = [str(each) for each in SOURCES if each.suffix == ".c"]
-            flags = ["-O2", "-shared", "-fPIC", "-pthread", "-o", str(built), *files, "-ldl"]
-            subprocess.run([*shlex.split(compiler), *flags], capture_output=True, check=True)
-            code = built.read_bytes()
-            caches.store(path, code + hashlib.sha256(code).digest())
-            return _cached(path) or ctypes.PyDLL(str(built))  # either may forbid running code
-    except subprocess.CalledProcessError as error:
-        said = error.stderr.decode(errors="replace").strip().partition("\n")[0][:200]
-        reason = said or f"status {error.returncode}"
-        raise BuildError(f"the C compiler `{compiler}` failed: {reason}") from error
-    except (OSError, ValueError) as error:
-        raise BuildError(f"the C compiler `{compiler}` could not be run ({error})") from error
-
-
-def _cached(path: Path | None) -> ctypes.PyDLL | None:
-    """To load a damaged library can crash the process, so the file ends with its own digest."""
-    with suppress(OSError):
-        data = path.read_bytes() if path else b""
-        if hashlib.sha256(data[:-_DIGEST_SIZE]).digest() == data[-_DIGEST_SIZE:]:
-            return ctypes.PyDLL(str(path))
-    return None

@@ -435,7 +435,7 @@ def test_the_handler_is_cached_and_a_damaged_one_is_built_again(tmp_path):
         return debug(tmp_path, source, XDG_CACHE_HOME=str(tmp_path)).returncode == 66
 
     assert is_caught()
-    (cached,) = tmp_path.glob("safecopy/*.so")
+    (cached,) = tmp_path.glob("safecopy/*.page_guards.so")
     whole, node = cached.read_bytes(), cached.stat().st_ino
     assert is_caught() and cached.stat().st_ino == node
     cached.write_bytes(whole[:5000])  # to load this would end the process with SIGBUS
