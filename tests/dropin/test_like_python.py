@@ -4,6 +4,7 @@ import py_compile
 import re
 import shutil
 import sys
+import sysconfig
 import zipfile
 
 import pytest
@@ -98,6 +99,10 @@ LEFT_OPEN = {
 }
 
 
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="free-threaded Python finalizes in order of address, and can itself lose the text",
+)
 @pytest.mark.parametrize("uses_cuda", [False, True])
 @pytest.mark.parametrize("name", LEFT_OPEN)
 def test_what_it_leaves_open_is_finalized_the_same(name, uses_cuda, tmp_path):

@@ -1,6 +1,7 @@
 """A fatal signal still ends the program, and leaves a summary and a final report."""
 
 import signal
+import sysconfig
 
 import pytest
 
@@ -41,6 +42,7 @@ def test_it_reports_and_ends_by_the_signal(ending, name, tmp_path):
     assert python("-m", "safecopy", "report", tmp_path / "out.json").returncode == 2
 
 
+@pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="needs a GIL")
 def test_a_call_that_keeps_the_gil_does_not_outlive_the_signal(tmp_path):
     done = run(tmp_path, START + FROM_OUTSIDE + DEADLOCK.format("PyDLL"))
     assert done.returncode == -signal.SIGTERM and "there is no summary" in done.stderr
