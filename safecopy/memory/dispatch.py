@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..runtime.debug import watch
-from ..runtime.sites import call_for_caller
 from ..tracking import Mode
 from . import catalog, roles
+from .relays import call_for_caller
 from .rules import READ, UNTOUCHED, Role, Roles
 from .touches import Touch, check, is_quiet
 

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.sites import call_for_caller
 from ..tracking import Allocation, Mode
 from . import keys, selections
 from .dispatch import Call, Checked, run
 from .elements import Flat, record
 from .lookalikes import Lookalike
+from .relays import call_for_caller
 from .selections import Selection
 from .touches import Share, Touch, check, is_quiet
 

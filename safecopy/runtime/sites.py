@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import dropwhile, takewhile
 from traceback import walk_tb
-from types import CodeType, FrameType, FunctionType, TracebackType
-from typing import Any
+from types import CodeType, FrameType, TracebackType
 
 from ..tracking import Site
 from . import settings
@@ -64,7 +63,7 @@ def from_text(frames: Iterable[tuple[str, str, int]]) -> Site | None:
         *filter(None, [getattr(sys.modules.get(_RUNNER), "__file__", "")]),
     )
     frames = takewhile(lambda frame: not frame[0].startswith(ends), frames)
-    ours = [Site(_relay_at(*frame), 0) for frame in frames if not frame[0].startswith(homes)]
+    ours = [Site(_code_at(*frame), 0) for frame in frames if not frame[0].startswith(homes)]
     # The standard library, as in `ctypes.string_at`, touches memory only on its caller's behalf.
     ours = list(dropwhile(lambda site: _is_standard(site.code.co_filename), ours)) or ours
     return ours[0]._replace(callers=tuple(ours[1:])) if ours else None
@@ -119,34 +118,5 @@ def program_frames() -> Iterator[FrameType]:
 
 
 @lru_cache(maxsize=4096)
-def _is_ours(module: object) -> bool:
-    return str(module).startswith("safecopy.memory.")
-
-
-_relays: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}  # with the code, which keeps its id
-
-
-def call_for_caller(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Call as if from the line that called into safecopy, which is where warnings should point."""
-    frame = sys._getframe(2)
-    while _is_ours(frame.f_globals.get("__name__")) and frame.f_back:
-        frame = frame.f_back
-    place = id(frame.f_code), frame.f_lasti  # to hash a code object, or to find its line, is slow
-    if (known := _relays.get(place)) is None:
-        if len(_relays) >= 4096:
-            _relays.clear()
-        code = frame.f_code
-        known = _relays[place] = _relay_at(code.co_filename, code.co_name, frame.f_lineno), code
-    relay = FunctionType(known[0], frame.f_globals)
-    try:
-        return relay(function, args, kwargs)
-    except BaseException as error:
-        if (ours := error.__traceback__) and ours.tb_next:
-            ours.tb_next = ours.tb_next.tb_next  # the caller's line is in the traceback already
-        raise
-
-
-@lru_cache(maxsize=4096)
-def _relay_at(file: str, name: str, line: int | None) -> CodeType:
-    template = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
-    return template.replace(co_filename=file, co_name=name, co_firstlineno=line or 1)
+def _code_at(file: str, name: str, line: int | None) -> CodeType:
+    return (lambda: None).__code__.replace(co_filename=file, co_name=name, co_firstlineno=line or 1)
