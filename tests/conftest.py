@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import signal
 from importlib.machinery import PathFinder
 
 import pytest
@@ -23,6 +24,10 @@ if os.environ.get("SAFECOPY_BACKEND", "auto") == "auto":
 NO_GPU = None
 if os.environ["SAFECOPY_BACKEND"] == "sim":
     NO_GPU = os.environ.get("WHY_NO_GPU") or "SAFECOPY_BACKEND is sim."
+# A background job or `nohup` ignores these, and the programs under test would inherit that.
+for number in (each for each in signal.Signals if each.name in ("SIGINT", "SIGHUP", "SIGQUIT")):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 os.environ.pop("SAFECOPY_ON_HAZARD", None)
 os.environ.pop("SAFECOPY_SIM_SEED", None)
 MISSING = {

@@ -42,7 +42,7 @@ NO_ACCESS = set(
     broadcast_arrays split array_split hsplit vsplit dsplit unstack conj conjugate diag einsum
     meshgrid require isfortran iterable byte_bounds as_ctypes as_strided ndarray nditer broadcast
     ndenumerate real imag getfield asmatrix asfortranarray real_if_close from_dlpack masked_array
-    as_array
+    as_array min_scalar_type iscomplex isreal rename_fields
     """.split()
 )
 RESHAPES = set("reshape ravel ascontiguousarray".split())  # a view, if the array is contiguous
@@ -153,8 +153,8 @@ def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -
     if name in WRITES or (owner == ARRAY and name in ("sort", "partition")):
         out, mode = keywords.get("dst", first), WRITES.get(name, Mode.UPDATE)
     given = arguments.values()
-    if out:
-        given.remove(out)
+    for unread in filter(None, (out, keywords.get("like"))):
+        given.remove(unread)
     for each in given:
         access(m, each, Mode.READ, node, deep=True)
     if out:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import safecopy
-from safecopy.memory import roles
+from safecopy.memory import catalog
 from safecopy.static import arrays, typed
 from safecopy.static.checker import Checker
 from tests.static.support import flagged
@@ -75,5 +75,5 @@ def test_no_numpy_call_is_an_access_here_that_is_none_when_run():
     no_access = (
         arrays.NO_ACCESS | arrays.VIEWS | arrays.RESHAPES | arrays.REORDERINGS | arrays.LIKES
     )
-    assert {*roles._METADATA, *roles.VIEW_OR_COPY} - no_access == {"astype"}
-    assert roles._SCATTERS.keys() <= arrays.WRITES.keys()
+    untouched = catalog.FIRST_UNTOUCHED | catalog.ALL_UNTOUCHED
+    assert {name.rpartition(".")[2] for name in untouched} <= no_access
