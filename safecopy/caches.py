@@ -7,6 +7,7 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 
 def path_for(suffix: str, *ingredients: object) -> Path | None:
@@ -14,9 +15,15 @@ def path_for(suffix: str, *ingredients: object) -> Path | None:
     digest = hashlib.sha256(ascii(ingredients).encode()).hexdigest()
     try:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    except RuntimeError:
+        return Path(home, "safecopy", digest[:32] + suffix).absolute()
+    except (RuntimeError, OSError):
         return None
-    return Path(home, "safecopy", digest[:32] + suffix)
+
+
+def opened(path: Path) -> BinaryIO:
+    """The file, open for reading and locking. A missing one is made, empty."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o644), "rb")
 
 
 def store(path: Path | None, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""From CUDA C to a PyCUDA `Function`, whose PTX can be had later."""
+"""From CUDA C to a PyCUDA `Function` and its PTX."""
 
 from __future__ import annotations
 
@@ -8,27 +8,33 @@ from importlib import import_module
 from typing import Any
 
 from ..errors import ArgumentError, BackendError
-from ..ptx.compiling import Recipe
+from ..ptx.compiling import with_globals
 from ..runtime import modules
 from ..runtime.backend import Backend
 
 
 def build(backend: Backend, source: str, name: str, options: Sequence[str]) -> Any:
-    compiler = import_module(
-        "safecopy.sim.pycuda.compiler" if backend.simulated else "pycuda.compiler"
-    )
     # PyCUDA wraps the source in extern "C", where templates and most headers are illegal.
     has_linkage = 'extern "C"' in source
     try:
-        built = compiler.SourceModule(source, options=list(options), no_extern_c=has_linkage)
+        module = _load(backend, source, options=list(options), no_extern_c=has_linkage)
     except OSError as error:
         raise BackendError(f"nvcc is needed to compile the kernel `{name}`: {error}") from error
-    arch = "sm_{}{}".format(*backend.driver.Context.get_device().compute_capability())
-    recipe = partial(Recipe.as_pycuda_would, source, options, has_linkage, arch, [])
-    modules.code_of(built.module, lambda: modules.Code(recipe()))
+    modules.code_of(module).outline()  # needed at once, so the hooks must not start on it as well
     try:
-        function = built.get_function(name)
+        function = module.get_function(name)
     except backend.driver.LogicError as error:
         raise ArgumentError(f'the source has no extern "C" kernel called `{name}`') from error
-    modules.introduce(function, built.module, name)
+    modules.introduce(function, module, name)
     return function
+
+
+def _load(backend: Backend, source: str, **options: Any) -> Any:
+    if backend.simulated:
+        return import_module("safecopy.sim.pycuda.compiler").SourceModule(source, **options).module
+    compiler = import_module("pycuda.compiler")
+    compile_plain = modules.recording_recipes(compiler.compile_plain)
+    image = with_globals(compiler.compile, compile_plain=compile_plain)(source, **options)
+    module = backend.driver.module_from_buffer(image)
+    modules.code_of(module, partial(modules.code_in, image))
+    return module

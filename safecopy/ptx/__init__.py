@@ -1,7 +1,8 @@
 """What a kernel touches, from its PTX. `analysis` is the way in. Read it in this order:
 
     signatures, arguments        a kernel's parameters in CUDA C, and how its arguments are packed
-    compiling, syntax            from source to PTX, and from PTX to statements
+    nvcc, background, compiling  from source to PTX
+    syntax                       from PTX to statements
     steps, used_bytes, writer, formulas, transfers, speculation, inlining
                                  from statements to one flat list of simple steps
     origins, roles               where each register may point, and so each pointer's role

@@ -1,22 +1,28 @@
-"""Compiles a module's source once more, to PTX. The code that runs is never touched."""
+"""Where a module's PTX comes from. The code that runs is never touched.
+
+In order of preference: the program's own run of nvcc, the cache, a run in the background, and a run
+at the moment of need. All four give the same PTX.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import shutil
-import subprocess
-import tempfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
 from .. import caches
-
-TIMEOUT = 300  # seconds
+from . import background
+from .nvcc import Compilation, Output
+from .nvcc import NoPtxError as NoPtxError
 
 _FOR_MACHINE_CODE = ("-code", "--gpu-code", "-gencode", "--generate-code")
 _OPTION_VARIABLES = (
@@ -28,35 +34,52 @@ _PYCUDA_HEADERS = re.compile(r"-I.*[/\\]pycuda[/\\]cuda")
 # An include of anything but a plain relative name: an absolute path, a `..` or a macro.
 _INCLUDE_BY_PATH = re.compile(r'(?:#\s*|__has_)include\b(?!\s*[<"]\w[\w/-]*(?:\.\w+)?[>"])')
 
-Variables = tuple[tuple[str, str | None], ...]
-
-
-class NoPtxError(Exception):
-    """Its text is the reason."""
+Call = Callable[..., Any]
 
 
 class Recipe:
-    """What the compiler was given, taken down when the program compiled a module.
+    """What the compiler was given, taken down when the program compiled a module."""
 
-    PTX is normally made only once it is needed. But the program's own headers may change or
-    vanish before then, so a recipe that can reach any is compiled at once.
-    """
-
-    def __init__(self, source: str, options: Sequence[str], nvcc: str = "nvcc") -> None:
-        self.source = source
+    def __init__(
+        self,
+        source: str,
+        options: Sequence[str],
+        nvcc: str = "nvcc",
+        image: bytes = b"",
+        output: Output | None = None,
+    ) -> None:
+        """`image` is the machine code that the program got, and `output` came from the same run."""
+        self.source = source = str(source)
         self.options = tuple(map(str, options))
-        self.variables = tuple(
-            (name, os.environ.get(name)) for name in ("PATH", *_OPTION_VARIABLES)
-        )
         found = shutil.which(str(nvcc))
         self.nvcc = os.path.abspath(found) if found else None
         self.problem = None if found else f"{nvcc} is not on the PATH"
         self.ptx: str | None = None
-        if self.nvcc and self._can_reach_own_headers():
-            try:
-                self.ptx = _compile(self.nvcc, source, self.options, self.variables)
-            except NoPtxError as error:
-                self.problem = str(error)
+        options, environment = tuple(_for_ptx(self.options)), tuple(os.environ.items())
+        self.compilation = Compilation(self.nvcc or "", source, options, environment)
+        if not self.nvcc:
+            return
+        # The program's own headers may change or vanish, so their PTX cannot be left for later.
+        is_urgent = self._can_reach_own_headers()
+        try:
+            if image:
+                version = hashlib.sha256(image).digest()
+            else:
+                version = self.compilation.inputs() if is_urgent else _version_of(self.nvcc)
+            variables = list(map(os.environ.get, _OPTION_VARIABLES))
+            entry = caches.path_for(".ptx.json.z", self.nvcc, source, options, variables, version)
+            self.compilation = replace(self.compilation, entry=entry)
+            if output:
+                self.compilation.store(output)
+                self.ptx = output.ptx
+            elif is_urgent:
+                self.ptx = self.compilation.ptx()
+        except NoPtxError as error:
+            self.problem = str(error)
+
+    def compile_in_background(self) -> None:
+        if not (self.ptx or self.problem):
+            background.start(self.compilation)
 
     @staticmethod
     def as_pycuda_would(
@@ -83,59 +106,57 @@ class Recipe:
 
 
 def to_ptx(recipe: Recipe) -> str:
-    if recipe.problem or not recipe.nvcc:
+    if recipe.problem:
         raise NoPtxError(recipe.problem)
-    return recipe.ptx or _compile_once(recipe.nvcc, recipe.source, recipe.options, recipe.variables)
+    return recipe.ptx or _compile_once(recipe.compilation)
 
 
-def _compile(nvcc: str, source: str, options: Sequence[str], variables: Variables) -> str:
-    command = [nvcc, *_for_ptx(options), "kernel.cu"]
-    merged = {**os.environ, **dict(variables)}
-    environment = {name: value for name, value in merged.items() if value is not None}
-    try:
-        # A TemporaryDirectory would also be removed by a child that is forked meanwhile.
-        folder = Path(tempfile.mkdtemp()).resolve()
-        try:
-            (folder / "kernel.cu").write_text(source, "utf-8", "replace")
-            return _compile_in(folder, command, environment).decode(errors="replace")
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        raise NoPtxError(f"nvcc failed: {error}") from error
+@lru_cache(maxsize=32)  # installed headers are taken not to change during a run
+def _compile_once(compilation: Compilation) -> str:
+    with background.excluded(compilation):
+        return compilation.ptx()
 
 
-# For recipes that reach only installed headers, which are taken not to change during a run.
-_compile_once = lru_cache(maxsize=32)(_compile)
+def recording(compile_plain: Call, record: Callable[[bytes, Recipe], object]) -> Call:
+    """PyCUDA's `compile_plain`, which also gives `record` each image with its recipe.
+
+    nvcc makes PTX on its way to machine code, and `--keep` leaves that in PyCUDA's folder. The flag
+    is added only as nvcc is run, since PyCUDA's cache is keyed on the options.
+    """
+
+    def hook(source: Any, options: Any, keep: Any, nvcc: Any, *args: Any, **kwargs: Any) -> Any:
+        output = None
+
+        def run(command: list[str], *args: Any, **kwargs: Any) -> Any:
+            nonlocal output
+            run_plainly = compile_plain.__globals__["call_capture_output"]
+            result = run_plainly([*command, "--keep"], *args, **kwargs)
+            with suppress(OSError):  # it failed, or compiled for several architectures
+                output = Output.kept_in(Path(kwargs["cwd"]))
+            return result
+
+        keeping = with_globals(compile_plain, call_capture_output=run)
+        image = keeping(source, options, keep, nvcc, *args, **kwargs)
+        record(image, Recipe(source, options, nvcc, image, output))
+        return image
+
+    return hook
 
 
-def _compile_in(folder: Path, command: list[str], environment: dict[str, str]) -> bytes:
-    def nvcc(*flags: str) -> bytes:
-        done = subprocess.run(
-            [*command, *flags],
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=TIMEOUT,
-        )
-        output = done.stderr + done.stdout
-        if done.returncode:
-            lines = output.decode(errors="replace").splitlines() or [""]
-            reason = next((line for line in lines if "error" in line), lines[0])
-            raise NoPtxError(f"nvcc failed: {reason.strip()[:200]}")
-        return output.replace(os.fsencode(folder), b"")
+def with_globals(function: Call, **replacements: object) -> Call:
+    """A copy that finds these among its globals. Other callers and threads are not affected."""
+    if not isinstance(function, FunctionType):
+        return function
+    scope = {**function.__globals__, **replacements}
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
-    # A dry run lists nvcc's steps with its version and every option, wherever that came from.
-    # With --keep, the files in those steps have the same names each time.
-    steps, preprocessed = nvcc("--ptx", "--dryrun", "--keep"), nvcc("--preprocess")
-    path = caches.path_for(".ptx.z", steps, preprocessed)
-    with suppress(OSError, zlib.error):  # zlib's checksum tells a damaged entry
-        return zlib.decompress(path.read_bytes() if path else b"")
-    nvcc("--ptx")
-    ptx = (folder / "kernel.ptx").read_bytes()
-    if nvcc("--preprocess") == preprocessed:  # or a header was saved meanwhile
-        caches.store(path, zlib.compress(ptx))
-    return ptx
+
+def _version_of(nvcc: str) -> bytes:
+    """Bytes that change with nvcc or the host's compiler. Running either would take too long."""
+    programs = map(os.stat, filter(None, [nvcc, shutil.which("gcc")]))
+    return ascii([(each.st_size, each.st_mtime_ns) for each in programs]).encode()
 
 
 def _for_ptx(options: Sequence[str]) -> Iterator[str]:

@@ -98,6 +98,14 @@ class Source:
             for name, _ in _DECLARED.findall(head[space.end() :].partition("=")[0]):
                 self.variables[name] = space[1]
 
+    def reachable_from(self, name: str) -> list[Function]:
+        """The function, and those that it names, directly or through others."""
+        names = [name] if name in self.functions else []
+        for each in names:
+            named = self.functions.keys() & re.findall(_NAME, self.functions[each].text)
+            names += named.difference(names)
+        return [self.functions[each] for each in names]
+
     def body(self, name: str) -> Body:
         if name not in self._bodies:
             self._bodies[name] = _read_body(self.functions[name].text)

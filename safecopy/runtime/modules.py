@@ -1,17 +1,24 @@
-"""What is known of each compiled module and its kernels. PTX is fetched only when it is needed."""
+"""What is known of each compiled module and its kernels. PTX is read only when it is needed."""
 
 from __future__ import annotations
 
+import hashlib
+import re
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
 from ..ptx import analysis, arguments, signatures, syntax
-from ..ptx.compiling import NoPtxError, Recipe, to_ptx
+from ..ptx.compiling import Call, NoPtxError, Recipe, recording, to_ptx
 from ..tracking import Mode, Place
 from . import backend, declared, settings, twins
 from .declared import Declaration
 from .locks import new_lock
 from .policy import coverage
+
+MAX_RECIPES = 1024  # compiled, and perhaps not loaded yet
+
+_recipes: OrderedDict[bytes, Recipe] = OrderedDict()  # by the digest of the image
 
 
 class Code:
@@ -21,6 +28,7 @@ class Code:
         self.recipe = recipe
         self.globals: dict[str, int] = {}  # the address of each
         self._ptx = ptx
+        self._is_requested = ptx is not None
         self._lock = new_lock()
         self._outline: syntax.Source | None = None
         self._analysed: analysis.Module | None = None
@@ -40,7 +48,14 @@ class Code:
             twins.register(owner, twins.new_allocation(address, size, Place.DEVICE))
             self.globals = {**self.globals, name: address}
 
+    def prefetch(self) -> None:
+        """Have its PTX made in the background, in case a verdict comes to need it."""
+        if self.recipe and not self._is_requested:
+            self._is_requested = True
+            self.recipe.compile_in_background()
+
     def _text(self) -> str | None:
+        self._is_requested = True
         with self._lock:
             if self._ptx is None and self.problem is None and self.recipe:
                 try:
@@ -49,12 +64,16 @@ class Code:
                     self.problem = str(error)
             return self._ptx
 
-    def parameters_of(self, kernel: str | None) -> list[syntax.Parameter] | None:
-        """As its PTX declares them."""
+    def outline(self) -> syntax.Source:
+        """Its PTX, cut into functions. With no PTX, it has none."""
         with self._lock:
             if self._outline is None:
                 self._outline = syntax.Source(self._text() or "")
-        return arguments.parameters_in(self._outline, kernel or "")
+            return self._outline
+
+    def parameters_of(self, kernel: str | None) -> list[syntax.Parameter] | None:
+        """As its PTX declares them."""
+        return arguments.parameters_in(self.outline(), kernel or "")
 
     def analysed(self) -> analysis.Module | None:
         with self._lock:
@@ -76,6 +95,7 @@ class Profile:
         self.analysed: analysis.Kernel | None = None  # `kernel`, once something has needed it
         self.credit = 0  # work that suspicions have cost, and that early bounds may now spend
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
+        self._searches: dict[re.Pattern[str], bool] = {}
         self.parameters = (
             signatures.parameters(code.recipe.source, name) if code.recipe and name else None
         )
@@ -97,6 +117,13 @@ class Profile:
         if self.analysed is None or self.analysed.wild:
             self.note_unchecked()
         return self.analysed
+
+    def has_instruction(self, pattern: re.Pattern[str]) -> bool:
+        """In its own PTX, or in that of a function that it may call."""
+        if pattern not in self._searches:
+            functions = self.code.outline().reachable_from(self.name or "")
+            self._searches[pattern] = any(pattern.search(each.text) for each in functions)
+        return self._searches[pattern]
 
     def _analyse(self) -> None:
         module = self.code.analysed()
@@ -140,6 +167,24 @@ class Profile:
             return not self.code.variables.get(root, False)
         pairs = zip(self.offsets or (), self.parameters or (), strict=False)
         return not any(offset == root and parameter.is_const for offset, parameter in pairs)
+
+
+def recording_recipes(compile_plain: Call) -> Call:
+    """PyCUDA's `compile_plain`, such that `code_in` knows the source of each image."""
+    return recording(compile_plain, _remember)
+
+
+def _remember(image: bytes, recipe: Recipe) -> None:
+    _recipes[hashlib.sha256(image).digest()] = recipe
+    if len(_recipes) > MAX_RECIPES:
+        _recipes.popitem(last=False)
+
+
+def code_in(buffer: Any) -> Code:
+    image = buffer.encode() if isinstance(buffer, str) else bytes(buffer)
+    is_ptx = b".version" in image and b"\0" not in image.rstrip(b"\0")
+    ptx = image.rstrip(b"\0").decode(errors="replace") if is_ptx else None
+    return Code(_recipes.get(hashlib.sha256(image).digest()), ptx)
 
 
 def code_of(module: Any, make: Callable[[], Code] = Code) -> Code:

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ..ptx.analysis import Sync
+from ..ptx.analysis import Kernel, Sync
 from ..tracking import Access, Action, Allocation, Doubt, Hazard, Mode, Place, Timeline
 from ..tracking.accesses import ANY_MODE
 from ..tracking.clocks import join
@@ -21,6 +21,8 @@ from .footprints import Footprint, launched
 from .modules import Profile
 from .parts import Part
 from .policy import tracker
+
+_SIGNALLING = re.compile(r"\b(atom|red)\.|\.(volatile|cv|wt|relaxed|acquire|release|acq_rel)\b")
 
 # For each stream, the latest tick that a flag which the host has polled can vouch for.
 _polled: WeakKeyDictionary[Timeline, int] = WeakKeyDictionary()
@@ -78,7 +80,7 @@ class _Given(NamedTuple):
                 yield access
 
     def parts(self) -> list[Part]:
-        is_known = self.footprint.profile.kernel_if_known() is not None
+        is_known = _kernel_if_signalling(self.footprint.profile) is not None
         return self.footprint.parts(self.allocation.region, exact=False) if is_known else []
 
 
@@ -122,7 +124,7 @@ def _holds_back_only_one(given: _Given, hazard: Hazard) -> bool:
     own = hazard.first.origin, hazard.second.origin
     others = (each.action for each in given.launches() if each.origin not in own)
     is_between = any(_follows(first, each) != _follows(second, each) for each in others)
-    kernel = given.footprint.profile.kernel_if_known() if is_between else None
+    kernel = _kernel_if_signalling(given.footprint.profile) if is_between else None
     return kernel is not None and kernel.spins
 
 
@@ -169,6 +171,13 @@ def _may_signal(profile: Profile) -> bool:
         return kernel.has_volatile_or_atomic_accesses
     recipe = profile.code.recipe
     return not recipe or any(map(_mentions_signalling, (recipe.source, *recipe.options)))
+
+
+def _kernel_if_signalling(profile: Profile) -> Kernel | None:
+    """A search of its PTX spares a report the analysis of each kernel that cannot signal."""
+    if profile.analysed is None and not profile.has_instruction(_SIGNALLING):
+        return None
+    return profile.kernel_if_known()
 
 
 @lru_cache(maxsize=1024)

@@ -35,6 +35,8 @@ PRODUCER(release, release(flag)) CONSUMER(release, acquire(flag))
 PRODUCER(variable, ready = 1) CONSUMER(variable, ready + *flag)
 __global__ void set(volatile int *flag) { *flag = 1; }
 __global__ void wait(volatile int *flag) { while (!*flag); }
+__device__ __noinline__ void spin(int *flag) { while (!acquire(flag)); }
+__global__ void wait_in_a_call(int *flag) { spin(flag); }
 __global__ void relay(volatile int *in, volatile int *out) { while (!*in); *out = 1; }
 __global__ void cancellable(volatile int *stop, int *out) { if (!*stop) out[X] = 1; }
 __global__ void read_early(int *data, volatile int *flag, int *out) {
@@ -310,3 +312,15 @@ def test_a_flag_excuses_no_free(it):
     for buffer in (it.data, it.flag):
         with refused(sc.FreeInFlightError):
             buffer.free()
+
+
+def test_a_report_analyses_only_the_bystanders_that_can_signal(it):
+    bystander, waiter = (
+        sc.Kernel(SOURCE, name, stand_in=lambda *_: None) for name in ("fill", "wait_in_a_call")
+    )
+    launch("fill", it.data, stream=it.s)
+    bystander(it.other_flag, grid=1, block=1, stream=it.t)
+    waiter(it.flag, grid=1, block=1, stream=it.t)
+    with only_warned("`wait_in_a_call` waits for a flag"):
+        launch("copy", it.data, it.out, stream=it.t)
+    assert bystander._profile.analysed is None

@@ -1,11 +1,19 @@
 import os
 import shutil
 import subprocess
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from types import SimpleNamespace
 
 import pytest
 
+from safecopy.launch import building
 from safecopy.ptx import compiling
 from safecopy.ptx.compiling import NoPtxError, Recipe, to_ptx
+from safecopy.runtime import modules
+from safecopy.sim import driver
+from tests import support
 from tests.support import python
 
 KERNEL = 'extern "C" __global__ void k(int *x) { *x = VALUE; } // é'
@@ -39,6 +47,99 @@ def on_each_compile(monkeypatch, action):
         return run(command, **options)
 
     monkeypatch.setattr(subprocess, "run", spy)
+
+
+@pytest.fixture
+def compiler(monkeypatch, tmp_path):
+    """PyCUDA's own `pycuda.compiler`, which needs no GPU once it is told the architecture."""
+    home = PathFinder.find_spec("pycuda", [support.SOURCE, *sys.path]).submodule_search_locations
+    spec = PathFinder.find_spec("compiler", home)
+    spec.loader.exec_module(module := module_from_spec(spec))
+    characterize = SimpleNamespace(platform_bits=lambda: 64)
+    for name, each in dict(compiler=module, driver=driver, characterize=characterize).items():
+        monkeypatch.setitem(sys.modules, f"pycuda.{name}", each)
+    monkeypatch.setattr(module, "_find_pycuda_include_path", lambda: f"{home[0]}/cuda")
+    monkeypatch.setattr(module, "DEFAULT_NVCC_FLAGS", [])
+    monkeypatch.setenv("PYCUDA_CACHE_DIR", str(tmp_path))
+    return module
+
+
+def compile_recorded(compiler, source, **options):
+    hook = modules.recording_recipes(compiler.compile_plain)
+    image = compiling.with_globals(compiler.compile, compile_plain=hook)(
+        source, arch="sm_90", **options
+    )
+    return image, modules.code_in(image).recipe
+
+
+@pytest.mark.nvcc
+@pytest.mark.pycuda_modules
+@pytest.mark.parametrize("options", [[], ["-use_fast_math", "--keep"], ["-rdc=true"]])
+def test_the_programs_own_compile_gives_the_same_ptx_and_image(compiler, monkeypatch, options):
+    source = "__global__ void k(float *x) { *x = sinf(*x); }"
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess, "run", None)  # PyCUDA itself uses Popen
+        image, recipe = compile_recorded(compiler, source, options=options)
+        ptx = to_ptx(recipe)
+    assert image == compiler.compile(source, arch="sm_90", options=options, cache_dir=False)
+    assert ptx == to_ptx(Recipe(recipe.source, recipe.options))
+
+
+@pytest.mark.nvcc
+@pytest.mark.pycuda_modules
+def test_an_image_from_pycudas_cache_finds_its_ptx_with_no_compiler(compiler, header, monkeypatch):
+    monkeypatch.setattr(subprocess, "run", None)
+    for value in 12345, 54321, 12345:
+        define(header.parent, value)
+        _, recipe = compile_recorded(compiler, SOURCE, include_dirs=[str(header.parent)])
+        assert str(value) in to_ptx(recipe)
+
+
+@pytest.mark.nvcc
+@pytest.mark.pycuda_modules
+def test_an_image_that_pycuda_cached_unchecked_is_used_and_gets_ptx(compiler, monkeypatch):
+    source = KERNEL.replace("VALUE", "12345")
+    plain = compiler.compile(source, arch="sm_90")
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess, "Popen", None)
+        image, recipe = compile_recorded(compiler, source)
+    assert image == plain and "12345" in to_ptx(recipe)
+
+
+@pytest.mark.nvcc
+@pytest.mark.pycuda_modules
+def test_a_typed_kernel_is_compiled_once(compiler, monkeypatch):
+    class Loaded:
+        def __init__(self, image):
+            assert image.startswith(b"\x7fELF")
+
+        def get_function(self, name):
+            return SimpleNamespace()
+
+    backend = SimpleNamespace(simulated=False, driver=SimpleNamespace(module_from_buffer=Loaded))
+    monkeypatch.setattr(subprocess, "run", None)
+    context = driver.Device(0).make_context()
+    try:
+        function = building.build(backend, KERNEL, "k", ["-DVALUE=1"])
+    finally:
+        context.detach()
+    assert [each.size for each in modules.profile_of(function).code.parameters_of("k")] == [8]
+
+
+@pytest.mark.nvcc
+def test_an_installed_header_that_changes_between_runs_is_seen(tmp_path, monkeypatch):
+    installed = tmp_path / "pycuda" / "cuda"
+    installed.parent.mkdir()
+
+    def next_run():
+        compiling._compile_once.cache_clear()
+        return to_ptx(Recipe(SOURCE, [f"-I{installed}"]))
+
+    for value in 12345, 54321:
+        define(installed, value)
+        assert str(value) in next_run()
+    monkeypatch.setattr(subprocess, "run", None)
+    assert "54321" in next_run()
 
 
 @pytest.mark.nvcc

@@ -1,0 +1,161 @@
+"""Fills the cache of PTX while the program runs. Nothing but time depends on how far it has got.
+
+The work is done by a daemon, so that the program gains no thread, and no child for `os.wait` to
+find. The daemon is sent compilations through a socket, and ends when that closes.
+
+It holds an exclusive lock on a cache entry while it makes it. A program that needs the entry waits
+for a shared lock, and then compiles whatever it finds missing, as if there were no daemon.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+from .. import caches
+from .nvcc import Compilation, NoPtxError
+
+if sys.platform == "linux":
+    import fcntl
+
+MAX_COMPILERS = 4  # at once, for all the processes that share a cache
+PATIENCE = 2  # seconds for which a daemon that does not answer may hold the program up
+
+_START = f"""
+import os, sys
+if os.fork():
+    os._exit(0)
+sys.path.append({str(Path(__file__).parents[2])!a})
+from {__name__} import serve
+serve()
+"""
+
+
+class _Daemon:
+    """The program's end of the socket."""
+
+    def __init__(self) -> None:
+        self._socket: socket.socket | None = None
+        self._lock = threading.RLock()
+
+    def send(self, compilation: Compilation) -> None:
+        with self._lock, ExitStack() as on_failure:
+            on_failure.callback(self.close)  # after an interrupt too, which leaves half a message
+            channel = self._socket or self._start()
+            channel.sendall(pickle.dumps(compilation), socket.MSG_NOSIGNAL)
+            on_failure.pop_all()
+
+    def _start(self) -> socket.socket:
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(PATIENCE)
+        with theirs:
+            theirs.setblocking(True)  # whatever the program's default timeout is
+            subprocess.call(
+                [sys.executable, "-I", "-S", "-B", "-c", _START],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,  # out of the reach of Ctrl-C, so that it can clean up
+            )
+        return self._socket
+
+    def stop(self) -> None:
+        """Returns when the compilers are killed and their files removed."""
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+                self._socket.recv(1)
+        self.close()
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+
+def _leave_the_parents_daemon() -> None:
+    global _daemon
+    _daemon.close()
+    _daemon = _Daemon()
+
+
+_daemon = _Daemon()
+atexit.register(lambda: _daemon.stop())
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_leave_the_parents_daemon)
+
+
+def start(compilation: Compilation) -> None:
+    """Have its cache entry made, if there is none."""
+    # Process 1 would adopt the daemon, and the executable of a frozen program is no interpreter.
+    if sys.platform != "linux" or os.getpid() == 1 or not sys.executable or hasattr(sys, "frozen"):
+        return
+    if entry := compilation.entry:
+        with suppress(OSError), caches.opened(entry) as file:
+            if not file.read(1):
+                _daemon.send(compilation)
+
+
+@contextmanager
+def excluded(compilation: Compilation) -> Iterator[None]:
+    """Wait for a daemon that is making this entry, and keep the daemons from starting on it."""
+    with ExitStack() as stack:
+        if sys.platform == "linux" and compilation.entry:
+            with suppress(OSError):
+                fcntl.flock(stack.enter_context(caches.opened(compilation.entry)), fcntl.LOCK_SH)
+        yield
+
+
+def serve() -> None:
+    """The daemon. Its worker and the compilers are one process group, which one signal ends."""
+    tempfile.tempdir = folder = tempfile.mkdtemp()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the program may have had it ignored
+    signal.signal(signal.SIGTERM, lambda *_: None)  # a batch system sends it to every process
+    if (worker := os.fork()) == 0:
+        try:
+            os.setpgid(0, 0)
+            _work()
+        finally:
+            os._exit(0)
+    os.setpgid(worker, worker)
+    hangup = select.poll()
+    hangup.register(sys.stdin, select.POLLRDHUP)
+    hangup.poll()
+    os.killpg(worker, signal.SIGKILL)
+    os.waitpid(worker, 0)
+    for _ in range(3):  # a compiler may make one more file as it dies
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _work() -> None:
+    waiting: SimpleQueue[Compilation] = SimpleQueue()
+    for slot in range(min(MAX_COMPILERS, len(os.sched_getaffinity(0)) // 2) or 1):
+        threading.Thread(target=_compile_each, args=[waiting, slot]).start()
+    while True:
+        waiting.put(pickle.load(sys.stdin.buffer))
+
+
+def _compile_each(waiting: SimpleQueue[Compilation], slot: int) -> None:
+    while entry := (compilation := waiting.get()).entry:
+        with (
+            suppress(OSError, NoPtxError),
+            caches.opened(entry.with_name(f"compiler{slot}.lock")) as turn,
+        ):
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            with caches.opened(entry) as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                compilation.ptx()

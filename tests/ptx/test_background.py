@@ -1,0 +1,164 @@
+"""PTX is made in the background, and a program cannot tell. The compiler here is a shell script."""
+
+import os
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from safecopy.ptx import background
+from tests.gates import eventually
+from tests.support import PRELUDE, python, run
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the daemon needs Linux")
+
+# It notes its own process ID and its parent's, and then waits for the file `go`.
+NVCC = """#!/bin/sh
+touch "$TMPDIR/scratch"
+echo $$ $PPID >> "$HERE/runs"
+until [ -e "$HERE/go" ]; do sleep 0.01; done
+grep -q wrong kernel.cu && echo "error: it is wrong" && exit 1
+echo "$(cat kernel.cu) $MARK" > kernel.ptx
+touch kernel.cpp1.ii
+"""
+PROGRAM = """
+import os, signal, sys, threading, time
+from pathlib import Path
+from safecopy.ptx.compiling import NoPtxError, Recipe, to_ptx
+runs, go = Path("runs").absolute(), Path("go").absolute()
+def start(source):
+    recipe = Recipe(source, (), "./nvcc")
+    recipe.compile_in_background()
+    return recipe
+def wait_for_runs(count):
+    while len(runs.read_text().splitlines()) < count:
+        time.sleep(0.01)
+signal.alarm(60)
+"""
+
+
+@pytest.fixture
+def play(tmp_path):
+    """Runs a program. The result also has `runs`: each compiler's process ID and its parent's."""
+    (tmp_path / "nvcc").write_text(NVCC)
+    (tmp_path / "nvcc").chmod(0o755)
+    (tmp_path / "runs").touch()
+    (tmp_path / "tmp").mkdir()
+
+    def play(source, cache="cache"):
+        places = {"HERE": tmp_path, "TMPDIR": tmp_path / "tmp", "XDG_CACHE_HOME": cache}
+        done = python(
+            *("-W", "error", "-c", PROGRAM + textwrap.dedent(source)),
+            cwd=tmp_path,
+            launcher=["setsid", "--wait"],
+            **{name: str(place) for name, place in places.items()},
+        )
+        done.runs = [line.split() for line in (tmp_path / "runs").read_text().splitlines()]
+        return done
+
+    yield play
+    (tmp_path / "go").touch()
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
+
+
+def test_a_need_waits_for_the_compile_under_way_and_the_next_run_starts_nothing(play):
+    done = play("""
+        os.environ["MARK"] = "then"
+        recipe = start("a")
+        os.environ["MARK"] = "later"
+        wait_for_runs(1)
+        os.chdir("/")
+        threading.Timer(0.1, go.touch).start()
+        print(to_ptx(recipe).strip())
+    """)
+    assert (done.stdout, done.stderr, len(done.runs)) == ("a then\n", "", 1)
+    done = play("import subprocess; subprocess.Popen = None; print(to_ptx(start('a')).strip())")
+    assert (done.stdout, done.stderr) == ("a then\n", "")
+
+
+def test_a_failure_in_the_background_gives_the_same_reason(play):
+    done = play("recipe = start('wrong'); wait_for_runs(1); go.touch(); to_ptx(recipe)")
+    assert done.stderr.endswith("NoPtxError: nvcc failed: error: it is wrong\n")
+
+
+def test_a_need_is_met_when_the_daemon_is_killed(play):
+    done = play("""
+        recipe = start("a")
+        wait_for_runs(1)
+        os.killpg(int(runs.read_text().split()[1]), signal.SIGKILL)
+        go.touch()
+        print(to_ptx(recipe).strip(), to_ptx(start("b")).strip())
+    """)
+    assert (done.stdout, done.stderr) == ("a b\n", "")
+
+
+def test_a_need_is_met_when_there_can_be_no_cache(play):
+    done = play("go.touch(); print(to_ptx(start('a')).strip())", cache="nvcc")
+    assert (done.stdout, done.stderr, len(done.runs)) == ("a\n", "", 1)
+
+
+def test_hundreds_of_modules_in_two_processes_share_few_compilers(play):
+    done = play("""
+        child = os.fork()
+        recipes = [start(f"{child} {number} {'x' * 5000}") for number in range(200)]
+        wait_for_runs(1)
+        time.sleep(0.3)
+        if child:
+            print(len(runs.read_text().splitlines()))
+            go.touch()
+            print(to_ptx(recipes[-1]).split()[1])
+            os.wait()
+        while not go.exists():
+            time.sleep(0.01)
+    """)
+    compilers, last = map(int, done.stdout.split())
+    assert compilers <= min(background.MAX_COMPILERS, max(1, os.cpu_count() // 2)) and last == 199
+
+
+def test_the_program_gains_no_thread_and_no_child(play):
+    done = play("""
+        start("a")
+        wait_for_runs(1)
+        print(len(os.listdir("/proc/self/task")), flush=True)
+        if os.fork() == 0:
+            sys.exit(7)  # which runs the exit handlers, and must not stop the parent's daemon
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+        go.touch()
+        start("b")
+        wait_for_runs(2)
+        os.wait()
+    """)
+    assert done.stdout == "1\n7\n" and "ChildProcessError" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "ending", ["", "os._exit(0)", "os.killpg(0, signal.SIGINT)", "os.killpg(0, signal.SIGKILL)"]
+)
+def test_however_the_program_ends_no_process_or_file_is_left(play, tmp_path, ending):
+    done = play(f"start('a'); start('b'); wait_for_runs(1); {ending}")
+    assert done.runs and (ending or not os.listdir(tmp_path / "tmp"))
+    eventually(lambda: not any(is_running(pid) for pids in done.runs for pid in pids))
+    eventually(lambda: not os.listdir(tmp_path / "tmp"))
+
+
+@pytest.mark.nvcc
+def test_a_report_under_the_hooks_finds_its_ptx_made(tmp_path):
+    source = """
+import pathlib, subprocess, time
+from pycuda.compiler import SourceModule
+fill = SourceModule("__global__ void fill(int *x) { *x = 1; }").get_function("fill")
+while not any(each.stat().st_size for each in pathlib.Path("safecopy").glob("*.ptx.*")):
+    time.sleep(0.01)
+subprocess.run = None
+fill(d, block=(1, 1, 1), stream=s)
+cuda.memcpy_dtoh_async(h, d, cuda.Stream())
+"""
+    done = run(tmp_path, PRELUDE + source, XDG_CACHE_HOME=str(tmp_path))
+    assert [each["certainty"] for each in done.hazards] == ["definite"], done.stderr
