@@ -13,7 +13,7 @@ from ..finalizers import when_dropped
 from . import arenas, queues, recordings
 from .constants import ATTRIBUTES, device_attribute
 from .errors import LaunchError, LogicError, absent, no_attribute, unsigned
-from .queues import Point, Queue
+from .queues import Busy, Point, Queue
 
 DEVICES = (arenas.Arena(), arenas.Arena())
 
@@ -30,21 +30,31 @@ class State:
         self.ordinal = ordinal
         self.arena = DEVICES[ordinal]
         self.users = 0
-        self.default = Queue()
-        self.blocking: dict[Queue, None] = {}  # with work that the default stream has not followed
+        self.busy = Busy()
+        self.blocking = Busy()  # those with work that the default stream has not followed
+        self.default = Queue(listed_in=(self.busy,))
         self.queues = WeakSet([self.default])
         self.failure: LaunchError | None = None
         self.has_faulted = False
         alive[self.handle] = self
 
+    def new_queue(self, blocking: bool) -> Queue:
+        lists = (self.busy, self.blocking) if blocking else (self.busy,)
+        with queues.atomically():
+            self.queues.add(queue := Queue(blocking=blocking, listed_in=lists))
+        return queue
+
+    def ends(self) -> list[Point]:
+        with queues.atomically():
+            return [queue.end() for queue in list(self.busy)]
+
     def wait(self, points: list[Point], polling: bool = False) -> bool:
         """Wait or poll, and then report a kernel that failed, until a wait has done so."""
         done = queues.poll(points) if polling else queues.finish(points)
         with queues.atomically():
-            self.blocking = {queue: None for queue in self.blocking if queue.operations}
             failure, self.failure = self.failure, self.failure if polling else None
         if failure:
-            queues.finish([queue.end() for queue in self.queues] + points)  # a fault ends all work
+            queues.finish(self.ends() + points)  # a fault ends all work
             self.has_faulted = True
             raise LaunchError(*failure.args) from failure.__cause__
         return done
@@ -59,7 +69,7 @@ class State:
         """The end of the context, even while it has users, as when its device is reset."""
         with queues.atomically():
             if alive.pop(self.handle, None):
-                queues.finish([queue.end() for queue in self.queues])
+                queues.finish(self.ends())
                 arenas.release_all(self)
 
     @property
@@ -129,7 +139,7 @@ class Context:
         state = current()._state
         recordings.refuse(state.queues.__contains__, "the context was synchronized")
         with queues.atomically():
-            state.wait([queue.end() for queue in state.queues])
+            state.wait(state.ends())
 
     @staticmethod
     def enable_peer_access(peer: Context, flags: int = 0) -> None:

@@ -20,18 +20,18 @@ class Node:
 class Recording:
     origin: Queue
     nodes: list[Node] = field(default_factory=list)
-    tails: dict[Queue, frozenset[Node]] = field(default_factory=dict)  # what the next node follows
+    tails: dict[Queue, set[Node]] = field(default_factory=dict)  # what the next node follows
     is_ruined: bool = False
 
     def join(self, queue: Queue, tail: frozenset[Node] = frozenset()) -> None:
         active[queue] = self
-        self.tails[queue] = self.tails.get(queue, frozenset()) | tail
+        self.tails.setdefault(queue, set()).update(tail)
 
     def add(self, queue: Queue, run: Callable[[], object] | None) -> None:
         if self.is_ruined:
             raise self.ruin("an earlier call failed")
-        self.nodes.append(Node(queue, run, self.tails[queue]))
-        self.tails[queue] = frozenset(self.nodes[-1:])
+        self.nodes.append(Node(queue, run, frozenset(self.tails[queue])))
+        self.tails[queue] = {self.nodes[-1]}
 
     def ruin(self, why: str) -> LogicError:
         self.is_ruined = True

@@ -33,7 +33,7 @@ class Lane:
         """What an action here follows by the default stream's rules."""
         with queues.atomically():
             if self.is_default:
-                return [queue.end() for queue in self.state.blocking]
+                return [queue.end() for queue in list(self.state.blocking)]
             return [self.state.default.end()] if self.queue.blocking else []
 
     def act(self, run: Callable[[], object] | None, after: Iterable[Point] = ()) -> None:
@@ -46,21 +46,15 @@ class Lane:
             if recording := recordings.active.get(self.queue):
                 recording.add(self.queue, run)
             else:
-                self.hold(run, [*self.implied(), *after])
+                after = [*self.implied(), *after]
+                if self.is_default:
+                    self.state.blocking.clear()
+                queues.submit(self.queue, run, after)
 
     def wait(self, polling: bool = False) -> bool:
         if recording := recordings.active.get(self.queue):
             raise recording.ruin("the stream was synchronized")
         return self.state.wait(self.end(), polling)
-
-    def hold(self, run: Callable[[], object] | None, after: list[Point]) -> None:
-        """Queue an operation that follows `after` and this lane's own work, and nothing else."""
-        with queues.atomically():
-            if self.is_default:
-                self.state.blocking.clear()
-            elif self.queue.blocking:
-                self.state.blocking[self.queue] = None
-            queues.submit(self.queue, run, after)
 
     def end(self) -> list[Point]:
         with queues.atomically():
@@ -92,10 +86,9 @@ class Stream:
         if errors.unsigned(flags) > 1:
             raise errors.invalid_argument("cuStreamCreate")
         self._handle = next(handles)
-        self._lane = Lane(context._state, Queue(blocking=not flags))
+        self._lane = Lane(context._state, context._state.new_queue(blocking=not flags))
         self._token = when_dropped(partial(clean_up, context, "stream"))
         with queues.atomically():
-            context._state.queues.add(self._lane.queue)
             by_handle[self._handle] = self
 
     @property
@@ -142,7 +135,8 @@ class Event:
         with queues.atomically():
             times = self._times = []
             if recording := recordings.active.get(lane.queue):
-                self._captured, self._points = (recording, recording.tails[lane.queue]), []
+                self._captured = recording, frozenset(recording.tails[lane.queue])
+                self._points = []
                 return
             if self._timed or lane.is_default:
                 lane.act(lambda: times.append(time.perf_counter()))
@@ -155,8 +149,10 @@ class Event:
             if recordings.active.get(theirs.origin) is not theirs or ours not in (None, theirs):
                 raise (ours or theirs).ruin("the event is from another capture")
             theirs.join(lane.queue, tail)
-        elif not ours:
-            lane.hold(None, self._points)
+        elif lane.is_default:
+            lane.act(None, self._points)
+        elif not ours:  # in any other stream, a wait does not follow the default stream
+            queues.submit(lane.queue, None, self._points)
         elif self._points:
             raise ours.ruin("it would depend on work outside the capture")
 

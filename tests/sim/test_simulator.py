@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from safecopy import sim
-from safecopy.sim import arenas, queues
+from safecopy.sim import arenas, extras, queues
 from safecopy.sim import driver as cuda
 from safecopy.sim.pycuda.compiler import SourceModule
 from tests.support import python
@@ -155,3 +155,11 @@ def test_what_is_not_simulated_says_so(use):
 def test_it_does_not_load_the_tracker():
     done = python("-c", "import sys, safecopy.sim.driver; print(*sys.modules)")
     assert "safecopy.sim.queues" in done.stdout and "safecopy.tracking" not in done.stdout
+
+
+def test_the_default_stream_follows_blocking_streams_after_it_has_waited_for_an_event():
+    stream, memory = cuda.Stream(), cuda.to_device(np.uint8([0]))
+    cuda.memset_d8_async(memory, 1, 1, stream)
+    extras.wait_in(0, event := extras.new_event(interprocess=False))
+    extras.destroy_event(event)
+    assert cuda.from_device(memory, 1, np.uint8)[0] == 1
