@@ -16,6 +16,7 @@ from .frames import promote
 from .inlining import flatten
 from .launches import Launch, Use
 from .origins import Flow
+from .regions import Regions, derive
 from .roles import Roles, Target, excuse_first_guesses
 from .slices import Slice
 from .spins import mark_signalling
@@ -90,6 +91,16 @@ class Kernel:
         The fewer the roots, the less of the kernel has to be run.
         """
         return self._answer(launch, roots, FOR_A_FOOTPRINT)
+
+    @cached_property
+    def regions(self) -> Regions:
+        """A function of grid, block and arguments, for regions that hold all that a launch touches.
+
+        Each is a root, a mode, and a `Region`'s start, end and steps from the root's address. It
+        gives None where its formulas do not hold, as when an index wraps around.
+        """
+        targets, code = self._part(frozenset(self.roles))
+        return derive(None if self.wild else code, targets)
 
     def essence(self, arguments: bytes) -> bytes:
         """The arguments, with zeros for those that cannot change what a launch touches."""

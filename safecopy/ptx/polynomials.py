@@ -1,0 +1,170 @@
+"""Integer polynomials over a launch's numbers, and the Python code that evaluates them.
+
+A symbol is an integer. One from 0 up is *uniform*: it has one value for a whole launch. A negative
+one is a *variable*, such as a thread's index. A term has at most one variable, which comes first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import gcd
+
+from ..properties import cached_property
+
+Monomial = tuple[int, ...]
+
+
+class Poly:
+    def __init__(self, terms: Iterable[tuple[Monomial, int]]) -> None:
+        sums: dict[Monomial, int] = {}
+        for symbols, factor in terms:
+            sums[symbols] = sums.get(symbols, 0) + factor
+        self.terms = tuple(sorted(term for term in sums.items() if term[1]))
+        self.constant = sums.get((), 0)
+        self.variables = {each[0] for each, _ in self.terms if each and each[0] < 0}
+        self.is_constant = len(self.terms) == bool(self.constant)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Poly) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(self.terms)
+
+    def __bool__(self) -> bool:
+        return bool(self.terms)
+
+    def __add__(self, other: Poly | int) -> Poly:
+        return Poly(self.terms + poly(other).terms)
+
+    def __neg__(self) -> Poly:
+        return Poly((symbols, -factor) for symbols, factor in self.terms)
+
+    def __sub__(self, other: Poly | int) -> Poly:
+        return self + -other
+
+    def __mul__(self, other: Poly | int) -> Poly:
+        others = poly(other).terms
+        return Poly((tuple(sorted(a + b)), x * y) for a, x in self.terms for b, y in others)
+
+    def __str__(self) -> str:
+        products = (
+            "*".join([str(factor)] * (factor != 1 or not symbols) + [f"u{s}" for s in symbols])
+            for symbols, factor in self.terms
+        )
+        return f"({' + '.join(products) or 0})"
+
+    @property
+    def content(self) -> int:
+        """The greatest integer that divides every term."""
+        return gcd(*(factor for _, factor in self.terms))
+
+    def divided(self, divisor: int) -> Poly:
+        return Poly((symbols, factor // divisor) for symbols, factor in self.terms)
+
+    def coefficient(self, variable: int) -> Poly:
+        return Poly((each[1:], factor) for each, factor in self.terms if each[:1] == (variable,))
+
+    @cached_property
+    def index(self) -> Poly:
+        """Its terms with variables, over the simplest coefficient; or 0 if that leaves a rest.
+
+        In `first + 4 * step * (ctaid * ntid + tid)`, it is `ctaid * ntid + tid`.
+        """
+        varying = [term for term in self.terms if term[0] and term[0][0] < 0]
+        if not varying:
+            return ZERO
+        (_, *shared), unit = min(varying, key=lambda term: (len(term[0]), abs(term[1])))
+        index = Poly(
+            (tuple(s for s in symbols if s not in shared), factor // unit)
+            for symbols, factor in varying
+        )
+        return index if index * Poly([(tuple(shared), unit)]) == Poly(varying) else ZERO
+
+    def multiple_of(self, index: Poly) -> Poly:
+        """The `c` for which `self - c * index` has none of the index's variables, or else 0."""
+        if index.variables <= self.variables:
+            for symbols, factor in index.terms:
+                if len(symbols) == factor == 1:
+                    times = self.coefficient(symbols[0])
+                    return ZERO if (self - times * index).variables & index.variables else times
+        return ZERO
+
+
+def poly(value: Poly | int) -> Poly:
+    return value if isinstance(value, Poly) else Poly([((), value)])
+
+
+def symbol(number: int) -> Poly:
+    return Poly([((number,), 1)])
+
+
+ZERO = poly(0)
+
+
+class Uniforms:
+    """The uniform symbols. Each has a Python expression, and limits that hold for every launch."""
+
+    def __init__(self) -> None:
+        self.expressions: dict[str, int] = {}
+        self._limits: list[tuple[int, int]] = []
+
+    def define(self, expression: str, low: int, high: int) -> Poly:
+        if low == high:
+            return poly(low)
+        if expression not in self.expressions:
+            self.expressions[expression] = len(self._limits)
+            self._limits.append((low, high))
+        return symbol(self.expressions[expression])
+
+    def limits(self, value: Poly) -> tuple[int, int]:
+        least = most = 0
+        for symbols, factor in value.terms:
+            low = high = factor
+            for each in symbols:
+                corners = [x * y for x in (low, high) for y in self._limits[each]]
+                low, high = min(corners), max(corners)
+            least, most = least + low, most + high
+        return least, most
+
+    def named(self, value: Poly) -> Poly:
+        """The same number as one symbol, so that it is computed once."""
+        is_simple = value.is_constant or [(len(s), by) for s, by in value.terms] == [(1, 1)]
+        return value if is_simple else self.define(str(value), *self.limits(value))
+
+    def choose(self, test: Poly, chosen: Poly, other: Poly) -> Poly:
+        """`chosen` if `test` is at least 0, or else `other`."""
+        low, high = self.limits(test)
+        if low >= 0 or high < 0 or chosen == other:
+            return chosen if low >= 0 else other
+        ends = self.limits(chosen) + self.limits(other)
+        return self.define(f"{chosen} if {at_least_0(test)} else {other}", min(ends), max(ends))
+
+    def min(self, a: Poly, b: Poly) -> Poly:
+        low, high = self.limits(b - a)
+        if low >= 0 or high <= 0:
+            return a if low >= 0 else b
+        a, b = self.named(a), self.named(b)
+        return self.define(f"{a} if {a} < {b} else {b}", *map(min, self.limits(a), self.limits(b)))
+
+    def max(self, a: Poly, b: Poly) -> Poly:
+        low, high = self.limits(b - a)
+        if low >= 0 or high <= 0:
+            return b if low >= 0 else a
+        a, b = self.named(a), self.named(b)
+        return self.define(f"{a} if {a} > {b} else {b}", *map(max, self.limits(a), self.limits(b)))
+
+    def floor(self, a: Poly, b: Poly) -> Poly:
+        """`a // b`. It has no meaning unless `b` is positive."""
+        low, high = self.limits(a)
+        if not b.is_constant or b.constant <= 0:
+            return self.define(f"{a} // ({b} or 1)", -max(-low, high), max(-low, high))
+        if (a - a.constant).content % b.constant == 0:
+            return a.divided(b.constant)
+        return self.define(f"{a} // {b}", low // b.constant, high // b.constant)
+
+
+def at_least_0(value: Poly) -> str:
+    rest = value - value.constant
+    if all(factor < 0 for _, factor in rest.terms):
+        return f"{-rest} <= {value.constant}"
+    return f"{rest} >= {-value.constant}"
