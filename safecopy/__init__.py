@@ -45,9 +45,9 @@ if _typing.TYPE_CHECKING:
     from .reports.model import Report
     from .runtime.declared import declare_kernel
     from .runtime.foreign import declare_access, declare_wait
-    from .runtime.operations import unchecked
     from .runtime.policy import summary
-    from .runtime.settings import configure
+    from .runtime.session import configure
+    from .runtime.suppression import unchecked
     from .streams.completion import Blocking, Notified, Polled, Strategy, Work
     from .streams.devices import Device, MemoryInfo, synchronize
     from .streams.events import Event
@@ -125,9 +125,9 @@ if not _typing.TYPE_CHECKING:
         "errors",
         "reports.model",
         "runtime.declared",
-        "runtime.settings",
+        "runtime.session",
         "runtime.policy",
-        "runtime.operations",
+        "runtime.suppression",
         "runtime.foreign",
         "streams.devices",
         "streams.completion",

@@ -16,6 +16,8 @@ from .errors import SafecopyError
 from .reports.console import remark
 from .reports.model import HAZARD_STATUS, INCOMPLETE_STATUS
 from .runtime import backend, settings
+from .runtime.session import configure, session
+from .tracking import tracker
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,8 +40,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def is_compiled() -> bool:
+    """Were the modules that every call goes through compiled when this copy was installed?"""
+    return not str(tracker.__file__).endswith((".py", ".pyc"))
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            number = version("safecopy-cuda")
+        except PackageNotFoundError:
+            number = "not installed"
+        print(f"safecopy {number} ({'compiled' if is_compiled() else 'pure Python'})")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("safecopy", description="Finds races in PyCUDA programs.")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="show the version, and whether it is compiled"
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     run = commands.add_parser(
         "run",
@@ -84,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
 def _check(options: argparse.Namespace) -> int:
     from .static.command import check
 
-    settings.configure(allow_incomplete=options.allow_incomplete or None)
+    configure(allow_incomplete=options.allow_incomplete or None)
     return check(options.paths)
 
 
@@ -92,8 +114,8 @@ def _report(options: argparse.Namespace) -> int:
     from .reports.command import report
 
     _require_distinct_outputs(options)
-    settings.configure(allow_incomplete=options.allow_incomplete or None)
-    return report(options.files, options.json, options.html, settings.current().allow_incomplete)
+    configure(allow_incomplete=options.allow_incomplete or None)
+    return report(options.files, options.json, options.html, session.settings.allow_incomplete)
 
 
 def _supervisor(options: argparse.Namespace, words: list[str]) -> Supervisor:
@@ -133,8 +155,8 @@ def _require_distinct_outputs(options: argparse.Namespace) -> None:
 def _demo(options: argparse.Namespace) -> int:
     from . import demo
 
-    settings.configure(backend=options.backend, on_hazard="raise")
-    if settings.current().backend == "auto" and (problem := backend.gpu_problem()):
+    configure(backend=options.backend, on_hazard="raise")
+    if session.settings.backend == "auto" and (problem := backend.gpu_problem()):
         print(f"{problem} Using the simulator.")
-        settings.configure(backend="sim")
+        configure(backend="sim")
     return demo.main()

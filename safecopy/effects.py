@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from .tracking import Completion, Place
+from .tracking import Place
 
 
 class Side(Enum):
@@ -75,18 +75,6 @@ class Effect(Enum):
     PACK_ARGUMENTS = auto()
     LAUNCH = auto()
     ATTACH = auto()
-
-
-def completion(source: Place | None, destination: Place, is_async: bool) -> Completion:
-    """How far a transfer has got when its call returns. A memset has no source."""
-    host = (Place.PAGE_LOCKED, Place.PAGEABLE)
-    if destination is Place.PAGEABLE or (source in host and destination in host):
-        return Completion.FINISHED
-    if is_async or (destination is Place.DEVICE and source in (None, Place.DEVICE)):
-        return Completion.QUEUED
-    if destination is Place.DEVICE and source is Place.PAGEABLE:
-        return Completion.STAGED
-    return Completion.FINISHED
 
 
 def _transfers() -> dict[str, Transfer]:

@@ -22,7 +22,7 @@ from mypy.types import Type
 from mypy.version import __version__ as mypy_version
 
 from .errors import ConfigError
-from .runtime import settings
+from .runtime.session import session
 from .static.checker import Checker, Verdict
 from .static.findings import Finding
 from .static.sources import CODE
@@ -38,7 +38,7 @@ class SafecopyPlugin(Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         try:
-            self._allows_incomplete = settings.current().allow_incomplete
+            self._allows_incomplete = session.settings.allow_incomplete
         except ConfigError as error:
             raise CompileError([f"safecopy: {error}"]) from error
         self._checker = self._new_checker()

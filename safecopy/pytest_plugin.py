@@ -55,9 +55,9 @@ def pytest_xdist_newgateway(gateway: Any) -> None:
     children, spec = sys.modules.get("safecopy.dropin.children"), gateway.spec
     is_followed = spec.popen and not spec.via and spec.python in (None, sys.executable)
     if children and children.current_plan() and not is_followed:
-        from .runtime import policy
+        from .runtime.session import session
 
-        policy.coverage.incomplete.add(
+        session.coverage.incomplete.add(
             f"safecopy run cannot follow the xdist worker {gateway.id}; use pytest --safecopy alone"
         )
 
@@ -66,12 +66,13 @@ class _Checker:
     def __init__(self, config: pytest.Config, options: Mapping[str, Any]) -> None:
         from .dropin import children
         from .dropin.arming import arm
-        from .runtime import policy, settings
 
         run = children.current_plan()
-        settings.load(config.rootpath)
-        settings.configure(**(run.flags if run else {}))
-        settings.configure(
+        from .runtime.session import configure, session
+
+        session.load(config.rootpath)
+        configure(**(run.flags if run else {}))
+        configure(
             debug=options["safecopy_debug"] or None,
             allow_incomplete=options["safecopy_allow_incomplete"] or None,
         )
@@ -79,10 +80,10 @@ class _Checker:
         config.add_cleanup(undo.close)
         if not run:  # which has put the hooks on, and needs them to the end
             undo.callback(arm())
-        policy.listeners.append(self._on_finding)
-        undo.callback(policy.listeners.remove, self._on_finding)
+        session.listeners.append(self._on_finding)
+        undo.callback(session.listeners.remove, self._on_finding)
         self._spool = undo.enter_context(children.following_apart())
-        self._policy, self._settings = policy, settings
+        self._state = session
         self._unblamed: dict[Report, None] = {}
         self._outside_tests = False
         self._results: list[Results] = []
@@ -99,7 +100,7 @@ class _Checker:
 
     def pytest_runtest_logstart(self) -> None:
         self._outside_tests |= bool(self._take())
-        self._policy.tracker.forget()
+        self._state.tracker.forget()
 
     @pytest.hookimpl(hookwrapper=True)  # pluggy has `wrapper` only from 1.1
     def pytest_runtest_makereport(
@@ -111,7 +112,7 @@ class _Checker:
         for entry in raised.traceback if raised else ():
             if entry.frame.f_globals.get("__name__", "").startswith("safecopy."):
                 entry.frame.f_globals["__tracebackhide__"] = True
-        watch = sys.modules.get("safecopy.runtime.debug.watch") if self._settings.debug else None
+        watch = self._state.observer
         if watch:
             with suppress(HazardError):  # which is logged, and fails the test below
                 watch.conclude(can_raise=True)
@@ -142,7 +143,7 @@ class _Checker:
             self._results.append(from_json(output[0]))
             self._outside_tests |= output[1]
         else:
-            self._policy.coverage.incomplete.add(
+            self._state.coverage.incomplete.add(
                 f"the xdist worker {node.gateway.id} ended without its results; run its tests again"
             )
 
@@ -152,8 +153,8 @@ class _Checker:
         from .reports.model import INCOMPLETE_STATUS
 
         self._outside_tests |= bool(self._take())
-        self._policy.coverage.incomplete |= self._spool.losses()
-        results = merge([self._policy.results(), *self._spool.collect().values()])
+        self._state.coverage.incomplete |= self._spool.losses()
+        results = merge([self._state.results(), *self._spool.collect().values()])
         results.processes = ()  # the tests are named, which says more
         self._results.append(results)
         if hasattr(session.config, "workeroutput"):  # a worker of pytest-xdist
@@ -162,7 +163,7 @@ class _Checker:
             is_incomplete = any(each.coverage.incomplete for each in self._results)
             if self._outside_tests:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
-            elif is_incomplete and not self._settings.current().allow_incomplete:
+            elif is_incomplete and not self._state.settings.allow_incomplete:
                 session.exitstatus = INCOMPLETE_STATUS
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -12,7 +12,8 @@ from hypothesis import settings as hypothesis_settings
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.runtime import backend, declared, policy, settings
+from safecopy.runtime import backend, declared
+from safecopy.runtime.session import session
 from tests.support import CHROMIUM, MPIEXEC, SOURCE
 
 pytest_plugins = ["pytester"]
@@ -69,14 +70,14 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def fresh_start():
     gc.collect()  # PyCUDA warns if an earlier test's garbage is collected in another thread
-    settings.load()
-    policy.findings.clear()
+    session.load()
+    session.findings.clear()
     declared.by_name.clear()
-    policy.coverage.__init__()
+    session.coverage.__init__()
     yield
-    policy.tracker.forget()
+    session.tracker.forget()
     sim.set_schedule(None)
-    if settings.backend_in_use and backend.get().driver.Context.get_current():
+    if session.backend_in_use and backend.get().driver.Context.get_current():
         sc.synchronize()
 
 

@@ -14,12 +14,16 @@ from pathlib import Path
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import backend, policy
+from safecopy.cli import is_compiled
+from safecopy.runtime import backend
+from safecopy.runtime.session import session
 
 ROOT = Path(__file__).parent.parent
 SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 MPIEXEC = shutil.which("mpiexec") or shutil.which("mpirun")
+
+needs_frames = pytest.mark.skipif(is_compiled(), reason="it traces code that is compiled here")
 
 PRELUDE = """\
 import numpy as np, pycuda.autoinit, pycuda.driver as cuda
@@ -63,10 +67,10 @@ def follow_fix(source, hazard):
 @contextmanager
 def refused(error, match=None):
     """The block raises `error`, and is not logged as a hazard unless it is one."""
-    before = len(policy.findings)
+    before = len(session.findings)
     with pytest.raises(error, match=match) as caught:
         yield caught
-    assert issubclass(error, sc.HazardError) or len(policy.findings) == before
+    assert issubclass(error, sc.HazardError) or len(session.findings) == before
 
 
 def is_allocated(address):

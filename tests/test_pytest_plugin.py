@@ -91,8 +91,8 @@ def test_without_the_option_nothing_is_loaded(tmp_path):
 )
 def test_an_incomplete_run_does_not_pass(flags, body, status, tmp_path):
     (tmp_path / "test_it.py").write_text(
-        "from safecopy.runtime import policy\n"
-        f"def test_it(): policy.coverage.incomplete.add('it was dark'); {body}"
+        "from safecopy.runtime.session import session\n"
+        f"def test_it(): session.coverage.incomplete.add('it was dark'); {body}"
     )
     done = run_pytest(tmp_path, "--safecopy", "--tb=no", *flags)
     assert done.returncode == status and "it was dark" in done.stdout, done.stdout

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from ..finalizers import when_dropped
 from ..reports.model import Finding
-from ..runtime import backend, policy
+from ..runtime import backend
+from ..runtime.session import session
 from .lifetimes import pools
 
 _thread = threading.local()
@@ -27,7 +28,7 @@ def at_exit() -> None:
     for pool in list(pools):
         if pool.active_blocks and isinstance(pool, loaded.driver.DeviceMemoryPool):
             loaded.plain["DeviceMemoryPool.stop_holding"](pool)
-    if policy.has_definite_hazard():
+    if session.has_definite_hazard():
         _pop_contexts()
 
 

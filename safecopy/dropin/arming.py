@@ -10,7 +10,8 @@ import atexit
 import sys
 from collections.abc import Callable
 
-from ..runtime import backend, policy
+from ..runtime import backend
+from ..runtime.session import session
 from .imports import OnImport
 
 
@@ -24,7 +25,7 @@ def arm(allow_uncomputed: bool = False) -> Callable[[], None]:
     if allow_uncomputed:
         from ..sim import kernels
 
-        policy.coverage.uncomputed_kernels = kernels.allow_uncomputed()
+        session.coverage.uncomputed_kernels = kernels.allow_uncomputed()
 
     def disarm() -> None:
         if watcher:
@@ -40,5 +41,5 @@ def _hook(*_: object) -> None:
 
     hooks.hook()
     if not backend.get().simulated:
-        policy.listeners.append(aborts.on_finding)
+        session.listeners.append(aborts.on_finding)
         atexit.register(aborts.at_exit)  # ahead of the program's PyCUDA handlers, so it runs after

@@ -22,7 +22,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ..reports.model import Finding
-from ..runtime import policy, settings
+from ..runtime.session import session
 from . import Call, shadowing
 from .arming import arm
 from .imports import OnImport
@@ -51,7 +51,7 @@ class _Family:
         vars(os)["_exit"] = close_and_exit
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=lambda: self.spool.open(), after_in_child=self._after_fork)
-        policy.listeners.append(self._on_finding)
+        session.listeners.append(self._on_finding)
         OnImport("multiprocessing.spawn", self._hook_spawn)
         OnImport("multiprocessing.util", self._hook_fork_server)
         OnImport("multiprocessing.queues", self._hook_results)
@@ -98,8 +98,8 @@ class _Family:
         if os.fsdecode(command[0]) != sys.executable or "-c" not in command:
             return command  # another Python may not have safecopy
         spool.open()
-        ours = settings.current()
-        ours = replace(ours, backend=settings.backend_in_use or ours.backend)
+        ours = session.settings
+        ours = replace(ours, backend=session.backend_in_use or ours.backend)
         state = base64.b64encode(zlib.compress(pickle.dumps((plan, spool, ours))))
         path = [each for each in sys.path if isinstance(each, str)]
         without_program = [each for each in path if each != plan.path_entry]
@@ -162,7 +162,7 @@ def enter(state: bytes, path: list[str]) -> None:
     sys.path[:] = path
     if plan.path_entry is not None:
         shadowing.allow(plan.path_entry)
-    settings.use(inherited)
+    session.use(inherited)
     atexit.register(close)  # first, so that it runs last
     with shadowing.standard_modules():
         arm(plan.allows_uncomputed)

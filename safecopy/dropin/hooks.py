@@ -16,11 +16,11 @@ from typing import Any
 
 from ..effects import EFFECTS, Allocate, Effect, Transfer
 from ..errors import BackendError
-from ..runtime import backend, settings
-from ..runtime.debug import watch
+from ..runtime import backend
 from ..runtime.locks import new_lock
-from ..runtime.policy import summary, tracker
-from . import Call, compilation, launches, lifetimes, ordering, packing, repeats, transfers
+from ..runtime.policy import summary
+from ..runtime.session import session
+from . import Call, compilation, launches, lifetimes, ordering, packing, transfers
 from .imports import OnImport
 from .rebinding import rebind
 
@@ -50,7 +50,7 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.DESCRIBED_COPY: transfers.described_copy,
 }
 
-_HARMLESS_AFTER_UNINSTALL = (Effect.WAIT_FOR_STREAM, Effect.WAIT_FOR_EVENT, Effect.PACK_ARGUMENTS)
+_KEPT_AFTER_UNINSTALL = Effect.WAIT_FOR_STREAM, Effect.WAIT_FOR_EVENT
 
 _lock = new_lock()
 _undo: ExitStack | None = None
@@ -79,7 +79,7 @@ def uninstall() -> None:
         if _undo:
             undo, _undo = _undo, None
             undo.close()
-            tracker.forget()
+            session.tracker.forget()
             # So that the one-line swap installs again, if it is run again.
             sys.modules.pop("safecopy.driver", None)
             vars(sys.modules["safecopy"]).pop("driver", None)
@@ -94,19 +94,15 @@ def hook() -> bool:
             return False
         if loaded.simulated:
             _impersonate_pycuda(loaded.driver)
-        if settings.debug:
-            watch.report()  # which starts debug mode, before the program's threads block signals
+        if session.observer:  # start debug mode now, before the program's threads block signals
+            session.observer.report()
         _undo = undo = ExitStack()
         hooks = {}
         for name, original in (
             loaded.plain | backend.calls_in(loaded.driver, compilation.HOOKS)
         ).items():
             owner, _, member = name.rpartition(".")
-            replacement = _hook_for(name, original)
-            if EFFECTS.get(name) not in _HARMLESS_AFTER_UNINSTALL:
-                replacement = _gated(replacement, original)
-            if name in repeats.KEYERS:  # which needs no gate: `uninstall` ends every shortcut
-                replacement = repeats.quick(replacement, original, repeats.KEYERS[name])
+            replacement = _gated(_hook_for(name, original), original, name)
             replacement.__name__ = replacement.__qualname__ = original.__name__
             replacement.__doc__, replacement.__module__ = original.__doc__, "pycuda.driver"
             if owner:
@@ -145,17 +141,21 @@ def _hook_for(name: str, original: Call) -> Call:
     if effect is None:
         return compilation.HOOKS[name](original)
     if isinstance(effect, Transfer):
-        return transfers.transfer(name, original, effect)
+        return transfers.transfer(original, effect)
     if isinstance(effect, Allocate):
         return lifetimes.allocate(original, effect)
     return _HOOKS[effect](original)
 
 
-def _gated(hook: Call, original: Call) -> Call:
-    """A reference to a hook can outlive `uninstall`, as in a GPUArray's `allocator`."""
+def _gated(hook: Call, original: Call, name: str) -> Call:
+    """A reference to a hook can outlive `uninstall`, as in a GPUArray's `allocator`.
+
+    This also makes each hook an ordinary Python function, whether or not it is compiled.
+    """
+    afterwards = hook if EFFECTS.get(name) in _KEPT_AFTER_UNINSTALL else original
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (hook if _undo else original)(*args, **kwargs)
+        return (hook if _undo else afterwards)(*args, **kwargs)
 
     return call
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,12 +12,11 @@ import numpy as np
 from ..errors import ArgumentError
 from ..ptx.arguments import offsets, prepared_layout
 from ..runtime import modules, operands, operations
-from ..runtime.footprints import Footprint
+from ..runtime.footprints import Footprint, Size
 from ..runtime.operands import Operand
-from ..tracking import Mode
+from ..tracking import Mode, Region
 from . import Call
 from .ordering import timeline_for
-from .repeats import wish_for
 
 
 def _prepared_offsets(function: Any) -> tuple[int, ...]:
@@ -30,37 +30,44 @@ def launch(original: Call) -> Call:
         function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
     ) -> None:
         call = partial(original, function, grid, block, packed, shared, stream)
-        timeline, sizes = timeline_for(stream), (_sizes(grid), _sizes(block))
-        if timeline is None or not all(sizes):
+        timeline, grid_size, block_size = timeline_for(stream), _size(grid), _size(block)
+        if timeline is None or not (grid_size[0] and block_size[0]):
             call()  # which PyCUDA refuses
             return
         profile, data = modules.profile_of(function), bytes(packed)
         if profile.offsets is None:
             profile.offsets = _prepared_offsets(function)
-        declared = _declared(profile, data)
-        uses = [(operand, mode) for operand, mode in declared.values() if mode]
-        footprint = Footprint.of(profile, *sizes, data, dict.fromkeys(declared))
-        wish = wish_for("Function._launch_kernel", function, grid, block, packed, shared, stream)
-        operations.launch(profile.noun, timeline, uses, call, footprint, wish)
+        uses: list[tuple[Operand, Mode]] = []
+        extents: dict[int, Region | None] = {}
+        for position, mode in profile.declared().items():
+            offset = _offset_of(position, profile)
+            if address := int.from_bytes(data[offset : offset + 8], "little"):
+                extents[offset] = None
+                uses += [(operands.from_pointer_on(address), mode)] if mode else []
+        footprint = Footprint(profile, grid_size, block_size, data, extents)
+        operations.launch(profile.noun, timeline, uses, call, footprint)
 
     return hook
 
 
-def _sizes(size: Any) -> tuple[int, ...]:
-    is_valid = isinstance(size, tuple | list) and len(size) <= 3
-    if is_valid and all(isinstance(each, int | np.integer) and 0 < each < 1 << 32 for each in size):
-        return tuple(map(int, size)) or (1,)
-    return ()
+def _size(size: Any) -> Size:
+    """In three dimensions. A size that PyCUDA refuses has a first dimension of 0."""
+    if not (isinstance(size, (tuple, list)) and len(size) <= 3):
+        return 0, 0, 0
+    x, y, z = _dimension(size, 0), _dimension(size, 1), _dimension(size, 2)
+    return x if y and z else 0, y, z
 
 
-def _declared(profile: modules.Profile, packed: bytes) -> dict[int, tuple[Operand, Mode | None]]:
-    uses, starts = {}, profile.offsets or ()
-    for position, mode in profile.declared().items():
-        if position >= len(starts):
-            raise ArgumentError(
-                f"parameter {position} of {profile.noun} is declared, but it takes {len(starts)}"
-            )
-        address = int.from_bytes(packed[starts[position] :][:8], "little")
-        if address:
-            uses[starts[position]] = operands.from_pointer_on(address), mode
-    return uses
+def _dimension(size: Sequence[Any], axis: int) -> int:
+    given = size[axis] if axis < len(size) else 1
+    length = int(given) if isinstance(given, (int, np.integer)) else 0
+    return length if 0 < length < 1 << 32 else 0
+
+
+def _offset_of(position: int, profile: modules.Profile) -> int:
+    starts = profile.offsets or ()
+    if position >= len(starts):
+        raise ArgumentError(
+            f"parameter {position} of {profile.noun} is declared, but it takes {len(starts)}"
+        )
+    return starts[position]

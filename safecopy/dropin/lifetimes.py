@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -13,10 +14,10 @@ from ..finalizers import when_dropped
 from ..memory import padding
 from ..memory.tracked import TrackedArray, track
 from ..reports.advice import COLLECTOR
-from ..runtime import operations, settings, twins
-from ..runtime.debug import quarantine, watch
+from ..runtime import operands, operations, twins
+from ..runtime.debug import quarantine
 from ..runtime.locks import new_lock
-from ..runtime.policy import tracker
+from ..runtime.session import session
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
 from . import Call
@@ -42,7 +43,7 @@ class _Blocks:
         return blocks
 
     def take_back(self, allocation: Allocation) -> None:
-        tracker.retire(allocation, Action(COLLECTOR, here()))
+        session.tracker.retire(allocation, Action(COLLECTOR, here()))
         if not self.holding:  # with no lock, which a finalizer inside the tracker must not wait for
             self.by_address.pop(allocation.region.start, None)
             twins.collected(allocation)
@@ -57,31 +58,32 @@ class _Blocks:
 def allocate(original: Call, effect: Allocate) -> Call:
     def hook(*args: Any, **kwargs: Any) -> Any:
         result = _allocated(original, effect, args, kwargs)
-        owner, allocation = _describe(result, effect.place, args)
-        return _hand_out(result, twins.register(owner, allocation))
+        return _register(result, effect.place, args, None, twins.collected)[0]
 
     def pool_hook(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         blocks = _Blocks.of(pool)
         with blocks.lock:
             before = pool.managed_bytes
             result = _allocated(partial(original, pool), effect, args, kwargs)
-            owner, allocation = _describe(result, effect.place, args)
             grown = pool.managed_bytes - before
-            if grown and grown < len(owner):  # short of memory, it freed the blocks it held
-                blocks.release_held()
-            if not grown and (last := blocks.by_address.get(allocation.region.start)):
-                allocation.history = last.history
-            blocks.by_address[allocation.region.start] = allocation
-            return _hand_out(result, twins.register(owner, allocation, blocks.take_back))
+            is_array = isinstance(result, np.ndarray)
+            if grown and grown < len(result.base if is_array else result):
+                blocks.release_held()  # short of memory, the pool has freed the blocks that it held
+            address = operands.address_of(result) if is_array else int(result)
+            last = None if grown else blocks.by_address.get(address)
+            result, blocks.by_address[address] = _register(
+                result, effect.place, args, last, blocks.take_back
+            )
+            return result
 
     return pool_hook if effect.pooled else hook
 
 
 def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
+    if session.observer is None:
+        return original(*args, **kwargs)
+    session.observer.report()
     call = partial(original, *args, **kwargs)
-    if not settings.debug:
-        return call()
-    watch.report()
     if effect.place is Place.DEVICE and not effect.pooled:
         return quarantine.allocate(call)
     is_new_on_host = effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"
@@ -90,14 +92,19 @@ def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
     return quarantine.making_room(call)
 
 
-def _describe(result: Any, place: Place, args: tuple[Any, ...]) -> tuple[Any, Allocation]:
+def _register(
+    result: Any,
+    place: Place,
+    args: tuple[Any, ...],
+    last: Allocation | None,
+    on_drop: Callable[[Allocation], None],
+) -> tuple[Any, Allocation]:
+    """Also returns what to hand to the program."""
     if isinstance(result, np.ndarray):
-        return result.base, twins.new_host_allocation(result, place)
-    return result, twins.new_allocation(int(result), int(args[0]), place)
-
-
-def _hand_out(result: Any, allocation: Allocation) -> Any:
-    return track(result, allocation) if isinstance(result, np.ndarray) else result
+        allocation = twins.new_host_allocation(result, place, last)
+        return track(result, twins.register(result.base, allocation, on_drop)), allocation
+    allocation = twins.new_allocation(int(result), int(args[0]), place, "", last)
+    return result, twins.register(result, allocation, on_drop)
 
 
 def allocate_pitched(original: Call) -> Call:
@@ -135,7 +142,7 @@ def return_to_pool(original: Call) -> Call:
     def hook(owner: Any, /) -> None:
         original(owner)
         if allocation := twins.allocation_of(owner):
-            tracker.retire(allocation, operations.host_action())
+            session.tracker.retire(allocation, operations.host_action())
             # Losing its token tells the pool's blocks, just as a drop does.
             vars(owner).pop("_safecopy_token", None)
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..runtime import backend, captures, operations, ordering, twins
-from ..runtime.policy import tracker
+from ..runtime.session import session
 from ..runtime.sites import here
 from ..tracking import Action, Event, Timeline
 from . import Call
@@ -39,11 +39,12 @@ def new_stream(original: Call) -> Call:
 
 
 def new_event(original: Call) -> Call:
+    untimed = int(backend.get().driver.event_flags.DISABLE_TIMING)
+
     def hook(event: Any, /, *args: Any, **kwargs: Any) -> None:
         original(event, *args, **kwargs)
-        flags = next(iter((*args, *kwargs.values())), 0)
-        timed = not flags & backend.get().driver.event_flags.DISABLE_TIMING
-        vars(event)["_safecopy"] = Event(timed, here())
+        flags = args[0] if args else kwargs.get("flags", 0)
+        event._safecopy = Event(not flags & untimed, here())
 
     return hook
 
@@ -78,7 +79,7 @@ def stream_waits(original: Call) -> Call:
 
 def wait_for_stream(original: Call) -> Call:
     def hook(stream: Any, /) -> Any:
-        return ordering.wait_for_stream(twins.timeline_of(stream), original, stream)
+        return ordering.wait_for_stream(twins.timeline_of(stream), partial(original, stream))
 
     return hook
 
@@ -118,7 +119,7 @@ def destroy_context(original: Call) -> Call:
         identity = identify()
         original(context)
         if identify() != identity:  # a primary context lives on while others hold it
-            tracker.destroy(twins.context_with(identity), Action("the host", here()))
+            session.tracker.destroy(twins.context_with(identity), Action("the host", here()))
 
     return hook
 
@@ -127,7 +128,7 @@ def attach(original: Call) -> Call:
     def hook(allocation: Any, /, mem_flags: Any, stream: Any = None) -> None:
         call = partial(original, allocation, mem_flags, stream)
         if timeline := timeline_for(stream):
-            operations.launch("an attach", timeline, (), call)
+            operations.launch("an attach", timeline, [], call)
         else:
             call()
 

@@ -14,9 +14,9 @@ from ..reports.model import Coverage, Finding, Process, Results
 from ..reports.names import Names
 from ..reports.pictures import WINDOW, picture_of_run
 from ..reports.text import summarize
-from ..runtime import policy, settings
 from ..runtime.locks import new_lock
 from ..runtime.naming import names_in_reach
+from ..runtime.session import session
 from . import shadowing, termination
 from .outputs import Outputs
 from .spool import Spool
@@ -46,19 +46,19 @@ class Recorder:
         self._label = f"{'child' if is_child else 'process'} {self.pid}"
         if plan.rank is not None:
             self._label = f"{self._label} of rank {plan.rank}" if is_child else f"rank {plan.rank}"
-        if plan.outputs.html or (plan.outputs.json and settings.debug):
-            policy.tracker.journal = deque(maxlen=WINDOW)
+        if plan.outputs.html or (plan.outputs.json and session.settings.debug):
+            session.tracker.journal = deque(maxlen=WINDOW)
 
     def remember_names(self) -> None:
         """While the program's variables are still there."""
-        if policy.tracker.journal and not policy.findings:
+        if session.tracker.journal and not session.findings:
             self._names = names_in_reach()
 
     def results(self, ended: bool) -> Results:
-        own = policy.results()
+        own = session.results()
         findings = [replace(each, processes=(self._label,)) for each in own.findings]
         process = Process(self._label, self.pid, self.plan.rank, self.plan.command, ended)
-        picture = None if findings else picture_of_run(self._names, policy.tracker.recent_steps())
+        picture = None if findings else picture_of_run(self._names, session.tracker.recent_steps())
         return Results(findings, own.coverage, (process,), picture)
 
     def on_finding(self, finding: Finding) -> None:
@@ -108,7 +108,7 @@ class Child(Recorder):
                 self._send(ended=False)
 
     def close(self, *_: object) -> None:
-        if self._tag is None and not policy.coverage.incomplete:  # it had nothing to do with CUDA
+        if self._tag is None and not session.coverage.incomplete:  # it had nothing to do with CUDA
             return
         with self.lock:
             if not self._is_closed:
@@ -120,12 +120,12 @@ class Child(Recorder):
 
     @shadowing.standard_modules()
     def _report(self) -> None:
-        policy.catch_up()
+        session.catch_up()
         self.remember_names()
         results = self.results(ended=True)
         # Its files come first: until it is known to have ended, the first process writes them.
         self._claim_tag()
-        policy.coverage.incomplete |= not_saved(self.outputs.write(results, results))
+        session.coverage.incomplete |= not_saved(self.outputs.write(results, results))
         if not self._send(ended=True):
             say(summarize(results))
 
@@ -148,7 +148,7 @@ def files_of_child(plan: Plan, tag: str) -> Outputs:
 
 
 class _WatchedCoverage(Coverage):
-    """The class of `policy.coverage` until its next count, so that later counts cost no more."""
+    """The class of `session.coverage` until its next count, so that later counts cost no more."""
 
     __slots__ = ()
     callback: Callable[[], None]
@@ -161,13 +161,13 @@ class _WatchedCoverage(Coverage):
 
 def _at_next_count(callback: Callable[[], None]) -> None:
     _WatchedCoverage.callback = callback
-    object.__setattr__(policy.coverage, "__class__", _WatchedCoverage)
+    object.__setattr__(session.coverage, "__class__", _WatchedCoverage)
 
 
 def start_afresh() -> None:
     """In a fork, whose counts and callback so far are its parent's."""
-    object.__setattr__(policy.coverage, "__class__", Coverage)
-    policy.start_afresh()
+    object.__setattr__(session.coverage, "__class__", Coverage)
+    session.start_afresh()
 
 
 def not_saved(problems: Iterable[str]) -> set[str]:

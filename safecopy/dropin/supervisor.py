@@ -16,7 +16,7 @@ from ..errors import ConfigError
 from ..reports.merging import merge
 from ..reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Finding, Results
 from ..reports.text import summarize
-from ..runtime import policy, settings
+from ..runtime.session import configure, session
 from . import children, ranks, shadowing, shutdown, termination
 from .arming import arm
 from .outputs import Outputs
@@ -28,14 +28,14 @@ class Supervisor:
     @shadowing.standard_modules()
     def __init__(self, program: Program, outputs: Outputs, flags: Mapping[str, Any]) -> None:
         """Get ready. Whatever is wrong with the settings or the files is raised here."""
-        settings.load(Path(program.folder))
-        settings.configure(**flags)
+        session.load(Path(program.folder))
+        configure(**flags)
         rank = ranks.rank()
         if rank is not None:
             outputs = outputs.tagged(f"rank{rank}")
-            if settings.debug:
+            if session.settings.debug:
                 ranks.make_sends_visible()
-        simulates = settings.current().backend == "sim"
+        simulates = session.settings.backend == "sim"
         self._program = program
         self._plan = Plan(outputs, program.command, rank, simulates, flags, program.path_entry)
         self._recorder = Recorder(self._plan)
@@ -47,7 +47,7 @@ class Supervisor:
 
     def run(self) -> None:
         """Run the program's main module. The rest happens as the interpreter shuts down."""
-        policy.listeners.append(self._on_finding)
+        session.listeners.append(self._on_finding)
         atexit.register(self._recorder.remember_names)
         self._hook_abrupt_exit()
         termination.catch(self._on_signal)
@@ -62,7 +62,7 @@ class Supervisor:
             self._recorder.on_finding(finding)
 
     def _on_end(self, has_succeeded: bool) -> None:
-        if "pycuda" in sys.modules or policy.coverage.operations:  # or no finalizer can race
+        if "pycuda" in sys.modules or session.coverage.operations:  # or no finalizer can race
             shutdown.finalize_main()
         shutdown.flush_output()
         if not self._is_first_process():  # a fork, which has run on to the program's end
@@ -88,24 +88,26 @@ class Supervisor:
         """Report, the first time only. Returns the status that replaces the program's, if any."""
         with self._recorder.lock:
             if self._verdict is None:
-                self._verdict = policy.results()  # a signal that interrupts the report waits for it
+                self._verdict = (
+                    session.results()
+                )  # a signal that interrupts the report waits for it
                 try:
-                    policy.coverage.incomplete.update(reasons)
+                    session.coverage.incomplete.update(reasons)
                     self._verdict = self._report()
                 except BaseException as error:  # which must not leave the program's status 0
-                    policy.coverage.incomplete.add(f"{error!r} stopped the report; run it again")
+                    session.coverage.incomplete.add(f"{error!r} stopped the report; run it again")
                     say(summarize(self._verdict))
                 finally:
                     termination.finish()
         if self._verdict.has_definite_hazard:
             return HAZARD_STATUS
-        is_refused = self._verdict.coverage.incomplete and not settings.current().allow_incomplete
+        is_refused = self._verdict.coverage.incomplete and not session.settings.allow_incomplete
         return INCOMPLETE_STATUS if is_refused and has_succeeded else None
 
     @shadowing.standard_modules()
     def _report(self) -> Results:
-        policy.catch_up()
-        outputs, incomplete = self._plan.outputs, policy.coverage.incomplete
+        session.catch_up()
+        outputs, incomplete = self._plan.outputs, session.coverage.incomplete
         workers: list[Results] = []
         others: list[Results] = []
         names: list[str] = []

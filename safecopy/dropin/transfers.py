@@ -9,7 +9,7 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 from operator import index
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -22,36 +22,68 @@ from ..runtime.sites import here
 from ..tracking import Allocation, Place, Region
 from . import Call
 from .ordering import timeline_for
-from .repeats import wish_for
 
-_BAD_ARGUMENTS = (TypeError, ValueError, KeyError, BufferError)
-_IN_AN_ARRAY = Operand(None, Region(0, 0), Place.DEVICE)
+_BAD_ARGUMENTS: Final = (TypeError, ValueError, KeyError, BufferError)
+_IN_AN_ARRAY: Final = Operand(None, Region(0, 0), Place.DEVICE)
+_ndarray: Final = np.ndarray
 
 
-def transfer(name: str, original: Call, effect: Transfer) -> Call:
+def transfer(original: Call, effect: Transfer) -> Call:
+    names, unit, is_async = effect.parameters, effect.unit, effect.is_async
+    count, stream, pitch, height = (
+        names.index(name) if name in names else -1
+        for name in (effect.count or "", "stream", "pitch", "height")
+    )
+    to = _End(effect.destination, names)
+    origin = _End(effect.source, names) if effect.source else None
+
     def hook(*args: Any, **kwargs: Any) -> Any:
         call = partial(original, *args, **kwargs)
-        given = dict(zip(effect.parameters, args, strict=False), **kwargs)
+        if len(args) < len(names):
+            args = (*args, *[kwargs.get(name) for name in names[len(args) :]])
         try:
-            timeline = timeline_for(given.get("stream"))
-            destination = _locate(effect.destination, given)
-            source = _locate(effect.source, given) if effect.source else None
-            if effect.count:
-                width = _size(given[effect.count]) * effect.unit
+            timeline = timeline_for(args[stream] if is_async else None)
+            destination = to.locate(args)
+            source = None if origin is None else origin.locate(args)
+            if count >= 0:
+                width = _size(args[count]) * unit
             else:
-                buffer = destination if effect.destination.side is Side.BUFFER else source
-                assert buffer is not None
-                width = buffer.region.width
-            rows = [(_size(given["pitch"]), _size(given["height"]))] if "pitch" in given else []
+                buffer = destination if to.is_buffer or source is None else source
+                width = buffer.region.end - buffer.region.start
+            rows = [(_size(args[pitch]), _size(args[height]))] if pitch >= 0 else None
         except _BAD_ARGUMENTS:
             timeline = None
         if timeline is None:
             return call()
-        destination, source = destination.select(0, width, rows), source and source.select(0, width)
-        wish = wish_for(name, *args, **kwargs)
-        return operations.transfer(timeline, destination, source, effect.is_async, call, wish=wish)
+        source = None if source is None else source.select(0, width)
+        return operations.transfer(
+            timeline, destination.select(0, width, rows), source, is_async, call
+        )
 
     return hook
+
+
+class _End:
+    """One end of a transfer, among its call's arguments."""
+
+    def __init__(self, end: End, parameters: tuple[str, ...]) -> None:
+        self._position = parameters.index(end.parameter)
+        self._is_array = end.side is Side.ARRAY
+        self.is_buffer = end.side is Side.BUFFER
+
+    def locate(self, args: tuple[Any, ...]) -> Operand:
+        value = args[self._position]
+        if self._is_array:
+            return _IN_AN_ARRAY
+        if self.is_buffer:
+            if isinstance(value, _ndarray) and not value.flags.forc:
+                raise ValueError("the array is not contiguous")
+            return _in_buffer(value)
+        operand = operands.at_pointer(value)
+        if operand.allocation is not None or not (adopted := twins.adopt_device(value)):
+            return operand
+        _note_late(adopted)
+        return operands.at_pointer(value)
 
 
 def read_buffer(original: Call) -> Call:
@@ -102,22 +134,6 @@ def _described(descriptor: Any, end: str) -> Operand:
         base = operands.at_pointer(getattr(descriptor, f"{end}_device"))
     axes = [(pitch, height), (pitch * rows, _size(getattr(descriptor, "depth", 1)))]
     return base.select((z * rows + y) * pitch + x, width, axes)
-
-
-def _locate(end: End, given: dict[str, Any]) -> Operand:
-    value = given[end.parameter]
-    if end.side is Side.ARRAY:
-        return _IN_AN_ARRAY
-    if end.side is Side.BUFFER:
-        if isinstance(value, np.ndarray) and not value.flags.forc:
-            raise ValueError("the array is not contiguous")
-        return _in_buffer(value)
-    _size(value)
-    operand = operands.at_pointer(value)
-    if operand.allocation or not (adopted := twins.adopt_device(value)):
-        return operand
-    _note_late(adopted)
-    return operands.at_pointer(value)
 
 
 def _in_buffer(buffer: Any) -> Operand:

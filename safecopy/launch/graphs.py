@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Final, NoReturn
@@ -10,7 +9,7 @@ from typing import Final, NoReturn
 from typing_extensions import Self
 
 from ..errors import CaptureError, ContextError, DriverError, StaleHandleError
-from ..memory.copies import signalled
+from ..memory.copies import pending
 from ..memory.storage import Storage, use_after_free
 from ..reports.sources import Location
 from ..runtime import captures, contexts, operations
@@ -100,11 +99,10 @@ class Graph:
         captures.refuse_stream(timeline, "replay a graph in a captured stream")
         for memory in filter(_freed, self._first_uses):  # whatever the policy, as for any use of it
             action, use = operations.host_action("a graph", timeline), self._first_uses[memory]
-            raise use_after_free(_freed(memory), replace(use, action=action, captured=use.action))
+            raise use_after_free(_freed(memory), use.replayed_by(action))
         launch = partial(context.backend.extras.launch_graph, lease.inner, stream._handle)
         with self._lock:
-            queue = partial(context.call, operations.replay, batch, timeline, launch)
-            return Pending(None, signalled(stream, queue))
+            return pending(None, stream, partial(operations.replay, batch, timeline, launch))
 
     def __repr__(self) -> str:
         return f"<Graph captured at {self._capture.began}>" if self._capture else "<Graph>"

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..errors import ArgumentError, BackendError, ContextError, ShapeError
 from ..memory.buffers import Buffer
 from ..ptx.arguments import offsets, pack
-from ..runtime import contexts, modules, operations, shortcuts
-from ..runtime.declared import Declaration, by_name
+from ..runtime import contexts, modules, operations
+from ..runtime.declared import Declaration
 from ..runtime.footprints import Footprint
 from ..runtime.leases import Lease
 from ..streams.streams import Stream, resolve
@@ -23,17 +23,6 @@ from .building import build
 from .placement import compiled_layout
 
 Size = int | Sequence[int]
-
-
-class _Plan(NamedTuple):
-    """A launch, all but its buffers and its stream."""
-
-    grid: tuple[int, ...]
-    block: tuple[int, ...]
-    packed: bytes
-    shared: int
-    values: list[Any]
-    modes: dict[int, Mode | None]
 
 
 class Kernel:
@@ -79,9 +68,7 @@ class Kernel:
         # The hooks may know a Function's source, but its arguments are checked only for size.
         self._binder = Binder(self._noun, parameters if isinstance(source, str) else None, layout)
         self._lease = Lease(function, context)
-        self._name = self._profile.name or ""
         self._default_stream = resolve(None, context)
-        self._token = object()  # which stands for it in a shortcut's key
 
     @property
     def inner(self) -> Any:
@@ -99,20 +86,11 @@ class Kernel:
     ) -> None:
         """Queue a launch, with `shared` bytes of dynamic shared memory for each block."""
         context = self._context
-        if stream is None:
-            stream = self._default_stream
-        try:
-            key = self._key_for(arguments, grid, block, shared, stream)
-            shortcut = shortcuts.known.get(key)
-        except (AttributeError, TypeError):
-            key = shortcut = None
-        if shortcut and context.run(
-            shortcuts.take, shortcut, self._launch, (shortcut.plan, arguments, stream)
-        ):
-            return
-        context.require_alive()
-        stream = resolve(stream, context)
+        if not isinstance(stream, Stream):
+            stream = self._default_stream if stream is None else resolve(stream, context)
         if stream._context.twin is not context.twin:
+            context.require_alive()
+            stream._context.require_alive()
             raise ContextError(f"{self._noun} can be launched only in a stream of its own context")
         sizes = _dimensions("grid", grid), _dimensions("block", block)
         if not 0 <= index(shared) < 2**32:
@@ -129,18 +107,14 @@ class Kernel:
                 extents[start] = operand.region if buffer.size and position not in modes else None
                 uses += [(operand, mode)] if mode else []
         packed = pack(values, layout)
-        footprint = Footprint.of(self._profile, *sizes, packed, extents)
-        plan = _Plan(*sizes, packed, index(shared), values, modes)
-        call = partial(self._launch, plan, arguments, stream)
-        # A buffer of another context can go stale by itself.
-        is_ours = all(
-            each._storage.context is context for each in arguments if isinstance(each, Buffer)
-        )
-        wish = shortcuts.Wish(key, plan) if key and is_ours else None
+        footprint = Footprint(self._profile, *sizes, packed, extents)
+        if context.backend.simulated:
+            from . import stand_ins
+
+            packed = stand_ins.attach(self._stand_in, packed, arguments, values, modes)
+        call = partial(self._launch, *sizes, packed, index(shared), stream)
         try:
-            context.call(
-                operations.launch, self._noun, stream._safecopy, uses, call, footprint, wish
-            )
+            context.run(operations.launch, self._noun, stream._safecopy, uses, call, footprint)
         except NotImplementedError as error:
             raise BackendError(
                 f"the simulator cannot compute {self._noun}: give it a Python function as stand_in="
@@ -149,35 +123,17 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<Kernel: {self._noun}>"
 
-    def _key_for(
-        self, arguments: Sequence[Any], grid: Size, block: Size, shared: int, stream: Stream
-    ) -> Hashable:
-        declaration, variables = by_name.get(self._name), len(self._profile.code.globals)
-        key = [self._token, grid, block, shared, stream._key, declaration, variables]
-        for each in arguments:
-            if isinstance(each, Buffer):
-                key.append(each._storage.freed or each._key)
-            elif isinstance(each, np.generic):  # by its bits, since 0.0 equals -0.0
-                key += type(each), bytes(each.data)
-            else:
-                key += type(each), each.hex() if type(each) is float else each
-        return tuple(key)
-
-    def _launch(self, plan: _Plan, arguments: Sequence[Any], stream: Stream) -> None:
-        backend, packed = self._context.backend, plan.packed
-        if backend.simulated:
-            from . import stand_ins
-
-            packed = stand_ins.attach(self._stand_in, packed, arguments, plan.values, plan.modes)
-        launch = backend.plain["Function._launch_kernel"]
-        launch(self._lease.cell[0], plan.grid, plan.block, packed, plan.shared, stream._cell[0])
+    def _launch(self, grid: Size, block: Size, packed: bytes, shared: int, stream: Stream) -> None:
+        launch = self._context.backend.plain["Function._launch_kernel"]
+        launch(self._lease.cell[0], grid, block, packed, shared, stream._cell[0])
 
 
-def _dimensions(what: str, size: Any) -> tuple[int, ...]:
+def _dimensions(what: str, size: Any) -> tuple[int, int, int]:
     try:
         sizes = tuple(map(index, size)) if isinstance(size, Sequence) else (index(size),)
     except TypeError as error:
         raise ArgumentError(f"{what} is an integer or a tuple of them, not {size!r}") from error
     if not 1 <= len(sizes) <= 3 or not all(0 < each < 2**31 for each in sizes):
         raise ShapeError(f"{what} takes one to three positive sizes, not {size!r}")
-    return sizes
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z

@@ -31,7 +31,7 @@ class Addressed(Buffer[T]):
 
     def fill_async(self, value: object, stream: Stream | None = None) -> Pending[Self]:
         """Queue the setting of every element to `value`."""
-        return Pending(self, copies.signalled(*fills.prepare(self, value, stream)))
+        return copies.pending(self, *fills.prepare(self, value, stream))
 
 
 class OnDevice(Addressed[T]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
@@ -41,7 +40,6 @@ class Buffer(Generic[T]):
     _shape: tuple[int, ...]
     _dtype: np.dtype[T]
     _safecopy: Allocation | None
-    _key: Hashable  # the same for two that are the same end of any copy, or the same argument
     _is_box = False
     _is_slice = False
     _is_contiguous = True  # but for the padding of pitched rows
@@ -57,7 +55,7 @@ class Buffer(Generic[T]):
         buffer = cls.__new__(cls)
         buffer._storage, buffer._region = storage, region
         buffer._shape, buffer._dtype = shape, dtype
-        buffer._safecopy, buffer._key = storage.allocation, (storage.token, region[0], region[1])
+        buffer._safecopy = storage.allocation
         return buffer
 
     @property

@@ -4,65 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Final, TypeVar
 
 import numpy as np
 
 from .. import errors
-from ..runtime import captures, early_reads, operands, operations
-from ..runtime.contexts import Context
+from ..runtime import captures, early_reads, operands, operations, ordering
 from ..runtime.operands import Operand
-from ..runtime.shortcuts import Wish, known, take
 from ..streams.pending import Pending
-from ..streams.signals import Signal, ranks
+from ..streams.signals import ranks
 from ..streams.streams import Stream, resolve
 from ..streams.trailers import Trailer
 from ..tracking import Mode, Place
 from . import layouts
 from .storage import Storage
 
+Result = TypeVar("Result")
+
+_ndarray: Final = np.ndarray
+
 
 def copy(destination: Any, source: Any, stream: Stream | None) -> None:
-    finished(*prepare(destination, source, stream, allow_arrays=True))
+    prepared = _Copy(destination, source, stream, allow_arrays=True)
+    finished(prepared.stream, prepared.queue)
 
 
-def copy_async(destination: Any, source: Any, stream: Any) -> Pending[Any]:
-    try:
-        if stream is None:
-            stream = _default_stream(destination, source)
-        shortcut = known[destination._key, source._key, stream._key]
-    except (AttributeError, KeyError):
-        pass
-    else:
-        spares = stream._spares
-        context, is_freed = spares.context, destination._storage.freed or source._storage.freed
-        if context.current_identity() == context.identity and not is_freed:
-            slot, raw = spares.take(), stream._cell[0]  # first, in case that fails
-            try:
-                if take(shortcut, shortcut.plan, (destination._end, source._end, raw)):
-                    # The record orders nothing new, and so the tracker need not hear of it.
-                    lane = shortcut.timeline
-                    parts = spares, slot, next(ranks), lane, shortcut.site, lane.ticks, lane.behind
-                    spares.record(spares.lease.cell[0][slot], raw)
-                    return Pending(destination, None, parts)
-            except BaseException as error:
-                spares.free.append(slot)
-                if isinstance(error, context.backend.driver.Error):
-                    raise context.translated(error) from error
-                raise
-            spares.free.append(slot)
-    return Pending(destination, signalled(*prepare(destination, source, stream, False)))
-
-
-def _default_stream(*ends: Any) -> Stream:
-    """That of the first end's context, of those on the device."""
-    storage = min((end._storage for end in ends), key=_is_page_locked)
-    stream: Stream = storage.default_stream
-    return stream
-
-
-def _is_page_locked(storage: Storage) -> bool:
-    return storage.allocation.place is Place.PAGE_LOCKED
+def copy_async(destination: Any, source: Any, stream: Stream | None) -> Pending[Any]:
+    prepared = _Copy(destination, source, stream, allow_arrays=False)
+    return pending(destination, prepared.stream, prepared.queue)
 
 
 def finished(stream: Stream, queue: Callable[[], object]) -> None:
@@ -70,68 +39,85 @@ def finished(stream: Stream, queue: Callable[[], object]) -> None:
     captures.refuse_stream(
         stream._safecopy, "wait for work in a captured stream: use an _async call"
     )
-    queue()
+    stream._context.run(queue)
     stream.synchronize()
 
 
-def signalled(stream: Stream, queue: Callable[[], object]) -> Signal:
+def pending(result: Result, stream: Stream, queue: Callable[[], object]) -> Pending[Result]:
     """Queue some work, and an event just behind it."""
-    signal = Trailer.taken_from(stream._spares)  # first, in case that fails
+    return Pending(result, stream._context.run(_queue_and_record, stream, queue))
+
+
+def _queue_and_record(stream: Stream, queue: Callable[[], object]) -> Trailer:
+    signal = Trailer(stream._spares)  # first, in case that fails
     queue()
-    return signal.record(stream)
+    ordering.record(signal.twin, stream._safecopy, partial(signal._record, stream))
+    signal.lane, signal.rank = stream._safecopy, next(ranks)
+    return signal
 
 
-def prepare(
-    destination: Any, source: Any, stream: Stream | None, allow_arrays: bool
-) -> tuple[Stream, Callable[[], object]]:
-    ends = destination, source
-    for end in ends:
-        _check_end(end, allow_arrays)
-    check_match(destination, source)
-    storages = [end._storage for end in ends if not isinstance(end, np.ndarray)]
-    on_device = [each for each in storages if not _is_page_locked(each)]
-    if not on_device:
-        raise errors.ArgumentError(
-            "neither end of this copy is on the device; between host arrays, write a[...] = b"
-        )
-    stream = resolve(
-        on_device[0].default_stream if stream is None else stream, on_device[0].context
-    )
-    to, origin = _operand(destination, Mode.WRITE, stream), _operand(source, Mode.READ, stream)
-    target, data = (end if isinstance(end, np.ndarray) else end._end for end in ends)
-    if isinstance(target, np.ndarray):
-        _require_contiguous(target, "destination")
-        if not target.flags.writeable:
-            raise errors.LayoutError("the copy's destination is read-only")
-    elif isinstance(data, np.ndarray):
-        if isinstance(source, np.ndarray) and not source.flags.c_contiguous:
-            data = layouts.as_array(source, None)
-            origin = operands.in_buffer(data)
-        _require_contiguous(data, "source")
-    if to.region.overlaps(origin.region):
-        raise errors.OverlapError("the two ends of this copy overlap; go through a third buffer")
+class _Copy:
+    """A copy that makes sense. To queue it, its stream's context has to be current."""
 
-    pitches = [getattr(end, "_pitch", None) for end in ends]
-    copy_bytes, wish = _copier(target, data, source.nbytes, stream._context), None
-    if [each.context for each in storages] == [stream._context] * 2 and not any(pitches):
-        wish = Wish((destination._key, source._key, stream._key), copy_bytes)
+    def __init__(
+        self, destination: Any, source: Any, stream: Stream | None, allow_arrays: bool
+    ) -> None:
+        _check_end(destination, allow_arrays)
+        _check_end(source, allow_arrays)
+        check_match(destination, source)
+        storage = _device_storage(destination) or _device_storage(source)
+        if storage is None:
+            raise errors.ArgumentError(
+                "neither end of this copy is on the device; between host arrays, write a[...] = b"
+            )
+        if not isinstance(stream, Stream):
+            stream = storage.default_stream if stream is None else resolve(stream, storage.context)
+        self.stream = stream
+        self._to = _operand(destination, Mode.WRITE, stream)
+        self._origin = _operand(source, Mode.READ, stream)
+        target = destination if isinstance(destination, _ndarray) else destination._end
+        data = source if isinstance(source, _ndarray) else source._end
+        if isinstance(target, _ndarray):
+            _require_contiguous(target, "destination")
+            if not target.flags.writeable:
+                raise errors.LayoutError("the copy's destination is read-only")
+        elif isinstance(data, _ndarray):
+            if data is source and not data.flags.c_contiguous:
+                data = layouts.as_array(source, None)
+                self._origin = operands.in_buffer(data)
+            _require_contiguous(data, "source")
+        if self._to.region.overlaps(self._origin.region):
+            raise errors.OverlapError(
+                "the two ends of this copy overlap; go through a third buffer"
+            )
+        self._target, self._data, self._source = target, data, source
+        self._pitches = getattr(destination, "_pitch", None), getattr(source, "_pitch", None)
 
-    may_be_early = early_reads.is_possible(stream._safecopy, to, origin) and not any(pitches)
-    if wish:
-        wish.is_early = may_be_early
+    def queue(self) -> None:
+        timeline = self.stream._safecopy
+        operations.transfer(timeline, self._to, self._origin, True, self._call, is_typed=True)
 
-    def queue() -> None:
-        if may_be_early and early_reads.overtakes_work(stream._safecopy, origin):
-            _follow_the_default_stream(stream)
-        if source.size and any(pitches):
-            _copy_rows((target, data), pitches, source, stream)
-        elif source.size:
-            copy_bytes(target, data, stream._raw)
+    def _call(self) -> None:
+        stream, target, data, origin = self.stream, self._target, self._data, self._origin
+        size, plain = origin.region.end - origin.region.start, stream._context.backend.plain
+        if not size:
+            return
+        if self._pitches[0] or self._pitches[1]:
+            _copy_rows((target, data), list(self._pitches), self._source, stream)
+        elif isinstance(target, _ndarray):
+            plain["memcpy_dtoh_async"](target, data, stream._cell[0])
+        elif isinstance(data, _ndarray):
+            may_be_early = operations.may_read_early(stream._safecopy, self._to, origin)
+            if may_be_early and early_reads.overtakes_work(stream._safecopy, origin):
+                stream._context.call(_follow_the_default_stream, stream)
+            plain["memcpy_htod_async"](target, data, stream._cell[0])
+        else:
+            plain["memcpy_dtod_async"](target, data, size, stream._cell[0])
 
-    transfer = partial(
-        operations.transfer, stream._safecopy, to, origin, True, queue, wish, is_typed=True
-    )
-    return stream, partial(stream._context.call, transfer)
+
+def _device_storage(end: Any) -> Storage | None:
+    storage: Storage | None = getattr(end, "_storage", None)
+    return None if storage is None or storage.allocation.place is Place.PAGE_LOCKED else storage
 
 
 def _follow_the_default_stream(stream: Stream) -> None:
@@ -141,15 +127,6 @@ def _follow_the_default_stream(stream: Stream) -> None:
     """
     backend = stream._context.backend
     backend.plain["Event.record"](backend.driver.Event(), stream._raw)
-
-
-def _copier(target: Any, data: Any, size: int, context: Context) -> Callable[..., object]:
-    plain = context.backend.plain
-    if isinstance(target, np.ndarray):
-        return plain["memcpy_dtoh_async"]
-    if isinstance(data, np.ndarray):
-        return plain["memcpy_htod_async"]
-    return lambda target, data, stream: plain["memcpy_dtod_async"](target, data, size, stream)
 
 
 def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: Stream) -> None:
@@ -165,7 +142,7 @@ def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: S
 
 
 def _operand(end: Any, mode: Mode, stream: Stream) -> Operand:
-    if isinstance(end, np.ndarray):
+    if isinstance(end, _ndarray):
         return operands.in_buffer(end)
     operand: Operand = end._operand(mode, "a copy", stream._safecopy)
     return operand
@@ -195,8 +172,10 @@ def check_match(destination: Any, source: Any) -> None:
             f"cannot copy {source.dtype} into {destination.dtype}: a copy moves bytes, and never "
             "converts them"
         )
+    if destination.shape == source.shape:
+        return
     has_box = any(getattr(end, "_is_box", False) for end in (destination, source))
-    if destination.shape != source.shape and not (has_box and destination.size == source.size):
+    if not (has_box and destination.size == source.size):
         raise errors.ShapeError(f"cannot copy shape {source.shape} into shape {destination.shape}")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from operator import index
 from typing import Any
@@ -18,7 +18,7 @@ from ..runtime import contexts, operands, twins
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
 from ..runtime.locks import new_lock
-from ..runtime.policy import tracker
+from ..runtime.session import session
 from ..runtime.sites import here
 from ..streams import streams
 from ..streams.foreign import LEGACY, ForeignStream
@@ -49,7 +49,7 @@ def describe(buffer: Buffer[Any]) -> dict[str, Any]:
 
 def _stream_for(storage: Storage, region: Region) -> int | None:
     """A stream that is behind all the region's work in flight, and lives as long as the buffer."""
-    ticks = tracker.unfinished(storage.allocation, region)
+    ticks = session.tracker.unfinished(storage.allocation, region)
     if not ticks:
         return None
     sources = [streams.revisit(timeline, tick) for timeline, tick in ticks.items()]
@@ -112,9 +112,10 @@ def borrow(array: object, wanted: DTypeLike | None) -> Borrowed:
         context.call(ForeignStream, stream).synchronize()
     contents = twins.describe(shape, dtype)
     # A name and a size of its own for reports, but one history with every view of the same memory.
-    allocation = (
-        replace(whole, region=region, created=here(), contents=contents) if segment else whole
-    )
+    allocation = whole
+    if segment:
+        allocation = Allocation(region, whole.history, whole.place, here(), contents, whole.context)
+        allocation.owner = whole.owner
     lease = Lease(array, context, allocation, on_end=lambda: segment)
     storage = Adopted(lease, context, allocation, region)
     storage.is_read_only = is_read_only
@@ -154,7 +155,7 @@ def _segment_of(
     if region.end > extent.stop:
         raise ArgumentError(f"the array runs {region.end - extent.stop} bytes past its allocation")
     with _lock:
-        known = tracker.find(region.start)
+        known = session.tracker.find(region.start)
         segment = _segments.get(known) if known else None
         if known and not known.released and (segment is None or known.region.covers(region)):
             return segment, known

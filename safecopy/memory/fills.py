@@ -26,7 +26,7 @@ def prepare(buffer: Buffer[Any], value: object, stream: Stream | None) -> tuple[
     stream = resolve(stream, buffer._storage.context)
     operand = buffer._operand(Mode.WRITE, "a memset", stream._safecopy)
     buffer._for_driver()  # which refuses a stepped slice
-    return stream, partial(stream._context.call, _fill, operand, element.tobytes(), stream)
+    return stream, partial(_fill, operand, element.tobytes(), stream)
 
 
 def _fill(operand: Operand, pattern: bytes, stream: Stream) -> None:

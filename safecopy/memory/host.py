@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..errors import ArgumentError, LayoutError, UsageError
 from ..runtime import contexts, operands, twins
-from ..runtime.policy import tracker
+from ..runtime.session import session
 from ..tracking import Place
 from . import layouts, padding
 from .buffers import T
@@ -99,7 +99,7 @@ class HostBuffer(Indexed[T]):
             raise UsageError("this array, or a part of it, is page-locked or managed already")
         context.call(extras.register, start, array.nbytes)
         allocation = twins.new_host_allocation(array, Place.PAGE_LOCKED)
-        tracker.allocate(allocation)
+        session.tracker.allocate(allocation)
 
         def unregister() -> None:
             twins.collected(allocation)

@@ -34,8 +34,6 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
     def _around(cls, view: TrackedArray, storage: Storage) -> Self:
         buffer = cls._make(storage, operands.region_of(view), view.shape, view.dtype)
         buffer._view, buffer._is_contiguous = view, view.flags.c_contiguous
-        if not buffer._is_contiguous:
-            buffer._key = None
         return buffer
 
     @classmethod

@@ -12,7 +12,8 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime import operands, settings
+from ..runtime import operands
+from ..runtime.session import session
 from .tracked import TrackedArray
 
 Allocate = Callable[..., NDArray[Any]]
@@ -28,7 +29,7 @@ def allocate(
     **more: Any,
 ) -> NDArray[Any]:
     """Call `pagelocked_empty`, or a pool's `allocate`. Either way, `base` is the allocation."""
-    if not settings.debug:
+    if not session.observer:
         return plain(shape, dtype, order, *flags, **more)
     with suppress(TypeError):
         shape = tuple(shape)  # PyCUDA takes any iterable, such as TensorRT's dimensions

@@ -17,7 +17,7 @@ from ..reports.advice import COLLECTOR
 from ..runtime import captures, contexts, twins
 from ..runtime.leases import Lease
 from ..runtime.locks import new_lock
-from ..runtime.policy import tracker
+from ..runtime.session import session
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
 from . import layouts, padding
@@ -87,7 +87,9 @@ class HostPool:
         with self._lock:
             self._collect()
             used = dict(self._in_use)
-            busy = sum(bool(tracker.unfinished(each, each.region)) for each in used.values())
+            busy = sum(
+                bool(session.tracker.unfinished(each, each.region)) for each in used.values()
+            )
             taken = sum(block.size for block in used)
             now = len(used), busy, self._blocks - len(used), taken, self._bytes - taken
             return PoolStatistics(*now, self._peak, self._allocations, self._reuses)
@@ -167,12 +169,12 @@ class _Pooled(Loan):
         self.give_up(action)
 
     def _after_giving_up(self, action: Action) -> None:
-        tracker.retire(self.allocation, action)
+        session.tracker.retire(self.allocation, action)
         super()._after_giving_up(action)
 
 
 def _give_back(returned: deque[_Block], block: _Block, allocation: Allocation) -> None:
-    tracker.retire(allocation, Action(COLLECTOR, here()))
+    session.tracker.retire(allocation, Action(COLLECTOR, here()))
     returned.append(block)
 
 

@@ -13,7 +13,8 @@ from ..reports.sources import Location
 from ..runtime import operations, twins
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
-from ..runtime.policy import refusal, tracker
+from ..runtime.policy import refusal
+from ..runtime.session import session
 from ..runtime.sites import here
 from ..streams.streams import Stream, resolve
 from ..tracking import Access, Action, Allocation, Hazard, Kind, Mode, Place, Region, Timeline
@@ -32,7 +33,6 @@ class Storage:
         self.allocation = allocation
         self.freed: Action | None = None
         self.exported: dict[object, object] = {}  # streams that other libraries were told of
-        self.token = object()  # which stands for it in a shortcut's key
         self._region = region
         self._lease: Lease | None = lease
 
@@ -54,7 +54,9 @@ class Storage:
         timeline: Timeline | None = None,
     ) -> None:
         """Refuse a use of memory that is gone, whatever the policy: there is no going on."""
-        if not self.freed:
+        # Work in one of the context's own streams asks whether that is alive, as it is queued.
+        is_asked_later = timeline is not None and timeline.context is self.context.twin
+        if not self.freed and (self.allocation.freed or not is_asked_later):
             self.context.require_alive()
         if free := self.freed or self.allocation.freed:
             action = Action(noun, here(), timeline)
@@ -77,13 +79,13 @@ class Storage:
     def _free(self, action: Action) -> None:
         # A hazard that was only warned of must not become real. Host memory goes with its last
         # view, so that a plain array which the program has kept can never dangle.
-        if self.allocation.place is Place.DEVICE and not tracker.holds(self.allocation):
+        if self.allocation.place is Place.DEVICE and not session.tracker.holds(self.allocation):
             self.context.backend.plain["DeviceAllocation.free"](self.lease().inner)
             twins.release(self.allocation, action)
         self.give_up(action)
 
     def _after_giving_up(self, action: Action) -> None:
-        tracker.retire(self.allocation, action)
+        session.tracker.retire(self.allocation, action)
 
 
 class Adopted(Storage):
@@ -118,7 +120,7 @@ class Loan(Adopted):
 
     def _after_giving_up(self, action: Action) -> None:
         end = partial(_end_loan, self.context, self.allocation, action, self._give_back)
-        tracker.when_idle(self.allocation, end)
+        session.tracker.when_idle(self.allocation, end)
 
 
 def use_after_free(free: Action, use: Access) -> HazardError:
@@ -129,7 +131,7 @@ def use_after_free(free: Action, use: Access) -> HazardError:
 def _end_loan(
     context: Context, allocation: Allocation, free: Action, give_back: Callable[[], object]
 ) -> None:
-    tracker.retire(allocation, free)
+    session.tracker.retire(allocation, free)
     with suppress(StaleHandleError):
         context.call(give_back)
 

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from ..ptx import lattices
 from ..ptx.analysis import ByteSet
-from ..runtime import operations, settings
+from ..runtime import operations
 from ..runtime.debug import watch
 from ..runtime.footprints import Footprint
-from ..runtime.policy import judge, tracker
+from ..runtime.policy import judge
+from ..runtime.session import session
 from ..runtime.verdicts import Selected
 from ..tracking import Access, Allocation, Certainty, Doubt, Hazard, Kind, Mode, Region
 from ..tracking.hazards import conflict, precedence
@@ -38,7 +39,7 @@ class Touch:
     elements: Selection | Share | None = None  # None for all of them
 
 
-is_quiet = tracker.is_quiet
+is_quiet = session.tracker.is_quiet
 
 
 def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
@@ -59,7 +60,9 @@ def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
         whole = [Access(action, allocation, each, touch.mode) for each in regions(touch.array)]
         if elements is None:
             accesses += whole
-        elif rivals := tracker.check(action, whole):  # only then is it worth listing the elements
+        elif rivals := session.tracker.check(
+            action, whole
+        ):  # only then is it worth listing the elements
             is_partial = True
             if (certain := _certain(touch.array, elements, whole, rivals)) is not None:
                 accesses += certain
@@ -67,11 +70,11 @@ def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
                 possible += (
                     replace(each, certainty=Certainty.POSSIBLE, doubt=doubt) for each in rivals
                 )
-    hazards = tracker.check(action, accesses) or []
+    hazards = session.tracker.check(action, accesses) or []
     if hazards or possible:
         judge(sorted(hazards + possible, key=precedence))
-        if settings.debug and hazards:
-            watch.overlook(hazards)
+        if session.observer and hazards:
+            session.observer.overlook(hazards)
     return is_partial
 
 
@@ -118,12 +121,14 @@ def _narrowed(array: NDArray[Any], selection: Selection, rivals: list[Hazard]) -
         if uncertain:
             selected.append(lattices.tidy([runs]))
         meetings = [(rival, _run_that_meets(rival, runs)) for rival in unmet]
-        accesses += [replace(rival.second, region=run) for rival, run in meetings if run]
+        accesses += [rival.second.over(run, rival.second.mode) for rival, run in meetings if run]
         unmet = [rival for rival, run in meetings if not run]
         if not (unmet or uncertain):
             break
     if uncertain and (touched := ByteSet.of_parts(selected, [])):
-        accesses.append(replace(uncertain.second, region=touched.span, footprint=Selected(touched)))
+        accesses.append(
+            uncertain.second.over(touched.span, uncertain.second.mode, Selected(touched))
+        )
     return accesses
 
 

@@ -94,7 +94,7 @@ def _leave_the_parents_daemon() -> None:
 
 _daemon = _Daemon()
 atexit.register(lambda: _daemon.stop())
-if sys.platform == "linux":
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_the_parents_daemon)
 
 

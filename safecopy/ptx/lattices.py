@@ -40,7 +40,7 @@ def lattice(start: int, width: int, axes: Iterable[tuple[int, int]]) -> Region:
             inner, rows = steps.pop()
             stride, count = inner, rows + stride // inner * (count - 1)
         steps.append((stride, count))
-    return region._replace(steps=tuple(steps))
+    return Region(region.start, region.end, tuple(steps))
 
 
 def coalesce(regions: Iterable[Region]) -> list[Region]:
@@ -49,7 +49,7 @@ def coalesce(regions: Iterable[Region]) -> list[Region]:
     for region in sorted(set(regions), key=lambda each: (each.steps, each.start)):
         last = joined[-1] if joined else None
         if last and last.steps == region.steps and region.start <= last.start + last.width:
-            joined[-1] = last._replace(end=max(last.end, region.end))
+            joined[-1] = Region(last.start, max(last.end, region.end), last.steps)
         else:
             joined.append(region)
     return [lattice(each.start, each.width, each.steps) for each in joined]

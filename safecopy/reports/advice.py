@@ -47,7 +47,7 @@ def leading_up_to(hazard: Hazard, steps: Sequence[Entry]) -> list[Entry]:
     def is_too_late(step: object) -> bool:
         if not (isinstance(step, Wait) and first.timeline) or step.waiter:
             return False
-        covers = step.marker.clock().get(first.timeline, 0) >= first.tick
+        covers = step.marker.as_dict().get(first.timeline, 0) >= first.tick
         return covers and step.serial > first.serial
 
     if not how_caught(hazard.second.action.noun):
@@ -65,7 +65,7 @@ def near_miss(hazard: Hazard, waits: Sequence[Wait]) -> Wait | None:
             return 0  # one call made the stream and used it, so it is safecopy's own
         if wait.waiter is not waiter:
             assert first.timeline is not None
-            covers = wait.marker.clock().get(first.timeline, 0) >= first.tick
+            covers = wait.marker.as_dict().get(first.timeline, 0) >= first.tick
             return 2 if covers else 0
         if wait.marker.timeline is first.timeline or (wait.event and not wait.marker.timeline):
             return 3

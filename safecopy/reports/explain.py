@@ -92,7 +92,8 @@ def explain_pageable_copy(noun: str, site: Site | None, size: int) -> Report:
 
 def _describe(access: Access, names: Names) -> str:
     allocation = access.allocation
-    facts = f"{allocation.contents}, {allocation.place.value}"
+    contents = allocation.contents or f"{allocation.region.width} bytes"
+    facts = f"{contents}, {allocation.place.value}"
     if allocation not in names.of:
         return f"That buffer is {facts}."
     origin = f", allocated at {Location.of(allocation.created)}" if allocation.created else ""

@@ -30,7 +30,7 @@ class Location:
     def of(site: Site | None) -> Location:
         if site is None:
             return Location("<unknown>", 0)
-        code, offset, _ = site
+        code, offset = site.code, site.offset
         lines = (line for start, end, line in code.co_lines() if start <= offset < end)
         return Location(code.co_filename, next(lines, None) or code.co_firstlineno)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ..tracking import Access, Action, Completion, Done, Marker, Recorded, Site, Timeline, Wait
-from ..tracking.clocks import Clock
 from .advice import GUARDED, HOST
 from .explain import VERBS
 from .names import Names
@@ -41,7 +40,7 @@ class Storyboard:
         for entry in journal:
             if isinstance(entry, Done):
                 row = self.add_work(entry.action, entry.accesses)
-                row.blocks = bool(row.timeline) and entry.completion is Completion.FINISHED
+                row.blocks = bool(row.timeline) and entry.action.completion is Completion.FINISHED
             elif isinstance(entry, Recorded):
                 self._add_record(entry)
             else:
@@ -69,7 +68,7 @@ class Storyboard:
         if timeline := action.timeline:
             barrier = {
                 other: tick
-                for other, tick in action.behind.items()
+                for other, tick in action.behind.as_dict(with_waited=True).items()
                 if other is not timeline and (other.is_default or timeline.is_default)
                 if tick > self._known.get((timeline, other), 0)
             }
@@ -78,7 +77,7 @@ class Storyboard:
         return self._add(row)
 
     def _add_record(self, entry: Recorded) -> None:
-        event, marker = entry
+        event, marker = entry.event, entry.marker
         last = self.rows[-1] if self.rows else None
         is_ours = not self._names.is_the_programs(event)
         if last and last.site == marker.site and last.timeline is marker.timeline:
@@ -104,11 +103,11 @@ class Storyboard:
         elif wait.event:
             row.detail = "never recorded"
         else:
-            own = {marker.timeline: marker.tick} if marker.timeline else marker.behind
+            own = {marker.timeline: marker.tick} if marker.timeline else marker.as_dict()
             row.after = self._reach(own)
         if earlier := self._lanes.get(wait.waiter):
             row.tick = earlier[-1].tick + 1
-        self._learn(wait.waiter, marker.clock())
+        self._learn(wait.waiter, marker.as_dict())
         self._add(row)
 
     def _add(self, row: Row) -> Row:
@@ -116,11 +115,11 @@ class Storyboard:
         self._lanes.setdefault(row.timeline, []).append(row)
         return row
 
-    def _learn(self, waiter: Timeline | None, clock: Clock) -> None:
+    def _learn(self, waiter: Timeline | None, clock: dict[Timeline, int]) -> None:
         for timeline, tick in clock.items():
             self._known[waiter, timeline] = max(self._known.get((waiter, timeline), 0), tick)
 
-    def _reach(self, clock: Clock) -> list[Row]:
+    def _reach(self, clock: dict[Timeline, int]) -> list[Row]:
         """The last row of each stream that the clock covers."""
         latest = (
             next((row for row in reversed(self._lanes.get(timeline, ())) if row.tick <= tick), None)

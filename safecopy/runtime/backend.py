@@ -13,8 +13,9 @@ from typing import Any, Protocol, cast
 
 from ..effects import EFFECTS
 from ..errors import BackendError, ConfigError
-from . import bindings, libcuda, settings
+from . import bindings, libcuda
 from .locks import new_lock
+from .session import session
 
 USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SAFECOPY_BACKEND=sim."
 
@@ -66,12 +67,12 @@ def get() -> Backend:
             # Importing PyCUDA may install the hooks, which comes back here. The first one stands.
             loaded = _loaded or _load()
             _loaded = _loaded or loaded
-            settings.backend_in_use = "sim" if _loaded.simulated else "cuda"
+            session.backend_in_use = "sim" if _loaded.simulated else "cuda"
     return _loaded
 
 
 def will_simulate() -> bool:
-    choice = settings.current().backend
+    choice = session.settings.backend
     return choice == "sim" or (choice == "auto" and not has_pycuda())
 
 
@@ -94,7 +95,7 @@ def gpu_problem() -> str | None:
 
 def _load() -> Backend:
     if will_simulate():
-        if settings.current().backend == "auto":
+        if session.settings.backend == "auto":
             print(
                 "safecopy: PyCUDA is not installed, so this runs on the simulator.", file=sys.stderr
             )

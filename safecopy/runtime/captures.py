@@ -18,7 +18,6 @@ from ..tracking import (
     Action,
     Allocation,
     Batch,
-    Completion,
     Context,
     Event,
     Marker,
@@ -55,8 +54,8 @@ class Capture(Context):
 
     def add(self, action: Action, accesses: Sequence[Access], call: Callable[[], Result]) -> Result:
         assert action.timeline is not None
-        shadow = replace(action, timeline=self._shadows[action.timeline])
-        pairs = {self._shadow_of(each, shadow): replace(each, captured=action) for each in accesses}
+        shadow = action.copy_in(self._shadows[action.timeline])
+        pairs = {self._shadow_of(each, shadow): each.replayed_by(action) for each in accesses}
         hazards = self._tracker.check(shadow, list(pairs))
         action.serial, action.tick = shadow.serial, action.timeline.ticks + 1
         if hazards:
@@ -70,7 +69,7 @@ class Capture(Context):
                 ]
             )
         result = call()
-        self._tracker.commit(shadow, list(pairs), Completion.QUEUED)
+        self._tracker.commit(shadow, list(pairs))
         self._originals |= pairs
         self._last[action.timeline] = shadow
         self.accesses += accesses
@@ -81,10 +80,10 @@ class Capture(Context):
         return result
 
     def _shadow_of(self, access: Access, action: Action) -> Access:
-        history = self._histories.setdefault(access.allocation.history, History())
-        return replace(
-            access, action=action, allocation=replace(access.allocation, history=history)
-        )
+        real = access.allocation
+        shadow = Allocation(real.region, self._histories.setdefault(real.history, History()))
+        shadow.created, shadow.freed = real.created, real.freed
+        return Access(action, shadow, access.region, access.mode, access.footprint)
 
     def record(self, event: Event, timeline: Timeline) -> None:
         self._tracker.record(event, self._shadows[timeline], here())
@@ -100,7 +99,7 @@ class Capture(Context):
         """Work in another stream that the first one has not waited for."""
         joined = self._shadows[self.origin].clock()
         for action in self._last.values():
-            if action.timeline and joined.get(action.timeline, 0) < action.tick:
+            if action.timeline and joined.get(action.timeline) < action.tick:
                 return action
         return None
 
@@ -109,7 +108,6 @@ class Capture(Context):
         for timeline in self._shadows:
             del active[timeline]
         batch = Batch(self.accesses)
-        self._tracker.forget()
         self.kept, self.accesses, self._originals, self._histories = [], [], {}, {}
         return batch
 
@@ -129,7 +127,7 @@ def of_stream(timeline: Timeline) -> Capture | None:
 
 def is_captured_elsewhere(timeline: Timeline) -> bool:
     """Is other code capturing the stream? Its work then runs only in that code's graph."""
-    return timeline.may_be_captured and backend.get().queries.stream_is_capturing(timeline.handle)
+    return backend.get().queries.stream_is_capturing(timeline.handle)
 
 
 def of_marker(marker: Marker) -> Capture | None:

@@ -12,7 +12,7 @@ from ..errors import BackendError, ContextError, DriverError, OutOfMemoryError, 
 from ..tracking import Action
 from . import backend, twins
 from .locks import new_lock
-from .policy import tracker
+from .session import session
 
 Result = TypeVar("Result")
 
@@ -92,7 +92,7 @@ class Context:
 
     def require_alive(self) -> None:
         if not self.is_alive():
-            tracker.destroy(self.twin, Action("the end of its context", None))
+            session.tracker.destroy(self.twin, Action("the end of its context", None))
             raise StaleHandleError(_GONE)
 
     def require_owner_of(self, what: str, identity: int | None) -> None:

@@ -7,46 +7,39 @@ The typed API supplies the missing order. Plain PyCUDA's calls are never changed
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ..reports.advice import EARLY_READ
-from ..tracking import Access, Action, Certainty, Hazard, Kind, Mode, Place, Timeline
+from ..tracking import Access, Action, Certainty, Hazard, Kind, Mode, Timeline
 from ..tracking.hazards import precedence
 from . import captures
 from .operands import Operand
-from .policy import judge, tracker
+from .policy import judge
+from .session import session
 
 MAX_SIZE = (32 << 10) - 1  # it was seen up to 24 KiB, and not at 32
 
 
-def is_possible(timeline: Timeline, destination: Operand, source: Operand) -> bool:
-    is_upload = source.place is Place.PAGE_LOCKED and destination.place is Place.DEVICE
-    return is_upload and timeline.blocking and source.region.end - source.region.start <= MAX_SIZE
-
-
 def overtakes_work(timeline: Timeline, source: Operand) -> bool:
     """Is there work on the source that only the default stream's rules put ahead of the upload?"""
-    if not source.allocation or timeline in captures.active:
+    allocation, tracker = source.allocation, session.tracker
+    if not allocation or timeline in captures.active:
         return False
     promised = tracker.exclusively(timeline.upcoming)
-    return promised is not timeline.behind and any(
-        timeline.behind.get(other, 0) < promised.get(other, 0)
-        for other in tracker.unfinished(source.allocation, source.region)
-    )
+    writes = tracker.in_flight(allocation, source.region, against=Mode.READ)
+    streams = {*allocation.history.forgotten.as_dict(), *(each.action.timeline for each in writes)}
+    return any(timeline.behind.get(each) < promised.get(each) for each in streams if each)
 
 
 def warn(action: Action, source: Operand) -> None:
-    timeline, (allocation, region, _) = action.timeline, source
-    if not (timeline and allocation) or tracker.is_quiet(allocation) or timeline in captures.active:
+    timeline, allocation, tracker = action.timeline, source.allocation, session.tracker
+    if not (timeline and allocation) or timeline in captures.active:
         return
-    own = Action(action.noun, None, timeline, tick=timeline.ticks, behind=timeline.behind)
-    promised = replace(own, behind=tracker.exclusively(timeline.upcoming))
-    read = Access(action, allocation, region, Mode.READ)
+    own, promised = timeline.behind, tracker.exclusively(timeline.upcoming)
+    read = Access(action, allocation, source.region, Mode.READ)
     hazards = [
         Hazard(Kind.READ_AFTER_WRITE, write, read, Certainty.POSSIBLE, EARLY_READ)
-        for write in tracker.in_flight(allocation, region)
-        if write.mode is not Mode.READ
-        if promised.follows(write.action) and not own.follows(write.action)
+        for write in tracker.in_flight(allocation, source.region, against=Mode.READ)
+        if (other := write.action.timeline) and other is not timeline
+        if own.get(other) < write.action.tick <= promised.get(other)
     ]
     if hazards:
         judge(sorted(hazards, key=precedence))

@@ -1,199 +1,214 @@
 """What one launch touches, worked out in steps, and only as far as a suspected conflict needs.
 
-At first, a launch may touch the whole of any allocation that its arguments point into. Then come
-its kernel's roles, then bounds on each access, and last the bytes themselves.
+At first, a launch may touch the whole of any allocation that its arguments point into. Once its
+kernel has been analysed, formulas give each launch its regions. Where they do not, the engine in
+`ptx` works out bounds for that one launch; and only for a verdict, the bytes themselves.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from struct import iter_unpack
-from typing import Any
+from array import array
+from collections.abc import Hashable
+from typing import Final
 
-from ..ptx import analysis
-from ..ptx.analysis import ByteSet, Root, Use
-from ..ptx.bytesets import NOTHING
-from ..tracking import Allocation, Doubt, Mode, Region
+from ..ptx.analysis import Launch, Root
+from ..tracking import Access, Action, Allocation, Mode, Region
 from . import operands
+from .inference import DeclaredInference, Inference
 from .modules import Profile
 from .parts import Part
-from .policy import tracker
+from .session import session
 
-MAX_LAUNCHES = 4096  # remembered for each kernel
-SUSPICION = 30_000  # the work of clearing one pair of accesses, in the units of a budget
-MAX_CREDIT = analysis.FOR_A_FOOTPRINT
-MAX_ALIGNMENT_BITS = 21  # of an allocation's start
+Size = tuple[int, int, int]
 
-_LIKELY_ADDRESSES = range(1 << 40, 1 << 48)
-_NEXT_ALLOCATION = "its pointer may be to before the start of the next allocation"
+_tracker: Final = session.tracker
 
-# For each allocation, the latest launch of each kernel that was given it.
-launched: dict[Allocation, dict[Profile, Footprint]] = {}
+# For each allocation, the latest launch of each kernel that was given it and may signal.
+launched: Final[dict[Allocation, dict[Profile, Footprint]]] = {}
 _sweep_at = 0
 
 
 class Footprint:
+    """Launches that are sure to touch the same bytes have equal footprints."""
+
     def __init__(
         self,
         profile: Profile,
-        sizes: tuple[Sequence[int], Sequence[int]],
+        grid: Size,
+        block: Size,
         packed: bytes,
-        extents: Mapping[int, Region | None],
+        extents: dict[int, Region | None],
     ) -> None:
         """`extents` has the bytes that some arguments stand for, or None for those to leave out."""
         self.profile = profile
+        self.grid = grid
+        self.block = block
+        self.packed = packed
+        self.extents = extents
+        self.addresses: dict[Root, int] = {}
         self.unknown_addresses = 0
-        self._extents: Mapping[Any, Region | None] = extents
-        self._addresses: dict[Root, int] = dict(profile.code.globals.items())
-        self._bounds: dict[Region, list[Part]] = {}
-        self._hulls: dict[Region, list[tuple[Region, Mode]]] = {}
-        for index, (word,) in enumerate(iter_unpack("Q", packed[: len(packed) & -8])):
-            if extents.get(8 * index, True) is None:
-                continue
-            if tracker.find(word):
-                self._addresses[8 * index] = word
-            elif word in _LIKELY_ADDRESSES and operands.is_known_to_the_driver(word):
-                self._addresses[8 * index] = word
-                self.unknown_addresses += 1
-        pointers = frozenset(root for root in (*self._addresses, *extents) if isinstance(root, int))
-        self._launch = analysis.Launch(_in_3d(sizes[0]), _in_3d(sizes[1]), packed, pointers)
+        self._key: Hashable = None
+        self._inference: Inference | None = None
 
-    @staticmethod
-    def of(
-        profile: Profile,
-        grid: Sequence[int],
-        block: Sequence[int],
-        packed: bytes,
-        extents: Mapping[int, Region | None],
-    ) -> Footprint:
-        if profile.analysed:  # so that launches which differ only in a time step are as one
-            packed = profile.analysed.essence(packed)
-        key = grid, block, packed, len(profile.code.globals), *extents.items()
-        footprint: Footprint | None = profile.launches.get(key)
-        if footprint is None:
-            if len(profile.launches) >= MAX_LAUNCHES:
-                profile.launches.clear()
-            footprint = profile.launches[key] = Footprint(profile, (grid, block), packed, extents)
-        return footprint
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Footprint) and self.key() == other.key()
 
-    def allocations(self) -> list[Allocation | None]:
-        """Those of a launch that is being made, with None for any that the tracker lacks."""
-        allocations = list(dict.fromkeys(map(operands.allocation_at, self._addresses.values())))
-        for allocation in filter(None, allocations):
-            launched.setdefault(allocation, {})[self.profile] = self
-        if len(launched) > _sweep_at:
-            _sweep()
-        return allocations
+    def __hash__(self) -> int:
+        return hash(self.key())
+
+    def key(self) -> Hashable:
+        if self._key is None:
+            kernel, extents = self.profile.analysed, tuple(self.extents.items())
+            packed = kernel.essence(self.packed) if kernel else self.packed  # with no time step
+            self._key = self.profile, self.grid, self.block, packed, extents, len(self.addresses)
+        return self._key
+
+    def inference(self) -> Inference:
+        if self._inference is None:
+            self._inference = Inference(self.profile, self.launch(), self.addresses, self.extents)
+        return self._inference
+
+    def launch(self) -> Launch:
+        roots = (*self.addresses, *self.extents)
+        pointers = frozenset(root for root in roots if isinstance(root, int))
+        return Launch(self.grid, self.block, self.packed, pointers)
 
     def modes(self, whole: Region) -> set[Mode]:
-        kernel = self.profile.kernel
-        if kernel is None:
-            may_write = any(map(self.profile.may_write, self._roots(whole)))
-            return {Mode.READ, Mode.WRITE} if may_write else {Mode.READ}
-        return {mode for root in self._roots(whole) for mode in self._modes_of(root, kernel)}
-
-    def hulls(self, whole: Region) -> list[tuple[Region, Mode]] | None:
-        """Regions that hold all it touches in an allocation, if bounds have been worked out.
-
-        Without them, a launch is suspected of a conflict with each earlier one. So they are worked
-        out ahead of need, for as long as that costs less than the kernel's suspicions have.
-        """
-        if whole not in self._hulls:
-            profile = self.profile
-            if whole not in self._bounds:
-                if profile.credit <= 0:
-                    return None
-                before = analysis.answers.work
-                self.parts(whole, exact=False)
-                profile.credit -= SUSPICION + analysis.answers.work - before
-            spans = ((within(each.may.span, whole), each.mode) for each in self._bounds[whole])
-            self._hulls[whole] = list(dict.fromkeys(spans))
-        return self._hulls[whole]
-
-    def suspect(self) -> None:
-        if self.profile.analysed:
-            self.profile.credit = min(self.profile.credit + 8 * SUSPICION, MAX_CREDIT)
+        return self.inference().modes(whole)
 
     def parts(self, whole: Region, exact: bool) -> list[Part]:
-        if exact:
-            return list(self._parts(whole, exact))
-        if whole not in self._bounds:
-            self._bounds[whole] = list(self._parts(whole, exact))
-        return self._bounds[whole]
+        return self.inference().parts(whole, exact)
 
-    def _roots(self, whole: Region) -> dict[Root, int]:
-        pairs = self._addresses.items()
-        return {root: address for root, address in pairs if whole.start <= address < whole.end}
+    def accesses(self, action: Action) -> list[Access]:
+        """Find the memory that a launch which is being made points to."""
+        profile = self.profile
+        allocations: dict[Root, Allocation] = {}
+        for name, address in profile.code.globals.items():
+            self._add_root(name, address, allocations)
+        offset = 0
+        for word in array("Q", self.packed[: len(self.packed) & -8]):
+            is_left_out = offset in self.extents and self.extents[offset] is None
+            if 1 << 12 <= word < 1 << 57 and not is_left_out:
+                self._add_root(offset, word, allocations)
+            offset += 8
+        if profile.may_signal:
+            for allocation in allocations.values():
+                _note_launch(allocation, self)
+        return self._by_formulas(action, allocations)
 
-    def _modes_of(self, root: Root, kernel: analysis.Kernel) -> frozenset[Mode]:
-        is_constant = isinstance(root, str) and not self.profile.may_write(root)
-        wild = kernel.wild & {Mode.READ} if is_constant else kernel.wild
-        return kernel.roles.get(root, frozenset()) | wild
+    def _add_root(self, root: Root, address: int, allocations: dict[Root, Allocation]) -> None:
+        allocation = _tracker.find(address)
+        if allocation is not None:
+            self.addresses[root] = address
+            # Another library may have been given the address since: the driver has the last word.
+            if not (allocation.released and operands.is_known_to_the_driver(address)):
+                allocations[root] = allocation
+        elif self._may_be_an_address(root, address) and operands.is_known_to_the_driver(address):
+            self.addresses[root] = address
+            self.unknown_addresses += 1
 
-    def _parts(self, whole: Region, exact: bool) -> Iterator[Part]:
-        profile, kernel = self.profile, self.profile.kernel
-        roots = self._roots(whole)
-        uses = (kernel.footprint if exact else kernel.bounds)(self._launch, roots) if kernel else ()
-        for root in roots:
-            anywhere = ByteSet.of_region(self._extents.get(root) or whole)
-            if kernel is None:
-                vague = {Mode.READ, Mode.WRITE} if profile.may_write(root) else {Mode.READ}
-                reason = f"there is no PTX for it: {profile.problem}"
-            else:
-                vague = set(kernel.wild & self._modes_of(root, kernel))
-                reason = kernel.doubt or ""
-            for mode in vague:
-                part = Part(
-                    mode, anywhere, NOTHING, False, Doubt(profile.name, reason), profile.name
-                )
-                yield self._if_near_the_next(part, root, whole)
-            for use in uses:
-                if use.root == root and (found := self._part(use, whole, exact)):
-                    yield found.unless_signalling()
+    def _may_be_an_address(self, root: Root, word: int) -> bool:
+        is_two_arguments = isinstance(root, int) and root + 4 in (self.profile.offsets or ())
+        return 1 << 40 <= word < 1 << 48 and not is_two_arguments
 
-    def _part(self, use: Use, whole: Region, exact: bool) -> Part | None:
-        address, name = self._addresses[use.root], self.profile.name
-        # An overrun of a typed slice may still come to light, until the work is done.
-        limit = ByteSet.of_region((exact and self._extents.get(use.root)) or whole)
-        may = limit if use.may is None else use.may.shifted(address)
-        must = use.must.shifted(address)
-        is_loose = use.doubt and (use.may is None or not whole.covers(may.span))
-        if is_loose:  # as loose as an index's type allows
-            ends = limit.span if may.span.overlaps(limit.span) else whole
-            may = ByteSet.of_region(within(may.span, ends))
-        if use.doubt and must and not may.span.covers(must.span):
-            may = ByteSet.of_region(whole)
-        if not may.span.overlaps(whole):
-            return None
-        doubt = Doubt(name, use.doubt) if use.doubt else None
-        part = Part(use.mode, may, must, use.happens, doubt, name, use.sync)
-        return self._if_near_the_next(part, use.root, whole) if is_loose else part
+    def _by_formulas(self, action: Action, allocations: dict[Root, Allocation]) -> list[Access]:
+        kernel = self.profile.analysed
+        regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
+        accesses: list[Access] = []
+        if regions is None:
+            for each in allocations.values():
+                if not any(access.allocation is each for access in accesses):
+                    for mode in (Mode.UPDATE,) if kernel is None else self.modes(each.region):
+                        accesses.append(_rough(Access(action, each, each.region, mode, self)))
+            return accesses
+        for root, mode, start, end, steps in regions:
+            if (allocation := allocations.get(root)) is not None:
+                address, whole = self.addresses[root], allocation.region
+                region = Region(address + start, address + end, steps)
+                access = Access(action, allocation, region, mode, self)
+                if not whole.covers(region):
+                    access.region, access.is_rough = region.within(whole), True
+                if access.region.start < access.region.end:
+                    accesses.append(access)
+        return accesses
 
-    def _if_near_the_next(self, part: Part, root: Root, whole: Region) -> Part:
-        """For indexes that count from 1, a pointer is to before its own allocation's start."""
-        address = self._addresses[root]
-        if isinstance(root, str) or self._extents.get(root) or part.must.span.overlaps(whole):
-            return part
-        starts = {whole.end + -whole.end % (1 << bits) for bits in range(MAX_ALIGNMENT_BITS + 1)}
-        if not any(tracker.find(each) for each in starts if each - address < address - whole.start):
-            return part
-        doubt = Doubt(self.profile.name, _NEXT_ALLOCATION)
-        return replace(part, must=NOTHING, happens=False, doubt=doubt, may_be_elsewhere=True)
+    def narrowed(self, access: Access) -> list[Access]:
+        if access.mode is not Mode.UPDATE:
+            return _by_bounds(self, access)
+        whole = access.allocation.region
+        roots = [root for root, at in self.addresses.items() if whole.start <= at < whole.end]
+        return self._by_formulas(access.action, dict.fromkeys(roots, access.allocation))
 
 
-def _sweep() -> None:
+class DeclaredFootprint(Footprint):
+    """Of one declared argument. The declaration gives its mode, and the PTX its bytes."""
+
+    def __init__(self, launch: Footprint, declared: Access) -> None:
+        """The access is to the argument's buffer or slice, or to the rest of its allocation."""
+        super().__init__(launch.profile, launch.grid, launch.block, launch.packed, launch.extents)
+        self._whole_launch = launch
+        self._region, self._mode = declared.region, declared.mode
+        start = declared.region.start.to_bytes(8, "little")
+        for offset, extent in launch.extents.items():
+            if extent is None and launch.packed[offset : offset + 8] == start:
+                self.addresses[offset] = declared.region.start
+
+    def key(self) -> Hashable:
+        return self._whole_launch.key(), self._region, self._mode
+
+    def inference(self) -> Inference:
+        if self._inference is None:
+            launch, region, mode = self._whole_launch.launch(), self._region, self._mode
+            self._inference = DeclaredInference(self.profile, launch, self.addresses, region, mode)
+        return self._inference
+
+    def accesses_like(self, access: Access) -> list[Access]:
+        kernel = self.profile.analysed
+        regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
+        declared, accesses = self._region, []
+        for root, _, start, end, steps in regions or ():
+            if root in self.addresses:
+                region = Region(declared.start + start, declared.start + end, steps)
+                if region.start >= region.end or declared.steps or not declared.covers(region):
+                    return [_rough(access.over(declared, self._mode, self))]
+                accesses.append(access.over(region, self._mode, self))
+        return accesses or [_rough(access.over(declared, self._mode, self))]
+
+    def narrowed(self, access: Access) -> list[Access]:
+        accesses = self.accesses_like(access)
+        return _by_bounds(self, access) if accesses[0].is_rough else accesses
+
+
+def narrowed(access: Access) -> list[Access]:
+    """Accesses that hold all that a rough one touches. It takes two rounds at most."""
+    footprint = access.footprint
+    assert isinstance(footprint, Footprint)
+    if footprint.profile.kernel_if_known() is None:
+        return [access.over(access.region, access.mode, footprint)]
+    return footprint.narrowed(access)
+
+
+def _by_bounds(footprint: Footprint, access: Access) -> list[Access]:
+    if access.region.steps:
+        return [access.over(access.region, access.mode, footprint)]
+    hulls = {
+        (part.may.span.within(access.region), part.mode): None
+        for part in footprint.parts(access.allocation.region, False)
+        if access.mode in (Mode.UPDATE, part.mode)
+    }
+    return [access.over(hull, mode, footprint) for hull, mode in hulls if hull.start < hull.end]
+
+
+def _rough(access: Access) -> Access:
+    access.is_rough = True
+    return access
+
+
+def _note_launch(allocation: Allocation, footprint: Footprint) -> None:
     global _sweep_at
-    for allocation in [each for each in list(launched) if each.freed]:
-        launched.pop(allocation, None)
-    _sweep_at = 2 * len(launched) + 16
-
-
-def _in_3d(size: Sequence[int]) -> tuple[int, int, int]:
-    x, y, z, *_ = (*size, 1, 1, 1)
-    return x, y, z
-
-
-def within(region: Region, whole: Region) -> Region:
-    start = max(region.start, whole.start)
-    return Region(start, max(start, min(region.end, whole.end)))
+    launched.setdefault(allocation, {})[footprint.profile] = footprint
+    if len(launched) > _sweep_at:
+        for each in list(launched):
+            if each.freed is not None:
+                launched.pop(each, None)
+        _sweep_at = 2 * len(launched) + 16

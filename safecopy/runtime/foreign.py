@@ -45,7 +45,7 @@ def declare_wait(source: object, *, by: object = None) -> None:
         raise ArgumentError("`by` is the stream that waits, and cannot be an event")
     if isinstance(awaited, Timeline):
         if waiter is None and not awaited.is_default:
-            ordering.wait_for_stream(awaited, lambda _: None, None)
+            ordering.wait_for_stream(awaited, lambda: None)
             return
         # Waiting for the default stream means waiting for the blocking streams too.
         stream, awaited = awaited, Event(timed=False)
@@ -73,6 +73,7 @@ def _twin(thing: object) -> Timeline | Event:
 
 def _operand(item: Any, mode: Mode, timeline: Timeline) -> Operand:
     if hasattr(item, "_operand"):  # a typed buffer
+        item._storage.context.require_alive()
         operand: Operand = item._operand(mode, _NOUN, timeline)
         return operand
     if isinstance(item, np.ndarray):

@@ -11,7 +11,7 @@ from ..errors import DriverError, StaleHandleError
 from ..finalizers import leak, when_dropped
 from ..tracking import Allocation
 from .contexts import Context
-from .policy import tracker
+from .session import session
 
 
 class Lease:
@@ -32,7 +32,7 @@ class Lease:
         self.cell = [inner]
         end = partial(_let_go, self.cell, context, on_end)
         self._token = when_dropped(
-            partial(tracker.when_idle, allocation, end) if allocation else end
+            partial(session.tracker.when_idle, allocation, end) if allocation else end
         )
 
     @property

@@ -8,11 +8,18 @@ from collections.abc import Callable
 from weakref import WeakSet
 
 
+class _Method(property):
+    """A property that gives a bound method. Compiled code looks `__enter__` up on the class."""
+
+    def __call__(self, instance: object) -> object:
+        return self.__get__(instance)()
+
+
 class Lock(RLock):  # type: ignore[misc]
     # A child finalizes its lost threads' objects before it calls the `register_at_fork` hooks.
     # This is a property so that the lock is still taken in C, where no interrupt can come between.
-    @property
-    def __enter__(self) -> Callable[[], bool]:  # type: ignore[override]
+    @_Method
+    def __enter__(self) -> Callable[[], bool]:
         if _forking and any(parent != os.getpid() for parent in _forking):
             _free_all()
         return self.acquire

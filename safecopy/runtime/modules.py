@@ -6,15 +6,16 @@ import hashlib
 import re
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from ..ptx import analysis, arguments, signatures, syntax
 from ..ptx.compiling import Call, NoPtxError, Recipe, recording, to_ptx
 from ..tracking import Mode, Place
-from . import backend, declared, settings, twins
+from . import backend, declared, twins
 from .declared import Declaration
 from .locks import new_lock
-from .policy import coverage
+from .session import session
 
 MAX_RECIPES = 1024  # compiled, and perhaps not loaded yet
 
@@ -90,10 +91,10 @@ class Profile:
         self.name = name
         self.noun = f"the kernel `{name}`" if name else "a kernel"
         self.offsets: tuple[int, ...] | None = None  # of its arguments, from its first launch
-        self.launches: dict[object, Any] = {}  # the footprints of the latest
         self.problem = code.problem
         self.analysed: analysis.Kernel | None = None  # `kernel`, once something has needed it
-        self.credit = 0  # work that suspicions have cost, and that early bounds may now spend
+        recipe = code.recipe
+        self.may_signal = not recipe or any(map(_may_signal, (recipe.source, *recipe.options)))
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
         self._searches: dict[re.Pattern[str], bool] = {}
         self.parameters = (
@@ -113,7 +114,7 @@ class Profile:
     def kernel(self) -> analysis.Kernel | None:
         """Its analysis. Ask only to settle a suspected conflict: None makes the run incomplete."""
         if self.kernel_if_known() is None:
-            coverage.incomplete.add(self._why_incomplete())
+            session.coverage.incomplete.add(self._why_incomplete())
         if self.analysed is None or self.analysed.wild:
             self.note_unchecked()
         return self.analysed
@@ -152,14 +153,14 @@ class Profile:
     def declared(self) -> dict[int, Mode | None]:
         """By position, what is declared under this kernel's name."""
         name = self.name or ""
-        declaration = declared.by_name.get(name) or settings.current().kernels.get(name)
+        declaration = declared.by_name.get(name) or session.settings.kernels.get(name)
         if declaration is not self._declared[0]:
             modes = declaration.by_position(self.noun, self.parameters) if declaration else {}
             self._declared = declaration, modes
         return self._declared[1]
 
     def note_unchecked(self) -> None:
-        coverage.unchecked_kernels.add(self.name or "(unnamed)")
+        session.coverage.unchecked_kernels.add(self.name or "(unnamed)")
 
     def may_write(self, root: analysis.Root) -> bool:
         """As far as `const` tells."""
@@ -187,6 +188,12 @@ def code_in(buffer: Any) -> Code:
     return Code(_recipes.get(hashlib.sha256(image).digest()), ptx)
 
 
+@lru_cache(maxsize=1024)
+def _may_signal(text: str) -> bool:
+    """Source with none of these words cannot use a flag, which spares the wait for its PTX."""
+    return bool(re.search(r"(?i)volatile|atomic|asm|__ldcv|__stwt|include(?!\s*<pycuda-)", text))
+
+
 def code_of(module: Any, make: Callable[[], Code] = Code) -> Code:
     if "_safecopy_code" not in vars(module):
         recipe = vars(module).get("_recipe")  # which the simulator keeps
@@ -204,7 +211,7 @@ def introduce(function: Any, module: Any, name: str) -> None:
         except loaded.driver.Error:  # the name only looked like a variable's
             continue
         except NotImplementedError:  # the simulator has no memory for it
-            coverage.unchecked_kernels.add(name)
+            session.coverage.unchecked_kernels.add(name)
         else:
             code.track_global(module, variable, address, size)
     profiles = vars(module).setdefault("_safecopy_profiles", {})

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from ctypes import c_size_t
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +12,25 @@ from numpy.typing import NDArray
 from ..tracking import Allocation, Place, Region
 from . import backend, twins
 from .debug import quarantine
-from .policy import tracker
+from .session import session
 
 HOST_MEMORY, CUDA_ARRAY = 1, 3  # the driver's memory types
 
+_tracker: Final = session.tracker
+_ndarray: Final = np.ndarray
+_word_at: Final = c_size_t.from_address
+_OBJECT_HEADER: Final = object.__basicsize__
 
-class Operand(NamedTuple):
+
+class Operand:
     """Some memory that a call names. Its allocation is None if the tracker does not know it."""
 
-    allocation: Allocation | None
-    region: Region
-    place: Place
+    def __init__(self, allocation: Allocation | None, region: Region, place: Place) -> None:
+        self.allocation = allocation
+        self.region = region
+        self.place = place
 
-    def select(self, offset: int, width: int, axes: Sequence[tuple[int, int]] = ()) -> Operand:
+    def select(self, offset: int, width: int, axes: list[tuple[int, int]] | None = None) -> Operand:
         start = self.region.start + offset
         region = Region.strided(start, width, axes) if axes else Region(start, start + width)
         return Operand(self.allocation, region, self.place)
@@ -33,29 +39,25 @@ class Operand(NamedTuple):
 def at_pointer(pointer: Any) -> Operand:
     """An empty operand at an integer address, or at the start of a PyCUDA allocation."""
     address = index(pointer)
+    if not 0 <= address < 1 << 64:
+        raise ValueError("it does not fit in a pointer")
     region = Region(address, address)
     own = twins.allocation_of(pointer)
-    allocation = own or tracker.find(address)
+    allocation = own or _tracker.find(address)
     if not own and (allocation is None or allocation.released):
         # Another library may have been given the address since, so the driver has the last word.
         if is_known_to_the_driver(address):
             on_host = backend.get().queries.memory_type(address) == HOST_MEMORY
             return Operand(None, region, Place.PAGE_LOCKED if on_host else Place.DEVICE)
-        allocation = allocation or tracker.find(address - 1)  # one past the end is out of bounds
+        allocation = allocation or _tracker.find(address - 1)  # one past the end is out of bounds
     return Operand(allocation, region, allocation.place if allocation else Place.DEVICE)
 
 
 def from_pointer_on(pointer: Any) -> Operand:
     """The rest of the allocation."""
-    allocation, (start, _, _), place = at_pointer(pointer)
-    return Operand(allocation, Region(start, allocation.region.end if allocation else start), place)
-
-
-def allocation_at(address: int) -> Allocation | None:
-    allocation = tracker.find(address)
-    if allocation and allocation.released and is_known_to_the_driver(address):
-        return None
-    return allocation
+    operand = at_pointer(pointer)
+    rest = operand.allocation.region.end - operand.region.start if operand.allocation else 0
+    return operand.select(0, rest)
 
 
 def is_known_to_the_driver(address: int) -> bool:
@@ -64,9 +66,9 @@ def is_known_to_the_driver(address: int) -> bool:
 
 def in_buffer(buffer: Any) -> Operand:
     """The bytes of an array, or of any other Python buffer."""
-    array = buffer if isinstance(buffer, np.ndarray) else np.asarray(memoryview(buffer))
+    array = buffer if isinstance(buffer, _ndarray) else np.asarray(memoryview(buffer))
     region = region_of(array)
-    allocation = twins.allocation_of(array) or tracker.find(region.start)
+    allocation = twins.allocation_of(array) or _tracker.find(region.start)
     if allocation and allocation.released and not _is_view_of(buffer, allocation):
         allocation = None  # pageable memory now lies where a page-locked block once did
     if allocation:
@@ -76,8 +78,14 @@ def in_buffer(buffer: Any) -> Operand:
     return Operand(None, region, places.get(memory_type, Place.MANAGED))
 
 
+def address_of(array: NDArray[Any]) -> int:
+    """NumPy's ABI puts it first in the array's C struct. Every Python accessor is far slower."""
+    address: int = _word_at(id(array) + _OBJECT_HEADER).value
+    return address
+
+
 def region_of(array: NDArray[Any]) -> Region:
-    start = array.__array_interface__["data"][0]
+    start = address_of(array)
     if array.flags.forc:
         return Region(start, start + array.nbytes)
     return Region.strided(start, array.itemsize, zip(array.strides, array.shape, strict=True))

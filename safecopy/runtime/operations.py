@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from threading import get_ident
-from typing import TypeVar
+from typing import Final, TypeVar
 
-from ..effects import completion
 from ..tracking import (
     Access,
     Action,
@@ -17,95 +14,104 @@ from ..tracking import (
     Batch,
     Completion,
     Context,
+    Hazard,
     Hold,
     Mode,
     Place,
     Region,
     Timeline,
 )
-from . import captures, early_reads, ordering, settings, shortcuts
+from ..tracking.accesses import completion
+from . import captures, early_reads, ordering
 from .debug import watch
-from .declared_footprints import declared_footprint
-from .footprints import Footprint
+from .footprints import DeclaredFootprint, Footprint, narrowed
 from .interrupts import is_interrupt
 from .operands import Operand
-from .policy import advise_on_pageable_copy, coverage, judge, tracker
-from .shortcuts import Wish, exempt
+from .policy import advise_on_pageable_copy, judge
+from .session import session
 from .sites import here
 
 Result = TypeVar("Result")
 
+_tracker: Final = session.tracker
+_coverage: Final = session.coverage
+_is_exempt: Final[Callable[[], bool]] = session.is_exempt.get
+_capturing: Final = captures.active
 
-@contextmanager
-def unchecked() -> Iterator[None]:
-    """Report no hazard that has an access in this block. Waits in it still count.
-
-    It covers the current thread or asyncio task only.
-    """
-    token = exempt.set(True)
-    try:
-        with watch.exempt() if settings.debug else nullcontext():
-            yield
-    finally:
-        exempt.reset(token)
+session.plug_in(watch)
 
 
 def host_action(noun: str = "the host", timeline: Timeline | None = None) -> Action:
-    return Action(noun, here(), timeline, exempt=exempt.get())
+    return Action(noun, here(), timeline, Hold.NONE, _is_exempt())
 
 
-def perform(
-    action: Action,
-    accesses: Sequence[Access],
-    outcome: Completion,
-    call: Callable[[], Result],
-    wish: Wish | None = None,
-) -> Result:
-    debug = settings.debug
-    if debug:
-        watch.report()
-        call = partial(watch.excused, call)
-    timeline = action.timeline
-    capture = captures.of_stream(timeline) if captures.active and timeline else None
-    if timeline and not capture and captures.is_captured_elsewhere(timeline):
-        return call()
+def perform(action: Action, accesses: list[Access], call: Callable[[], Result]) -> Result:
+    observer, timeline = session.observer, action.timeline
+    if observer is not None:
+        observer.report()
+        call = partial(observer.excused, call)
+    capture = None
+    if timeline is not None:
+        capture = captures.of_stream(timeline) if _capturing else None
+        if timeline.may_be_captured and not capture and captures.is_captured_elsewhere(timeline):
+            return call()
     if action.exempt:
-        coverage.exempt_operations += 1
-    elif accesses or action.batch:
-        coverage.operations += 1
-    if timeline and not debug:
-        coverage.host_transfers += shortcuts.is_on_the_host(accesses)
-    if capture:
+        _coverage.exempt_operations += 1
+    elif accesses or action.batch is not None:
+        _coverage.operations += 1
+    if timeline is not None and observer is None and _is_on_the_host(accesses):
+        _coverage.host_transfers += 1
+    if capture is not None:
         return capture.add(action, accesses, call)
-    is_queued = outcome is Completion.QUEUED
-    action.thread, action.blocks = get_ident(), outcome is Completion.FINISHED
+    is_queued, action.thread = action.completion is Completion.QUEUED, get_ident()
     try:
-        acquitted: Collection[Action] = ()
-        if hazards := tracker.begin(action, accesses):
-            if judge(hazards):  # let through this time, but another line or policy may not be
-                wish = None
-            else:
-                acquitted = {hazard.first.action for hazard in hazards}
-            accesses = _narrowed(accesses)
-            tracker.begin(action, accesses, regardless=True)
-        if debug:
-            watch.prepare(action, accesses)
-        shortcut = shortcuts.grant(wish, action, accesses) if wish and is_queued else None
+        if hazards := _tracker.begin(action, accesses):
+            accesses = _judged(action, accesses, hazards)
+            _tracker.begin(action, accesses, regardless=True)
+        if observer is not None:
+            observer.prepare(action, accesses)
         result = call()
-        tracker.commit(action, accesses, outcome, shortcut, acquitted)
+        _tracker.commit(action, accesses)
     except BaseException as error:
         # Python runs a signal handler once the driver has returned, or else before it is called.
         # So work that a handler's exception cuts short counts as queued, and gives no order.
         if not is_interrupt(error):
-            tracker.abandon(action)
+            _tracker.abandon(action)
             if not is_queued:
                 ordering.note_failed_wait()
-        elif tracker.is_underway(action):
-            tracker.commit(action, accesses, Completion.QUEUED)
+        elif _tracker.is_underway(action):
+            action.completion = Completion.QUEUED
+            _tracker.commit(action, accesses)
         raise
-    if debug and not is_queued:
-        watch.report()
+    if observer is not None and not is_queued:
+        observer.report()
     return result
+
+
+def check_host(action: Action, accesses: list[Access]) -> None:
+    """For accesses that call no driver, and are over at once."""
+    if hazards := _tracker.check(action, accesses, is_complete=False):
+        _judged(action, accesses, hazards)
+
+
+def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> list[Access]:
+    """Judge what is left of the hazards once their launches have been narrowed, for good."""
+    while not action.exempt:
+        earlier = [each.first for each in hazards if each.first.is_rough]
+        ours = {each.second for each in hazards if each.second.is_rough}
+        if not (earlier or ours):
+            break
+        for access in earlier:
+            if access.is_rough:
+                access.is_rough = False
+                _tracker.narrow(access, narrowed(access))
+        accesses = [
+            part for each in accesses for part in (narrowed(each) if each in ours else [each])
+        ]
+        hazards = _tracker.check(action, accesses, is_complete=False) or []
+    if hazards:
+        judge(hazards, find_all=partial(_tracker.check, action, accesses))
+    return accesses
 
 
 def transfer(
@@ -114,118 +120,105 @@ def transfer(
     source: Operand | None,
     is_async: bool,
     call: Callable[[], Result],
-    wish: Wish | None = None,
     is_typed: bool = False,
 ) -> Result:
     """A copy, or with no source a memset. The driver ignores an empty one, and so do we."""
     size = destination.region.end - destination.region.start
     if not size:
         return call()
-    hold = Hold.NONE if not is_async else Hold.COPY if source else Hold.STREAM
-    action = Action(_noun(source, destination), here(), timeline, hold, exempt.get())
-    uses = [(destination, Mode.WRITE)]
-    if source:
-        uses.append((source, Mode.READ))
+    hold = Hold.NONE if not is_async else Hold.STREAM if source is None else Hold.COPY
+    outcome = completion(None if source is None else source.place, destination.place, is_async)
+    action = Action(_noun(source, destination), here(), timeline, hold, _is_exempt(), outcome)
+    accesses: list[Access] = []
+    _add_access(accesses, action, destination, Mode.WRITE)
+    if source is not None:
+        _add_access(accesses, action, source, Mode.READ)
         if timeline.is_default:
-            action.joins = tuple(_other_contexts(timeline, source, destination))
-    outcome = completion(source.place if source else None, destination.place, is_async)
-    if source and Place.PAGEABLE in (source.place, destination.place):
-        captures.refuse_stream(timeline, "copy to or from pageable memory in a captured stream")
-        if is_async and not is_typed:
-            advise_on_pageable_copy(action, size)
-    if (
-        source
-        and is_async
-        and not is_typed
-        and early_reads.is_possible(timeline, destination, source)
-    ):
-        early_reads.warn(action, source)
-        if wish:
-            wish.is_early = True
-    accesses = _accesses(action, uses)
-    return perform(action, accesses, outcome, call, wish if len(accesses) == len(uses) else None)
+            action.joins = _other_context(timeline, source) + _other_context(timeline, destination)
+        if source.place is Place.PAGEABLE or destination.place is Place.PAGEABLE:
+            captures.refuse_stream(timeline, "copy to or from pageable memory in a captured stream")
+            if is_async and not is_typed:
+                advise_on_pageable_copy(action, size)
+        elif is_async and not is_typed and may_read_early(timeline, destination, source):
+            early_reads.warn(action, source)
+    return perform(action, accesses, call)
+
+
+def may_read_early(timeline: Timeline, destination: Operand, source: Operand) -> bool:
+    """Could the driver read this upload's source ahead of the default stream's rules?"""
+    return (
+        timeline.meets_the_default_rules()
+        and source.place is Place.PAGE_LOCKED
+        and destination.place is Place.DEVICE
+        and source.region.end - source.region.start <= early_reads.MAX_SIZE
+    )
 
 
 def launch(
     noun: str,
     timeline: Timeline,
-    uses: Sequence[tuple[Operand, Mode]],
+    uses: list[tuple[Operand, Mode]],
     call: Callable[[], Result],
     footprint: Footprint | None = None,
-    wish: Wish | None = None,
 ) -> Result:
     """A kernel, or other work that is queued and no more. `uses` are what is declared."""
     hold = Hold.NONE if timeline.is_default else Hold.STREAM
-    action = Action(noun, here(), timeline, hold, exempt.get())
-    accesses = _accesses(action, uses)
-    wish = wish if len(accesses) == len(uses) else None
-    if footprint:
+    action = Action(noun, here(), timeline, hold, _is_exempt())
+    accesses: list[Access] = []
+    for operand, mode in uses:
+        _add_access(accesses, action, operand, mode)
+    if footprint is not None:
+        profile, inferred = footprint.profile, footprint.accesses(action)
+        action.may_signal = profile.may_signal
+        if footprint.unknown_addresses:
+            _coverage.unknown_addresses += footprint.unknown_addresses
+        if inferred and profile.problem:
+            _coverage.unchecked_launches += 1
+            profile.note_unchecked()
         for access in accesses:
-            access.footprint = declared_footprint(footprint, access.region, access.mode)
-        coverage.unknown_addresses += footprint.unknown_addresses
-        allocations = footprint.allocations()
-        inferred = [
-            Access(action, allocation, allocation.region, Mode.UPDATE, footprint=footprint)
-            for allocation in allocations
-            if allocation
-        ]
-        accesses += _narrowed(inferred)
-        if inferred and footprint.profile.problem:
-            coverage.unchecked_launches += 1
-            footprint.profile.note_unchecked()
-            wish = wish and replace(wish, is_unchecked=True)
-        if None in allocations:  # another library's memory, which may be ours next time
-            wish = None
-    return perform(action, accesses, Completion.QUEUED, call, wish)
+            inferred += DeclaredFootprint(footprint, access).accesses_like(access)
+        accesses = inferred
+    return perform(action, accesses, call)
 
 
 def replay(batch: Batch, timeline: Timeline, call: Callable[[], None]) -> None:
-    action = Action("a graph", here(), timeline, Hold.STREAM, exempt.get(), batch=batch)
-    perform(action, (), Completion.QUEUED, call)
+    action = Action("a graph", here(), timeline, Hold.STREAM, _is_exempt())
+    action.batch = batch
+    perform(action, [], call)
 
 
 def free(action: Action, allocation: Allocation, region: Region, call: Callable[[], None]) -> None:
     """An explicit free. It is for `call` to tell the tracker what became of the memory."""
     captures.refuse_free(allocation)
-    perform(action, [Access(action, allocation, region, Mode.FREE)], Completion.FINISHED, call)
+    action.completion = Completion.FINISHED
+    perform(action, [Access(action, allocation, region, Mode.FREE)], call)
 
 
 def host_read(operand: Operand) -> None:
     action = host_action()
-    if hazards := tracker.check(action, _accesses(action, [(operand, Mode.READ)])):
-        judge(hazards)
+    accesses: list[Access] = []
+    _add_access(accesses, action, operand, Mode.READ)
+    check_host(action, accesses)
 
 
-def _accesses(action: Action, uses: Iterable[tuple[Operand, Mode]]) -> list[Access]:
-    accesses = []
-    for (allocation, region, place), mode in uses:
-        if allocation is None:
-            coverage.unknown_addresses += place is not Place.PAGEABLE
-        elif region.start < region.end:
-            accesses.append(Access(action, allocation, region, mode))
-    return accesses
+def _add_access(accesses: list[Access], action: Action, operand: Operand, mode: Mode) -> None:
+    allocation, region = operand.allocation, operand.region
+    if allocation is not None and region.start < region.end:
+        accesses.append(Access(action, allocation, region, mode))
+    elif allocation is None and operand.place is not Place.PAGEABLE:
+        _coverage.unknown_addresses += 1
 
 
-def _narrowed(accesses: Iterable[Access]) -> list[Access]:
-    """Shrink a launch's accesses to its bounds, where known, so that they raise less suspicion."""
-    narrowed = []
-    for access in accesses:
-        footprint, hulls = access.footprint, None
-        if isinstance(footprint, Footprint) and access.mode is Mode.UPDATE:
-            hulls = footprint.hulls(access.allocation.region)
-        if hulls is None:
-            narrowed.append(access)
-        else:
-            narrowed += (replace(access, region=region, mode=mode) for region, mode in hulls)
-    return narrowed
+def _is_on_the_host(accesses: list[Access]) -> bool:
+    return any(access.allocation.place is not Place.DEVICE for access in accesses)
 
 
-def _other_contexts(timeline: Timeline, *ends: Operand) -> list[Context]:
+def _other_context(timeline: Timeline, end: Operand) -> tuple[Context, ...]:
     """A copy in the default stream acts in that of its device memory's context too (measured)."""
-    owners = (
-        end.allocation.context for end in ends if end.allocation and end.place is Place.DEVICE
-    )
-    return [owner for owner in owners if owner and owner is not timeline.context]
+    if end.allocation is None or end.place is not Place.DEVICE:
+        return ()
+    owner = end.allocation.context
+    return () if owner is None or owner is timeline.context else (owner,)
 
 
 def _noun(source: Operand | None, destination: Operand) -> str:

@@ -1,4 +1,4 @@
-"""Records and waits: call the driver, then tell the tracker. Both front ends go through here.
+"""Records and waits: call the driver, then tell the _tracker. Both front ends go through here.
 
 A host's wait may be a poll, which returns False if the work is not done.
 """
@@ -6,78 +6,83 @@ A host's wait may be a poll, which returns False if the work is not done.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Final, TypeVar
 
 from ..tracking import Context, Event, Marker, Timeline
-from . import backend, captures, settings, twins
-from .debug import watch
-from .policy import tracker
+from . import backend, captures, twins
+from .session import session
 from .sites import here
 
 Result = TypeVar("Result")
 
+_tracker: Final = session.tracker
+_capturing: Final = captures.active
+
 
 def record(event: Event, timeline: Timeline, call: Callable[[], Result]) -> Result:
-    if settings.debug:
-        watch.report()
-    capture = captures.of_stream(timeline) if captures.active else None
+    if session.observer is not None:
+        session.observer.report()
+    capture = captures.of_stream(timeline) if _capturing else None
     result = call()
     if capture:
         capture.record(event, timeline)
     else:
-        tracker.record(event, timeline, here())
+        _tracker.record(event, timeline, here())
     return result
 
 
 def stream_waits(timeline: Timeline, event: Event, call: Callable[[], object]) -> None:
-    if settings.debug:
-        watch.report()
+    if session.observer is not None:
+        session.observer.report()
     marker = event.latest
-    capture = captures.for_wait(timeline, marker)
+    capture = captures.for_wait(timeline, marker) if _capturing or _is_captured(marker) else None
     call()
     if capture:
         capture.wait(timeline, marker)
         capture.kept.append(call)  # and with it the stream, until the capture is over
     else:
-        tracker.wait(timeline, marker, here(), event)
+        _tracker.wait(timeline, marker, here(), event)
         if marker.timeline and marker.timeline.may_be_captured and not timeline.is_default:
             timeline.may_be_captured = True  # a stream that waits for a captured one is captured
 
 
-def wait_for_stream(timeline: Timeline, call: Callable[[Any], Result], stream: Any) -> Result:
-    if captures.active:
+def wait_for_stream(timeline: Timeline, call: Callable[[], Result]) -> Result:
+    if _capturing:
         captures.refuse_stream(timeline, "wait for a captured stream")
-    return host_wait(tracker.snapshot(timeline), None, call, stream)
+    return host_wait(_tracker.snapshot(timeline), None, call)
 
 
 def wait_for_event(event: Event, call: Callable[[], Result]) -> Result:
     marker = event.latest
-    captures.refuse_marker(marker)
+    if _is_captured(marker):
+        captures.refuse_marker(marker)
     return host_wait(marker, event, call)
 
 
 def wait_for_context(context: Context, call: Callable[[], Result]) -> Result:
     captures.refuse_context(context)
-    return host_wait(tracker.snapshot_context(context), None, call)
+    return host_wait(_tracker.snapshot_context(context), None, call)
 
 
-def host_wait(
-    marker: Marker, event: Event | None, call: Callable[..., Result], *arguments: Any
-) -> Result:
-    site = here(3)  # now, while the device still works
+def _is_captured(marker: Marker) -> bool:
+    return marker.timeline is not None and type(marker.timeline.context) is not Context
+
+
+def host_wait(marker: Marker, event: Event | None, call: Callable[[], Result]) -> Result:
+    site = here()  # now, while the device still works
     try:
-        result = call(*arguments)
+        result = call()
     except Exception:
         note_failed_wait()
         raise
     if result is not False:
-        tracker.wait(None, marker, site, event)
-    if settings.debug:
-        watch.report()
+        _tracker.wait(None, marker, site, event)
+    if session.observer is not None:
+        session.observer.report()
     return result
 
 
 def note_failed_wait() -> None:
     """A wait that fails gives no order, unless the error has ended all the context's work."""
     if backend.get().queries.context_has_faulted():
-        tracker.wait(None, tracker.snapshot_context(twins.current_context()), here())
+        _tracker.wait(None, _tracker.snapshot_context(twins.current_context()), here())

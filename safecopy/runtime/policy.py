@@ -2,119 +2,94 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import cache, partial
 
 from ..errors import HAZARD_ERRORS, HazardError, HazardWarning
 from ..reports.explain import explain, explain_pageable_copy
-from ..reports.model import PAGEABLE_COPY, Coverage, Finding, Results
+from ..reports.model import PAGEABLE_COPY, Finding
 from ..reports.pictures import picture_of
 from ..reports.sources import Location
 from ..reports.text import summarize
 from ..reports.warning import warn_at
-from ..tracking import Action, Certainty, Hazard, Tracker
-from . import bindings, settings
-from .interrupts import is_interrupt
+from ..tracking import Action, Certainty, Hazard
+from ..tracking.hazards import replaces
+from ..tracking.index import SAMPLE
+from . import bindings
 from .naming import find_names
+from .session import Key, session
 from .suppression import is_suppressed
 
 MAX_PICTURES = 100
-
-Key = tuple[str, Certainty, Location, Location]  # of a finding: its kind, and its two lines
 
 _CUDA_LIBRARIES = (
     *("torch", "cupy", "tensorrt", "jax", "tensorflow", "numba.cuda", "skcuda", "pyvkfft"),
     *("onnxruntime", "cuda.bindings", "cuda.core", "cuda.cuda", "cuda.cudart"),
 )
 
-tracker = Tracker(
-    on_late=lambda hazards: judge(hazards, can_refuse=False), is_interrupt=is_interrupt
-)
-coverage = Coverage()
-findings: dict[Key, Finding] = {}
-listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
 _warned_under: dict[Key, dict[object, object]] = {}  # the warning filters of each time it was shown
-
-if hasattr(os, "register_at_fork"):  # or a child could find it locked by a thread that it lacks
-    os.register_at_fork(
-        before=tracker.lock.acquire,
-        after_in_parent=tracker.lock.release,
-        after_in_child=tracker.after_fork,
-    )
 
 
 def summary() -> str:
     """What has been found so far, how much was checked, and what was not."""
-    catch_up()
-    return summarize(results())
+    session.catch_up()
+    return summarize(session.results())
 
 
-def catch_up() -> None:
-    """Log what the page guards have caught and not yet reported."""
-    if watch := sys.modules.get(f"{__package__}.debug.watch") if settings.debug else None:
-        watch.report(can_raise=False)
-
-
-def results() -> Results:
-    return Results(list(findings.values()), coverage)
-
-
-def start_afresh() -> None:
-    """In a forked child, since what has happened so far is the parent's to report."""
-    findings.clear()
-    for name, value in asdict(coverage).items():
-        if isinstance(value, set):
-            value.clear()  # in place, since the simulator shares one
-        else:
-            setattr(coverage, name, 0)
-
-
-def has_definite_hazard() -> bool:
-    return any(certainty is Certainty.DEFINITE for _, certainty, _, _ in list(findings))
-
-
-def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> bool:
+def judge(
+    hazards: Sequence[Hazard],
+    can_refuse: bool = True,
+    find_all: Callable[[], Sequence[Hazard] | None] | None = None,
+) -> None:
     """Deal with the hazards of one action. If this returns, the action may go ahead.
 
-    False if its footprint shows that none of them is real.
+    With `find_all`, they may be only a sample: enough to count a finding, but not to explain it.
     """
-    if sys.is_finalizing():  # the summary is out, and too little of Python is left for a report
-        return True
-    from .verdicts import settle  # which imports NumPy
+    # Once Python is finalizing, the summary is out, and too little is left for a report.
+    if sys.is_finalizing() or hazards[0].second.action.exempt:
+        return
+    from .signalling import note_poll  # these import NumPy
+    from .verdicts import settle
 
-    if hazards[0].second.action.exempt:
-        return True
-    if not (hazards := settle(hazards)):
-        return False
+    standing, polled = settle(hazards)
+    heard, may_refuse = _heard(standing), can_refuse and session.settings.on_hazard == "raise"
+    refuses = may_refuse and bool(heard) and heard[0].certainty is Certainty.DEFINITE
+    is_explained = heard and (refuses or _key(heard[0]) not in session.findings)
+    if is_explained and find_all and len(hazards) >= SAMPLE:
+        heard = _heard(settle(find_all() or ())[0]) or heard
+    for action in polled:  # only now, since a poll does not excuse what is read along with it
+        note_poll(action)
+    if refuses:
+        raise refusal(heard)
+    if heard:
+        _warn_once(_key(heard[0]), partial(_explain, heard))
+    elif standing:
+        session.coverage.suppressed_hazards += 1
+
+
+def _heard(hazards: Sequence[Hazard]) -> list[Hazard]:
+    """Those that are not suppressed, or overwritten by an access that is."""
     suppressed = cache(is_suppressed)  # the many accesses that a loop leaves in flight share a line
-
-    def is_heard(hazard: Hazard) -> bool:
+    heard, silent = [], []
+    for hazard in hazards:
         first, second = hazard.first, hazard.second
         actions = dict.fromkeys((first.action, first.origin, second.action, second.origin))
         if any(action.exempt for action in actions):
-            return False
-        return not suppressed(hazard.kind.value, *(Location.of(each.site) for each in actions))
-
-    heard = list(filter(is_heard, hazards))
-    if not heard:
-        coverage.suppressed_hazards += 1
-        return True
-    definite = heard[0].certainty is Certainty.DEFINITE
-    if definite and can_refuse and settings.current().on_hazard == "raise":
-        raise refusal(heard)
-    _warn_once(_key(heard[0]), partial(_explain, heard))
-    return True
+            continue
+        if suppressed(hazard.kind.value, *(Location.of(each.site) for each in actions)):
+            silent.append(first)
+        elif not any(replaces(write, first) for write in silent):
+            heard.append(hazard)
+    return heard
 
 
 def refusal(hazards: Sequence[Hazard]) -> HazardError:
     """Log the hazards of an action that will not go ahead, and return the error to raise."""
     key = _key(hazards[0])
-    new = _explain(hazards, illustrated=key not in findings)
-    _count(findings.setdefault(key, new))
+    new = _explain(hazards, illustrated=key not in session.findings)
+    _count(session.findings.setdefault(key, new))
     return HAZARD_ERRORS[new.report.kind](new.report)
 
 
@@ -123,13 +98,13 @@ def advise_on_pageable_copy(action: Action, size: int) -> None:
         return
     location = Location.of(action.site)
     key = (PAGEABLE_COPY, Certainty.ADVISORY, location, location)
-    if key in findings or not is_suppressed(PAGEABLE_COPY, location):
+    if key in session.findings or not is_suppressed(PAGEABLE_COPY, location):
         _warn_once(key, lambda: Finding(explain_pageable_copy(action.noun, action.site, size)))
 
 
 def _warn_once(key: Key, make: Callable[[], Finding]) -> None:
     """A warning that the filters turn into an error is raised every time."""
-    finding = findings.get(key) or findings.setdefault(key, make())
+    finding = session.findings.get(key) or session.findings.setdefault(key, make())
     if not finding.count:
         _warned_under.pop(key, None)
     _count(finding)
@@ -145,7 +120,7 @@ def _warn_once(key: Key, make: Callable[[], Finding]) -> None:
 
 def _count(finding: Finding) -> None:
     finding.count += 1
-    for listener in list(listeners):
+    for listener in list(session.listeners):
         listener(finding)
 
 
@@ -158,7 +133,7 @@ def _explain(hazards: Sequence[Hazard], illustrated: bool = True) -> Finding:
     libraries = [name for name in _CUDA_LIBRARIES if name in sys.modules]
     libraries = [name for name in libraries if name not in bindings.imported_by_us]
     names = find_names(hazards[0])
-    finding = Finding(explain(hazards, names, tracker.recent_waits(), libraries))
-    if illustrated and tracker.journal is not None and len(findings) < MAX_PICTURES:
-        finding.picture = picture_of(hazards[0], names, tracker.recent_steps())
+    finding = Finding(explain(hazards, names, session.tracker.recent_waits(), libraries))
+    if illustrated and session.tracker.journal is not None and len(session.findings) < MAX_PICTURES:
+        finding.picture = picture_of(hazards[0], names, session.tracker.recent_steps())
     return finding

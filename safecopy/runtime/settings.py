@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..errors import HAZARD_ERRORS, ArgumentError, ConfigError
 from ..reports.model import PAGEABLE_COPY
@@ -41,17 +41,7 @@ class Settings:
     kernels: Mapping[str, Declaration] = field(default_factory=dict)
 
 
-_current: Settings | None = None
-backend_in_use: str | None = None
-debug = False  # as in the current settings, for the paths that every call takes
-when_debug_ends: list[Callable[[], None]] = []
-
-
-def current() -> Settings:
-    return _current or load()
-
-
-def load(start: Path | None = None) -> Settings:
+def read_settings(start: Path | None = None) -> Settings:
     """Read the settings, from the nearest pyproject.toml above `start` or the working directory."""
     settings = Settings()
     with suppress(FileNotFoundError):  # the working directory may have been deleted
@@ -65,37 +55,15 @@ def load(start: Path | None = None) -> Settings:
         if value := os.environ.get(variable):
             _require_one_of(_TRUTH, value.lower(), f"{variable} has the bad value")
             settings = _with(settings, key, _TRUTH[value.lower()], variable)
-    use(settings)
     return settings
 
 
-def use(settings: Settings) -> None:
-    global _current, debug
-    was_debug, _current, debug = debug, settings, settings.debug
-    for callback in when_debug_ends if was_debug and not debug else ():
-        callback()
-
-
-def configure(
-    *,
-    backend: Literal["auto", "cuda", "sim"] | None = None,
-    on_hazard: Literal["raise", "warn"] | None = None,
-    debug: bool | None = None,
-    allow_incomplete: bool | None = None,
-) -> None:
-    """Change settings. The back end can be chosen only until its first use."""
-    settings = current()
-    for key, value in (
-        ("backend", backend),
-        ("on_hazard", on_hazard),
-        ("debug", debug),
-        ("allow_incomplete", allow_incomplete),
-    ):
+def with_changes(settings: Settings, changes: Mapping[str, object]) -> Settings:
+    """None is no change."""
+    for key, value in changes.items():
         if value is not None:
             settings = _with(settings, key, value, key)
-    if backend_in_use and backend not in (None, "auto", backend_in_use):
-        raise ConfigError(f"the back end is already {backend_in_use!r}; choose it before first use")
-    use(settings)
+    return settings
 
 
 def _with(settings: Settings, key: str, value: object, where: str) -> Settings:

@@ -9,18 +9,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..ptx.analysis import Kernel, Sync
 from ..tracking import Access, Action, Allocation, Doubt, Hazard, Mode, Place, Timeline
-from ..tracking.accesses import ANY_MODE
-from ..tracking.clocks import join
 from .footprints import Footprint, launched
 from .modules import Profile
 from .parts import Part
-from .policy import tracker
+from .session import session
 
 _SIGNALLING = re.compile(r"\b(atom|red)\.|\.(volatile|cv|wt|relaxed|acquire|release|acq_rel)\b")
 
@@ -63,7 +60,8 @@ def doubt_of_a_poll(flag: Part, reader: Part, is_the_host: bool) -> Doubt | None
 
 def note_poll(signal: Action) -> None:
     if signal.timeline:
-        _polled.update(join(_polled, signal.behind, {signal.timeline: signal.tick}))
+        for timeline, tick in {**signal.behind.as_dict(), signal.timeline: signal.tick}.items():
+            _polled[timeline] = max(tick, _polled.get(timeline, 0))
 
 
 class _Given(NamedTuple):
@@ -92,12 +90,10 @@ class OtherLaunches:
         self._given: list[_Given] = []
         for allocation, footprints in list(launched.items()):
             if chosen := [each for each in list(footprints.values()) if _may_signal(each.profile)]:
-                latest = tracker.in_flight(allocation, allocation.region)
-                accesses = [each for last in latest for each in last.with_trail()]
-                accesses = [each for each in accesses if each.action.is_in_flight()]
+                accesses = session.tracker.in_flight(allocation, allocation.region)
                 if action.batch:
                     accesses += action.batch.near(
-                        action, allocation.history, allocation.region, ANY_MODE
+                        action, allocation.history, allocation.region, Mode.FREE
                     )
                 self._given += (_Given(allocation, each, accesses) for each in chosen)
 
@@ -133,7 +129,9 @@ def _may_have_passed_on(given: _Given, first: Action) -> bool:
     writes = (each for each in given.accesses if each.mode is not Mode.READ)
     if not any(_follows(each.action, first) for each in writes):
         return False
-    has_waited = any(not w.waiter and w.serial > first.serial for w in tracker.recent_waits())
+    has_waited = any(
+        not w.waiter and w.serial > first.serial for w in session.tracker.recent_waits()
+    )
     launches = [each.action for each in given.launches()]
     # A blocking copy is a wait too, which covers `first` unless its stream is non-blocking.
     has_copied = not launches and first.timeline is not None and not first.timeline.blocking
@@ -169,8 +167,7 @@ def _is_polled(action: Action) -> bool:
 def _may_signal(profile: Profile) -> bool:
     if kernel := profile.analysed:
         return kernel.has_volatile_or_atomic_accesses
-    recipe = profile.code.recipe
-    return not recipe or any(map(_mentions_signalling, (recipe.source, *recipe.options)))
+    return profile.may_signal
 
 
 def _kernel_if_signalling(profile: Profile) -> Kernel | None:
@@ -178,12 +175,6 @@ def _kernel_if_signalling(profile: Profile) -> Kernel | None:
     if profile.analysed is None and not profile.has_instruction(_SIGNALLING):
         return None
     return profile.kernel_if_known()
-
-
-@lru_cache(maxsize=1024)
-def _mentions_signalling(text: str) -> bool:
-    """Source that does not cannot signal, which spares a report the wait for its PTX."""
-    return bool(re.search(r"(?i)volatile|atomic|asm|__ldcv|__stwt|include(?!\s*<pycuda-)", text))
 
 
 def _doubt(kernel: str | None, does: str) -> Doubt:

@@ -8,49 +8,54 @@ import threading
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import dropwhile, takewhile
+from sys import _getframe
 from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
+from typing import Final
 
 from ..tracking import Site
-from . import settings
+from .session import session
 
-MAX_CALLERS = 100
-
-_DEPTHS = range(MAX_CALLERS)
-_new = tuple.__new__  # twice as quick as a named tuple's own constructor
+MAX_CALLERS: Final = 100
 
 _LIBRARIES = ("safecopy", "pycuda", "numpy")
-_RUNNER = "safecopy.dropin.program"  # beyond which nothing is the program's
+_RUNNER: Final = "safecopy.dropin.program"  # beyond which nothing is the program's
 _OUTERMOST = {_RUNNER, "_pytest.python", "_pytest.fixtures"}  # at which a stack ends
 
 
-@lru_cache(maxsize=4096)
+_is_library: Final[dict[object, bool]] = {}
+
+
 def is_library(module: object) -> bool:
-    package = str(module).partition(".")[0]
-    return package in _LIBRARIES and module != "safecopy.demo"
+    if (known := _is_library.get(module)) is None:
+        if len(_is_library) > 4096:
+            _is_library.clear()
+        package = str(module).partition(".")[0]
+        known = _is_library[module] = package in _LIBRARIES and module != "safecopy.demo"
+    return known
 
 
-def here(start: int = 1) -> Site | None:
+def here() -> Site | None:
     """None if no code of the program's is running, as when `safecopy run` clears its globals.
 
-    The search begins `start` frames up, for a caller that knows those below to be ours.
+    Compiled code has no frames, so the search never counts on how deep it is.
     """
-    frame: FrameType | None = sys._getframe(start)
-    while frame and is_library(module := frame.f_globals.get("__name__")):
+    frame: FrameType | None = _getframe()
+    while frame is not None and is_library(module := frame.f_globals.get("__name__")):
         frame = None if module == _RUNNER else frame.f_back
     if frame is None:
         return None
-    callers = _callers(frame.f_back) if settings.debug else None
-    return _new(Site, (frame.f_code, frame.f_lasti, callers))
+    callers = None if session.observer is None else _callers(frame.f_back)
+    return Site(frame.f_code, frame.f_lasti, callers)
 
 
 def _callers(frame: FrameType | None) -> tuple[Site, ...]:
     callers = []
-    for _ in _DEPTHS:
+    for _ in range(MAX_CALLERS):
         if frame is None or (module := frame.f_globals.get("__name__")) in _OUTERMOST:
             break
         if not is_library(module):
-            callers.append(_new(Site, (frame.f_code, frame.f_lasti, None)))
+            callers.append(Site(frame.f_code, frame.f_lasti))
         frame = frame.f_back
     return tuple(callers)
 
@@ -63,10 +68,10 @@ def from_text(frames: Iterable[tuple[str, str, int]]) -> Site | None:
         *filter(None, [getattr(sys.modules.get(_RUNNER), "__file__", "")]),
     )
     frames = takewhile(lambda frame: not frame[0].startswith(ends), frames)
-    ours = [Site(_code_at(*frame), 0) for frame in frames if not frame[0].startswith(homes)]
+    ours = [Site(_code_at(*frame), -1) for frame in frames if not frame[0].startswith(homes)]
     # The standard library, as in `ctypes.string_at`, touches memory only on its caller's behalf.
     ours = list(dropwhile(lambda site: _is_standard(site.code.co_filename), ours)) or ours
-    return ours[0]._replace(callers=tuple(ours[1:])) if ours else None
+    return Site(ours[0].code, -1, tuple(ours[1:])) if ours else None
 
 
 def _homes(packages: Iterable[str]) -> Iterator[str]:
@@ -110,7 +115,7 @@ def frames_from(site: Site | None) -> Iterator[FrameType]:
 
 def program_frames() -> Iterator[FrameType]:
     """Innermost first."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = _getframe()
     while frame:
         if not is_library(frame.f_globals.get("__name__")):
             yield frame
@@ -119,4 +124,5 @@ def program_frames() -> Iterator[FrameType]:
 
 @lru_cache(maxsize=4096)
 def _code_at(file: str, name: str, line: int | None) -> CodeType:
-    return (lambda: None).__code__.replace(co_filename=file, co_name=name, co_firstlineno=line or 1)
+    """For a site with no instruction, which is on its code's first line."""
+    return compile("0", file, "eval").replace(co_name=name, co_firstlineno=line or 1)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 from ..reports.sources import Location, comments, lines_of, statement_spans
 from ..reports.warning import warn_at
 from . import settings
+from .session import session
 
 _DIRECTIVE = re.compile(
     r"#\s*safecopy\s*:\s*ignore(?![\w-])(?:\s*\[(?P<kinds>[^\]]*)(?P<closed>\])?)?", re.IGNORECASE
@@ -53,8 +56,22 @@ class IgnoreComments:
         return named
 
 
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """Report no hazard that has an access in this block. Waits in it still count.
+
+    It covers the current thread or asyncio task only.
+    """
+    token = session.is_exempt.set(True)
+    try:
+        with session.observer.exempt() if session.observer else nullcontext():
+            yield
+    finally:
+        session.is_exempt.reset(token)
+
+
 def is_suppressed(kind: str, *locations: Location) -> bool:
-    ignores = [each for each in settings.current().ignores if kind in each.kinds]
+    ignores = [each for each in session.settings.ignores if kind in each.kinds]
     return any(
         kind in _comments_in(location.file, lines_of(location.file)).kinds_at(location.line)
         or any(_matches(location.file, ignore) for ignore in ignores)

@@ -9,19 +9,36 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, Final
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
+import numpy as np
+from mypy_extensions import mypyc_attr
 from numpy.typing import NDArray
 
 from ..finalizers import when_dropped
 from ..reports.advice import COLLECTOR
-from ..tracking import Action, Allocation, Context, Event, Hazard, Place, Region, Site, Timeline
+from ..tracking import (
+    Action,
+    Allocation,
+    Context,
+    Event,
+    Hazard,
+    History,
+    Place,
+    Region,
+    Site,
+    Timeline,
+)
 from . import backend
 from .debug import quarantine
 from .locks import new_lock
-from .policy import coverage, judge, tracker
+from .policy import judge
+from .session import session
 from .sites import here
+
+_ndarray: Final = np.ndarray
+_NO_ATTRIBUTES: Final[dict[str, object]] = {}
 
 _lock = new_lock()
 _contexts: WeakValueDictionary[int | None, Context] = WeakValueDictionary()
@@ -32,6 +49,7 @@ _stream_numbers = count(1)
 holders: WeakKeyDictionary[Timeline, Callable[[], object]] = WeakKeyDictionary()
 
 
+@mypyc_attr(native_class=False)
 class Owner:
     """Stands in for the holder of memory that has no object of its own."""
 
@@ -74,37 +92,49 @@ def timeline_at(handle: int, created: Site | None) -> Timeline:
                 queries.stream_is_blocking(handle),
                 next(_stream_numbers),
                 created,
-                handle=handle,
+                handle,
             ),
         )
 
 
 def escape(timeline: Timeline) -> None:
-    coverage.escaped_streams += not timeline.escaped
+    session.coverage.escaped_streams += not timeline.escaped
     timeline.escaped, timeline.may_be_captured = True, not timeline.is_default
 
 
 def event_of(event: Any) -> Event:
-    twin: Event = vars(event).get("_safecopy") or vars(event).setdefault("_safecopy", Event())
+    twin: Event = getattr(event, "_safecopy", None) or vars(event).setdefault("_safecopy", Event())
     return twin
 
 
 def allocation_of(owner: object) -> Allocation | None:
-    twin = getattr(owner, "__dict__", {}).get("_safecopy")
-    return twin if type(twin) is Allocation else None
+    """Another object may pass attributes on to an allocation, but hold another address."""
+    if isinstance(owner, int):
+        return None
+    if isinstance(owner, _ndarray):
+        twin = getattr(owner, "_safecopy", None)
+    else:
+        twin = getattr(owner, "__dict__", _NO_ATTRIBUTES).get("_safecopy")
+    return twin if isinstance(twin, Allocation) else None
 
 
-def new_allocation(address: int, size: int, place: Place, contents: str = "") -> Allocation:
+def new_allocation(
+    address: int, size: int, place: Place, contents: str = "", last: Allocation | None = None
+) -> Allocation:
+    """A pool's block comes with the `last` allocation that it held."""
+    region = Region(address, address + size)
+    if last is not None:
+        return Allocation(region, last.history, place, here(), contents, last.context)
     identity = backend.get().queries.memory_context(address)
     context = None if identity is None else context_with(identity)
-    return Allocation(
-        Region(address, address + size), place, here(), contents or f"{size} bytes", context
-    )
+    return Allocation(region, History(), place, here(), contents, context)
 
 
-def new_host_allocation(array: NDArray[Any], place: Place) -> Allocation:
-    address = array.__array_interface__["data"][0]
-    allocation = new_allocation(address, array.nbytes, place, describe(array.shape, array.dtype))
+def new_host_allocation(
+    array: NDArray[Any], place: Place, last: Allocation | None = None
+) -> Allocation:
+    address, contents = array.__array_interface__["data"][0], describe(array.shape, array.dtype)
+    allocation = new_allocation(address, array.nbytes, place, contents, last)
     allocation.slack = getattr(array, "_safecopy_slack", 0)
     return allocation
 
@@ -116,7 +146,7 @@ def describe(shape: tuple[int, ...], dtype: object) -> str:
 def release(allocation: Allocation, free: Action) -> list[Hazard] | None:
     if not allocation.released:
         quarantine.bury(allocation)
-    return tracker.release(allocation, free)
+    return session.tracker.release(allocation, free)
 
 
 def collected(allocation: Allocation) -> None:
@@ -131,9 +161,10 @@ def register(
 ) -> Allocation:
     """Track the memory that `owner` holds, for as long as `owner` lives."""
     allocation.owner = ref(owner)
-    tracker.allocate(allocation)
+    session.tracker.allocate(allocation)
     token = when_dropped(partial(on_drop, allocation))
-    vars(owner).update(_safecopy=allocation, _safecopy_token=token)
+    attributes = owner.__dict__
+    attributes["_safecopy"], attributes["_safecopy_token"] = allocation, token
     return allocation
 
 

@@ -11,9 +11,9 @@ from ..ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
 from ..ptx.bytesets import NOTHING
 from ..tracking import Access, Action, Certainty, Doubt, Hazard, Kind, Mode, Region
 from ..tracking.hazards import conflict, precedence
-from ..tracking.history import FORGOTTEN, MAX_TRAIL
+from ..tracking.pruning import FORGOTTEN, MAX_DISTINCT
 from . import signalling
-from .footprints import Footprint, within
+from .footprints import Footprint
 from .parts import Part
 
 MAX_WORK = 2 * FOR_A_FOOTPRINT  # for one action; after that, bounds have to do
@@ -53,7 +53,7 @@ class _Side(NamedTuple):
             parts = footprint.parts(self.whole, exact)
             return [part for part in parts if self.mode in (Mode.UPDATE, part.mode)]
         if footprint == FORGOTTEN:
-            reason = f"more than {MAX_TRAIL:,} different launches have followed it unwaited"
+            reason = f"more than {MAX_DISTINCT:,} different launches have followed it unwaited"
             return [Part(self.mode, everything, NOTHING, False, Doubt(None, reason))]
         touched = footprint.touched if isinstance(footprint, Selected) else everything
         return [Part.exactly(self.mode, touched)]
@@ -68,8 +68,8 @@ class _Verdict(NamedTuple):
     is_poll: bool  # the second reads a flag that the first sets
 
 
-def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
-    """Those that stand, the one to name first."""
+def settle(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
+    """Those that stand, the one to name first; and the launches whose flags are being polled."""
     standing: list[Hazard] = []
     polled: list[Action] = []
     budget = answers.work + MAX_WORK
@@ -78,8 +78,6 @@ def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
         if not (first.footprint or second.footprint):
             standing.append(hazard)
             continue
-        if isinstance(second.footprint, Footprint) and second.mode is Mode.UPDATE:
-            second.footprint.suspect()
         sides = _Side.of(first), _Side.of(second)
         is_cacheable = not isinstance(second.footprint, Selected)
         if not (_might_conflict if is_cacheable else _might_conflict.__wrapped__)(*sides):
@@ -97,9 +95,7 @@ def settle(hazards: Sequence[Hazard]) -> list[Hazard]:
         is_definite_race = hazard.certainty is Certainty.DEFINITE and hazard.kind in _RACES
         if is_definite_race and (doubt := others(hazard.second.action).doubt(hazard)):
             standing[index] = replace(hazard, certainty=Certainty.POSSIBLE, doubt=doubt)
-    for action in polled:  # only now, since a poll does not excuse what is read along with it
-        signalling.note_poll(action)
-    return sorted(standing, key=precedence)
+    return sorted(standing, key=precedence), polled
 
 
 @lru_cache(maxsize=16_384)
@@ -155,17 +151,11 @@ def _engulfs(one: Part, other: Part) -> bool:
 
 
 def _extent(part: Part, side: _Side) -> Region:
-    return within(part.may.span, side.whole) if side.footprint else side.region
+    return part.may.span.within(side.whole) if side.footprint else side.region
 
 
 def _judged(hazard: Hazard, verdict: _Verdict) -> Hazard:
-    first, second = (
-        replace(access, region=region, mode=mode, footprint=None, trail=None)
-        for access, (region, mode) in (
-            (hazard.first, verdict.first),
-            (hazard.second, verdict.second),
-        )
-    )
+    first, second = hazard.first.over(*verdict.first), hazard.second.over(*verdict.second)
     if verdict.is_definite:
         return Hazard(verdict.kind, first, second, hazard.certainty, hazard.doubt)
     return Hazard(verdict.kind, first, second, Certainty.POSSIBLE, verdict.doubt)

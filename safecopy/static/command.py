@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..reports.console import TROUBLE_STATUS, OutputError, remark, show
 from ..reports.text import counted, printable
-from ..runtime import settings
+from ..runtime.session import session
 from . import files
 from .checker import Checker, Verdict
 from .findings import Finding
@@ -18,7 +18,7 @@ FINDING_STATUS = 1
 
 def check(paths: Sequence[str]) -> int:
     """Print what is found. Returns 1 after a finding, or else 2 if any code was not checked."""
-    tally = _Tally(settings.current().allow_incomplete)
+    tally = _Tally(session.settings.allow_incomplete)
     try:
         checker = Checker()
         for file in files.find(paths, checker.project.involves_cuda):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..effects import completion
 from ..tracking import Completion, Kind, Mode, Place
+from ..tracking.accesses import completion
 from . import findings
 from .findings import HOST, Hazard
 from .flights import DEFAULT, UNKNOWN, Flight

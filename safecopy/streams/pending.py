@@ -10,16 +10,11 @@ from typing_extensions import Self
 
 from .. import tracking
 from ..errors import ArgumentError, DriverError, StaleHandleError
-from ..properties import cached_property
-from ..runtime.locks import new_lock
 from . import callbacks, completion
 from .completion import Strategy
 from .signals import Signal
-from .trailers import Trailer
 
 B_co = TypeVar("B_co", covariant=True)
-
-_lock = new_lock()
 
 
 class Pending(Generic[B_co]):
@@ -28,31 +23,9 @@ class Pending(Generic[B_co]):
     You may drop it. The work goes on, and stays guarded until any wait covers it.
     """
 
-    _parts: Any = None  # the spares, the slot, the rank, and the marker's fields
-
-    def __init__(self, destination: B_co, signal: Signal | None, parts: Any = None) -> None:
-        """Work that took a shortcut gives only its signal's parts: most are dropped unused."""
+    def __init__(self, destination: B_co, signal: Signal) -> None:
         self._destination = destination
-        self._parts = parts
-        if signal:
-            self._signal = signal
-
-    @cached_property
-    def _signal(self) -> Signal:
-        with _lock:
-            if parts := self._parts:
-                spares, slot, rank, *fields = parts
-                marker = tracking.Marker(*fields)
-                signal = Trailer(spares, slot, marker)
-                signal.lane, signal.rank = marker.timeline, rank
-                # With no call among these, an interrupt finds all of them done or none.
-                self._signal, self._parts, signal.lender = signal, None, spares
-            made: Signal = vars(self)["_signal"]
-            return made
-
-    def __del__(self) -> None:
-        if parts := self._parts:
-            parts[0].free.append(parts[1])
+        self._signal = signal
 
     @property
     def _safecopy(self) -> tracking.Event:

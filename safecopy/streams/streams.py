@@ -65,8 +65,7 @@ class Stream:
         self._context = context
         self._lease = None if inner is None else Lease(inner, context)
         self._safecopy = context.twin.default if inner is None else twins.timeline_of(inner, here())
-        # The shortcuts' key, which no other kind of stream has; and the PyCUDA object, for them.
-        self._key, self._cell = self._safecopy, self._lease.cell if self._lease else [None]
+        self._cell = self._lease.cell if self._lease else [None]  # which holds the PyCUDA object
         self._spares = Spares(context)
         if self._lease:
             self._token = when_dropped(
@@ -150,7 +149,7 @@ class Stream:
         return self._mark()
 
     def _wait(self, call: Callable[[Any], object]) -> object:
-        return self._context.run(ordering.wait_for_stream, self._safecopy, call, self._cell[0])
+        return self._context.run(ordering.wait_for_stream, self._safecopy, partial(call, self._raw))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and self._safecopy is other._safecopy

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
-from ..tracking import Event, Marker
-from .signals import Signal
+from ..tracking import Event
+from .signals import Queue, Signal
 
 
 class Spares:
@@ -36,24 +36,22 @@ class Spares:
 
 
 class Trailer(Signal):
-    """One of a stream's spare events. Given a `lender`, it goes back there when this is dropped."""
+    """One of a stream's spare events, which goes back there when this is dropped."""
 
-    lender: Spares | None = None
+    _slot: int | None = None
 
-    def __init__(self, spares: Spares, slot: int, marker: Marker | None = None) -> None:
-        super().__init__(spares.context, spares.lease, Event(False, None, marker or Marker()))
-        self._slot = slot
-
-    @staticmethod
-    def taken_from(spares: Spares) -> Trailer:
-        trailer = Trailer(spares, spares.take())
-        trailer.lender = spares
-        return trailer
+    def __init__(self, spares: Spares) -> None:
+        self.context, self.lease, self.twin = spares.context, spares.lease, Event(False)
+        self._spares = spares
+        self._slot = spares.take()
 
     @property
     def inner(self) -> Any:
-        return self.lease.inner[self._slot]
+        return self.lease.cell[0][self._slot]
+
+    def _record(self, queue: Queue) -> None:
+        self._spares.record(self.lease.cell[0][self._slot], queue._raw)
 
     def __del__(self) -> None:
-        if self.lender:
-            self.lender.free.append(self._slot)
+        if self._slot is not None:
+            self._spares.free.append(self._slot)

@@ -7,29 +7,29 @@ Read it in this order:
     clocks       what each stream follows, and what the host has waited for
     accesses     actions, accesses and allocations
     hazards      when two accesses conflict
-    grids        how nearby ranges are found
-    columns      and how strided ones are
+    index        how the accesses near a region are found among many
     history      one allocation's accesses in flight
+    pruning      which of them a history can do without
+    batches      a graph's accesses, which are indexed once
     steps        what the tracker is told
-    ledger       the same accesses by stream, for waits to end
-    routines     actions that are repeated, and checked in full only once
-    batches      a graph's accesses, which stay together
-    flights      those three ways to be in flight, as one
     addresses    which allocation an address belongs to
     exclusion    one step at a time, among threads and finalizers
     tracker      all of it together
 
-A KeyboardInterrupt may cut any step short, and the step is then made again or left to a later one.
-So an access is put in its new place before it leaves the old, and may be removed twice.
+These modules are compiled with mypyc, which builds an object quickly only if its `__init__` is
+written out. So the classes that every call makes are not dataclasses.
+
+A KeyboardInterrupt may cut a step short. Only two steps then need care, and both are simply made
+again: a commit, since to log an access twice does no harm, and the host's wait.
 """
 
-from .accesses import Access, Action, Allocation, Hold, Mode, Place
+from .accesses import Access, Action, Allocation, Completion, Hold, Mode, Place
 from .batches import Batch
 from .clocks import Context, Event, Marker, Site, Timeline
 from .hazards import Certainty, Doubt, Hazard, Kind
+from .history import History
 from .regions import Region
-from .routines import Routine
-from .steps import Changes, Completion, Done, Recorded, Wait
+from .steps import Changes, Done, Recorded, Wait
 from .tracker import Tracker
 
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "Doubt",
     "Event",
     "Hazard",
+    "History",
     "Hold",
     "Kind",
     "Marker",
@@ -52,7 +53,6 @@ __all__ = [
     "Place",
     "Recorded",
     "Region",
-    "Routine",
     "Site",
     "Timeline",
     "Tracker",

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING
 
-from .clocks import Clock, Context, Site, Timeline
-from .history import History
+from .clocks import NOTHING, Clock, Context, Site, Timeline
 from .regions import Region
 
 if TYPE_CHECKING:
     from .batches import Batch
+    from .history import History
 
 
 class Mode(IntEnum):
@@ -22,9 +20,6 @@ class Mode(IntEnum):
     UPDATE = 3  # a read and a write
     ATOMIC = 4
     FREE = 5
-
-
-ANY_MODE = frozenset(Mode)
 
 
 class Hold(IntEnum):
@@ -42,24 +37,61 @@ class Place(Enum):
     PAGEABLE = "pageable"
 
 
-@dataclass(eq=False, slots=True)
+class Completion(Enum):
+    """How far an action has got when its call returns."""
+
+    QUEUED = 1
+    STAGED = 2  # all that it follows is finished, but it may not be
+    FINISHED = 3
+
+
+def completion(source: Place | None, destination: Place, is_async: bool) -> Completion:
+    """How far a transfer has got when its call returns. A memset has no source."""
+    is_from_the_host = source is Place.PAGE_LOCKED or source is Place.PAGEABLE
+    if destination is Place.PAGEABLE or (is_from_the_host and destination is Place.PAGE_LOCKED):
+        return Completion.FINISHED
+    is_to_the_device = destination is Place.DEVICE
+    if is_async or (is_to_the_device and (source is None or source is Place.DEVICE)):
+        return Completion.QUEUED
+    if is_to_the_device and source is Place.PAGEABLE:
+        return Completion.STAGED
+    return Completion.FINISHED
+
+
 class Action:
     """One call: a copy, memset or launch in `timeline`, or with none, something the host does."""
 
-    noun: str
-    site: Site | None
-    timeline: Timeline | None = None
-    hold: Hold = Hold.NONE
-    exempt: bool = False  # the user asked not to hear of its hazards
-    joins: tuple[Context, ...] = ()  # other contexts in whose default streams it also acts
-    batch: Batch | None = None  # for a graph's replay, which has no other accesses
-    thread: int | None = None  # the thread that is making the call
-    blocks: bool = False  # the work is finished when the call returns
-    # The tracker fills in the rest.
-    is_interrupted: bool = False  # a signal handler or a finalizer has used CUDA during the call
-    serial: int = 0
-    tick: int = 0
-    behind: Clock = field(default_factory=dict, repr=False)
+    def __init__(
+        self,
+        noun: str,
+        site: Site | None,
+        timeline: Timeline | None = None,
+        hold: Hold = Hold.NONE,
+        exempt: bool = False,
+        completion: Completion = Completion.QUEUED,
+    ) -> None:
+        self.noun = noun
+        self.site = site
+        self.timeline = timeline
+        self.hold = hold
+        self.exempt = exempt  # the user asked not to hear of its hazards
+        self.completion = completion
+        self.joins: tuple[Context, ...] = ()  # other contexts in whose default streams it also acts
+        self.batch: Batch | None = None  # for a graph's replay, which has no other accesses
+        self.may_signal = False  # a kernel that may set a flag, or wait for one
+        self.thread = 0  # that is making the call
+        # The tracker fills in the rest.
+        self.is_interrupted = False  # a signal handler or a finalizer has used CUDA during the call
+        self.serial = 0
+        self.tick = 0
+        self.behind = NOTHING
+        self.marked = 0  # as its stream had it when the action was queued
+
+    def copy_in(self, timeline: Timeline | None) -> Action:
+        """The same call, of which the tracker has not been told."""
+        other = Action(self.noun, self.site, timeline, self.hold, self.exempt)
+        other.joins, other.batch, other.may_signal = self.joins, self.batch, self.may_signal
+        return other
 
     def is_in_flight(self) -> bool:
         return self.timeline is not None and self.tick > self.timeline.waited
@@ -70,50 +102,76 @@ class Action:
         assert timeline is not None
         if timeline is self.timeline:
             return self.tick >= earlier.tick
-        return self.behind.get(timeline, 0) >= earlier.tick
+        return self.behind.get(timeline) >= earlier.tick
+
+    def follows_all(self, clock: Clock) -> bool:
+        """Is this, as its stream's latest action, ordered after all that the clock stands for?"""
+        timeline, even, odd = clock.timeline, clock.even, clock.odd
+        if timeline is not None:
+            if timeline is self.timeline or clock.tick <= timeline.waited:
+                return True
+            return clock.tick <= self.behind.get(timeline)
+        if even is None or odd is None or clock.is_waited():
+            return True
+        return self.follows_all(even) and self.follows_all(odd)
 
 
-@dataclass(eq=False, slots=True)
 class Allocation:
     """A block of memory, from its allocation until its address is used again."""
 
-    region: Region
-    place: Place = Place.DEVICE
-    created: Site | None = None
-    contents: str = ""  # as in "1000 x float32"
-    context: Context | None = None
-    slack: int = 0  # bytes after it that nobody else has
-    owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
-    history: History = field(default_factory=History, repr=False)
-    freed: Action | None = None  # from then on, any access is a hazard
-    released: bool = False  # the driver has it back, and may give its address to anyone
+    def __init__(
+        self,
+        region: Region,
+        history: History,
+        place: Place = Place.DEVICE,
+        created: Site | None = None,
+        contents: str = "",
+        context: Context | None = None,
+    ) -> None:
+        self.region = region
+        self.history = history  # which it shares with other owners of the same memory
+        self.place = place
+        self.created = created
+        self.contents = contents  # as in "1000 x float32", or nothing for plain bytes
+        self.context = context
+        self.slack = 0  # bytes after it that nobody else has
+        self.owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
+        self.freed: Action | None = None  # from then on, any access is a hazard
+        self.released = False  # the driver has it back, and may give its address to anyone
 
 
-@dataclass(eq=False, slots=True)
 class Access:
-    action: Action
-    allocation: Allocation
-    region: Region
-    mode: Mode
-    captured: Action | None = None  # in a graph, the call that put it there
-    # With a footprint it is uncertain: it may touch any part of its region, or none. It replaces
-    # nothing, so those that it repeats in all but their footprints trail behind it, oldest first.
-    footprint: Hashable | None = None
-    trail: OrderedDict[Hashable, Access] | None = field(default=None, repr=False)
-
-    def with_trail(self) -> Iterator[Access]:
-        """Newest first."""
-        yield self
-        yield from reversed(self.trail.values()) if self.trail else ()
-
-    def not_followed_by(self, action: Action) -> Iterator[Access]:
-        """This access and its trail, as far as they are in flight and not ordered before it."""
-        for each in self.with_trail():
-            if action.follows(each.action) or not each.action.is_in_flight():
-                return
-            yield each
+    def __init__(
+        self,
+        action: Action,
+        allocation: Allocation,
+        region: Region,
+        mode: Mode,
+        footprint: Hashable | None = None,
+        captured: Action | None = None,
+    ) -> None:
+        self.action = action
+        self.allocation = allocation
+        self.region = region
+        self.mode = mode
+        # With a footprint it is uncertain: it may touch any part of its region, or none.
+        self.footprint = footprint
+        self.captured = captured  # in a graph, the call that put it there
+        self.is_rough = False  # its footprint could give a smaller region, at some cost
+        self.is_logged = False  # in its allocation's history, and not since narrowed
 
     @property
     def origin(self) -> Action:
         """The call that asked for this access."""
-        return self.captured or self.action
+        return self.action if self.captured is None else self.captured
+
+    def over(self, region: Region, mode: Mode, footprint: Hashable | None = None) -> Access:
+        """Another access of the same call to the same allocation."""
+        return Access(self.action, self.allocation, region, mode, footprint, self.captured)
+
+    def replayed_by(self, action: Action) -> Access:
+        """This captured access, as made by a replay of its graph."""
+        return Access(action, self.allocation, self.region, self.mode, self.footprint, self.origin)
+
+    def is_in_flight(self) -> bool:
+        return self.is_logged and self.action.is_in_flight()

@@ -1,50 +1,56 @@
 """A graph's accesses, which are made again and again, all in one action.
 
-They are indexed once, and never enter their allocations' histories. So a replay costs a glance at
-each allocation, and a wait ends the whole of it in one step.
+They are indexed once. A replay logs one access for each allocation, whose footprint is the batch,
+and the accesses behind it are listed only when it seems to conflict.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 
 from .accesses import Access, Action, Allocation, Mode
+from .clocks import NOTHING, Context, Timeline
 from .history import History
+from .index import Index, Search
 from .regions import Region
 
 
 class Batch:
     def __init__(self, accesses: Iterable[Access]) -> None:
+        self.last_replay = NOTHING  # which the next one follows
         self._by_allocation: dict[Allocation, list[Access]] = {}
-        self._indexes: dict[History, History] = {}
-        for access in accesses:
+        self._indexes: dict[History, Index] = {}
+        unending = Action("a graph", None, Timeline(Context()))  # so that a search finds them all
+        unending.tick = 1
+        for captured in accesses:
+            access = captured.replayed_by(unending)
+            access.is_logged = True
             self._by_allocation.setdefault(access.allocation, []).append(access)
-            self._indexes.setdefault(access.allocation.history, History()).add(access)
-        self.allocations = list(self._by_allocation)
+            self._indexes.setdefault(access.allocation.history, Index()).add(access)
+        self.outlines: list[Access] = []
+        for allocation, own in self._by_allocation.items():
+            hull = Region(min(a.region.start for a in own), max(a.region.end for a in own))
+            mode = Mode.READ if all(each.mode is Mode.READ for each in own) else Mode.UPDATE
+            self.outlines.append(Access(unending, allocation, hull, mode, self))
 
     def touches(self, history: History) -> bool:
         return history in self._indexes
 
-    def meets(self, other: Batch) -> bool:
-        return not self._indexes.keys().isdisjoint(other._indexes)
-
-    def made_by(self, action: Action, allocations: list[Allocation] | None = None) -> list[Access]:
-        """The accesses to these allocations, or to all, in the order of capture."""
-        chosen = self.allocations if allocations is None else allocations
-        return _repeated(
+    def made_by(self, action: Action, allocation: Allocation | None = None) -> list[Access]:
+        """The accesses to one allocation, or to all, in the order of capture."""
+        chosen = list(self._by_allocation) if allocation is None else [allocation]
+        return _replayed(
             [access for each in chosen for access in self._by_allocation[each]], action
         )
 
-    def near(
-        self, action: Action, history: History, region: Region, modes: Container[Mode]
-    ) -> list[Access]:
-        """As `History.near`, with the last one captured first."""
-        index = self._indexes.get(history)
-        nearby = index.near(region, modes) if index else []
-        return _repeated([each for access in nearby for each in access.with_trail()], action)[::-1]
+    def near(self, action: Action, history: History, region: Region, mode: Mode) -> list[Access]:
+        """Those that conflict with `mode` in the region, the last one captured first."""
+        search = Search(Action("the host", None), region, mode, True)
+        if history in self._indexes:
+            self._indexes[history].search(search)
+        return _replayed(search.found, action)[::-1]
 
 
-def _repeated(accesses: list[Access], action: Action) -> list[Access]:
-    accesses.sort(key=lambda access: access.action.serial)
-    return [replace(each, action=action, captured=each.action, trail=None) for each in accesses]
+def _replayed(accesses: list[Access], action: Action) -> list[Access]:
+    accesses.sort(key=lambda access: access.origin.serial)
+    return [each.replayed_by(action) for each in accesses]

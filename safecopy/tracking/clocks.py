@@ -1,7 +1,7 @@
 """Happens-before, by vector clocks.
 
-A stream's actions are numbered by *ticks*. A clock maps other streams to the last tick of each
-that something follows. Clocks are never changed once made, so they are shared and not copied.
+A stream's actions are numbered by *ticks*. A clock maps streams to the last tick of each that
+something follows.
 
 The host's clock is spread over the streams, as `waited`. What the host has waited for precedes
 everything that is queued later, so no other clock needs to mention it.
@@ -9,149 +9,272 @@ everything that is queued later, so no other clock needs to mention it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from itertools import count
 from types import CodeType
-from typing import NamedTuple, TypeAlias
+from typing import Final
 
-Clock: TypeAlias = Mapping["Timeline", int]
+from mypy_extensions import mypyc_attr
 
-NOTHING: Clock = {}
+_keys: Final = count()
 
 
-class Site(NamedTuple):
+class Site:
     """A place in the program, kept in the form that is cheapest to take."""
 
-    code: CodeType
-    offset: int
-    callers: tuple[Site, ...] | None = None  # innermost first, in debug mode
+    def __init__(self, code: CodeType, offset: int, callers: tuple[Site, ...] | None = None):
+        self.code = code
+        self.offset = offset
+        self.callers = callers  # innermost first, in debug mode
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Site) and self.code is other.code and self.offset == other.offset
+
+    def __hash__(self) -> int:
+        return id(self.code) + self.offset
 
 
+class Clock:
+    """One stream's tick, or a pair of clocks: a binary trie on the bits of the streams' keys.
+
+    A clock never changes, and `join` shares all that it can. So a stream that follows thousands of
+    others costs a few nodes, and not a copy of their ticks.
+    """
+
+    def __init__(
+        self, timeline: Timeline | None, tick: int, even: Clock | None, odd: Clock | None
+    ) -> None:
+        self.timeline = timeline
+        self.tick = tick
+        self.even = even
+        self.odd = odd
+        self.was_waited = False  # for a pair, once `is_waited` has found it so
+
+    def get(self, timeline: Timeline) -> int:
+        clock, bits = self, timeline.key
+        while (half := clock.odd if bits & 1 else clock.even) is not None:
+            clock, bits = half, bits >> 1
+        return clock.tick if clock.timeline is timeline else 0
+
+    def is_waited(self) -> bool:
+        """Has the host waited for all of it?"""
+        if self.timeline is not None:
+            return self.tick <= self.timeline.waited
+        even, odd = self.even, self.odd
+        if self.was_waited or even is None or odd is None:
+            return True
+        if even.is_waited() and odd.is_waited():
+            self.was_waited = True
+        return self.was_waited
+
+    def first_unwaited(self) -> Clock:
+        """One tick that the host has not waited for, or else `NOTHING`."""
+        if self.is_waited():
+            return NOTHING
+        if self.even is None or self.odd is None:
+            return self
+        return (self.odd if self.even.is_waited() else self.even).first_unwaited()
+
+    def as_dict(self, with_waited: bool = False) -> dict[Timeline, int]:
+        ticks: dict[Timeline, int] = {}
+        self._add_to(ticks, with_waited)
+        return ticks
+
+    def _add_to(self, ticks: dict[Timeline, int], with_waited: bool) -> None:
+        if with_waited or not self.is_waited():
+            if self.timeline is not None:
+                ticks[self.timeline] = self.tick
+            elif self.even is not None and self.odd is not None:
+                self.even._add_to(ticks, with_waited)
+                self.odd._add_to(ticks, with_waited)
+
+    def half(self, depth: int, bit: int) -> Clock:
+        """The streams whose keys have this bit at this depth."""
+        if self.timeline is not None:
+            return self if self.timeline.key >> depth & 1 == bit else NOTHING
+        half = self.odd if bit else self.even
+        return NOTHING if half is None else half
+
+
+NOTHING: Final = Clock(None, 0, None, None)
+
+
+def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
+    """The latest tick of each stream. It drops the waited ticks that it comes across."""
+    if _is_void(one):
+        return NOTHING if _is_void(other) else other
+    if one is other or _is_void(other):
+        return one
+    if one.timeline is not None and one.timeline is other.timeline:
+        return one if one.tick >= other.tick else other
+    even = join(one.half(depth, 0), other.half(depth, 0), depth + 1)
+    odd = join(one.half(depth, 1), other.half(depth, 1), depth + 1)
+    if even is one.even and odd is one.odd:
+        return one
+    if even is other.even and odd is other.odd:
+        return other
+    return Clock(None, 0, even, odd)
+
+
+def _is_void(clock: Clock) -> bool:
+    if clock.timeline is not None:
+        return clock.tick <= clock.timeline.waited
+    return clock is NOTHING or clock.was_waited
+
+
+@mypyc_attr(weakrefs=True, allow_interpreted_subclasses=True)
 class Context:
     """A set of streams, with the default stream that orders the blocking ones."""
 
     def __init__(self, identity: int | None = None) -> None:
         self.identity = identity
-        self.default = Timeline(self)
         self.unwaited: set[Timeline] = set()
-        # The default stream's last action, and the blocking streams that have moved on since.
-        self.barrier: Clock = {}
-        self.past_barrier: set[Timeline] = set()
+        # The blocking streams that have moved on since the default stream's last action.
+        self.past_default: set[Timeline] = set()
+        self.default = Timeline(self)
 
 
-class _WeaklyReferable:
-    __slots__ = ("__weakref__",)
-
-
-@dataclass(eq=False, slots=True)
-class Timeline(_WeaklyReferable):
+@mypyc_attr(weakrefs=True)
+class Timeline:
     """One stream. It outlives the real stream for as long as any of its work is in flight."""
 
-    context: Context
-    blocking: bool = True
-    number: int = 0
-    created: Site | None = None
-    escaped: bool = False  # other code has its handle, and may wait for it unseen
-    may_be_captured: bool = False  # by other code, whose graph would then get the stream's work
-    handle: int = 0
-    ticks: int = 0
-    waited: int = 0
-    behind: Clock = field(default_factory=dict, repr=False)
-    barrier_seen: int = 0  # the default stream's tick when this stream last followed it
+    def __init__(
+        self,
+        context: Context,
+        blocking: bool = True,
+        number: int = 0,
+        created: Site | None = None,
+        handle: int = 0,
+    ) -> None:
+        self.context = context
+        self.blocking = blocking
+        self.number = number
+        self.created = created
+        self.handle = handle
+        self.key: int = next(_keys)
+        self.escaped = False  # other code has its handle, and may wait for it unseen
+        self.may_be_captured = False  # by other code, whose graph would then get the stream's work
+        self.ticks = 0
+        self.waited = 0
+        self.behind = NOTHING
+        self.default_seen = 0  # the default stream's tick when this stream last followed it
+        # The last tick that was handed out to be waited for. No wait can tell later ones apart.
+        self.marked = 0
+        self._clock = NOTHING
+        self._clock_at = 0  # the tick that it is up to
 
     @property
     def is_default(self) -> bool:
         return self is self.context.default
 
-    def upcoming(self) -> Clock:
-        """What an action queued now would follow, besides this stream's own past."""
-        context = self.context
-        default = context.default
-        if self is default:
-            if context.past_barrier:
-                # The barrier holds all that is behind us, and most of these streams share it.
-                return join_streams(context.past_barrier, self.behind and context.barrier)
-        elif self.blocking and self.barrier_seen < default.ticks > default.waited:
-            if self in context.past_barrier:
-                return join(self.behind, context.barrier)
-            return context.barrier  # which has followed all that this stream has
-        return self.behind
+    def mark(self) -> int:
+        self.marked = self.ticks
+        return self.marked
 
     def clock(self) -> Clock:
         """Everything queued here so far, and all that it follows."""
-        return {**self.behind, self: self.ticks}
+        if self._clock_at != self.ticks:
+            self._clock = join(self.behind, Clock(self, self.mark(), None, None))
+            self._clock_at = self.ticks
+        return self._clock
 
-    def act(self, after: Clock | None = None, is_wait: bool = False) -> None:
+    def meets_the_default_rules(self) -> bool:
+        """Would the default stream's rules put an action here behind any more work?"""
+        default = self.context.default
+        if self is default:
+            return len(self.context.past_default) > 0
+        return self.blocking and self.default_seen < default.ticks > default.waited
+
+    def upcoming(self) -> Clock:
+        """What an action queued now would follow, besides this stream's own past."""
+        if not self.meets_the_default_rules():
+            return self.behind
+        context = self.context
+        if self is context.default:
+            return join_streams(context.past_default, self.behind)
+        if self in context.past_default:
+            return join(self.behind, context.default.clock())
+        return context.default.clock()  # which has followed all that this stream has
+
+    def act(self, after: Clock = NOTHING, is_wait: bool = False) -> None:
         """Queue an action, which obeys the default stream's rules and also follows `after`.
 
         A wait is like one, except that it does not put a stream behind the default stream.
         """
         context = self.context
         default = context.default
-        if self is default or (self.barrier_seen != default.ticks and not is_wait):
-            self.behind, self.barrier_seen = self.upcoming(), default.ticks
-        if after:
+        if self is default or not is_wait:
+            self.behind, self.default_seen = self.upcoming(), default.ticks
+        if after is not NOTHING:
             self.behind = join(self.behind, after)
         self.ticks += 1
         context.unwaited.add(self)
         if self is default:
-            context.barrier = self.clock()
-            context.past_barrier.clear()
+            context.past_default.clear()
         elif self.blocking:
-            context.past_barrier.add(self)
+            context.past_default.add(self)
 
     def finish(self, tick: int) -> None:
         """The host has waited for this stream up to `tick`."""
         if tick > self.waited:
             self.waited = tick
         if self.waited == self.ticks:
-            self.behind = NOTHING
+            self.behind = self._clock = NOTHING
             self.context.unwaited.discard(self)
-            self.context.past_barrier.discard(self)
-        elif len(self.behind) > 2 * len(self.context.unwaited):
-            self.behind = join(self.behind)  # or a stream that is never idle would never shed any
+            self.context.past_default.discard(self)
 
 
-@dataclass(eq=False, slots=True)
+def join_streams(timelines: set[Timeline], joined: Clock = NOTHING) -> Clock:
+    """Join their clocks. Many may share the default stream's, which is joined only once."""
+    ticks = NOTHING
+    seen: set[Clock] = set()
+    for timeline in timelines:
+        ticks = join(ticks, Clock(timeline, timeline.mark(), None, None))
+        if timeline.behind not in seen:
+            seen.add(timeline.behind)
+            joined = join(joined, timeline.behind)
+    return join(joined, ticks)
+
+
 class Marker:
     """A snapshot to wait for: a stream up to `tick`, and all that is `behind` it.
 
     With no stream, it stands for a whole context, or for an event that was never recorded.
     """
 
-    timeline: Timeline | None = None
-    site: Site | None = None
-    tick: int = 0
-    behind: Clock = field(default_factory=dict, repr=False)
+    def __init__(
+        self,
+        timeline: Timeline | None = None,
+        site: Site | None = None,
+        tick: int = 0,
+        behind: Clock = NOTHING,
+    ) -> None:
+        self.timeline = timeline
+        self.site = site
+        self.tick = tick
+        self.behind = behind
 
     def clock(self) -> Clock:
-        return {**self.behind, self.timeline: self.tick} if self.timeline else self.behind
+        if self.timeline is None:
+            return self.behind
+        return join(self.behind, Clock(self.timeline, self.tick, None, None))
+
+    def as_dict(self) -> dict[Timeline, int]:
+        """For a report, which also needs what has been waited for since."""
+        ticks = self.behind.as_dict(with_waited=True)
+        if self.timeline is not None:
+            ticks[self.timeline] = self.tick
+        return ticks
 
 
-@dataclass(eq=False, slots=True)
+_NEVER_RECORDED: Final = Marker()
+
+
 class Event:
     """One event. Each record replaces `latest`, and a wait uses the marker of its own moment."""
 
-    timed: bool = True
-    created: Site | None = None
-    latest: Marker = field(default_factory=Marker)
-
-
-def join(*clocks: Clock) -> Clock:
-    """The latest tick of each stream, leaving out what the host has waited for."""
-    joined: dict[Timeline, int] = {}
-    for clock in clocks:
-        for timeline, tick in clock.items():
-            if tick > joined.get(timeline, timeline.waited):
-                joined[timeline] = tick
-    return joined
-
-
-def join_streams(timelines: Iterable[Timeline], also: Clock = NOTHING) -> Clock:
-    """Join their clocks. Many may share the default stream's barrier, which is read only once."""
-    ticks: dict[Timeline, int] = {}
-    behind = {id(also): also}
-    for timeline in timelines:
-        ticks[timeline] = timeline.ticks
-        behind[id(timeline.behind)] = timeline.behind
-    return join(ticks, *behind.values())
+    def __init__(
+        self, timed: bool = True, created: Site | None = None, latest: Marker = _NEVER_RECORDED
+    ) -> None:
+        self.timed = timed
+        self.created = created
+        self.latest = latest

@@ -8,8 +8,7 @@ postponed until the interrupted one has ended.
 from __future__ import annotations
 
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -21,62 +20,74 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Exclusion(Generic[Result]):
+    """The lock is taken inside `try`, since in Python 3.14 an interrupt can leak a `with` lock."""
+
     def __init__(self, on_late_result: Callable[[Result], object]) -> None:
         self._on_late_result = on_late_result
         self.lock = threading.RLock()
+        self._acquire: Callable[[], object] = self.lock.acquire
+        self._release: Callable[[], object] = self.lock.release
         self.is_inside = False
-        self.postponed: deque[Callable[[], Result | None]] = deque()
+        self.postponed: list[Callable[[], Result | None]] = []
         self.epilogue: Callable[[], None] | None = None  # of each step, with the lock held
-        self.afterwards: deque[Callable[[], object]] = deque()  # called with the lock let go
+        self.afterwards: list[Callable[[], object]] = []  # called with the lock let go
 
     def run(
         self, step: Callable[[Unpack[Arguments]], Result | None], *arguments: Unpack[Arguments]
     ) -> Result | None:
         """Return the step's result; or if it must wait, None now and the result to the callback."""
-        with self.lock:
+        has_entered = False
+        try:
+            self._acquire()
             if self.is_inside:
                 self.postponed.append(partial(step, *arguments))
                 return None
-            try:
-                self.is_inside = True
-                if self.postponed:
-                    self._catch_up()
-                result = step(*arguments)
-                if self.postponed:
-                    self._catch_up()
-                if self.epilogue:
-                    self.epilogue()
-            finally:
-                self.is_inside = False
+            self.is_inside = has_entered = True
+            self._catch_up()
+            result = step(*arguments)
+            self._catch_up()
+            if self.epilogue is not None:
+                self.epilogue()
             if not self.afterwards:
                 return result
             # This thread calls them, so that they are over by the time that its step returns.
-            due, self.afterwards = self.afterwards, deque()
+            due, self.afterwards = self.afterwards[::-1], []
+        finally:
+            if has_entered:
+                self.is_inside = False
+            try:  # noqa: SIM105, since to call `suppress` would let an interrupt in
+                self._release()
+            except RuntimeError:  # the interrupt came while it waited for the lock
+                pass
         try:
             while due:
-                due.popleft()()
+                due.pop()()
         finally:
             if due:  # one of them raised
-                with self.lock:
-                    self.afterwards.extend(due)
+                self.read(self._put_back, due)
         return result
 
     def read(self, query: Callable[..., Value], *arguments: Any) -> Value:
         """Answer a query that changes nothing, at once, even for a finalizer."""
-        with self.lock:
-            was_inside = self.is_inside
-            try:
-                self.is_inside = True
-                if self.postponed and not was_inside:
-                    self._catch_up()
-                return query(*arguments)
-            finally:
-                self.is_inside = was_inside
+        has_entered = False
+        try:
+            self._acquire()
+            if not self.is_inside:
+                self.is_inside = has_entered = True
+                self._catch_up()
+            return query(*arguments)
+        finally:
+            if has_entered:
+                self.is_inside = False
+            try:  # noqa: SIM105
+                self._release()
+            except RuntimeError:
+                pass
 
-    def call_afterwards(self, callbacks: Iterable[Callable[[], None]]) -> None:
-        self.afterwards += callbacks
+    def _put_back(self, due: list[Callable[[], object]]) -> None:
+        self.afterwards += due[::-1]
 
     def _catch_up(self) -> None:
         while self.postponed:
-            if result := self.postponed.popleft()():
+            if result := self.postponed.pop(0)():
                 self.afterwards.append(partial(self._on_late_result, result))

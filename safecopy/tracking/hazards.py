@@ -43,9 +43,13 @@ class Hazard:
     doubt: Doubt | None = None
 
 
+def conflicts(first: Mode, second: Mode) -> bool:
+    return first is not second or not (first is Mode.READ or first is Mode.ATOMIC)
+
+
 def conflict(first: Mode, second: Mode) -> Kind | None:
     """The hazard between two accesses that overlap and are not ordered."""
-    if first is second and first in (Mode.READ, Mode.ATOMIC):
+    if not conflicts(first, second):
         return None
     if first is Mode.FREE:
         return Kind.USE_AFTER_FREE
@@ -54,9 +58,6 @@ def conflict(first: Mode, second: Mode) -> Kind | None:
     if first is Mode.READ:
         return Kind.WRITE_AFTER_READ
     return Kind.WRITE_AFTER_WRITE if second is Mode.WRITE else Kind.READ_AFTER_WRITE
-
-
-RIVALS = {second: {first for first in Mode if conflict(first, second)} for second in Mode}
 
 
 def between(first: Access, second: Access) -> Hazard | None:
@@ -71,13 +72,26 @@ def invalid(access: Access) -> Hazard | None:
     """The hazard in an access to memory that is not, or is no longer, the program's."""
     allocation = access.allocation
     whole = allocation.region
-    if allocation.freed:
+    if allocation.freed is not None:
         free = Access(allocation.freed, allocation, whole, Mode.FREE)
         return Hazard(Kind.USE_AFTER_FREE, free, access)
     if access.region.start < whole.start or access.region.end > whole.end:
         origin = Access(Action("the allocation", allocation.created), allocation, whole, Mode.WRITE)
         return Hazard(Kind.OUT_OF_BOUNDS, origin, access)
     return None
+
+
+def replaces(write: Access, earlier: Access) -> bool:
+    """Would whatever conflicts with `earlier`, a free included, conflict with `write` as well?"""
+    action = write.action
+    return (
+        write.mode in (Mode.WRITE, Mode.UPDATE)
+        and not (write.footprint or write.captured or action.exempt)
+        and write.region.covers(earlier.region)
+        and earlier.action.timeline is not None
+        and action.follows(earlier.action)
+        and action.hold >= earlier.action.hold
+    )
 
 
 def precedence(hazard: Hazard) -> tuple[bool, bool, int, int]:

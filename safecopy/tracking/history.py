@@ -1,120 +1,114 @@
-"""One allocation's accesses in flight, in grids by mode and size.
+"""One allocation's accesses in flight.
 
-An access takes the place of one that it *repeats*: one with the same stream, region and mode.
-If they are uncertain and their footprints differ, the older one goes into the newer one's trail.
+Two clocks, of its reads and of its writes, show that most new accesses are ordered after all the
+earlier ones that matter. Only otherwise is the log of accesses searched, and only a long log that
+is searched gets an index. A wait changes nothing here: the log is pruned as it grows.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Container, Hashable, Iterator
-from dataclasses import replace
-from operator import attrgetter
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable
 
-from .clocks import NOTHING, Clock
-from .columns import Columns, Key
-from .grids import cells_near, level_of
-from .regions import Region
+from .accesses import Access, Action, Mode
+from .clocks import NOTHING, Clock, join
+from .index import Index, Search
+from .pruning import pruned
 
-if TYPE_CHECKING:
-    from .accesses import Access, Mode
-
-MAX_TRAIL = 4096
-FORGOTTEN = "forgotten"  # the footprint that stands for all those beyond the end of a trail
-
-Shape: TypeAlias = "tuple[Mode, int, bool]"  # of a grid: its mode, its level, and is it strided?
+MAX_UNINDEXED = 24
+MIN_PRUNED = 256  # entries that are logged between one pruning and the next
 
 
 class History:
-    __slots__ = ("forgotten", "grids", "when_idle")
-
     def __init__(self) -> None:
-        self.grids: dict[Shape, dict[int, dict[Key, Access] | Columns]] = {}
+        # Whatever follows one of these follows every access of that kind.
+        self.reads = NOTHING
+        self.writes = NOTHING
+        self.forgotten = NOTHING  # work that is no hazard, but may still be running
         self.when_idle: list[Callable[[], None]] = []
-        # Each stream's last tick of forgotten work, which is no hazard but may still be running.
-        self.forgotten: Clock = NOTHING
+        self._index: Index | None = None  # the older part of the log
+        self._log: list[Access] = []
+        self._until_pruning = MIN_PRUNED
+        self._is_in_use = False  # so a finalizer's search must not rearrange it
 
-    def __iter__(self) -> Iterator[Access]:
-        for grid in self.grids.values():
-            for cell in grid.values():
-                yield from cell.values()
+    def is_waited(self) -> bool:
+        return self.reads.is_waited() and self.writes.is_waited()
 
-    def add(self, access: Access) -> Access | None:
-        """Add an access. If it repeats one, that one is taken out: return it."""
-        shape, index, key = self._locate(access)
-        grid = self.grids.setdefault(shape, {})
-        cell = grid.get(index)
-        if cell is None:
-            cell = grid[index] = Columns() if access.region.steps else {}
-        repeated = cell.get(key)
-        if repeated is None or repeated is access:
-            cell[key] = access
-            return None
-        if access.footprint:
-            access.trail = _trail_behind(access, repeated)
-        cell[key], repeated.trail = access, None
-        return repeated
+    def unfinished(self) -> Clock:
+        return join(join(self.reads, self.writes), self.forgotten)
 
-    def repeated_by(self, access: Access) -> Access | None:
-        shape, index, key = self._locate(access)
-        return self.grids.get(shape, {}).get(index, {}).get(key)
+    def may_conflict(self, action: Action, mode: Mode) -> bool:
+        """It is safe with no lock."""
+        if mode is not Mode.READ and not action.follows_all(self.reads):
+            return True
+        return not action.follows_all(self.writes)
 
-    def remove(self, access: Access) -> None:
-        """It need not be there."""
-        shape, index, key = self._locate(access)
-        grid = self.grids.get(shape, {})
-        cell = grid.get(index, {})
-        if cell.get(key) is access:
-            del cell[key]
-        if not cell:
-            grid.pop(index, None)
-            if not grid:
-                self.grids.pop(shape, None)
+    def add(self, access: Access) -> None:
+        """Log an access of its stream's latest action."""
+        action = access.action
+        if self.is_waited():
+            self.clear()
+        own = Clock(action.timeline, action.tick, None, None)
+        if access.mode is Mode.READ:
+            self.reads = own if action.follows_all(self.reads) else join(self.reads, own)
+            if self.writes.even is not None and action.follows_all(self.writes):
+                self.writes = own  # so that the next reader need not go through all those streams
+        else:
+            self.writes = own if action.follows_all(self.writes) else join(self.writes, own)
+            if action.follows_all(self.reads):
+                self.reads = NOTHING
+        self._append(access)
+        if self._until_pruning <= 0:
+            self._rearrange()
 
-    def near(self, region: Region, modes: Container[Mode]) -> list[Access]:
-        """Every access with one of `modes` that overlaps `region`, and a few that do not."""
-        found: list[Access] = []
-        for (mode, level, _), grid in self.grids.items():
-            if mode in modes:
-                for cell in cells_near(grid, level, region.start, region.end):
-                    found += cell.values() if isinstance(cell, dict) else cell.near(region)
-        return found
+    def narrow(self, access: Access, parts: list[Access]) -> None:
+        """Put in an access's place others of its action, which hold all that it touches."""
+        if access.is_in_flight():
+            for part in parts:
+                self._append(part)
+            access.is_logged = False
 
-    def _locate(self, access: Access) -> tuple[Shape, int, Key]:
-        """Its grid, its cell, and what it shares with the accesses that repeat it."""
-        region, action = access.region, access.action
-        level = level_of(region.start, region.end)
-        key = region, (action.timeline, action.hold, action.exempt, access.footprint is None)
-        return (access.mode, level, bool(region.steps)), region.start >> level, key
+    def search(self, search: Search) -> None:
+        was_in_use = self._is_in_use
+        if not was_in_use and (len(self._log) > MAX_UNINDEXED or self._until_pruning <= 0):
+            self._rearrange(for_a_search=True)
+        try:
+            self._is_in_use = True
+            for access in self._log:
+                search.consider(access)
+            if self._index is not None:
+                stale = search.stale
+                self._index.search(search)
+                self._until_pruning -= search.stale - stale
+        finally:
+            self._is_in_use = was_in_use
 
+    def accesses(self) -> list[Access]:
+        logged = ([] if self._index is None else self._index.accesses) + self._log
+        return [access for access in logged if access.is_in_flight()]
 
-def put_behind(access: Access, older: Access) -> None:
-    """Let an access stand for an older one that it repeats, and that was entered late."""
-    if older.footprint == access.footprint:
-        return
-    trail = access.trail or OrderedDict()
-    if FORGOTTEN in trail and trail[FORGOTTEN].action.tick >= older.action.tick:
-        return
-    merged: OrderedDict[Hashable, Access] = OrderedDict()
-    for each in sorted([*trail.values(), older], key=attrgetter("action.tick")):
-        _extend(merged, each)
-    access.trail = merged
+    def clear(self) -> None:
+        self._log.clear()
+        self._index, self._until_pruning = None, MIN_PRUNED
+        self.reads = self.writes = NOTHING
 
+    def _append(self, access: Access) -> None:
+        access.is_logged = True
+        self._log.append(access)
+        self._until_pruning -= 1
 
-def _trail_behind(access: Access, repeated: Access) -> OrderedDict[Hashable, Access]:
-    trail = repeated.trail or OrderedDict()
-    if access.footprint != repeated.footprint:
-        trail.pop(access.footprint, None)
-        _extend(trail, repeated)
-    return trail
-
-
-def _extend(trail: OrderedDict[Hashable, Access], newest: Access) -> None:
-    trail[newest.footprint] = newest
-    trail.move_to_end(newest.footprint)
-    if len(trail) - (FORGOTTEN in trail) > MAX_TRAIL:
-        oldest = next(each for each in trail.values() if each.footprint != FORGOTTEN)
-        trail[FORGOTTEN] = replace(oldest, footprint=FORGOTTEN)
-        trail.move_to_end(FORGOTTEN, last=False)
-        del trail[oldest.footprint]
+    def _rearrange(self, for_a_search: bool = False) -> None:
+        """An access is in its new place before it leaves the old one."""
+        try:
+            self._is_in_use = True
+            if self._until_pruning <= 0:
+                self._log[:] = pruned(self.accesses())
+                self._index, self._until_pruning = None, len(self._log) + MIN_PRUNED
+            if for_a_search:
+                self._log[:] = [access for access in self._log if access.is_in_flight()]
+                if 2 * len(self._log) > MAX_UNINDEXED:
+                    index = self._index = self._index or Index()
+                    for access in self._log:
+                        index.add(access)
+                    self._log.clear()
+        finally:
+            self._is_in_use = False

@@ -5,29 +5,40 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from math import gcd
-from typing import NamedTuple
 
 
-class Region(NamedTuple):
+class Region:
     """The bytes from `start` up to `end`, or with `steps`, evenly spaced rows of them.
 
     Each step is a (stride, count), innermost first, that repeats everything before it.
     """
 
-    start: int
-    end: int
-    steps: tuple[tuple[int, int], ...] = ()
+    def __init__(self, start: int, end: int, steps: tuple[tuple[int, int], ...] = ()) -> None:
+        self.start = start
+        self.end = end
+        self.steps = steps
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Region):
+            return False
+        return self.start == other.start and self.end == other.end and self.steps == other.steps
+
+    def __hash__(self) -> int:
+        return hash((self.start, self.end))
+
+    def __repr__(self) -> str:
+        return f"Region({self.start}, {self.end}, {self.steps})"
 
     @staticmethod
     def strided(start: int, width: int, axes: Iterable[tuple[int, int]]) -> Region:
         """`width` bytes at `start`, repeated along each (stride, count), in any order or sign."""
-        axes = list(axes)
-        if width == 0 or any(count == 0 for _, count in axes):
+        listed = list(axes)
+        if width == 0 or any(count == 0 for _, count in listed):
             return Region(start, start)
-        start += sum(stride * (count - 1) for stride, count in axes if stride < 0)
+        start += sum(stride * (count - 1) for stride, count in listed if stride < 0)
         end = start + width
         steps: list[tuple[int, int]] = []
-        for stride, count in sorted((abs(stride), count) for stride, count in axes if count > 1):
+        for stride, count in sorted((abs(stride), count) for stride, count in listed if count > 1):
             touches_the_last_row = not steps and stride <= end - start
             end += stride * (count - 1)
             if steps and stride == steps[-1][0] * steps[-1][1]:
@@ -39,8 +50,7 @@ class Region(NamedTuple):
     @property
     def width(self) -> int:
         """The bytes in one row."""
-        start, end, steps = self
-        return end - start - (sum(stride * (count - 1) for stride, count in steps) if steps else 0)
+        return self.end - self.start - sum(stride * (count - 1) for stride, count in self.steps)
 
     def folded(self, pitch: int) -> tuple[int, int]:
         """A range that holds all our bytes, if addresses a `pitch` apart are taken for the same."""
@@ -61,6 +71,11 @@ class Region(NamedTuple):
         for stride, count in self.steps + other.steps:
             most[stride] += count - 1
         return _can_add_up(sorted(most.items(), reverse=True), low, high)
+
+    def within(self, whole: Region) -> Region:
+        """The contiguous part of `whole` that holds all our bytes there."""
+        start = max(self.start, whole.start)
+        return Region(start, max(start, min(self.end, whole.end)))
 
     def covers(self, other: Region) -> bool:
         """True only if every byte of `other` is ours. A strided region admits only to itself."""

@@ -3,48 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from .accesses import Access, Action
 from .clocks import Event, Marker, Site, Timeline
+from .history import History
 
 
-class Completion(Enum):
-    """How far an action has got when its call returns."""
-
-    QUEUED = auto()
-    STAGED = auto()  # all that it follows is finished, but it may not be
-    FINISHED = auto()
-
-
-class Wait(NamedTuple):
+class Wait:
     """A wait by a stream, or with none by the host, kept to explain why it did not help."""
 
-    serial: int
-    site: Site | None
-    waiter: Timeline | None
-    marker: Marker
-    event: Event | None
+    def __init__(
+        self,
+        serial: int,
+        site: Site | None,
+        waiter: Timeline | None,
+        marker: Marker,
+        event: Event | None,
+    ) -> None:
+        self.serial = serial
+        self.site = site
+        self.waiter = waiter
+        self.marker = marker
+        self.event = event
 
 
-class Done(NamedTuple):
+@dataclass
+class Done:
     """An action that went ahead."""
 
     action: Action
     accesses: Sequence[Access]
-    completion: Completion
 
 
-class Recorded(NamedTuple):
+@dataclass
+class Recorded:
     event: Event
     marker: Marker
 
 
-@dataclass
 class Changes:
     """What one step has done to the accesses in flight."""
 
-    added: list[Access] = field(default_factory=list)
-    dropped: list[Access] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.added: list[Access] = []  # to memory that the host can touch, unless exempt
+        self.waited: list[Timeline] = []
+        self.cleared: list[History] = []  # whose memory is gone, or whose work is forgotten

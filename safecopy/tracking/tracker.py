@@ -2,31 +2,34 @@
 
 An action takes two calls, so that the driver runs between them with no lock held. `begin` finds
 its hazards and changes no order. Then `commit` says that it happened, or `abandon` that it did not.
-For a routine that is ready, `rerun` does it all in far fewer steps.
+An action that is learned of only afterwards takes `check` and `commit`.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from heapq import heappop, heappush
 from itertools import count
 from threading import get_ident
-from typing import Any
+from typing import Any, Final, TypeVar
 
-from .accesses import ANY_MODE, Access, Action, Allocation, Hold, Mode
+from .accesses import Access, Action, Allocation, Completion, Hold, Mode, Place
 from .addresses import AddressMap
-from .clocks import Clock, Context, Event, Marker, Site, Timeline, join, join_streams
+from .clocks import NOTHING, Clock, Context, Event, Marker, Site, Timeline, join, join_streams
 from .exclusion import Exclusion
-from .flights import Flights
-from .hazards import RIVALS, Certainty, Hazard, Kind, between, invalid, precedence
+from .hazards import Certainty, Hazard, Kind, between, invalid, precedence
+from .history import History
+from .index import Search
 from .regions import Region
-from .routines import Routine
-from .steps import Changes, Completion, Done, Recorded, Wait
+from .steps import Changes, Done, Recorded, Wait
+
+Value = TypeVar("Value")
 
 RECENT_WAITS = 32
 
-_serials = count(1)
+_serials: Final = count(1)
+_HOST: Final = Action("the host", None)  # for a query, which follows only what the host does
 
 
 class Tracker:
@@ -35,156 +38,108 @@ class Tracker:
     One that interrupts a step cannot be refused: its hazards go to `on_late`, just afterwards.
     """
 
-    def __init__(
-        self,
-        on_late: Callable[[list[Hazard]], object],
-        is_interrupt: Callable[[BaseException], bool] = lambda error: (
-            not isinstance(error, Exception)
-        ),
-    ) -> None:
-        self._is_interrupt = is_interrupt
-        self.journal: deque[Done | Recorded | Wait] | None = None  # given one, it keeps it
-        self._exclusion = Exclusion(on_late)
-        self.lock = self._exclusion.lock
-        self.exclusively = self._exclusion.read
-        self._run = self._exclusion.run
+    def __init__(self, on_late: Callable[[list[Hazard]], object]) -> None:
+        # Recent operations, kept only when a picture has been asked for.
+        self.journal: deque[Done | Recorded | Wait] | None = None
+        self.exclusion = Exclusion(on_late)
         self._addresses = AddressMap()
-        self._flights = Flights(self._exclusion.call_afterwards)
-        self._routines = self._flights.routines
-        self._underway: dict[Action, Sequence[Access]] = {}  # begun, and not yet committed
+        self._underway: dict[Action, list[Access]] = {}  # begun, and not yet committed
         self._waits: deque[Wait] = deque(maxlen=RECENT_WAITS)
+        self._changes: Changes | None = None
+        # For each stream, a heap of the histories with callbacks, by the tick that each waits for.
+        self._awaited: dict[Timeline, list[tuple[int, int, History]]] = {}
+
+    def exclusively(self, query: Callable[..., Value], *arguments: Any) -> Value:
+        return self.exclusion.read(query, *arguments)
 
     def watch(self, watcher: Callable[[Changes], None] | None) -> None:
         """Tell it of each step's changes, before any other thread can take a step."""
-        ledger = self._flights.ledger
 
         def tell() -> None:
-            if watcher and (changes := ledger.changes) and (changes.added or changes.dropped):
+            changes = self._changes
+            if watcher and changes and (changes.added or changes.waited or changes.cleared):
                 watcher(changes)
-                ledger.changes = Changes()  # only now, so that after an interrupt it is told again
+                self._changes = Changes()  # only now, so that after an interrupt it is told again
 
-        self._run(self._routines.dismiss_all, self._routines)
-        ledger.changes, self._exclusion.epilogue = (Changes(), tell) if watcher else (None, None)
+        self._changes, self.exclusion.epilogue = (Changes(), tell) if watcher else (None, None)
 
     def after_fork(self) -> None:
-        """In a child, for which the parent took `lock`. Other threads' calls never end there."""
+        """In a child, for which the parent took the lock. Other threads' calls never end there."""
         self._underway.clear()
-        self.lock.release()
+        self.exclusion.lock.release()
 
     # Actions
 
-    def check(self, action: Action, accesses: Sequence[Access]) -> list[Hazard] | None:
-        """The hazards, the one to name first. A host read or write needs no other call."""
-        return self._run(self._check, action, accesses)
+    def check(
+        self, action: Action, accesses: list[Access], is_complete: bool = True
+    ) -> list[Hazard] | None:
+        """The hazards, the one to name first. A host read or write needs no other call.
+
+        Unless `is_complete`, there may be only a few of the hazards with each earlier line.
+        """
+        return self.exclusion.run(self._check, action, accesses, is_complete)
 
     def begin(
-        self, action: Action, accesses: Sequence[Access], regardless: bool = False
+        self, action: Action, accesses: list[Access], regardless: bool = False
     ) -> list[Hazard] | None:
-        """As `check`; and unless there are hazards, other threads now conflict with the action."""
-        return self._run(self._begin, action, accesses, regardless)
+        """A sample of the hazards. Unless there are any, other threads now conflict with it."""
+        return self.exclusion.run(self._begin, action, accesses, regardless)
 
-    def commit(
-        self,
-        action: Action,
-        accesses: Sequence[Access],
-        completion: Completion,
-        routine: Routine | None = None,
-        acquitted: Collection[Action] = (),
-    ) -> None:
-        """It may be kept as a run of `routine`, which never conflicts with `acquitted`."""
-        self._run(self._commit, action, accesses, completion, routine, acquitted)
+    def commit(self, action: Action, accesses: list[Access]) -> None:
+        self.exclusion.run(self._commit, action, accesses)
 
     def abandon(self, action: Action) -> None:
-        self._run(self._abandon, action)
+        self.exclusion.run(self._abandon, action)
 
     def is_underway(self, action: Action) -> bool:
         return action in self._underway
 
-    def rerun(
-        self,
-        routine: Routine,
-        call: Callable[..., object],
-        arguments: Any,
-        thread: int | None = None,
-    ) -> bool:
-        """Begin, call and commit, if that is sure to have no hazard. Otherwise return False.
+    def narrow(self, access: Access, parts: list[Access]) -> None:
+        self.exclusion.run(access.allocation.history.narrow, access, parts)
 
-        It takes no lock to begin. It shows itself first and looks afterwards, so of two threads at
-        least one sees the other; and it looks for another's action in the order of its stages.
-        """
-        exclusion, underway = self._exclusion, self._underway
-        if underway:
-            return False
-        try:
-            routine.thread, routine.is_interrupted = thread, False
-            underway[routine] = routine.accesses
-            if (
-                exclusion.is_inside
-                or exclusion.postponed
-                or len(underway) > 1
-                or not routine.is_ready
-                or (routine.rivals and not exclusion.read(routine.follows_its_rivals))
-                or self._flights.replays
-                or self.journal is not None
-            ):
-                underway.pop(routine, None)
-                return False
-            call(*arguments)
-            with exclusion.lock:  # `Exclusion.run`, written out for speed
-                if routine.is_admitted and not (exclusion.postponed or exclusion.epilogue):
-                    try:
-                        exclusion.is_inside = True
-                        timeline = routine.timeline
-                        timeline.act()
-                        routine.tick, routine.behind = timeline.ticks, timeline.behind
-                        routine.serial = self._routines.last_run = next(_serials)
-                        del underway[routine]
-                        return True
-                    except KeyError:  # another thread has run it at the same moment
-                        return True
-                    finally:
-                        exclusion.is_inside = False
-            self._run(self._end_run, routine)
-            return True
-        except BaseException as error:
-            if not self._is_interrupt(error):
-                underway.pop(routine, None)
-            elif routine in underway:  # the driver may have taken the call
-                self._run(self._end_run, routine)
-            raise
-
-    def _check(self, action: Action, accesses: Sequence[Access]) -> list[Hazard]:
+    def _check(self, action: Action, accesses: list[Access], is_complete: bool) -> list[Hazard]:
         self._enter_interrupted()
         action.serial = next(_serials)
-        if timeline := action.timeline:
-            action.tick, action.behind = timeline.ticks, timeline.upcoming()
+        timeline, batch = action.timeline, action.batch
+        if timeline is not None:
+            is_a_wait = action.completion is not Completion.QUEUED
+            action.tick = timeline.mark() if is_a_wait else timeline.ticks
+            action.behind = timeline.upcoming()
             for context in action.joins:
-                default = context.default
-                action.behind = join(action.behind, default.upcoming(), default.clock())
-        if action.batch:
-            accesses = self._flights.unpack(action, action.batch, bool(self._underway))
+                action.behind = join(action.behind, context.default.upcoming())
+                action.behind = join(action.behind, context.default.clock())
+        if batch is not None:
+            action.behind, accesses = join(action.behind, batch.last_replay), []
+            for outline in batch.outlines:
+                if not self._is_surely_clear(action, outline.allocation, outline.mode):
+                    accesses += batch.made_by(action, outline.allocation)
         hazards: list[Hazard] = []
         for access in accesses:
-            if hazard := invalid(access):
+            if (hazard := invalid(access)) is not None:
                 hazards.append(hazard)
-            elif earlier := self._unordered(access):
-                hazards += filter(None, (between(each, access) for each in earlier))
-        hazards.sort(key=precedence)
+            elif not self._is_surely_clear(action, access.allocation, access.mode):
+                for earlier in self._rivals(access, is_complete or access.footprint is not None):
+                    if (hazard := between(earlier, access)) is not None:
+                        hazards.append(hazard)
+        if len(hazards) > 1:
+            hazards.sort(key=precedence)
         return hazards
 
-    def _unordered(self, access: Access) -> list[Access]:
-        action, history, region = access.action, access.allocation.history, access.region
-        modes = RIVALS[access.mode]
-        unordered: list[Access] = []
-        for latest in self._flights.near(history, region, modes):
-            if latest.action.timeline is not action.timeline and latest.region.overlaps(region):
-                unordered += latest.not_followed_by(action)
-        for rival, accesses in self._underway.copy().items():  # which `rerun` adds to with no lock
-            if rival.thread != get_ident() and not _take_turns(rival.timeline, action.timeline):
-                unordered += (other for other in accesses if other.allocation.history is history)
-                if rival.batch:
-                    unordered += rival.batch.near(rival, history, region, modes)
-        return unordered
+    def _is_surely_clear(self, action: Action, allocation: Allocation, mode: Mode) -> bool:
+        """By the clocks alone. `_underway` comes first, since a commit leaves it last."""
+        if self._underway or allocation.freed is not None:
+            return False
+        return not allocation.history.may_conflict(action, mode)
+
+    def _rivals(self, access: Access, is_complete: bool) -> list[Access]:
+        action, history = access.action, access.allocation.history
+        rivals = _search(history, Search(action, access.region, access.mode, is_complete))
+        for other, accesses in self._underway.items():
+            if other.thread != get_ident() and not _take_turns(other.timeline, action.timeline):
+                rivals += [each for each in accesses if each.allocation.history is history]
+                if other.batch is not None:
+                    rivals += other.batch.near(other, history, access.region, access.mode)
+        return rivals
 
     def _enter_interrupted(self) -> None:
         """For a signal handler or a finalizer that runs in the middle of its own thread's call.
@@ -192,16 +147,22 @@ class Tracker:
         The driver may have that call already. So the handler sees a copy of it as queued, which
         the handler's waits cover. The driver may also get it later, so it is still committed.
         """
-        for action, accesses in self._underway.copy().items():
+        if not self._underway:
+            return
+        for action, accesses in self._underway.items():
             if action.thread == get_ident() and not action.is_interrupted:
-                if action.timeline and not action.blocks:
-                    early = replace(action, serial=next(_serials))
-                    copies = [replace(each, action=early) for each in accesses]
-                    self._commit(early, copies, Completion.QUEUED)
+                if action.timeline is not None and action.completion is not Completion.FINISHED:
+                    early = action.copy_in(action.timeline)
+                    early.serial, early.behind = next(_serials), action.behind
+                    copies = [
+                        Access(early, each.allocation, each.region, each.mode, each.footprint)
+                        for each in accesses
+                    ]
+                    self._commit(early, copies)
                 action.is_interrupted = True
 
-    def _begin(self, action: Action, accesses: Sequence[Access], regardless: bool) -> list[Hazard]:
-        hazards = self._check(action, accesses)
+    def _begin(self, action: Action, accesses: list[Access], regardless: bool) -> list[Hazard]:
+        hazards = self._check(action, accesses, False)
         if regardless or not hazards:
             self._underway[action] = accesses
         return hazards
@@ -209,86 +170,76 @@ class Tracker:
     def _abandon(self, action: Action) -> None:
         self._underway.pop(action, None)
 
-    def _commit(
-        self,
-        action: Action,
-        accesses: Sequence[Access],
-        completion: Completion,
-        routine: Routine | None = None,
-        acquitted: Collection[Action] = (),
-    ) -> None:
+    def _commit(self, action: Action, accesses: list[Access]) -> None:
         if self.journal is not None:
-            self.journal.append(Done(action, accesses, completion))
-        if timeline := action.timeline:
-            if completion is not Completion.QUEUED:
-                # Only what was there at `begin`: other threads may have queued more since.
-                self._flights.finish({**action.behind, timeline: action.tick})
-            if completion is not Completion.FINISHED:
-                timeline.act(action.behind if action.joins or action.batch else None)
-                action.tick, action.behind = timeline.ticks, timeline.behind
-                for context in action.joins:
-                    context.default.act(timeline.clock())
-                self._keep(action, accesses, routine, acquitted)
-        self._underway.pop(action, None)  # only now, since `is_quiet` takes no lock
+            self.journal.append(Done(action, accesses))
+        timeline = action.timeline
+        if timeline is not None and action.completion is not Completion.QUEUED:
+            # Only what was there at `begin`: other threads may have queued more since.
+            self._finish(join(action.behind, Clock(timeline, action.tick, None, None)))
+        if timeline is not None and action.completion is not Completion.FINISHED:
+            self._queue(action, timeline, accesses)
+        if action in self._underway:  # only now, since `is_quiet` takes no lock
+            del self._underway[action]
 
-    def _keep(
-        self,
-        action: Action,
-        accesses: Sequence[Access],
-        routine: Routine | None,
-        acquitted: Collection[Action],
-    ) -> None:
-        if routine and self._routines.admit(routine, accesses):
-            routine.site = action.site
-            self._routines.note_run(routine, action.serial)
-            self._routines.review(routine, acquitted)
-        else:
-            self._flights.add(action, accesses)
-
-    def _end_run(self, routine: Routine) -> None:
-        if routine.is_admitted:
-            routine.timeline.act()
-            self._routines.note_run(routine, next(_serials))
-        else:  # it was dismissed during the driver's call
-            action, accesses = routine.as_ordinary()
-            action.serial = next(_serials)
-            self._commit(action, accesses, Completion.QUEUED)
-        self._underway.pop(routine, None)
+    def _queue(self, action: Action, timeline: Timeline, accesses: list[Access]) -> None:
+        batch = action.batch
+        timeline.act(action.behind if action.joins or batch is not None else NOTHING)
+        action.tick, action.behind, action.marked = timeline.ticks, timeline.behind, timeline.marked
+        if action.may_signal:
+            timeline.mark()
+        for context in action.joins:
+            context.default.act(timeline.clock())
+        if batch is not None:
+            batch.last_replay = timeline.clock()
+            accesses = [outline.replayed_by(action) for outline in batch.outlines]
+        for access in accesses:
+            allocation = access.allocation
+            if not allocation.released:
+                allocation.history.add(access)
+                is_watched = allocation.place is not Place.DEVICE and not action.exempt
+                if self._changes is not None and is_watched:
+                    made = [access] if batch is None else batch.made_by(action, allocation)
+                    self._changes.added += made
 
     # Order
 
     def record(self, event: Event, timeline: Timeline, site: Site | None) -> None:
         marker = Marker(None, site)
-        self._run(self._record, event, marker, timeline)
+        self.exclusion.run(self._record, event, marker, timeline)
         if marker.timeline is None:  # postponed, and the finalizer may be about to wait for it
             event.latest = marker
 
     def snapshot(self, timeline: Timeline) -> Marker:
         """What synchronizing the stream waits for. Take it before the wait, not after."""
         marker = Marker(timeline, None, timeline.ticks, timeline.behind)
-        if self._underway or self._exclusion.is_inside or self._exclusion.postponed:
-            self._run(self._snapshot, marker, timeline)
+        self.exclusion.run(self._snapshot, marker, timeline)
         return marker
 
     def snapshot_context(self, context: Context) -> Marker:
         marker = Marker()
-        self._run(self._snapshot_context, marker, context)
+        self.exclusion.run(self._snapshot_context, marker, context)
         return marker
 
     def wait(
         self, waiter: Timeline | None, marker: Marker, site: Site | None, event: Event | None = None
     ) -> None:
         """A stream will wait for `marker`; or with no stream, the host has done so."""
-        self._run(self._wait, tuple.__new__(Wait, (next(_serials), site, waiter, marker, event)))
+        self.exclusion.run(self._wait, Wait(next(_serials), site, waiter, marker, event))
 
     def recent_waits(self) -> list[Wait]:
-        return self._exclusion.read(list, self._waits)
+        return self.exclusion.read(list, self._waits)
 
     def recent_steps(self) -> list[Done | Recorded | Wait]:
-        return self._exclusion.read(lambda: list(self.journal or ()))
+        return self.exclusion.read(list, self.journal or ())
 
     def unwaited_actions(self) -> list[Action]:
-        return self._exclusion.read(self._flights.actions)
+        return self.exclusion.read(self._unwaited_actions)
+
+    def _unwaited_actions(self) -> list[Action]:
+        histories = [each.history for each in self._addresses.by_start.values()]
+        actions = {access.action for history in histories for access in history.accesses()}
+        return sorted(actions, key=lambda action: action.serial)
 
     def _record(self, event: Event, marker: Marker, timeline: Timeline) -> None:
         self._enter_interrupted()
@@ -296,14 +247,14 @@ class Tracker:
         # follows the default stream, but the stream itself does not.
         if event.timed or timeline.is_default:
             timeline.act()
-        marker.timeline, marker.tick, marker.behind = timeline, timeline.ticks, timeline.upcoming()
+        marker.timeline, marker.tick, marker.behind = timeline, timeline.mark(), timeline.upcoming()
         event.latest = marker  # only now, since other threads read it with no lock
         if self.journal is not None:
             self.journal.append(Recorded(event, marker))
 
     def _snapshot(self, marker: Marker, timeline: Timeline) -> None:
         self._enter_interrupted()
-        marker.tick, marker.behind = timeline.ticks, timeline.behind
+        marker.tick, marker.behind = timeline.mark(), timeline.behind
 
     def _snapshot_context(self, marker: Marker, context: Context) -> None:
         self._enter_interrupted()
@@ -313,78 +264,110 @@ class Tracker:
         self._waits.append(wait)
         if self.journal is not None:
             self.journal.append(wait)
-        _, _, waiter, marker, _ = wait
-        if waiter:
-            waiter.act(marker.clock(), is_wait=True)
+        if wait.waiter is not None:
+            wait.waiter.act(wait.marker.clock(), is_wait=True)
         else:
-            self._flights.finish(marker.clock())
+            self._finish(wait.marker.clock())
+
+    def _finish(self, clock: Clock) -> None:
+        """The host has waited for all that the clock stands for."""
+        ticks = clock.as_dict()
+        try:
+            self._finish_streams(ticks)
+        except BaseException:  # a signal handler's; no later wait would come back to these streams
+            self._finish_streams(ticks)
+            raise
+
+    def _finish_streams(self, ticks: dict[Timeline, int]) -> None:
+        for timeline, tick in ticks.items():
+            timeline.finish(tick)
+        if self._changes is not None:
+            self._changes.waited += ticks
+        for timeline in ticks if self._awaited else ():
+            heap = self._awaited.get(timeline, [])
+            while heap and heap[0][0] <= timeline.waited:
+                self._call_back_when_idle(heap[0][2])
+                heappop(heap)
+            if not heap:
+                self._awaited.pop(timeline, None)
 
     # Memory
 
     def find(self, address: int) -> Allocation | None:
         """The allocation that holds `address`, or the tombstone of the last one that did."""
-        return self._exclusion.read(self._addresses.find, address)
+        allocation = self._addresses.by_start.get(address)
+        if allocation is not None and not self.exclusion.postponed:
+            return allocation
+        return self.exclusion.read(self._addresses.find, address)
 
-    def is_quiet(self, allocation: Allocation | None) -> bool:
-        """True only if no host access to the allocation can be a hazard. Takes no lock."""
+    def is_quiet(self, allocation: Allocation | None, mode: Mode = Mode.WRITE) -> bool:
+        """True only if no host access in `mode` to the allocation is a hazard. Takes no lock."""
         if allocation is None:
             return True
-        if self._exclusion.postponed or self._underway or allocation.freed:
+        return not self.exclusion.postponed and self._is_surely_clear(_HOST, allocation, mode)
+
+    def is_clear(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
+        """True only if a host access in `mode` to these bytes is no hazard."""
+        if self.exclusion.is_inside:  # where a check would be postponed
             return False
-        return self._flights.is_idle(allocation.history)
+        access = Access(_HOST, allocation, Region(start, end), mode)
+        return not self.check(_HOST, [access], False)
 
     def holds(self, allocation: Allocation) -> bool:
         """Must the allocation be kept from the driver, for the sake of work that may be running?"""
         in_flight = self.in_flight(allocation, allocation.region)
-        return any(each.action.hold for each in in_flight) or bool(self.forgotten(allocation))
+        is_held = any(each.action.hold is not Hold.NONE for each in in_flight)
+        return is_held or not allocation.history.forgotten.is_waited()
 
-    def forgotten(self, allocation: Allocation) -> Clock:
-        """The forgotten work on the allocation that the host has not waited for."""
-        return join(allocation.history.forgotten)
+    def unfinished(self, allocation: Allocation, region: Region) -> dict[Timeline, int]:
+        """Ticks that follow all the unwaited work on the region, forgotten or not."""
+        ticks, covered = allocation.history.forgotten, NOTHING
+        in_flight = self.in_flight(allocation, region)
+        for action in sorted({each.action for each in in_flight}, key=lambda each: -each.serial):
+            if action.timeline is not None and action.tick > covered.get(action.timeline):
+                ticks = join(ticks, Clock(action.timeline, action.tick, None, None))
+                covered = join(covered, action.behind)
+        return ticks.as_dict()
 
-    def unfinished(self, allocation: Allocation, region: Region) -> Clock:
-        """All the work on the region that the host has not waited for, forgotten or not."""
-        actions = (access.action for access in self.in_flight(allocation, region))
-        clocks = ({each.timeline: each.tick} for each in actions if each.timeline)
-        return join(*clocks, allocation.history.forgotten)
-
-    def in_flight(self, allocation: Allocation, region: Region) -> list[Access]:
-        nearby = self._exclusion.read(self._flights.near, allocation.history, region, ANY_MODE)
-        return [access for access in nearby if access.region.overlaps(region)]
+    def in_flight(
+        self, allocation: Allocation, region: Region, against: Mode = Mode.FREE
+    ) -> list[Access]:
+        """The accesses to the region; or with `against`, those that conflict with that mode."""
+        search = Search(_HOST, region, against, True)
+        return self.exclusion.read(_search, allocation.history, search)
 
     def allocate(self, allocation: Allocation) -> None:
         """A block from a pool comes with its last owner's `history`, and keeps it."""
-        self._run(self._allocate, allocation)
+        self.exclusion.run(self._allocate, allocation)
 
     def retire(self, allocation: Allocation, free: Action) -> None:
         """The program gave the memory up, but the driver does not have it: its history stays."""
-        self._run(self._retire, allocation, free)
+        self.exclusion.run(self._retire, allocation, free)
 
     def release(self, allocation: Allocation, free: Action) -> list[Hazard] | None:
         """The driver has the memory back. Returns an advisory for each async copy in flight."""
-        return self._run(self._release, allocation, free)
+        return self.exclusion.run(self._release, allocation, free)
 
     def destroy(self, context: Context, free: Action) -> None:
         """A context is gone, and with it its memory and its work."""
-        self._run(self._destroy, context, free)
+        self.exclusion.run(self._destroy, context, free)
 
     def when_idle(self, allocation: Allocation, callback: Callable[[], None]) -> None:
         """Call back, with no lock held, once the host has waited for all the allocation's work."""
-        self._run(self._flights.when_idle, allocation.history, callback)
+        self.exclusion.run(self._when_idle, allocation.history, callback)
 
     def forget(self) -> None:
         """Report no hazard with the work now in flight. Its memory stays busy until a wait."""
-        self._run(self._forget)
+        self.exclusion.run(self._forget)
 
     def _allocate(self, allocation: Allocation) -> None:
         for old in self._addresses.add(allocation):
-            self._routines.evict(old.history)
             if old.history is not allocation.history:
-                self._flights.clear(old.history)
+                self._clear(old.history, NOTHING)
 
     def _retire(self, allocation: Allocation, free: Action) -> None:
-        allocation.freed = allocation.freed or free
-        self._routines.evict(allocation.history)
+        if allocation.freed is None:
+            allocation.freed = free
 
     def _release(self, allocation: Allocation, free: Action) -> list[Hazard]:
         if allocation.released:
@@ -393,22 +376,62 @@ class Tracker:
         access = Access(free, allocation, allocation.region, Mode.FREE)
         advisories = [
             Hazard(Kind.FREE_IN_FLIGHT, earlier, access, Certainty.ADVISORY)
-            for earlier in allocation.history
+            for earlier in allocation.history.accesses()
             if earlier.action.hold is Hold.COPY
         ]
         allocation.released = True
-        self._flights.clear(allocation.history)
+        self._clear(allocation.history, NOTHING)  # the driver has finished with the memory
         self._addresses.bury(allocation)
         return sorted(advisories, key=precedence)
 
     def _destroy(self, context: Context, free: Action) -> None:
-        self._flights.finish(join_streams(context.unwaited))
-        for allocation in [each for each in self._addresses if each.context is context]:
-            self._release(allocation, free)
+        self._finish(join_streams(context.unwaited))
+        for allocation in list(self._addresses.by_start.values()):
+            if allocation.context is context:
+                self._release(allocation, free)
 
     def _forget(self) -> None:
         self._waits.clear()
-        self._flights.forget()
+        for allocation in self._addresses.by_start.values():
+            if not allocation.history.is_waited():
+                self._clear(allocation.history, allocation.history.unfinished())
+
+    def _clear(self, history: History, forgotten: Clock) -> None:
+        if self._changes is not None and not history.is_waited():
+            self._changes.cleared.append(history)
+        history.forgotten = forgotten
+        history.clear()
+        self._call_back_when_idle(history)
+
+    def _when_idle(self, history: History, callback: Callable[[], None]) -> None:
+        history.when_idle.append(callback)
+        self._call_back_when_idle(history)
+
+    def _call_back_when_idle(self, history: History) -> None:
+        if not history.when_idle:
+            return
+        for clock in history.writes, history.reads, history.forgotten:
+            unwaited = clock.first_unwaited()
+            if unwaited.timeline is not None:
+                entry = unwaited.tick, next(_serials), history
+                heappush(self._awaited.setdefault(unwaited.timeline, []), entry)
+                return
+        self.exclusion.afterwards += history.when_idle
+        history.when_idle = []
+
+
+def _search(history: History, search: Search) -> list[Access]:
+    """With a replay's own accesses in place of their outline."""
+    if history.may_conflict(search.action, search.mode):
+        history.search(search)
+    found: list[Access] = []
+    for access in search.found:
+        action = access.action
+        if action.batch is None:
+            found.append(access)
+        else:
+            found += action.batch.near(action, history, search.region, search.mode)
+    return found
 
 
 def _take_turns(one: Timeline | None, other: Timeline | None) -> bool:

@@ -12,7 +12,8 @@ import pytest
 
 import safecopy as sc
 from safecopy.effects import EFFECTS, Transfer
-from safecopy.runtime import backend, policy
+from safecopy.runtime import backend
+from safecopy.runtime.session import session
 from tests.support import in_threads, is_allocated, refused
 
 
@@ -24,7 +25,7 @@ def r(cuda):
         a=cuda.mem_alloc(64),
         b=cuda.mem_alloc(64),
     )
-    policy.tracker.forget()
+    session.tracker.forget()
 
 
 def kernel(source):
@@ -294,9 +295,9 @@ def test_a_pooled_block_keeps_its_history_through_idle_owners(cuda, r):
 
 def test_typed_and_hooked_objects_share_the_tracker_and_count_once(cuda, r):
     device, stream = sc.DeviceBuffer.zeros(64, np.uint8), sc.Stream.adopt(r.s)
-    before = policy.coverage.operations
+    before = session.coverage.operations
     device.copy_to_async(sc.HostBuffer.adopt(r.h), stream)
-    assert policy.coverage.operations == before + 1
+    assert session.coverage.operations == before + 1
     with refused(sc.ReadAfterWriteError):
         r.h[0]
     with refused(sc.WriteAfterReadError):
@@ -408,7 +409,7 @@ def test_another_librarys_page_locked_memory_is_not_taken_for_pageable(cuda, r):
         cuda.memcpy_dtoh_async(memory[:64], r.a, r.s)  # into pageable memory, this would wait
         with refused(sc.WriteAfterReadError):
             cuda.memset_d8(r.a, 0, 1)
-        assert policy.coverage.unknown_addresses == 1
+        assert session.coverage.unknown_addresses == 1
     finally:
         r.s.synchronize()
         library.cuMemHostUnregister(address)

@@ -1,4 +1,4 @@
-"""A repeated launch reuses its packed arguments, and must get just what PyCUDA would pack."""
+"""A launch's pointers are found wherever PyCUDA has packed them."""
 
 import struct
 from importlib import import_module
@@ -8,7 +8,6 @@ import pytest
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.dropin import packing
 from safecopy.runtime import modules
 from tests.support import refused
 
@@ -25,20 +24,6 @@ def put(cuda):
         out[0] = int(a) * int(b) * c
 
     return import_module("pycuda.compiler").SourceModule(SOURCE).get_function("product")
-
-
-def test_equal_arguments_with_other_bits_are_packed_afresh(cuda, put, monkeypatch):
-    packed, pack = [], packing._packed
-    monkeypatch.setattr(packing, "_packed", lambda args: packed.append(args[3]) or pack(args))
-    for out in [cuda.mem_alloc(8), cuda.mem_alloc(8)]:
-        for value in [1.5, 0.0, -0.0, 2.5]:
-            for _ in range(4):
-                cuda.memset_d8(out, 1, 8)
-                put(np.int8(2), out, np.int16(3), np.float64(value), **ONE)
-                assert (
-                    cuda.from_device(out, 8, np.uint8).tobytes() == np.float64(6 * value).tobytes()
-                )
-    assert packed == [1.5, 2.5] * 2
 
 
 def test_a_repeated_launch_is_still_checked_and_so_are_its_options(cuda, put):
@@ -102,14 +87,6 @@ def test_a_direct_call_is_packed_as_pycuda_packs_it(cuda, put):
             for _ in range(4):
                 put(*arguments, **ONE)
         assert packed[-4:] == [struct.pack(code, *values)] * 4
-
-
-def test_a_nan_is_left_to_pycuda_which_may_change_its_bits(cuda, put, monkeypatch):
-    monkeypatch.setattr(packing, "_packed", pytest.fail)
-    arguments = np.int8(2), cuda.mem_alloc(8), np.int16(3), np.float64("nan")
-    for _ in range(4):
-        put(*arguments, **ONE)
-    assert np.isnan(cuda.from_device(arguments[1], 1, np.float64)[0])
 
 
 def test_a_declared_pointer_is_found_behind_a_struct_that_pycuda_does_not_align(cuda):

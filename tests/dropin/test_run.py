@@ -64,7 +64,9 @@ def test_the_summary_follows_every_exit_handler_and_all_output(tmp_path):
     assert done.stderr.startswith("latest\nearliest\nsafecopy: ")
 
 
-INCOMPLETE = "from safecopy.runtime import policy; policy.coverage.incomplete.add('it was dark')\n"
+INCOMPLETE = (
+    "from safecopy.runtime.session import session; session.coverage.incomplete.add('it was dark')\n"
+)
 
 
 @pytest.mark.parametrize(

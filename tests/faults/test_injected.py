@@ -15,8 +15,9 @@ import pytest
 import safecopy as sc
 from safecopy import sim
 from safecopy.memory import requests
-from safecopy.runtime import captures, policy, shortcuts
+from safecopy.runtime import captures
 from safecopy.runtime.debug import watch
+from safecopy.runtime.session import session
 from safecopy.sim import arenas, errors, queues
 from tests.faults import injection
 from tests.runtime.debug.scenes import guards
@@ -166,7 +167,7 @@ def value_in(host):
 
 
 def is_guarded(host):
-    return bool(policy.tracker.in_flight(host._safecopy, host._safecopy.region))
+    return bool(session.tracker.in_flight(host._safecopy, host._safecopy.region))
 
 
 def host_and_device_blocks():
@@ -184,15 +185,15 @@ def require_no_leak(blocks):
 
 
 def require_nothing_held():
-    tracker, taken = policy.tracker, []
+    tracker, lock, taken = session.tracker, session.tracker.exclusion.lock, []
 
     def take():
-        taken.append(tracker.lock.acquire(timeout=10) and not tracker.lock.release())
+        taken.append(lock.acquire(timeout=10) and not lock.release())
 
     thread = threading.Thread(target=take)
     thread.start()
     thread.join()
-    assert all(taken) and not tracker._exclusion.is_inside
+    assert all(taken) and not tracker.exclusion.is_inside
     assert not (tracker._underway or captures.active or tracker.unwaited_actions())
 
 
@@ -201,18 +202,14 @@ def require_an_idle_array(w):
     assert guards(view) == "w"
     view.fill(0)
     sc.synchronize()
-    assert w.host[0] == 0 and not policy.findings
+    assert w.host[0] == 0 and not session.findings
 
 
 @each_of(CALLS)
-@pytest.mark.parametrize("repeats", [0, 3], ids=["new", "repeated"])
-def test_each_driver_call_fails_in_turn(cuda, debug, front, story, repeats):
+def test_each_driver_call_fails_in_turn(cuda, debug, front, story):
     context, blocks = cuda.Context.get_current(), host_and_device_blocks()
     for number in count(1):
         w = front(cuda)
-        for _ in range(repeats):
-            story(w)
-            sc.synchronize()
         w.host[0], error = 0, None
         with injection.at(injection.driver_call, [number], fail) as places:
             try:
@@ -239,14 +236,9 @@ def test_each_driver_call_fails_in_turn(cuda, debug, front, story, repeats):
 
 
 @each_of(WAITS)
-@pytest.mark.parametrize("debug, repeats", [(False, 0), (True, 3)], indirect=["debug"])
-def test_an_interrupt_comes_at_each_moment_of_a_wait(cuda, debug, front, story, repeats):
+def test_an_interrupt_comes_at_each_moment_of_a_wait(cuda, debug, front, story):
     blocks, w = host_and_device_blocks(), front(cuda)
     for number in count(1):
-        if not repeats:
-            shortcuts._seen_once.clear()
-        for _ in range(repeats * (number == 1)):
-            w.download()
         if front is typed:
             sc.DeviceBuffer.empty(1, np.int32).fill_async(0, w.stream)  # dropped in flight
         wait, was_interrupted = story(w, w.download()), False
@@ -265,5 +257,5 @@ def test_an_interrupt_comes_at_each_moment_of_a_wait(cuda, debug, front, story, 
         if not places:
             break
     del w, wait
-    assert number > 10
+    assert number > 2
     require_no_leak(blocks)

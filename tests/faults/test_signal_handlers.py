@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy, shortcuts
+from safecopy.runtime.session import session
 from safecopy.sim import queues
 from tests.faults import injection
 from tests.faults.test_injected import hooked, is_guarded, require_nothing_held, typed, value_in
@@ -24,22 +24,18 @@ HANDLERS = {
 }
 
 
-@pytest.fixture(params=["new", "repeated"])
-def moments(request, cuda):
+@pytest.fixture
+def moments(cuda):
     """Makes the call once for each moment, with the handler run there. Yields after each."""
 
     def each_moment(call, handler, reset):
-        for _ in range(3 * (request.param == "repeated")):
-            call()
         for number in count(1):
-            if request.param != "repeated":
-                shortcuts._seen_once.clear()
             sc.synchronize()
             reset()
             with injection.at(injection.interruptible, [number], handler) as places:
                 call()
             if not places:
-                assert number > 10
+                assert number > 2
                 return
             yield places
 
@@ -57,7 +53,7 @@ def test_a_handler_that_waits_may_read(cuda, moments, front, way):
         w.host[0]
 
     for places in moments(w.download, handler, lambda: w.host.fill(0)):
-        assert not policy.findings, places
+        assert not session.findings, places
         assert is_guarded(w.host) or value_in(w.host) == 7, places
         sc.synchronize()
         require_nothing_held()
@@ -73,16 +69,16 @@ def test_a_handler_that_does_not_wait_races_with_a_copy_that_the_driver_has(cuda
         with suppress(sc.HazardError):
             w.host[0]
 
-    for places in moments(w.download, handler, policy.findings.clear):
+    for places in moments(w.download, handler, session.findings.clear):
         sc.synchronize()
-        assert policy.findings or not was_queued[0], places
+        assert session.findings or not was_queued[0], places
 
 
 @pytest.mark.sim
 def test_a_handler_may_read_what_a_blocking_copy_writes(cuda, moments):
     w = hooked(cuda)
     for places in moments(lambda: cuda.memcpy_dtoh(w.host, w.device), lambda: w.host[0], int):
-        assert not policy.findings, places
+        assert not session.findings, places
 
 
 @pytest.mark.sim

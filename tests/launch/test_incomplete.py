@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import modules, policy
+from safecopy.runtime import modules
+from safecopy.runtime.session import session
 
 SOURCE = "__global__ void add(int *out, const int *in) { out[threadIdx.x] += in[threadIdx.x]; }"
 ONE = {"grid": 1, "block": 1}
@@ -30,7 +31,7 @@ def race(kernel, scene, doubt):
     kernel(a, b, stream=s, **ONE)
     with pytest.warns(sc.HazardWarning, match=doubt):
         a.to_array(t)
-    (reason,) = policy.coverage.incomplete
+    (reason,) = session.coverage.incomplete
     return reason
 
 
@@ -63,7 +64,7 @@ def test_when_only_const_says_that_there_is_no_race(no_nvcc, scene):
     add = add_kernel()
     add(a, shared, stream=s, **ONE)
     add(b, shared, stream=t, **ONE)
-    assert policy.coverage.incomplete and not policy.findings
+    assert session.coverage.incomplete and not session.findings
 
 
 @pytest.mark.sim
@@ -81,7 +82,7 @@ def test_not_when_all_the_work_is_ordered(no_nvcc, scene):
     graph.replay(s).wait()
     add(a, b, **ONE)
     a.free()
-    assert not policy.coverage.incomplete
+    assert not session.coverage.incomplete
 
 
 @pytest.mark.sim
@@ -92,7 +93,7 @@ def test_not_when_the_kernel_is_declared_in_full(no_nvcc, scene):
     add(b, shared, stream=t, **ONE)
     with pytest.raises(sc.ReadAfterWriteError):
         a.to_array(t)
-    assert not policy.coverage.incomplete
+    assert not session.coverage.incomplete
 
 
 @pytest.mark.nvcc
@@ -102,4 +103,4 @@ def test_not_when_the_ptx_itself_leaves_a_doubt(scene):
     add_kernel(source)(a, b, stream=s, **ONE)
     with pytest.warns(sc.HazardWarning, match="possible"):
         a.to_array(t)
-    assert not policy.coverage.incomplete
+    assert not session.coverage.incomplete

@@ -11,8 +11,9 @@ import pytest
 import safecopy as sc
 from safecopy import sim
 from safecopy.ptx.compiling import NoPtxError, Recipe, to_ptx
-from safecopy.runtime import modules, policy, verdicts
-from safecopy.tracking import history
+from safecopy.runtime import modules, verdicts
+from safecopy.runtime.session import session
+from safecopy.tracking import history, pruning
 from tests.support import refused, run
 
 pytestmark = pytest.mark.nvcc
@@ -205,13 +206,13 @@ def test_in_a_graph(launch, scene):
 
 def test_ordered_work_needs_no_ptx_and_its_memory_is_bounded(plain, scene, monkeypatch):
     a, _, _, s, t = scene
-    monkeypatch.setattr(history, "MAX_TRAIL", 8)
+    monkeypatch.setattr(history, "MIN_PRUNED", 1)
+    monkeypatch.setattr(pruning, "MAX_DISTINCT", 8)
     with monkeypatch.context() as patch:
         patch.setattr(modules, "to_ptx", None)
         for step in range(50):
             plain("timed", a, step, stream=s)
-    (access,) = a._storage.allocation.history
-    assert len(access.trail.keys() - {history.FORGOTTEN}) == 8
+    assert len(a._storage.allocation.history.accesses()) < 20
     with pytest.warns(sc.HazardWarning, match="different launches"):
         a[32:].to_array(t)
 
@@ -290,7 +291,7 @@ def test_a_declared_kernel_needs_no_compiler(cuda, scene, monkeypatch):
     fill.prepared_async_call((1, 1), (32, 1, 1), s.inner, a.address, 0, 1)
     with refused(sc.WriteAfterWriteError):
         fill.prepared_async_call((1, 1), (32, 1, 1), t.inner, a.address, 32, 1)
-    assert not policy.coverage.incomplete and not policy.coverage.unchecked_kernels
+    assert not session.coverage.incomplete and not session.coverage.unchecked_kernels
 
 
 def test_a_stale_pointer_counts_only_if_it_is_used(plain, scene):
@@ -315,7 +316,7 @@ def test_with_no_compiler_const_is_used_and_nothing_raises(module, scene, monkey
     with pytest.warns(sc.HazardWarning, match="no PTX for it: nvcc is not on the PATH"):
         a.to_array(t)
     assert "2 launches of a kernel that has no PTX" in sc.summary()
-    assert policy.coverage.unchecked_kernels == {"add"}
+    assert session.coverage.unchecked_kernels == {"add"}
 
 
 @pytest.mark.gpu
@@ -371,7 +372,7 @@ def test_declarations_in_the_settings(tmp_path):
 def test_the_summary_lists_a_kernel_whose_variable_is_not_simulated(cuda):
     source = "__device__ int count = 1; __global__ void bump() { ++count; }"
     import_module("pycuda.compiler").SourceModule(source).get_function("bump")
-    assert policy.coverage.unchecked_kernels == {"bump"}
+    assert session.coverage.unchecked_kernels == {"bump"}
 
 
 def test_a_report_gives_a_variable_its_name(cuda):

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.runtime import backend, policy
+from safecopy.runtime import backend
+from safecopy.runtime.session import session
 from tests.programs.oracle import (
     BLOCKING,
     DEVICE,
@@ -124,7 +125,7 @@ def test_the_tracker_agrees_with_the_oracle_at_every_step(cuda, typed, style, rn
         outcome(player, oracle)
     finally:
         player.synchronize()
-        policy.findings.clear()
+        session.findings.clear()
 
 
 @pytest.mark.sim
@@ -193,11 +194,11 @@ def test_what_is_accepted_gives_the_same_bytes_with_streams_held_up(cuda, hold_u
                 hold_up(player, step)
                 assert play(player, index, step) is None, program[: index + 1]
         player.synchronize()
-        if any(each.report.certainty == "possible" for each in policy.findings.values()):
+        if any(each.report.certainty == "possible" for each in session.findings.values()):
             warned_of += 1  # an early read, which the driver really gets wrong
         else:
             outcome(player, oracle)
-        policy.findings.clear()
+        session.findings.clear()
     assert warned_of <= (0 if typed else 10)
 
 

@@ -9,7 +9,7 @@ from safecopy.reports import document
 from safecopy.reports.model import Coverage, Process, Results
 from safecopy.reports.page import to_html
 from safecopy.reports.text import summarize
-from safecopy.runtime import settings
+from safecopy.runtime.session import session
 from tests.support import PRELUDE, run
 
 REASON = "nvcc is not on the <PATH>, so add it"
@@ -58,7 +58,7 @@ def test_report_passes_it_only_if_allowed(report, incomplete, cause):
         status, text, _ = report(*arguments)
         assert status == 2 and text.splitlines()[-1].startswith(LAST_LINE + cause)
     assert report("all.json", "--allow-incomplete")[:2] == (0, text)
-    settings.load()
+    session.load()
     status, text, _ = report("out.json", "old.json")
     assert status == 66 and "8 operations checked in 2 processes. The check is incomplete." in text
 

@@ -10,19 +10,19 @@ import safecopy as sc
 from safecopy.reports.model import Report, Side
 from safecopy.reports.names import Names
 from safecopy.reports.pictures import WINDOW, picture_of_run, sketch
-from safecopy.runtime import policy
+from safecopy.runtime.session import session
 from tests.support import RACE, run
 
 
 @pytest.fixture(autouse=True)
 def journal(monkeypatch):
-    monkeypatch.setattr(policy.tracker, "journal", deque(maxlen=WINDOW))
-    return policy.tracker.journal
+    monkeypatch.setattr(session.tracker, "journal", deque(maxlen=WINDOW))
+    return session.tracker.journal
 
 
 def story(picture=None):
     """Each step as its role, lane and title, and the steps that it follows."""
-    picture = picture or next(iter(policy.findings.values())).picture
+    picture = picture or next(iter(session.findings.values())).picture
     return [
         (step.role, picture.lanes[step.lane], step.title, *step.after, *step.implied)
         for step in picture.steps
@@ -88,7 +88,7 @@ def test_no_wait_is_offered_where_none_would_help(cuda):
     for target in (small, freed):
         with suppress(sc.HazardError):
             cuda.memset_d8(target, 0, 8)
-    past_the_end, after_free = (story(each.picture) for each in policy.findings.values())
+    past_the_end, after_free = (story(each.picture) for each in session.findings.values())
     assert [title for _, _, title in past_the_end] == ["allocation", "frees `freed`", "memset"]
     assert [role for role, _, _ in after_free] == ["first", "second"]
 
@@ -138,6 +138,6 @@ def test_a_late_report_leaves_out_the_wait_that_came_too_late(tmp_path):
 
 
 def test_the_journal_is_off_unless_it_is_wanted(tmp_path):
-    source = "from safecopy.runtime.policy import tracker; print(tracker.journal)\n" + RACE
+    source = "from safecopy.runtime.session import *; print(session.tracker.journal)\n" + RACE
     done = run(tmp_path, source)
     assert done.stdout == "None\n" and done.hazards[0]["picture"] is None

@@ -8,7 +8,8 @@ import pytest
 
 import safecopy as sc
 from safecopy.memory import copies
-from safecopy.runtime import backend, early_reads, policy
+from safecopy.runtime import backend, early_reads
+from safecopy.runtime.session import session
 from tests.gates import held
 from tests.support import refused
 
@@ -63,7 +64,7 @@ UPLOADS = {
     "async": lambda sink, host, stream: sink.copy_from_async(host, stream),
     "request": lambda sink, host, stream: sink.submit_upload(host, stream),
     "forgotten": lambda sink, host, stream: (
-        policy.tracker.forget(),
+        session.tracker.forget(),
         sink.copy_from_async(host, stream),
     ),
 }
@@ -85,7 +86,7 @@ def test_a_typed_upload_is_given_the_order(way, earlier_runs, to_default, size):
         with held(first) if not backend.get().simulated else nullcontext():
             sevens.copy_to_async(host, first)
             UPLOADS[way](sink, host, second)
-    assert (sink.to_array(second) == 7).all() and not policy.findings
+    assert (sink.to_array(second) == 7).all() and not session.findings
     assert spy.call_count == (size < 32 << 10)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy, settings
+from safecopy.runtime.session import session
 from tests.support import PRELUDE, RACE, python, run
 
 DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)"
@@ -222,10 +222,10 @@ def test_a_warning_that_is_an_error_refuses_every_time(cuda, hazard):
         attempt(), attempt()
     assert len(caught) == 1
     is_refused_three_times()
-    assert [each.count for each in policy.findings.values()] == [8]
+    assert [each.count for each in session.findings.values()] == [8]
 
 
 def test_settings_load_in_a_working_directory_that_is_gone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tmp_path.rmdir()
-    assert settings.load().on_hazard == "raise"
+    assert session.load().on_hazard == "raise"

@@ -7,6 +7,7 @@ import pytest
 import safecopy as sc
 from safecopy.runtime import settings
 from safecopy.runtime.declared import Declaration
+from safecopy.runtime.session import session
 from tests.support import ROOT
 
 RELEASED = (ROOT / "tests/reports/saved/3ccb69a-settings.toml").read_text()
@@ -17,14 +18,14 @@ def load(tmp_path, monkeypatch):
     for name in ("BACKEND", "DEBUG", "ALLOW_INCOMPLETE"):
         monkeypatch.delenv(f"SAFECOPY_{name}", raising=False)
     monkeypatch.chdir(tmp_path)
-    before = settings.current()
+    before = session.settings
 
     def load(text, encoding="utf-8"):
         (tmp_path / "pyproject.toml").write_bytes(text.encode(encoding))
-        return settings.load(tmp_path)
+        return session.load(tmp_path)
 
     yield load
-    settings.use(before)
+    session.use(before)
 
 
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy
+from safecopy.runtime.session import session
 from safecopy.static.checker import Checker
 
 pytestmark = pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")  # the advisories
@@ -92,7 +92,7 @@ def run(prelude, lines):
         except sc.HazardError as error:
             yield [*accepted, line], [(len(accepted) + 1, error.report.kind)]
     sc.synchronize()
-    policy.findings.clear()
+    session.findings.clear()
     yield accepted, []
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from safecopy.runtime import settings
+from safecopy.runtime.session import configure
 from safecopy.static import checker, files, sources, unknown, work
 from tests.static.support import PLAIN, verdict
 from tests.support import RACE, python
@@ -89,7 +89,7 @@ def test_the_status_and_the_last_line(check):
 
 
 def test_the_user_may_allow_it_but_not_a_path_that_does_not_exist(check):
-    settings.configure(allow_incomplete=True)
+    configure(allow_incomplete=True)
     status, output = check({"a.py": RECURSION, "b.py": "("})
     assert status == 0 and output.count(": note: ") == 2
     assert check.last_line.endswith("incomplete: 1 file checked only in part; 1 path not checked.")

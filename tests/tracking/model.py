@@ -47,7 +47,6 @@ class Fact:
     past: int  # its action, and all that it follows
     hold: Hold
     exempt: bool
-    is_replayed: bool
 
     def race_with(self, use):
         first, second = self.use.mode, use.mode
@@ -58,14 +57,6 @@ class Fact:
         if first is second is Mode.ATOMIC:
             return None
         return Kind.WRITE_AFTER_WRITE if second is Mode.WRITE else Kind.READ_AFTER_WRITE
-
-    def stands_for(self, other):
-        return (
-            self.past >> other.number & 1
-            and not bytes_of(other.use.region) & ~bytes_of(self.use.region)
-            and self.hold >= other.hold
-            and self.exempt <= other.exempt
-        )
 
 
 class Model:
@@ -115,15 +106,15 @@ class Model:
         return [each for each in nearby if each.race_with(use) and not before >> each.number & 1]
 
     def queue(self, action, uses):
-        past = self.before(action) | 1 << action.site
+        past = self.before(action) | 1 << int(action.noun)
         for stream in [action.timeline, *(each.default for each in action.joins)]:
             self.past[stream] = past
         if action.batch:
             self.replayed[action.batch] = past
         self.facts += [
-            Fact(use, action.site, past, action.hold, action.exempt, bool(action.batch))
+            Fact(use, int(action.noun), past, action.hold, action.exempt)
             for use in uses
-            if action.batch or not use.allocation.released
+            if not use.allocation.released
         ]
 
     def record(self, stream, timed):
@@ -142,9 +133,8 @@ class Model:
         self.forgotten = [fact for fact in self.forgotten if not self.waited >> fact.number & 1]
 
     def release(self, allocation):
-        """A graph keeps its memory alive, so the tracker goes on counting its replays."""
         self.freed.add(allocation)
-        ended = [fact for fact in self.in_flight(allocation) if not fact.is_replayed]
+        ended = self.in_flight(allocation)
         self.facts = [fact for fact in self.facts if fact not in ended]
         self.forgotten = [each for each in self.forgotten if each not in self.unseen(allocation)]
         return ended
@@ -152,4 +142,3 @@ class Model:
     def forget(self):
         self.forgotten += self.facts
         self.facts.clear()
-        self.replayed.clear()

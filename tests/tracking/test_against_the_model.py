@@ -1,12 +1,14 @@
 """Random programs, on which the tracker has to agree with `model.py` at every step.
 
-A program repeats a few calls, so that they become routines, and goes ahead with most of its
+A program repeats a few calls, so that its logs are pruned, and goes ahead with most of its
 hazards, as one that is only warned does. `PROGRAMS=5000` plays more.
 """
 
 import os
 from dataclasses import dataclass
+from functools import reduce
 from itertools import count
+from operator import or_
 from random import Random
 
 import pytest
@@ -20,26 +22,28 @@ from safecopy.tracking import (
     Completion,
     Context,
     Event,
+    History,
     Hold,
-    Kind,
     Mode,
+    Place,
     Region,
-    Routine,
     Timeline,
     Tracker,
     history,
-    routines,
+    index,
+    pruning,
 )
 from tests.tracking.model import Model, Use, bytes_of
+from tests.tracking.worlds import site
 
 PROGRAMS = int(os.environ.get("PROGRAMS", 200))
 STEPS, SIZE = 80, 24
 MODES = [Mode.READ, Mode.READ, Mode.WRITE, Mode.WRITE, Mode.UPDATE, Mode.ATOMIC]
 LIMITS = [
-    (routines, "MAX_ROUTINES", 3),
-    (routines, "MAX_NEIGHBOURS", 2),
-    (routines, "MAX_GLANCED_AT", 1),
-    (history, "MAX_TRAIL", 1),
+    (history, "MIN_PRUNED", -1000),
+    (history, "MAX_UNINDEXED", 1),
+    (pruning, "MAX_DISTINCT", 1),
+    (index, "SAMPLE", 1),
 ]
 
 
@@ -48,7 +52,6 @@ class Call:
     stream: Timeline
     hold: Hold
     uses: list[Use]
-    routine: Routine | None = None
 
 
 def accesses_of(action, uses):
@@ -62,32 +65,33 @@ def use_of(access):
     return Use(access.allocation, access.region, access.mode, access.footprint)
 
 
-def stands(hazard):
-    """The verdict of one who knows the footprints."""
-    first, second = use_of(hazard.first), use_of(hazard.second)
-    is_invalid = hazard.kind in (Kind.USE_AFTER_FREE, Kind.OUT_OF_BOUNDS)
-    return is_invalid or first.footprint == history.FORGOTTEN or first.touched & second.touched
+def number_of(access):
+    return int(access.action.noun)
 
 
-def assert_stand_for(accesses, facts, footprints=True):
-    """None is invented, and each fact is there or has been replaced. Returns their own facts."""
-    own = []
+def touched(access):
+    is_known = access.footprint not in (None, pruning.FORGOTTEN)
+    return access.footprint if is_known else bytes_of(access.region)
+
+
+def assert_stand_for(accesses, facts, within):
+    """Byte by byte: none is invented, and each fact is there or left to a later one."""
     for access in accesses:
-        key = access.action.site, access.region, access.mode
-        same = [each for each in facts if (each.number, each.use.region, each.use.mode) == key]
-        assert same, f"invented: {access}"
-        own.append(same[0])
+        alike = [each for each in facts if each.use.mode is access.mode]
+        earlier = (bytes_of(each.use.region) for each in alike if each.number <= number_of(access))
+        assert not bytes_of(access.region) & within & ~reduce(or_, earlier, 0), "invented"
     for fact in facts:
-        wide_enough = None, history.FORGOTTEN, fact.use.footprint
-        assert any(
-            each.stands_for(fact) and (access.footprint in wide_enough or not footprints)
-            for access, each in zip(accesses, own, strict=True)
-        ), f"lost: {fact}"
-    return own
+        heirs = (
+            touched(each)
+            for each in accesses
+            if each.mode is fact.use.mode and number_of(each) >= fact.number
+            if (each.action.hold, each.action.exempt) == (fact.hold, fact.exempt)
+        )
+        assert not fact.use.touched & within & ~reduce(or_, heirs, 0), f"lost: {fact}"
 
 
 class Program:
-    """Each step is played on both. An action's site is its number."""
+    """Each step is played on both. An action's noun is its number."""
 
     def __init__(self, random):
         self.random, self.numbers = random, count(1)
@@ -100,13 +104,10 @@ class Program:
         self.uncertainty = random.choice([0, 0.3, 1])
         self.care = random.choice([0, 0.7, 0.95])
         self.calls = [self.new_call() for _ in range(random.randint(2, 8))]
+        self.lines = random.choice([1, 1, 3])
         self.graphs, self.markers = [], []
         self.waiting = {}  # each callback's allocation, until it is called
         self.due, self.called = set(), []
-        self.reruns = 0
-        self.watched = {} if random.random() < 0.4 else None
-        if self.watched is not None:
-            self.tracker.watch(self.follow)
 
     def play(self):
         choice = self.random.choice
@@ -134,9 +135,10 @@ class Program:
     def new_stream(self):
         return Timeline(self.random.choice(self.contexts), self.random.random() < 0.6)
 
-    def allocate(self, start, **fields):
+    def allocate(self, start, history=None):
         context = self.random.choice(self.contexts)
-        block = Allocation(Region(start, start + SIZE), context=context, **fields)
+        block = Allocation(Region(start, start + SIZE), history or History(), Place.MANAGED)
+        block.context = context
         self.tracker.allocate(block)
         return block
 
@@ -167,47 +169,28 @@ class Program:
             use = self.new_use(may_overrun=False)
             if not use.invalidity(()):
                 uses.append(use)
-                accesses += accesses_of(Action("", None, self.streams[0], serial=serial), [use])
+                action = Action("", None, self.streams[0])
+                action.serial = serial
+                accesses += accesses_of(action, [use])
         return Batch(accesses), uses
 
     def new_action(self, stream, hold=Hold.NONE, **fields):
-        return Action("work", next(self.numbers), stream, hold, **fields)
+        line = site(self.random.randrange(self.lines))
+        action = Action(str(next(self.numbers)), line, stream, hold)
+        for name, value in fields.items():
+            setattr(action, name, value)
+        return action
 
     # Steps
 
     def repeat(self):
-        """As `runtime.shortcuts` does."""
         call = self.random.choice(self.calls)
-        action, routine = self.new_action(call.stream, call.hold), call.routine
+        action = self.new_action(call.stream, call.hold)
         is_racy = any(self.model.rivals(action, use) for use in call.uses)
         if is_racy and self.random.random() < self.care:
             for stream in self.streams:
                 self.order(stream, call.stream)
-        if routine and self.rerun(routine, action, call.uses):
-            return
-        if not (routine and (routine.is_admitted or self.random.random() < 0.2)):
-            call.routine = Routine("work", None, hold=call.hold, timeline=call.stream)
-        self.perform(action, call.uses, routine=call.routine)
-
-    def rerun(self, routine, action, uses):
-        rivals = [(fact, use) for use in uses for fact in self.model.rivals(action, use)]
-        is_invalid = any(use.invalidity(self.model.freed) for use in uses)
-        is_racy = any(fact.use.touched & use.touched for fact, use in rivals)
-        is_easy = routine.is_ready and not (rivals or self.tracker._flights.replays)
-        if not self.tracker.rerun(routine, self.meanwhile, (routine, action.site)):
-            assert not is_easy
-            return False
-        assert not (is_invalid or is_racy)
-        self.model.queue(action, uses)
-        self.reruns += 1
-        return True
-
-    def meanwhile(self, routine, site):
-        """What another thread may do during the driver's call."""
-        if self.random.random() < 0.05:
-            self.random.choice([self.recycle, self.synchronize, self.await_idleness])()
-            self.compare_callbacks()
-        routine.site = site
+        self.perform(action, call.uses)
 
     def act(self):
         random = self.random
@@ -215,7 +198,8 @@ class Program:
         action = self.new_action(call.stream, call.hold, exempt=random.random() < 0.1)
         if call.stream.is_default and random.random() < 0.3:
             action.joins = tuple(set(self.contexts) - {call.stream.context})
-        self.perform(action, call.uses, random.choices(list(Completion), [8, 1, 1])[0])
+        action.completion = random.choices(list(Completion), [8, 1, 1])[0]
+        self.perform(action, call.uses)
 
     def replay(self):
         random = self.random
@@ -226,26 +210,24 @@ class Program:
         action = self.new_action(random.choice(self.streams), hold, batch=batch, exempt=exempt)
         self.perform(action, uses)
 
-    def perform(self, action, uses, completion=Completion.QUEUED, routine=None):
+    def perform(self, action, uses):
         """As `runtime.operations` does."""
         accesses = [] if action.batch else accesses_of(action, uses)
-        hazards = self.tracker.begin(action, accesses)
+        hazards = self.tracker.check(action, accesses)
         self.compare_hazards(action, uses, hazards)
+        sample = self.tracker.begin(action, accesses)
+        assert set(map(verdict_of, sample)) == set(map(verdict_of, hazards))
         assert self.tracker.is_underway(action) == (not hazards)
-        is_racy = any(map(stands, hazards))
-        if is_racy and self.random.random() < 0.3:
+        if hazards and self.random.random() < 0.3:
             return
         if hazards:
             self.tracker.begin(action, accesses, regardless=True)
-        acquitted = () if is_racy else {hazard.first.action for hazard in hazards}
-        self.tracker.commit(action, accesses, completion, routine, acquitted)
-        if completion is not Completion.QUEUED:
+        self.tracker.commit(action, accesses)
+        if action.completion is not Completion.QUEUED:
             self.model.finish(self.model.before(action))
             self.note_idleness()
-        if completion is not Completion.FINISHED:
+        if action.completion is not Completion.FINISHED:
             self.model.queue(action, uses)
-        if routine and routine.is_admitted and not is_racy:
-            assert routine.is_ready
 
     def touch(self, use=None):
         action, uses = self.new_action(None), [use or self.new_use()]
@@ -293,9 +275,8 @@ class Program:
         self.touch(Use(block, block.region, Mode.FREE))
         advisories = self.tracker.release(block, self.new_action(None))
         copies = [fact for fact in self.model.release(block) if fact.hold is Hold.COPY]
-        assert_stand_for([each.first for each in advisories], copies, footprints=False)
-        sites = [each.first.action.site for each in advisories]
-        assert sites == sorted(sites, reverse=True)
+        assert bool(advisories) == bool(copies)
+        assert not copies or number_of(advisories[0].first) == max(each.number for each in copies)
         self.succeed(block)
 
     def end_a_context(self):
@@ -338,34 +319,34 @@ class Program:
                 invalid += found
                 continue
             rivals = self.model.rivals(action, use)
-            facts = assert_stand_for([each.first for each in found], rivals)
-            assert [each.kind for each in found] == [fact.race_with(use) for fact in facts]
+            assert_stand_for([each.first for each in found], rivals, bytes_of(use.region))
+            assert {each.kind for each in found} == {fact.race_with(use) for fact in rivals}
             latest = max([latest, *(fact.number for fact in rivals)])
         assert all(each.certainty is Certainty.DEFINITE for each in hazards)
         if hazards:
-            assert hazards[0] in invalid if invalid else hazards[0].first.action.site == latest
+            assert hazards[0] in invalid if invalid else number_of(hazards[0].first) >= latest
+            assert invalid or pruning.MAX_DISTINCT == 1 or number_of(hazards[0].first) == latest
 
     def compare(self):
         self.compare_callbacks()
         block = self.random.choice(self.blocks)
         facts = self.model.in_flight(block)
-        is_quiet = self.tracker.is_quiet(block)
-        assert is_quiet == (not facts) or (not is_quiet and routines.MAX_GLANCED_AT == 1)
+        assert self.tracker.is_quiet(block) == (not facts)
         if self.random.random() < 0.3:
             self.compare_in_flight(self.new_use())
 
     def compare_in_flight(self, use):
         block, region = use.allocation, use.region
         accesses = self.tracker.in_flight(block, region)
-        assert_stand_for(accesses, self.model.in_flight(block, region), footprints=False)
+        unwaited = self.tracker.unwaited_actions()
+        assert_stand_for(accesses, self.model.in_flight(block, region), bytes_of(region))
+        if not region.steps and not use.invalidity(self.model.freed):
+            is_clear = self.tracker.is_clear(block, region.start, region.end, use.mode)
+            assert is_clear == (not self.model.rivals(Action("", None), use))
         holds = [fact.hold for fact in self.model.in_flight(block, block.region)]
         assert self.tracker.holds(block) == (any(holds) or bool(self.model.unseen(block)))
-        unwaited = self.tracker.unwaited_actions()
         assert {each.action for each in accesses} <= set(unwaited)
-        assert not any(self.model.waited >> each.site & 1 for each in unwaited)
-        if self.watched is not None:
-            assert set(map(identity_of, accesses)) <= self.watched.keys()
-            assert {each.action for each in self.watched.values()} <= set(unwaited)
+        assert not any(self.model.waited >> int(each.noun) & 1 for each in unwaited)
 
     def note_idleness(self):
         for key, block in self.waiting.items():
@@ -379,21 +360,13 @@ class Program:
             del self.waiting[key]
         self.called, self.due = [], set()
 
-    def follow(self, changes):
-        assert changes.added or changes.dropped
-        self.watched |= {identity_of(access): access for access in changes.added}
-        for access in changes.dropped:
-            self.watched.pop(identity_of(access), None)
 
-
-def identity_of(access):
-    """A replay's accesses are made afresh whenever they are listed."""
-    return (access.action, access.captured) if access.captured else access
+def verdict_of(hazard):
+    return hazard.kind, hazard.first.action.site, hazard.first.action.exempt
 
 
 @pytest.mark.parametrize("part", range(10))
 def test_the_tracker_agrees_with_the_model(part, monkeypatch):
-    reruns = 0
     for seed in range(part, PROGRAMS, 10):
         random = Random(seed)
         with monkeypatch.context() as patch:
@@ -401,7 +374,4 @@ def test_the_tracker_agrees_with_the_model(part, monkeypatch):
                 if random.random() < 0.3:
                     patch.setattr(*limit)
             print("seed", seed)
-            program = Program(random)
-            program.play()
-        reruns += program.reruns
-    assert reruns > PROGRAMS / 10, "the quick way is hardly being tried"
+            Program(random).play()

@@ -9,17 +9,19 @@ from safecopy.tracking import (
     Allocation,
     Batch,
     Certainty,
-    Completion,
     Context,
     Done,
     Event,
+    History,
     Kind,
     Mode,
+    Place,
     Recorded,
     Region,
     tracker,
 )
 from safecopy.tracking.hazards import precedence
+from tests.tracking.worlds import site
 
 READ, WRITE, UPDATE, ATOMIC, FREE = Mode
 
@@ -30,20 +32,20 @@ def test_the_journal_has_each_step_in_order(w):
     a, b, event = w.stream(), w.stream(), Event()
     action, accesses = w.plan(a, WRITE)
     w.perform(action, accesses)
-    w.tracker.record(event, a, "record")
-    w.tracker.wait(b, event.latest, "wait", event)
+    w.tracker.record(event, a, site(1))
+    w.tracker.wait(b, event.latest, site(2), event)
     done, recorded, wait = w.tracker.recent_steps()
-    assert done == Done(action, accesses, Completion.QUEUED)
+    assert done == Done(action, accesses)
     assert recorded == Recorded(event, event.latest)
-    assert event.latest.site == "record"
-    assert wait[1:] == ("wait", b, event.latest, event)
+    assert event.latest.site == site(1)
+    assert (wait.site, wait.waiter, wait.marker, wait.event) == (site(2), b, event.latest, event)
     assert wait.serial > action.serial
 
 
 def test_only_the_latest_waits_are_kept(w):
-    for site in range(100):
-        w.tracker.wait(None, w.tracker.snapshot(w.default), site)
-    assert [each.site for each in w.tracker.recent_waits()] == [*range(100)][
+    for number in range(100):
+        w.tracker.wait(None, w.tracker.snapshot(w.default), site(number))
+    assert [each.site.offset for each in w.tracker.recent_waits()] == [*range(100)][
         -tracker.RECENT_WAITS :
     ]
     w.tracker.forget()
@@ -51,10 +53,10 @@ def test_only_the_latest_waits_are_kept(w):
 
 
 def test_an_overrun_names_the_allocation(w):
-    memory = Allocation(Region(10, 20), created="here")
+    memory = Allocation(Region(10, 20), History(), created=site(1))
     [hazard] = w.tracker.check(*w.plan(None, READ, 0, 11, memory=memory))
     first = hazard.first
-    assert (first.action.noun, first.action.site) == ("the allocation", "here")
+    assert (first.action.noun, first.action.site) == ("the allocation", site(1))
     assert (first.allocation, first.region, first.mode) == (memory, memory.region, WRITE)
 
 
@@ -110,11 +112,12 @@ def test_a_context_keeps_its_identity():
 
 def test_a_watcher_hears_of_all_that_a_step_and_its_finalizers_add(w):
     heard, stream = [], w.stream()
+    w.memory.place = Place.PAGE_LOCKED
     w.tracker.watch(lambda changes: heard.extend(each.region.start for each in changes.added))
 
     def finalizer():
         w.do(stream, READ, 1, 2)
-        w.routine(stream, READ, 2, 3)
+        w.do(stream, READ, 2, 3)
         w.replay(stream, w.graph(READ, 3, 4))
 
     w.tracker.exclusively(finalizer)

@@ -7,7 +7,6 @@ import pytest
 
 from safecopy.tracking import Event, Mode
 from safecopy.tracking.exclusion import Exclusion
-from tests.tracking.worlds import RAW
 
 
 def is_free(lock):
@@ -45,9 +44,9 @@ def test_a_step_that_interrupts_a_query_comes_before_whatever_is_next(way):
 
 def test_a_callback_that_raises_leaves_the_others_for_the_next_step():
     exclusion, log = Exclusion(pytest.fail), []
-    exclusion.call_afterwards([lambda: 1 / 0])
+    exclusion.afterwards.append(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        exclusion.run(exclusion.call_afterwards, [partial(log.append, "called")])
+        exclusion.run(exclusion.afterwards.append, partial(log.append, "called"))
     assert log == []
     exclusion.run(int)
     assert log == ["called"]
@@ -77,19 +76,9 @@ def test_a_finalizers_snapshot_holds_what_its_stream_follows(w):
     assert w.do(None, Mode.READ) == []
 
 
-def test_a_routine_takes_its_turn_behind_a_finalizers_steps(w):
-    stream = w.stream()
-    routine = w.routine(stream, Mode.WRITE)
-    assert not w.tracker.exclusively(w.rerun, routine)
-    assert w.rerun(routine, lambda: w.tracker.exclusively(w.synchronize, stream))
-    assert w.do(None, Mode.READ) == RAW
-    w.tracker.exclusively(w.retire, w.memory)
-    assert not w.rerun(routine)
-
-
 def test_a_forked_child_forgets_other_threads_calls_and_frees_the_lock(w):
     w.tracker.begin(*w.plan(w.stream(), Mode.WRITE))
-    w.tracker.lock.acquire()
+    w.tracker.exclusion.lock.acquire()
     w.tracker.after_fork()
-    assert is_free(w.tracker.lock)
+    assert is_free(w.tracker.exclusion.lock)
     assert w.do(None, Mode.READ) == []

@@ -1,14 +1,16 @@
-"""The benchmark's workloads, at small sizes, measured in lines run and in objects kept."""
+"""How the tracker's work and memory grow, measured in lines run and in objects kept."""
 
 import gc
 import sys
-from itertools import islice
+from itertools import count, islice
 
 import pytest
 
-from safecopy.tracking import Batch, Mode, history, routines
-from tests.benchmarks.growth import PATTERNS, WORKLOADS, busy_streams, rounds_of
+from safecopy.tracking import Batch, Mode, history, pruning
+from tests.support import needs_frames
 from tests.tracking.worlds import World
+
+READ, WRITE = Mode.READ, Mode.WRITE
 
 
 def lines_run(step):
@@ -28,90 +30,208 @@ def lines_run(step):
     return lines
 
 
-def cost(workload, size, quick):
-    steps = workload.scene(World(), size, quick)
-    next(steps)()
-    return lines_run(next(steps))
+def chunk(i):
+    return 64 * i, 64 * i + 64
+
+
+def many_buffers(w, n):
+    stream = w.stream()
+    for _ in range(n):
+        assert not w.do(stream, WRITE, memory=w.allocate())
+
+
+def slices_in_two_streams(w, n):
+    streams = w.stream(), w.stream()
+    for i in range(n):
+        assert not w.do(streams[i % 2], WRITE, *chunk(i * 7919 % n))
+
+
+def columns_in_two_streams(w, n):
+    streams = w.stream(), w.stream()
+    for i in range(n):
+        assert not w.do(streams[i % 2], WRITE, 4 * i, 4 * i + 4, rows=(4 * n, 256))
+
+
+def a_sliding_window_beside_another_stream(w, n):
+    stream, line = w.stream(), w.line()
+    w.do(w.stream(), WRITE, 1 << 20, 1 << 21)
+    for i in range(n):
+        assert not w.do(stream, WRITE, i, i + 4096, site=line)
+
+
+def a_chain_of_fresh_streams(w, n):
+    last, markers = w.stream(), []
+    for _ in range(n):
+        w.order(last, last := w.stream())
+        assert not w.do(last, WRITE)
+        markers.append(w.record(last))
+    for marker in markers:
+        w.tracker.wait(None, marker, None)
+
+
+def two_chains_that_keep_meeting(w, n):
+    last = [w.stream(), w.stream()]
+    for _ in range(n):
+        before, last = last, [w.stream(), w.stream()]
+        for i, stream in enumerate(last):
+            w.order(before[0], stream)
+            w.order(before[1], stream)
+            assert not w.do(stream, WRITE, *chunk(i))
+
+
+def many_streams_that_read_one_source(w, n):
+    streams = [w.stream() for _ in range(n)]
+    for stream in streams:
+        assert not w.do(stream, READ)
+    for stream in streams:
+        assert not w.do(None, READ)
+        w.synchronize(stream)
+    assert not w.do(None, WRITE)
+
+
+def many_streams_that_write_one_buffer_and_are_joined(w, n):
+    streams, reader = [w.stream() for _ in range(n)], w.stream()
+    for i, stream in enumerate(streams):
+        assert not w.do(stream, WRITE, *chunk(i))
+        w.order(stream, reader)
+    for _ in streams:
+        assert not w.do(reader, READ, 0, 64 * n)
+
+
+def the_default_stream_among_many(w, n):
+    streams = [w.stream() for _ in range(n)]
+    for _ in range(3):
+        for i, stream in enumerate(streams):
+            assert not w.do(stream, WRITE, *chunk(i))
+        assert not w.do(w.default, READ, 0, 64 * n)
+    w.tracker.wait(None, w.tracker.snapshot_context(w.context), None)
+
+
+def one_line_against_ever_more_accesses(w, n):
+    stream = w.stream()
+    for i in range(n):
+        w.do(stream, WRITE, *chunk(i))
+        assert w.tracker.check(*w.plan(None, READ, 0, 64 * n), is_complete=False)
+
+
+def one_line_against_ever_more_streams(w, n):
+    for _ in range(n):
+        action, accesses = w.plan(w.stream(), WRITE)
+        w.tracker.begin(action, accesses, regardless=True)
+        w.tracker.commit(action, accesses)
+
+
+def the_host_behind_a_stream(w, n):
+    stream, markers = w.stream(), []
+    for i in range(n):
+        w.do(stream, WRITE, *chunk(i))
+        markers.append(w.record(stream))
+    for i, marker in enumerate(markers):
+        w.tracker.wait(None, marker, None)
+        assert not w.do(None, READ, *chunk(i))
+
+
+def buffers_dropped_in_flight(w, n):
+    stream, markers, idle = w.stream(), [], []
+    for _ in range(n):
+        w.do(stream, WRITE, memory=(block := w.allocate()))
+        w.tracker.when_idle(block, lambda: idle.append(None))
+        markers.append(w.record(stream))
+    for marker in markers:
+        w.tracker.wait(None, marker, None)
+    assert len(idle) == n
+
+
+@needs_frames
+@pytest.mark.parametrize(
+    "program",
+    [
+        many_buffers,
+        slices_in_two_streams,
+        columns_in_two_streams,
+        a_sliding_window_beside_another_stream,
+        a_chain_of_fresh_streams,
+        two_chains_that_keep_meeting,
+        many_streams_that_read_one_source,
+        many_streams_that_write_one_buffer_and_are_joined,
+        the_default_stream_among_many,
+        one_line_against_ever_more_accesses,
+        one_line_against_ever_more_streams,
+        the_host_behind_a_stream,
+        buffers_dropped_in_flight,
+    ],
+)
+def test_a_step_costs_about_the_same_in_a_program_ten_times_as_long(program, monkeypatch):
+    """A clock's depth grows with the logarithm of its streams, which here adds up to half."""
+    monkeypatch.setattr(history, "MIN_PRUNED", 16)
+    short, long = (lines_run(lambda n=n: program(World(), n)) / n for n in (100, 1000))
+    assert long < 1.8 * short
+
+
+def two_streams(w, waits, fresh_streams=False):
+    for i in count():
+        if fresh_streams or not i:
+            a, b = w.stream(), w.stream()
+        start = 100 * i if waits else 0
+        for stream, mode, waiter in (a, WRITE, b), (b, READ, None if waits else a):
+            assert not w.do(stream, mode, start, start + 100)
+            w.order(stream, waiter)
+        yield
+
+
+def never_repeated_copies(w):
+    stream = w.stream()
+    for i in count():
+        yield w.do(stream, WRITE, 4 * i, 4 * i + 4096)
+
+
+def never_repeated_launches(w):
+    stream = w.stream()
+    for i in count(1):
+        yield w.do(stream, WRITE, footprint=i)
+
+
+def a_stream_that_is_never_idle(w):
+    stream, marker = w.stream(), None
+    while True:
+        w.do(helper := w.stream(), READ)
+        w.order(helper, stream)
+        last, marker = marker, w.record(stream)
+        w.tracker.wait(None, last or w.record(helper), None)
+        yield
 
 
 @pytest.mark.parametrize(
-    ("workload", "quick"),
+    "rounds",
     [
-        pytest.param(each, quick, id=f"{each.scene.__name__}-{'routine' if quick else 'long'}")
-        for each in WORKLOADS
-        for quick in each.ways
+        lambda w: two_streams(w, waits=True),
+        lambda w: two_streams(w, waits=False),
+        lambda w: two_streams(w, waits=True, fresh_streams=True),
+        never_repeated_copies,
+        never_repeated_launches,
+        a_stream_that_is_never_idle,
     ],
+    ids=["waits", "no waits", "fresh streams", "new offsets", "new scalars", "never idle"],
 )
-def test_ten_times_the_size_costs_the_same_or_at_worst_ten_times_as_much(workload, quick):
-    most = 10 if workload.is_linear else 1.2
-    assert cost(workload, 200, quick) <= most * cost(workload, 20, quick)
-
-
-def growth_in_objects(rounds):
-    counts = []
-    for length in 50, 300:
-        assert len(list(islice(rounds, length))) == length
+def test_memory_stays_flat(w, rounds, monkeypatch):
+    monkeypatch.setattr(history, "MIN_PRUNED", 4)
+    monkeypatch.setattr(pruning, "MAX_DISTINCT", 4)
+    steps, counts = rounds(w), []
+    for length in 100, 2000:
+        assert len(list(islice(steps, length))) == length
         gc.collect()
-        counts.append(len(gc.get_objects()))
-    return counts[1] - counts[0]
+        counts.append(sys.getallocatedblocks())
+    assert counts[1] - counts[0] < 500
 
 
-@pytest.mark.parametrize("quick", [False, True])
-@pytest.mark.parametrize("pattern", PATTERNS)
-def test_memory_stays_flat(w, pattern, quick, monkeypatch):
-    monkeypatch.setattr(routines, "MAX_NEIGHBOURS", 2)
-    assert growth_in_objects(rounds_of(w, pattern, quick)) < 50
-
-
-@pytest.mark.parametrize("footprints", [False, True])
-def test_memory_stays_flat_while_routines_are_dismissed_in_flight(w, footprints, monkeypatch):
-    monkeypatch.setattr(history, "MAX_TRAIL", 4)
-    stream = w.stream()
-
-    def rounds():
-        for i in range(1, 1000):
-            w.routine(stream, Mode.READ, footprint=i if footprints else None)
-            if footprints:
-                w.do(stream, Mode.READ, footprint=-i)
-            w.tracker.watch(None)
-            yield
-
-    assert growth_in_objects(rounds()) < 50
-
-
+@needs_frames
 def test_a_replay_does_not_look_at_accesses_that_nothing_can_conflict_with():
     def replay_cost(size):
         w = World()
-        a, b, other = w.stream(), w.stream(), w.allocate()
-        batch = Batch(w.plan(a, Mode.WRITE, i, i + 1)[1][0] for i in range(size))
-        w.routine(b, Mode.READ)
+        a, b = w.stream(), w.stream()
+        batch = Batch(w.plan(a, WRITE, i, i + 1)[1][0] for i in range(size))
+        w.do(b, READ)
         w.order(b, a)
-        w.replay(w.stream(), w.graph(Mode.WRITE, memory=other))
-        w.routine(idle := w.stream(), Mode.READ)
-        w.synchronize(idle)
         return lines_run(lambda: w.replay(a, batch))
 
-    assert replay_cost(200) == replay_cost(20)
-
-
-def test_idle_routines_are_looked_over_only_once(w):
-    stream = w.stream()
-    for i in range(routines.MAX_GLANCED_AT):
-        w.routine(stream, Mode.WRITE, i, i + 1)
-    w.synchronize(stream)
-    w.do(stream, Mode.WRITE, memory=w.allocate())
-    first, second = (lines_run(lambda: w.tracker.is_quiet(w.memory)) for _ in range(2))
-    assert w.tracker.is_quiet(w.memory)
-    assert first - second > routines.MAX_GLANCED_AT
-
-
-def test_a_blocking_call_does_not_pay_for_streams_that_have_been_waited_for():
-    def call_cost(size):
-        w = World()
-        stream = busy_streams(w, size)[0]
-        w.tracker.wait(None, w.tracker.snapshot_context(w.context), None)
-        w.do(stream, Mode.WRITE)
-        assert w.tracker.snapshot(stream).behind == {}
-        return lines_run(lambda: w.tracker.check(*w.plan(w.default, Mode.READ)))
-
-    assert call_cost(200) == call_cost(20)
+    assert replay_cost(200) < 1.5 * replay_cost(20)

@@ -1,15 +1,26 @@
 """A KeyboardInterrupt at each line of a step in turn: nothing is lost, and nothing is left."""
 
 import sys
+from functools import partial
 from itertools import count
 
 import pytest
 
-from safecopy.tracking import Completion, Mode, Routine
+from safecopy.tracking import Mode, history
+from tests.support import needs_frames
 from tests.tracking.worlds import World
 
 READ, WRITE = Mode.READ, Mode.WRITE
 ROWS = 200, 2
+
+pytestmark = needs_frames
+
+
+@pytest.fixture(autouse=True, params=[False, True], ids=["short log", "pruned and indexed"])
+def limits(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr(history, "MIN_PRUNED", -1000)
+        monkeypatch.setattr(history, "MAX_UNINDEXED", 0)
 
 
 def is_interrupted(step, moment):
@@ -58,40 +69,31 @@ def busy_world():
     return w, stream
 
 
-@pytest.mark.parametrize("way", ["certain", "uncertain", "routine"])
-def test_an_interrupted_commit_may_be_made_again(way):
-    footprint = None if way == "certain" else "c"
-
+@pytest.mark.parametrize("footprint", [None, "c"])
+def test_an_interrupted_commit_may_be_made_again(footprint):
     def attempt(moment):
         w, stream = busy_world()
         action, accesses = w.plan(stream, WRITE, rows=ROWS, footprint=footprint)
-        routine = Routine("work", None, timeline=stream) if way == "routine" else None
         w.tracker.begin(action, accesses)
-        commit = w.tracker.commit
-        if not is_interrupted(lambda: commit(action, accesses, Completion.QUEUED, routine), moment):
+        if not is_interrupted(lambda: w.tracker.commit(action, accesses), moment):
             return False
         if w.tracker.is_underway(action):  # as `runtime.operations` does
-            commit(action, accesses, Completion.QUEUED)
-        assert footprints_met(w) >= ({"a", "b", "c"} if footprint else {None})
-        if routine and w.rerun(routine):
-            assert routine in [
-                each.action for each in w.tracker.in_flight(w.memory, w.memory.region)
-            ]
+            w.tracker.commit(action, accesses)
+        assert footprints_met(w) == {"a", "b", footprint}
         assert_it_goes_on_working(w, stream)
         return True
 
     assert next(moment for moment in count() if not attempt(moment)) > 30
 
 
-@pytest.mark.parametrize("way", ["wait", "dismissal"])
-def test_an_interrupted_wait_or_dismissal_is_finished_later(way):
+@pytest.mark.parametrize("way", ["wait", "search"])
+def test_an_interrupted_wait_or_search_loses_nothing(way):
     def attempt(moment):
         w, stream = busy_world()
-        w.routine(stream, WRITE, rows=ROWS, footprint="c")
-        steps = {"wait": lambda: w.synchronize(stream), "dismissal": lambda: w.tracker.watch(None)}
-        if not is_interrupted(steps[way], moment):
+        step = partial(w.synchronize, stream) if way == "wait" else partial(footprints_met, w)
+        if not is_interrupted(step, moment):
             return False
-        assert footprints_met(w) == {"a", "b", "c"} or stream.waited == stream.ticks
+        assert footprints_met(w) == {"a", "b"} or stream.waited == stream.ticks
         assert_it_goes_on_working(w, stream)
         return True
 

@@ -1,8 +1,8 @@
 from itertools import product
 from random import Random
 
-from safecopy.tracking import Region
-from safecopy.tracking.columns import Columns
+from safecopy.tracking import Access, Action, Mode, Region
+from safecopy.tracking.index import Index, Search
 
 
 def layouts(count):
@@ -26,15 +26,19 @@ def test_regions_behave_as_their_sets_of_bytes():
         assert ours >= theirs or not a.covers(b)
 
 
-def test_columns_find_each_region_that_overlaps():
-    regions = [(Region.strided(*each), bytes_of(*each)) for each in layouts(120)]
-    columns, strided = Columns(), {region: each for region, each in regions if region.steps}
-    for region in strided:
-        columns[region, None] = region
-    for region, members in regions:
-        assert set(columns.near(region)) >= {each for each in strided if strided[each] & members}
-    columns.clear()
-    assert not columns._grids
+def test_an_index_finds_just_the_regions_that_overlap(w):
+    regions = {Region.strided(*each): bytes_of(*each) for each in layouts(120)}
+    index, stream = Index(), w.stream()
+    for region in regions:
+        action = Action("work", None, stream)
+        access = Access(action, w.memory, region, Mode.WRITE)
+        action.tick, access.is_logged = 1, True
+        index.add(access)
+    for region, members in regions.items():
+        index.search(search := Search(Action("the host", None), region, Mode.READ, True))
+        found = [access.region for access in search.found]
+        assert len(found) == len(set(found))
+        assert set(found) == {each for each in regions if regions[each] & members}
 
 
 def test_rows_that_touch_are_one_range():

@@ -8,20 +8,21 @@ from itertools import count
 import pytest
 
 from safecopy.tracking import (
-    Access,
     Action,
     Allocation,
     Certainty,
     Completion,
     Context,
     Event,
+    History,
     Hold,
     Kind,
     Mode,
     Region,
     addresses,
 )
-from tests.tracking.worlds import RAW, WAR, WAW, World
+from tests.support import needs_frames
+from tests.tracking.worlds import RAW, WAR, WAW, World, replay_of
 
 READ, WRITE, UPDATE, ATOMIC, FREE = Mode
 
@@ -82,10 +83,10 @@ def test_a_wait_covers_only_its_snapshot(w):
 
 
 def test_a_blocking_call_covers_only_what_was_there_when_it_began(w):
-    action, accesses = w.plan(w.default, READ)
+    action, accesses = w.plan(w.default, READ, completion=Completion.FINISHED)
     w.tracker.begin(action, accesses)
     w.do(w.stream(), WRITE, 200, 300)
-    w.tracker.commit(action, accesses, Completion.FINISHED)
+    w.tracker.commit(action, accesses)
     assert w.do(None, READ, 200, 300) == RAW
 
 
@@ -122,7 +123,7 @@ def test_an_exempt_write_hides_no_earlier_access(w):
 def test_a_tombstone_lasts_until_its_address_is_used_again(w):
     w.tracker.release(w.memory, Action("a free", None))
     assert w.tracker.find(5) is w.memory
-    newcomer = Allocation(Region(100, 200))
+    newcomer = Allocation(Region(100, 200), History())
     w.tracker.allocate(newcomer)
     assert [w.tracker.find(each) for each in (5, 100, 199, 200)] == [None, newcomer, newcomer, None]
 
@@ -163,6 +164,7 @@ def test_of_racing_threads_exactly_one_goes_ahead(w):
     assert sorted(map(id, winners)) == sorted(map(id, blocks))
 
 
+@needs_frames
 def test_a_finalizer_may_interrupt_any_line_of_the_tracker():
     """A trace function plays the finalizer, at each line in turn."""
 
@@ -198,6 +200,7 @@ def test_a_finalizer_may_interrupt_any_line_of_the_tracker():
     assert next(moment for moment in count() if not attempt(moment)) > 100
 
 
+@needs_frames
 def test_other_threads_never_see_a_record_half_made(w):
     stream, event, ticks = w.stream(), Event(), []
     w.tracker.record(event, stream, None)
@@ -216,25 +219,23 @@ def test_other_threads_never_see_a_record_half_made(w):
 
 
 def test_an_allocation_displaces_those_that_it_overlaps_and_ends_their_work(w):
-    blocks = [Allocation(Region(-start, 10 - start)) for start in (40, 30, 20)]
+    blocks = [Allocation(Region(-start, 10 - start), History()) for start in (40, 30, 20)]
     for block in blocks:
         w.tracker.allocate(block)
         w.do(w.stream(), WRITE, 0, 10, memory=block)
-    routine = w.routine(w.stream(), READ, 0, 0, memory=blocks[1])
-    newcomer = Allocation(Region(-30, -20))
+    newcomer = Allocation(Region(-30, -20), History())
     w.tracker.allocate(newcomer)
-    w.tracker.allocate(Allocation(Region(-35, -35)))
+    w.tracker.allocate(Allocation(Region(-35, -35), History()))
     found = [w.tracker.find(address) for address in (-41, -40, -31, -30, -21, -20, -10)]
     assert found == [None, blocks[0], blocks[0], newcomer, newcomer, blocks[2], None]
     assert [w.tracker.is_quiet(block) for block in blocks] == [False, True, False]
-    assert not w.rerun(routine)
 
 
 def test_a_displaced_tombstone_takes_nothing_with_it(w, monkeypatch):
     monkeypatch.setattr(addresses, "MAX_TOMBSTONES", 1)
     early, late, last = w.allocate(), w.allocate(), w.allocate()
     w.release(early)
-    heirs = [Allocation(early.region), Allocation(late.region)]
+    heirs = [Allocation(early.region, History()), Allocation(late.region, History())]
     for heir in heirs:
         w.tracker.allocate(heir)
     w.release(late)
@@ -265,34 +266,16 @@ def test_actions_that_are_underway_together_conflict_unless_their_streams_take_t
 
 def test_a_replay_and_an_action_that_is_underway_see_each_other(w):
     batch = w.graph(WRITE)
-    for action, accesses in w.plan(None, FREE), (Action("", None, w.stream(), batch=batch), ()):
+    for action, accesses in w.plan(None, FREE), (replay_of(batch, w.stream()), []):
         w.tracker.begin(action, accesses)
         kinds = [Kind.USE_AFTER_FREE] if accesses else RAW
         assert w.replay(w.stream(), w.graph(READ)) == kinds
         w.tracker.abandon(action)
 
 
-def test_a_write_replaces_what_it_covers_and_follows(w):
-    a, b = w.stream(), w.stream()
-    w.do(a, READ, 0, 50)
-    w.do(a, ATOMIC, 50, 100)
-    w.do(a, READ, 0, 8, rows=(16, 4))
-    w.do(a, WRITE, 100, 108, rows=(16, 4))
-    w.order(a, b)
-    w.do(b, UPDATE, 0, 100)
-    w.do(b, WRITE, 100, 108, rows=(16, 4))
-    assert [each.action.timeline for each in w.memory.history] == [b, b]
-
-
-def test_a_replay_replaces_the_last_one_of_its_graph(w):
-    batch = w.graph(WRITE)
-    assert [w.replay(w.stream(False), batch) for _ in range(3)] == [[]] * 3
-    assert len(w.tracker.unwaited_actions()) == 1
-
-
 def test_a_replay_that_is_underway_hides_nothing_in_flight(w):
     w.do(w.stream(), READ)
-    w.tracker.begin(Action("", None, w.stream(), batch=w.graph(READ)), ())
+    w.tracker.begin(replay_of(w.graph(READ), w.stream()), [])
     assert w.do(None, WRITE) == 2 * WAR
 
 
@@ -301,12 +284,6 @@ def test_an_action_that_goes_ahead_regardless_is_underway(w):
     action, accesses = w.plan(w.stream(), WRITE)
     assert w.tracker.begin(action, accesses, regardless=True)
     assert w.tracker.is_underway(action)
-
-
-def test_a_write_replaces_its_own_actions_read(w):
-    action, [read] = w.plan(w.stream(), READ)
-    w.perform(action, [read, Access(action, w.memory, read.region, WRITE)])
-    assert [each.mode for each in w.memory.history] == [WRITE]
 
 
 def test_the_default_stream_goes_on_following_what_it_has_waited_for(w):

@@ -7,18 +7,28 @@ from safecopy.tracking import (
     Action,
     Allocation,
     Batch,
-    Completion,
     Context,
     Event,
+    History,
     Hold,
     Kind,
     Region,
-    Routine,
+    Site,
     Timeline,
     Tracker,
 )
 
 RAW, WAR, WAW = [Kind.READ_AFTER_WRITE], [Kind.WRITE_AFTER_READ], [Kind.WRITE_AFTER_WRITE]
+
+
+def site(number):
+    return Site(site.__code__, number)
+
+
+def replay_of(batch, stream):
+    action = Action("a graph", None, stream, Hold.STREAM)
+    action.batch = batch
+    return action
 
 
 class World:
@@ -30,12 +40,15 @@ class World:
         self.starts = count(0, 1 << 32)
         self.memory = self.allocate()
 
+    def line(self):
+        return site(next(self.starts))
+
     def stream(self, blocking=True):
         return Timeline(self.context, blocking)
 
     def allocate(self, size=1 << 30):
         start = next(self.starts)
-        allocation = Allocation(Region(start, start + size))
+        allocation = Allocation(Region(start, start + size), History())
         self.tracker.allocate(allocation)
         return allocation
 
@@ -43,7 +56,9 @@ class World:
         """With `rows`, a (stride, count), the range is repeated."""
         memory, rows = memory or self.memory, fields.pop("rows", None)
         footprint = fields.pop("footprint", None)
-        action = Action("work", fields.pop("site", None), stream, hold, **fields)
+        action = Action("work", None, stream, hold)
+        for name, value in fields.items():
+            setattr(action, name, value)
         region = Region(memory.region.start + start, memory.region.start + end)
         if rows:
             region = Region.strided(region.start, end - start, [rows])
@@ -53,35 +68,17 @@ class World:
         """The kinds of the hazards. With none, the action has happened."""
         return self.perform(*self.plan(*args, **kwargs))
 
-    def perform(self, action, accesses, routine=None):
+    def perform(self, action, accesses):
         hazards = self.tracker.begin(action, accesses)
         if not hazards:
-            self.tracker.commit(action, accesses, Completion.QUEUED, routine)
+            self.tracker.commit(action, accesses)
         return [hazard.kind for hazard in hazards or ()]
-
-    def routine(self, stream, *args, **kwargs):
-        """One that has had its first run, which has no hazard."""
-        action, accesses = self.plan(stream, *args, **kwargs)
-        routine = Routine(action.noun, None, hold=action.hold, timeline=stream)
-        assert self.perform(action, accesses, routine) == []
-        return routine
-
-    def rerun(self, routine, call=int):
-        return self.tracker.rerun(routine, call, ())
-
-    def recheck(self, routine):
-        """Run it the long way, and acquit whatever it meets that has a footprint."""
-        action, accesses = routine.as_ordinary()
-        hazards = self.tracker.begin(action, accesses, regardless=True)
-        acquitted = {each.first.action for each in hazards if each.first.footprint}
-        self.tracker.commit(action, accesses, Completion.QUEUED, routine, acquitted)
-        return [hazard.kind for hazard in hazards]
 
     def graph(self, *args, **kwargs):
         return Batch(self.plan(self.stream(), *args, **kwargs)[1])
 
     def replay(self, stream, batch):
-        return self.perform(Action("a graph", None, stream, Hold.STREAM, batch=batch), ())
+        return self.perform(replay_of(batch, stream), [])
 
     def retire(self, memory):
         self.tracker.retire(memory, Action("a free", None))

@@ -4,6 +4,7 @@ handler.c, native   the fault handler, and building and calling it
 libc_hooks.c        lets system calls through the guards, and keeps the handler in place
 devices             what the GPUs allow
 pages               which pages can be guarded for some accesses
+in_flight           which accesses each wait ends
 claims              the short way to guard them, in the usual case
 checksums           the fallback for the rest
 catches             turns faults and changed checksums into hazards

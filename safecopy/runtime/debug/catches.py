@@ -12,8 +12,7 @@ from ...reports.sources import Location
 from ...tracking import Access, Action, Hazard, Kind, Mode, Region, Site
 from ...tracking.hazards import conflict, precedence
 from .. import sites
-from ..policy import tracker
-from . import pages
+from ..session import session
 from .native import Fault
 
 MAX_REMEMBERED = 1024
@@ -32,7 +31,9 @@ class Catches:
 
     def add_fault(self, fault: Fault, added: Sequence[Access], dropped: Sequence[Access]) -> None:
         """It came before the tracker's last step, which added and dropped those accesses."""
-        allocation = tracker.find(fault.address) or tracker.find(fault.address & -PAGESIZE)
+        allocation = session.tracker.find(fault.address) or session.tracker.find(
+            fault.address & -PAGESIZE
+        )
         if allocation is None:
             return
         address = min(fault.address, allocation.region.end - 1)  # wide loads reach into the slack
@@ -42,7 +43,7 @@ class Catches:
         newer = {each.action for each in added}
         hazards = [
             Hazard(kind, first, second)
-            for first in (*pages.unwaited(tracker.in_flight(allocation, byte)), *dropped)
+            for first in (*session.tracker.in_flight(allocation, byte), *dropped)
             if first.action not in newer and not first.action.exempt and first.region.overlaps(byte)
             if (kind := conflict(first.mode, mode))
         ]
@@ -70,7 +71,7 @@ class Catches:
 
     def _hear(self, first: Access, site: Site | None) -> int:
         """How often this line has now met this access."""
-        key = first.action.serial, site and Location.of(site)
+        key = first.action.serial, Location.of(site) if site else None
         count = self._heard[key] = self._heard.get(key, 0) + 1
         while len(self._heard) > MAX_REMEMBERED:
             self._heard.popitem(last=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Checksums:
 
     def add(self, access: Access, region: Region) -> None:
         if access.allocation.place is not Place.MANAGED or devices.can_read_managed_memory():
-            source = replace(access, region=region, mode=Mode.READ, footprint=None, trail=None)
+            source = access.over(region, Mode.READ)
             by_action = self.watched.setdefault(access.allocation.history, {})
             by_action.setdefault(access.action, []).append(_Sum(source, _sum(region)))
 

@@ -79,10 +79,10 @@ class Claims:
 
 
 def span_of(access: Access) -> Span | None:
-    allocation, (start, end, steps) = access.allocation, access.region
-    if steps or access.footprint or allocation.place is not _PAGE_LOCKED:
+    allocation, start, end = access.allocation, access.region.start, access.region.end
+    if access.region.steps or access.footprint or allocation.place is not _PAGE_LOCKED:
         return None
-    first, limit, _ = allocation.region
+    first, limit = allocation.region.start, allocation.region.end
     spare = -end % PAGESIZE
     if start % PAGESIZE or not first <= start < end <= limit:
         return None

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 
 from ...c_libraries import BuildError
-from ...tracking import Access, Action, Allocation, Changes, Hazard, Mode, Place, Region, Timeline
+from ...tracking import Access, Action, Allocation, Changes, Hazard, Mode, Place, Region
 from ..footprints import Footprint
-from ..policy import coverage, tracker
-from . import devices, pages
+from ..session import session
+from . import devices, pages, system_calls
 from .catches import Catches
 from .checksums import Checksums
 from .claims import Claims
+from .in_flight import InFlight
 from .native import Handler
 
 MAX_RECENT = 256
 
-_DEVICE = Place.DEVICE  # an enum's members are slow to look up
 _INSTEAD = "There, a checksum catches only a changed source"
 _NO_COMPILER = "debug mode could not build its page guards, so install a C compiler or set CC"
 
@@ -30,11 +30,10 @@ class Guards:
     def __init__(self, on_fault: Callable[[], None]) -> None:
         self.catches, self.checksums = Catches(), Checksums()
         self.recent: deque[Access] = deque(maxlen=MAX_RECENT)  # that were guarded, oldest first
-        # Launches that later ones have pushed into a trail, whose waits change nothing there.
-        self.trailing: dict[Timeline, OrderedDict[Hashable, Access]] = {}
+        self._in_flight = InFlight()
         # Forgotten writes that may still land, which a checksum would take for the host's.
         self._forgotten: list[Access] = []
-        self.last_told: Changes | None = None
+        self._last_told: Changes | None = None
         self.handler: Handler | None = None
         self._claims: Claims | None = None  # None for as long as no page may be guarded
         self.has_chosen = False  # between page guards and checksums
@@ -46,10 +45,6 @@ class Guards:
             except BuildError as error:
                 self._build_failure = str(error)
         self.alarm = self.handler.alarm if self.handler else ctypes.c_int()
-
-    @property
-    def can_guard(self) -> bool:
-        return self._claims is not None
 
     def choose(self) -> None:
         """Use page guards if they are safe and available. The driver has to be initialized."""
@@ -73,19 +68,26 @@ class Guards:
         )
 
     def follow(self, changes: Changes) -> None:
-        added, dropped, claims = changes.added, changes.dropped, self._claims
+        """After an interrupt, it is told of the same changes again."""
+        is_repeated, self._last_told = changes is self._last_told, changes
+        self._in_flight.follow(changes)
+        dropped = self._in_flight.dropped
+        if (error := sys.exc_info()[1]) and system_calls.could_be_ours(error):
+            system_calls.note_suspects(error, self.recent, dropped)
+        (self._repair if is_repeated else self._follow)(changes.added, dropped)
+        self._in_flight.dropped = []
+
+    def _follow(self, added: list[Access], dropped: list[Access]) -> None:
+        claims = self._claims
         if self.alarm.value:
             self.collect(added, dropped)
         unclaimed_added, unclaimed_dropped = [], []
         for access in added:
-            if access.allocation.place is not _DEVICE and not access.action.exempt:
-                if claims and claims.add(access):
-                    self.recent.append(access)
-                else:
-                    unclaimed_added.append(access)
+            if claims and claims.add(access):
+                self.recent.append(access)
+            else:
+                unclaimed_added.append(access)
         for access in dropped:
-            if access.allocation.place is _DEVICE or access.action.exempt:
-                continue
             if pages.is_forgotten(access) and _may_write(access):
                 self._forgotten.append(access)
             if not (claims and claims.drop(access)):
@@ -97,18 +99,10 @@ class Guards:
         if self.alarm.value:  # another thread has faulted meanwhile
             self.collect((), dropped)
 
-    def repair(self, changes: Changes) -> None:
+    def _repair(self, added: list[Access], dropped: list[Access]) -> None:
         """Follow changes again, after an interrupt. Only the general way is safe to repeat."""
         if self._claims and self._claims.vacated:
             self._claims.lift_vacated()
-        added, dropped = (
-            [
-                each
-                for each in some
-                if each.allocation.place is not _DEVICE and not each.action.exempt
-            ]
-            for some in (changes.added, changes.dropped)
-        )
         self._follow_in_general([each for each in added if each.action.is_in_flight()], dropped)
 
     def _follow_in_general(self, added: list[Access], dropped: list[Access]) -> None:
@@ -120,34 +114,20 @@ class Guards:
             if (place := (access.allocation, access.region)) not in up_to_date:
                 up_to_date.add(place)
                 self._protect(access)
-            timeline = access.action.timeline
-            if access.footprint and timeline and not pages.is_waited(access.action):
-                trail = self.trailing.setdefault(timeline, OrderedDict())
-                key = *place, access.mode, access.footprint
-                trail.pop(key, None)
-                trail[key] = access
-
-    def expire(self) -> None:
-        """Lift the guards of the trailing launches that have been waited for."""
-        waited = []
-        for timeline, trail in list(self.trailing.items()):
-            while trail and pages.is_waited(next(iter(trail.values())).action):
-                waited.append(trail.popitem(last=False)[1])
-            if not trail:
-                del self.trailing[timeline]
-        self.follow(Changes([], [each for each in waited if not each.allocation.released]))
 
     def _add(self, access: Access) -> None:
         allocation, is_guarded = access.allocation, self._protect(access)
         uses, is_all = pages.certain(access)
         if allocation.place is Place.MANAGED:
-            coverage.unguarded.add(f"managed memory. {_INSTEAD}")
+            session.coverage.unguarded.add(f"managed memory. {_INSTEAD}")
         elif not is_guarded:
-            coverage.unguarded.add(f"{self._why_not}. {_INSTEAD}")
+            session.coverage.unguarded.add(f"{self._why_not}. {_INSTEAD}")
             if self._build_failure:
-                coverage.incomplete.add(_NO_COMPILER)
+                session.coverage.incomplete.add(_NO_COMPILER)
         elif not is_all:
-            coverage.unguarded.add("a kernel's scattered or uncertain accesses to host memory")
+            session.coverage.unguarded.add(
+                "a kernel's scattered or uncertain accesses to host memory"
+            )
         loose: list[pages.Use] = []
         for region, mode in uses:
             inner = pages.inside(region, allocation) if is_guarded else None
@@ -158,7 +138,7 @@ class Guards:
                 loose += [(edge, mode) for edge in edges if edge.start < edge.end]
             elif region.start < region.end:
                 loose.append((region, mode))
-        coverage.partly_guarded += is_guarded and bool(loose)
+        session.coverage.partly_guarded += is_guarded and bool(loose)
         for region in (region for region, mode in loose if mode is Mode.READ):
             if not self._may_be_written(allocation, region):
                 self.checksums.add(access, region)
@@ -170,7 +150,7 @@ class Guards:
             if not (pages.is_waited(each.action) or each.allocation.released)
         ]
         return any(each.region.overlaps(region) for each in self._forgotten) or any(
-            map(_may_write, tracker.in_flight(allocation, region))
+            map(_may_write, session.tracker.in_flight(allocation, region))
         )
 
     def _protect(self, access: Access) -> bool:
@@ -183,11 +163,11 @@ class Guards:
         span = range(max(around.start, own.start), min(around.stop, own.stop))
         if not span:
             return True
-        heir = tracker.find(allocation.region.start) if allocation.freed else None
+        heir = session.tracker.find(allocation.region.start) if allocation.freed else None
         if heir and heir.history is allocation.history:  # a pool has handed the block out again
             allocation = heir
         uses: list[pages.Use] = []
-        for each in pages.unwaited(tracker.in_flight(allocation, Region(span.start, span.stop))):
+        for each in session.tracker.in_flight(allocation, Region(span.start, span.stop)):
             if not each.action.exempt:
                 self._claims.give_up(each)
                 uses += pages.certain(each).uses
@@ -230,7 +210,7 @@ class Guards:
             self.handler.lift_all()
             self._claims.clear()
         self.checksums.watched.clear()
-        self.trailing.clear()
+        self._in_flight = InFlight()
         self.recent.clear()
 
 

@@ -7,7 +7,7 @@ meets a guard.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise, product
 from math import prod
@@ -15,7 +15,7 @@ from mmap import PAGESIZE
 from typing import NamedTuple
 
 from ...tracking import Access, Action, Allocation, Mode, Region
-from ..footprints import Footprint, within
+from ..footprints import Footprint
 
 NO_ACCESS, READ_ONLY, OPEN = 0, 1, 3  # as `mprotect` has them
 MAX_ROWS = 1024  # of one strided access
@@ -42,12 +42,7 @@ def is_waited(action: Action) -> bool:
 
 def is_forgotten(access: Access) -> bool:
     action, forgotten = access.action, access.allocation.history.forgotten
-    return action.timeline is not None and action.tick <= forgotten.get(action.timeline, 0)
-
-
-def unwaited(accesses: Iterable[Access]) -> Iterator[Access]:
-    """With their trails, in which a launch can stay after its wait."""
-    return (each for last in accesses for each in last.with_trail() if not is_waited(each.action))
+    return action.timeline is not None and action.tick <= forgotten.get(action.timeline)
 
 
 def certain(access: Access) -> Certain:
@@ -56,7 +51,7 @@ def certain(access: Access) -> Certain:
         return _of_launch(access.footprint, whole, access.mode)
     if access.footprint or (region.steps and not whole.covers(region)):
         return Certain((), False)
-    return Certain(((region if region.steps else within(region, whole), access.mode),), True)
+    return Certain(((region if region.steps else region.within(whole), access.mode),), True)
 
 
 @lru_cache(maxsize=16_384)
@@ -64,7 +59,7 @@ def _of_launch(footprint: Footprint, whole: Region, mode: Mode) -> Certain:
     parts = [each for each in footprint.parts(whole, True) if mode in (Mode.UPDATE, each.mode)]
     solid = [each for each in parts if each.must and each.must.holds(each.must.span)]
     return Certain(
-        tuple((within(each.must.span, whole), each.mode) for each in solid),
+        tuple((each.must.span.within(whole), each.mode) for each in solid),
         all(each.must.holds(each.may.span) for each in parts),
     )
 
@@ -99,7 +94,7 @@ def protections(pages: range, allocation: Allocation, uses: list[Use]) -> Iterat
 
 def _covered(regions: list[Region], allocation: Allocation) -> list[range]:
     runs: list[Region] = []
-    for start, end, _ in sorted(row for region in regions for row in _rows(region)):
+    for start, end in sorted((row.start, row.end) for each in regions for row in _rows(each)):
         if runs and start <= runs[-1].end:
             runs[-1] = Region(runs[-1].start, max(end, runs[-1].end))
         elif start < end:

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from ...tracking import Allocation, Place, Region
-from .. import backend, settings
+from .. import backend
+from ..session import session
 
 Result = TypeVar("Result")
 
@@ -56,7 +57,11 @@ _by_context: WeakValueDictionary[int | None, _Held] = WeakValueDictionary()
 
 
 def bury(allocation: Allocation) -> None:
-    if settings.debug and allocation.place is Place.DEVICE and allocation.region.width <= MAX_BYTES:
+    if (
+        session.observer
+        and allocation.place is Place.DEVICE
+        and allocation.region.width <= MAX_BYTES
+    ):
         _graves.append(allocation.region)
 
 
@@ -68,7 +73,7 @@ def holds(address: int) -> bool:
 
 def allocate(call: Callable[[], Result]) -> Result:
     """`call` returns a device allocation, or a tuple that starts with one."""
-    if not settings.debug:
+    if not session.observer:
         return call()
     held = _by_context.setdefault(backend.get().queries.context_id(), _Held())
     held.let_go_of_the_forgotten()
@@ -123,8 +128,7 @@ def _block(owner: Any) -> _Block:
 
 
 def _grave_under(region: Region) -> Region | None:
-    start, end, _ = region
-    return next((each for each in list(_graves) if each[0] < end and start < each[1]), None)
+    return next(filter(region.overlaps, list(_graves)), None)
 
 
 def _forget(grave: Region, held: _Held) -> None:

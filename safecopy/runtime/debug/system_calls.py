@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -47,7 +46,7 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
         return None
     uses = pages.certain(first).uses
     region, mode = next((use for use in uses if use[1] is not Mode.READ), uses[0])
-    first = replace(first, region=region, mode=mode, footprint=None, trail=None)
+    first = first.over(region, mode)
     is_source = mode is Mode.READ
     second = Access(action, first.allocation, region, Mode.WRITE if is_source else Mode.READ)
     hazard = Hazard(Kind.WRITE_AFTER_READ if is_source else Kind.READ_AFTER_WRITE, first, second)

@@ -8,20 +8,20 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 from types import FrameType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ...errors import HazardError
 from ...reports.model import HAZARD_STATUS
 from ...reports.sources import Location
-from ...tracking import Access, Action, Certainty, Changes, Hazard, Place, Routine
-from .. import backend, naming, policy, settings, sites
+from ...tracking import Access, Action, Certainty, Changes, Hazard, Place
+from .. import backend, naming, policy, sites
 from ..locks import new_lock
-from ..policy import coverage, judge, tracker
+from ..policy import judge
+from ..session import session
 from . import excepthooks, native, pages, system_calls
-from .claims import span_of
 from .guards import Guards
 
 Result = TypeVar("Result")
@@ -36,7 +36,7 @@ _BYSTANDERS = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"
 
 _DEVICE = Place.DEVICE
 
-_exclusion = tracker._exclusion
+_exclusion = session.tracker.exclusion
 _lock = new_lock()
 _active: Guards | None = None
 _put_off = 0
@@ -49,7 +49,7 @@ def _start() -> Guards:
         if _active is None:
             ours = _installed()
             if not _has_ended:
-                tracker.watch(_follow)
+                session.tracker.watch(_follow)
             _active = ours
         return _active
 
@@ -62,7 +62,6 @@ def _installed() -> Guards:
 
         vars(queues)["run_work"] = _as_the_device
     atexit.register(_at_exit)
-    settings.when_debug_ends.append(stop)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
     excepthooks.install(explain)
@@ -73,17 +72,14 @@ def stop() -> None:
     """Lift every guard. The next call in debug mode starts afresh."""
     global _active
     if ours := _active:
-        tracker.watch(None)
-        tracker.exclusively(ours.lift_all)
+        session.tracker.watch(None)
+        session.tracker.exclusively(ours.lift_all)
         _active = None
 
 
 def _follow(changes: Changes) -> None:
     if ours := _active:
-        if (error := sys.exc_info()[1]) and system_calls.could_be_ours(error):
-            system_calls.note_suspects(error, ours.recent, changes.dropped)
-        is_repeated, ours.last_told = changes is ours.last_told, changes
-        (ours.repair if is_repeated else ours.follow)(changes)
+        ours.follow(changes)
 
 
 def excused(call: Callable[[], Result]) -> Result:
@@ -115,22 +111,11 @@ def prepare(action: Action, accesses: Sequence[Access]) -> None:
     if is_on_the_host:
         ours = _active or _start()
         if not ours.has_chosen:
-            tracker.exclusively(ours.choose)
+            session.tracker.exclusively(ours.choose)
         if ours.handler:
             ours.handler.step_in()
         if ours.checksums.watched:
-            tracker.exclusively(ours.before, action, accesses)
-
-
-def is_simple(accesses: Sequence[Access]) -> bool:
-    """Can guards alone cover them, with no checksum to take afresh each time?"""
-    on_host = [access for access in accesses if access.allocation.place is not _DEVICE]
-    return not on_host or bool(_active and _active.can_guard and all(map(span_of, on_host)))
-
-
-def call_driver(routine: Routine, call: Callable[..., object], arguments: Any) -> None:
-    prepare(routine, routine.accesses)
-    excused(partial(call, *arguments))
+            session.tracker.exclusively(ours.before, action, accesses)
 
 
 def report(can_raise: bool = True) -> None:
@@ -138,10 +123,8 @@ def report(can_raise: bool = True) -> None:
     ours = _active or _start()
     if _exclusion.postponed and _judge_later(ours) and can_raise:
         return
-    if ours.trailing:
-        tracker.exclusively(ours.expire)
     if ours.alarm.value and ours.handler:
-        tracker.exclusively(ours.collect)
+        session.tracker.exclusively(ours.collect)
         ours.handler.close_opened()
     if ours.catches.unreported:
         _judge_all(ours, can_raise)
@@ -195,13 +178,13 @@ def _judge_all(ours: Guards, can_raise: bool) -> None:
 def conclude(can_raise: bool) -> None:
     """At the end of a test or of the program: report what even a wait would have shown."""
     if _active:
-        tracker.exclusively(_active.verify)
+        session.tracker.exclusively(_active.verify)
         report(can_raise)
 
 
 def overlook(hazards: Sequence[Hazard]) -> None:
     definite = [each for each in hazards if each.certainty is Certainty.DEFINITE]
-    tracker.exclusively((_active or _start()).overlook, definite)
+    session.tracker.exclusively((_active or _start()).overlook, definite)
 
 
 @contextmanager
@@ -211,9 +194,9 @@ def exempt() -> Iterator[None]:
     Only lifting the guards lets its system calls through too, but other threads need them up.
     """
     ours = _active or _start()
-    tracker.exclusively(ours.verify)
+    session.tracker.exclusively(ours.verify)
     with ExitStack() as undo:
-        undo.callback(tracker.exclusively, ours.checksums.verify)
+        undo.callback(session.tracker.exclusively, ours.checksums.verify)
         if handler := ours.handler:
             handler.excuse()
             undo.callback(handler.stop_excusing)
@@ -230,7 +213,7 @@ def _interrupt() -> None:
         _put_off = 0
     elif _can_raise_in(sys._getframe().f_back):
         _put_off = 0
-        tracker.exclusively(ours.collect)
+        session.tracker.exclusively(ours.collect)
         if ours.catches.unreported or not ours.catches.is_looping:
             report()
     elif _put_off < MAX_PUT_OFF:
@@ -255,7 +238,9 @@ def _can_raise_in(frame: FrameType | None) -> bool:
 def explain(error: BaseException) -> BaseException:
     """The hazard, if this is a system call's failure on a guarded page; and otherwise the error."""
     if _active and isinstance(error, OSError) and system_calls.could_be_ours(error):
-        return system_calls.explain(error, tracker.exclusively(list, _active.recent)) or error
+        return (
+            system_calls.explain(error, session.tracker.exclusively(list, _active.recent)) or error
+        )
     return error
 
 
@@ -269,12 +254,12 @@ def _after_fork() -> None:
 def _at_exit() -> None:
     global _has_ended
     _has_ended = True
-    if not (_active and settings.debug):
+    if not (_active and session.observer):
         stop()
         return
-    for action in tracker.unwaited_actions():
-        if len(coverage.never_waited) < MAX_LISTED:
-            coverage.never_waited.add(f"{action.noun} at {Location.of(action.site)}")
+    for action in session.tracker.unwaited_actions():
+        if len(session.coverage.never_waited) < MAX_LISTED:
+            session.coverage.never_waited.add(f"{action.noun} at {Location.of(action.site)}")
     try:
         with naming.searching([dict(vars(sys.modules["__main__"]))]):
             conclude(can_raise=True)

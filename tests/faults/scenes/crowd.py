@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 import safecopy as sc
-from safecopy.runtime import policy
 from safecopy.runtime.debug import quarantine
+from safecopy.runtime.session import session
 from safecopy.sim import arenas
 from tests.faults import injection
 from tests.support import in_threads
@@ -37,7 +37,7 @@ def litter(*things):
 
 
 def is_held(host):
-    return policy.tracker.holds(host._safecopy)
+    return session.tracker.holds(host._safecopy)
 
 
 def typed(value):
@@ -95,7 +95,7 @@ def blocks_in_use():
 def threads():
     blocks = blocks_in_use()
     in_threads(*(lambda seed=seed: work(seed) for seed in range(16)))
-    assert not policy.tracker.unwaited_actions()
+    assert not session.tracker.unwaited_actions()
     deadline = time.monotonic() + 30
     while blocks_in_use() > blocks:  # until the waiter has let go
         assert time.monotonic() < deadline, "something leaked"

@@ -71,7 +71,7 @@ def typed(how):
     flag, host, *spares = (sc.HostBuffer.zeros(1024, np.int32) for _ in range(4))
     device, idle, scoped, spare = (sc.DeviceBuffer.zeros(1024, np.int32) for _ in range(4))
     dropped = [sc.DeviceBuffer.zeros(1024, np.int32), sc.Stream(), sc.Event(), sc.HostPool()]
-    for _ in range(4):  # for the shortcuts, and since loading any code would wait for the kernel
+    for _ in range(4):  # since loading any code would wait for the kernel
         kernel(flag, 0, grid=1, block=1, stream=stream)
         scoped.copy_from_async(device, stream)
         device.copy_to_async(host, stream).wait()

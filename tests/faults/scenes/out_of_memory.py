@@ -69,7 +69,7 @@ def take_it_all(front):
 
 
 def main(front):
-    for value in range(4):  # which loads all the code that is needed, and makes shortcuts
+    for value in range(4):  # which loads all the code that is needed
         front.queue(front.device, value)
     finish(front, 3)
     at_first = front.free_bytes()

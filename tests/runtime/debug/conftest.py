@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy
 from safecopy.runtime.debug import watch
+from safecopy.runtime.session import session
 from tests.runtime.debug.scenes import Plain, Typed
 
 
@@ -15,7 +15,7 @@ def debug(fresh_start):
     sc.configure(debug=True)
     yield
     watch.report()  # a test leaves nothing unreported
-    policy.tracker.forget()
+    session.tracker.forget()
     watch.stop()
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import safecopy as sc
 from safecopy.runtime import policy
+from safecopy.runtime.session import session
 
 PAGE = PAGESIZE // 4  # elements
 MOST = 16 * PAGE
@@ -108,4 +109,4 @@ def guards(view):
 
 def assert_clean():
     next_call()
-    assert not policy.findings, policy.summary()
+    assert not session.findings, policy.summary()

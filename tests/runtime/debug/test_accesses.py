@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy
+from safecopy.runtime.session import session
 from tests.gates import eventually
 from tests.runtime.debug.scenes import PAGE, address, assert_clean, caught, guards, next_call
 
@@ -49,7 +49,7 @@ def test_a_read_races_with_a_download_and_not_with_an_upload(plain, read, size):
         read(view)
     plain.stream.synchronize()
     read(view)
-    assert view[0] == 7 and len(policy.findings) == 1
+    assert view[0] == 7 and len(session.findings) == 1
 
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=list(WRITES))
@@ -119,7 +119,7 @@ def test_threads_that_run_no_python_work_for_the_main_threads_line(api, c_code):
         c_code.poke_in_parallel(address(view))  # second
         view[1]
     assert "in a thread that runs no Python" in raised.value.report.message
-    assert view[0] == 0x01010101 and len(policy.findings) == 1
+    assert view[0] == 0x01010101 and len(session.findings) == 1
 
 
 def test_a_python_thread_is_named_with_its_own_line(api, c_code):
@@ -216,7 +216,7 @@ def test_warn_mode_warns_once_for_each_line_and_goes_on(api):
             view[index]
         next_call()
     assert [each.message.report.second.source[:4] for each in heard] == ["host", "view"]
-    assert [each.count for each in policy.findings.values()] == [1, 1]
+    assert [each.count for each in session.findings.values()] == [1, 1]
 
 
 def test_an_ignored_line_does_not_hide_the_next(api):

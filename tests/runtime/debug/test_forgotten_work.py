@@ -5,8 +5,8 @@ import errno
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy
 from safecopy.runtime.debug import watch
+from safecopy.runtime.session import session
 from tests.runtime.debug.scenes import PAGE, assert_clean, caught, guards
 
 
@@ -16,7 +16,7 @@ def test_it_keeps_no_guard_and_no_checksum(api, repeats):
     for _ in range(repeats):
         api.download(result)
         api.upload(source[: PAGE + 8])
-    policy.tracker.forget()
+    session.tracker.forget()
     assert guards(result_view) + guards(source_view) == "www"
     source_view[:] = result_view[0] + 1
     api.stream.synchronize()
@@ -26,7 +26,7 @@ def test_it_keeps_no_guard_and_no_checksum(api, repeats):
 def test_a_forgotten_download_that_lands_is_not_taken_for_the_hosts_write(api):
     host, view = api.host(PAGE)
     api.download(host)
-    policy.tracker.forget()
+    session.tracker.forget()
     api.upload(host[:8])
     api.stream.synchronize()
     assert view[0] == 7
@@ -39,7 +39,7 @@ def test_a_forgotten_download_that_lands_is_not_taken_for_the_hosts_write(api):
 def test_a_forgotten_upload_does_not_stop_a_later_checksum(api):
     host, view = api.host(PAGE)
     api.upload(host)
-    policy.tracker.forget()
+    session.tracker.forget()
     api.upload(host[:8])
     view[0] = 1
     with caught(sc.WriteAfterReadError):
@@ -49,7 +49,7 @@ def test_a_forgotten_upload_does_not_stop_a_later_checksum(api):
 def test_later_work_on_the_same_pages_is_guarded(api):
     host, view = api.host(PAGE)
     api.download(host)
-    policy.tracker.forget()
+    session.tracker.forget()
     api.upload(host)
     assert guards(view) == "r"
     api.stream.synchronize()
@@ -60,6 +60,6 @@ def test_later_work_on_the_same_pages_is_guarded(api):
 def test_it_is_not_blamed_for_a_system_calls_failure(api):
     host, _ = api.host(PAGE)
     api.download(host)
-    policy.tracker.forget()
+    session.tracker.forget()
     unrelated = OSError(errno.EFAULT, "bad address")
     assert watch.explain(unrelated) is unrelated

@@ -12,6 +12,7 @@ import safecopy as sc
 from safecopy import sim
 from safecopy.runtime import policy
 from safecopy.runtime.debug import devices, watch
+from safecopy.runtime.session import session
 from tests.runtime.debug.scenes import PAGE, assert_clean, caught, guards
 
 WAITS = {
@@ -107,7 +108,7 @@ def test_memory_that_is_collected_in_flight_comes_back_unguarded(plain):
         plain.download(host)
         del host, view, plain.kept[:]
         gc.collect()
-    assert not policy.has_definite_hazard()
+    assert not session.has_definite_hazard()
 
 
 def test_switching_debug_mode_off_lifts_every_guard(api):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy
 from safecopy.runtime.debug import watch
+from safecopy.runtime.session import session
 from tests.faults import injection
 from tests.runtime.debug.scenes import PAGE, assert_clean, guards, next_call
 
@@ -55,7 +55,7 @@ def test_after_its_waits_a_handler_may_read_and_write(plain, size, interrupted):
     for places in at_each_moment(queue, call, handler):
         source_view[1] += 1  # which the handler's waits allow too
         sc.synchronize()
-        assert not policy.findings, places
+        assert not session.findings, places
         assert guards(result_view) + guards(source_view) == "ww", places
     assert_clean()
 
@@ -67,7 +67,7 @@ def test_a_handler_that_waits_for_the_wrong_stream_is_caught(plain):
     other, seen = plain.new_stream(), np.zeros(1, np.int32)
 
     def queue():
-        policy.findings.clear()
+        session.findings.clear()
         plain.download(host)
 
     def handler():
@@ -77,4 +77,4 @@ def test_a_handler_that_waits_for_the_wrong_stream_is_caught(plain):
     for places in at_each_moment(queue, lambda: plain.cuda.Event().record(other), handler):
         sc.synchronize()
         next_call()
-        assert policy.findings, places
+        assert session.findings, places

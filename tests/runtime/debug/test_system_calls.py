@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import policy
 from safecopy.runtime.debug import watch
+from safecopy.runtime.session import session
 from tests.gates import eventually
 from tests.runtime.debug.scenes import PAGE, address, assert_clean, caught, guards, next_call
 
@@ -61,7 +61,7 @@ def test_in_warn_mode_a_racy_call_is_made_in_full(plain, file, pair, name, first
     before = guards(view)
     assert (READS | WRITES)[name](view, file, pair) == SIZE
     next_call()
-    (finding,) = policy.findings.values()
+    (finding,) = session.findings.values()
     assert finding.report.kind == ("read-after-write" if name in READS else "write-after-read")
     assert finding.report.second.line == (READS | WRITES)[name].__code__.co_firstlineno
     assert guards(view) == before
@@ -127,7 +127,7 @@ def test_a_blocked_call_in_unchecked_outlasts_other_threads_calls(api):
         far.sendall(bytes(SIZE))
         thread.join()
     assert received == [SIZE] and guards(view) + guards(other_view) == "rrr-"
-    assert len(policy.findings) == 1
+    assert len(session.findings) == 1
 
 
 def unhooked(name, file, view):

@@ -1,4 +1,4 @@
-"""Repetitive programs with kernels get the same reports with the shortcuts as without them."""
+"""Random programs with kernels get the same reports whether or not launches are narrowed."""
 
 import random
 import warnings
@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import naming, policy, shortcuts
+from safecopy.runtime import footprints, naming
 from safecopy.runtime.debug import watch
+from safecopy.runtime.session import session
+from safecopy.tracking import Access, Mode, history
+from tests.support import needs_frames
 
 SOURCES = {
     "move": "__global__ void move(int *y, int *x, int at) { y[at + threadIdx.x] = x[at]; }",
@@ -65,29 +68,37 @@ def reports(seed):
     for index in range(80):
         line = random_line(rng) if rng.random() < 0.1 else lines[index % len(lines)]
         sc.configure(on_hazard="warn" if rng.random() < 0.2 else "raise")
-        policy.findings.clear()
+        session.findings.clear()
         with sc.unchecked() if rng.random() < 0.03 else nullcontext(), warnings.catch_warnings():
             warnings.simplefilter("ignore", sc.HazardWarning)
             with suppress(sc.HazardError), naming.searching([{}]):  # since names are slow to find
                 exec(compile("\n" * index + line, "<program>", "exec"), names)
-        found = [(kind, how, first.line) for kind, how, first, _ in policy.findings]
+        found = [(kind, how, first.line) for kind, how, first, _ in session.findings]
         heard.append((index + 1, line, found))
     sc.synchronize()
-    policy.findings.clear()
+    session.findings.clear()
     return heard
 
 
+def whole_allocations(footprint, action, find=footprints.Footprint.accesses):
+    find(footprint, action)
+    allocations = dict.fromkeys(map(session.tracker.find, footprint.addresses.values()))
+    return [Access(action, each, each.region, Mode.UPDATE, footprint) for each in allocations]
+
+
+@needs_frames
 @pytest.mark.nvcc
 @pytest.mark.parametrize("debug", [False, True], ids=["normal", "debug"])
-def test_the_shortcuts_change_no_report(monkeypatch, debug):
+def test_formulas_bounds_and_pruning_change_no_report(monkeypatch, debug):
     sc.configure(debug=debug)
-    runs, rerun = [], shortcuts._rerun
-    monkeypatch.setattr(shortcuts, "_rerun", lambda *args: runs.append(rerun(*args)) or runs[-1])
-    seeds = range(max(20, int(environ.get("EXAMPLES", 0)) // 10))
-    for seed in seeds:
-        quick = reports(seed)
+    found = 0
+    for seed in range(max(20, int(environ.get("EXAMPLES", 0)) // 10)):
         with monkeypatch.context() as patch:
-            patch.setattr(shortcuts, "grant", lambda *_: None)
-            assert reports(seed) == quick, seed
+            patch.setattr(history, "MIN_PRUNED", -1000)
+            narrowed = reports(seed)
+        with monkeypatch.context() as patch:
+            patch.setattr(footprints.Footprint, "accesses", whole_allocations)
+            assert reports(seed) == narrowed, seed
+        found += sum(len(findings) for _, _, findings in narrowed)
     watch.stop()
-    assert sum(runs) > 100
+    assert found > 100

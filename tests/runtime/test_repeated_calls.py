@@ -1,4 +1,4 @@
-"""A repeated call skips the full check, and must come to the same end as if it had not."""
+"""A call that has been made often is checked as it was the first time."""
 
 import gc
 import sys
@@ -10,8 +10,9 @@ import pytest
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.runtime import operations, policy, shortcuts, twins
+from safecopy.runtime import twins
 from safecopy.runtime.debug import watch
+from safecopy.runtime.session import session
 from tests.support import in_threads, is_allocated, refused
 
 N = 64
@@ -94,52 +95,11 @@ def call(request, api):
     return method
 
 
-@pytest.fixture
-def full_checks(monkeypatch):
-    nouns, perform = [], operations.perform
-
-    def counted(action, *rest):
-        nouns.append(action.noun)
-        return perform(action, *rest)
-
-    monkeypatch.setattr(operations, "perform", counted)
-    return nouns
-
-
 def line():
     return sys._getframe(1).f_lineno
 
 
-def test_a_steady_pipeline_has_no_full_check_and_is_counted(api, full_checks):
-    def play(value):
-        api.upload(api.s)
-        api.launch(api.s)
-        api.s.synchronize()
-        api.download(api.t)
-        api.t.synchronize()
-        assert api.host[0] == 1
-        api.host[0] = value
-
-    for value in OFTEN:
-        play(value)
-    assert len(full_checks) >= 6
-    full_checks.clear()
-    before = policy.coverage.operations
-    for value in range(10):
-        play(value)
-    assert (full_checks, policy.coverage.operations - before) == ([], 30)
-
-
-def test_memsets_and_device_copies_take_it_too(cuda, full_checks):
-    a, b, s = cuda.mem_alloc(16), cuda.mem_alloc(16), cuda.Stream()
-    for value in range(10):
-        cuda.memset_d32_async(a, value, 4, s)
-        cuda.memcpy_dtod(b, a, 16)
-    assert full_checks == ["a memset", "a copy"] * 2 + ["a memset"]  # which has a new rival
-    assert cuda.from_device(b, 4, np.int32).tolist() == [9] * 4
-
-
-def test_a_quick_run_is_in_flight_until_a_wait_after_it(api, call):
+def test_a_repeat_is_in_flight_until_a_wait_after_it(api, call):
     api.s.synchronize()
     call(api.s)
     with refused(sc.HazardError):
@@ -165,7 +125,7 @@ def test_a_repeated_call_meets_another_streams_work(api, call, times):
     call(api.s)
 
 
-def test_an_idle_array_is_guarded_again_by_each_quick_run(api):
+def test_an_idle_array_is_guarded_again_by_each_repeat(api):
     for _ in OFTEN:
         api.download(api.s)
         for use in (lambda h: h[0], lambda h: h + 1, np.sum, np.sqrt, lambda h: h.fill(0)):
@@ -196,7 +156,7 @@ def test_it_keeps_no_buffer_or_stream_alive(api, call):
     assert not is_allocated(address) and [each() for each in others] == [None] * 3
 
 
-def test_a_buffer_dropped_under_a_quick_run_lives_until_the_wait(stream):
+def test_a_buffer_dropped_under_a_repeat_lives_until_the_wait(stream):
     host, device = sc.HostBuffer.zeros(N, np.float32), sc.DeviceBuffer.empty(N, np.float32)
     address = device.address
     for _ in OFTEN:
@@ -234,10 +194,10 @@ def test_uninstalling_ends_it(cuda):
     sc.uninstall()
     upload(api.device, api.host, api.s)
     api.s.synchronize()
-    assert not policy.tracker.unwaited_actions()
+    assert not session.tracker.unwaited_actions()
 
 
-def test_another_thread_and_another_context_take_the_long_way_when_they_must(driver):
+def test_another_thread_and_another_context_may_make_it(driver):
     api = Typed(None)
     for _ in OFTEN:
         api.launch(None, 3)
@@ -313,7 +273,7 @@ def test_an_overrun_that_was_let_through_is_found_again(cuda):
     s.synchronize()
 
 
-def test_a_pools_block_keeps_a_quick_run_for_its_next_owner(cuda):
+def test_a_pools_block_keeps_a_repeat_for_its_next_owner(cuda):
     pool, s, t = import_module("pycuda.tools").DeviceMemoryPool(), cuda.Stream(), cuda.Stream()
     block = pool.allocate(16)
     address = int(block)
@@ -442,17 +402,6 @@ def test_a_captured_run_is_only_noted(ends):
         device.copy_to_async(host, stream)
 
 
-def test_calls_that_come_and_go_leave_a_bounded_number(stream, monkeypatch):
-    monkeypatch.setattr(shortcuts, "MAX_ROUTINES", 8)
-    shortcuts._sweep()
-    host = sc.HostBuffer.zeros(1, np.int32)
-    for _ in range(50):
-        with sc.DeviceBuffer.empty(1, np.int32) as device:
-            for _ in OFTEN:
-                device.copy_from_async(host, stream).wait()
-    assert 0 < len(shortcuts.known) <= 18 and len(shortcuts._seen_once) <= 8
-
-
 @pytest.mark.parametrize("times", [1, 4])
 @pytest.mark.parametrize("path", [None, ""], ids=["with nvcc", "without"])
 def test_a_free_under_a_kernel_that_may_use_it_is_definite(stream, monkeypatch, times, path):
@@ -474,3 +423,12 @@ def test_a_hooked_launch_tells_the_two_zeros_apart(cuda):
     api.download(api.s)
     api.s.synchronize()
     assert np.signbit(api.host).all()
+
+
+@pytest.mark.parametrize("grid", [1.0, (1.0, 1)])
+def test_a_size_that_equals_a_good_one_is_still_refused(stream, grid):
+    api = Typed(None)
+    for good in [1, (1, 1)] * 4:
+        api.kernel(api.device, 0.0, grid=good, block=N, stream=stream)
+    with refused(sc.ArgumentError):
+        api.kernel(api.device, 0.0, grid=grid, block=N, stream=stream)

@@ -1,0 +1,73 @@
+"""Compiles the modules that every call goes through, with mypyc, when a wheel is built.
+
+The wheel has their sources too. If they cannot be compiled, as with no C compiler, it has only
+those. SAFECOPY_COMPILE=0 asks for that, and SAFECOPY_COMPILE=1 makes it an error.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+COMPILED = {
+    "tracking": """
+        accesses addresses batches clocks exclusion hazards history index pruning regions steps
+        tracker
+    """,
+    "runtime": "footprints operands operations ordering sites twins",
+    "dropin": "launches lifetimes ordering packing transfers",
+    "memory": "copies",
+}
+
+# With no installed packages in sight, the C code is the same in every environment.
+_MYPY = "--config-file= --no-site-packages --ignore-missing-imports --follow-imports=silent"
+_SETUP = """
+from mypyc.build import mypycify
+from setuptools import setup
+
+extensions = mypycify({arguments!r}, opt_level="2", debug_level="0", group_name="safecopy._all")
+setup(name="safecopy", packages=[], ext_modules=extensions)
+"""
+
+
+class CompileHook(BuildHookInterface):
+    _scratch: str | None = None
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        choice = os.environ.get("SAFECOPY_COMPILE")
+        # Without the GIL, compiled code that reads what another thread is changing can crash.
+        if version == "editable" or choice == "0" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+            return
+        self._scratch = tempfile.mkdtemp()
+        try:
+            libraries = compile_into(Path(self.root), Path(self._scratch))
+        except subprocess.CalledProcessError:
+            if choice == "1":
+                raise
+            self.app.display_warning("safecopy could not be compiled, and will be pure Python")
+            return
+        for library in libraries:
+            build_data["force_include"][str(library)] = str(library.relative_to(self._scratch))
+        build_data.update(pure_python=False, infer_tag=True)
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def compile_into(root: Path, folder: Path) -> list[Path]:
+    """Copy the package into the folder, compile it there, and list the libraries."""
+    shutil.copytree(root / "safecopy", folder / "safecopy", dirs_exist_ok=True)
+    files = [f"safecopy/{home}/{name}.py" for home in COMPILED for name in COMPILED[home].split()]
+    (folder / "setup.py").write_text(_SETUP.format(arguments=[*_MYPY.split(), *files]))
+    command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+    subprocess.run(command, cwd=folder, check=True)
+    return sorted((folder / "safecopy").rglob(f"*{sysconfig.get_config_var('EXT_SUFFIX')}"))
