@@ -12,7 +12,10 @@
     budgets, floats, arithmetic, linear, evaluation, groups, execution, sweeps
                                  running that part exactly, for many threads at once
     spans, intervals             bounds, where that cannot be done
-    tallies, surveys, analysis   adding both up, and remembering the answers
+    tallies, surveys             adding both up
+    polynomials, ranges, unrolling, symbolic, paths, regions
+                                 the same part as formulas, which bound any launch at once
+    analysis                     the questions that can be asked, and the answers remembered
 
 A *root* is where a pointer comes from: an offset in the packed arguments, or a module's variable.
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import permutations
 from typing import NamedTuple
 
 from .blocks import END
@@ -38,6 +39,7 @@ class Paths:
         self.fields: dict[str, tuple[int, str]] = {}  # each argument's offset and `struct` format
         self._code, self._budget = code, budget
         self._used_bits = _used_bits(code, budget)
+        self._remainder_loops: dict[Poly, Poly] = {}  # the passes that each counter makes
         self._symbols: dict[str, Poly] = defaultdict(values.unknown)
         for head, body in code.loops.items():
             if any(not body.issuperset(code.sources.get(at, ())) for at in body - {head}):
@@ -78,10 +80,25 @@ class Paths:
         facts, registers = common(state.facts for state in states), {}
         self._budget.spend(len(states) * len(self._code.live[at]) // 8)
         for name in sorted(self._code.live[at]):
-            given = [(each[name], known - facts) for each, known in states if name in each]
-            if given:
-                registers[name] = given[0][0] if len(given) == 1 else self.values.merge(given)
+            given = [(each[name], known) for each, known in states if name in each]
+            if len(given) == 1:
+                registers[name] = given[0][0]
+            elif given:
+                parts = [(value, known - facts) for value, known in given]
+                registers[name] = self._after_remainder(given) or self.values.merge(parts)
         return State(registers, facts)
+
+    def _after_remainder(self, given: list[tuple[Value, Facts]]) -> Poly | None:
+        """A register's value, whether or not an unrolled loop's remainder had any passes."""
+        for (before, skipped), (after, ended) in permutations(given) if len(given) == 2 else ():
+            if isinstance(before, Poly) and isinstance(after, Poly):
+                for counter, passes in self._remainder_loops.items():
+                    step = after.multiple_of(counter)
+                    if step and after == before + step * (counter + 1):
+                        left = passes - counter - 1
+                        self.values.conditions += (-passes, skipped), (left, ended), (-left, ended)
+                        return before + step * passes
+        return None
 
     def _block(self, at: int, state: State) -> Edges:
         def read(operand: Operand) -> Value:
@@ -139,6 +156,7 @@ class Paths:
             is_number = isinstance(last, Poly) and not (step := last - trial[name]).variables
             if is_number and isinstance(first, Poly):
                 steps[name], linear[name] = step, first + step * counter
+        del values.conditions[marks[0] :]
         tests = {}  # by each fact that lets the loop go on, what it shows at the head
         for value, is_nonzero in again.facts - entry.facts:
             for name in linear:
@@ -148,6 +166,7 @@ class Paths:
                     value, is_nonzero, counter, entry.facts
                 )
         tests = {test: shown for test, shown in tests.items() if shown}
+        marks = len(values.conditions), marks[1]
         while True:
             linear = linear if tests else {}  # with no limit, a counter may wrap around
             starts = {name: linear.get(name) or values.unknown() for name in changing}
@@ -161,6 +180,12 @@ class Paths:
         """What holds in every pass, if each earlier pass ended with this fact."""
         values, uniforms = self.values, self.values.uniforms
         step = test.multiple_of(counter)
+        values.facts = entry
+        for unrolled in () if is_nonzero else values.unrollings.values():
+            done = unrolled.remainder + (counter + 1) * unrolled.factor
+            if test == unrolled.room(done):
+                values.require(unrolled.distance, unrolled.passes - unrolled.factor)
+                return facts_of(unrolled.room(done - 1))
         if not is_nonzero:
             if uniforms.limits(step)[0] >= 0:
                 return NO_FACTS
@@ -171,6 +196,11 @@ class Paths:
             return NO_FACTS
         left, size = (test, -step) if step.constant < 0 else (-test, step)
         first = left + size * counter
+        if size == poly(1) and (remainder := values.unrollings.get(first + 1)):
+            self._remainder_loops[counter] = remainder.remainder
+            if first.variables:
+                values.require(first, remainder.distance)
+                return facts_of(left, remainder.room(counter))
         if first.variables and first.content % size.constant:
             return NO_FACTS
         lands = values.bounds(first, entry)[0]  # at least 0, if counting down lands on 0

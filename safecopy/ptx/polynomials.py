@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import gcd
 
-from ..properties import cached_property
-
 Monomial = tuple[int, ...]
 
 
@@ -64,13 +62,12 @@ class Poly:
     def coefficient(self, variable: int) -> Poly:
         return Poly((each[1:], factor) for each, factor in self.terms if each[:1] == (variable,))
 
-    @cached_property
-    def index(self) -> Poly:
-        """Its terms with variables, over the simplest coefficient; or 0 if that leaves a rest.
+    def index(self, variables: set[int]) -> Poly:
+        """Its terms in these variables, over their simplest coefficient; or 0 if there is a rest.
 
         In `first + 4 * step * (ctaid * ntid + tid)`, it is `ctaid * ntid + tid`.
         """
-        varying = [term for term in self.terms if term[0] and term[0][0] < 0]
+        varying = [term for term in self.terms if term[0] and term[0][0] in variables]
         if not varying:
             return ZERO
         (_, *shared), unit = min(varying, key=lambda term: (len(term[0]), abs(term[1])))

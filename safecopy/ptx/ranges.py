@@ -74,7 +74,7 @@ class Ranges:
         """A uniform base and axes, whose sums include every value. An axis is as many variables
         as some fact is about, so that `i < n` bounds `x[i]` whatever `i` is made of."""
         self._budget.spend(1 + len(value.terms) + len(facts))
-        indexes = {each.value.index for each in facts if each.value.variables <= value.variables}
+        indexes = {each.value.index(value.variables) for each in facts}
         indexes |= set(map(symbol, value.variables))
         axes = []
         for index in sorted(indexes, key=lambda each: (-len(each.terms), each.terms)):

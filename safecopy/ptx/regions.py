@@ -117,7 +117,6 @@ class _Source:
             start = uniforms.choose(room, low, poly(-FAR))
             end = uniforms.choose(room, high + size, poly(FAR))
             return f"({use}, {start}, {end}, ())", self._all(tests)
-        values.conditions += [(offset + FAR, facts), (-offset + FAR, facts)]
         low, high = values.bounds(offset, facts)
         width, steps = poly(size), list[tuple[Poly, Poly]]()
         axes = values.axes(offset, facts)[1]
@@ -138,6 +137,7 @@ class _Source:
             listed += f"({uniforms.max(stride, poly(1))}, {count}), "
         tests += [width - 1] if steps else []
         start, end = uniforms.named(low), uniforms.named(high + size)
+        values.conditions += [(start + FAR, facts), (-end + FAR, facts)]
         return f"({use}, {start}, {end}, ({listed}))", self._all(tests)
 
     def _checks(self) -> Iterator[str]:
@@ -148,7 +148,7 @@ class _Source:
             strictest[key] = min(low.constant, strictest.get(key, low.constant))
         for (rest, applies), constant in strictest.items():
             if holds := self._all([rest + constant]):
-                yield f"if not {holds} and {applies or True}: return None"
+                yield f"if not {holds}{applies and ' and '}{applies}: return None"
 
     def _all(self, values: list[Poly]) -> str:
         """The source of a test that they are all at least 0. It is empty if they always are."""

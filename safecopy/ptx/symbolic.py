@@ -15,9 +15,11 @@ from .polynomials import ZERO, Poly, poly, symbol
 from .ranges import IMPOSSIBLE, NO_FACTS, Fact, Facts, Range, Ranges, common, facts_of
 from .spans import whole
 from .steps import Step, wrapped
+from .unrolling import Unrolling
 
 MAX_TERMS, MAX_DEGREE = 64, 8
 HASH_FACTOR = 1 << 26  # a 32-bit index that is multiplied by this much is meant to wrap around
+UNROLL_FACTORS = (2, 4, 8, 16, 32)
 _OPERATORS = {"and": "&", "or": "|", "xor": "^"}
 
 
@@ -43,6 +45,8 @@ class Symbolic(Ranges):
         self.facts = NO_FACTS  # at the step that is being evaluated
         self.conditions: list[tuple[Poly, Facts]] = []  # each is at least 0 where its facts hold
         self.irregular: set[int] = set()
+        self.unrollings: dict[Poly, Unrolling] = {}  # by remainder; any `x & 3` may be one
+        self._divisions: dict[Poly, tuple[Poly, Poly]] = {}  # the operands behind each quotient
         self._derived: dict[Hashable, Poly] = {}
         self._quotients: dict[Poly, tuple[Poly, int]] = {}  # rounded down
         self._remainders: dict[Poly, Callable[[], Poly]] = {}  # by `a - a / b * b`
@@ -95,7 +99,11 @@ class Symbolic(Ranges):
         if op in ("lt", "eq"):
             return self._compare(step, a, b)
         if op in _OPERATORS:
-            return self._bitwise(step, a, b)
+            value, factor = self._bitwise(step, a, b), b.constant + 1
+            if op == "and" and b.is_constant and factor in UNROLL_FACTORS:
+                division = self._divisions.get(a - 1, (a - 1, poly(1)))
+                self.unrollings[value] = Unrolling(a, factor, value, *division)
+            return value
         return self._arithmetic(step, a, b)
 
     def _derive(self, key: Hashable, bounds: Callable[..., Range], *args: Poly) -> Poly:
@@ -114,6 +122,9 @@ class Symbolic(Ranges):
             low, high = uniforms.limits(a)
             if low == high or least <= low <= high <= most:
                 return a if low < high else poly(wrapped(low, bits, signed))
+            if low > 0 and bits >= 32:  # a product of the launch's sizes
+                self.require(-a + most)
+                return a
             a = uniforms.named(a)
             outside = f"({a} - {least} & {most - least}) + {least}"
             return uniforms.define(f"{a} if {least} <= {a} <= {most} else {outside}", least, most)
@@ -180,8 +191,10 @@ class Symbolic(Ranges):
             return uniforms.define(f"{a} {_OPERATORS[op]} {b}", *ends)
         a, b = (a, b) if a.variables else (b, a)
         mask = wrapped(b.constant, bits) if b.is_constant and bits > 1 else None
-        if op != "and" and mask is not None and 0 <= mask < a.content & -a.content:
-            return a + mask
+        for upper, lower in ((a, b), (b, a)) if op != "and" else ():
+            first, last = map(uniforms.limits, self.bounds(lower, NO_FACTS))
+            if first[0] >= 0 and last[1] < upper.content & -upper.content:
+                return a + b  # they have no bit in common
         if op == "and" and mask is not None and mask < 0 and -mask & ~mask == 0:
             return self._floor(a, -mask) * -mask
         if op == "and" and not b.variables:
@@ -211,9 +224,19 @@ class Symbolic(Ranges):
             self.require(a := self._folded(a), b - a - 1)
             return ZERO  # the sign of a dividend
         if op == "shr":
-            a = self._fit(self._folded(a), bits, step.signed)
-            return self._floor(a, b.constant) if b.is_constant else self._quotient(a, b)
-        a, b = self._fit(a, bits, step.signed), self._fit(b, bits, step.signed)
+            fitted = self._fit(folded := self._folded(a), bits, step.signed)
+            if not b.is_constant:
+                return self._quotient(fitted, b)
+            quotient = self._floor(fitted, b.constant)
+            self._divisions[quotient] = fitted, b
+            if a != folded == fitted:
+                self._quotients[quotient] = a, b.constant
+            return quotient
+        if op in ("div", "rem") and not b.variables and not b.is_constant:
+            self.require(-b + whole(bits, step.signed).high)  # it must be positive in any case
+        else:
+            b = self._fit(b, bits, step.signed)
+        a = self._fit(a, bits, step.signed)
         if op == "mulhi":
             return self.unknown() if a.variables and b.variables else self._floor(a * b, 1 << 64)
         if op in ("min", "max"):
@@ -238,6 +261,7 @@ class Symbolic(Ranges):
             a,
             b,
         )
+        self._divisions[quotient] = a, b
         self._remainders[a - quotient * b] = lambda: self._remainder(a, b)
         return quotient
 

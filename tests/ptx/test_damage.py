@@ -56,6 +56,8 @@ def answer(text, name="k", launch=LAUNCH):
     for use in (*kernel.bounds(launch), *(uses := kernel.footprint(launch))):
         assert use.mode in kernel.roles[use.root] and (use.doubt or use.may is use.must)
         assert not use.must or use.may is None or use.may.span.covers(use.must.span)
+    for root, mode, *_ in kernel.regions(launch.grid, launch.block, launch.arguments) or ():
+        assert mode in kernel.roles[root]
     return None if kernel.wild else uses
 
 
