@@ -24,6 +24,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
+from typing import BinaryIO
 
 from .. import caches
 from .nvcc import Compilation, NoPtxError
@@ -51,11 +52,15 @@ class _Daemon:
         self._socket: socket.socket | None = None
         self._lock = threading.RLock()
 
-    def send(self, compilation: Compilation) -> None:
-        with self._lock, ExitStack() as on_failure:
+    def lend_core(self, is_lent: bool) -> None:
+        if self._socket:
+            self.send(is_lent)
+
+    def send(self, message: Compilation | bool) -> None:
+        with self._lock, suppress(OSError), ExitStack() as on_failure:
             on_failure.callback(self.close)  # after an interrupt too, which leaves half a message
             channel = self._socket or self._start()
-            channel.sendall(pickle.dumps(compilation), socket.MSG_NOSIGNAL)
+            channel.sendall(pickle.dumps(message), socket.MSG_NOSIGNAL)
             on_failure.pop_all()
 
     def _start(self) -> socket.socket:
@@ -115,8 +120,19 @@ def excluded(compilation: Compilation) -> Iterator[None]:
     with ExitStack() as stack:
         if sys.platform == "linux" and compilation.entry:
             with suppress(OSError):
-                fcntl.flock(stack.enter_context(caches.opened(compilation.entry)), fcntl.LOCK_SH)
+                _lock_shared(stack.enter_context(caches.opened(compilation.entry)))
         yield
+
+
+def _lock_shared(file: BinaryIO) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        try:
+            _daemon.lend_core(True)  # the same verdict may need the next module too
+            fcntl.flock(file, fcntl.LOCK_SH)
+        finally:
+            _daemon.lend_core(False)
 
 
 def serve() -> None:
@@ -142,15 +158,23 @@ def serve() -> None:
 
 
 def _work() -> None:
+    """It uses half of the cores, and all of them while the program waits for it."""
     waiting: SimpleQueue[Compilation] = SimpleQueue()
-    for slot in range(min(MAX_COMPILERS, len(os.sched_getaffinity(0)) // 2) or 1):
-        threading.Thread(target=_compile_each, args=[waiting, slot]).start()
+    always, while_lent, cores = threading.Event(), threading.Event(), len(os.sched_getaffinity(0))
+    always.set()
+    for slot in range(min(MAX_COMPILERS, cores)):
+        may_run = always if slot < max(1, cores // 2) else while_lent
+        threading.Thread(target=_compile_each, args=[waiting, slot, may_run]).start()
     while True:
-        waiting.put(pickle.load(sys.stdin.buffer))
+        message = pickle.load(sys.stdin.buffer)
+        if isinstance(message, Compilation):
+            waiting.put(message)
+        else:
+            (while_lent.set if message else while_lent.clear)()
 
 
-def _compile_each(waiting: SimpleQueue[Compilation], slot: int) -> None:
-    while entry := (compilation := waiting.get()).entry:
+def _compile_each(waiting: SimpleQueue[Compilation], slot: int, may_run: threading.Event) -> None:
+    while may_run.wait() and (entry := (compilation := waiting.get()).entry):
         with (
             suppress(OSError, NoPtxError),
             caches.opened(entry.with_name(f"compiler{slot}.lock")) as turn,

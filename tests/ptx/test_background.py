@@ -122,6 +122,18 @@ def test_hundreds_of_modules_in_two_processes_share_few_compilers(play):
     assert compilers <= min(background.MAX_COMPILERS, max(1, os.cpu_count() // 2)) and last == 199
 
 
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_a_program_that_waits_lends_its_core(play):
+    done = play("""
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        first, second = start("a"), start("b")
+        wait_for_runs(1)
+        threading.Thread(target=lambda: (wait_for_runs(2), go.touch()), daemon=True).start()
+        print(to_ptx(first).strip(), to_ptx(second).strip())
+    """)
+    assert (done.stdout, len(done.runs)) == ("a b\n", 2)
+
+
 def test_the_program_gains_no_thread_and_no_child(play):
     done = play("""
         start("a")
