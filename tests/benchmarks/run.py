@@ -169,7 +169,7 @@ def flatness():
     marks = [10**4, 10**5, 10**6]
     title = "Mean time for a call since the last column, and the process's growth since the start."
     heading(title, "Program", "Mode", *(f"{mark:,} calls" for mark in marks))
-    growth([("calls_with_waits", "checked"), ("calls_with_no_wait", "checked")], marks, 14, False)
+    growth([("calls_with_waits", "checked"), ("calls_with_no_wait", "checked")], marks, 12, False)
 
 
 def shapes():
