@@ -24,7 +24,7 @@ COMPILED = {
     """,
     "runtime": "footprints operands operations ordering sites twins",
     "dropin": "launches lifetimes ordering packing transfers",
-    "memory": "copies",
+    "memory": "copies direct hulls keys relays results",
 }
 
 # With no installed packages in sight, the C code is the same in every environment.

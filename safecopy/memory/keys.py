@@ -2,32 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Any
+from operator import index
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
+_INTP: Final = np.intp
+_NOT_INTEGERS: Final = (bool, np.bool_, np.ndarray)
+
 
 def is_integer(key: Any) -> bool:
-    return hasattr(key, "__index__") and not isinstance(key, bool | np.bool_ | np.ndarray)
+    if type(key) is int or type(key) is _INTP:
+        return True
+    is_index = hasattr(key, "__index__") and not isinstance(key, _NOT_INTEGERS)
+    return is_index and not getattr(key, "ndim", 0)  # another library's array has `__index__` too
 
 
 def is_basic(key: Any) -> bool:
     """Does this index make a view, or pick a single element?"""
-    if type(key) in (int, slice, str) or key is ...:
-        return True
-    if isinstance(key, list):
-        return bool(key) and isinstance(key[0], str)
-    parts = key if isinstance(key, tuple) else (key,)
-    return all(
-        each is None or each is ... or isinstance(each, slice | str) or is_integer(each)
-        for each in parts
+    if isinstance(key, tuple):
+        return all(_is_basic_part(each) for each in key)
+    return _is_basic_part(key) or (isinstance(key, list) and bool(key) and isinstance(key[0], str))
+
+
+def _is_basic_part(key: Any) -> bool:
+    return (
+        type(key) is slice or is_integer(key) or key is None or key is ... or isinstance(key, str)
     )
 
 
 def is_element(key: Any, ndim: int) -> bool:
-    parts = key if isinstance(key, tuple) else (key,)
-    return len(parts) == ndim and all(map(is_integer, parts))
+    if isinstance(key, tuple):
+        return len(key) == ndim and all(is_integer(each) for each in key)
+    return ndim == 1 and is_integer(key)
+
+
+def offset_of(array: NDArray[Any], key: Any) -> int:
+    """In bytes, of the element that the key picks. It means nothing if NumPy refuses the key."""
+    parts: tuple[Any, ...] = key if isinstance(key, tuple) else (key,)
+    strides: tuple[int, ...] = array.strides
+    offset = 0
+    for axis in range(len(parts)):
+        at: int = parts[axis] if type(parts[axis]) is int else index(parts[axis])
+        offset += (at + array.shape[axis] if at < 0 else at) * strides[axis]
+    return offset
 
 
 def view_at(array: NDArray[Any], key: Any) -> NDArray[Any]:

@@ -1,41 +1,53 @@
-"""Makes NumPy's warnings point at the program's line, although safecopy makes the call."""
+"""Makes NumPy's warnings point at the program's line, although safecopy makes the call.
+
+A warning names the innermost Python frame. Where that would be safecopy's, the call goes through a
+relay: a function that has the file, line and globals of the program's frame.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import lru_cache
-from types import CodeType, FunctionType
-from typing import Any
+from types import CodeType, FrameType, FunctionType
+from typing import Any, Final
+
+MAX_RELAYS: Final = 4096
+
+_getframe: Final = sys._getframe
+_RELAY: Final[CodeType] = eval("lambda function, args, kwargs: function(*args, **kwargs)").__code__
+# By the program's code and offset. The value also has that code, so that its id is not reused.
+_relays: Final[dict[tuple[int, int], tuple[CodeType, CodeType]]] = {}
 
 
-@lru_cache(maxsize=4096)
-def _is_ours(module: object) -> bool:
-    return str(module).startswith("safecopy.memory.")
-
-
-_RELAY = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
-_relays: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}  # with the code, which keeps its id
-
-
-def call_for_caller(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def call_for_caller(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Call as if from the line that called into safecopy."""
-    frame = sys._getframe(2)
-    while _is_ours(frame.f_globals.get("__name__")) and frame.f_back:
-        frame = frame.f_back
-    place = id(frame.f_code), frame.f_lasti  # to hash a code object, or to find its line, is slow
-    if (known := _relays.get(place)) is None:
-        if len(_relays) >= 4096:
-            _relays.clear()
-        code, line = frame.f_code, frame.f_lineno or 1
-        copy = _RELAY.replace(
-            co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=line
-        )
-        known = _relays[place] = copy, code
-    relay = FunctionType(known[0], frame.f_globals)
     try:
-        return relay(function, args, kwargs)
+        frame = innermost = _getframe(_OWN_FRAMES)
+    except ValueError:  # the caller is C code, such as `atexit`
+        return function(*args, **kwargs)
+    while str(frame.f_globals.get("__name__")).startswith("safecopy.memory.") and frame.f_back:
+        frame = frame.f_back
+    if frame is innermost and not _OWN_FRAMES:
+        return function(*args, **kwargs) if kwargs else function(*args)
+    try:
+        return FunctionType(_relay_at(frame), frame.f_globals)(function, args, kwargs)
     except BaseException as error:
         if (ours := error.__traceback__) and ours.tb_next:
             ours.tb_next = ours.tb_next.tb_next  # the caller's line is in the traceback already
         raise
+
+
+def _relay_at(frame: FrameType) -> CodeType:
+    code = frame.f_code
+    place = id(code), frame.f_lasti  # to hash a code object, or to find its line, is slow
+    if (known := _relays.get(place)) is None:
+        if len(_relays) >= MAX_RELAYS:
+            _relays.clear()
+        file, name, line = code.co_filename, code.co_name, frame.f_lineno or 1
+        relay = _RELAY.replace(co_filename=file, co_name=name, co_firstlineno=line)
+        known = _relays[place] = relay, code
+    return known[0]
+
+
+# The frames of `call_for_caller` and of its caller, which is ours. Compiled code has none.
+_OWN_FRAMES: Final = 2 if isinstance(call_for_caller, FunctionType) else 0

@@ -24,6 +24,13 @@ _KNOWN = frozenset(RULES).union(
     catalog.READ_SOME,
     catalog.CALL_BACK,
 )
+# They may write their first argument, as may those with a parameter in `_IN_PLACE`.
+_WRITE_FIRST = catalog.names(
+    numpy="copyto fill_diagonal nan_to_num place put put_along_axis putmask",
+    ndarray="fill partition sort",
+    recfunctions="assign_fields_by_name",
+)
+_IN_PLACE = {"overwrite_input", "inplace"}
 _CLASSIFYING = (np.isnan, np.isinf, np.isfinite)  # for integers the answer is fixed
 
 
@@ -35,6 +42,8 @@ class Function:
     parameters: tuple[str, ...]  # the positional ones
     default: Role  # of an array that `roles` does not mention
     doubt: Doubt  # for a hazard with elements that it may skip
+    written: frozenset[int | str]  # the positions and keywords that `roles` may say are written
+    calls_back: bool
 
     @staticmethod
     @lru_cache(maxsize=1024)
@@ -53,7 +62,12 @@ class Function:
             default = Role(Mode.READ, Share.SOME)
         elif name in catalog.ALL_UNTOUCHED or name in catalog.CALL_BACK:
             default = UNTOUCHED
-        return Function(name, parameters, default, Doubt(None, reason))
+        written: set[int | str] = {"out", "output"}
+        if name in _WRITE_FIRST or _IN_PLACE.intersection(parameters):
+            written |= {0, *parameters[:1]}
+        written |= {position for position, each in enumerate(parameters) if each in written}
+        doubt, calls_back = Doubt(None, reason), name in catalog.CALL_BACK
+        return Function(name, parameters, default, doubt, frozenset(written), calls_back)
 
     @property
     def is_known(self) -> bool:

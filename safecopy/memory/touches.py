@@ -21,6 +21,7 @@ from ..runtime.session import session
 from ..runtime.verdicts import Selected
 from ..tracking import Access, Allocation, Certainty, Doubt, Hazard, Kind, Mode, Region
 from ..tracking.hazards import conflict, precedence
+from .hulls import is_clear
 from .selections import Selection, regions
 
 
@@ -47,7 +48,11 @@ def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
 
     True if the call goes ahead on part of an array whose other elements may be in flight.
     """
-    touches = [touch for touch in touches if not is_quiet(touch.allocation) and touch.array.size]
+    touches = [
+        touch
+        for touch in touches
+        if not is_clear(touch.array, touch.allocation, touch.mode) and touch.array.size
+    ]
     if not touches:
         return False
     action = operations.host_action()

@@ -6,11 +6,9 @@ array. What NumPy does in C without asking a subclass, such as `plain[:] = track
 
 from __future__ import annotations
 
-import operator
 import sys
-from collections.abc import Callable
-from ctypes import addressof, c_char
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,10 +16,11 @@ from numpy.typing import NDArray
 
 from ..tracking import Allocation, Mode
 from . import keys, selections
-from .dispatch import Call, Checked, run
+from .direct import UNCLEAR, method_for, operator_for, to_assign
+from .dispatch import Call, Checked
 from .elements import Flat, record
+from .hulls import is_clear
 from .lookalikes import Lookalike
-from .relays import call_for_caller
 from .selections import Selection
 from .touches import Share, Touch, check, is_quiet
 
@@ -33,17 +32,11 @@ CHECKED_METHODS = """
     var __bool__ __complex__ __contains__ __copy__ __deepcopy__ __float__ __index__ __int__
     __reduce__ __reduce_ex__
 """.split()
-_OPERATORS = """
-    add sub mul matmul truediv floordiv mod pow and or xor lshift rshift eq ne lt le gt ge
-""".split()
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
+_COMPARISONS = "eq ne lt le gt ge".split()
 
-_SIMPLE_KEYS = frozenset((int, slice, type(...)))
-# Types that hold no tracked memory. By id, because `TrackedArray == np.ndarray`.
-_PLAIN = {
-    id(kind)
-    for kind in (bool, int, float, complex, np.ndarray, *np.sctypeDict.values())
-    if kind is not np.void
-}
+_READ, _NDARRAY = Mode.READ, np.ndarray  # which are slow to look up at each access
+_getitem = np.ndarray.__getitem__
 
 
 def track(array: NDArray[Any], allocation: Allocation) -> TrackedArray:
@@ -56,10 +49,7 @@ def track(array: NDArray[Any], allocation: Allocation) -> TrackedArray:
 
 
 class _PrivateDict:
-    """A `__dict__` that only safecopy finds, since an ndarray has none.
-
-    `numpy.ma` would copy it into each masked array and every result, whatever memory those are in.
-    """
+    """A `__dict__` that only safecopy's search for names finds, since an ndarray has none."""
 
     def __get__(self, array: TrackedArray, kind: type) -> dict[str, object]:
         if not str(sys._getframe(1).f_globals.get("__name__")).startswith("safecopy."):
@@ -78,13 +68,14 @@ def _of_the_allocation(name: str) -> property:
     return property(method)
 
 
-class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):  # type: ignore[misc]
-    _safecopy: Allocation | None = None
-    _safecopy_slack = 0  # bytes of padding after it
-    _base: Any = None
-    _known_extent: tuple[Allocation, int, int] | None = None
-    _baseclass = np.ndarray  # the class that `numpy.ma` prints and pickles as a masked array's data
+class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):
+    __slots__ = ("__dict__", "_base", "_safecopy")
     __dict__ = _PrivateDict()
+    _safecopy: Allocation | None
+    _safecopy_slack = 0  # bytes of padding after it
+    _base: Any
+    _numpy_base: Any = np.ndarray.base
+    _baseclass = np.ndarray  # the class that `numpy.ma` prints and pickles as a masked array's data
 
     # Not `free`: a program that frees whatever has such a method would lose its page-locked arrays.
     attach = _of_the_allocation("attach")
@@ -92,31 +83,24 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):  # 
     get_flags = _of_the_allocation("get_flags")
 
     def __array_finalize__(self, parent: Any) -> None:
+        self._safecopy = self._base = None
         if type(parent) is not TrackedArray:
             return
-        if self.flags.owndata:  # NumPy is about to copy into us, as for `np.asanyarray(x, float)`
-            check(parent._touch(Mode.READ))
+        base = self._numpy_base
+        if base is parent or (base is not None and base is parent._numpy_base):
+            parent._adopt(self)
+        elif self.flags.owndata:  # NumPy is about to copy into us, as for `np.asanyarray(x, float)`
+            check(parent._touch(_READ))
         elif np.may_share_memory(_plain(self), _plain(parent)):
             parent._adopt(self)
 
-    def _adopt(self, view: TrackedArray) -> None:
+    def _adopt(self, view: TrackedArray) -> TrackedArray:
         view._safecopy = self._safecopy
         view._base = self._base if type(self._base) is TrackedArray else self
-
-    def _track(self, plain: NDArray[Any]) -> TrackedArray:
-        view = plain.view(TrackedArray)
-        self._adopt(view)
         return view
 
-    @property
-    def _extent(self) -> tuple[Allocation, int, int]:
-        """What a copy to or from this array touches. It has to be writable, and in C order."""
-        if self._known_extent is None:
-            if self._safecopy is None:
-                raise ValueError("this array is not tracked")
-            start = addressof(c_char.from_buffer(self.data))
-            self._known_extent = self._safecopy, start, self.nbytes
-        return self._known_extent
+    def _track(self, plain: NDArray[Any]) -> TrackedArray:
+        return self._adopt(plain.view(TrackedArray))
 
     def _tracked(self) -> TrackedArray:
         return self
@@ -124,7 +108,7 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):  # 
     def _touch(
         self, mode: Mode, key: Any = ..., elements: Selection | Share | None = None
     ) -> list[Touch]:
-        if is_quiet(self._safecopy):
+        if is_clear(self, self._safecopy, mode, key):
             return []
         if keys.is_basic(key):
             return [Touch(keys.view_at(_plain(self), key), self._safecopy, mode, elements)]
@@ -136,38 +120,34 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):  # 
         return super().base if self._base is None else self._base
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) is slice or (type(key) is int and is_quiet(self._safecopy)):
-            result = self.view(np.ndarray)[key]
-            return self._track(result) if type(result) is np.ndarray else result
-        if not keys.is_basic(key):
-            call = Call()
-            key = call.unwrap(key)
-            check(call.touches + self._touch(Mode.READ, key))
-            return _plain(self)[key]
-        is_watched = not is_quiet(self._safecopy) and keys.is_element(key, self.ndim)
-        if is_watched:
-            check(self._touch(Mode.READ, key))
-        result = _plain(self)[key]
-        if type(result) is np.ndarray:
-            return self._track(result)
-        if is_watched and type(result) is np.void and self.dtype.names:
-            return record(self._track(keys.view_at(_plain(self), key)))
-        return result
+        if type(key) is not slice:
+            if keys.is_element(key, self.ndim):
+                if not is_quiet(allocation := self._safecopy):
+                    if not is_clear(self, allocation, _READ, key):
+                        check(self._touch(_READ, key))
+                    if self.dtype.names:
+                        return record(self._track(keys.view_at(_plain(self), key)))
+                return _getitem(self, key)
+            if not keys.is_basic(key):
+                call = Call()
+                key = call.unwrap(key)
+                check(call.touches + self._touch(_READ, key))
+                return _plain(self)[key]
+        # By way of a plain view, so that `np.asarray(array[1:]).base` spans the whole array.
+        return self._adopt(self.view(_NDARRAY)[key].view(TrackedArray))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if type(key) in _SIMPLE_KEYS and id(type(value)) in _PLAIN and is_quiet(self._safecopy):
-            self.view(np.ndarray)[key] = value
-            return
-        call = Call()
-        key, value = call.unwrap(key), call.unwrap(value)
-        check(call.touches + self._touch(Mode.WRITE, key))
-        _plain(self)[key] = value
+        if (plain := to_assign(self, key, value)) is UNCLEAR:
+            call = Call()
+            key, plain = call.unwrap(key), call.unwrap(value)
+            check(call.touches + self._touch(Mode.WRITE, key))
+        self.view(_NDARRAY)[key] = plain
 
     def item(self, *index: Any) -> Any:
         if not is_quiet(self._safecopy):
             key = index[0] if len(index) == 1 else index
             is_flat = not isinstance(key, tuple)
-            check(self._touch_flat(Mode.READ, key) if is_flat else self._touch(Mode.READ, key))
+            check(self._touch_flat(_READ, key) if is_flat else self._touch(_READ, key))
         return _plain(self).item(*index)
 
     if hasattr(np.zeros(1), "itemset"):  # until NumPy 2
@@ -182,7 +162,8 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):  # 
 
     def _touch_flat(self, mode: Mode, key: Any) -> list[Touch]:
         if keys.is_integer(key) and -self.size <= key < self.size:
-            return self._touch(mode, np.unravel_index(key % self.size, self.shape))
+            index = key if self.ndim == 1 else np.unravel_index(key % self.size, self.shape)
+            return self._touch(mode, index)
         return self._touch(mode, elements=partial(selections.flat, key=key))
 
     @property
@@ -212,7 +193,7 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):  # 
         super().imag[...] = value
 
     def _for_printing(self) -> NDArray[Any]:
-        check(self._touch(Mode.READ, elements=selections.printed))
+        check(self._touch(_READ, elements=selections.printed))
         return _plain(self)
 
     def __repr__(self) -> str:
@@ -225,35 +206,11 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):  # 
         return format(self._for_printing(), spec)
 
 
-def _checked(method: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        return run(method, args, kwargs)
-
-    checked.__name__, checked.__doc__ = method.__name__, method.__doc__
-    return checked
-
-
-def _deferring(name: str) -> Callable[..., Any]:
-    """Python lets a subclass such as `np.matrix` go first only if the left side is its base."""
-    ours, pythons = getattr(np.ndarray, name), getattr(operator, name)
-
-    def method(self: TrackedArray, other: Any) -> Any:
-        if id(type(other)) in _PLAIN and is_quiet(self._safecopy):
-            return call_for_caller(ours, (self.view(np.ndarray), other), {})
-        is_foreign = isinstance(other, np.ndarray) and other.__class__ is not np.ndarray
-        if not is_foreign:
-            return ours(self, other)
-        check(self._touch(Mode.READ))
-        return call_for_caller(pythons, (_plain(self), other), {})
-
-    return method
-
-
-for _name in _OPERATORS:
-    setattr(TrackedArray, f"__{_name}__", _deferring(f"__{_name}__"))
+for _name, _form in [*product(_ARITHMETIC, ["", "r", "i"]), *product(_COMPARISONS, [""])]:
+    setattr(TrackedArray, f"__{_form}{_name}__", operator_for(_name, _form))
 for _name in CHECKED_METHODS:
     if callable(_method := getattr(np.ndarray, _name, None)):
-        setattr(TrackedArray, _name, _checked(_method))
+        setattr(TrackedArray, _name, method_for(_method))
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

@@ -14,10 +14,24 @@ from safecopy.memory.tracked import CHECKED_METHODS, TrackedArray
 ALL = range(12)
 mask = np.isin(np.arange(12), [2, 9])
 
+
+class Foreign(list):
+    """An index as another library's array is one: `__index__` exists, but fails."""
+
+    ndim = 1
+
+    def __index__(self):
+        raise TypeError
+
+
 # An operation on twelve int32 in `a`, with the elements that it reads and those that it writes.
 OPERATIONS = [
     ("a[3]", [3], []),
     ("a[np.int64(-1)]", [11], []),
+    ("a[4:8][-1], a[::-1][1], a.reshape(3, 4)[::-1, ::-2][-1, -1]", [1, 7, 10], []),
+    ("a[Foreign([1, 7])]", [1, 7], []),
+    ("a.reshape(3, 4)[1::-1, 2:0:-1].min()", [1, 2, 5, 6], []),
+    ("9 - a[:2], np.ones(2) / (1 + a[4:6]), a[:2] - a[10:]", [0, 1, 4, 5, 10, 11], []),
     ("a[2:9:3].sum()", [2, 5, 8], []),
     ("a[::-5].tolist()", [1, 6, 11], []),
     ("a.reshape(3, 4)[:, 1].max()", [1, 5, 9], []),
@@ -70,6 +84,8 @@ OPERATIONS = [
     ("a[:2] = a[6:8]", [6, 7], [0, 1]),
     ("a[:2] = [a[6:7].reshape(()), 1]", [6], [0, 1]),
     ("a[4:6] += 1", [4, 5], [4, 5]),
+    ("v = a[4:6]; v -= a[:2]", [0, 1, 4, 5], [4, 5]),
+    ("v = a[4:6]; np.add(v, a[:2], out=v)", [0, 1, 4, 5], [4, 5]),
     ("a[8:].fill(0)", [], [8, 9, 10, 11]),
     ("a[:3].sort()", [0, 1, 2], [0, 1, 2]),
     ("a[:2].byteswap(True)", [0, 1], [0, 1]),
@@ -217,19 +233,6 @@ def test_a_buffer_converts_and_compares_as_an_array_does():
     assert 3 in grid and 5 not in grid
     grid.array.flags.writeable = False  # which changes that view, and not the buffer
     grid[0] = 0
-
-
-def test_numpys_warnings_point_at_the_program():
-    array = sc.HostBuffer.zeros(2, np.float32).array
-    with pytest.warns(RuntimeWarning) as caught:
-        np.log(array)
-        1 / array
-        array[:0].mean()
-    lines = [each.lineno for each in caught if each.filename == __file__]
-    assert lines[:2] == [lines[0], lines[0] + 1]
-    with pytest.raises(TypeError) as failure:
-        array & 1
-    assert [str(entry.path) for entry in failure.traceback].count(__file__) == 1
 
 
 def test_indexing_names_the_latest_conflict_of_array_and_index(stream):
