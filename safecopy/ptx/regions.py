@@ -41,10 +41,21 @@ def derive(code: Slice | None, targets: Mapping[Step, Target]) -> Regions:
     return lambda *_: None
 
 
+def _steps(width: int, *axes: tuple[int, int]) -> tuple[tuple[int, int], ...]:
+    """Rows that would touch or interleave are filled in, so that overlaps are quick to decide."""
+    steps: tuple[tuple[int, int], ...] = ()
+    for stride, count in sorted(axes):
+        if count > 1 and stride:
+            is_apart = stride > width or (stride == width and steps)
+            steps = (*steps, (stride, count)) if is_apart else ()
+            width += stride * (count - 1)
+    return steps
+
+
 class _Source:
     def __init__(self, paths: Paths, targets: Mapping[Step, Target]) -> None:
         self._paths, self._values, self._uniforms = paths, paths.values, paths.values.uniforms
-        self._names: dict[str, Any] = {}
+        self._names: dict[str, Any] = {"steps": _steps}
         entries = dict.fromkeys(self._entry(*each) for each in self._runs(targets))
         always = ", ".join(entry for entry, tests in entries if not tests)
         self._lines = [*self._checks(), f"found = [{always}]"]
@@ -111,34 +122,27 @@ class _Source:
     def _entry(self, use: str, offset: Poly, size: int, facts: Facts) -> tuple[str, str]:
         """The source of an entry, and of the test for whether a launch has it."""
         values, uniforms, tests = self._values, self._uniforms, guards(facts)
+        low, high = values.bounds(offset, facts)
         if values.is_irregular(offset):
-            low, high = values.bounds(offset, facts)
             room = uniforms.min(low - high + (MAX_DATA_RANGE - 2), uniforms.min(low, -high) + FAR)
             start = uniforms.choose(room, low, poly(-FAR))
             end = uniforms.choose(room, high + size, poly(FAR))
             return f"({use}, {start}, {end}, ())", self._all(tests)
-        low, high = values.bounds(offset, facts)
-        width, steps = poly(size), list[tuple[Poly, Poly]]()
-        axes = values.axes(offset, facts)[1]
-        for stride, first, last in sorted(
-            axes, key=lambda axis: max(map(abs, uniforms.limits(axis.stride)))
-        ):
-            stride, count = uniforms.max(stride, -stride), last - first + 1
+        start, end = uniforms.named(low), uniforms.named(high + size)
+        values.conditions += (start + FAR, facts), (-end + FAR, facts)
+        axes = [
+            (uniforms.max(stride, -stride), last - first + 1)
+            for stride, first, last in values.axes(offset, facts)[1]
+        ]
+        width, strided = poly(size), []
+        for stride, count in sorted(axes, key=lambda axis: uniforms.limits(axis[0])[1]):
             if uniforms.limits(width - stride)[0] >= 0:
                 width += stride * (count - 1)
-            elif steps and stride == steps[-1][0] * steps[-1][1]:
-                steps[-1] = steps[-1][0], steps[-1][1] * count
             else:
-                steps.append((stride, count))
-                tests.append(uniforms.named(count) - 1)
-        listed = ""
-        for stride, count in steps:  # a stride of 0 repeats nothing
-            count = uniforms.choose(stride - 1, uniforms.named(count), poly(1))
-            listed += f"({uniforms.max(stride, poly(1))}, {count}), "
-        tests += [width - 1] if steps else []
-        start, end = uniforms.named(low), uniforms.named(high + size)
-        values.conditions += [(start + FAR, facts), (-end + FAR, facts)]
-        return f"({use}, {start}, {end}, ({listed}))", self._all(tests)
+                strided.append(f"({stride}, {uniforms.named(count)})")
+                tests += uniforms.named(count) - 1, width - 1
+        steps = f"steps({width}, {', '.join(strided)})" if strided else "()"
+        return f"({use}, {start}, {end}, {steps})", self._all(tests)
 
     def _checks(self) -> Iterator[str]:
         strictest: dict[tuple[Poly, str], int] = {}
