@@ -13,7 +13,6 @@ from typing import Any, Final
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 import numpy as np
-from mypy_extensions import mypyc_attr
 from numpy.typing import NDArray
 
 from ..finalizers import when_dropped
@@ -30,6 +29,7 @@ from ..tracking import (
     Site,
     Timeline,
 )
+from ..tracking.mypyc_hints import mypyc_attr
 from . import backend
 from .debug import quarantine
 from .locks import new_lock

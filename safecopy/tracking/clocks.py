@@ -13,7 +13,7 @@ from itertools import count
 from types import CodeType
 from typing import Final
 
-from mypy_extensions import mypyc_attr
+from .mypyc_hints import mypyc_attr
 
 _keys: Final = count()
 

@@ -1,0 +1,12 @@
+"""`mypyc_attr`, which only the compiler reads, with no package to install for it."""
+
+from typing import TYPE_CHECKING
+
+__all__ = ["mypyc_attr"]
+
+if TYPE_CHECKING:
+    from mypy_extensions import mypyc_attr
+else:
+
+    def mypyc_attr(**_):
+        return lambda kind: kind
