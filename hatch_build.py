@@ -22,8 +22,8 @@ COMPILED = {
         accesses addresses batches clocks exclusion hazards history index pruning regions steps
         tracker
     """,
-    "runtime": "footprints operands operations ordering sites twins",
-    "dropin": "launches lifetimes ordering packing transfers",
+    "runtime": "backend footprints operands operations ordering session sites twins",
+    "dropin": "gates launches lifetimes ordering packing transfers",
     "memory": "copies direct hulls keys relays results",
 }
 

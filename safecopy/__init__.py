@@ -45,8 +45,7 @@ if _typing.TYPE_CHECKING:
     from .reports.model import Report
     from .runtime.declared import declare_kernel
     from .runtime.foreign import declare_access, declare_wait
-    from .runtime.policy import summary
-    from .runtime.session import configure
+    from .runtime.policy import configure, summary
     from .runtime.suppression import unchecked
     from .streams.completion import Blocking, Notified, Polled, Strategy, Work
     from .streams.devices import Device, MemoryInfo, synchronize
@@ -125,7 +124,6 @@ if not _typing.TYPE_CHECKING:
         "errors",
         "reports.model",
         "runtime.declared",
-        "runtime.session",
         "runtime.policy",
         "runtime.suppression",
         "runtime.foreign",

@@ -16,7 +16,8 @@ from .errors import SafecopyError
 from .reports.console import remark
 from .reports.model import HAZARD_STATUS, INCOMPLETE_STATUS
 from .runtime import backend, settings
-from .runtime.session import configure, session
+from .runtime.policy import configure
+from .runtime.session import session
 from .tracking import tracker
 
 

@@ -68,7 +68,8 @@ class _Checker:
         from .dropin.arming import arm
 
         run = children.current_plan()
-        from .runtime.session import configure, session
+        from .runtime.policy import configure
+        from .runtime.session import session
 
         session.load(config.rootpath)
         configure(**(run.flags if run else {}))

@@ -21,6 +21,7 @@ from ..runtime.locks import new_lock
 from ..runtime.policy import summary
 from ..runtime.session import session
 from . import Call, compilation, launches, lifetimes, ordering, packing, transfers
+from .gates import Gate
 from .imports import OnImport
 from .rebinding import rebind
 
@@ -102,9 +103,9 @@ def hook() -> bool:
             loaded.plain | backend.calls_in(loaded.driver, compilation.HOOKS)
         ).items():
             owner, _, member = name.rpartition(".")
-            replacement = _gated(_hook_for(name, original), original, name)
-            replacement.__name__ = replacement.__qualname__ = original.__name__
-            replacement.__doc__, replacement.__module__ = original.__doc__, "pycuda.driver"
+            replacement = Gate(_hook_for(name, original), original)
+            if EFFECTS.get(name) not in _KEPT_AFTER_UNINSTALL:
+                undo.callback(replacement.shut)
             if owner:
                 _patch(undo, getattr(loaded.driver, owner), member, replacement)
             else:
@@ -145,19 +146,6 @@ def _hook_for(name: str, original: Call) -> Call:
     if isinstance(effect, Allocate):
         return lifetimes.allocate(original, effect)
     return _HOOKS[effect](original)
-
-
-def _gated(hook: Call, original: Call, name: str) -> Call:
-    """A reference to a hook can outlive `uninstall`, as in a GPUArray's `allocator`.
-
-    This also makes each hook an ordinary Python function, whether or not it is compiled.
-    """
-    afterwards = hook if EFFECTS.get(name) in _KEPT_AFTER_UNINSTALL else original
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return (hook if _undo else afterwards)(*args, **kwargs)
-
-    return call
 
 
 def _patch(undo: ExitStack, target: object, name: str, function: Call) -> None:

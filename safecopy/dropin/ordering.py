@@ -14,7 +14,7 @@ from . import Call
 
 def timeline_for(stream: object) -> Timeline | None:
     """The twin of a `stream` argument, or None if PyCUDA is going to refuse it."""
-    if stream is None or isinstance(stream, backend.get().driver.Stream):
+    if stream is None or isinstance(stream, backend.get().stream_type):
         return twins.timeline_of(stream)
     return None
 
@@ -67,9 +67,11 @@ def record(original: Call) -> Call:
 
 
 def stream_waits(original: Call) -> Call:
+    event_type = backend.get().driver.Event
+
     def hook(stream: Any, event: Any, /) -> None:
         call = partial(original, stream, event)
-        if isinstance(event, backend.get().driver.Event):
+        if isinstance(event, event_type):
             ordering.stream_waits(twins.timeline_of(stream), twins.event_of(event), call)
         else:
             call()

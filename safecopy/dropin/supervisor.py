@@ -16,7 +16,8 @@ from ..errors import ConfigError
 from ..reports.merging import merge
 from ..reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Finding, Results
 from ..reports.text import summarize
-from ..runtime.session import configure, session
+from ..runtime.policy import configure
+from ..runtime.session import session
 from . import children, ranks, shadowing, shutdown, termination
 from .arming import arm
 from .outputs import Outputs

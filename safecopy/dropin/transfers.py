@@ -11,8 +11,6 @@ from functools import partial
 from operator import index
 from typing import Any, Final
 
-import numpy as np
-
 from ..effects import End, Side, Transfer
 from ..reports.sources import Location
 from ..reports.warning import warn_at
@@ -25,7 +23,6 @@ from .ordering import timeline_for
 
 _BAD_ARGUMENTS: Final = (TypeError, ValueError, KeyError, BufferError)
 _IN_AN_ARRAY: Final = Operand(None, Region(0, 0), Place.DEVICE)
-_ndarray: Final = np.ndarray
 
 
 def transfer(original: Call, effect: Transfer) -> Call:
@@ -76,9 +73,7 @@ class _End:
         if self._is_array:
             return _IN_AN_ARRAY
         if self.is_buffer:
-            if isinstance(value, _ndarray) and not value.flags.forc:
-                raise ValueError("the array is not contiguous")
-            return _in_buffer(value)
+            return _in_buffer(value, may_have_gaps=False)
         operand = operands.at_pointer(value)
         if operand.allocation is not None or not (adopted := twins.adopt_device(value)):
             return operand
@@ -136,9 +131,9 @@ def _described(descriptor: Any, end: str) -> Operand:
     return base.select((z * rows + y) * pitch + x, width, axes)
 
 
-def _in_buffer(buffer: Any) -> Operand:
-    operand = operands.in_buffer(buffer)
-    is_settled = operand.allocation or operand.place is Place.PAGEABLE
+def _in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
+    operand = operands.in_buffer(buffer, may_have_gaps)
+    is_settled = operand.allocation is not None or operand.place is Place.PAGEABLE
     if is_settled or not (adopted := twins.adopt_host(buffer)):
         return operand
     _note_late(adopted)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -37,12 +36,13 @@ class Queries(Protocol):
     def memory_range(self, address: int) -> range: ...
 
 
-@dataclass(frozen=True)
 class Backend:
-    simulated: bool
-    driver: Any
-    queries: Queries
-    plain: dict[str, Callable[..., Any]]  # each call in the table of effects, without its hook
+    def __init__(self, simulated: bool, driver: Any, queries: Queries) -> None:
+        self.simulated = simulated
+        self.driver = driver
+        self.queries = queries
+        self.plain = calls_in(driver, EFFECTS)  # each call in the table of effects, with no hook
+        self.stream_type: type = driver.Stream
 
     @property
     def extras(self) -> bindings.Extras:
@@ -106,11 +106,11 @@ def _load() -> Backend:
             if not seed.isdecimal():
                 raise ConfigError(f"SAFECOPY_SIM_SEED has the bad value {seed!r}; use an integer")
             sim.set_schedule(int(seed))
-        return Backend(True, driver, queries, calls_in(driver, EFFECTS))
+        return Backend(True, driver, queries)
     real = _import_pycuda()
     if real.get_driver_version() < 12_000:
         raise BackendError(f"safecopy needs a driver for CUDA 12 or later. {USE_THE_SIMULATOR}")
-    return Backend(False, real, libcuda.Queries(real.Error), calls_in(real, EFFECTS))
+    return Backend(False, real, libcuda.Queries(real.Error))
 
 
 def _import_pycuda() -> Any:

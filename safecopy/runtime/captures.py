@@ -108,6 +108,8 @@ class Capture(Context):
         for timeline in self._shadows:
             del active[timeline]
         batch = Batch(self.accesses)
+        for history in self._histories.values():
+            history.clear()
         self.kept, self.accesses, self._originals, self._histories = [], [], {}, {}
         return batch
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctypes import c_size_t
+from ctypes import POINTER, c_size_t, cast, sizeof
 from operator import index
 from typing import Any, Final
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..tracking import Allocation, Place, Region
+from ..tracking.mypyc_hints import mypyc_attr
 from . import backend, twins
 from .debug import quarantine
 from .session import session
@@ -18,10 +19,13 @@ HOST_MEMORY, CUDA_ARRAY = 1, 3  # the driver's memory types
 
 _tracker: Final = session.tracker
 _ndarray: Final = np.ndarray
-_word_at: Final = c_size_t.from_address
-_OBJECT_HEADER: Final = object.__basicsize__
+# Indexed by an object's address in words, this gives the first word after the object's header.
+_FIRST_FIELDS: Final[Any] = cast(object.__basicsize__, POINTER(c_size_t))
+_ADDRESSES: Final = 1 << 64
+_WORD: Final = sizeof(c_size_t)
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Operand:
     """Some memory that a call names. Its allocation is None if the tracker does not know it."""
 
@@ -32,6 +36,8 @@ class Operand:
 
     def select(self, offset: int, width: int, axes: list[tuple[int, int]] | None = None) -> Operand:
         start = self.region.start + offset
+        if not (offset or axes or self.region.steps) and start + width == self.region.end:
+            return self
         region = Region.strided(start, width, axes) if axes else Region(start, start + width)
         return Operand(self.allocation, region, self.place)
 
@@ -39,7 +45,7 @@ class Operand:
 def at_pointer(pointer: Any) -> Operand:
     """An empty operand at an integer address, or at the start of a PyCUDA allocation."""
     address = index(pointer)
-    if not 0 <= address < 1 << 64:
+    if not 0 <= address < _ADDRESSES:
         raise ValueError("it does not fit in a pointer")
     region = Region(address, address)
     own = twins.allocation_of(pointer)
@@ -64,10 +70,10 @@ def is_known_to_the_driver(address: int) -> bool:
     return backend.get().queries.memory_type(address) is not None and not quarantine.holds(address)
 
 
-def in_buffer(buffer: Any) -> Operand:
+def in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
     """The bytes of an array, or of any other Python buffer."""
     array = buffer if isinstance(buffer, _ndarray) else np.asarray(memoryview(buffer))
-    region = region_of(array)
+    region = region_of(array, may_have_gaps or array is not buffer)
     allocation = twins.allocation_of(array) or _tracker.find(region.start)
     if allocation and allocation.released and not _is_view_of(buffer, allocation):
         allocation = None  # pageable memory now lies where a page-locked block once did
@@ -80,14 +86,16 @@ def in_buffer(buffer: Any) -> Operand:
 
 def address_of(array: NDArray[Any]) -> int:
     """NumPy's ABI puts it first in the array's C struct. Every Python accessor is far slower."""
-    address: int = _word_at(id(array) + _OBJECT_HEADER).value
+    address: int = _FIRST_FIELDS[id(array) // _WORD]
     return address
 
 
-def region_of(array: NDArray[Any]) -> Region:
+def region_of(array: NDArray[Any], may_have_gaps: bool = True) -> Region:
     start = address_of(array)
     if array.flags.forc:
         return Region(start, start + array.nbytes)
+    if not may_have_gaps:
+        raise ValueError("the array is not contiguous")
     return Region.strided(start, array.itemsize, zip(array.strides, array.shape, strict=True))
 
 

@@ -6,8 +6,9 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Literal
 
-from ..errors import HAZARD_ERRORS, HazardError, HazardWarning
+from ..errors import HAZARD_ERRORS, ConfigError, HazardError, HazardWarning
 from ..reports.explain import explain, explain_pageable_copy
 from ..reports.model import PAGEABLE_COPY, Finding
 from ..reports.pictures import picture_of
@@ -20,6 +21,7 @@ from ..tracking.index import SAMPLE
 from . import bindings
 from .naming import find_names
 from .session import Key, session
+from .settings import with_changes
 from .suppression import is_suppressed
 
 MAX_PICTURES = 100
@@ -30,6 +32,24 @@ _CUDA_LIBRARIES = (
 )
 
 _warned_under: dict[Key, dict[object, object]] = {}  # the warning filters of each time it was shown
+
+
+def configure(
+    *,
+    backend: Literal["auto", "cuda", "sim"] | None = None,
+    on_hazard: Literal["raise", "warn"] | None = None,
+    debug: bool | None = None,
+    allow_incomplete: bool | None = None,
+) -> None:
+    """Change settings. The back end can be chosen only until its first use."""
+    changes = {"backend": backend, "on_hazard": on_hazard}
+    settings = with_changes(
+        session.settings, {**changes, "debug": debug, "allow_incomplete": allow_incomplete}
+    )
+    in_use = session.backend_in_use
+    if in_use and backend not in (None, "auto", in_use):
+        raise ConfigError(f"the back end is already {in_use!r}; choose it before first use")
+    session.use(settings)
 
 
 def summary() -> str:

@@ -8,13 +8,12 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import asdict
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from ..errors import ConfigError
 from ..reports.model import Coverage, Finding, Results
 from ..reports.sources import Location
 from ..tracking import Access, Action, Certainty, Hazard, Tracker
-from .settings import Settings, read_settings, with_changes
+from .settings import Settings, read_settings
 
 Result = TypeVar("Result")
 Key = tuple[str, Certainty, Location, Location]  # of a finding: its kind, and its two lines
@@ -115,21 +114,3 @@ if hasattr(os, "register_at_fork"):  # or a child could find it locked by a thre
         after_in_parent=session.tracker.exclusion.lock.release,
         after_in_child=session.tracker.after_fork,
     )
-
-
-def configure(
-    *,
-    backend: Literal["auto", "cuda", "sim"] | None = None,
-    on_hazard: Literal["raise", "warn"] | None = None,
-    debug: bool | None = None,
-    allow_incomplete: bool | None = None,
-) -> None:
-    """Change settings. The back end can be chosen only until its first use."""
-    changes = {"backend": backend, "on_hazard": on_hazard}
-    settings = with_changes(
-        session.settings, {**changes, "debug": debug, "allow_incomplete": allow_incomplete}
-    )
-    in_use = session.backend_in_use
-    if in_use and backend not in (None, "auto", in_use):
-        raise ConfigError(f"the back end is already {in_use!r}; choose it before first use")
-    session.use(settings)

@@ -1,6 +1,6 @@
 """A graph's accesses, which are made again and again, all in one action.
 
-They are indexed once. A replay logs one access for each allocation, whose footprint is the batch,
+They are indexed once. A replay logs one access for each allocation, its *outline*,
 and the accesses behind it are listed only when it seems to conflict.
 """
 
@@ -31,7 +31,7 @@ class Batch:
         for allocation, own in self._by_allocation.items():
             hull = Region(min(a.region.start for a in own), max(a.region.end for a in own))
             mode = Mode.READ if all(each.mode is Mode.READ for each in own) else Mode.UPDATE
-            self.outlines.append(Access(unending, allocation, hull, mode, self))
+            self.outlines.append(Access(unending, allocation, hull, mode, object()))
 
     def touches(self, history: History) -> bool:
         return history in self._indexes

@@ -42,12 +42,11 @@ class History:
             return True
         return not action.follows_all(self.writes)
 
-    def add(self, access: Access) -> None:
-        """Log an access of its stream's latest action."""
+    def add(self, access: Access, own: Clock) -> None:
+        """Log an access of its stream's latest action, whose tick is `own`."""
         action = access.action
         if self.is_waited():
             self.clear()
-        own = Clock(action.timeline, action.tick, None, None)
         if access.mode is Mode.READ:
             self.reads = own if action.follows_all(self.reads) else join(self.reads, own)
             if self.writes.even is not None and action.follows_all(self.writes):

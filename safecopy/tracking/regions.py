@@ -6,7 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from math import gcd
 
+from .mypyc_hints import mypyc_attr
 
+
+@mypyc_attr(acyclic=True)
 class Region:
     """The bytes from `start` up to `end`, or with `steps`, evenly spaced rows of them.
 

@@ -77,16 +77,16 @@ class Tracker:
 
         Unless `is_complete`, there may be only a few of the hazards with each earlier line.
         """
-        return self.exclusion.run(self._check, action, accesses, is_complete)
+        return self.exclusion.run(_check, self, action, accesses, is_complete)
 
     def begin(
         self, action: Action, accesses: list[Access], regardless: bool = False
     ) -> list[Hazard] | None:
         """A sample of the hazards. Unless there are any, other threads now conflict with it."""
-        return self.exclusion.run(self._begin, action, accesses, regardless)
+        return self.exclusion.run(_begin, self, action, accesses, regardless)
 
     def commit(self, action: Action, accesses: list[Access]) -> None:
-        self.exclusion.run(self._commit, action, accesses)
+        self.exclusion.run(_commit, self, action, accesses)
 
     def abandon(self, action: Action) -> None:
         self.exclusion.run(self._abandon, action)
@@ -193,10 +193,11 @@ class Tracker:
         if batch is not None:
             batch.last_replay = timeline.clock()
             accesses = [outline.replayed_by(action) for outline in batch.outlines]
+        own = Clock(timeline, action.tick, None, None)
         for access in accesses:
             allocation = access.allocation
             if not allocation.released:
-                allocation.history.add(access)
+                allocation.history.add(access, own)
                 is_watched = allocation.place is not Place.DEVICE and not action.exempt
                 if self._changes is not None and is_watched:
                     made = [access] if batch is None else batch.made_by(action, allocation)
@@ -206,14 +207,14 @@ class Tracker:
 
     def record(self, event: Event, timeline: Timeline, site: Site | None) -> None:
         marker = Marker(None, site)
-        self.exclusion.run(self._record, event, marker, timeline)
+        self.exclusion.run(_record, self, event, marker, timeline)
         if marker.timeline is None:  # postponed, and the finalizer may be about to wait for it
             event.latest = marker
 
     def snapshot(self, timeline: Timeline) -> Marker:
         """What synchronizing the stream waits for. Take it before the wait, not after."""
         marker = Marker(timeline, None, timeline.ticks, timeline.behind)
-        self.exclusion.run(self._snapshot, marker, timeline)
+        self.exclusion.run(_snapshot, self, marker, timeline)
         return marker
 
     def snapshot_context(self, context: Context) -> Marker:
@@ -225,7 +226,7 @@ class Tracker:
         self, waiter: Timeline | None, marker: Marker, site: Site | None, event: Event | None = None
     ) -> None:
         """A stream will wait for `marker`; or with no stream, the host has done so."""
-        self.exclusion.run(self._wait, Wait(next(_serials), site, waiter, marker, event))
+        self.exclusion.run(_wait, self, Wait(next(_serials), site, waiter, marker, event))
 
     def recent_waits(self) -> list[Wait]:
         return self.exclusion.read(list, self._waits)
@@ -418,6 +419,15 @@ class Tracker:
                 return
         self.exclusion.afterwards += history.when_idle
         history.when_idle = []
+
+
+# To bind one of these to the tracker would take a tenth of its step's time.
+_check: Final = Tracker._check
+_begin: Final = Tracker._begin
+_commit: Final = Tracker._commit
+_record: Final = Tracker._record
+_wait: Final = Tracker._wait
+_snapshot: Final = Tracker._snapshot
 
 
 def _search(history: History, search: Search) -> list[Access]:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from safecopy.runtime.session import configure
+from safecopy.runtime.policy import configure
 from safecopy.static import checker, files, sources, unknown, work
 from tests.static.support import PLAIN, verdict
 from tests.support import RACE, python
