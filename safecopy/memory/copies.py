@@ -1,4 +1,7 @@
-"""Copies between typed buffers: refuse what makes no sense, then queue the rest."""
+"""Copies between typed buffers: refuse what makes no sense, then queue the rest.
+
+Compiled code checks annotations as it runs, so whatever comes from the program is `Any` here.
+"""
 
 from __future__ import annotations
 
@@ -24,12 +27,12 @@ Result = TypeVar("Result")
 _ndarray: Final = np.ndarray
 
 
-def copy(destination: Any, source: Any, stream: Stream | None) -> None:
+def copy(destination: Any, source: Any, stream: Any) -> None:
     prepared = _Copy(destination, source, stream, allow_arrays=True)
     finished(prepared.stream, prepared.queue)
 
 
-def copy_async(destination: Any, source: Any, stream: Stream | None) -> Pending[Any]:
+def copy_async(destination: Any, source: Any, stream: Any) -> Pending[Any]:
     prepared = _Copy(destination, source, stream, allow_arrays=False)
     return pending(destination, prepared.stream, prepared.queue)
 
@@ -59,9 +62,7 @@ def _queue_and_record(stream: Stream, queue: Callable[[], object]) -> Trailer:
 class _Copy:
     """A copy that makes sense. To queue it, its stream's context has to be current."""
 
-    def __init__(
-        self, destination: Any, source: Any, stream: Stream | None, allow_arrays: bool
-    ) -> None:
+    def __init__(self, destination: Any, source: Any, stream: Any, allow_arrays: bool) -> None:
         _check_end(destination, allow_arrays)
         _check_end(source, allow_arrays)
         check_match(destination, source)
@@ -72,7 +73,7 @@ class _Copy:
             )
         if not isinstance(stream, Stream):
             stream = storage.default_stream if stream is None else resolve(stream, storage.context)
-        self.stream = stream
+        self.stream: Stream = stream
         self._to = _operand(destination, Mode.WRITE, stream)
         self._origin = _operand(source, Mode.READ, stream)
         target = destination if isinstance(destination, _ndarray) else destination._end

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import gcd
+from operator import index
+from typing import SupportsIndex
 
 from .mypyc_hints import mypyc_attr
 
@@ -33,9 +35,9 @@ class Region:
         return f"Region({self.start}, {self.end}, {self.steps})"
 
     @staticmethod
-    def strided(start: int, width: int, axes: Iterable[tuple[int, int]]) -> Region:
+    def strided(start: int, width: int, axes: Iterable[Sequence[SupportsIndex]]) -> Region:
         """`width` bytes at `start`, repeated along each (stride, count), in any order or sign."""
-        listed = list(axes)
+        listed = [(index(axis[0]), index(axis[1])) for axis in axes]
         if width == 0 or any(count == 0 for _, count in listed):
             return Region(start, start)
         start += sum(stride * (count - 1) for stride, count in listed if stride < 0)
