@@ -65,9 +65,7 @@ def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
         whole = [Access(action, allocation, each, touch.mode) for each in regions(touch.array)]
         if elements is None:
             accesses += whole
-        elif rivals := session.tracker.check(
-            action, whole
-        ):  # only then is it worth listing the elements
+        elif rivals := session.tracker.check(action, whole):  # only then list the elements
             is_partial = True
             if (certain := _certain(touch.array, elements, whole, rivals)) is not None:
                 accesses += certain
@@ -75,11 +73,13 @@ def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
                 possible += (
                     replace(each, certainty=Certainty.POSSIBLE, doubt=doubt) for each in rivals
                 )
-    hazards = session.tracker.check(action, accesses) or []
-    if hazards or possible:
+    if possible:
+        hazards = session.tracker.check(action, accesses) or []
         judge(sorted(hazards + possible, key=precedence))
-        if session.observer and hazards:
+        if session.observer:
             session.observer.overlook(hazards)
+    else:
+        operations.check_host(action, accesses)
     return is_partial
 
 

@@ -92,6 +92,8 @@ def check_host(action: Action, accesses: list[Access]) -> None:
     """For accesses that call no driver, and are over at once."""
     if hazards := _tracker.check(action, accesses, is_complete=False):
         _judged(action, accesses, hazards)
+        if session.observer is not None:
+            session.observer.overlook(_tracker.check(action, accesses) or [])
 
 
 def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> list[Access]:

@@ -40,13 +40,20 @@ def here() -> Site | None:
 
     Compiled code has no frames, so the search never counts on how deep it is.
     """
-    frame: FrameType | None = _getframe()
+    frame = _innermost()
     while frame is not None and is_library(module := frame.f_globals.get("__name__")):
         frame = None if module == _RUNNER else frame.f_back
     if frame is None:
         return None
     callers = None if session.observer is None else _callers(frame.f_back)
     return Site(frame.f_code, frame.f_lasti, callers)
+
+
+def _innermost() -> FrameType | None:
+    try:
+        return _getframe()
+    except ValueError:  # compiled code has been called from C, as by `atexit`
+        return None
 
 
 def _callers(frame: FrameType | None) -> tuple[Site, ...]:
@@ -87,7 +94,11 @@ def _is_standard(file: str) -> bool:
 
 
 def of_traceback(entry: TracebackType | None) -> Site | None:
-    frames = [(each.f_code.co_filename, each.f_code.co_name, line) for each, line in walk_tb(entry)]
+    frames = [
+        (frame.f_code.co_filename, frame.f_code.co_name, line)
+        for frame, line in walk_tb(entry)
+        if not is_library(frame.f_globals.get("__name__")) or frame.f_globals["__name__"] == _RUNNER
+    ]
     return from_text(reversed(frames))
 
 
@@ -115,7 +126,7 @@ def frames_from(site: Site | None) -> Iterator[FrameType]:
 
 def program_frames() -> Iterator[FrameType]:
     """Innermost first."""
-    frame: FrameType | None = _getframe()
+    frame = _innermost()
     while frame:
         if not is_library(frame.f_globals.get("__name__")):
             yield frame

@@ -28,6 +28,7 @@ class Exclusion(Generic[Result]):
         self._acquire: Callable[[], object] = self.lock.acquire
         self._release: Callable[[], object] = self.lock.release
         self.is_inside = False
+        self.entries = 0  # how often it has been entered
         self.postponed: list[Callable[[], Result | None]] = []
         self.epilogue: Callable[[], None] | None = None  # of each step, with the lock held
         self.afterwards: list[Callable[[], object]] = []  # called with the lock let go
@@ -43,6 +44,7 @@ class Exclusion(Generic[Result]):
                 self.postponed.append(partial(step, *arguments))
                 return None
             self.is_inside = has_entered = True
+            self.entries += 1
             self._catch_up()
             result = step(*arguments)
             self._catch_up()
@@ -74,6 +76,7 @@ class Exclusion(Generic[Result]):
             self._acquire()
             if not self.is_inside:
                 self.is_inside = has_entered = True
+                self.entries += 1
                 self._catch_up()
             return query(*arguments)
         finally:

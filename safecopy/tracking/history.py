@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from .accesses import Access, Action, Mode
 from .clocks import NOTHING, Clock, join
+from .hazards import conflicts
 from .index import Index, Search
 from .pruning import pruned
 
@@ -41,6 +42,16 @@ class History:
         if mode is not Mode.READ and not action.follows_all(self.reads):
             return True
         return not action.follows_all(self.writes)
+
+    def is_apart(self, start: int, end: int, mode: Mode) -> bool:
+        """True only if the log is short, and nothing in flight conflicts with these bytes."""
+        if self._index is not None or len(self._log) > MAX_UNINDEXED:
+            return False
+        for access in self._log:
+            meets = access.region.start < end and start < access.region.end
+            if meets and conflicts(access.mode, mode) and access.is_in_flight():
+                return False
+        return True
 
     def add(self, access: Access, own: Clock) -> None:
         """Log an access of its stream's latest action, whose tick is `own`."""

@@ -309,8 +309,15 @@ class Tracker:
 
     def is_clear(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
         """True only if a host access in `mode` to these bytes is no hazard."""
-        if self.exclusion.is_inside:  # where a check would be postponed
+        exclusion, whole = self.exclusion, allocation.region
+        entries = exclusion.entries
+        if exclusion.is_inside:  # where a check would be postponed
             return False
+        is_valid = allocation.freed is None and whole.start <= start and end <= whole.end
+        is_plain = is_valid and not self._underway and not exclusion.postponed
+        # With no lock, the answer holds only if no step has begun meanwhile.
+        if is_plain and allocation.history.is_apart(start, end, mode):
+            return entries == exclusion.entries
         access = Access(_HOST, allocation, Region(start, end), mode)
         return not self.check(_HOST, [access], False)
 

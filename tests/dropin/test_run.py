@@ -224,3 +224,10 @@ def test_calls_during_the_interpreters_own_exit_go_through():
     )
     done = python("-c", f"from safecopy import driver\n{PRELUDE}{engine}")
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
+
+
+def test_a_hook_may_be_called_from_c_with_no_frame_beneath_it(tmp_path):
+    source = "import atexit\natexit.register(s.synchronize)\n"
+    done = run(tmp_path, PRELUDE + source + "atexit.register(cuda.memcpy_dtoh_async, h, d, s)")
+    assert (done.returncode, done.coverage["operations"]) == (0, 1), done.stderr
+    assert "Error" not in done.stderr

@@ -31,7 +31,7 @@ def at_each_moment(before, call, handler):
         with injection.at(injection.interruptible, [number], once) as places:
             call()
         if not places:
-            assert number > 10
+            assert number > 2
             return
         yield places
 
