@@ -23,6 +23,7 @@ COMPILED = {
         tracker
     """,
     "runtime": "backend footprints operands operations ordering session sites twins",
+    "runtime/debug": "guards in_flight",
     "dropin": "gates launches lifetimes ordering packing transfers",
     "memory": "copies direct hulls keys relays results",
 }

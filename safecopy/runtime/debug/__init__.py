@@ -3,9 +3,9 @@
 handler.c, native   the fault handler, and building and calling it
 libc_hooks.c        lets system calls through the guards, and keeps the handler in place
 devices             what the GPUs allow
-pages               which pages can be guarded for some accesses
+pages               which bytes of an access can be guarded
+counts.c            the protection of each page, from the readers and writers of its bytes
 in_flight           which accesses each wait ends
-claims              the short way to guard them, in the usual case
 checksums           the fallback for the rest
 catches             turns faults and changed checksums into hazards
 guards              keeps all those in step with the tracker

@@ -13,12 +13,11 @@ from ...tracking import Access, Action, Hazard, Kind, Mode, Region, Site
 from ...tracking.hazards import conflict, precedence
 from .. import sites
 from ..session import session
+from .checksums import Change
 from .native import Fault
 
 MAX_REMEMBERED = 1024
 MAX_REPEATS = 100  # of one line's faults on one access, before its guard stays open for a while
-
-_WRITTEN = Location("by any line", 0)
 
 
 class Catches:
@@ -27,7 +26,7 @@ class Catches:
         self.is_looping = False  # the last fault was one of many at its line
         # While the tracker has postponed a wait: the faults that have come since that wait.
         self.after_wait: list[Fault] | None = None
-        self._heard: OrderedDict[tuple[int, Location | None], int] = OrderedDict()
+        self._heard: OrderedDict[object, int] = OrderedDict()
 
     def add_fault(self, fault: Fault, added: Sequence[Access], dropped: Sequence[Access]) -> None:
         """It came before the tracker's last step, which added and dropped those accesses."""
@@ -50,19 +49,19 @@ class Catches:
         # A thread that runs no Python can go on faulting while the main thread's line moves on.
         counts = [self._hear(each.first, site if fault.thread else None) for each in hazards]
         for hazard in hazards if fault.is_write else ():
-            self._heard[hazard.first.action.serial, _WRITTEN] = 1
+            self._heard[_shared_checksum(hazard.first)] = 1
         self.is_looping = min(counts, default=0) > MAX_REPEATS
         if 1 in counts:
             self.unreported.append(sorted(hazards, key=precedence))
 
-    def add_changes(self, sources: Iterable[Access]) -> None:
+    def add_changes(self, changes: Iterable[Change]) -> None:
         if self.after_wait is not None:  # that wait may have allowed the change
             return
-        for first in sources:
-            if (first.action.serial, _WRITTEN) in self._heard:  # a guard has caught it already
+        for source, region in changes:
+            if _shared_checksum(source) in self._heard:  # a guard has caught it already
                 continue
-            action = Action(BEFORE_A_WAIT, sites.here())
-            second = Access(action, first.allocation, first.region, Mode.WRITE)
+            first, action = source.over(region, Mode.READ), Action(BEFORE_A_WAIT, sites.here())
+            second = Access(action, first.allocation, region, Mode.WRITE)
             if self._hear(first, action.site) == 1:
                 self.unreported.append([Hazard(Kind.WRITE_AFTER_READ, first, second)])
 
@@ -76,6 +75,12 @@ class Catches:
         while len(self._heard) > MAX_REMEMBERED:
             self._heard.popitem(last=False)
         return count
+
+
+def _shared_checksum(access: Access) -> object:
+    """The same for all the accesses that may have been joined, and so have one checksum."""
+    action, page = access.action, access.region.start // PAGESIZE
+    return action.timeline, action.marked, action.site, access.allocation, page
 
 
 def _noun(fault: Fault) -> str:

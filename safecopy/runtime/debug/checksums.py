@@ -3,77 +3,121 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from ...tracking import Access, Action, Mode, Place, Region
-from ...tracking.history import History
+from ...tracking import Access, Place, Region
 from .. import backend
 from . import devices
+from .in_flight import Entry
+
+CELL = 1 << 14  # bytes: a write looks only at the sums in the cells that it meets
+
+Change = tuple[Access, Region]  # a source, and the summed part of it that has changed
+
+_memory = memoryview((ctypes.c_uint8 * sys.maxsize).from_address(0))
 
 
-@dataclass(eq=False)
 class _Sum:
-    access: Access  # narrowed to the bytes that are summed
-    value: int
+    def __init__(self, entry: Entry, region: Region) -> None:
+        self.entry = entry
+        self.access = entry.access  # as it was when the sum was taken
+        self.region = region
+        self.cells = _cells(region)
+        self.value = _sum(region)
 
-    def has_changed(self) -> bool:
-        """Since it was last asked. Memory can also go unseen, with its context."""
-        allocation, region, before = self.access.allocation, self.access.region, self.value
-        if not allocation.released and backend.get().queries.memory_type(region.start):
-            self.value = _sum(region)
-        return self.value != before
+    def extend(self, longer: Region) -> bool:
+        """Take in the bytes that come next, if the region is ours and those, in the same cells."""
+        start, end = self.region.start, self.region.end
+        if longer.start != start or not end < longer.end <= self.cells.stop * CELL:
+            return False
+        self.region, self.value = longer, zlib.crc32(_memory[end : longer.end], self.value)
+        return True
 
 
 class Checksums:
-    """Each method that returns accesses lists the sources that have changed."""
-
     def __init__(self) -> None:
-        self.watched: dict[History, dict[Action, list[_Sum]]] = {}
+        self.watched: dict[Entry, list[_Sum]] = {}
+        self._by_cell: dict[int, dict[_Sum, None]] = {}
 
-    def add(self, access: Access, region: Region) -> None:
-        if access.allocation.place is not Place.MANAGED or devices.can_read_managed_memory():
-            source = access.over(region, Mode.READ)
-            by_action = self.watched.setdefault(access.allocation.history, {})
-            by_action.setdefault(access.action, []).append(_Sum(source, _sum(region)))
+    def renew(self, entry: Entry, regions: list[Region]) -> list[Change]:
+        """Watch these parts of an entry, in place of its earlier ones."""
+        sums = self.watched.get(entry)
+        if sums and len(sums) == len(regions):
+            is_same = len(sums) == 1 or [each.region for each in sums[:-1]] == regions[:-1]
+            if is_same and sums[-1].extend(regions[-1]):
+                return []
+        changed = [] if sums is None else self.end(entry)
+        for region in regions:
+            self._add(entry, region)
+        return changed
 
-    def end(self, access: Access) -> list[Access]:
-        """Stop watching what this access's action reads there."""
-        history = access.allocation.history
-        if access.action not in self.watched.get(history, ()):
-            return []
-        return self._end(history, access.action, lambda _: True)
+    def _add(self, entry: Entry, region: Region) -> None:
+        if entry.access.allocation.place is not Place.MANAGED or devices.can_read_managed_memory():
+            new = _Sum(entry, region)
+            for cell in new.cells:  # first, so that after an interrupt a write still finds it
+                self._by_cell.setdefault(cell, {})[new] = None
+            self.watched.setdefault(entry, []).append(new)
 
-    def make_way(self, history: History, is_written: Callable[[Region], bool]) -> list[Access]:
+    def end(self, entry: Entry) -> list[Change]:
+        sums = self.watched.pop(entry, [])
+        for each in sums:
+            self._unlist(each)
+        return _changed(sums)
+
+    def make_way(self, written: Region) -> list[Change]:
         """Stop watching the bytes that are about to be changed legally."""
-        actions = list(self.watched.get(history, ()))
-        return [changed for each in actions for changed in self._end(history, each, is_written)]
+        cells, by_cell = _cells(written), self._by_cell
+        chosen = cells if len(cells) < len(by_cell) else filter(cells.__contains__, by_cell)
+        near = {each: None for cell in chosen for each in by_cell.get(cell, ())}
+        changed: list[Change] = []
+        for each in near:
+            region, sums = each.region, self.watched.get(each.entry, [])
+            if each in sums and region.overlaps(written):
+                sums.remove(each)
+                self._unlist(each)
+                changed += _changed([each])
+                if not region.steps and region.width <= CELL:  # it may be of several accesses
+                    for rest in (
+                        Region(region.start, written.start),
+                        Region(written.end, region.end),
+                    ):
+                        if rest.start < rest.end:
+                            self._add(each.entry, rest)
+        return changed
 
-    def verify(self) -> list[Access]:
+    def verify(self) -> list[Change]:
         """Go on watching, from the present contents."""
-        groups = [sums for by_action in self.watched.values() for sums in by_action.values()]
-        return [each.access for sums in groups for each in sums if each.has_changed()]
+        return [access for sums in self.watched.values() for access in _changed(sums)]
 
-    def _end(
-        self, history: History, action: Action, is_ended: Callable[[Region], bool]
-    ) -> list[Access]:
-        by_action = self.watched[history]
-        ended = [each for each in by_action[action] if is_ended(each.access.region)]
-        by_action[action] = [each for each in by_action[action] if each not in ended]
-        if not by_action[action]:
-            del by_action[action]
-        if not by_action:
-            del self.watched[history]
-        return [each.access for each in ended if each.has_changed()]
+    def _unlist(self, ended: _Sum) -> None:
+        for cell in ended.cells:
+            del self._by_cell[cell][ended]
+            if not self._by_cell[cell]:
+                del self._by_cell[cell]
+
+
+def _cells(region: Region) -> range:
+    return range(region.start // CELL, (region.end - 1) // CELL + 1)
+
+
+def _changed(sums: list[_Sum]) -> list[Change]:
+    """Since they were last asked. Their one allocation can also go unseen, with its context."""
+    changed: list[Change] = []
+    if sums and not sums[0].access.allocation.released:
+        for each in sums if backend.get().queries.memory_type(sums[0].region.start) else ():
+            before, each.value = each.value, _sum(each.region)
+            if each.value != before:
+                changed.append((each.access, each.region))
+    return changed
 
 
 def _sum(region: Region) -> int:
-    data = (ctypes.c_uint8 * (region.end - region.start)).from_address(region.start)
+    data = _memory[region.start : region.end]
     if not region.steps:
         return zlib.crc32(data)
     strides, counts = zip(*reversed(region.steps), strict=True)
-    rows = np.ndarray((*counts, region.width), np.uint8, memoryview(data), strides=(*strides, 1))
+    rows = np.ndarray((*counts, region.width), np.uint8, data, strides=(*strides, 1))
     return zlib.crc32(rows.tobytes())

@@ -6,6 +6,7 @@ import ctypes
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from mmap import PAGESIZE
 
 from ...c_libraries import BuildError
 from ...tracking import Access, Action, Allocation, Changes, Hazard, Mode, Place, Region
@@ -14,8 +15,7 @@ from ..session import session
 from . import devices, pages, system_calls
 from .catches import Catches
 from .checksums import Checksums
-from .claims import Claims
-from .in_flight import InFlight
+from .in_flight import Entry, InFlight, Span
 from .native import Handler
 
 MAX_RECENT = 256
@@ -33,10 +33,10 @@ class Guards:
         self._in_flight = InFlight()
         # Forgotten writes that may still land, which a checksum would take for the host's.
         self._forgotten: list[Access] = []
-        self._last_told: Changes | None = None
+        self._is_following = False
         self.handler: Handler | None = None
-        self._claims: Claims | None = None  # None for as long as no page may be guarded
-        self.has_chosen = False  # between page guards and checksums
+        self._guarding: Handler | None = None  # the handler, once pages may be guarded
+        self._has_chosen = False  # between page guards and checksums
         self._why_not = "pages that the system refused to guard"
         self._build_failure: str | None = None
         if sys.platform == "linux":
@@ -46,18 +46,36 @@ class Guards:
                 self._build_failure = str(error)
         self.alarm = self.handler.alarm if self.handler else ctypes.c_int()
 
-    def choose(self) -> None:
+    def prepare(self, action: Action, accesses: list[Access]) -> None:
+        """The driver is about to get this action. This method is called with no lock held."""
+        is_on_the_host, written = False, []
+        for access in accesses if action.batch is None else action.batch.outlines:
+            if access.allocation.place is not Place.DEVICE:
+                is_on_the_host = True
+                if access.footprint is not None:
+                    pages.certain(access)  # which is slow the first time
+                if self.checksums.watched and _may_write(access):
+                    written.append(access.region)
+        if is_on_the_host:
+            if not self._has_chosen:
+                session.tracker.exclusively(self._choose)
+            if self.handler:
+                self.handler.step_in()
+            for region in written:
+                session.tracker.exclusively(self._make_way, region)
+
+    def _choose(self) -> None:
         """Use page guards if they are safe and available. The driver has to be initialized."""
-        if self.has_chosen:
+        if self._has_chosen:
             return
         if devices.uses_host_page_tables():
             self._build_failure = None  # a compiler would be of no use
             self._fall_back("the GPU uses the host's page tables, so a guard could fault the GPU")
         elif self.handler:
-            self._claims = Claims(self.handler)
+            self._guarding = self.handler
         else:
             self._fall_back(self._build_failure or "page guards need Linux")
-        self.has_chosen = True
+        self._has_chosen = True
 
     def _fall_back(self, reason: str) -> None:
         self._why_not = f"host memory, since {reason}"
@@ -68,56 +86,38 @@ class Guards:
         )
 
     def follow(self, changes: Changes) -> None:
-        """After an interrupt, it is told of the same changes again."""
-        is_repeated, self._last_told = changes is self._last_told, changes
-        self._in_flight.follow(changes)
-        dropped = self._in_flight.dropped
-        if (error := sys.exc_info()[1]) and system_calls.could_be_ours(error):
+        """After an interrupt, it is told of the same changes again, and counts everything anew."""
+        was_interrupted, self._is_following = self._is_following, True
+        in_flight = self._in_flight
+        in_flight.follow(changes)
+        dropped = [entry.access for entry in in_flight.ended]
+        if dropped and (error := sys.exc_info()[1]) and system_calls.could_be_ours(error):
             system_calls.note_suspects(error, self.recent, dropped)
-        (self._repair if is_repeated else self._follow)(changes.added, dropped)
-        self._in_flight.dropped = []
-
-    def _follow(self, added: list[Access], dropped: list[Access]) -> None:
-        claims = self._claims
         if self.alarm.value:
-            self.collect(added, dropped)
-        unclaimed_added, unclaimed_dropped = [], []
-        for access in added:
-            if claims and claims.add(access):
-                self.recent.append(access)
-            else:
-                unclaimed_added.append(access)
-        for access in dropped:
-            if pages.is_forgotten(access) and _may_write(access):
-                self._forgotten.append(access)
-            if not (claims and claims.drop(access)):
-                unclaimed_dropped.append(access)
-        if claims and claims.vacated:
-            claims.lift_vacated()
-        if unclaimed_added or unclaimed_dropped:
-            self._follow_in_general(unclaimed_added, unclaimed_dropped)
+            self.collect(changes.added, dropped)
+        if was_interrupted:
+            self._lift_guards()
+            in_flight.renewed = in_flight.entries()
+            for entry in in_flight.renewed + in_flight.ended:
+                entry.spans, entry.is_all_guarded = [], False
+        if dropped:
+            self._end(in_flight.ended)
+        for entry in in_flight.renewed:
+            if entry.is_all_guarded:
+                self.recent.append(entry.access)
+            elif not entry.is_over:
+                self._guard(entry)
         if self.alarm.value:  # another thread has faulted meanwhile
             self.collect((), dropped)
+        in_flight.renewed, in_flight.ended = [], []
+        self._is_following = False
 
-    def _repair(self, added: list[Access], dropped: list[Access]) -> None:
-        """Follow changes again, after an interrupt. Only the general way is safe to repeat."""
-        if self._claims and self._claims.vacated:
-            self._claims.lift_vacated()
-        self._follow_in_general([each for each in added if each.action.is_in_flight()], dropped)
-
-    def _follow_in_general(self, added: list[Access], dropped: list[Access]) -> None:
-        for access in added:
-            self._add(access)
-        up_to_date = {(each.allocation, each.region) for each in added}
-        for access in dropped:
-            self.catches.add_changes(self.checksums.end(access))
-            if (place := (access.allocation, access.region)) not in up_to_date:
-                up_to_date.add(place)
-                self._protect(access)
-
-    def _add(self, access: Access) -> None:
-        allocation, is_guarded = access.allocation, self._protect(access)
+    def _guard(self, entry: Entry) -> None:
+        """The entry is new, or has grown, or its access has been repeated."""
+        access = entry.access
+        allocation = access.allocation
         uses, is_all = pages.certain(access)
+        is_guarded = allocation.place is Place.PAGE_LOCKED and self._protect(entry, uses)
         if allocation.place is Place.MANAGED:
             session.coverage.unguarded.add(f"managed memory. {_INSTEAD}")
         elif not is_guarded:
@@ -128,69 +128,87 @@ class Guards:
             session.coverage.unguarded.add(
                 "a kernel's scattered or uncertain accesses to host memory"
             )
-        loose: list[pages.Use] = []
+        has_guard = has_rest = False
+        sources: list[Region] = []
         for region, mode in uses:
-            inner = pages.inside(region, allocation) if is_guarded else None
-            if inner and not (self.recent and self.recent[-1] is access):
-                self.recent.append(access)
-            if inner and not region.steps:
-                edges = Region(region.start, inner.start), Region(inner.stop, region.end)
-                loose += [(edge, mode) for edge in edges if edge.start < edge.end]
-            elif region.start < region.end:
-                loose.append((region, mode))
-        session.coverage.partly_guarded += is_guarded and bool(loose)
-        for region in (region for region, mode in loose if mode is Mode.READ):
-            if not self._may_be_written(allocation, region):
-                self.checksums.add(access, region)
+            start = region.start + -region.start % PAGESIZE
+            end = _end_of(region, allocation) & -PAGESIZE
+            has_pages = is_guarded and start < end
+            has_guard |= has_pages
+            rests = [region]
+            if has_pages and not region.steps:
+                rests = [Region(region.start, start), Region(end, region.end)]
+            for rest in rests:
+                if rest.start < rest.end:
+                    has_rest = True
+                    if mode is Mode.READ and not self._may_be_written(allocation, rest):
+                        sources.append(rest)
+        if (sources or entry in self.checksums.watched) and (
+            changes := self.checksums.renew(entry, sources)
+        ):
+            self.catches.add_changes(changes)
+        if has_guard:
+            self.recent.append(access)
+        if is_guarded and has_rest:
+            session.coverage.partly_guarded += 1
+        entry.is_all_guarded = has_guard and not has_rest
+
+    def _protect(self, entry: Entry, uses: list[pages.Use]) -> bool:
+        """Count these bytes in place of the entry's earlier ones. False if some have no guard."""
+        handler, allocation = self._guarding, entry.access.allocation
+        if handler is None:
+            return False
+        spans: list[Span] = []
+        for region, mode in uses:
+            for row in pages.rows(region) if region.steps else [region]:
+                if row.start < row.end:
+                    spans.append((row.start, _end_of(row, allocation), mode is not Mode.READ))
+        for start, end, is_write in entry.spans:
+            handler.count(start, end, is_write, -1)
+        earlier, entry.spans = entry.spans, [span for span in spans if handler.count(*span, 1)]
+        if len(entry.spans) < len(spans):
+            _update(handler, earlier + spans)
+            return False
+        return _update(handler, spans)
+
+    def _end(self, entries: list[Entry]) -> None:
+        spans: list[Span] = []
+        for entry in entries:
+            spans += entry.spans
+            entry.spans = []
+            if pages.is_forgotten(entry.access) and _may_write(entry.access):
+                self._forgotten.append(entry.access)
+            if entry in self.checksums.watched:
+                self.catches.add_changes(self.checksums.end(entry))
+        if handler := self._guarding:
+            for start, end, is_write in sorted(spans, reverse=True):  # which moves the fewest edges
+                handler.count(start, end, is_write, -1)
+            _update(handler, spans)
 
     def _may_be_written(self, allocation: Allocation, region: Region) -> bool:
-        self._forgotten = [
-            each
-            for each in self._forgotten
-            if not (pages.is_waited(each.action) or each.allocation.released)
-        ]
-        return any(each.region.overlaps(region) for each in self._forgotten) or any(
-            map(_may_write, session.tracker.in_flight(allocation, region))
+        if self._forgotten:
+            self._forgotten = [
+                each
+                for each in self._forgotten
+                if each.action.is_in_flight() and not each.allocation.released
+            ]
+            if any(each.region.overlaps(region) for each in self._forgotten):
+                return True
+        if allocation.history.writes.is_waited():
+            return False
+        return any(
+            _may_write(each) for each in session.tracker.in_flight(allocation, region, Mode.READ)
         )
 
-    def _protect(self, access: Access) -> bool:
-        """Bring the pages around an access up to date. False if they cannot be guarded."""
-        allocation = access.allocation
-        if not (self.handler and self._claims) or allocation.place is not Place.PAGE_LOCKED:
-            return False
-        self._claims.give_up(access)
-        around, own = pages.around(access.region), pages.inside(allocation.region, allocation)
-        span = range(max(around.start, own.start), min(around.stop, own.stop))
-        if not span:
-            return True
-        heir = session.tracker.find(allocation.region.start) if allocation.freed else None
-        if heir and heir.history is allocation.history:  # a pool has handed the block out again
-            allocation = heir
-        uses: list[pages.Use] = []
-        for each in session.tracker.in_flight(allocation, Region(span.start, span.stop)):
-            if not each.action.exempt:
-                self._claims.give_up(each)
-                uses += pages.certain(each).uses
-        outcomes = [self.handler.protect(*run) for run in pages.protections(span, allocation, uses)]
-        return all(outcomes)
-
-    def before(self, action: Action, accesses: Sequence[Access]) -> None:
-        """An action is about to write: what it overwrites, it changes legally."""
-        sums = self.checksums
-        for access in accesses:
-            history = access.allocation.history
-            if history in sums.watched and _may_write(access):
-                self.catches.add_changes(sums.make_way(history, access.region.overlaps))
-        for history in list(filter(action.batch.touches, sums.watched)) if action.batch else ():
-            self.catches.add_changes(sums.make_way(history, lambda _: True))
+    def _make_way(self, written: Region) -> None:
+        self.catches.add_changes(self.checksums.make_way(written))
 
     def overlook(self, hazards: Iterable[Hazard]) -> None:
         """An access that has been judged is about to happen, and is not to be caught again."""
         for hazard in hazards:
             self.catches.overlook(hazard)
             if hazard.second.mode is not Mode.READ:
-                history, region = hazard.first.allocation.history, hazard.second.region
-                self.catches.add_changes(self.checksums.make_way(history, region.overlaps))
+                self._make_way(hazard.second.region)
 
     def collect(self, added: Sequence[Access] = (), dropped: Sequence[Access] = ()) -> None:
         faults = self.handler.take_faults() if self.handler else []
@@ -206,12 +224,31 @@ class Guards:
         self.catches.add_changes(self.checksums.verify())
 
     def lift_all(self) -> None:
-        if self.handler and self._claims:
-            self.handler.lift_all()
-            self._claims.clear()
-        self.checksums.watched.clear()
-        self._in_flight = InFlight()
+        self._lift_guards()
+        self.checksums, self._in_flight = Checksums(), InFlight()
         self.recent.clear()
+
+    def _lift_guards(self) -> None:
+        if self._guarding:
+            self._guarding.lift_all()
+
+
+def _update(handler: Handler, spans: list[Span]) -> bool:
+    """Neighbours are brought up to date together, in one system call if they are alike."""
+    is_done, start, end = True, 0, 0
+    for next_start, next_end, _ in sorted(spans):
+        if next_start // PAGESIZE > (end - 1) // PAGESIZE + 1:
+            is_done &= start == end or bool(handler.update(start, end))
+            start = next_start
+        end = max(end, next_end)
+    return (start == end or bool(handler.update(start, end))) and is_done
+
+
+def _end_of(region: Region, allocation: Allocation) -> int:
+    """With the rest of its last page, if it ends the allocation and nobody else has those bytes."""
+    if region.end < allocation.region.end:
+        return region.end
+    return region.end + min(allocation.slack, -region.end % PAGESIZE)
 
 
 def _may_write(access: Access) -> bool:

@@ -56,7 +56,7 @@ static size_t text_size;
 static atomic_int guard_count;
 static int fault_count, is_any_opened, suspensions;
 static int open_calls; /* system calls under way that need the opened guards to stay open */
-static unsigned long generation; /* of the pages' protections */
+unsigned long sc_generation; /* counts the changes of protection */
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 int sc_alarm; /* there are faults to take, or guards to close */
 
@@ -88,8 +88,10 @@ static void unlock(void) {
 
 /* The table of guards */
 
+static void install_handler(void);
+
 static int apply(uintptr_t start, uintptr_t end, int protection) {
-    generation++;
+    sc_generation++;
     return !mprotect((void *)start, end - start, protection);
 }
 
@@ -129,6 +131,7 @@ static int protect(uintptr_t start, uintptr_t end, int protection) {
         if (first < beyond && beyond[-1].end > end) end = beyond[-1].end, is_done = 0;
         if (protection != OPEN) is_done = 0;
     }
+    if (!is_right && now != OPEN) install_handler();
     if (is_done && !is_right) is_done = apply(start, end, now);
     if (!is_done) apply(start, end, protection = OPEN);
 
@@ -149,6 +152,7 @@ static void set_all(void) {
 }
 
 static void lift_all(void) {
+    sc_clear_counts();
     for (; guard_count; guard_count--)
         apply(guards[guard_count - 1].start, guards[guard_count - 1].end, OPEN);
 }
@@ -261,8 +265,8 @@ static int absorb(uintptr_t address, const ucontext_t *context) {
     if (starts_before(guard, address + 1) && guard->now != OPEN) {
         /* Another thread may have let reads through since, if it is not a source's guard. */
         int is_write = SAYS_WRITE(context) || guard->protection == PROT_READ;
-        if (!is_write && guard->now == PROT_READ && retried_at != generation) {
-            is_ours = 1, retried_at = generation;
+        if (!is_write && guard->now == PROT_READ && retried_at != sc_generation) {
+            is_ours = 1, retried_at = sc_generation;
         } else {
             is_write |= guard->now == PROT_READ;
             is_noted = !excused;
@@ -271,8 +275,8 @@ static int absorb(uintptr_t address, const ucontext_t *context) {
             is_ours = set(guard, is_write || excused ? OPEN : PROT_READ);
             is_any_opened = 1;
         }
-    } else if (retried_at != generation) {
-        is_ours = 1, retried_at = generation;
+    } else if (retried_at != sc_generation) {
+        is_ours = 1, retried_at = sc_generation;
     }
     unlock();
     if (is_noted) sc_schedule();
@@ -372,10 +376,9 @@ void sc_close_after_call(int opened) {
 
 /* For Python */
 
-/* Before a guard goes up: undo what other code has done where the hooks could not see it. */
+/* Before a copy: undo what other code has done where the hooks could not see it. */
 void sc_step_in(void) {
-    sc_hook_libraries();
-    install_handler();
+    if (sc_hook_libraries()) install_handler();
     is_passing_on = 0; /* a handler that leaves by longjmp never comes back to say so */
     if (!has_unblocked) {
         sigset_t segv;
@@ -394,6 +397,7 @@ void sc_start(int signal, pthread_t main, void *add, void *call, void *release, 
     dump_stack = found.sa_handler, dump_signal = signal;
     process = getpid(), main_thread = main;
     add_pending_call = add, call_python = call, release_python = release, callback = function;
+    sc_clear_counts();
     sc_step_in();
 }
 
@@ -401,14 +405,6 @@ void sc_start(int signal, pthread_t main, void *add, void *call, void *release, 
 int sc_protect(uintptr_t start, uintptr_t end, int protection) {
     lock();
     int is_done = protect(start, end, protection);
-    unlock();
-    return is_done;
-}
-
-/* The same, but only if none of them has a guard. */
-int sc_claim(uintptr_t start, uintptr_t end, int protection) {
-    lock();
-    int is_done = !starts_before(from(start), end) && protect(start, end, protection);
     unlock();
     return is_done;
 }

@@ -1,12 +1,17 @@
-/* What handler.c and libc_hooks.c call of each other. */
+/* What the C files call of each other. */
 #include <signal.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* handler.c */
 int sc_open_for_call(const void *buffer, size_t size, int is_write);
 void sc_note_call(const void *buffer, size_t size, int is_write);
 void sc_close_after_call(int opened);
 int sc_exchange_segv_action(const struct sigaction *new, struct sigaction *old);
+int sc_protect(uintptr_t start, uintptr_t end, int protection);
+
+/* counts.c */
+void sc_clear_counts(void);
 
 /* libc_hooks.c */
-void sc_hook_libraries(void);
+int sc_hook_libraries(void);

@@ -206,13 +206,14 @@ static int count_loads(struct dl_phdr_info *info, size_t size, void *loads) {
     return 1;
 }
 
-/* It is quick unless a library has been loaded since the last time. */
-void sc_hook_libraries(void) {
+/* It is quick, and returns 0, unless a library has been loaded since the last time. */
+int sc_hook_libraries(void) {
     static _Atomic unsigned long long loads_hooked;
-    unsigned long long loads;
+    unsigned long long loads, before = loads_hooked;
     while (dl_iterate_phdr(count_loads, &loads), loads != loads_hooked) {
         /* A library is listed before its table is filled in. This waits for such a load to end. */
         dlclose(dlopen(NULL, RTLD_LAZY));
         if (!dl_iterate_phdr(hook_library, &loads)) loads_hooked = loads;
     }
+    return loads != before;
 }

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from ... import c_libraries
 
-SOURCES = [Path(__file__).with_name(name) for name in ("handler.c", "libc_hooks.c", "handler.h")]
+_FILES = "handler.c", "counts.c", "libc_hooks.c", "handler.h"
+SOURCES = [Path(__file__).with_name(name) for name in _FILES]
 MAX_FAULTS, MAX_TEXT = 64, 1 << 20
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -31,17 +32,17 @@ class Fault:
 
 
 class Handler:
-    """handler.c says what each of its functions does."""
+    """handler.c and counts.c say what each function does."""
 
     def __init__(self, on_fault: Callable[[], None]) -> None:
         """`on_fault` is called in the main thread as soon as Python allows, and may raise."""
         self._library = library = c_libraries.load("page_guards", SOURCES)
         self._on_fault = on_fault  # the library holds no reference of its own
-        for function in (library.sc_protect, library.sc_claim):
+        for function in (library.sc_count, library.sc_update):
             function.argtypes = ctypes.c_void_p, ctypes.c_void_p  # an int needs no declaring
         self.alarm = ctypes.c_int.in_dll(library, "sc_alarm")
-        self.protect: Callable[[int, int, int], int] = library.sc_protect
-        self.claim: Callable[[int, int, int], int] = library.sc_claim
+        self.count: Callable[[int, int, bool, int], int] = library.sc_count
+        self.update: Callable[[int, int], int] = library.sc_update
         self.close_opened: Callable[[], None] = library.sc_close
         self.suspend: Callable[[int], None] = library.sc_suspend
         self.excuse: Callable[[], None] = library.sc_excuse

@@ -36,7 +36,7 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     ended = vars(error).get("_safecopy_ended", ())
 
     def suspicion(access: Access) -> tuple[bool, bool]:
-        was_in_flight = access.action in ended or not pages.is_waited(access.action)
+        was_in_flight = access.action in ended or access.action.is_in_flight()
         return was_in_flight, any(access.region.overlaps(each) for each in regions if each)
 
     suspects = [each for each in reversed(guarded) if not pages.is_forgotten(each)]
@@ -44,7 +44,7 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     # One sign is enough, since another thread may have passed the error on after a wait.
     if first is None or not any(suspicion(first)):
         return None
-    uses = pages.certain(first).uses
+    uses, _ = pages.certain(first)
     region, mode = next((use for use in uses if use[1] is not Mode.READ), uses[0])
     first = first.over(region, mode)
     is_source = mode is Mode.READ

@@ -16,12 +16,12 @@ from typing import TypeVar
 from ...errors import HazardError
 from ...reports.model import HAZARD_STATUS
 from ...reports.sources import Location
-from ...tracking import Access, Action, Certainty, Changes, Hazard, Place
+from ...tracking import Access, Action, Certainty, Hazard
 from .. import backend, naming, policy, sites
 from ..locks import new_lock
 from ..policy import judge
 from ..session import session
-from . import excepthooks, native, pages, system_calls
+from . import excepthooks, native, system_calls
 from .guards import Guards
 
 Result = TypeVar("Result")
@@ -33,8 +33,6 @@ MAX_PUT_OFF = 10_000  # interruptions that find no place to raise, before the ne
 _PACKAGES = "tracking finalizers ptx sim reports runtime streams memory launch dropin.hooks"
 _DELICATE = tuple(f"safecopy.{name}" for name in _PACKAGES.split())
 _BYSTANDERS = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"} - {"__main__"}
-
-_DEVICE = Place.DEVICE
 
 _exclusion = session.tracker.exclusion
 _lock = new_lock()
@@ -49,7 +47,7 @@ def _start() -> Guards:
         if _active is None:
             ours = _installed()
             if not _has_ended:
-                session.tracker.watch(_follow)
+                session.tracker.watch(ours.follow)
             _active = ours
         return _active
 
@@ -77,11 +75,6 @@ def stop() -> None:
         _active = None
 
 
-def _follow(changes: Changes) -> None:
-    if ours := _active:
-        ours.follow(changes)
-
-
 def excused(call: Callable[[], Result]) -> Result:
     """Call the driver, which may touch guarded pages on the device's behalf."""
     handler = _active.handler if _active else None
@@ -101,21 +94,8 @@ def _as_the_device(work: Callable[[], Result]) -> Result:
     return excused(work)
 
 
-def prepare(action: Action, accesses: Sequence[Access]) -> None:
-    is_on_the_host = action.batch is not None
-    for access in accesses:
-        if access.allocation.place is not _DEVICE:
-            is_on_the_host = True
-            if access.footprint:
-                pages.certain(access)  # which is slow the first time, so not under the lock
-    if is_on_the_host:
-        ours = _active or _start()
-        if not ours.has_chosen:
-            session.tracker.exclusively(ours.choose)
-        if ours.handler:
-            ours.handler.step_in()
-        if ours.checksums.watched:
-            session.tracker.exclusively(ours.before, action, accesses)
+def prepare(action: Action, accesses: list[Access]) -> None:
+    (_active or _start()).prepare(action, accesses)
 
 
 def report(can_raise: bool = True) -> None:

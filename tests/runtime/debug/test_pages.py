@@ -1,9 +1,11 @@
 """Which pages are guarded and when, and what stands in where they cannot be."""
 
+import ctypes
 import gc
 import random
+from contextlib import suppress
 from importlib import import_module
-from unittest import mock
+from itertools import count
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from safecopy import sim
 from safecopy.runtime import policy
 from safecopy.runtime.debug import devices, watch
 from safecopy.runtime.session import session
+from tests.faults import injection
 from tests.runtime.debug.scenes import PAGE, assert_clean, caught, guards
 
 WAITS = {
@@ -45,9 +48,17 @@ def test_a_wait_lifts_only_what_it_covers(api):
     assert guards(view) == "wrr"
 
 
+def expected_guards(view, spans):
+    """A model that looks at every element. A level is 1 for a source, and 2 for a destination."""
+    levels = np.zeros(len(view), int)
+    for start, end, level in spans:
+        levels[start:end] = np.maximum(levels[start:end], level)
+    pages = (levels[start : start + PAGE].min() for start in range(0, len(view), PAGE))
+    return "".join("wr-"[level] for level in pages)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_guards_are_always_those_of_the_work_in_flight(api, seed):
-    """Against a model that looks at every element."""
     choose = random.Random(seed)
     host, view = api.host(6 * PAGE - 7)
     edges = [*range(0, len(view), PAGE), len(view)] + [5, 3 * PAGE + 9, 4 * PAGE - 1] * (seed % 2)
@@ -62,26 +73,136 @@ def test_the_guards_are_always_those_of_the_work_in_flight(api, seed):
             (start, end), level = choose.choice(spans), choose.choice([1, 2])
             (api.upload if level == 1 else api.download)(host[start:end])
             queue.append((api.record(), start, end, level))
-        levels = np.zeros(len(view), int)
-        for _, start, end, level in queue:
-            levels[start:end] = np.maximum(levels[start:end], level)
-        pages = (levels[start : start + PAGE].min() for start in range(0, len(view), PAGE))
-        assert guards(view) == "".join("wr-"[level] for level in pages)
+        assert guards(view) == expected_guards(view, [each[1:] for each in queue])
     api.stream.synchronize()
     assert_clean()
 
 
-def test_the_usual_copies_cost_few_changes_of_protection(api):
+@pytest.mark.parametrize("seed", range(6))
+def test_so_they_are_for_unaligned_copies_in_two_streams_with_few_events(api, seed):
+    choose, streams = random.Random(seed), [api.stream, api.new_stream()]
+    host, view = api.host(4 * PAGE - 7)
+    queues, writes_from = [[], []], 2 * PAGE + 256 * seed  # only the first stream goes beyond it
+    for _ in range(200):
+        side = choose.randrange(2)
+        if choose.random() < 0.06:
+            streams[side].synchronize()
+            queues[side].clear()
+        else:
+            level = 2 if side == 0 and choose.random() < 0.3 else 1
+            low, high = writes_from * (level - 1), writes_from if side else len(view)
+            start = choose.randrange(low, high, 128)
+            end = min(high, start + choose.choice([128, 200, 384, PAGE + 1]))
+            access = {"reads" if level == 1 else "writes": [host[start:end]]}
+            sc.declare_access(streams[side], **access)
+            queues[side].append((start, end, level))
+        assert guards(view) == expected_guards(view, queues[0] + queues[1])
+    sc.synchronize()
+    assert_clean()
+
+
+def changes_of_protection():
+    return ctypes.c_ulong.in_dll(watch._installed().handler._library, "sc_generation").value
+
+
+@pytest.mark.parametrize(
+    "starts, size, changes",
+    [
+        ([*range(0, 4 * PAGE, PAGE)] * 3, PAGE, 4),
+        (range(5, 3 * PAGE, 16), PAGE, 2),
+        (range(3 * PAGE - 5, 0, -16), PAGE, 2),
+        (range(0, 4 * PAGE, 32), 16, 0),
+    ],
+    ids=["repeats", "a sliding window", "backwards", "rows with gaps"],
+)
+def test_the_system_is_called_only_for_a_page_whose_protection_changes(api, starts, size, changes):
     host, _ = api.host(4 * PAGE)
-    claims = watch._installed()._claims
-    with (
-        mock.patch.object(claims, "_claim", wraps=claims._claim) as claim,
-        mock.patch.object(claims, "_protect", wraps=claims._protect) as protect,
-    ):
-        for start in [*range(0, 4 * PAGE, PAGE)] * 3:
-            api.download(host[start : start + PAGE])
-        api.stream.synchronize()
-    assert (claim.call_count, protect.call_count) == (4, 1)
+    before = changes_of_protection()
+    for start in starts:
+        api.upload(host[start : start + size])
+    assert changes_of_protection() - before == changes
+    api.stream.synchronize()
+    assert changes_of_protection() - before == changes + bool(changes)
+
+
+@pytest.mark.parametrize("order", [list, reversed, lambda each: sorted(each, key=str)])
+def test_a_window_that_is_never_waited_for_keeps_little(plain, order):
+    host, _ = plain.host(2 * PAGE)
+    for start in order(range(0, PAGE, 3)):
+        plain.upload(host[start : start + PAGE // 2])
+    ours = watch._installed()
+    assert len(ours._in_flight.entries()) < 10 and len(ours.checksums.watched) < 10
+
+
+def test_so_does_a_loop_of_rows_and_events(plain):
+    host, _ = plain.host(PAGE)
+    for _ in range(50):
+        for start in range(0, 40, 10):
+            plain.upload(host[start : start + 10])
+        plain.record()
+    assert len(watch._installed()._in_flight.entries()) == 1
+
+
+@pytest.mark.parametrize("index", [10, 25, 49])
+def test_rows_that_share_a_checksum_are_all_watched(api, index):
+    host, view = api.host(PAGE)
+    for start in range(10, 50, 10):
+        api.upload(host[start : start + 10])
+    api.download(host[30:40])
+    view[index] = 1
+    with caught(sc.WriteAfterReadError):
+        api.stream.synchronize()  # second
+
+
+def test_a_row_is_free_after_its_own_event(api):
+    (host, view), events = api.host(PAGE), []
+    for start in range(0, 30, 10):
+        api.upload(host[start : start + 10])
+        events.append(api.record())
+    events[0].synchronize()
+    view[9] = 1
+    api.stream.synchronize()
+    assert_clean()
+
+
+def test_a_write_to_the_rows_that_guard_a_page_is_caught_once(plain):
+    host, view = plain.host(2 * PAGE)
+    for start in range(0, PAGE + 200, 100):
+        plain.upload(host[start : start + 100])
+    with pytest.raises(sc.WriteAfterReadError):
+        view[500 : PAGE + 50] = 1
+        plain.record()
+    plain.stream.synchronize()
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize("interrupted", ["a copy", "a wait"])
+def test_after_an_interrupt_at_any_moment_the_guards_are_those_of_the_work_in_flight(
+    plain, interrupted
+):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    def upload(start):
+        plain.upload(host[start : start + PAGE + PAGE // 2])
+
+    host, view = plain.host(5 * PAGE)
+    for number in count(1):
+        plain.download(host[3 * PAGE :])
+        event = plain.record()
+        upload(0)
+        moment = injection.at(injection.interruptible, [number], interrupt)
+        with suppress(KeyboardInterrupt), moment as places:
+            upload(PAGE - 5) if interrupted == "a copy" else event.synchronize()
+        event.synchronize()
+        upload(PAGE - 5)
+        assert guards(view) == "rrwww", places
+        plain.stream.synchronize()
+        assert guards(view) == "wwwww", places
+        if not places:
+            break
+    assert number > 10
+    assert_clean()
 
 
 def test_a_copy_that_the_driver_refuses_leaves_no_guard(plain):
