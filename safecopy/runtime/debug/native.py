@@ -43,13 +43,14 @@ class Handler:
         self.alarm = ctypes.c_int.in_dll(library, "sc_alarm")
         self.count: Callable[[int, int, bool, int], int] = library.sc_count
         self.update: Callable[[int, int], int] = library.sc_update
-        self.close_opened: Callable[[], None] = library.sc_close
-        self.suspend: Callable[[int], None] = library.sc_suspend
-        self.excuse: Callable[[], None] = library.sc_excuse
-        self.stop_excusing: Callable[[], None] = library.sc_stop_excusing
-        self.step_in: Callable[[], None] = library.sc_step_in
-        self.schedule: Callable[[], None] = library.sc_schedule
-        self.lift_all: Callable[[], None] = library.sc_lift_all
+        # A void function gives a meaningless int, so its type cannot say None.
+        self.close_opened: Callable[[], object] = library.sc_close
+        self.suspend: Callable[[int], object] = library.sc_suspend
+        self.excuse: Callable[[], object] = library.sc_excuse
+        self.stop_excusing: Callable[[], object] = library.sc_stop_excusing
+        self.step_in: Callable[[], object] = library.sc_step_in
+        self.schedule: Callable[[], object] = library.sc_schedule
+        self.lift_all: Callable[[], object] = library.sc_lift_all
 
         # faulthandler has the one way to read a thread's Python stack without the GIL. The handler
         # takes the signal back, and calls faulthandler's function where descriptor 0 is private.

@@ -205,6 +205,8 @@ def _interrupt() -> None:
 
 
 def _can_raise_in(frame: FrameType | None) -> bool:
+    if _exclusion.is_inside:  # the compiled tracker has no frames for the search below to find
+        return False
     module = frame and frame.f_globals.get("__name__")
     if not frame or sites.is_library(module) or str(module).partition(".")[0] in _BYSTANDERS:
         return False

@@ -93,6 +93,19 @@ def test_an_access_that_safecopy_makes_for_the_program_is_raised_on_its_return(a
         other[:] = view  # second
 
 
+def test_it_is_not_raised_in_code_that_has_interrupted_the_tracker(api):
+    def finalizer():
+        view[0]  # second
+        for _ in range(100):
+            steps.append(time.sleep(0))
+
+    (host, view), steps = api.host(4), []
+    api.download(host)
+    with caught(sc.ReadAfterWriteError):
+        session.tracker.exclusively(finalizer)
+    assert len(steps) == 100
+
+
 def test_an_index_in_flight_is_reported_once(typed):
     (index, _), (values, _) = typed.host(1), typed.host(8)
     typed.download(values)
