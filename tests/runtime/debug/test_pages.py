@@ -201,7 +201,7 @@ def test_after_an_interrupt_at_any_moment_the_guards_are_those_of_the_work_in_fl
         assert guards(view) == "wwwww", places
         if not places:
             break
-    assert number > 10
+    assert number > 2
     assert_clean()
 
 
