@@ -22,9 +22,11 @@ COMPILED = {
         accesses addresses batches clocks exclusion hazards history index pruning regions steps
         tracker
     """,
-    "runtime": "backend footprints operands operations ordering session sites twins",
+    "runtime": """
+        backend footprints libcuda modules operands operations ordering session sites twins
+    """,
     "runtime/debug": "guards in_flight",
-    "dropin": "gates launches lifetimes ordering packing transfers",
+    "dropin": "launches lifetimes ordering packing transfers",
     "memory": "copies direct hulls keys relays results",
 }
 

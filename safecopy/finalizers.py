@@ -54,12 +54,12 @@ def postponed() -> Iterator[None]:
         _postponed.callbacks = outer  # which drops the list, and so runs its callbacks
 
 
-def when_dropped(callback: Callable[[], object]) -> object:
+def when_dropped(callback: Callable[..., object], *arguments: object) -> object:
     """Return a token for the owner to keep. `callback` runs when the token is deallocated.
 
     The callback must not refer to the owner. Once the interpreter is exiting it is not run, and
     what it refers to is left to the operating system, since PyCUDA may not be able to clean up.
     """
     token = np.empty((), object)  # the garbage collector does not look inside an array
-    token[()] = _Bell(callback)
+    token[()] = _Bell(callback, *arguments)
     return token

@@ -26,7 +26,7 @@ from ..runtime.session import session
 from . import Call, shadowing
 from .arming import arm
 from .imports import OnImport
-from .recorder import Child, Plan, start_afresh
+from .recorder import Child, Plan
 from .spool import Spool
 
 _HOME = str(Path(__file__).parents[2])
@@ -59,7 +59,7 @@ class _Family:
             OnImport("execnet.gateway_io", self._hook_workers)
 
     def _after_fork(self) -> None:
-        start_afresh()
+        session.start_afresh()
         self.child = Child(self.plan, self.spool)
 
     def _on_finding(self, finding: Finding) -> None:

@@ -21,7 +21,6 @@ from ..runtime.locks import new_lock
 from ..runtime.policy import summary
 from ..runtime.session import session
 from . import Call, compilation, launches, lifetimes, ordering, packing, transfers
-from .gates import Gate
 from .imports import OnImport
 from .rebinding import rebind
 
@@ -50,8 +49,6 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.READ_BUFFER: transfers.read_buffer,
     Effect.DESCRIBED_COPY: transfers.described_copy,
 }
-
-_KEPT_AFTER_UNINSTALL = Effect.WAIT_FOR_STREAM, Effect.WAIT_FOR_EVENT
 
 _lock = new_lock()
 _undo: ExitStack | None = None
@@ -98,14 +95,16 @@ def hook() -> bool:
         if session.observer:  # start debug mode now, before the program's threads block signals
             session.observer.report()
         _undo = undo = ExitStack()
+        session.has_hooks = True
+        undo.callback(setattr, session, "has_hooks", False)
         hooks = {}
         for name, original in (
             loaded.plain | backend.calls_in(loaded.driver, compilation.HOOKS)
         ).items():
             owner, _, member = name.rpartition(".")
-            replacement = Gate(_hook_for(name, original), original)
-            if EFFECTS.get(name) not in _KEPT_AFTER_UNINSTALL:
-                undo.callback(replacement.shut)
+            replacement = _hook_for(name, original)
+            replacement.__name__ = replacement.__qualname__ = original.__name__
+            replacement.__doc__, replacement.__module__ = original.__doc__, "pycuda.driver"
             if owner:
                 _patch(undo, getattr(loaded.driver, owner), member, replacement)
             else:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from ..ptx.arguments import offsets, prepared_layout
 from ..runtime import modules, operands, operations
 from ..runtime.footprints import Footprint, Size
 from ..runtime.operands import Operand
+from ..runtime.ordering import Arguments
 from ..tracking import Mode, Region
 from . import Call
 from .ordering import timeline_for
@@ -29,12 +28,13 @@ def launch(original: Call) -> Call:
     def hook(
         function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
     ) -> None:
-        call = partial(original, function, grid, block, packed, shared, stream)
+        arguments: Arguments = function, grid, block, packed, shared, stream
         timeline, grid_size, block_size = timeline_for(stream), _size(grid), _size(block)
         if timeline is None or not (grid_size[0] and block_size[0]):
-            call()  # which PyCUDA refuses
+            original(*arguments)
             return
-        profile, data = modules.profile_of(function), bytes(packed)
+        profile = modules.profile_of(function)
+        data = packed if isinstance(packed, bytes) else bytes(packed)
         if profile.offsets is None:
             profile.offsets = _prepared_offsets(function)
         uses: list[tuple[Operand, Mode]] = []
@@ -45,22 +45,26 @@ def launch(original: Call) -> Call:
                 extents[offset] = None
                 uses += [(operands.from_pointer_on(address), mode)] if mode else []
         footprint = Footprint(profile, grid_size, block_size, data, extents)
-        operations.launch(profile.noun, timeline, uses, call, footprint)
+        operations.launch(profile.noun, timeline, uses, original, footprint, arguments)
 
     return hook
 
 
 def _size(size: Any) -> Size:
     """In three dimensions. A size that PyCUDA refuses has a first dimension of 0."""
-    if not (isinstance(size, (tuple, list)) and len(size) <= 3):
+    if isinstance(size, list):
+        size = tuple(size)
+    if not isinstance(size, tuple) or len(size) > 3:
         return 0, 0, 0
     x, y, z = _dimension(size, 0), _dimension(size, 1), _dimension(size, 2)
     return x if y and z else 0, y, z
 
 
-def _dimension(size: Sequence[Any], axis: int) -> int:
-    given = size[axis] if axis < len(size) else 1
-    length = int(given) if isinstance(given, (int, np.integer)) else 0
+def _dimension(size: tuple[Any, ...], axis: int) -> int:
+    if axis >= len(size):
+        return 1
+    given = size[axis]
+    length = given if isinstance(given, int) else int(given) if isinstance(given, np.integer) else 0
     return length if 0 < length < 1 << 32 else 0
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from types import MethodType
+from typing import Any, Final
 from weakref import WeakSet
 
 import numpy as np
@@ -22,6 +23,9 @@ from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place
 from . import Call
 
+_session: Final = session
+_ndarray: Final = np.ndarray
+
 pools: WeakSet[Any] = WeakSet()
 
 
@@ -35,15 +39,15 @@ class _Blocks:
 
     @staticmethod
     def of(pool: object) -> _Blocks:
-        if "_safecopy_blocks" not in vars(pool):
+        kept: tuple[_Blocks, object] | None = getattr(pool, "_safecopy_blocks", None)
+        if kept is None:
             new = _Blocks()
             pools.add(pool)
-            vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
-        blocks: _Blocks = vars(pool)["_safecopy_blocks"][0]
-        return blocks
+            kept = vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
+        return kept[0]
 
     def take_back(self, allocation: Allocation) -> None:
-        session.tracker.retire(allocation, Action(COLLECTOR, here()))
+        _session.tracker.retire(allocation, Action(COLLECTOR, here()))
         if not self.holding:  # with no lock, which a finalizer inside the tracker must not wait for
             self.by_address.pop(allocation.region.start, None)
             twins.collected(allocation)
@@ -56,23 +60,28 @@ class _Blocks:
 
 
 def allocate(original: Call, effect: Allocate) -> Call:
+    place = effect.place
+
     def hook(*args: Any, **kwargs: Any) -> Any:
+        if not _session.has_hooks:  # a GPUArray's `allocator` can outlive `uninstall`
+            return original(*args, **kwargs)
         result = _allocated(original, effect, args, kwargs)
-        return _register(result, effect.place, args, None, twins.collected)[0]
+        return _register(result, _address(result), place, args, None, twins.collected)[0]
 
     def pool_hook(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not _session.has_hooks:
+            return original(pool, *args, **kwargs)
         blocks = _Blocks.of(pool)
         with blocks.lock:
-            before = pool.managed_bytes
-            result = _allocated(partial(original, pool), effect, args, kwargs)
-            grown = pool.managed_bytes - before
-            is_array = isinstance(result, np.ndarray)
-            if grown and grown < len(result.base if is_array else result):
+            before: int = pool.managed_bytes
+            result = _allocated(MethodType(original, pool), effect, args, kwargs)
+            grown: int = pool.managed_bytes - before
+            if grown and grown < len(getattr(result, "base", result)):
                 blocks.release_held()  # short of memory, the pool has freed the blocks that it held
-            address = operands.address_of(result) if is_array else int(result)
+            address = _address(result)
             last = None if grown else blocks.by_address.get(address)
             result, blocks.by_address[address] = _register(
-                result, effect.place, args, last, blocks.take_back
+                result, address, place, args, last, blocks.take_back
             )
             return result
 
@@ -80,9 +89,9 @@ def allocate(original: Call, effect: Allocate) -> Call:
 
 
 def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
-    if session.observer is None:
+    if _session.observer is None:
         return original(*args, **kwargs)
-    session.observer.report()
+    _session.observer.report()
     call = partial(original, *args, **kwargs)
     if effect.place is Place.DEVICE and not effect.pooled:
         return quarantine.allocate(call)
@@ -92,18 +101,23 @@ def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
     return quarantine.making_room(call)
 
 
+def _address(result: Any) -> int:
+    return operands.address_of(result) if isinstance(result, _ndarray) else int(result)
+
+
 def _register(
     result: Any,
+    address: int,
     place: Place,
     args: tuple[Any, ...],
     last: Allocation | None,
     on_drop: Callable[[Allocation], None],
 ) -> tuple[Any, Allocation]:
     """Also returns what to hand to the program."""
-    if isinstance(result, np.ndarray):
+    if isinstance(result, _ndarray):
         allocation = twins.new_host_allocation(result, place, last)
         return track(result, twins.register(result.base, allocation, on_drop)), allocation
-    allocation = twins.new_allocation(int(result), int(args[0]), place, "", last)
+    allocation = twins.new_allocation(address, int(args[0]), place, "", last)
     return result, twins.register(result, allocation, on_drop)
 
 
@@ -142,7 +156,7 @@ def return_to_pool(original: Call) -> Call:
     def hook(owner: Any, /) -> None:
         original(owner)
         if allocation := twins.allocation_of(owner):
-            session.tracker.retire(allocation, operations.host_action())
+            _session.tracker.retire(allocation, operations.host_action())
             # Losing its token tells the pool's blocks, just as a drop does.
             vars(owner).pop("_safecopy_token", None)
 

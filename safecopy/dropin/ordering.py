@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 from ..runtime import backend, captures, operations, ordering, twins
 from ..runtime.session import session
@@ -11,9 +11,17 @@ from ..runtime.sites import here
 from ..tracking import Action, Event, Timeline
 from . import Call
 
+_session: Final = session
+
 
 def timeline_for(stream: object) -> Timeline | None:
-    """The twin of a `stream` argument, or None if PyCUDA is going to refuse it."""
+    """The twin of a `stream` argument, or None if the call is not to be checked.
+
+    That is so if PyCUDA is going to refuse it, or for a reference to a hook that has outlived
+    `uninstall`.
+    """
+    if not _session.has_hooks:
+        return None
     if stream is None or isinstance(stream, backend.get().stream_type):
         return twins.timeline_of(stream)
     return None
@@ -41,10 +49,10 @@ def new_stream(original: Call) -> Call:
 def new_event(original: Call) -> Call:
     untimed = int(backend.get().driver.event_flags.DISABLE_TIMING)
 
-    def hook(event: Any, /, *args: Any, **kwargs: Any) -> None:
-        original(event, *args, **kwargs)
-        flags = args[0] if args else kwargs.get("flags", 0)
-        event._safecopy = Event(not flags & untimed, here())
+    def hook(*args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        flags = args[1] if len(args) > 1 else kwargs.get("flags", 0)
+        args[0]._safecopy = Event(not flags & untimed, here())
 
     return hook
 
@@ -60,8 +68,9 @@ def expose_stream(original: Call) -> Call:
 
 def record(original: Call) -> Call:
     def hook(event: Any, /, stream: Any = None) -> Any:
-        call, timeline = partial(original, event, stream), timeline_for(stream)
-        return ordering.record(twins.event_of(event), timeline, call) if timeline else call()
+        if (timeline := timeline_for(stream)) is None:
+            return original(event, stream)
+        return ordering.record(twins.event_of(event), timeline, original, (event, stream))
 
     return hook
 
@@ -70,25 +79,25 @@ def stream_waits(original: Call) -> Call:
     event_type = backend.get().driver.Event
 
     def hook(stream: Any, event: Any, /) -> None:
-        call = partial(original, stream, event)
         if isinstance(event, event_type):
-            ordering.stream_waits(twins.timeline_of(stream), twins.event_of(event), call)
+            timeline = twins.timeline_of(stream)
+            ordering.stream_waits(timeline, twins.event_of(event), original, (stream, event))
         else:
-            call()
+            original(stream, event)
 
     return hook
 
 
 def wait_for_stream(original: Call) -> Call:
     def hook(stream: Any, /) -> Any:
-        return ordering.wait_for_stream(twins.timeline_of(stream), partial(original, stream))
+        return ordering.wait_for_stream(twins.timeline_of(stream), original, (stream,))
 
     return hook
 
 
 def wait_for_event(original: Call) -> Call:
     def hook(event: Any, /) -> Any:
-        return ordering.wait_for_event(twins.event_of(event), partial(original, event))
+        return ordering.wait_for_event(twins.event_of(event), original, (event,))
 
     return hook
 

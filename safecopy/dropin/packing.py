@@ -15,13 +15,14 @@ _ndarray: Final = np.ndarray
 
 
 def pack_arguments(original: Call) -> Call:
-    def hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(each, _ndarray) for each in args):
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        """The first of `args` is the function."""
+        if any(issubclass(type(each), _ndarray) for each in args):
             args = tuple(map(_checked, args))
-        profile = modules.profile_of(function)
-        if profile.offsets is None or len(profile.offsets) != len(args):
-            profile.offsets = offsets(pycuda_layout(map(_as_packed, args)))
-        return original(function, *args, **kwargs)
+        profile = modules.profile_of(args[0])
+        if profile.offsets is None or len(profile.offsets) != len(args) - 1:
+            profile.offsets = offsets(pycuda_layout(map(_as_packed, args[1:])))
+        return original(*args, **kwargs)
 
     return hook
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..reports.model import Coverage, Finding, Process, Results
+from ..reports.model import Finding, Process, Results
 from ..reports.names import Names
 from ..reports.pictures import WINDOW, picture_of_run
 from ..reports.text import summarize
@@ -85,7 +85,7 @@ class Child(Recorder):
         self._tag: str | None = None
         self._is_saved = True
         self._is_closed = False
-        _at_next_count(self._on_unsaved_work)
+        session.on_next_operation = self._on_unsaved_work
 
     def _on_unsaved_work(self) -> None:
         if self._is_saved and not self._is_closed:
@@ -139,35 +139,12 @@ class Child(Recorder):
     def _send(self, ended: bool) -> bool:
         """False if nobody will hear of the results, as when the first process has ended."""
         self._is_saved = True
-        _at_next_count(self._on_unsaved_work)
+        session.on_next_operation = self._on_unsaved_work
         return self._spool.put(self._claim_tag(), self.results(ended))
 
 
 def files_of_child(plan: Plan, tag: str) -> Outputs:
     return Outputs() if tag.startswith(WORKER) else plan.outputs.files_only().tagged(tag)
-
-
-class _WatchedCoverage(Coverage):
-    """The class of `session.coverage` until its next count, so that later counts cost no more."""
-
-    __slots__ = ()
-    callback: Callable[[], None]
-
-    def __setattr__(self, name: str, value: object) -> None:
-        object.__setattr__(self, "__class__", Coverage)
-        setattr(self, name, value)
-        _WatchedCoverage.callback()
-
-
-def _at_next_count(callback: Callable[[], None]) -> None:
-    _WatchedCoverage.callback = callback
-    object.__setattr__(session.coverage, "__class__", _WatchedCoverage)
-
-
-def start_afresh() -> None:
-    """In a fork, whose counts and callback so far are its parent's."""
-    object.__setattr__(session.coverage, "__class__", Coverage)
-    session.start_afresh()
 
 
 def not_saved(problems: Iterable[str]) -> set[str]:

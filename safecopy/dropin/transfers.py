@@ -35,27 +35,28 @@ def transfer(original: Call, effect: Transfer) -> Call:
     origin = _End(effect.source, names) if effect.source else None
 
     def hook(*args: Any, **kwargs: Any) -> Any:
-        call = partial(original, *args, **kwargs)
+        call, given = original, args
+        if kwargs:
+            call = partial(original, **kwargs)
         if len(args) < len(names):
-            args = (*args, *[kwargs.get(name) for name in names[len(args) :]])
+            given = (*args, *[kwargs.get(name) for name in names[len(args) :]])
         try:
-            timeline = timeline_for(args[stream] if is_async else None)
-            destination = to.locate(args)
-            source = None if origin is None else origin.locate(args)
-            if count >= 0:
-                width = _size(args[count]) * unit
-            else:
+            timeline = timeline_for(given[stream] if is_async else None)
+            if timeline is not None:
+                destination = to.locate(given)
+                source = None if origin is None else origin.locate(given)
                 buffer = destination if to.is_buffer or source is None else source
                 width = buffer.region.end - buffer.region.start
-            rows = [(_size(args[pitch]), _size(args[height]))] if pitch >= 0 else None
+                if count >= 0:
+                    width = _size(given[count]) * unit
+                rows = [(_size(given[pitch]), _size(given[height]))] if pitch >= 0 else None
         except _BAD_ARGUMENTS:
             timeline = None
         if timeline is None:
-            return call()
+            return call(*args)
         source = None if source is None else source.select(0, width)
-        return operations.transfer(
-            timeline, destination.select(0, width, rows), source, is_async, call
-        )
+        destination = destination.select(0, width, rows)
+        return operations.transfer(timeline, destination, source, is_async, call, args)
 
     return hook
 
@@ -152,7 +153,7 @@ def _note_late(allocation: Allocation) -> None:
 
 
 def _size(value: Any) -> int:
-    size = index(value)
-    if not 0 <= size < 1 << 64:
+    size = value if isinstance(value, int) else index(value)
+    if size < 0 or size >> 64:
         raise ValueError("it does not fit in a size_t")
     return size

@@ -7,12 +7,13 @@ kernel has been analysed, formulas give each launch its regions. Where they do n
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from struct import Struct
 from typing import Final
 
 from ..ptx.analysis import Launch, Root
 from ..tracking import Access, Action, Allocation, Mode, Region
+from ..tracking.mypyc_hints import mypyc_attr
 from . import operands
 from .inference import DeclaredInference, Inference
 from .modules import Profile
@@ -26,8 +27,18 @@ _tracker: Final = session.tracker
 # For each allocation, the latest launch of each kernel that was given it and may signal.
 launched: Final[dict[Allocation, dict[Profile, Footprint]]] = {}
 _sweep_at = 0
+_readers: Final[dict[int, Callable[[bytes], tuple[int, ...]]]] = {}  # by the number of words
 
 
+@mypyc_attr(acyclic=True)
+class _Pointer:
+    def __init__(self, root: Root, address: int, allocation: Allocation | None) -> None:
+        self.root = root
+        self.address = address
+        self.allocation = allocation  # None for another library's memory
+
+
+@mypyc_attr(acyclic=True)
 class Footprint:
     """Launches that are sure to touch the same bytes have equal footprints."""
 
@@ -45,7 +56,7 @@ class Footprint:
         self.block = block
         self.packed = packed
         self.extents = extents
-        self.addresses: dict[Root, int] = {}
+        self.pointers: list[_Pointer] = []
         self.unknown_addresses = 0
         self._key: Hashable = None
         self._inference: Inference | None = None
@@ -60,16 +71,19 @@ class Footprint:
         if self._key is None:
             kernel, extents = self.profile.analysed, tuple(self.extents.items())
             packed = kernel.essence(self.packed) if kernel else self.packed  # with no time step
-            self._key = self.profile, self.grid, self.block, packed, extents, len(self.addresses)
+            self._key = self.profile, self.grid, self.block, packed, extents, len(self.pointers)
         return self._key
 
     def inference(self) -> Inference:
         if self._inference is None:
-            self._inference = Inference(self.profile, self.launch(), self.addresses, self.extents)
+            self._inference = Inference(self.profile, self.launch(), self.addresses(), self.extents)
         return self._inference
 
+    def addresses(self) -> dict[Root, int]:
+        return {each.root: each.address for each in self.pointers}
+
     def launch(self) -> Launch:
-        roots = (*self.addresses, *self.extents)
+        roots = (*self.addresses(), *self.extents)
         pointers = frozenset(root for root in roots if isinstance(root, int))
         return Launch(self.grid, self.block, self.packed, pointers)
 
@@ -82,64 +96,72 @@ class Footprint:
     def accesses(self, action: Action) -> list[Access]:
         """Find the memory that a launch which is being made points to."""
         profile = self.profile
-        allocations: dict[Root, Allocation] = {}
         for name, address in profile.code.globals.items():
-            self._add_root(name, address, allocations)
+            self._add_pointer(name, address)
         offset = 0
-        for word in array("Q", self.packed[: len(self.packed) & -8]):
-            is_left_out = offset in self.extents and self.extents[offset] is None
+        for word in _words(self.packed):
+            is_left_out = self.extents and offset in self.extents and self.extents[offset] is None
             if 1 << 12 <= word < 1 << 57 and not is_left_out:
-                self._add_root(offset, word, allocations)
+                self._add_pointer(offset, word)
             offset += 8
-        if profile.may_signal:
-            for allocation in allocations.values():
-                _note_launch(allocation, self)
-        return self._by_formulas(action, allocations)
+        for pointer in self.pointers:
+            if profile.may_signal and pointer.allocation is not None:
+                _note_launch(pointer.allocation, self)
+        return self._by_formulas(action, self.pointers)
 
-    def _add_root(self, root: Root, address: int, allocations: dict[Root, Allocation]) -> None:
+    def _add_pointer(self, root: Root, address: int) -> None:
         allocation = _tracker.find(address)
         if allocation is not None:
-            self.addresses[root] = address
             # Another library may have been given the address since: the driver has the last word.
-            if not (allocation.released and operands.is_known_to_the_driver(address)):
-                allocations[root] = allocation
+            is_foreign = allocation.released and operands.is_known_to_the_driver(address)
+            self.pointers.append(_Pointer(root, address, None if is_foreign else allocation))
         elif self._may_be_an_address(root, address) and operands.is_known_to_the_driver(address):
-            self.addresses[root] = address
+            self.pointers.append(_Pointer(root, address, None))
             self.unknown_addresses += 1
 
     def _may_be_an_address(self, root: Root, word: int) -> bool:
+        if not 1 << 40 <= word < 1 << 48:
+            return False
         is_two_arguments = isinstance(root, int) and root + 4 in (self.profile.offsets or ())
-        return 1 << 40 <= word < 1 << 48 and not is_two_arguments
+        return not is_two_arguments
 
-    def _by_formulas(self, action: Action, allocations: dict[Root, Allocation]) -> list[Access]:
+    def _by_formulas(self, action: Action, pointers: list[_Pointer]) -> list[Access]:
         kernel = self.profile.analysed
         regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
         accesses: list[Access] = []
-        if regions is None:
-            for each in allocations.values():
-                if not any(access.allocation is each for access in accesses):
-                    for mode in (Mode.UPDATE,) if kernel is None else self.modes(each.region):
-                        accesses.append(_rough(Access(action, each, each.region, mode, self)))
-            return accesses
-        for root, mode, start, end, steps in regions:
-            if (allocation := allocations.get(root)) is not None:
-                address, whole = self.addresses[root], allocation.region
-                region = Region(address + start, address + end, steps)
-                access = Access(action, allocation, region, mode, self)
-                if not whole.covers(region):
-                    access.region, access.is_rough = region.within(whole), True
-                if access.region.start < access.region.end:
-                    accesses.append(access)
+        for pointer in pointers:
+            allocation = pointer.allocation
+            if allocation is None:
+                continue
+            whole = allocation.region
+            if regions is not None:
+                for root, mode, start, end, steps in regions:
+                    if root == pointer.root:
+                        region = Region(pointer.address + start, pointer.address + end, steps)
+                        access = Access(action, allocation, region, mode, self)
+                        if not whole.covers(region):
+                            access.region, access.is_rough = region.within(whole), True
+                        if access.region.start < access.region.end:
+                            accesses.append(access)
+            elif any(each.allocation is allocation for each in accesses):
+                continue
+            elif kernel is None:
+                accesses.append(_rough(Access(action, allocation, whole, Mode.UPDATE, self)))
+            else:
+                modes = self.modes(whole)
+                accesses += [
+                    _rough(Access(action, allocation, whole, each, self)) for each in modes
+                ]
         return accesses
 
     def narrowed(self, access: Access) -> list[Access]:
         if access.mode is not Mode.UPDATE:
             return _by_bounds(self, access)
-        whole = access.allocation.region
-        roots = [root for root, at in self.addresses.items() if whole.start <= at < whole.end]
-        return self._by_formulas(access.action, dict.fromkeys(roots, access.allocation))
+        pointers = [each for each in self.pointers if each.allocation is access.allocation]
+        return self._by_formulas(access.action, pointers)
 
 
+@mypyc_attr(acyclic=True)
 class DeclaredFootprint(Footprint):
     """Of one declared argument. The declaration gives its mode, and the PTX its bytes."""
 
@@ -151,7 +173,7 @@ class DeclaredFootprint(Footprint):
         start = declared.region.start.to_bytes(8, "little")
         for offset, extent in launch.extents.items():
             if extent is None and launch.packed[offset : offset + 8] == start:
-                self.addresses[offset] = declared.region.start
+                self.pointers.append(_Pointer(offset, declared.region.start, declared.allocation))
 
     def key(self) -> Hashable:
         return self._whole_launch.key(), self._region, self._mode
@@ -159,7 +181,9 @@ class DeclaredFootprint(Footprint):
     def inference(self) -> Inference:
         if self._inference is None:
             launch, region, mode = self._whole_launch.launch(), self._region, self._mode
-            self._inference = DeclaredInference(self.profile, launch, self.addresses, region, mode)
+            self._inference = DeclaredInference(
+                self.profile, launch, self.addresses(), region, mode
+            )
         return self._inference
 
     def accesses_like(self, access: Access) -> list[Access]:
@@ -167,7 +191,7 @@ class DeclaredFootprint(Footprint):
         regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
         declared, accesses = self._region, []
         for root, _, start, end, steps in regions or ():
-            if root in self.addresses:
+            if any(each.root == root for each in self.pointers):
                 region = Region(declared.start + start, declared.start + end, steps)
                 if region.start >= region.end or declared.steps or not declared.covers(region):
                     return [_rough(access.over(declared, self._mode, self))]
@@ -199,6 +223,13 @@ def _by_bounds(footprint: Footprint, access: Access) -> list[Access]:
     return [access.over(hull, mode, footprint) for hull, mode in hulls if hull.start < hull.end]
 
 
+def _words(packed: bytes) -> tuple[int, ...]:
+    count = len(packed) >> 3
+    if (read := _readers.get(count)) is None:
+        read = _readers[count] = Struct(f"{count}Q").unpack_from
+    return read(packed)
+
+
 def _rough(access: Access) -> Access:
     access.is_rough = True
     return access
@@ -206,8 +237,9 @@ def _rough(access: Access) -> Access:
 
 def _note_launch(allocation: Allocation, footprint: Footprint) -> None:
     global _sweep_at
+    is_new = allocation not in launched
     launched.setdefault(allocation, {})[footprint.profile] = footprint
-    if len(launched) > _sweep_at:
+    if is_new and len(launched) > _sweep_at:
         for each in list(launched):
             if each.freed is not None:
                 launched.pop(each, None)

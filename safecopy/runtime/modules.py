@@ -7,7 +7,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
 
 from ..ptx import analysis, arguments, signatures, syntax
 from ..ptx.compiling import Call, NoPtxError, Recipe, recording, to_ptx
@@ -19,6 +19,8 @@ from .session import session
 
 MAX_RECIPES = 1024  # compiled, and perhaps not loaded yet
 
+_session: Final = session
+_by_name: Final = declared.by_name
 _recipes: OrderedDict[bytes, Recipe] = OrderedDict()  # by the digest of the image
 
 
@@ -153,7 +155,7 @@ class Profile:
     def declared(self) -> dict[int, Mode | None]:
         """By position, what is declared under this kernel's name."""
         name = self.name or ""
-        declaration = declared.by_name.get(name) or session.settings.kernels.get(name)
+        declaration = _by_name.get(name) or _session.settings.kernels.get(name)
         if declaration is not self._declared[0]:
             modes = declaration.by_position(self.noun, self.parameters) if declaration else {}
             self._declared = declaration, modes
@@ -221,5 +223,5 @@ def introduce(function: Any, module: Any, name: str) -> None:
 
 
 def profile_of(function: Any) -> Profile:
-    profile: Profile | None = vars(function).get("_safecopy_profile")
+    profile: Profile | None = getattr(function, "_safecopy_profile", None)
     return profile or vars(function).setdefault("_safecopy_profile", Profile(Code(), None))

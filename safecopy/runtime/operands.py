@@ -21,7 +21,6 @@ _tracker: Final = session.tracker
 _ndarray: Final = np.ndarray
 # Indexed by an object's address in words, this gives the first word after the object's header.
 _FIRST_FIELDS: Final[Any] = cast(object.__basicsize__, POINTER(c_size_t))
-_ADDRESSES: Final = 1 << 64
 _WORD: Final = sizeof(c_size_t)
 
 
@@ -44,13 +43,15 @@ class Operand:
 
 def at_pointer(pointer: Any) -> Operand:
     """An empty operand at an integer address, or at the start of a PyCUDA allocation."""
-    address = index(pointer)
-    if not 0 <= address < _ADDRESSES:
+    own = None if isinstance(pointer, int) else twins.allocation_held_by(pointer)
+    if own is not None and own.place is Place.DEVICE:
+        return Operand(own, Region(own.region.start, own.region.start), own.place)
+    address = pointer if isinstance(pointer, int) else index(pointer)
+    if address < 0 or address >> 64:
         raise ValueError("it does not fit in a pointer")
     region = Region(address, address)
-    own = twins.allocation_of(pointer)
     allocation = own or _tracker.find(address)
-    if not own and (allocation is None or allocation.released):
+    if own is None and (allocation is None or allocation.released):
         # Another library may have been given the address since, so the driver has the last word.
         if is_known_to_the_driver(address):
             on_host = backend.get().queries.memory_type(address) == HOST_MEMORY

@@ -27,14 +27,15 @@ from .debug import watch
 from .footprints import DeclaredFootprint, Footprint, narrowed
 from .interrupts import is_interrupt
 from .operands import Operand
+from .ordering import Arguments
 from .policy import advise_on_pageable_copy, judge
 from .session import session
 from .sites import here
 
 Result = TypeVar("Result")
 
+_session: Final = session
 _tracker: Final = session.tracker
-_coverage: Final = session.coverage
 _is_exempt: Final[Callable[[], bool]] = session.is_exempt.get
 _capturing: Final = captures.active
 
@@ -45,24 +46,26 @@ def host_action(noun: str = "the host", timeline: Timeline | None = None) -> Act
     return Action(noun, here(), timeline, Hold.NONE, _is_exempt())
 
 
-def perform(action: Action, accesses: list[Access], call: Callable[[], Result]) -> Result:
-    observer, timeline = session.observer, action.timeline
+def perform(
+    action: Action, accesses: list[Access], call: Callable[..., Result], arguments: Arguments = ()
+) -> Result:
+    observer, timeline = _session.observer, action.timeline
     if observer is not None:
         observer.report()
-        call = partial(observer.excused, call)
+        call, arguments = observer.excused, (partial(call, *arguments),)
     capture = None
     if timeline is not None:
         capture = captures.of_stream(timeline) if _capturing else None
         if timeline.may_be_captured and not capture and captures.is_captured_elsewhere(timeline):
-            return call()
+            return call(*arguments)
     if action.exempt:
-        _coverage.exempt_operations += 1
-    elif accesses or action.batch is not None:
-        _coverage.operations += 1
-    if timeline is not None and observer is None and _is_on_the_host(accesses):
-        _coverage.host_transfers += 1
+        _session.coverage.exempt_operations += 1
+    _session.count(
+        not action.exempt and (len(accesses) > 0 or action.batch is not None),
+        timeline is not None and observer is None and _is_on_the_host(accesses),
+    )
     if capture is not None:
-        return capture.add(action, accesses, call)
+        return capture.add(action, accesses, partial(call, *arguments))
     is_queued, action.thread = action.completion is Completion.QUEUED, get_ident()
     try:
         if hazards := _tracker.begin(action, accesses):
@@ -70,7 +73,7 @@ def perform(action: Action, accesses: list[Access], call: Callable[[], Result]) 
             _tracker.begin(action, accesses, regardless=True)
         if observer is not None:
             observer.prepare(action, accesses)
-        result = call()
+        result = call(*arguments)
         _tracker.commit(action, accesses)
     except BaseException as error:
         # Python runs a signal handler once the driver has returned, or else before it is called.
@@ -92,8 +95,8 @@ def check_host(action: Action, accesses: list[Access]) -> None:
     """For accesses that call no driver, and are over at once."""
     if hazards := _tracker.check(action, accesses, is_complete=False):
         _judged(action, accesses, hazards)
-        if session.observer is not None:
-            session.observer.overlook(_tracker.check(action, accesses) or [])
+        if _session.observer is not None:
+            _session.observer.overlook(_tracker.check(action, accesses) or [])
 
 
 def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> list[Access]:
@@ -121,13 +124,14 @@ def transfer(
     destination: Operand,
     source: Operand | None,
     is_async: bool,
-    call: Callable[[], Result],
+    call: Callable[..., Result],
+    arguments: Arguments = (),
     is_typed: bool = False,
 ) -> Result:
     """A copy, or with no source a memset. The driver ignores an empty one, and so do we."""
     size = destination.region.end - destination.region.start
     if not size:
-        return call()
+        return call(*arguments)
     hold = Hold.NONE if not is_async else Hold.STREAM if source is None else Hold.COPY
     outcome = completion(None if source is None else source.place, destination.place, is_async)
     action = Action(_noun(source, destination), here(), timeline, hold, _is_exempt(), outcome)
@@ -143,7 +147,7 @@ def transfer(
                 advise_on_pageable_copy(action, size)
         elif is_async and not is_typed and may_read_early(timeline, destination, source):
             early_reads.warn(action, source)
-    return perform(action, accesses, call)
+    return perform(action, accesses, call, arguments)
 
 
 def may_read_early(timeline: Timeline, destination: Operand, source: Operand) -> bool:
@@ -160,8 +164,9 @@ def launch(
     noun: str,
     timeline: Timeline,
     uses: list[tuple[Operand, Mode]],
-    call: Callable[[], Result],
+    call: Callable[..., Result],
     footprint: Footprint | None = None,
+    arguments: Arguments = (),
 ) -> Result:
     """A kernel, or other work that is queued and no more. `uses` are what is declared."""
     hold = Hold.NONE if timeline.is_default else Hold.STREAM
@@ -173,14 +178,14 @@ def launch(
         profile, inferred = footprint.profile, footprint.accesses(action)
         action.may_signal = profile.may_signal
         if footprint.unknown_addresses:
-            _coverage.unknown_addresses += footprint.unknown_addresses
-        if inferred and profile.problem:
-            _coverage.unchecked_launches += 1
+            _session.coverage.unknown_addresses += footprint.unknown_addresses
+        if inferred and profile.problem is not None:
+            _session.coverage.unchecked_launches += 1
             profile.note_unchecked()
         for access in accesses:
             inferred += DeclaredFootprint(footprint, access).accesses_like(access)
         accesses = inferred
-    return perform(action, accesses, call)
+    return perform(action, accesses, call, arguments)
 
 
 def replay(batch: Batch, timeline: Timeline, call: Callable[[], None]) -> None:
@@ -208,7 +213,7 @@ def _add_access(accesses: list[Access], action: Action, operand: Operand, mode: 
     if allocation is not None and region.start < region.end:
         accesses.append(Access(action, allocation, region, mode))
     elif allocation is None and operand.place is not Place.PAGEABLE:
-        _coverage.unknown_addresses += 1
+        _session.coverage.unknown_addresses += 1
 
 
 def _is_on_the_host(accesses: list[Access]) -> bool:

@@ -49,7 +49,10 @@ class Observer(Protocol):
 class Session:
     def __init__(self) -> None:
         self.tracker = Tracker(on_late=_judge_late)
-        self.coverage = Coverage()
+        self._coverage = Coverage()
+        self._operations = self._host_transfers = 0  # which the coverage does not have yet
+        self.on_next_operation: Callable[[], None] | None = None
+        self.has_hooks = False
         self.findings: dict[Key, Finding] = {}
         self.listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
         self.is_exempt = ContextVar("safecopy.unchecked", default=False)
@@ -61,6 +64,22 @@ class Session:
     @property
     def settings(self) -> Settings:
         return self._settings or self.load()
+
+    @property
+    def coverage(self) -> Coverage:
+        operations, self._operations = self._operations, 0
+        host_transfers, self._host_transfers = self._host_transfers, 0
+        self._coverage.operations += operations
+        self._coverage.host_transfers += host_transfers
+        return self._coverage
+
+    def count(self, is_checked: bool, is_host_transfer: bool) -> None:
+        """Count an operation, in fields that compiled code reaches with no lookup."""
+        self._operations += int(is_checked)
+        self._host_transfers += int(is_host_transfer)
+        if (callback := self.on_next_operation) is not None:
+            self.on_next_operation = None
+            callback()
 
     def load(self, start: Path | None = None) -> Settings:
         settings = read_settings(start)
@@ -93,6 +112,7 @@ class Session:
     def start_afresh(self) -> None:
         """In a forked child, since what has happened so far is the parent's to report."""
         self.findings.clear()
+        self.on_next_operation = None
         for name, value in asdict(self.coverage).items():
             if isinstance(value, set):
                 getattr(self.coverage, name).clear()  # in place, since the simulator shares one

@@ -23,6 +23,8 @@ _RUNNER: Final = "safecopy.dropin.program"  # beyond which nothing is the progra
 _OUTERMOST = {_RUNNER, "_pytest.python", "_pytest.fixtures"}  # at which a stack ends
 
 
+_session: Final = session
+_frame: Final = _getframe
 _is_library: Final[dict[object, bool]] = {}
 
 
@@ -45,13 +47,13 @@ def here() -> Site | None:
         frame = None if module == _RUNNER else frame.f_back
     if frame is None:
         return None
-    callers = None if session.observer is None else _callers(frame.f_back)
+    callers = None if _session.observer is None else _callers(frame.f_back)
     return Site(frame.f_code, frame.f_lasti, callers)
 
 
 def _innermost() -> FrameType | None:
     try:
-        return _getframe()
+        return _frame()
     except ValueError:  # compiled code has been called from C, as by `atexit`
         return None
 

@@ -7,7 +7,6 @@ Nothing here keeps a PyCUDA object alive.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from itertools import count
 from typing import Any, Final
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
@@ -38,11 +37,12 @@ from .session import session
 from .sites import here
 
 _ndarray: Final = np.ndarray
-_NO_ATTRIBUTES: Final[dict[str, object]] = {}
+_tracker: Final = session.tracker
 
 _lock = new_lock()
 _contexts: WeakValueDictionary[int | None, Context] = WeakValueDictionary()
 _timelines: WeakValueDictionary[tuple[int | None, int], Timeline] = WeakValueDictionary()
+_last_context: Final = [Context()]
 _stream_numbers = count(1)
 
 # The way back from a twin: a call that gives the stream's own object, or None if that is gone.
@@ -64,7 +64,10 @@ def context_with(identity: int | None) -> Context:
 
 def current_context() -> Context:
     identity = backend.get().queries.context_id()
-    return _contexts.get(identity) or context_with(identity)
+    context = _last_context[0]  # which spares a slow look in the weak dictionary
+    if identity is None or context.identity != identity:
+        context = _last_context[0] = context_with(identity)
+    return context
 
 
 def timeline_of(stream: Any, created: Site | None = None) -> Timeline:
@@ -107,15 +110,20 @@ def event_of(event: Any) -> Event:
     return twin
 
 
-def allocation_of(owner: object) -> Allocation | None:
-    """Another object may pass attributes on to an allocation, but hold another address."""
-    if isinstance(owner, int):
-        return None
-    if isinstance(owner, _ndarray):
-        twin = getattr(owner, "_safecopy", None)
-    else:
-        twin = getattr(owner, "__dict__", _NO_ATTRIBUTES).get("_safecopy")
+def allocation_of(thing: object) -> Allocation | None:
+    """That of a tracked array, or of one of PyCUDA's allocations."""
+    if not isinstance(thing, _ndarray):
+        return allocation_held_by(thing)
+    twin = getattr(thing, "_safecopy", None)
     return twin if isinstance(twin, Allocation) else None
+
+
+def allocation_held_by(owner: object) -> Allocation | None:
+    """Another object may pass attributes on to the owner, but stand for another address."""
+    twin = getattr(owner, "_safecopy", None)
+    if isinstance(twin, Allocation) and twin.owner is not None and twin.owner() is owner:
+        return twin
+    return None
 
 
 def new_allocation(
@@ -161,8 +169,8 @@ def register(
 ) -> Allocation:
     """Track the memory that `owner` holds, for as long as `owner` lives."""
     allocation.owner = ref(owner)
-    session.tracker.allocate(allocation)
-    token = when_dropped(partial(on_drop, allocation))
+    _tracker.allocate(allocation)
+    token = when_dropped(on_drop, allocation)
     attributes = owner.__dict__
     attributes["_safecopy"], attributes["_safecopy_token"] = allocation, token
     return allocation

@@ -113,8 +113,10 @@ class Action:
             if timeline is self.timeline or clock.tick <= timeline.waited:
                 return True
             return clock.tick <= self.behind.get(timeline)
-        if even is None or odd is None or clock.is_waited():
+        if even is None or odd is None or clock.was_waited:
             return True
+        if self.timeline is None:
+            return clock.is_waited()
         return self.follows_all(even) and self.follows_all(odd)
 
 

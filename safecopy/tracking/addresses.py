@@ -15,19 +15,29 @@ class AddressMap:
 
     def __init__(self) -> None:
         self.by_start: dict[int, Allocation] = {}
+        self.highest = 0  # no allocation has ever ended above this
+        self.last_found: Allocation | None = None
         self._starts: list[int] = []  # sorted. After an interrupt, one may have no allocation.
         self._tombstones: OrderedDict[Allocation, None] = OrderedDict()
 
     def find(self, address: int) -> Allocation | None:
         index = bisect_right(self._starts, address)
         allocation = self.by_start.get(self._starts[index - 1]) if index else None
-        return allocation if allocation is not None and address < allocation.region.end else None
+        if allocation is None or address >= allocation.region.end:
+            return None
+        self.last_found = allocation
+        return allocation
 
     def add(self, allocation: Allocation) -> list[Allocation]:
         """Add an allocation, and return those that it displaces."""
         start, end = allocation.region.start, allocation.region.end
         if start == end:
             return []
+        self.highest = max(self.highest, end)
+        last = self.by_start.get(start)
+        if last is not None and not last.released and last.region.end >= end:  # as from a pool
+            self.by_start[start], self.last_found = allocation, None
+            return [last]
         first = self.find(start)
         low = bisect_left(self._starts, start if first is None else first.region.start)
         high = bisect_left(self._starts, end, low)
@@ -38,7 +48,7 @@ class AddressMap:
                 if old.released:
                     self._tombstones.pop(old, None)
         self._starts[low:high] = [start]
-        self.by_start[start] = allocation
+        self.by_start[start], self.last_found = allocation, None
         return displaced
 
     def bury(self, allocation: Allocation) -> None:
@@ -46,5 +56,6 @@ class AddressMap:
             self._tombstones[allocation] = None
         if len(self._tombstones) > MAX_TOMBSTONES:
             start = self._tombstones.popitem(last=False)[0].region.start
+            self.last_found = None
             if self.by_start.pop(start, None) is not None:
                 del self._starts[bisect_left(self._starts, start)]

@@ -38,7 +38,9 @@ class Search:
         if not access.is_in_flight():
             self.stale += 1
         elif (
-            conflicts(access.mode, self.mode)
+            access.region.start < self.region.end
+            and self.region.start < access.region.end
+            and conflicts(access.mode, self.mode)
             and not self.action.follows(access.action)
             and access.region.overlaps(self.region)
         ):

@@ -134,6 +134,8 @@ class Tracker:
     def _rivals(self, access: Access, is_complete: bool) -> list[Access]:
         action, history = access.action, access.allocation.history
         rivals = _search(history, Search(action, access.region, access.mode, is_complete))
+        if not self._underway:
+            return rivals
         for other, accesses in self._underway.items():
             if other.thread != get_ident() and not _take_turns(other.timeline, action.timeline):
                 rivals += [each for each in accesses if each.allocation.history is history]
@@ -296,9 +298,13 @@ class Tracker:
 
     def find(self, address: int) -> Allocation | None:
         """The allocation that holds `address`, or the tombstone of the last one that did."""
-        allocation = self._addresses.by_start.get(address)
-        if allocation is not None and not self.exclusion.postponed:
+        allocation = self._addresses.last_found
+        if allocation is None or not allocation.region.start <= address < allocation.region.end:
+            allocation = self._addresses.by_start.get(address)
+        if allocation is not None and not (self.exclusion.postponed or self.exclusion.is_inside):
             return allocation
+        if address > self._addresses.highest and not self.exclusion.postponed:
+            return None
         return self.exclusion.read(self._addresses.find, address)
 
     def is_quiet(self, allocation: Allocation | None, mode: Mode = Mode.WRITE) -> bool:
@@ -346,11 +352,11 @@ class Tracker:
 
     def allocate(self, allocation: Allocation) -> None:
         """A block from a pool comes with its last owner's `history`, and keeps it."""
-        self.exclusion.run(self._allocate, allocation)
+        self.exclusion.run(_allocate, self, allocation)
 
     def retire(self, allocation: Allocation, free: Action) -> None:
         """The program gave the memory up, but the driver does not have it: its history stays."""
-        self.exclusion.run(self._retire, allocation, free)
+        self.exclusion.run(_retire, self, allocation, free)
 
     def release(self, allocation: Allocation, free: Action) -> list[Hazard] | None:
         """The driver has the memory back. Returns an advisory for each async copy in flight."""
@@ -429,6 +435,8 @@ class Tracker:
 
 
 # To bind one of these to the tracker would take a tenth of its step's time.
+_allocate: Final = Tracker._allocate
+_retire: Final = Tracker._retire
 _check: Final = Tracker._check
 _begin: Final = Tracker._begin
 _commit: Final = Tracker._commit
@@ -441,6 +449,8 @@ def _search(history: History, search: Search) -> list[Access]:
     """With a replay's own accesses in place of their outline."""
     if history.may_conflict(search.action, search.mode):
         history.search(search)
+    if not search.found:
+        return search.found
     found: list[Access] = []
     for access in search.found:
         action = access.action

@@ -82,7 +82,7 @@ def reports(seed):
 
 def whole_allocations(footprint, action, find=footprints.Footprint.accesses):
     find(footprint, action)
-    allocations = dict.fromkeys(map(session.tracker.find, footprint.addresses.values()))
+    allocations = dict.fromkeys(each.allocation for each in footprint.pointers)
     return [Access(action, each, each.region, Mode.UPDATE, footprint) for each in allocations]
 
 
