@@ -32,16 +32,17 @@ pools: WeakSet[Any] = WeakSet()
 class _Blocks:
     """What one pool has got from the driver, whether it has handed it out or holds it."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self.size = size  # the pool's `managed_bytes`, as last seen
         self.lock = new_lock()
         self.by_address: dict[int, Allocation] = {}
         self.holding = True
 
     @staticmethod
-    def of(pool: object) -> _Blocks:
+    def of(pool: Any) -> _Blocks:
         kept: tuple[_Blocks, object] | None = getattr(pool, "_safecopy_blocks", None)
         if kept is None:
-            new = _Blocks()
+            new = _Blocks(pool.managed_bytes)
             pools.add(pool)
             kept = vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
         return kept[0]
@@ -73,9 +74,9 @@ def allocate(original: Call, effect: Allocate) -> Call:
             return original(pool, *args, **kwargs)
         blocks = _Blocks.of(pool)
         with blocks.lock:
-            before: int = pool.managed_bytes
             result = _allocated(MethodType(original, pool), effect, args, kwargs)
-            grown: int = pool.managed_bytes - before
+            before, blocks.size = blocks.size, pool.managed_bytes
+            grown = blocks.size - before if blocks.holding else -1
             if grown and grown < len(getattr(result, "base", result)):
                 blocks.release_held()  # short of memory, the pool has freed the blocks that it held
             address = _address(result)
@@ -168,6 +169,7 @@ def empty_pool(original: Call) -> Call:
         blocks = _Blocks.of(pool)
         with blocks.lock:
             original(pool)
+            blocks.size = pool.managed_bytes
             blocks.holding &= original.__name__ != "stop_holding"
             blocks.release_held()
 

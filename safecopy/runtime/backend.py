@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Protocol, cast
+from typing import Any, Final, Protocol, cast
 
 from ..effects import EFFECTS
 from ..errors import BackendError, ConfigError
@@ -57,18 +57,16 @@ def _extras(simulated: bool, driver: Any) -> bindings.Extras:
 
 
 _lock = new_lock()
-_loaded: Backend | None = None
+_session: Final = session
 
 
 def get() -> Backend:
-    global _loaded
-    if _loaded is None:
+    if _session.backend is None:
         with _lock:
             # Importing PyCUDA may install the hooks, which comes back here. The first one stands.
-            loaded = _loaded or _load()
-            _loaded = _loaded or loaded
-            session.backend_in_use = "sim" if _loaded.simulated else "cuda"
-    return _loaded
+            loaded = _session.backend or _load()
+            _session.backend = _session.backend or loaded
+    return _session.backend
 
 
 def will_simulate() -> bool:

@@ -101,7 +101,7 @@ class Footprint:
         offset = 0
         for word in _words(self.packed):
             is_left_out = self.extents and offset in self.extents and self.extents[offset] is None
-            if 1 << 12 <= word < 1 << 57 and not is_left_out:
+            if word < 1 << 61 and not is_left_out:
                 self._add_pointer(offset, word)
             offset += 8
         for pointer in self.pointers:

@@ -8,12 +8,15 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import asdict
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from ..reports.model import Coverage, Finding, Results
 from ..reports.sources import Location
 from ..tracking import Access, Action, Certainty, Hazard, Tracker
 from .settings import Settings, read_settings
+
+if TYPE_CHECKING:
+    from .backend import Backend
 
 Result = TypeVar("Result")
 Key = tuple[str, Certainty, Location, Location]  # of a finding: its kind, and its two lines
@@ -56,7 +59,7 @@ class Session:
         self.findings: dict[Key, Finding] = {}
         self.listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
         self.is_exempt = ContextVar("safecopy.unchecked", default=False)
-        self.backend_in_use: str | None = None
+        self.backend: Backend | None = None  # once it has been loaded
         self.observer: Observer | None = None  # debug mode, while it is on
         self._debug_mode: Observer | None = None
         self._settings: Settings | None = None
@@ -64,6 +67,10 @@ class Session:
     @property
     def settings(self) -> Settings:
         return self._settings or self.load()
+
+    @property
+    def backend_in_use(self) -> str | None:
+        return None if self.backend is None else "sim" if self.backend.simulated else "cuda"
 
     @property
     def coverage(self) -> Coverage:

@@ -15,7 +15,7 @@ class AddressMap:
 
     def __init__(self) -> None:
         self.by_start: dict[int, Allocation] = {}
-        self.highest = 0  # no allocation has ever ended above this
+        self.lowest, self.highest = 1 << 61, 0  # of all the allocations that it has ever had
         self.last_found: Allocation | None = None
         self._starts: list[int] = []  # sorted. After an interrupt, one may have no allocation.
         self._tombstones: OrderedDict[Allocation, None] = OrderedDict()
@@ -33,7 +33,7 @@ class AddressMap:
         start, end = allocation.region.start, allocation.region.end
         if start == end:
             return []
-        self.highest = max(self.highest, end)
+        self.lowest, self.highest = min(self.lowest, start), max(self.highest, end)
         last = self.by_start.get(start)
         if last is not None and not last.released and last.region.end >= end:  # as from a pool
             self.by_start[start], self.last_found = allocation, None

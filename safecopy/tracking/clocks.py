@@ -129,6 +129,7 @@ class Context:
 
     def __init__(self, identity: int | None = None) -> None:
         self.identity = identity
+        self.actions = 0
         self.unwaited: set[Timeline] = set()
         # The blocking streams that have moved on since the default stream's last action.
         self.past_default: set[Timeline] = set()
@@ -157,6 +158,7 @@ class Timeline:
         self.may_be_captured = False  # by other code, whose graph would then get the stream's work
         self.ticks = 0
         self.waited = 0
+        self.acted = 0  # its context's count of actions, at its own last one
         self.behind = NOTHING
         self.default_seen = 0  # the default stream's tick when this stream last followed it
         # The last tick that was handed out to be waited for. No wait can tell later ones apart.
@@ -209,6 +211,7 @@ class Timeline:
         if after is not NOTHING:
             self.behind = join(self.behind, after)
         self.ticks += 1
+        self.acted = context.actions = context.actions + 1
         context.unwaited.add(self)
         if self is default:
             context.past_default.clear()
@@ -226,14 +229,22 @@ class Timeline:
 
 
 def join_streams(timelines: set[Timeline], joined: Clock = NOTHING) -> Clock:
-    """Join their clocks. Many may share the default stream's, which is joined only once."""
+    """Join their clocks, each of which may be large.
+
+    The stream that acted last comes first, since it may follow most of the others. And many may
+    share the default stream's clock, which is joined only once.
+    """
     ticks = NOTHING
     seen: set[Clock] = set()
-    for timeline in timelines:
-        ticks = join(ticks, Clock(timeline, timeline.mark(), None, None))
-        if timeline.behind not in seen:
-            seen.add(timeline.behind)
-            joined = join(joined, timeline.behind)
+    listed = list(timelines)
+    if len(listed) > 2:
+        listed.sort(key=lambda each: -each.acted)
+    for timeline in listed:
+        if joined.get(timeline) < timeline.ticks:
+            ticks = join(ticks, Clock(timeline, timeline.mark(), None, None))
+            if timeline.behind not in seen:
+                seen.add(timeline.behind)
+                joined = join(joined, timeline.behind)
     return join(joined, ticks)
 
 

@@ -28,10 +28,18 @@ class Exclusion(Generic[Result]):
         self._acquire: Callable[[], object] = self.lock.acquire
         self._release: Callable[[], object] = self.lock.release
         self.is_inside = False
-        self.entries = 0  # how often it has been entered
+        self._entries = 0
         self.postponed: list[Callable[[], Result | None]] = []
         self.epilogue: Callable[[], None] | None = None  # of each step, with the lock held
         self.afterwards: list[Callable[[], object]] = []  # called with the lock let go
+
+    def stamp(self) -> int:
+        """For a reader with no lock: what it has read holds if `is_unchanged(stamp)` afterwards."""
+        entries = self._entries
+        return -1 if self.is_inside or self.postponed else entries
+
+    def is_unchanged(self, stamp: int) -> bool:
+        return stamp == self._entries
 
     def run(
         self, step: Callable[[Unpack[Arguments]], Result | None], *arguments: Unpack[Arguments]
@@ -44,7 +52,7 @@ class Exclusion(Generic[Result]):
                 self.postponed.append(partial(step, *arguments))
                 return None
             self.is_inside = has_entered = True
-            self.entries += 1
+            self._entries += 1
             self._catch_up()
             result = step(*arguments)
             self._catch_up()
@@ -76,7 +84,7 @@ class Exclusion(Generic[Result]):
             self._acquire()
             if not self.is_inside:
                 self.is_inside = has_entered = True
-                self.entries += 1
+                self._entries += 1
                 self._catch_up()
             return query(*arguments)
         finally:

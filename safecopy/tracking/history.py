@@ -43,13 +43,20 @@ class History:
             return True
         return not action.follows_all(self.writes)
 
-    def is_apart(self, start: int, end: int, mode: Mode) -> bool:
-        """True only if the log is short, and nothing in flight conflicts with these bytes."""
+    def is_apart(self, action: Action, start: int, end: int, mode: Mode) -> bool:
+        """True only if nothing conflicts with these bytes. It changes nothing."""
+        if not self.may_conflict(action, mode):
+            return True
         if self._index is not None or len(self._log) > MAX_UNINDEXED:
             return False
         for access in self._log:
-            meets = access.region.start < end and start < access.region.end
-            if meets and conflicts(access.mode, mode) and access.is_in_flight():
+            if (
+                access.region.start < end
+                and start < access.region.end
+                and conflicts(access.mode, mode)
+                and access.is_in_flight()
+                and not action.follows(access.action)
+            ):
                 return False
         return True
 
@@ -58,6 +65,9 @@ class History:
         action = access.action
         if self.is_waited():
             self.clear()
+        log = self._log
+        while 0 < len(log) <= MAX_UNINDEXED and not log[0].is_in_flight():
+            log.pop(0)
         if access.mode is Mode.READ:
             self.reads = own if action.follows_all(self.reads) else join(self.reads, own)
             if self.writes.even is not None and action.follows_all(self.writes):

@@ -13,38 +13,53 @@ FORGOTTEN = "forgotten"  # the footprint of merged launches
 
 
 def pruned(accesses: list[Access]) -> list[Access]:
-    """Oldest first."""
+    """Each line's accesses stay in their order, oldest first."""
     by_line: dict[object, list[Access]] = {}
-    for access in _by_age(accesses):
-        action = access.action
-        line = action.site, action.hold, action.exempt, access.mode, access.allocation
-        by_line.setdefault(line, []).append(access)
+    alike: list[Access] = []
+    for access in reversed(accesses):
+        if not (alike and _are_alike(alike[0], access)):
+            action = access.action
+            line = action.site, action.hold, action.exempt, access.mode, access.allocation
+            alike = by_line.setdefault(line, [])
+        alike.append(access)
     kept: list[Access] = []
     for alike in by_line.values():
         alike = _without_repeats(alike)
         kept += _merged(alike) if len(alike) > MAX_DISTINCT else alike
-    return _by_age(kept)
+    kept.reverse()
+    return kept
 
 
-def _by_age(accesses: list[Access]) -> list[Access]:
-    return sorted(accesses, key=lambda access: access.action.serial)
+def _are_alike(one: Access, other: Access) -> bool:
+    ours, theirs = one.action, other.action
+    if ours.site is None or theirs.site is None or one.allocation is not other.allocation:
+        return False
+    is_one_line = ours.site.code is theirs.site.code and ours.site.offset == theirs.site.offset
+    is_held_alike = ours.hold is theirs.hold and ours.exempt == theirs.exempt
+    return is_one_line and is_held_alike and one.mode is other.mode
+
+
+def _newest_first(accesses: list[Access]) -> list[Access]:
+    return sorted(accesses, key=lambda access: -access.action.tick)
 
 
 def _without_repeats(accesses: list[Access]) -> list[Access]:
     """Newest first. What conflicts with an access also conflicts with a repeat that follows it."""
     kept: list[Access] = []
     repeats: dict[object, list[Access]] = {}
-    for access in reversed(accesses):
-        later = repeats.setdefault((access.region, access.footprint), [])
+    for access in accesses:
+        key = access.region if access.footprint is None else (access.region, access.footprint)
+        later = repeats.setdefault(key, [])
         # A repeat in the same stream is among the last few, unless there are very many streams.
-        if not (later and any(each.action.follows(access.action) for each in later[-64:])):
+        if not any(
+            later[-1 - at].action.follows(access.action) for at in range(min(len(later), 64))
+        ):
             later.append(access)
             kept.append(access)
     return kept
 
 
 def _merged(accesses: list[Access]) -> list[Access]:
-    """`accesses` are newest first."""
     kept: list[Access] = []
     copies: dict[object, list[Access]] = {}
     launches: dict[object, list[Access]] = {}
@@ -57,8 +72,8 @@ def _merged(accesses: list[Access]) -> list[Access]:
         else:
             launches.setdefault((action.timeline, access.region), []).append(access)
     for alike in copies.values():
-        kept += _joined(alike)
-    for alike in launches.values():
+        kept += _newest_first(_joined(alike))
+    for alike in map(_newest_first, launches.values()):
         kept += alike[:MAX_DISTINCT]
         if len(alike) > MAX_DISTINCT:
             newest = alike[MAX_DISTINCT]

@@ -29,7 +29,7 @@ class Region:
         return self.start == other.start and self.end == other.end and self.steps == other.steps
 
     def __hash__(self) -> int:
-        return hash((self.start, self.end))
+        return self.start + 31 * (self.end - self.start)
 
     def __repr__(self) -> str:
         return f"Region({self.start}, {self.end}, {self.steps})"

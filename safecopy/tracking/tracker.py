@@ -28,7 +28,7 @@ Value = TypeVar("Value")
 
 RECENT_WAITS = 32
 
-_serials: Final = count(1)
+_next_serial: Final[Callable[[], int]] = count(1).__next__
 _HOST: Final = Action("the host", None)  # for a query, which follows only what the host does
 
 
@@ -77,13 +77,15 @@ class Tracker:
 
         Unless `is_complete`, there may be only a few of the hazards with each earlier line.
         """
-        return self.exclusion.run(_check, self, action, accesses, is_complete)
+        return self.exclusion.run(self._check, action, accesses, is_complete)
 
     def begin(
         self, action: Action, accesses: list[Access], regardless: bool = False
     ) -> list[Hazard] | None:
         """A sample of the hazards. Unless there are any, other threads now conflict with it."""
-        return self.exclusion.run(_begin, self, action, accesses, regardless)
+        if self._begins_alone(action, accesses):
+            return None
+        return self.exclusion.run(self._begin, action, accesses, regardless)
 
     def commit(self, action: Action, accesses: list[Access]) -> None:
         self.exclusion.run(_commit, self, action, accesses)
@@ -97,27 +99,49 @@ class Tracker:
     def narrow(self, access: Access, parts: list[Access]) -> None:
         self.exclusion.run(access.allocation.history.narrow, access, parts)
 
-    def _check(self, action: Action, accesses: list[Access], is_complete: bool) -> list[Hazard]:
-        self._enter_interrupted()
-        action.serial = next(_serials)
-        timeline, batch = action.timeline, action.batch
-        if timeline is not None:
+    def _begins_alone(self, action: Action, accesses: list[Access]) -> bool:
+        """Begin with no lock, if the action is surely clear and no other is being checked.
+
+        The action is published before the others are counted, so of two racing threads at least
+        one sees the other.
+        """
+        stamp, timeline = self.exclusion.stamp(), action.timeline
+        if timeline is None or timeline.meets_the_default_rules() or action.joins or action.batch:
+            return False
+        self._place(action)
+        for access in accesses:
+            if not _is_apart(action, access.allocation, access.region, access.mode):
+                return False
+        self._underway[action] = accesses
+        if len(self._underway) == 1 and self.exclusion.is_unchanged(stamp):
+            return True
+        del self._underway[action]
+        return False
+
+    def _place(self, action: Action) -> None:
+        """Work out what the action would follow."""
+        action.serial = _next_serial()
+        if (timeline := action.timeline) is not None:
             is_a_wait = action.completion is not Completion.QUEUED
             action.tick = timeline.mark() if is_a_wait else timeline.ticks
             action.behind = timeline.upcoming()
             for context in action.joins:
                 action.behind = join(action.behind, context.default.upcoming())
                 action.behind = join(action.behind, context.default.clock())
-        if batch is not None:
+
+    def _check(self, action: Action, accesses: list[Access], is_complete: bool) -> list[Hazard]:
+        self._enter_interrupted()
+        self._place(action)
+        if (batch := action.batch) is not None:
             action.behind, accesses = join(action.behind, batch.last_replay), []
-            for outline in batch.outlines:
-                if not self._is_surely_clear(action, outline.allocation, outline.mode):
-                    accesses += batch.made_by(action, outline.allocation)
+            for each in batch.outlines:
+                if self._underway or not _is_apart(action, each.allocation, each.region, each.mode):
+                    accesses += batch.made_by(action, each.allocation)
         hazards: list[Hazard] = []
         for access in accesses:
             if (hazard := invalid(access)) is not None:
                 hazards.append(hazard)
-            elif not self._is_surely_clear(action, access.allocation, access.mode):
+            elif self._underway or access.allocation.history.may_conflict(action, access.mode):
                 for earlier in self._rivals(access, is_complete or access.footprint is not None):
                     if (hazard := between(earlier, access)) is not None:
                         hazards.append(hazard)
@@ -125,18 +149,10 @@ class Tracker:
             hazards.sort(key=precedence)
         return hazards
 
-    def _is_surely_clear(self, action: Action, allocation: Allocation, mode: Mode) -> bool:
-        """By the clocks alone. `_underway` comes first, since a commit leaves it last."""
-        if self._underway or allocation.freed is not None:
-            return False
-        return not allocation.history.may_conflict(action, mode)
-
     def _rivals(self, access: Access, is_complete: bool) -> list[Access]:
         action, history = access.action, access.allocation.history
         rivals = _search(history, Search(action, access.region, access.mode, is_complete))
-        if not self._underway:
-            return rivals
-        for other, accesses in self._underway.items():
+        for other, accesses in self._underway.copy().items():
             if other.thread != get_ident() and not _take_turns(other.timeline, action.timeline):
                 rivals += [each for each in accesses if each.allocation.history is history]
                 if other.batch is not None:
@@ -151,11 +167,11 @@ class Tracker:
         """
         if not self._underway:
             return
-        for action, accesses in self._underway.items():
+        for action, accesses in self._underway.copy().items():
             if action.thread == get_ident() and not action.is_interrupted:
                 if action.timeline is not None and action.completion is not Completion.FINISHED:
                     early = action.copy_in(action.timeline)
-                    early.serial, early.behind = next(_serials), action.behind
+                    early.serial, early.behind = _next_serial(), action.behind
                     copies = [
                         Access(early, each.allocation, each.region, each.mode, each.footprint)
                         for each in accesses
@@ -215,8 +231,10 @@ class Tracker:
 
     def snapshot(self, timeline: Timeline) -> Marker:
         """What synchronizing the stream waits for. Take it before the wait, not after."""
-        marker = Marker(timeline, None, timeline.ticks, timeline.behind)
-        self.exclusion.run(_snapshot, self, marker, timeline)
+        stamp = self.exclusion.stamp()
+        marker = Marker(timeline, None, timeline.mark(), timeline.behind)
+        if self._underway or not self.exclusion.is_unchanged(stamp):
+            self.exclusion.run(self._snapshot, marker, timeline)
         return marker
 
     def snapshot_context(self, context: Context) -> Marker:
@@ -228,7 +246,7 @@ class Tracker:
         self, waiter: Timeline | None, marker: Marker, site: Site | None, event: Event | None = None
     ) -> None:
         """A stream will wait for `marker`; or with no stream, the host has done so."""
-        self.exclusion.run(_wait, self, Wait(next(_serials), site, waiter, marker, event))
+        self.exclusion.run(_wait, self, Wait(_next_serial(), site, waiter, marker, event))
 
     def recent_waits(self) -> list[Wait]:
         return self.exclusion.read(list, self._waits)
@@ -303,7 +321,8 @@ class Tracker:
             allocation = self._addresses.by_start.get(address)
         if allocation is not None and not (self.exclusion.postponed or self.exclusion.is_inside):
             return allocation
-        if address > self._addresses.highest and not self.exclusion.postponed:
+        is_beyond = not self._addresses.lowest <= address < self._addresses.highest
+        if is_beyond and not self.exclusion.postponed:
             return None
         return self.exclusion.read(self._addresses.find, address)
 
@@ -311,21 +330,19 @@ class Tracker:
         """True only if no host access in `mode` to the allocation is a hazard. Takes no lock."""
         if allocation is None:
             return True
-        return not self.exclusion.postponed and self._is_surely_clear(_HOST, allocation, mode)
+        # `_underway` is read first, since an action that is committed leaves it last.
+        if self._underway or self.exclusion.postponed or allocation.freed is not None:
+            return False
+        return not allocation.history.may_conflict(_HOST, mode)
 
     def is_clear(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
         """True only if a host access in `mode` to these bytes is no hazard."""
-        exclusion, whole = self.exclusion, allocation.region
-        entries = exclusion.entries
-        if exclusion.is_inside:  # where a check would be postponed
+        stamp, region = self.exclusion.stamp(), Region(start, end)
+        if not self._underway and _is_apart(_HOST, allocation, region, mode):
+            return self.exclusion.is_unchanged(stamp)
+        if stamp < 0:  # a check might be postponed
             return False
-        is_valid = allocation.freed is None and whole.start <= start and end <= whole.end
-        is_plain = is_valid and not self._underway and not exclusion.postponed
-        # With no lock, the answer holds only if no step has begun meanwhile.
-        if is_plain and allocation.history.is_apart(start, end, mode):
-            return entries == exclusion.entries
-        access = Access(_HOST, allocation, Region(start, end), mode)
-        return not self.check(_HOST, [access], False)
+        return not self.check(_HOST, [Access(_HOST, allocation, region, mode)], False)
 
     def holds(self, allocation: Allocation) -> bool:
         """Must the allocation be kept from the driver, for the sake of work that may be running?"""
@@ -427,7 +444,7 @@ class Tracker:
         for clock in history.writes, history.reads, history.forgotten:
             unwaited = clock.first_unwaited()
             if unwaited.timeline is not None:
-                entry = unwaited.tick, next(_serials), history
+                entry = unwaited.tick, _next_serial(), history
                 heappush(self._awaited.setdefault(unwaited.timeline, []), entry)
                 return
         self.exclusion.afterwards += history.when_idle
@@ -437,12 +454,16 @@ class Tracker:
 # To bind one of these to the tracker would take a tenth of its step's time.
 _allocate: Final = Tracker._allocate
 _retire: Final = Tracker._retire
-_check: Final = Tracker._check
-_begin: Final = Tracker._begin
 _commit: Final = Tracker._commit
 _record: Final = Tracker._record
 _wait: Final = Tracker._wait
-_snapshot: Final = Tracker._snapshot
+
+
+def _is_apart(action: Action, allocation: Allocation, region: Region, mode: Mode) -> bool:
+    """True only if the access is valid, and conflicts with nothing that has been committed."""
+    if allocation.freed is not None or not allocation.region.covers(region):
+        return False
+    return allocation.history.is_apart(action, region.start, region.end, mode)
 
 
 def _search(history: History, search: Search) -> list[Access]:

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from itertools import count, islice
+from itertools import count, islice, pairwise
 
 import pytest
 
@@ -67,6 +67,14 @@ def a_chain_of_fresh_streams(w, n):
         markers.append(w.record(last))
     for marker in markers:
         w.tracker.wait(None, marker, None)
+
+
+def a_chain_that_the_context_waits_for(w, n):
+    streams = [w.stream() for _ in range(n)][::-1]
+    for last, stream in pairwise(streams):
+        w.order(last, stream)
+        assert not w.do(stream, WRITE)
+    w.tracker.wait(None, w.tracker.snapshot_context(w.context), None)
 
 
 def two_chains_that_keep_meeting(w, n):
@@ -151,6 +159,7 @@ def buffers_dropped_in_flight(w, n):
         columns_in_two_streams,
         a_sliding_window_beside_another_stream,
         a_chain_of_fresh_streams,
+        a_chain_that_the_context_waits_for,
         two_chains_that_keep_meeting,
         many_streams_that_read_one_source,
         many_streams_that_write_one_buffer_and_are_joined,
