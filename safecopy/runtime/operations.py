@@ -217,7 +217,10 @@ def _add_access(accesses: list[Access], action: Action, operand: Operand, mode: 
 
 
 def _is_on_the_host(accesses: list[Access]) -> bool:
-    return any(access.allocation.place is not Place.DEVICE for access in accesses)
+    for access in accesses:  # noqa: SIM110, since a generator is slow where this is not compiled
+        if access.allocation.place is not Place.DEVICE:
+            return True
+    return False
 
 
 def _other_context(timeline: Timeline, end: Operand) -> tuple[Context, ...]:

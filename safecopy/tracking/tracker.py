@@ -84,7 +84,7 @@ class Tracker:
     ) -> list[Hazard] | None:
         """A sample of the hazards. Unless there are any, other threads now conflict with it."""
         if self._begins_alone(action, accesses):
-            return None
+            return []
         return self.exclusion.run(self._begin, action, accesses, regardless)
 
     def commit(self, action: Action, accesses: list[Access]) -> None:
