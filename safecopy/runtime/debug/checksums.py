@@ -29,7 +29,7 @@ class _Sum:
         self.value = _sum(region)
 
     def extend(self, longer: Region) -> bool:
-        """Take in the bytes that come next, if the region is ours and those, in the same cells."""
+        """Grow to a region that starts where this one does, if that needs no further cell."""
         start, end = self.region.start, self.region.end
         if longer.start != start or not end < longer.end <= self.cells.stop * CELL:
             return False
@@ -49,7 +49,7 @@ class Checksums:
             is_same = len(sums) == 1 or [each.region for each in sums[:-1]] == regions[:-1]
             if is_same and sums[-1].extend(regions[-1]):
                 return []
-        changed = [] if sums is None else self.end(entry)
+        changed = self.end(entry)
         for region in regions:
             self._add(entry, region)
         return changed
@@ -80,17 +80,14 @@ class Checksums:
                 self._unlist(each)
                 changed += _changed([each])
                 if not region.steps and region.width <= CELL:  # it may be of several accesses
-                    for rest in (
-                        Region(region.start, written.start),
-                        Region(written.end, region.end),
-                    ):
-                        if rest.start < rest.end:
-                            self._add(each.entry, rest)
+                    for start, end in (region.start, written.start), (written.end, region.end):
+                        if start < end:
+                            self._add(each.entry, Region(start, end))
         return changed
 
     def verify(self) -> list[Change]:
         """Go on watching, from the present contents."""
-        return [access for sums in self.watched.values() for access in _changed(sums)]
+        return [change for sums in self.watched.values() for change in _changed(sums)]
 
     def _unlist(self, ended: _Sum) -> None:
         for cell in ended.cells:

@@ -25,7 +25,7 @@ _NO_COMPILER = "debug mode could not build its page guards, so install a C compi
 
 
 class Guards:
-    """Its methods run one at a time, under the tracker's lock."""
+    """Its methods run one at a time, under the tracker's lock, except for `prepare`."""
 
     def __init__(self, on_fault: Callable[[], None]) -> None:
         self.catches, self.checksums = Catches(), Checksums()
@@ -47,7 +47,7 @@ class Guards:
         self.alarm = self.handler.alarm if self.handler else ctypes.c_int()
 
     def prepare(self, action: Action, accesses: list[Access]) -> None:
-        """The driver is about to get this action. This method is called with no lock held."""
+        """The driver is about to get this action."""
         is_on_the_host, written = False, []
         for access in accesses if action.batch is None else action.batch.outlines:
             if access.allocation.place is not Place.DEVICE:
@@ -143,10 +143,8 @@ class Guards:
                     has_rest = True
                     if mode is Mode.READ and not self._may_be_written(allocation, rest):
                         sources.append(rest)
-        if (sources or entry in self.checksums.watched) and (
-            changes := self.checksums.renew(entry, sources)
-        ):
-            self.catches.add_changes(changes)
+        if sources or entry in self.checksums.watched:
+            self.catches.add_changes(self.checksums.renew(entry, sources))
         if has_guard:
             self.recent.append(access)
         if is_guarded and has_rest:
@@ -154,7 +152,7 @@ class Guards:
         entry.is_all_guarded = has_guard and not has_rest
 
     def _protect(self, entry: Entry, uses: list[pages.Use]) -> bool:
-        """Count these bytes in place of the entry's earlier ones. False if some have no guard."""
+        """Count these bytes in place of the entry's, which they cover. False if a guard fails."""
         handler, allocation = self._guarding, entry.access.allocation
         if handler is None:
             return False
@@ -165,11 +163,8 @@ class Guards:
                     spans.append((row.start, _end_of(row, allocation), mode is not Mode.READ))
         for start, end, is_write in entry.spans:
             handler.count(start, end, is_write, -1)
-        earlier, entry.spans = entry.spans, [span for span in spans if handler.count(*span, 1)]
-        if len(entry.spans) < len(spans):
-            _update(handler, earlier + spans)
-            return False
-        return _update(handler, spans)
+        entry.spans = [span for span in spans if handler.count(*span, 1)]
+        return _update(handler, spans) and len(entry.spans) == len(spans)
 
     def _end(self, entries: list[Entry]) -> None:
         spans: list[Span] = []
@@ -196,9 +191,7 @@ class Guards:
                 return True
         if allocation.history.writes.is_waited():
             return False
-        return any(
-            _may_write(each) for each in session.tracker.in_flight(allocation, region, Mode.READ)
-        )
+        return any(map(_may_write, session.tracker.in_flight(allocation, region, Mode.READ)))
 
     def _make_way(self, written: Region) -> None:
         self.catches.add_changes(self.checksums.make_way(written))
