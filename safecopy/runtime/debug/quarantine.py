@@ -48,7 +48,8 @@ class _Held:
         return size + sum(block.region.width for block in self.all()) <= MAX_BYTES
 
     def let_go_of_the_forgotten(self) -> None:
-        for grave in set(self.blocks) - set(_graves):
+        # The lists are copies, since another thread can run while a region is hashed.
+        for grave in set(list(self.blocks)) - set(list(_graves)):  # noqa: C414
             self.blocks.pop(grave, None)
 
 
@@ -133,5 +134,5 @@ def _grave_under(region: Region) -> Region | None:
 
 def _forget(grave: Region, held: _Held) -> None:
     held.blocks.pop(grave, None)
-    with suppress(ValueError):
+    with suppress(ValueError, IndexError):  # the second if another thread has freed meanwhile
         _graves.remove(grave)

@@ -9,6 +9,9 @@ import pytest
 import safecopy as sc
 from safecopy.runtime import backend
 from safecopy.runtime.debug import quarantine
+from safecopy.tracking import Allocation, Region
+from safecopy.tracking.history import History
+from tests.faults import injection
 from tests.support import is_allocated
 
 
@@ -98,3 +101,15 @@ def test_they_go_with_the_last_allocation_and_so_keep_no_context_alive(cuda):
     finally:
         context.pop()
         context.detach()
+
+
+@pytest.mark.sim
+def test_another_thread_may_free_at_any_moment_of_an_allocation(plain):
+    def free():
+        quarantine.bury(Allocation(Region(8, 16), History()))
+
+    for number in range(1, 60):
+        plain.cuda.mem_alloc(64).free()
+        with injection.at(injection.interruptible, [number], free):
+            block = plain.cuda.mem_alloc(64)
+        assert not quarantine.holds(int(block))
