@@ -19,6 +19,9 @@ import numpy as np
 leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
+_EMPTY = np.empty(1, object)
+
+
 class _Postponed(threading.local):
     callbacks: list[_Bell] | None = None  # a list while this thread's callbacks have to wait
 
@@ -60,6 +63,6 @@ def when_dropped(callback: Callable[..., object], *arguments: object) -> object:
     The callback must not refer to the owner. Once the interpreter is exiting it is not run, and
     what it refers to is left to the operating system, since PyCUDA may not be able to clean up.
     """
-    token = np.empty((), object)  # the garbage collector does not look inside an array
-    token[()] = _Bell(callback, *arguments)
+    token = _EMPTY.copy()  # the garbage collector does not look inside an array
+    token[0] = _Bell(callback, *arguments)
     return token

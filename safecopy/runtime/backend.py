@@ -61,12 +61,15 @@ _session: Final = session
 
 
 def get() -> Backend:
-    if _session.backend is None:
-        with _lock:
-            # Importing PyCUDA may install the hooks, which comes back here. The first one stands.
-            loaded = _session.backend or _load()
-            _session.backend = _session.backend or loaded
-    return _session.backend
+    return _session.backend or _load_once()
+
+
+def _load_once() -> Backend:
+    with _lock:
+        # Importing PyCUDA may install the hooks, which comes back here. The first one stands.
+        loaded = _session.backend or _load()
+        _session.backend = loaded = _session.backend or loaded
+        return loaded
 
 
 def will_simulate() -> bool:

@@ -12,7 +12,7 @@ class _Method(property):
     """A property that gives a bound method. Compiled code looks `__enter__` up on the class."""
 
     def __call__(self, instance: object) -> object:
-        return self.__get__(instance)()
+        return self.fget(instance)()  # type: ignore[misc]
 
 
 class Lock(RLock):  # type: ignore[misc]

@@ -106,10 +106,9 @@ class Profile:
 
     def kernel_if_known(self) -> analysis.Kernel | None:
         """Its analysis, for a verdict that can do without one."""
-        if self.analysed is None:
-            with self._lock:
-                if self.analysed is None and self.problem is None:
-                    self._analyse()
+        with self._lock:
+            if self.analysed is None and self.problem is None:
+                self._analyse()
         return self.analysed
 
     @property
