@@ -33,9 +33,6 @@ class Batch:
             mode = Mode.READ if all(each.mode is Mode.READ for each in own) else Mode.UPDATE
             self.outlines.append(Access(unending, allocation, hull, mode, object()))
 
-    def touches(self, history: History) -> bool:
-        return history in self._indexes
-
     def made_by(self, action: Action, allocation: Allocation | None = None) -> list[Access]:
         """The accesses to one allocation, or to all, in the order of capture."""
         chosen = list(self._by_allocation) if allocation is None else [allocation]

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 # These never reach a real driver, or have done their job there even when they fail.
 _CANNOT_FAIL = "get_current handle managed_bytes bytes_at of pop end_capture unregister".split()
+_CANNOT_FAIL.append("find_spec")  # the finder that impersonates PyCUDA sees every import
 
 
 def _module(frame):
