@@ -18,7 +18,7 @@ from .reports.model import HAZARD_STATUS, INCOMPLETE_STATUS
 from .runtime import backend, settings
 from .runtime.policy import configure
 from .runtime.session import session
-from .tracking import tracker
+from .tracking import is_compiled
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,11 +39,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     supervisor.run()  # whose exceptions are the program's own
     return 0
-
-
-def is_compiled() -> bool:
-    """Were the modules that every call goes through compiled when this copy was installed?"""
-    return not str(tracker.__file__).endswith((".py", ".pyc"))
 
 
 class _Version(argparse.Action):

@@ -14,7 +14,6 @@ from pathlib import Path
 import pytest
 
 import safecopy as sc
-from safecopy.cli import is_compiled
 from safecopy.runtime import backend
 from safecopy.runtime.session import session
 
@@ -22,8 +21,6 @@ ROOT = Path(__file__).parent.parent
 SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 MPIEXEC = shutil.which("mpiexec") or shutil.which("mpirun")
-
-needs_frames = pytest.mark.skipif(is_compiled(), reason="it traces code that is compiled here")
 
 PRELUDE = """\
 import numpy as np, pycuda.autoinit, pycuda.driver as cuda

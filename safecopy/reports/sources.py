@@ -27,6 +27,7 @@ class Location:
     line: int
 
     @staticmethod
+    @lru_cache(maxsize=4096)
     def of(site: Site | None) -> Location:
         if site is None:
             return Location("<unknown>", 0)

@@ -22,13 +22,14 @@ from ..tracking import (
     Timeline,
 )
 from ..tracking.accesses import completion
+from ..tracking.index import SAMPLE
 from . import captures, early_reads, ordering
 from .debug import watch
 from .footprints import DeclaredFootprint, Footprint, narrowed
 from .interrupts import is_interrupt
 from .operands import Operand
 from .ordering import Arguments
-from .policy import advise_on_pageable_copy, judge
+from .policy import advise_on_pageable_copy, is_enough, judge
 from .session import session
 from .sites import here
 
@@ -100,7 +101,15 @@ def check_host(action: Action, accesses: list[Access]) -> None:
 
 
 def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> list[Access]:
-    """Judge what is left of the hazards once their launches have been narrowed, for good."""
+    """Judge an action, given a sample of its hazards. Returns its accesses, perhaps narrowed.
+
+    A launch that has a part in them is narrowed for good, so that it raises less suspicion.
+    """
+    if len(hazards) >= SAMPLE:
+        if is_enough(hazards):
+            judge(hazards)
+            return accesses
+        hazards = _tracker.check(action, accesses) or []
     while not action.exempt:
         earlier = [each.first for each in hazards if each.first.is_rough]
         ours = {each.second for each in hazards if each.second.is_rough}
@@ -113,9 +122,9 @@ def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> li
         accesses = [
             part for each in accesses for part in (narrowed(each) if each in ours else [each])
         ]
-        hazards = _tracker.check(action, accesses, is_complete=False) or []
+        hazards = _tracker.check(action, accesses) or []
     if hazards:
-        judge(hazards, find_all=partial(_tracker.check, action, accesses))
+        judge(hazards)
     return accesses
 
 

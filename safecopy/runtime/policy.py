@@ -17,7 +17,6 @@ from ..reports.text import summarize
 from ..reports.warning import warn_at
 from ..tracking import Action, Certainty, Hazard
 from ..tracking.hazards import replaces
-from ..tracking.index import SAMPLE
 from . import bindings
 from .naming import find_names
 from .session import Key, session
@@ -58,35 +57,44 @@ def summary() -> str:
     return summarize(session.results())
 
 
-def judge(
-    hazards: Sequence[Hazard],
-    can_refuse: bool = True,
-    find_all: Callable[[], Sequence[Hazard] | None] | None = None,
-) -> None:
-    """Deal with the hazards of one action. If this returns, the action may go ahead.
-
-    With `find_all`, they may be only a sample: enough to count a finding, but not to explain it.
-    """
-    # Once Python is finalizing, the summary is out, and too little is left for a report.
-    if sys.is_finalizing() or hazards[0].second.action.exempt:
+def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
+    """Deal with the hazards of one action. If this returns, the action may go ahead."""
+    if _is_unheard(hazards):
         return
     from .signalling import note_poll  # these import NumPy
     from .verdicts import settle
 
     standing, polled = settle(hazards)
-    heard, may_refuse = _heard(standing), can_refuse and session.settings.on_hazard == "raise"
-    refuses = may_refuse and bool(heard) and heard[0].certainty is Certainty.DEFINITE
-    is_explained = heard and (refuses or _key(heard[0]) not in session.findings)
-    if is_explained and find_all and len(hazards) >= SAMPLE:
-        heard = _heard(settle(find_all() or ())[0]) or heard
     for action in polled:  # only now, since a poll does not excuse what is read along with it
         note_poll(action)
-    if refuses:
-        raise refusal(heard)
-    if heard:
+    if heard := _heard(standing):
+        is_definite = heard[0].certainty is Certainty.DEFINITE
+        if is_definite and can_refuse and session.settings.on_hazard == "raise":
+            raise refusal(heard)
         _warn_once(_key(heard[0]), partial(_explain, heard))
     elif standing:
         session.coverage.suppressed_hazards += 1
+
+
+def is_enough(sample: Sequence[Hazard]) -> bool:
+    """Can an action be judged by these few of its hazards with each earlier line?
+
+    It can if they are all suppressed, or if they only repeat a definite hazard that was warned of.
+    """
+    if _is_unheard(sample):
+        return True
+    from .verdicts import settle
+
+    standing, _ = settle(sample)
+    if not (heard := _heard(standing)):
+        return len(standing) == len(sample) and not any(each.first.is_rough for each in sample)
+    is_repeated = heard[0].certainty is Certainty.DEFINITE and _key(heard[0]) in session.findings
+    return is_repeated and session.settings.on_hazard == "warn"
+
+
+def _is_unheard(hazards: Sequence[Hazard]) -> bool:
+    """Once Python is finalizing, the summary is out, and too little is left for a report."""
+    return sys.is_finalizing() or hazards[0].second.action.exempt
 
 
 def _heard(hazards: Sequence[Hazard]) -> list[Hazard]:

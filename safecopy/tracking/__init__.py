@@ -23,6 +23,8 @@ A KeyboardInterrupt may cut a step short. Only two steps then need care, and bot
 again: a commit, since to log an access twice does no harm, and the host's wait.
 """
 
+from types import FunctionType
+
 from .accesses import Access, Action, Allocation, Completion, Hold, Mode, Place
 from .batches import Batch
 from .clocks import Context, Event, Marker, Site, Timeline
@@ -57,4 +59,9 @@ __all__ = [
     "Timeline",
     "Tracker",
     "Wait",
+    "is_compiled",
 ]
+
+
+def is_compiled() -> bool:
+    return not isinstance(Tracker.begin, FunctionType)

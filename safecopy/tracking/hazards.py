@@ -19,6 +19,9 @@ class Kind(Enum):
     WRITE_AFTER_READ = "write-after-read"
 
 
+_KINDS = list(Kind)
+
+
 class Certainty(Enum):
     DEFINITE = "definite"
     POSSIBLE = "possible"
@@ -96,6 +99,6 @@ def replaces(write: Access, earlier: Access) -> bool:
 
 def precedence(hazard: Hazard) -> tuple[bool, bool, int, int]:
     """A sort key: definite first; then invalid memory, then the conflict with the latest action."""
-    rank = list(Kind).index(hazard.kind)
+    rank = _KINDS.index(hazard.kind)
     is_race = hazard.kind not in (Kind.USE_AFTER_FREE, Kind.OUT_OF_BOUNDS)
     return hazard.certainty is not Certainty.DEFINITE, is_race, -hazard.first.action.serial, rank

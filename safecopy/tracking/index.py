@@ -57,12 +57,12 @@ class Index:
         level = (region.end - region.start).bit_length()
         pitch = region.steps[0][0] if region.steps else 0
         start, end = region.folded(pitch) if pitch else (0, 0)
-        folded_level, is_certain = (end - start).bit_length(), access.footprint is None
-        call = access.origin.site, action.hold, action.exempt
-        key = call, access.mode, is_certain, level, pitch, folded_level
+        folded_level = (end - start).bit_length()
+        call = access.origin.site, action.hold, action.exempt, action.batch is None
+        key = call, access.mode, access.footprint is None, level, pitch, folded_level
         grid = self._grids.get(key)
         if grid is None:
-            grid = self._grids[key] = _Grid(access.mode, is_certain, level, pitch, folded_level)
+            grid = self._grids[key] = _Grid(access.mode, level, pitch, folded_level)
         self.accesses.append(access)
         grid.clock = join(grid.clock, Clock(action.timeline, action.tick, None, None))
         cell = grid.cells.setdefault(region.start >> level, {})
@@ -75,9 +75,8 @@ class Index:
 
 
 class _Grid:
-    def __init__(self, mode: Mode, is_certain: bool, level: int, pitch: int, folded_level: int):
+    def __init__(self, mode: Mode, level: int, pitch: int, folded_level: int):
         self.mode = mode
-        self.is_certain = is_certain
         self.level = level
         self.pitch = pitch  # 0 for contiguous accesses
         self.folded_level = folded_level
@@ -85,14 +84,14 @@ class _Grid:
         self.cells: dict[int, dict[int, list[Access]]] = {}
 
     def search(self, search: Search) -> None:
-        """Its certain accesses all give the same verdict, so a few of them may be enough."""
         region = search.region
-        enough = -1 if search.is_complete or not self.is_certain else len(search.found) + SAMPLE
+        enough = -1 if search.is_complete else len(search.found) + SAMPLE
         for cell in _cells_near(self.cells, self.level, region.start, region.end):
             for accesses in self._columns_near(cell, region):
                 for access in reversed(accesses):
                     search.consider(access)
-                    if len(search.found) == enough:
+                    # A replay's outline may stand for no conflict at all.
+                    if len(search.found) == enough and access.action.batch is None:
                         return
 
     def _columns_near(self, cell: dict[int, list[Access]], region: Region) -> list[list[Access]]:

@@ -142,7 +142,7 @@ class Tracker:
             if (hazard := invalid(access)) is not None:
                 hazards.append(hazard)
             elif self._underway or access.allocation.history.may_conflict(action, access.mode):
-                for earlier in self._rivals(access, is_complete or access.footprint is not None):
+                for earlier in self._rivals(access, is_complete):
                     if (hazard := between(earlier, access)) is not None:
                         hazards.append(hazard)
         if len(hazards) > 1:

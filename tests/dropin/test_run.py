@@ -3,9 +3,11 @@
 import json
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
+from safecopy.tracking import tracker
 from tests.support import PRELUDE, RACE, ROOT, python, run
 
 
@@ -231,3 +233,9 @@ def test_a_hook_may_be_called_from_c_with_no_frame_beneath_it(tmp_path):
     done = run(tmp_path, PRELUDE + source + "atexit.register(cuda.memcpy_dtoh_async, h, d, s)")
     assert (done.returncode, done.coverage["operations"]) == (0, 1), done.stderr
     assert "Error" not in done.stderr
+
+
+def test_the_version_says_which_build_it_is():
+    done, kind = python("-m", "safecopy", "--version"), Path(tracker.__file__).suffix
+    assert done.stdout.startswith("safecopy ") and done.returncode == 0
+    assert done.stdout.endswith("(pure Python)\n" if kind == ".py" else "(compiled)\n")

@@ -14,7 +14,7 @@ from safecopy.runtime import footprints, naming
 from safecopy.runtime.debug import watch
 from safecopy.runtime.session import session
 from safecopy.tracking import Access, Mode, history
-from tests.support import needs_frames
+from tests.tracking.worlds import needs_frames
 
 SOURCES = {
     "move": "__global__ void move(int *y, int *x, int at) { y[at + threadIdx.x] = x[at]; }",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
+from safecopy.runtime import verdicts
 from safecopy.runtime.session import session
 from tests.support import PRELUDE, RACE, python, run
 
@@ -229,3 +230,18 @@ def test_settings_load_in_a_working_directory_that_is_gone(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     tmp_path.rmdir()
     assert session.load().on_hazard == "raise"
+
+
+@pytest.mark.parametrize("second", ["host", pytest.param("kernel", marks=pytest.mark.nvcc)])
+@pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")
+def test_a_repeated_warning_looks_at_only_a_few_earlier_accesses(second, stream, monkeypatch):
+    sc.configure(on_hazard="warn")
+    host, device = sc.HostBuffer.zeros(300, np.int32), sc.DeviceBuffer.zeros(1, np.int32)
+    source = "__global__ void total(int *x, int n) { for (int i = 1; i < n; i++) x[0] += x[i]; }"
+    total, other = sc.Kernel(source, "total", stand_in=lambda *_: None), sc.Stream()
+    sizes, settle = [], verdicts.settle
+    monkeypatch.setattr(verdicts, "settle", lambda some: sizes.append(len(some)) or settle(some))
+    for i in range(1, 300):
+        device.copy_to_async(host[i : i + 1], stream)
+        np.max(host) if second == "host" else total(host, 300, grid=1, block=1, stream=other)
+    assert max(sizes) < 100 and sum(each.count for each in session.findings.values()) >= 299

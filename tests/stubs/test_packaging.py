@@ -28,10 +28,14 @@ UNTYPED_PYCUDA = {
 }
 
 
-def build(kind, folder):
+def build(kind, folder, compile="0", **environment):
     pytest.importorskip("hatchling")
     done = python(
-        "-c", f"from hatchling import build; build.build_{kind}({str(folder)!r})", cwd=ROOT
+        "-c",
+        f"from hatchling import build; build.build_{kind}({str(folder)!r})",
+        cwd=ROOT,
+        SAFECOPY_COMPILE=compile,
+        **environment,
     )
     assert done.returncode == 0, done.stderr
     return zipfile.ZipFile(*folder.glob("*.whl"))
@@ -56,6 +60,13 @@ def test_the_wheel_holds_every_stub_and_marks_them_partial(tmp_path):
     with build("wheel", tmp_path) as wheel:
         assert {name for name in wheel.namelist() if name.endswith(".pyi")} == stubs
         assert wheel.read("pycuda-stubs/py.typed") == b"partial\n"
+
+
+@pytest.mark.parametrize("kind", ["wheel", "editable"])
+def test_with_no_c_compiler_the_build_is_pure(kind, tmp_path):
+    with build(kind, tmp_path, compile="", CC="false") as wheel:
+        assert wheel.filename.endswith("py3-none-any.whl")
+        assert not [name for name in wheel.namelist() if name.endswith(".so")]
 
 
 @pytest.mark.parametrize("kind", ["wheel", "editable"])

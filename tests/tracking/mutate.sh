@@ -2,12 +2,11 @@
 # Mutation testing of safecopy/tracking, on a copy in the given folder. It needs mutmut.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
-mkdir -p "$1"/{safecopy,tests/benchmarks}
+mkdir -p "$1"/{safecopy,tests}
 cd "$1"
 touch safecopy/__init__.py
 cp -r "$root/safecopy/tracking" safecopy
 cp -r "$root/tests/tracking" tests
-cp "$root/tests/benchmarks/growth.py" tests/benchmarks
 cat >pyproject.toml <<END
 [tool.mutmut]
 source_paths = ["safecopy"]

@@ -7,8 +7,7 @@ from itertools import count, islice, pairwise
 import pytest
 
 from safecopy.tracking import Batch, Mode, history, pruning
-from tests.support import needs_frames
-from tests.tracking.worlds import World
+from tests.tracking.worlds import World, needs_frames
 
 READ, WRITE = Mode.READ, Mode.WRITE
 

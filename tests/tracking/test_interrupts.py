@@ -7,8 +7,7 @@ from itertools import count
 import pytest
 
 from safecopy.tracking import Mode, history
-from tests.support import needs_frames
-from tests.tracking.worlds import World
+from tests.tracking.worlds import World, needs_frames
 
 READ, WRITE = Mode.READ, Mode.WRITE
 ROWS = 200, 2

@@ -21,8 +21,7 @@ from safecopy.tracking import (
     Region,
     addresses,
 )
-from tests.support import needs_frames
-from tests.tracking.worlds import RAW, WAR, WAW, World, replay_of
+from tests.tracking.worlds import RAW, WAR, WAW, World, needs_frames, replay_of
 
 READ, WRITE, UPDATE, ATOMIC, FREE = Mode
 
@@ -299,3 +298,10 @@ def test_a_copy_between_contexts_follows_both_default_streams(w):
     w.do(other.default, WRITE, 0, 50)
     w.do(w.stream(), WRITE, 50, 100)
     assert w.do(w.default, READ, joins=(other,)) == []
+
+
+def test_a_sample_of_the_hazards_passes_over_no_replay(w):
+    stream, gaps = w.stream(), dict(start=0, end=10, rows=(90, 2))
+    for graph in [w.graph(WRITE), *(w.graph(WRITE, **gaps) for _ in range(40))]:
+        assert w.replay(stream, graph) == []
+    assert w.do(None, READ, 40, 50) == RAW

@@ -2,6 +2,8 @@
 
 from itertools import count
 
+import pytest
+
 from safecopy.tracking import (
     Access,
     Action,
@@ -16,7 +18,10 @@ from safecopy.tracking import (
     Site,
     Timeline,
     Tracker,
+    is_compiled,
 )
+
+needs_frames = pytest.mark.skipif(is_compiled(), reason="it traces or patches compiled code")
 
 RAW, WAR, WAW = [Kind.READ_AFTER_WRITE], [Kind.WRITE_AFTER_READ], [Kind.WRITE_AFTER_WRITE]
 
