@@ -87,7 +87,7 @@ class Action:
         self.serial = 0
         self.tick = 0
         self.behind = NOTHING
-        self.marked = 0  # as its stream had it when the action was queued
+        self.marks = 0  # as its stream had it when the action was queued
 
     def copy_in(self, timeline: Timeline | None) -> Action:
         """The same call, of which the tracker has not been told."""

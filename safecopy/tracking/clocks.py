@@ -161,8 +161,9 @@ class Timeline:
         self.acted = 0  # its context's count of actions, at its own last one
         self.behind = NOTHING
         self.default_seen = 0  # the default stream's tick when this stream last followed it
-        # The last tick that was handed out to be waited for. No wait can tell later ones apart.
-        self.marked = 0
+        # How often a tick has been handed out to be waited for. No wait can tell apart two actions
+        # that were queued with no mark between them.
+        self.marks = 0
         self._clock = NOTHING
         self._clock_at = 0  # the tick that it is up to
 
@@ -171,8 +172,8 @@ class Timeline:
         return self is self.context.default
 
     def mark(self) -> int:
-        self.marked = self.ticks
-        return self.marked
+        self.marks += 1
+        return self.ticks
 
     def clock(self) -> Clock:
         """Everything queued here so far, and all that it follows."""
@@ -266,11 +267,19 @@ class Marker:
         self.site = site
         self.tick = tick
         self.behind = behind
+        self.marks = 0  # its stream's, with its own
 
     def clock(self) -> Clock:
         if self.timeline is None:
             return self.behind
+        self.timeline.mark()  # so that it cannot be withdrawn
         return join(self.behind, Clock(self.timeline, self.tick, None, None))
+
+    def withdraw(self) -> None:
+        """It will never be waited for. If it is the last thing in its stream, its mark can go."""
+        timeline = self.timeline
+        if timeline is not None and timeline.marks == self.marks and timeline.ticks == self.tick:
+            timeline.marks -= 1
 
     def as_dict(self) -> dict[Timeline, int]:
         """For a report, which also needs what has been waited for since."""

@@ -68,7 +68,7 @@ def _merged(accesses: list[Access]) -> list[Access]:
         if action.batch is not None or (access.footprint is None and access.region.steps):
             kept.append(access)
         elif access.footprint is None:
-            copies.setdefault((action.timeline, action.marked), []).append(access)
+            copies.setdefault((action.timeline, action.marks), []).append(access)
         else:
             launches.setdefault((action.timeline, access.region), []).append(access)
     for alike in copies.values():

@@ -203,7 +203,7 @@ class Tracker:
     def _queue(self, action: Action, timeline: Timeline, accesses: list[Access]) -> None:
         batch = action.batch
         timeline.act(action.behind if action.joins or batch is not None else NOTHING)
-        action.tick, action.behind, action.marked = timeline.ticks, timeline.behind, timeline.marked
+        action.tick, action.behind, action.marks = timeline.ticks, timeline.behind, timeline.marks
         if action.may_signal:
             timeline.mark()
         for context in action.joins:
@@ -269,6 +269,7 @@ class Tracker:
         if event.timed or timeline.is_default:
             timeline.act()
         marker.timeline, marker.tick, marker.behind = timeline, timeline.mark(), timeline.upcoming()
+        marker.marks = timeline.marks
         event.latest = marker  # only now, since other threads read it with no lock
         if self.journal is not None:
             self.journal.append(Recorded(event, marker))

@@ -117,6 +117,7 @@ class Program:
             self.touch: 2,
             self.replay: choice([0, 0, 4]),
             self.record: 4,
+            self.withdraw: 2,
             self.wait: choice([1, 5]),
             self.synchronize: choice([0, 1, 5]),
             self.recycle: choice([0, 1]),
@@ -238,6 +239,10 @@ class Program:
         event = Event(timed=self.random.random() < 0.5)
         self.tracker.record(event, stream, None)
         self.markers = [*self.markers[-3:], (event.latest, self.model.record(stream, event.timed))]
+
+    def withdraw(self):
+        if self.markers:
+            self.markers.pop(self.random.randrange(len(self.markers)))[0].withdraw()
 
     def wait(self):
         if self.markers:

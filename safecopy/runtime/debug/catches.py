@@ -80,7 +80,7 @@ class Catches:
 def _shared_checksum(access: Access) -> object:
     """The same for all the accesses that may have been joined, and so have one checksum."""
     action, page = access.action, access.region.start // PAGESIZE
-    return action.timeline, action.marked, action.site, access.allocation, page
+    return action.timeline, action.marks, action.site, access.allocation, page
 
 
 def _noun(fault: Fault) -> str:

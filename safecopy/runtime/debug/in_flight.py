@@ -109,7 +109,7 @@ def _key(access: Access) -> object:
 def _can_join(earlier: Access, later: Access) -> bool:
     """Sources stay apart beside a write, since bytes that it may change can have no checksum."""
     return (
-        earlier.action.marked == later.action.marked
+        earlier.action.marks == later.action.marks
         and earlier.action.site == later.action.site
         and earlier.region.start <= later.region.end
         and later.region.start <= earlier.region.end
