@@ -23,11 +23,13 @@ COMPILED = {
         tracker
     """,
     "runtime": """
-        backend footprints libcuda modules operands operations ordering session sites twins
+        backend contexts footprints leases libcuda modules operands operations ordering session
+        sites twins
     """,
     "runtime/debug": "guards in_flight",
     "dropin": "launches lifetimes ordering packing transfers",
-    "memory": "copies direct hulls keys relays results",
+    "memory": "copies direct fills hulls keys relays results spans storage",
+    "launch": "binding launcher",
 }
 
 # With no installed packages in sight, the C code is the same in every environment.

@@ -11,7 +11,7 @@ from typing_extensions import Self
 from ..errors import ArgumentError
 from ..streams.pending import Pending
 from ..streams.streams import Stream
-from . import copies, exchange, fills, requests
+from . import exchange, fills, requests
 from .buffers import Buffer, Owner, T
 from .host import HostBuffer
 from .pools import HostPool
@@ -31,7 +31,7 @@ class Addressed(Buffer[T]):
 
     def fill_async(self, value: object, stream: Stream | None = None) -> Pending[Self]:
         """Queue the setting of every element to `value`."""
-        return copies.pending(self, *fills.prepare(self, value, stream))
+        return fills.fill_async(self, value, stream)
 
 
 class OnDevice(Addressed[T]):
@@ -51,7 +51,7 @@ class OnDevice(Addressed[T]):
 
     def fill(self, value: object, stream: Stream | None = None) -> None:
         """Set every element to `value`, and synchronize `stream`."""
-        copies.finished(*fills.prepare(self, value, stream))
+        fills.fill(self, value, stream)
 
     @overload
     def submit_download(
@@ -87,9 +87,6 @@ class OnDevice(Addressed[T]):
     def _zeroed(self) -> Self:
         self.fill(np.zeros((), self._dtype), _private_stream())
         return self
-
-    def _for_driver(self) -> int:
-        return self._region.start
 
     def _no_host_access(self, *_: object, **__: object) -> NoReturn:
         raise ArgumentError("the host cannot touch device memory: use to_array, copy_from or fill")

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from ..errors import ArgumentError, LayoutError, UsageError
-from ..properties import cached_property
+from ..errors import ArgumentError, UsageError
 from ..reports.advice import BLOCK_END
-from ..runtime import captures, operations
+from ..runtime import operations
 from ..runtime.operands import Operand
 from ..streams.pending import Pending
 from ..streams.streams import Stream
 from ..tracking import Action, Allocation, Mode, Region, Timeline
-from . import copies, layouts
+from . import copies, layouts, spans
+from .spans import Span
 from .storage import Storage
 
 if TYPE_CHECKING:
@@ -29,21 +29,15 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound=np.generic)
 
 
-class Buffer(Generic[T]):
+class Buffer(Span, Generic[T]):
     """The base of every typed buffer, on the host or on the device.
 
     Both ends of a copy have the same dtype and shape, except that a box goes with any one element.
     """
 
-    _storage: Storage
-    _region: Region
-    _shape: tuple[int, ...]
     _dtype: np.dtype[T]
     _safecopy: Allocation | None
     _is_box = False
-    _is_slice = False
-    _is_contiguous = True  # but for the padding of pitched rows
-    _pitch: int | None = None
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
         raise ArgumentError(f"a {type(self).__name__} is made by one of its class's own methods")
@@ -52,10 +46,7 @@ class Buffer(Generic[T]):
     def _make(
         cls, storage: Storage, region: Region, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> Self:
-        buffer = cls.__new__(cls)
-        buffer._storage, buffer._region = storage, region
-        buffer._shape, buffer._dtype = shape, dtype
-        buffer._safecopy = storage.allocation
+        buffer: Self = spans.make(cls, storage, region, shape, dtype)
         return buffer
 
     @property
@@ -119,24 +110,14 @@ class Buffer(Generic[T]):
         return copies.copy_async(destination, self, stream)
 
     def _operand(self, mode: Mode, noun: str, timeline: Timeline) -> Operand:
-        self._storage.require_alive(self._region, mode, noun, timeline)
-        if self._storage.is_read_only and mode is not Mode.READ:
-            raise LayoutError(f"{noun} cannot write this buffer: its library says it is read-only")
-        captures.keep(timeline, self._storage)
-        allocation = self._storage.allocation
-        return Operand(allocation, self._region, allocation.place)
+        return spans.operand(self, mode, noun, timeline)
 
     def _strides(self) -> tuple[int, ...]:
         strides = layouts.packed_strides(self._shape, self._dtype)
         return strides if self._pitch is None else (self._pitch, *strides[1:])
 
-    @cached_property
-    def _end(self) -> Any:
-        return self._for_driver()
-
     def _for_driver(self) -> Any:
-        """What PyCUDA takes for this end of a copy: an address, or an array."""
-        raise NotImplementedError
+        return spans.for_driver(self)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(f"a {type(self).__name__} cannot be pickled or copied; use .to_array()")

@@ -6,20 +6,21 @@ Compiled code checks annotations as it runs, so whatever comes from the program 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeVar, cast
 
 import numpy as np
 
 from .. import errors
-from ..runtime import captures, early_reads, operands, operations, ordering
+from ..runtime import captures, early_reads, operands, operations
 from ..runtime.operands import Operand
+from ..runtime.ordering import Arguments
 from ..streams.pending import Pending
-from ..streams.signals import ranks
-from ..streams.streams import Stream, resolve
+from ..streams.signals import Queue
+from ..streams.streams import Stream
 from ..streams.trailers import Trailer
-from ..tracking import Mode, Place
-from . import layouts
+from ..tracking import Mode, Place, Timeline
+from . import layouts, spans
+from .spans import Span
 from .storage import Storage
 
 Result = TypeVar("Result")
@@ -29,33 +30,34 @@ _ndarray: Final = np.ndarray
 
 def copy(destination: Any, source: Any, stream: Any) -> None:
     prepared = _Copy(destination, source, stream, allow_arrays=True)
-    finished(prepared.stream, prepared.queue)
+    finished(prepared.stream, _queue, (prepared,))
 
 
 def copy_async(destination: Any, source: Any, stream: Any) -> Pending[Any]:
     prepared = _Copy(destination, source, stream, allow_arrays=False)
-    return pending(destination, prepared.stream, prepared.queue)
+    return pending(destination, prepared.stream, _queue, (prepared,))
 
 
-def finished(stream: Stream, queue: Callable[[], object]) -> None:
+def finished(stream: Any, queue: Callable[..., object], arguments: Arguments) -> None:
     """Queue some work, and wait for it."""
     captures.refuse_stream(
         stream._safecopy, "wait for work in a captured stream: use an _async call"
     )
-    stream._context.run(queue)
+    stream._context.run(queue, *arguments)
     stream.synchronize()
 
 
-def pending(result: Result, stream: Stream, queue: Callable[[], object]) -> Pending[Result]:
+def pending(
+    result: Result, stream: Queue, queue: Callable[..., object], arguments: Arguments = ()
+) -> Pending[Result]:
     """Queue some work, and an event just behind it."""
-    return Pending(result, stream._context.run(_queue_and_record, stream, queue))
+    return Pending(result, stream._context.run(_queue_and_record, stream, queue, arguments))
 
 
-def _queue_and_record(stream: Stream, queue: Callable[[], object]) -> Trailer:
-    signal = Trailer(stream._spares)  # first, in case that fails
-    queue()
-    ordering.record(signal.twin, stream._safecopy, partial(signal._record, stream))
-    signal.lane, signal.rank = stream._safecopy, next(ranks)
+def _queue_and_record(stream: Queue, queue: Callable[..., object], arguments: Arguments) -> Trailer:
+    signal = Trailer(cast(Stream, stream)._spares)  # first, in case that fails
+    queue(*arguments)
+    signal.record_in_context(stream)
     return signal
 
 
@@ -71,66 +73,73 @@ class _Copy:
             raise errors.ArgumentError(
                 "neither end of this copy is on the device; between host arrays, write a[...] = b"
             )
-        if not isinstance(stream, Stream):
-            stream = storage.default_stream if stream is None else resolve(stream, storage.context)
-        self.stream: Stream = stream
-        self._to = _operand(destination, Mode.WRITE, stream)
-        self._origin = _operand(source, Mode.READ, stream)
-        target = destination if isinstance(destination, _ndarray) else destination._end
-        data = source if isinstance(source, _ndarray) else source._end
-        if isinstance(target, _ndarray):
-            _require_contiguous(target, "destination")
+        self.stream: Queue = storage.stream_for(stream)
+        self._to = _operand(destination, Mode.WRITE, self.stream._timeline)
+        self._origin = _operand(source, Mode.READ, self.stream._timeline)
+        target = spans.for_driver(destination) if isinstance(destination, Span) else destination
+        data = spans.for_driver(source) if isinstance(source, Span) else source
+        if not isinstance(target, int):
+            _require_contiguous(destination, "destination")
             if not target.flags.writeable:
                 raise errors.LayoutError("the copy's destination is read-only")
-        elif isinstance(data, _ndarray):
+        elif not isinstance(data, int):
             if data is source and not data.flags.c_contiguous:
-                data = layouts.as_array(source, None)
+                source = data = layouts.as_array(source, None)
                 self._origin = operands.in_buffer(data)
-            _require_contiguous(data, "source")
+            _require_contiguous(source, "source")
         if self._to.region.overlaps(self._origin.region):
             raise errors.OverlapError(
                 "the two ends of this copy overlap; go through a third buffer"
             )
         self._target, self._data, self._source = target, data, source
-        self._pitches = getattr(destination, "_pitch", None), getattr(source, "_pitch", None)
+        self._to_pitch, self._origin_pitch = _pitch(destination), _pitch(source)
 
     def queue(self) -> None:
-        timeline = self.stream._safecopy
-        operations.transfer(timeline, self._to, self._origin, True, self._call, is_typed=True)
+        timeline = self.stream._timeline
+        operations.transfer(timeline, self._to, self._origin, True, _call, (self,), True)
 
-    def _call(self) -> None:
+    def call(self) -> None:
         stream, target, data, origin = self.stream, self._target, self._data, self._origin
         size, plain = origin.region.end - origin.region.start, stream._context.backend.plain
         if not size:
             return
-        if self._pitches[0] or self._pitches[1]:
-            _copy_rows((target, data), list(self._pitches), self._source, stream)
-        elif isinstance(target, _ndarray):
+        if self._to_pitch or self._origin_pitch:
+            _copy_rows((target, data), [self._to_pitch, self._origin_pitch], self._source, stream)
+        elif not isinstance(target, int):
             plain["memcpy_dtoh_async"](target, data, stream._cell[0])
-        elif isinstance(data, _ndarray):
-            may_be_early = operations.may_read_early(stream._safecopy, self._to, origin)
-            if may_be_early and early_reads.overtakes_work(stream._safecopy, origin):
+        elif not isinstance(data, int):
+            may_be_early = operations.may_read_early(stream._timeline, self._to, origin)
+            if may_be_early and early_reads.overtakes_work(stream._timeline, origin):
                 stream._context.call(_follow_the_default_stream, stream)
             plain["memcpy_htod_async"](target, data, stream._cell[0])
         else:
             plain["memcpy_dtod_async"](target, data, size, stream._cell[0])
 
 
-def _device_storage(end: Any) -> Storage | None:
-    storage: Storage | None = getattr(end, "_storage", None)
-    return None if storage is None or storage.allocation.place is Place.PAGE_LOCKED else storage
+_queue: Final = _Copy.queue
+_call: Final = _Copy.call
 
 
-def _follow_the_default_stream(stream: Stream) -> None:
+def _device_storage(end: object) -> Storage | None:
+    if isinstance(end, Span) and end._storage.allocation.place is not Place.PAGE_LOCKED:
+        return end._storage
+    return None
+
+
+def _pitch(end: object) -> int | None:
+    return end._pitch if isinstance(end, Span) else None
+
+
+def _follow_the_default_stream(stream: Queue) -> None:
     """Record a timed event, which the default stream's rules order exactly as they do an upload.
 
     The stream is then busy, and so the driver reads the upload's source in its turn (measured).
     """
     backend = stream._context.backend
-    backend.plain["Event.record"](backend.driver.Event(), stream._raw)
+    backend.plain["Event.record"](backend.driver.Event(), stream._cell[0])
 
 
-def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: Stream) -> None:
+def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: Queue) -> None:
     height = source.shape[0] if source.shape else 1
     width = source.nbytes // height
     to, origin = (
@@ -142,15 +151,14 @@ def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: S
     stream._context.backend.extras.copy_rows(to, origin, width, height, stream._handle)
 
 
-def _operand(end: Any, mode: Mode, stream: Stream) -> Operand:
-    if isinstance(end, _ndarray):
-        return operands.in_buffer(end)
-    operand: Operand = end._operand(mode, "a copy", stream._safecopy)
-    return operand
+def _operand(end: Any, mode: Mode, timeline: Timeline) -> Operand:
+    if isinstance(end, Span):
+        return spans.operand(end, mode, "a copy", timeline)
+    return operands.in_buffer(end)
 
 
 def _check_end(end: object, allow_arrays: bool) -> None:
-    if hasattr(end, "_storage") or (allow_arrays and isinstance(end, np.ndarray)):
+    if isinstance(end, Span) or (allow_arrays and isinstance(end, _ndarray)):
         return
     if not isinstance(end, np.ndarray):
         kind = type(end).__name__
@@ -168,18 +176,26 @@ def _check_end(end: object, allow_arrays: bool) -> None:
 
 
 def check_match(destination: Any, source: Any) -> None:
-    if destination.dtype != source.dtype:
+    to, origin = _dtype(destination), _dtype(source)
+    if to is not origin and to != origin:
         raise errors.DtypeError(
-            f"cannot copy {source.dtype} into {destination.dtype}: a copy moves bytes, and never "
-            "converts them"
+            f"cannot copy {origin} into {to}: a copy moves bytes, and never converts them"
         )
-    if destination.shape == source.shape:
+    if _shape(destination) == _shape(source):
         return
     has_box = any(getattr(end, "_is_box", False) for end in (destination, source))
     if not (has_box and destination.size == source.size):
         raise errors.ShapeError(f"cannot copy shape {source.shape} into shape {destination.shape}")
 
 
-def _require_contiguous(array: Any, which: str) -> None:
-    if not array.flags.c_contiguous:
+def _dtype(end: Any) -> Any:
+    return end._dtype if isinstance(end, Span) else end.dtype
+
+
+def _shape(end: Any) -> object:
+    return end._shape if isinstance(end, Span) else end.shape
+
+
+def _require_contiguous(end: Any, which: str) -> None:
+    if not (end._is_contiguous if isinstance(end, Span) else end.flags.c_contiguous):
         raise errors.LayoutError(f"the copy's {which} must be contiguous, in C order and unstepped")

@@ -16,8 +16,8 @@ from ..runtime import contexts, operands, twins
 from ..runtime.debug import quarantine
 from ..runtime.leases import Lease
 from ..streams.streams import Stream
-from ..tracking import Place, Region
-from . import exchange, layouts
+from ..tracking import Place
+from . import exchange, layouts, spans
 from .addressed import OnDevice
 from .buffers import Buffer, Owner, T
 from .host import HostBuffer
@@ -32,21 +32,11 @@ class DeviceSlice(OnDevice[T]):
     """Some rows of a `DeviceBuffer`, with no copy. It keeps the buffer's memory alive."""
 
     def __len__(self) -> int:
-        return layouts.length(self._shape)
+        return spans.length(self)
 
     def __getitem__(self, rows: slice) -> DeviceSlice[T]:
-        if not isinstance(rows, slice):
-            raise ArgumentError(
-                f"device memory is cut along its first axis by a slice, not indexed by {rows!r}"
-            )
-        if rows.step not in (None, 1):
-            raise LayoutError(f"a device slice is contiguous, and cannot have the step {rows.step}")
-        start, stop, _ = rows.indices(len(self))
-        shape = (max(stop - start, 0), *self._shape[1:])
-        row = prod(shape[1:]) * self._dtype.itemsize
-        address = self._region.start + start * row
-        region = Region(address, address + shape[0] * row)
-        return DeviceSlice._make(self._storage, region, shape, self._dtype)
+        part: DeviceSlice[T] = spans.device_slice(DeviceSlice, self, rows)
+        return part
 
     def split_at(self, row: SupportsIndex) -> tuple[DeviceSlice[T], DeviceSlice[T]]:
         """The rows before `row`, and the rest."""

@@ -2,59 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from ..errors import ShapeError
 from ..runtime import operations
 from ..runtime.operands import Operand
-from ..streams.streams import Stream, resolve
+from ..runtime.ordering import Arguments
+from ..streams.pending import Pending
+from ..streams.signals import Queue
 from ..tracking import Mode
-from . import layouts
-from .buffers import Buffer
-
-Call = Callable[[], object]
+from . import copies, layouts, spans
+from .spans import Span
 
 
-def prepare(buffer: Buffer[Any], value: object, stream: Stream | None) -> tuple[Stream, Call]:
-    element = layouts.as_array(value, buffer.dtype)
+def fill(buffer: Span, value: Any, stream: Any) -> None:
+    copies.finished(*_prepare(buffer, value, stream))
+
+
+def fill_async(buffer: Span, value: Any, stream: Any) -> Pending[Any]:
+    return copies.pending(buffer, *_prepare(buffer, value, stream))
+
+
+def _prepare(buffer: Span, value: Any, given: Any) -> tuple[Queue, Any, Arguments]:
+    element = layouts.as_array(value, buffer._dtype)
     if element.ndim:
         raise ShapeError(f"fill takes one value, not shape {element.shape}; use copy_from")
-    stream = resolve(stream, buffer._storage.context)
-    operand = buffer._operand(Mode.WRITE, "a memset", stream._safecopy)
-    buffer._for_driver()  # which refuses a stepped slice
-    return stream, partial(_fill, operand, element.tobytes(), stream)
+    stream: Queue = buffer._storage.stream_for(given)
+    if buffer._storage.freed is not None:  # the end of the context is the error to name
+        stream._context.require_alive()
+    operand = spans.operand(buffer, Mode.WRITE, "a memset", stream._timeline)
+    spans.for_driver(buffer)  # which refuses a stepped slice
+    pattern: bytes = element.tobytes()
+    if pattern.count(pattern[0]) == len(pattern):
+        pattern = pattern[:1]
+    return stream, _fill, (operand, pattern, stream)
 
 
-def _fill(operand: Operand, pattern: bytes, stream: Stream) -> None:
-    if operand.region.width:
-        for call in _calls(operand, pattern[:1] if len(set(pattern)) == 1 else pattern, stream):
-            operations.transfer(stream._safecopy, operand, None, True, call)
-
-
-def _calls(operand: Operand, pattern: bytes, stream: Stream) -> Iterator[Call]:
-    backend = stream._context.backend
-    start, width = operand.region.start, operand.region.width
+def _fill(operand: Operand, pattern: bytes, stream: Queue) -> None:
+    start, width, size = operand.region.start, operand.region.width, len(pattern)
+    if not width:
+        return
     pitch, height = operand.region.steps[0] if operand.region.steps else (width, 1)
-    unit = next(size for size in (4, 2, 1) if len(pattern) % size == start % size == 0)
-    words, count = np.frombuffer(pattern, f"u{unit}").tolist(), width // len(pattern)
-
-    def memset(name: str, *arguments: int) -> Call:
-        return lambda: backend.plain[f"memset_{name}{8 * unit}_async"](*arguments, stream._raw)
-
+    unit = 1 if (size | start) & 1 else 2 if (size | start) & 2 else 4
+    words = [int.from_bytes(pattern[at : at + unit], "little") for at in range(0, size, unit)]
+    count = width // size
     if len(words) == 1 and height == 1:
-        yield memset("d", start, words[0], count)
-    elif len(words) == 1:
-        yield memset("d2d", start, pitch, words[0], count, height)
-    else:  # set each word of the first row's elements as a column, then double the rows
-        for index, word in enumerate(words):
-            yield memset("d2d", start + unit * index, len(pattern), word, 1, count)
-        done = 1
-        while done < height:
-            ends = (start + done * pitch, pitch, False), (start, pitch, False)
-            rows = min(done, height - done)
-            yield partial(backend.extras.copy_rows, *ends, width, rows, stream._handle)
-            done += rows
+        _memset(operand, stream, f"memset_d{8 * unit}_async", (start, words[0], count))
+        return
+    name = f"memset_d2d{8 * unit}_async"
+    if len(words) == 1:
+        _memset(operand, stream, name, (start, pitch, words[0], count, height))
+        return
+    # Set each word of the first row's elements as a column, then double the rows.
+    for index, word in enumerate(words):
+        _memset(operand, stream, name, (start + unit * index, size, word, 1, count))
+    done, copy_rows = 1, stream._context.backend.extras.copy_rows
+    while done < height:
+        rows = min(done, height - done)
+        ends = (start + done * pitch, pitch, False), (start, pitch, False)
+        arguments = (*ends, width, rows, stream._handle)
+        operations.transfer(stream._timeline, operand, None, True, copy_rows, arguments)
+        done += rows
+
+
+def _memset(operand: Operand, stream: Queue, name: str, arguments: Arguments) -> None:
+    operations.transfer(stream._timeline, operand, None, True, _call, (stream, name, arguments))
+
+
+def _call(stream: Queue, name: str, arguments: Arguments) -> None:
+    stream._context.backend.plain[name](*arguments, stream._cell[0])

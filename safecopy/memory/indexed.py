@@ -14,7 +14,7 @@ from ..errors import ArgumentError, LayoutError, PageableMemoryError
 from ..runtime import contexts, operands, twins
 from ..runtime.leases import Lease
 from ..tracking import Action, Mode, Place
-from . import layouts, touches
+from . import layouts, spans, touches
 from .buffers import Owner, T
 from .dispatch import Checked
 from .storage import Adopted, Storage
@@ -22,18 +22,15 @@ from .tracked import TrackedArray, track
 
 
 class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
-    _view: TrackedArray | None
+    _view: TrackedArray | None = None  # which a slice makes only when the host uses it
 
     @classmethod
     def _whole(cls, inner: NDArray[Any], storage: Storage) -> Self:
         pages = np.asarray(_Pages(storage.lease(), inner))
         array: NDArray[Any] = np.ndarray(inner.shape, inner.dtype, pages)
-        return cls._around(track(array, storage.allocation), storage)
-
-    @classmethod
-    def _around(cls, view: TrackedArray, storage: Storage) -> Self:
-        buffer = cls._make(storage, operands.region_of(view), view.shape, view.dtype)
-        buffer._view, buffer._is_contiguous = view, view.flags.c_contiguous
+        buffer = cls._make(storage, operands.region_of(array), array.shape, array.dtype)
+        buffer._view = buffer._root = view = track(array, storage.allocation)
+        buffer._array = view.view(np.ndarray)
         return buffer
 
     @classmethod
@@ -79,11 +76,10 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
 
     def _free(self, action: Action, defer: bool = False) -> None:
         super()._free(action, defer)
-        self._view = None
-        vars(self).pop("_end", None)
+        self._view = self._root = self._array = None
 
     def __len__(self) -> int:
-        return layouts.length(self._shape)
+        return spans.length(self)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._tracked())
@@ -93,12 +89,7 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
     @overload
     def __getitem__(self, key: object) -> Any: ...
     def __getitem__(self, key: Any) -> Any:
-        view = self._tracked()[key]
-        if not isinstance(key, slice):
-            return view
-        part = self._around(view, self._storage)
-        part._is_slice = True
-        return part
+        return spans.host_slice(self, key) if type(key) is slice else self._tracked()[key]
 
     def __setitem__(self, key: Any, value: object) -> None:
         self._tracked(Mode.WRITE)[key] = value
@@ -140,12 +131,9 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
 
     def _tracked(self, mode: Mode = Mode.READ) -> TrackedArray:
         self._storage.require_alive(self._region, mode)
-        assert self._view is not None
+        if self._view is None:
+            self._view = self._root._track(self._array)
         return self._view
-
-    def _for_driver(self) -> Any:
-        assert self._view is not None
-        return self._view.view(np.ndarray)
 
 
 class _Pages:

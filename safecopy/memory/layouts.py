@@ -53,12 +53,6 @@ def packed_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, .
     return tuple(prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
 
 
-def length(shape: tuple[int, ...]) -> int:
-    if not shape:
-        raise ArgumentError("a buffer with no dimensions has no length")
-    return shape[0]
-
-
 def as_array(data: object, dtype: DTypeLike | None) -> NDArray[Any]:
     """`data` as a C-contiguous array. Whatever in it is tracked counts as read."""
     call = Call()
@@ -71,5 +65,6 @@ def as_array(data: object, dtype: DTypeLike | None) -> NDArray[Any]:
         if isinstance(error, ArgumentError):
             raise
         raise DtypeError(f"the data cannot be made into an array: {error}") from error
-    checked_dtype(array.dtype)
+    if wanted is None:
+        checked_dtype(array.dtype)
     return array

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from ..errors import DoubleFreeError, HazardError, StaleHandleError
-from ..properties import cached_property
 from ..reports.sources import Location
 from ..runtime import operations, twins
 from ..runtime.contexts import Context
@@ -18,8 +17,10 @@ from ..runtime.session import session
 from ..runtime.sites import here
 from ..streams.streams import Stream, resolve
 from ..tracking import Access, Action, Allocation, Hazard, Kind, Mode, Place, Region, Timeline
+from ..tracking.mypyc_hints import mypyc_attr
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Storage:
     """Memory that the buffer got from PyCUDA for itself."""
 
@@ -34,11 +35,16 @@ class Storage:
         self.freed: Action | None = None
         self.exported: dict[object, object] = {}  # streams that other libraries were told of
         self._region = region
+        self._default_stream: Stream | None = None
         self._lease: Lease | None = lease
 
-    @cached_property
-    def default_stream(self) -> Stream:
-        return resolve(None, self.context)
+    def stream_for(self, stream: Any) -> Stream:
+        """As `resolve`, but it is for the work that is queued to ask if the context is alive."""
+        if stream is not None:
+            return stream if isinstance(stream, Stream) else resolve(stream, self.context)
+        if self._default_stream is None:
+            self._default_stream = resolve(None, self.context)
+        return self._default_stream
 
     def lease(self) -> Lease:
         """The hold on the PyCUDA object, which has to be alive."""
@@ -88,6 +94,7 @@ class Storage:
         session.tracker.retire(self.allocation, action)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Adopted(Storage):
     """Memory that the program may go on using, so we only ever let go of it."""
 
@@ -101,6 +108,7 @@ class Adopted(Storage):
         pass
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Loan(Adopted):
     """Memory that is given back as soon as it is freed or dropped, and nothing is in flight.
 

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from ..errors import BackendError, ContextError, DriverError, OutOfMemoryError, StaleHandleError
 from ..tracking import Action
+from ..tracking.mypyc_hints import mypyc_attr
 from . import backend, twins
 from .locks import new_lock
 from .session import session
@@ -28,6 +29,7 @@ _retained: list[Context] = []  # with those that were reset, which may still be 
 _default_ordinal = 0
 
 
+@mypyc_attr(weakrefs=True)
 class Context:
     """A PyCUDA context, kept alive by the typed objects that live in it."""
 
@@ -36,8 +38,8 @@ class Context:
         self.ordinal = ordinal  # only for a primary context that we retained
         self._handle = inner.handle
         self.backend = backend.get()
+        self._identify: Callable[..., object] = self.backend.queries.context_id
         self.twin = twins.context_with(self.backend.queries.context_id(inner.handle))
-        self.current_identity, self.identity = self.backend.queries.context_id, self.twin.identity
         self._key = hash(inner)  # PyCUDA wraps a context anew each time, and reuses handles
 
     def call(
@@ -62,7 +64,7 @@ class Context:
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """As `call`, but quicker: for what creates no object, and so ignores PyCUDA's own stack."""
-        if self.current_identity() != self.identity:
+        if self._identify() != self.twin.identity:
             return self.call(function, *arguments)
         try:
             return function(*arguments)
@@ -79,7 +81,8 @@ class Context:
 
     def is_alive(self) -> bool:
         """Only the driver knows: another library can destroy or reset a context at any moment."""
-        return self.backend.queries.context_id(self._handle) == self.twin.identity
+        identity = self.twin.identity  # it is quicker to ask of the current context, with no handle
+        return self._identify() == identity or self._identify(self._handle) == identity
 
     def is_primary(self) -> bool:
         return self.backend.queries.primary_device(self.twin.identity) is not None

@@ -40,14 +40,17 @@ class Lease:
         return self.cell[0]
 
 
-def _let_go(cell: list[Any], context: Context, on_end: Callable[[], object] | None) -> None:
-    def end() -> None:
-        with suppress(DriverError):  # after a kernel's fault, which the program's own calls report
-            context.call(on_end or cell.clear)
-        cell.clear()
+def _clean_up(cell: list[Any], context: Context, on_end: Callable[[], object] | None) -> None:
+    if on_end is not None:
+        # After a kernel's fault, which the program's own calls report.
+        with suppress(DriverError, context.backend.driver.Error):
+            on_end()
+    cell.clear()
 
+
+def _let_go(cell: list[Any], context: Context, on_end: Callable[[], object] | None) -> None:
     try:
-        context.call(end)
+        context.call(_clean_up, cell, context, on_end)
     except StaleHandleError:
         # PyCUDA does not notice a reset, and its destructor would crash on the old handle.
         if not on_end:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from copy import copy
 from typing import Any
-from weakref import WeakSet
+from weakref import ref
 
 from typing_extensions import Self
 
@@ -58,7 +57,7 @@ class Event:
 
     def _bind(self, signal: Signal) -> Self:
         self._signal, self._safecopy = signal, signal.twin
-        self._awaited: WeakSet[Signal] = WeakSet()
+        self._awaited: set[ref[Signal]] = set()
         return self
 
     @property
@@ -96,12 +95,15 @@ class Event:
     def record(self, stream: streams.Stream | None = None) -> Self:
         """From now on, stand for the work queued in `stream` so far."""
         signal = self._signal
-        signal.context.require_alive()
-        stream = streams.resolve(stream, signal.context)
+        if not isinstance(stream, streams.Stream) or stream._context is not signal.context:
+            signal.context.require_alive()
+            stream = streams.resolve(stream, signal.context)
         if stream._context.twin is not signal.context.twin:
             raise ContextError("an event can be recorded only in a stream of its own context")
-        for awaited in list(self._awaited):  # a wait under way keeps to the record of its moment
-            vars(awaited).update(vars(signal.relayed(type(signal))))
+        for weak in list(self._awaited):  # a wait under way keeps to the record of its moment
+            if awaited := weak():
+                relayed = signal.relayed(type(signal))
+                awaited.lease, awaited.twin = relayed.lease, relayed.twin
         self._awaited.clear()
         signal.record(stream)
         if isinstance(signal, RawSignal):
@@ -109,7 +111,10 @@ class Event:
         return self
 
     def synchronize(self, strategy: Strategy | None = None) -> None:
-        completion.wait(self._signal if strategy is None else self._as_it_stands(), strategy)
+        if strategy is None:
+            self._signal.synchronize()
+        else:
+            completion.wait(self._as_it_stands(), strategy)
 
     def synchronize_async(self) -> Coroutine[Any, Any, None]:
         """To await under asyncio. It covers what the event stands for at the time of this call."""
@@ -117,9 +122,9 @@ class Event:
 
     def _as_it_stands(self) -> Signal:
         self._signal.require_queued()
-        signal = copy(self._signal)
+        signal = type(self._signal)(self._signal.context, self._signal.lease, self._safecopy)
         signal.lane = object()  # others may record it too, in any stream
-        self._awaited.add(signal)
+        self._awaited.add(ref(signal, self._awaited.discard))
         return signal
 
     def done(self) -> bool:

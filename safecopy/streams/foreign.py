@@ -10,7 +10,7 @@ from ..runtime import contexts, twins
 from ..runtime.sites import here
 from . import completion, streams
 from .completion import Strategy
-from .signals import RawSignal, Signal
+from .signals import Queue, RawSignal, Signal
 
 if TYPE_CHECKING:
     from .events import Event
@@ -25,18 +25,16 @@ LEGACY, PER_THREAD = 1, 2  # with 0, the handles that stand for a default stream
 _LOWEST_ADDRESS = 4096
 
 
-class ForeignStream:
+class ForeignStream(Queue):
     """A stream of PyTorch, CuPy or any other library: an object that has `__cuda_stream__`, or its
     `CUstream` as an integer, which has to stay valid.
 
     Its own work is seen only if you pass this object to `declare_access`.
     """
 
-    _raw = None  # there is no PyCUDA object
-
     def __init__(self, stream: object) -> None:
         self._source = stream
-        self._handle = handle = _handle_of(stream)
+        handle = _handle_of(stream)
         self._thread = threading.get_ident()
         context: contexts.Context | None = contexts.current()
         assert context is not None
@@ -48,19 +46,19 @@ class ForeignStream:
             context = contexts.primary(_device_of(stream, context))
         if context is None:
             raise ContextError(f"the stream {handle:#x} is gone, or its context has to be current")
-        self._context = context
         if handle <= LEGACY:
             self._safecopy = context.twin.default
         else:
             self._safecopy = context.call(twins.timeline_at, handle, here())
             twins.holders.setdefault(self._safecopy, lambda: stream)
         twins.escape(self._safecopy)
+        super().__init__(context, self._safecopy, [None], handle)
 
     def wait_for(self, other: Awaited) -> None:
         """Hold the other library's later work in this stream back until `other` has finished."""
         self._require_usable()
         if isinstance(other, streams.Stream):
-            signal = other._mark(RawSignal)
+            signal: Signal = RawSignal.new(other._context).record(other)
         else:
             signal = streams.signal_for(other)
         signal.require_queued()

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from typing_extensions import Self
 
-from .. import tracking
 from ..errors import ArgumentError, DriverError, StaleHandleError
 from . import callbacks, completion
 from .completion import Strategy
@@ -26,14 +25,14 @@ class Pending(Generic[B_co]):
     def __init__(self, destination: B_co, signal: Signal) -> None:
         self._destination = destination
         self._signal = signal
-
-    @property
-    def _safecopy(self) -> tracking.Event:
-        return self._signal.twin
+        self._safecopy = signal.twin
 
     def wait(self, strategy: Strategy | None = None) -> B_co:
         """Wait for this work and all that precedes it, and for nothing queued after it."""
-        completion.wait(self._signal, strategy)
+        if strategy is None:
+            self._signal.synchronize()
+        else:
+            completion.wait(self._signal, strategy)
         return self._destination
 
     def __await__(self) -> Generator[Any, None, B_co]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import count
-from typing import Any, Protocol
+from typing import Any, Final
 
 from typing_extensions import Self
 
@@ -12,22 +12,25 @@ from .. import tracking
 from ..runtime import captures, ordering
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
+from ..tracking.mypyc_hints import mypyc_attr
 
-ranks = count(1)
-
-
-class Queue(Protocol):
-    """A stream, ours or another library's."""
-
-    _context: Context
-    _safecopy: tracking.Timeline
-
-    @property
-    def _raw(self) -> Any: ...
-    @property
-    def _handle(self) -> int: ...
+_ranks: Final = count(1)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Queue:
+    """A stream, ours or another library's: the fields that compiled code reads with no lookup."""
+
+    def __init__(
+        self, context: Context, timeline: tracking.Timeline, cell: list[Any], handle: int
+    ) -> None:
+        self._context = context
+        self._timeline = timeline
+        self._cell = cell  # which holds the PyCUDA object, or else None
+        self._handle = handle
+
+
+@mypyc_attr(weakrefs=True)
 class Signal:
     """One of PyCUDA's events. It has no handle, and works only with PyCUDA's streams."""
 
@@ -45,7 +48,7 @@ class Signal:
         twin = twin or tracking.Event(timed=False)
         driver = context.backend.driver
         inner = context.call(driver.Event, 0 if twin.timed else driver.event_flags.DISABLE_TIMING)
-        vars(inner)["_safecopy"] = twin
+        inner._safecopy = twin
         return cls(context, Lease(inner, context), twin)
 
     @property
@@ -55,21 +58,25 @@ class Signal:
     # These give order.
 
     def record(self, queue: Queue) -> Self:
-        self.context.run(ordering.record, self.twin, queue._safecopy, partial(self._record, queue))
-        self.lane, self.rank = queue._safecopy, next(ranks)
+        self.context.run(self.record_in_context, queue)
         return self
 
+    def record_in_context(self, queue: Queue) -> None:
+        """For a caller that has made the context current."""
+        ordering.record(self.twin, queue._timeline, self._record, (queue,))
+        self.lane, self.rank = queue._timeline, next(_ranks)
+
     def hold_back(self, queue: Queue) -> None:
-        self.context.require_alive()
-        call = partial(self._hold_back, queue)
-        queue._context.run(ordering.stream_waits, queue._safecopy, self.twin, call)
+        context, timeline = queue._context, queue._timeline
+        if context is not self.context:
+            self.context.require_alive()
+        context.run(ordering.stream_waits, timeline, self.twin, self._hold_back, (queue,))
 
     def synchronize(self) -> None:
-        self.context.run(ordering.wait_for_event, self.twin, partial(self._wait, True))
+        self.context.run(ordering.wait_for_event, self.twin, self._wait, (True,))
 
     def done(self) -> bool:
-        poll = partial(self._wait, False)
-        return bool(self.context.run(ordering.wait_for_event, self.twin, poll))
+        return bool(self.context.run(ordering.wait_for_event, self.twin, self._wait, (False,)))
 
     # These do not.
 
@@ -89,7 +96,7 @@ class Signal:
         signal = kind.new(self.context, tracking.Event(False, latest=self.twin.latest))
 
         def relay() -> None:
-            queue = _Relay(self.context)
+            queue = _new_relay(self.context)
             self._hold_back(queue)
             signal._record(queue)
 
@@ -102,10 +109,10 @@ class Signal:
     # The driver's calls.
 
     def _record(self, queue: Queue) -> None:
-        self.context.backend.plain["Event.record"](self.inner, queue._raw)
+        self.context.backend.plain["Event.record"](self.inner, queue._cell[0])
 
     def _hold_back(self, queue: Queue) -> None:
-        self.context.backend.plain["Stream.wait_for_event"](queue._raw, self.inner)
+        self.context.backend.plain["Stream.wait_for_event"](queue._cell[0], self.inner)
 
     def _wait(self, blocking: bool) -> object:
         name = "Event.synchronize" if blocking else "Event.query"
@@ -138,11 +145,8 @@ class RawSignal(Signal):
         return (extras.synchronize if blocking else extras.query)(self.inner)
 
 
-class _Relay:
+def _new_relay(context: Context) -> Queue:
     """A stream that does nothing but pass one event on to another."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._safecopy = tracking.Timeline(context.twin, blocking=False)
-        self._raw = context.backend.driver.Stream(1)
-        self._handle: int = context.backend.plain["Stream.handle"](self._raw)
+    inner = context.backend.driver.Stream(1)
+    handle = context.backend.plain["Stream.handle"](inner)
+    return Queue(context, tracking.Timeline(context.twin, blocking=False), [inner], handle)

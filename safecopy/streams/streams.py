@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -20,8 +19,8 @@ from ..runtime.sites import here
 from ..tracking import Marker, Timeline
 from . import completion, events, foreign
 from .completion import Strategy
-from .signals import RawSignal, Signal
-from .trailers import Spares
+from .signals import Queue, RawSignal, Signal
+from .trailers import Spares, Trailer
 
 if TYPE_CHECKING:
     from .foreign import Awaited
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 _last_events: WeakKeyDictionary[Timeline, tuple[int, Lease]] = WeakKeyDictionary()
 
 
-class Stream:
+class Stream(Queue):
     """A queue of work on the GPU, done in order.
 
     Work in a blocking stream is also ordered with work in the default stream. With
@@ -62,15 +61,14 @@ class Stream:
         return stream
 
     def _bind(self, context: Context, inner: Any) -> None:
-        self._context = context
         self._lease = None if inner is None else Lease(inner, context)
         self._safecopy = context.twin.default if inner is None else twins.timeline_of(inner, here())
-        self._cell = self._lease.cell if self._lease else [None]  # which holds the PyCUDA object
+        handle = 0 if inner is None else int(context.backend.plain["Stream.handle"](inner))
+        cell = self._lease.cell if self._lease else [None]
+        super().__init__(context, self._safecopy, cell, handle)
         self._spares = Spares(context)
         if self._lease:
-            self._token = when_dropped(
-                partial(_leave_an_event, self._lease, context, self._safecopy)
-            )
+            self._token = when_dropped(_leave_an_event, self._lease, context, self._safecopy)
 
     @property
     def inner(self) -> Any:
@@ -98,16 +96,13 @@ class Stream:
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
 
-    @property
-    def _handle(self) -> int:
-        return int(self._context.backend.plain["Stream.handle"](self._raw)) if self._lease else 0
-
     def synchronize(self, strategy: Strategy | None = None) -> None:
         """Wait for all the work queued so far: in the default stream, the blocking streams' too."""
         if strategy is not None or self._lease is None:  # for which PyCUDA has no call
             completion.wait(self._mark_for_the_host(), strategy)
         else:
-            self._wait(self._context.backend.plain["Stream.synchronize"])
+            call = self._context.backend.plain["Stream.synchronize"]
+            self._context.run(ordering.wait_for_stream, self._timeline, call, (self._cell[0],))
 
     def synchronize_async(self) -> Coroutine[Any, Any, None]:
         """To await under asyncio. It covers the work that is queued by the time of this call."""
@@ -115,14 +110,17 @@ class Stream:
 
     def done(self) -> bool:
         """Has all the work queued so far finished? A true answer counts as a wait."""
-        backend = self._context.backend
+        context = self._context
         if self._lease is None:
-            return bool(self._wait(lambda _: backend.queries.default_stream_is_done()))
-        return bool(self._wait(backend.plain["Stream.is_done"]))
+            call = context.backend.queries.default_stream_is_done
+            return bool(context.run(ordering.wait_for_stream, self._timeline, call))
+        poll = context.backend.plain["Stream.is_done"]
+        return bool(context.run(ordering.wait_for_stream, self._timeline, poll, (self._cell[0],)))
 
     def record(self) -> events.Event:
         """A new event that stands for the work queued so far."""
-        return self._context.call(events.Event).record(self)
+        signal = Signal.new(self._context, tracking.Event(True, here())).record(self)
+        return events.Event.__new__(events.Event)._bind(signal)
 
     def wait_for(self, other: Awaited) -> None:
         """Hold this stream's later work back until `other`, as it stands now, has finished.
@@ -141,15 +139,12 @@ class Stream:
         signal.hold_back(relay)
         self._mark()
 
-    def _mark(self, kind: type[Signal] = Signal) -> Signal:
-        return kind.new(self._context).record(self)
+    def _mark(self) -> Signal:
+        return Trailer(self._spares).record(self)
 
     def _mark_for_the_host(self) -> Signal:
         captures.refuse_stream(self._safecopy, "wait for a captured stream")
         return self._mark()
-
-    def _wait(self, call: Callable[[Any], object]) -> object:
-        return self._context.run(ordering.wait_for_stream, self._safecopy, partial(call, self._raw))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and self._safecopy is other._safecopy

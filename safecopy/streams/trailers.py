@@ -7,7 +7,7 @@ from typing import Any
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
 from ..tracking import Event
-from .signals import Queue, Signal
+from .signals import Signal
 
 
 class Spares:
@@ -17,7 +17,6 @@ class Spares:
         self.context = context
         self.lease = Lease([], context)
         self.free: list[int] = []
-        self.record = context.backend.plain["Event.record"]
 
     def take(self) -> int:
         try:
@@ -41,16 +40,13 @@ class Trailer(Signal):
     _slot: int | None = None
 
     def __init__(self, spares: Spares) -> None:
-        self.context, self.lease, self.twin = spares.context, spares.lease, Event(False)
+        super().__init__(spares.context, spares.lease, Event(False))
         self._spares = spares
         self._slot = spares.take()
 
     @property
     def inner(self) -> Any:
         return self.lease.cell[0][self._slot]
-
-    def _record(self, queue: Queue) -> None:
-        self._spares.record(self.lease.cell[0][self._slot], queue._raw)
 
     def __del__(self) -> None:
         if self._slot is not None:

@@ -11,7 +11,7 @@ import pytest
 
 import safecopy as sc
 from safecopy.launch.binding import Binder
-from safecopy.ptx import arguments, syntax
+from safecopy.ptx import arguments, signatures, syntax
 from safecopy.ptx.compiling import Recipe, to_ptx
 from safecopy.runtime import backend, modules
 from tests.support import refused
@@ -118,6 +118,33 @@ def test_the_driver_is_given_what_the_machine_code_expects(c_type, machine_code,
         assert len(packed) == layout[-1].stop
 
 
+@pytest.mark.parametrize(
+    ("c_type", "value", "expected"),
+    [
+        ("char", -128, "80"),
+        ("unsigned short", True, "0001"),
+        ("int", np.uint32(2**32 - 1), "ffffffff"),
+        ("long long", -(2**63), "8000000000000000"),
+        ("size_t", 2**64 - 1, "ffffffffffffffff"),
+        ("bool", 2, "01"),
+        ("float", -0.0, "80000000"),
+        ("float", 3, "40400000"),
+        ("float", np.uint32(0x7F800123).view(np.float32), "7f800123"),
+        ("double", np.uint64(0xFFF8000000000123).view(np.float64).item(), "fff8000000000123"),
+        ("half", np.uint16(0x7C01).view(np.float16), "7c01"),
+        ("float2", np.complex64(complex(-0.0, 1)), "3f80000080000000"),
+    ],
+)
+def test_a_value_keeps_its_exact_bits(c_type, value, expected):
+    expected = bytes.fromhex(expected)[::-1]
+    parameters = signatures.parameters(f"__global__ void k(char c, {c_type} v) {{}}", "k")
+    binder = Binder("k", parameters, arguments.lay_out([(1, 1), (len(expected),) * 2]))
+    values = binder.bind((9, value), {})
+    packed = binder.place((9, value), values, is_simulated=False).pack(values)
+    assert packed == b"\x09".ljust(len(expected), b"\0") + expected
+    assert binder.as_scalars((9, value), values)[1].tobytes() == expected
+
+
 @pytest.mark.nvcc
 def test_a_layout_that_is_called_portable_is_that_of_the_machine_code(machine_code, tmp_path):
     ptx = syntax.Source(to_ptx(Recipe(SOURCE, ("-arch", "sm_90"))))
@@ -142,7 +169,7 @@ def test_the_footprint_comes_from_the_same_layout(stream):
 def test_a_race_is_not_lost_where_the_offsets_are_not_those_of_the_ptx(machine_code, stream):
     far, out = compiled("far", stand_in=lambda *_: None), sc.DeviceBuffer.zeros(1, "i4")
     if backend.get().simulated:
-        far._binder = Binder("far", None, machine_code["far"])
+        far._launcher.binder = Binder("far", None, machine_code["far"])
     far(np.int8(0), value_of("Aligned<32>"), out, stream=stream, **ONE)
     if modules.profile_of(far.inner).offsets == (0, 32, 64):
         pytest.skip("on this GPU they are")
@@ -200,10 +227,10 @@ def test_the_compiled_kernel_overrules_what_the_source_seems_to_say():
 def test_with_no_layout_a_gpu_is_given_only_what_is_beyond_doubt(dtypes, offsets):
     binder, values = Binder("k", None, None), [np.zeros((), each)[()] for each in dtypes]
     if offsets:
-        assert arguments.offsets(binder.place(values, is_simulated=False)) == offsets
+        assert binder.place((), values, is_simulated=False).offsets == offsets
     else:
         with refused(sc.ArgumentError, f"offset of parameter {len(dtypes) - 1} of k depends"):
-            binder.place(values, is_simulated=False)
+            binder.place((), values, is_simulated=False)
 
 
 @pytest.mark.sim

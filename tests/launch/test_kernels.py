@@ -44,6 +44,17 @@ def test_launches_on_slices_may_overlap_in_time_but_not_in_bytes(scale, x, y):
     assert y.to_array().tolist() == [0, 2, 4, 6, 0, 3, 6, 9]
 
 
+def test_sizes_and_bounds_may_be_numpy_integers(scale, x, y):
+    one, four = np.int64(1), np.uint8(4)
+    scale(y[four:], x[one : one + four], 2, grid=[one, one], block=four, shared=four)
+    assert y.to_array().tolist() == [0, 0, 0, 0, 2, 4, 6, 8]
+
+
+def test_a_tracked_array_is_refused_as_any_array_is(scale, x):
+    with refused(sc.ArgumentError, "takes a safecopy buffer, not ndarray"):
+        scale(sc.HostBuffer.zeros(8, np.float32).array, x, 2, grid=1, block=8)
+
+
 def test_atomics_commute_with_each_other_only():
     count = sc.Kernel(SOURCE, "count", atomics=[0], stand_in=lambda n: np.add(n, 32, out=n))
     total, a, b = sc.DeviceBox.from_value(np.int32(0)), sc.Stream(), sc.Stream()

@@ -323,4 +323,4 @@ def test_a_report_analyses_only_the_bystanders_that_can_signal(it):
     waiter(it.flag, grid=1, block=1, stream=it.t)
     with only_warned("`wait_in_a_call` waits for a flag"):
         launch("copy", it.data, it.out, stream=it.t)
-    assert bystander._profile.analysed is None
+    assert bystander._launcher._profile.analysed is None

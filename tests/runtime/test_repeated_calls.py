@@ -361,7 +361,7 @@ def test_a_struct_is_taken_by_value_and_its_array_is_let_go(stream):
 
 def test_a_new_declaration_counts_at_once(api):
     sc.declare_kernel("put", reads=["y"])
-    api.kernel._stand_in = lambda *_: None  # since a declared read is read-only to it
+    api.kernel._launcher._stand_in = lambda *_: None  # since a declared read is read-only to it
     for _ in OFTEN:
         api.launch(api.s)
     api.download(api.t)
@@ -383,7 +383,7 @@ def test_a_global_that_is_found_later_counts_at_once(cuda):
     for _ in OFTEN:
         kernel(y, grid=1, block=1, stream=s)
     total = cuda.mem_alloc(4)  # in its place, since the simulator cannot find one in a macro
-    kernel._profile.code.track_global(module, "total", int(total), 4)
+    kernel._launcher._profile.code.track_global(module, "total", int(total), 4)
     kernel(y, grid=1, block=1, stream=s)
     with refused(sc.WriteAfterReadError):
         cuda.memset_d32_async(int(total), 0, 1, cuda.Stream(1))
