@@ -51,3 +51,4 @@ class Trailer(Signal):
     def __del__(self) -> None:
         if self._slot is not None:
             self._spares.free.append(self._slot)
+            self.twin.latest.withdraw()

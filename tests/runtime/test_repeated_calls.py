@@ -432,3 +432,25 @@ def test_a_size_that_equals_a_good_one_is_still_refused(stream, grid):
         api.kernel(api.device, 0.0, grid=good, block=N, stream=stream)
     with refused(sc.ArgumentError):
         api.kernel(api.device, 0.0, grid=grid, block=N, stream=stream)
+
+
+def test_typed_copies_whose_pendings_are_dropped_take_bounded_memory_with_no_wait(monkeypatch):
+    monkeypatch.setattr("safecopy.tracking.pruning.MAX_DISTINCT", 16)
+    count, stream = 3000, sc.Stream()
+    host, device = sc.HostBuffer.zeros(count, np.uint8), sc.DeviceBuffer.empty(count, np.uint8)
+
+    def download(i):
+        return device[i : i + 1].copy_to_async(host[i : i + 1], stream)
+
+    for i in range(count):
+        if i == 1000:
+            kept = download(i)
+        else:
+            download(i)
+    assert len(host._safecopy.history.accesses()) < count / 5
+
+    kept.wait()
+    host[:1001].to_array()
+    with refused(sc.ReadAfterWriteError):
+        host[1001]
+    stream.synchronize()
