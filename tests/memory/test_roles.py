@@ -14,6 +14,7 @@ import pytest
 
 import safecopy as sc
 from safecopy.memory import roles, touches
+from safecopy.runtime import operations
 from safecopy.tracking import Certainty
 from tests.memory import calls
 
@@ -121,7 +122,8 @@ def described(result, a):
 def verdicts(cuda, monkeypatch):
     """Gives a call's verdict while some elements are being downloaded, or uploaded."""
     stream, hazards = cuda.Stream(), []
-    monkeypatch.setattr(touches, "judge", hazards.extend)  # to write each report would be slow
+    for module in (operations, touches):
+        monkeypatch.setattr(module, "judge", hazards.extend)  # to write each report would be slow
 
     @cache
     def in_flight(kind, start, stop, is_download):
