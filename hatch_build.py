@@ -28,6 +28,7 @@ COMPILED = {
     """,
     "runtime/debug": "guards in_flight",
     "dropin": "launches lifetimes ordering packing transfers",
+    "streams": "signals trailers",
     "memory": "copies direct fills hulls keys relays results spans storage",
     "launch": "binding launcher",
 }

@@ -85,19 +85,12 @@ def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
                     names.driver = text
                 elif thing.__name__ == "safecopy":
                     names.library = text
-            twin = _twin_of(thing)
+            twin = _attributes(thing).get("_safecopy")
             if type(twin) in (Allocation, Timeline, Event):
                 typed = type(thing).__module__.startswith(_TYPED)
                 name = Name(text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, twin))
                 names.of[twin] = min(names.of.get(twin, name), name, key=awkwardness)
     return names
-
-
-def _twin_of(thing: object) -> object:
-    attributes = _attributes(thing)
-    if type(thing).__module__ == "safecopy.streams.pending":  # which makes its twin only if asked
-        return _attributes(attributes.get("_signal")).get("twin")
-    return attributes.get("_safecopy")
 
 
 def _is_part(thing: Any, twin: object) -> bool:
