@@ -59,7 +59,7 @@ def test_with_no_compiler_the_signal_is_left_alone(tmp_path):
 def test_it_reports_from_inside_a_wait_for_a_kernel(tmp_path):
     spin = """\
 from pycuda.compiler import SourceModule
-code = '__global__ void spin() { for (long t = clock64(); clock64() - t < 30000000000L;); }'
+code = '__global__ void spin() { for (int i = 0; i < 30000; i++) __nanosleep(1000000); }'
 SourceModule(code).get_function('spin')(block=(1, 1, 1), stream=s)
 """
     done = run(tmp_path, START + spin + FROM_OUTSIDE + "s.synchronize(); os.write(1, b'survived')")

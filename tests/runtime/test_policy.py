@@ -223,6 +223,7 @@ def test_a_warning_that_is_an_error_refuses_every_time(cuda, hazard):
         attempt(), attempt()
     assert len(caught) == 1
     is_refused_three_times()
+    cuda.Context.synchronize()
     assert [each.count for each in session.findings.values()] == [8]
 
 

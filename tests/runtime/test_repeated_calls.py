@@ -361,7 +361,8 @@ def test_a_struct_is_taken_by_value_and_its_array_is_let_go(stream):
 
 def test_a_new_declaration_counts_at_once(api):
     sc.declare_kernel("put", reads=["y"])
-    api.kernel._launcher._stand_in = lambda *_: None  # since a declared read is read-only to it
+    if isinstance(api, Typed):  # whose stand-in would find a declared read to be read-only
+        api.kernel = sc.Kernel(SOURCE, "put", stand_in=lambda *_: None)
     for _ in OFTEN:
         api.launch(api.s)
     api.download(api.t)
