@@ -29,6 +29,9 @@ class Queue:
         self._cell = cell  # which holds the PyCUDA object, or else None
         self._handle = handle
 
+    def __copy__(self) -> Self:
+        return self  # the compiled build's own copy would leave out a subclass's attributes
+
 
 @mypyc_attr(weakrefs=True)
 class Signal:

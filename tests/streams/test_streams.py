@@ -1,3 +1,4 @@
+import copy
 import weakref
 
 import numpy as np
@@ -156,3 +157,10 @@ def test_equal_things_compare_equal(stream):
 def test_a_thread_with_no_context_leaks_no_temporary(temporaries, stream, recwarn):
     in_threads(lambda: exec(temporaries))
     assert not [each for each in recwarn if "out-of-thread" in str(each.message)]
+
+
+def test_a_copy_of_a_stream_is_the_same_stream(ends, stream):
+    device, host = ends
+    device.copy_to_async(host, copy.copy(stream))
+    stream.synchronize()
+    assert list(host) == [1, 2]
