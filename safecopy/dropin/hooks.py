@@ -16,8 +16,8 @@ from typing import Any
 
 from ..effects import EFFECTS, Allocate, Effect, Transfer
 from ..errors import BackendError
+from ..locks import new_lock
 from ..runtime import backend
-from ..runtime.locks import new_lock
 from ..runtime.policy import summary
 from ..runtime.session import session
 from . import Call, compilation, launches, lifetimes, ordering, packing, transfers

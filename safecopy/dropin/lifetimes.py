@@ -12,12 +12,12 @@ import numpy as np
 
 from ..effects import Allocate
 from ..finalizers import when_dropped
+from ..locks import new_lock
 from ..memory import padding
 from ..memory.tracked import TrackedArray, track
 from ..reports.advice import COLLECTOR
 from ..runtime import operands, operations, twins
 from ..runtime.debug import quarantine
-from ..runtime.locks import new_lock
 from ..runtime.session import session
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place

@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..locks import new_lock
 from ..reports.model import Finding, Process, Results
 from ..reports.names import Names
 from ..reports.pictures import WINDOW, picture_of_run
 from ..reports.text import summarize
-from ..runtime.locks import new_lock
 from ..runtime.naming import names_in_reach
 from ..runtime.session import session
 from . import shadowing, termination

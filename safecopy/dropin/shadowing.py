@@ -9,7 +9,7 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
 from types import ModuleType
 
-from ..runtime.locks import new_lock
+from ..locks import new_lock
 
 _USED_BY_US = {*sys.stdlib_module_names, "tomli", "typing_extensions"}
 

@@ -9,13 +9,13 @@ from typing import Final, NoReturn
 from typing_extensions import Self
 
 from ..errors import CaptureError, ContextError, DriverError, StaleHandleError
+from ..locks import new_lock
 from ..memory.copies import pending
 from ..memory.storage import Storage, use_after_free
 from ..reports.sources import Location
 from ..runtime import captures, contexts, operations
 from ..runtime.captures import Capture
 from ..runtime.leases import Lease
-from ..runtime.locks import new_lock
 from ..streams.pending import Pending
 from ..streams.streams import Stream, resolve
 from ..tracking import Access, Allocation, Batch

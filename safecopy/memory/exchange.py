@@ -14,10 +14,10 @@ from numpy.lib.format import descr_to_dtype
 from numpy.typing import DTypeLike
 
 from ..errors import ArgumentError, DtypeError, LayoutError, SafecopyError, UsageError
+from ..locks import new_lock
 from ..runtime import contexts, operands, twins
 from ..runtime.contexts import Context
 from ..runtime.leases import Lease
-from ..runtime.locks import new_lock
 from ..runtime.session import session
 from ..runtime.sites import here
 from ..streams import streams

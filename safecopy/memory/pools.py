@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ArgumentError, OutOfMemoryError, PoolExhaustedError, UsageError
+from ..locks import new_lock
 from ..reports.advice import COLLECTOR
 from ..runtime import captures, contexts, twins
 from ..runtime.leases import Lease
-from ..runtime.locks import new_lock
 from ..runtime.session import session
 from ..runtime.sites import here
 from ..tracking import Action, Allocation, Place

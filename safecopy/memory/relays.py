@@ -6,14 +6,15 @@ relay: a function that has the file, line and globals of the program's frame.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Final
 
+from ..runtime.frames import calling_frame
+
 MAX_RELAYS: Final = 4096
 
-_getframe: Final = sys._getframe
+_calling_frame: Final = calling_frame
 _RELAY: Final[CodeType] = eval("lambda function, args, kwargs: function(*args, **kwargs)").__code__
 # By the program's code and offset. The value also has that code, so that its id is not reused.
 _relays: Final[dict[tuple[int, int], tuple[CodeType, CodeType]]] = {}
@@ -21,13 +22,10 @@ _relays: Final[dict[tuple[int, int], tuple[CodeType, CodeType]]] = {}
 
 def call_for_caller(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Call as if from the line that called into safecopy."""
-    try:
-        frame = innermost = _getframe(_OWN_FRAMES)
-    except ValueError:  # the caller is C code, such as `atexit`
-        return function(*args, **kwargs)
-    while str(frame.f_globals.get("__name__")).startswith("safecopy.memory.") and frame.f_back:
+    frame = innermost = _calling_frame()
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith("safecopy.memory."):
         frame = frame.f_back
-    if frame is innermost and not _OWN_FRAMES:
+    if frame is None or frame is innermost:
         return function(*args, **kwargs) if kwargs else function(*args)
     try:
         return FunctionType(_relay_at(frame), frame.f_globals)(function, args, kwargs)
@@ -47,7 +45,3 @@ def _relay_at(frame: FrameType) -> CodeType:
         relay = _RELAY.replace(co_filename=file, co_name=name, co_firstlineno=line)
         known = _relays[place] = relay, code
     return known[0]
-
-
-# The frames of `call_for_caller` and of its caller, which is ours. Compiled code has none.
-_OWN_FRAMES: Final = 2 if isinstance(call_for_caller, FunctionType) else 0

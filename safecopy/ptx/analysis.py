@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 
+from ..locks import new_lock
 from ..properties import cached_property
 from .budgets import Budget, BudgetSpentError
 from .bytesets import ByteSet
@@ -42,7 +42,7 @@ class Answers:
         """In a forked child too, where a thread of the parent may have been holding the lock."""
         self._kept: OrderedDict[Hashable, tuple[Sequence[Use], int]] = OrderedDict()
         self._weight = 0
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def get(self, key: Hashable) -> Sequence[Use] | None:
         with self._lock:

@@ -27,6 +27,7 @@ from queue import SimpleQueue
 from typing import BinaryIO
 
 from .. import caches
+from ..locks import new_lock
 from .nvcc import Compilation, NoPtxError
 
 if sys.platform == "linux":
@@ -50,7 +51,7 @@ class _Daemon:
 
     def __init__(self) -> None:
         self._socket: socket.socket | None = None
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def lend_core(self, is_lent: bool) -> None:
         if self._socket:

@@ -12,8 +12,8 @@ from typing import Any, Final, Protocol, cast
 
 from ..effects import EFFECTS
 from ..errors import BackendError, ConfigError
+from ..locks import new_lock
 from . import bindings, libcuda
-from .locks import new_lock
 from .session import session
 
 USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SAFECOPY_BACKEND=sim."

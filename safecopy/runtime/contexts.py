@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from ..errors import BackendError, ContextError, DriverError, OutOfMemoryError, StaleHandleError
+from ..locks import new_lock
 from ..tracking import Action
 from ..tracking.mypyc_hints import mypyc_attr
 from . import backend, twins
-from .locks import new_lock
 from .session import session
 
 Result = TypeVar("Result")

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Final
 
+from ..locks import new_lock
 from ..ptx import analysis, arguments, signatures, syntax
 from ..ptx.compiling import Call, NoPtxError, Recipe, recording, to_ptx
 from ..tracking import Mode, Place
 from . import backend, declared, twins
 from .declared import Declaration
-from .locks import new_lock
 from .session import session
 
 MAX_RECIPES = 1024  # compiled, and perhaps not loaded yet

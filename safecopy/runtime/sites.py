@@ -8,12 +8,12 @@ import threading
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import dropwhile, takewhile
-from sys import _getframe
 from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
 from typing import Final
 
 from ..tracking import Site
+from .frames import calling_frame
 from .session import session
 
 MAX_CALLERS: Final = 100
@@ -24,7 +24,7 @@ _OUTERMOST = {_RUNNER, "_pytest.python", "_pytest.fixtures"}  # at which a stack
 
 
 _session: Final = session
-_frame: Final = _getframe
+_innermost: Final = calling_frame
 _is_library: Final[dict[object, bool]] = {}
 
 
@@ -49,13 +49,6 @@ def here() -> Site | None:
         return None
     callers = None if _session.observer is None else _callers(frame.f_back)
     return Site(frame.f_code, frame.f_lasti, callers)
-
-
-def _innermost() -> FrameType | None:
-    try:
-        return _frame()
-    except ValueError:  # compiled code has been called from C, as by `atexit`
-        return None
 
 
 def _callers(frame: FrameType | None) -> tuple[Site, ...]:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..finalizers import when_dropped
+from ..locks import new_lock
 from ..reports.advice import COLLECTOR
 from ..tracking import (
     Action,
@@ -31,7 +32,6 @@ from ..tracking import (
 from ..tracking.mypyc_hints import mypyc_attr
 from . import backend
 from .debug import quarantine
-from .locks import new_lock
 from .policy import judge
 from .session import session
 from .sites import here

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from ..runtime.locks import new_lock
+from ..locks import new_lock
 from . import waiter
 from .signals import Signal
 

@@ -19,7 +19,7 @@ from itertools import count
 from queue import Empty, SimpleQueue
 
 from ..errors import SafecopyError
-from ..runtime.locks import new_lock
+from ..locks import new_lock
 from .signals import Signal
 
 # Between polls it sleeps for a share of the time since anything happened, within these bounds.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
+from safecopy.locks import new_lock
 from safecopy.runtime.session import session
 from safecopy.sim import queues
 from tests.faults import injection
@@ -121,3 +122,16 @@ for i in range(1, 1000):
 """
     done = run(tmp_path, PRELUDE + program, *flags)
     assert (done.returncode, done.hazards) == (0, []), done.stderr
+
+
+def test_an_interrupt_leaves_no_lock_held():
+    lock = new_lock()
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    for number in (1, 2):  # as `__enter__` begins, and when it has taken the lock
+        injected = injection.at(injection.interruptible, [number], interrupt)
+        with pytest.raises(KeyboardInterrupt), injected, lock:
+            pass
+        assert not lock._is_owned()

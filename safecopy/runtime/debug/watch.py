@@ -14,11 +14,11 @@ from types import FrameType
 from typing import TypeVar
 
 from ...errors import HazardError
+from ...locks import new_lock
 from ...reports.model import HAZARD_STATUS
 from ...reports.sources import Location
 from ...tracking import Access, Action, Certainty, Hazard
 from .. import backend, naming, policy, sites
-from ..locks import new_lock
 from ..policy import judge
 from ..session import session
 from . import excepthooks, native, system_calls

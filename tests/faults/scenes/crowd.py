@@ -80,7 +80,8 @@ def current():
 
 
 def work(seed):
-    moments = set(random.Random(seed).sample(range(4000), 60))
+    sample = random.Random(seed).sample
+    moments = {*sample(range(4000), 60), *sample(range(200), 12)}  # the compiled build has fewer
     with current(), injection.at(injection.in_our_code, moments, collect) as places:
         for value in range(2):
             typed(value + seed)

@@ -298,7 +298,7 @@ def test_the_program_hears_of_no_child_process(tmp_path):
 def test_a_finalizer_that_a_fork_runs_finds_no_lock_held():
     source = """
         import os, signal, threading
-        from safecopy.runtime.locks import new_lock
+        from safecopy.locks import new_lock
         lock, local, is_held = new_lock(), threading.local(), threading.Event()
         class Buffer:
             def __del__(self):

@@ -1,28 +1,24 @@
-"""Locks that a forked child never finds held by a thread that it lacks."""
+"""Locks that neither a fork nor an interrupt can leave held."""
 
 from __future__ import annotations
 
 import os
 from _thread import RLock
-from collections.abc import Callable
 from weakref import WeakSet
 
 
-class _Method(property):
-    """A property that gives a bound method. Compiled code looks `__enter__` up on the class."""
-
-    def __call__(self, instance: object) -> object:
-        return self.fget(instance)()  # type: ignore[misc]
-
-
 class Lock(RLock):  # type: ignore[misc]
-    # A child finalizes its lost threads' objects before it calls the `register_at_fork` hooks.
-    # This is a property so that the lock is still taken in C, where no interrupt can come between.
-    @_Method
-    def __enter__(self) -> Callable[[], bool]:
+    def __enter__(self) -> None:  # type: ignore[override]
+        # A child finalizes its lost threads' objects before it calls the `register_at_fork` hooks.
         if _forking and any(parent != os.getpid() for parent in _forking):
             _free_all()
-        return self.acquire
+        # From Python 3.14, `with` can be interrupted just after an `__enter__` written in C.
+        try:
+            self.acquire()
+        except BaseException:
+            if self._is_owned():  # type: ignore[attr-defined]
+                self.release()
+            raise
 
 
 _all: WeakSet[Lock] = WeakSet()
