@@ -11,10 +11,11 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import Empty
 
 from ..locks import new_lock
 from . import waiter
+from .inboxes import Inbox
 from .signals import Signal
 
 IDLE_SECONDS = 0.02  # the thread stays this long for the next callback, to save starting again
@@ -31,7 +32,7 @@ class _Runner:
 
     def reset(self) -> None:
         self._lock = new_lock()
-        self._due: SimpleQueue[_Callback] = SimpleQueue()
+        self._due: Inbox[_Callback] = Inbox()
         self._outstanding: set[_Callback] = set()
         self._thread: threading.Thread | None = None
 

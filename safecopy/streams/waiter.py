@@ -16,10 +16,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
-from queue import Empty, SimpleQueue
+from queue import Empty
 
 from ..errors import SafecopyError
 from ..locks import new_lock
+from .inboxes import Inbox
 from .signals import Signal
 
 # Between polls it sleeps for a share of the time since anything happened, within these bounds.
@@ -52,7 +53,7 @@ class _Waiter:
         self.reset()
 
     def reset(self) -> None:
-        self._inbox: SimpleQueue[object] = SimpleQueue()  # which a finalizer may use too
+        self._inbox: Inbox[object] = Inbox()
         self._lock = new_lock()
         self._thread: threading.Thread | None = None
         self.is_stopped = False
@@ -80,7 +81,7 @@ class _Waiter:
             self._thread.join()
 
 
-def _watch_all(inbox: SimpleQueue[object]) -> None:
+def _watch_all(inbox: Inbox[object]) -> None:
     lanes: dict[object, list[Watch]] = {}
     last_news = time.monotonic()
     while True:
@@ -93,9 +94,7 @@ def _watch_all(inbox: SimpleQueue[object]) -> None:
             last_news = time.monotonic()
 
 
-def _receive(
-    inbox: SimpleQueue[object], lanes: dict[object, list[Watch]], nap: float | None
-) -> bool:
+def _receive(inbox: Inbox[object], lanes: dict[object, list[Watch]], nap: float | None) -> bool:
     try:
         while isinstance(watch := inbox.get(timeout=nap), Watch):
             heappush(lanes.setdefault(watch.signal.lane, []), watch)
