@@ -60,7 +60,8 @@ def test_it_reports_from_inside_a_wait_for_a_kernel(tmp_path):
     spin = """\
 from pycuda.compiler import SourceModule
 code = '__global__ void spin() { for (int i = 0; i < 30000; i++) __nanosleep(1000000); }'
-SourceModule(code).get_function('spin')(block=(1, 1, 1), stream=s)
+module = SourceModule(code)  # which is kept, since to unload it waits for the kernel
+module.get_function('spin')(block=(1, 1, 1), stream=s)
 """
     done = run(tmp_path, START + spin + FROM_OUTSIDE + "s.synchronize(); os.write(1, b'survived')")
     assert (done.returncode, done.stdout) == (-signal.SIGTERM, "") and done.processes[0]["ended"]
