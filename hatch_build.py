@@ -35,11 +35,23 @@ COMPILED = {
 
 # With no installed packages in sight, the C code is the same in every environment.
 _MYPY = "--config-file= --no-site-packages --ignore-missing-imports --follow-imports=silent"
-_SETUP = """
+# mypyc 2.5 lets CPython postpone the freeing of any object that is deep in a chain of others. That
+# writes to the collector's header, which an `acyclic` object lacks, and so corrupts the heap. With
+# no deallocator to compare, `CPy_TRASHCAN_BEGIN` never postpones.
+_SETUP = r"""
+import re
+from pathlib import Path
 from mypyc.build import mypycify
 from setuptools import setup
 
 extensions = mypycify({arguments!r}, opt_level="2", debug_level="0", group_name="safecopy._all")
+(native,) = Path("build").rglob("__native_*.c")
+code, count = re.subn(
+    rb"(CPy_TRASHCAN_BEGIN\(self, )(\w+)", rb"\1(PyType_IS_GC(Py_TYPE(self)) ? \2 : NULL)",
+    native.read_bytes(),
+)
+assert count
+native.write_bytes(code)
 setup(name="safecopy", packages=[], ext_modules=extensions)
 """
 

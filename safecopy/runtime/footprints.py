@@ -13,6 +13,7 @@ from typing import Final
 
 from ..ptx.analysis import Launch, Root
 from ..tracking import Access, Action, Allocation, Mode, Region
+from ..tracking.mypyc_hints import mypyc_attr
 from . import operands
 from .inference import DeclaredInference, Inference
 from .modules import Profile
@@ -29,6 +30,7 @@ _sweep_at = 0
 _readers: Final[dict[int, Callable[[bytes], tuple[int, ...]]]] = {}  # by the number of words
 
 
+@mypyc_attr(acyclic=True)
 class _Pointer:
     def __init__(self, root: Root, address: int, allocation: Allocation | None) -> None:
         self.root = root
@@ -36,6 +38,7 @@ class _Pointer:
         self.allocation = allocation  # None for another library's memory
 
 
+@mypyc_attr(acyclic=True)
 class Footprint:
     """Launches that are sure to touch the same bytes have equal footprints."""
 
@@ -158,6 +161,7 @@ class Footprint:
         return self._by_formulas(access.action, pointers)
 
 
+@mypyc_attr(acyclic=True)
 class DeclaredFootprint(Footprint):
     """Of one declared argument. The declaration gives its mode, and the PTX its bytes."""
 

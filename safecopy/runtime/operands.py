@@ -24,7 +24,7 @@ _FIRST_FIELDS: Final[Any] = cast(object.__basicsize__, POINTER(c_size_t))
 _WORD: Final = sizeof(c_size_t)
 
 
-@mypyc_attr(free_list_len=1)
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Operand:
     """Some memory that a call names. Its allocation is None if the tracker does not know it."""
 

@@ -7,6 +7,7 @@ from enum import Enum, IntEnum
 from typing import TYPE_CHECKING
 
 from .clocks import NOTHING, Clock, Context, Site, Timeline
+from .mypyc_hints import mypyc_attr
 from .regions import Region
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def completion(source: Place | None, destination: Place, is_async: bool) -> Comp
     return Completion.FINISHED
 
 
+@mypyc_attr(acyclic=True)
 class Action:
     """One call: a copy, memset or launch in `timeline`, or with none, something the host does."""
 
@@ -142,6 +144,7 @@ class Allocation:
         self.released = False  # the driver has it back, and may give its address to anyone
 
 
+@mypyc_attr(acyclic=True)
 class Access:
     def __init__(
         self,

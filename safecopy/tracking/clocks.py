@@ -18,6 +18,7 @@ from .mypyc_hints import mypyc_attr
 _keys: Final = count()
 
 
+@mypyc_attr(acyclic=True)
 class Site:
     """A place in the program, kept in the form that is cheapest to take."""
 
@@ -33,6 +34,7 @@ class Site:
         return id(self.code) + self.offset
 
 
+@mypyc_attr(acyclic=True)
 class Clock:
     """One stream's tick, or a pair of clocks: a binary trie on the bits of the streams' keys.
 
@@ -247,6 +249,7 @@ def join_streams(timelines: set[Timeline], joined: Clock = NOTHING) -> Clock:
     return join(joined, ticks)
 
 
+@mypyc_attr(acyclic=True)
 class Marker:
     """A snapshot to wait for: a stream up to `tick`, and all that is `behind` it.
 
@@ -289,6 +292,7 @@ class Marker:
 _NEVER_RECORDED: Final = Marker()
 
 
+@mypyc_attr(acyclic=True)
 class Event:
     """One event. Each record replaces `latest`, and a wait uses the marker of its own moment."""
 

@@ -16,11 +16,13 @@ from typing import Any
 from .accesses import Access, Action, Mode
 from .clocks import NOTHING, Clock, join
 from .hazards import conflicts
+from .mypyc_hints import mypyc_attr
 from .regions import Region
 
 SAMPLE = 4  # of one grid's conflicts, for a search that does not need them all
 
 
+@mypyc_attr(acyclic=True)
 class Search:
     """For the accesses in flight that conflict with an access, and that it does not follow."""
 

@@ -8,7 +8,10 @@ from math import gcd
 from operator import index
 from typing import SupportsIndex
 
+from .mypyc_hints import mypyc_attr
 
+
+@mypyc_attr(acyclic=True)
 class Region:
     """The bytes from `start` up to `end`, or with `steps`, evenly spaced rows of them.
 

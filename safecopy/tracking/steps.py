@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from .accesses import Access, Action
 from .clocks import Event, Marker, Site, Timeline
 from .history import History
+from .mypyc_hints import mypyc_attr
 
 
+@mypyc_attr(acyclic=True)
 class Wait:
     """A wait by a stream, or with none by the host, kept to explain why it did not help."""
 

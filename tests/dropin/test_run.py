@@ -97,7 +97,7 @@ def test_a_report_that_cannot_be_written_makes_the_run_incomplete(tmp_path):
 
 
 def test_an_interrupt_during_the_report_makes_the_run_incomplete(tmp_path):
-    source = "import os\ndef interrupt(*_): raise KeyboardInterrupt\nos.replace = interrupt"
+    source = "import os\ndef interrupt(*_): raise KeyboardInterrupt\nos.fsync = interrupt"
     done = run(tmp_path, source)
     assert done.returncode == 67 and "KeyboardInterrupt" in done.stderr.splitlines()[-1]
 
