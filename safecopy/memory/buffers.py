@@ -116,9 +116,6 @@ class Buffer(Span, Generic[T]):
         strides = layouts.packed_strides(self._shape, self._dtype)
         return strides if self._pitch is None else (self._pitch, *strides[1:])
 
-    def _for_driver(self) -> Any:
-        return spans.for_driver(self)
-
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(f"a {type(self).__name__} cannot be pickled or copied; use .to_array()")
 

@@ -24,7 +24,7 @@ from ..streams import streams
 from ..streams.foreign import LEGACY, ForeignStream
 from ..streams.signals import Signal
 from ..tracking import Allocation, Mode, Place, Region
-from . import layouts
+from . import layouts, spans
 from .buffers import Buffer
 from .storage import Adopted, Storage
 
@@ -35,7 +35,7 @@ MAX_EXPORTED = 8  # streams that one buffer keeps alive
 def describe(buffer: Buffer[Any]) -> dict[str, Any]:
     storage, dtype = buffer._storage, buffer.dtype
     storage.require_alive(buffer._region, Mode.READ)
-    address = buffer._for_driver() if buffer.size else 0
+    address = spans.for_driver(buffer) if buffer.size else 0
     return {
         "version": VERSION,
         "shape": buffer.shape,

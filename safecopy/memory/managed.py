@@ -8,7 +8,6 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..errors import LayoutError
 from ..runtime import contexts, twins
 from ..tracking import Place
 from . import layouts
@@ -66,8 +65,3 @@ class ManagedBuffer(Indexed[T], Addressed[T]):
     def adopt(array: NDArray[S]) -> ManagedBuffer[S]:
         """Wrap one of PyCUDA's managed arrays, or a view of one, with no copy."""
         return ManagedBuffer._adopt(array, Place.MANAGED)
-
-    def _for_driver(self) -> int:
-        if not self._is_contiguous:
-            raise LayoutError("the device takes contiguous memory, not a stepped slice")
-        return self._region.start

@@ -111,10 +111,7 @@ class Event:
         return self
 
     def synchronize(self, strategy: Strategy | None = None) -> None:
-        if strategy is None:
-            self._signal.synchronize()
-        else:
-            completion.wait(self._as_it_stands(), strategy)
+        completion.wait(self._signal if strategy is None else self._as_it_stands(), strategy)
 
     def synchronize_async(self) -> Coroutine[Any, Any, None]:
         """To await under asyncio. It covers what the event stands for at the time of this call."""

@@ -29,10 +29,7 @@ class Pending(Generic[B_co]):
 
     def wait(self, strategy: Strategy | None = None) -> B_co:
         """Wait for this work and all that precedes it, and for nothing queued after it."""
-        if strategy is None:
-            self._signal.synchronize()
-        else:
-            completion.wait(self._signal, strategy)
+        completion.wait(self._signal, strategy)
         return self._destination
 
     def __await__(self) -> Generator[Any, None, B_co]:
