@@ -9,7 +9,7 @@ from ..finalizers import when_dropped
 from ..reports.model import Finding
 from ..runtime import backend
 from ..runtime.session import session
-from .lifetimes import pools
+from .lifetimes import all_pools
 
 _thread = threading.local()
 
@@ -25,7 +25,7 @@ def at_exit() -> None:
     """For after the program's exit handlers, among which `pycuda.autoinit` pops its context."""
     loaded = backend.get()
     # It also aborts if a device block that outlived them goes back to its pool.
-    for pool in list(pools):
+    for pool in all_pools():
         if pool.active_blocks and isinstance(pool, loaded.driver.DeviceMemoryPool):
             loaded.plain["DeviceMemoryPool.stop_holding"](pool)
     if session.has_definite_hazard():

@@ -26,7 +26,13 @@ from . import Call
 _session: Final = session
 _ndarray: Final = np.ndarray
 
-pools: WeakSet[Any] = WeakSet()
+_pools: WeakSet[Any] = WeakSet()
+_pools_lock = new_lock()
+
+
+def all_pools() -> list[Any]:
+    with _pools_lock:
+        return list(_pools)
 
 
 class _Blocks:
@@ -43,7 +49,8 @@ class _Blocks:
         kept: tuple[_Blocks, object] | None = getattr(pool, "_safecopy_blocks", None)
         if kept is None:
             new = _Blocks(pool.managed_bytes)
-            pools.add(pool)
+            with _pools_lock:
+                _pools.add(pool)
             kept = vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
         return kept[0]
 

@@ -11,7 +11,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import islice
 from types import FrameType, FunctionType, ModuleType
@@ -121,7 +121,8 @@ def _reachable(scope: dict[str, object]) -> Iterator[tuple[str, object]]:
         depth, text, thing = queue.popleft()
         yield text, thing
         if depth < MAX_DEPTH and not text.startswith("__") and len(queue) < MAX_OBJECTS:
-            queue += ((depth + 1, text + step, part) for step, part in _parts(thing))
+            with suppress(RuntimeError):  # another thread is changing it, so its items get no name
+                queue += ((depth + 1, text + step, part) for step, part in _parts(thing))
 
 
 def _parts(thing: Any) -> list[tuple[str, object]]:

@@ -48,11 +48,12 @@ class _Held:
         return size + sum(block.region.width for block in self.all()) <= MAX_BYTES
 
     def let_go_of_the_forgotten(self) -> None:
-        # The lists are copies, since another thread can run while a region is hashed.
-        for grave in set(list(self.blocks)) - set(list(_graves)):  # noqa: C414
+        # These are copies, since another thread can run while a region is hashed.
+        for grave in set(list(self.blocks)) - set(_graves.copy()):  # noqa: C414
             self.blocks.pop(grave, None)
 
 
+# Read this through `copy()`. With no GIL, `list()` of a deque fails if another thread appends.
 _graves: deque[Region] = deque(maxlen=MAX_GRAVES)
 _by_context: WeakValueDictionary[int | None, _Held] = WeakValueDictionary()
 
@@ -129,7 +130,7 @@ def _block(owner: Any) -> _Block:
 
 
 def _grave_under(region: Region) -> Region | None:
-    return next(filter(region.overlaps, list(_graves)), None)
+    return next(filter(region.overlaps, _graves.copy()), None)
 
 
 def _forget(grave: Region, held: _Held) -> None:
