@@ -103,6 +103,7 @@ class HostBuffer(Indexed[T]):
 
         def unregister() -> None:
             twins.collected(allocation)
-            extras.unregister(start)
+            if kind_at(start):  # this may be the repeat of an interrupted call
+                extras.unregister(start)
 
         return HostBuffer._whole(array, Loan(array, context, allocation, unregister))

@@ -48,6 +48,9 @@ class _Block:
     size: int
 
 
+_Returned = deque[tuple[_Block, Allocation]]
+
+
 class HostPool:
     """Hands out `HostBuffer`s, and takes each back once it is freed or dropped, and waited for.
 
@@ -59,7 +62,8 @@ class HostPool:
         self._max_buffers = _limit("max_buffers", max_buffers)
         self._context = contexts.current()
         self._lock = new_lock()
-        self._returned: deque[_Block] = deque()  # finalizers add to it, with no lock
+        # Finalizers add to this, with no lock. After an interrupt an entry can be there twice.
+        self._returned: _Returned = deque()
         self._in_use: dict[_Block, Allocation] = {}
         self._idle: dict[int, list[_Block]] = {}  # by size
         self._blocks = self._bytes = self._peak = self._allocations = self._reuses = 0
@@ -106,9 +110,10 @@ class HostPool:
 
     def _collect(self) -> None:
         while self._returned:
-            block = self._returned.popleft()
-            del self._in_use[block]
-            self._idle.setdefault(block.size, []).append(block)
+            block, allocation = self._returned.popleft()
+            if self._in_use.get(block) is allocation:
+                del self._in_use[block]
+                self._idle.setdefault(block.size, []).append(block)
 
     def _block_for(self, size: int) -> _Block:
         self._collect()
@@ -173,9 +178,9 @@ class _Pooled(Loan):
         super()._after_giving_up(action)
 
 
-def _give_back(returned: deque[_Block], block: _Block, allocation: Allocation) -> None:
+def _give_back(returned: _Returned, block: _Block, allocation: Allocation) -> None:
     session.tracker.retire(allocation, Action(COLLECTOR, here()))
-    returned.append(block)
+    returned.append((block, allocation))
 
 
 def _limit(name: str, value: Any) -> float:

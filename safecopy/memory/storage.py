@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -113,6 +113,7 @@ class Loan(Adopted):
     """Memory that is given back as soon as it is freed or dropped, and nothing is in flight.
 
     It does not wait for the buffer's views, which keep `inner` and so can never dangle.
+    If an interrupt cuts `give_back` short, it is called again at once.
     """
 
     def __init__(
@@ -122,7 +123,7 @@ class Loan(Adopted):
         allocation: Allocation,
         give_back: Callable[[], object],
     ) -> None:
-        self._give_back = partial(_call_once, [give_back])
+        self._give_back = partial(_call_once, iter([give_back]))
         lease = Lease(inner, context, allocation, self._give_back)
         super().__init__(lease, context, allocation, allocation.region)
 
@@ -144,9 +145,10 @@ def _end_loan(
         context.call(give_back)
 
 
-def _call_once(duties: list[Callable[[], object]]) -> None:
-    try:
-        duty = duties.pop()
-    except IndexError:
-        return
-    duty()
+def _call_once(duties: Iterator[Callable[[], object]]) -> None:
+    for duty in duties:  # an interrupt could lose the result of `pop` or `next`
+        try:
+            duty()
+        except BaseException:
+            duty()
+            raise

@@ -54,5 +54,5 @@ def _let_go(cell: list[Any], context: Context, on_end: Callable[[], object] | No
     except StaleHandleError:
         # PyCUDA does not notice a reset, and its destructor would crash on the old handle.
         if not on_end:
-            leak(cell[0])
+            leak(cell.copy())
         cell.clear()

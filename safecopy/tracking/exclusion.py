@@ -31,7 +31,8 @@ class Exclusion(Generic[Result]):
         self._entries = 0
         self.postponed: list[Callable[[], Result | None]] = []
         self.epilogue: Callable[[], None] | None = None  # of each step, with the lock held
-        self.afterwards: list[Callable[[], object]] = []  # called with the lock let go
+        # Called with the lock let go. A callback that raises is called a second time.
+        self.afterwards: list[Callable[[], object]] = []
 
     def stamp(self) -> int:
         """For a reader with no lock: what it has read holds if `is_unchanged(stamp)` afterwards."""
@@ -46,35 +47,38 @@ class Exclusion(Generic[Result]):
     ) -> Result | None:
         """Return the step's result; or if it must wait, None now and the result to the callback."""
         has_entered = False
+        due: list[Callable[[], object]] | None = None
         try:
-            self._acquire()
-            if self.is_inside:
-                self.postponed.append(partial(step, *arguments))
-                return None
-            self.is_inside = has_entered = True
-            self._entries += 1
-            self._catch_up()
-            result = step(*arguments)
-            self._catch_up()
-            if self.epilogue is not None:
-                self.epilogue()
-            if not self.afterwards:
-                return result
-            # This thread calls them, so that they are over by the time that its step returns.
-            due, self.afterwards = self.afterwards[::-1], []
-        finally:
-            if has_entered:
-                self.is_inside = False
-            try:  # noqa: SIM105, since to call `suppress` would let an interrupt in
-                self._release()
-            except RuntimeError:  # the interrupt came while it waited for the lock
-                pass
-        try:
+            try:
+                self._acquire()
+                if self.is_inside:
+                    self.postponed.append(partial(step, *arguments))
+                    return None
+                self.is_inside = has_entered = True
+                self._entries += 1
+                self._catch_up()
+                result = step(*arguments)
+                self._catch_up()
+                if self.epilogue is not None:
+                    self.epilogue()
+                if not self.afterwards:
+                    return result
+                # This thread calls them, so that they are over by the time that its step returns.
+                due, self.afterwards = self.afterwards[::-1], []
+            finally:
+                if has_entered:
+                    self.is_inside = False
+                try:  # noqa: SIM105, since to call `suppress` would let an interrupt in
+                    self._release()
+                except RuntimeError:  # the interrupt came while it waited for the lock
+                    pass
             while due:
-                due.pop()()
-        finally:
-            if due:  # one of them raised
-                self.read(self._put_back, due)
+                due[-1]()
+                del due[-1]
+        except BaseException:
+            if due:
+                self._recover(due)
+            raise
         return result
 
     def read(self, query: Callable[..., Value], *arguments: Any) -> Value:
@@ -95,10 +99,21 @@ class Exclusion(Generic[Result]):
             except RuntimeError:
                 pass
 
+    def _recover(self, due: list[Callable[[], object]]) -> None:
+        """Repeat the callback that an interrupt may have cut short, and keep the others."""
+        try:
+            due.pop()()
+        finally:
+            self.read(self._put_back, due)
+
     def _put_back(self, due: list[Callable[[], object]]) -> None:
         self.afterwards += due[::-1]
 
     def _catch_up(self) -> None:
         while self.postponed:
             if result := self.postponed.pop(0)():
-                self.afterwards.append(partial(self._on_late_result, result))
+                self.afterwards.append(partial(self._report_once, [result]))
+
+    def _report_once(self, results: list[Result]) -> None:
+        if results:
+            self._on_late_result(results.pop())

@@ -385,7 +385,10 @@ class Tracker:
         self.exclusion.run(self._destroy, context, free)
 
     def when_idle(self, allocation: Allocation, callback: Callable[[], None]) -> None:
-        """Call back, with no lock held, once the host has waited for all the allocation's work."""
+        """Call back, with no lock held, once the host has waited for all the allocation's work.
+
+        The callback must be safe to repeat: if an interrupt cuts it short, it is called again.
+        """
         self.exclusion.run(self._when_idle, allocation.history, callback)
 
     def forget(self) -> None:

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import threading
 import time
+import weakref
 from importlib import import_module
 from itertools import count
 from types import SimpleNamespace
@@ -26,7 +27,7 @@ pytestmark = [
     pytest.mark.sim,
     # An injected error's traceback holds the simulator's frames, and with them its objects, until
     # the collector runs: perhaps in the waiter's thread. PyCUDA's own calls have no frames.
-    pytest.mark.filterwarnings("ignore:.* in out-of-thread context could not be cleaned up"),
+    pytest.mark.filterwarnings("ignore:(stream|event) in out-of-thread context"),
 ]
 
 SOURCE = "__global__ void seven(int *y) { y[0] = 7; }"
@@ -259,3 +260,52 @@ def test_an_interrupt_comes_at_each_moment_of_a_wait(cuda, debug, front, story):
     del w, wait
     assert number > 2
     require_no_leak(blocks)
+
+
+# Each returns a buffer, and a check that its memory has been given back exactly once.
+
+
+def own_memory():
+    buffer = sc.DeviceBuffer.zeros(1, np.int32)
+    inner = weakref.ref(buffer.inner)
+    return buffer, lambda: inner() is None
+
+
+def pool_block():
+    pool = sc.HostPool()
+    return pool.take(
+        1, np.int32
+    ), lambda: (pool.statistics().in_use, pool.statistics().idle) == (0, 1)
+
+
+def registered_array():
+    array = np.zeros(1, np.int32)
+    return sc.HostBuffer.register(array), lambda: arenas.find(array.ctypes.data) is None
+
+
+@pytest.mark.parametrize(
+    "make, is_freed",
+    [(own_memory, False), (registered_array, False), (pool_block, False), (pool_block, True)],
+)
+def test_an_interrupted_wait_still_releases_what_was_given_up_in_flight(debug, make, is_freed):
+    stream, source = sc.Stream(), sc.DeviceBuffer.zeros(1, np.int32)
+    for number in count(1):
+        buffers, checks = zip(make(), make(), strict=True)
+        for buffer in buffers:
+            source.copy_to_async(buffer, stream)
+            if is_freed:
+                buffer.free()
+        del buffer, buffers
+        assert not any(is_released() for is_released in checks)
+        kept = []  # as a notebook keeps the last traceback
+        with injection.at(injection.interruptible, [number], interrupt) as places:
+            try:
+                stream.synchronize()
+            except KeyboardInterrupt as error:
+                kept.append(error)
+        stream.synchronize()
+        assert len(kept) == len(places), places
+        assert all(is_released() for is_released in checks), places
+        if not places:
+            break
+    assert number > 2

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
@@ -50,6 +51,24 @@ def test_a_callback_that_raises_leaves_the_others_for_the_next_step():
     assert log == []
     exclusion.run(int)
     assert log == ["called"]
+
+
+def test_a_callback_that_is_cut_short_is_repeated_before_the_interrupt_goes_on():
+    exclusion, callback = Exclusion(pytest.fail), Mock(side_effect=[KeyboardInterrupt, None])
+    with pytest.raises(KeyboardInterrupt):
+        exclusion.run(exclusion.afterwards.append, callback)
+    assert callback.call_count == 2
+    exclusion.run(int)
+    assert callback.call_count == 2
+
+
+def test_a_late_result_whose_warning_is_an_error_is_reported_once():
+    on_late = Mock(side_effect=UserWarning)
+    exclusion = Exclusion(on_late)
+    with pytest.raises(UserWarning):
+        exclusion.run(exclusion.run, str, "late")
+    exclusion.run(int)
+    on_late.assert_called_once_with("late")
 
 
 def test_a_finalizer_may_queue_work_and_wait_for_it(w):
