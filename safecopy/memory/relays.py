@@ -22,10 +22,12 @@ _relays: Final[dict[tuple[int, int], tuple[CodeType, CodeType]]] = {}
 
 def call_for_caller(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Call as if from the line that called into safecopy."""
-    frame = innermost = _calling_frame()
+    # A variable that still held this function's own frame on return would be a reference cycle,
+    # and keep all the callers' variables alive.
+    frame, needs_relay = _calling_frame(), False
     while frame is not None and str(frame.f_globals.get("__name__")).startswith("safecopy.memory."):
-        frame = frame.f_back
-    if frame is None or frame is innermost:
+        frame, needs_relay = frame.f_back, True
+    if frame is None or not needs_relay:
         return function(*args, **kwargs) if kwargs else function(*args)
     try:
         return FunctionType(_relay_at(frame), frame.f_globals)(function, args, kwargs)
