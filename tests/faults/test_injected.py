@@ -273,9 +273,8 @@ def own_memory():
 
 def pool_block():
     pool = sc.HostPool()
-    return pool.take(
-        1, np.int32
-    ), lambda: (pool.statistics().in_use, pool.statistics().idle) == (0, 1)
+    buffer = pool.take(1, np.int32)
+    return buffer, lambda: (pool.statistics().in_use, pool.statistics().idle) == (0, 1)
 
 
 def registered_array():
