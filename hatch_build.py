@@ -18,19 +18,21 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COMPILED = {
-    "tracking": """
-        accesses addresses batches clocks exclusion hazards history index pruning regions steps
+    "_tracking": """
+        accesses addresses clocks graphs hazards history index journal pruning regions step_lock
         tracker
     """,
-    "runtime": """
-        backend contexts footprints leases libcuda modules operands operations ordering session
-        sites twins
-    """,
-    "runtime/debug": "guards in_flight",
-    "dropin": "launches lifetimes ordering packing transfers",
-    "streams": "signals trailers",
-    "memory": "copies direct fills hulls keys relays results spans storage",
-    "launch": "binding launcher",
+    "_cuda": "backend libcuda",
+    "_session": "operands registry sites state",
+    "_kernels": "footprints modules",
+    "_observers": "guards in_flight",
+    "_submit": "operations ordering",
+    "_ndarray": "bounds_check fast_path index_kinds results warning_frames",
+    "_typed": "contexts resources",
+    "_typed/streams": "driver_events event_pools",
+    "_typed/buffers": "copies fields fills storage",
+    "_typed/launch": "binding launcher",
+    "_hooks": "allocations launches packing streams transfers",
 }
 
 # With no installed packages in sight, the C code is the same in every environment.

@@ -3,8 +3,7 @@
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from .dropin.hooks import install, uninstall
-    from .errors import (
+    from ._errors import (
         ArgumentError,
         BackendError,
         CaptureError,
@@ -33,26 +32,27 @@ if _typing.TYPE_CHECKING:
         WriteAfterReadError,
         WriteAfterWriteError,
     )
-    from .launch.graphs import Graph
-    from .launch.kernels import Kernel
-    from .memory.buffers import Buffer
-    from .memory.device import DeviceBox, DeviceBuffer, DeviceSlice
-    from .memory.host import HostBuffer
-    from .memory.managed import ManagedBuffer
-    from .memory.pitched import PitchedBuffer
-    from .memory.pools import HostPool, PoolStatistics
-    from .memory.requests import Request
-    from .reports.model import Report
-    from .runtime.declared import declare_kernel
-    from .runtime.foreign import declare_access, declare_wait
-    from .runtime.policy import configure, summary
-    from .runtime.suppression import unchecked
-    from .streams.completion import Blocking, Notified, Polled, Strategy, Work
-    from .streams.devices import Device, MemoryInfo, synchronize
-    from .streams.events import Event
-    from .streams.foreign import ForeignStream
-    from .streams.pending import Pending
-    from .streams.streams import Stream
+    from ._hooks.patching import install, uninstall
+    from ._reports.model import Report
+    from ._session.declarations import declare_kernel
+    from ._session.suppression import unchecked
+    from ._submit.foreign import declare_access, declare_wait
+    from ._typed.buffers.base import Buffer
+    from ._typed.buffers.device import DeviceBox, DeviceBuffer, DeviceSlice
+    from ._typed.buffers.host import HostBuffer
+    from ._typed.buffers.managed import ManagedBuffer
+    from ._typed.buffers.pitched import PitchedBuffer
+    from ._typed.buffers.pools import HostPool, PoolStatistics
+    from ._typed.buffers.requests import Request
+    from ._typed.devices import Device, MemoryInfo, synchronize
+    from ._typed.graphs import Graph
+    from ._typed.launch.kernels import Kernel
+    from ._typed.streams.events import Event
+    from ._typed.streams.foreign import ForeignStream
+    from ._typed.streams.pending import Pending
+    from ._typed.streams.strategies import Blocking, Notified, Polled, Strategy, Work
+    from ._typed.streams.streams import Stream
+    from ._verdicts.policy import configure, summary
 
 __all__ = [
     "ArgumentError",
@@ -121,28 +121,28 @@ if not _typing.TYPE_CHECKING:
     # Each name loads at its first use, so that the command and the pytest plugin do not import
     # NumPy ahead of the program that they check.
     _HOMES = (
-        "errors",
-        "reports.model",
-        "runtime.declared",
-        "runtime.policy",
-        "runtime.suppression",
-        "runtime.foreign",
-        "streams.devices",
-        "streams.completion",
-        "streams.pending",
-        "streams.streams",
-        "streams.events",
-        "streams.foreign",
-        "memory.buffers",
-        "memory.host",
-        "memory.pools",
-        "memory.requests",
-        "memory.device",
-        "memory.pitched",
-        "memory.managed",
-        "launch.kernels",
-        "launch.graphs",
-        "dropin.hooks",
+        "_errors",
+        "_reports.model",
+        "_session.declarations",
+        "_verdicts.policy",
+        "_session.suppression",
+        "_submit.foreign",
+        "_typed.devices",
+        "_typed.streams.strategies",
+        "_typed.streams.pending",
+        "_typed.streams.streams",
+        "_typed.streams.events",
+        "_typed.streams.foreign",
+        "_typed.buffers.base",
+        "_typed.buffers.host",
+        "_typed.buffers.pools",
+        "_typed.buffers.requests",
+        "_typed.buffers.device",
+        "_typed.buffers.pitched",
+        "_typed.buffers.managed",
+        "_typed.launch.kernels",
+        "_typed.graphs",
+        "_hooks.patching",
     )
 
     def __getattr__(name):

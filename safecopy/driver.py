@@ -9,7 +9,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .dropin.hooks import install
+from ._hooks.patching import install
 
 if TYPE_CHECKING:
     from pycuda.driver import *  # noqa: F403

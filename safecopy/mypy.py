@@ -21,11 +21,11 @@ from mypy.server.trigger import make_wildcard_trigger
 from mypy.types import Type
 from mypy.version import __version__ as mypy_version
 
-from .errors import ConfigError
-from .runtime.session import session
-from .static.checker import Checker, Verdict
-from .static.findings import Finding
-from .static.sources import CODE
+from ._errors import ConfigError
+from ._session.state import session
+from ._static.checker import Checker, Verdict
+from ._static.findings import Finding
+from ._static.sources import CODE
 
 HAZARD = ErrorCode(CODE, "Check for races with asynchronous CUDA work", "safecopy")
 UNCHECKED = ErrorCode("cuda-unchecked", "Report code that safecopy cannot check", "safecopy")

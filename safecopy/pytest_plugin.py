@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from .reports.model import Finding, Report, Results
+    from ._reports.model import Finding, Report, Results
 
 _NAME = "safecopy-checker"
 
@@ -41,7 +41,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _start(config: pytest.Config, options: Mapping[str, Any]) -> None:
     is_wanted = options.get("safecopy") or options.get("safecopy_debug")
     if is_wanted and not config.pluginmanager.has_plugin(_NAME):
-        from .errors import SafecopyError
+        from ._errors import SafecopyError
 
         try:
             config.pluginmanager.register(_Checker(config, options), _NAME)
@@ -52,10 +52,10 @@ def _start(config: pytest.Config, options: Mapping[str, Any]) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_newgateway(gateway: Any) -> None:
     """`safecopy run` follows only the workers that are this Python on this machine."""
-    children, spec = sys.modules.get("safecopy.dropin.children"), gateway.spec
+    children, spec = sys.modules.get("safecopy._runner.children"), gateway.spec
     is_followed = spec.popen and not spec.via and spec.python in (None, sys.executable)
     if children and children.current_plan() and not is_followed:
-        from .runtime.session import session
+        from ._session.state import session
 
         session.coverage.incomplete.add(
             f"safecopy run cannot follow the xdist worker {gateway.id}; use pytest --safecopy alone"
@@ -64,12 +64,12 @@ def pytest_xdist_newgateway(gateway: Any) -> None:
 
 class _Checker:
     def __init__(self, config: pytest.Config, options: Mapping[str, Any]) -> None:
-        from .dropin import children
-        from .dropin.arming import arm
+        from ._hooks.startup import arm
+        from ._runner import children
 
         run = children.current_plan()
-        from .runtime.policy import configure
-        from .runtime.session import session
+        from ._session.state import session
+        from ._verdicts.policy import configure
 
         session.load(config.rootpath)
         configure(**(run.flags if run else {}))
@@ -107,7 +107,7 @@ class _Checker:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
-        from .errors import HAZARD_ERRORS, HazardError
+        from ._errors import HAZARD_ERRORS, HazardError
 
         raised = call.excinfo if call.excinfo and call.excinfo.errisinstance(HazardError) else None
         for entry in raised.traceback if raised else ():
@@ -138,7 +138,7 @@ class _Checker:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        from .reports.document import from_json
+        from ._reports.json_format import from_json
 
         if output := getattr(node, "workeroutput", {}).get(_NAME):
             self._results.append(from_json(output[0]))
@@ -149,9 +149,9 @@ class _Checker:
             )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from .reports.document import to_json
-        from .reports.merging import merge
-        from .reports.model import INCOMPLETE_STATUS
+        from ._reports.json_format import to_json
+        from ._reports.merging import merge
+        from ._reports.model import INCOMPLETE_STATUS
 
         self._outside_tests |= bool(self._take())
         self._state.coverage.incomplete |= self._spool.losses()
@@ -168,8 +168,8 @@ class _Checker:
                 session.exitstatus = INCOMPLETE_STATUS
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        from .reports.merging import merge
-        from .reports.text import summarize
+        from ._reports.merging import merge
+        from ._reports.text import summarize
 
         if self._outside_tests:
             terminalreporter.write_line("safecopy: there was a hazard outside any test.", red=True)

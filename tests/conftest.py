@@ -12,8 +12,9 @@ from hypothesis import settings as hypothesis_settings
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.runtime import backend, declared
-from safecopy.runtime.session import session
+from safecopy._cuda import backend
+from safecopy._session import declarations
+from safecopy._session.state import session
 from tests.support import CHROMIUM, MPIEXEC, SOURCE
 
 pytest_plugins = ["pytester"]
@@ -72,7 +73,7 @@ def fresh_start():
     gc.collect()  # PyCUDA warns if an earlier test's garbage is collected in another thread
     session.load()
     session.findings.clear()
-    declared.by_name.clear()
+    declarations.by_name.clear()
     session.coverage.__init__()
     yield
     session.tracker.forget()

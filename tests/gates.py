@@ -9,8 +9,8 @@ from unittest import mock
 import numpy as np
 
 import safecopy as sc
-from safecopy.runtime import backend
-from safecopy.sim import queues
+from safecopy._cuda import backend
+from safecopy.sim import _queues
 
 # It gives up after about 20 s, since a free would wait for it with the GIL held.
 GATE = """
@@ -33,13 +33,13 @@ def held(stream):
     if backend.get().simulated:
         lane = stream._raw._lane
         lane.act(None)
-        (gate,), poll = lane.end(), queues.poll
+        (gate,), poll = lane.end(), _queues.poll
 
         def gated(points):
-            with queues.atomically():
-                return queues._goals(points).get(gate.queue, 0) < gate.count and poll(points)
+            with _queues.atomically():
+                return _queues._goals(points).get(gate.queue, 0) < gate.count and poll(points)
 
-        with mock.patch.object(queues, "poll", gated):
+        with mock.patch.object(_queues, "poll", gated):
             yield
         return
     sc.DeviceBuffer.zeros(4, np.int32).fill(1)  # loading a memset's code would wait for the gate

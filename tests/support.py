@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import backend
-from safecopy.runtime.session import session
+from safecopy._cuda import backend
+from safecopy._session.state import session
 
 ROOT = Path(__file__).parent.parent
 SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive

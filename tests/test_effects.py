@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.effects import EFFECTS, HARMLESS
-from safecopy.runtime import backend
-from safecopy.sim import driver as simulated
+from safecopy._cuda import backend
+from safecopy._effects import EFFECTS, HARMLESS
+from safecopy.sim._pycuda import driver as simulated
 
 
 def recorded():

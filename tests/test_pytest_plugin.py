@@ -74,7 +74,7 @@ def test_a_hazard_outside_any_test_fails_the_run(tmp_path):
 
 def test_without_the_option_nothing_is_loaded(tmp_path):
     (tmp_path / "test_it.py").write_text(
-        "import sys\ndef test_it(): assert 'safecopy.runtime' not in sys.modules"
+        "import sys\ndef test_it(): assert 'safecopy._session' not in sys.modules"
     )
     done = run_pytest(tmp_path)
     assert done.returncode == 0 and "safecopy:" not in done.stdout
@@ -91,7 +91,7 @@ def test_without_the_option_nothing_is_loaded(tmp_path):
 )
 def test_an_incomplete_run_does_not_pass(flags, body, status, tmp_path):
     (tmp_path / "test_it.py").write_text(
-        "from safecopy.runtime.session import session\n"
+        "from safecopy._session.state import session\n"
         f"def test_it(): session.coverage.incomplete.add('it was dark'); {body}"
     )
     done = run_pytest(tmp_path, "--safecopy", "--tb=no", *flags)

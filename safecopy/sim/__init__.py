@@ -3,7 +3,7 @@
 It holds real bytes and really defers queued work, so an unchecked race gives wrong data.
 """
 
-from .kernels import stand_in
-from .queues import set_schedule
+from ._kernels import stand_in
+from ._queues import set_schedule
 
 __all__ = ["set_schedule", "stand_in"]

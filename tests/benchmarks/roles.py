@@ -18,9 +18,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from safecopy.ptx import signatures
-from safecopy.ptx.analysis import Launch, Module
-from safecopy.ptx.compiling import NoPtxError, Recipe, to_ptx
+from safecopy._ptx.analysis import Launch, Module
+from safecopy._ptx.compiler.recipes import NoPtxError, Recipe, to_ptx
+from safecopy._ptx.syntax import signatures
 
 ROUNDS = 3
 WIDTH = 1000
@@ -35,7 +35,7 @@ BODIES = {
 
 
 def pytest_configure():
-    from safecopy.runtime import modules
+    from safecopy._kernels import modules
 
     folder, introduce = Path(os.environ["KEPT_KERNELS"]).resolve(), modules.introduce
     folder.mkdir(exist_ok=True)

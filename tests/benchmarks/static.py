@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from safecopy.static.checker import Checker
+from safecopy._static.checker import Checker
 
 ROUNDS = 3
 

@@ -35,7 +35,7 @@ def driver_call(frame, event):
     return (
         event == "call"
         and _stands_for_c(frame)
-        and not _module(frame).endswith(".queries")
+        and not _module(frame).endswith("._queries")
         and (name in ("__init__", "_launch_kernel") or name[0] not in "_<")
         and name not in _CANNOT_FAIL
         and not _is_in_the_driver(frame.f_back)

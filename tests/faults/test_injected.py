@@ -15,13 +15,13 @@ import pytest
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.memory import requests
-from safecopy.runtime import captures
-from safecopy.runtime.debug import watch
-from safecopy.runtime.session import session
-from safecopy.sim import arenas, errors, queues
+from safecopy._observers import debug_mode
+from safecopy._session.state import session
+from safecopy._submit import captures
+from safecopy._typed.buffers import requests
+from safecopy.sim import _arenas, _errors, _queues
 from tests.faults import injection
-from tests.runtime.debug.scenes import guards
+from tests.observers.scenes import guards
 
 pytestmark = [
     pytest.mark.sim,
@@ -150,11 +150,11 @@ def debug(request, cuda):
     sc.declare_kernel("seven", writes=["y"])
     sc.DeviceBuffer.zeros(1, np.int32).submit_upload(np.int32([0])).result()  # its pool
     yield request.param
-    watch.stop()
+    debug_mode.stop()
 
 
 def fail():
-    raise errors.LaunchError("injected")
+    raise _errors.LaunchError("injected")
 
 
 def interrupt():
@@ -164,7 +164,7 @@ def interrupt():
 def value_in(host):
     """As the device has left it, behind the back of every check."""
     address = host._safecopy.region.start
-    return watch.excused(lambda: ctypes.c_int.from_address(address).value)
+    return debug_mode.excused(lambda: ctypes.c_int.from_address(address).value)
 
 
 def is_guarded(host):
@@ -174,7 +174,7 @@ def is_guarded(host):
 def host_and_device_blocks():
     gc.collect()
     idle = sum(pool.statistics().idle for pool in requests._staging.values())
-    return len(arenas._blocks) - idle
+    return len(_arenas._blocks) - idle
 
 
 def require_no_leak(blocks):
@@ -215,14 +215,14 @@ def test_each_driver_call_fails_in_turn(cuda, debug, front, story):
         with injection.at(injection.driver_call, [number], fail) as places:
             try:
                 story(w)
-            except (sc.DriverError, errors.LaunchError) as caught:
+            except (sc.DriverError, _errors.LaunchError) as caught:
                 error = f"{type(caught).__name__}: {caught}"
         if not places:
             break
         assert error is None or "injected" in error, places
         assert error is None or error.startswith("LaunchError") == (front is hooked), places
         was_done, was_guarded = value_in(w.host) == 7, is_guarded(w.host)
-        queues.finish_everything()
+        _queues.finish_everything()
         assert was_done or was_guarded == (value_in(w.host) == 7), places
         sc.synchronize()
         require_nothing_held()
@@ -279,7 +279,7 @@ def pool_block():
 
 def registered_array():
     array = np.zeros(1, np.int32)
-    return sc.HostBuffer.register(array), lambda: arenas.find(array.ctypes.data) is None
+    return sc.HostBuffer.register(array), lambda: _arenas.find(array.ctypes.data) is None
 
 
 @pytest.mark.parametrize(

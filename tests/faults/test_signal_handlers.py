@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.locks import new_lock
-from safecopy.runtime.session import session
-from safecopy.sim import queues
+from safecopy._session.state import session
+from safecopy._system.locks import new_lock
+from safecopy.sim import _queues
 from tests.faults import injection
 from tests.faults.test_injected import hooked, is_guarded, require_nothing_held, typed, value_in
 from tests.support import PRELUDE, run
@@ -96,7 +96,7 @@ def test_a_copy_that_a_handlers_exception_cuts_short_is_not_lost(cuda, moments, 
 
     for places in moments(download, time_out, lambda: w.host.fill(0)):
         was_guarded = is_guarded(w.host)
-        queues.finish_everything()
+        _queues.finish_everything()
         assert was_guarded or value_in(w.host) == 0, places
 
 

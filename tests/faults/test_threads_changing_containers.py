@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.dropin import aborts, lifetimes
-from safecopy.runtime import naming
-from safecopy.runtime.debug import quarantine, watch
-from safecopy.tracking import Allocation, Region
-from safecopy.tracking.history import History
+from safecopy._hooks import aborts, allocations
+from safecopy._observers import debug_mode
+from safecopy._session import quarantine
+from safecopy._tracking import Allocation, Region
+from safecopy._tracking.history import History
+from safecopy._verdicts import variable_names
 from tests.support import in_threads
 
 pytestmark = pytest.mark.sim
@@ -43,7 +44,7 @@ def read_while_changing(read, change, times):
 
 def test_an_allocation_while_another_thread_frees(request):
     sc.configure(debug=True)
-    request.addfinalizer(watch.stop)
+    request.addfinalizer(debug_mode.stop)
     freed = Allocation(Region(8, 16), History())
 
     def allocate():
@@ -72,7 +73,7 @@ def test_the_search_for_names_while_another_thread_changes_a_variable(make, chan
     jobs, host = make(), object()
 
     def search():
-        assert host in naming.mentioned({"jobs": jobs, "hosts": [host]}, {"jobs", "hosts"})
+        assert host in variable_names.mentioned({"jobs": jobs, "hosts": [host]}, {"jobs", "hosts"})
 
     read_while_changing(search, lambda: change(jobs), 3000)
 
@@ -86,7 +87,7 @@ def test_the_exit_handler_while_another_thread_makes_pools():
 
     def use_a_new_pool():
         pools.append(Pool())
-        lifetimes._Blocks.of(pools[-1])
+        allocations._Blocks.of(pools[-1])
 
     read_while_changing(aborts.at_exit, use_a_new_pool, 3000)
-    assert set(pools) <= set(lifetimes.all_pools())
+    assert set(pools) <= set(allocations.all_pools())

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.runtime import footprints, naming
-from safecopy.runtime.debug import watch
-from safecopy.runtime.session import session
-from safecopy.tracking import Access, Mode, history
+from safecopy._kernels import footprints
+from safecopy._observers import debug_mode
+from safecopy._session.state import session
+from safecopy._tracking import Access, Mode, history
+from safecopy._verdicts import variable_names
 from tests.tracking.worlds import needs_frames
 
 SOURCES = {
@@ -71,7 +72,10 @@ def reports(seed):
         session.findings.clear()
         with sc.unchecked() if rng.random() < 0.03 else nullcontext(), warnings.catch_warnings():
             warnings.simplefilter("ignore", sc.HazardWarning)
-            with suppress(sc.HazardError), naming.searching([{}]):  # since names are slow to find
+            with (
+                suppress(sc.HazardError),
+                variable_names.searching([{}]),
+            ):  # since names are slow to find
                 exec(compile("\n" * index + line, "<program>", "exec"), names)
         found = [(kind, how, first.line) for kind, how, first, _ in session.findings]
         heard.append((index + 1, line, found))
@@ -100,5 +104,5 @@ def test_formulas_bounds_and_pruning_change_no_report(monkeypatch, debug):
             patch.setattr(footprints.Footprint, "accesses", whole_allocations)
             assert reports(seed) == narrowed, seed
         found += sum(len(findings) for _, _, findings in narrowed)
-    watch.stop()
+    debug_mode.stop()
     assert found > 100

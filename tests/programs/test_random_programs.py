@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import safecopy as sc
 from safecopy import sim
-from safecopy.runtime import backend
-from safecopy.runtime.session import session
+from safecopy._cuda import backend
+from safecopy._session.state import session
 from tests.programs.oracle import (
     BLOCKING,
     DEVICE,

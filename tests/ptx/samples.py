@@ -8,8 +8,8 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from safecopy.ptx.analysis import Module
-from safecopy.ptx.compiling import Recipe, to_ptx
+from safecopy._ptx.analysis import Module
+from safecopy._ptx.compiler.recipes import Recipe, to_ptx
 
 BUILDS = {"optimized": (), "debug": ("-G",)}
 USUAL_ARCHITECTURE = os.environ.get("ARCHITECTURE", "sm_90")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.ptx import background
+from safecopy._ptx.compiler import background
 from tests.gates import eventually
 from tests.support import PRELUDE, python, run
 
@@ -25,7 +25,7 @@ touch kernel.cpp1.ii
 PROGRAM = """
 import os, signal, sys, threading, time
 from pathlib import Path
-from safecopy.ptx.compiling import NoPtxError, Recipe, to_ptx
+from safecopy._ptx.compiler.recipes import NoPtxError, Recipe, to_ptx
 runs, go = Path("runs").absolute(), Path("go").absolute()
 def start(source):
     recipe = Recipe(source, (), "./nvcc")

@@ -4,8 +4,8 @@ import struct
 
 import pytest
 
-from safecopy.ptx.analysis import Launch, Sync
-from safecopy.tracking import Mode, Region
+from safecopy._ptx.analysis import Launch, Sync
+from safecopy._tracking import Mode, Region
 from tests.ptx.samples import BUILDS, module_of
 
 pytestmark = [pytest.mark.nvcc, pytest.mark.parametrize("build", BUILDS)]

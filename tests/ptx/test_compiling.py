@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from safecopy.launch import building
-from safecopy.ptx import compiling
-from safecopy.ptx.compiling import NoPtxError, Recipe, to_ptx
-from safecopy.runtime import modules
-from safecopy.sim import driver
+from safecopy._kernels import modules
+from safecopy._ptx.compiler import recipes
+from safecopy._ptx.compiler.recipes import NoPtxError, Recipe, to_ptx
+from safecopy._typed.launch import building
+from safecopy.sim._pycuda import driver
 from tests import support
 from tests.support import python
 
@@ -23,7 +23,7 @@ SOURCE = f'#include "value.h"\n{KERNEL}'
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    compiling._compile_once.cache_clear()
+    recipes._compile_once.cache_clear()
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def compiler(monkeypatch, tmp_path):
 
 def compile_recorded(compiler, source, **options):
     hook = modules.recording_recipes(compiler.compile_plain)
-    image = compiling.with_globals(compiler.compile, compile_plain=hook)(
+    image = recipes.with_globals(compiler.compile, compile_plain=hook)(
         source, arch="sm_90", **options
     )
     return image, modules.code_in(image).recipe
@@ -132,7 +132,7 @@ def test_an_installed_header_that_changes_between_runs_is_seen(tmp_path, monkeyp
     installed.parent.mkdir()
 
     def next_run():
-        compiling._compile_once.cache_clear()
+        recipes._compile_once.cache_clear()
         return to_ptx(Recipe(SOURCE, [f"-I{installed}"]))
 
     for value in 12345, 54321:
@@ -198,7 +198,7 @@ def test_it_is_of_the_headers_as_they_were_when_the_program_compiled(route, tmp_
 def test_installed_headers_cost_nothing_until_ptx_is_needed(tmp_path, monkeypatch):
     source = f"#include <cuda/std/cstdint>\n#define VALUE 12345\n{KERNEL}"
     with monkeypatch.context() as patch:
-        for name in compiling._OPTION_VARIABLES:
+        for name in recipes._OPTION_VARIABLES:
             patch.delenv(name, raising=False)
         patch.setattr(subprocess, "run", None)
         recipe = Recipe(source, [f"-I{tmp_path / 'pycuda' / 'cuda'}"])
@@ -207,13 +207,13 @@ def test_installed_headers_cost_nothing_until_ptx_is_needed(tmp_path, monkeypatc
 
 @pytest.mark.nvcc
 def test_it_is_of_the_environment_as_it_was_when_the_program_compiled(monkeypatch):
-    recipes = {}
+    by_value = {}
     for value in "12345", "54321":
         monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DVALUE={value}")
-        recipes[value] = Recipe(KERNEL, ())
+        by_value[value] = Recipe(KERNEL, ())
     monkeypatch.delenv("NVCC_APPEND_FLAGS")
     monkeypatch.setenv("PATH", "")
-    assert all(value in to_ptx(recipe) for value, recipe in recipes.items())
+    assert all(value in to_ptx(recipe) for value, recipe in by_value.items())
 
 
 @pytest.mark.nvcc
@@ -239,8 +239,8 @@ def test_a_header_that_is_saved_during_the_compile_leaves_no_wrong_entry(header,
 def test_a_child_that_is_forked_during_an_analysis_neither_hangs_nor_spoils_it():
     program = """if True:
         import os, signal, subprocess, sys, threading
-        from safecopy.ptx.compiling import Recipe
-        from safecopy.runtime.modules import Code, Profile
+        from safecopy._ptx.compiler.recipes import Recipe
+        from safecopy._kernels.modules import Code, Profile
         profile = Profile(Code(Recipe('extern "C" __global__ void k() {}', ())), "k")
         started, forked, run = threading.Event(), threading.Event(), subprocess.run
         def held_up(*arguments, **options):

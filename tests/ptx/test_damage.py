@@ -7,10 +7,10 @@ import struct
 
 import pytest
 
-from safecopy.ptx import analysis
-from safecopy.ptx.analysis import Launch, Module
-from safecopy.ptx.syntax import Source
-from safecopy.tracking import Mode
+from safecopy._ptx import analysis
+from safecopy._ptx.analysis import Launch, Module
+from safecopy._ptx.syntax.parser import Source
+from safecopy._tracking import Mode
 from tests.ptx import samples, test_roles
 
 TRIALS = int(os.environ.get("DAMAGE_TRIALS", 300))

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safecopy.ptx import analysis, lattices
-from safecopy.ptx.analysis import ByteSet, Launch
-from safecopy.tracking import Mode, Region
+from safecopy._bytesets import byte_runs
+from safecopy._ptx import analysis
+from safecopy._ptx.analysis import ByteSet, Launch
+from safecopy._tracking import Mode, Region
 from tests.ptx.samples import BUILDS, module_of
 
 BODIES = {
@@ -136,10 +137,10 @@ def test_sets_of_bytes_agree_with_python_s(ours, theirs, shift, chunk):
             for stride, count in steps:
                 row = {byte + stride * index for byte in row for index in range(count)}
             listed |= row
-        return ByteSet.of_parts([], [lattices.lattice(*part) for part in parts]), listed
+        return ByteSet.of_parts([], [byte_runs.lattice(*part) for part in parts]), listed
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lattices, "CHUNK", chunk)
+        patch.setattr(byte_runs, "CHUNK", chunk)
         (one, mine), (other, yours) = both(ours), both(theirs)
         one, mine = one.shifted(shift), {byte + shift for byte in mine}
         met = one.meeting(other)

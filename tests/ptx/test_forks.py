@@ -9,7 +9,8 @@ from tests.support import python
 
 PROGRAM = """
     import os, signal, threading
-    from safecopy.ptx import analysis, surveys
+    from safecopy._ptx import analysis
+    from safecopy._ptx.footprints import launch_analysis
 
     PTX = '''.entry k(.param .u64 a) { .reg .b64 %r<3>; ld.param.u64 %r1, [a];
         ld.global.u8 %r2, [%r1]; add.u64 %r1, %r1, %r2; st.global.u8 [%r1], 1; }'''
@@ -39,7 +40,7 @@ PROGRAM = """
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize(
-    "place", ["analysis.promote", "surveys.Intervals", "analysis.answers._kept.pop"]
+    "place", ["analysis.promote", "launch_analysis.Intervals", "analysis.answers._kept.pop"]
 )
 def test_a_fork_during_an_analysis(place):
     done = python("-c", textwrap.dedent(PROGRAM).replace("PLACE", place))

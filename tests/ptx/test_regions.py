@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from safecopy.ptx import lattices, regions
-from safecopy.ptx.analysis import ByteSet, Launch, Module
-from safecopy.tracking import Mode, Region
+from safecopy._bytesets import byte_runs
+from safecopy._ptx.analysis import ByteSet, Launch, Module
+from safecopy._ptx.footprints.formulas import region_code
+from safecopy._tracking import Mode, Region
 from tests.ptx.samples import BUILDS, NAMES, SOURCE, launches, module_of
 
 LAUNCHES = int(os.environ.get("LAUNCHES", 2))  # of each kernel, and of each kind
 POINTERS = 1 << 40, 2 << 40, 3 << 40
 EXTREMES = [-1, -7, 1 << 16, 1 << 30, (1 << 31) - 1, (1 << 31) - 40, -(1 << 31)]
-ANYWHERE = -regions.FAR, regions.FAR, ()
+ANYWHERE = -region_code.FAR, region_code.FAR, ()
 USUAL = (Path(__file__).parent / "usual.cu").read_text()
 USUAL_NAMES = re.findall(r"^KERNEL\((\w+)", USUAL, re.MULTILINE)
 
@@ -53,7 +54,7 @@ def regions_of(entries, use):
 
 def runs_of(found, window):
     assert all(r.width > 0 and all(min(step) > 0 for step in r.steps) for r in found)
-    held = ByteSet.of_parts([], [lattices.lattice(r.start, r.width, r.steps) for r in found])
+    held = ByteSet.of_parts([], [byte_runs.lattice(r.start, r.width, r.steps) for r in found])
     return held.runs(window)
 
 
@@ -65,7 +66,7 @@ def is_inside(certain, found):
     for at in {start, max(start, (start + end) // 2 - 50_000), max(start, end - 100_000)}:
         window = Region(at, at + 100_000)
         ours = runs_of(found, window)
-        if not all(map(np.array_equal, ours, lattices.tidy([ours, certain.runs(window)]))):
+        if not all(map(np.array_equal, ours, byte_runs.tidy([ours, certain.runs(window)]))):
             return False
     return True
 
@@ -135,7 +136,7 @@ def test_an_index_that_wraps_around_has_no_formula(build):
 
 
 def test_a_spent_budget_leaves_no_formula(build, monkeypatch):
-    monkeypatch.setattr(regions, "MAX_WORK", 5)
+    monkeypatch.setattr(region_code, "MAX_WORK", 5)
     assert usual(build, "with_offset", (50, 0, 0)) is None
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from safecopy.ptx.analysis import Module
-from safecopy.tracking import Mode
+from safecopy._ptx.analysis import Module
+from safecopy._tracking import Mode
 from tests.ptx.samples import BUILDS, module_of, ptx_of
 
 pytestmark = pytest.mark.nvcc

@@ -1,6 +1,6 @@
 import pytest
 
-from safecopy.ptx.signatures import parameters
+from safecopy._ptx.syntax.signatures import parameters
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import struct
 
 import pytest
 
-from safecopy.ptx import spins
-from safecopy.ptx.analysis import Launch, Sync
+from safecopy._ptx.analysis import Launch, Sync
+from safecopy._ptx.flow import spins
 from tests.ptx.samples import ARCHITECTURES, BUILDS, module_of
 
 pytestmark = [pytest.mark.nvcc, pytest.mark.parametrize("build", BUILDS)]

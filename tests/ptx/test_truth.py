@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from safecopy.ptx import analysis
-from safecopy.ptx.analysis import Launch, Module
-from safecopy.tracking import Mode, Region
+from safecopy._ptx import analysis
+from safecopy._ptx.analysis import Launch, Module
+from safecopy._tracking import Mode, Region
 from tests.ptx.samples import (
     ARCHITECTURES,
     BUILDS,

@@ -8,8 +8,8 @@ from functools import cache
 
 import pytest
 
-from safecopy.ptx.analysis import Launch, Module
-from safecopy.tracking import Mode
+from safecopy._ptx.analysis import Launch, Module
+from safecopy._tracking import Mode
 from tests.ptx.samples import ARCHITECTURES, ptx_of
 
 pytestmark = pytest.mark.nvcc

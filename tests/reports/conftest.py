@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.cli import main
+from safecopy._cli.main import main
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.reports import document
-from safecopy.reports.model import Coverage, Results
+from safecopy._reports import json_format
+from safecopy._reports.model import Coverage, Results
 from tests.support import PRELUDE, RACE, ROOT, python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and /proc")
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full
 def files(saved, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(saved / "release-0.1.0.json", "race.json")
-    Path("clean.json").write_text(document.to_json(Results([], Coverage(4))))
+    Path("clean.json").write_text(json_format.to_json(Results([], Coverage(4))))
     Path("race.py").write_text(RACE)
     Path("clean.py").write_text(PRELUDE)
 
@@ -54,10 +54,10 @@ def test_a_reader_that_has_left_gets_no_message(file, status):
 
 
 WITH_16_MIB_TO_SPARE = """\
-import resource, sys, safecopy.cli, safecopy.reports.command
+import resource, sys, safecopy._cli.main, safecopy._cli.report
 limit = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (16 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-sys.exit(safecopy.cli.main())
+sys.exit(safecopy._cli.main.main())
 """
 
 

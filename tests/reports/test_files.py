@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.dropin.outputs import Outputs
-from safecopy.reports.files import save
-from safecopy.reports.model import Process, Results
+from safecopy._reports.files import save
+from safecopy._reports.model import Process, Results
+from safecopy._runner.outputs import Outputs
 from tests.support import PRELUDE, RACE, python, run
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
@@ -126,7 +126,7 @@ def test_a_folder_is_refused_at_the_start(tmp_path):
 def test_a_write_succeeds_or_changes_nothing(folder_mode, file_mode, room, problem):
     source = f"""
         import os, pathlib, resource
-        from safecopy.reports.files import save
+        from safecopy._reports.files import save
         os.getuid() or os.setuid(65534)  # permissions do not bind root
         resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
         print(save(pathlib.Path("out.json"), "x" * 5000))

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.reports import document
-from safecopy.reports.model import Coverage, Process, Results
-from safecopy.reports.page import to_html
-from safecopy.reports.text import summarize
-from safecopy.runtime.session import session
+from safecopy._reports import json_format
+from safecopy._reports.html.page import to_html
+from safecopy._reports.model import Coverage, Process, Results
+from safecopy._reports.text import summarize
+from safecopy._session.state import session
 from tests.support import PRELUDE, run
 
 REASON = "nvcc is not on the <PATH>, so add it"
@@ -21,7 +21,7 @@ def results(*reasons, processes=(), children=()):
 
 
 def store(name, results):
-    Path(name).write_text(document.to_json(results))
+    Path(name).write_text(json_format.to_json(results))
     return name
 
 

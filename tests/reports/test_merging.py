@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from safecopy.reports import document
-from safecopy.reports.merging import merge
-from safecopy.reports.model import Coverage, Finding, Results
+from safecopy._reports import json_format
+from safecopy._reports.merging import merge
+from safecopy._reports.model import Coverage, Finding, Results
 from tests.support import RACE, run
 
 RELEASED = Path(__file__).with_name("saved") / "release-0.1.0.json"
@@ -44,7 +44,7 @@ def test_a_report_of_the_last_release_opens_whole(report):
 
 @pytest.mark.parametrize("name", ["3ccb69a-race.json", "3ccb69a-no-ptx.json"])
 def test_every_field_of_a_released_report_is_read(saved, name):
-    again = document.to_json(document.read(saved / name))
+    again = json_format.to_json(json_format.read(saved / name))
     assert is_within(json.loads((saved / name).read_text()), json.loads(again))
 
 
@@ -56,7 +56,7 @@ def test_merging_is_linear_in_the_processes_that_share_a_hazard():
             hashed.append(self)
             return super().__hash__()
 
-    shared = document.from_json(having()).findings[0].report
+    shared = json_format.from_json(having()).findings[0].report
     labels = tuple(Label(f"rank {rank}") for rank in range(500))
     parts = [Results([Finding(shared, 1, processes=(each,))], Coverage(2)) for each in labels]
     merged = merge(parts)
@@ -78,7 +78,9 @@ def test_a_saved_picture_is_drawn_without_its_source_file(report, tmp_path):
     Path("main.py").unlink()
     assert report("out.json", "--html", "again.html", "--json", "all.json")[0] == 66
     assert Path("again.html").read_bytes() == Path("direct.html").read_bytes()
-    assert document.read(Path("all.json")).findings == document.read(Path("out.json")).findings
+    assert (
+        json_format.read(Path("all.json")).findings == json_format.read(Path("out.json")).findings
+    )
 
 
 STEP = {"kind": "wait", "lane": 0, "title": ""}
@@ -121,7 +123,7 @@ def test_a_bad_file_is_named_and_the_rest_are_merged(report, content, reason):
 
 def test_the_size_limit(report):
     with open("huge.json", "wb") as huge:
-        huge.truncate(document.MAX_FILE_SIZE + 1)
+        huge.truncate(json_format.MAX_FILE_SIZE + 1)
     status, text, errors = report("huge.json")
     assert (status, text) == (2, "") and "larger than the limit of 64 MiB" in errors
     assert report("huge.json", "old.json")[0] == 66

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from safecopy.cli import main
+from safecopy._cli.main import main
 from tests.reports.browser import Browser
 from tests.support import PRELUDE, ROOT, run
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy.reports.model import Report, Side
-from safecopy.reports.names import Names
-from safecopy.reports.pictures import WINDOW, picture_of_run, sketch
-from safecopy.runtime.session import session
+from safecopy._reports.model import Report, Side
+from safecopy._reports.names import Names
+from safecopy._reports.pictures import WINDOW, picture_of_run, sketch
+from safecopy._session.state import session
 from tests.support import RACE, run
 
 
@@ -138,6 +138,6 @@ def test_a_late_report_leaves_out_the_wait_that_came_too_late(tmp_path):
 
 
 def test_the_journal_is_off_unless_it_is_wanted(tmp_path):
-    source = "from safecopy.runtime.session import *; print(session.tracker.journal)\n" + RACE
+    source = "from safecopy._session.state import *; print(session.tracker.journal)\n" + RACE
     done = run(tmp_path, source)
     assert done.stdout == "None\n" and done.hazards[0]["picture"] is None

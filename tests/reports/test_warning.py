@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from safecopy.reports.warning import warn_at
+from safecopy._reports.warning import warn_at
 from tests.support import python
 
 SHOWN = "ma\\x1bin.py:2: UserWarning: racy\n  größe[0]  # \\x1b[2J\\u202e\n"
@@ -19,7 +19,7 @@ def file(tmp_path):
 
 def test_on_standard_error(file):
     call = (
-        f"from safecopy.reports.warning import warn_at; warn_at(UserWarning('racy'), {file!r}, 2)"
+        f"from safecopy._reports.warning import warn_at; warn_at(UserWarning('racy'), {file!r}, 2)"
     )
     assert python("-c", call, PYTHONUTF8="1").stderr.endswith(SHOWN)
 

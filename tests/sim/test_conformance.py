@@ -22,8 +22,8 @@ def rig(request):
     stand_in("spin")(lambda n: None)
     stand_in("add")(lambda y, x, k: np.add(x[:8], k, out=y[:8]))
     simulated = request.param == "sim"
-    cuda = import_module("safecopy.sim.driver" if simulated else "pycuda.driver")
-    compiler = import_module("safecopy.sim.pycuda.compiler" if simulated else "pycuda.compiler")
+    cuda = import_module("safecopy.sim._pycuda.driver" if simulated else "pycuda.driver")
+    compiler = import_module("safecopy.sim._pycuda.compiler" if simulated else "pycuda.compiler")
     cuda.init()
 
     def kernel(source, name):

@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 
 from safecopy import sim
-from safecopy.sim import driver as cuda
-from safecopy.sim import extras, queues
+from safecopy.sim import _extras, _queues
+from safecopy.sim._pycuda import driver as cuda
 
 
 @pytest.fixture(autouse=True)
@@ -101,12 +101,12 @@ def full_queues(count, work):
 
 def graph_of_many_branches(count, work):
     origin = cuda.Stream()
-    extras.begin_capture(origin.handle)
+    _extras.begin_capture(origin.handle)
     fork = cuda.Event().record(origin)
     for stream in busy_streams(count, lambda each: (each.wait_for_event(fork), work(each))):
         origin.wait_for_event(cuda.Event().record(stream))
-    extras.launch_graph(graph := extras.end_capture(origin.handle), origin.handle)
-    extras.destroy_graph(graph)
+    _extras.launch_graph(graph := _extras.end_capture(origin.handle), origin.handle)
+    _extras.destroy_graph(graph)
 
 
 SHAPES = [
@@ -152,7 +152,7 @@ def lines_run(shape, count):
 @pytest.mark.parametrize("seed", [None, 1])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ten_times_the_program_is_ten_times_the_work(shape, seed, monkeypatch):
-    monkeypatch.setattr(queues, "MAX_DEPTH", 20)
+    monkeypatch.setattr(_queues, "MAX_DEPTH", 20)
     sim.set_schedule(seed)
     gc.collect()
     assert lines_run(shape, 300) < 12 * lines_run(shape, 30)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from safecopy import sim
-from safecopy.sim import arenas, extras, queues
-from safecopy.sim import driver as cuda
-from safecopy.sim.pycuda.compiler import SourceModule
+from safecopy.sim import _arenas, _extras, _queues
+from safecopy.sim._pycuda import driver as cuda
+from safecopy.sim._pycuda.compiler import SourceModule
 from tests.support import python
 
 
@@ -39,7 +39,7 @@ def test_a_seed_picks_one_order_and_seeds_differ():
 
 
 def test_a_queue_that_is_never_waited_for_stays_bounded(monkeypatch):
-    monkeypatch.setattr(queues, "MAX_DEPTH", 5)
+    monkeypatch.setattr(_queues, "MAX_DEPTH", 5)
     memory = cuda.managed_zeros(1, np.uint8, mem_flags=1)
     for value in range(1, 9):
         cuda.memset_d8_async(memory.base, value, 1)
@@ -47,7 +47,7 @@ def test_a_queue_that_is_never_waited_for_stays_bounded(monkeypatch):
 
 
 def test_freed_neighbours_join_up_again():
-    arena = arenas.Arena()
+    arena = _arenas.Arena()
     starts = [arena.take(1000) for _ in range(4)]
     assert [each - starts[0] for each in starts] == [0, 1024, 2048, 3072]
     for index in (0, 2, 1):
@@ -56,18 +56,18 @@ def test_freed_neighbours_join_up_again():
 
 
 def test_a_freed_large_block_stays_mapped_and_is_kept_for_the_next_large_one():
-    arena, large = arenas.Arena(), 3 * arenas.SHARED_MAPPING
+    arena, large = _arenas.Arena(), 3 * _arenas.SHARED_MAPPING
     start = arena.take(large)
-    arenas.bytes_at(start, 1)[0] = 7
+    _arenas.bytes_at(start, 1)[0] = 7
     arena.give_back(start, large)
     assert arena.take(1) not in range(start, start + large)
-    assert arena.take(2 * large) and arenas.bytes_at(start, 1)[0] == 7
+    assert arena.take(2 * large) and _arenas.bytes_at(start, 1)[0] == 7
     assert arena.take(large) == start
 
 
 def test_the_whole_capacity_can_be_had_again_and_no_more():
     for count in (4, 1):
-        size = cuda.mem_get_info()[0] // count // arenas.ALIGNMENT * arenas.ALIGNMENT
+        size = cuda.mem_get_info()[0] // count // _arenas.ALIGNMENT * _arenas.ALIGNMENT
         blocks = [cuda.mem_alloc(size) for _ in range(count)]
         with pytest.raises(cuda.MemoryError, match="cuMemAlloc failed: out of memory"):
             cuda.mem_alloc(4096)
@@ -77,8 +77,8 @@ def test_the_whole_capacity_can_be_had_again_and_no_more():
 
 MEASURING = """\
 import resource
-from safecopy.sim import driver as cuda
-from safecopy.sim.pycuda import autoinit
+from safecopy.sim._pycuda import driver as cuda
+from safecopy.sim._pycuda import autoinit
 
 def mapped():
     return int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
@@ -111,7 +111,7 @@ for allocate in (cuda.mem_alloc, lambda size: cuda.pagelocked_empty(size, "u1"))
 def test_a_growing_buffer_does_not_keep_its_earlier_sizes_mapped():
     source = "for size in range(10, 101): cuda.mem_alloc(size * MIB).free()\n"
     done = python("-c", MEASURING + source + "print(mapped() - before)")
-    assert int(done.stdout) <= arenas.MAX_UNUSED + (101 << 20)
+    assert int(done.stdout) <= _arenas.MAX_UNUSED + (101 << 20)
 
 
 def test_a_launch_with_no_stand_in_is_an_error():
@@ -153,13 +153,13 @@ def test_what_is_not_simulated_says_so(use):
 
 
 def test_it_does_not_load_the_tracker():
-    done = python("-c", "import sys, safecopy.sim.driver; print(*sys.modules)")
-    assert "safecopy.sim.queues" in done.stdout and "safecopy.tracking" not in done.stdout
+    done = python("-c", "import sys, safecopy.sim._pycuda.driver; print(*sys.modules)")
+    assert "safecopy.sim._queues" in done.stdout and "safecopy._tracking" not in done.stdout
 
 
 def test_the_default_stream_follows_blocking_streams_after_it_has_waited_for_an_event():
     stream, memory = cuda.Stream(), cuda.to_device(np.uint8([0]))
     cuda.memset_d8_async(memory, 1, 1, stream)
-    extras.wait_in(0, event := extras.new_event(interprocess=False))
-    extras.destroy_event(event)
+    _extras.wait_in(0, event := _extras.new_event(interprocess=False))
+    _extras.destroy_event(event)
     assert cuda.from_device(memory, 1, np.uint8)[0] == 1

@@ -1,6 +1,6 @@
 import pytest
 
-from safecopy.cli import main
+from safecopy._cli.main import main
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ wait: with it the program is clean, and without it the marked lines are reported
 import re
 from pathlib import Path
 
-from safecopy.static.checker import Checker
+from safecopy._static.checker import Checker
 
 PLAIN = """\
 import asyncio, contextlib, dataclasses, functools, sys, threading, time, typing

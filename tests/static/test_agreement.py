@@ -5,8 +5,8 @@ import random
 import pytest
 
 import safecopy as sc
-from safecopy.runtime.session import session
-from safecopy.static.checker import Checker
+from safecopy._session.state import session
+from safecopy._static.checker import Checker
 
 pytestmark = pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")  # the advisories
 

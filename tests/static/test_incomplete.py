@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from safecopy.runtime.policy import configure
-from safecopy.static import checker, files, sources, unknown, work
+from safecopy._static import checker, files, sources, unknown, work
+from safecopy._verdicts.policy import configure
 from tests.static.support import PLAIN, verdict
 from tests.support import RACE, python
 
@@ -147,10 +147,10 @@ def test_a_file_that_really_exhausts_the_memory(tmp_path):
     (tmp_path / "a.py").write_text(PLAIN + "x = [n, n, n, n]\n" * 200_000)
     (tmp_path / "b.py").write_text(RACE)
     program = """if True:
-        import resource, safecopy.cli, safecopy.static.command
+        import resource, safecopy._cli.main, safecopy._static.command
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (size + (100 << 20),) * 2)
-        raise SystemExit(safecopy.cli.main(["check", "."]))
+        raise SystemExit(safecopy._cli.main.main(["check", "."]))
     """
     done = python("-c", program, cwd=tmp_path)
     assert done.stdout.startswith(f"a.py:1:1: error: not checked: {sources.OUT_OF_MEMORY}")

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import safecopy
-from safecopy.memory import catalog
-from safecopy.static import arrays, typed
-from safecopy.static.checker import Checker
+from safecopy._ndarray import numpy_functions
+from safecopy._static import arrays, typed
+from safecopy._static.checker import Checker
 from tests.static.support import flagged
 from tests.support import ROOT
 
@@ -75,5 +75,5 @@ def test_no_numpy_call_is_an_access_here_that_is_none_when_run():
     no_access = (
         arrays.NO_ACCESS | arrays.VIEWS | arrays.RESHAPES | arrays.REORDERINGS | arrays.LIKES
     )
-    untouched = catalog.FIRST_UNTOUCHED | catalog.ALL_UNTOUCHED
+    untouched = numpy_functions.FIRST_UNTOUCHED | numpy_functions.ALL_UNTOUCHED
     assert {name.rpartition(".")[2] for name in untouched} <= no_access

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
-from safecopy.tracking import Allocation, Hold, Kind, Mode, Region
+from safecopy._tracking import Allocation, Hold, Kind, Mode, Region
 
 
 @cache

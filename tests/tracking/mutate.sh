@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Mutation testing of safecopy/tracking, on a copy in the given folder. It needs mutmut.
+# Mutation testing of safecopy/_tracking, on a copy in the given folder. It needs mutmut.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 mkdir -p "$1"/{safecopy,tests}
 cd "$1"
 touch safecopy/__init__.py
-cp -r "$root/safecopy/tracking" safecopy
+cp -r "$root/safecopy/_tracking" safecopy
 cp -r "$root/tests/tracking" tests
 cat >pyproject.toml <<END
 [tool.mutmut]

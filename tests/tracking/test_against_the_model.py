@@ -13,7 +13,7 @@ from random import Random
 
 import pytest
 
-from safecopy.tracking import (
+from safecopy._tracking import (
     Access,
     Action,
     Allocation,

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
-from safecopy.tracking import (
+from safecopy._tracking import (
     Access,
     Action,
     Allocation,
@@ -20,7 +20,7 @@ from safecopy.tracking import (
     Region,
     tracker,
 )
-from safecopy.tracking.hazards import precedence
+from safecopy._tracking.hazards import precedence
 from tests.tracking.worlds import site
 
 READ, WRITE, UPDATE, ATOMIC, FREE = Mode

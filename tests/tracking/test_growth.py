@@ -6,7 +6,7 @@ from itertools import count, islice, pairwise
 
 import pytest
 
-from safecopy.tracking import Batch, Mode, history, pruning
+from safecopy._tracking import Batch, Mode, history, pruning
 from tests.tracking.worlds import World, needs_frames
 
 READ, WRITE = Mode.READ, Mode.WRITE
@@ -17,7 +17,7 @@ def lines_run(step):
 
     def trace(frame, *_):
         nonlocal lines
-        lines += "safecopy/tracking" in frame.f_code.co_filename
+        lines += "safecopy/_tracking" in frame.f_code.co_filename
         return trace
 
     previous = sys.gettrace()

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from safecopy.tracking import Mode, history
+from safecopy._tracking import Mode, history
 from tests.tracking.worlds import World, needs_frames
 
 READ, WRITE = Mode.READ, Mode.WRITE
@@ -28,7 +28,7 @@ def is_interrupted(step, moment):
     def trace(frame, event, _):
         # Python does not interrupt the plain stores with which `Exclusion` cleans up.
         path = frame.f_code.co_filename
-        is_ours = "safecopy/tracking" in path and "exclusion" not in path
+        is_ours = "safecopy/_tracking" in path and "step_lock" not in path
         if event == "line" and is_ours and next(lines) == moment:
             raise KeyboardInterrupt
         return trace

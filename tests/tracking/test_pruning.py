@@ -2,8 +2,8 @@
 
 import pytest
 
-from safecopy.tracking import Batch, Mode, Region, history, pruning
-from safecopy.tracking.pruning import FORGOTTEN
+from safecopy._tracking import Batch, Mode, Region, history, pruning
+from safecopy._tracking.pruning import FORGOTTEN
 from tests.tracking.worlds import RAW
 
 READ, WRITE = Mode.READ, Mode.WRITE

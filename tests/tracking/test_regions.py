@@ -1,8 +1,8 @@
 from itertools import product
 from random import Random
 
-from safecopy.tracking import Access, Action, Mode, Region
-from safecopy.tracking.index import Index, Search
+from safecopy._tracking import Access, Action, Mode, Region
+from safecopy._tracking.index import Index, Search
 
 
 def layouts(count):

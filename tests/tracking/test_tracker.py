@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from safecopy.tracking import (
+from safecopy._tracking import (
     Action,
     Allocation,
     Certainty,
@@ -27,9 +27,9 @@ READ, WRITE, UPDATE, ATOMIC, FREE = Mode
 
 
 def test_it_imports_neither_numpy_nor_cuda():
-    code = "import sys, safecopy.tracking; print(*sys.modules)"
+    code = "import sys, safecopy._tracking; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "safecopy.tracking.tracker" in done.stdout
+    assert "safecopy._tracking.tracker" in done.stdout
     assert {"numpy", "pycuda", "cuda", "safecopy.sim"}.isdisjoint(done.stdout.split())
 
 

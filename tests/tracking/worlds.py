@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from safecopy.tracking import (
+from safecopy._tracking import (
     Access,
     Action,
     Allocation,

@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 import safecopy as sc
-from safecopy.runtime.debug import quarantine
-from safecopy.runtime.session import session
-from safecopy.sim import arenas
+from safecopy._session import quarantine
+from safecopy._session.state import session
+from safecopy.sim import _arenas
 from tests.faults import injection
 from tests.support import in_threads
 
@@ -90,7 +90,7 @@ def work(seed):
 
 
 def blocks_in_use():
-    return sum(not quarantine.holds(block.start) for block in list(arenas._blocks))
+    return sum(not quarantine.holds(block.start) for block in list(_arenas._blocks))
 
 
 def threads():

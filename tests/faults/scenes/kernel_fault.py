@@ -13,7 +13,7 @@ import threading
 import numpy as np
 
 import safecopy as sc
-from safecopy.runtime import backend
+from safecopy._cuda import backend
 
 # It waits for the host, so that all the work behind it is queued first; but for 10 s at most.
 SOURCE = """
@@ -33,7 +33,7 @@ def stand_in(_, how):
 
 def make_failures_stick():
     """As on a GPU. The simulator forgets one, so that the tests can share a context."""
-    from safecopy.sim.contexts import State
+    from safecopy.sim._contexts import State
 
     def keep(state, failure):
         vars(state)["failure"] = vars(state).get("failure") or failure

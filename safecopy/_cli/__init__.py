@@ -1,0 +1,4 @@
+"""The `safecopy` command.
+
+It parses the command line, and calls the package that does the work.
+"""

@@ -1,0 +1,159 @@
+"""The `safecopy` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._cuda import backend
+from .._errors import SafecopyError
+from .._reports.console import remark
+from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS
+from .._runner.outputs import Outputs
+from .._runner.program import Program
+from .._runner.supervisor import Supervisor
+from .._session import settings
+from .._session.state import session
+from .._tracking import is_compiled
+from .._verdicts.policy import configure
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # argparse would take -mMODULE for several flags. `_program` gets the word back.
+    masked = [re.sub("^-m(?=.)", "m", word) for word in words] if words[:1] == ["run"] else words
+    options = _parser().parse_args(masked)
+    try:
+        if options.command == "check":
+            return _check(options)
+        if options.command == "report":
+            return _report(options)
+        if options.command == "demo":
+            return _demo(options)
+        supervisor = _supervisor(options, words)
+    except SafecopyError as error:
+        remark(str(error))
+        return 2
+    supervisor.run()  # whose exceptions are the program's own
+    return 0
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            number = version("safecopy-cuda")
+        except PackageNotFoundError:
+            number = "not installed"
+        print(f"safecopy {number} ({'compiled' if is_compiled() else 'pure Python'})")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("safecopy", description="Finds races in PyCUDA programs.")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="show the version, and whether it is compiled"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    run = commands.add_parser(
+        "run",
+        help="check a program as it runs",
+        usage="safecopy run [OPTIONS] (SCRIPT | -m MODULE | -) [ARGS ...]",
+        epilog=f"Exits {HAZARD_STATUS} after a definite hazard, {INCOMPLETE_STATUS} in place of "
+        "0 if the check was incomplete, or else with the program's status.",
+        allow_abbrev=False,
+    )
+    check = commands.add_parser(
+        "check",
+        help="check source files, without running them",
+        epilog="Exits 1 after a finding, or else 2 if some code could not be checked.",
+    )
+    check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, or a folder")
+    report = commands.add_parser(
+        "report",
+        help="merge saved JSON reports",
+        epilog=f"Exits {HAZARD_STATUS} if one has a definite hazard, or else 2 if one is left out, "
+        "unfinished or incomplete.",
+        allow_abbrev=False,
+    )
+    report.add_argument("files", nargs="+", type=Path, metavar="FILE", help="from run --json")
+    demo = commands.add_parser("demo", help="show a race, its report and its fix")
+    for command in (run, demo):
+        command.add_argument("--backend", choices=settings.CHOICES["backend"])
+    run.add_argument("--debug", action="store_true", help="also catch host accesses from C code")
+    run.add_argument("--on-hazard", choices=settings.CHOICES["on_hazard"])
+    for command in (run, report):
+        command.add_argument("--json", type=Path, metavar="FILE", help="save the findings to FILE")
+        command.add_argument("--html", type=Path, metavar="FILE", help="draw them, as one page")
+        command.set_defaults(parser=command)
+    for command in (run, check, report):
+        command.add_argument(
+            "--allow-incomplete", action="store_true", help="do not fail for an incomplete check"
+        )
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a script")
+    run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def _check(options: argparse.Namespace) -> int:
+    from .._static.command import check
+
+    configure(allow_incomplete=options.allow_incomplete or None)
+    return check(options.paths)
+
+
+def _report(options: argparse.Namespace) -> int:
+    from .report import report
+
+    _require_distinct_outputs(options)
+    configure(allow_incomplete=options.allow_incomplete or None)
+    return report(options.files, options.json, options.html, session.settings.allow_incomplete)
+
+
+def _supervisor(options: argparse.Namespace, words: list[str]) -> Supervisor:
+    _require_distinct_outputs(options)
+    outputs = Outputs(*(file and file.absolute() for file in (options.json, options.html)))
+    flags = {
+        "backend": options.backend,
+        "on_hazard": options.on_hazard,
+        "debug": options.debug or None,
+        "allow_incomplete": options.allow_incomplete or None,
+    }
+    program = _program(options, words)
+    program.prepare()
+    return Supervisor(program, outputs, flags)
+
+
+def _program(options: argparse.Namespace, words: list[str]) -> Program:
+    words, is_module = words[len(words) - len(options.program) :], options.is_module
+    if words[:1] == ["--"]:
+        del words[0]
+    elif words and words[0].startswith("-m") and not is_module:
+        words[0], is_module = words[0].removeprefix("-m"), True
+    if not words:
+        options.parser.error("name a script, or with -m a module")
+    program = Program(words[0], is_module, words[1:])
+    if not program.can_be_opened():
+        options.parser.error(f"cannot open {words[0]!r}: it does not exist, or cannot be read")
+    return program
+
+
+def _require_distinct_outputs(options: argparse.Namespace) -> None:
+    files = [os.path.realpath(file) for file in (options.json, options.html) if file]
+    if len(set(files)) < len(files):
+        options.parser.error(f"--json and --html both name {options.json}")
+
+
+def _demo(options: argparse.Namespace) -> int:
+    from . import demo
+
+    configure(backend=options.backend, on_hazard="raise")
+    if session.settings.backend == "auto" and (problem := backend.gpu_problem()):
+        print(f"{problem} Using the simulator.")
+        configure(backend="sim")
+    return demo.main()

@@ -1,0 +1,116 @@
+"""`safecopy report`: saved JSON reports, merged into text, HTML or JSON."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from .._reports.console import TROUBLE_STATUS, OutputError, remark, show
+from .._reports.files import is_stream, refusal, save
+from .._reports.html.page import to_html
+from .._reports.json_format import read, to_json
+from .._reports.json_validation import UnreadableError
+from .._reports.merging import merge
+from .._reports.model import HAZARD_STATUS, Process, Results
+from .._reports.text import counted, printable, render, some_of, summarize, why_incomplete
+
+
+def report(
+    files: Sequence[Path],
+    json_file: Path | None,
+    html_file: Path | None,
+    allow_incomplete: bool = False,
+) -> int:
+    """Returns the exit status."""
+    with suppress(MemoryError):  # and leave the block, so that the reports' memory is freed
+        return _report(files, json_file, html_file, allow_incomplete)
+    remark("there is not enough memory to merge these reports.")
+    return TROUBLE_STATUS
+
+
+def _report(
+    files: Sequence[Path], json_file: Path | None, html_file: Path | None, allow_incomplete: bool
+) -> int:
+    for flag, output in (("--json", json_file), ("--html", html_file)):
+        if output and (problem := _why_keep(flag, output, files) or refusal(output)):
+            remark(problem)
+            return TROUBLE_STATUS
+
+    parts, unreadable = _read_all(files)
+    problems = [f"{file} is left out: {reason}" for file, reason in unreadable.items()]
+    if not parts:
+        for problem in problems:
+            remark(problem)
+        return TROUBLE_STATUS
+    results = merge(list(parts.values()))
+    unnamed = list(_unnamed_children(parts, files))
+    if unreadable:
+        results.coverage.incomplete.add("a report could not be read, so make it again")
+    if unnamed:
+        results.coverage.incomplete.add("a child's report was not named, so merge it too")
+
+    left_out = [f"Left out, and not merged: {file}." for file in unreadable]
+    if json_file and (problem := save(json_file, to_json(results))):
+        problems.append(problem)
+    if html_file and (problem := save(html_file, to_html(results, left_out))):
+        problems.append(problem)
+    is_shown = False
+    with suppress(OutputError):  # a hazard keeps its own status
+        for line in (*problems, *unnamed):
+            remark(line)
+        is_shown = show(_as_text(results, left_out, in_full=not (json_file or html_file)))
+
+    if results.has_definite_hazard:
+        return HAZARD_STATUS
+    is_accepted = allow_incomplete or not why_incomplete(results)
+    return 0 if is_accepted and is_shown and not problems else TROUBLE_STATUS
+
+
+def _why_keep(flag: str, output: Path, inputs: Sequence[Path]) -> str | None:
+    """After `--html out*.json`, the shell has made the first report the flag's value."""
+    if not os.path.isfile(output) or is_stream(output):
+        return None
+    if any(os.path.exists(each) and output.samefile(each) for each in inputs):
+        return f"{flag} would overwrite {output}, which is a report to merge; name another file"
+    with suppress(UnreadableError):
+        if not (read(output).merged and flag == "--json"):
+            return f"{flag} would overwrite {output}, which is a saved report; name another file"
+    return None
+
+
+def _read_all(files: Sequence[Path]) -> tuple[dict[Path, Results], dict[Path, str]]:
+    """The results of each file that can be read, and the reason for each that cannot."""
+    distinct: dict[str, Path] = {}
+    for file in files:  # patterns may overlap
+        distinct.setdefault(os.path.realpath(file), file)
+    parts, unreadable = {}, {}
+    for file in distinct.values():
+        try:
+            results = parts[file] = read(file)
+        except UnreadableError as error:
+            unreadable[file] = str(error)
+            continue
+        if not results.processes:  # the file's name is all that there is to go by
+            results.processes = (Process(str(file)),)
+            for finding in results.findings:
+                finding.processes = (str(file),)
+    return parts, unreadable
+
+
+def _unnamed_children(parts: Mapping[Path, Results], files: Sequence[Path]) -> Iterator[str]:
+    named = {file.name for file in files}
+    for file, part in parts.items():
+        if children := [name for name in part.children if name not in named]:
+            yield f"{file} leaves out its children, whose reports are {some_of(children)}."
+
+
+def _as_text(results: Results, left_out: Sequence[str], in_full: bool) -> str:
+    reports = [
+        printable(f"{each.report.kind} ({each.report.certainty}, {counted(each.count, 'time')}): ")
+        + f"{render(each.report)}\n"
+        for each in results.findings
+        if in_full
+    ]
+    return "\n".join([*reports, summarize(results, left_out)])

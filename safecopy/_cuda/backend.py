@@ -1,0 +1,132 @@
+"""The driver in use: PyCUDA's, or the simulator's. Loading it creates no context."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Final, Protocol, cast
+
+from .._effects import EFFECTS
+from .._errors import BackendError, ConfigError
+from .._session.state import session
+from .._system.locks import new_lock
+from . import bindings, libcuda
+
+USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SAFECOPY_BACKEND=sim."
+
+
+class Queries(Protocol):
+    def context_id(self, handle: int | None = None) -> int | None: ...
+    def primary_device(self, identity: int | None) -> int | None: ...
+    def stream_id(self, handle: int) -> int | None: ...
+    def stream_context(self, handle: int) -> int | None: ...
+    def stream_is_blocking(self, handle: int) -> bool: ...
+    def stream_is_capturing(self, handle: int) -> bool: ...
+    def context_has_faulted(self) -> bool: ...
+    def default_stream_is_done(self) -> bool: ...
+    def parameter_layout(
+        self, stream: int, launch: Callable[[memoryview], object]
+    ) -> tuple[range, ...] | None: ...
+    def memory_type(self, address: int) -> int | None: ...
+    def memory_context(self, address: int) -> int | None: ...
+    def memory_range(self, address: int) -> range: ...
+
+
+class Backend:
+    def __init__(self, simulated: bool, driver: Any, queries: Queries) -> None:
+        self.simulated = simulated
+        self.driver = driver
+        self.queries = queries
+        self.plain = calls_in(driver, EFFECTS)  # each call in the table of effects, with no hook
+        self.stream_type: type = driver.Stream
+
+    @property
+    def extras(self) -> bindings.Extras:
+        return _extras(self.simulated, self.driver)
+
+
+@cache  # a cached_property has a lock before Python 3.12, which a fork can leave held
+def _extras(simulated: bool, driver: Any) -> bindings.Extras:
+    if simulated:
+        return cast(bindings.Extras, import_module("safecopy.sim._extras"))
+    return bindings.Extras(driver)
+
+
+_lock = new_lock()
+_session: Final = session
+
+
+def get() -> Backend:
+    return _session.backend or _load_once()
+
+
+def _load_once() -> Backend:
+    with _lock:
+        # Importing PyCUDA may install the hooks, which comes back here. The first one stands.
+        loaded = _session.backend or _load()
+        _session.backend = loaded = _session.backend or loaded
+        return loaded
+
+
+def will_simulate() -> bool:
+    choice = session.settings.backend
+    return choice == "sim" or (choice == "auto" and not has_pycuda())
+
+
+def has_pycuda() -> bool:
+    return bool(sys.modules.get("pycuda") or find_spec("pycuda"))
+
+
+def gpu_problem() -> str | None:
+    """Why no GPU can be used, or None if one can. This initializes the driver."""
+    try:
+        driver = _import_pycuda()
+    except BackendError as error:
+        return str(error).partition(USE_THE_SIMULATOR)[0].strip()
+    try:
+        driver.init()
+        return None if driver.Device.count() else "There is no CUDA device."
+    except driver.Error as error:
+        return f"{error}."
+
+
+def _load() -> Backend:
+    if will_simulate():
+        if session.settings.backend == "auto":
+            print(
+                "safecopy: PyCUDA is not installed, so this runs on the simulator.", file=sys.stderr
+            )
+        from .. import sim
+        from ..sim import _queries
+        from ..sim._pycuda import driver
+
+        if seed := os.environ.get("SAFECOPY_SIM_SEED"):
+            if not seed.isdecimal():
+                raise ConfigError(f"SAFECOPY_SIM_SEED has the bad value {seed!r}; use an integer")
+            sim.set_schedule(int(seed))
+        return Backend(True, driver, _queries)
+    real = _import_pycuda()
+    if real.get_driver_version() < 12_000:
+        raise BackendError(f"safecopy needs a driver for CUDA 12 or later. {USE_THE_SIMULATOR}")
+    return Backend(False, real, libcuda.Queries(real.Error))
+
+
+def _import_pycuda() -> Any:
+    try:
+        return import_module("pycuda.driver")
+    except (ImportError, OSError) as error:
+        raise BackendError(f"PyCUDA cannot be loaded: {error}. {USE_THE_SIMULATOR}") from error
+
+
+def calls_in(driver: Any, names: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    calls: dict[str, Any] = {}
+    for name in names:
+        head, _, member = name.partition(".")
+        if head in vars(driver):  # the simulator lacks some
+            call = getattr(vars(driver)[head], member) if member else vars(driver)[head]
+            calls[name] = call.fget if isinstance(call, property) else call
+    return calls

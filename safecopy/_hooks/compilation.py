@@ -1,0 +1,83 @@
+"""Hooks that follow code from its source to a kernel, so that its PTX can be had later."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .._kernels import modules
+from .._kernels.modules import code_in
+from . import Call
+
+compile_plain = modules.recording_recipes
+
+
+def module_from_buffer(original: Call) -> Call:
+    def hook(buffer: Any, *args: Any, **kwargs: Any) -> Any:
+        module = original(buffer, *args, **kwargs)
+        modules.code_of(module, partial(code_in, buffer))
+        return module
+
+    return hook
+
+
+def module_from_file(original: Call) -> Call:
+    def hook(filename: Any, /) -> Any:
+        module = original(filename)
+        with suppress(OSError):
+            modules.code_of(module, partial(code_in, Path(filename).read_bytes()))
+        return module
+
+    return hook
+
+
+def add_data(original: Call) -> Call:
+    def hook(linker: Any, /, data: Any, *args: Any, **kwargs: Any) -> None:
+        original(linker, data, *args, **kwargs)
+        if not (code := code_in(data)).problem:
+            vars(linker).setdefault("_safecopy_inputs", []).append(code)
+
+    return hook
+
+
+def link_module(original: Call) -> Call:
+    """With several inputs that have PTX, we cannot tell which a kernel is from."""
+
+    def hook(linker: Any, /) -> Any:
+        module, inputs = original(linker), vars(linker).pop("_safecopy_inputs", [])
+        if len(inputs) == 1:
+            modules.code_of(module, inputs.pop)
+        return module
+
+    return hook
+
+
+def get_function(original: Call) -> Call:
+    def hook(module: Any, /, name: Any) -> Any:
+        function = original(module, name)
+        modules.introduce(function, module, name if isinstance(name, str) else name.decode())
+        modules.code_of(module).prefetch()
+        return function
+
+    return hook
+
+
+def get_global(original: Call) -> Call:
+    def hook(module: Any, /, name: Any) -> Any:
+        address, size = original(module, name)
+        modules.code_of(module).track_global(module, name, address, size)
+        return address, size
+
+    return hook
+
+
+# These queue nothing, and so are not in the table of effects.
+HOOKS = {
+    "module_from_buffer": module_from_buffer,
+    "module_from_file": module_from_file,
+    "Linker.add_data": add_data,
+    "Linker.link_module": link_module,
+    "Module.get_function": get_function,
+}

@@ -1,0 +1,79 @@
+"""Hooks on launches."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from .._errors import ArgumentError
+from .._kernels import modules
+from .._kernels.footprints import Footprint, Size
+from .._ptx.syntax.arguments import offsets, prepared_layout
+from .._session import operands
+from .._session.operands import Operand
+from .._submit import operations
+from .._submit.ordering import Arguments
+from .._tracking import Mode, Region
+from . import Call
+from .streams import timeline_for
+
+
+def _prepared_offsets(function: Any) -> tuple[int, ...]:
+    with suppress(AttributeError, TypeError):
+        return offsets(prepared_layout(function.arg_format)[1])
+    return ()
+
+
+def launch(original: Call) -> Call:
+    def hook(
+        function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
+    ) -> None:
+        arguments: Arguments = function, grid, block, packed, shared, stream
+        timeline, grid_size, block_size = timeline_for(stream), _size(grid), _size(block)
+        if timeline is None or not (grid_size[0] and block_size[0]):
+            original(*arguments)
+            return
+        profile = modules.profile_of(function)
+        data = packed if isinstance(packed, bytes) else bytes(packed)
+        if profile.offsets is None:
+            profile.offsets = _prepared_offsets(function)
+        uses: list[tuple[Operand, Mode]] = []
+        extents: dict[int, Region | None] = {}
+        for position, mode in profile.declared().items():
+            offset = _offset_of(position, profile)
+            if address := int.from_bytes(data[offset : offset + 8], "little"):
+                extents[offset] = None
+                uses += [(operands.from_pointer_on(address), mode)] if mode else []
+        footprint = Footprint(profile, grid_size, block_size, data, extents)
+        operations.launch(profile.noun, timeline, uses, original, footprint, arguments)
+
+    return hook
+
+
+def _size(size: Any) -> Size:
+    """In three dimensions. A size that PyCUDA refuses has a first dimension of 0."""
+    if isinstance(size, list):
+        size = tuple(size)
+    if not isinstance(size, tuple) or len(size) > 3:
+        return 0, 0, 0
+    x, y, z = _dimension(size, 0), _dimension(size, 1), _dimension(size, 2)
+    return x if y and z else 0, y, z
+
+
+def _dimension(size: tuple[Any, ...], axis: int) -> int:
+    if axis >= len(size):
+        return 1
+    given = size[axis]
+    length = given if isinstance(given, int) else int(given) if isinstance(given, np.integer) else 0
+    return length if 0 < length < 1 << 32 else 0
+
+
+def _offset_of(position: int, profile: modules.Profile) -> int:
+    starts = profile.offsets or ()
+    if position >= len(starts):
+        raise ArgumentError(
+            f"parameter {position} of {profile.noun} is declared, but it takes {len(starts)}"
+        )
+    return starts[position]

@@ -1,0 +1,50 @@
+"""The hook on `Function.__call__`, which turns a launch's arguments into a block of bytes."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+import numpy as np
+
+from .._cuda import backend
+from .._kernels import modules
+from .._ptx.syntax.arguments import offsets, pycuda_layout
+from .._session import operands
+from .._submit import operations
+from . import Call
+
+_POINTER: Final = np.uintp(0)
+_ndarray: Final = np.ndarray
+
+
+def pack_arguments(original: Call) -> Call:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        """The first of `args` is the function."""
+        if any(issubclass(type(each), _ndarray) for each in args):
+            args = tuple(map(_checked, args))
+        profile = modules.profile_of(args[0])
+        if profile.offsets is None or len(profile.offsets) != len(args) - 1:
+            profile.offsets = offsets(pycuda_layout(map(_as_packed, args[1:])))
+        return original(*args, **kwargs)
+
+    return hook
+
+
+def _checked(arg: Any) -> Any:
+    """PyCUDA passes an array by pointer if its own `base` is managed memory, and else by value."""
+    managed = backend.get().driver.ManagedAllocation
+    if not isinstance(arg, np.ndarray) or isinstance(arg.base, managed):
+        return arg
+    # `np.asarray` returns an untracked array as it is, but a tracked one with one more base.
+    whole = arg.base if type(arg) is np.ndarray and arg.flags.forc else None
+    if isinstance(whole, np.ndarray) and isinstance(whole.base, managed) and whole.size == arg.size:
+        return whole
+    operations.host_read(operands.in_buffer(arg))
+    return arg
+
+
+def _as_packed(arg: Any) -> Any:
+    is_managed = isinstance(getattr(arg, "base", None), backend.get().driver.ManagedAllocation)
+    if is_managed or not isinstance(arg, np.generic | np.ndarray):
+        return _POINTER
+    return arg

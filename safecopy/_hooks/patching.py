@@ -1,0 +1,161 @@
+"""Puts a hook on each call in the table of effects, and takes them off again.
+
+The hooks go on PyCUDA's own modules and classes. There are no proxies, so every library that uses
+PyCUDA is covered, and every object keeps its type.
+"""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from .._cuda import backend
+from .._effects import EFFECTS, Allocate, Effect, Transfer
+from .._errors import BackendError
+from .._session.state import session
+from .._system.locks import new_lock
+from .._verdicts.policy import summary
+from . import Call, allocations, compilation, launches, packing, streams, transfers
+from .imports import OnImport
+from .rebinding import rebind
+
+_HOOKS: dict[Effect, Callable[[Call], Call]] = {
+    Effect.INITIALIZE: streams.initialize,
+    Effect.NEW_STREAM: streams.new_stream,
+    Effect.NEW_EVENT: streams.new_event,
+    Effect.EXPOSE_STREAM: streams.expose_stream,
+    Effect.RECORD: streams.record,
+    Effect.STREAM_WAITS: streams.stream_waits,
+    Effect.WAIT_FOR_STREAM: streams.wait_for_stream,
+    Effect.WAIT_FOR_EVENT: streams.wait_for_event,
+    Effect.WAIT_FOR_CONTEXT: streams.wait_for_context,
+    Effect.WAIT_FOR_BOTH_EVENTS: streams.wait_for_both_events,
+    Effect.DESTROY_CONTEXT: streams.destroy_context,
+    Effect.PACK_ARGUMENTS: packing.pack_arguments,
+    Effect.LAUNCH: launches.launch,
+    Effect.ATTACH: streams.attach,
+    Effect.ALLOCATE_PITCHED: allocations.allocate_pitched,
+    Effect.EXPOSE_GLOBAL: compilation.get_global,
+    Effect.FREE: allocations.free,
+    Effect.RETURN_TO_POOL: allocations.return_to_pool,
+    Effect.EMPTY_POOL: allocations.empty_pool,
+    Effect.SET_SOURCE_BUFFER: partial(transfers.set_buffer, end="src"),
+    Effect.SET_DESTINATION_BUFFER: partial(transfers.set_buffer, end="dst"),
+    Effect.READ_BUFFER: transfers.read_buffer,
+    Effect.DESCRIBED_COPY: transfers.described_copy,
+}
+
+_lock = new_lock()
+_undo: ExitStack | None = None
+
+
+def install() -> None:
+    """Check every PyCUDA call from now on, and print a summary at exit. Twice is the same as once.
+
+    On the simulator, this is also what makes `import pycuda` work.
+    """
+    backend.get()  # under `safecopy run`, loading PyCUDA is enough to put the hooks on
+    with _lock:
+        if hook():
+            assert _undo is not None
+            atexit.register(_print_summary)
+            _undo.callback(atexit.unregister, _print_summary)
+
+
+def uninstall() -> None:
+    """Undo `install`. Work in flight causes no more hazards, since its waits may not be seen.
+
+    A typed buffer's memory is still freed or reused only after a wait that safecopy sees.
+    """
+    global _undo
+    with _lock:
+        if _undo:
+            undo, _undo = _undo, None
+            undo.close()
+            session.tracker.forget()
+            # So that the one-line swap installs again, if it is run again.
+            sys.modules.pop("safecopy.driver", None)
+            vars(sys.modules["safecopy"]).pop("driver", None)
+
+
+def hook() -> bool:
+    """Put the hooks on. False if they already were."""
+    global _undo
+    loaded = backend.get()
+    with _lock:
+        if _undo:
+            return False
+        if loaded.simulated:
+            _impersonate_pycuda(loaded.driver)
+        if session.observer:  # start debug mode now, before the program's threads block signals
+            session.observer.report()
+        _undo = undo = ExitStack()
+        session.has_hooks = True
+        undo.callback(setattr, session, "has_hooks", False)
+        hooks = {}
+        for name, original in (
+            loaded.plain | backend.calls_in(loaded.driver, compilation.HOOKS)
+        ).items():
+            owner, _, member = name.rpartition(".")
+            replacement = _hook_for(name, original)
+            replacement.__name__ = replacement.__qualname__ = original.__name__
+            replacement.__doc__, replacement.__module__ = original.__doc__, "pycuda.driver"
+            if owner:
+                _patch(undo, getattr(loaded.driver, owner), member, replacement)
+            else:
+                _patch(undo, loaded.driver, member, replacement)
+                hooks[original] = replacement
+        rebind({id(original): replacement for original, replacement in hooks.items()})
+        undo.callback(
+            rebind, {id(replacement): original for original, replacement in hooks.items()}
+        )
+        undo.callback(OnImport("pycuda.gpuarray", partial(_hook_gpuarray, undo)).cancel)
+        if not loaded.simulated:
+            undo.callback(OnImport("pycuda.compiler", partial(_hook_compiler, undo)).cancel)
+        return True
+
+
+def _impersonate_pycuda(driver: object) -> None:
+    from ..sim._pycuda import impersonate
+
+    if sys.modules.get("pycuda.driver", driver) is not driver:
+        raise BackendError("the simulator cannot stand in for PyCUDA, which is already imported")
+    impersonate()
+
+
+def _hook_gpuarray(undo: ExitStack, gpuarray: Any) -> None:
+    _patch(undo, gpuarray, "_as_strided", allocations.keep_tracking(gpuarray._as_strided))
+
+
+def _hook_compiler(undo: ExitStack, compiler: Any) -> None:
+    _patch(undo, compiler, "compile_plain", compilation.compile_plain(compiler.compile_plain))
+
+
+def _hook_for(name: str, original: Call) -> Call:
+    effect = EFFECTS.get(name)
+    if effect is None:
+        return compilation.HOOKS[name](original)
+    if isinstance(effect, Transfer):
+        return transfers.transfer(original, effect)
+    if isinstance(effect, Allocate):
+        return allocations.allocate(original, effect)
+    return _HOOKS[effect](original)
+
+
+def _patch(undo: ExitStack, target: object, name: str, function: Call) -> None:
+    before = inspect.getattr_static(target, name)
+    if name in vars(target):
+        undo.callback(setattr, target, name, before)
+    else:
+        undo.callback(delattr, target, name)
+    is_wrapped = isinstance(before, property | staticmethod)
+    setattr(target, name, type(before)(function) if is_wrapped else function)
+
+
+def _print_summary() -> None:
+    print(summary(), file=sys.stderr)

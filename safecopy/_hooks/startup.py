@@ -1,0 +1,45 @@
+"""Gets the hooks on before a program's first PyCUDA call, while importing as little as can be.
+
+A program may set variables such as OMP_NUM_THREADS before it imports NumPy, so on a GPU we load
+neither NumPy nor PyCUDA ahead of it.
+"""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from collections.abc import Callable
+
+from .._cuda import backend
+from .._session.state import session
+from .imports import OnImport
+
+
+def arm(allow_uncomputed: bool = False) -> Callable[[], None]:
+    """Returns the undo. With `allow_uncomputed`, a simulated kernel needs no stand-in."""
+    watcher = None
+    if backend.will_simulate() or not backend.has_pycuda():
+        _hook()
+    else:
+        watcher = OnImport("pycuda.driver", _hook, hint=backend.USE_THE_SIMULATOR)
+    if allow_uncomputed:
+        from ..sim import _kernels
+
+        session.coverage.uncomputed_kernels = _kernels.allow_uncomputed()
+
+    def disarm() -> None:
+        if watcher:
+            watcher.cancel()
+        if patching := sys.modules.get(f"{__package__}.patching"):
+            patching.uninstall()
+
+    return disarm
+
+
+def _hook(*_: object) -> None:
+    from . import aborts, patching
+
+    patching.hook()
+    if not backend.get().simulated:
+        session.listeners.append(aborts.on_finding)
+        atexit.register(aborts.at_exit)  # ahead of the program's PyCUDA handlers, so it runs after

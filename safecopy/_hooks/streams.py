@@ -1,0 +1,148 @@
+"""Hooks on contexts, streams and events."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Final
+
+from .._cuda import backend
+from .._session import registry
+from .._session.sites import here
+from .._session.state import session
+from .._submit import captures, operations, ordering
+from .._tracking import Action, Event, Timeline
+from . import Call
+
+_session: Final = session
+
+
+def timeline_for(stream: object) -> Timeline | None:
+    """The twin of a `stream` argument, or None if the call is not to be checked.
+
+    That is so if PyCUDA is going to refuse it, or for a reference to a hook that has outlived
+    `uninstall`.
+    """
+    if not _session.has_hooks:
+        return None
+    if stream is None or isinstance(stream, backend.get().stream_type):
+        return registry.timeline_of(stream)
+    return None
+
+
+def initialize(original: Call) -> Call:
+    def hook(*args: Any, **kwargs: Any) -> None:
+        try:
+            original(*args, **kwargs)
+        except backend.get().driver.Error as error:
+            error.args = (f"{error}. {backend.USE_THE_SIMULATOR}",)
+            raise
+
+    return hook
+
+
+def new_stream(original: Call) -> Call:
+    def hook(stream: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(stream, *args, **kwargs)
+        registry.timeline_of(stream, here())
+
+    return hook
+
+
+def new_event(original: Call) -> Call:
+    untimed = int(backend.get().driver.event_flags.DISABLE_TIMING)
+
+    def hook(*args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        flags = args[1] if len(args) > 1 else kwargs.get("flags", 0)
+        args[0]._safecopy = Event(not flags & untimed, here())
+
+    return hook
+
+
+def expose_stream(original: Call) -> Call:
+    def hook(stream: Any) -> Any:
+        handle = original(stream)
+        registry.escape(registry.timeline_of(stream))
+        return handle
+
+    return hook
+
+
+def record(original: Call) -> Call:
+    def hook(event: Any, /, stream: Any = None) -> Any:
+        if (timeline := timeline_for(stream)) is None:
+            return original(event, stream)
+        return ordering.record(registry.event_of(event), timeline, original, (event, stream))
+
+    return hook
+
+
+def stream_waits(original: Call) -> Call:
+    event_type = backend.get().driver.Event
+
+    def hook(stream: Any, event: Any, /) -> None:
+        if isinstance(event, event_type):
+            timeline = registry.timeline_of(stream)
+            ordering.stream_waits(timeline, registry.event_of(event), original, (stream, event))
+        else:
+            original(stream, event)
+
+    return hook
+
+
+def wait_for_stream(original: Call) -> Call:
+    def hook(stream: Any, /) -> Any:
+        return ordering.wait_for_stream(registry.timeline_of(stream), original, (stream,))
+
+    return hook
+
+
+def wait_for_event(original: Call) -> Call:
+    def hook(event: Any, /) -> Any:
+        return ordering.wait_for_event(registry.event_of(event), original, (event,))
+
+    return hook
+
+
+def wait_for_context(original: Call) -> Call:
+    return lambda: ordering.wait_for_context(registry.current_context(), original)
+
+
+def wait_for_both_events(original: Call) -> Call:
+    def hook(event: Any, other: Any, /) -> Any:
+        both = [
+            registry.event_of(each)
+            for each in (event, other)
+            if isinstance(each, backend.get().driver.Event)
+        ]
+        markers = [twin.latest for twin in both]
+        for marker in markers:
+            captures.refuse_marker(marker)
+        elapsed = original(event, other)
+        for twin, marker in zip(both, markers, strict=True):
+            ordering.host_wait(marker, twin, lambda: None)
+        return elapsed
+
+    return hook
+
+
+def destroy_context(original: Call) -> Call:
+    def hook(context: Any, /) -> None:
+        identify = partial(backend.get().queries.context_id, context.handle)
+        identity = identify()
+        original(context)
+        if identify() != identity:  # a primary context lives on while others hold it
+            session.tracker.destroy(registry.context_with(identity), Action("the host", here()))
+
+    return hook
+
+
+def attach(original: Call) -> Call:
+    def hook(allocation: Any, /, mem_flags: Any, stream: Any = None) -> None:
+        call = partial(original, allocation, mem_flags, stream)
+        if timeline := timeline_for(stream):
+            operations.launch("an attach", timeline, [], call)
+        else:
+            call()
+
+    return hook

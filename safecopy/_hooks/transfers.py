@@ -1,0 +1,161 @@
+"""Hooks on copies and memsets, and on the calls that read an array on the host.
+
+Where a hook cannot make sense of its arguments it calls PyCUDA unchecked, so that the program gets
+PyCUDA's own error.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from operator import index
+from typing import Any, Final
+
+from .._cuda import backend
+from .._effects import End, Side, Transfer
+from .._reports.sources import Location
+from .._reports.warning import warn_at
+from .._session import operands, registry
+from .._session.operands import Operand
+from .._session.sites import here
+from .._submit import operations
+from .._tracking import Allocation, Place, Region
+from . import Call
+from .streams import timeline_for
+
+_BAD_ARGUMENTS: Final = (TypeError, ValueError, KeyError, BufferError)
+_IN_AN_ARRAY: Final = Operand(None, Region(0, 0), Place.DEVICE)
+
+
+def transfer(original: Call, effect: Transfer) -> Call:
+    names, unit, is_async = effect.parameters, effect.unit, effect.is_async
+    count, stream, pitch, height = (
+        names.index(name) if name in names else -1
+        for name in (effect.count or "", "stream", "pitch", "height")
+    )
+    to = _End(effect.destination, names)
+    origin = _End(effect.source, names) if effect.source else None
+
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        call, given = original, args
+        if kwargs:
+            call = partial(original, **kwargs)
+        if len(args) < len(names):
+            given = (*args, *[kwargs.get(name) for name in names[len(args) :]])
+        try:
+            timeline = timeline_for(given[stream] if is_async else None)
+            if timeline is not None:
+                destination = to.locate(given)
+                source = None if origin is None else origin.locate(given)
+                buffer = destination if to.is_buffer or source is None else source
+                width = buffer.region.end - buffer.region.start
+                if count >= 0:
+                    width = _size(given[count]) * unit
+                rows = [(_size(given[pitch]), _size(given[height]))] if pitch >= 0 else None
+        except _BAD_ARGUMENTS:
+            timeline = None
+        if timeline is None:
+            return call(*args)
+        source = None if source is None else source.select(0, width)
+        destination = destination.select(0, width, rows)
+        return operations.transfer(timeline, destination, source, is_async, call, args)
+
+    return hook
+
+
+class _End:
+    """One end of a transfer, among its call's arguments."""
+
+    def __init__(self, end: End, parameters: tuple[str, ...]) -> None:
+        self._position = parameters.index(end.parameter)
+        self._is_array = end.side is Side.ARRAY
+        self.is_buffer = end.side is Side.BUFFER
+
+    def locate(self, args: tuple[Any, ...]) -> Operand:
+        value = args[self._position]
+        if self._is_array:
+            return _IN_AN_ARRAY
+        if self.is_buffer:
+            return _in_buffer(value, may_have_gaps=False)
+        operand = operands.at_pointer(value)
+        if operand.allocation is not None or not (adopted := registry.adopt_device(value)):
+            return operand
+        _note_late(adopted)
+        return operands.at_pointer(value)
+
+
+def read_buffer(original: Call) -> Call:
+    def hook(bf_obj: Any) -> Any:
+        with suppress(*_BAD_ARGUMENTS):
+            operations.host_read(operands.in_buffer(bf_obj))
+        return original(bf_obj)
+
+    return hook
+
+
+def set_buffer(original: Call, end: str) -> Call:
+    def hook(descriptor: Any, buffer: Any, /) -> None:
+        original(descriptor, buffer)
+        vars(descriptor)[f"_safecopy_{end}"] = _in_buffer(buffer)
+
+    return hook
+
+
+def described_copy(original: Call) -> Call:
+    def hook(descriptor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = partial(original, descriptor, *args, **kwargs)
+        streams = [each for each in args if isinstance(each, backend.get().driver.Stream)]
+        stream = streams[0] if streams else None
+        try:
+            destination, source = _described(descriptor, "dst"), _described(descriptor, "src")
+        except _BAD_ARGUMENTS:
+            return call()
+        return operations.transfer(
+            registry.timeline_of(stream), destination, source, bool(streams), call
+        )
+
+    return hook
+
+
+def _described(descriptor: Any, end: str) -> Operand:
+    x, y, z, pitch, rows, memory_type = (
+        _size(getattr(descriptor, f"{end}_{field}", 0))
+        for field in ("x_in_bytes", "y", "z", "pitch", "height", "memory_type")
+    )
+    width, height = _size(descriptor.width_in_bytes), _size(descriptor.height)
+    pitch, rows = pitch or width, rows or height  # the driver takes 0 to mean tightly packed
+    if memory_type == operands.HOST_MEMORY:
+        base: Operand = vars(descriptor)[f"_safecopy_{end}"]
+    elif memory_type == operands.CUDA_ARRAY:
+        base = _IN_AN_ARRAY
+    else:
+        base = operands.at_pointer(getattr(descriptor, f"{end}_device"))
+    axes = [(pitch, height), (pitch * rows, _size(getattr(descriptor, "depth", 1)))]
+    return base.select((z * rows + y) * pitch + x, width, axes)
+
+
+def _in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
+    operand = operands.in_buffer(buffer, may_have_gaps)
+    is_settled = operand.allocation is not None or operand.place is Place.PAGEABLE
+    if is_settled or not (adopted := registry.adopt_host(buffer)):
+        return operand
+    _note_late(adopted)
+    return operands.in_buffer(buffer)
+
+
+def _note_late(allocation: Allocation) -> None:
+    """Memory from before the hooks is taken up at its first use, but its arrays stay plain."""
+    if allocation.place is not Place.DEVICE:
+        location = Location.of(here())
+        message = (
+            "this array was made before safecopy was installed. Copies to and from it are checked, "
+            "but the host's own reads and writes of it will be missed; allocate it again."
+        )
+        warn_at(UserWarning(message), location.file, location.line)
+
+
+def _size(value: Any) -> int:
+    size = value if isinstance(value, int) else index(value)
+    if size < 0 or size >> 64:
+        raise ValueError("it does not fit in a size_t")
+    return size

@@ -1,0 +1,116 @@
+"""NumPy's two ways to reach an array's elements that are not arrays themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import NDArray
+
+from .._tracking import Mode
+from . import index_kinds
+from .full_check import Call, Checked
+from .host_accesses import check
+from .lookalikes import Lookalike
+from .rules import READ, reads
+from .selections import flat, flat_size
+
+if TYPE_CHECKING:
+    from .tracked import TrackedArray
+
+
+class Flat(Checked, metaclass=Lookalike, of=np.flatiter):
+    """Stands in for `numpy.flatiter`, which cannot be subclassed."""
+
+    def __init__(self, array: TrackedArray) -> None:
+        self.base = array
+        self._iterator = array.view(np.ndarray).flat
+
+    def _tracked(self) -> TrackedArray:
+        return self.base.reshape(-1).view(type(self.base))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)
+
+    def copy(self) -> NDArray[Any]:
+        return self.base.flatten()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.copy(), dtype)
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        if self._iterator.index < self.base.size:
+            check(self.base._touch_flat(Mode.READ, self._iterator.index))
+        return next(self._iterator)
+
+    def __getitem__(self, key: Any) -> Any:
+        call = Call()
+        key = call.unwrap(key)
+        check(call.touches + self.base._touch_flat(Mode.READ, key))
+        return self._iterator[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        call = Call()
+        (key, value), _ = call.unwrap_all((key, value), {})
+        used = reads(lambda array: flat(array, slice(flat_size(self.base, key))))
+        call.assign(iter([(value, used)]), READ)
+        check(call.touches + self.base._touch_flat(Mode.WRITE, key))
+        self._iterator[key] = value
+
+
+for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(Flat, _name, getattr(NDArrayOperatorsMixin, _name))
+
+
+class _Record(np.void, metaclass=Lookalike, of=np.void):  # type: ignore[misc]
+    """An element of a structured array. Unlike other scalars it is a view, and can be written.
+
+    NumPy keeps a subclass in any dtype made from it, so use it only when work is in flight.
+    """
+
+    _element: TrackedArray | None = None
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._element is None or isinstance(key, slice | tuple) or key is ...:
+            return super().__getitem__(key)
+        field = self._element[self._field(key)]
+        return field if field.ndim else field[()]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._element is None:
+            super().__setitem__(key, value)
+        else:
+            self._element[self._field(key)] = value
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype((np.void, super().dtype)) if self._element is None else self._element.dtype
+
+    def _field(self, key: Any) -> Any:
+        return (self.dtype.names or ())[key] if index_kinds.is_integer(key) else key
+
+    def _as_void(self) -> Any:
+        return np.asarray(self).view(self.dtype)[()]
+
+    def __repr__(self) -> str:
+        return repr(self._as_void())
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._as_void().copy()
+
+    def __reduce__(self) -> Any:
+        return self._as_void().__reduce__()
+
+
+def record(element: TrackedArray) -> Any:
+    record: Any = element.view(np.ndarray).view((_Record, element.dtype))[()]
+    record._element = element
+    return record

@@ -1,0 +1,154 @@
+"""What a call of a NumPy function, an ndarray method or a ufunc does to each of its arguments."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from .._bytesets.byte_runs import Runs
+from .._tracking import Doubt, Mode
+from . import numpy_functions, selections
+from .host_accesses import Share
+from .rules import READ, RULES, UNTOUCHED, UPDATE, WRITE, Given, Role, Roles, reads, writes
+
+_KNOWN = frozenset(RULES).union(
+    numpy_functions.READ_ALL,
+    numpy_functions.VIEW_OR_COPY,
+    numpy_functions.FIRST_UNTOUCHED,
+    numpy_functions.ALL_UNTOUCHED,
+    numpy_functions.READ_SOME,
+    numpy_functions.CALL_BACK,
+)
+# They may write their first argument, as may those with a parameter in `_IN_PLACE`.
+_WRITE_FIRST = numpy_functions.names(
+    numpy="copyto fill_diagonal nan_to_num place put put_along_axis putmask",
+    ndarray="fill partition sort",
+    recfunctions="assign_fields_by_name",
+)
+_IN_PLACE = {"overwrite_input", "inplace"}
+_CLASSIFYING = (np.isnan, np.isinf, np.isfinite)  # for integers the answer is fixed
+
+
+@dataclass(frozen=True)
+class Function:
+    """A NumPy function or an ndarray method."""
+
+    name: str
+    parameters: tuple[str, ...]  # the positional ones
+    default: Role  # of an array that `roles` does not mention
+    doubt: Doubt  # for a hazard with elements that it may skip
+    written: frozenset[int | str]  # the positions and keywords that `roles` may say are written
+    calls_back: bool
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def of(function: Callable[..., Any], is_method: bool) -> Function:
+        name = own = (
+            f"ndarray.{function.__name__}" if is_method else numpy_functions.name_of(function)
+        )
+        if is_method and name not in _KNOWN:
+            name = f"numpy.{function.__name__}"
+            function = getattr(np, function.__name__, function)
+        listed = numpy_functions.PARAMETERS.get(own) or numpy_functions.PARAMETERS.get(name)
+        parameters = tuple(listed.split()) if listed else _parameters(function)
+        default, reason = READ, f"`{function.__name__}` may skip the elements that are in flight"
+        if name not in _KNOWN:
+            default = Role(Mode.READ, Share.ANY)
+            reason = f"safecopy does not know which elements `{function.__name__}` uses"
+        elif name in numpy_functions.READ_SOME:
+            default = Role(Mode.READ, Share.SOME)
+        elif name in numpy_functions.ALL_UNTOUCHED or name in numpy_functions.CALL_BACK:
+            default = UNTOUCHED
+        written: set[int | str] = {"out", "output"}
+        if name in _WRITE_FIRST or _IN_PLACE.intersection(parameters):
+            written |= {0, *parameters[:1]}
+        written |= {position for position, each in enumerate(parameters) if each in written}
+        doubt, calls_back = Doubt(None, reason), name in numpy_functions.CALL_BACK
+        return Function(name, parameters, default, doubt, frozenset(written), calls_back)
+
+    @property
+    def is_known(self) -> bool:
+        return self.name in _KNOWN
+
+    def roles(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Roles:
+        """Arguments with their roles. One argument can have several."""
+        given = Given({**dict(zip(self.parameters, args, strict=False)), **kwargs}, args)
+        first = args[0] if args else kwargs.get(self.parameters[0]) if self.parameters else None
+        outputs = given.out if isinstance(given.out, tuple) else (given.out,)
+        if not self.is_known:
+            yield from ((each, Role(Mode.WRITE, Share.ANY)) for each in outputs)
+            return
+        is_masked = "where" in given.named and given.where is not True
+        if is_masked and self.name == "numpy.clip":  # which passes its arguments on to a ufunc
+            bounds = given.a_min, given.a_max, given.min, given.max
+            yield from _elementwise((first, *bounds), outputs, given.where)
+            return
+        yield from ((each, WRITE) for each in outputs)
+        if self.name in RULES:
+            yield from RULES[self.name](first, given)
+        elif self.name in numpy_functions.FIRST_UNTOUCHED:
+            yield first, UNTOUCHED
+        elif given.overwrite_input or given.inplace:
+            yield first, UPDATE
+        elif is_masked:
+            yield first, reads(selections.masked, given.where)
+
+
+def of_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Roles:
+    """As `Function.roles`. An array that is not mentioned is read."""
+    outputs, mask = options.get("out", ()), options.get("where", True)
+    if method == "at":
+        yield inputs[0], Role(Mode.UPDATE, partial(selections.indexed, key=inputs[1]))
+    elif method in ("__call__", "outer"):
+        if any(map(_is_empty, inputs)) or (ufunc in _CLASSIFYING and _is_integral(inputs[0])):
+            yield from ((each, UNTOUCHED) for each in inputs)
+            inputs = ()
+        if method == "outer" and mask is not True and inputs:
+            yield inputs[0], reads(_outer_rows, mask, inputs[1])
+            inputs = inputs[1:]
+        yield from _elementwise(inputs, outputs, mask)
+    else:
+        yield from ((each, WRITE) for each in outputs)
+        if method == "reduceat":
+            yield inputs[0], reads(_from_lowest, inputs[1], options.get("axis", 0))
+        elif mask is not True:
+            yield inputs[0], reads(selections.masked, mask)
+
+
+def _elementwise(inputs: Sequence[Any], outputs: Sequence[Any], mask: Any) -> Roles:
+    if mask is True:
+        yield from ((each, WRITE) for each in outputs)
+    else:
+        yield from ((each, reads(selections.masked, mask)) for each in inputs)
+        yield from ((each, writes(selections.masked, mask)) for each in outputs)
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.size
+
+
+def _is_integral(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biu"
+
+
+def _outer_rows(array: selections.Array, mask: Any, other: Any) -> Iterator[Runs]:
+    return selections.masked(array[(..., *[None] * np.ndim(other))], mask)
+
+
+def _from_lowest(array: selections.Array, starts: Any, axis: Any) -> Iterator[Runs]:
+    """The last of `reduceat`'s ranges runs to the end, so together they leave no gap."""
+    view = np.moveaxis(array, axis, 0)
+    return selections.whole(view[np.min(starts) if np.size(starts) else len(view) :])
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    try:
+        declared = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return tuple(each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD)

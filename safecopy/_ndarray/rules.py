@@ -1,0 +1,389 @@
+"""A rule for each NumPy function that writes an argument other than `out`, or skips part of one.
+
+A rule gets the call's first argument and all of them by name, and yields arguments with their
+roles. It must read no array and raise nothing: a selection does that work, and only if needed.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from .._bytesets.byte_runs import Runs
+from .._tracking import Mode
+from .host_accesses import Share
+from .numpy_functions import names
+from .selections import (
+    Array,
+    Selection,
+    along_axis,
+    compressed,
+    cycled,
+    flat,
+    indexed,
+    masked,
+    printed,
+    taken,
+    whole,
+)
+
+
+@dataclass(frozen=True)
+class Role:
+    mode: Mode | None
+    elements: Selection | Share | None = None  # None for all of them
+
+
+@dataclass(frozen=True)
+class Given:
+    """A call's arguments, as attributes. One that was left out is None."""
+
+    named: dict[str, Any]
+    positional: Sequence[Any]
+
+    def __getattr__(self, name: str) -> Any:
+        return self.named.get(name)
+
+
+Roles = Iterator[tuple[Any, Role]]
+Rule = Callable[[Any, Given], Roles]
+
+READ, WRITE, UPDATE, UNTOUCHED = Role(Mode.READ), Role(Mode.WRITE), Role(Mode.UPDATE), Role(None)
+READ_SOME, WRITE_SOME = Role(Mode.READ, Share.SOME), Role(Mode.WRITE, Share.SOME)
+
+RULES: dict[str, Rule] = {}
+
+
+def reads(select: Callable[..., Iterable[Runs]], *arguments: Any) -> Role:
+    return Role(Mode.READ, lambda array: select(array, *arguments))
+
+
+def writes(select: Callable[..., Iterable[Runs]], *arguments: Any) -> Role:
+    return Role(Mode.WRITE, lambda array: select(array, *arguments))
+
+
+def _rule(**modules: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names(**modules), rule))
+        return rule
+
+    return register
+
+
+def _first(role_for: Callable[[Given], Role], **modules: str) -> None:
+    """A rule that concerns only the first argument."""
+    _rule(**modules)(lambda first, given: iter([(first, role_for(given))]))
+
+
+# Writing
+
+
+_first(lambda _: WRITE, ndarray="fill")
+_first(lambda _: UPDATE, ndarray="sort partition")
+
+
+@_rule(numpy="copyto")
+def _copyto(target: Any, given: Given) -> Roles:
+    if given.named.get("where", True) is True:
+        yield target, WRITE
+    else:
+        yield target, writes(masked, given.where)
+        yield given.src, reads(masked, given.where)
+
+
+def _scatter(target: Any, written: Role) -> Roles:
+    yield target, written
+    # NumPy works on a copy of such a target and writes all of it back, which would undo a download.
+    if isinstance(target, np.ndarray) and not (target.flags.c_contiguous and target.flags.aligned):
+        yield target, READ
+
+
+@_rule(numpy="put")
+def _put(target: Any, given: Given) -> Roles:
+    indices, values = given.named.get("ind", given.indices), given.named.get("v", given.values)
+    yield from _scatter(target, writes(taken, indices, None, given.mode))
+    yield values, reads(lambda array: flat(array, slice(np.size(indices))))
+
+
+@_rule(numpy="putmask")
+def _putmask(target: Any, given: Given) -> Roles:
+    yield from _scatter(target, writes(compressed, given.mask))
+    yield given.values, reads(cycled, given.mask)
+
+
+@_rule(numpy="place")
+def _place(target: Any, given: Given) -> Roles:
+    yield from _scatter(target, writes(compressed, given.mask))
+    yield given.vals, reads(lambda array: flat(array, slice(np.count_nonzero(given.mask))))
+
+
+@_rule(numpy="put_along_axis")
+def _put_along_axis(target: Any, given: Given) -> Roles:
+    yield target, writes(along_axis, given.indices, given.axis)
+
+
+@_rule(numpy="fill_diagonal")
+def _fill_diagonal(target: Any, given: Given) -> Roles:
+    def diagonal() -> slice:
+        shape = np.shape(target)
+        step = sum(shape[-1] ** power for power in range(len(shape)))
+        return slice(0, shape[1] ** 2 if len(shape) == 2 and not given.wrap else None, step)
+
+    yield target, writes(lambda array: flat(array, diagonal()))
+    yield given.val, reads(lambda array: flat(array, slice(len(range(target.size)[diagonal()]))))
+
+
+@_rule(numpy="nan_to_num")
+def _nan_to_num(array: Any, given: Given) -> Roles:
+    if not given.named.get("copy", True) and isinstance(array, np.ndarray):
+        yield array, READ if array.dtype.kind in "fc" else UNTOUCHED
+        yield array, writes(lambda array: masked(array, ~np.isfinite(array)))
+
+
+@_rule(recfunctions="assign_fields_by_name")
+def _assign_fields(target: Any, given: Given) -> Roles:
+    yield target, WRITE if given.named.get("zero_unassigned", True) else WRITE_SOME
+    yield given.src, READ_SOME
+
+
+@_rule(recfunctions="recursive_fill_fields")
+def _fill_fields(source: Any, given: Given) -> Roles:
+    yield source, READ_SOME
+    yield given.output, WRITE_SOME
+
+
+# Reading by an index or a mask
+
+
+_first(lambda given: reads(taken, given.indices, given.axis, given.mode), numpy="take")
+_first(
+    lambda given: reads(along_axis, given.indices, given.named.get("axis", -1)),
+    numpy="take_along_axis",
+)
+
+
+@_rule(numpy="compress extract")
+def _compress(_: Any, given: Given) -> Roles:
+    yield given.named.get("a", given.arr), reads(compressed, given.condition, given.axis)
+
+
+@_rule(numpy="delete")
+def _delete(array: Any, given: Given) -> Roles:
+    def kept(array: Array) -> Iterator[Runs]:
+        is_kept = np.ones(np.size(array, given.axis), bool)
+        if isinstance(given.obj, slice) or np.size(given.obj):
+            is_kept[given.obj if isinstance(given.obj, slice) else np.asarray(given.obj)] = False
+        return compressed(array, is_kept, given.axis)
+
+    yield array, reads(kept)
+
+
+@_rule(numpy="repeat")
+def _repeat(array: Any, given: Given) -> Roles:
+    def repeated(array: Array) -> Iterator[Runs]:
+        if np.all(given.repeats):
+            return whole(array)
+        return compressed(array, given.repeats, given.axis)
+
+    yield array, reads(repeated)
+
+
+@_rule(numpy="where")
+def _where(condition: Any, given: Given) -> Roles:
+    yield given.x, reads(masked, condition)
+    yield given.y, reads(lambda array: masked(array, np.logical_not(condition)))
+
+
+@_rule(numpy="select")
+def _select(conditions: Any, given: Given) -> Roles:
+    def chosen(array: Array, number: int | None) -> Iterator[Runs]:
+        is_open = ~reduce(np.logical_or, conditions[:number], np.False_)
+        return masked(array, is_open if number is None else is_open & conditions[number])
+
+    yield from _choices(given.choicelist, chosen)
+    yield given.default, reads(chosen, None)
+
+
+@_rule(numpy="choose")
+def _choose(indices: Any, given: Given) -> Roles:
+    choices = given.choices
+    if choices is None:  # the method takes them in one argument or in several
+        choices = given.positional[1] if len(given.positional) == 2 else given.positional[1:]
+
+    def chosen(array: Array, number: int) -> Iterator[Runs]:
+        numbers = np.arange(len(choices)).take(indices, mode=given.mode or "raise")
+        return masked(array, numbers == number)
+
+    yield from _choices(choices, chosen)
+
+
+def _choices(choices: Any, chosen: Callable[[Array, int], Iterator[Runs]]) -> Roles:
+    """The arrays to choose from are the items of a sequence, or the rows of one array."""
+    if isinstance(choices, list | tuple):
+        yield from ((each, reads(chosen, number)) for number, each in enumerate(choices))
+    else:
+        yield (
+            choices,
+            reads(lambda rows: (run for n in range(len(rows)) for run in chosen(rows[n, ...], n))),
+        )
+
+
+@_rule(numpy="piecewise")
+def _piecewise(array: Any, given: Given) -> Roles:
+    def passed_on(array: Array) -> Iterator[Runs]:
+        pieces = np.array(given.condlist, bool, ndmin=min(array.ndim + 1, 2))
+        for piece, function in zip([*pieces, ~pieces.any(0)], given.funclist, strict=False):
+            yield from indexed(array, piece) if callable(function) else ()
+
+    yield array, reads(passed_on)
+    yield from ((each, Role(Mode.READ, Share.ANY)) for each in given.positional[3:])
+
+
+# Reading a regular part
+
+
+def _lower(array: Array, k: Any = 0) -> Iterator[Runs]:
+    return masked(array, np.tri(*array.shape[-2:], k=k, dtype=bool))  # type: ignore[call-overload]
+
+
+def _upper(array: Array, k: Any = 0) -> Iterator[Runs]:
+    return masked(array, ~np.tri(*array.shape[-2:], k=k - 1, dtype=bool))  # type: ignore[call-overload]
+
+
+def _diagonal(array: Array, *offset_and_axes: Any) -> Iterator[Runs]:
+    return whole(array.diagonal(*offset_and_axes))
+
+
+def _imaginary(array: Array) -> Iterable[Runs]:
+    return whole(array.imag) if array.dtype.kind == "c" else ()
+
+
+def _triangle(given: Given) -> Role:
+    return reads(_upper if given.upper or given.UPLO in ("U", "u") else _lower)
+
+
+_first(lambda given: reads(_lower, given.k or 0), numpy="tril")
+_first(lambda given: reads(_upper, given.k or 0), numpy="triu")
+_first(_triangle, linalg="cholesky eigh eigvalsh")
+_first(lambda given: reads(_lower) if given.hermitian else READ, linalg="matrix_rank pinv svd")
+_first(
+    lambda given: reads(
+        _diagonal, given.offset or 0, given.axis1 or 0, given.named.get("axis2", 1)
+    ),
+    numpy="trace",
+)
+_first(lambda given: reads(_diagonal, given.offset or 0, -2, -1), linalg="trace")
+_first(lambda _: reads(_imaginary), numpy="iscomplex isreal real_if_close")
+_first(lambda _: reads(lambda array: () if array.ndim else whole(array)), numpy="min_scalar_type")
+_first(
+    lambda given: reads(printed, given.threshold, given.edgeitems),
+    numpy="array2string array_repr array_str",
+)
+_first(
+    lambda given: reads(lambda array: flat(array, slice(int(np.prod(given.new_shape))))),
+    numpy="resize",
+)
+_first(
+    lambda given: reads(lambda array: whole(array[: -given.named.get("m", 1) or None])),
+    numpy="polyder",
+)
+_first(
+    lambda given: reads(lambda array: () if given.N in (0, 1) else whole(array)),
+    numpy="vander",
+)
+_first(lambda given: reads(lambda array: whole(array) if given.n else ()), linalg="matrix_power")
+
+
+def _cropped(given: Given, axes: Sequence[int] | None = None, is_half: bool = False) -> Role:
+    """A Fourier transform crops its input to `n` or `s`. A real inverse needs half of the last."""
+
+    def cropped(array: Array) -> Iterator[Runs]:
+        sizes = [given.n] if given.s is None else list(given.s)
+        along = [given.named.get("axis", -1)] if given.s is None else given.named.get("axes", axes)
+        along = range(-len(sizes), 0) if along is None else along
+        key = [slice(None)] * array.ndim
+        for number, (size, axis) in enumerate(zip(sizes, along, strict=True), 1):
+            if size is not None and size > 0:
+                key[axis] = slice(size // 2 + 1 if is_half and number == len(sizes) else size)
+        return whole(array[tuple(key)])
+
+    return reads(cropped)
+
+
+_first(_cropped, fft="fft ifft rfft ihfft fftn ifftn rfftn")
+_first(partial(_cropped, axes=(-2, -1)), fft="fft2 ifft2 rfft2")
+_first(partial(_cropped, is_half=True), fft="irfft hfft irfftn")
+_first(partial(_cropped, axes=(-2, -1), is_half=True), fft="irfft2")
+
+
+@_rule(numpy="array_equal")
+def _array_equal(one: Any, given: Given) -> Roles:
+    role = reads(lambda array: whole(array) if np.shape(one) == np.shape(given.a2) else ())
+    yield from ((one, role), (given.a2, role))
+
+
+@_rule(numpy="array_equiv")
+def _array_equiv(one: Any, given: Given) -> Roles:
+    def compared(array: Array) -> Iterable[Runs]:
+        sizes = zip(np.shape(one)[::-1], np.shape(given.a2)[::-1], strict=False)
+        return whole(array) if all(1 in pair or pair[0] == pair[1] for pair in sizes) else ()
+
+    yield from ((one, reads(compared)), (given.a2, reads(compared)))
+
+
+# Reading a part that depends on the data, or is not worth working out
+
+
+_first(lambda _: READ_SOME, numpy="trim_zeros")
+_first(lambda given: READ if given.count is None else READ_SOME, numpy="unpackbits")
+
+
+def _looked_up(keys: Any) -> Role:
+    """The role of a table in which `keys` are looked up."""
+    is_empty = not keys.size if isinstance(keys, np.ndarray) else keys in ([], ())
+    return UNTOUCHED if is_empty else READ_SOME
+
+
+@_rule(numpy="searchsorted")
+def _searchsorted(table: Any, given: Given) -> Roles:
+    yield from ((each, _looked_up(given.v)) for each in (table, given.sorter))
+
+
+@_rule(numpy="interp")
+def _interp(points: Any, given: Given) -> Roles:
+    has_defaults = given.left is not None or given.right is not None
+    yield given.xp, _looked_up(points)
+    yield given.fp, Role(Mode.READ, Share.ANY) if has_defaults else _looked_up(points)
+
+
+@_rule(numpy="histogram histogram2d histogramdd")
+def _histogram(_: Any, given: Given) -> Roles:
+    if given.range is not None or not isinstance(given.bins, int | str | None):
+        yield given.weights, READ_SOME  # not those of the samples outside the bins
+
+
+@_rule(numpy="histogram_bin_edges")
+def _bin_edges(samples: Any, given: Given) -> Roles:
+    yield given.weights, UNTOUCHED
+    is_counted = isinstance(given.bins, int | np.integer | None)
+    if not isinstance(given.bins, str) and not (is_counted and given.range is None):
+        yield samples, UNTOUCHED
+
+
+@_rule(numpy="einsum")
+def _einsum(subscripts: Any, given: Given) -> Roles:
+    """An operand with a repeated label is read only along a diagonal."""
+    arguments = given.positional
+    if isinstance(subscripts, str):
+        terms = subscripts.partition("->")[0].split(",")
+        operands, labels = arguments[1:], [re.findall("[A-Za-z]", term) for term in terms]
+    else:
+        operands, labels = arguments[::2], list(arguments[1::2])
+    for operand, own in zip(operands, labels, strict=False):
+        if isinstance(own, list | tuple) and len(set(map(str, own))) < len(own):
+            yield operand, READ_SOME

@@ -1,0 +1,123 @@
+"""Results as one HTML page, which loads nothing and runs no script but its own."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from ..model import PAGEABLE_COPY, Finding, Results
+from ..pictures import sketch
+from ..sources import Location
+from ..text import caveats, counted, places, some_of, verdict, why_incomplete
+from .arrows import NARROW, WIDE
+from .diagram import diagram, stack
+from .markup import Markup, prose, tag
+
+
+def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
+    findings = sorted(results.findings, key=lambda each: not each.report.is_definite)
+    show_processes = len(results.processes) > 1
+    sections = [
+        _section(finding, f"hazard-{number}", show_processes)
+        for number, finding in enumerate(findings, 1)
+    ]
+    if results.picture and not findings:
+        title = tag("h2", "The last steps of ", "one process" if show_processes else "the run")
+        sections.append(tag("section", title, diagram(results.picture, "run")))
+    style, script, policy = _assets()
+    body = tag(
+        "body",
+        _header(results, remarks),
+        _contents(findings) if len(findings) > 1 else "",
+        tag("main", sections),
+        tag("script", script),
+    )
+    head = tag(
+        "head",
+        Markup('<meta charset="utf-8">'),
+        Markup(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
+        Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
+        tag("title", f"safecopy: {verdict(results)}"),
+        tag("style", style),
+    )
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+
+
+@cache
+def _assets() -> tuple[Markup, Markup, str]:
+    """The style sheet, the script, and a policy that allows those two alone."""
+    style, script = (
+        Path(__file__).with_name(name).read_text(encoding="utf-8")
+        for name in ("page.css", "page.js")
+    )
+    style = WIDE.style() + NARROW.style() + style
+    style_hash, script_hash = (
+        base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()
+        for each in (style, script)
+    )
+    policy = (
+        f"default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    return Markup(style), Markup(script), policy
+
+
+def _header(results: Results, remarks: Sequence[str]) -> Markup:
+    reasons = why_incomplete(results)
+    is_clean = results.coverage.operations and not (results.findings or reasons)
+    state = "clean" if is_clean else "possible"
+    commands = dict.fromkeys(" ".join(each.command) for each in results.processes if each.command)
+    gaps = [tag("li", prose(line)) for line in (*remarks, *caveats(results))]
+    words = verdict(results)
+    return tag(
+        "header",
+        tag("p", tag("b", "safecopy"), tag("code", some_of(list(commands)))),
+        tag("h1", words[0].upper() + words[1:]),
+        (tag("p", tag("b", "The check is incomplete:"), prose(f" {each}.")) for each in reasons),
+        tag("ul", gaps) if gaps else "",
+        class_="definite" if results.has_definite_hazard else state,
+    )
+
+
+def _contents(findings: Sequence[Finding]) -> Markup:
+    entries = (
+        tag(
+            "li",
+            tag("span", each.report.kind, class_=f"kind {each.report.certainty}"),
+            tag("a", places(each.report), href=f"#hazard-{number}"),
+            tag("span", counted(each.count, "time"), class_="count"),
+        )
+        for number, each in enumerate(findings, 1)
+    )
+    return tag("nav", tag("ol", entries), aria_label="Hazards")
+
+
+def _section(finding: Finding, name: str, show_processes: bool) -> Markup:
+    report = finding.report
+    facts = [report.certainty, counted(finding.count, "time")]
+    facts += [f"in {some_of(finding.processes)}"] if show_processes and finding.processes else []
+    sides = (
+        tag(
+            "tr",
+            tag("th", str(Location(side.file, side.line)), scope="row"),
+            tag("td", tag("code", side.source)),
+            tag("td", prose(side.description)),
+        )
+        for side in dict.fromkeys((report.first, report.second))
+    )
+    message = report.message[:1].upper() + report.message[1:]
+    return tag(
+        "section",
+        tag("p", tag("span", report.kind, class_=f"kind {report.certainty}"), " · ".join(facts)),
+        tag("h2", prose(message or places(report))),
+        tag("table", sides, class_="sides"),
+        tag("ul", (tag("li", prose(note)) for note in report.notes), class_="notes"),
+        tag("p", tag("b", "Fix: "), prose(report.fix), class_="fix") if report.fix else "",
+        diagram(finding.picture or sketch(report), name) if report.kind != PAGEABLE_COPY else "",
+        stack("The allocation", report.allocation_stack),
+        id=name,
+        class_=report.certainty,
+    )

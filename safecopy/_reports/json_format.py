@@ -1,0 +1,153 @@
+"""Results as JSON, and back. Later versions may add fields, and never change the meaning of one."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from .._tracking import Certainty
+from .json_validation import UnreadableError, build, depth_of
+from .model import Coverage, Finding, Picture, Process, Report, Results
+
+VERSION = 1
+MAX_FILE_SIZE = 64 << 20
+MAX_DEPTH = 64
+
+_CERTAINTIES = tuple(each.value for each in Certainty)
+_OPTIONAL_WORDS = {"message": "", "notes": [], "fix": ""}
+_OPTIONAL_SIDE = {"source": "", "access": "", "where": ""}
+
+
+def to_json(results: Results, indent: int | None = 2) -> str:
+    hazards = [
+        {
+            **dataclasses.asdict(finding.report),
+            "count": finding.count,
+            "processes": finding.processes,
+            "picture": finding.picture,
+        }
+        for finding in results.findings
+    ]
+    others = {name: value for name, value in vars(results).items() if name != "findings"}
+    document = {"version": VERSION, "hazards": hazards, **others}
+    return json.dumps(document, indent=indent, default=_plain) + "\n"
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, set):
+        return sorted(value)
+    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+
+
+def read(file: Path) -> Results:
+    return from_json(contents_of(file))
+
+
+def contents_of(file: Path) -> bytes:
+    data = bytearray()
+    try:
+        with file.open("rb") as stream:
+            # In pieces, since `read(n)` allocates n bytes however short the file is.
+            while len(data) <= MAX_FILE_SIZE and (piece := stream.read(1 << 16)):
+                data += piece
+    except OSError as error:
+        raise UnreadableError(f"it cannot be read: {error.strerror}") from error
+    if len(data) > MAX_FILE_SIZE:
+        raise UnreadableError(f"it is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
+    return bytes(data)
+
+
+def is_saved_report(data: bytes) -> bool:
+    """Whether this is whole JSON with the fields that every release of safecopy writes."""
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        return False
+    match document:
+        case {"version": int(), "hazards": list(), "coverage": {"operations": int()}}:
+            return True
+    return False
+
+
+def from_json(data: str | bytes) -> Results:
+    document = _parsed(data)
+    if not isinstance(document, dict) or type(document.get("version")) is not int:
+        raise UnreadableError("it is not a safecopy report: it has no whole number as its version")
+    if document["version"] > VERSION:
+        raise UnreadableError(
+            f"it is of version {document['version']}, newer than the version {VERSION} that this "
+            "safecopy reads; upgrade safecopy"
+        )
+    if document["version"] < VERSION or not isinstance(document.get("hazards"), list):
+        raise UnreadableError(f"it is damaged: it needs version {VERSION} and a list of hazards")
+    results = Results(
+        [_finding(each, f"hazards[{index}]") for index, each in enumerate(document["hazards"])],
+        build(Coverage, document.get("coverage", {}), "coverage"),
+        build(tuple[Process, ...], document.get("processes", []), "processes"),
+        _picture(document.get("picture"), "picture"),
+        build(tuple[str, ...], document.get("children", []), "children"),
+        build(bool, document.get("merged", False), "merged"),
+    )
+    if "incomplete" not in document.get("coverage", {}) and _lacked_ptx(results):
+        results.coverage.incomplete.add(
+            "kernels had no PTX, so run the program again with nvcc on the PATH"
+        )
+    return results
+
+
+def _lacked_ptx(results: Results) -> bool:
+    """Release 0.1.0 has no `incomplete`. If nvcc failed there, only a hazard's note may say so."""
+    notes = (note for finding in results.findings for note in finding.report.notes)
+    is_noted = any("there is no PTX for it" in note for note in notes)
+    return is_noted or results.coverage.unchecked_launches > 0
+
+
+def _parsed(data: str | bytes) -> object:
+    too_deep = UnreadableError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+    if not data.strip():
+        raise UnreadableError("it is empty")
+    try:
+        document = json.loads(data)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise UnreadableError(f"it is damaged, or is not JSON: {error}") from error
+    if depth_of(document) > MAX_DEPTH:
+        raise too_deep
+    return document
+
+
+def _finding(hazard: Any, path: str) -> Finding:
+    fields = _with_defaults(hazard, _OPTIONAL_WORDS)
+    for side in ("first", "second"):
+        if isinstance(fields, dict) and side in fields:
+            fields[side] = _with_defaults(fields[side], _OPTIONAL_SIDE)
+    report = build(Report, fields, path)
+    if report.certainty not in _CERTAINTIES:
+        choices = ", ".join(_CERTAINTIES)
+        raise UnreadableError(f"it is damaged: {path}.certainty is none of {choices}")
+    return Finding(
+        report,
+        build(int, hazard.get("count", 1), f"{path}.count"),
+        _picture(hazard.get("picture"), f"{path}.picture"),
+        build(tuple[str, ...], hazard.get("processes", []), f"{path}.processes"),
+    )
+
+
+def _with_defaults(value: object, defaults: dict[str, Any]) -> Any:
+    return defaults | value if isinstance(value, dict) else value
+
+
+def _picture(value: object, path: str) -> Picture | None:
+    if value is None:
+        return None
+    picture = build(Picture, value, path)
+    for index, step in enumerate(picture.steps):
+        is_forward = any(earlier >= index for earlier in (*step.after, *step.implied))
+        if step.lane >= len(picture.lanes) or is_forward:
+            raise UnreadableError(
+                f"it is damaged: {path}.steps[{index}] names no lane, or no earlier step"
+            )
+    return picture

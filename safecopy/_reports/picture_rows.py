@@ -1,0 +1,128 @@
+"""Turns the tracker's journal into rows: one for each step, with the rows that it follows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from .._tracking import Access, Action, Completion, Done, Marker, Recorded, Site, Timeline, Wait
+from .advice import GUARDED, HOST
+from .explain import VERBS
+from .names import Names
+from .sources import Location
+
+Entry: TypeAlias = Done | Recorded | Wait
+
+
+@dataclass(eq=False)
+class Row:
+    kind: str
+    timeline: Timeline | None
+    site: Site | None
+    title: str
+    detail: str = ""
+    subject: object = None  # the action, marker or wait that it shows
+    tick: int = 0
+    role: str = ""
+    blocks: bool = False
+    after: list[Row] = field(default_factory=list)
+    implied: list[Row] = field(default_factory=list)
+
+
+class Storyboard:
+    def __init__(self, names: Names, journal: Iterable[Entry]) -> None:
+        self.rows: list[Row] = []
+        self._names = names
+        self._lanes: dict[Timeline | None, list[Row]] = {}
+        self._records: dict[Marker, Row] = {}
+        self._known: dict[tuple[Timeline | None, Timeline], int] = {}  # the order drawn so far
+        for entry in journal:
+            if isinstance(entry, Done):
+                row = self.add_work(entry.action, entry.accesses)
+                row.blocks = bool(row.timeline) and entry.action.completion is Completion.FINISHED
+            elif isinstance(entry, Recorded):
+                self._add_record(entry)
+            else:
+                self._add_wait(entry)
+
+    def row_of(self, subject: object) -> Row | None:
+        return next((row for row in reversed(self.rows) if row.subject is subject), None)
+
+    def work(self, action: Action, accesses: Sequence[Access]) -> Row:
+        """A row that has no place yet."""
+        buffers: dict[str, dict[str, None]] = {}
+        for access in sorted(accesses, key=lambda each: each.mode):
+            verb = "uses" if access.footprint else VERBS[access.mode][0]
+            buffers.setdefault(verb, {})[self._names.brief(access.allocation)] = None
+        detail = "; ".join(f"{verb} {', '.join(each)}" for verb, each in buffers.items())
+        if list(buffers) == ["reads", "writes"]:
+            detail = " → ".join(", ".join(each) for each in buffers.values())
+        title = action.noun.removeprefix("a ").removeprefix("an ").removeprefix("the ")
+        if action.noun in (HOST, GUARDED):
+            title, detail = detail, ""
+        return Row("work", action.timeline, action.site, title, detail, action, action.tick)
+
+    def add_work(self, action: Action, accesses: Sequence[Access]) -> Row:
+        row = self.work(action, accesses)
+        if timeline := action.timeline:
+            barrier = {
+                other: tick
+                for other, tick in action.behind.as_dict(with_waited=True).items()
+                if other is not timeline and (other.is_default or timeline.is_default)
+                if tick > self._known.get((timeline, other), 0)
+            }
+            row.implied = self._reach(barrier)
+            self._learn(timeline, barrier)
+        return self._add(row)
+
+    def _add_record(self, entry: Recorded) -> None:
+        event, marker = entry.event, entry.marker
+        last = self.rows[-1] if self.rows else None
+        is_ours = not self._names.is_the_programs(event)
+        if last and last.site == marker.site and last.timeline is marker.timeline:
+            is_ours = is_ours or (last.kind == "work" and not event.created)
+            if is_ours:  # a typed call records an event for its Pending
+                self._records[marker] = last
+                return
+        title = f"record {self._names.brief(event)}"
+        row = Row("record", marker.timeline, marker.site, title, subject=marker, tick=marker.tick)
+        self._records[marker] = self._add(row)
+
+    def _add_wait(self, wait: Wait) -> None:
+        marker, names = wait.marker, self._names
+        if wait.event and names.is_the_programs(wait.event):
+            awaited = names.brief(wait.event)
+        else:
+            awaited = names.brief(marker.timeline) if marker.timeline else "the context"
+        row = Row("wait", wait.waiter, wait.site, f"wait for {awaited}", subject=wait)
+        if record := self._records.get(marker):
+            row.after = [record]
+        elif marker.timeline and wait.event:
+            row.detail = f"recorded at {Location.of(marker.site).seen_from(Location.of(wait.site))}"
+        elif wait.event:
+            row.detail = "never recorded"
+        else:
+            own = {marker.timeline: marker.tick} if marker.timeline else marker.as_dict()
+            row.after = self._reach(own)
+        if earlier := self._lanes.get(wait.waiter):
+            row.tick = earlier[-1].tick + 1
+        self._learn(wait.waiter, marker.as_dict())
+        self._add(row)
+
+    def _add(self, row: Row) -> Row:
+        self.rows.append(row)
+        self._lanes.setdefault(row.timeline, []).append(row)
+        return row
+
+    def _learn(self, waiter: Timeline | None, clock: dict[Timeline, int]) -> None:
+        for timeline, tick in clock.items():
+            self._known[waiter, timeline] = max(self._known.get((waiter, timeline), 0), tick)
+
+    def _reach(self, clock: dict[Timeline, int]) -> list[Row]:
+        """The last row of each stream that the clock covers."""
+        latest = (
+            next((row for row in reversed(self._lanes.get(timeline, ())) if row.tick <= tick), None)
+            for timeline, tick in clock.items()
+        )
+        return [row for row in latest if row]

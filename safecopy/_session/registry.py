@@ -1,0 +1,208 @@
+"""Gives each context, stream, event and allocation its twin in the tracker.
+
+A PyCUDA object carries its twin as `_safecopy`, so the typed API and the hooks find the same one.
+Nothing here keeps a PyCUDA object alive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any, Final
+from weakref import WeakKeyDictionary, WeakValueDictionary, ref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._cuda import backend
+from .._reports.advice import COLLECTOR
+from .._system.finalizers import when_dropped
+from .._system.locks import new_lock
+from .._tracking import (
+    Action,
+    Allocation,
+    Context,
+    Event,
+    Hazard,
+    History,
+    Place,
+    Region,
+    Site,
+    Timeline,
+)
+from .._tracking.mypyc_hints import mypyc_attr
+from .._verdicts.policy import judge
+from . import quarantine
+from .sites import here
+from .state import session
+
+_ndarray: Final = np.ndarray
+_tracker: Final = session.tracker
+
+_lock = new_lock()
+_contexts: WeakValueDictionary[int | None, Context] = WeakValueDictionary()
+_timelines: WeakValueDictionary[tuple[int | None, int], Timeline] = WeakValueDictionary()
+_last_context: Final = [Context()]
+_stream_numbers = count(1)
+
+# The way back from a twin: a call that gives the stream's own object, or None if that is gone.
+holders: WeakKeyDictionary[Timeline, Callable[[], object]] = WeakKeyDictionary()
+
+
+@mypyc_attr(native_class=False)
+class Owner:
+    """Stands in for the holder of memory that has no object of its own."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self._safecopy_name = name  # for a report, if the program has no name for it
+
+
+def context_with(identity: int | None) -> Context:
+    with _lock:
+        return _contexts.get(identity) or _contexts.setdefault(identity, Context(identity))
+
+
+def current_context() -> Context:
+    identity = backend.get().queries.context_id()
+    context = _last_context[0]  # which spares a slow look in the weak dictionary
+    if identity is None or context.identity != identity:
+        context = _last_context[0] = context_with(identity)
+    return context
+
+
+def timeline_of(stream: Any, created: Site | None = None) -> Timeline:
+    """The twin of a PyCUDA stream; or for None, of the current context's default stream."""
+    if stream is None:
+        return current_context().default
+    timeline: Timeline | None = getattr(stream, "_safecopy", None)
+    if timeline is None:
+        timeline = timeline_at(backend.get().plain["Stream.handle"](stream), created)
+        holders[timeline] = ref(stream)
+        vars(stream)["_safecopy"] = timeline
+    return timeline
+
+
+def timeline_at(handle: int, created: Site | None) -> Timeline:
+    """The twin of the stream with this handle, whoever made it."""
+    queries = backend.get().queries
+    context = context_with(queries.stream_context(handle))
+    key = context.identity, queries.stream_id(handle) or handle
+    with _lock:
+        return _timelines.get(key) or _timelines.setdefault(
+            key,
+            Timeline(
+                context,
+                queries.stream_is_blocking(handle),
+                next(_stream_numbers),
+                created,
+                handle,
+            ),
+        )
+
+
+def escape(timeline: Timeline) -> None:
+    session.coverage.escaped_streams += not timeline.escaped
+    timeline.escaped, timeline.may_be_captured = True, not timeline.is_default
+
+
+def event_of(event: Any) -> Event:
+    twin: Event = getattr(event, "_safecopy", None) or vars(event).setdefault("_safecopy", Event())
+    return twin
+
+
+def allocation_of(thing: object) -> Allocation | None:
+    """That of a tracked array, or of one of PyCUDA's allocations."""
+    if not isinstance(thing, _ndarray):
+        return allocation_held_by(thing)
+    twin = getattr(thing, "_safecopy", None)
+    return twin if isinstance(twin, Allocation) else None
+
+
+def allocation_held_by(owner: object) -> Allocation | None:
+    """Another object may pass attributes on to the owner, but stand for another address."""
+    twin = getattr(owner, "_safecopy", None)
+    if isinstance(twin, Allocation) and twin.owner is not None and twin.owner() is owner:
+        return twin
+    return None
+
+
+def new_allocation(
+    address: int, size: int, place: Place, contents: str = "", last: Allocation | None = None
+) -> Allocation:
+    """A pool's block comes with the `last` allocation that it held."""
+    region = Region(address, address + size)
+    if last is not None:
+        return Allocation(region, last.history, place, here(), contents, last.context)
+    identity = backend.get().queries.memory_context(address)
+    context = None if identity is None else context_with(identity)
+    return Allocation(region, History(), place, here(), contents, context)
+
+
+def new_host_allocation(
+    array: NDArray[Any], place: Place, last: Allocation | None = None
+) -> Allocation:
+    address, contents = array.__array_interface__["data"][0], describe(array.shape, array.dtype)
+    allocation = new_allocation(address, array.nbytes, place, contents, last)
+    allocation.slack = getattr(array, "_safecopy_slack", 0)
+    return allocation
+
+
+def describe(shape: tuple[int, ...], dtype: object) -> str:
+    return " x ".join(map(str, (*(shape or (1,)), dtype)))
+
+
+def release(allocation: Allocation, free: Action) -> list[Hazard] | None:
+    if not allocation.released:
+        quarantine.bury(allocation)
+    return session.tracker.release(allocation, free)
+
+
+def collected(allocation: Allocation) -> None:
+    site = here()
+    advisories = release(allocation, Action(COLLECTOR, site))
+    if advisories and site:  # otherwise the program has ended, and can come to no harm
+        judge(advisories, can_refuse=False)
+
+
+def register(
+    owner: object, allocation: Allocation, on_drop: Callable[[Allocation], None] = collected
+) -> Allocation:
+    """Track the memory that `owner` holds, for as long as `owner` lives."""
+    allocation.owner = ref(owner)
+    _tracker.allocate(allocation)
+    token = when_dropped(on_drop, allocation)
+    attributes = owner.__dict__
+    attributes["_safecopy"], attributes["_safecopy_token"] = allocation, token
+    return allocation
+
+
+def adopt_device(owner: object) -> Allocation | None:
+    """The twin of one of PyCUDA's device allocations, which it gets now if it has none."""
+    driver: Any = backend.get().driver
+    if allocation := allocation_of(owner):
+        return allocation
+    if not isinstance(owner, driver.DeviceAllocation | driver.PooledDeviceAllocation):
+        return None
+    try:
+        start, size = driver.mem_get_address_range(owner)
+    except driver.Error:
+        return None
+    if isinstance(owner, driver.PooledDeviceAllocation):
+        size = len(owner)
+    place = Place.MANAGED if isinstance(owner, driver.ManagedAllocation) else Place.DEVICE
+    return register(owner, new_allocation(start, size, place))
+
+
+def adopt_host(array: object) -> Allocation | None:
+    """Likewise, for any view of one of PyCUDA's page-locked or managed arrays."""
+    driver = backend.get().driver
+    root: Any = array
+    pinned = driver.PagelockedHostAllocation | driver.PooledHostAllocation
+    while (owner := getattr(root, "base", None)) is not None:
+        if isinstance(owner, driver.ManagedAllocation):
+            return adopt_device(owner)
+        if isinstance(owner, pinned):
+            known = allocation_of(owner)
+            return known or register(owner, new_host_allocation(root, Place.PAGE_LOCKED))
+        root = owner
+    return None

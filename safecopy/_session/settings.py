@@ -1,0 +1,138 @@
+"""Settings: from `configure` or a flag, else the environment, else `[tool.safecopy]`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from .._errors import HAZARD_ERRORS, ArgumentError, ConfigError
+from .._reports.model import PAGEABLE_COPY
+from .declarations import ROLES, Declaration
+from .pyproject import table_in
+
+CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
+KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)
+
+_SWITCHES = ("debug", "allow_incomplete")
+_TRUTH = {"1": True, "true": True, "0": False, "false": False}
+
+
+@dataclass(frozen=True)
+class Ignore:
+    """Hazards of these kinds are not reported if either access is in one of these files."""
+
+    root: Path
+    files: tuple[str, ...]
+    kinds: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str = "auto"
+    on_hazard: str = "raise"
+    debug: bool = False
+    allow_incomplete: bool = False
+    ignores: tuple[Ignore, ...] = ()
+    kernels: Mapping[str, Declaration] = field(default_factory=dict)
+
+
+def read_settings(start: Path | None = None) -> Settings:
+    """Read the settings, from the nearest pyproject.toml above `start` or the working directory."""
+    settings = Settings()
+    with suppress(FileNotFoundError):  # the working directory may have been deleted
+        settings = (start and _nearest(start.absolute())) or _nearest(Path.cwd()) or settings
+    for key in CHOICES:
+        variable = f"SAFECOPY_{key.upper()}"
+        if value := os.environ.get(variable):
+            settings = _with(settings, key, value, variable)
+    for key in _SWITCHES:
+        variable = f"SAFECOPY_{key.upper()}"
+        if value := os.environ.get(variable):
+            _require_one_of(_TRUTH, value.lower(), f"{variable} has the bad value")
+            settings = _with(settings, key, _TRUTH[value.lower()], variable)
+    return settings
+
+
+def with_changes(settings: Settings, changes: Mapping[str, object]) -> Settings:
+    """None is no change."""
+    for key, value in changes.items():
+        if value is not None:
+            settings = _with(settings, key, value, key)
+    return settings
+
+
+def _with(settings: Settings, key: str, value: object, where: str) -> Settings:
+    if key in CHOICES:
+        _require_one_of(CHOICES[key], value, f"{where} has the bad value")
+    elif not isinstance(value, bool):
+        raise ConfigError(f"{where} is true or false, not {value!r}")
+    changes: dict[str, Any] = {key: value}
+    return replace(settings, **changes)
+
+
+def _require_one_of(choices: Collection[str], value: object, complaint: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        close = get_close_matches(str(value), choices, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(map(repr, choices))}"
+        raise ConfigError(f"{complaint} {value!r}; {hint}")
+
+
+def _nearest(folder: Path) -> Settings | None:
+    for file in (each / "pyproject.toml" for each in (folder, *folder.parents)):
+        if os.path.isfile(file) and (table := table_in(file)) is not None:
+            return _from_table(table, file)
+    return None
+
+
+def _from_table(table: object, file: Path) -> Settings:
+    where = f"{file}: [tool.safecopy]"
+    keys = [key.replace("_", "-") for key in (*CHOICES, *_SWITCHES, "ignore", "kernels")]
+    table = _checked_table(table, keys, where)
+    entries = table.get("ignore", [])
+    if not isinstance(entries, list):
+        raise ConfigError(
+            f"{where} ignore must be a list of tables: write [[tool.safecopy.ignore]]"
+        )
+    ignores = tuple(_ignore(entry, file) for entry in entries)
+    settings = Settings(ignores=ignores, kernels=_kernels(table.get("kernels", {}), file))
+    for key in table.keys() - {"ignore", "kernels"}:
+        settings = _with(settings, key.replace("-", "_"), table[key], f"{where} {key}")
+    return settings
+
+
+def _ignore(entry: object, file: Path) -> Ignore:
+    where = f"{file}: [[tool.safecopy.ignore]]"
+    entry = _checked_table(entry, ("files", "kinds"), where)
+    files, kinds = entry.get("files"), entry.get("kinds", list(KINDS))
+    for key, value in (("files", files), ("kinds", kinds)):
+        if not (value and isinstance(value, list) and all(isinstance(each, str) for each in value)):
+            raise ConfigError(f"{where} needs {key} to be a list of strings, not {value!r}")
+    for kind in kinds:
+        _require_one_of(KINDS, kind, f"{where} kinds has the bad value")
+    return Ignore(file.parent, tuple(entry["files"]), tuple(kinds))
+
+
+def _kernels(table: object, file: Path) -> dict[str, Declaration]:
+    if not isinstance(table, dict):
+        raise ConfigError(f"{file}: write a kernel's roles under [tool.safecopy.kernels.NAME]")
+    kernels = {}
+    for name, roles in table.items():
+        where = f"{file}: [tool.safecopy.kernels.{name}]"
+        try:
+            kernels[name] = Declaration.of(**_checked_table(roles, ROLES, where))
+        except ArgumentError as error:
+            raise ConfigError(f"{where} {error}") from error
+    return kernels
+
+
+def _checked_table(table: object, keys: Collection[str], where: str) -> Mapping[str, Any]:
+    if not isinstance(table, dict):
+        raise ConfigError(f"{where} must be a table, not {table!r}")
+    for key in table:
+        _require_one_of(keys, key, f"{where} has the unknown key")
+    return table

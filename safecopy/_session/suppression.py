@@ -1,0 +1,101 @@
+"""Hazards that the user has asked not to hear of, by a comment or in `[tool.safecopy]`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from fnmatch import fnmatch
+from functools import lru_cache
+from pathlib import Path
+
+from .._reports.sources import Location, comments, lines_of, statement_spans
+from .._reports.warning import warn_at
+from . import settings
+from .state import session
+
+_DIRECTIVE = re.compile(
+    r"#\s*safecopy\s*:\s*ignore(?![\w-])(?:\s*\[(?P<kinds>[^\]]*)(?P<closed>\])?)?", re.IGNORECASE
+)
+
+
+class IgnoreComments:
+    """The `# safecopy: ignore` comments of one file, for the runtime and the static analysis.
+
+    A comment covers every line of the statement that it is in. A block's header is a statement,
+    and so is each decorator. Statements that semicolons join count as one.
+    """
+
+    def __init__(self, lines: tuple[str, ...]) -> None:
+        self.mistakes: list[tuple[int, str]] = []  # each with the line of its comment
+        self._kinds: dict[int, frozenset[str]] = {}
+        if not any(map(_DIRECTIVE.search, lines)):  # which is far quicker than the tokenizer
+            return
+        spans = statement_spans(lines)
+        for line, comment in comments(lines).items():
+            for directive in _DIRECTIVE.finditer(comment):
+                kinds = self._kinds_named(directive, line)
+                first, last = spans.get(line, (line, line))
+                for covered in range(first, last + 1):
+                    self._kinds[covered] = self.kinds_at(covered) | kinds
+
+    def kinds_at(self, line: int) -> frozenset[str]:
+        return self._kinds.get(line, frozenset())
+
+    def _kinds_named(self, directive: re.Match[str], line: int) -> set[str]:
+        if directive["kinds"] is None:
+            return set(settings.KINDS)
+        if not directive["closed"]:
+            self.mistakes.append((line, "safecopy: ignore[...] lacks its closing bracket"))
+            return set()
+        named = set(directive["kinds"].lower().replace(",", " ").split() or [""])
+        for unknown in sorted(named.difference(settings.KINDS)):
+            message = f"safecopy: ignore[...] names {unknown!r}; use {', '.join(settings.KINDS)}"
+            self.mistakes.append((line, message))
+        return named
+
+
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """Report no hazard that has an access in this block. Waits in it still count.
+
+    It covers the current thread or asyncio task only.
+    """
+    token = session.is_exempt.set(True)
+    try:
+        with session.observer.exempt() if session.observer else nullcontext():
+            yield
+    finally:
+        session.is_exempt.reset(token)
+
+
+def is_suppressed(kind: str, *locations: Location) -> bool:
+    ignores = [each for each in session.settings.ignores if kind in each.kinds]
+    return any(
+        kind in _comments_in(location.file, lines_of(location.file)).kinds_at(location.line)
+        or any(_matches(location.file, ignore) for ignore in ignores)
+        for location in locations
+    )
+
+
+@lru_cache(maxsize=256)
+def _comments_in(file: str, lines: tuple[str, ...]) -> IgnoreComments:
+    found = IgnoreComments(lines)
+    for line, message in found.mistakes:
+        warn_at(UserWarning(message), file, line)
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _matches(file: str, ignore: settings.Ignore) -> bool:
+    spellings = set()
+    for normal in (os.path.abspath, os.path.realpath):
+        path, root = Path(normal(file)), Path(normal(ignore.root))
+        spellings |= {path, path.relative_to(root)} if root in path.parents else {path}
+    patterns = [each.replace("\\", "/").removeprefix("./").rstrip("/") for each in ignore.files]
+    return any(
+        fnmatch(spelling.as_posix(), pattern) or fnmatch(spelling.as_posix(), f"{pattern}/*")
+        for spelling in spellings
+        for pattern in patterns
+    )

@@ -1,0 +1,179 @@
+"""A hazard in words: the buffer, the line that put it in flight, and the wait to add."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from .._tracking import Kind, Mode
+from .flights import DEFAULT, UNKNOWN, Flight
+from .machine import Machine, Node, Site
+from .sources import Source
+from .values import (
+    Choice,
+    External,
+    Graph,
+    Handle,
+    Instance,
+    Lane,
+    Memory,
+    Scope,
+    Symbol,
+    Value,
+    known,
+)
+
+HOST = "the host"
+BLOCK_END = "the end of the `with` block"
+MAX_NAMES = 300  # of a scope's variables, how many are searched for a buffer or a stream
+
+_DRIVER = "pycuda.driver"
+_VERBS = {
+    Mode.READ: ("reads", "reading"),
+    Mode.WRITE: ("writes", "writing"),
+    Mode.UPDATE: ("updates", "updating"),
+    Mode.ATOMIC: ("atomically updates", "atomically updating"),
+    Mode.FREE: ("frees", "freeing"),
+    None: ("uses", "using"),
+}
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    line: int
+    column: int
+    message: str
+    is_type_ignored: bool = False  # mypy is still told, so that it sees the comment as used
+
+
+@dataclass(eq=False)
+class Hazard:
+    finding: Finding  # at the innermost line of the file that is being checked
+    source: Source  # with `line`, where the second access itself is
+    line: int
+    memory: Memory
+    entry: int
+    is_withdrawn: bool = False
+
+
+def report(
+    m: Machine,
+    kind: Kind,
+    first: Flight,
+    actor: str,
+    mode: Mode | None,
+    lane: Lane | None,
+    at: Node,
+) -> Hazard | None:
+    second = Site(m.frame, at)
+    shown = second.within(m.source)
+    if m.unchecked or not shown:
+        return None
+    key = m.entry, shown.node.lineno, m.frame.source, at.lineno, first.memory
+    if key not in m.hazards or m.hazards[key].is_withdrawn:
+        buffer = _name(shown, first.memory) or _name(first.site, first.memory)
+        what = f"{actor} {_VERBS[mode][0]} {f'`{buffer}`' if buffer else 'a buffer'}"
+        if shown is not second:
+            what += f" at {_place(m, second)}"
+        elif second.frame.caller and first.site.frame is not second.frame:
+            what += f" (in the call at {_place(m, second.frame.caller)})"
+        message = f"{kind.value}: {what} {_why(m, first, shown, actor, lane)}"
+        line = shown.node.lineno
+        finding = Finding(line, m.source.column(shown.node), message, m.source.ignores(line))
+        m.hazards[key] = Hazard(finding, m.frame.source, at.lineno, first.memory, m.entry)
+    return m.hazards[key]
+
+
+def _why(m: Machine, first: Flight, shown: Site, actor: str, lane: Lane | None) -> str:
+    place = _place(m, first.site)
+    if first.lane is None:
+        return f"after it was freed at {place}. Fix: free it only after this line."
+    if m.loops and first.site.frame is shown.frame and first.site.node.lineno >= shown.node.lineno:
+        place += ", in an earlier pass,"
+    paths = " on some paths" if first.is_partly_waited else ""
+    when = "before the block ends" if actor == BLOCK_END else "before this line"
+    return (
+        f"while {first.noun} at {place} is still {_VERBS[first.mode][1]} it{paths}. "
+        f"Fix: {_wait(m, first, shown, lane)} {when}."
+    )
+
+
+def _wait(m: Machine, first: Flight, shown: Site, lane: Lane | None) -> str:
+    assert first.lane is not None
+    if first.lane is DEFAULT:
+        driver, library = _alias(shown, _DRIVER), _alias(shown, "safecopy")
+        whole = library if library and not driver else f"{driver or _DRIVER}.Context"
+        return f"call {whole}.synchronize()"
+    source, handle = _find(shown, first.lane) if first.lane is not UNKNOWN else (None, None)
+    waiter, other = _find(shown, lane) if lane else (None, None)
+    if first.graph and not (handle and other):  # the host cannot wait for a captured stream
+        return f"make this stream wait for that of {_place(m, first.site)}"
+    if not source or not handle:
+        there = first.lane is not UNKNOWN and _name(first.site, first.lane)
+        stream = f"the stream `{there}`" if there else "the stream"
+        return f"synchronize {stream} of {_place(m, first.site)}"
+    if not other or other.kind.partition(".")[0] != handle.kind.partition(".")[0]:
+        return f"call {source}.synchronize()"
+    if handle.kind.startswith("safecopy"):
+        return f"call {waiter}.wait_for({source})"
+    driver = _alias(shown, _DRIVER) or _DRIVER
+    return f"call {waiter}.wait_for_event({driver}.Event().record({source}))"
+
+
+def _alias(site: Site, module: str) -> str | None:
+    names = (
+        n for n, value in _spellings(site) if isinstance(value, External) and value.name == module
+    )
+    return next(names, None)
+
+
+def _place(m: Machine, site: Site) -> str:
+    source = site.frame.source
+    if source is m.source:
+        return f"line {site.node.lineno}"
+    return f"{os.path.relpath(source.path, os.path.dirname(m.source.path))}:{site.node.lineno}"
+
+
+def _name(site: Site, wanted: Memory | Lane) -> str | None:
+    return _find(site, wanted)[0]
+
+
+def _find(site: Site, wanted: Memory | Lane) -> tuple[str | None, Handle | None]:
+    """How the code at `site` can spell a buffer or a stream: if possible, as it already does."""
+    for name, value in _spellings(site):
+        for _, option in value.options if isinstance(value, Choice) else [(None, value)]:
+            handle = known(option)
+            if isinstance(handle, Handle) and (
+                handle.memory is wanted
+                or (handle.lane is wanted and handle.kind.endswith("Stream"))
+            ):
+                return name, handle
+    return None, None
+
+
+def _spellings(site: Site) -> Iterator[tuple[str, Value]]:
+    scopes = []
+    scope: Scope | None = site.frame.scope
+    while scope:
+        scopes.append(scope.attributes)
+        scope = scope.parent
+    written = [node.id for node in ast.walk(site.node) if isinstance(node, ast.Name)]
+    latest = [name for each in scopes for name in islice(reversed(each), MAX_NAMES)]
+    for names in (written, latest):
+        level = [(n, next((s[n] for s in scopes if n in s), Value())) for n in names]
+        for _ in range(3):
+            yield from level
+            level = [
+                (f"{name}.{attribute}", value)
+                for name, holder in level[:MAX_NAMES]
+                for attribute, value in _attributes(holder).items()
+            ]
+
+
+def _attributes(holder: Value) -> Mapping[str, Value]:
+    if isinstance(holder, Handle) and isinstance(holder.lane, Graph) and holder.payload:
+        return {"stream": holder.payload}
+    return holder.attributes if isinstance(holder, Instance | Symbol) else {}

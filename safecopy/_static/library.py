@@ -1,0 +1,191 @@
+"""Calls that leave the project: by a row of the tables if there is one, or else as unknown code."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .._tracking import Mode, Place
+from . import arrays, gpuarrays, graphs, plain, typed, unknown
+from .machine import Machine, Node
+from .plain import DRIVER
+from .steps import Call, Row, supplied
+from .values import (
+    NONE,
+    Arguments,
+    Choice,
+    Const,
+    External,
+    Handle,
+    Lane,
+    Symbol,
+    Value,
+    known,
+)
+
+CALLS = plain.CALLS | gpuarrays.CALLS | typed.CALLS
+PROPERTIES = plain.PROPERTIES | gpuarrays.PROPERTIES | typed.PROPERTIES
+NAMES = {*CALLS, *(name.rpartition(".")[0] for name in CALLS)}
+
+_ALIASES = {
+    "safecopy.driver": DRIVER,
+    "pycuda._driver": DRIVER,
+    "pycuda.tools.DeviceMemoryPool": f"{DRIVER}.DeviceMemoryPool",
+    "pycuda.tools.PageLockedMemoryPool": f"{DRIVER}.PageLockedMemoryPool",
+    "numpy.typing.NDArray": arrays.ARRAY,
+}
+# What an object that the caller supplies must be, if this method is called on it.
+_SHOWN_BY = {
+    **dict.fromkeys(
+        "copy_to_async copy_from_async fill_async submit_download submit_upload".split(),
+        typed.ANY_BUFFER,
+    ),
+    **dict.fromkeys(("get_async", "set_async"), arrays.GPUARRAY),
+    "wait_for_event": f"{DRIVER}.Stream",
+    "free": plain.ALLOCATION,
+}
+# An unknown object with one of these methods may be ours, and the call a wait.
+_MAY_ORDER = set(
+    """
+    is_done query done record time_since time_till milliseconds_since result exception get set
+    copy_to copy_from to_array fill detach prepared_timed_call
+    """.split()
+)
+_PLACES = {
+    typed.HOST: Place.PAGE_LOCKED,
+    **dict.fromkeys((typed.MANAGED, typed.ANY_BUFFER), Place.MANAGED),
+    **dict.fromkeys((typed.DEVICE, typed.BOX, typed.PITCHED, "safecopy.DeviceSlice"), Place.DEVICE),
+    **dict.fromkeys((plain.ALLOCATION, arrays.GPUARRAY), Place.DEVICE),
+}
+
+
+def external(name: str) -> External:
+    return External(_ALIASES.get(name, name))
+
+
+def example(kind: str) -> Handle | None:
+    """An object of this class that the caller supplies, with nothing in flight."""
+    if kind in _PLACES:
+        return supplied(kind, _PLACES[kind])
+    if kind in (typed.STREAM, f"{DRIVER}.Stream"):
+        return Handle(kind, lane=Lane(is_stream=True, is_blocking=True))
+    if kind in (typed.EVENT, f"{DRIVER}.Event"):
+        return Handle(kind, lane=Lane(is_stream=False))
+    if kind == graphs.GRAPH:
+        return graphs.make()
+    return Handle(kind) if kind == typed.POOL or f"{kind}.__call__" in CALLS else None
+
+
+def call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    name = callee.name
+    if name in CALLS:
+        return perform(m, name, arguments, node)
+    if name.startswith("numpy."):
+        return arrays.numpy_call(m, callee, arguments, node)
+    if name.startswith(("pycuda.", "safecopy.")):
+        if plain.is_harmless(name):
+            result = unknown.answer(m, callee, arguments.values(), node)
+            unknown.keep(result, arguments.values())
+            return result
+        unknown.give_up(m)
+    elif unknown.WAITING.search(name.rpartition(".")[2]):
+        unknown.give_up(m)
+    return call_unknown(m, callee, arguments, node)
+
+
+def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) -> Value:
+    """A call of an unknown value, which its name may give away."""
+    name, receiver = method.name, method.parent
+    if isinstance(receiver, Handle) and name:
+        return call(m, External(f"{receiver.kind}.{name}"), arguments, node)
+    if isinstance(receiver, Symbol) and (kind := _kind_shown(receiver, name, arguments)):
+        if receiver.is_given:
+            receiver.role = example(kind)
+        bound = replace(arguments, positional=[receiver, *arguments.positional])
+        if receiver.is_given or name != "free":
+            return perform(m, f"{kind}.{name}", bound, node)
+    if name in ("prepared_call", "prepared_async_call") or _is_launch(arguments):
+        member = name if name.startswith("prepared_") else "__call__"
+        bound = replace(arguments, positional=[method, *arguments.positional])
+        return perform(m, f"{plain.FUNCTION}.{member}", bound, node)
+
+    first = arguments.positional[0] if arguments.positional else None
+    if name == "enter_context" and first and (entered := special(m, first, "__enter__", node)):
+        unknown.call(m, method, arguments, node)
+        return entered
+    is_lookup = isinstance(first, Const) and isinstance(first.value, str)
+    is_hand_off = name in ("join", "acquire") and not first  # from a thread that may have waited
+    is_callback = method.is_given and not isinstance(receiver, Symbol)
+    may_order = (name in _MAY_ORDER and not is_lookup) or unknown.WAITING.search(name)
+    if is_callback or is_hand_off or may_order:
+        unknown.give_up(m)
+    return call_unknown(m, method, arguments, node)
+
+
+def special(m: Machine, value: Value, method: str, node: Node) -> Value | None:
+    """Call a special method, if the tables have it."""
+    value = known(value)
+    if isinstance(value, Handle) and (name := f"{value.kind}.{method}") in CALLS:
+        return perform(m, name, Arguments([value]), node)
+    return None
+
+
+def call_unknown(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
+    name = getattr(callee, "name", "").rpartition(".")[2]
+    if mode := _FILE_METHODS.get(name):
+        for each in arguments.values():
+            arrays.access(m, each, mode, node, deep=True)
+    return unknown.call(m, callee, arguments, node)
+
+
+_FILE_METHODS = {
+    **dict.fromkeys("write writelines writerow writerows sendall".split(), Mode.READ),
+    **dict.fromkeys("readinto recv_into".split(), Mode.WRITE),
+}
+
+
+def perform(m: Machine, name: str, arguments: Arguments, node: Node) -> Value:
+    row = CALLS[name]
+    given = dict(zip(row.parameters, arguments.positional, strict=False)) | arguments.keywords
+    rest = arguments.positional[len(row.parameters) :]
+    absent = m.facts.symbol() if arguments.unpacked else NONE
+    m.activity += 1
+    if arguments.unpacked:
+        unknown.hand_over(m, arguments.unpacked)
+    return _perform(Call(m, node, name.startswith("safecopy"), given, rest, absent), row)
+
+
+def _perform(call: Call, row: Row) -> Value:
+    m = call.m
+    for name, value in call.given.items():
+        if isinstance(value, Choice) and _matters(value):
+            return m.each(
+                value,
+                lambda each, name=name: _perform(  # type: ignore[misc]
+                    replace(call, given=call.given | {name: each}), row
+                ),
+            )
+    m.fuel -= 1
+    for step in row.steps:
+        call.result = step(call) or call.result
+    return call.result or m.facts.symbol()
+
+
+def _matters(choice: Choice) -> bool:
+    return any(
+        isinstance(each, Handle) or getattr(each, "is_given", False) or getattr(each, "role", None)
+        for _, each in choice.options
+    )
+
+
+def _is_launch(arguments: Arguments) -> bool:
+    return "block" in arguments.keywords and (
+        "grid" in arguments.keywords or not isinstance(arguments.keywords["block"], Const)
+    )
+
+
+def _kind_shown(receiver: Symbol, name: str, arguments: Arguments) -> str | None:
+    if name == "record" and receiver.is_given:
+        streams = [each for each in map(known, arguments.values()) if isinstance(each, Handle)]
+        if streams and streams[0].kind.endswith(".Stream"):
+            return streams[0].kind.removesuffix("Stream") + "Event"
+    return _SHOWN_BY.get(name)

@@ -1,0 +1,182 @@
+"""What the program does, in the tracker's terms: an *action* makes *accesses* to *allocations*."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from enum import Enum, IntEnum
+from typing import TYPE_CHECKING
+
+from .clocks import NOTHING, Clock, Context, Site, Timeline
+from .mypyc_hints import mypyc_attr
+from .regions import Region
+
+if TYPE_CHECKING:
+    from .graphs import Batch
+    from .history import History
+
+
+class Mode(IntEnum):
+    READ = 1
+    WRITE = 2
+    UPDATE = 3  # a read and a write
+    ATOMIC = 4
+    FREE = 5
+
+
+class Hold(IntEnum):
+    """How firmly an action in flight objects to a free of its memory."""
+
+    NONE = 0  # a plain call in the default stream
+    STREAM = 1  # other asynchronous work: an explicit free is a hazard
+    COPY = 2  # an async copy: collecting the memory earns an advisory as well
+
+
+class Place(Enum):
+    DEVICE = "device memory"
+    PAGE_LOCKED = "page-locked"
+    MANAGED = "managed memory"
+    PAGEABLE = "pageable"
+
+
+class Completion(Enum):
+    """How far an action has got when its call returns."""
+
+    QUEUED = 1
+    STAGED = 2  # all that it follows is finished, but it may not be
+    FINISHED = 3
+
+
+def completion(source: Place | None, destination: Place, is_async: bool) -> Completion:
+    """How far a transfer has got when its call returns. A memset has no source."""
+    is_from_the_host = source is Place.PAGE_LOCKED or source is Place.PAGEABLE
+    if destination is Place.PAGEABLE or (is_from_the_host and destination is Place.PAGE_LOCKED):
+        return Completion.FINISHED
+    is_to_the_device = destination is Place.DEVICE
+    if is_async or (is_to_the_device and (source is None or source is Place.DEVICE)):
+        return Completion.QUEUED
+    if is_to_the_device and source is Place.PAGEABLE:
+        return Completion.STAGED
+    return Completion.FINISHED
+
+
+@mypyc_attr(acyclic=True)
+class Action:
+    """One call: a copy, memset or launch in `timeline`, or with none, something the host does."""
+
+    def __init__(
+        self,
+        noun: str,
+        site: Site | None,
+        timeline: Timeline | None = None,
+        hold: Hold = Hold.NONE,
+        exempt: bool = False,
+        completion: Completion = Completion.QUEUED,
+    ) -> None:
+        self.noun = noun
+        self.site = site
+        self.timeline = timeline
+        self.hold = hold
+        self.exempt = exempt  # the user asked not to hear of its hazards
+        self.completion = completion
+        self.joins: tuple[Context, ...] = ()  # other contexts in whose default streams it also acts
+        self.batch: Batch | None = None  # for a graph's replay, which has no other accesses
+        self.may_signal = False  # a kernel that may set a flag, or wait for one
+        self.thread = 0  # that is making the call
+        # The tracker fills in the rest.
+        self.is_interrupted = False  # a signal handler or a finalizer has used CUDA during the call
+        self.serial = 0
+        self.tick = 0
+        self.behind = NOTHING
+        self.marks = 0  # as its stream had it when the action was queued
+
+    def copy_in(self, timeline: Timeline | None) -> Action:
+        """The same call, of which the tracker has not been told."""
+        other = Action(self.noun, self.site, timeline, self.hold, self.exempt)
+        other.joins, other.batch, other.may_signal = self.joins, self.batch, self.may_signal
+        return other
+
+    def is_in_flight(self) -> bool:
+        return self.timeline is not None and self.tick > self.timeline.waited
+
+    def follows(self, earlier: Action) -> bool:
+        """Is this ordered after `earlier`, which is in flight?"""
+        timeline = earlier.timeline
+        assert timeline is not None
+        if timeline is self.timeline:
+            return self.tick >= earlier.tick
+        return self.behind.get(timeline) >= earlier.tick
+
+    def follows_all(self, clock: Clock) -> bool:
+        """Is this, as its stream's latest action, ordered after all that the clock stands for?"""
+        timeline, even, odd = clock.timeline, clock.even, clock.odd
+        if timeline is not None:
+            if timeline is self.timeline or clock.tick <= timeline.waited:
+                return True
+            return clock.tick <= self.behind.get(timeline)
+        if even is None or odd is None or clock.was_waited:
+            return True
+        if self.timeline is None:
+            return clock.is_waited()
+        return self.follows_all(even) and self.follows_all(odd)
+
+
+class Allocation:
+    """A block of memory, from its allocation until its address is used again."""
+
+    def __init__(
+        self,
+        region: Region,
+        history: History,
+        place: Place = Place.DEVICE,
+        created: Site | None = None,
+        contents: str = "",
+        context: Context | None = None,
+    ) -> None:
+        self.region = region
+        self.history = history  # which it shares with other owners of the same memory
+        self.place = place
+        self.created = created
+        self.contents = contents  # as in "1000 x float32", or nothing for plain bytes
+        self.context = context
+        self.slack = 0  # bytes after it that nobody else has
+        self.owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
+        self.freed: Action | None = None  # from then on, any access is a hazard
+        self.released = False  # the driver has it back, and may give its address to anyone
+
+
+@mypyc_attr(acyclic=True)
+class Access:
+    def __init__(
+        self,
+        action: Action,
+        allocation: Allocation,
+        region: Region,
+        mode: Mode,
+        footprint: Hashable | None = None,
+        captured: Action | None = None,
+    ) -> None:
+        self.action = action
+        self.allocation = allocation
+        self.region = region
+        self.mode = mode
+        # With a footprint it is uncertain: it may touch any part of its region, or none.
+        self.footprint = footprint
+        self.captured = captured  # in a graph, the call that put it there
+        self.is_rough = False  # its footprint could give a smaller region, at some cost
+        self.is_logged = False  # in its allocation's history, and not since narrowed
+
+    @property
+    def origin(self) -> Action:
+        """The call that asked for this access."""
+        return self.action if self.captured is None else self.captured
+
+    def over(self, region: Region, mode: Mode, footprint: Hashable | None = None) -> Access:
+        """Another access of the same call to the same allocation."""
+        return Access(self.action, self.allocation, region, mode, footprint, self.captured)
+
+    def replayed_by(self, action: Action) -> Access:
+        """This captured access, as made by a replay of its graph."""
+        return Access(action, self.allocation, self.region, self.mode, self.footprint, self.origin)
+
+    def is_in_flight(self) -> bool:
+        return self.is_logged and self.action.is_in_flight()

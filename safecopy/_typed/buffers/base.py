@@ -1,0 +1,150 @@
+"""What all typed buffers have in common: a dtype, a shape, and the four ways to copy."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Self
+
+from ..._errors import ArgumentError, UsageError
+from ..._reports.advice import BLOCK_END
+from ..._session.operands import Operand
+from ..._submit import operations
+from ..._tracking import Action, Allocation, Mode, Region, Timeline
+from ..streams.pending import Pending
+from ..streams.streams import Stream
+from . import copies, fields, layouts
+from .fields import Span
+from .storage import Storage
+
+if TYPE_CHECKING:
+    from .device import DeviceBox, DeviceBuffer, DeviceSlice
+    from .host import HostBuffer
+    from .managed import ManagedBuffer
+    from .pitched import PitchedBuffer
+
+T = TypeVar("T", bound=np.generic)
+
+
+class Buffer(Span, Generic[T]):
+    """The base of every typed buffer, on the host or on the device.
+
+    Both ends of a copy have the same dtype and shape, except that a box goes with any one element.
+    """
+
+    _dtype: np.dtype[T]
+    _safecopy: Allocation | None
+    _is_box = False
+
+    def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
+        raise ArgumentError(f"a {type(self).__name__} is made by one of its class's own methods")
+
+    @classmethod
+    def _make(
+        cls, storage: Storage, region: Region, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Self:
+        buffer: Self = fields.make(cls, storage, region, shape, dtype)
+        return buffer
+
+    @property
+    def dtype(self) -> np.dtype[T]:
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._dtype.itemsize
+
+    def copy_from(self, source: Buffer[T] | NDArray[T], stream: Stream | None = None) -> None:
+        """Copy from a buffer or an ordinary array, and synchronize `stream`."""
+        copies.copy(self, source, stream)
+
+    def copy_to(self, destination: Buffer[T] | NDArray[T], stream: Stream | None = None) -> None:
+        """Copy to a buffer or an ordinary array, and synchronize `stream`."""
+        copies.copy(destination, self, stream)
+
+    def copy_from_async(self, source: Buffer[T], stream: Stream | None = None) -> Pending[Self]:
+        """Queue a copy. Until a wait covers it, leave this buffer alone and `source` unchanged."""
+        return copies.copy_async(self, source, stream)
+
+    @overload
+    def copy_to_async(
+        self, destination: HostBuffer[T], stream: Stream | None = None
+    ) -> Pending[HostBuffer[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: DeviceBuffer[T], stream: Stream | None = None
+    ) -> Pending[DeviceBuffer[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: DeviceSlice[T], stream: Stream | None = None
+    ) -> Pending[DeviceSlice[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: DeviceBox[T], stream: Stream | None = None
+    ) -> Pending[DeviceBox[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: ManagedBuffer[T], stream: Stream | None = None
+    ) -> Pending[ManagedBuffer[T]]: ...
+    @overload
+    def copy_to_async(
+        self, destination: PitchedBuffer[T], stream: Stream | None = None
+    ) -> Pending[PitchedBuffer[T]]: ...
+    def copy_to_async(self, destination: Buffer[T], stream: Stream | None = None) -> Pending[Any]:
+        """Queue a copy. Until a wait covers it, leave `destination` alone and this unchanged."""
+        return copies.copy_async(destination, self, stream)
+
+    def _operand(self, mode: Mode, noun: str, timeline: Timeline) -> Operand:
+        return fields.operand(self, mode, noun, timeline)
+
+    def _strides(self) -> tuple[int, ...]:
+        strides = layouts.packed_strides(self._shape, self._dtype)
+        return strides if self._pitch is None else (self._pitch, *strides[1:])
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(f"a {type(self).__name__} cannot be pickled or copied; use .to_array()")
+
+    def __repr__(self) -> str:
+        freed = ", freed" if self._storage.freed else ""
+        return f"<{type(self).__name__} of {self._dtype}, shape {self._shape}{freed}>"
+
+
+class Owner(Buffer[T]):
+    """A buffer that can be freed, by `free()` or at the end of a `with` block."""
+
+    def free(self) -> None:
+        """Give the memory up. A buffer that is simply dropped is freed once its work is done."""
+        self._free(operations.host_action())
+
+    def _free(self, action: Action, defer: bool = False) -> None:
+        self._require_whole()
+        (self._storage.give_up if defer else self._storage.free)(action)
+
+    def _require_whole(self) -> None:
+        if self._is_slice:
+            raise UsageError("a slice cannot be freed; free the buffer that it was cut from")
+
+    def __enter__(self) -> Self:
+        self._require_whole()
+        self._storage.lease()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if not self._storage.freed:
+            # With an exception on its way out, a hazard would take the place of what matters.
+            self._free(operations.host_action(BLOCK_END), defer=kind is not None)

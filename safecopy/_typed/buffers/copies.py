@@ -1,0 +1,204 @@
+"""Copies between typed buffers: refuse what makes no sense, then queue the rest.
+
+Compiled code checks annotations as it runs, so whatever comes from the program is `Any` here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Final, TypeVar, cast
+
+import numpy as np
+
+from ... import _errors
+from ..._session import operands
+from ..._session.operands import Operand
+from ..._submit import captures, early_reads, operations
+from ..._submit.ordering import Arguments
+from ..._tracking import Mode, Place, Timeline
+from ..streams.driver_events import Queue
+from ..streams.event_pools import Trailer
+from ..streams.pending import Pending
+from ..streams.streams import Stream
+from . import fields, layouts
+from .fields import Span
+from .storage import Storage
+
+Result = TypeVar("Result")
+
+_ndarray: Final = np.ndarray
+
+
+def copy(destination: Any, source: Any, stream: Any) -> None:
+    prepared = _Copy(destination, source, stream, allow_arrays=True)
+    finished(prepared.stream, _queue, (prepared,))
+
+
+def copy_async(destination: Any, source: Any, stream: Any) -> Pending[Any]:
+    prepared = _Copy(destination, source, stream, allow_arrays=False)
+    return pending(destination, prepared.stream, _queue, (prepared,))
+
+
+def finished(stream: Any, queue: Callable[..., object], arguments: Arguments) -> None:
+    """Queue some work, and wait for it."""
+    captures.refuse_stream(
+        stream._safecopy, "wait for work in a captured stream: use an _async call"
+    )
+    stream._context.run(queue, *arguments)
+    stream.synchronize()
+
+
+def pending(
+    result: Result, stream: Queue, queue: Callable[..., object], arguments: Arguments = ()
+) -> Pending[Result]:
+    """Queue some work, and an event just behind it."""
+    return Pending(result, stream._context.run(_queue_and_record, stream, queue, arguments))
+
+
+def _queue_and_record(stream: Queue, queue: Callable[..., object], arguments: Arguments) -> Trailer:
+    signal = Trailer(cast(Stream, stream)._spares)  # first, in case that fails
+    queue(*arguments)
+    signal.record_in_context(stream)
+    return signal
+
+
+class _Copy:
+    """A copy that makes sense. To queue it, its stream's context has to be current."""
+
+    def __init__(self, destination: Any, source: Any, stream: Any, allow_arrays: bool) -> None:
+        _check_end(destination, allow_arrays)
+        _check_end(source, allow_arrays)
+        check_match(destination, source)
+        storage = _device_storage(destination) or _device_storage(source)
+        if storage is None:
+            raise _errors.ArgumentError(
+                "neither end of this copy is on the device; between host arrays, write a[...] = b"
+            )
+        self.stream: Queue = storage.stream_for(stream)
+        self._to = _operand(destination, Mode.WRITE, self.stream._timeline)
+        self._origin = _operand(source, Mode.READ, self.stream._timeline)
+        target = fields.for_driver(destination) if isinstance(destination, Span) else destination
+        data = fields.for_driver(source) if isinstance(source, Span) else source
+        if not isinstance(target, int):
+            _require_contiguous(destination, "destination")
+            if not target.flags.writeable:
+                raise _errors.LayoutError("the copy's destination is read-only")
+        elif not isinstance(data, int):
+            if data is source and not data.flags.c_contiguous:
+                source = data = layouts.as_array(source, None)
+                self._origin = operands.in_buffer(data)
+            _require_contiguous(source, "source")
+        if self._to.region.overlaps(self._origin.region):
+            raise _errors.OverlapError(
+                "the two ends of this copy overlap; go through a third buffer"
+            )
+        self._target, self._data, self._source = target, data, source
+        self._to_pitch, self._origin_pitch = _pitch(destination), _pitch(source)
+
+    def queue(self) -> None:
+        timeline = self.stream._timeline
+        operations.transfer(timeline, self._to, self._origin, True, _call, (self,), True)
+
+    def call(self) -> None:
+        stream, target, data, origin = self.stream, self._target, self._data, self._origin
+        size, plain = origin.region.end - origin.region.start, stream._context.backend.plain
+        if not size:
+            return
+        if self._to_pitch or self._origin_pitch:
+            _copy_rows((target, data), [self._to_pitch, self._origin_pitch], self._source, stream)
+        elif not isinstance(target, int):
+            plain["memcpy_dtoh_async"](target, data, stream._cell[0])
+        elif not isinstance(data, int):
+            may_be_early = operations.may_read_early(stream._timeline, self._to, origin)
+            if may_be_early and early_reads.overtakes_work(stream._timeline, origin):
+                stream._context.call(_follow_the_default_stream, stream)
+            plain["memcpy_htod_async"](target, data, stream._cell[0])
+        else:
+            plain["memcpy_dtod_async"](target, data, size, stream._cell[0])
+
+
+_queue: Final = _Copy.queue
+_call: Final = _Copy.call
+
+
+def _device_storage(end: object) -> Storage | None:
+    if isinstance(end, Span) and end._storage.allocation.place is not Place.PAGE_LOCKED:
+        return end._storage
+    return None
+
+
+def _pitch(end: object) -> int | None:
+    return end._pitch if isinstance(end, Span) else None
+
+
+def _follow_the_default_stream(stream: Queue) -> None:
+    """Record a timed event, which the default stream's rules order exactly as they do an upload.
+
+    The stream is then busy, and so the driver reads the upload's source in its turn (measured).
+    """
+    backend = stream._context.backend
+    backend.plain["Event.record"](backend.driver.Event(), stream._cell[0])
+
+
+def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: Queue) -> None:
+    height = source.shape[0] if source.shape else 1
+    width = source.nbytes // height
+    to, origin = (
+        (operands.region_of(end).start, width, True)
+        if isinstance(end, np.ndarray)
+        else (end, pitch or width, False)
+        for end, pitch in zip(ends, pitches, strict=True)
+    )
+    stream._context.backend.extras.copy_rows(to, origin, width, height, stream._handle)
+
+
+def _operand(end: Any, mode: Mode, timeline: Timeline) -> Operand:
+    if isinstance(end, Span):
+        return fields.operand(end, mode, "a copy", timeline)
+    return operands.in_buffer(end)
+
+
+def _check_end(end: object, allow_arrays: bool) -> None:
+    if isinstance(end, Span) or (allow_arrays and isinstance(end, _ndarray)):
+        return
+    if not isinstance(end, np.ndarray):
+        kind = type(end).__name__
+        hint = ": call .wait() on it first" if kind == "Pending" else ""
+        raise _errors.ArgumentError(f"cannot copy to or from a {kind}{hint}")
+    if operands.in_buffer(end).place is not Place.PAGEABLE:
+        raise _errors.ArgumentError(
+            "an async copy takes a HostBuffer, which it keeps alive, and not an array. Slice the "
+            "HostBuffer itself, or wrap a page-locked array with HostBuffer.adopt(array)."
+        )
+    raise _errors.PageableMemoryError(
+        "an async copy needs page-locked memory, and this array is pageable. Pin a copy of it with "
+        "HostBuffer.from_array(array), or use copy_from or copy_to, which take any array."
+    )
+
+
+def check_match(destination: Any, source: Any) -> None:
+    to, origin = _dtype(destination), _dtype(source)
+    if to is not origin and to != origin:
+        raise _errors.DtypeError(
+            f"cannot copy {origin} into {to}: a copy moves bytes, and never converts them"
+        )
+    if _shape(destination) == _shape(source):
+        return
+    has_box = any(getattr(end, "_is_box", False) for end in (destination, source))
+    if not (has_box and destination.size == source.size):
+        raise _errors.ShapeError(f"cannot copy shape {source.shape} into shape {destination.shape}")
+
+
+def _dtype(end: Any) -> Any:
+    return end._dtype if isinstance(end, Span) else end.dtype
+
+
+def _shape(end: Any) -> object:
+    return end._shape if isinstance(end, Span) else end.shape
+
+
+def _require_contiguous(end: Any, which: str) -> None:
+    if not (end._is_contiguous if isinstance(end, Span) else end.flags.c_contiguous):
+        raise _errors.LayoutError(
+            f"the copy's {which} must be contiguous, in C order and unstepped"
+        )

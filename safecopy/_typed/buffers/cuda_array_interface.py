@@ -1,0 +1,166 @@
+"""Version 3 of `__cuda_array_interface__`: describing our buffers, and borrowing others' arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from operator import index
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype
+from numpy.typing import DTypeLike
+
+from ..._errors import ArgumentError, DtypeError, LayoutError, SafecopyError, UsageError
+from ..._session import operands, registry
+from ..._session.sites import here
+from ..._session.state import session
+from ..._system.locks import new_lock
+from ..._tracking import Allocation, Mode, Place, Region
+from .. import contexts
+from ..contexts import Context
+from ..resources import Lease
+from ..streams import streams
+from ..streams.driver_events import Signal
+from ..streams.foreign import LEGACY, ForeignStream
+from . import fields, layouts
+from .base import Buffer
+from .storage import Adopted, Storage
+
+VERSION = 3
+MAX_EXPORTED = 8  # streams that one buffer keeps alive
+
+
+def describe(buffer: Buffer[Any]) -> dict[str, Any]:
+    storage, dtype = buffer._storage, buffer.dtype
+    storage.require_alive(buffer._region, Mode.READ)
+    address = fields.for_driver(buffer) if buffer.size else 0
+    return {
+        "version": VERSION,
+        "shape": buffer.shape,
+        "typestr": dtype.str,
+        "descr": dtype.descr,
+        "data": (address, storage.is_read_only),
+        "strides": buffer._strides() if buffer._pitch else None,
+        "stream": _stream_for(storage, buffer._region),
+    }
+
+
+def _stream_for(storage: Storage, region: Region) -> int | None:
+    """A stream that is behind all the region's work in flight, and lives as long as the buffer."""
+    ticks = session.tracker.unfinished(storage.allocation, region)
+    if not ticks:
+        return None
+    sources = [streams.revisit(timeline, tick) for timeline, tick in ticks.items()]
+    only = sources[0] if len(sources) == 1 else None
+    # A default stream's handle names no context, so the consumer might take it for its own.
+    is_clear = not only or isinstance(only, Signal) or only._handle or only._context.is_primary()
+    has_room = len(storage.exported) < MAX_EXPORTED or ticks.keys() <= storage.exported.keys()
+    if isinstance(only, streams.Stream | ForeignStream) and is_clear and has_room:
+        stream = storage.exported[only._safecopy] = only
+    else:
+        joined: Any = storage.exported.get(None) or storage.context.call(_new_stream)
+        stream = storage.exported[None] = joined
+        for source in sources:
+            if source is None:
+                raise UsageError(
+                    "this buffer is in flight in a PyCUDA stream that no longer exists, so another "
+                    "library cannot be told what to wait for. Keep the stream, or wait first."
+                )
+            joined._follow(source if isinstance(source, Signal) else source._mark())
+    for timeline in ticks:
+        registry.escape(timeline)
+    return int(stream._handle or LEGACY)
+
+
+def _new_stream() -> streams.Stream:
+    return streams.Stream(blocking=False)
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    storage: Storage | None  # none for an array with no elements
+    region: Region
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+def borrow(array: object, wanted: DTypeLike | None) -> Borrowed:
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if not isinstance(interface, Mapping):
+        raise ArgumentError(f"a {type(array).__name__} has no __cuda_array_interface__")
+    try:
+        dtype, shape = _layout(interface)
+        address, is_read_only = index(interface["data"][0] or 0), bool(interface["data"][1])
+    except SafecopyError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"the array's __cuda_array_interface__ is damaged: {error!r}"
+        ) from error
+    if wanted is not None and layouts.checked_dtype(wanted) != dtype:
+        raise DtypeError(f"the array holds {dtype}, not {layouts.checked_dtype(wanted)}")
+    region = Region(address, address + prod(shape) * dtype.itemsize)
+    if not region.width:
+        return Borrowed(None, region, shape, dtype)
+
+    context = contexts.current()
+    context = contexts.with_identity(context.backend.queries.memory_context(address)) or context
+    segment, whole = _segment_of(array, region, context)
+    if (stream := interface.get("stream")) is not None:
+        context.call(ForeignStream, stream).synchronize()
+    contents = registry.describe(shape, dtype)
+    # A name and a size of its own for reports, but one history with every view of the same memory.
+    allocation = whole
+    if segment:
+        allocation = Allocation(region, whole.history, whole.place, here(), contents, whole.context)
+        allocation.owner = whole.owner
+    lease = Lease(array, context, allocation, on_end=lambda: segment)
+    storage = Adopted(lease, context, allocation, region)
+    storage.is_read_only = is_read_only
+    return Borrowed(storage, region, shape, dtype)
+
+
+def _layout(interface: Mapping[str, Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    if index(interface["version"]) > VERSION:
+        raise UsageError(
+            f"the array's interface is of version {interface['version']}, above {VERSION}"
+        )
+    if interface.get("mask") is not None:
+        raise LayoutError("a masked array cannot be wrapped")
+    dtype = layouts.checked_dtype(interface["typestr"])
+    if dtype.kind == "V" and interface.get("descr"):
+        dtype = layouts.checked_dtype(descr_to_dtype(interface["descr"]))
+    shape = layouts.checked_shape(interface["shape"], dtype)
+    packed = layouts.packed_strides(shape, dtype)
+    axes = zip(shape, interface.get("strides") or packed, packed, strict=True)
+    if prod(shape) and any(size > 1 and stride != expected for size, stride, expected in axes):
+        raise LayoutError("only a contiguous array in C order can be wrapped")
+    return dtype, shape
+
+
+_lock = new_lock()
+# The blocks that other libraries got from the driver, tracked while any part of them is wrapped.
+_segments: WeakValueDictionary[Allocation, registry.Owner] = WeakValueDictionary()
+
+
+def _segment_of(
+    array: Any, region: Region, context: Context
+) -> tuple[registry.Owner | None, Allocation]:
+    queries = context.backend.queries
+    extent = queries.memory_range(region.start) if 0 < region.start < 1 << 64 else range(0)
+    if not extent or queries.memory_type(region.start) == operands.HOST_MEMORY:
+        raise ArgumentError(f"the array's address, {region.start:#x}, is not in device memory")
+    if region.end > extent.stop:
+        raise ArgumentError(f"the array runs {region.end - extent.stop} bytes past its allocation")
+    with _lock:
+        known = session.tracker.find(region.start)
+        segment = _segments.get(known) if known else None
+        if known and not known.released and (segment is None or known.region.covers(region)):
+            return segment, known
+        segment = registry.Owner()
+        whole = registry.new_allocation(extent.start, len(extent), Place.DEVICE)
+        _segments[registry.register(segment, whole)] = segment
+        return segment, whole

@@ -1,0 +1,70 @@
+"""Checks the shapes, dtypes and values that buffers are made from."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from math import prod
+from operator import index
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..._errors import ArgumentError, DtypeError, ShapeError
+from ..._ndarray.full_check import Call
+from ..._ndarray.host_accesses import check
+
+Shape = SupportsIndex | Sequence[SupportsIndex]
+# A dtype that no type checker can read. It must not match those that one can, or where a call with
+# such a dtype has the wrong type, the checker would fall back on this and let it pass.
+Description = str | list[Any]
+
+MAX_DIMENSIONS = 32
+
+
+def checked_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
+    try:
+        checked = np.dtype(dtype)
+    except (TypeError, ValueError) as error:
+        raise DtypeError(f"{dtype!r} is not a NumPy dtype") from error
+    if checked.hasobject or checked.kind == "T":
+        raise DtypeError(f"the dtype {checked} holds references to objects, which a GPU cannot use")
+    if not checked.itemsize or checked.subdtype:
+        raise DtypeError(f"the dtype {checked} is not one element of a fixed size")
+    return checked
+
+
+def checked_shape(shape: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(index, shape)) if np.iterable(shape) else (index(shape),)
+    except TypeError as error:
+        raise ArgumentError(f"a shape is an integer or a tuple of them, not {shape!r}") from error
+    if len(sizes) > MAX_DIMENSIONS:
+        raise ShapeError(f"a buffer has at most {MAX_DIMENSIONS} dimensions, not {len(sizes)}")
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"the shape {sizes} has a negative size")
+    if prod(filter(None, sizes)) * dtype.itemsize > sys.maxsize:
+        raise ShapeError(f"the shape {sizes} of {dtype} has more bytes than can be addressed")
+    return sizes
+
+
+def packed_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
+    return tuple(prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+
+
+def as_array(data: object, dtype: DTypeLike | None) -> NDArray[Any]:
+    """`data` as a C-contiguous array. Whatever in it is tracked counts as read."""
+    call = Call()
+    plain = call.unwrap(data)
+    check(call.touches)
+    wanted = None if dtype is None else checked_dtype(dtype)
+    try:
+        array = np.asarray(plain, wanted, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        if isinstance(error, ArgumentError):
+            raise
+        raise DtypeError(f"the data cannot be made into an array: {error}") from error
+    if wanted is None:
+        checked_dtype(array.dtype)
+    return array

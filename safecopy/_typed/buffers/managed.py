@@ -1,0 +1,68 @@
+"""Managed memory, which the host and the device both address."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..._session import registry
+from ..._tracking import Place
+from .. import contexts
+from . import layouts
+from .base import T
+from .device_accessible import Addressed
+from .host_accessible import Indexed
+from .layouts import Description, Shape
+from .storage import Storage
+
+S = TypeVar("S", bound=np.generic)
+
+
+class ManagedBuffer(Indexed[T], Addressed[T]):
+    """An array in managed memory. The host uses it as a `HostBuffer`, and the device as its own."""
+
+    @overload
+    @staticmethod
+    def empty(shape: Shape, dtype: type[S] | np.dtype[S]) -> ManagedBuffer[S]: ...
+    @overload
+    @staticmethod
+    def empty(shape: Shape, dtype: Description) -> ManagedBuffer[Any]: ...
+    @staticmethod
+    def empty(shape: Shape, dtype: DTypeLike) -> ManagedBuffer[Any]:
+        dtype = layouts.checked_dtype(dtype)
+        shape = layouts.checked_shape(shape, dtype)
+        context = contexts.current()
+        flags = context.backend.driver.mem_attach_flags.GLOBAL
+        allocate = context.backend.plain["managed_empty"]
+        inner = context.call(allocate, shape if prod(shape) else (1,), dtype, "C", flags)
+        owner = inner.base
+        if not prod(shape):  # which the driver refuses
+            inner = inner[:0].reshape(shape)
+        allocation = registry.register(owner, registry.new_host_allocation(inner, Place.MANAGED))
+        return ManagedBuffer._whole(inner, Storage(inner, context, allocation))
+
+    @overload
+    @staticmethod
+    def zeros(shape: Shape, dtype: type[S] | np.dtype[S]) -> ManagedBuffer[S]: ...
+    @overload
+    @staticmethod
+    def zeros(shape: Shape, dtype: Description) -> ManagedBuffer[Any]: ...
+    @staticmethod
+    def zeros(shape: Shape, dtype: DTypeLike) -> ManagedBuffer[Any]:
+        return ManagedBuffer.empty(shape, layouts.checked_dtype(dtype))._zeroed()
+
+    @staticmethod
+    def from_array(array: NDArray[S]) -> ManagedBuffer[S]:
+        """A managed copy of an array."""
+        array = layouts.as_array(array, None)
+        buffer = ManagedBuffer.empty(array.shape, array.dtype)
+        buffer.inner[...] = array
+        return buffer
+
+    @staticmethod
+    def adopt(array: NDArray[S]) -> ManagedBuffer[S]:
+        """Wrap one of PyCUDA's managed arrays, or a view of one, with no copy."""
+        return ManagedBuffer._adopt(array, Place.MANAGED)

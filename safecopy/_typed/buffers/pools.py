@@ -1,0 +1,196 @@
+"""A pool of page-locked buffers, which are slow to allocate and wait for the device when freed."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from math import inf, prod
+from operator import index
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..._errors import ArgumentError, OutOfMemoryError, PoolExhaustedError, UsageError
+from ..._ndarray import padding
+from ..._reports.advice import COLLECTOR
+from ..._session import registry
+from ..._session.sites import here
+from ..._session.state import session
+from ..._submit import captures
+from ..._system.locks import new_lock
+from ..._tracking import Action, Allocation, Place
+from .. import contexts
+from ..resources import Lease
+from . import layouts
+from .host import HostBuffer
+from .layouts import Description, Shape
+from .storage import Loan
+
+S = TypeVar("S", bound=np.generic)
+
+
+@dataclass(frozen=True)
+class PoolStatistics:
+    """A pool at one moment. A block is in use until it is freed or dropped, and waited for."""
+
+    in_use: int
+    in_flight: int  # of those in use
+    idle: int
+    bytes_in_use: int
+    bytes_idle: int
+    peak_bytes: int  # the most that it has held, in use and idle together
+    allocations: int
+    reuses: int
+
+
+@dataclass(eq=False)
+class _Block:
+    lease: Lease
+    size: int
+
+
+_Returned = deque[tuple[_Block, Allocation]]
+
+
+class HostPool:
+    """Hands out `HostBuffer`s, and takes each back once it is freed or dropped, and waited for.
+
+    It holds at most `max_bytes` in at most `max_buffers` blocks, in use and idle together.
+    """
+
+    def __init__(self, *, max_bytes: int | None = None, max_buffers: int | None = None) -> None:
+        self._max_bytes = _limit("max_bytes", max_bytes)
+        self._max_buffers = _limit("max_buffers", max_buffers)
+        self._context = contexts.current()
+        self._lock = new_lock()
+        # Finalizers add to this, with no lock. After an interrupt an entry can be there twice.
+        self._returned: _Returned = deque()
+        self._in_use: dict[_Block, Allocation] = {}
+        self._idle: dict[int, list[_Block]] = {}  # by size
+        self._blocks = self._bytes = self._peak = self._allocations = self._reuses = 0
+
+    @overload
+    def take(self, shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
+    @overload
+    def take(self, shape: Shape, dtype: Description) -> HostBuffer[Any]: ...
+    def take(self, shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
+        """A buffer with any contents and nothing in flight. It may be freed while in flight."""
+        dtype = layouts.checked_dtype(dtype)
+        shape = layouts.checked_shape(shape, dtype)
+        size = prod(shape) * dtype.itemsize
+        self._context.require_alive()
+        with self._lock:
+            block = self._block_for(max(size, 1))
+            array = block.lease.inner[:size].view(dtype).reshape(shape)
+            allocation = registry.new_host_allocation(array, Place.PAGE_LOCKED)
+            allocation.slack = block.size - size + getattr(block.lease.inner, "_safecopy_slack", 0)
+            self._in_use[block] = registry.register(block.lease.inner.base, allocation)
+        give_back = partial(_give_back, self._returned, block, allocation)
+        return HostBuffer._whole(array, _Pooled(array, self._context, allocation, give_back))
+
+    def statistics(self) -> PoolStatistics:
+        with self._lock:
+            self._collect()
+            used = dict(self._in_use)
+            busy = sum(
+                bool(session.tracker.unfinished(each, each.region)) for each in used.values()
+            )
+            taken = sum(block.size for block in used)
+            now = len(used), busy, self._blocks - len(used), taken, self._bytes - taken
+            return PoolStatistics(*now, self._peak, self._allocations, self._reuses)
+
+    def trim(self) -> None:
+        """Give the idle blocks back to the driver, which waits for the device."""
+        self._trim_to(0)
+
+    def _trim_to(self, idle_bytes: int) -> None:
+        with self._lock:
+            self._collect()
+            while sum(size * len(blocks) for size, blocks in self._idle.items()) > idle_bytes:
+                self._evict()
+
+    def _collect(self) -> None:
+        while self._returned:
+            block, allocation = self._returned.popleft()
+            if self._in_use.get(block) is allocation:
+                del self._in_use[block]
+                self._idle.setdefault(block.size, []).append(block)
+
+    def _block_for(self, size: int) -> _Block:
+        self._collect()
+        fitting = (
+            size if size in self._idle else min((n for n in self._idle if n > size), default=0)
+        )
+        # A far larger block is worth keeping for a larger buffer, unless there is no other way.
+        if fitting and (fitting <= 2 * size or not self._has_room(size)):
+            self._reuses += 1
+            return self._pop(fitting)
+        if not self._has_room(size):
+            self._make_room(size)
+        allocate = partial(
+            padding.allocate, self._context.backend.plain["pagelocked_empty"], False, size, np.uint8
+        )
+        try:
+            lease = Lease(self._context.call(allocate), self._context)
+        except OutOfMemoryError:
+            self.trim()
+            lease = Lease(self._context.call(allocate), self._context)
+        self._blocks, self._bytes = self._blocks + 1, self._bytes + size
+        self._allocations, self._peak = self._allocations + 1, max(self._peak, self._bytes)
+        return _Block(lease, size)
+
+    def _has_room(self, size: int) -> bool:
+        return self._blocks < self._max_buffers and self._bytes + size <= self._max_bytes
+
+    def _make_room(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise PoolExhaustedError(f"{size:,} bytes can never fit in max_bytes={self._max_bytes}")
+        taken = sum(block.size for block in self._in_use)
+        if len(self._in_use) < self._max_buffers and taken + size <= self._max_bytes:
+            while not self._has_room(size):
+                self._evict()
+            return
+        busy = self.statistics().in_flight
+        is_full = len(self._in_use) >= self._max_buffers
+        limit = f"max_buffers={self._max_buffers}" if is_full else f"max_bytes={self._max_bytes}"
+        raise PoolExhaustedError(
+            f"the pool cannot give {size:,} bytes within {limit}. Buffers in use: "
+            f"{len(self._in_use)}, of {taken:,} bytes, with {busy} in flight. "
+            "One comes back once it is freed or dropped, and a wait has covered its work."
+        )
+
+    def _pop(self, size: int) -> _Block:
+        block = self._idle[size].pop()
+        if not self._idle[size]:
+            del self._idle[size]
+        return block
+
+    def _evict(self) -> None:
+        self._blocks, self._bytes = self._blocks - 1, self._bytes - self._pop(max(self._idle)).size
+
+
+class _Pooled(Loan):
+    def _check_and_free(self, action: Action) -> None:
+        captures.refuse_free(self.allocation)
+        self.give_up(action)
+
+    def _after_giving_up(self, action: Action) -> None:
+        session.tracker.retire(self.allocation, action)
+        super()._after_giving_up(action)
+
+
+def _give_back(returned: _Returned, block: _Block, allocation: Allocation) -> None:
+    session.tracker.retire(allocation, Action(COLLECTOR, here()))
+    returned.append((block, allocation))
+
+
+def _limit(name: str, value: Any) -> float:
+    try:
+        limit = inf if value is None else index(value)
+    except TypeError as error:
+        raise ArgumentError(f"{name} is an integer or None, not {value!r}") from error
+    if limit <= 0:
+        raise UsageError(f"{name} has to be positive, and is {value}")
+    return limit

@@ -1,0 +1,114 @@
+"""One launch of a typed kernel, from its arguments to the driver's call.
+
+Compiled code checks annotations as it runs, so whatever comes from the program is `Any` here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any, Final
+
+from ..._errors import ArgumentError, BackendError, ContextError, ShapeError
+from ..._kernels.footprints import Footprint, Size
+from ..._kernels.modules import Profile
+from ..._session.operands import Operand
+from ..._submit import operations
+from ..._tracking import Mode, Region
+from ..buffers import fields
+from ..buffers.fields import Span
+from ..contexts import Context
+from ..resources import Lease
+from ..streams.driver_events import Queue
+from ..streams.streams import Stream, resolve
+from .binding import Binder
+
+
+class Launcher:
+    def __init__(
+        self,
+        context: Context,
+        function: Any,
+        profile: Profile,
+        binder: Binder,
+        modes: dict[int, Mode | None],
+        stand_in: Any,
+    ) -> None:
+        self.context = context
+        self.lease = Lease(function, context)
+        self.binder = binder
+        self._profile = profile
+        self._modes = modes  # as declared for this `Kernel`, by position
+        self._stand_in = stand_in
+        self._default_stream = resolve(None, context)
+
+    def launch(
+        self, arguments: tuple[Any, ...], grid: Any, block: Any, stream: Any, shared: Any
+    ) -> None:
+        context, profile, noun = self.context, self._profile, self.binder.noun
+        if not isinstance(stream, Stream):
+            stream = self._default_stream if stream is None else resolve(stream, context)
+        queue: Queue = stream
+        timeline = queue._timeline
+        if queue._context.twin is not context.twin:
+            context.require_alive()
+            queue._context.require_alive()
+            raise ContextError(f"{noun} can be launched only in a stream of its own context")
+        grid_size, block_size = _dimensions("grid", grid), _dimensions("block", block)
+        shared_size = _integer(shared)
+        if not 0 <= shared_size < 1 << 32:
+            raise ShapeError(f"cannot give a block {shared} bytes of shared memory")
+        modes = profile.declared() | self._modes if self._modes else profile.declared()
+        values = self.binder.bind(arguments, modes)
+        places = self.binder.place(arguments, values, context.backend.simulated)
+        profile.offsets = places.offsets
+        uses: list[tuple[Operand, Mode]] = []
+        extents: dict[int, Region | None] = {}
+        for position, buffer in enumerate(arguments):
+            if isinstance(buffer, Span):
+                mode = modes.get(position)
+                operand = fields.operand(
+                    buffer, Mode.READ if mode is None else mode, noun, timeline
+                )
+                is_inferred = operand.region.start < operand.region.end and position not in modes
+                extents[places.offsets[position]] = operand.region if is_inferred else None
+                if mode is not None:
+                    uses.append((operand, mode))
+        packed = places.pack(values)
+        footprint = Footprint(profile, grid_size, block_size, packed, extents)
+        if context.backend.simulated:
+            from . import stand_ins
+
+            scalars = self.binder.as_scalars(arguments, values)
+            packed = stand_ins.attach(self._stand_in, packed, arguments, scalars, modes)
+        call = self, grid_size, block_size, packed, shared_size, stream
+        try:
+            context.run(_launch, noun, timeline, uses, _call_driver, footprint, call)
+        except NotImplementedError as error:
+            raise BackendError(
+                f"the simulator cannot compute {noun}: give it a Python function as stand_in="
+            ) from error
+
+    def _call_driver(self, grid: Any, block: Any, packed: Any, shared: Any, stream: Queue) -> None:
+        launch = self.context.backend.plain["Function._launch_kernel"]
+        launch(self.lease.inner, grid, block, packed, shared, stream._cell[0])
+
+
+_launch: Final = operations.launch
+_call_driver: Final = Launcher._call_driver
+
+
+def _dimensions(what: str, size: Any) -> Size:
+    is_many = isinstance(size, tuple) or (not isinstance(size, int) and isinstance(size, Sequence))
+    try:
+        sizes = [_integer(each) for each in size] if is_many else [_integer(size)]
+    except TypeError as error:
+        raise ArgumentError(f"{what} is an integer or a tuple of them, not {size!r}") from error
+    count = len(sizes)
+    if not 1 <= count <= 3 or not all(0 < each < 1 << 31 for each in sizes):
+        raise ShapeError(f"{what} takes one to three positive sizes, not {size!r}")
+    return sizes[0], sizes[1] if count > 1 else 1, sizes[2] if count > 2 else 1
+
+
+def _integer(value: Any) -> int:
+    return value if type(value) is int else index(value)

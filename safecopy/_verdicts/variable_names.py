@@ -1,0 +1,156 @@
+"""Finds the names that the program has for a hazard's buffers, streams and events.
+
+An object that stands for one of those holds its twin in the tracker as `_safecopy`. The search
+reads dictionaries only, so none of the program's code runs.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import islice
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+from .._cuda import backend
+from .._reports.names import Name, Names
+from .._reports.sources import Location
+from .._session.sites import program_frames
+from .._tracking import Allocation, Event, Hazard, Timeline
+
+MAX_FRAMES = 8
+MAX_DEPTH = 3
+MAX_ITEMS = 256  # of one container
+MAX_OBJECTS = 5_000  # for one frame
+
+_NAME = re.compile(r"[^\W\d]\w*")
+_DRIVERS = ("pycuda.driver", "safecopy.sim._pycuda.driver")
+_TYPED = "safecopy._typed."
+
+_elsewhere: ContextVar[Sequence[dict[str, object]]] = ContextVar("safecopy.scopes", default=())
+
+
+def find_names(hazard: Hazard) -> Names:
+    sites = (hazard.first.origin.site, hazard.second.origin.site)
+    statements = "".join(line for site in sites for line in Location.of(site).statement())
+    scopes = _elsewhere.get() or map(variables, program_frames())
+    names = _search(islice(scopes, MAX_FRAMES), set(re.findall(r"\w+", statements)))
+    names.context = backend.get().queries.context_id()
+    buffer = names.of.get(hazard.second.allocation)
+    names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
+    allocation = hazard.second.allocation
+    if name := _attributes(allocation.owner and allocation.owner()).get("_safecopy_name"):
+        names.of.setdefault(allocation, Name(name, in_scope=False))
+    return names
+
+
+@contextmanager
+def searching(scopes: Sequence[dict[str, object]]) -> Iterator[None]:
+    """For a hazard that is reported after its frames have left the stack. Innermost first."""
+    token = _elsewhere.set(scopes or _elsewhere.get())
+    try:
+        yield
+    finally:
+        _elsewhere.reset(token)
+
+
+def mentioned(scope: dict[str, object], words: set[str]) -> list[object]:
+    """The objects in reach that can be spelled with these words."""
+    wanted = {name: thing for name, thing in scope.items() if name in words}
+    return [thing for text, thing in _reachable(wanted) if words.issuperset(_NAME.findall(text))]
+
+
+def names_in_reach() -> Names:
+    """With no hazard to go by: the names among the main module's variables."""
+    return _search([dict(vars(sys.modules["__main__"]))], set())
+
+
+def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
+    """The innermost scope comes first."""
+
+    def awkwardness(name: Name) -> tuple[bool, bool, bool, int]:
+        unmentioned = not words.issuperset(_NAME.findall(name.text))
+        return name.partial, not name.in_scope, unmentioned, len(re.findall(r"[.\[]", name.text))
+
+    names = Names()
+    for index, scope in enumerate(scopes):
+        for text, thing in _reachable(scope):
+            if type(thing) is ModuleType and index == 0 and text.isidentifier():
+                if thing.__name__ in _DRIVERS:
+                    names.driver = text
+                elif thing.__name__ == "safecopy":
+                    names.library = text
+            twin = _attributes(thing).get("_safecopy")
+            if type(twin) in (Allocation, Timeline, Event):
+                typed = type(thing).__module__.startswith(_TYPED)
+                name = Name(text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, twin))
+                names.of[twin] = min(names.of.get(twin, name), name, key=awkwardness)
+    return names
+
+
+def _is_part(thing: Any, twin: object) -> bool:
+    if not isinstance(twin, Allocation):
+        return False
+    size = twin.region.end - twin.region.start
+    return bool(getattr(thing, "nbytes", size) != size)
+
+
+def variables(frame: FrameType) -> dict[str, object]:
+    local = frame.f_locals
+    found = dict(local)
+    found |= {key: each for key, each in frame.f_globals.copy().items() if key not in found}
+    # Before Python 3.13, asking for a function's locals leaves a copy of them in its frame, which
+    # would keep buffers alive. Empty it, unless the program holds it too, through locals().
+    is_copy = type(local) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_copy and sys.getrefcount(local) <= 3 and frame.f_trace is None:
+        local.clear()
+    return found
+
+
+def _reachable(scope: dict[str, object]) -> Iterator[tuple[str, object]]:
+    """Each variable, then their attributes and items, and so on, with an expression for each."""
+    queue = deque((0, name, thing) for name, thing in scope.items() if str(name).isidentifier())
+    for _ in range(MAX_OBJECTS):
+        if not queue:
+            return
+        depth, text, thing = queue.popleft()
+        yield text, thing
+        if depth < MAX_DEPTH and not text.startswith("__") and len(queue) < MAX_OBJECTS:
+            with suppress(RuntimeError):  # another thread is changing it, so its items get no name
+                queue += ((depth + 1, text + step, part) for step, part in _parts(thing))
+
+
+def _parts(thing: Any) -> list[tuple[str, object]]:
+    kind = type(thing)
+    for sequence in (list, tuple, deque):
+        if issubclass(kind, sequence):
+            items = list(islice(sequence.__iter__(thing), MAX_ITEMS))
+            return [(f"[{index}]", item) for index, item in enumerate(items)]
+    if issubclass(kind, dict):
+        pairs = list(islice(dict.items(thing), MAX_ITEMS))
+        return [(f"[{key!r}]", item) for key, item in pairs if type(key) in (str, int)]
+    if issubclass(kind, type | ModuleType | FunctionType):
+        return []
+    hidden = "_" if kind.__module__.startswith("safecopy.") else "_safecopy"
+    pairs = list(islice(_attributes(thing).items(), MAX_ITEMS))
+    return [
+        (f".{key}", item) for key, item in pairs if type(key) is str and not key.startswith(hidden)
+    ]
+
+
+def _attributes(thing: object) -> dict[str, Any]:
+    if not type(thing).__dictoffset__:
+        return {}
+    slot = inspect.getattr_static(type(thing), "__dict__", None)
+    try:
+        attributes = (
+            {} if isinstance(slot, property) else object.__getattribute__(thing, "__dict__")
+        )
+    except (AttributeError, TypeError):
+        return {}
+    return attributes if type(attributes) is dict else {}

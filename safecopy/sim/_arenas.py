@@ -1,0 +1,188 @@
+"""The simulated memories. Addresses are real ones, and are used again as a driver would."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import mmap
+from bisect import bisect_right, insort
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _errors
+from ._queues import atomically
+
+if TYPE_CHECKING:
+    from ._contexts import State
+
+CAPACITY = 4 << 30  # of each memory
+SHARED_MAPPING = 32 << 20  # small blocks share mappings of this size; a large one gets its own
+MAX_UNUSED = 256 << 20  # beyond this, unused mappings are unmapped before another is made
+ALIGNMENT = 512
+
+Kind = Literal["device", "page-locked", "managed"]
+
+_DRIVER_CALLS = {
+    "device": "cuMemAlloc",
+    "page-locked": "cuMemHostAlloc",
+    "managed": "cuMemAllocManaged",
+}
+_start = attrgetter("start")
+
+
+@dataclass(eq=False)
+class Block:
+    start: int
+    size: int
+    kind: Kind
+    state: State
+    arena: Arena | None  # none for the program's own memory, which it has registered
+
+
+class Mapping:
+    """One range of the process's address space, handed out by first fit."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private to a forked child
+        base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self.addresses = range(base, base + size)
+        self._holes = [self.addresses]
+
+    @property
+    def is_unused(self) -> bool:
+        return self._holes == [self.addresses]
+
+    def take(self, size: int) -> int | None:
+        for index, hole in enumerate(self._holes):
+            if size <= len(hole):
+                self._holes[index : index + 1] = [hole[size:]] if size < len(hole) else []
+                return hole.start
+        return None
+
+    def give_back(self, start: int, size: int) -> None:
+        holes, stop = self._holes, start + size
+        low = high = bisect_right(holes, start, key=_start)
+        if low and holes[low - 1].stop == start:
+            low -= 1
+            start = holes[low].start
+        if high < len(holes) and holes[high].start == stop:
+            stop = holes[high].stop
+            high += 1
+        holes[low:high] = [range(start, stop)]
+
+
+class Arena:
+    """One device's memory, or the host's page-locked memory. It maps more as it needs more.
+
+    Freed memory stays mapped, so that its address is used again and a stale pointer does not crash
+    the process. It is unmapped only to make room for a new mapping.
+    """
+
+    def __init__(self) -> None:
+        self.used = 0
+        self._mappings: list[Mapping] = []
+        _arenas.append(self)
+
+    def take(self, size: int) -> int | None:
+        size += -size % ALIGNMENT
+        if self.used + size > CAPACITY:
+            return None
+        length = SHARED_MAPPING if size <= SHARED_MAPPING // 8 else size + -size % mmap.PAGESIZE
+        # A block in a much larger mapping would keep all of it from being unmapped.
+        starts = (each.take(size) for each in self._mappings if each.size <= 2 * length)
+        start = next(filter(None, starts), None) or self._take_from_new_mapping(size, length)
+        self.used += size if start else 0
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        size += -size % ALIGNMENT
+        self.used -= size
+        next(each for each in self._mappings if start in each.addresses).give_back(start, size)
+
+    def unmap_unused(self) -> None:
+        self._mappings = [each for each in self._mappings if not each.is_unused]
+
+    def _take_from_new_mapping(self, size: int, length: int) -> int | None:
+        if sum(each.size for each in self._mappings if each.is_unused) > MAX_UNUSED:
+            self.unmap_unused()
+        try:
+            mapping = Mapping(length)
+        except OSError:  # the process is at its limit, as under `ulimit -v`
+            return None
+        self._mappings.append(mapping)
+        return mapping.take(size)
+
+
+_arenas: list[Arena] = []
+_blocks: list[Block] = []
+HOST = Arena()
+
+
+def allocate(size: int, kind: Kind, state: State) -> Block:
+    arena = HOST if kind == "page-locked" else state.arena
+    for make_room in (gc.collect, _unmap_unused, None):
+        with atomically():
+            if (start := arena.take(size)) is not None:
+                block = Block(start, size, kind, state, arena)
+                insort(_blocks, block, key=_start)
+                return block
+        if make_room:
+            make_room()
+    raise _errors.MemoryError(f"{_DRIVER_CALLS[kind]} failed: out of memory")
+
+
+def _unmap_unused() -> None:
+    with atomically():
+        for arena in _arenas:
+            arena.unmap_unused()
+
+
+def register(start: int, size: int, state: State) -> None:
+    with atomically():
+        before = bisect_right(_blocks, start + size - 1, key=_start) - 1
+        if before >= 0 and _blocks[before].start + _blocks[before].size > start:
+            raise _errors.LogicError(
+                "cuMemHostRegister failed: part of the range is already mapped"
+            )
+        insort(_blocks, Block(start, size, "page-locked", state, None), key=_start)
+
+
+def release(block: Block) -> None:
+    with atomically():
+        if find(block.start) is block:
+            del _blocks[bisect_right(_blocks, block.start, key=_start) - 1]
+            if block.arena:
+                block.arena.give_back(block.start, block.size)
+
+
+def release_all(state: State) -> None:
+    with atomically():
+        for block in [each for each in _blocks if each.state is state]:
+            release(block)
+
+
+def find(address: int) -> Block | None:
+    with atomically():
+        index = bisect_right(_blocks, address, key=_start) - 1
+        if index >= 0 and address < _blocks[index].start + _blocks[index].size:
+            return _blocks[index]
+        return None
+
+
+def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
+    return np.asarray(_Window(address, size))
+
+
+class _Window:
+    def __init__(self, address: int, size: int) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+        }

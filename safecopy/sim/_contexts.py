@@ -1,0 +1,226 @@
+"""Devices, contexts, and each thread's stack of them."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from weakref import WeakSet
+
+from .._system.finalizers import when_dropped
+from . import _arenas, _queues, _recordings
+from ._constants import ATTRIBUTES, device_attribute
+from ._errors import LaunchError, LogicError, absent, no_attribute, unsigned
+from ._queues import Busy, Point, Queue
+
+DEVICES = (_arenas.Arena(), _arenas.Arena())
+
+handles = count(0x1000, 0x10)
+alive: dict[int, State] = {}
+primaries: dict[int, State] = {}
+
+
+class State:
+    """The driver's side of a context. Several `Context` objects may share a primary one."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.handle = next(handles)
+        self.ordinal = ordinal
+        self.arena = DEVICES[ordinal]
+        self.users = 0
+        self.busy = Busy()
+        self.blocking = Busy()  # those with work that the default stream has not followed
+        self.default = Queue(listed_in=(self.busy,))
+        self.queues = WeakSet([self.default])
+        self.failure: LaunchError | None = None
+        self.has_faulted = False
+        alive[self.handle] = self
+
+    def new_queue(self, blocking: bool) -> Queue:
+        lists = (self.busy, self.blocking) if blocking else (self.busy,)
+        with _queues.atomically():
+            self.queues.add(queue := Queue(blocking=blocking, listed_in=lists))
+        return queue
+
+    def ends(self) -> list[Point]:
+        with _queues.atomically():
+            return [queue.end() for queue in list(self.busy)]
+
+    def wait(self, points: list[Point], polling: bool = False) -> bool:
+        """Wait or poll, and then report a kernel that failed, until a wait has done so."""
+        done = _queues.poll(points) if polling else _queues.finish(points)
+        with _queues.atomically():
+            failure, self.failure = self.failure, self.failure if polling else None
+        if failure:
+            _queues.finish(self.ends() + points)  # a fault ends all work
+            self.has_faulted = True
+            raise LaunchError(*failure.args) from failure.__cause__
+        return done
+
+    def leave(self) -> None:
+        with _queues.atomically():
+            self.users -= 1
+            if not self.users:
+                self.destroy()
+
+    def destroy(self) -> None:
+        """The end of the context, even while it has users, as when its device is reset."""
+        with _queues.atomically():
+            if alive.pop(self.handle, None):
+                _queues.finish(self.ends())
+                _arenas.release_all(self)
+
+    @property
+    def is_alive(self) -> bool:
+        return self.handle in alive
+
+
+class _Stack(threading.local):
+    def __init__(self) -> None:
+        self.contexts: list[Context] = []
+
+
+_stack = _Stack()
+
+
+@absent(
+    *("attach", "get_api_version", "disable_peer_access", "get_limit", "set_limit"),
+    *("get_cache_config", "set_cache_config", "get_shared_config", "set_shared_config"),
+)
+class Context:
+    def __init__(self, state: State) -> None:
+        state.users += 1
+        self._state = state
+        self._thread = threading.get_ident()
+        self._attached = [state]
+        self._token = when_dropped(partial(_detach, self._attached))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Context) and self._state is other._state
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    @property
+    def handle(self) -> int:
+        return self._state.handle
+
+    def push(self) -> None:
+        if self.handle not in alive:
+            raise LogicError("cuCtxPushCurrent failed: context is destroyed")
+        _stack.contexts.append(self)
+
+    def detach(self) -> None:
+        if not self._attached:
+            raise LogicError("context::detach failed: cannot detach from invalid context")
+        _detach(self._attached)
+
+    @staticmethod
+    def pop() -> None:
+        if Context.get_current() is None:
+            raise LogicError("context::pop failed: cannot pop non-current context")
+        _stack.contexts.pop()
+
+    @staticmethod
+    def get_current() -> Context | None:
+        contexts = _stack.contexts
+        while contexts and not contexts[-1]._attached:
+            contexts.pop()
+        return contexts[-1] if contexts else None
+
+    @staticmethod
+    def get_device() -> Device:
+        return Device(current()._state.ordinal)
+
+    @staticmethod
+    def synchronize() -> None:
+        state = current()._state
+        _recordings.refuse(state.queues.__contains__, "the context was synchronized")
+        with _queues.atomically():
+            state.wait(state.ends())
+
+    @staticmethod
+    def enable_peer_access(peer: Context, flags: int = 0) -> None:
+        """Simulated devices always reach each other's memory."""
+
+
+def _detach(attached: list[State]) -> None:
+    if attached:
+        attached.pop().leave()
+
+
+def current() -> Context:
+    context = Context.get_current()
+    if context is None:
+        raise LogicError("invalid device context - no currently active context?")
+    return context
+
+
+def clean_up(context: Context, what: str, release: Callable[[], None] | None = None) -> None:
+    """Destroy something as PyCUDA does, which it cannot from another thread without its context."""
+    if not context._attached:
+        return
+    if Context.get_current() is not context and threading.get_ident() != context._thread:
+        warnings.warn(f"{what} in out-of-thread context could not be cleaned up", stacklevel=1)
+    elif release:
+        release()
+
+
+@absent("pci_bus_id")
+class Device:
+    def __init__(self, ordinal: int) -> None:
+        if not isinstance(ordinal, int) or not 0 <= ordinal < len(DEVICES):
+            raise LogicError("cuDeviceGet failed: invalid device ordinal")
+        self._ordinal = ordinal
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self._ordinal == other._ordinal
+
+    def __hash__(self) -> int:
+        return self._ordinal
+
+    def __getattr__(self, name: str) -> int:
+        if name.upper() not in device_attribute.__members__:
+            raise no_attribute("Device", name)
+        return self.get_attribute(device_attribute[name.upper()])
+
+    @staticmethod
+    def count() -> int:
+        return len(DEVICES)
+
+    def name(self) -> str:
+        return "safecopy simulator"
+
+    def compute_capability(self) -> tuple[int, int]:
+        return self.compute_capability_major, self.compute_capability_minor
+
+    def total_memory(self) -> int:
+        return _arenas.CAPACITY
+
+    def get_attribute(self, attribute: device_attribute) -> int:
+        return ATTRIBUTES.get(attribute.name, 1)
+
+    def get_attributes(self) -> dict[device_attribute, int]:
+        return {attribute: self.get_attribute(attribute) for attribute in device_attribute}
+
+    def can_access_peer(self, other: Device) -> bool:
+        return self != other
+
+    def make_context(self, flags: int = 0) -> Context:
+        unsigned(flags)
+        context = Context(State(self._ordinal))
+        context.push()
+        return context
+
+    def retain_primary_context(self) -> Context:
+        with _queues.atomically():
+            state = primaries.get(self._ordinal)
+            if state is None or not state.is_alive:
+                state = primaries[self._ordinal] = State(self._ordinal)
+            return Context(state)
+
+
+def init(flags: int = 0) -> None:
+    unsigned(flags)

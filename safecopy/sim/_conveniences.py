@@ -1,0 +1,106 @@
+"""The helpers that PyCUDA writes in Python.
+
+Like PyCUDA's, they reach the driver through its module, and so pass through any hook placed there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._memory import DeviceAllocation, Shape
+
+
+@cache
+def _driver() -> Any:
+    return import_module("._pycuda.driver", __package__)
+
+
+def _family(empty: str) -> tuple[Callable[..., NDArray[Any]], ...]:
+    """The `zeros`, `empty_like` and `zeros_like` that go with one of the `*_empty` functions."""
+
+    def zeros(shape: Shape, dtype: DTypeLike, *args: Any, **kwargs: Any) -> NDArray[Any]:
+        array: NDArray[Any] = getattr(_driver(), empty)(shape, dtype, *args, **kwargs)
+        array.fill(0)
+        return array
+
+    def empty_like(array: NDArray[Any], *args: Any, **kwargs: Any) -> Any:
+        return getattr(_driver(), empty)(array.shape, array.dtype, _order(array), *args, **kwargs)
+
+    def zeros_like(array: NDArray[Any], *args: Any, **kwargs: Any) -> NDArray[Any]:
+        return zeros(array.shape, array.dtype, _order(array), *args, **kwargs)
+
+    return zeros, empty_like, zeros_like
+
+
+def _order(array: NDArray[Any]) -> str:
+    if not array.flags.forc:
+        raise ValueError("could not detect array order")
+    return "C" if array.flags.c_contiguous else "F"
+
+
+def aligned_empty(
+    shape: Shape, dtype: DTypeLike, order: Any = "C", alignment: int = 4096
+) -> NDArray[Any]:
+    model = np.empty(shape if isinstance(shape, int) else tuple(shape), dtype)
+    room = np.empty(model.nbytes + alignment, np.uint8)
+    return np.ndarray(model.shape, model.dtype, room, -room.ctypes.data % alignment, order=order)
+
+
+pagelocked_zeros, pagelocked_empty_like, pagelocked_zeros_like = _family("pagelocked_empty")
+managed_zeros, managed_empty_like, managed_zeros_like = _family("managed_empty")
+aligned_zeros, aligned_empty_like, aligned_zeros_like = _family("aligned_empty")
+
+
+def mem_alloc_like(ary: NDArray[Any]) -> DeviceAllocation:
+    allocation: DeviceAllocation = _driver().mem_alloc(ary.nbytes)
+    return allocation
+
+
+def to_device(bf_obj: Any) -> DeviceAllocation:
+    data = np.frombuffer(bytes(memoryview(bf_obj)), np.uint8)
+    allocation = mem_alloc_like(data)
+    _driver().memcpy_htod(allocation, data)
+    return allocation
+
+
+def from_device(devptr: Any, shape: Any, dtype: DTypeLike, order: Any = "C") -> NDArray[Any]:
+    array = np.empty(shape, dtype, order)
+    _driver().memcpy_dtoh(array, devptr)
+    return array
+
+
+def from_device_like(devptr: Any, other_ary: NDArray[Any]) -> NDArray[Any]:
+    order = "F" if np.isfortran(other_ary) else "C"
+    return from_device(devptr, other_ary.shape, other_ary.dtype, order)
+
+
+class ArgumentHandler:
+    """Its copies go in the default stream, whichever stream the launch is in."""
+
+    def __init__(self, ary: NDArray[Any]) -> None:
+        self.array = ary
+        self.dev_alloc: DeviceAllocation | None = None
+
+    def get_device_alloc(self) -> DeviceAllocation:
+        self.dev_alloc = self.dev_alloc or mem_alloc_like(self.array)
+        return self.dev_alloc
+
+
+class In(ArgumentHandler):
+    def pre_call(self, stream: object) -> None:
+        _driver().memcpy_htod(self.get_device_alloc(), self.array)
+
+
+class Out(ArgumentHandler):
+    def post_call(self, stream: object) -> None:
+        _driver().memcpy_dtoh(self.array, self.get_device_alloc())
+
+
+class InOut(In, Out):
+    pass

@@ -1,0 +1,135 @@
+"""The simulator's side of the driver calls that PyCUDA lacks. They work on plain handles."""
+
+from __future__ import annotations
+
+import os
+import struct
+from dataclasses import dataclass, field
+
+from . import _arenas, _errors, _queues, _recordings, _transfers
+from ._constants import event_flags
+from ._contexts import current, handles
+from ._queues import Point, Queue
+from ._streams import Event, lane_at
+
+_EXPORTED = struct.Struct("48s2Q")
+_MAGIC = b"an event of safecopy's simulator".ljust(48)
+
+
+@dataclass
+class _Graph:
+    nodes: list[_recordings.Node]
+    last_launch: list[Point] = field(default_factory=list)
+
+
+_events: dict[int, Event] = {}
+_shared: set[int] = set()
+_graphs: dict[int, _Graph] = {}
+
+
+def new_event(interprocess: bool) -> int:
+    handle = next(handles)
+    _events[handle] = Event(event_flags.DISABLE_TIMING)
+    return handle
+
+
+def destroy_event(event: int) -> None:
+    del _events[event]
+    _shared.discard(event)
+
+
+def record(event: int, stream: int) -> None:
+    _events[event]._record(lane_at(stream))
+    if event in _shared:
+        _catch_up(event)
+
+
+def wait_in(stream: int, event: int) -> None:
+    _events[event]._hold(lane_at(stream))
+
+
+def synchronize(event: int) -> None:
+    _events[event]._wait(polling=False)
+
+
+def query(event: int) -> bool:
+    return _events[event]._wait(polling=True)
+
+
+def export_event(event: int) -> bytes:
+    _shared.add(event)
+    _catch_up(event)
+    return _EXPORTED.pack(_MAGIC, os.getpid(), event)
+
+
+def import_event(exported: bytes) -> int:
+    magic, process, _ = _EXPORTED.unpack(exported)
+    if magic != _MAGIC or process == os.getpid():
+        raise _errors.invalid_argument("cuIpcOpenEventHandle")
+    handle = new_event(interprocess=True)
+    _shared.add(handle)
+    return handle
+
+
+def _catch_up(event: int) -> None:
+    """Another process cannot make our work run. So it runs at once, and their waits are short."""
+    _queues.finish(_events[event]._points)
+
+
+def register(address: int, size: int) -> None:
+    _arenas.register(address, size, current()._state)
+
+
+def unregister(address: int) -> None:
+    block = _arenas.find(address)
+    if block is None or block.arena:
+        raise _errors.invalid_argument("cuMemHostUnregister")
+    _queues.finish_everything()
+    _arenas.release(block)
+
+
+def copy_rows(
+    destination: tuple[int, int, bool],
+    source: tuple[int, int, bool],
+    width: int,
+    height: int,
+    stream: int,
+) -> None:
+    to, origin = (
+        _transfers.end_at(address, (height, width), (pitch, 1), on_host)
+        for address, pitch, on_host in (destination, source)
+    )
+    _transfers.copy(to, origin, lane_at(stream), is_async=True)
+
+
+def begin_capture(stream: int) -> None:
+    lane = lane_at(stream)
+    if lane.is_default or lane.queue in _recordings.active:
+        raise _errors.invalid_argument("cuStreamBeginCapture")
+    _recordings.Recording(lane.queue).join(lane.queue)
+
+
+def end_capture(stream: int) -> int:
+    handle = next(handles)
+    _graphs[handle] = _Graph(_recordings.active[lane_at(stream).queue].end())
+    return handle
+
+
+def launch_graph(graph: int, stream: int) -> None:
+    """Each captured stream gets a queue of its own, so that unordered branches stay unordered."""
+    launched, lane = _graphs[graph], lane_at(stream)
+    with _queues.atomically():
+        lane.act(None, launched.last_launch)
+        start = lane.end()
+        branches: dict[Queue, Queue] = {}
+        ends: dict[_recordings.Node, Point] = {}
+        for node in launched.nodes:
+            branch = branches.setdefault(node.queue, Queue())
+            _queues.submit(branch, node.run, [*start, *(ends[each] for each in node.after)])
+            ends[node] = branch.end()
+        lane.act(None, [branch.end() for branch in branches.values()])
+        launched.last_launch = lane.end()
+
+
+def destroy_graph(graph: int) -> None:
+    del _graphs[graph]

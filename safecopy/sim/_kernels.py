@@ -1,0 +1,234 @@
+"""Modules and launches. A kernel is computed only by a Python stand-in that the user gives."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._ptx.compiler.recipes import Recipe
+from .._ptx.syntax import signatures
+from .._ptx.syntax.arguments import pack, prepared_layout, pycuda_layout
+from . import _arenas, _errors
+from ._constants import MAX_BLOCK, MAX_GRID, MAX_THREADS
+from ._contexts import Context, State, current
+from ._memory import DeviceAllocation, ManagedAllocation, Pointer, mem_alloc
+from ._streams import Stream, lane_of
+
+StandIn = TypeVar("StandIn", bound=Callable[..., object])
+
+_stand_ins: dict[str, Callable[..., object]] = {}
+_uncomputed: set[str] | None = None
+
+
+def stand_in(name: str) -> Callable[[StandIn], StandIn]:
+    """Make the decorated function compute every launch of the PyCUDA kernel called `name`.
+
+    It is called once for each launch, with the kernel's arguments. A pointer arrives as a flat
+    array that runs to the end of its allocation: of its C type if that is plain, or else of bytes.
+    """
+
+    def register(function: StandIn) -> StandIn:
+        _stand_ins[name] = function
+        return function
+
+    return register
+
+
+def allow_uncomputed() -> set[str]:
+    """Let a kernel with no stand-in do nothing. Returns the growing set of those that did."""
+    global _uncomputed
+    _uncomputed = set()
+    return _uncomputed
+
+
+class Arguments(bytes):
+    """A launch's packed arguments, which remember their values for the stand-in's sake."""
+
+    values: list[Any]
+    compute: Callable[[], object] | None = None
+
+    @staticmethod
+    def of(packed: bytes, values: list[Any]) -> Arguments:
+        arguments = Arguments(packed)
+        arguments.values = [value.copy() for value in values]
+        return arguments
+
+
+@_errors.absent("get_texref", "get_surfref")
+class Module:
+    def __init__(self, recipe: Recipe) -> None:
+        self._context = current()
+        self._recipe = recipe
+        self._code = signatures.code_only(recipe.source)
+        self._globals: dict[str, tuple[DeviceAllocation, int]] = {}
+
+    def get_function(self, name: str) -> Function:
+        may_be_hidden = "##" in self._code or "#include" in self._code
+        if not may_be_hidden and not re.search(rf"\b{re.escape(name)}\b", self._code):
+            raise _errors.LogicError("cuModuleGetFunction failed: named symbol not found")
+        return Function(self, name)
+
+    def get_global(self, name: str) -> tuple[int, int]:
+        if name not in self._globals:
+            variable = rf"__(?:constant|device)__([\w\s]+)\b{re.escape(name)}\s*((?:\[\d+\])*)\s*;"
+            found = re.search(variable, self._code)
+            dtype = signatures.dtype_of(found[1].replace("__constant__", "")) if found else None
+            if found is None or dtype is None:
+                what = f"The global `{name}`, unless plainly declared with no initializer,"
+                raise _errors.not_simulated(what)
+            size = dtype.itemsize * prod(map(int, re.findall(r"\d+", found[2])))
+            self._globals[name] = mem_alloc(size), size
+            _arenas.bytes_at(int(self._globals[name][0]), size).fill(0)
+        allocation, size = self._globals[name]
+        return int(allocation), size
+
+
+@_errors.absent("prepared_timed_call", "param_set_texref", "get_attribute", "set_attribute")
+class Function:
+    def __init__(self, module: Module, name: str) -> None:
+        self._module = module
+        self._name = name
+        self._parameters = signatures.parameters(module._code, name)
+
+    def __call__(
+        self,
+        *args: Any,
+        block: Sequence[int] | None = None,
+        grid: Sequence[int] = (1, 1),
+        stream: Stream | None = None,
+        shared: int = 0,
+        texrefs: Sequence[object] = (),
+        time_kernel: bool = False,
+    ) -> float | None:
+        if time_kernel or texrefs:
+            raise _errors.not_simulated("Timing a kernel, or giving it textures,")
+        if block is None:
+            raise ValueError("must specify block size")
+        if len(block) != 3:
+            raise TypeError("a block has three dimensions")
+        values = [_value(index, arg) for index, arg in enumerate(args)]
+        arguments = Arguments.of(pack(values, pycuda_layout(values)), values)
+        for arg in args:
+            if hasattr(arg, "pre_call"):
+                arg.pre_call(stream)
+        self._launch_kernel(grid, block, arguments, shared, stream)
+        results = [arg for arg in args if hasattr(arg, "post_call")]
+        if results and stream is None:
+            Context.synchronize()
+        for result in results:
+            result.post_call(stream)
+        return None
+
+    def prepare(
+        self, arg_types: Sequence[Any], texrefs: Sequence[object] | None = None
+    ) -> Function:
+        self.texrefs = texrefs or []
+        self.arg_format = "".join(map(_format, arg_types))
+        return self
+
+    def prepared_call(self, grid: Any, block: Any, *args: Any, shared_size: int = 0) -> None:
+        self.prepared_async_call(grid, block, None, *args, shared_size=shared_size)
+
+    def prepared_async_call(
+        self, grid: Any, block: Any, stream: Stream | None, *args: Any, shared_size: int = 0
+    ) -> None:
+        dtypes, layout = prepared_layout(self.arg_format)
+        if len(dtypes) != len(args):
+            raise TypeError(f"prepared for {len(dtypes)} arguments, and given {len(args)}")
+        values = list(map(_prepared_value, dtypes, args))
+        arguments = Arguments.of(pack(values, layout), values)
+        self._launch_kernel(grid, block, arguments, shared_size, stream)
+
+    def __getattr__(self, name: str) -> Any:
+        raise _errors.no_attribute("Function", name)
+
+    def set_cache_config(self, preference: object) -> None:
+        """There is no cache to configure."""
+
+    def _launch_kernel(
+        self, grid: Any, block: Any, arguments: Arguments, shared: int, stream: Stream | None
+    ) -> None:
+        lane = lane_of(stream)
+        if lane.state is not self._module._context._state:
+            raise _errors.invalid_handle("cuLaunchKernel")
+        for sizes, limits in ((grid, MAX_GRID), (block, MAX_BLOCK)):
+            fits = (0 < _errors.unsigned(n) <= most for n, most in zip(sizes, limits, strict=False))
+            if len(sizes) > 3 or not all(fits) or prod(block) > MAX_THREADS:
+                raise _errors.invalid_argument("cuLaunchKernel")
+        compute = arguments.compute or self._computation(arguments.values)
+        lane.act(compute and partial(self._compute, compute, lane.state))
+
+    def _computation(self, values: list[Any]) -> Callable[[], object] | None:
+        if function := _stand_ins.get(self._name):
+            known = self._parameters or []
+            if len(known) != len(values):
+                known = [signatures.UNKNOWN] * len(values)
+            return partial(function, *map(_for_stand_in, values, known))
+        if _uncomputed is None:
+            raise _errors.NotSimulatedError(
+                f"the simulator cannot compute the kernel `{self._name}`. Give it a Python "
+                "stand-in, or check launches without computing them: safecopy run --backend sim"
+            )
+        if self._name not in _uncomputed:
+            _uncomputed.add(self._name)
+            print(
+                f"safecopy: the kernel `{self._name}` was not computed, since the simulator has no "
+                "stand-in for it. Results that depend on it are wrong.",
+                file=sys.stderr,
+            )
+        return None
+
+    def _compute(self, compute: Callable[[], object], state: State) -> None:
+        try:
+            compute()
+        except Exception as error:
+            state.failure = _errors.LaunchError(f"the stand-in for `{self._name}` raised {error!r}")
+            state.failure.__cause__ = error
+
+
+def _value(index: int, arg: Any) -> Any:
+    if isinstance(arg, np.ndarray) and isinstance(arg.base, ManagedAllocation):
+        return np.uintp(int(arg.base))
+    if isinstance(arg, np.number | np.void | np.ndarray):
+        return arg
+    if isinstance(arg, Pointer):
+        return np.uintp(int(arg))
+    if hasattr(arg, "get_device_alloc"):
+        return np.uintp(int(arg.get_device_alloc()))
+    if hasattr(arg, "__cuda_array_interface__"):
+        return np.uintp(arg.__cuda_array_interface__["data"][0])
+    if hasattr(arg, "gpudata"):
+        return np.uintp(int(arg.gpudata))
+    raise TypeError(f"invalid type on parameter #{index} (0-based)")
+
+
+def _format(arg_type: Any) -> str:
+    if isinstance(arg_type, str):
+        return arg_type
+    if isinstance(arg_type, type) and issubclass(arg_type, np.number):
+        arg_type = np.dtype(arg_type)
+    if not isinstance(arg_type, np.dtype):
+        return "P"
+    return f"{arg_type.itemsize}s" if arg_type.kind == "V" else str(arg_type.char)
+
+
+def _prepared_value(dtype: np.dtype[Any], arg: Any) -> Any:
+    if dtype.kind == "V":  # which PyCUDA cuts or pads to the prepared size
+        return np.void(bytes(memoryview(arg))[: dtype.itemsize].ljust(dtype.itemsize, b"\0"))
+    return dtype.type(int(arg) if isinstance(arg, Pointer) else arg)
+
+
+def _for_stand_in(value: Any, parameter: signatures.Parameter) -> Any:
+    may_point = isinstance(value, np.uintp | np.intp) and parameter.is_pointer is not False
+    block = _arenas.find(int(value)) if may_point else None
+    if block is None:
+        return value
+    dtype = parameter.dtype or np.dtype(np.uint8)
+    size = block.start + block.size - int(value)
+    return _arenas.bytes_at(int(value), size - size % dtype.itemsize).view(dtype)

@@ -1,0 +1,170 @@
+"""Allocations: on the device, page-locked, and managed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .._system.finalizers import when_dropped
+from . import _arenas, _errors, _queues
+from ._constants import mem_attach_flags
+from ._contexts import clean_up, current
+from ._errors import unsigned
+from ._streams import Stream, lane_of
+
+Shape = int | Iterable[int]
+
+
+class Owner:
+    """Gives its memory back once: when it is told to, or else when it is dropped."""
+
+    def __init__(self, address: int, give_back: Callable[[], None]) -> None:
+        self._address = address
+        self._duties = [give_back]
+        self._token = when_dropped(partial(_discharge, self._duties))
+
+    def free(self) -> None:
+        if not self._duties:
+            raise _errors.invalid_handle(f"{type(self).__name__}.free")
+        _discharge(self._duties)
+
+
+def _discharge(duties: list[Callable[[], None]]) -> None:
+    if duties:
+        duties.pop()()
+
+
+def release(block: _arenas.Block) -> None:
+    """Today's driver waits for all work before it frees anything."""
+    _queues.finish_everything()
+    _arenas.release(block)
+
+
+def _allocate(size: int, kind: _arenas.Kind) -> tuple[int, Callable[[], None]]:
+    context = current()
+    block = _arenas.allocate(size, kind, context._state)
+    return block.start, partial(clean_up, context, f"{kind} allocation", partial(release, block))
+
+
+class Pointer:
+    """What PyCUDA takes, besides an int, where it wants a device address."""
+
+    _address: int
+
+    def __index__(self) -> int:
+        return self._address
+
+    def __int__(self) -> int:
+        return self.__index__()
+
+    def as_buffer(self, size: int, offset: int = 0) -> memoryview:
+        return _arenas.bytes_at(int(self) + offset, size).data
+
+
+class PointerHolderBase(Pointer):
+    def get_pointer(self) -> int:
+        raise NotImplementedError("a subclass of PointerHolderBase defines get_pointer")
+
+    def __index__(self) -> int:
+        return int(self.get_pointer())
+
+
+class DeviceAllocation(Owner, Pointer):
+    pass
+
+
+class ManagedAllocation(DeviceAllocation):
+    def get_device_pointer(self) -> int:
+        return self._address
+
+    def attach(self, mem_flags: int, stream: Stream | None = None) -> None:
+        lane_of(stream).act(None)
+
+
+class HostPointer(Owner):
+    def get_device_pointer(self) -> int:
+        return self._address
+
+
+class PagelockedHostAllocation(HostPointer):
+    _flags = 0
+
+    def get_flags(self) -> int:
+        return self._flags
+
+
+def address_of(pointer: Pointer | int) -> int:
+    return int(pointer) if isinstance(pointer, Pointer) else unsigned(pointer)
+
+
+def mem_alloc(size: int, /) -> DeviceAllocation:
+    if not unsigned(size):
+        raise _errors.invalid_argument("cuMemAlloc")
+    return DeviceAllocation(*_allocate(size, "device"))
+
+
+def mem_alloc_pitch(width: int, height: int, access_size: int) -> tuple[DeviceAllocation, int]:
+    if access_size not in (4, 8, 16):
+        raise _errors.invalid_argument("cuMemAllocPitch")
+    pitch = unsigned(width) + -width % _arenas.ALIGNMENT
+    return mem_alloc(pitch * unsigned(height)), pitch
+
+
+def mem_get_info() -> tuple[int, int]:
+    return _arenas.CAPACITY - current()._state.arena.used, _arenas.CAPACITY
+
+
+def mem_get_address_range(pointer: Pointer | int, /) -> tuple[int, int]:
+    current()
+    block = _arenas.find(address_of(pointer))
+    if block is None:
+        raise _errors.LogicError("cuMemGetAddressRange failed: not found")
+    return block.start, block.size
+
+
+def array_in(
+    allocate: Callable[[int], Owner], shape: Shape, dtype: DTypeLike, order: str
+) -> NDArray[Any]:
+    """An array whose `base` is its allocation itself, as PyCUDA's are."""
+    dtype = np.dtype(dtype)
+    shape = (unsigned(shape),) if isinstance(shape, int) else tuple(map(unsigned, shape))
+    if order not in ("C", "F"):
+        raise _errors.LogicError("numpy_empty failed: unrecognized order specifier")
+    owner = allocate(dtype.itemsize * prod(shape))
+    by_column = tuple(dtype.itemsize * prod(shape[:axis]) for axis in range(len(shape)))
+    vars(owner)["__array_interface__"] = {
+        "version": 3,
+        "data": (owner._address, False),
+        "shape": shape,
+        "strides": by_column if order == "F" else None,
+        "typestr": f"|V{dtype.itemsize}",
+        "descr": dtype,
+    }
+    return np.asarray(owner)
+
+
+def pagelocked_empty(
+    shape: Shape, dtype: DTypeLike, order: str = "C", mem_flags: int = 0
+) -> NDArray[Any]:
+    def allocate(size: int) -> Owner:
+        allocation = PagelockedHostAllocation(*_allocate(max(size, 1), "page-locked"))
+        allocation._flags = unsigned(mem_flags)
+        return allocation
+
+    return array_in(allocate, shape, dtype, order)
+
+
+def managed_empty(
+    shape: Shape, dtype: DTypeLike, order: str = "C", mem_flags: int = 0
+) -> NDArray[Any]:
+    def allocate(size: int) -> Owner:
+        if not size or mem_flags not in (mem_attach_flags.GLOBAL, mem_attach_flags.HOST):
+            raise _errors.invalid_argument("cuMemAllocManaged")
+        return ManagedAllocation(*_allocate(size, "managed"))
+
+    return array_in(allocate, shape, dtype, order)

@@ -1,0 +1,61 @@
+"""Makes `import pycuda...` give the simulator.
+
+The modules that need a driver or a compiler are the simulator's own. Where PyCUDA's Python modules
+are present, the rest (`gpuarray`, `elementwise` and so on) load from there, on top of these.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+_DRIVER = "safecopy.sim._pycuda.driver"
+_OURS = {
+    "pycuda.driver": _DRIVER,
+    "pycuda._driver": _DRIVER,
+    "pycuda.compiler": f"{__name__}.compiler",
+    "pycuda.autoinit": f"{__name__}.autoinit",
+    "pycuda.autoprimaryctx": f"{__name__}.autoprimaryctx",
+}
+_OURS_IF_MISSING = {"pycuda.tools": f"{__name__}.tools"}
+_NEEDS_PYCUDA = (
+    *("characterize", "compyte", "cumath", "curandom", "elementwise", "gl", "gpuarray"),
+    *("reduction", "scan", "sparse"),
+)
+
+
+class _Finder(MetaPathFinder, Loader):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, module = name.partition(".")
+        if package != "pycuda":
+            return None
+        if name not in _OURS:
+            others = (finder for finder in sys.meta_path if finder is not self)
+            specs = (finder.find_spec(name, path) for finder in (others if path is None else ()))
+            real = next(filter(None, specs), None) or PathFinder.find_spec(name, path)
+            if real or (module and module not in _NEEDS_PYCUDA and name not in _OURS_IF_MISSING):
+                return real
+        return ModuleSpec(name, self, is_package=not module)
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        if ours := _OURS.get(name) or _OURS_IF_MISSING.get(name):
+            sys.modules[name] = import_module(ours)
+        elif name == "pycuda":
+            vars(module).update(VERSION=(2026, 1), VERSION_STATUS="", VERSION_TEXT="2026.1")
+        else:
+            raise ImportError(
+                f"{name} is not simulated. It loads on top of the simulator where PyCUDA's own "
+                "Python modules can be imported: install PyCUDA, or put its sources on the path."
+            )
+
+
+def impersonate() -> None:
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())

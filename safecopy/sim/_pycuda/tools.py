@@ -1,0 +1,34 @@
+"""The simulator's `pycuda.tools`, for when PyCUDA's own is not there."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from .._contexts import Context, Device
+from .._errors import NotSimulatedError
+from .._pools import DeviceMemoryPool, PageLockedAllocator, PageLockedMemoryPool, bitlog2
+
+__all__ = [
+    "DeviceMemoryPool",
+    "PageLockedAllocator",
+    "PageLockedMemoryPool",
+    "bitlog2",
+    "clear_context_caches",
+    "make_default_context",
+]
+
+
+def make_default_context(ctx_maker: Callable[[Device], Context] | None = None) -> Context:
+    device = Device(int(os.environ.get("CUDA_DEVICE", 0)))
+    return ctx_maker(device) if ctx_maker else device.make_context()
+
+
+def clear_context_caches() -> None:
+    """Nothing is cached for a simulated context."""
+
+
+def __getattr__(name: str) -> object:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    raise NotSimulatedError(f"pycuda.tools.{name} is not simulated: it needs PyCUDA's own modules")

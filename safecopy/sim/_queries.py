@@ -1,0 +1,74 @@
+"""The simulator's answers to the driver queries for which PyCUDA has no call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from . import _arenas, _contexts, _recordings
+from ._constants import memory_type as _types
+from ._streams import by_handle, lane_of
+
+
+def context_id(handle: int | None = None) -> int | None:
+    if handle is None:
+        context = _contexts.Context.get_current()
+        handle = context.handle if context else None
+    return handle if handle in _contexts.alive else None
+
+
+def primary_device(identity: int | None) -> int | None:
+    states = _contexts.primaries.values()
+    return next(
+        (each.ordinal for each in states if each.is_alive and each.handle == identity), None
+    )
+
+
+def stream_id(handle: int) -> int | None:
+    return handle if handle in by_handle else None
+
+
+def stream_context(handle: int) -> int | None:
+    stream = by_handle.get(handle)
+    return context_id(stream._lane.state.handle) if stream else None
+
+
+def stream_is_blocking(handle: int) -> bool:
+    return by_handle[handle]._lane.queue.blocking
+
+
+def stream_is_capturing(handle: int) -> bool:
+    return handle in by_handle and by_handle[handle]._lane.queue in _recordings.active
+
+
+def context_has_faulted() -> bool:
+    """True once for each fault, since a simulated context goes on working afterwards."""
+    state = _contexts.alive.get(context_id() or 0)
+    if not (state and state.has_faulted):
+        return False
+    state.has_faulted = False
+    return True
+
+
+def default_stream_is_done() -> bool:
+    return lane_of(None).wait(polling=True)
+
+
+def parameter_layout(stream: int, launch: Callable[[memoryview], object]) -> None:
+    """The simulator compiles nothing, and so cannot tell."""
+
+
+def memory_type(address: int) -> int | None:
+    block = _arenas.find(address)
+    if block is None:
+        return None
+    return _types.HOST if block.kind == "page-locked" else _types.DEVICE
+
+
+def memory_context(address: int) -> int | None:
+    block = _arenas.find(address)
+    return block.state.handle if block else None
+
+
+def memory_range(address: int) -> range:
+    block = _arenas.find(address)
+    return range(block.start, block.start + block.size) if block else range(0)

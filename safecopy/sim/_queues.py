@@ -1,0 +1,202 @@
+"""Queued work, and the scheduler that decides when it runs.
+
+By default an operation runs only once something waits for it, and of two that are free to run,
+the one queued later goes first: the order most likely to show a race. With a seed, operations run
+at random moments, in a random order that CUDA allows.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import random
+import threading
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from heapq import heappop, heappush
+from itertools import count, islice, starmap
+from typing import TypeVar
+
+from .._system import finalizers
+
+T = TypeVar("T")
+
+MAX_DEPTH = 10_000  # a real queue fills up too, and then the host is held until there is room
+
+# Queues that have work. Unlike a dict, it is as quick to list after many removals as before.
+Busy = OrderedDict["Queue", None]
+
+
+@dataclass(eq=False)
+class Queue:
+    operations: deque[Operation] = field(default_factory=deque)
+    finished: int = 0
+    blocking: bool = False  # it is ordered with its context's default stream
+    listed_in: tuple[Busy, ...] = ()  # it joins these with each operation, until it is idle
+
+    def end(self) -> Point:
+        return Point(self, self.finished + len(self.operations))
+
+
+@dataclass(frozen=True)
+class Point:
+    """The moment at which a queue has finished `count` operations."""
+
+    queue: Queue
+    count: int
+
+    @property
+    def reached(self) -> bool:
+        return self.queue.finished >= self.count
+
+
+@dataclass(frozen=True)
+class Operation:
+    serial: int
+    after: list[Point]
+    work: Iterator[object] | None  # `next` does the work, if that has not been started
+
+
+_locks: dict[int, threading.RLock] = {}  # by process, since a child lacks its parent's threads
+_serials = count()
+_busy = Busy()
+_candidates: list[Point] = []  # with a seed, the end of each operation that may not have run
+_random: random.Random | None = None
+
+
+def run_work(work: Callable[[], object]) -> object:
+    """The device's accesses to memory are all made in here, for the sake of whoever replaces it."""
+    return work()
+
+
+def set_schedule(seed: int | None) -> None:
+    """Run queued work in a random order drawn from `seed`; or with None, as late as possible."""
+    global _random
+    _random = None if seed is None else random.Random(seed)
+    _candidates.clear()
+
+
+@contextmanager
+def atomically() -> Iterator[None]:
+    """A real driver call is one step to Python: no other thread or finalizer comes in between."""
+    lock = _locks.get(os.getpid()) or _locks.setdefault(os.getpid(), threading.RLock())
+    with finalizers.postponed(), lock:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
+
+
+def submit(queue: Queue, run: Callable[[], object] | None, after: Iterable[Point] = ()) -> None:
+    with atomically():
+        unreached = [point for point in after if not point.reached]
+        operation = Operation(next(_serials), unreached, starmap(run, [()]) if run else None)
+        try:
+            queue.operations.append(operation)
+        finally:
+            _update_lists(queue)
+        if len(queue.operations) > MAX_DEPTH:
+            finish([Point(queue, queue.finished + 1)])
+        if _random:
+            _candidates.append(queue.end())
+            _run_some(_random)
+
+
+def finish(points: Iterable[Point], share: float = 1.0) -> bool:
+    """Run what it takes to reach the points, or a share of it. True if there was nothing to run."""
+    with atomically():
+        needed = {
+            (queue, position + 1): queue.operations[position - queue.finished]
+            for queue, goal in _goals(points).items()
+            for position in range(queue.finished, goal)
+            if position >= queue.finished  # unless a signal handler has just waited for it
+        }
+        for queue, operation in islice(_in_order(needed), max(1, int(len(needed) * share))):
+            _run(queue, operation)
+        return not needed
+
+
+def poll(points: Iterable[Point]) -> bool:
+    """Are the points reached? Asking moves the work along, so a polling loop ends."""
+    return finish(points, share=0.5)
+
+
+def finish_everything() -> None:
+    with atomically():
+        finish([queue.end() for queue in list(_busy)])
+
+
+def _goals(points: Iterable[Point]) -> dict[Queue, int]:
+    """How far each queue has to get."""
+    goals: dict[Queue, int] = {}
+    wanted = list(points)
+    while wanted:
+        point = wanted.pop()
+        queue = point.queue
+        known = goals.get(queue, queue.finished)
+        if point.count > known:
+            goals[queue] = point.count
+            for position in range(known, point.count):
+                if position >= queue.finished:
+                    wanted += queue.operations[position - queue.finished].after
+    return goals
+
+
+def _in_order(needed: dict[tuple[Queue, int], Operation]) -> Iterator[tuple[Queue, Operation]]:
+    """A topological sort. Each operation is keyed by the point that its end reaches."""
+    followers, blockers = defaultdict(list), {}
+    for (queue, end), operation in needed.items():
+        earlier = {(queue, end - 1), *((point.queue, point.count) for point in operation.after)}
+        blockers[queue, end] = 0
+        for each in filter(needed.__contains__, earlier):
+            blockers[queue, end] += 1
+            followers[each].append((queue, end))
+    ready = sorted((-needed[key].serial, key) for key, left in blockers.items() if not left)
+    while ready:
+        _, key = _pop_any(ready, _random) if _random else heappop(ready)
+        yield key[0], needed[key]
+        for follower in followers[key]:
+            blockers[follower] -= 1
+            if not blockers[follower]:
+                heappush(ready, (-needed[follower].serial, follower))
+
+
+def _run_some(chance: random.Random) -> None:
+    """Move some queues on by one operation each, with whatever that has to follow."""
+    while chance.random() < 0.3:
+        while _candidates:
+            if not (point := _pop_any(_candidates, chance)).reached:
+                _candidates.append(point)
+                finish([Point(point.queue, min(point.queue.finished + 1, point.count))])
+                break
+
+
+def _pop_any(items: list[T], chance: random.Random) -> T:
+    index = chance.randrange(len(items))
+    items[index], items[-1] = items[-1], items[index]
+    return items.pop()
+
+
+def _run(queue: Queue, operation: Operation) -> None:
+    """A signal handler may wait in the middle of this. So work is done before it counts as done."""
+    if operation.work:
+        run_work(partial(next, operation.work, None))
+    if queue.operations and queue.operations[0] is operation:
+        queue.finished += 1
+        del queue.operations[0]
+    if not queue.operations:
+        _update_lists(queue)
+
+
+def _update_lists(queue: Queue) -> None:
+    for busy in _busy, *queue.listed_in:
+        if queue.operations:
+            busy[queue] = None
+        else:
+            busy.pop(queue, None)
