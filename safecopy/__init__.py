@@ -34,25 +34,36 @@ if _typing.TYPE_CHECKING:
     )
     from ._hooks.patching import install, uninstall
     from ._reports.model import Report
+    from ._session.control import configure, summary
     from ._session.declarations import declare_kernel
     from ._session.suppression import unchecked
     from ._submit.foreign import declare_access, declare_wait
-    from ._typed.buffers.base import Buffer
-    from ._typed.buffers.device import DeviceBox, DeviceBuffer, DeviceSlice
-    from ._typed.buffers.host import HostBuffer
-    from ._typed.buffers.managed import ManagedBuffer
-    from ._typed.buffers.pitched import PitchedBuffer
-    from ._typed.buffers.pools import HostPool, PoolStatistics
-    from ._typed.buffers.requests import Request
-    from ._typed.devices import Device, MemoryInfo, synchronize
-    from ._typed.graphs import Graph
-    from ._typed.launch.kernels import Kernel
-    from ._typed.streams.events import Event
-    from ._typed.streams.foreign import ForeignStream
-    from ._typed.streams.pending import Pending
-    from ._typed.streams.strategies import Blocking, Notified, Polled, Strategy, Work
-    from ._typed.streams.streams import Stream
-    from ._verdicts.policy import configure, summary
+    from ._typed import (
+        Blocking,
+        Buffer,
+        Device,
+        DeviceBox,
+        DeviceBuffer,
+        DeviceSlice,
+        Event,
+        ForeignStream,
+        Graph,
+        HostBuffer,
+        HostPool,
+        Kernel,
+        ManagedBuffer,
+        MemoryInfo,
+        Notified,
+        Pending,
+        PitchedBuffer,
+        Polled,
+        PoolStatistics,
+        Request,
+        Strategy,
+        Stream,
+        Work,
+        synchronize,
+    )
 
 __all__ = [
     "ArgumentError",
@@ -120,39 +131,31 @@ __all__ = [
 if not _typing.TYPE_CHECKING:
     # Each name loads at its first use, so that the command and the pytest plugin do not import
     # NumPy ahead of the program that they check.
-    _HOMES = (
-        "_errors",
-        "_reports.model",
-        "_session.declarations",
-        "_verdicts.policy",
-        "_session.suppression",
-        "_submit.foreign",
-        "_typed.devices",
-        "_typed.streams.strategies",
-        "_typed.streams.pending",
-        "_typed.streams.streams",
-        "_typed.streams.events",
-        "_typed.streams.foreign",
-        "_typed.buffers.base",
-        "_typed.buffers.host",
-        "_typed.buffers.pools",
-        "_typed.buffers.requests",
-        "_typed.buffers.device",
-        "_typed.buffers.pitched",
-        "_typed.buffers.managed",
-        "_typed.launch.kernels",
-        "_typed.graphs",
-        "_hooks.patching",
-    )
+    def _modules(name):
+        """The modules that may define a public name, the quickest to import first."""
+        from . import _errors
+        from ._reports import model
+
+        yield from (_errors, model)
+        from ._session import control, declarations, suppression
+
+        yield from (control, declarations, suppression)
+        from ._submit import foreign
+
+        yield foreign
+        if name in ("install", "uninstall"):
+            from ._hooks import patching
+
+            yield patching
+        from . import _typed
+
+        yield _typed
 
     def __getattr__(name):
-        from importlib import import_module
-
-        for home in _HOMES if name in __all__ else ():
-            value = getattr(import_module(f"{__name__}.{home}"), name, None)
-            if getattr(value, "__module__", None) in (f"{__name__}.{home}", __name__):
-                return globals().setdefault(name, value)
-        raise AttributeError(f"module 'safecopy' has no attribute {name!r}")
+        for module in _modules(name) if name in __all__ else ():
+            if hasattr(module, name):
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
         return __all__

@@ -52,11 +52,13 @@ def _start(config: pytest.Config, options: Mapping[str, Any]) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_newgateway(gateway: Any) -> None:
     """`safecopy run` follows only the workers that are this Python on this machine."""
-    children, spec = sys.modules.get("safecopy._runner.children"), gateway.spec
-    is_followed = spec.popen and not spec.via and spec.python in (None, sys.executable)
-    if children and children.current_plan() and not is_followed:
-        from ._session.state import session
+    spec = gateway.spec
+    if spec.popen and not spec.via and spec.python in (None, sys.executable):
+        return
+    from ._runner import children
+    from ._session.state import session
 
+    if children.current_plan():
         session.coverage.incomplete.add(
             f"safecopy run cannot follow the xdist worker {gateway.id}; use pytest --safecopy alone"
         )
@@ -68,8 +70,8 @@ class _Checker:
         from ._runner import children
 
         run = children.current_plan()
+        from ._session.control import configure
         from ._session.state import session
-        from ._verdicts.policy import configure
 
         session.load(config.rootpath)
         configure(**(run.flags if run else {}))
@@ -108,10 +110,11 @@ class _Checker:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
         from ._errors import HAZARD_ERRORS, HazardError
+        from ._system.frames import is_own
 
         raised = call.excinfo if call.excinfo and call.excinfo.errisinstance(HazardError) else None
         for entry in raised.traceback if raised else ():
-            if entry.frame.f_globals.get("__name__", "").startswith("safecopy."):
+            if is_own(entry.frame.f_globals.get("__name__")):
                 entry.frame.f_globals["__tracebackhide__"] = True
         watch = self._state.observer
         if watch:

@@ -14,7 +14,7 @@ import safecopy as sc
 from safecopy import sim
 from safecopy._cuda import backend
 from safecopy._session import declarations
-from safecopy._session.state import session
+from safecopy._session.state import get_backend, session
 from tests.support import CHROMIUM, MPIEXEC, SOURCE
 
 pytest_plugins = ["pytester"]
@@ -78,7 +78,7 @@ def fresh_start():
     yield
     session.tracker.forget()
     sim.set_schedule(None)
-    if session.backend_in_use and backend.get().driver.Context.get_current():
+    if session.backend_in_use and get_backend().driver.Context.get_current():
         sc.synchronize()
 
 
@@ -86,7 +86,7 @@ def fresh_start():
 def driver():
     """The back end's `pycuda.driver` with a context current, and no hooks."""
     sc.Device.current()
-    return backend.get().driver
+    return get_backend().driver
 
 
 @pytest.fixture

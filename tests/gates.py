@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 
 import safecopy as sc
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 from safecopy.sim import _queues
 
 # It gives up after about 20 s, since a free would wait for it with the GIL held.
@@ -30,7 +30,7 @@ def held(stream):
     """In the block, no poll finds the stream's later work done. Free nothing in there."""
     gc.collect()
     flag = sc.HostBuffer.zeros(1, np.int32)
-    if backend.get().simulated:
+    if get_backend().simulated:
         lane = stream._raw._lane
         lane.act(None)
         (gate,), poll = lane.end(), _queues.poll

@@ -14,8 +14,7 @@ from pathlib import Path
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
-from safecopy._session.state import session
+from safecopy._session.state import get_backend, session
 
 ROOT = Path(__file__).parent.parent
 SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive
@@ -71,7 +70,7 @@ def refused(error, match=None):
 
 
 def is_allocated(address):
-    return backend.get().queries.memory_type(address) is not None
+    return get_backend().queries.memory_type(address) is not None
 
 
 def in_threads(*functions):

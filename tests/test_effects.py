@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from safecopy._cuda import backend
 from safecopy._effects import EFFECTS, HARMLESS
+from safecopy._session.state import get_backend
 from safecopy.sim._pycuda import driver as simulated
 
 
@@ -20,7 +20,7 @@ def installed():
 
     return {
         name: list(filter(is_public, vars(value))) if isinstance(value, type) else []
-        for name, value in vars(backend.get().driver).items()
+        for name, value in vars(get_backend().driver).items()
         if is_public(name)
     }
 

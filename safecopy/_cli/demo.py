@@ -7,6 +7,10 @@ from numpy.typing import NDArray
 
 import safecopy as sc
 
+from .._session import sites
+
+sites.count_as_program(__name__)
+
 SOURCE = """
 __global__ void square(float *y, const float *x) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

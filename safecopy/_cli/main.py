@@ -17,9 +17,9 @@ from .._runner.outputs import Outputs
 from .._runner.program import Program
 from .._runner.supervisor import Supervisor
 from .._session import settings
+from .._session.control import configure
 from .._session.state import session
 from .._tracking import is_compiled
-from .._verdicts.policy import configure
 
 
 def main(argv: Sequence[str] | None = None) -> int:

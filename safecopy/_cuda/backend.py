@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Final, Protocol, cast
+from typing import Any, Protocol, cast
 
 from .._effects import EFFECTS
 from .._errors import BackendError, ConfigError
-from .._session.state import session
-from .._system.locks import new_lock
 from . import bindings, libcuda
 
 USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SAFECOPY_BACKEND=sim."
@@ -37,12 +35,17 @@ class Queries(Protocol):
 
 
 class Backend:
-    def __init__(self, simulated: bool, driver: Any, queries: Queries) -> None:
+    def __init__(self, simulated: bool, driver: Any, queries: Queries, package: str) -> None:
         self.simulated = simulated
         self.driver = driver
         self.queries = queries
         self.plain = calls_in(driver, EFFECTS)  # each call in the table of effects, with no hook
         self.stream_type: type = driver.Stream
+        self._package = package
+
+    def defines(self, kind: type) -> bool:
+        """Is this one of PyCUDA's classes, or the simulator's version of one?"""
+        return kind.__module__.startswith(self._package)
 
     @property
     def extras(self) -> bindings.Extras:
@@ -52,28 +55,13 @@ class Backend:
 @cache  # a cached_property has a lock before Python 3.12, which a fork can leave held
 def _extras(simulated: bool, driver: Any) -> bindings.Extras:
     if simulated:
-        return cast(bindings.Extras, import_module("safecopy.sim._extras"))
+        from ..sim import _extras as simulated_extras
+
+        return cast(bindings.Extras, simulated_extras)
     return bindings.Extras(driver)
 
 
-_lock = new_lock()
-_session: Final = session
-
-
-def get() -> Backend:
-    return _session.backend or _load_once()
-
-
-def _load_once() -> Backend:
-    with _lock:
-        # Importing PyCUDA may install the hooks, which comes back here. The first one stands.
-        loaded = _session.backend or _load()
-        _session.backend = loaded = _session.backend or loaded
-        return loaded
-
-
-def will_simulate() -> bool:
-    choice = session.settings.backend
+def will_simulate(choice: str) -> bool:
     return choice == "sim" or (choice == "auto" and not has_pycuda())
 
 
@@ -94,9 +82,10 @@ def gpu_problem() -> str | None:
         return f"{error}."
 
 
-def _load() -> Backend:
-    if will_simulate():
-        if session.settings.backend == "auto":
+def load(choice: str) -> Backend:
+    """`choice` is the value of the `backend` setting."""
+    if will_simulate(choice):
+        if choice == "auto":
             print(
                 "safecopy: PyCUDA is not installed, so this runs on the simulator.", file=sys.stderr
             )
@@ -108,11 +97,11 @@ def _load() -> Backend:
             if not seed.isdecimal():
                 raise ConfigError(f"SAFECOPY_SIM_SEED has the bad value {seed!r}; use an integer")
             sim.set_schedule(int(seed))
-        return Backend(True, driver, _queries)
+        return Backend(True, driver, _queries, sim.__name__)
     real = _import_pycuda()
     if real.get_driver_version() < 12_000:
         raise BackendError(f"safecopy needs a driver for CUDA 12 or later. {USE_THE_SIMULATOR}")
-    return Backend(False, real, libcuda.Queries(real.Error))
+    return Backend(False, real, libcuda.Queries(real.Error), "pycuda")
 
 
 def _import_pycuda() -> Any:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import threading
 from contextlib import suppress
 
-from .._cuda import backend
 from .._reports.model import Finding
-from .._session.state import session
+from .._session.state import get_backend, session
 from .._system.finalizers import when_dropped
 from .allocations import all_pools
 
@@ -23,7 +22,7 @@ def on_finding(finding: Finding) -> None:
 
 def at_exit() -> None:
     """For after the program's exit handlers, among which `pycuda.autoinit` pops its context."""
-    loaded = backend.get()
+    loaded = get_backend()
     # It also aborts if a device block that outlived them goes back to its pool.
     for pool in all_pools():
         if pool.active_blocks and isinstance(pool, loaded.driver.DeviceMemoryPool):
@@ -33,7 +32,7 @@ def at_exit() -> None:
 
 
 def _pop_contexts() -> None:
-    driver = backend.get().driver
+    driver = get_backend().driver
     with suppress(driver.Error):
         while driver.Context.get_current():
             driver.Context.pop()

@@ -13,25 +13,23 @@ import numpy as np
 from .._effects import Allocate
 from .._ndarray import padding
 from .._ndarray.tracked import TrackedArray, track
-from .._reports.advice import COLLECTOR
 from .._session import operands, quarantine, registry
-from .._session.sites import here
 from .._session.state import session
 from .._submit import operations
 from .._system.finalizers import when_dropped
-from .._system.locks import new_lock
-from .._tracking import Action, Allocation, Place
+from .._system.locks import ForkSafeLock
+from .._tracking import Allocation, Place
 from . import Call
 
 _session: Final = session
 _ndarray: Final = np.ndarray
 
 _pools: WeakSet[Any] = WeakSet()
-_pools_lock = new_lock()
+_pools_lock = ForkSafeLock()
 
 
 def all_pools() -> list[Any]:
-    with _pools_lock:
+    with _pools_lock.held():
         return list(_pools)
 
 
@@ -40,7 +38,7 @@ class _Blocks:
 
     def __init__(self, size: int) -> None:
         self.size = size  # the pool's `managed_bytes`, as last seen
-        self.lock = new_lock()
+        self.lock = ForkSafeLock()
         self.by_address: dict[int, Allocation] = {}
         self.holding = True
 
@@ -49,19 +47,19 @@ class _Blocks:
         kept: tuple[_Blocks, object] | None = getattr(pool, "_safecopy_blocks", None)
         if kept is None:
             new = _Blocks(pool.managed_bytes)
-            with _pools_lock:
+            with _pools_lock.held():
                 _pools.add(pool)
             kept = vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
         return kept[0]
 
     def take_back(self, allocation: Allocation) -> None:
-        _session.tracker.retire(allocation, Action(COLLECTOR, here()))
+        _session.tracker.retire(allocation, registry.garbage_collection())
         if not self.holding:  # with no lock, which a finalizer inside the tracker must not wait for
             self.by_address.pop(allocation.region.start, None)
             registry.collected(allocation)
 
     def release_held(self) -> None:
-        with self.lock:
+        with self.lock.held():
             for address, allocation in list(self.by_address.items()):
                 if allocation.freed and self.by_address.pop(address, None):
                     registry.collected(allocation)
@@ -80,7 +78,7 @@ def allocate(original: Call, effect: Allocate) -> Call:
         if not _session.has_hooks:
             return original(pool, *args, **kwargs)
         blocks = _Blocks.of(pool)
-        with blocks.lock:
+        with blocks.lock.held():
             result = _allocated(MethodType(original, pool), effect, args, kwargs)
             before, blocks.size = blocks.size, pool.managed_bytes
             grown = blocks.size - before if blocks.holding else -1
@@ -174,7 +172,7 @@ def return_to_pool(original: Call) -> Call:
 def empty_pool(original: Call) -> Call:
     def hook(pool: Any, /) -> None:
         blocks = _Blocks.of(pool)
-        with blocks.lock:
+        with blocks.lock.held():
             original(pool)
             blocks.size = pool.managed_bytes
             blocks.holding &= original.__name__ != "stop_holding"

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._cuda import backend
 from .._kernels import modules
 from .._ptx.syntax.arguments import offsets, pycuda_layout
 from .._session import operands
+from .._session.state import get_backend
 from .._submit import operations
 from . import Call
 
@@ -32,7 +32,7 @@ def pack_arguments(original: Call) -> Call:
 
 def _checked(arg: Any) -> Any:
     """PyCUDA passes an array by pointer if its own `base` is managed memory, and else by value."""
-    managed = backend.get().driver.ManagedAllocation
+    managed = get_backend().driver.ManagedAllocation
     if not isinstance(arg, np.ndarray) or isinstance(arg.base, managed):
         return arg
     # `np.asarray` returns an untracked array as it is, but a tracked one with one more base.
@@ -44,7 +44,7 @@ def _checked(arg: Any) -> Any:
 
 
 def _as_packed(arg: Any) -> Any:
-    is_managed = isinstance(getattr(arg, "base", None), backend.get().driver.ManagedAllocation)
+    is_managed = isinstance(getattr(arg, "base", None), get_backend().driver.ManagedAllocation)
     if is_managed or not isinstance(arg, np.generic | np.ndarray):
         return _POINTER
     return arg

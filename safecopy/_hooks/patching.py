@@ -17,9 +17,9 @@ from typing import Any
 from .._cuda import backend
 from .._effects import EFFECTS, Allocate, Effect, Transfer
 from .._errors import BackendError
-from .._session.state import session
-from .._system.locks import new_lock
-from .._verdicts.policy import summary
+from .._session.control import summary
+from .._session.state import get_backend, session
+from .._system.locks import ForkSafeLock
 from . import Call, allocations, compilation, launches, packing, streams, transfers
 from .imports import OnImport
 from .rebinding import rebind
@@ -50,7 +50,7 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.DESCRIBED_COPY: transfers.described_copy,
 }
 
-_lock = new_lock()
+_lock = ForkSafeLock()
 _undo: ExitStack | None = None
 
 
@@ -59,8 +59,8 @@ def install() -> None:
 
     On the simulator, this is also what makes `import pycuda` work.
     """
-    backend.get()  # under `safecopy run`, loading PyCUDA is enough to put the hooks on
-    with _lock:
+    get_backend()  # under `safecopy run`, loading PyCUDA is enough to put the hooks on
+    with _lock.held():
         if hook():
             assert _undo is not None
             atexit.register(_print_summary)
@@ -73,21 +73,24 @@ def uninstall() -> None:
     A typed buffer's memory is still freed or reused only after a wait that safecopy sees.
     """
     global _undo
-    with _lock:
+    with _lock.held():
         if _undo:
             undo, _undo = _undo, None
             undo.close()
             session.tracker.forget()
-            # So that the one-line swap installs again, if it is run again.
-            sys.modules.pop("safecopy.driver", None)
-            vars(sys.modules["safecopy"]).pop("driver", None)
+
+
+def on_uninstall(callback: Callable[[], object]) -> None:
+    """Call back when the hooks that are installed now are removed."""
+    assert _undo is not None
+    _undo.callback(callback)
 
 
 def hook() -> bool:
     """Put the hooks on. False if they already were."""
     global _undo
-    loaded = backend.get()
-    with _lock:
+    loaded = get_backend()
+    with _lock.held():
         if _undo:
             return False
         if loaded.simulated:
@@ -95,7 +98,7 @@ def hook() -> bool:
         if session.observer:  # start debug mode now, before the program's threads block signals
             session.observer.report()
         _undo = undo = ExitStack()
-        session.has_hooks = True
+        session.has_hooks = session.has_had_hooks = True
         undo.callback(setattr, session, "has_hooks", False)
         hooks = {}
         for name, original in (

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .._system.frames import is_own
+
 
 def rebind(replacements: Mapping[int, object]) -> None:
     """Replace each object, given by its id: in any module's globals, and in PyCUDA's defaults."""
     for name, module in list(sys.modules.items()):
-        if type(module) is not ModuleType or name.startswith("safecopy."):
+        if type(module) is not ModuleType or is_own(name):
             continue
         _replace_values(vars(module), replacements)
         if name.startswith("pycuda."):

@@ -7,18 +7,17 @@ neither NumPy nor PyCUDA ahead of it.
 from __future__ import annotations
 
 import atexit
-import sys
 from collections.abc import Callable
 
 from .._cuda import backend
-from .._session.state import session
+from .._session.state import get_backend, session
 from .imports import OnImport
 
 
 def arm(allow_uncomputed: bool = False) -> Callable[[], None]:
     """Returns the undo. With `allow_uncomputed`, a simulated kernel needs no stand-in."""
     watcher = None
-    if backend.will_simulate() or not backend.has_pycuda():
+    if backend.will_simulate(session.settings.backend) or not backend.has_pycuda():
         _hook()
     else:
         watcher = OnImport("pycuda.driver", _hook, hint=backend.USE_THE_SIMULATOR)
@@ -30,7 +29,9 @@ def arm(allow_uncomputed: bool = False) -> Callable[[], None]:
     def disarm() -> None:
         if watcher:
             watcher.cancel()
-        if patching := sys.modules.get(f"{__package__}.patching"):
+        if session.has_hooks:
+            from . import patching
+
             patching.uninstall()
 
     return disarm
@@ -40,6 +41,6 @@ def _hook(*_: object) -> None:
     from . import aborts, patching
 
     patching.hook()
-    if not backend.get().simulated:
+    if not get_backend().simulated:
         session.listeners.append(aborts.on_finding)
         atexit.register(aborts.at_exit)  # ahead of the program's PyCUDA handlers, so it runs after

@@ -8,9 +8,9 @@ from typing import Any, Final
 from .._cuda import backend
 from .._session import registry
 from .._session.sites import here
-from .._session.state import session
+from .._session.state import get_backend, session
 from .._submit import captures, operations, ordering
-from .._tracking import Action, Event, Timeline
+from .._tracking import Event, Timeline
 from . import Call
 
 _session: Final = session
@@ -24,7 +24,7 @@ def timeline_for(stream: object) -> Timeline | None:
     """
     if not _session.has_hooks:
         return None
-    if stream is None or isinstance(stream, backend.get().stream_type):
+    if stream is None or isinstance(stream, get_backend().stream_type):
         return registry.timeline_of(stream)
     return None
 
@@ -33,7 +33,7 @@ def initialize(original: Call) -> Call:
     def hook(*args: Any, **kwargs: Any) -> None:
         try:
             original(*args, **kwargs)
-        except backend.get().driver.Error as error:
+        except get_backend().driver.Error as error:
             error.args = (f"{error}. {backend.USE_THE_SIMULATOR}",)
             raise
 
@@ -49,7 +49,7 @@ def new_stream(original: Call) -> Call:
 
 
 def new_event(original: Call) -> Call:
-    untimed = int(backend.get().driver.event_flags.DISABLE_TIMING)
+    untimed = int(get_backend().driver.event_flags.DISABLE_TIMING)
 
     def hook(*args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
@@ -78,7 +78,7 @@ def record(original: Call) -> Call:
 
 
 def stream_waits(original: Call) -> Call:
-    event_type = backend.get().driver.Event
+    event_type = get_backend().driver.Event
 
     def hook(stream: Any, event: Any, /) -> None:
         if isinstance(event, event_type):
@@ -113,7 +113,7 @@ def wait_for_both_events(original: Call) -> Call:
         both = [
             registry.event_of(each)
             for each in (event, other)
-            if isinstance(each, backend.get().driver.Event)
+            if isinstance(each, get_backend().driver.Event)
         ]
         markers = [twin.latest for twin in both]
         for marker in markers:
@@ -128,11 +128,11 @@ def wait_for_both_events(original: Call) -> Call:
 
 def destroy_context(original: Call) -> Call:
     def hook(context: Any, /) -> None:
-        identify = partial(backend.get().queries.context_id, context.handle)
+        identify = partial(get_backend().queries.context_id, context.handle)
         identity = identify()
         original(context)
         if identify() != identity:  # a primary context lives on while others hold it
-            session.tracker.destroy(registry.context_with(identity), Action("the host", here()))
+            session.tracker.destroy(registry.context_with(identity), operations.host_action())
 
     return hook
 

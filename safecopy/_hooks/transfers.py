@@ -11,13 +11,13 @@ from functools import partial
 from operator import index
 from typing import Any, Final
 
-from .._cuda import backend
 from .._effects import End, Side, Transfer
 from .._reports.sources import Location
 from .._reports.warning import warn_at
 from .._session import operands, registry
 from .._session.operands import Operand
 from .._session.sites import here
+from .._session.state import get_backend
 from .._submit import operations
 from .._tracking import Allocation, Place, Region
 from . import Call
@@ -104,7 +104,7 @@ def set_buffer(original: Call, end: str) -> Call:
 def described_copy(original: Call) -> Call:
     def hook(descriptor: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = partial(original, descriptor, *args, **kwargs)
-        streams = [each for each in args if isinstance(each, backend.get().driver.Stream)]
+        streams = [each for each in args if isinstance(each, get_backend().driver.Stream)]
         stream = streams[0] if streams else None
         try:
             destination, source = _described(descriptor, "dst"), _described(descriptor, "src")

@@ -9,14 +9,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Final
 
-from .._cuda import backend
 from .._ptx import analysis
 from .._ptx.compiler.recipes import Call, NoPtxError, Recipe, recording, to_ptx
 from .._ptx.syntax import arguments, parser, signatures
 from .._session import declarations, registry
 from .._session.declarations import Declaration
-from .._session.state import session
-from .._system.locks import new_lock
+from .._session.state import get_backend, session
+from .._system.locks import ForkSafeLock
 from .._tracking import Mode, Place
 
 MAX_RECIPES = 1024  # compiled, and perhaps not loaded yet
@@ -34,7 +33,7 @@ class Code:
         self.globals: dict[str, int] = {}  # the address of each
         self._ptx = ptx
         self._is_requested = ptx is not None
-        self._lock = new_lock()
+        self._lock = ForkSafeLock()
         self._outline: parser.Source | None = None
         self._analysed: analysis.Module | None = None
         self.problem: str | None = None  # why there is no PTX, once that is known
@@ -61,7 +60,7 @@ class Code:
 
     def _text(self) -> str | None:
         self._is_requested = True
-        with self._lock:
+        with self._lock.held():
             if self._ptx is None and self.problem is None and self.recipe:
                 try:
                     self._ptx = to_ptx(self.recipe)
@@ -71,7 +70,7 @@ class Code:
 
     def outline(self) -> parser.Source:
         """Its PTX, cut into functions. With no PTX, it has none."""
-        with self._lock:
+        with self._lock.held():
             if self._outline is None:
                 self._outline = parser.Source(self._text() or "")
             return self._outline
@@ -81,7 +80,7 @@ class Code:
         return arguments.parameters_in(self.outline(), kernel or "")
 
     def analysed(self) -> analysis.Module | None:
-        with self._lock:
+        with self._lock.held():
             if self._analysed is None and (ptx := self._text()) is not None:
                 self._analysed = analysis.Module(ptx)
             return self._analysed
@@ -104,11 +103,11 @@ class Profile:
         self.parameters = (
             signatures.parameters(code.recipe.source, name) if code.recipe and name else None
         )
-        self._lock = new_lock()
+        self._lock = ForkSafeLock()
 
     def kernel_if_known(self) -> analysis.Kernel | None:
         """Its analysis, for a verdict that can do without one."""
-        with self._lock:
+        with self._lock.held():
             if self.analysed is None and self.problem is None:
                 self._analyse()
         return self.analysed
@@ -207,7 +206,7 @@ def code_of(module: Any, make: Callable[[], Code] = Code) -> Code:
 
 def introduce(function: Any, module: Any, name: str) -> None:
     """Note where a function came from. Its module's variables are tracked from now on."""
-    code, loaded = code_of(module), backend.get()
+    code, loaded = code_of(module), get_backend()
     for variable in code.variables.keys() - code.globals.keys():
         try:
             address, size = loaded.plain["Module.get_global"](module, variable)

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from .._ptx.analysis import Kernel, Sync
 from .._session.state import session
-from .._tracking import Access, Action, Allocation, Doubt, Hazard, Mode, Place, Timeline
+from .._tracking import Access, Action, Allocation, Doubt, DoubtKind, Hazard, Mode, Place, Timeline
 from .footprints import Footprint, launched
 from .modules import Profile
 from .parts import Part
@@ -100,7 +100,7 @@ class OtherLaunches:
     def doubt(self, hazard: Hazard) -> Doubt | None:
         first = hazard.first.action
         if _is_polled(first):
-            return Doubt(None, "the host has polled a flag since the first", is_signalling=True)
+            return Doubt(None, "the host has polled a flag since the first", DoubtKind.SIGNALLING)
         for given in self._given:
             name = given.footprint.profile.name
             if _holds_back_only_one(given, hazard):
@@ -178,4 +178,4 @@ def _kernel_if_signalling(profile: Profile) -> Kernel | None:
 
 
 def _doubt(kernel: str | None, does: str) -> Doubt:
-    return Doubt(kernel, f"{f'`{kernel}`' if kernel else 'a kernel'} {does}", is_signalling=True)
+    return Doubt(kernel, f"{f'`{kernel}`' if kernel else 'a kernel'} {does}", DoubtKind.SIGNALLING)

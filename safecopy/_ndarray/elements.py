@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -17,8 +17,7 @@ from .lookalikes import Lookalike
 from .rules import READ, reads
 from .selections import flat, flat_size
 
-if TYPE_CHECKING:
-    from .tracked import TrackedArray
+TrackedArray = Any  # the class in `tracked`, which is built on this module
 
 
 class Flat(Checked, metaclass=Lookalike, of=np.flatiter):
@@ -35,13 +34,13 @@ class Flat(Checked, metaclass=Lookalike, of=np.flatiter):
         return getattr(self._iterator, name)
 
     def copy(self) -> NDArray[Any]:
-        return self.base.flatten()
+        return cast("NDArray[Any]", self.base.flatten())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.copy(), dtype)
 
     def __len__(self) -> int:
-        return self.base.size
+        return len(self._iterator)
 
     def __iter__(self) -> Iterator[Any]:
         return self

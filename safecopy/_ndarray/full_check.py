@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from .results import rewrap
 from .rules import READ, UNTOUCHED, Role, Roles
 from .warning_frames import call_for_caller
 
-if TYPE_CHECKING:
-    from .tracked import TrackedArray
+TrackedArray = Any  # the class in `tracked`, which is built on this module
 
 MAX_NESTING = 64  # NumPy's own limit on dimensions
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._system.frames import is_own
 from .._tracking import Allocation, Mode
 from . import index_kinds, selections
 from .bounds_check import is_clear
@@ -52,7 +53,7 @@ class _PrivateDict:
     """A `__dict__` that only safecopy's search for names finds, since an ndarray has none."""
 
     def __get__(self, array: TrackedArray, kind: type) -> dict[str, object]:
-        if not str(sys._getframe(1).f_globals.get("__name__")).startswith("safecopy."):
+        if not is_own(sys._getframe(1).f_globals.get("__name__")):
             raise AttributeError("'numpy.ndarray' object has no attribute '__dict__'")
         return {"_safecopy": array._safecopy}
 

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Final
 
-from .._system.frames import calling_frame
+from .._system.frames import OWN_PREFIX, calling_frame
 
 MAX_RELAYS: Final = 4096
 
 _calling_frame: Final = calling_frame
+_OWN_PREFIX: Final = OWN_PREFIX
 _RELAY: Final[CodeType] = eval("lambda function, args, kwargs: function(*args, **kwargs)").__code__
 # By the program's code and offset. The value also has that code, so that its id is not reused.
 _relays: Final[dict[tuple[int, int], tuple[CodeType, CodeType]]] = {}
@@ -25,7 +26,7 @@ def call_for_caller(function: Callable[..., Any], args: list[Any], kwargs: dict[
     # A variable that still held this function's own frame on return would be a reference cycle,
     # and keep all the callers' variables alive.
     frame, needs_relay = _calling_frame(), False
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith("safecopy._"):
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith(_OWN_PREFIX):
         frame, needs_relay = frame.f_back, True
     if frame is None or not needs_relay:
         return function(*args, **kwargs) if kwargs else function(*args)

@@ -8,7 +8,7 @@ import zlib
 
 import numpy as np
 
-from .._cuda import backend
+from .._session.state import get_backend
 from .._tracking import Access, Place, Region
 from . import devices
 from .in_flight import Entry
@@ -104,7 +104,7 @@ def _changed(sums: list[_Sum]) -> list[Change]:
     """Since they were last asked. Their one allocation can also go unseen, with its context."""
     changed: list[Change] = []
     if sums and not sums[0].access.allocation.released:
-        for each in sums if backend.get().queries.memory_type(sums[0].region.start) else ():
+        for each in sums if get_backend().queries.memory_type(sums[0].region.start) else ():
             before, each.value = each.value, _sum(each.region)
             if each.value != before:
                 changed.append((each.access, each.region))

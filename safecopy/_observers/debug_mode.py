@@ -13,15 +13,15 @@ from itertools import islice
 from types import FrameType
 from typing import TypeVar
 
-from .._cuda import backend
 from .._errors import HazardError
 from .._reports.model import HAZARD_STATUS
 from .._reports.sources import Location
-from .._session import sites
-from .._session.state import session
-from .._system.locks import new_lock
+from .._session import control, sites
+from .._session.state import get_backend, session
+from .._system.frames import is_own
+from .._system.locks import ForkSafeLock
 from .._tracking import Access, Action, Certainty, Hazard
-from .._verdicts import policy, variable_names
+from .._verdicts import variable_names
 from .._verdicts.policy import judge
 from . import excepthooks, fault_handler, system_calls
 from .guards import Guards
@@ -31,14 +31,11 @@ Result = TypeVar("Result")
 MAX_LISTED = 20
 MAX_PUT_OFF = 10_000  # interruptions that find no place to raise, before the next call has to
 
-# An exception must not land anywhere beneath the first, nor directly in the second.
-_PACKAGES = "_tracking _system _ptx sim _reports _session _cuda _kernels _verdicts _observers"
-_PACKAGES += " _bytesets _submit _ndarray _typed _hooks.patching"
-_DELICATE = tuple(f"safecopy.{name}" for name in _PACKAGES.split())
+# A hazard is not raised in a frame of these packages.
 _BYSTANDERS = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"} - {"__main__"}
 
 _exclusion = session.tracker.exclusion
-_lock = new_lock()
+_lock = ForkSafeLock()
 _active: Guards | None = None
 _put_off = 0
 _has_ended = False
@@ -46,7 +43,7 @@ _has_ended = False
 
 def _start() -> Guards:
     global _active
-    with _lock:
+    with _lock.held():
         if _active is None:
             ours = _installed()
             if not _has_ended:
@@ -58,10 +55,10 @@ def _start() -> Guards:
 @cache
 def _installed() -> Guards:
     ours = Guards(_interrupt)
-    if backend.get().simulated:
+    if get_backend().simulated:
         from ..sim import _queues
 
-        vars(_queues)["run_work"] = _as_the_device
+        _queues.run_work_through(_as_the_device)
     atexit.register(_at_exit)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
@@ -215,9 +212,12 @@ def _can_raise_in(frame: FrameType | None) -> bool:
         return False
     if module == "__main__" and frame.f_globals is not vars(sys.modules["__main__"]):
         return False  # the command that has started the program, which has now ended
-    while frame and not str(frame.f_globals.get("__name__")).startswith(_DELICATE):
+    # If safecopy called the program, as for a callback, the exception would pass through safecopy.
+    while frame and not sites.is_runner(module := frame.f_globals.get("__name__")):
+        if is_own(module):
+            return False
         frame = frame.f_back
-    return frame is None
+    return True
 
 
 def explain(error: BaseException) -> BaseException:
@@ -253,5 +253,5 @@ def _at_exit() -> None:
         fault_handler.exit_with(HAZARD_STATUS)
     finally:
         stop()
-    if "safecopy._hooks.patching" not in sys.modules:  # which would print it
-        print(policy.summary(), file=sys.stderr)
+    if not session.has_had_hooks:
+        print(control.summary(), file=sys.stderr)

@@ -7,11 +7,10 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 from mmap import PAGESIZE
 
-from .._reports.advice import BEFORE_A_WAIT, GUARDED, SYSTEM_CALL
 from .._reports.sources import Location
 from .._session import sites
 from .._session.state import session
-from .._tracking import Access, Action, Hazard, Kind, Mode, Region, Site
+from .._tracking import Access, Action, ActionKind, Hazard, Kind, Mode, Region, Site
 from .._tracking.hazards import conflict, precedence
 from .checksums import Change
 from .fault_handler import Fault
@@ -38,7 +37,7 @@ class Catches:
         address = min(fault.address, allocation.region.end - 1)  # wide loads reach into the slack
         byte, mode = Region(address, address + 1), Mode.WRITE if fault.is_write else Mode.READ
         site = sites.from_text(fault.frames) or sites.here()
-        second = Access(Action(_noun(fault), site), allocation, byte, mode)
+        second = Access(_action_of(fault, site), allocation, byte, mode)
         newer = {each.action for each in added}
         hazards = [
             Hazard(kind, first, second)
@@ -60,7 +59,8 @@ class Catches:
         for source, region in changes:
             if _shared_checksum(source) in self._heard:  # a guard has caught it already
                 continue
-            first, action = source.over(region, Mode.READ), Action(BEFORE_A_WAIT, sites.here())
+            first = source.over(region, Mode.READ)
+            action = Action("something on the host", sites.here(), kind=ActionKind.CHANGED_CHECKSUM)
             second = Access(action, first.allocation, region, Mode.WRITE)
             if self._hear(first, action.site) == 1:
                 self.unreported.append([Hazard(Kind.WRITE_AFTER_READ, first, second)])
@@ -83,13 +83,18 @@ def _shared_checksum(access: Access) -> object:
     return action.timeline, action.marks, action.site, access.allocation, page
 
 
-def _noun(fault: Fault) -> str:
-    noun = SYSTEM_CALL if fault.is_system_call else GUARDED
-    if fault.thread == threading.main_thread().ident:
-        return noun
-    if fault.thread is None:
-        return f"{noun}, in a thread that runs no Python,"
-    names = (
-        f"thread {each.name!r}" for each in threading.enumerate() if each.ident == fault.thread
-    )
-    return f"{noun}, in {next(names, 'another thread')},"
+def _action_of(fault: Fault, site: Site | None) -> Action:
+    is_main = fault.thread == threading.main_thread().ident
+    if fault.is_system_call:
+        noun, kind = "a system call", ActionKind.SYSTEM_CALL
+    else:
+        noun = "the host's code"
+        kind = ActionKind.PAGE_FAULT if is_main else ActionKind.PAGE_FAULT_IN_THREAD
+    return Action(noun if is_main else f"{noun}, in {_thread_name(fault.thread)},", site, kind=kind)
+
+
+def _thread_name(ident: int | None) -> str:
+    if ident is None:
+        return "a thread that runs no Python"
+    names = (f"thread {each.name!r}" for each in threading.enumerate() if each.ident == ident)
+    return next(names, "another thread")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from .._cuda import backend
+from .._session.state import get_backend
 
 # By their numbers in cuda.h, since PyCUDA 2021.1 has no name for the second.
 _CONCURRENT_MANAGED_ACCESS = 89
@@ -23,6 +23,6 @@ def uses_host_page_tables() -> bool:
 
 
 def _of_every_device(number: int) -> list[int]:
-    driver = backend.get().driver
+    driver = get_backend().driver
     attribute = driver.device_attribute(number)
     return [driver.Device(n).get_attribute(attribute) for n in range(driver.Device.count())]

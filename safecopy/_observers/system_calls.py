@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .._errors import HazardError
-from .._reports.advice import SYSTEM_CALL
 from .._reports.sources import Location
 from .._session import operands, registry, sites
-from .._tracking import Access, Action, Hazard, Kind, Mode, Region
+from .._system.frames import is_own
+from .._tracking import Access, Action, ActionKind, Hazard, Kind, Mode, Region
 from .._verdicts import policy, variable_names
 from . import pages
 
@@ -31,7 +31,8 @@ def note_suspects(error: BaseException, guarded: Iterable[Access], dropped: list
 def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     """Blame the latest of the guarded accesses, or better, of those that the failed line names."""
     scopes = [variable_names.variables(frame) for frame in sites.frames_of(error.__traceback__)]
-    action = Action(SYSTEM_CALL, sites.of_traceback(error.__traceback__))
+    site = sites.of_traceback(error.__traceback__)
+    action = Action("a system call", site, kind=ActionKind.SYSTEM_CALL)
     words = set(re.findall(r"\w+", "".join(Location.of(action.site).statement())))
     regions = [
         _region_of(each) for each in variable_names.mentioned(scopes[0] if scopes else {}, words)
@@ -67,7 +68,5 @@ def _region_of(thing: object) -> Region | None:
             return operands.region_of(np.asarray(thing))
         except (ValueError, BufferError):  # it has been released
             return None
-    allocation = (
-        registry.allocation_of(thing) if type(thing).__module__.startswith("safecopy") else None
-    )
+    allocation = registry.allocation_of(thing) if is_own(type(thing).__module__) else None
     return allocation.region if allocation else None

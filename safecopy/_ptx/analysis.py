@@ -9,7 +9,7 @@ from functools import reduce
 from operator import or_
 
 from .._bytesets.byte_sets import ByteSet
-from .._system.locks import new_lock
+from .._system.locks import ForkSafeLock
 from .._system.properties import cached_property
 from .flow.budgets import Budget, BudgetSpentError
 from .flow.local_memory import promote
@@ -42,10 +42,10 @@ class Answers:
         """In a forked child too, where a thread of the parent may have been holding the lock."""
         self._kept: OrderedDict[Hashable, tuple[Sequence[Use], int]] = OrderedDict()
         self._weight = 0
-        self._lock = new_lock()
+        self._lock = ForkSafeLock()
 
     def get(self, key: Hashable) -> Sequence[Use] | None:
-        with self._lock:
+        with self._lock.held():
             if key not in self._kept:
                 return None
             self._kept.move_to_end(key)
@@ -53,7 +53,7 @@ class Answers:
 
     def put(self, key: Hashable, uses: Sequence[Use], work: int) -> None:
         weight = 1000 + sum(each.weight for use in uses for each in {use.may, use.must} if each)
-        with self._lock:
+        with self._lock.held():
             self.work += work
             self._weight += weight - self._kept.pop(key, ((), 0))[1]
             self._kept[key] = uses, weight

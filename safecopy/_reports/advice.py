@@ -6,34 +6,26 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import TypeVar
 
-from .._tracking import Doubt, Hazard, Timeline, Wait
+from .._tracking import ActionKind, Doubt, DoubtKind, Hazard, Timeline, Wait
 from .names import Names
 from .sources import Location
 
 Entry = TypeVar("Entry")
 
 HOST = "the host"
-COLLECTOR = "garbage collection"  # the noun of a free that the program did not ask for
-BLOCK_END = "the end of a `with` block"  # whose line is that of the block's start
 
-# The nouns of the host's accesses that debug mode catches, and a note for each.
-GUARDED, BEFORE_A_WAIT, SYSTEM_CALL = "the host's code", "something on the host", "a system call"
+_GUARDED = "A page guard caught this, and let it finish. The byte shown is the first it touched."
+# A note for each way in which debug mode catches a host access after it has happened.
 HOW_CAUGHT = {
-    GUARDED: "A page guard caught this, and let it finish. The byte shown is the first it touched.",
-    BEFORE_A_WAIT: "A checksum shows that the write came somewhere between these two lines.",
-    SYSTEM_CALL: "It met a page guard. If it failed, it is matched to the latest guard that fits.",
+    ActionKind.PAGE_FAULT: _GUARDED,
+    ActionKind.PAGE_FAULT_IN_THREAD: _GUARDED,
+    ActionKind.CHANGED_CHECKSUM: (
+        "A checksum shows that the write came somewhere between these two lines."
+    ),
+    ActionKind.SYSTEM_CALL: (
+        "It met a page guard. If it failed, it is matched to the latest guard that fits."
+    ),
 }
-
-EARLY_READ = Doubt(
-    None,
-    "Only the default stream orders the two. CUDA promises that, but its driver reads an upload "
-    "of under 32 KiB at once if the upload's own stream is idle.",
-)
-
-
-def how_caught(noun: str) -> str | None:
-    """The noun may go on, after a comma, to name a thread."""
-    return HOW_CAUGHT.get(noun.partition(",")[0])
 
 
 def sentence(text: str) -> str:
@@ -50,7 +42,7 @@ def leading_up_to(hazard: Hazard, steps: Sequence[Entry]) -> list[Entry]:
         covers = step.marker.as_dict().get(first.timeline, 0) >= first.tick
         return covers and step.serial > first.serial
 
-    if not how_caught(hazard.second.action.noun):
+    if hazard.second.action.kind not in HOW_CAUGHT:
         return list(steps)
     return list(takewhile(lambda step: not is_too_late(step), steps))
 
@@ -108,7 +100,7 @@ def wait_on_the_host(hazard: Hazard, names: Names) -> str:
 
 
 def on_doubt(doubt: Doubt, names: Names) -> Iterator[str]:
-    if doubt.is_signalling:
+    if doubt.kind is DoubtKind.SIGNALLING:
         yield f"This may be signalling through memory, which is not followed: {doubt.reason}."
         return
     kernel = f"`{doubt.kernel}`" if doubt.kernel else "the call"
@@ -160,15 +152,16 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
     rivals = dict.fromkeys(each for hazard in hazards if (each := hazard.first.action.timeline))
     step = _wait_in_a_graph if hazards[0].second.captured is second else _wait_for
     steps = " and ".join(step(rival, second.timeline, names) for rival in rivals)
-    if second.noun == COLLECTOR:  # its line is just where the collector happened to run
+    if second.kind is ActionKind.GARBAGE_COLLECTION:  # its line is wherever the collector ran
         return f"{steps} before the last reference to the buffer goes."
-    if second.noun == BEFORE_A_WAIT:
+    if second.kind is ActionKind.CHANGED_CHECKSUM:
         return f"{steps} before you write to it."
     is_in_the_default = second.timeline and second.timeline.is_default
-    if first.site == second.site and "kernel" in first.noun and is_in_the_default:
+    if first.site == second.site and first.kind is ActionKind.KERNEL_LAUNCH and is_in_the_default:
         # `Out` and `InOut` copy inside the launch's own call, so no wait fits between the two.
         return "launch in a blocking stream, or copy with the _async calls in the launch's stream."
-    where = "the end of the `with` block at line" if second.noun == BLOCK_END else "line"
+    is_a_block = second.kind is ActionKind.END_OF_BLOCK
+    where = "the end of the `with` block at line" if is_a_block else "line"
     remedy = f"{steps} before {where} {origin.line}."
 
     # Recording the event later helps only if it is the right stream's, and had the right waiter.
@@ -181,7 +174,7 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
 
 
 def _is_signalling(hazard: Hazard) -> bool:
-    return hazard.doubt is not None and hazard.doubt.is_signalling
+    return hazard.doubt is not None and hazard.doubt.kind is DoubtKind.SIGNALLING
 
 
 def _wait_in_a_graph(rival: Timeline, waiter: Timeline | None, names: Names) -> str:

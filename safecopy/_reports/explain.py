@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from .._tracking import Access, Certainty, Hazard, Kind, Mode, Region, Site, Wait
+from .._tracking import (
+    Access,
+    ActionKind,
+    Certainty,
+    DoubtKind,
+    Hazard,
+    Kind,
+    Mode,
+    Place,
+    Region,
+    Site,
+    Wait,
+)
 from . import advice
 from .model import PAGEABLE_COPY, Report, Side
 from .names import Names
@@ -17,6 +29,12 @@ VERBS = {
     Mode.UPDATE: ("reads and writes", "updated", "updating"),
     Mode.ATOMIC: ("atomically updates", "atomically updated", "atomically updating"),
     Mode.FREE: ("frees", "freed", "freeing"),
+}
+_MEMORY_NAMES = {
+    Place.DEVICE: "device memory",
+    Place.PAGE_LOCKED: "page-locked",
+    Place.MANAGED: "managed memory",
+    Place.PAGEABLE: "pageable",
 }
 
 
@@ -35,7 +53,7 @@ def explain(
     buffer = names.buffer(second.allocation)
     notes = [_describe(second, names)]
     notes += _on_graphs(hazard)
-    notes += filter(None, [advice.how_caught(actor)])
+    notes += filter(None, [advice.HOW_CAUGHT.get(second.origin.kind)])
     here = f"line {Location.of(second.action.site).line}"
 
     if hazard.kind is Kind.OUT_OF_BOUNDS:
@@ -46,7 +64,7 @@ def explain(
             f"or allocate {second.region.end - whole.start}."
         )
     elif hazard.kind is Kind.USE_AFTER_FREE:
-        collected = first.action.noun == advice.COLLECTOR
+        collected = first.action.kind is ActionKind.GARBAGE_COLLECTION
         message = f"{actor} {did} {buffer} after it was {'collected' if collected else 'freed'}"
         fix = (
             f"keep a reference to the allocation until after {here}; an address does not count."
@@ -60,15 +78,15 @@ def explain(
             notes.append("A pool handed this block out again while its last owner's work ran on.")
         if hazard.certainty is Certainty.ADVISORY:
             notes.append("Today's driver waits before it frees, but CUDA does not promise that.")
-        if hazard.doubt is advice.EARLY_READ:
-            notes.append(advice.EARLY_READ.reason)
+        if hazard.doubt and hazard.doubt.kind is DoubtKind.EARLY_READ:
+            notes.append(hazard.doubt.reason)
             fix = advice.wait_on_the_host(hazard, names)
         else:
             near_miss = advice.near_miss(hazard, advice.leading_up_to(hazard, waits))
             notes += advice.notes(hazard, near_miss, names, libraries)
             fix = advice.fix(hazards, near_miss, names)
 
-    if hazard.doubt and hazard.doubt is not advice.EARLY_READ:
+    if hazard.doubt and hazard.doubt.kind is not DoubtKind.EARLY_READ:
         notes += advice.on_doubt(hazard.doubt, names)
     earlier = _side(first, names, "allocates" if hazard.kind is Kind.OUT_OF_BOUNDS else None)
     kind, certainty = hazard.kind.value, hazard.certainty.value
@@ -93,7 +111,7 @@ def explain_pageable_copy(noun: str, site: Site | None, size: int) -> Report:
 def _describe(access: Access, names: Names) -> str:
     allocation = access.allocation
     contents = allocation.contents or f"{allocation.region.width} bytes"
-    facts = f"{contents}, {allocation.place.value}"
+    facts = f"{contents}, {_MEMORY_NAMES[allocation.place]}"
     if allocation not in names.of:
         return f"That buffer is {facts}."
     origin = f", allocated at {Location.of(allocation.created)}" if allocation.created else ""

@@ -6,8 +6,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from .._tracking import Access, Action, Completion, Done, Marker, Recorded, Site, Timeline, Wait
-from .advice import GUARDED, HOST
+from .._tracking import (
+    Access,
+    Action,
+    ActionKind,
+    Completion,
+    Done,
+    Marker,
+    Recorded,
+    Site,
+    Timeline,
+    Wait,
+)
 from .explain import VERBS
 from .names import Names
 from .sources import Location
@@ -59,7 +69,7 @@ class Storyboard:
         if list(buffers) == ["reads", "writes"]:
             detail = " → ".join(", ".join(each) for each in buffers.values())
         title = action.noun.removeprefix("a ").removeprefix("an ").removeprefix("the ")
-        if action.noun in (HOST, GUARDED):
+        if action.kind in (ActionKind.HOST_ACCESS, ActionKind.PAGE_FAULT):
             title, detail = detail, ""
         return Row("work", action.timeline, action.site, title, detail, action, action.tick)
 

@@ -15,12 +15,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._session import sites
 from . import shadowing
 from .shutdown import flush_output
 
 STANDARD_INPUT = "-"
 
 _HAS_FOLDER_ON_PATH = not (getattr(sys.flags, "safe_path", False) or sys.flags.isolated)
+
+sites.set_runner(__name__, __file__)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .._reports.names import Names
 from .._reports.pictures import WINDOW, picture_of_run
 from .._reports.text import summarize
 from .._session.state import session
-from .._system.locks import new_lock
+from .._system.locks import ForkSafeLock
 from .._verdicts.variable_names import names_in_reach
 from . import shadowing, termination
 from .child_results import Spool
@@ -41,7 +41,7 @@ class Plan:
 class Recorder:
     def __init__(self, plan: Plan, is_child: bool = False) -> None:
         self.plan, self.outputs, self.pid = plan, plan.outputs, os.getpid()
-        self.lock = new_lock()
+        self.lock = ForkSafeLock()
         self._names = Names()
         self._label = f"{'child' if is_child else 'process'} {self.pid}"
         if plan.rank is not None:
@@ -69,7 +69,7 @@ class Recorder:
         """Returns what went wrong."""
         if not (self.outputs.json or self.outputs.html):
             return []
-        with self.lock:
+        with self.lock.held():
             return self.write_early(self.results(ended=False))
 
     @shadowing.standard_modules()
@@ -97,12 +97,12 @@ class Child(Recorder):
         super().on_finding(finding)
 
     def save(self) -> list[str]:
-        with self.lock:
+        with self.lock.held():
             self._send(ended=False)
             return self.write_early(self.results(ended=False))
 
     def checkpoint(self) -> None:
-        with self.lock:
+        with self.lock.held():
             if not self._is_saved:
                 self.remember_names()
                 self._send(ended=False)
@@ -110,7 +110,7 @@ class Child(Recorder):
     def close(self, *_: object) -> None:
         if self._tag is None and not session.coverage.incomplete:  # it had nothing to do with CUDA
             return
-        with self.lock:
+        with self.lock.held():
             if not self._is_closed:
                 self._is_closed = True  # a signal that interrupts the report waits for it
                 try:

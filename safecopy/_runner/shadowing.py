@@ -9,11 +9,12 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
 from types import ModuleType
 
-from .._system.locks import new_lock
+from .._system.frames import is_own
+from .._system.locks import ForkSafeLock
 
 _USED_BY_US = {*sys.stdlib_module_names, "tomli", "typing_extensions"}
 
-_lock = new_lock()
+_lock = ForkSafeLock()
 _shadowed: set[str] = set()
 _set_aside: dict[str, ModuleType] = {}  # the program's modules or the standard ones, in turn
 _depth = 0  # how many `standard_modules` blocks are open
@@ -49,7 +50,7 @@ def _is_in(folder: str, name: str) -> bool:
 def _nest(step: int) -> None:
     global _depth
     if _shadowed:
-        with _lock:
+        with _lock.held():
             was_open, _depth = _depth > 0, _depth + step
             if was_open != (_depth > 0):
                 _swap()
@@ -73,7 +74,7 @@ class _Finder(MetaPathFinder):
     ) -> ModuleSpec | None:
         if _depth and name in _shadowed:
             return PathFinder.find_spec(name, [each for each in sys.path if each != self._folder])
-        spec = PathFinder.find_spec(name, path) if name.startswith("safecopy.") else None
+        spec = PathFinder.find_spec(name, path) if is_own(name) else None
         if spec and spec.loader:
             vars(spec.loader)["exec_module"] = standard_modules()(spec.loader.exec_module)
         return spec

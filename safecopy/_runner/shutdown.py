@@ -17,6 +17,9 @@ from contextlib import suppress
 from types import ModuleType, TracebackType
 from typing import Any, NoReturn
 
+from .._session import sites
+from .._system.frames import is_own
+
 _ORIGINAL = "\nOriginal exception was:"
 
 
@@ -130,9 +133,9 @@ def _hide_our_frames(error: BaseException | None) -> None:
         entry = error.__traceback__
         while entry:
             module = str(entry.tb_frame.f_globals.get("__name__"))
-            if module == "safecopy._runner.program":
+            if sites.is_runner(module):
                 kept.clear()  # the frames so far are those of the command that started us
-            elif not module.startswith("safecopy."):
+            elif not is_own(module):
                 kept.append(entry)
             entry = entry.tb_next
         for each in reversed(kept):

@@ -17,8 +17,8 @@ from .._hooks.startup import arm
 from .._reports.merging import merge
 from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Finding, Results
 from .._reports.text import summarize
+from .._session.control import configure
 from .._session.state import session
-from .._verdicts.policy import configure
 from . import children, ranks, shadowing, shutdown, termination
 from .outputs import Outputs
 from .program import Program
@@ -87,7 +87,7 @@ class Supervisor:
 
     def _close(self, has_succeeded: bool, reasons: Iterable[str] = ()) -> int | None:
         """Report, the first time only. Returns the status that replaces the program's, if any."""
-        with self._recorder.lock:
+        with self._recorder.lock.held():
             if self._verdict is None:
                 self._verdict = (
                     session.results()

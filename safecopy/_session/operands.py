@@ -9,11 +9,10 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from .._cuda import backend
 from .._tracking import Allocation, Place, Region
 from .._tracking.mypyc_hints import mypyc_attr
 from . import quarantine, registry
-from .state import session
+from .state import get_backend, session
 
 HOST_MEMORY, CUDA_ARRAY = 1, 3  # the driver's memory types
 
@@ -54,7 +53,7 @@ def at_pointer(pointer: Any) -> Operand:
     if own is None and (allocation is None or allocation.released):
         # Another library may have been given the address since, so the driver has the last word.
         if is_known_to_the_driver(address):
-            on_host = backend.get().queries.memory_type(address) == HOST_MEMORY
+            on_host = get_backend().queries.memory_type(address) == HOST_MEMORY
             return Operand(None, region, Place.PAGE_LOCKED if on_host else Place.DEVICE)
         allocation = allocation or _tracker.find(address - 1)  # one past the end is out of bounds
     return Operand(allocation, region, allocation.place if allocation else Place.DEVICE)
@@ -68,7 +67,7 @@ def from_pointer_on(pointer: Any) -> Operand:
 
 
 def is_known_to_the_driver(address: int) -> bool:
-    return backend.get().queries.memory_type(address) is not None and not quarantine.holds(address)
+    return get_backend().queries.memory_type(address) is not None and not quarantine.holds(address)
 
 
 def in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
@@ -80,7 +79,7 @@ def in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
         allocation = None  # pageable memory now lies where a page-locked block once did
     if allocation:
         return Operand(allocation, region, allocation.place)
-    memory_type = backend.get().queries.memory_type(region.start)
+    memory_type = get_backend().queries.memory_type(region.start)
     places = {None: Place.PAGEABLE, HOST_MEMORY: Place.PAGE_LOCKED}
     return Operand(None, region, places.get(memory_type, Place.MANAGED))
 

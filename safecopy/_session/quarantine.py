@@ -13,9 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from .._cuda import backend
 from .._tracking import Allocation, Place, Region
-from .state import session
+from .state import get_backend, session
 
 Result = TypeVar("Result")
 
@@ -68,7 +67,7 @@ def bury(allocation: Allocation) -> None:
 
 
 def holds(address: int) -> bool:
-    held = _by_context.get(backend.get().queries.memory_context(address)) if _by_context else None
+    held = _by_context.get(get_backend().queries.memory_context(address)) if _by_context else None
     blocks = held.all() if held else ()
     return any(block.region.start <= address < block.region.end for block in blocks)
 
@@ -77,7 +76,7 @@ def allocate(call: Callable[[], Result]) -> Result:
     """`call` returns a device allocation, or a tuple that starts with one."""
     if not session.observer:
         return call()
-    held = _by_context.setdefault(backend.get().queries.context_id(), _Held())
+    held = _by_context.setdefault(get_backend().queries.context_id(), _Held())
     held.let_go_of_the_forgotten()
     while True:
         result = making_room(call)
@@ -97,8 +96,8 @@ def making_room(call: Callable[[], Result]) -> Result:
     """Allocate; and if memory is short, give all that is held back to the driver and try again."""
     try:
         return call()
-    except backend.get().driver.MemoryError:
-        held = _by_context.get(backend.get().queries.context_id())
+    except get_backend().driver.MemoryError:
+        held = _by_context.get(get_backend().queries.context_id())
         if not (held and held.blocks):
             raise
     _graves.clear()
@@ -118,14 +117,14 @@ def _hold(held: _Held, owner: Any) -> bool:
             blocks, rest = held.blocks.setdefault(grave, []), grave.end - block.region.end
             blocks.append(block)
             if len(blocks) == 1 and rest > block.region.width and held.has_room(rest):
-                with suppress(backend.get().driver.MemoryError):  # one block to fill it, not many
-                    blocks.append(_block(backend.get().plain["mem_alloc"](rest)))
+                with suppress(get_backend().driver.MemoryError):  # one block to fill it, not many
+                    blocks.append(_block(get_backend().plain["mem_alloc"](rest)))
             return True
     return False
 
 
 def _block(owner: Any) -> _Block:
-    extent = backend.get().queries.memory_range(int(owner))
+    extent = get_backend().queries.memory_range(int(owner))
     return _Block(Region(extent.start, extent.stop), owner)
 
 

@@ -14,12 +14,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 import numpy as np
 from numpy.typing import NDArray
 
-from .._cuda import backend
-from .._reports.advice import COLLECTOR
 from .._system.finalizers import when_dropped
-from .._system.locks import new_lock
+from .._system.locks import ForkSafeLock
 from .._tracking import (
     Action,
+    ActionKind,
     Allocation,
     Context,
     Event,
@@ -31,15 +30,14 @@ from .._tracking import (
     Timeline,
 )
 from .._tracking.mypyc_hints import mypyc_attr
-from .._verdicts.policy import judge
 from . import quarantine
 from .sites import here
-from .state import session
+from .state import get_backend, session
 
 _ndarray: Final = np.ndarray
 _tracker: Final = session.tracker
 
-_lock = new_lock()
+_lock = ForkSafeLock()
 _contexts: WeakValueDictionary[int | None, Context] = WeakValueDictionary()
 _timelines: WeakValueDictionary[tuple[int | None, int], Timeline] = WeakValueDictionary()
 _last_context: Final = [Context()]
@@ -58,12 +56,12 @@ class Owner:
 
 
 def context_with(identity: int | None) -> Context:
-    with _lock:
+    with _lock.held():
         return _contexts.get(identity) or _contexts.setdefault(identity, Context(identity))
 
 
 def current_context() -> Context:
-    identity = backend.get().queries.context_id()
+    identity = get_backend().queries.context_id()
     context = _last_context[0]  # which spares a slow look in the weak dictionary
     if identity is None or context.identity != identity:
         context = _last_context[0] = context_with(identity)
@@ -76,7 +74,7 @@ def timeline_of(stream: Any, created: Site | None = None) -> Timeline:
         return current_context().default
     timeline: Timeline | None = getattr(stream, "_safecopy", None)
     if timeline is None:
-        timeline = timeline_at(backend.get().plain["Stream.handle"](stream), created)
+        timeline = timeline_at(get_backend().plain["Stream.handle"](stream), created)
         holders[timeline] = ref(stream)
         vars(stream)["_safecopy"] = timeline
     return timeline
@@ -84,10 +82,10 @@ def timeline_of(stream: Any, created: Site | None = None) -> Timeline:
 
 def timeline_at(handle: int, created: Site | None) -> Timeline:
     """The twin of the stream with this handle, whoever made it."""
-    queries = backend.get().queries
+    queries = get_backend().queries
     context = context_with(queries.stream_context(handle))
     key = context.identity, queries.stream_id(handle) or handle
-    with _lock:
+    with _lock.held():
         return _timelines.get(key) or _timelines.setdefault(
             key,
             Timeline(
@@ -133,7 +131,7 @@ def new_allocation(
     region = Region(address, address + size)
     if last is not None:
         return Allocation(region, last.history, place, here(), contents, last.context)
-    identity = backend.get().queries.memory_context(address)
+    identity = get_backend().queries.memory_context(address)
     context = None if identity is None else context_with(identity)
     return Allocation(region, History(), place, here(), contents, context)
 
@@ -157,11 +155,16 @@ def release(allocation: Allocation, free: Action) -> list[Hazard] | None:
     return session.tracker.release(allocation, free)
 
 
+def garbage_collection() -> Action:
+    """The action of a free that happens because the memory's last reference has gone."""
+    return Action("garbage collection", here(), kind=ActionKind.GARBAGE_COLLECTION)
+
+
 def collected(allocation: Allocation) -> None:
-    site = here()
-    advisories = release(allocation, Action(COLLECTOR, site))
-    if advisories and site:  # otherwise the program has ended, and can come to no harm
-        judge(advisories, can_refuse=False)
+    free = garbage_collection()
+    advisories = release(allocation, free)
+    if advisories and free.site:  # otherwise the program has ended, and can come to no harm
+        session.judge_late(advisories)
 
 
 def register(
@@ -178,7 +181,7 @@ def register(
 
 def adopt_device(owner: object) -> Allocation | None:
     """The twin of one of PyCUDA's device allocations, which it gets now if it has none."""
-    driver: Any = backend.get().driver
+    driver: Any = get_backend().driver
     if allocation := allocation_of(owner):
         return allocation
     if not isinstance(owner, driver.DeviceAllocation | driver.PooledDeviceAllocation):
@@ -195,7 +198,7 @@ def adopt_device(owner: object) -> Allocation | None:
 
 def adopt_host(array: object) -> Allocation | None:
     """Likewise, for any view of one of PyCUDA's page-locked or managed arrays."""
-    driver = backend.get().driver
+    driver = get_backend().driver
     root: Any = array
     pinned = driver.PagelockedHostAllocation | driver.PooledHostAllocation
     while (owner := getattr(root, "base", None)) is not None:

@@ -12,20 +12,35 @@ from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
 from typing import Final
 
-from .._system.frames import calling_frame
+from .._system.frames import PACKAGE, calling_frame
 from .._tracking import Site
 from .state import session
 
 MAX_CALLERS: Final = 100
 
-_LIBRARIES = ("safecopy", "pycuda", "numpy")
-_RUNNER: Final = "safecopy._runner.program"  # beyond which nothing is the program's
-_OUTERMOST = {_RUNNER, "_pytest.python", "_pytest.fixtures"}  # at which a stack ends
-
+_LIBRARIES = (PACKAGE, "pycuda", "numpy")
+_TEST_CALLERS: Final = {"_pytest.python", "_pytest.fixtures"}  # at which a recorded stack ends
 
 _session: Final = session
 _innermost: Final = calling_frame
 _is_library: Final[dict[object, bool]] = {}
+_examples: Final[set[object]] = set()
+_runner: Final[dict[object, str]] = {}  # the name and file of the module that starts the program
+
+
+def count_as_program(module: str) -> None:
+    """Have reports point at the lines of this module, although it is safecopy's own."""
+    _examples.add(module)
+    _is_library.clear()
+
+
+def set_runner(module: str, file: str) -> None:
+    """Name the module that starts the program. No frame outside that module's is the program's."""
+    _runner[module] = file
+
+
+def is_runner(module: object) -> bool:
+    return module in _runner
 
 
 def is_library(module: object) -> bool:
@@ -33,7 +48,7 @@ def is_library(module: object) -> bool:
         if len(_is_library) > 4096:
             _is_library.clear()
         package = str(module).partition(".")[0]
-        known = _is_library[module] = package in _LIBRARIES and module != "safecopy._cli.demo"
+        known = _is_library[module] = package in _LIBRARIES and module not in _examples
     return known
 
 
@@ -44,7 +59,7 @@ def here() -> Site | None:
     """
     frame = _innermost()
     while frame is not None and is_library(module := frame.f_globals.get("__name__")):
-        frame = None if module == _RUNNER else frame.f_back
+        frame = None if module in _runner else frame.f_back
     if frame is None:
         return None
     callers = None if _session.observer is None else _callers(frame.f_back)
@@ -54,7 +69,10 @@ def here() -> Site | None:
 def _callers(frame: FrameType | None) -> tuple[Site, ...]:
     callers = []
     for _ in range(MAX_CALLERS):
-        if frame is None or (module := frame.f_globals.get("__name__")) in _OUTERMOST:
+        if frame is None:
+            break
+        module = frame.f_globals.get("__name__")
+        if module in _TEST_CALLERS or module in _runner:
             break
         if not is_library(module):
             callers.append(Site(frame.f_code, frame.f_lasti))
@@ -65,10 +83,7 @@ def _callers(frame: FrameType | None) -> tuple[Site, ...]:
 def from_text(frames: Iterable[tuple[str, str, int]]) -> Site | None:
     """From each frame's file, function and line, innermost first."""
     homes = tuple(_homes(_LIBRARIES))
-    ends = (
-        *_homes(["_pytest"]),
-        *filter(None, [getattr(sys.modules.get(_RUNNER), "__file__", "")]),
-    )
+    ends = (*_homes(["_pytest"]), *_runner.values())
     frames = takewhile(lambda frame: not frame[0].startswith(ends), frames)
     ours = [Site(_code_at(*frame), -1) for frame in frames if not frame[0].startswith(homes)]
     # The standard library, as in `ctypes.string_at`, touches memory only on its caller's behalf.
@@ -92,7 +107,7 @@ def of_traceback(entry: TracebackType | None) -> Site | None:
     frames = [
         (frame.f_code.co_filename, frame.f_code.co_name, line)
         for frame, line in walk_tb(entry)
-        if not is_library(frame.f_globals.get("__name__")) or frame.f_globals["__name__"] == _RUNNER
+        if not is_library(frame.f_globals.get("__name__")) or frame.f_globals["__name__"] in _runner
     ]
     return from_text(reversed(frames))
 

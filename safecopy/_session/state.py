@@ -8,15 +8,14 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Final, Protocol, TypeVar
 
+from .._cuda import backend
 from .._reports.model import Coverage, Finding, Results
 from .._reports.sources import Location
+from .._system.locks import ForkSafeLock
 from .._tracking import Access, Action, Certainty, Hazard, Tracker
 from .settings import Settings, read_settings
-
-if TYPE_CHECKING:
-    from .._cuda.backend import Backend
 
 Result = TypeVar("Result")
 Key = tuple[str, Certainty, Location, Location]  # of a finding: its kind, and its two lines
@@ -51,18 +50,20 @@ class Observer(Protocol):
 
 class Session:
     def __init__(self) -> None:
-        self.tracker = Tracker(on_late=_judge_late)
+        self.tracker = Tracker(on_late=self.judge_late)
         self._coverage = Coverage()
         self._operations = self._host_transfers = 0  # which the coverage does not have yet
         self.on_next_operation: Callable[[], None] | None = None
         self.has_hooks = False
+        self.has_had_hooks = False  # if so, printing the summary is left to whoever installed them
         self.findings: dict[Key, Finding] = {}
         self.listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
         self.is_exempt = ContextVar("safecopy.unchecked", default=False)
-        self.backend: Backend | None = None  # once it has been loaded
+        self.loaded_backend: backend.Backend | None = None
         self.observer: Observer | None = None  # debug mode, while it is on
         self._debug_mode: Observer | None = None
         self._settings: Settings | None = None
+        self._judge: Callable[[list[Hazard]], None] | None = None
 
     @property
     def settings(self) -> Settings:
@@ -70,7 +71,8 @@ class Session:
 
     @property
     def backend_in_use(self) -> str | None:
-        return None if self.backend is None else "sim" if self.backend.simulated else "cuda"
+        loaded = self.loaded_backend
+        return None if loaded is None else "sim" if loaded.simulated else "cuda"
 
     @property
     def coverage(self) -> Coverage:
@@ -99,11 +101,19 @@ class Session:
         if before and not self.observer:
             before.stop()
 
-    def plug_in(self, debug_mode: Observer) -> None:
-        """Debug mode needs NumPy, and so is loaded only with the first check."""
-        self._debug_mode = debug_mode
+    def connect(self, judge: Callable[[list[Hazard]], None], debug_mode: Observer) -> None:
+        """Receive the two parts of higher layers that the session calls.
+
+        Both import NumPy, so they are connected when `_submit` is loaded, and not at start-up.
+        """
+        self._judge, self._debug_mode = judge, debug_mode
         if self._settings:
             self.use(self._settings)
+
+    def judge_late(self, hazards: list[Hazard]) -> None:
+        """Report the hazards of an action that has already happened, and so cannot be refused."""
+        assert self._judge is not None  # a hazard needs work that went through `_submit`
+        self._judge(hazards)
 
     def catch_up(self) -> None:
         """Log what the observer has seen and not yet reported."""
@@ -127,13 +137,23 @@ class Session:
                 setattr(self.coverage, name, 0)
 
 
-def _judge_late(hazards: list[Hazard]) -> None:
-    from .._verdicts.policy import judge
+session: Final = Session()
 
-    judge(hazards, can_refuse=False)
+_backend_lock = ForkSafeLock()
 
 
-session = Session()
+def get_backend() -> backend.Backend:
+    """The back end in use. The first call loads the one that the settings choose."""
+    return session.loaded_backend or _load_backend()
+
+
+def _load_backend() -> backend.Backend:
+    with _backend_lock.held():
+        # Importing PyCUDA may install the hooks, which call this again. The first result is kept.
+        loaded = session.loaded_backend or backend.load(session.settings.backend)
+        session.loaded_backend = loaded = session.loaded_backend or loaded
+        return loaded
+
 
 if hasattr(os, "register_at_fork"):  # or a child could find it locked by a thread that it lacks
     os.register_at_fork(

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from .._cuda import backend
 from .._errors import CaptureError
 from .._reports.sources import Location
 from .._session.sites import here
+from .._session.state import get_backend
 from .._tracking import Access, Action, Allocation, Batch, Context, Event, Marker, Timeline, Tracker
 from .._tracking.history import History
 from .._verdicts.policy import judge
@@ -119,7 +119,7 @@ def of_stream(timeline: Timeline) -> Capture | None:
 
 def is_captured_elsewhere(timeline: Timeline) -> bool:
     """Is other code capturing the stream? Its work then runs only in that code's graph."""
-    return backend.get().queries.stream_is_capturing(timeline.handle)
+    return get_backend().queries.stream_is_capturing(timeline.handle)
 
 
 def of_marker(marker: Marker) -> Capture | None:

@@ -7,15 +7,21 @@ The typed API supplies the missing order. Plain PyCUDA's calls are never changed
 
 from __future__ import annotations
 
-from .._reports.advice import EARLY_READ
 from .._session.operands import Operand
 from .._session.state import session
-from .._tracking import Access, Action, Certainty, Hazard, Kind, Mode, Timeline
+from .._tracking import Access, Action, Certainty, Doubt, DoubtKind, Hazard, Kind, Mode, Timeline
 from .._tracking.hazards import precedence
 from .._verdicts.policy import judge
 from . import captures
 
 MAX_SIZE = (32 << 10) - 1  # it was seen up to 24 KiB, and not at 32
+
+_DOUBT = Doubt(
+    None,
+    "Only the default stream orders the two. CUDA promises that, but its driver reads an upload "
+    "of under 32 KiB at once if the upload's own stream is idle.",
+    DoubtKind.EARLY_READ,
+)
 
 
 def overtakes_work(timeline: Timeline, source: Operand) -> bool:
@@ -36,7 +42,7 @@ def warn(action: Action, source: Operand) -> None:
     own, promised = timeline.behind, tracker.exclusively(timeline.upcoming)
     read = Access(action, allocation, source.region, Mode.READ)
     hazards = [
-        Hazard(Kind.READ_AFTER_WRITE, write, read, Certainty.POSSIBLE, EARLY_READ)
+        Hazard(Kind.READ_AFTER_WRITE, write, read, Certainty.POSSIBLE, _DOUBT)
         for write in tracker.in_flight(allocation, source.region, against=Mode.READ)
         if (other := write.action.timeline) and other is not timeline
         if own.get(other) < write.action.tick <= promised.get(other)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._cuda import backend
 from .._errors import ArgumentError
 from .._session import operands, registry
 from .._session.operands import Operand
+from .._session.state import get_backend
 from .._tracking import Event, Mode, Timeline
 from . import operations, ordering
 
@@ -59,7 +59,7 @@ def declare_wait(source: object, *, by: object = None) -> None:
 
 
 def _twin(thing: object) -> Timeline | Event:
-    driver = backend.get().driver
+    driver = get_backend().driver
     if thing is None or isinstance(thing, driver.Stream):
         return registry.timeline_of(thing)
     if isinstance(thing, driver.Event):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .._cuda import backend
 from .._session import sites
+from .._session.state import get_backend
 
 
 def is_interrupt(error: BaseException) -> bool:
@@ -14,5 +14,5 @@ def is_interrupt(error: BaseException) -> bool:
     """
     if not isinstance(error, Exception):
         return True
-    is_the_drivers = isinstance(error, backend.get().driver.Error)
+    is_the_drivers = isinstance(error, get_backend().driver.Error)
     return not is_the_drivers and any(sites.frames_of(error.__traceback__))

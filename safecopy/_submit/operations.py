@@ -15,6 +15,7 @@ from .._session.state import session
 from .._tracking import (
     Access,
     Action,
+    ActionKind,
     Allocation,
     Batch,
     Completion,
@@ -40,11 +41,15 @@ _tracker: Final = session.tracker
 _is_exempt: Final[Callable[[], bool]] = session.is_exempt.get
 _capturing: Final = captures.active
 
-session.plug_in(debug_mode)
+session.connect(partial(judge, can_refuse=False), debug_mode)
 
 
-def host_action(noun: str = "the host", timeline: Timeline | None = None) -> Action:
-    return Action(noun, here(), timeline, Hold.NONE, _is_exempt())
+def host_action(noun: str = "the host", kind: ActionKind = ActionKind.HOST_ACCESS) -> Action:
+    return Action(noun, here(), None, Hold.NONE, _is_exempt(), kind=kind)
+
+
+def replay_action(timeline: Timeline) -> Action:
+    return Action("a graph", here(), timeline, Hold.STREAM, _is_exempt())
 
 
 def perform(
@@ -185,7 +190,7 @@ def launch(
         _add_access(accesses, action, operand, mode)
     if footprint is not None:
         profile, inferred = footprint.profile, footprint.accesses(action)
-        action.may_signal = profile.may_signal
+        action.kind, action.may_signal = ActionKind.KERNEL_LAUNCH, profile.may_signal
         if footprint.unknown_addresses:
             _session.coverage.unknown_addresses += footprint.unknown_addresses
         if inferred and profile.problem is not None:
@@ -198,7 +203,7 @@ def launch(
 
 
 def replay(batch: Batch, timeline: Timeline, call: Callable[[], None]) -> None:
-    action = Action("a graph", here(), timeline, Hold.STREAM, _is_exempt())
+    action = replay_action(timeline)
     action.batch = batch
     perform(action, [], call)
 

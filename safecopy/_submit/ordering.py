@@ -8,10 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
-from .._cuda import backend
 from .._session import registry
 from .._session.sites import here
-from .._session.state import session
+from .._session.state import get_backend, session
 from .._tracking import Context, Event, Marker, Timeline
 from . import captures
 
@@ -96,5 +95,5 @@ def host_wait(
 
 def note_failed_wait() -> None:
     """A wait that fails gives no order, unless the error has ended all the context's work."""
-    if backend.get().queries.context_has_faulted():
+    if get_backend().queries.context_has_faulted():
         _tracker.wait(None, _tracker.snapshot_context(registry.current_context()), here())

@@ -1,9 +1,20 @@
-"""The innermost Python frame, for compiled code. This module must not be compiled."""
+"""Finds the innermost Python frame, and tells safecopy's own modules from others.
+
+This module must not be compiled, since compiled functions have no frames.
+"""
 
 from __future__ import annotations
 
 from sys import _getframe
 from types import FrameType
+
+PACKAGE = __name__.partition(".")[0]
+OWN_PREFIX = f"{PACKAGE}."
+
+
+def is_own(module_name: object) -> bool:
+    """Is this the name of one of safecopy's submodules?"""
+    return str(module_name).startswith(OWN_PREFIX)
 
 
 def calling_frame() -> FrameType | None:

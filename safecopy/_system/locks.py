@@ -1,42 +1,54 @@
-"""Locks that neither a fork nor an interrupt can leave held."""
+"""A lock that neither a fork nor an interrupt can leave held."""
 
 from __future__ import annotations
 
 import os
 from _thread import RLock
+from contextlib import suppress
 from weakref import WeakSet
 
 
-class Lock(RLock):  # type: ignore[misc]
+class _InterruptSafeLock(RLock):  # type: ignore[misc]
+    """It inherits `__exit__`, which is written in C and so cannot be interrupted."""
+
     def __enter__(self) -> None:  # type: ignore[override]
-        # A child finalizes its lost threads' objects before it calls the `register_at_fork` hooks.
-        if _forking and any(parent != os.getpid() for parent in _forking):
-            _free_all()
         # From Python 3.14, `with` can be interrupted just after an `__enter__` written in C.
         try:
             self.acquire()
         except BaseException:
-            if self._is_owned():  # type: ignore[attr-defined]
+            with suppress(RuntimeError):  # the interrupt came before the lock was acquired
                 self.release()
             raise
 
 
-_all: WeakSet[Lock] = WeakSet()
-_forking: list[int] = []  # the parent's process ID, once for each fork under way
+class ForkSafeLock:
+    """A reentrant lock, used as `with lock.held():`.
+
+    A forked child has only the thread that forked, so a lock that another thread held would never
+    be released there. The child replaces each such lock with a new one.
+    """
+
+    def __init__(self) -> None:
+        self._lock = _InterruptSafeLock()
+        _all.add(self)
+
+    def held(self) -> _InterruptSafeLock:
+        # A child finalizes its lost threads' objects before it calls the `register_at_fork` hooks.
+        if _forking and any(parent != os.getpid() for parent in _forking):
+            _replace_held_locks()
+        return self._lock
 
 
-def new_lock() -> Lock:
-    lock = Lock()
-    _all.add(lock)
-    return lock
+_all: WeakSet[ForkSafeLock] = WeakSet()
+_forking: list[int] = []  # the parent's process ID, once for each fork in progress
 
 
-def _free_all() -> None:
-    for lock in list(_all):
-        if lock.acquire(blocking=False):
-            lock.release()
+def _replace_held_locks() -> None:
+    for each in list(_all):
+        if each._lock.acquire(blocking=False):
+            each._lock.release()
         else:
-            lock._at_fork_reinit()  # type: ignore[attr-defined]
+            each._lock = _InterruptSafeLock()
     _forking.clear()
 
 
@@ -44,5 +56,5 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lambda: _forking.append(os.getpid()),
         after_in_parent=_forking.pop,
-        after_in_child=_free_all,
+        after_in_child=_replace_held_locks,
     )

@@ -25,10 +25,10 @@ again: a commit, since to log an access twice does no harm, and the host's wait.
 
 from types import FunctionType
 
-from .accesses import Access, Action, Allocation, Completion, Hold, Mode, Place
+from .accesses import Access, Action, ActionKind, Allocation, Completion, Hold, Mode, Place
 from .clocks import Context, Event, Marker, Site, Timeline
 from .graphs import Batch
-from .hazards import Certainty, Doubt, Hazard, Kind
+from .hazards import Certainty, Doubt, DoubtKind, Hazard, Kind
 from .history import History
 from .journal import Changes, Done, Recorded, Wait
 from .regions import Region
@@ -37,6 +37,7 @@ from .tracker import Tracker
 __all__ = [
     "Access",
     "Action",
+    "ActionKind",
     "Allocation",
     "Batch",
     "Certainty",
@@ -45,6 +46,7 @@ __all__ = [
     "Context",
     "Done",
     "Doubt",
+    "DoubtKind",
     "Event",
     "Hazard",
     "History",

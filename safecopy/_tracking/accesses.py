@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from enum import Enum, IntEnum
+from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING
 
 from .clocks import NOTHING, Clock, Context, Site, Timeline
@@ -32,10 +32,24 @@ class Hold(IntEnum):
 
 
 class Place(Enum):
-    DEVICE = "device memory"
-    PAGE_LOCKED = "page-locked"
-    MANAGED = "managed memory"
-    PAGEABLE = "pageable"
+    DEVICE = auto()
+    PAGE_LOCKED = auto()
+    MANAGED = auto()
+    PAGEABLE = auto()
+
+
+class ActionKind(Enum):
+    """What caused an action, for the causes that a report words differently."""
+
+    CALL = auto()  # any call that is not listed below
+    KERNEL_LAUNCH = auto()
+    HOST_ACCESS = auto()  # a read, write or free that was checked before it happened
+    GARBAGE_COLLECTION = auto()  # a free that the program did not ask for
+    END_OF_BLOCK = auto()  # a free by a `with` block. Its site is the start of the block.
+    PAGE_FAULT = auto()  # an access by the main thread that debug mode's page guards caught
+    PAGE_FAULT_IN_THREAD = auto()  # the same, by another thread
+    SYSTEM_CALL = auto()  # the same, made by a system call
+    CHANGED_CHECKSUM = auto()  # a host write that debug mode found by comparing checksums
 
 
 class Completion(Enum):
@@ -71,8 +85,10 @@ class Action:
         hold: Hold = Hold.NONE,
         exempt: bool = False,
         completion: Completion = Completion.QUEUED,
+        kind: ActionKind = ActionKind.CALL,
     ) -> None:
-        self.noun = noun
+        self.noun = noun  # what a report calls it. Code tests `kind`, and never this text.
+        self.kind = kind
         self.site = site
         self.timeline = timeline
         self.hold = hold
@@ -91,7 +107,7 @@ class Action:
 
     def copy_in(self, timeline: Timeline | None) -> Action:
         """The same call, of which the tracker has not been told."""
-        other = Action(self.noun, self.site, timeline, self.hold, self.exempt)
+        other = Action(self.noun, self.site, timeline, self.hold, self.exempt, kind=self.kind)
         other.joins, other.batch, other.may_signal = self.joins, self.batch, self.may_signal
         return other
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 
 from .accesses import Access, Action, Hold, Mode
 
@@ -28,13 +28,19 @@ class Certainty(Enum):
     ADVISORY = "advisory"
 
 
+class DoubtKind(Enum):
+    UNKNOWN_BYTES = auto()  # the bytes that one side touches are not known exactly
+    SIGNALLING = auto()  # a flag in memory may order the two accesses
+    EARLY_READ = auto()  # CUDA's rules order the two, but the driver may read the source too early
+
+
 @dataclass(frozen=True)
 class Doubt:
     """Why a kernel's part in a hazard is not certain."""
 
     kernel: str | None
     reason: str
-    is_signalling: bool = False  # the bytes may be known, but a flag may order the accesses
+    kind: DoubtKind = DoubtKind.UNKNOWN_BYTES
 
 
 @dataclass(frozen=True)

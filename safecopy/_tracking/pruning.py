@@ -9,7 +9,7 @@ from .accesses import Access
 from .regions import Region
 
 MAX_DISTINCT = 4096  # accesses of one line to one allocation, beyond which they are merged
-FORGOTTEN = "forgotten"  # the footprint of merged launches
+FORGOTTEN = object()  # the footprint of merged launches
 
 
 def pruned(accesses: list[Access]) -> list[Access]:

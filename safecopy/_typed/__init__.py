@@ -2,3 +2,45 @@
 
 Each method validates its arguments, and passes the work to `_submit`.
 """
+
+from .buffers.base import Buffer
+from .buffers.device import DeviceBox, DeviceBuffer, DeviceSlice
+from .buffers.host import HostBuffer
+from .buffers.managed import ManagedBuffer
+from .buffers.pitched import PitchedBuffer
+from .buffers.pools import HostPool, PoolStatistics
+from .buffers.requests import Request
+from .devices import Device, MemoryInfo, synchronize
+from .graphs import Graph
+from .launch.kernels import Kernel
+from .streams.foreign import ForeignStream
+from .streams.pending import Pending
+from .streams.strategies import Blocking, Notified, Polled, Strategy, Work
+from .streams.streams import Event, Stream
+
+__all__ = [
+    "Blocking",
+    "Buffer",
+    "Device",
+    "DeviceBox",
+    "DeviceBuffer",
+    "DeviceSlice",
+    "Event",
+    "ForeignStream",
+    "Graph",
+    "HostBuffer",
+    "HostPool",
+    "Kernel",
+    "ManagedBuffer",
+    "MemoryInfo",
+    "Notified",
+    "Pending",
+    "PitchedBuffer",
+    "Polled",
+    "PoolStatistics",
+    "Request",
+    "Strategy",
+    "Stream",
+    "Work",
+    "synchronize",
+]

@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 from .._cuda import backend
 from .._errors import BackendError, ContextError, DriverError, OutOfMemoryError, StaleHandleError
 from .._session import registry
-from .._session.state import session
-from .._system.locks import new_lock
+from .._session.state import get_backend, session
+from .._system.locks import ForkSafeLock
 from .._tracking import Action
 from .._tracking.mypyc_hints import mypyc_attr
 
@@ -23,7 +23,7 @@ _GONE = (
     "graphs went with it"
 )
 
-_lock = new_lock()
+_lock = ForkSafeLock()
 _known: WeakValueDictionary[int, Context] = WeakValueDictionary()
 _primaries: dict[int, Context] = {}
 _retained: list[Context] = []  # with those that were reset, which may still be on a thread's stack
@@ -38,7 +38,7 @@ class Context:
         self.inner = inner
         self.ordinal = ordinal  # only for a primary context that we retained
         self._handle = inner.handle
-        self.backend = backend.get()
+        self.backend = get_backend()
         self._identify: Callable[..., object] = self.backend.queries.context_id
         self.twin = registry.context_with(self.backend.queries.context_id(inner.handle))
         self._key = hash(inner)  # PyCUDA wraps a context anew each time, and reuses handles
@@ -106,7 +106,7 @@ class Context:
 
 def current() -> Context:
     """The caller's context; or if it has none, the default device's primary context."""
-    inner = backend.get().driver.Context.get_current()
+    inner = get_backend().driver.Context.get_current()
     if inner is not None:
         context = _known.get(hash(inner))
         return context if context and context.is_alive() else _take_up(inner, context)
@@ -132,7 +132,7 @@ def _take_up(inner: Any, dead: Context | None) -> Context:
         raise StaleHandleError(
             "the current context was destroyed or reset: pop it, and make another"
         )
-    with _lock:
+    with _lock.held():
         known = _known.get(hash(inner))
         if known and known.twin is context.twin:
             return known
@@ -143,7 +143,7 @@ def _take_up(inner: Any, dead: Context | None) -> Context:
 def with_identity(identity: int | None) -> Context | None:
     """The context that the driver knows by this number, if it is ours or a primary one."""
     here = current()
-    with _lock:
+    with _lock.held():
         for context in (here, *_known.values()):
             if context.twin.identity == identity:
                 return context
@@ -169,7 +169,7 @@ def select(ordinal: int) -> None:
 
 
 def _pop_ours() -> bool:
-    ours = _known.get(hash(backend.get().driver.Context.get_current()))
+    ours = _known.get(hash(get_backend().driver.Context.get_current()))
     if ours is None or ours.ordinal != _default_ordinal:
         return False
     ours.backend.driver.Context.pop()
@@ -177,7 +177,7 @@ def _pop_ours() -> bool:
 
 
 def initialized_driver() -> Any:
-    loaded = backend.get()
+    loaded = get_backend()
     try:
         loaded.plain["init"]()
     except loaded.driver.Error as error:
@@ -188,7 +188,7 @@ def initialized_driver() -> Any:
 
 
 def primary(ordinal: int) -> Context:
-    with _lock:
+    with _lock.held():
         if ordinal not in _primaries or not _primaries[ordinal].is_alive():
             driver = initialized_driver()
             try:

@@ -8,8 +8,8 @@ from typing import Any
 
 from typing_extensions import Self
 
-from .._cuda import backend
 from .._errors import UsageError
+from .._session.state import get_backend
 from .._submit import ordering
 from . import contexts
 
@@ -71,7 +71,7 @@ class Device:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        backend.get().driver.Context.pop()
+        get_backend().driver.Context.pop()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and self._ordinal == other._ordinal

@@ -12,7 +12,7 @@ from .._errors import CaptureError, ContextError, DriverError, StaleHandleError
 from .._reports.sources import Location
 from .._submit import captures, operations
 from .._submit.captures import Capture
-from .._system.locks import new_lock
+from .._system.locks import ForkSafeLock
 from .._tracking import Access, Allocation, Batch
 from . import contexts
 from .buffers.copies import pending
@@ -38,7 +38,7 @@ class Graph:
         if stream._safecopy.is_default:
             raise CaptureError("CUDA cannot capture the default stream; use Graph.capture()")
         self._context = stream._context
-        self._lock = new_lock()
+        self._lock = ForkSafeLock()
         self._capture: Capture | None = None
         self._replayable: tuple[Lease, Batch] | None = None
         self._kept: Lease | None = None
@@ -99,10 +99,10 @@ class Graph:
         timeline, (lease, batch) = stream._safecopy, self._replayable
         captures.refuse_stream(timeline, "replay a graph in a captured stream")
         for memory in filter(_freed, self._first_uses):  # whatever the policy, as for any use of it
-            action, use = operations.host_action("a graph", timeline), self._first_uses[memory]
+            action, use = operations.replay_action(timeline), self._first_uses[memory]
             raise use_after_free(_freed(memory), use.replayed_by(action))
         launch = partial(context.backend.extras.launch_graph, lease.inner, stream._handle)
-        with self._lock:
+        with self._lock.held():
             return pending(None, stream, partial(operations.replay, batch, timeline, launch))
 
     def __repr__(self) -> str:

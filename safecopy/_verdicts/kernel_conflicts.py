@@ -52,7 +52,7 @@ class _Side(NamedTuple):
         if isinstance(footprint, Footprint):
             parts = footprint.parts(self.whole, exact)
             return [part for part in parts if self.mode in (Mode.UPDATE, part.mode)]
-        if footprint == FORGOTTEN:
+        if footprint is FORGOTTEN:
             reason = f"more than {MAX_DISTINCT:,} different launches have followed it unwaited"
             return [Part(self.mode, everything, NOTHING, False, Doubt(None, reason))]
         touched = footprint.touched if isinstance(footprint, Selected) else everything

@@ -6,21 +6,20 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Literal
 
 from .._cuda import bindings
-from .._errors import HAZARD_ERRORS, ConfigError, HazardError, HazardWarning
+from .._errors import HAZARD_ERRORS, HazardError, HazardWarning
+from .._kernels.signalling import note_poll
 from .._reports.explain import explain, explain_pageable_copy
 from .._reports.model import PAGEABLE_COPY, Finding
 from .._reports.pictures import picture_of
 from .._reports.sources import Location
-from .._reports.text import summarize
 from .._reports.warning import warn_at
-from .._session.settings import with_changes
 from .._session.state import Key, session
 from .._session.suppression import is_suppressed
 from .._tracking import Action, Certainty, Hazard
 from .._tracking.hazards import replaces
+from . import kernel_conflicts
 from .variable_names import find_names
 
 MAX_PICTURES = 100
@@ -33,38 +32,11 @@ _CUDA_LIBRARIES = (
 _warned_under: dict[Key, dict[object, object]] = {}  # the warning filters of each time it was shown
 
 
-def configure(
-    *,
-    backend: Literal["auto", "cuda", "sim"] | None = None,
-    on_hazard: Literal["raise", "warn"] | None = None,
-    debug: bool | None = None,
-    allow_incomplete: bool | None = None,
-) -> None:
-    """Change settings. The back end can be chosen only until its first use."""
-    changes = {"backend": backend, "on_hazard": on_hazard}
-    settings = with_changes(
-        session.settings, {**changes, "debug": debug, "allow_incomplete": allow_incomplete}
-    )
-    in_use = session.backend_in_use
-    if in_use and backend not in (None, "auto", in_use):
-        raise ConfigError(f"the back end is already {in_use!r}; choose it before first use")
-    session.use(settings)
-
-
-def summary() -> str:
-    """What has been found so far, how much was checked, and what was not."""
-    session.catch_up()
-    return summarize(session.results())
-
-
 def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
     """Deal with the hazards of one action. If this returns, the action may go ahead."""
     if _is_unheard(hazards):
         return
-    from .._kernels.signalling import note_poll  # these import NumPy
-    from .kernel_conflicts import settle
-
-    standing, polled = settle(hazards)
+    standing, polled = kernel_conflicts.settle(hazards)
     for action in polled:  # only now, since a poll does not excuse what is read along with it
         note_poll(action)
     if heard := _heard(standing):
@@ -83,9 +55,7 @@ def is_enough(sample: Sequence[Hazard]) -> bool:
     """
     if _is_unheard(sample):
         return True
-    from .kernel_conflicts import settle
-
-    standing, _ = settle(sample)
+    standing, _ = kernel_conflicts.settle(sample)
     if not (heard := _heard(standing)):
         return len(standing) == len(sample) and not any(each.first.is_rough for each in sample)
     is_repeated = heard[0].certainty is Certainty.DEFINITE and _key(heard[0]) in session.findings

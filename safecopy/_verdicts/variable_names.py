@@ -17,10 +17,11 @@ from itertools import islice
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from .._cuda import backend
 from .._reports.names import Name, Names
 from .._reports.sources import Location
 from .._session.sites import program_frames
+from .._session.state import get_backend, session
+from .._system.frames import PACKAGE, is_own
 from .._tracking import Allocation, Event, Hazard, Timeline
 
 MAX_FRAMES = 8
@@ -29,8 +30,6 @@ MAX_ITEMS = 256  # of one container
 MAX_OBJECTS = 5_000  # for one frame
 
 _NAME = re.compile(r"[^\W\d]\w*")
-_DRIVERS = ("pycuda.driver", "safecopy.sim._pycuda.driver")
-_TYPED = "safecopy._typed."
 
 _elsewhere: ContextVar[Sequence[dict[str, object]]] = ContextVar("safecopy.scopes", default=())
 
@@ -40,7 +39,7 @@ def find_names(hazard: Hazard) -> Names:
     statements = "".join(line for site in sites for line in Location.of(site).statement())
     scopes = _elsewhere.get() or map(variables, program_frames())
     names = _search(islice(scopes, MAX_FRAMES), set(re.findall(r"\w+", statements)))
-    names.context = backend.get().queries.context_id()
+    names.context = get_backend().queries.context_id()
     buffer = names.of.get(hazard.second.allocation)
     names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
     allocation = hazard.second.allocation
@@ -77,17 +76,17 @@ def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
         unmentioned = not words.issuperset(_NAME.findall(name.text))
         return name.partial, not name.in_scope, unmentioned, len(re.findall(r"[.\[]", name.text))
 
-    names = Names()
+    names, loaded = Names(), session.loaded_backend
     for index, scope in enumerate(scopes):
         for text, thing in _reachable(scope):
             if type(thing) is ModuleType and index == 0 and text.isidentifier():
-                if thing.__name__ in _DRIVERS:
+                if loaded and thing is loaded.driver:
                     names.driver = text
-                elif thing.__name__ == "safecopy":
+                elif thing.__name__ == PACKAGE:
                     names.library = text
             twin = _attributes(thing).get("_safecopy")
             if type(twin) in (Allocation, Timeline, Event):
-                typed = type(thing).__module__.startswith(_TYPED)
+                typed = is_own(type(thing).__module__) and not get_backend().defines(type(thing))
                 name = Name(text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, twin))
                 names.of[twin] = min(names.of.get(twin, name), name, key=awkwardness)
     return names
@@ -136,7 +135,7 @@ def _parts(thing: Any) -> list[tuple[str, object]]:
         return [(f"[{key!r}]", item) for key, item in pairs if type(key) in (str, int)]
     if issubclass(kind, type | ModuleType | FunctionType):
         return []
-    hidden = "_" if kind.__module__.startswith("safecopy.") else "_safecopy"
+    hidden = "_" if is_own(kind.__module__) else "_safecopy"
     pairs = list(islice(_attributes(thing).items(), MAX_ITEMS))
     return [
         (f".{key}", item) for key, item in pairs if type(key) is str and not key.startswith(hidden)

@@ -8,7 +8,7 @@ import mmap
 from bisect import bisect_right, insort
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,12 @@ from numpy.typing import NDArray
 from . import _errors
 from ._queues import atomically
 
-if TYPE_CHECKING:
-    from ._contexts import State
-
 CAPACITY = 4 << 30  # of each memory
 SHARED_MAPPING = 32 << 20  # small blocks share mappings of this size; a large one gets its own
 MAX_UNUSED = 256 << 20  # beyond this, unused mappings are unmapped before another is made
 ALIGNMENT = 512
 
+State = Any  # the state of the context that owns a block, which `_contexts` defines
 Kind = Literal["device", "page-locked", "managed"]
 
 _DRIVER_CALLS = {

@@ -6,8 +6,6 @@ Like PyCUDA's, they reach the driver through its module, and so pass through any
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,22 +13,19 @@ from numpy.typing import DTypeLike, NDArray
 
 from ._memory import DeviceAllocation, Shape
 
-
-@cache
-def _driver() -> Any:
-    return import_module("._pycuda.driver", __package__)
+driver: Any = None  # the simulator's `pycuda.driver`, which sets this when it is imported
 
 
 def _family(empty: str) -> tuple[Callable[..., NDArray[Any]], ...]:
     """The `zeros`, `empty_like` and `zeros_like` that go with one of the `*_empty` functions."""
 
     def zeros(shape: Shape, dtype: DTypeLike, *args: Any, **kwargs: Any) -> NDArray[Any]:
-        array: NDArray[Any] = getattr(_driver(), empty)(shape, dtype, *args, **kwargs)
+        array: NDArray[Any] = getattr(driver, empty)(shape, dtype, *args, **kwargs)
         array.fill(0)
         return array
 
     def empty_like(array: NDArray[Any], *args: Any, **kwargs: Any) -> Any:
-        return getattr(_driver(), empty)(array.shape, array.dtype, _order(array), *args, **kwargs)
+        return getattr(driver, empty)(array.shape, array.dtype, _order(array), *args, **kwargs)
 
     def zeros_like(array: NDArray[Any], *args: Any, **kwargs: Any) -> NDArray[Any]:
         return zeros(array.shape, array.dtype, _order(array), *args, **kwargs)
@@ -58,20 +53,20 @@ aligned_zeros, aligned_empty_like, aligned_zeros_like = _family("aligned_empty")
 
 
 def mem_alloc_like(ary: NDArray[Any]) -> DeviceAllocation:
-    allocation: DeviceAllocation = _driver().mem_alloc(ary.nbytes)
+    allocation: DeviceAllocation = driver.mem_alloc(ary.nbytes)
     return allocation
 
 
 def to_device(bf_obj: Any) -> DeviceAllocation:
     data = np.frombuffer(bytes(memoryview(bf_obj)), np.uint8)
     allocation = mem_alloc_like(data)
-    _driver().memcpy_htod(allocation, data)
+    driver.memcpy_htod(allocation, data)
     return allocation
 
 
 def from_device(devptr: Any, shape: Any, dtype: DTypeLike, order: Any = "C") -> NDArray[Any]:
     array = np.empty(shape, dtype, order)
-    _driver().memcpy_dtoh(array, devptr)
+    driver.memcpy_dtoh(array, devptr)
     return array
 
 
@@ -94,12 +89,12 @@ class ArgumentHandler:
 
 class In(ArgumentHandler):
     def pre_call(self, stream: object) -> None:
-        _driver().memcpy_htod(self.get_device_alloc(), self.array)
+        driver.memcpy_htod(self.get_device_alloc(), self.array)
 
 
 class Out(ArgumentHandler):
     def post_call(self, stream: object) -> None:
-        _driver().memcpy_dtoh(self.array, self.get_device_alloc())
+        driver.memcpy_dtoh(self.array, self.get_device_alloc())
 
 
 class InOut(In, Out):

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from heapq import heappop, heappush
 from itertools import count, islice, starmap
+from operator import methodcaller
 from typing import TypeVar
 
 from .._system import finalizers
@@ -66,10 +67,14 @@ _busy = Busy()
 _candidates: list[Point] = []  # with a seed, the end of each operation that may not have run
 _random: random.Random | None = None
 
+_Wrapper = Callable[[Callable[[], object]], object]
+_run_work: _Wrapper = methodcaller("__call__")
 
-def run_work(work: Callable[[], object]) -> object:
-    """The device's accesses to memory are all made in here, for the sake of whoever replaces it."""
-    return work()
+
+def run_work_through(wrapper: _Wrapper) -> None:
+    """Have `wrapper` call each piece of work, and so surround all the device's memory accesses."""
+    global _run_work
+    _run_work = wrapper
 
 
 def set_schedule(seed: int | None) -> None:
@@ -186,7 +191,7 @@ def _pop_any(items: list[T], chance: random.Random) -> T:
 def _run(queue: Queue, operation: Operation) -> None:
     """A signal handler may wait in the middle of this. So work is done before it counts as done."""
     if operation.work:
-        run_work(partial(next, operation.work, None))
+        _run_work(partial(next, operation.work, None))
     if queue.operations and queue.operations[0] is operation:
         queue.finished += 1
         del queue.operations[0]

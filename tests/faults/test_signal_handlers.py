@@ -9,7 +9,7 @@ import pytest
 
 import safecopy as sc
 from safecopy._session.state import session
-from safecopy._system.locks import new_lock
+from safecopy._system.locks import ForkSafeLock
 from safecopy.sim import _queues
 from tests.faults import injection
 from tests.faults.test_injected import hooked, is_guarded, require_nothing_held, typed, value_in
@@ -125,7 +125,7 @@ for i in range(1, 1000):
 
 
 def test_an_interrupt_leaves_no_lock_held():
-    lock = new_lock()
+    lock = ForkSafeLock().held()
 
     def interrupt():
         raise KeyboardInterrupt

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
 from safecopy._effects import EFFECTS, Transfer
-from safecopy._session.state import session
+from safecopy._session.state import get_backend, session
 from tests.support import in_threads, is_allocated, refused
 
 
@@ -131,7 +130,7 @@ def test_nothing_is_kept_alive(cuda):
     assert not any(each() is not None for each in references)
     context.pop()
     del context
-    assert backend.get().queries.context_id(handle) is None
+    assert get_backend().queries.context_id(handle) is None
 
 
 @pytest.mark.parametrize(
@@ -160,7 +159,7 @@ def test_stale_pointers(cuda, r):
     r.a.free()
     with refused(sc.UseAfterFreeError, "after it was freed"):
         cuda.memset_d8(address + 8, 0, 1)
-    theirs = [backend.get().plain["mem_alloc"](64) for _ in range(500)]  # as another library would
+    theirs = [get_backend().plain["mem_alloc"](64) for _ in range(500)]  # as another library would
     assert address in map(int, theirs)
     cuda.memset_d8(address, 0, 64)
     with refused(sc.UseAfterFreeError):
@@ -229,7 +228,7 @@ def test_elapsed_time_implies_both_events(cuda, r):
     start = cuda.Event().record(r.s)
     cuda.memcpy_dtoh_async(r.h, r.a, r.s)
     end = cuda.Event().record(r.s)
-    backend.get().plain["Stream.synchronize"](r.s)
+    get_backend().plain["Stream.synchronize"](r.s)
     with refused(sc.ReadAfterWriteError):
         r.h[0]
     assert start.time_till(end) >= 0

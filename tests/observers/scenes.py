@@ -11,7 +11,6 @@ import pytest
 
 import safecopy as sc
 from safecopy._session.state import session
-from safecopy._verdicts import policy
 
 PAGE = PAGESIZE // 4  # elements
 MOST = 16 * PAGE
@@ -109,4 +108,4 @@ def guards(view):
 
 def assert_clean():
     next_call()
-    assert not session.findings, policy.summary()
+    assert not session.findings, sc.summary()

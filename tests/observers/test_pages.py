@@ -14,7 +14,6 @@ import safecopy as sc
 from safecopy import sim
 from safecopy._observers import debug_mode, devices
 from safecopy._session.state import session
-from safecopy._verdicts import policy
 from tests.faults import injection
 from tests.observers.scenes import PAGE, assert_clean, caught, guards
 
@@ -254,7 +253,7 @@ def test_small_arrays_have_pages_of_their_own(api):
     hosts, views = zip(*(api.host(3) for _ in range(4)), strict=True)
     api.download(hosts[1])
     assert "".join(map(guards, views)) == "w-ww"
-    assert "Not guarded" not in policy.summary()
+    assert "Not guarded" not in sc.summary()
 
 
 def test_padding_changes_nothing_else_about_an_array(plain):
@@ -279,7 +278,7 @@ def test_the_rest_of_a_shared_page_stays_legal_and_the_summary_says_so(api):
         view.sum()  # second
     api.stream.synchronize()
     assert view[9] == 1 and view[10] == 7
-    assert "Not guarded: part of a page, in 1 access." in policy.summary()
+    assert "Not guarded: part of a page, in 1 access." in sc.summary()
 
 
 def test_a_checksum_covers_a_source_on_a_shared_page(api):
@@ -338,7 +337,7 @@ def test_managed_memory_has_checksums_and_the_summary_says_so(typed):
     view[PAGE] = 1
     with caught(sc.WriteAfterReadError):
         typed.stream.synchronize()  # second
-    assert "Not guarded: managed memory. There, a checksum" in policy.summary()
+    assert "Not guarded: managed memory. There, a checksum" in sc.summary()
 
 
 @pytest.mark.gpu
@@ -391,7 +390,7 @@ def test_what_a_kernel_only_might_touch_is_unguarded_and_the_summary_says_so(pla
     launch("scatter", result, where)
     assert guards(result) + guards(where) == "wr"
     plain.stream.synchronize()
-    assert "Not guarded: a kernel's scattered or uncertain accesses" in policy.summary()
+    assert "Not guarded: a kernel's scattered or uncertain accesses" in sc.summary()
 
 
 def test_a_write_that_a_guard_has_caught_is_not_caught_again_by_a_checksum(api):

@@ -298,23 +298,23 @@ def test_the_program_hears_of_no_child_process(tmp_path):
 def test_a_finalizer_that_a_fork_runs_finds_no_lock_held():
     source = """
         import os, signal, threading
-        from safecopy._system.locks import new_lock
-        lock, local, is_held = new_lock(), threading.local(), threading.Event()
+        from safecopy._system.locks import ForkSafeLock
+        lock, local, is_held = ForkSafeLock(), threading.local(), threading.Event()
         class Buffer:
             def __del__(self):
                 signal.alarm(20)
-                with lock:
+                with lock.held():
                     os.write(1, b"freed")
         def work():
             local.buffer = Buffer()
-            with lock:
+            with lock.held():
                 is_held.set()
                 threading.Event().wait()
         threading.Thread(target=work, daemon=True).start()
         is_held.wait()
         if os.fork():
             os.wait()
-            os.write(1, b", still held" * (not lock.acquire(blocking=False)))
+            os.write(1, b", still held" * (not lock.held().acquire(blocking=False)))
         os._exit(0)
     """
     assert python("-c", textwrap.dedent(source)).stdout == "freed, still held"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
 from safecopy._session import quarantine
+from safecopy._session.state import get_backend
 from safecopy._tracking import Allocation, Region
 from safecopy._tracking.history import History
 from tests.faults import injection
@@ -28,7 +28,7 @@ def stale_pointer(cuda, size):
 
 
 def held_bytes():
-    held = quarantine._by_context.get(backend.get().queries.context_id())
+    held = quarantine._by_context.get(get_backend().queries.context_id())
     return sum(block.region.width for block in held.all()) if held else 0
 
 

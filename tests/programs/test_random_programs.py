@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import safecopy as sc
 from safecopy import sim
-from safecopy._cuda import backend
-from safecopy._session.state import session
+from safecopy._session.state import get_backend, session
 from tests.programs.oracle import (
     BLOCKING,
     DEVICE,
@@ -170,7 +169,7 @@ def test_the_refused_steps_are_races_that_the_simulator_can_show(driver):
 def hold_up():
     """At random, keeps a step's stream busy for a millisecond or two, unseen by the tracker."""
     kernel, rng = sc.Kernel(SPIN, "spin"), random.Random(0)
-    launch = backend.get().plain["Function._launch_kernel"]
+    launch = get_backend().plain["Function._launch_kernel"]
 
     def hold_up(player, step):
         if step[0] in ("copy", "memset") and rng.random() < 0.4:

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from safecopy._session.control import configure
 from safecopy._static import checker, files, sources, unknown, work
-from safecopy._verdicts.policy import configure
 from tests.static.support import PLAIN, verdict
 from tests.support import RACE, python
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
-from safecopy._session.state import session
+from safecopy._session.state import get_backend, session
 from safecopy._submit import early_reads
 from safecopy._typed.buffers import copies
 from tests.gates import held
@@ -84,7 +83,7 @@ def test_a_typed_upload_is_given_the_order(way, earlier_runs, to_default, size):
             sevens.copy_to_async(host, first).wait()
             sink.copy_from_async(host, second).wait()
         host.fill(0)
-        with held(first) if not backend.get().simulated else nullcontext():
+        with held(first) if not get_backend().simulated else nullcontext():
             sevens.copy_to_async(host, first)
             UPLOADS[way](sink, host, second)
     assert (sink.to_array(second) == 7).all() and not session.findings

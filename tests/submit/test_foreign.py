@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 from tests.support import in_threads, refused
 
 
@@ -78,7 +78,7 @@ def test_an_unchecked_block_excuses_its_own_accesses_and_keeps_its_waits(cuda, p
 
 @pytest.mark.parametrize("earlier_runs", [0, 4], ids=["new", "repeated"])
 def test_copies_that_other_code_captures_are_not_in_flight(cuda, earlier_runs):
-    extras, stream, forked = backend.get().extras, cuda.Stream(1), cuda.Stream(1)
+    extras, stream, forked = get_backend().extras, cuda.Stream(1), cuda.Stream(1)
     source, result = (cuda.pagelocked_zeros(8, np.int32) for _ in range(2))
     device = cuda.mem_alloc(32)
 

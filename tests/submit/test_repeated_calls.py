@@ -295,7 +295,7 @@ def test_a_pointer_that_was_another_librarys_is_checked_once_it_is_ours(cuda):
     s, ours, first = cuda.Stream(), cuda.mem_alloc(4), cuda.mem_alloc(4)
     address = int(first)
     first.free()
-    theirs = registry.backend.get().plain["mem_alloc"](4)
+    theirs = registry.get_backend().plain["mem_alloc"](4)
     assert int(theirs) == address
     for _ in OFTEN:
         both(ours, np.uintp(address), block=(1, 1, 1), stream=s)

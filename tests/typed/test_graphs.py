@@ -5,7 +5,7 @@ import pytest
 
 import safecopy as sc
 from safecopy import sim
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 from tests.support import is_allocated, refused
 
 ADD = "__global__ void add(int *y, const int *x) { y[threadIdx.x] += x[threadIdx.x]; }"
@@ -177,7 +177,7 @@ def test_a_captured_pending_can_never_be_waited_for(ends, stream):
 
 @pytest.mark.parametrize("how", ["unjoined", "exception", "unseen"])
 def test_a_capture_that_fails_leaves_its_streams_usable(ends, stream, how):
-    (device, host), side, driver = ends, sc.Stream(), backend.get().driver
+    (device, host), side, driver = ends, sc.Stream(), get_backend().driver
     error = KeyError if how == "exception" else sc.CaptureError
     match = {"unjoined": "never joined", "exception": "mine", "unseen": "gave the capture up"}[how]
     with refused(error, match), sc.Graph.capture(stream) as graph:

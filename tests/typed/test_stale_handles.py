@@ -7,9 +7,9 @@ from tests.support import python
 PROGRAM = """
 import asyncio, gc, sys
 import numpy as np, safecopy as sc
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 
-how, loaded = sys.argv[1], backend.get()
+how, loaded = sys.argv[1], get_backend()
 if how != "reset":
     loaded.driver.init()
     context = loaded.driver.Device(0).make_context()

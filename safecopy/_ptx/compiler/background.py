@@ -27,7 +27,7 @@ from queue import SimpleQueue
 from typing import BinaryIO
 
 from ..._system import caches
-from ..._system.locks import new_lock
+from ..._system.locks import ForkSafeLock
 from .nvcc import Compilation, NoPtxError
 
 if sys.platform == "linux":
@@ -51,14 +51,14 @@ class _Daemon:
 
     def __init__(self) -> None:
         self._socket: socket.socket | None = None
-        self._lock = new_lock()
+        self._lock = ForkSafeLock()
 
     def lend_core(self, is_lent: bool) -> None:
         if self._socket:
             self.send(is_lent)
 
     def send(self, message: Compilation | bool) -> None:
-        with self._lock, suppress(OSError), ExitStack() as on_failure:
+        with self._lock.held(), suppress(OSError), ExitStack() as on_failure:
             on_failure.callback(self.close)  # after an interrupt too, which leaves half a message
             channel = self._socket or self._start()
             channel.sendall(pickle.dumps(message), socket.MSG_NOSIGNAL)

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
 from ..._errors import ArgumentError, UsageError
-from ..._reports.advice import BLOCK_END
 from ..._session.operands import Operand
 from ..._submit import operations
-from ..._tracking import Action, Allocation, Mode, Region, Timeline
+from ..._tracking import Action, ActionKind, Allocation, Mode, Region, Timeline
 from ..streams.pending import Pending
 from ..streams.streams import Stream
 from . import copies, fields, layouts
 from .fields import Span
 from .storage import Storage
 
-if TYPE_CHECKING:
-    from .device import DeviceBox, DeviceBuffer, DeviceSlice
-    from .host import HostBuffer
-    from .managed import ManagedBuffer
-    from .pitched import PitchedBuffer
-
 T = TypeVar("T", bound=np.generic)
+B = TypeVar("B")
+B_co = TypeVar("B_co", covariant=True)
+
+
+class BufferOf(Protocol[T, B_co]):
+    """Any buffer whose dtype is `T` and whose own class is `B_co`.
+
+    A `TypeVar` cannot have the bound `Buffer[T]`, so this is how a method returns its argument's
+    exact type and also requires its dtype to match.
+    """
+
+    def copy_from_async(self, source: Buffer[T], stream: Stream | None = None) -> Pending[B_co]: ...
 
 
 class Buffer(Span, Generic[T]):
@@ -81,31 +86,9 @@ class Buffer(Span, Generic[T]):
         """Queue a copy. Until a wait covers it, leave this buffer alone and `source` unchanged."""
         return copies.copy_async(self, source, stream)
 
-    @overload
     def copy_to_async(
-        self, destination: HostBuffer[T], stream: Stream | None = None
-    ) -> Pending[HostBuffer[T]]: ...
-    @overload
-    def copy_to_async(
-        self, destination: DeviceBuffer[T], stream: Stream | None = None
-    ) -> Pending[DeviceBuffer[T]]: ...
-    @overload
-    def copy_to_async(
-        self, destination: DeviceSlice[T], stream: Stream | None = None
-    ) -> Pending[DeviceSlice[T]]: ...
-    @overload
-    def copy_to_async(
-        self, destination: DeviceBox[T], stream: Stream | None = None
-    ) -> Pending[DeviceBox[T]]: ...
-    @overload
-    def copy_to_async(
-        self, destination: ManagedBuffer[T], stream: Stream | None = None
-    ) -> Pending[ManagedBuffer[T]]: ...
-    @overload
-    def copy_to_async(
-        self, destination: PitchedBuffer[T], stream: Stream | None = None
-    ) -> Pending[PitchedBuffer[T]]: ...
-    def copy_to_async(self, destination: Buffer[T], stream: Stream | None = None) -> Pending[Any]:
+        self, destination: BufferOf[T, B], stream: Stream | None = None
+    ) -> Pending[B]:
         """Queue a copy. Until a wait covers it, leave `destination` alone and this unchanged."""
         return copies.copy_async(destination, self, stream)
 
@@ -147,4 +130,5 @@ class Owner(Buffer[T]):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if not self._storage.freed:
             # With an exception on its way out, a hazard would take the place of what matters.
-            self._free(operations.host_action(BLOCK_END), defer=kind is not None)
+            free = operations.host_action("the end of a `with` block", ActionKind.END_OF_BLOCK)
+            self._free(free, defer=kind is not None)

@@ -6,6 +6,7 @@ Compiled code checks annotations as it runs, so whatever comes from the program 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Final, TypeVar, cast
 
 import numpy as np
@@ -27,6 +28,7 @@ from .storage import Storage
 Result = TypeVar("Result")
 
 _ndarray: Final = np.ndarray
+_new_pending: Final[Callable[[], Any]] = partial(object.__new__, Pending)
 
 
 def copy(destination: Any, source: Any, stream: Any) -> None:
@@ -52,7 +54,10 @@ def pending(
     result: Result, stream: Queue, queue: Callable[..., object], arguments: Arguments = ()
 ) -> Pending[Result]:
     """Queue some work, and an event just behind it."""
-    return Pending(result, stream._context.run(_queue_and_record, stream, queue, arguments))
+    signal: Trailer = stream._context.run(_queue_and_record, stream, queue, arguments)
+    made: Pending[Result] = _new_pending()
+    made._destination, made._signal, made._safecopy = result, signal, signal.twin
+    return made
 
 
 def _queue_and_record(stream: Queue, queue: Callable[..., object], arguments: Arguments) -> Trailer:

@@ -17,14 +17,15 @@ from ..._errors import ArgumentError, DtypeError, LayoutError, SafecopyError, Us
 from ..._session import operands, registry
 from ..._session.sites import here
 from ..._session.state import session
-from ..._system.locks import new_lock
-from ..._tracking import Allocation, Mode, Place, Region
+from ..._system.locks import ForkSafeLock
+from ..._tracking import Allocation, Mode, Place, Region, Timeline
 from .. import contexts
 from ..contexts import Context
 from ..resources import Lease
-from ..streams import streams
+from ..streams import dropped_streams, streams
 from ..streams.driver_events import Signal
-from ..streams.foreign import LEGACY, ForeignStream
+from ..streams.foreign import ForeignStream
+from ..streams.foreign_handles import LEGACY
 from . import fields, layouts
 from .base import Buffer
 from .storage import Adopted, Storage
@@ -53,7 +54,7 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     ticks = session.tracker.unfinished(storage.allocation, region)
     if not ticks:
         return None
-    sources = [streams.revisit(timeline, tick) for timeline, tick in ticks.items()]
+    sources = [_revisit(timeline, tick) for timeline, tick in ticks.items()]
     only = sources[0] if len(sources) == 1 else None
     # A default stream's handle names no context, so the consumer might take it for its own.
     is_clear = not only or isinstance(only, Signal) or only._handle or only._context.is_primary()
@@ -73,6 +74,21 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     for timeline in ticks:
         registry.escape(timeline)
     return int(stream._handle or LEGACY)
+
+
+def _revisit(timeline: Timeline, tick: int) -> streams.Stream | ForeignStream | Signal | None:
+    """A way to wait for a stream's work up to `tick`, given only its twin."""
+    context = contexts.with_identity(timeline.context.identity)
+    if context is None:
+        return None
+    if timeline.is_default:
+        return streams.Stream._of(context, None)
+    holder: Any = registry.holders.get(timeline, lambda: None)()
+    if isinstance(holder, context.backend.driver.Stream):
+        return streams.Stream._of(context, holder)
+    if holder is not None:
+        return ForeignStream(holder)
+    return dropped_streams.last_event(context, timeline, tick)
 
 
 def _new_stream() -> streams.Stream:
@@ -141,7 +157,7 @@ def _layout(interface: Mapping[str, Any]) -> tuple[np.dtype[Any], tuple[int, ...
     return dtype, shape
 
 
-_lock = new_lock()
+_lock = ForkSafeLock()
 # The blocks that other libraries got from the driver, tracked while any part of them is wrapped.
 _segments: WeakValueDictionary[Allocation, registry.Owner] = WeakValueDictionary()
 
@@ -155,7 +171,7 @@ def _segment_of(
         raise ArgumentError(f"the array's address, {region.start:#x}, is not in device memory")
     if region.end > extent.stop:
         raise ArgumentError(f"the array runs {region.end - extent.stop} bytes past its allocation")
-    with _lock:
+    with _lock.held():
         known = session.tracker.find(region.start)
         segment = _segments.get(known) if known else None
         if known and not known.released and (segment is None or known.region.covers(region)):

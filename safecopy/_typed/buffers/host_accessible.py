@@ -37,7 +37,7 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
 
     @classmethod
     def _adopt(cls, array: NDArray[Any], place: Place) -> Self:
-        kind = place.value.removesuffix(" memory")
+        kind = "managed" if place is Place.MANAGED else "page-locked"
         if not isinstance(array, np.ndarray):
             raise ArgumentError(f"expected a {kind} array, not {type(array).__name__}")
         layouts.checked_dtype(array.dtype)

@@ -14,12 +14,10 @@ from numpy.typing import DTypeLike
 
 from ..._errors import ArgumentError, OutOfMemoryError, PoolExhaustedError, UsageError
 from ..._ndarray import padding
-from ..._reports.advice import COLLECTOR
 from ..._session import registry
-from ..._session.sites import here
 from ..._session.state import session
 from ..._submit import captures
-from ..._system.locks import new_lock
+from ..._system.locks import ForkSafeLock
 from ..._tracking import Action, Allocation, Place
 from .. import contexts
 from ..resources import Lease
@@ -64,7 +62,7 @@ class HostPool:
         self._max_bytes = _limit("max_bytes", max_bytes)
         self._max_buffers = _limit("max_buffers", max_buffers)
         self._context = contexts.current()
-        self._lock = new_lock()
+        self._lock = ForkSafeLock()
         # Finalizers add to this, with no lock. After an interrupt an entry can be there twice.
         self._returned: _Returned = deque()
         self._in_use: dict[_Block, Allocation] = {}
@@ -81,7 +79,7 @@ class HostPool:
         shape = layouts.checked_shape(shape, dtype)
         size = prod(shape) * dtype.itemsize
         self._context.require_alive()
-        with self._lock:
+        with self._lock.held():
             block = self._block_for(max(size, 1))
             array = block.lease.inner[:size].view(dtype).reshape(shape)
             allocation = registry.new_host_allocation(array, Place.PAGE_LOCKED)
@@ -91,7 +89,7 @@ class HostPool:
         return HostBuffer._whole(array, _Pooled(array, self._context, allocation, give_back))
 
     def statistics(self) -> PoolStatistics:
-        with self._lock:
+        with self._lock.held():
             self._collect()
             used = dict(self._in_use)
             busy = sum(
@@ -106,7 +104,7 @@ class HostPool:
         self._trim_to(0)
 
     def _trim_to(self, idle_bytes: int) -> None:
-        with self._lock:
+        with self._lock.held():
             self._collect()
             while sum(size * len(blocks) for size, blocks in self._idle.items()) > idle_bytes:
                 self._evict()
@@ -182,7 +180,7 @@ class _Pooled(Loan):
 
 
 def _give_back(returned: _Returned, block: _Block, allocation: Allocation) -> None:
-    session.tracker.retire(allocation, Action(COLLECTOR, here()))
+    session.tracker.retire(allocation, registry.garbage_collection())
     returned.append((block, allocation))
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from weakref import ref
 
 import numpy as np
@@ -31,7 +29,7 @@ from ..contexts import Context
 from ..streams import callbacks, strategies, waiter
 from ..streams.driver_events import Signal
 from ..streams.streams import Stream, resolve
-from . import copies, layouts
+from . import copies, future_waits, layouts
 from .base import Buffer
 from .host import HostBuffer
 from .pools import HostPool
@@ -50,15 +48,22 @@ class Request(Future[B]):
     wait, by any of a future's means; its being done does not. It fails with a `TransferError`.
     """
 
-    def __init__(self, buffer: Any) -> None:
-        super().__init__()
-        self._buffer = buffer
-        self._signal: Signal | None = None
-        self._watch: waiter.Watch | None = None
-        self._may_go_on = False  # it has failed, but the device may still be at work
-        self._settling = threading.Lock()
-        self._waiters = _Waiters(self)
-        self.set_running_or_notify_cancel()
+    _buffer: Any
+    _settling: threading.Lock
+    _signal: Signal | None = None
+    _watch: waiter.Watch | None = None
+    _may_go_on = False  # it has failed, but the device may still be at work
+
+    def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
+        raise ArgumentError("a Request is made by submit_download or submit_upload")
+
+    @classmethod
+    def _make(cls, buffer: Any) -> Self:
+        request = cls.__new__(cls)
+        Future.__init__(request)
+        request._buffer, request._settling = buffer, threading.Lock()
+        request.set_running_or_notify_cancel()
+        return request
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -141,40 +146,12 @@ class Request(Future[B]):
             ordering.wait_for_event(self._signal.twin, lambda: None)
 
 
-class _Waiters(list[Any]):
-    """Notices when `concurrent.futures.wait` or `as_completed` sees a request done.
+def _on_handed_over(future: Future[Any]) -> None:
+    if isinstance(future, Request):
+        future._observe()
 
-    They call none of its methods. They take its lock by `acquire`, as those never do, and either
-    return at once or join this list. Each leaves the list just before it hands the request over.
-    """
 
-    def __init__(self, request: Request[Any]) -> None:
-        self._request = ref(request)
-        self._was_joined = False
-        lock = request._condition
-        vars(lock)["release"] = partial(self._release, lock.release)
-
-    def append(self, waiter: Any) -> None:
-        self._was_joined = True
-        super().append(waiter)
-
-    def remove(self, waiter: Any) -> None:
-        super().remove(waiter)
-        if sys.exc_info()[0] is not GeneratorExit:
-            self._look()
-
-    def _release(self, release: Callable[[], None]) -> None:
-        try:
-            if not self._was_joined:
-                self._look()
-        finally:
-            self._was_joined = False
-            release()
-
-    def _look(self) -> None:
-        request = self._request()
-        if request and Future.done(request):
-            request._observe()
+future_waits.observe(_on_handed_over)
 
 
 def download(device: Buffer[Any], into: Any, stream: Stream | None) -> Request[Any]:
@@ -245,7 +222,7 @@ def _stage(device: Buffer[Any], array: NDArray[Any]) -> HostBuffer[Any]:
 
 
 def _queue(reply: Any, destination: Any, source: Any, stream: Stream) -> Request[Any]:
-    request: Request[Any] = Request(reply)
+    request: Request[Any] = Request._make(reply)
     try:
         request._signal = copies.copy_async(destination, source, stream)._signal
     except DriverError as error:

@@ -13,7 +13,18 @@ from ..._session import registry
 from ..._session.sites import here
 from ..._session.state import session
 from ..._submit import operations
-from ..._tracking import Access, Action, Allocation, Hazard, Kind, Mode, Place, Region, Timeline
+from ..._tracking import (
+    Access,
+    Action,
+    ActionKind,
+    Allocation,
+    Hazard,
+    Kind,
+    Mode,
+    Place,
+    Region,
+    Timeline,
+)
 from ..._tracking.mypyc_hints import mypyc_attr
 from ..._verdicts.policy import refusal
 from ..contexts import Context
@@ -66,7 +77,8 @@ class Storage:
         if not self.freed and (self.allocation.freed or not is_asked_later):
             self.context.require_alive()
         if free := self.freed or self.allocation.freed:
-            action = Action(noun, here(), timeline)
+            kind = ActionKind.HOST_ACCESS if timeline is None else ActionKind.CALL
+            action = Action(noun, here(), timeline, kind=kind)
             raise use_after_free(free, Access(action, self.allocation, region, mode))
 
     def free(self, action: Action) -> None:

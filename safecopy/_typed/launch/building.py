@@ -31,7 +31,9 @@ def build(backend: Backend, source: str, name: str, options: Sequence[str]) -> A
 
 def _load(backend: Backend, source: str, **options: Any) -> Any:
     if backend.simulated:
-        return import_module("safecopy.sim._pycuda.compiler").SourceModule(source, **options).module
+        from ...sim._pycuda.compiler import SourceModule
+
+        return SourceModule(source, **options).module
     compiler = import_module("pycuda.compiler")
     compile_plain = modules.recording_recipes(compiler.compile_plain)
     image = with_globals(compiler.compile, compile_plain=compile_plain)(source, **options)

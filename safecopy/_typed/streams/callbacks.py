@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from queue import Empty
 
-from ..._system.locks import new_lock
+from ..._system.locks import ForkSafeLock
 from . import waiter
 from .driver_events import Signal
 from .inboxes import Inbox
@@ -31,7 +31,7 @@ class _Runner:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = new_lock()
+        self._lock = ForkSafeLock()
         self._due: Inbox[_Callback] = Inbox()
         self._outstanding: set[_Callback] = set()
         self._thread: threading.Thread | None = None
@@ -40,7 +40,7 @@ class _Runner:
         callback = _Callback(function)
         # The watch comes first, so that an interrupt cannot leave the exit waiting for nothing.
         waiter.watch(signal, partial(self._due.put, callback))
-        with self._lock:
+        with self._lock.held():
             if callback.function:
                 self._outstanding.add(callback)
             here = threading.current_thread()
@@ -66,13 +66,13 @@ class _Runner:
             try:
                 callback = self._due.get(timeout=IDLE_SECONDS)
             except Empty:
-                with self._lock:
+                with self._lock.held():
                     if not self._outstanding:
                         self._thread = None
                         return
             else:
                 waiter.call_and_report(callback.function)
-                with self._lock:
+                with self._lock.held():
                     callback.function = None
                     self._outstanding.discard(callback)
 

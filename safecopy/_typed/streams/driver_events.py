@@ -29,6 +29,10 @@ class Queue:
         self._cell = cell  # which holds the PyCUDA object, or else None
         self._handle = handle
 
+    def _mark(self) -> Signal:
+        """Record a new event after the work that is queued so far."""
+        return RawSignal.new(self._context).record(self)
+
     def __copy__(self) -> Self:
         return self  # the compiled build's own copy would leave out a subclass's attributes
 

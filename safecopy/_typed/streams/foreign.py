@@ -3,27 +3,13 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from ..._errors import ArgumentError, ContextError
-from ..._session import registry
-from ..._session.sites import here
-from .. import contexts
+from ..._errors import ContextError
 from . import strategies, streams
 from .driver_events import Queue, RawSignal, Signal
+from .foreign_handles import PER_THREAD, open_stream
 from .strategies import Strategy
-
-if TYPE_CHECKING:
-    from .events import Event
-    from .pending import Pending
-
-    class _HasCudaStream(Protocol):
-        def __cuda_stream__(self) -> tuple[int, int]: ...
-
-    Awaited: TypeAlias = "Event | Pending[object] | ForeignStream | _HasCudaStream"
-
-LEGACY, PER_THREAD = 1, 2  # with 0, the handles that stand for a default stream
-_LOWEST_ADDRESS = 4096
+from .streams import Awaited
 
 
 class ForeignStream(Queue):
@@ -35,25 +21,10 @@ class ForeignStream(Queue):
 
     def __init__(self, stream: object) -> None:
         self._source = stream
-        handle = _handle_of(stream)
         self._thread = threading.get_ident()
-        context: contexts.Context | None = contexts.current()
-        assert context is not None
-        if handle > PER_THREAD:
-            context = contexts.with_identity(context.backend.queries.stream_context(handle))
-        elif isinstance(stream, streams.Stream):
-            context = stream._context
-        elif not isinstance(stream, int):  # other libraries work in a device's primary context
-            context = contexts.primary(_device_of(stream, context))
-        if context is None:
-            raise ContextError(f"the stream {handle:#x} is gone, or its context has to be current")
-        if handle <= LEGACY:
-            self._safecopy = context.twin.default
-        else:
-            self._safecopy = context.call(registry.timeline_at, handle, here())
-            registry.holders.setdefault(self._safecopy, lambda: stream)
-        registry.escape(self._safecopy)
-        super().__init__(context, self._safecopy, [None], handle)
+        opened = open_stream(stream)
+        self._safecopy = opened._timeline
+        super().__init__(opened._context, opened._timeline, [None], opened._handle)
 
     def wait_for(self, other: Awaited) -> None:
         """Hold the other library's later work in this stream back until `other` has finished."""
@@ -71,7 +42,7 @@ class ForeignStream(Queue):
 
     def _mark(self) -> Signal:
         self._require_usable()
-        return RawSignal.new(self._context).record(self)
+        return super()._mark()
 
     def _require_usable(self) -> None:
         self._context.require_alive()
@@ -80,32 +51,3 @@ class ForeignStream(Queue):
 
     def __repr__(self) -> str:
         return f"<ForeignStream {self._handle:#x}>"
-
-
-def is_stream(thing: object) -> bool:
-    return hasattr(thing, "__cuda_stream__")
-
-
-def _handle_of(stream: Any) -> int:
-    handle = stream
-    if is_stream(stream):
-        answer = stream.__cuda_stream__
-        answer = answer() if callable(answer) else answer  # its first form was an attribute
-        if not (isinstance(answer, tuple) and len(answer) == 2 and answer[0] == 0):
-            raise ArgumentError(f"__cuda_stream__ should give (0, handle), and gave {answer!r}")
-        handle = answer[1]
-    if type(handle) is not int:
-        raise ArgumentError(
-            f"expected an object with __cuda_stream__, or a handle, not {streams.kind_of(handle)}"
-        )
-    if not (0 <= handle <= PER_THREAD or _LOWEST_ADDRESS <= handle < 1 << 63):
-        raise ArgumentError(f"{handle} cannot be a stream's handle")
-    return handle
-
-
-def _device_of(stream: object, current: contexts.Context) -> int:
-    """PyTorch's streams have a `device_index`, and CuPy's a `device_id`, which may be -1."""
-    for name in ("device_index", "device_id"):
-        if isinstance(ordinal := getattr(stream, name, None), int) and ordinal >= 0:
-            return ordinal
-    return contexts.ordinal_of(current)

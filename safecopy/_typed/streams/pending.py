@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from typing_extensions import Self
 
 from ..._errors import ArgumentError, DriverError, StaleHandleError
+from ..._tracking import Event
 from . import callbacks, strategies
 from .driver_events import Signal
 from .strategies import Strategy
@@ -22,10 +23,12 @@ class Pending(Generic[B_co]):
     You may drop it. The work goes on, and stays guarded until any wait covers it.
     """
 
-    def __init__(self, destination: B_co, signal: Signal) -> None:
-        self._destination = destination
-        self._signal = signal
-        self._safecopy = signal.twin
+    _destination: B_co
+    _signal: Signal
+    _safecopy: Event
+
+    def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
+        raise ArgumentError("a Pending is made by a call such as copy_to_async")
 
     def wait(self, strategy: Strategy | None = None) -> B_co:
         """Wait for this work and all that precedes it, and for nothing queued after it."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from numbers import Real
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from ..._errors import ArgumentError, UsageError, WaitTimeoutError
 from . import waiter
@@ -19,9 +19,11 @@ from .driver_events import Signal
 class Work:
     """What a strategy waits for. Nothing here gives the host any order."""
 
-    def __init__(self, signal: Signal) -> None:
-        self._signal = signal
-        self._watches: list[waiter.Watch] = []
+    _signal: Signal
+    _watches: list[waiter.Watch]
+
+    def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
+        raise ArgumentError("a Work is made by safecopy, which passes it to a strategy's wait")
 
     def block(self) -> None:
         """Wait in the driver."""
@@ -98,7 +100,8 @@ def wait(signal: Signal, strategy: Strategy | None) -> None:
         if isinstance(strategy, type) or not callable(getattr(strategy, "wait", None)):
             raise ArgumentError(f"expected a strategy such as Polled(timeout=1), not {strategy!r}")
         signal.require_queued()
-        work = Work(signal)
+        work = Work.__new__(Work)
+        work._signal, work._watches = signal, []
         try:
             strategy.wait(work)
         finally:

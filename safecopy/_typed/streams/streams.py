@@ -1,34 +1,29 @@
-"""Streams."""
+"""`Stream` and `Event`. They share a module because each has a method that takes the other."""
 
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import Any, TypeAlias
+from weakref import ref
 
 from typing_extensions import Self
 
 from ... import _tracking
-from ..._errors import ArgumentError, SafecopyError
+from ..._cuda.bindings import IPC_HANDLE_SIZE
+from ..._errors import ArgumentError, ContextError, DriverError, UsageError
 from ..._session import registry
 from ..._session.sites import here
 from ..._submit import captures, ordering
 from ..._system.finalizers import when_dropped
-from ..._tracking import Marker, Timeline
 from .. import contexts
 from ..contexts import Context
 from ..resources import Lease
-from . import events, foreign, strategies
+from . import dropped_streams, foreign_handles, strategies
 from .driver_events import Queue, RawSignal, Signal
 from .event_pools import Spares, Trailer
+from .foreign_handles import HasCudaStream, kind_of
+from .pending import Pending
 from .strategies import Strategy
-
-if TYPE_CHECKING:
-    from .foreign import Awaited
-
-# A stream that is dropped with work in flight leaves an event, so that others can still follow it.
-_last_events: WeakKeyDictionary[Timeline, tuple[int, Lease]] = WeakKeyDictionary()
 
 
 class Stream(Queue):
@@ -72,7 +67,9 @@ class Stream(Queue):
         super().__init__(context, self._safecopy, cell, handle)
         self._spares = Spares(context)
         if self._lease:
-            self._token = when_dropped(_leave_an_event, self._lease, context, self._safecopy)
+            self._token = when_dropped(
+                dropped_streams.leave_an_event, self._lease, context, self._safecopy
+            )
 
     @property
     def inner(self) -> Any:
@@ -121,10 +118,10 @@ class Stream(Queue):
         poll = context.backend.plain["Stream.is_done"]
         return bool(context.run(ordering.wait_for_stream, self._timeline, poll, (self._cell[0],)))
 
-    def record(self) -> events.Event:
+    def record(self) -> Event:
         """A new event that stands for the work queued so far."""
         signal = Signal.new(self._context, _tracking.Event(True, here())).record(self)
-        return events.Event.__new__(events.Event)._bind(signal)
+        return Event.__new__(Event)._bind(signal)
 
     def wait_for(self, other: Awaited) -> None:
         """Hold this stream's later work back until `other`, as it stands now, has finished.
@@ -162,6 +159,141 @@ class Stream(Queue):
         return f"<Stream {self._safecopy.number}{'' if self.blocking else ', non-blocking'}>"
 
 
+class Event:
+    """A point in a stream, to wait for. Until it is recorded, it stands for nothing.
+
+    It is destroyed with its last reference. With `shared=True` it has a `handle` for other
+    libraries and an `ipc_handle()` for other processes, but takes no time and has no `inner`.
+    """
+
+    def __init__(self, *, shared: bool = False) -> None:
+        context, twin = contexts.current(), _tracking.Event(not shared, here())
+        self._bind(RawSignal.new(context, twin, True) if shared else Signal.new(context, twin))
+
+    @classmethod
+    def adopt(cls, inner: Any) -> Self:
+        """Wrap a `pycuda.driver.Event` of the current context."""
+        context = contexts.current()
+        if not isinstance(inner, context.backend.driver.Event):
+            raise ArgumentError(f"expected a PyCUDA Event, not {kind_of(inner)}")
+        return cls.__new__(cls)._bind(
+            Signal(context, Lease(inner, context), registry.event_of(inner))
+        )
+
+    @classmethod
+    def from_ipc_handle(cls, handle: bytes | bytearray) -> Self:
+        """The event that another process exported. Keep it alive there while you use it here."""
+        if not isinstance(handle, bytes | bytearray):
+            raise ArgumentError(f"an IPC handle is bytes, not {type(handle).__name__}")
+        if len(handle) != IPC_HANDLE_SIZE:
+            raise UsageError(f"an IPC handle has {IPC_HANDLE_SIZE} bytes, not {len(handle)}")
+        context = contexts.current()
+        try:
+            opened = context.call(context.backend.extras.import_event, bytes(handle))
+        except DriverError as error:
+            raise DriverError(
+                f"{error}. The handle has to come from a live event of another process."
+            ) from error.__cause__
+        signal = RawSignal.owning(context, opened, _tracking.Event(False, here()))
+        return cls.__new__(cls)._bind(signal)
+
+    def _bind(self, signal: Signal) -> Self:
+        self._signal, self._safecopy = signal, signal.twin
+        self._awaited: set[ref[Signal]] = set()
+        return self
+
+    @property
+    def inner(self) -> Any:
+        """The `pycuda.driver.Event`."""
+        if isinstance(self._signal, RawSignal):
+            raise UsageError(
+                "a shared event has no PyCUDA object, since PyCUDA cannot wrap a handle"
+            )
+        return self._held()
+
+    @property
+    def handle(self) -> int:
+        """The `CUevent`, which is valid for as long as this object lives."""
+        if not isinstance(self._signal, RawSignal):
+            raise UsageError(
+                "this is one of PyCUDA's events, which keep their CUevent in private memory and "
+                "have no call that gives it. Event(shared=True) makes one with a handle."
+            )
+        return int(self._held())
+
+    def ipc_handle(self) -> bytes:
+        """What `from_ipc_handle` takes, in another process."""
+        context = self._signal.context
+        if isinstance(self._signal, RawSignal):
+            return context.call(context.backend.extras.export_event, self._held())
+        if self._safecopy.timed and self._safecopy.created:
+            raise UsageError("only an Event(shared=True) can be used by another process")
+        return bytes(context.call(lambda: self.inner.ipc_handle()))
+
+    def _held(self) -> Any:
+        self._signal.context.require_alive()
+        return self._signal.inner
+
+    def record(self, stream: Stream | None = None) -> Self:
+        """From now on, stand for the work queued in `stream` so far."""
+        signal = self._signal
+        if not isinstance(stream, Stream) or stream._context is not signal.context:
+            signal.context.require_alive()
+            stream = resolve(stream, signal.context)
+        if stream._context.twin is not signal.context.twin:
+            raise ContextError("an event can be recorded only in a stream of its own context")
+        for weak in list(self._awaited):  # a wait under way keeps to the record of its moment
+            if awaited := weak():
+                relayed = signal.relayed(type(signal))
+                awaited.lease, awaited.twin = relayed.lease, relayed.twin
+        self._awaited.clear()
+        signal.record(stream)
+        if isinstance(signal, RawSignal):
+            registry.escape(stream._safecopy)
+        return self
+
+    def synchronize(self, strategy: Strategy | None = None) -> None:
+        strategies.wait(self._signal if strategy is None else self._as_it_stands(), strategy)
+
+    def synchronize_async(self) -> Coroutine[Any, Any, None]:
+        """To await under asyncio. It covers what the event stands for at the time of this call."""
+        return strategies.wait_async(self._as_it_stands())
+
+    def _as_it_stands(self) -> Signal:
+        self._signal.require_queued()
+        signal = type(self._signal)(self._signal.context, self._signal.lease, self._safecopy)
+        signal.lane = object()  # others may record it too, in any stream
+        self._awaited.add(ref(signal, self._awaited.discard))
+        return signal
+
+    def done(self) -> bool:
+        """Has the work that it stands for finished? A true answer counts as a wait."""
+        return self._signal.done()
+
+    def milliseconds_since(self, start: Event) -> float:
+        """Wait for both events, and return the GPU's time from `start` to this one."""
+        if not isinstance(start, Event):
+            raise ArgumentError(f"expected an Event, not {kind_of(start)}")
+        for each in (start, self):
+            each._signal.require_queued()
+            if isinstance(each._signal, RawSignal):
+                raise UsageError("a shared event takes no time, as CUDA requires")
+            if each._safecopy.created and not each._safecopy.latest.timeline:
+                raise UsageError(
+                    "both events must be recorded before the time between them is taken"
+                )
+        start.synchronize()
+        self.synchronize()
+        context = self._signal.context
+        return float(
+            context.call(context.backend.plain["Event.time_since"], self.inner, start.inner)
+        )
+
+
+# What a stream can wait for. `Queue` is the base of `Stream` and `ForeignStream`.
+Awaited: TypeAlias = Event | Pending[object] | Queue | HasCudaStream
+
+
 def resolve(stream: Stream | None, context: Context) -> Stream:
     """The stream that a `stream` argument stands for, where None is `context`'s default stream."""
     if stream is None:
@@ -174,47 +306,11 @@ def resolve(stream: Stream | None, context: Context) -> Stream:
 
 def signal_for(other: object) -> Signal:
     """What stands, at this moment, for anything that a stream can wait for."""
-    if isinstance(other, Stream | foreign.ForeignStream):
+    if isinstance(other, Queue):
         return other._mark()
     if isinstance(signal := getattr(other, "_signal", None), Signal):
         return signal
-    if foreign.is_stream(other):
-        return foreign.ForeignStream(other)._mark()
+    if foreign_handles.is_stream(other):
+        return foreign_handles.open_stream(other)._mark()
     hint = ": wrap a handle in a ForeignStream" if isinstance(other, int) else ""
     raise ArgumentError(f"expected an Event, a Stream or a Pending, not {kind_of(other)}{hint}")
-
-
-def _leave_an_event(lease: Lease, context: Context, timeline: Timeline) -> None:
-    if timeline.waited < timeline.ticks and timeline not in captures.active:
-        with suppress(SafecopyError):
-            event = Signal.new(context).lease
-            context.call(lambda: context.backend.plain["Event.record"](event.inner, lease.inner))
-            _last_events[timeline] = timeline.ticks, event
-
-
-def revisit(timeline: Timeline, tick: int) -> Stream | foreign.ForeignStream | Signal | None:
-    """A way to wait for a stream's work up to `tick`, given only its twin."""
-    context = contexts.with_identity(timeline.context.identity)
-    if context is None:
-        return None
-    if timeline.is_default:
-        return Stream._of(context, None)
-    holder: Any = registry.holders.get(timeline, lambda: None)()
-    if isinstance(holder, context.backend.driver.Stream):
-        return Stream._of(context, holder)
-    if holder is not None:
-        return foreign.ForeignStream(holder)
-    ticks, event = _last_events.get(timeline, (0, None))
-    if event is None or ticks < tick:
-        return None
-    return Signal(context, event, _tracking.Event(False, latest=Marker(timeline, None, ticks)))
-
-
-def kind_of(thing: object) -> str:
-    """For an error message. Several libraries have a class called Stream, and one called Event."""
-    name, package = type(thing).__name__, type(thing).__module__
-    if name not in ("Stream", "Event"):
-        return name
-    if package.startswith(("pycuda", "safecopy.sim")):
-        return f"PyCUDA's {name}, which {name}.adopt can wrap"
-    return f"{package.partition('.')[0]}'s {name}"

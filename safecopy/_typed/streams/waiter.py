@@ -19,7 +19,7 @@ from itertools import count
 from queue import Empty
 
 from ..._errors import SafecopyError
-from ..._system.locks import new_lock
+from ..._system.locks import ForkSafeLock
 from .driver_events import Signal
 from .inboxes import Inbox
 
@@ -54,13 +54,13 @@ class _Waiter:
 
     def reset(self) -> None:
         self._inbox: Inbox[object] = Inbox()
-        self._lock = new_lock()
+        self._lock = ForkSafeLock()
         self._thread: threading.Thread | None = None
         self.is_stopped = False
 
     def send(self, message: object) -> bool:
         """False if the process is too near its end for that."""
-        with self._lock:
+        with self._lock.held():
             if not self._thread and not self.is_stopped:
                 self._thread = threading.Thread(None, _watch_all, "safecopy-waiter", [self._inbox])
                 self._thread.daemon = True
@@ -74,7 +74,7 @@ class _Waiter:
             return not self.is_stopped
 
     def stop(self) -> None:
-        with self._lock:
+        with self._lock.held():
             self.is_stopped = True
             self._inbox.put(None)
         if self._thread:

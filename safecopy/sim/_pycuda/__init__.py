@@ -13,15 +13,9 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-_DRIVER = "safecopy.sim._pycuda.driver"
-_OURS = {
-    "pycuda.driver": _DRIVER,
-    "pycuda._driver": _DRIVER,
-    "pycuda.compiler": f"{__name__}.compiler",
-    "pycuda.autoinit": f"{__name__}.autoinit",
-    "pycuda.autoprimaryctx": f"{__name__}.autoprimaryctx",
-}
-_OURS_IF_MISSING = {"pycuda.tools": f"{__name__}.tools"}
+# PyCUDA's modules that this package replaces, each by its own module of the same name.
+_OURS = ("driver", "_driver", "compiler", "autoinit", "autoprimaryctx")
+_OURS_IF_MISSING = ("tools",)
 _NEEDS_PYCUDA = (
     *("characterize", "compyte", "cumath", "curandom", "elementwise", "gl", "gpuarray"),
     *("reduction", "scan", "sparse"),
@@ -35,18 +29,18 @@ class _Finder(MetaPathFinder, Loader):
         package, _, module = name.partition(".")
         if package != "pycuda":
             return None
-        if name not in _OURS:
+        if module not in _OURS:
             others = (finder for finder in sys.meta_path if finder is not self)
             specs = (finder.find_spec(name, path) for finder in (others if path is None else ()))
             real = next(filter(None, specs), None) or PathFinder.find_spec(name, path)
-            if real or (module and module not in _NEEDS_PYCUDA and name not in _OURS_IF_MISSING):
+            if real or (module and module not in _NEEDS_PYCUDA and module not in _OURS_IF_MISSING):
                 return real
         return ModuleSpec(name, self, is_package=not module)
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if ours := _OURS.get(name) or _OURS_IF_MISSING.get(name):
-            sys.modules[name] = import_module(ours)
+        if (short := name.removeprefix("pycuda.")) in _OURS + _OURS_IF_MISSING:
+            sys.modules[name] = import_module(f".{short.lstrip('_')}", __name__)
         elif name == "pycuda":
             vars(module).update(VERSION=(2026, 1), VERSION_STATUS="", VERSION_TEXT="2026.1")
         else:

@@ -4,9 +4,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NoReturn
 
-from .. import _errors
+from .. import _conveniences, _errors
 from .._constants import (
     ctx_flags,
     device_attribute,
@@ -83,6 +84,8 @@ from .._pools import (
     bitlog2,
 )
 from .._streams import Event, Stream
+
+_conveniences.driver = sys.modules[__name__]
 
 HostAllocation = PagelockedHostAllocation
 CUDA_DEBUGGING = False

@@ -13,7 +13,7 @@ import threading
 import numpy as np
 
 import safecopy as sc
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 
 # It waits for the host, so that all the work behind it is queued first; but for 10 s at most.
 SOURCE = """
@@ -186,7 +186,7 @@ def hooked(how):
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(60, exit=True)
     sc.declare_kernel("fault", untouched=["open"])
-    if backend.get().simulated:
+    if get_backend().simulated:
         from safecopy import sim
 
         sim.stand_in("fault")(stand_in)

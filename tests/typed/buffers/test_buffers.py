@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 from tests.support import in_threads, is_allocated, refused
 
 POINT = np.dtype([("id", "u1"), ("at", "f8", 2)], align=True)
@@ -174,12 +174,12 @@ def test_a_failed_driver_call_keeps_its_cause_and_records_nothing(
     host, device, stream, monkeypatch
 ):
     def fail(*_):
-        raise backend.get().driver.LogicError("injected")
+        raise get_backend().driver.LogicError("injected")
 
-    monkeypatch.setitem(backend.get().plain, "memcpy_dtoh_async", fail)
+    monkeypatch.setitem(get_backend().plain, "memcpy_dtoh_async", fail)
     with refused(sc.DriverError, "injected") as caught:
         device.copy_to_async(host, stream)
-    assert isinstance(caught.value.__cause__, backend.get().driver.LogicError)
+    assert isinstance(caught.value.__cause__, get_backend().driver.LogicError)
     host[0] = 1
     device.free()
 
@@ -289,7 +289,7 @@ def test_threads_need_no_context_of_their_own(device):
         for _ in range(50):
             assert not device.copy_to_async(host, stream).wait()[0]
             gc.collect(0)
-        assert backend.get().driver.Context.get_current() is None
+        assert get_backend().driver.Context.get_current() is None
 
     in_threads(*[work] * 6)
     in_threads(handed.clear)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 from tests.gates import held
 from tests.support import refused
 
@@ -15,7 +15,7 @@ class Theirs:
     """Another library's array: memory that the tracker has never heard of."""
 
     def __init__(self, memory=None, offset=0, **fields):
-        self.memory = memory or backend.get().driver.mem_alloc(64)
+        self.memory = memory or get_backend().driver.mem_alloc(64)
         self.__cuda_array_interface__ = {
             "version": 3,
             "shape": (8,),

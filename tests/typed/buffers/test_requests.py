@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 from tests.gates import eventually, held
 from tests.support import python, refused
 
@@ -186,13 +186,13 @@ def test_what_makes_no_sense_is_refused_at_once_and_loses_no_block(ends, stream)
 
 def test_a_failure_to_queue_carries_the_buffer_back(ends, stream, monkeypatch):
     def fail(*_):
-        raise backend.get().driver.LogicError("no")
+        raise get_backend().driver.LogicError("no")
 
     device, host = ends
-    monkeypatch.setitem(backend.get().plain, "memcpy_dtoh_async", fail)
+    monkeypatch.setitem(get_backend().plain, "memcpy_dtoh_async", fail)
     error = device.submit_download(stream, into=host).exception(60)
     assert isinstance(error, sc.TransferError) and error.buffer is host and host[0] == 0
-    assert isinstance(error.__cause__, backend.get().driver.LogicError)
+    assert isinstance(error.__cause__, get_backend().driver.LogicError)
 
 
 def test_a_kernels_fault_carries_the_buffer_back():

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
 from safecopy._kernels import modules
 from safecopy._ptx.compiler.recipes import Recipe, to_ptx
 from safecopy._ptx.syntax import arguments, parser, signatures
+from safecopy._session.state import get_backend
 from safecopy._typed.launch.binding import Binder
 from tests.support import refused
 
@@ -111,7 +111,7 @@ def test_the_kernel_receives_the_value(c_type, is_replayed):
 def test_the_driver_is_given_what_the_machine_code_expects(c_type, machine_code, monkeypatch):
     kernel, out = compiled(NAMES[c_type]), sc.DeviceBuffer.zeros(2, np.int8)
     calls, values = [], [np.int8(9), value_of(c_type), np.uintp(out.address)]
-    monkeypatch.setitem(backend.get().plain, "Function._launch_kernel", lambda *c: calls.append(c))
+    monkeypatch.setitem(get_backend().plain, "Function._launch_kernel", lambda *c: calls.append(c))
     for each in kernel, sc.Kernel(kernel.inner):
         each(*values[:2], out, **ONE)
         packed, layout = calls.pop()[3], machine_code[NAMES[c_type]]
@@ -169,7 +169,7 @@ def test_the_footprint_comes_from_the_same_layout(stream):
 @pytest.mark.nvcc
 def test_a_race_is_not_lost_where_the_offsets_are_not_those_of_the_ptx(machine_code, stream):
     far, out = compiled("far", stand_in=lambda *_: None), sc.DeviceBuffer.zeros(1, "i4")
-    if backend.get().simulated:
+    if get_backend().simulated:
         far._launcher.binder = Binder("far", None, machine_code["far"])
     far(np.int8(0), value_of("Aligned<32>"), out, stream=stream, **ONE)
     if modules.profile_of(far.inner).offsets == (0, 32, 64):

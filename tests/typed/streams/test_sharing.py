@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._cuda import backend
+from safecopy._session.state import get_backend
 from tests.gates import held
 from tests.support import ROOT, refused
 
@@ -40,7 +40,7 @@ def test_another_process_waits_for_our_event(ends, stream):
             event.record(stream)
             print(handle.hex(), file=child.stdin, flush=True)
             # The simulator runs a shared event's work at once.
-            assert child.stdout.readline() == f"{backend.get().simulated}\n"
+            assert child.stdout.readline() == f"{get_backend().simulated}\n"
         assert child.stdout.readline() == "True\n"
     assert child.returncode == 0
     with refused(sc.ReadAfterWriteError, "declare_wait"):
@@ -51,7 +51,7 @@ def test_another_process_waits_for_our_event(ends, stream):
 
 def test_which_events_have_which_handles(stream):
     shared, ordinary = sc.Event(shared=True).record(stream), stream.record()
-    backend.get().extras.synchronize(shared.handle)
+    get_backend().extras.synchronize(shared.handle)
     for match, use in [
         ("private memory", lambda: ordinary.handle),
         ("shared=True", ordinary.ipc_handle),

@@ -1,0 +1,80 @@
+"""Finds the handle, the context and the tracker's state of another library's stream."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from ..._errors import ArgumentError, ContextError
+from ..._session import registry
+from ..._session.sites import here
+from ..._session.state import get_backend
+from .. import contexts
+from .driver_events import Queue
+
+LEGACY, PER_THREAD = 1, 2  # with 0, the handles that stand for a default stream
+_LOWEST_ADDRESS = 4096
+
+
+class HasCudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+def open_stream(stream: object) -> Queue:
+    """`stream` has `__cuda_stream__`, or is a `CUstream` as an integer."""
+    handle = _handle_of(stream)
+    context: contexts.Context | None = contexts.current()
+    assert context is not None
+    if handle > PER_THREAD:
+        context = contexts.with_identity(context.backend.queries.stream_context(handle))
+    elif isinstance(stream, Queue):
+        context = stream._context
+    elif not isinstance(stream, int):  # other libraries work in a device's primary context
+        context = contexts.primary(_device_of(stream, context))
+    if context is None:
+        raise ContextError(f"the stream {handle:#x} is gone, or its context has to be current")
+    if handle <= LEGACY:
+        timeline = context.twin.default
+    else:
+        timeline = context.call(registry.timeline_at, handle, here())
+        registry.holders.setdefault(timeline, lambda: stream)
+    registry.escape(timeline)
+    return Queue(context, timeline, [None], handle)
+
+
+def is_stream(thing: object) -> bool:
+    return hasattr(thing, "__cuda_stream__")
+
+
+def _handle_of(stream: Any) -> int:
+    handle = stream
+    if is_stream(stream):
+        answer = stream.__cuda_stream__
+        answer = answer() if callable(answer) else answer  # its first form was an attribute
+        if not (isinstance(answer, tuple) and len(answer) == 2 and answer[0] == 0):
+            raise ArgumentError(f"__cuda_stream__ should give (0, handle), and gave {answer!r}")
+        handle = answer[1]
+    if type(handle) is not int:
+        raise ArgumentError(
+            f"expected an object with __cuda_stream__, or a handle, not {kind_of(handle)}"
+        )
+    if not (0 <= handle <= PER_THREAD or _LOWEST_ADDRESS <= handle < 1 << 63):
+        raise ArgumentError(f"{handle} cannot be a stream's handle")
+    return handle
+
+
+def _device_of(stream: object, current: contexts.Context) -> int:
+    """PyTorch's streams have a `device_index`, and CuPy's a `device_id`, which may be -1."""
+    for name in ("device_index", "device_id"):
+        if isinstance(ordinal := getattr(stream, name, None), int) and ordinal >= 0:
+            return ordinal
+    return contexts.ordinal_of(current)
+
+
+def kind_of(thing: object) -> str:
+    """For an error message. Several libraries have a class called Stream, and one called Event."""
+    name, package = type(thing).__name__, type(thing).__module__
+    if name not in ("Stream", "Event"):
+        return name
+    if get_backend().defines(type(thing)):
+        return f"PyCUDA's {name}, which {name}.adopt can wrap"
+    return f"{package.partition('.')[0]}'s {name}"
