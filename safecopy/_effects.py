@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ._tracking import Place
+from ._tracking import MemorySpace
 
 
-class Side(Enum):
+class Addressing(Enum):
     """How a call names one end of a transfer."""
 
     POINTER = auto()  # an allocation, or an integer address
@@ -21,9 +21,9 @@ class Side(Enum):
 
 
 @dataclass(frozen=True)
-class End:
+class TransferEnd:
     parameter: str
-    side: Side
+    side: Addressing
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Transfer:
     """
 
     parameters: tuple[str, ...]
-    destination: End
-    source: End | None = None
+    destination: TransferEnd
+    source: TransferEnd | None = None
     count: str | None = None
     unit: int = 1
 
@@ -47,7 +47,7 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Allocate:
-    place: Place
+    space: MemorySpace
     pooled: bool = False
 
 
@@ -78,9 +78,15 @@ class Effect(Enum):
 
 
 def _transfers() -> dict[str, Transfer]:
-    to_pointer, from_pointer = End("dest", Side.POINTER), End("src", Side.POINTER)
-    to_buffer, from_buffer = End("dest", Side.BUFFER), End("src", Side.BUFFER)
-    array = End("ary", Side.ARRAY)
+    to_pointer, from_pointer = (
+        TransferEnd("dest", Addressing.POINTER),
+        TransferEnd("src", Addressing.POINTER),
+    )
+    to_buffer, from_buffer = (
+        TransferEnd("dest", Addressing.BUFFER),
+        TransferEnd("src", Addressing.BUFFER),
+    )
+    array = TransferEnd("ary", Addressing.ARRAY)
     peer = ("dest", "src", "size", "dest_context", "src_context")
     table = {
         "memcpy_htod": Transfer(("dest", "src"), to_pointer, from_buffer),
@@ -101,8 +107,8 @@ def _transfers() -> dict[str, Transfer]:
         "py_memcpy_atoh": Transfer(("dest", "ary", "index"), to_buffer, array),
         "memcpy_atoa": Transfer(
             ("dest", "dest_index", "src", "src_index", "len"),
-            End("dest", Side.ARRAY),
-            End("src", Side.ARRAY),
+            TransferEnd("dest", Addressing.ARRAY),
+            TransferEnd("src", Addressing.ARRAY),
             "len",
         ),
     }
@@ -126,13 +132,13 @@ EFFECTS: dict[str, Transfer | Allocate | Effect] = {
     "Event.query": Effect.WAIT_FOR_EVENT,
     "Event.time_since": Effect.WAIT_FOR_BOTH_EVENTS,
     "Event.time_till": Effect.WAIT_FOR_BOTH_EVENTS,
-    "mem_alloc": Allocate(Place.DEVICE),
+    "mem_alloc": Allocate(MemorySpace.DEVICE),
     "mem_alloc_pitch": Effect.ALLOCATE_PITCHED,
-    "pagelocked_empty": Allocate(Place.PAGE_LOCKED),
-    "register_host_memory": Allocate(Place.PAGE_LOCKED),
-    "managed_empty": Allocate(Place.MANAGED),
-    "DeviceMemoryPool.allocate": Allocate(Place.DEVICE, pooled=True),
-    "PageLockedMemoryPool.allocate": Allocate(Place.PAGE_LOCKED, pooled=True),
+    "pagelocked_empty": Allocate(MemorySpace.PAGE_LOCKED),
+    "register_host_memory": Allocate(MemorySpace.PAGE_LOCKED),
+    "managed_empty": Allocate(MemorySpace.MANAGED),
+    "DeviceMemoryPool.allocate": Allocate(MemorySpace.DEVICE, pooled=True),
+    "PageLockedMemoryPool.allocate": Allocate(MemorySpace.PAGE_LOCKED, pooled=True),
     "Module.get_global": Effect.EXPOSE_GLOBAL,
     "DeviceAllocation.free": Effect.FREE,
     "PagelockedHostAllocation.free": Effect.FREE,

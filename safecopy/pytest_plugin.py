@@ -66,7 +66,7 @@ def pytest_xdist_newgateway(gateway: Any) -> None:
 
 class _Checker:
     def __init__(self, config: pytest.Config, options: Mapping[str, Any]) -> None:
-        from ._hooks.startup import arm
+        from ._hooks.startup import enable_checking
         from ._runner import children
 
         run = children.current_plan()
@@ -82,7 +82,7 @@ class _Checker:
         undo = ExitStack()
         config.add_cleanup(undo.close)
         if not run:  # which has put the hooks on, and needs them to the end
-            undo.callback(arm())
+            undo.callback(enable_checking())
         session.listeners.append(self._on_finding)
         undo.callback(session.listeners.remove, self._on_finding)
         self._spool = undo.enter_context(children.following_apart())
@@ -119,10 +119,10 @@ class _Checker:
         watch = self._state.observer
         if watch:
             with suppress(HazardError):  # which is logged, and fails the test below
-                watch.conclude(can_raise=True)
+                watch.report_final(can_raise=True)
         error = call.excinfo and call.excinfo.value
         # To describe a failure, pytest prints the test's arguments, which may be in flight.
-        with watch.exempt() if watch and error else nullcontext():
+        with watch.unchecked_block() if watch and error else nullcontext():
             outcome = yield
         if outcome.excinfo:
             return

@@ -16,7 +16,7 @@ Runs = tuple[Integers, Integers]  # starts and ends
 CHUNK = 1 << 16  # rows that are worth writing out
 
 
-def tidy(parts: Iterable[Runs]) -> Runs:
+def merge_runs(parts: Iterable[Runs]) -> Runs:
     """The same bytes, as runs in order with a gap after each."""
     none = np.empty(0, np.int64)
     starts, ends = (np.concatenate(side) for side in zip((none, none), *parts, strict=True))

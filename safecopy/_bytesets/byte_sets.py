@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._tracking import Region
 from . import byte_runs
-from .byte_runs import Runs, tidy
+from .byte_runs import Runs, merge_runs
 
 MAX_REGIONS = 48
 
@@ -46,7 +46,7 @@ class ByteSet:
                 written.append(byte_runs.expand(region))
             else:
                 kept.append(region)
-        starts, ends = tidy(written)
+        starts, ends = merge_runs(written)
         hulls = kept + ([Region(int(starts[0]), int(ends[-1]))] if len(starts) else [])
         low = min((hull.start for hull in hulls), default=0)
         high = max((hull.end for hull in hulls), default=0)
@@ -71,7 +71,7 @@ class ByteSet:
         settled = self._settled()
         rows = [each for region in settled._regions for each in byte_runs.chunks(region, within)]
         low, high = within.start, within.end
-        return tidy((a.clip(low, high), b.clip(low, high)) for a, b in [settled._runs, *rows])
+        return merge_runs((a.clip(low, high), b.clip(low, high)) for a, b in [settled._runs, *rows])
 
     def shifted(self, by: int) -> ByteSet:
         if not self:

@@ -11,7 +11,7 @@ from .._reports.console import TROUBLE_STATUS, OutputError, remark, show
 from .._reports.files import is_stream, refusal, save
 from .._reports.html.page import to_html
 from .._reports.json_format import read, to_json
-from .._reports.json_validation import UnreadableError
+from .._reports.json_validation import InvalidReportError
 from .._reports.merging import merge
 from .._reports.model import HAZARD_STATUS, Process, Results
 from .._reports.text import counted, printable, render, some_of, summarize, why_incomplete
@@ -74,7 +74,7 @@ def _why_keep(flag: str, output: Path, inputs: Sequence[Path]) -> str | None:
         return None
     if any(os.path.exists(each) and output.samefile(each) for each in inputs):
         return f"{flag} would overwrite {output}, which is a report to merge; name another file"
-    with suppress(UnreadableError):
+    with suppress(InvalidReportError):
         if not (read(output).merged and flag == "--json"):
             return f"{flag} would overwrite {output}, which is a saved report; name another file"
     return None
@@ -89,7 +89,7 @@ def _read_all(files: Sequence[Path]) -> tuple[dict[Path, Results], dict[Path, st
     for file in distinct.values():
         try:
             results = parts[file] = read(file)
-        except UnreadableError as error:
+        except InvalidReportError as error:
             unreadable[file] = str(error)
             continue
         if not results.processes:  # the file's name is all that there is to go by

@@ -17,7 +17,7 @@ from . import bindings, libcuda
 USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SAFECOPY_BACKEND=sim."
 
 
-class Queries(Protocol):
+class DriverQueries(Protocol):
     def context_id(self, handle: int | None = None) -> int | None: ...
     def primary_device(self, identity: int | None) -> int | None: ...
     def stream_id(self, handle: int) -> int | None: ...
@@ -35,11 +35,11 @@ class Queries(Protocol):
 
 
 class Backend:
-    def __init__(self, simulated: bool, driver: Any, queries: Queries, package: str) -> None:
+    def __init__(self, simulated: bool, driver: Any, queries: DriverQueries, package: str) -> None:
         self.simulated = simulated
         self.driver = driver
         self.queries = queries
-        self.plain = calls_in(driver, EFFECTS)  # each call in the table of effects, with no hook
+        self.unhooked = calls_in(driver, EFFECTS)  # each call in the table of effects, with no hook
         self.stream_type: type = driver.Stream
         self._package = package
 
@@ -48,17 +48,17 @@ class Backend:
         return kind.__module__.startswith(self._package)
 
     @property
-    def extras(self) -> bindings.Extras:
+    def extras(self) -> bindings.ExtraCalls:
         return _extras(self.simulated, self.driver)
 
 
 @cache  # a cached_property has a lock before Python 3.12, which a fork can leave held
-def _extras(simulated: bool, driver: Any) -> bindings.Extras:
+def _extras(simulated: bool, driver: Any) -> bindings.ExtraCalls:
     if simulated:
         from ..sim import _extras as simulated_extras
 
-        return cast(bindings.Extras, simulated_extras)
-    return bindings.Extras(driver)
+        return cast(bindings.ExtraCalls, simulated_extras)
+    return bindings.ExtraCalls(driver)
 
 
 def will_simulate(choice: str) -> bool:
@@ -101,7 +101,7 @@ def load(choice: str) -> Backend:
     real = _import_pycuda()
     if real.get_driver_version() < 12_000:
         raise BackendError(f"safecopy needs a driver for CUDA 12 or later. {USE_THE_SIMULATOR}")
-    return Backend(False, real, libcuda.Queries(real.Error), "pycuda")
+    return Backend(False, real, libcuda.LibcudaQueries(real.Error), "pycuda")
 
 
 def _import_pycuda() -> Any:

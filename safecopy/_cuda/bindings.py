@@ -21,7 +21,7 @@ _PORTABLE_AND_MAPPED = 3
 imported_by_us: set[str] = set()  # so its presence does not suggest unseen waits
 
 
-class Extras:
+class ExtraCalls:
     def __init__(self, pycuda: Any) -> None:
         self._pycuda = pycuda
         if "cuda.bindings" not in sys.modules:

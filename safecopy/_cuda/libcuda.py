@@ -23,7 +23,7 @@ _MAX_PARAMETER_BYTES = 32_768
 _Answer = ctypes.c_uint64 * 1  # which is quicker to pass than a reference to a number
 
 
-class Queries:
+class LibcudaQueries:
     def __init__(self, error: type[Exception]) -> None:
         # None of them waits, and to let go of the GIL for each would hand it to another thread.
         self._cuda = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")

@@ -26,7 +26,7 @@ def at_exit() -> None:
     # It also aborts if a device block that outlived them goes back to its pool.
     for pool in all_pools():
         if pool.active_blocks and isinstance(pool, loaded.driver.DeviceMemoryPool):
-            loaded.plain["DeviceMemoryPool.stop_holding"](pool)
+            loaded.unhooked["DeviceMemoryPool.stop_holding"](pool)
     if session.has_definite_hazard():
         _pop_contexts()
 

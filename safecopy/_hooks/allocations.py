@@ -18,7 +18,7 @@ from .._session.state import session
 from .._submit import operations
 from .._system.finalizers import when_dropped
 from .._system.locks import ForkSafeLock
-from .._tracking import Allocation, Place
+from .._tracking import Allocation, MemorySpace
 from . import Call
 
 _session: Final = session
@@ -53,7 +53,7 @@ class _Blocks:
         return kept[0]
 
     def take_back(self, allocation: Allocation) -> None:
-        _session.tracker.retire(allocation, registry.garbage_collection())
+        _session.tracker.mark_freed(allocation, registry.garbage_collection())
         if not self.holding:  # with no lock, which a finalizer inside the tracker must not wait for
             self.by_address.pop(allocation.region.start, None)
             registry.collected(allocation)
@@ -66,13 +66,13 @@ class _Blocks:
 
 
 def allocate(original: Call, effect: Allocate) -> Call:
-    place = effect.place
+    space = effect.space
 
     def hook(*args: Any, **kwargs: Any) -> Any:
         if not _session.has_hooks:  # a GPUArray's `allocator` can outlive `uninstall`
             return original(*args, **kwargs)
         result = _allocated(original, effect, args, kwargs)
-        return _register(result, _address(result), place, args, None, registry.collected)[0]
+        return _register(result, _address(result), space, args, None, registry.collected)[0]
 
     def pool_hook(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _session.has_hooks:
@@ -87,7 +87,7 @@ def allocate(original: Call, effect: Allocate) -> Call:
             address = _address(result)
             last = None if grown else blocks.by_address.get(address)
             result, blocks.by_address[address] = _register(
-                result, address, place, args, last, blocks.take_back
+                result, address, space, args, last, blocks.take_back
             )
             return result
 
@@ -99,10 +99,10 @@ def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
         return original(*args, **kwargs)
     _session.observer.report()
     call = partial(original, *args, **kwargs)
-    if effect.place is Place.DEVICE and not effect.pooled:
+    if effect.space is MemorySpace.DEVICE and not effect.pooled:
         return quarantine.allocate(call)
     is_new_on_host = effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"
-    if effect.place is Place.PAGE_LOCKED and is_new_on_host:
+    if effect.space is MemorySpace.PAGE_LOCKED and is_new_on_host:
         return padding.allocate(original, effect.pooled, *args, **kwargs)
     return quarantine.making_room(call)
 
@@ -114,16 +114,16 @@ def _address(result: Any) -> int:
 def _register(
     result: Any,
     address: int,
-    place: Place,
+    space: MemorySpace,
     args: tuple[Any, ...],
     last: Allocation | None,
     on_drop: Callable[[Allocation], None],
 ) -> tuple[Any, Allocation]:
     """Also returns what to hand to the program."""
     if isinstance(result, _ndarray):
-        allocation = registry.new_host_allocation(result, place, last)
+        allocation = registry.new_host_allocation(result, space, last)
         return track(result, registry.register(result.base, allocation, on_drop)), allocation
-    allocation = registry.new_allocation(address, int(args[0]), place, "", last)
+    allocation = registry.new_allocation(address, int(args[0]), space, "", last)
     return result, registry.register(result, allocation, on_drop)
 
 
@@ -132,7 +132,7 @@ def allocate_pitched(original: Call) -> Call:
         owner, pitch = quarantine.allocate(partial(original, width, height, access_size))
         contents = f"{height} rows of {pitch} bytes"
         registry.register(
-            owner, registry.new_allocation(int(owner), pitch * height, Place.DEVICE, contents)
+            owner, registry.new_allocation(int(owner), pitch * height, MemorySpace.DEVICE, contents)
         )
         return owner, pitch
 
@@ -162,7 +162,7 @@ def return_to_pool(original: Call) -> Call:
     def hook(owner: Any, /) -> None:
         original(owner)
         if allocation := registry.allocation_of(owner):
-            _session.tracker.retire(allocation, operations.host_action())
+            _session.tracker.mark_freed(allocation, operations.host_action())
             # Losing its token tells the pool's blocks, just as a drop does.
             vars(owner).pop("_safecopy_token", None)
 

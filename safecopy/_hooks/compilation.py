@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._kernels import modules
-from .._kernels.modules import code_in
+from .._kernels.modules import module_info_in
 from . import Call
 
 compile_plain = modules.recording_recipes
@@ -17,7 +17,7 @@ compile_plain = modules.recording_recipes
 def module_from_buffer(original: Call) -> Call:
     def hook(buffer: Any, *args: Any, **kwargs: Any) -> Any:
         module = original(buffer, *args, **kwargs)
-        modules.code_of(module, partial(code_in, buffer))
+        modules.module_info_of(module, partial(module_info_in, buffer))
         return module
 
     return hook
@@ -27,7 +27,7 @@ def module_from_file(original: Call) -> Call:
     def hook(filename: Any, /) -> Any:
         module = original(filename)
         with suppress(OSError):
-            modules.code_of(module, partial(code_in, Path(filename).read_bytes()))
+            modules.module_info_of(module, partial(module_info_in, Path(filename).read_bytes()))
         return module
 
     return hook
@@ -36,7 +36,7 @@ def module_from_file(original: Call) -> Call:
 def add_data(original: Call) -> Call:
     def hook(linker: Any, /, data: Any, *args: Any, **kwargs: Any) -> None:
         original(linker, data, *args, **kwargs)
-        if not (code := code_in(data)).problem:
+        if not (code := module_info_in(data)).problem:
             vars(linker).setdefault("_safecopy_inputs", []).append(code)
 
     return hook
@@ -48,7 +48,7 @@ def link_module(original: Call) -> Call:
     def hook(linker: Any, /) -> Any:
         module, inputs = original(linker), vars(linker).pop("_safecopy_inputs", [])
         if len(inputs) == 1:
-            modules.code_of(module, inputs.pop)
+            modules.module_info_of(module, inputs.pop)
         return module
 
     return hook
@@ -57,8 +57,10 @@ def link_module(original: Call) -> Call:
 def get_function(original: Call) -> Call:
     def hook(module: Any, /, name: Any) -> Any:
         function = original(module, name)
-        modules.introduce(function, module, name if isinstance(name, str) else name.decode())
-        modules.code_of(module).prefetch()
+        modules.register_function(
+            function, module, name if isinstance(name, str) else name.decode()
+        )
+        modules.module_info_of(module).prefetch()
         return function
 
     return hook
@@ -67,7 +69,7 @@ def get_function(original: Call) -> Call:
 def get_global(original: Call) -> Call:
     def hook(module: Any, /, name: Any) -> Any:
         address, size = original(module, name)
-        modules.code_of(module).track_global(module, name, address, size)
+        modules.module_info_of(module).track_global(module, name, address, size)
         return address, size
 
     return hook

@@ -17,7 +17,7 @@ from .._submit import operations
 from .._submit.ordering import Arguments
 from .._tracking import Mode, Region
 from . import Call
-from .streams import timeline_for
+from .streams import checked_stream_state
 
 
 def _prepared_offsets(function: Any) -> tuple[int, ...]:
@@ -31,23 +31,27 @@ def launch(original: Call) -> Call:
         function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
     ) -> None:
         arguments: Arguments = function, grid, block, packed, shared, stream
-        timeline, grid_size, block_size = timeline_for(stream), _size(grid), _size(block)
-        if timeline is None or not (grid_size[0] and block_size[0]):
+        stream_state, grid_size, block_size = (
+            checked_stream_state(stream),
+            _size(grid),
+            _size(block),
+        )
+        if stream_state is None or not (grid_size[0] and block_size[0]):
             original(*arguments)
             return
-        profile = modules.profile_of(function)
+        kernel_info = modules.kernel_info_of(function)
         data = packed if isinstance(packed, bytes) else bytes(packed)
-        if profile.offsets is None:
-            profile.offsets = _prepared_offsets(function)
+        if kernel_info.offsets is None:
+            kernel_info.offsets = _prepared_offsets(function)
         uses: list[tuple[Operand, Mode]] = []
         extents: dict[int, Region | None] = {}
-        for position, mode in profile.declared().items():
-            offset = _offset_of(position, profile)
+        for position, mode in kernel_info.declared().items():
+            offset = _offset_of(position, kernel_info)
             if address := int.from_bytes(data[offset : offset + 8], "little"):
                 extents[offset] = None
                 uses += [(operands.from_pointer_on(address), mode)] if mode else []
-        footprint = Footprint(profile, grid_size, block_size, data, extents)
-        operations.launch(profile.noun, timeline, uses, original, footprint, arguments)
+        footprint = Footprint(kernel_info, grid_size, block_size, data, extents)
+        operations.launch(kernel_info.noun, stream_state, uses, original, footprint, arguments)
 
     return hook
 
@@ -70,10 +74,10 @@ def _dimension(size: tuple[Any, ...], axis: int) -> int:
     return length if 0 < length < 1 << 32 else 0
 
 
-def _offset_of(position: int, profile: modules.Profile) -> int:
-    starts = profile.offsets or ()
+def _offset_of(position: int, kernel_info: modules.KernelInfo) -> int:
+    starts = kernel_info.offsets or ()
     if position >= len(starts):
         raise ArgumentError(
-            f"parameter {position} of {profile.noun} is declared, but it takes {len(starts)}"
+            f"parameter {position} of {kernel_info.noun} is declared, but it takes {len(starts)}"
         )
     return starts[position]

@@ -22,9 +22,9 @@ def pack_arguments(original: Call) -> Call:
         """The first of `args` is the function."""
         if any(issubclass(type(each), _ndarray) for each in args):
             args = tuple(map(_checked, args))
-        profile = modules.profile_of(args[0])
-        if profile.offsets is None or len(profile.offsets) != len(args) - 1:
-            profile.offsets = offsets(pycuda_layout(map(_as_packed, args[1:])))
+        kernel_info = modules.kernel_info_of(args[0])
+        if kernel_info.offsets is None or len(kernel_info.offsets) != len(args) - 1:
+            kernel_info.offsets = offsets(pycuda_layout(map(_as_packed, args[1:])))
         return original(*args, **kwargs)
 
     return hook

@@ -102,7 +102,7 @@ def hook() -> bool:
         undo.callback(setattr, session, "has_hooks", False)
         hooks = {}
         for name, original in (
-            loaded.plain | backend.calls_in(loaded.driver, compilation.HOOKS)
+            loaded.unhooked | backend.calls_in(loaded.driver, compilation.HOOKS)
         ).items():
             owner, _, member = name.rpartition(".")
             replacement = _hook_for(name, original)

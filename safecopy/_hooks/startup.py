@@ -14,7 +14,7 @@ from .._session.state import get_backend, session
 from .imports import OnImport
 
 
-def arm(allow_uncomputed: bool = False) -> Callable[[], None]:
+def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
     """Returns the undo. With `allow_uncomputed`, a simulated kernel needs no stand-in."""
     watcher = None
     if backend.will_simulate(session.settings.backend) or not backend.has_pycuda():
@@ -26,7 +26,7 @@ def arm(allow_uncomputed: bool = False) -> Callable[[], None]:
 
         session.coverage.uncomputed_kernels = _kernels.allow_uncomputed()
 
-    def disarm() -> None:
+    def disable_checking() -> None:
         if watcher:
             watcher.cancel()
         if session.has_hooks:
@@ -34,7 +34,7 @@ def arm(allow_uncomputed: bool = False) -> Callable[[], None]:
 
             patching.uninstall()
 
-    return disarm
+    return disable_checking
 
 
 def _hook(*_: object) -> None:

@@ -10,13 +10,13 @@ from .._session import registry
 from .._session.sites import here
 from .._session.state import get_backend, session
 from .._submit import captures, operations, ordering
-from .._tracking import Event, Timeline
+from .._tracking import EventState, StreamState
 from . import Call
 
 _session: Final = session
 
 
-def timeline_for(stream: object) -> Timeline | None:
+def checked_stream_state(stream: object) -> StreamState | None:
     """The twin of a `stream` argument, or None if the call is not to be checked.
 
     That is so if PyCUDA is going to refuse it, or for a reference to a hook that has outlived
@@ -25,7 +25,7 @@ def timeline_for(stream: object) -> Timeline | None:
     if not _session.has_hooks:
         return None
     if stream is None or isinstance(stream, get_backend().stream_type):
-        return registry.timeline_of(stream)
+        return registry.stream_state(stream)
     return None
 
 
@@ -43,7 +43,7 @@ def initialize(original: Call) -> Call:
 def new_stream(original: Call) -> Call:
     def hook(stream: Any, /, *args: Any, **kwargs: Any) -> None:
         original(stream, *args, **kwargs)
-        registry.timeline_of(stream, here())
+        registry.stream_state(stream, here())
 
     return hook
 
@@ -54,7 +54,7 @@ def new_event(original: Call) -> Call:
     def hook(*args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
         flags = args[1] if len(args) > 1 else kwargs.get("flags", 0)
-        args[0]._safecopy = Event(not flags & untimed, here())
+        args[0]._safecopy = EventState(not flags & untimed, here())
 
     return hook
 
@@ -62,7 +62,7 @@ def new_event(original: Call) -> Call:
 def expose_stream(original: Call) -> Call:
     def hook(stream: Any) -> Any:
         handle = original(stream)
-        registry.escape(registry.timeline_of(stream))
+        registry.expose_handle(registry.stream_state(stream))
         return handle
 
     return hook
@@ -70,9 +70,9 @@ def expose_stream(original: Call) -> Call:
 
 def record(original: Call) -> Call:
     def hook(event: Any, /, stream: Any = None) -> Any:
-        if (timeline := timeline_for(stream)) is None:
+        if (stream_state := checked_stream_state(stream)) is None:
             return original(event, stream)
-        return ordering.record(registry.event_of(event), timeline, original, (event, stream))
+        return ordering.record(registry.event_state(event), stream_state, original, (event, stream))
 
     return hook
 
@@ -82,8 +82,10 @@ def stream_waits(original: Call) -> Call:
 
     def hook(stream: Any, event: Any, /) -> None:
         if isinstance(event, event_type):
-            timeline = registry.timeline_of(stream)
-            ordering.stream_waits(timeline, registry.event_of(event), original, (stream, event))
+            stream_state = registry.stream_state(stream)
+            ordering.stream_waits(
+                stream_state, registry.event_state(event), original, (stream, event)
+            )
         else:
             original(stream, event)
 
@@ -92,35 +94,35 @@ def stream_waits(original: Call) -> Call:
 
 def wait_for_stream(original: Call) -> Call:
     def hook(stream: Any, /) -> Any:
-        return ordering.wait_for_stream(registry.timeline_of(stream), original, (stream,))
+        return ordering.wait_for_stream(registry.stream_state(stream), original, (stream,))
 
     return hook
 
 
 def wait_for_event(original: Call) -> Call:
     def hook(event: Any, /) -> Any:
-        return ordering.wait_for_event(registry.event_of(event), original, (event,))
+        return ordering.wait_for_event(registry.event_state(event), original, (event,))
 
     return hook
 
 
 def wait_for_context(original: Call) -> Call:
-    return lambda: ordering.wait_for_context(registry.current_context(), original)
+    return lambda: ordering.wait_for_context(registry.current_context_state(), original)
 
 
 def wait_for_both_events(original: Call) -> Call:
     def hook(event: Any, other: Any, /) -> Any:
         both = [
-            registry.event_of(each)
+            registry.event_state(each)
             for each in (event, other)
             if isinstance(each, get_backend().driver.Event)
         ]
-        markers = [twin.latest for twin in both]
-        for marker in markers:
-            captures.refuse_marker(marker)
+        sync_points = [state.latest for state in both]
+        for sync_point in sync_points:
+            captures.refuse_sync_point(sync_point)
         elapsed = original(event, other)
-        for twin, marker in zip(both, markers, strict=True):
-            ordering.host_wait(marker, twin, lambda: None)
+        for state, sync_point in zip(both, sync_points, strict=True):
+            ordering.host_wait(sync_point, state, lambda: None)
         return elapsed
 
     return hook
@@ -132,7 +134,7 @@ def destroy_context(original: Call) -> Call:
         identity = identify()
         original(context)
         if identify() != identity:  # a primary context lives on while others hold it
-            session.tracker.destroy(registry.context_with(identity), operations.host_action())
+            session.tracker.destroy(registry.context_state(identity), operations.host_action())
 
     return hook
 
@@ -140,8 +142,8 @@ def destroy_context(original: Call) -> Call:
 def attach(original: Call) -> Call:
     def hook(allocation: Any, /, mem_flags: Any, stream: Any = None) -> None:
         call = partial(original, allocation, mem_flags, stream)
-        if timeline := timeline_for(stream):
-            operations.launch("an attach", timeline, [], call)
+        if stream_state := checked_stream_state(stream):
+            operations.launch("an attach", stream_state, [], call)
         else:
             call()
 

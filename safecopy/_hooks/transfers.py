@@ -11,7 +11,7 @@ from functools import partial
 from operator import index
 from typing import Any, Final
 
-from .._effects import End, Side, Transfer
+from .._effects import Addressing, Transfer, TransferEnd
 from .._reports.sources import Location
 from .._reports.warning import warn_at
 from .._session import operands, registry
@@ -19,12 +19,12 @@ from .._session.operands import Operand
 from .._session.sites import here
 from .._session.state import get_backend
 from .._submit import operations
-from .._tracking import Allocation, Place, Region
+from .._tracking import Allocation, MemorySpace, Region
 from . import Call
-from .streams import timeline_for
+from .streams import checked_stream_state
 
 _BAD_ARGUMENTS: Final = (TypeError, ValueError, KeyError, BufferError)
-_IN_AN_ARRAY: Final = Operand(None, Region(0, 0), Place.DEVICE)
+_IN_AN_ARRAY: Final = Operand(None, Region(0, 0), MemorySpace.DEVICE)
 
 
 def transfer(original: Call, effect: Transfer) -> Call:
@@ -43,8 +43,8 @@ def transfer(original: Call, effect: Transfer) -> Call:
         if len(args) < len(names):
             given = (*args, *[kwargs.get(name) for name in names[len(args) :]])
         try:
-            timeline = timeline_for(given[stream] if is_async else None)
-            if timeline is not None:
+            stream_state = checked_stream_state(given[stream] if is_async else None)
+            if stream_state is not None:
                 destination = to.locate(given)
                 source = None if origin is None else origin.locate(given)
                 buffer = destination if to.is_buffer or source is None else source
@@ -53,12 +53,12 @@ def transfer(original: Call, effect: Transfer) -> Call:
                     width = _size(given[count]) * unit
                 rows = [(_size(given[pitch]), _size(given[height]))] if pitch >= 0 else None
         except _BAD_ARGUMENTS:
-            timeline = None
-        if timeline is None:
+            stream_state = None
+        if stream_state is None:
             return call(*args)
         source = None if source is None else source.select(0, width)
         destination = destination.select(0, width, rows)
-        return operations.transfer(timeline, destination, source, is_async, call, args)
+        return operations.transfer(stream_state, destination, source, is_async, call, args)
 
     return hook
 
@@ -66,10 +66,10 @@ def transfer(original: Call, effect: Transfer) -> Call:
 class _End:
     """One end of a transfer, among its call's arguments."""
 
-    def __init__(self, end: End, parameters: tuple[str, ...]) -> None:
+    def __init__(self, end: TransferEnd, parameters: tuple[str, ...]) -> None:
         self._position = parameters.index(end.parameter)
-        self._is_array = end.side is Side.ARRAY
-        self.is_buffer = end.side is Side.BUFFER
+        self._is_array = end.side is Addressing.ARRAY
+        self.is_buffer = end.side is Addressing.BUFFER
 
     def locate(self, args: tuple[Any, ...]) -> Operand:
         value = args[self._position]
@@ -111,7 +111,7 @@ def described_copy(original: Call) -> Call:
         except _BAD_ARGUMENTS:
             return call()
         return operations.transfer(
-            registry.timeline_of(stream), destination, source, bool(streams), call
+            registry.stream_state(stream), destination, source, bool(streams), call
         )
 
     return hook
@@ -136,7 +136,7 @@ def _described(descriptor: Any, end: str) -> Operand:
 
 def _in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
     operand = operands.in_buffer(buffer, may_have_gaps)
-    is_settled = operand.allocation is not None or operand.place is Place.PAGEABLE
+    is_settled = operand.allocation is not None or operand.space is MemorySpace.PAGEABLE
     if is_settled or not (adopted := registry.adopt_host(buffer)):
         return operand
     _note_late(adopted)
@@ -145,7 +145,7 @@ def _in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
 
 def _note_late(allocation: Allocation) -> None:
     """Memory from before the hooks is taken up at its first use, but its arrays stay plain."""
-    if allocation.place is not Place.DEVICE:
+    if allocation.space is not MemorySpace.DEVICE:
         location = Location.of(here())
         message = (
             "this array was made before safecopy was installed. Copies to and from it are checked, "

@@ -17,15 +17,15 @@ from .._session.state import session
 from .._tracking import Access, Action, Allocation, Mode, Region
 from .._tracking.mypyc_hints import mypyc_attr
 from .inference import DeclaredInference, Inference
-from .modules import Profile
-from .parts import Part
+from .modules import KernelInfo
+from .parts import AccessPart
 
 Size = tuple[int, int, int]
 
 _tracker: Final = session.tracker
 
 # For each allocation, the latest launch of each kernel that was given it and may signal.
-launched: Final[dict[Allocation, dict[Profile, Footprint]]] = {}
+launched: Final[dict[Allocation, dict[KernelInfo, Footprint]]] = {}
 _sweep_at = 0
 _readers: Final[dict[int, Callable[[bytes], tuple[int, ...]]]] = {}  # by the number of words
 
@@ -44,14 +44,14 @@ class Footprint:
 
     def __init__(
         self,
-        profile: Profile,
+        kernel_info: KernelInfo,
         grid: Size,
         block: Size,
         packed: bytes,
         extents: dict[int, Region | None],
     ) -> None:
         """`extents` has the bytes that some arguments stand for, or None for those to leave out."""
-        self.profile = profile
+        self.kernel_info = kernel_info
         self.grid = grid
         self.block = block
         self.packed = packed
@@ -69,14 +69,16 @@ class Footprint:
 
     def key(self) -> Hashable:
         if self._key is None:
-            kernel, extents = self.profile.analysed, tuple(self.extents.items())
+            kernel, extents = self.kernel_info.analysed, tuple(self.extents.items())
             packed = kernel.essence(self.packed) if kernel else self.packed  # with no time step
-            self._key = self.profile, self.grid, self.block, packed, extents, len(self.pointers)
+            self._key = self.kernel_info, self.grid, self.block, packed, extents, len(self.pointers)
         return self._key
 
     def inference(self) -> Inference:
         if self._inference is None:
-            self._inference = Inference(self.profile, self.launch(), self.addresses(), self.extents)
+            self._inference = Inference(
+                self.kernel_info, self.launch(), self.addresses(), self.extents
+            )
         return self._inference
 
     def addresses(self) -> dict[Root, int]:
@@ -90,13 +92,13 @@ class Footprint:
     def modes(self, whole: Region) -> set[Mode]:
         return self.inference().modes(whole)
 
-    def parts(self, whole: Region, exact: bool) -> list[Part]:
+    def parts(self, whole: Region, exact: bool) -> list[AccessPart]:
         return self.inference().parts(whole, exact)
 
     def accesses(self, action: Action) -> list[Access]:
         """Find the memory that a launch which is being made points to."""
-        profile = self.profile
-        for name, address in profile.code.globals.items():
+        kernel_info = self.kernel_info
+        for name, address in kernel_info.module.globals.items():
             self._add_pointer(name, address)
         offset = 0
         for word in _words(self.packed):
@@ -105,7 +107,7 @@ class Footprint:
                 self._add_pointer(offset, word)
             offset += 8
         for pointer in self.pointers:
-            if profile.may_signal and pointer.allocation is not None:
+            if kernel_info.may_signal and pointer.allocation is not None:
                 _note_launch(pointer.allocation, self)
         return self._by_formulas(action, self.pointers)
 
@@ -122,11 +124,11 @@ class Footprint:
     def _may_be_an_address(self, root: Root, word: int) -> bool:
         if not 1 << 40 <= word < 1 << 48:
             return False
-        is_two_arguments = isinstance(root, int) and root + 4 in (self.profile.offsets or ())
+        is_two_arguments = isinstance(root, int) and root + 4 in (self.kernel_info.offsets or ())
         return not is_two_arguments
 
     def _by_formulas(self, action: Action, pointers: list[_Pointer]) -> list[Access]:
-        kernel = self.profile.analysed
+        kernel = self.kernel_info.analysed
         regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
         accesses: list[Access] = []
         for pointer in pointers:
@@ -140,7 +142,7 @@ class Footprint:
                         region = Region(pointer.address + start, pointer.address + end, steps)
                         access = Access(action, allocation, region, mode, self)
                         if not whole.covers(region):
-                            access.region, access.is_rough = region.within(whole), True
+                            access.region, access.can_be_narrowed = region.within(whole), True
                         if access.region.start < access.region.end:
                             accesses.append(access)
             elif any(each.allocation is allocation for each in accesses):
@@ -167,7 +169,9 @@ class DeclaredFootprint(Footprint):
 
     def __init__(self, launch: Footprint, declared: Access) -> None:
         """The access is to the argument's buffer or slice, or to the rest of its allocation."""
-        super().__init__(launch.profile, launch.grid, launch.block, launch.packed, launch.extents)
+        super().__init__(
+            launch.kernel_info, launch.grid, launch.block, launch.packed, launch.extents
+        )
         self._whole_launch = launch
         self._region, self._mode = declared.region, declared.mode
         start = declared.region.start.to_bytes(8, "little")
@@ -182,12 +186,12 @@ class DeclaredFootprint(Footprint):
         if self._inference is None:
             launch, region, mode = self._whole_launch.launch(), self._region, self._mode
             self._inference = DeclaredInference(
-                self.profile, launch, self.addresses(), region, mode
+                self.kernel_info, launch, self.addresses(), region, mode
             )
         return self._inference
 
     def accesses_like(self, access: Access) -> list[Access]:
-        kernel = self.profile.analysed
+        kernel = self.kernel_info.analysed
         regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
         declared, accesses = self._region, []
         for root, _, start, end, steps in regions or ():
@@ -200,14 +204,14 @@ class DeclaredFootprint(Footprint):
 
     def narrowed(self, access: Access) -> list[Access]:
         accesses = self.accesses_like(access)
-        return _by_bounds(self, access) if accesses[0].is_rough else accesses
+        return _by_bounds(self, access) if accesses[0].can_be_narrowed else accesses
 
 
 def narrowed(access: Access) -> list[Access]:
     """Accesses that hold all that a rough one touches. It takes two rounds at most."""
     footprint = access.footprint
     assert isinstance(footprint, Footprint)
-    if footprint.profile.kernel_if_known() is None:
+    if footprint.kernel_info.kernel_if_known() is None:
         return [access.over(access.region, access.mode, footprint)]
     return footprint.narrowed(access)
 
@@ -231,14 +235,14 @@ def _words(packed: bytes) -> tuple[int, ...]:
 
 
 def _rough(access: Access) -> Access:
-    access.is_rough = True
+    access.can_be_narrowed = True
     return access
 
 
 def _note_launch(allocation: Allocation, footprint: Footprint) -> None:
     global _sweep_at
     is_new = allocation not in launched
-    launched.setdefault(allocation, {})[footprint.profile] = footprint
+    launched.setdefault(allocation, {})[footprint.kernel_info] = footprint
     if is_new and len(launched) > _sweep_at:
         for each in list(launched):
             if each.freed is not None:

@@ -11,8 +11,8 @@ from .._ptx import analysis
 from .._ptx.analysis import ByteSet, Launch, Root, Use
 from .._session.state import session
 from .._tracking import Doubt, Mode, Region
-from .modules import Profile
-from .parts import Part
+from .modules import KernelInfo
+from .parts import AccessPart
 
 MAX_ALIGNMENT_BITS = 21  # of an allocation's start
 
@@ -22,23 +22,23 @@ _NEXT_ALLOCATION = "its pointer may be to before the start of the next allocatio
 class Inference:
     def __init__(
         self,
-        profile: Profile,
+        kernel_info: KernelInfo,
         launch: Launch,
         addresses: Mapping[Root, int],
         extents: Mapping[Any, Region | None],
     ) -> None:
-        self.profile, self._launch = profile, launch
+        self.kernel_info, self._launch = kernel_info, launch
         self._addresses, self._extents = addresses, extents
-        self._bounds: dict[Region, list[Part]] = {}
+        self._bounds: dict[Region, list[AccessPart]] = {}
 
     def modes(self, whole: Region) -> set[Mode]:
-        kernel = self.profile.kernel
+        kernel = self.kernel_info.kernel
         if kernel is None:
-            may_write = any(map(self.profile.may_write, self._roots(whole)))
+            may_write = any(map(self.kernel_info.may_write, self._roots(whole)))
             return {Mode.READ, Mode.WRITE} if may_write else {Mode.READ}
         return {mode for root in self._roots(whole) for mode in self._modes_of(root, kernel)}
 
-    def parts(self, whole: Region, exact: bool) -> list[Part]:
+    def parts(self, whole: Region, exact: bool) -> list[AccessPart]:
         if exact:
             return list(self._parts(whole, exact))
         if whole not in self._bounds:
@@ -49,34 +49,39 @@ class Inference:
         pairs = self._addresses.items()
         return {root: address for root, address in pairs if whole.start <= address < whole.end}
 
-    def _modes_of(self, root: Root, kernel: analysis.Kernel) -> frozenset[Mode]:
-        is_constant = isinstance(root, str) and not self.profile.may_write(root)
+    def _modes_of(self, root: Root, kernel: analysis.KernelAnalysis) -> frozenset[Mode]:
+        is_constant = isinstance(root, str) and not self.kernel_info.may_write(root)
         wild = kernel.wild & {Mode.READ} if is_constant else kernel.wild
         return kernel.roles.get(root, frozenset()) | wild
 
-    def _parts(self, whole: Region, exact: bool) -> Iterator[Part]:
-        profile, kernel = self.profile, self.profile.kernel
+    def _parts(self, whole: Region, exact: bool) -> Iterator[AccessPart]:
+        kernel_info, kernel = self.kernel_info, self.kernel_info.kernel
         roots = self._roots(whole)
         uses = (kernel.footprint if exact else kernel.bounds)(self._launch, roots) if kernel else ()
         for root in roots:
             anywhere = ByteSet.of_region(self._extents.get(root) or whole)
             if kernel is None:
-                vague = {Mode.READ, Mode.WRITE} if profile.may_write(root) else {Mode.READ}
-                reason = f"there is no PTX for it: {profile.problem}"
+                vague = {Mode.READ, Mode.WRITE} if kernel_info.may_write(root) else {Mode.READ}
+                reason = f"there is no PTX for it: {kernel_info.problem}"
             else:
                 vague = set(kernel.wild & self._modes_of(root, kernel))
                 reason = kernel.doubt or ""
             for mode in vague:
-                part = Part(
-                    mode, anywhere, NOTHING, False, Doubt(profile.name, reason), profile.name
+                part = AccessPart(
+                    mode,
+                    anywhere,
+                    NOTHING,
+                    False,
+                    Doubt(kernel_info.name, reason),
+                    kernel_info.name,
                 )
                 yield self._if_near_the_next(part, root, whole)
             for use in uses:
                 if use.root == root and (found := self._part(use, whole, exact)):
                     yield found.unless_signalling()
 
-    def _part(self, use: Use, whole: Region, exact: bool) -> Part | None:
-        address, name = self._addresses[use.root], self.profile.name
+    def _part(self, use: Use, whole: Region, exact: bool) -> AccessPart | None:
+        address, name = self._addresses[use.root], self.kernel_info.name
         # An overrun of a typed slice may still come to light, until the work is done.
         limit = ByteSet.of_region((exact and self._extents.get(use.root)) or whole)
         may = limit if use.may is None else use.may.shifted(address)
@@ -90,10 +95,10 @@ class Inference:
         if not may.span.overlaps(whole):
             return None
         doubt = Doubt(name, use.doubt) if use.doubt else None
-        part = Part(use.mode, may, must, use.happens, doubt, name, use.sync)
+        part = AccessPart(use.mode, may, must, use.happens, doubt, name, use.sync)
         return self._if_near_the_next(part, use.root, whole) if is_loose else part
 
-    def _if_near_the_next(self, part: Part, root: Root, whole: Region) -> Part:
+    def _if_near_the_next(self, part: AccessPart, root: Root, whole: Region) -> AccessPart:
         """For indexes that count from 1, a pointer is to before its own allocation's start."""
         address = self._addresses[root]
         if isinstance(root, str) or self._extents.get(root) or part.must.span.overlaps(whole):
@@ -103,32 +108,32 @@ class Inference:
             session.tracker.find(each) for each in starts if each - address < address - whole.start
         ):
             return part
-        doubt = Doubt(self.profile.name, _NEXT_ALLOCATION)
+        doubt = Doubt(self.kernel_info.name, _NEXT_ALLOCATION)
         return replace(part, must=NOTHING, happens=False, doubt=doubt, may_be_elsewhere=True)
 
 
 class DeclaredInference(Inference):
     def __init__(
         self,
-        profile: Profile,
+        kernel_info: KernelInfo,
         launch: Launch,
         addresses: Mapping[Root, int],
         region: Region,
         mode: Mode,
     ) -> None:
-        super().__init__(profile, launch, addresses, {})
+        super().__init__(kernel_info, launch, addresses, {})
         self._region, self._mode = region, mode
 
     def modes(self, whole: Region) -> set[Mode]:
         return {self._mode}
 
-    def _parts(self, whole: Region, exact: bool) -> Iterator[Part]:
-        kernel = self.profile.kernel_if_known()
+    def _parts(self, whole: Region, exact: bool) -> Iterator[AccessPart]:
+        kernel = self.kernel_info.kernel_if_known()
         roles = kernel.roles if kernel else {}
         inferred_modes = {mode for root in self._addresses for mode in roles.get(root, ())}
         undeclared = {Mode.READ} if self._mode in (Mode.WRITE, Mode.ATOMIC) else set()
         if not (kernel and inferred_modes) or kernel.wild - undeclared:
-            yield Part.exactly(self._mode, ByteSet.of_region(self._region))
+            yield AccessPart.exactly(self._mode, ByteSet.of_region(self._region))
             return
         for use in (kernel.footprint if exact else kernel.bounds)(self._launch, self._addresses):
             if (part := self._part(use, whole, exact)) is None:
@@ -141,7 +146,7 @@ class DeclaredInference(Inference):
                 part = self._certain(part, use.is_placed)
             yield part.unless_signalling()
 
-    def _certain(self, part: Part, is_placed: bool) -> Part:
+    def _certain(self, part: AccessPart, is_placed: bool) -> AccessPart:
         if is_placed:
             return replace(part, must=part.may, happens=True)
         may = part.may

@@ -16,7 +16,7 @@ from .._session import declarations, registry
 from .._session.declarations import Declaration
 from .._session.state import get_backend, session
 from .._system.locks import ForkSafeLock
-from .._tracking import Mode, Place
+from .._tracking import MemorySpace, Mode
 
 MAX_RECIPES = 1024  # compiled, and perhaps not loaded yet
 
@@ -25,7 +25,7 @@ _by_name: Final = declarations.by_name
 _recipes: OrderedDict[bytes, Recipe] = OrderedDict()  # by the digest of the image
 
 
-class Code:
+class ModuleInfo:
     """One module: from a recipe, from PTX as text, or with neither from machine code alone."""
 
     def __init__(self, recipe: Recipe | None = None, ptx: str | None = None) -> None:
@@ -34,8 +34,8 @@ class Code:
         self._ptx = ptx
         self._is_requested = ptx is not None
         self._lock = ForkSafeLock()
-        self._outline: parser.Source | None = None
-        self._analysed: analysis.Module | None = None
+        self._outline: parser.PtxModule | None = None
+        self._analysed: analysis.ModuleAnalysis | None = None
         self.problem: str | None = None  # why there is no PTX, once that is known
         self.variables: dict[str, bool] = {}  # whether each is a `__constant__`
         if ptx is not None:
@@ -47,9 +47,9 @@ class Code:
 
     def track_global(self, module: object, name: str, address: int, size: int) -> None:
         if name not in self.globals:
-            owner = registry.Owner(name)
+            owner = registry.MemoryOwner(name)
             vars(module).setdefault("_safecopy_globals", []).append(owner)
-            registry.register(owner, registry.new_allocation(address, size, Place.DEVICE))
+            registry.register(owner, registry.new_allocation(address, size, MemorySpace.DEVICE))
             self.globals = {**self.globals, name: address}
 
     def prefetch(self) -> None:
@@ -68,34 +68,36 @@ class Code:
                     self.problem = str(error)
             return self._ptx
 
-    def outline(self) -> parser.Source:
+    def outline(self) -> parser.PtxModule:
         """Its PTX, cut into functions. With no PTX, it has none."""
         with self._lock.held():
             if self._outline is None:
-                self._outline = parser.Source(self._text() or "")
+                self._outline = parser.PtxModule(self._text() or "")
             return self._outline
 
-    def parameters_of(self, kernel: str | None) -> list[parser.Parameter] | None:
+    def parameters_of(self, kernel: str | None) -> list[parser.PtxParameter] | None:
         """As its PTX declares them."""
         return arguments.parameters_in(self.outline(), kernel or "")
 
-    def analysed(self) -> analysis.Module | None:
+    def analysed(self) -> analysis.ModuleAnalysis | None:
         with self._lock.held():
             if self._analysed is None and (ptx := self._text()) is not None:
-                self._analysed = analysis.Module(ptx)
+                self._analysed = analysis.ModuleAnalysis(ptx)
             return self._analysed
 
 
-class Profile:
+class KernelInfo:
     """One kernel."""
 
-    def __init__(self, code: Code, name: str | None) -> None:
-        self.code = code
+    def __init__(self, code: ModuleInfo, name: str | None) -> None:
+        self.module = code
         self.name = name
         self.noun = f"the kernel `{name}`" if name else "a kernel"
         self.offsets: tuple[int, ...] | None = None  # of its arguments, from its first launch
         self.problem = code.problem
-        self.analysed: analysis.Kernel | None = None  # `kernel`, once something has needed it
+        self.analysed: analysis.KernelAnalysis | None = (
+            None  # `kernel`, once something has needed it
+        )
         recipe = code.recipe
         self.may_signal = not recipe or any(map(_may_signal, (recipe.source, *recipe.options)))
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
@@ -105,7 +107,7 @@ class Profile:
         )
         self._lock = ForkSafeLock()
 
-    def kernel_if_known(self) -> analysis.Kernel | None:
+    def kernel_if_known(self) -> analysis.KernelAnalysis | None:
         """Its analysis, for a verdict that can do without one."""
         with self._lock.held():
             if self.analysed is None and self.problem is None:
@@ -113,7 +115,7 @@ class Profile:
         return self.analysed
 
     @property
-    def kernel(self) -> analysis.Kernel | None:
+    def kernel(self) -> analysis.KernelAnalysis | None:
         """Its analysis. Ask only to settle a suspected conflict: None makes the run incomplete."""
         if self.kernel_if_known() is None:
             session.coverage.incomplete.add(self._why_incomplete())
@@ -124,31 +126,31 @@ class Profile:
     def has_instruction(self, pattern: re.Pattern[str]) -> bool:
         """In its own PTX, or in that of a function that it may call."""
         if pattern not in self._searches:
-            functions = self.code.outline().reachable_from(self.name or "")
+            functions = self.module.outline().reachable_from(self.name or "")
             self._searches[pattern] = any(pattern.search(each.text) for each in functions)
         return self._searches[pattern]
 
     def _analyse(self) -> None:
-        module = self.code.analysed()
+        module = self.module.analysed()
         kernel = module.kernel(self.name) if module and self.name else None
         if kernel is None:
-            self.problem = self.code.problem or "its PTX cannot be read"
+            self.problem = self.module.problem or "its PTX cannot be read"
         elif self._has_other_offsets_than_its_ptx():
             self.problem = "PTX does not give the offset of a parameter aligned to over 16 bytes"
         else:
             self.analysed = kernel
 
     def _has_other_offsets_than_its_ptx(self) -> bool:
-        parameters = self.code.parameters_of(self.name) or []
+        parameters = self.module.parameters_of(self.name) or []
         assumed = arguments.offsets(arguments.ptx_layout(parameters))
         return not arguments.is_portable(parameters) and assumed != self.offsets
 
     def _why_incomplete(self) -> str:
-        recipe, subject = self.code.recipe, self.noun
+        recipe, subject = self.module.recipe, self.noun
         remedy = "declare what it reads and writes"
         if recipe and not recipe.nvcc:  # one reason for all kernels
             subject, remedy = "kernels", "install nvcc, or declare what they read and write"
-        elif not recipe and self.code.problem:
+        elif not recipe and self.module.problem:
             remedy = f"load it from source or PTX with the hooks installed, or {remedy}"
         return f"races with {subject} could not be decided, because {self.problem}: {remedy}"
 
@@ -167,13 +169,13 @@ class Profile:
     def may_write(self, root: analysis.Root) -> bool:
         """As far as `const` tells."""
         if isinstance(root, str):
-            return not self.code.variables.get(root, False)
+            return not self.module.variables.get(root, False)
         pairs = zip(self.offsets or (), self.parameters or (), strict=False)
         return not any(offset == root and parameter.is_const for offset, parameter in pairs)
 
 
 def recording_recipes(compile_plain: Call) -> Call:
-    """PyCUDA's `compile_plain`, such that `code_in` knows the source of each image."""
+    """PyCUDA's `compile_plain`, such that `module_info_in` knows the source of each image."""
     return recording(compile_plain, _remember)
 
 
@@ -183,11 +185,11 @@ def _remember(image: bytes, recipe: Recipe) -> None:
         _recipes.popitem(last=False)
 
 
-def code_in(buffer: Any) -> Code:
+def module_info_in(buffer: Any) -> ModuleInfo:
     image = buffer.encode() if isinstance(buffer, str) else bytes(buffer)
     is_ptx = b".version" in image and b"\0" not in image.rstrip(b"\0")
     ptx = image.rstrip(b"\0").decode(errors="replace") if is_ptx else None
-    return Code(_recipes.get(hashlib.sha256(image).digest()), ptx)
+    return ModuleInfo(_recipes.get(hashlib.sha256(image).digest()), ptx)
 
 
 @lru_cache(maxsize=1024)
@@ -196,32 +198,34 @@ def _may_signal(text: str) -> bool:
     return bool(re.search(r"(?i)volatile|atomic|asm|__ldcv|__stwt|include(?!\s*<pycuda-)", text))
 
 
-def code_of(module: Any, make: Callable[[], Code] = Code) -> Code:
-    if "_safecopy_code" not in vars(module):
+def module_info_of(module: Any, make: Callable[[], ModuleInfo] = ModuleInfo) -> ModuleInfo:
+    if "_safecopy_module" not in vars(module):
         recipe = vars(module).get("_recipe")  # which the simulator keeps
-        vars(module).setdefault("_safecopy_code", Code(recipe) if recipe else make())
-    code: Code = vars(module)["_safecopy_code"]
+        vars(module).setdefault("_safecopy_module", ModuleInfo(recipe) if recipe else make())
+    code: ModuleInfo = vars(module)["_safecopy_module"]
     return code
 
 
-def introduce(function: Any, module: Any, name: str) -> None:
+def register_function(function: Any, module: Any, name: str) -> None:
     """Note where a function came from. Its module's variables are tracked from now on."""
-    code, loaded = code_of(module), get_backend()
+    code, loaded = module_info_of(module), get_backend()
     for variable in code.variables.keys() - code.globals.keys():
         try:
-            address, size = loaded.plain["Module.get_global"](module, variable)
+            address, size = loaded.unhooked["Module.get_global"](module, variable)
         except loaded.driver.Error:  # the name only looked like a variable's
             continue
         except NotImplementedError:  # the simulator has no memory for it
             session.coverage.unchecked_kernels.add(name)
         else:
             code.track_global(module, variable, address, size)
-    profiles = vars(module).setdefault("_safecopy_profiles", {})
+    profiles = vars(module).setdefault("_safecopy_kernels", {})
     if name not in profiles:
-        profiles.setdefault(name, Profile(code, name))
-    vars(function)["_safecopy_profile"] = profiles[name]
+        profiles.setdefault(name, KernelInfo(code, name))
+    vars(function)["_safecopy_kernel"] = profiles[name]
 
 
-def profile_of(function: Any) -> Profile:
-    profile: Profile | None = getattr(function, "_safecopy_profile", None)
-    return profile or vars(function).setdefault("_safecopy_profile", Profile(Code(), None))
+def kernel_info_of(function: Any) -> KernelInfo:
+    kernel_info: KernelInfo | None = getattr(function, "_safecopy_kernel", None)
+    return kernel_info or vars(function).setdefault(
+        "_safecopy_kernel", KernelInfo(ModuleInfo(), None)
+    )

@@ -12,7 +12,7 @@ WORD = 8  # bytes in the widest flag
 
 
 @dataclass(frozen=True)
-class Part:
+class AccessPart:
     """One mode of access to one allocation, in absolute addresses."""
 
     mode: Mode
@@ -23,11 +23,11 @@ class Part:
     kernel: str | None = None
     sync: Sync = Sync.NONE
     may_be_elsewhere: bool = False  # in another allocation altogether
-    inferred: Part | None = None  # where a declaration claims more bytes than the PTX shows
+    inferred: AccessPart | None = None  # where a declaration claims more bytes than the PTX shows
 
     @staticmethod
-    def exactly(mode: Mode, touched: ByteSet) -> Part:
-        return Part(mode, touched, touched, True)
+    def exactly(mode: Mode, touched: ByteSet) -> AccessPart:
+        return AccessPart(mode, touched, touched, True)
 
     @property
     def is_volatile_or_atomic(self) -> bool:
@@ -43,7 +43,7 @@ class Part:
         is_a_flag = Sync.ATOMIC in self.sync or (Sync.VOLATILE in self.sync and self.is_one_word)
         return Sync.SPIN in self.sync or (self.mode is Mode.READ and is_a_flag)
 
-    def unless_signalling(self) -> Part:
+    def unless_signalling(self) -> AccessPart:
         """Others may rightly touch a flag, and what follows a spin, so no such byte is certain."""
         is_shared = self.is_polled or Sync.AFTER_SPIN in self.sync
         return replace(self, must=NOTHING) if is_shared else self

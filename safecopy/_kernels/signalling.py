@@ -12,27 +12,37 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from .._ptx.analysis import Kernel, Sync
+from .._ptx.analysis import KernelAnalysis, Sync
 from .._session.state import session
-from .._tracking import Access, Action, Allocation, Doubt, DoubtKind, Hazard, Mode, Place, Timeline
+from .._tracking import (
+    Access,
+    Action,
+    Allocation,
+    Doubt,
+    DoubtKind,
+    Hazard,
+    MemorySpace,
+    Mode,
+    StreamState,
+)
 from .footprints import Footprint, launched
-from .modules import Profile
-from .parts import Part
+from .modules import KernelInfo
+from .parts import AccessPart
 
 _SIGNALLING = re.compile(r"\b(atom|red)\.|\.(volatile|cv|wt|relaxed|acquire|release|acq_rel)\b")
 
 # For each stream, the latest tick that a flag which the host has polled can vouch for.
-_polled: WeakKeyDictionary[Timeline, int] = WeakKeyDictionary()
+_polled: WeakKeyDictionary[StreamState, int] = WeakKeyDictionary()
 
 
-def is_no_race(one: Part, other: Part) -> bool:
+def is_no_race(one: AccessPart, other: AccessPart) -> bool:
     """Volatile and atomic accesses to one flag are meant to overlap."""
     if not (one.is_volatile_or_atomic and other.is_volatile_or_atomic):
         return False
     return any(each.is_one_word or each.is_polled for each in (one, other))
 
 
-def doubt_between(one: Part, other: Part) -> Doubt | None:
+def doubt_between(one: AccessPart, other: AccessPart) -> Doubt | None:
     """Why two conflicting parts may be in order, or harmless, by what their own kernels do."""
     for part in (one, other):
         if part.is_polled:
@@ -44,7 +54,7 @@ def doubt_between(one: Part, other: Part) -> Doubt | None:
     return None
 
 
-def doubt_of_a_poll(flag: Part, reader: Part, is_the_host: bool) -> Doubt | None:
+def doubt_of_a_poll(flag: AccessPart, reader: AccessPart, is_the_host: bool) -> Doubt | None:
     """A copy is more often the download of a result, so it takes more to be a poll."""
     if flag.mode is Mode.READ or not flag.sync or reader.kernel:
         return None
@@ -59,9 +69,9 @@ def doubt_of_a_poll(flag: Part, reader: Part, is_the_host: bool) -> Doubt | None
 
 
 def note_poll(signal: Action) -> None:
-    if signal.timeline:
-        for timeline, tick in {**signal.behind.as_dict(), signal.timeline: signal.tick}.items():
-            _polled[timeline] = max(tick, _polled.get(timeline, 0))
+    if signal.stream:
+        for stream, tick in {**signal.ordered_after.as_dict(), signal.stream: signal.tick}.items():
+            _polled[stream] = max(tick, _polled.get(stream, 0))
 
 
 class _Given(NamedTuple):
@@ -74,11 +84,14 @@ class _Given(NamedTuple):
     def launches(self) -> Iterator[Access]:
         for access in self.accesses:
             footprint = access.footprint
-            if isinstance(footprint, Footprint) and footprint.profile is self.footprint.profile:
+            if (
+                isinstance(footprint, Footprint)
+                and footprint.kernel_info is self.footprint.kernel_info
+            ):
                 yield access
 
-    def parts(self) -> list[Part]:
-        is_known = _kernel_if_signalling(self.footprint.profile) is not None
+    def parts(self) -> list[AccessPart]:
+        is_known = _kernel_if_signalling(self.footprint.kernel_info) is not None
         return self.footprint.parts(self.allocation.region, exact=False) if is_known else []
 
 
@@ -89,10 +102,12 @@ class OtherLaunches:
         """`action` is the one being checked, and so not yet in flight."""
         self._given: list[_Given] = []
         for allocation, footprints in list(launched.items()):
-            if chosen := [each for each in list(footprints.values()) if _may_signal(each.profile)]:
+            if chosen := [
+                each for each in list(footprints.values()) if _may_signal(each.kernel_info)
+            ]:
                 accesses = session.tracker.in_flight(allocation, allocation.region)
-                if action.batch:
-                    accesses += action.batch.near(
+                if action.graph:
+                    accesses += action.graph.near(
                         action, allocation.history, allocation.region, Mode.FREE
                     )
                 self._given += (_Given(allocation, each, accesses) for each in chosen)
@@ -102,7 +117,7 @@ class OtherLaunches:
         if _is_polled(first):
             return Doubt(None, "the host has polled a flag since the first", DoubtKind.SIGNALLING)
         for given in self._given:
-            name = given.footprint.profile.name
+            name = given.footprint.kernel_info.name
             if _holds_back_only_one(given, hazard):
                 return _doubt(name, "waits for a flag ahead of one of the two")
             if _may_have_passed_on(given, first):
@@ -120,7 +135,7 @@ def _holds_back_only_one(given: _Given, hazard: Hazard) -> bool:
     own = hazard.first.origin, hazard.second.origin
     others = (each.action for each in given.launches() if each.origin not in own)
     is_between = any(_follows(first, each) != _follows(second, each) for each in others)
-    kernel = _kernel_if_signalling(given.footprint.profile) if is_between else None
+    kernel = _kernel_if_signalling(given.footprint.kernel_info) if is_between else None
     return kernel is not None and kernel.spins
 
 
@@ -134,19 +149,19 @@ def _may_have_passed_on(given: _Given, first: Action) -> bool:
     )
     launches = [each.action for each in given.launches()]
     # A blocking copy is a wait too, which covers `first` unless its stream is non-blocking.
-    has_copied = not launches and first.timeline is not None and not first.timeline.blocking
+    has_copied = not launches and first.stream is not None and not first.stream.blocking
     may_be_over = has_waited or has_copied or any(map(_is_polled, launches))
     return may_be_over and any(Sync.SPIN in part.sync for part in given.parts())
 
 
 def _spins_on_host_memory(given: _Given) -> bool:
-    is_on_the_host = given.allocation.place is not Place.DEVICE
+    is_on_the_host = given.allocation.space is not MemorySpace.DEVICE
     return is_on_the_host and any(Sync.SPIN in part.sync for part in given.parts())
 
 
 def _tells_the_host(given: _Given, first: Action) -> bool:
     """The host can poll its own memory unseen, as through `ctypes`."""
-    if given.allocation.place is Place.DEVICE:
+    if given.allocation.space is MemorySpace.DEVICE:
         return False
     return any(_follows(each.action, first) for each in given.launches()) and any(
         Sync.AFTER_FENCE in part.sync or (part.mode is Mode.WRITE and part.is_one_word)
@@ -157,24 +172,24 @@ def _tells_the_host(given: _Given, first: Action) -> bool:
 
 def _follows(action: Action, earlier: Action) -> bool:
     """Or is the same action."""
-    return bool(earlier.timeline) and action.serial >= earlier.serial and action.follows(earlier)
+    return bool(earlier.stream) and action.serial >= earlier.serial and action.follows(earlier)
 
 
 def _is_polled(action: Action) -> bool:
-    return action.timeline is not None and action.tick <= _polled.get(action.timeline, -1)
+    return action.stream is not None and action.tick <= _polled.get(action.stream, -1)
 
 
-def _may_signal(profile: Profile) -> bool:
-    if kernel := profile.analysed:
+def _may_signal(kernel_info: KernelInfo) -> bool:
+    if kernel := kernel_info.analysed:
         return kernel.has_volatile_or_atomic_accesses
-    return profile.may_signal
+    return kernel_info.may_signal
 
 
-def _kernel_if_signalling(profile: Profile) -> Kernel | None:
+def _kernel_if_signalling(kernel_info: KernelInfo) -> KernelAnalysis | None:
     """A search of its PTX spares a report the analysis of each kernel that cannot signal."""
-    if profile.analysed is None and not profile.has_instruction(_SIGNALLING):
+    if kernel_info.analysed is None and not kernel_info.has_instruction(_SIGNALLING):
         return None
-    return profile.kernel_if_known()
+    return kernel_info.kernel_if_known()
 
 
 def _doubt(kernel: str | None, does: str) -> Doubt:

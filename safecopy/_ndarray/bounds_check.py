@@ -18,22 +18,22 @@ _NDARRAY: Final = np.ndarray
 _tracker: Final = session.tracker
 
 
-def is_clear(array: Any, allocation: Allocation | None, mode: Mode, key: Any = None) -> bool:
+def is_safe(array: Any, allocation: Allocation | None, mode: Mode, key: Any = None) -> bool:
     """For the array; or if `key` is a basic index, for only that part of it."""
-    if allocation is None or _tracker.is_quiet(allocation, mode):
+    if allocation is None or _tracker.is_allocation_safe(allocation, mode):
         return True
     if key is not None and index_kinds.is_element(key, array.ndim):
         start = address_of(array) + index_kinds.offset_of(array, key)
-        return _tracker.is_clear(allocation, start, start + array.itemsize, mode)
+        return _tracker.is_range_safe(allocation, start, start + array.itemsize, mode)
     if key is not None and index_kinds.is_basic(key):
         array = array.view(_NDARRAY)[key]
     start = address_of(array)
     if array.flags.forc:
-        return _tracker.is_clear(allocation, start, start + array.nbytes, mode)
+        return _tracker.is_range_safe(allocation, start, start + array.nbytes, mode)
     end: int = start + array.itemsize
     shape: tuple[int, ...] = array.shape
     strides: tuple[int, ...] = array.strides
     for axis in range(len(shape)):
         reach = strides[axis] * (shape[axis] - 1)
         start, end = start + min(reach, 0), end + max(reach, 0)
-    return _tracker.is_clear(allocation, start, end, mode)
+    return _tracker.is_range_safe(allocation, start, end, mode)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._tracking import Mode
 from . import index_kinds
-from .full_check import Call, Checked
+from .full_check import CallArguments, CheckedArray
 from .host_accesses import check
 from .lookalikes import Lookalike
 from .rules import READ, reads
@@ -20,7 +20,7 @@ from .selections import flat, flat_size
 TrackedArray = Any  # the class in `tracked`, which is built on this module
 
 
-class Flat(Checked, metaclass=Lookalike, of=np.flatiter):
+class Flat(CheckedArray, metaclass=Lookalike, of=np.flatiter):
     """Stands in for `numpy.flatiter`, which cannot be subclassed."""
 
     def __init__(self, array: TrackedArray) -> None:
@@ -51,13 +51,13 @@ class Flat(Checked, metaclass=Lookalike, of=np.flatiter):
         return next(self._iterator)
 
     def __getitem__(self, key: Any) -> Any:
-        call = Call()
+        call = CallArguments()
         key = call.unwrap(key)
         check(call.touches + self.base._touch_flat(Mode.READ, key))
         return self._iterator[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        call = Call()
+        call = CallArguments()
         (key, value), _ = call.unwrap_all((key, value), {})
         used = reads(lambda array: flat(array, slice(flat_size(self.base, key))))
         call.assign(iter([(value, used)]), READ)

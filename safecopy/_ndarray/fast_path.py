@@ -15,7 +15,7 @@ import numpy as np
 
 from .._tracking import Mode
 from . import full_check, index_kinds, roles
-from .bounds_check import is_clear
+from .bounds_check import is_safe
 from .host_accesses import check
 from .results import rewrap
 from .warning_frames import call_for_caller
@@ -27,7 +27,7 @@ MAX_ITEMS: Final = 16  # in a sequence that is searched for arrays here
 _READ: Final = Mode.READ
 _WRITE: Final = Mode.WRITE
 _NDARRAY: Final = np.ndarray
-_CHECKED: Final = full_check.Checked
+_CHECKED: Final = full_check.CheckedArray
 _CONTAINERS: Final = (list, tuple, deque)
 _NUMBERS: Final = (int, float, np.number, complex)
 
@@ -39,7 +39,7 @@ def _plain(value: Any, mode: Mode) -> Any:
         return value
     if isinstance(value, _CHECKED):
         array: Any = value if isinstance(value, _NDARRAY) else value._tracked()
-        return array.view(_NDARRAY) if is_clear(array, array._safecopy, mode) else UNCLEAR
+        return array.view(_NDARRAY) if is_safe(array, array._safecopy, mode) else UNCLEAR
     if isinstance(value, _CONTAINERS) and not _are_numbers(value):
         return UNCLEAR
     return value
@@ -51,7 +51,7 @@ def _are_numbers(values: Any) -> bool:
 
 def to_assign(array: Any, key: Any, value: Any) -> Any:
     """The plain `value`, if `array[key] = value` can be no hazard. Otherwise `UNCLEAR`."""
-    if index_kinds.is_basic(key) and is_clear(array, array._safecopy, _WRITE, key):
+    if index_kinds.is_basic(key) and is_safe(array, array._safecopy, _WRITE, key):
         return _plain(value, _READ)
     return UNCLEAR
 
@@ -116,7 +116,7 @@ def method_for(method: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*args: Any, **kwargs: Any) -> Any:
         nonlocal known
         if known is None:
-            known = roles.Function.of(method, True)
+            known = roles.NumpyFunction.of(method, True)
         return _run(method, known, args, kwargs, None)
 
     checked.__name__, checked.__doc__ = method.__name__, method.__doc__
@@ -151,7 +151,7 @@ def _add_numpys_hooks() -> None:
         return _run_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(array: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _run(function, roles.Function.of(function, False), args, kwargs, array)
+        return _run(function, roles.NumpyFunction.of(function, False), args, kwargs, array)
 
     _CHECKED.__array_ufunc__, _CHECKED.__array_function__ = __array_ufunc__, __array_function__
 

@@ -13,7 +13,7 @@ import numpy as np
 from .._observers import debug_mode
 from .._tracking import Mode
 from . import numpy_functions, roles
-from .host_accesses import Touch, check, is_quiet
+from .host_accesses import HostAccess, check, is_allocation_safe
 from .results import rewrap
 from .rules import READ, UNTOUCHED, Role, Roles
 from .warning_frames import call_for_caller
@@ -25,7 +25,7 @@ MAX_NESTING = 64  # NumPy's own limit on dimensions
 _CONTAINERS = (list, tuple, deque)
 
 
-class Checked:
+class CheckedArray:
     """Something that NumPy may be given, and whose memory is tracked."""
 
     __slots__ = ()
@@ -37,23 +37,23 @@ class Checked:
         raise NotImplementedError
 
 
-class Call:
+class CallArguments:
     """The checked arrays among one call's arguments."""
 
     __slots__ = ("originals", "touches")
 
     def __init__(self) -> None:
-        self.touches: list[Touch] = []
-        self.originals: list[tuple[Any, Checked]] = []
+        self.touches: list[HostAccess] = []
+        self.originals: list[tuple[Any, CheckedArray]] = []
 
     def unwrap(self, value: Any, role: Role = READ, depth: int = 0) -> Any:
         """`value` with plain views in place of its checked arrays, which are noted as touched."""
-        if isinstance(value, Checked):
+        if isinstance(value, CheckedArray):
             tracked = value._tracked()
             plain = tracked.view(np.ndarray)
             self.originals.append((plain, value))
             if role.mode:
-                self.touches.append(Touch(plain, tracked._safecopy, role.mode, role.elements))
+                self.touches.append(HostAccess(plain, tracked._safecopy, role.mode, role.elements))
             return plain
         if isinstance(value, _CONTAINERS) and depth < MAX_NESTING and _may_hold_checked(value):
             items = [self.unwrap(each, role, depth + 1) for each in value]
@@ -78,7 +78,7 @@ class Call:
             allocation = original._tracked()._safecopy
             for role in by_view.get(id(plain), (default,)):
                 if role.mode:
-                    self.touches.append(Touch(plain, allocation, role.mode, role.elements))
+                    self.touches.append(HostAccess(plain, allocation, role.mode, role.elements))
 
     def tracking(self, callback: Callable[..., Any]) -> Callable[..., Any]:
         """`callback`, to be given tracked views. NumPy copies a view that it returns."""
@@ -86,7 +86,7 @@ class Call:
         def tracked(*args: Any, **kwargs: Any) -> Any:
             kwargs = {name: rewrap(each, self.originals) for name, each in kwargs.items()}
             args = tuple(rewrap(each, self.originals) for each in args)
-            returned = Call()
+            returned = CallArguments()
             result = returned.unwrap(callback(*args, **kwargs))
             check(returned.touches)
             return result
@@ -96,29 +96,31 @@ class Call:
 
 def _may_hold_checked(values: Collection[Any]) -> bool:
     kinds = set(map(type, values))
-    if np.ndarray in kinds and any(map(isinstance, values, repeat(Checked))):
+    if np.ndarray in kinds and any(map(isinstance, values, repeat(CheckedArray))):
         return True  # a set keeps only one of `np.ndarray` and `TrackedArray`, which are equal
-    return any(issubclass(kind, Checked | list | tuple) for kind in kinds)
+    return any(issubclass(kind, CheckedArray | list | tuple) for kind in kinds)
 
 
 def run_ufunc(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
-    call = Call()
+    call = CallArguments()
     plain, options = call.unwrap_all(inputs, options)
     call.assign(roles.of_ufunc(ufunc, method, plain, options), READ)
     apply = partial(call_for_caller, getattr(ufunc, method), plain, options)
     return rewrap(_call_checked(apply, check(call.touches)), call.originals, views=False)
 
 
-def run(function: Any, known: roles.Function, args: Any, kwargs: Any, dispatched_on: Any) -> Any:
+def run(
+    function: Any, known: roles.NumpyFunction, args: Any, kwargs: Any, dispatched_on: Any
+) -> Any:
     """Call a NumPy function; or with nothing that it was dispatched on, a method of ndarray."""
-    call = Call()
+    call = CallArguments()
     plain, keywords = call.unwrap_all(args, kwargs)
     if not call.originals and known.name not in numpy_functions.TAKE_LIKE:
         # It is in a container that we cannot rebuild, so calling again would only come back here.
         call.unwrap(dispatched_on, UNTOUCHED)
         function = getattr(function, "_implementation", function)
     apply = partial(call_for_caller, function, plain, keywords)
-    if all(is_quiet(original._tracked()._safecopy) for _, original in call.originals):
+    if all(is_allocation_safe(original._tracked()._safecopy) for _, original in call.originals):
         return rewrap(apply(), call.originals)
 
     if known.calls_back:
@@ -129,14 +131,14 @@ def run(function: Any, known: roles.Function, args: Any, kwargs: Any, dispatched
     is_valid = not any(touch.allocation and touch.allocation.freed for touch in call.touches)
     if known.name in numpy_functions.VIEW_OR_COPY and only_reads and is_valid:
         # Only the result shows which it was. A read changes nothing, so refusing it after is safe.
-        result = debug_mode.excused(apply)
+        result = debug_mode.call_unguarded(apply)
         check((touch for touch in call.touches if _was_read(touch, result)), known.doubt)
     else:
         result = _call_checked(apply, check(call.touches, known.doubt))
     return rewrap(result, call.originals)
 
 
-def _was_read(touch: Touch, result: Any) -> bool:
+def _was_read(touch: HostAccess, result: Any) -> bool:
     outputs = result if isinstance(result, list | tuple) else [result]
     is_viewed = any(np.may_share_memory(touch.array, output) for output in outputs)
     return not is_viewed and any(map(np.size, outputs))
@@ -144,4 +146,4 @@ def _was_read(touch: Touch, result: Any) -> bool:
 
 def _call_checked(apply: Callable[[], Any], is_partial: bool) -> Any:
     """NumPy may load elements that it then discards, which a page guard must not report."""
-    return debug_mode.excused(apply) if is_partial else apply()
+    return debug_mode.call_unguarded(apply) if is_partial else apply()

@@ -17,11 +17,11 @@ from .._observers import debug_mode
 from .._ptx.analysis import ByteSet
 from .._session.state import session
 from .._submit import operations
-from .._tracking import Access, Allocation, Certainty, Doubt, Hazard, Kind, Mode, Region
+from .._tracking import Access, Allocation, Certainty, Doubt, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
-from .._verdicts.kernel_conflicts import Selected
+from .._verdicts.kernel_conflicts import SelectedBytes
 from .._verdicts.policy import judge
-from .bounds_check import is_clear
+from .bounds_check import is_safe
 from .selections import Selection, regions
 
 
@@ -33,17 +33,17 @@ class Share(Enum):
 
 
 @dataclass(slots=True)
-class Touch:
+class HostAccess:
     array: NDArray[Any]
     allocation: Allocation | None
     mode: Mode
     elements: Selection | Share | None = None  # None for all of them
 
 
-is_quiet = session.tracker.is_quiet
+is_allocation_safe = session.tracker.is_allocation_safe
 
 
-def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
+def check(touches: Iterable[HostAccess], doubt: Doubt | None = None) -> bool:
     """Check the touches of one call together, so that its report names the latest conflict.
 
     True if the call goes ahead on part of an array whose other elements may be in flight.
@@ -51,7 +51,7 @@ def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
     touches = [
         touch
         for touch in touches
-        if not is_clear(touch.array, touch.allocation, touch.mode) and touch.array.size
+        if not is_safe(touch.array, touch.allocation, touch.mode) and touch.array.size
     ]
     if not touches:
         return False
@@ -77,7 +77,7 @@ def check(touches: Iterable[Touch], doubt: Doubt | None = None) -> bool:
         hazards = session.tracker.check(action, accesses) or []
         judge(sorted(hazards + possible, key=precedence))
         if session.observer:
-            session.observer.overlook(hazards)
+            session.observer.mark_reported(hazards)
     else:
         operations.check_host(action, accesses)
     return is_partial
@@ -92,7 +92,7 @@ def _certain(
         return whole if is_certain else None
     try:
         # The index may be in flight itself, which is for its own touch to report.
-        return debug_mode.excused(partial(_narrowed, array, elements, rivals))
+        return debug_mode.call_unguarded(partial(_narrowed, array, elements, rivals))
     except IndexError:
         return []  # NumPy is about to refuse the index, in its own words
     except (OverflowError, TypeError, ValueError):
@@ -124,7 +124,7 @@ def _narrowed(array: NDArray[Any], selection: Selection, rivals: list[Hazard]) -
     accesses, selected = [], []
     for runs in selection(array):
         if uncertain:
-            selected.append(byte_runs.tidy([runs]))
+            selected.append(byte_runs.merge_runs([runs]))
         meetings = [(rival, _run_that_meets(rival, runs)) for rival in unmet]
         accesses += [rival.second.over(run, rival.second.mode) for rival, run in meetings if run]
         unmet = [rival for rival, run in meetings if not run]
@@ -132,19 +132,19 @@ def _narrowed(array: NDArray[Any], selection: Selection, rivals: list[Hazard]) -
             break
     if uncertain and (touched := ByteSet.of_parts(selected, [])):
         accesses.append(
-            uncertain.second.over(touched.span, uncertain.second.mode, Selected(touched))
+            uncertain.second.over(touched.span, uncertain.second.mode, SelectedBytes(touched))
         )
     return accesses
 
 
 def _run_that_meets(rival: Hazard, runs: byte_runs.Runs) -> Region | None:
     (starts, ends), other = runs, rival.first.region
-    if rival.kind is Kind.OUT_OF_BOUNDS:
+    if rival.kind is HazardKind.OUT_OF_BOUNDS:
         span = Region(int(starts.min()), int(ends.max()))
         return None if other.covers(span) else span
     if not np.count_nonzero((starts < other.end) & (ends > other.start)):
         return None  # which spares the sort
-    starts, ends = byte_runs.tidy([runs])
+    starts, ends = byte_runs.merge_runs([runs])
     if meeting := byte_runs.region_meets_runs(other, (starts, ends)):
         at = ends.searchsorted(meeting.start, "right")
         return Region(int(starts[at]), int(ends[at]))

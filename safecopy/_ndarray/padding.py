@@ -45,7 +45,7 @@ def allocate(
     if skew and not pooled:
         _shift_device_pointer(block.base, skew)
     array = np.ndarray(sizes, dtype, block, skew, order=order).view(TrackedArray)
-    array._base, array._safecopy_slack = block.base, padded - size
+    array._base, array._safecopy_padding = block.base, padded - size
     return array
 
 

@@ -35,7 +35,7 @@ _CLASSIFYING = (np.isnan, np.isinf, np.isfinite)  # for integers the answer is f
 
 
 @dataclass(frozen=True)
-class Function:
+class NumpyFunction:
     """A NumPy function or an ndarray method."""
 
     name: str
@@ -47,7 +47,7 @@ class Function:
 
     @staticmethod
     @lru_cache(maxsize=1024)
-    def of(function: Callable[..., Any], is_method: bool) -> Function:
+    def of(function: Callable[..., Any], is_method: bool) -> NumpyFunction:
         name = own = (
             f"ndarray.{function.__name__}" if is_method else numpy_functions.name_of(function)
         )
@@ -69,7 +69,7 @@ class Function:
             written |= {0, *parameters[:1]}
         written |= {position for position, each in enumerate(parameters) if each in written}
         doubt, calls_back = Doubt(None, reason), name in numpy_functions.CALL_BACK
-        return Function(name, parameters, default, doubt, frozenset(written), calls_back)
+        return NumpyFunction(name, parameters, default, doubt, frozenset(written), calls_back)
 
     @property
     def is_known(self) -> bool:

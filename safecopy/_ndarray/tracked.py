@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from .._system.frames import is_own
 from .._tracking import Allocation, Mode
 from . import index_kinds, selections
-from .bounds_check import is_clear
+from .bounds_check import is_safe
 from .elements import Flat, record
 from .fast_path import UNCLEAR, method_for, operator_for, to_assign
-from .full_check import Call, Checked
-from .host_accesses import Share, Touch, check, is_quiet
+from .full_check import CallArguments, CheckedArray
+from .host_accesses import HostAccess, Share, check, is_allocation_safe
 from .lookalikes import Lookalike
 from .selections import Selection
 
@@ -69,11 +69,11 @@ def _of_the_allocation(name: str) -> property:
     return property(method)
 
 
-class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):
+class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray):
     __slots__ = ("__dict__", "_base", "_safecopy")
     __dict__ = _PrivateDict()
     _safecopy: Allocation | None
-    _safecopy_slack = 0  # bytes of padding after it
+    _safecopy_padding = 0  # bytes of padding after it
     _base: Any
     _numpy_base: Any = np.ndarray.base
     _baseclass = np.ndarray  # the class that `numpy.ma` prints and pickles as a masked array's data
@@ -108,12 +108,16 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):
 
     def _touch(
         self, mode: Mode, key: Any = ..., elements: Selection | Share | None = None
-    ) -> list[Touch]:
-        if is_clear(self, self._safecopy, mode, key):
+    ) -> list[HostAccess]:
+        if is_safe(self, self._safecopy, mode, key):
             return []
         if index_kinds.is_basic(key):
-            return [Touch(index_kinds.view_at(_plain(self), key), self._safecopy, mode, elements)]
-        return [Touch(_plain(self), self._safecopy, mode, partial(selections.indexed, key=key))]
+            return [
+                HostAccess(index_kinds.view_at(_plain(self), key), self._safecopy, mode, elements)
+            ]
+        return [
+            HostAccess(_plain(self), self._safecopy, mode, partial(selections.indexed, key=key))
+        ]
 
     @property
     def base(self) -> Any:
@@ -123,14 +127,14 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):
     def __getitem__(self, key: Any) -> Any:
         if type(key) is not slice:
             if index_kinds.is_element(key, self.ndim):
-                if not is_quiet(allocation := self._safecopy):
-                    if not is_clear(self, allocation, _READ, key):
+                if not is_allocation_safe(allocation := self._safecopy):
+                    if not is_safe(self, allocation, _READ, key):
                         check(self._touch(_READ, key))
                     if self.dtype.names:
                         return record(self._track(index_kinds.view_at(_plain(self), key)))
                 return _getitem(self, key)
             if not index_kinds.is_basic(key):
-                call = Call()
+                call = CallArguments()
                 key = call.unwrap(key)
                 check(call.touches + self._touch(_READ, key))
                 return _plain(self)[key]
@@ -139,13 +143,13 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if (plain := to_assign(self, key, value)) is UNCLEAR:
-            call = Call()
+            call = CallArguments()
             key, plain = call.unwrap(key), call.unwrap(value)
             check(call.touches + self._touch(Mode.WRITE, key))
         self.view(_NDARRAY)[key] = plain
 
     def item(self, *index: Any) -> Any:
-        if not is_quiet(self._safecopy):
+        if not is_allocation_safe(self._safecopy):
             key = index[0] if len(index) == 1 else index
             is_flat = not isinstance(key, tuple)
             check(self._touch_flat(_READ, key) if is_flat else self._touch(_READ, key))
@@ -161,7 +165,7 @@ class TrackedArray(Checked, np.ndarray, metaclass=Lookalike, of=np.ndarray):
     def setfield(self, val: Any, dtype: Any, offset: Any = 0) -> None:
         self.getfield(dtype, offset)[...] = val
 
-    def _touch_flat(self, mode: Mode, key: Any) -> list[Touch]:
+    def _touch_flat(self, mode: Mode, key: Any) -> list[HostAccess]:
         if index_kinds.is_integer(key) and -self.size <= key < self.size:
             index = key if self.ndim == 1 else np.unravel_index(key % self.size, self.shape)
             return self._touch(mode, index)

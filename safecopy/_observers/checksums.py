@@ -9,7 +9,7 @@ import zlib
 import numpy as np
 
 from .._session.state import get_backend
-from .._tracking import Access, Place, Region
+from .._tracking import Access, MemorySpace, Region
 from . import devices
 from .in_flight import Entry
 
@@ -55,7 +55,10 @@ class Checksums:
         return changed
 
     def _add(self, entry: Entry, region: Region) -> None:
-        if entry.access.allocation.place is not Place.MANAGED or devices.can_read_managed_memory():
+        if (
+            entry.access.allocation.space is not MemorySpace.MANAGED
+            or devices.can_read_managed_memory()
+        ):
             new = _Sum(entry, region)
             for cell in new.cells:  # first, so that after an interrupt a write still finds it
                 self._by_cell.setdefault(cell, {})[new] = None

@@ -34,7 +34,7 @@ MAX_PUT_OFF = 10_000  # interruptions that find no place to raise, before the ne
 # A hazard is not raised in a frame of these packages.
 _BYSTANDERS = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"} - {"__main__"}
 
-_exclusion = session.tracker.exclusion
+_exclusion = session.tracker.step_lock
 _lock = ForkSafeLock()
 _active: Guards | None = None
 _put_off = 0
@@ -71,11 +71,11 @@ def stop() -> None:
     global _active
     if ours := _active:
         session.tracker.watch(None)
-        session.tracker.exclusively(ours.lift_all)
+        session.tracker.with_lock(ours.lift_all)
         _active = None
 
 
-def excused(call: Callable[[], Result]) -> Result:
+def call_unguarded(call: Callable[[], Result]) -> Result:
     """Call the driver, which may touch guarded pages on the device's behalf."""
     handler = _active.handler if _active else None
     if handler is None:
@@ -91,7 +91,7 @@ def _as_the_device(work: Callable[[], Result]) -> Result:
     """The simulator's queued work can run in any call, and has the host's own page tables."""
     if _active and _active.handler:
         _active.handler.step_in()
-    return excused(work)
+    return call_unguarded(work)
 
 
 def prepare(action: Action, accesses: list[Access]) -> None:
@@ -104,7 +104,7 @@ def report(can_raise: bool = True) -> None:
     if _exclusion.postponed and _judge_later(ours) and can_raise:
         return
     if ours.alarm.value and ours.handler:
-        session.tracker.exclusively(ours.collect)
+        session.tracker.with_lock(ours.collect)
         ours.handler.close_opened()
     if ours.catches.unreported:
         _judge_all(ours, can_raise)
@@ -155,28 +155,28 @@ def _judge_all(ours: Guards, can_raise: bool) -> None:
         raise first
 
 
-def conclude(can_raise: bool) -> None:
+def report_final(can_raise: bool) -> None:
     """At the end of a test or of the program: report what even a wait would have shown."""
     if _active:
-        session.tracker.exclusively(_active.verify)
+        session.tracker.with_lock(_active.verify)
         report(can_raise)
 
 
-def overlook(hazards: Sequence[Hazard]) -> None:
+def mark_reported(hazards: Sequence[Hazard]) -> None:
     definite = [each for each in hazards if each.certainty is Certainty.DEFINITE]
-    session.tracker.exclusively((_active or _start()).overlook, definite)
+    session.tracker.with_lock((_active or _start()).mark_reported, definite)
 
 
 @contextmanager
-def exempt() -> Iterator[None]:
+def unchecked_block() -> Iterator[None]:
     """Let this thread's accesses through.
 
     Only lifting the guards lets its system calls through too, but other threads need them up.
     """
     ours = _active or _start()
-    session.tracker.exclusively(ours.verify)
+    session.tracker.with_lock(ours.verify)
     with ExitStack() as undo:
-        undo.callback(session.tracker.exclusively, ours.checksums.verify)
+        undo.callback(session.tracker.with_lock, ours.checksums.verify)
         if handler := ours.handler:
             handler.excuse()
             undo.callback(handler.stop_excusing)
@@ -193,7 +193,7 @@ def _interrupt() -> None:
         _put_off = 0
     elif _can_raise_in(sys._getframe().f_back):
         _put_off = 0
-        session.tracker.exclusively(ours.collect)
+        session.tracker.with_lock(ours.collect)
         if ours.catches.unreported or not ours.catches.is_looping:
             report()
     elif _put_off < MAX_PUT_OFF:
@@ -223,9 +223,7 @@ def _can_raise_in(frame: FrameType | None) -> bool:
 def explain(error: BaseException) -> BaseException:
     """The hazard, if this is a system call's failure on a guarded page; and otherwise the error."""
     if _active and isinstance(error, OSError) and system_calls.could_be_ours(error):
-        return (
-            system_calls.explain(error, session.tracker.exclusively(list, _active.recent)) or error
-        )
+        return system_calls.explain(error, session.tracker.with_lock(list, _active.recent)) or error
     return error
 
 
@@ -247,7 +245,7 @@ def _at_exit() -> None:
             session.coverage.never_waited.add(f"{action.noun} at {Location.of(action.site)}")
     try:
         with variable_names.searching([dict(vars(sys.modules["__main__"]))]):
-            conclude(can_raise=True)
+            report_final(can_raise=True)
     except HazardError as error:  # which has nowhere left to go
         sys.excepthook(type(error), error.with_traceback(None), None)
         fault_handler.exit_with(HAZARD_STATUS)

@@ -10,7 +10,7 @@ from mmap import PAGESIZE
 from .._reports.sources import Location
 from .._session import sites
 from .._session.state import session
-from .._tracking import Access, Action, ActionKind, Hazard, Kind, Mode, Region, Site
+from .._tracking import Access, Action, ActionKind, CallSite, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
 from .checksums import Change
 from .fault_handler import Fault
@@ -42,7 +42,9 @@ class Catches:
         hazards = [
             Hazard(kind, first, second)
             for first in (*session.tracker.in_flight(allocation, byte), *dropped)
-            if first.action not in newer and not first.action.exempt and first.region.overlaps(byte)
+            if first.action not in newer
+            and not first.action.is_unchecked
+            and first.region.overlaps(byte)
             if (kind := conflict(first.mode, mode))
         ]
         # A thread that runs no Python can go on faulting while the main thread's line moves on.
@@ -63,12 +65,12 @@ class Catches:
             action = Action("something on the host", sites.here(), kind=ActionKind.CHANGED_CHECKSUM)
             second = Access(action, first.allocation, region, Mode.WRITE)
             if self._hear(first, action.site) == 1:
-                self.unreported.append([Hazard(Kind.WRITE_AFTER_READ, first, second)])
+                self.unreported.append([Hazard(HazardKind.WRITE_AFTER_READ, first, second)])
 
-    def overlook(self, hazard: Hazard) -> None:
+    def mark_reported(self, hazard: Hazard) -> None:
         self._hear(hazard.first, hazard.second.action.site)
 
-    def _hear(self, first: Access, site: Site | None) -> int:
+    def _hear(self, first: Access, site: CallSite | None) -> int:
         """How often this line has now met this access."""
         key = first.action.serial, Location.of(site) if site else None
         count = self._heard[key] = self._heard.get(key, 0) + 1
@@ -80,10 +82,10 @@ class Catches:
 def _shared_checksum(access: Access) -> object:
     """The same for all the accesses that may have been joined, and so have one checksum."""
     action, page = access.action, access.region.start // PAGESIZE
-    return action.timeline, action.marks, action.site, access.allocation, page
+    return action.stream, action.sync_points, action.site, access.allocation, page
 
 
-def _action_of(fault: Fault, site: Site | None) -> Action:
+def _action_of(fault: Fault, site: CallSite | None) -> Action:
     is_main = fault.thread == threading.main_thread().ident
     if fault.is_system_call:
         noun, kind = "a system call", ActionKind.SYSTEM_CALL

@@ -11,7 +11,7 @@ from mmap import PAGESIZE
 from .._kernels.footprints import Footprint
 from .._session.state import session
 from .._system.c_libraries import BuildError
-from .._tracking import Access, Action, Allocation, Changes, Hazard, Mode, Place, Region
+from .._tracking import Access, Action, Allocation, Changes, Hazard, MemorySpace, Mode, Region
 from . import devices, pages, system_calls
 from .checksums import Checksums
 from .detections import Catches
@@ -49,8 +49,8 @@ class Guards:
     def prepare(self, action: Action, accesses: list[Access]) -> None:
         """The driver is about to get this action."""
         is_on_the_host, written = False, []
-        for access in accesses if action.batch is None else action.batch.outlines:
-            if access.allocation.place is not Place.DEVICE:
+        for access in accesses if action.graph is None else action.graph.summaries:
+            if access.allocation.space is not MemorySpace.DEVICE:
                 is_on_the_host = True
                 if access.footprint is not None:
                     pages.certain(access)  # which is slow the first time
@@ -58,11 +58,11 @@ class Guards:
                     written.append(access.region)
         if is_on_the_host:
             if not self._has_chosen:
-                session.tracker.exclusively(self._choose)
+                session.tracker.with_lock(self._choose)
             if self.handler:
                 self.handler.step_in()
             for region in written:
-                session.tracker.exclusively(self._make_way, region)
+                session.tracker.with_lock(self._make_way, region)
 
     def _choose(self) -> None:
         """Use page guards if they are safe and available. The driver has to be initialized."""
@@ -117,8 +117,8 @@ class Guards:
         access = entry.access
         allocation = access.allocation
         uses, is_all = pages.certain(access)
-        is_guarded = allocation.place is Place.PAGE_LOCKED and self._protect(entry, uses)
-        if allocation.place is Place.MANAGED:
+        is_guarded = allocation.space is MemorySpace.PAGE_LOCKED and self._protect(entry, uses)
+        if allocation.space is MemorySpace.MANAGED:
             session.coverage.unguarded.add(f"managed memory. {_INSTEAD}")
         elif not is_guarded:
             session.coverage.unguarded.add(f"{self._why_not}. {_INSTEAD}")
@@ -196,10 +196,10 @@ class Guards:
     def _make_way(self, written: Region) -> None:
         self.catches.add_changes(self.checksums.make_way(written))
 
-    def overlook(self, hazards: Iterable[Hazard]) -> None:
+    def mark_reported(self, hazards: Iterable[Hazard]) -> None:
         """An access that has been judged is about to happen, and is not to be caught again."""
         for hazard in hazards:
-            self.catches.overlook(hazard)
+            self.catches.mark_reported(hazard)
             if hazard.second.mode is not Mode.READ:
                 self._make_way(hazard.second.region)
 
@@ -241,7 +241,7 @@ def _end_of(region: Region, allocation: Allocation) -> int:
     """With the rest of its last page, if it ends the allocation and nobody else has those bytes."""
     if region.end < allocation.region.end:
         return region.end
-    return region.end + min(allocation.slack, -region.end % PAGESIZE)
+    return region.end + min(allocation.padding, -region.end % PAGESIZE)
 
 
 def _may_write(access: Access) -> bool:

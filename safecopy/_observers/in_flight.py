@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections import OrderedDict
 from mmap import PAGESIZE
 
-from .._tracking import Access, Changes, Mode, Region, Timeline
+from .._tracking import Access, Changes, Mode, Region, StreamState
 from .._tracking.history import History
 
 Span = tuple[int, int, bool]  # a start, an end, and whether the bytes are written
 
 
 class Entry:
-    def __init__(self, access: Access, timeline: Timeline) -> None:
+    def __init__(self, access: Access, stream: StreamState) -> None:
         self.access = access  # the latest, over the bytes of all that have joined
-        self.timeline = timeline
+        self.stream = stream
         self.key: object = None  # by which a repeat finds it
         self.page_key: object = None  # by which an access that starts on the same page finds it
         self.is_over = False
@@ -34,7 +34,7 @@ class InFlight:
         # For the guards to take.
         self.renewed: list[Entry] = []
         self.ended: list[Entry] = []
-        self._queues: dict[Timeline, OrderedDict[Entry, None]] = {}  # oldest first
+        self._queues: dict[StreamState, OrderedDict[Entry, None]] = {}  # oldest first
         self._by_history: dict[History, dict[object, Entry]] = {}  # under both of their keys
 
     def entries(self) -> list[Entry]:
@@ -42,24 +42,24 @@ class InFlight:
 
     def follow(self, changes: Changes) -> None:
         for access in changes.added:
-            if access.action.timeline is not None:
-                self._add(access, access.action.timeline)
-        for timeline in changes.waited:
-            queue = self._queues.get(timeline)
+            if access.action.stream is not None:
+                self._add(access, access.action.stream)
+        for stream in changes.waited:
+            queue = self._queues.get(stream)
             while queue and not (oldest := next(iter(queue))).access.action.is_in_flight():
                 self._end(oldest)
         for history in changes.cleared:
             for entry in list(self._by_history.get(history, {}).values()):
                 self._end(entry)
 
-    def _add(self, access: Access, timeline: Timeline) -> None:
+    def _add(self, access: Access, stream: StreamState) -> None:
         allocation, region = access.allocation, access.region
         known = self._by_history.setdefault(allocation.history, {})
         key = _key(access)
         entry = known.get(key)
         if entry is None or entry.is_over:
             page_key = (
-                timeline,
+                stream,
                 allocation,
                 access.mode,
                 region.start // PAGESIZE,
@@ -75,13 +75,13 @@ class InFlight:
                 if key in known:
                     self._end(known[key])
             else:
-                entry = Entry(access, timeline)
+                entry = Entry(access, stream)
             entry.access, entry.key, entry.page_key = access, key, page_key
             known[key] = known[page_key] = entry
         entry.access = access
-        queue = self._queues.get(timeline)
+        queue = self._queues.get(stream)
         if queue is None:
-            queue = self._queues[timeline] = OrderedDict()
+            queue = self._queues[stream] = OrderedDict()
         queue[entry] = None
         queue.move_to_end(entry)
         self.renewed.append(entry)
@@ -89,10 +89,10 @@ class InFlight:
     def _end(self, entry: Entry) -> None:
         self.ended.append(entry)
         entry.is_over = True
-        if (queue := self._queues.get(entry.timeline)) is not None:
+        if (queue := self._queues.get(entry.stream)) is not None:
             queue.pop(entry, None)
             if not queue:
-                del self._queues[entry.timeline]
+                del self._queues[entry.stream]
         history = entry.access.allocation.history
         if (known := self._by_history.get(history)) is not None:
             for key in entry.key, entry.page_key:
@@ -103,13 +103,13 @@ class InFlight:
 
 
 def _key(access: Access) -> object:
-    return access.action.timeline, access.allocation, access.mode, access.region, access.footprint
+    return access.action.stream, access.allocation, access.mode, access.region, access.footprint
 
 
 def _can_join(earlier: Access, later: Access) -> bool:
     """Sources stay apart beside a write, since bytes that it may change can have no checksum."""
     return (
-        earlier.action.marks == later.action.marks
+        earlier.action.sync_points == later.action.sync_points
         and earlier.action.site == later.action.site
         and earlier.region.start <= later.region.end
         and later.region.start <= earlier.region.end

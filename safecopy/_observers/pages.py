@@ -19,7 +19,7 @@ Certain = tuple[list[Use], bool]  # what an access is sure to touch, and whether
 
 def is_forgotten(access: Access) -> bool:
     action, forgotten = access.action, access.allocation.history.forgotten
-    return action.timeline is not None and action.tick <= forgotten.get(action.timeline)
+    return action.stream is not None and action.tick <= forgotten.get(action.stream)
 
 
 def certain(access: Access) -> Certain:

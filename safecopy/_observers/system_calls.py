@@ -12,7 +12,7 @@ from .._errors import HazardError
 from .._reports.sources import Location
 from .._session import operands, registry, sites
 from .._system.frames import is_own
-from .._tracking import Access, Action, ActionKind, Hazard, Kind, Mode, Region
+from .._tracking import Access, Action, ActionKind, Hazard, HazardKind, Mode, Region
 from .._verdicts import policy, variable_names
 from . import pages
 
@@ -53,7 +53,9 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     first = first.over(region, mode)
     is_source = mode is Mode.READ
     second = Access(action, first.allocation, region, Mode.WRITE if is_source else Mode.READ)
-    hazard = Hazard(Kind.WRITE_AFTER_READ if is_source else Kind.READ_AFTER_WRITE, first, second)
+    hazard = Hazard(
+        HazardKind.WRITE_AFTER_READ if is_source else HazardKind.READ_AFTER_WRITE, first, second
+    )
     with variable_names.searching(scopes):
         found = policy.refusal([hazard])
     found.__cause__ = error

@@ -22,9 +22,9 @@ from .footprints.launch_analysis import Survey
 from .footprints.launches import Launch, Use
 from .lowering.inlining import flatten
 from .lowering.steps import Root, Step, Sync
-from .syntax.parser import Source, UnreadableError
+from .syntax.parser import PtxModule, UnreadableError
 
-__all__ = ["ByteSet", "Kernel", "Launch", "Module", "Root", "Sync", "Use"]
+__all__ = ["ByteSet", "KernelAnalysis", "Launch", "ModuleAnalysis", "Root", "Sync", "Use"]
 
 FOR_BOUNDS = 10_000_000
 FOR_A_FOOTPRINT = 180_000_000
@@ -67,8 +67,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=answers.start_afresh)
 
 
-class Kernel:
-    def __init__(self, source: Source, name: str) -> None:
+class KernelAnalysis:
+    def __init__(self, source: PtxModule, name: str) -> None:
         self._flow = Flow(flatten(source, name))
         mark_signalling(self._flow)
         excuse_first_guesses(self._flow)
@@ -156,13 +156,13 @@ class Kernel:
         return promote(self._flow)
 
 
-class Module:
+class ModuleAnalysis:
     def __init__(self, text: str) -> None:
-        self._source = Source(text)
+        self._source = PtxModule(text)
 
-    def kernel(self, name: str) -> Kernel | None:
+    def kernel(self, name: str) -> KernelAnalysis | None:
         """None if there is no such kernel, or its text cannot be read."""
         try:
-            return Kernel(self._source, name) if name in self._source.functions else None
+            return KernelAnalysis(self._source, name) if name in self._source.functions else None
         except UnreadableError:
             return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import TypeVar
 
-from .._tracking import ActionKind, Doubt, DoubtKind, Hazard, Timeline, Wait
+from .._tracking import ActionKind, Doubt, DoubtKind, Hazard, StreamState, Wait
 from .names import Names
 from .sources import Location
 
@@ -37,9 +37,9 @@ def leading_up_to(hazard: Hazard, steps: Sequence[Entry]) -> list[Entry]:
     first = hazard.first.action
 
     def is_too_late(step: object) -> bool:
-        if not (isinstance(step, Wait) and first.timeline) or step.waiter:
+        if not (isinstance(step, Wait) and first.stream) or step.waiter:
             return False
-        covers = step.marker.as_dict().get(first.timeline, 0) >= first.tick
+        covers = step.sync_point.as_dict().get(first.stream, 0) >= first.tick
         return covers and step.serial > first.serial
 
     if hazard.second.action.kind not in HOW_CAUGHT:
@@ -49,26 +49,26 @@ def leading_up_to(hazard: Hazard, steps: Sequence[Entry]) -> list[Entry]:
 
 def near_miss(hazard: Hazard, waits: Sequence[Wait]) -> Wait | None:
     """Of the waits between the two accesses, the one most likely meant to order them."""
-    first, waiter = hazard.first.action, hazard.second.action.timeline
+    first, waiter = hazard.first.action, hazard.second.action.stream
 
     def closeness(wait: Wait) -> int:
-        streams = filter(None, (wait.waiter, wait.marker.timeline))
+        streams = filter(None, (wait.waiter, wait.sync_point.stream))
         if any(each.created == wait.site for each in streams):
             return 0  # one call made the stream and used it, so it is safecopy's own
         if wait.waiter is not waiter:
-            assert first.timeline is not None
-            covers = wait.marker.as_dict().get(first.timeline, 0) >= first.tick
+            assert first.stream is not None
+            covers = wait.sync_point.as_dict().get(first.stream, 0) >= first.tick
             return 2 if covers else 0
-        if wait.marker.timeline is first.timeline or (wait.event and not wait.marker.timeline):
+        if wait.sync_point.stream is first.stream or (wait.event and not wait.sync_point.stream):
             return 3
-        return 1 if wait.marker.timeline else 0
+        return 1 if wait.sync_point.stream else 0
 
     between = [wait for wait in reversed(waits) if wait.serial > first.serial and closeness(wait)]
     return max(between, key=closeness, default=None)
 
 
 def notes(hazard: Hazard, miss: Wait | None, names: Names, others: Sequence[str]) -> Iterator[str]:
-    earlier, later = hazard.first.action.timeline, hazard.second.action.timeline
+    earlier, later = hazard.first.action.stream, hazard.second.action.stream
     assert earlier is not None
     if miss:
         yield sentence(_why_it_missed(hazard, miss, names))
@@ -76,7 +76,7 @@ def notes(hazard: Hazard, miss: Wait | None, names: Names, others: Sequence[str]
         other = names.stream(later if earlier.is_default else earlier)
         yield sentence(f"{other} is non-blocking, so the default stream does not order it")
 
-    escaped = [each for each in (earlier, later) if each and each.escaped]
+    escaped = [each for each in (earlier, later) if each and each.is_handle_exposed]
     if escaped or others:
         cause = (
             f"The handle of {names.stream(escaped[0])} was given out"
@@ -94,7 +94,7 @@ def notes(hazard: Hazard, miss: Wait | None, names: Names, others: Sequence[str]
 
 
 def wait_on_the_host(hazard: Hazard, names: Names) -> str:
-    rival, line = hazard.first.action.timeline, Location.of(hazard.second.action.site).line
+    rival, line = hazard.first.action.stream, Location.of(hazard.second.action.site).line
     assert rival is not None
     return f"{_wait_for(rival, None, names)} before line {line}."
 
@@ -114,29 +114,29 @@ def on_doubt(doubt: Doubt, names: Names) -> Iterator[str]:
 
 def _why_it_missed(hazard: Hazard, wait: Wait, names: Names) -> str:
     first, second = hazard.first.action, hazard.second.action
-    assert first.timeline is not None
+    assert first.stream is not None
     origin = Location.of(second.site)
-    marker, at = wait.marker, Location.of(wait.site).seen_from(origin)
+    sync_point, at = wait.sync_point, Location.of(wait.site).seen_from(origin)
     queued = Location.of(first.site).seen_from(origin)
     if wait.event and names.is_the_programs(wait.event):
         awaited = names.event(wait.event)
     else:
-        awaited = names.stream(marker.timeline) if marker.timeline else "the context"
+        awaited = names.stream(sync_point.stream) if sync_point.stream else "the context"
     if wait.waiter:
         happened = f"{names.stream(wait.waiter)} waited for {awaited} at {at}"
     else:
         happened = f"{awaited} was synchronized at {at}"
 
-    if wait.waiter is not second.timeline:
-        missed = names.stream(second.timeline) if second.timeline else HOST
+    if wait.waiter is not second.stream:
+        missed = names.stream(second.stream) if second.stream else HOST
         return f"{happened}, but that does not hold back {missed}"
-    if marker.timeline is None:
+    if sync_point.stream is None:
         return f"{happened}, but it had never been recorded"
-    if marker.timeline is not first.timeline:
-        return f"{happened}, but {queued} is on {names.stream(first.timeline)}"
-    if marker.site is None:
+    if sync_point.stream is not first.stream:
+        return f"{happened}, but {queued} is on {names.stream(first.stream)}"
+    if sync_point.site is None:
         return f"{happened}, but that wait began before {queued}"
-    recorded = Location.of(marker.site).seen_from(origin)
+    recorded = Location.of(sync_point.site).seen_from(origin)
     return f"{happened}, but it was recorded at {recorded}, before {queued}"
 
 
@@ -149,14 +149,14 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
             "Add a wait only if none does, since a wait for a kernel that spins can deadlock."
         )
     hazards = [hazard for hazard in hazards if not _is_signalling(hazard)]
-    rivals = dict.fromkeys(each for hazard in hazards if (each := hazard.first.action.timeline))
+    rivals = dict.fromkeys(each for hazard in hazards if (each := hazard.first.action.stream))
     step = _wait_in_a_graph if hazards[0].second.captured is second else _wait_for
-    steps = " and ".join(step(rival, second.timeline, names) for rival in rivals)
+    steps = " and ".join(step(rival, second.stream, names) for rival in rivals)
     if second.kind is ActionKind.GARBAGE_COLLECTION:  # its line is wherever the collector ran
         return f"{steps} before the last reference to the buffer goes."
     if second.kind is ActionKind.CHANGED_CHECKSUM:
         return f"{steps} before you write to it."
-    is_in_the_default = second.timeline and second.timeline.is_default
+    is_in_the_default = second.stream and second.stream.is_default
     if first.site == second.site and first.kind is ActionKind.KERNEL_LAUNCH and is_in_the_default:
         # `Out` and `InOut` copy inside the launch's own call, so no wait fits between the two.
         return "launch in a blocking stream, or copy with the _async calls in the launch's stream."
@@ -165,7 +165,7 @@ def fix(hazards: Sequence[Hazard], miss: Wait | None, names: Names) -> str:
     remedy = f"{steps} before {where} {origin.line}."
 
     # Recording the event later helps only if it is the right stream's, and had the right waiter.
-    if miss and miss.waiter is second.timeline and list(rivals) == [miss.marker.timeline]:
+    if miss and miss.waiter is second.stream and list(rivals) == [miss.sync_point.stream]:
         event = miss.event
         if event and event.created and event in names.of:
             queued = Location.of(first.site).seen_from(origin)
@@ -177,7 +177,7 @@ def _is_signalling(hazard: Hazard) -> bool:
     return hazard.doubt is not None and hazard.doubt.kind is DoubtKind.SIGNALLING
 
 
-def _wait_in_a_graph(rival: Timeline, waiter: Timeline | None, names: Names) -> str:
+def _wait_in_a_graph(rival: StreamState, waiter: StreamState | None, names: Names) -> str:
     """While capturing, the host may not wait."""
     assert waiter is not None
     source, target = names.code(rival), names.code(waiter)
@@ -186,7 +186,7 @@ def _wait_in_a_graph(rival: Timeline, waiter: Timeline | None, names: Names) -> 
     return f"make {names.stream(waiter)} wait for {names.stream(rival)}"
 
 
-def _wait_for(rival: Timeline, waiter: Timeline | None, names: Names) -> str:
+def _wait_for(rival: StreamState, waiter: StreamState | None, names: Names) -> str:
     """The cheapest call that puts `waiter`, or with none the host, behind `rival`."""
     source, target = names.code(rival), names.code(waiter)
     if not source and names.context not in (None, rival.context.identity):

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from .._tracking import (
     Access,
     ActionKind,
+    CallSite,
     Certainty,
     DoubtKind,
     Hazard,
-    Kind,
+    HazardKind,
+    MemorySpace,
     Mode,
-    Place,
     Region,
-    Site,
     Wait,
 )
 from . import advice
-from .model import PAGEABLE_COPY, Report, Side
+from .model import PAGEABLE_COPY, Report, ReportedAccess
 from .names import Names
 from .sources import Location
 
@@ -31,10 +31,10 @@ VERBS = {
     Mode.FREE: ("frees", "freed", "freeing"),
 }
 _MEMORY_NAMES = {
-    Place.DEVICE: "device memory",
-    Place.PAGE_LOCKED: "page-locked",
-    Place.MANAGED: "managed memory",
-    Place.PAGEABLE: "pageable",
+    MemorySpace.DEVICE: "device memory",
+    MemorySpace.PAGE_LOCKED: "page-locked",
+    MemorySpace.MANAGED: "managed memory",
+    MemorySpace.PAGEABLE: "pageable",
 }
 
 
@@ -56,14 +56,14 @@ def explain(
     notes += filter(None, [advice.HOW_CAUGHT.get(second.origin.kind)])
     here = f"line {Location.of(second.action.site).line}"
 
-    if hazard.kind is Kind.OUT_OF_BOUNDS:
+    if hazard.kind is HazardKind.OUT_OF_BOUNDS:
         whole = second.allocation.region
         message = f"{actor} {did} {second.region.end - whole.end} bytes past the end of {buffer}"
         fix = (
             f"keep {here} within the first {whole.end - whole.start} bytes, "
             f"or allocate {second.region.end - whole.start}."
         )
-    elif hazard.kind is Kind.USE_AFTER_FREE:
+    elif hazard.kind is HazardKind.USE_AFTER_FREE:
         collected = first.action.kind is ActionKind.GARBAGE_COLLECTION
         message = f"{actor} {did} {buffer} after it was {'collected' if collected else 'freed'}"
         fix = (
@@ -88,15 +88,17 @@ def explain(
 
     if hazard.doubt and hazard.doubt.kind is not DoubtKind.EARLY_READ:
         notes += advice.on_doubt(hazard.doubt, names)
-    earlier = _side(first, names, "allocates" if hazard.kind is Kind.OUT_OF_BOUNDS else None)
+    earlier = _side(first, names, "allocates" if hazard.kind is HazardKind.OUT_OF_BOUNDS else None)
     kind, certainty = hazard.kind.value, hazard.certainty.value
     later, stack = _side(second, names), stack_of(second.allocation.created)
     return Report(kind, certainty, message, earlier, later, tuple(notes), fix, stack)
 
 
-def explain_pageable_copy(noun: str, site: Site | None, size: int) -> Report:
+def explain_pageable_copy(noun: str, site: CallSite | None, size: int) -> Report:
     location = Location.of(site)
-    side = Side(location.file, location.line, _source(location), f"copies {size} bytes", "")
+    side = ReportedAccess(
+        location.file, location.line, _source(location), f"copies {size} bytes", ""
+    )
     return Report(
         PAGEABLE_COPY,
         Certainty.ADVISORY.value,
@@ -111,7 +113,7 @@ def explain_pageable_copy(noun: str, site: Site | None, size: int) -> Report:
 def _describe(access: Access, names: Names) -> str:
     allocation = access.allocation
     contents = allocation.contents or f"{allocation.region.width} bytes"
-    facts = f"{contents}, {_MEMORY_NAMES[allocation.place]}"
+    facts = f"{contents}, {_MEMORY_NAMES[allocation.space]}"
     if allocation not in names.of:
         return f"That buffer is {facts}."
     origin = f", allocated at {Location.of(allocation.created)}" if allocation.created else ""
@@ -132,17 +134,17 @@ def _on_graphs(hazard: Hazard) -> Iterator[str]:
             yield f"The work of {captured} was captured in a graph, which {replayed} replays."
 
 
-def _side(access: Access, names: Names, verb: str | None = None) -> Side:
-    location, timeline = Location.of(access.origin.site), access.action.timeline
+def _side(access: Access, names: Names, verb: str | None = None) -> ReportedAccess:
+    location, stream = Location.of(access.origin.site), access.action.stream
     extent = _extent(access.region, access.allocation.region.start)
     what = f"{verb or VERBS[access.mode][0]} {extent}"
-    where = f"on {names.stream(timeline)}" if timeline else "on the host"
-    return Side(
+    where = f"on {names.stream(stream)}" if stream else "on the host"
+    return ReportedAccess(
         location.file, location.line, _source(location), what, where, stack_of(access.origin.site)
     )
 
 
-def stack_of(site: Site | None) -> tuple[str, ...]:
+def stack_of(site: CallSite | None) -> tuple[str, ...]:
     if site is None or site.callers is None:
         return ()
     frames = ((Location.of(each), each.code.co_name) for each in (site, *site.callers))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .json_format import contents_of, is_saved_report
-from .json_validation import UnreadableError
+from .json_validation import InvalidReportError
 from .sources import short_path
 
 _PAGE = re.compile(
@@ -49,7 +49,7 @@ def refusal(file: Path, may_be_empty: bool = True) -> str | None:
         return f"cannot write {name}: it is read-only"
     try:
         data = contents_of(file)
-    except UnreadableError as error:
+    except InvalidReportError as error:
         return f"the report would overwrite {name}, which may be no safecopy report: {error}"
     if (may_be_empty and not data) or _PAGE.fullmatch(data) or is_saved_report(data):
         return None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._tracking import Certainty
-from .json_validation import UnreadableError, build, depth_of
+from .json_validation import InvalidReportError, build, depth_of
 from .model import Coverage, Finding, Picture, Process, Report, Results
 
 VERSION = 1
@@ -53,9 +53,9 @@ def contents_of(file: Path) -> bytes:
             while len(data) <= MAX_FILE_SIZE and (piece := stream.read(1 << 16)):
                 data += piece
     except OSError as error:
-        raise UnreadableError(f"it cannot be read: {error.strerror}") from error
+        raise InvalidReportError(f"it cannot be read: {error.strerror}") from error
     if len(data) > MAX_FILE_SIZE:
-        raise UnreadableError(f"it is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
+        raise InvalidReportError(f"it is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
     return bytes(data)
 
 
@@ -74,14 +74,16 @@ def is_saved_report(data: bytes) -> bool:
 def from_json(data: str | bytes) -> Results:
     document = _parsed(data)
     if not isinstance(document, dict) or type(document.get("version")) is not int:
-        raise UnreadableError("it is not a safecopy report: it has no whole number as its version")
+        raise InvalidReportError(
+            "it is not a safecopy report: it has no whole number as its version"
+        )
     if document["version"] > VERSION:
-        raise UnreadableError(
+        raise InvalidReportError(
             f"it is of version {document['version']}, newer than the version {VERSION} that this "
             "safecopy reads; upgrade safecopy"
         )
     if document["version"] < VERSION or not isinstance(document.get("hazards"), list):
-        raise UnreadableError(f"it is damaged: it needs version {VERSION} and a list of hazards")
+        raise InvalidReportError(f"it is damaged: it needs version {VERSION} and a list of hazards")
     results = Results(
         [_finding(each, f"hazards[{index}]") for index, each in enumerate(document["hazards"])],
         build(Coverage, document.get("coverage", {}), "coverage"),
@@ -105,15 +107,15 @@ def _lacked_ptx(results: Results) -> bool:
 
 
 def _parsed(data: str | bytes) -> object:
-    too_deep = UnreadableError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+    too_deep = InvalidReportError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
     if not data.strip():
-        raise UnreadableError("it is empty")
+        raise InvalidReportError("it is empty")
     try:
         document = json.loads(data)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise UnreadableError(f"it is damaged, or is not JSON: {error}") from error
+        raise InvalidReportError(f"it is damaged, or is not JSON: {error}") from error
     if depth_of(document) > MAX_DEPTH:
         raise too_deep
     return document
@@ -127,7 +129,7 @@ def _finding(hazard: Any, path: str) -> Finding:
     report = build(Report, fields, path)
     if report.certainty not in _CERTAINTIES:
         choices = ", ".join(_CERTAINTIES)
-        raise UnreadableError(f"it is damaged: {path}.certainty is none of {choices}")
+        raise InvalidReportError(f"it is damaged: {path}.certainty is none of {choices}")
     return Finding(
         report,
         build(int, hazard.get("count", 1), f"{path}.count"),
@@ -147,7 +149,7 @@ def _picture(value: object, path: str) -> Picture | None:
     for index, step in enumerate(picture.steps):
         is_forward = any(earlier >= index for earlier in (*step.after, *step.implied))
         if step.lane >= len(picture.lanes) or is_forward:
-            raise UnreadableError(
+            raise InvalidReportError(
                 f"it is damaged: {path}.steps[{index}] names no lane, or no earlier step"
             )
     return picture

@@ -15,7 +15,7 @@ _IN_WORDS = {str: "a string", bool: "true or false", int: "a whole number, from 
 _hints = cache(get_type_hints)
 
 
-class UnreadableError(Exception):
+class InvalidReportError(Exception):
     """A file is no report that we can read. Its text is the reason."""
 
 
@@ -48,12 +48,12 @@ def _build_dataclass(shape: Any, value: object, path: str) -> Any:
         if name in value:
             given[name] = _build(_hints(shape)[name], value[name], f"{path}.{name}")
         elif field.default is MISSING and field.default_factory is MISSING:
-            raise UnreadableError(f"it is damaged: {path} has no {name}")
+            raise InvalidReportError(f"it is damaged: {path} has no {name}")
     return shape(**given)
 
 
-def _misshapen(path: str, expected: str) -> UnreadableError:
-    return UnreadableError(f"it is damaged: {path} should be {expected}")
+def _misshapen(path: str, expected: str) -> InvalidReportError:
+    return InvalidReportError(f"it is damaged: {path} should be {expected}")
 
 
 def depth_of(value: object) -> int:

@@ -10,7 +10,7 @@ INCOMPLETE_STATUS = 67  # the exit status of a run that safecopy could not check
 
 
 @dataclass(frozen=True)
-class Side:
+class ReportedAccess:
     """One of a hazard's two accesses."""
 
     file: str
@@ -32,8 +32,8 @@ class Report:
     kind: str
     certainty: str
     message: str
-    first: Side
-    second: Side
+    first: ReportedAccess
+    second: ReportedAccess
     notes: tuple[str, ...]
     fix: str
     allocation_stack: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Step:
+class PictureStep:
     """One row of a picture."""
 
     kind: str  # "work", "record", "wait", or "gap" for steps that are left out
@@ -67,7 +67,7 @@ class Picture:
     """Steps in the order of their calls. Lane 0 is the host."""
 
     lanes: tuple[str, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[PictureStep, ...]
 
 
 @dataclass

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from .._tracking import Allocation, Event, Timeline
+from .._tracking import Allocation, EventState, StreamState
 from .sources import Location, assigned_name
 
-_MAKERS = {Timeline: "Stream", Event: "Event", Allocation: ""}  # a word in the call that makes one
+_MAKERS = {
+    StreamState: "Stream",
+    EventState: "Event",
+    Allocation: "",
+}  # a word in the call that makes one
 
 
 @dataclass(frozen=True)
@@ -35,37 +39,37 @@ class Names:
             return f"the buffer behind `{name.text}`" if name.partial else f"`{name.text}`"
         return f"the buffer from {Location.of(allocation.created)}"
 
-    def stream(self, timeline: Timeline) -> str:
-        if timeline.is_default:
+    def stream(self, stream: StreamState) -> str:
+        if stream.is_default:
             return "the default stream"
-        if name := self.of.get(timeline):
+        if name := self.of.get(stream):
             return f"`{name.text}`"
-        created = f" (created at {Location.of(timeline.created)})" if timeline.created else ""
-        return f"stream {timeline.number}{created}"
+        created = f" (created at {Location.of(stream.created)})" if stream.created else ""
+        return f"stream {stream.number}{created}"
 
-    def is_the_programs(self, event: Event) -> bool:
+    def is_the_programs(self, event: EventState) -> bool:
         """Or is it one that a typed call recorded, and that nothing names?"""
         return bool(event.created) or event in self.of
 
-    def event(self, event: Event) -> str:
+    def event(self, event: EventState) -> str:
         name = self.of.get(event)
         return f"`{name.text}`" if name else "an event"
 
-    def brief(self, thing: Allocation | Timeline | Event) -> str:
+    def brief(self, thing: Allocation | StreamState | EventState) -> str:
         """For a picture, which has little room, and may be drawn after the variables are gone."""
-        if isinstance(thing, Timeline) and thing.is_default:
+        if isinstance(thing, StreamState) and thing.is_default:
             return "the default stream"
         if name := self.of.get(thing):
             return f"`{name.text}`"
         if assigned := assigned_name(thing.created, _MAKERS[type(thing)]):
             return f"`{assigned}`"
-        if isinstance(thing, Timeline):
+        if isinstance(thing, StreamState):
             return f"stream {thing.number}"
-        noun = "an event" if isinstance(thing, Event) else "a buffer"
+        noun = "an event" if isinstance(thing, EventState) else "a buffer"
         return f"{noun} of line {Location.of(thing.created).line}" if thing.created else noun
 
-    def lane(self, timeline: Timeline) -> str:
+    def lane(self, stream: StreamState) -> str:
         """Several streams may come from one assignment, so a guessed name keeps its number."""
-        brief = self.brief(timeline)
-        is_guessed = timeline not in self.of and brief.startswith("`")
-        return f"{brief} #{timeline.number}" if is_guessed else brief
+        brief = self.brief(stream)
+        is_guessed = stream not in self.of and brief.startswith("`")
+        return f"{brief} #{stream.number}" if is_guessed else brief

@@ -10,26 +10,26 @@ from .._tracking import (
     Access,
     Action,
     ActionKind,
+    CallSite,
+    CommittedAction,
     Completion,
-    Done,
-    Marker,
-    Recorded,
-    Site,
-    Timeline,
+    EventRecord,
+    StreamState,
+    SyncPoint,
     Wait,
 )
 from .explain import VERBS
 from .names import Names
 from .sources import Location
 
-Entry: TypeAlias = Done | Recorded | Wait
+Entry: TypeAlias = CommittedAction | EventRecord | Wait
 
 
 @dataclass(eq=False)
 class Row:
     kind: str
-    timeline: Timeline | None
-    site: Site | None
+    stream: StreamState | None
+    site: CallSite | None
     title: str
     detail: str = ""
     subject: object = None  # the action, marker or wait that it shows
@@ -44,14 +44,16 @@ class Storyboard:
     def __init__(self, names: Names, journal: Iterable[Entry]) -> None:
         self.rows: list[Row] = []
         self._names = names
-        self._lanes: dict[Timeline | None, list[Row]] = {}
-        self._records: dict[Marker, Row] = {}
-        self._known: dict[tuple[Timeline | None, Timeline], int] = {}  # the order drawn so far
+        self._lanes: dict[StreamState | None, list[Row]] = {}
+        self._records: dict[SyncPoint, Row] = {}
+        self._known: dict[
+            tuple[StreamState | None, StreamState], int
+        ] = {}  # the order drawn so far
         for entry in journal:
-            if isinstance(entry, Done):
+            if isinstance(entry, CommittedAction):
                 row = self.add_work(entry.action, entry.accesses)
-                row.blocks = bool(row.timeline) and entry.action.completion is Completion.FINISHED
-            elif isinstance(entry, Recorded):
+                row.blocks = bool(row.stream) and entry.action.completion is Completion.FINISHED
+            elif isinstance(entry, EventRecord):
                 self._add_record(entry)
             else:
                 self._add_wait(entry)
@@ -71,68 +73,79 @@ class Storyboard:
         title = action.noun.removeprefix("a ").removeprefix("an ").removeprefix("the ")
         if action.kind in (ActionKind.HOST_ACCESS, ActionKind.PAGE_FAULT):
             title, detail = detail, ""
-        return Row("work", action.timeline, action.site, title, detail, action, action.tick)
+        return Row("work", action.stream, action.site, title, detail, action, action.tick)
 
     def add_work(self, action: Action, accesses: Sequence[Access]) -> Row:
         row = self.work(action, accesses)
-        if timeline := action.timeline:
+        if stream := action.stream:
             barrier = {
                 other: tick
-                for other, tick in action.behind.as_dict(with_waited=True).items()
-                if other is not timeline and (other.is_default or timeline.is_default)
-                if tick > self._known.get((timeline, other), 0)
+                for other, tick in action.ordered_after.as_dict(with_waited=True).items()
+                if other is not stream and (other.is_default or stream.is_default)
+                if tick > self._known.get((stream, other), 0)
             }
             row.implied = self._reach(barrier)
-            self._learn(timeline, barrier)
+            self._learn(stream, barrier)
         return self._add(row)
 
-    def _add_record(self, entry: Recorded) -> None:
-        event, marker = entry.event, entry.marker
+    def _add_record(self, entry: EventRecord) -> None:
+        event, sync_point = entry.event, entry.sync_point
         last = self.rows[-1] if self.rows else None
         is_ours = not self._names.is_the_programs(event)
-        if last and last.site == marker.site and last.timeline is marker.timeline:
+        if last and last.site == sync_point.site and last.stream is sync_point.stream:
             is_ours = is_ours or (last.kind == "work" and not event.created)
             if is_ours:  # a typed call records an event for its Pending
-                self._records[marker] = last
+                self._records[sync_point] = last
                 return
         title = f"record {self._names.brief(event)}"
-        row = Row("record", marker.timeline, marker.site, title, subject=marker, tick=marker.tick)
-        self._records[marker] = self._add(row)
+        row = Row(
+            "record",
+            sync_point.stream,
+            sync_point.site,
+            title,
+            subject=sync_point,
+            tick=sync_point.tick,
+        )
+        self._records[sync_point] = self._add(row)
 
     def _add_wait(self, wait: Wait) -> None:
-        marker, names = wait.marker, self._names
+        sync_point, names = wait.sync_point, self._names
         if wait.event and names.is_the_programs(wait.event):
             awaited = names.brief(wait.event)
         else:
-            awaited = names.brief(marker.timeline) if marker.timeline else "the context"
+            awaited = names.brief(sync_point.stream) if sync_point.stream else "the context"
         row = Row("wait", wait.waiter, wait.site, f"wait for {awaited}", subject=wait)
-        if record := self._records.get(marker):
+        if record := self._records.get(sync_point):
             row.after = [record]
-        elif marker.timeline and wait.event:
-            row.detail = f"recorded at {Location.of(marker.site).seen_from(Location.of(wait.site))}"
+        elif sync_point.stream and wait.event:
+            row.detail = (
+                f"recorded at {Location.of(sync_point.site).seen_from(Location.of(wait.site))}"
+            )
         elif wait.event:
             row.detail = "never recorded"
         else:
-            own = {marker.timeline: marker.tick} if marker.timeline else marker.as_dict()
+            own = (
+                {sync_point.stream: sync_point.tick} if sync_point.stream else sync_point.as_dict()
+            )
             row.after = self._reach(own)
         if earlier := self._lanes.get(wait.waiter):
             row.tick = earlier[-1].tick + 1
-        self._learn(wait.waiter, marker.as_dict())
+        self._learn(wait.waiter, sync_point.as_dict())
         self._add(row)
 
     def _add(self, row: Row) -> Row:
         self.rows.append(row)
-        self._lanes.setdefault(row.timeline, []).append(row)
+        self._lanes.setdefault(row.stream, []).append(row)
         return row
 
-    def _learn(self, waiter: Timeline | None, clock: dict[Timeline, int]) -> None:
-        for timeline, tick in clock.items():
-            self._known[waiter, timeline] = max(self._known.get((waiter, timeline), 0), tick)
+    def _learn(self, waiter: StreamState | None, clock: dict[StreamState, int]) -> None:
+        for stream, tick in clock.items():
+            self._known[waiter, stream] = max(self._known.get((waiter, stream), 0), tick)
 
-    def _reach(self, clock: dict[Timeline, int]) -> list[Row]:
+    def _reach(self, clock: dict[StreamState, int]) -> list[Row]:
         """The last row of each stream that the clock covers."""
         latest = (
-            next((row for row in reversed(self._lanes.get(timeline, ())) if row.tick <= tick), None)
-            for timeline, tick in clock.items()
+            next((row for row in reversed(self._lanes.get(stream, ())) if row.tick <= tick), None)
+            for stream, tick in clock.items()
         )
         return [row for row in latest if row]

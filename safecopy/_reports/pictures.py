@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from .._tracking import Hazard, Kind, Timeline, Wait
+from .._tracking import Hazard, HazardKind, StreamState, Wait
 from . import advice
 from .advice import HOST
 from .explain import stack_of
-from .model import Picture, Report, Side, Step
+from .model import Picture, PictureStep, Report, ReportedAccess
 from .names import Names
 from .picture_rows import Entry, Row, Storyboard
 from .sources import Location
@@ -20,7 +20,7 @@ LAST_ROWS = 10  # drawn before the second access
 CLEAN_ROWS = 32  # drawn of a run with no hazard
 ROWS_BEFORE, ROWS_AFTER = 6, 3  # drawn around the first access
 
-_NO_WAIT_HELPS = (Kind.USE_AFTER_FREE.value, Kind.OUT_OF_BOUNDS.value)
+_NO_WAIT_HELPS = (HazardKind.USE_AFTER_FREE.value, HazardKind.OUT_OF_BOUNDS.value)
 
 
 def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Picture:
@@ -32,7 +32,7 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
     is_cut, has_left = len(journal) >= WINDOW, first is None
     if first is None:  # it has left the window, or was never in the journal
         first = board.work(earlier, [hazard.first])
-        if hazard.kind is Kind.OUT_OF_BOUNDS:
+        if hazard.kind is HazardKind.OUT_OF_BOUNDS:
             first.detail = f"of {names.brief(hazard.first.allocation)}"
         rows.insert(_place_of(first, rows, is_cut), first)
     second = board.add_work(later, [hazard.second])
@@ -48,13 +48,13 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
         if (wait := advice.near_miss(hazard, waits)) and (near_miss := board.row_of(wait)):
             near_miss.role = "near-miss"
             kept |= {near_miss, *near_miss.after}
-        assert earlier.timeline is not None
-        title = f"wait for {names.brief(earlier.timeline)}"
-        missing = Row("wait", later.timeline, later.site, title, role="missing", after=[first])
+        assert earlier.stream is not None
+        title = f"wait for {names.brief(earlier.stream)}"
+        missing = Row("wait", later.stream, later.site, title, role="missing", after=[first])
         rows.insert(-1, missing)
         kept.add(missing)
     cut_at = 1 if has_left else 0 if is_cut else None
-    return _picture(rows, kept, cut_at, names, [earlier.timeline, later.timeline])
+    return _picture(rows, kept, cut_at, names, [earlier.stream, later.stream])
 
 
 def picture_of_run(names: Names, journal: Sequence[Entry]) -> Picture | None:
@@ -67,10 +67,10 @@ def sketch(report: Report) -> Picture:
     """A picture of the two accesses alone, for a report that was saved with none."""
     lanes = [HOST]
 
-    def step(side: Side, role: str) -> Step:
+    def step(side: ReportedAccess, role: str) -> PictureStep:
         lane = side.where.removeprefix("on ") or HOST
         lanes.extend({lane} - {*lanes})
-        return Step(
+        return PictureStep(
             "work",
             lanes.index(lane),
             side.access or f"the {role} access",
@@ -83,7 +83,7 @@ def sketch(report: Report) -> Picture:
         )
 
     first, second = step(report.first, "first"), step(report.second, "second")
-    steps = [first, Step("gap", 0, "any steps in between"), second]
+    steps = [first, PictureStep("gap", 0, "any steps in between"), second]
     if report.kind not in _NO_WAIT_HELPS:
         title = f"wait for {lanes[first.lane]}" if first.lane else "wait for it"
         wait = replace(second, kind="wait", title=title, role="missing", after=(0,), stack=())
@@ -93,7 +93,7 @@ def sketch(report: Report) -> Picture:
 
 def _place_of(first: Row, rows: Sequence[Row], is_cut: bool) -> int:
     """Where a step with no entry belongs. One with no serial either goes by its line."""
-    if first.timeline is None and not is_cut:
+    if first.stream is None and not is_cut:
         here = Location.of(first.site)
         for index in reversed(range(len(rows))):
             there = Location.of(rows[index].site)
@@ -107,13 +107,13 @@ def _picture(
     kept: set[Row],
     cut_at: int | None,
     names: Names,
-    leading: Iterable[Timeline | None],
+    leading: Iterable[StreamState | None],
 ) -> Picture:
     """`cut_at` is the row before which an unknown number of steps have left the journal."""
     shown = [row for row in rows if row in kept]
-    timelines = dict.fromkeys((None, *leading, *(row.timeline for row in shown)))
-    lanes = {timeline: index for index, timeline in enumerate(timelines)}
-    steps: list[Step] = []
+    streams = dict.fromkeys((None, *leading, *(row.stream for row in shown)))
+    lanes = {stream: index for index, stream in enumerate(streams)}
+    steps: list[PictureStep] = []
     numbers: dict[Row, int] = {}
     skipped, is_unknown = 0, False
     for index, row in enumerate(rows):
@@ -123,17 +123,17 @@ def _picture(
             continue
         if skipped or is_unknown:
             title = "more steps" if is_unknown else counted(skipped, "more step")
-            steps.append(Step("gap", 0, title))
+            steps.append(PictureStep("gap", 0, title))
         skipped, is_unknown = 0, False
         numbers[row] = len(steps)
-        steps.append(_step(row, lanes[row.timeline], numbers))
+        steps.append(_step(row, lanes[row.stream], numbers))
     return Picture(tuple(names.lane(each) if each else HOST for each in lanes), tuple(steps))
 
 
-def _step(row: Row, lane: int, numbers: dict[Row, int]) -> Step:
+def _step(row: Row, lane: int, numbers: dict[Row, int]) -> PictureStep:
     location = Location.of(row.site)
     start, source = location.excerpt()
-    return Step(
+    return PictureStep(
         row.kind,
         lane,
         row.title,

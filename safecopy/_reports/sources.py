@@ -14,7 +14,7 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
-from .._tracking import Site
+from .._tracking import CallSite
 
 MAX_PARSED_LINES = 50_000  # in a longer file, a statement is taken to be its one line
 EXCERPT_MARGIN = 4
@@ -28,7 +28,7 @@ class Location:
 
     @staticmethod
     @lru_cache(maxsize=4096)
-    def of(site: Site | None) -> Location:
+    def of(site: CallSite | None) -> Location:
         if site is None:
             return Location("<unknown>", 0)
         code, offset = site.code, site.offset
@@ -56,7 +56,7 @@ class Location:
 
 
 @lru_cache(maxsize=1024)
-def assigned_name(site: Site | None, callee: str = "") -> str | None:
+def assigned_name(site: CallSite | None, callee: str = "") -> str | None:
     """The variable that takes the result of the call at `site`, if `callee` is in that call."""
     lines = Location.of(site).statement()
     if site is None or not lines:

@@ -15,8 +15,8 @@ from .._reports.model import Finding, Results
 from .._reports.text import some_of
 
 
-class Spool:
-    def __init__(self, outer: Spool | None = None) -> None:
+class ChildResults:
+    def __init__(self, outer: ChildResults | None = None) -> None:
         """A spool inside another has a subfolder, so the outer one collects its results too."""
         self._owner = os.getpid()
         self._outer = outer

@@ -23,11 +23,11 @@ from typing import Any, NoReturn
 
 from .._hooks import Call
 from .._hooks.imports import OnImport
-from .._hooks.startup import arm
+from .._hooks.startup import enable_checking
 from .._reports.model import Finding
 from .._session.state import session
 from . import shadowing
-from .child_results import Spool
+from .child_results import ChildResults
 from .recorder import Child, Plan
 
 _HOME = str(Path(__file__).parents[2])
@@ -36,7 +36,7 @@ _HOME = str(Path(__file__).parents[2])
 class _Family:
     """This process's part in a run. A fork inherits it, and becomes a child."""
 
-    def __init__(self, plan: Plan, spool: Spool) -> None:
+    def __init__(self, plan: Plan, spool: ChildResults) -> None:
         self.plan, self.spool = plan, spool  # the spool is for the children that it starts
         self._first_spool = spool
         self.child: Child | None = None
@@ -94,7 +94,7 @@ class _Family:
             command_line(spec), replace(self.plan, in_worker=True), self._first_spool
         )
 
-    def _checked(self, command: list[Any], plan: Plan, spool: Spool) -> list[Any]:
+    def _checked(self, command: list[Any], plan: Plan, spool: ChildResults) -> list[Any]:
         """The command `python -c CODE`, with our code ahead of CODE."""
         if os.fsdecode(command[0]) != sys.executable or "-c" not in command:
             return command  # another Python may not have safecopy
@@ -129,10 +129,10 @@ class _Family:
 _family: _Family | None = None
 
 
-def follow(plan: Plan) -> Spool:
+def follow(plan: Plan) -> ChildResults:
     """Check this process's children from now on. Returns where their results will be."""
     global _family
-    _family = _family or _Family(plan, Spool())
+    _family = _family or _Family(plan, ChildResults())
     return _family.spool
 
 
@@ -142,10 +142,10 @@ def current_plan() -> Plan | None:
 
 
 @contextmanager
-def following_apart() -> Iterator[Spool]:
+def following_apart() -> Iterator[ChildResults]:
     """Gives a spool with only the children that start in the block. An outer one has them too."""
     outer = _family.spool if _family else None
-    spool = Spool(outer)
+    spool = ChildResults(outer)
     follow(Plan())
     assert _family is not None
     _family.spool = spool
@@ -153,7 +153,7 @@ def following_apart() -> Iterator[Spool]:
         yield spool
     finally:
         spool.remove()
-        _family.spool = outer or Spool()
+        _family.spool = outer or ChildResults()
 
 
 def enter(state: bytes, path: list[str]) -> None:
@@ -166,7 +166,7 @@ def enter(state: bytes, path: list[str]) -> None:
     session.use(inherited)
     atexit.register(close)  # first, so that it runs last
     with shadowing.standard_modules():
-        arm(plan.allows_uncomputed)
+        enable_checking(plan.allows_uncomputed)
     _family = _Family(plan, spool)
     _family.child = Child(plan, spool)
 

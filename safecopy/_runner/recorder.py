@@ -18,7 +18,7 @@ from .._session.state import session
 from .._system.locks import ForkSafeLock
 from .._verdicts.variable_names import names_in_reach
 from . import shadowing, termination
-from .child_results import Spool
+from .child_results import ChildResults
 from .outputs import Outputs
 
 MAX_EARLY_PAGES = 20  # after so many findings, the page is drawn again only at the end
@@ -79,7 +79,7 @@ class Recorder:
 
 
 class Child(Recorder):
-    def __init__(self, plan: Plan, spool: Spool) -> None:
+    def __init__(self, plan: Plan, spool: ChildResults) -> None:
         super().__init__(plan, is_child=True)
         self._spool = spool
         self._tag: str | None = None

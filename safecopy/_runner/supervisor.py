@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._errors import ConfigError
-from .._hooks.startup import arm
+from .._hooks.startup import enable_checking
 from .._reports.merging import merge
 from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Finding, Results
 from .._reports.text import summarize
@@ -44,7 +44,7 @@ class Supervisor:
         if problems := self._recorder.save():
             raise ConfigError(problems[0])
         self._spool = children.follow(self._plan)
-        arm(self._plan.allows_uncomputed)
+        enable_checking(self._plan.allows_uncomputed)
 
     def run(self) -> None:
         """Run the program's main module. The rest happens as the interpreter shuts down."""

@@ -9,7 +9,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from .._tracking import Allocation, Place, Region
+from .._tracking import Allocation, MemorySpace, Region
 from .._tracking.mypyc_hints import mypyc_attr
 from . import quarantine, registry
 from .state import get_backend, session
@@ -27,24 +27,24 @@ _WORD: Final = sizeof(c_size_t)
 class Operand:
     """Some memory that a call names. Its allocation is None if the tracker does not know it."""
 
-    def __init__(self, allocation: Allocation | None, region: Region, place: Place) -> None:
+    def __init__(self, allocation: Allocation | None, region: Region, space: MemorySpace) -> None:
         self.allocation = allocation
         self.region = region
-        self.place = place
+        self.space = space
 
     def select(self, offset: int, width: int, axes: list[tuple[int, int]] | None = None) -> Operand:
         start = self.region.start + offset
         if not (offset or axes or self.region.steps) and start + width == self.region.end:
             return self
         region = Region.strided(start, width, axes) if axes else Region(start, start + width)
-        return Operand(self.allocation, region, self.place)
+        return Operand(self.allocation, region, self.space)
 
 
 def at_pointer(pointer: Any) -> Operand:
     """An empty operand at an integer address, or at the start of a PyCUDA allocation."""
     own = None if isinstance(pointer, int) else registry.allocation_held_by(pointer)
-    if own is not None and own.place is Place.DEVICE:
-        return Operand(own, Region(own.region.start, own.region.start), own.place)
+    if own is not None and own.space is MemorySpace.DEVICE:
+        return Operand(own, Region(own.region.start, own.region.start), own.space)
     address = pointer if isinstance(pointer, int) else index(pointer)
     if address < 0 or address >> 64:
         raise ValueError("it does not fit in a pointer")
@@ -54,9 +54,9 @@ def at_pointer(pointer: Any) -> Operand:
         # Another library may have been given the address since, so the driver has the last word.
         if is_known_to_the_driver(address):
             on_host = get_backend().queries.memory_type(address) == HOST_MEMORY
-            return Operand(None, region, Place.PAGE_LOCKED if on_host else Place.DEVICE)
+            return Operand(None, region, MemorySpace.PAGE_LOCKED if on_host else MemorySpace.DEVICE)
         allocation = allocation or _tracker.find(address - 1)  # one past the end is out of bounds
-    return Operand(allocation, region, allocation.place if allocation else Place.DEVICE)
+    return Operand(allocation, region, allocation.space if allocation else MemorySpace.DEVICE)
 
 
 def from_pointer_on(pointer: Any) -> Operand:
@@ -78,10 +78,10 @@ def in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
     if allocation and allocation.released and not _is_view_of(buffer, allocation):
         allocation = None  # pageable memory now lies where a page-locked block once did
     if allocation:
-        return Operand(allocation, region, allocation.place)
+        return Operand(allocation, region, allocation.space)
     memory_type = get_backend().queries.memory_type(region.start)
-    places = {None: Place.PAGEABLE, HOST_MEMORY: Place.PAGE_LOCKED}
-    return Operand(None, region, places.get(memory_type, Place.MANAGED))
+    places = {None: MemorySpace.PAGEABLE, HOST_MEMORY: MemorySpace.PAGE_LOCKED}
+    return Operand(None, region, places.get(memory_type, MemorySpace.MANAGED))
 
 
 def address_of(array: NDArray[Any]) -> int:

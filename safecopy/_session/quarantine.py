@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from .._tracking import Allocation, Place, Region
+from .._tracking import Allocation, MemorySpace, Region
 from .state import get_backend, session
 
 Result = TypeVar("Result")
@@ -57,10 +57,10 @@ _graves: deque[Region] = deque(maxlen=MAX_GRAVES)
 _by_context: WeakValueDictionary[int | None, _Held] = WeakValueDictionary()
 
 
-def bury(allocation: Allocation) -> None:
+def add_freed(allocation: Allocation) -> None:
     if (
         session.observer
-        and allocation.place is Place.DEVICE
+        and allocation.space is MemorySpace.DEVICE
         and allocation.region.width <= MAX_BYTES
     ):
         _graves.append(allocation.region)
@@ -118,7 +118,7 @@ def _hold(held: _Held, owner: Any) -> bool:
             blocks.append(block)
             if len(blocks) == 1 and rest > block.region.width and held.has_room(rest):
                 with suppress(get_backend().driver.MemoryError):  # one block to fill it, not many
-                    blocks.append(_block(get_backend().plain["mem_alloc"](rest)))
+                    blocks.append(_block(get_backend().unhooked["mem_alloc"](rest)))
             return True
     return False
 

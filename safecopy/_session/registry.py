@@ -20,14 +20,14 @@ from .._tracking import (
     Action,
     ActionKind,
     Allocation,
-    Context,
-    Event,
+    CallSite,
+    ContextState,
+    EventState,
     Hazard,
     History,
-    Place,
+    MemorySpace,
     Region,
-    Site,
-    Timeline,
+    StreamState,
 )
 from .._tracking.mypyc_hints import mypyc_attr
 from . import quarantine
@@ -38,57 +38,57 @@ _ndarray: Final = np.ndarray
 _tracker: Final = session.tracker
 
 _lock = ForkSafeLock()
-_contexts: WeakValueDictionary[int | None, Context] = WeakValueDictionary()
-_timelines: WeakValueDictionary[tuple[int | None, int], Timeline] = WeakValueDictionary()
-_last_context: Final = [Context()]
+_contexts: WeakValueDictionary[int | None, ContextState] = WeakValueDictionary()
+_streams: WeakValueDictionary[tuple[int | None, int], StreamState] = WeakValueDictionary()
+_last_context: Final = [ContextState()]
 _stream_numbers = count(1)
 
 # The way back from a twin: a call that gives the stream's own object, or None if that is gone.
-holders: WeakKeyDictionary[Timeline, Callable[[], object]] = WeakKeyDictionary()
+holders: WeakKeyDictionary[StreamState, Callable[[], object]] = WeakKeyDictionary()
 
 
 @mypyc_attr(native_class=False)
-class Owner:
+class MemoryOwner:
     """Stands in for the holder of memory that has no object of its own."""
 
     def __init__(self, name: str | None = None) -> None:
         self._safecopy_name = name  # for a report, if the program has no name for it
 
 
-def context_with(identity: int | None) -> Context:
+def context_state(identity: int | None) -> ContextState:
     with _lock.held():
-        return _contexts.get(identity) or _contexts.setdefault(identity, Context(identity))
+        return _contexts.get(identity) or _contexts.setdefault(identity, ContextState(identity))
 
 
-def current_context() -> Context:
+def current_context_state() -> ContextState:
     identity = get_backend().queries.context_id()
     context = _last_context[0]  # which spares a slow look in the weak dictionary
     if identity is None or context.identity != identity:
-        context = _last_context[0] = context_with(identity)
+        context = _last_context[0] = context_state(identity)
     return context
 
 
-def timeline_of(stream: Any, created: Site | None = None) -> Timeline:
+def stream_state(stream: Any, created: CallSite | None = None) -> StreamState:
     """The twin of a PyCUDA stream; or for None, of the current context's default stream."""
     if stream is None:
-        return current_context().default
-    timeline: Timeline | None = getattr(stream, "_safecopy", None)
-    if timeline is None:
-        timeline = timeline_at(get_backend().plain["Stream.handle"](stream), created)
-        holders[timeline] = ref(stream)
-        vars(stream)["_safecopy"] = timeline
-    return timeline
+        return current_context_state().default
+    state: StreamState | None = getattr(stream, "_safecopy", None)
+    if state is None:
+        state = stream_state_at(get_backend().unhooked["Stream.handle"](stream), created)
+        holders[state] = ref(stream)
+        vars(stream)["_safecopy"] = state
+    return state
 
 
-def timeline_at(handle: int, created: Site | None) -> Timeline:
+def stream_state_at(handle: int, created: CallSite | None) -> StreamState:
     """The twin of the stream with this handle, whoever made it."""
     queries = get_backend().queries
-    context = context_with(queries.stream_context(handle))
+    context = context_state(queries.stream_context(handle))
     key = context.identity, queries.stream_id(handle) or handle
     with _lock.held():
-        return _timelines.get(key) or _timelines.setdefault(
+        return _streams.get(key) or _streams.setdefault(
             key,
-            Timeline(
+            StreamState(
                 context,
                 queries.stream_is_blocking(handle),
                 next(_stream_numbers),
@@ -98,50 +98,52 @@ def timeline_at(handle: int, created: Site | None) -> Timeline:
         )
 
 
-def escape(timeline: Timeline) -> None:
-    session.coverage.escaped_streams += not timeline.escaped
-    timeline.escaped, timeline.may_be_captured = True, not timeline.is_default
+def expose_handle(state: StreamState) -> None:
+    session.coverage.escaped_streams += not state.is_handle_exposed
+    state.is_handle_exposed, state.may_be_captured = True, not state.is_default
 
 
-def event_of(event: Any) -> Event:
-    twin: Event = getattr(event, "_safecopy", None) or vars(event).setdefault("_safecopy", Event())
-    return twin
+def event_state(event: Any) -> EventState:
+    state: EventState = getattr(event, "_safecopy", None) or vars(event).setdefault(
+        "_safecopy", EventState()
+    )
+    return state
 
 
 def allocation_of(thing: object) -> Allocation | None:
     """That of a tracked array, or of one of PyCUDA's allocations."""
     if not isinstance(thing, _ndarray):
         return allocation_held_by(thing)
-    twin = getattr(thing, "_safecopy", None)
-    return twin if isinstance(twin, Allocation) else None
+    state = getattr(thing, "_safecopy", None)
+    return state if isinstance(state, Allocation) else None
 
 
 def allocation_held_by(owner: object) -> Allocation | None:
     """Another object may pass attributes on to the owner, but stand for another address."""
-    twin = getattr(owner, "_safecopy", None)
-    if isinstance(twin, Allocation) and twin.owner is not None and twin.owner() is owner:
-        return twin
+    state = getattr(owner, "_safecopy", None)
+    if isinstance(state, Allocation) and state.owner is not None and state.owner() is owner:
+        return state
     return None
 
 
 def new_allocation(
-    address: int, size: int, place: Place, contents: str = "", last: Allocation | None = None
+    address: int, size: int, space: MemorySpace, contents: str = "", last: Allocation | None = None
 ) -> Allocation:
     """A pool's block comes with the `last` allocation that it held."""
     region = Region(address, address + size)
     if last is not None:
-        return Allocation(region, last.history, place, here(), contents, last.context)
+        return Allocation(region, last.history, space, here(), contents, last.context)
     identity = get_backend().queries.memory_context(address)
-    context = None if identity is None else context_with(identity)
-    return Allocation(region, History(), place, here(), contents, context)
+    context = None if identity is None else context_state(identity)
+    return Allocation(region, History(), space, here(), contents, context)
 
 
 def new_host_allocation(
-    array: NDArray[Any], place: Place, last: Allocation | None = None
+    array: NDArray[Any], space: MemorySpace, last: Allocation | None = None
 ) -> Allocation:
     address, contents = array.__array_interface__["data"][0], describe(array.shape, array.dtype)
-    allocation = new_allocation(address, array.nbytes, place, contents, last)
-    allocation.slack = getattr(array, "_safecopy_slack", 0)
+    allocation = new_allocation(address, array.nbytes, space, contents, last)
+    allocation.padding = getattr(array, "_safecopy_padding", 0)
     return allocation
 
 
@@ -151,7 +153,7 @@ def describe(shape: tuple[int, ...], dtype: object) -> str:
 
 def release(allocation: Allocation, free: Action) -> list[Hazard] | None:
     if not allocation.released:
-        quarantine.bury(allocation)
+        quarantine.add_freed(allocation)
     return session.tracker.release(allocation, free)
 
 
@@ -192,8 +194,10 @@ def adopt_device(owner: object) -> Allocation | None:
         return None
     if isinstance(owner, driver.PooledDeviceAllocation):
         size = len(owner)
-    place = Place.MANAGED if isinstance(owner, driver.ManagedAllocation) else Place.DEVICE
-    return register(owner, new_allocation(start, size, place))
+    space = (
+        MemorySpace.MANAGED if isinstance(owner, driver.ManagedAllocation) else MemorySpace.DEVICE
+    )
+    return register(owner, new_allocation(start, size, space))
 
 
 def adopt_host(array: object) -> Allocation | None:
@@ -206,6 +210,6 @@ def adopt_host(array: object) -> Allocation | None:
             return adopt_device(owner)
         if isinstance(owner, pinned):
             known = allocation_of(owner)
-            return known or register(owner, new_host_allocation(root, Place.PAGE_LOCKED))
+            return known or register(owner, new_host_allocation(root, MemorySpace.PAGE_LOCKED))
         root = owner
     return None

@@ -13,7 +13,7 @@ from types import CodeType, FrameType, TracebackType
 from typing import Final
 
 from .._system.frames import PACKAGE, calling_frame
-from .._tracking import Site
+from .._tracking import CallSite
 from .state import session
 
 MAX_CALLERS: Final = 100
@@ -52,7 +52,7 @@ def is_library(module: object) -> bool:
     return known
 
 
-def here() -> Site | None:
+def here() -> CallSite | None:
     """None if no code of the program's is running, as when `safecopy run` clears its globals.
 
     Compiled code has no frames, so the search never counts on how deep it is.
@@ -63,10 +63,10 @@ def here() -> Site | None:
     if frame is None:
         return None
     callers = None if _session.observer is None else _callers(frame.f_back)
-    return Site(frame.f_code, frame.f_lasti, callers)
+    return CallSite(frame.f_code, frame.f_lasti, callers)
 
 
-def _callers(frame: FrameType | None) -> tuple[Site, ...]:
+def _callers(frame: FrameType | None) -> tuple[CallSite, ...]:
     callers = []
     for _ in range(MAX_CALLERS):
         if frame is None:
@@ -75,20 +75,20 @@ def _callers(frame: FrameType | None) -> tuple[Site, ...]:
         if module in _TEST_CALLERS or module in _runner:
             break
         if not is_library(module):
-            callers.append(Site(frame.f_code, frame.f_lasti))
+            callers.append(CallSite(frame.f_code, frame.f_lasti))
         frame = frame.f_back
     return tuple(callers)
 
 
-def from_text(frames: Iterable[tuple[str, str, int]]) -> Site | None:
+def from_text(frames: Iterable[tuple[str, str, int]]) -> CallSite | None:
     """From each frame's file, function and line, innermost first."""
     homes = tuple(_homes(_LIBRARIES))
     ends = (*_homes(["_pytest"]), *_runner.values())
     frames = takewhile(lambda frame: not frame[0].startswith(ends), frames)
-    ours = [Site(_code_at(*frame), -1) for frame in frames if not frame[0].startswith(homes)]
+    ours = [CallSite(_code_at(*frame), -1) for frame in frames if not frame[0].startswith(homes)]
     # The standard library, as in `ctypes.string_at`, touches memory only on its caller's behalf.
     ours = list(dropwhile(lambda site: _is_standard(site.code.co_filename), ours)) or ours
-    return Site(ours[0].code, -1, tuple(ours[1:])) if ours else None
+    return CallSite(ours[0].code, -1, tuple(ours[1:])) if ours else None
 
 
 def _homes(packages: Iterable[str]) -> Iterator[str]:
@@ -103,7 +103,7 @@ def _is_standard(file: str) -> bool:
     return file.startswith((home, "<frozen ")) and "-packages" not in file.removeprefix(home)
 
 
-def of_traceback(entry: TracebackType | None) -> Site | None:
+def of_traceback(entry: TracebackType | None) -> CallSite | None:
     frames = [
         (frame.f_code.co_filename, frame.f_code.co_name, line)
         for frame, line in walk_tb(entry)
@@ -121,7 +121,7 @@ def frames_of(entry: TracebackType | None) -> Iterator[FrameType]:
             yield frame
 
 
-def frames_from(site: Site | None) -> Iterator[FrameType]:
+def frames_from(site: CallSite | None) -> Iterator[FrameType]:
     """The program's frames, less those that it has entered since it was at this site."""
 
     def is_deeper(frame: FrameType) -> bool:

@@ -27,19 +27,19 @@ class Observer(Protocol):
     def prepare(self, action: Action, accesses: list[Access]) -> None:
         """The driver is about to get this action."""
 
-    def excused(self, call: Callable[[], Result]) -> Result:
+    def call_unguarded(self, call: Callable[[], Result]) -> Result:
         """Make a call whose accesses are the driver's own, or are checked in another way."""
 
-    def overlook(self, hazards: list[Hazard]) -> None:
+    def mark_reported(self, hazards: list[Hazard]) -> None:
         """The access of these hazards has been judged, and is about to happen."""
 
-    def exempt(self) -> AbstractContextManager[None]:
+    def unchecked_block(self) -> AbstractContextManager[None]:
         """For an `unchecked` block."""
 
     def report(self, can_raise: bool = True) -> None:
         """Judge what has been seen."""
 
-    def conclude(self, can_raise: bool) -> None:
+    def report_final(self, can_raise: bool) -> None:
         """As `report`, with what only a wait would otherwise show."""
 
     def explain(self, error: BaseException) -> BaseException:
@@ -58,7 +58,7 @@ class Session:
         self.has_had_hooks = False  # if so, printing the summary is left to whoever installed them
         self.findings: dict[Key, Finding] = {}
         self.listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
-        self.is_exempt = ContextVar("safecopy.unchecked", default=False)
+        self.is_unchecked = ContextVar("safecopy.unchecked", default=False)
         self.loaded_backend: backend.Backend | None = None
         self.observer: Observer | None = None  # debug mode, while it is on
         self._debug_mode: Observer | None = None
@@ -157,7 +157,7 @@ def _load_backend() -> backend.Backend:
 
 if hasattr(os, "register_at_fork"):  # or a child could find it locked by a thread that it lacks
     os.register_at_fork(
-        before=session.tracker.exclusion.lock.acquire,
-        after_in_parent=session.tracker.exclusion.lock.release,
+        before=session.tracker.step_lock.lock.acquire,
+        after_in_parent=session.tracker.step_lock.lock.release,
         after_in_child=session.tracker.after_fork,
     )

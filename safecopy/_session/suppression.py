@@ -62,12 +62,12 @@ def unchecked() -> Iterator[None]:
 
     It covers the current thread or asyncio task only.
     """
-    token = session.is_exempt.set(True)
+    token = session.is_unchecked.set(True)
     try:
-        with session.observer.exempt() if session.observer else nullcontext():
+        with session.observer.unchecked_block() if session.observer else nullcontext():
             yield
     finally:
-        session.is_exempt.reset(token)
+        session.is_unchecked.reset(token)
 
 
 def is_suppressed(kind: str, *locations: Location) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._tracking import Mode, Place
+from .._tracking import MemorySpace, Mode
 from . import unknown, work
 from .flights import DEFAULT
 from .machine import Machine, Node
@@ -76,7 +76,7 @@ _FRESH = set("array arange linspace copy astype flatten concatenate stack".split
 
 
 def ordinary(ndim: int | None = None) -> Handle:
-    return Handle(ARRAY, Memory(Place.PAGEABLE), ndim=ndim)
+    return Handle(ARRAY, Memory(MemorySpace.PAGEABLE), ndim=ndim)
 
 
 def dimensions(shape: Value | None) -> int | None:
@@ -91,7 +91,9 @@ def access(m: Machine, value: Value, mode: Mode, node: Node, deep: bool = False)
         if value.memory and value.is_checked and value.is_on_the_host:
             work.touch(m, value.memory, mode, node)
         elif value.kind == GPUARRAY and deep:  # printing or converting one downloads it
-            work.transfer(m, [(None, Place.PAGEABLE), (value, Place.DEVICE)], DEFAULT, False, node)
+            work.transfer(
+                m, [(None, MemorySpace.PAGEABLE), (value, MemorySpace.DEVICE)], DEFAULT, False, node
+            )
     elif isinstance(value, Choice):
         if any(isinstance(known(each), Handle | Tuple | Container) for _, each in value.options):
             m.each(value, lambda each: access(m, each, mode, node, deep))
@@ -223,7 +225,7 @@ def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = Fals
         return None
     target = handles[0] if in_place and handles[0] is known(operands[0]) else None
     if on_device := [each for each in handles if each.kind == GPUARRAY]:
-        result = target or Handle(GPUARRAY, Memory(Place.DEVICE))
+        result = target or Handle(GPUARRAY, Memory(MemorySpace.DEVICE))
         uses = [(each, Mode.READ) for each in on_device if each is not result]
         work.queue(m, "kernel", DEFAULT, [*uses, (result, Mode.UPDATE)], node)
         return result

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from .._tracking import Kind, Mode
+from .._tracking import HazardKind, Mode
 from .flights import DEFAULT, UNKNOWN, Flight
 from .machine import Machine, Node, Site
 from .sources import Source
@@ -61,7 +61,7 @@ class Hazard:
 
 def report(
     m: Machine,
-    kind: Kind,
+    kind: HazardKind,
     first: Flight,
     actor: str,
     mode: Mode | None,

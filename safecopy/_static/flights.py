@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .._tracking import Kind, Mode
+from .._tracking import HazardKind, Mode
 from .._tracking.hazards import conflict
 from .logic import FALSE, TRUE, Condition, Logic
 from .values import Graph, Lane, Memory
@@ -57,13 +57,13 @@ class Flights:
         lane: Lane | None,
         path: Condition,
         graph: Graph | None = None,
-    ) -> Iterator[tuple[Kind, Flight]]:
+    ) -> Iterator[tuple[HazardKind, Flight]]:
         """The hazards in an access in `lane`, or with none by the host: the latest first."""
         for flight in reversed(self.live):
             if flight.memory is not memory or flight.graph is not graph:
                 continue
             if mode is Mode.FREE:
-                kind = Kind.FREE_IN_FLIGHT if flight.holds else None
+                kind = HazardKind.FREE_IN_FLIGHT if flight.holds else None
             else:
                 kind = conflict(flight.mode, mode) if flight.mode and mode else None
             unordered = self._both(path, -_follows(lane, flight)) if lane else path

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._tracking import Mode, Place
+from .._tracking import MemorySpace, Mode
 from . import unknown, work
 from .arrays import ARRAY, GPUARRAY
 from .flights import DEFAULT
@@ -47,10 +47,10 @@ def _download_target(call: Call) -> Value:
     if not is_none(call["ary"]):
         return call.given.get("ary", call.absent)
     is_locked = getattr(call["pagelocked"], "value", False)
-    return allocates(ARRAY, Place.PAGE_LOCKED if is_locked else Place.PAGEABLE)(call)
+    return allocates(ARRAY, MemorySpace.PAGE_LOCKED if is_locked else MemorySpace.PAGEABLE)(call)
 
 
-_gpuarray = allocates(GPUARRAY, Place.DEVICE)
+_gpuarray = allocates(GPUARRAY, MemorySpace.DEVICE)
 _kernel = _gpuarray, _computes("result")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._tracking import Mode, Place
+from .._tracking import MemorySpace, Mode
 from . import arrays, gpuarrays, graphs, plain, typed, unknown
 from .machine import Machine, Node
 from .plain import DRIVER
@@ -51,10 +51,12 @@ _MAY_ORDER = set(
     """.split()
 )
 _PLACES = {
-    typed.HOST: Place.PAGE_LOCKED,
-    **dict.fromkeys((typed.MANAGED, typed.ANY_BUFFER), Place.MANAGED),
-    **dict.fromkeys((typed.DEVICE, typed.BOX, typed.PITCHED, "safecopy.DeviceSlice"), Place.DEVICE),
-    **dict.fromkeys((plain.ALLOCATION, arrays.GPUARRAY), Place.DEVICE),
+    typed.HOST: MemorySpace.PAGE_LOCKED,
+    **dict.fromkeys((typed.MANAGED, typed.ANY_BUFFER), MemorySpace.MANAGED),
+    **dict.fromkeys(
+        (typed.DEVICE, typed.BOX, typed.PITCHED, "safecopy.DeviceSlice"), MemorySpace.DEVICE
+    ),
+    **dict.fromkeys((plain.ALLOCATION, arrays.GPUARRAY), MemorySpace.DEVICE),
 }
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._effects import EFFECTS, HARMLESS, Allocate, Effect, End, Side, Transfer
-from .._tracking import Completion, Mode, Place
+from .._effects import EFFECTS, HARMLESS, Addressing, Allocate, Effect, Transfer, TransferEnd
+from .._tracking import Completion, MemorySpace, Mode
 from . import steps, unknown, work
 from .arrays import ARRAY
 from .flights import DEFAULT
@@ -17,16 +17,16 @@ ALLOCATION, FUNCTION = f"{DRIVER}.DeviceAllocation", f"{DRIVER}.Function"
 _HANDLERS = {f"{DRIVER}.{name}": name for name in ("In", "Out", "InOut")}
 
 
-def _end(call: Call, end: End, is_async: bool) -> tuple[Handle | None, Place]:
-    if end.side is Side.BUFFER:
+def _end(call: Call, end: TransferEnd, is_async: bool) -> tuple[Handle | None, MemorySpace]:
+    if end.side is Addressing.BUFFER:
         # An unknown array is taken to be of the sort for which the call waits longest.
-        place = Place.PAGEABLE if end.parameter == "dest" else Place.PAGE_LOCKED
-        array = call.buffer(end.parameter, ARRAY if is_async else "", Place.PAGE_LOCKED)
+        place = MemorySpace.PAGEABLE if end.parameter == "dest" else MemorySpace.PAGE_LOCKED
+        array = call.buffer(end.parameter, ARRAY if is_async else "", MemorySpace.PAGE_LOCKED)
         return array, place
-    pointer = call.buffer(end.parameter, ALLOCATION) if end.side is Side.POINTER else None
-    if pointer and pointer.memory and pointer.memory.place is not Place.DEVICE:
+    pointer = call.buffer(end.parameter, ALLOCATION) if end.side is Addressing.POINTER else None
+    if pointer and pointer.memory and pointer.memory.place is not MemorySpace.DEVICE:
         pointer = replace(pointer, is_whole=False)  # the host may use what lies beyond the count
-    return pointer, Place.DEVICE
+    return pointer, MemorySpace.DEVICE
 
 
 def _transfers(effect: Transfer, **names: str) -> Step:
@@ -41,8 +41,8 @@ def _transfers(effect: Transfer, **names: str) -> Step:
         if effect.count and integer(call[effect.count]) == 0:
             return
         located = [_end(call, end, effect.is_async) for end in ends]
-        if effect.destination.side is Side.BUFFER:
-            located[0] = located[0][0], Place.PAGEABLE
+        if effect.destination.side is Addressing.BUFFER:
+            located[0] = located[0][0], MemorySpace.PAGEABLE
         stream = call.lane("stream") if effect.is_async else DEFAULT
         work.transfer(call.m, located, stream, effect.is_async, call.node)
 
@@ -89,7 +89,7 @@ def _launches(call: Call) -> None:
     unknown.hand_over(m, (each for each in call.rest if not isinstance(known(each), Handle)))
 
 
-_ON_DEVICE = (Place.DEVICE, Place.MANAGED)
+_ON_DEVICE = (MemorySpace.DEVICE, MemorySpace.MANAGED)
 
 
 def _described_copy(call: Call) -> None:
@@ -129,15 +129,15 @@ def _row(name: str, effect: Transfer | Allocate | Effect) -> Row | None:
     if isinstance(effect, Transfer):
         return Row(effect.parameters, (_transfers(effect),))
     if isinstance(effect, Allocate):
-        kind = ALLOCATION if effect.place is Place.DEVICE else ARRAY
-        step = allocates(kind, effect.place, is_pooled=effect.pooled)
+        kind = ALLOCATION if effect.space is MemorySpace.DEVICE else ARRAY
+        step = allocates(kind, effect.space, is_pooled=effect.pooled)
         return row("self shape" if "." in name else "shape", step)
     return _ROWS.get(effect)
 
 
-_pinned, _managed = allocates(ARRAY, Place.PAGE_LOCKED), allocates(ARRAY, Place.MANAGED)
-_pageable = allocates(ARRAY, Place.PAGEABLE)
-_allocation = allocates(ALLOCATION, Place.DEVICE)
+_pinned, _managed = allocates(ARRAY, MemorySpace.PAGE_LOCKED), allocates(ARRAY, MemorySpace.MANAGED)
+_pageable = allocates(ARRAY, MemorySpace.PAGEABLE)
+_allocation = allocates(ALLOCATION, MemorySpace.DEVICE)
 
 _DRIVER = {
     "Stream": row("flags", _new_stream),

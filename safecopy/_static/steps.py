@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from .._tracking import Mode, Place
+from .._tracking import MemorySpace, Mode
 from . import arrays, unknown, work
 from .findings import HOST
 from .flights import DEFAULT, UNKNOWN
@@ -46,7 +46,9 @@ class Call:
             return lane
         return value.lane or UNKNOWN if isinstance(value, Handle) else UNKNOWN
 
-    def buffer(self, name: str, kind: str = "", place: Place = Place.DEVICE) -> Handle | None:
+    def buffer(
+        self, name: str, kind: str = "", place: MemorySpace = MemorySpace.DEVICE
+    ) -> Handle | None:
         """A buffer. What the caller supplies is taken to be a `kind`, if there is one."""
         value, source = self[name], self.m.frame.source
         arrays.reconsider(self.m, value)
@@ -61,7 +63,7 @@ class Call:
         return value if isinstance(value, Handle) and value.memory else None
 
 
-def supplied(kind: str, place: Place) -> Handle:
+def supplied(kind: str, place: MemorySpace) -> Handle:
     """A buffer of the caller's. A `HostBuffer` may be a pool's, which can be freed in flight."""
     return Handle(kind, Memory(place, kind in ("safecopy.HostBuffer", "safecopy.Buffer")))
 
@@ -101,7 +103,7 @@ def new(kind: str, payload: str = "") -> Step:
     return lambda call: Handle(kind, payload=call[payload] if payload else None)
 
 
-def allocates(kind: str, place: Place, *, is_pooled: bool = False) -> Callable[[Call], Value]:
+def allocates(kind: str, place: MemorySpace, *, is_pooled: bool = False) -> Callable[[Call], Value]:
     def step(call: Call) -> Value:
         memory = Memory(place, is_pooled or "allocator" in call.given)
         return Handle(kind, memory, ndim=_dimensions(call))
@@ -146,8 +148,8 @@ def registers(name: str, kind: str) -> Step:
             value.role = arrays.ordinary()
             value = value.role
         if not isinstance(value, Handle) or not value.memory or not value.is_whole:
-            return Handle(kind, Memory(Place.PAGE_LOCKED, is_registered=True))
-        value.memory.place, value.memory.is_registered = Place.PAGE_LOCKED, True
+            return Handle(kind, Memory(MemorySpace.PAGE_LOCKED, is_registered=True))
+        value.memory.place, value.memory.is_registered = MemorySpace.PAGE_LOCKED, True
         return replace(value, kind=kind)
 
     return step

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._tracking import Mode, Place
+from .._tracking import MemorySpace, Mode
 from . import graphs, steps, work
 from .arrays import ARRAY
 from .flights import DEFAULT, UNKNOWN
@@ -27,8 +27,10 @@ def copies(*ends: str, is_async: bool = True) -> Step:
 
     def step(call: Call) -> None:
         # Only an async copy shows that an end is a buffer. That may be on either side.
-        found = [call.buffer(end, ANY_BUFFER if is_async else "", Place.MANAGED) for end in ends]
-        located = [(each, Place.DEVICE) for each in found]
+        found = [
+            call.buffer(end, ANY_BUFFER if is_async else "", MemorySpace.MANAGED) for end in ends
+        ]
+        located = [(each, MemorySpace.DEVICE) for each in found]
         work.transfer(call.m, located, call.lane("stream"), True, call.node)
 
     return step
@@ -74,7 +76,7 @@ def _exempts(change: int) -> Step:
 def _submits_download(call: Call) -> Value:
     into = call.buffer("into")
     if not into and (is_none(call["into"]) or isinstance(call["into"], Handle)):
-        into = Handle(HOST, Memory(Place.PAGE_LOCKED, is_pooled=not is_none(call["into"])))
+        into = Handle(HOST, Memory(MemorySpace.PAGE_LOCKED, is_pooled=not is_none(call["into"])))
     uses = [(into, Mode.WRITE), (call.buffer("self"), Mode.READ)]
     is_exact = all(each.is_whole for each, _ in uses if each)
     stream, node = call.lane("stream"), call.node
@@ -109,7 +111,7 @@ def _launches(call: Call) -> None:
     for position, value in enumerate(call.rest):
         argument = replace(call, given={"argument": value})
         kind = ANY_BUFFER if position in modes else ""
-        uses.append((argument.buffer("argument", kind, Place.MANAGED), modes.get(position)))
+        uses.append((argument.buffer("argument", kind, MemorySpace.MANAGED), modes.get(position)))
     work.queue(call.m, "kernel", call.lane("stream"), uses, call.node)
 
 
@@ -127,7 +129,7 @@ def _declares_wait(call: Call) -> None:
     (waits("source") if is_none(call["by"]) else steps.follows("by", "source"))(call)
 
 
-def _made_by(kind: str, place: Place, data: str) -> dict[str, Row]:
+def _made_by(kind: str, place: MemorySpace, data: str) -> dict[str, Row]:
     allocate = allocates(kind, place)
     return {
         f"{kind}.empty": row("shape", allocate),
@@ -142,15 +144,15 @@ def _members(owners: str, members: dict[str, Row]) -> dict[str, Row]:
 
 _ON_DEVICE = "DeviceBuffer DeviceSlice DeviceBox PitchedBuffer"
 _BUFFERS = f"Buffer HostBuffer ManagedBuffer {_ON_DEVICE}"
-_ordinary = allocates(ARRAY, Place.PAGEABLE)
+_ordinary = allocates(ARRAY, MemorySpace.PAGEABLE)
 _wait = row("self", waits("self"), steps.unwraps)
 _follow = row("self other", steps.follows("self", "other"))
 
 CALLS: dict[str, Row] = {
-    **_made_by(HOST, Place.PAGE_LOCKED, "data"),
-    **_made_by(DEVICE, Place.DEVICE, "data"),
-    **_made_by(MANAGED, Place.MANAGED, "array"),
-    **_made_by(PITCHED, Place.DEVICE, "array"),
+    **_made_by(HOST, MemorySpace.PAGE_LOCKED, "data"),
+    **_made_by(DEVICE, MemorySpace.DEVICE, "data"),
+    **_made_by(MANAGED, MemorySpace.MANAGED, "array"),
+    **_made_by(PITCHED, MemorySpace.DEVICE, "array"),
     f"{HOST}.adopt": row("array", recast("array", HOST, is_adopted=True)),
     f"{MANAGED}.adopt": row("array", recast("array", MANAGED, is_adopted=True)),
     f"{DEVICE}.adopt": row("inner", recast("inner", DEVICE, is_adopted=True)),
@@ -163,7 +165,7 @@ CALLS: dict[str, Row] = {
             "fill": row("self value", touches("self", Mode.WRITE)),
         },
     ),
-    f"{BOX}.from_value": row("value", allocates(BOX, Place.DEVICE)),
+    f"{BOX}.from_value": row("value", allocates(BOX, MemorySpace.DEVICE)),
     f"{BOX}.get": row("self stream", _ordinary, *blocking("result", "self"), steps.unknown_result),
     **_members(
         _BUFFERS,
@@ -237,7 +239,9 @@ CALLS: dict[str, Row] = {
             "Graph.__exit__": row("self", graphs.ends),
             "Graph.replay": row("self stream", graphs.replays, marks(PENDING)),
             "HostPool": row("", new(POOL)),
-            "HostPool.take": row("self shape", allocates(HOST, Place.PAGE_LOCKED, is_pooled=True)),
+            "HostPool.take": row(
+                "self shape", allocates(HOST, MemorySpace.PAGE_LOCKED, is_pooled=True)
+            ),
             "declare_access": row("stream", _declares_access),
             "declare_wait": row("source", _declares_wait),
             "unchecked": row("", new(UNCHECKED)),

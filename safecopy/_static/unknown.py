@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from .._tracking import Place
+from .._tracking import MemorySpace
 from .facts import FILLED
 from .flights import DEFAULT, UNKNOWN
 from .logic import FALSE, TRUE
@@ -91,7 +91,7 @@ def _is_lost(value: Value | None) -> bool:
         if isinstance(value, Symbol) and (type(value) is Container or FILLED in value.attributes):
             return True
         if is_item and isinstance(value, Handle) and value.memory:
-            return value.memory.place is Place.PAGEABLE
+            return value.memory.place is MemorySpace.PAGEABLE
     return isinstance(value, Symbol | Const)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
-from .._tracking import Mode, Place
+from .._tracking import MemorySpace, Mode
 from .logic import TRUE, Condition
 
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ class Suspended(Value):
 class Memory:
     """One allocation."""
 
-    place: Place
+    place: MemorySpace
     is_pooled: bool = False
     is_registered: bool = False  # an ordinary array, which outlives its free
 

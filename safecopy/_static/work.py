@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._tracking import Completion, Kind, Mode, Place
+from .._tracking import Completion, HazardKind, MemorySpace, Mode
 from .._tracking.accesses import completion
 from . import findings
 from .findings import HOST, Hazard
@@ -17,7 +17,7 @@ Use = tuple[Handle | None, Mode | None]
 
 MAX_FLIGHTS = 500  # past this, the oldest are forgotten
 
-_HOST_PLACES = (Place.PAGE_LOCKED, Place.PAGEABLE)
+_HOST_PLACES = (MemorySpace.PAGE_LOCKED, MemorySpace.PAGEABLE)
 
 
 def touch(m: Machine, memory: Memory, mode: Mode, node: Node) -> Hazard | None:
@@ -65,7 +65,7 @@ def queue(
     site, holds = Site(m.frame, node), holds or stream not in (DEFAULT, UNKNOWN)
     flights.actions += 1
     for memory, mode, is_known in accesses:
-        if keeps_arrays or memory.place is not Place.PAGEABLE:
+        if keeps_arrays or memory.place is not MemorySpace.PAGEABLE:
             mode = mode if is_known else None  # whatever its extent, it objects to a free
             flight = Flight(memory, mode, stream, site, f"the {noun}", m.path, holds)
             flight.serial, flight.graph, flight.ignored = flights.actions, graph, ignored
@@ -80,7 +80,7 @@ def queue(
 
 def transfer(
     m: Machine,
-    ends: Sequence[tuple[Handle | None, Place]],
+    ends: Sequence[tuple[Handle | None, MemorySpace]],
     stream: Lane,
     is_async: bool,
     node: Node,
@@ -113,7 +113,7 @@ def free(m: Machine, buffer: Handle, actor: str, node: Node) -> None:
                 findings.report(m, kind, first, actor, Mode.FREE, None, node)
                 return  # as the runtime refuses it, and so that one fault gives one finding
     if memory.is_registered:
-        memory.place = Place.PAGEABLE
+        memory.place = MemorySpace.PAGEABLE
     else:
         site = Site(m.frame, node)
         m.flights.free(Flight(memory, Mode.FREE, None, site, actor, m.path, ignored=ignored))
@@ -142,8 +142,8 @@ def _check(
 ) -> Hazard | None:
     for memory, mode, _ in accesses:
         freed = m.flights.free_of(memory, m.path)
-        if freed and Kind.USE_AFTER_FREE.value not in ignored | freed.ignored:
-            return findings.report(m, Kind.USE_AFTER_FREE, freed, actor, mode, stream, node)
+        if freed and HazardKind.USE_AFTER_FREE.value not in ignored | freed.ignored:
+            return findings.report(m, HazardKind.USE_AFTER_FREE, freed, actor, mode, stream, node)
     found = [
         (kind, first, mode)
         for memory, mode, is_known in accesses
@@ -153,5 +153,7 @@ def _check(
     ]
     if not found:
         return None
-    kind, first, mode = min(found, key=lambda each: (-each[1].serial, list(Kind).index(each[0])))
+    kind, first, mode = min(
+        found, key=lambda each: (-each[1].serial, list(HazardKind).index(each[0]))
+    )
     return findings.report(m, kind, first, actor, mode, stream, node)

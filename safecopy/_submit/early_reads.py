@@ -9,7 +9,17 @@ from __future__ import annotations
 
 from .._session.operands import Operand
 from .._session.state import session
-from .._tracking import Access, Action, Certainty, Doubt, DoubtKind, Hazard, Kind, Mode, Timeline
+from .._tracking import (
+    Access,
+    Action,
+    Certainty,
+    Doubt,
+    DoubtKind,
+    Hazard,
+    HazardKind,
+    Mode,
+    StreamState,
+)
 from .._tracking.hazards import precedence
 from .._verdicts.policy import judge
 from . import captures
@@ -24,27 +34,27 @@ _DOUBT = Doubt(
 )
 
 
-def overtakes_work(timeline: Timeline, source: Operand) -> bool:
+def overtakes_work(stream: StreamState, source: Operand) -> bool:
     """Is there work on the source that only the default stream's rules put ahead of the upload?"""
     allocation, tracker = source.allocation, session.tracker
-    if not allocation or timeline in captures.active:
+    if not allocation or stream in captures.active:
         return False
-    promised = tracker.exclusively(timeline.upcoming)
+    promised = tracker.with_lock(stream.next_ordered_after)
     writes = tracker.in_flight(allocation, source.region, against=Mode.READ)
-    streams = {*allocation.history.forgotten.as_dict(), *(each.action.timeline for each in writes)}
-    return any(timeline.behind.get(each) < promised.get(each) for each in streams if each)
+    streams = {*allocation.history.forgotten.as_dict(), *(each.action.stream for each in writes)}
+    return any(stream.ordered_after.get(each) < promised.get(each) for each in streams if each)
 
 
 def warn(action: Action, source: Operand) -> None:
-    timeline, allocation, tracker = action.timeline, source.allocation, session.tracker
-    if not (timeline and allocation) or timeline in captures.active:
+    stream, allocation, tracker = action.stream, source.allocation, session.tracker
+    if not (stream and allocation) or stream in captures.active:
         return
-    own, promised = timeline.behind, tracker.exclusively(timeline.upcoming)
+    own, promised = stream.ordered_after, tracker.with_lock(stream.next_ordered_after)
     read = Access(action, allocation, source.region, Mode.READ)
     hazards = [
-        Hazard(Kind.READ_AFTER_WRITE, write, read, Certainty.POSSIBLE, _DOUBT)
+        Hazard(HazardKind.READ_AFTER_WRITE, write, read, Certainty.POSSIBLE, _DOUBT)
         for write in tracker.in_flight(allocation, source.region, against=Mode.READ)
-        if (other := write.action.timeline) and other is not timeline
+        if (other := write.action.stream) and other is not stream
         if own.get(other) < write.action.tick <= promised.get(other)
     ]
     if hazards:

@@ -17,15 +17,15 @@ from .._tracking import (
     Action,
     ActionKind,
     Allocation,
-    Batch,
     Completion,
-    Context,
+    ContextState,
+    FreeCheck,
+    GraphAccesses,
     Hazard,
-    Hold,
+    MemorySpace,
     Mode,
-    Place,
     Region,
-    Timeline,
+    StreamState,
 )
 from .._tracking.accesses import completion
 from .._tracking.index import SAMPLE
@@ -38,37 +38,37 @@ Result = TypeVar("Result")
 
 _session: Final = session
 _tracker: Final = session.tracker
-_is_exempt: Final[Callable[[], bool]] = session.is_exempt.get
+_is_unchecked: Final[Callable[[], bool]] = session.is_unchecked.get
 _capturing: Final = captures.active
 
 session.connect(partial(judge, can_refuse=False), debug_mode)
 
 
 def host_action(noun: str = "the host", kind: ActionKind = ActionKind.HOST_ACCESS) -> Action:
-    return Action(noun, here(), None, Hold.NONE, _is_exempt(), kind=kind)
+    return Action(noun, here(), None, FreeCheck.NONE, _is_unchecked(), kind=kind)
 
 
-def replay_action(timeline: Timeline) -> Action:
-    return Action("a graph", here(), timeline, Hold.STREAM, _is_exempt())
+def replay_action(stream: StreamState) -> Action:
+    return Action("a graph", here(), stream, FreeCheck.STREAM, _is_unchecked())
 
 
-def perform(
+def submit(
     action: Action, accesses: list[Access], call: Callable[..., Result], arguments: Arguments = ()
 ) -> Result:
-    observer, timeline = _session.observer, action.timeline
+    observer, stream = _session.observer, action.stream
     if observer is not None:
         observer.report()
-        call, arguments = observer.excused, (partial(call, *arguments),)
+        call, arguments = observer.call_unguarded, (partial(call, *arguments),)
     capture = None
-    if timeline is not None:
-        capture = captures.of_stream(timeline) if _capturing else None
-        if timeline.may_be_captured and not capture and captures.is_captured_elsewhere(timeline):
+    if stream is not None:
+        capture = captures.of_stream(stream) if _capturing else None
+        if stream.may_be_captured and not capture and captures.is_captured_elsewhere(stream):
             return call(*arguments)
-    if action.exempt:
+    if action.is_unchecked:
         _session.coverage.exempt_operations += 1
     _session.count(
-        not action.exempt and (len(accesses) > 0 or action.batch is not None),
-        timeline is not None and observer is None and _is_on_the_host(accesses),
+        not action.is_unchecked and (len(accesses) > 0 or action.graph is not None),
+        stream is not None and observer is None and _is_on_the_host(accesses),
     )
     if capture is not None:
         return capture.add(action, accesses, partial(call, *arguments))
@@ -88,7 +88,7 @@ def perform(
             _tracker.abandon(action)
             if not is_queued:
                 ordering.note_failed_wait()
-        elif _tracker.is_underway(action):
+        elif _tracker.is_submitting(action):
             action.completion = Completion.QUEUED
             _tracker.commit(action, accesses)
         raise
@@ -102,7 +102,7 @@ def check_host(action: Action, accesses: list[Access]) -> None:
     if hazards := _tracker.check(action, accesses, is_complete=False):
         _judged(action, accesses, hazards)
         if _session.observer is not None:
-            _session.observer.overlook(_tracker.check(action, accesses) or [])
+            _session.observer.mark_reported(_tracker.check(action, accesses) or [])
 
 
 def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> list[Access]:
@@ -115,14 +115,14 @@ def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> li
             judge(hazards)
             return accesses
         hazards = _tracker.check(action, accesses) or []
-    while not action.exempt:
-        earlier = [each.first for each in hazards if each.first.is_rough]
-        ours = {each.second for each in hazards if each.second.is_rough}
+    while not action.is_unchecked:
+        earlier = [each.first for each in hazards if each.first.can_be_narrowed]
+        ours = {each.second for each in hazards if each.second.can_be_narrowed}
         if not (earlier or ours):
             break
         for access in earlier:
-            if access.is_rough:
-                access.is_rough = False
+            if access.can_be_narrowed:
+                access.can_be_narrowed = False
                 _tracker.narrow(access, narrowed(access))
         accesses = [
             part for each in accesses for part in (narrowed(each) if each in ours else [each])
@@ -134,7 +134,7 @@ def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> li
 
 
 def transfer(
-    timeline: Timeline,
+    stream: StreamState,
     destination: Operand,
     source: Operand | None,
     is_async: bool,
@@ -146,73 +146,79 @@ def transfer(
     size = destination.region.end - destination.region.start
     if not size:
         return call(*arguments)
-    hold = Hold.NONE if not is_async else Hold.STREAM if source is None else Hold.COPY
-    outcome = completion(None if source is None else source.place, destination.place, is_async)
-    action = Action(_noun(source, destination), here(), timeline, hold, _is_exempt(), outcome)
+    free_check = (
+        FreeCheck.NONE if not is_async else FreeCheck.STREAM if source is None else FreeCheck.COPY
+    )
+    outcome = completion(None if source is None else source.space, destination.space, is_async)
+    action = Action(
+        _noun(source, destination), here(), stream, free_check, _is_unchecked(), outcome
+    )
     accesses: list[Access] = []
     _add_access(accesses, action, destination, Mode.WRITE)
     if source is not None:
         _add_access(accesses, action, source, Mode.READ)
-        if timeline.is_default:
-            action.joins = _other_context(timeline, source) + _other_context(timeline, destination)
-        if source.place is Place.PAGEABLE or destination.place is Place.PAGEABLE:
-            captures.refuse_stream(timeline, "copy to or from pageable memory in a captured stream")
+        if stream.is_default:
+            action.other_contexts = _other_context(stream, source) + _other_context(
+                stream, destination
+            )
+        if source.space is MemorySpace.PAGEABLE or destination.space is MemorySpace.PAGEABLE:
+            captures.refuse_stream(stream, "copy to or from pageable memory in a captured stream")
             if is_async and not is_typed:
                 advise_on_pageable_copy(action, size)
-        elif is_async and not is_typed and may_read_early(timeline, destination, source):
+        elif is_async and not is_typed and may_read_early(stream, destination, source):
             early_reads.warn(action, source)
-    return perform(action, accesses, call, arguments)
+    return submit(action, accesses, call, arguments)
 
 
-def may_read_early(timeline: Timeline, destination: Operand, source: Operand) -> bool:
+def may_read_early(stream: StreamState, destination: Operand, source: Operand) -> bool:
     """Could the driver read this upload's source ahead of the default stream's rules?"""
     return (
-        timeline.meets_the_default_rules()
-        and source.place is Place.PAGE_LOCKED
-        and destination.place is Place.DEVICE
+        stream.needs_default_stream_order()
+        and source.space is MemorySpace.PAGE_LOCKED
+        and destination.space is MemorySpace.DEVICE
         and source.region.end - source.region.start <= early_reads.MAX_SIZE
     )
 
 
 def launch(
     noun: str,
-    timeline: Timeline,
+    stream: StreamState,
     uses: list[tuple[Operand, Mode]],
     call: Callable[..., Result],
     footprint: Footprint | None = None,
     arguments: Arguments = (),
 ) -> Result:
     """A kernel, or other work that is queued and no more. `uses` are what is declared."""
-    hold = Hold.NONE if timeline.is_default else Hold.STREAM
-    action = Action(noun, here(), timeline, hold, _is_exempt())
+    free_check = FreeCheck.NONE if stream.is_default else FreeCheck.STREAM
+    action = Action(noun, here(), stream, free_check, _is_unchecked())
     accesses: list[Access] = []
     for operand, mode in uses:
         _add_access(accesses, action, operand, mode)
     if footprint is not None:
-        profile, inferred = footprint.profile, footprint.accesses(action)
-        action.kind, action.may_signal = ActionKind.KERNEL_LAUNCH, profile.may_signal
+        kernel_info, inferred = footprint.kernel_info, footprint.accesses(action)
+        action.kind, action.may_signal = ActionKind.KERNEL_LAUNCH, kernel_info.may_signal
         if footprint.unknown_addresses:
             _session.coverage.unknown_addresses += footprint.unknown_addresses
-        if inferred and profile.problem is not None:
+        if inferred and kernel_info.problem is not None:
             _session.coverage.unchecked_launches += 1
-            profile.note_unchecked()
+            kernel_info.note_unchecked()
         for access in accesses:
             inferred += DeclaredFootprint(footprint, access).accesses_like(access)
         accesses = inferred
-    return perform(action, accesses, call, arguments)
+    return submit(action, accesses, call, arguments)
 
 
-def replay(batch: Batch, timeline: Timeline, call: Callable[[], None]) -> None:
-    action = replay_action(timeline)
-    action.batch = batch
-    perform(action, [], call)
+def replay(graph: GraphAccesses, stream: StreamState, call: Callable[[], None]) -> None:
+    action = replay_action(stream)
+    action.graph = graph
+    submit(action, [], call)
 
 
 def free(action: Action, allocation: Allocation, region: Region, call: Callable[[], None]) -> None:
     """An explicit free. It is for `call` to tell the tracker what became of the memory."""
     captures.refuse_free(allocation)
     action.completion = Completion.FINISHED
-    perform(action, [Access(action, allocation, region, Mode.FREE)], call)
+    submit(action, [Access(action, allocation, region, Mode.FREE)], call)
 
 
 def host_read(operand: Operand) -> None:
@@ -226,28 +232,28 @@ def _add_access(accesses: list[Access], action: Action, operand: Operand, mode: 
     allocation, region = operand.allocation, operand.region
     if allocation is not None and region.start < region.end:
         accesses.append(Access(action, allocation, region, mode))
-    elif allocation is None and operand.place is not Place.PAGEABLE:
+    elif allocation is None and operand.space is not MemorySpace.PAGEABLE:
         _session.coverage.unknown_addresses += 1
 
 
 def _is_on_the_host(accesses: list[Access]) -> bool:
     for access in accesses:  # noqa: SIM110, since a generator is slow where this is not compiled
-        if access.allocation.place is not Place.DEVICE:
+        if access.allocation.space is not MemorySpace.DEVICE:
             return True
     return False
 
 
-def _other_context(timeline: Timeline, end: Operand) -> tuple[Context, ...]:
+def _other_context(stream: StreamState, end: Operand) -> tuple[ContextState, ...]:
     """A copy in the default stream acts in that of its device memory's context too (measured)."""
-    if end.allocation is None or end.place is not Place.DEVICE:
+    if end.allocation is None or end.space is not MemorySpace.DEVICE:
         return ()
     owner = end.allocation.context
-    return () if owner is None or owner is timeline.context else (owner,)
+    return () if owner is None or owner is stream.context else (owner,)
 
 
 def _noun(source: Operand | None, destination: Operand) -> str:
     if source is None:
         return "a memset"
-    if (source.place is Place.DEVICE) == (destination.place is Place.DEVICE):
+    if (source.space is MemorySpace.DEVICE) == (destination.space is MemorySpace.DEVICE):
         return "a copy"
-    return "an upload" if destination.place is Place.DEVICE else "a download"
+    return "an upload" if destination.space is MemorySpace.DEVICE else "a download"

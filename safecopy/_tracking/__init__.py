@@ -25,12 +25,21 @@ again: a commit, since to log an access twice does no harm, and the host's wait.
 
 from types import FunctionType
 
-from .accesses import Access, Action, ActionKind, Allocation, Completion, Hold, Mode, Place
-from .clocks import Context, Event, Marker, Site, Timeline
-from .graphs import Batch
-from .hazards import Certainty, Doubt, DoubtKind, Hazard, Kind
+from .accesses import (
+    Access,
+    Action,
+    ActionKind,
+    Allocation,
+    Completion,
+    FreeCheck,
+    MemorySpace,
+    Mode,
+)
+from .clocks import CallSite, ContextState, EventState, StreamState, SyncPoint
+from .graphs import GraphAccesses
+from .hazards import Certainty, Doubt, DoubtKind, Hazard, HazardKind
 from .history import History
-from .journal import Changes, Done, Recorded, Wait
+from .journal import Changes, CommittedAction, EventRecord, Wait
 from .regions import Region
 from .tracker import Tracker
 
@@ -39,26 +48,26 @@ __all__ = [
     "Action",
     "ActionKind",
     "Allocation",
-    "Batch",
+    "CallSite",
     "Certainty",
     "Changes",
+    "CommittedAction",
     "Completion",
-    "Context",
-    "Done",
+    "ContextState",
     "Doubt",
     "DoubtKind",
-    "Event",
+    "EventRecord",
+    "EventState",
+    "FreeCheck",
+    "GraphAccesses",
     "Hazard",
+    "HazardKind",
     "History",
-    "Hold",
-    "Kind",
-    "Marker",
+    "MemorySpace",
     "Mode",
-    "Place",
-    "Recorded",
     "Region",
-    "Site",
-    "Timeline",
+    "StreamState",
+    "SyncPoint",
     "Tracker",
     "Wait",
     "is_compiled",

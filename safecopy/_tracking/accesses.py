@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING
 
-from .clocks import NOTHING, Clock, Context, Site, Timeline
+from .clocks import NOTHING, CallSite, Clock, ContextState, StreamState
 from .mypyc_hints import mypyc_attr
 from .regions import Region
 
 if TYPE_CHECKING:
-    from .graphs import Batch
+    from .graphs import GraphAccesses
     from .history import History
 
 
@@ -23,7 +23,7 @@ class Mode(IntEnum):
     FREE = 5
 
 
-class Hold(IntEnum):
+class FreeCheck(IntEnum):
     """How firmly an action in flight objects to a free of its memory."""
 
     NONE = 0  # a plain call in the default stream
@@ -31,7 +31,7 @@ class Hold(IntEnum):
     COPY = 2  # an async copy: collecting the memory earns an advisory as well
 
 
-class Place(Enum):
+class MemorySpace(Enum):
     DEVICE = auto()
     PAGE_LOCKED = auto()
     MANAGED = auto()
@@ -60,15 +60,17 @@ class Completion(Enum):
     FINISHED = 3
 
 
-def completion(source: Place | None, destination: Place, is_async: bool) -> Completion:
+def completion(source: MemorySpace | None, destination: MemorySpace, is_async: bool) -> Completion:
     """How far a transfer has got when its call returns. A memset has no source."""
-    is_from_the_host = source is Place.PAGE_LOCKED or source is Place.PAGEABLE
-    if destination is Place.PAGEABLE or (is_from_the_host and destination is Place.PAGE_LOCKED):
+    is_from_the_host = source is MemorySpace.PAGE_LOCKED or source is MemorySpace.PAGEABLE
+    if destination is MemorySpace.PAGEABLE or (
+        is_from_the_host and destination is MemorySpace.PAGE_LOCKED
+    ):
         return Completion.FINISHED
-    is_to_the_device = destination is Place.DEVICE
-    if is_async or (is_to_the_device and (source is None or source is Place.DEVICE)):
+    is_to_the_device = destination is MemorySpace.DEVICE
+    if is_async or (is_to_the_device and (source is None or source is MemorySpace.DEVICE)):
         return Completion.QUEUED
-    if is_to_the_device and source is Place.PAGEABLE:
+    if is_to_the_device and source is MemorySpace.PAGEABLE:
         return Completion.STAGED
     return Completion.FINISHED
 
@@ -80,58 +82,66 @@ class Action:
     def __init__(
         self,
         noun: str,
-        site: Site | None,
-        timeline: Timeline | None = None,
-        hold: Hold = Hold.NONE,
-        exempt: bool = False,
+        site: CallSite | None,
+        stream: StreamState | None = None,
+        free_check: FreeCheck = FreeCheck.NONE,
+        is_unchecked: bool = False,
         completion: Completion = Completion.QUEUED,
         kind: ActionKind = ActionKind.CALL,
     ) -> None:
         self.noun = noun  # what a report calls it. Code tests `kind`, and never this text.
         self.kind = kind
         self.site = site
-        self.timeline = timeline
-        self.hold = hold
-        self.exempt = exempt  # the user asked not to hear of its hazards
+        self.stream = stream
+        self.free_check = free_check
+        self.is_unchecked = is_unchecked  # the user asked not to hear of its hazards
         self.completion = completion
-        self.joins: tuple[Context, ...] = ()  # other contexts in whose default streams it also acts
-        self.batch: Batch | None = None  # for a graph's replay, which has no other accesses
+        self.other_contexts: tuple[
+            ContextState, ...
+        ] = ()  # other contexts in whose default streams it also acts
+        self.graph: GraphAccesses | None = None  # for a graph's replay, which has no other accesses
         self.may_signal = False  # a kernel that may set a flag, or wait for one
         self.thread = 0  # that is making the call
         # The tracker fills in the rest.
         self.is_interrupted = False  # a signal handler or a finalizer has used CUDA during the call
         self.serial = 0
         self.tick = 0
-        self.behind = NOTHING
-        self.marks = 0  # as its stream had it when the action was queued
+        self.ordered_after = NOTHING
+        self.sync_points = 0  # as its stream had it when the action was queued
 
-    def copy_in(self, timeline: Timeline | None) -> Action:
+    def copy_in(self, stream: StreamState | None) -> Action:
         """The same call, of which the tracker has not been told."""
-        other = Action(self.noun, self.site, timeline, self.hold, self.exempt, kind=self.kind)
-        other.joins, other.batch, other.may_signal = self.joins, self.batch, self.may_signal
+        other = Action(
+            self.noun, self.site, stream, self.free_check, self.is_unchecked, kind=self.kind
+        )
+        other.other_contexts, other.graph, other.may_signal = (
+            self.other_contexts,
+            self.graph,
+            self.may_signal,
+        )
         return other
 
     def is_in_flight(self) -> bool:
-        return self.timeline is not None and self.tick > self.timeline.waited
+        return self.stream is not None and self.tick > self.stream.waited
 
     def follows(self, earlier: Action) -> bool:
         """Is this ordered after `earlier`, which is in flight?"""
-        timeline = earlier.timeline
-        assert timeline is not None
-        if timeline is self.timeline:
+        stream = earlier.stream
+        assert stream is not None
+        if stream is self.stream:
             return self.tick >= earlier.tick
-        return self.behind.get(timeline) >= earlier.tick
+        return self.ordered_after.get(stream) >= earlier.tick
 
     def follows_all(self, clock: Clock) -> bool:
         """Is this, as its stream's latest action, ordered after all that the clock stands for?"""
-        timeline, even, odd = clock.timeline, clock.even, clock.odd
-        if timeline is not None:
-            if timeline is self.timeline or clock.tick <= timeline.waited:
+        stream, even, odd = clock.stream, clock.even, clock.odd
+        if stream is not None:
+            if stream is self.stream or clock.tick <= stream.waited:
                 return True
-            return clock.tick <= self.behind.get(timeline)
+            return clock.tick <= self.ordered_after.get(stream)
         if even is None or odd is None or clock.was_waited:
             return True
-        if self.timeline is None:
+        if self.stream is None:
             return clock.is_waited()
         return self.follows_all(even) and self.follows_all(odd)
 
@@ -143,18 +153,18 @@ class Allocation:
         self,
         region: Region,
         history: History,
-        place: Place = Place.DEVICE,
-        created: Site | None = None,
+        space: MemorySpace = MemorySpace.DEVICE,
+        created: CallSite | None = None,
         contents: str = "",
-        context: Context | None = None,
+        context: ContextState | None = None,
     ) -> None:
         self.region = region
         self.history = history  # which it shares with other owners of the same memory
-        self.place = place
+        self.space = space
         self.created = created
         self.contents = contents  # as in "1000 x float32", or nothing for plain bytes
         self.context = context
-        self.slack = 0  # bytes after it that nobody else has
+        self.padding = 0  # bytes after it that nobody else has
         self.owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
         self.freed: Action | None = None  # from then on, any access is a hazard
         self.released = False  # the driver has it back, and may give its address to anyone
@@ -178,7 +188,7 @@ class Access:
         # With a footprint it is uncertain: it may touch any part of its region, or none.
         self.footprint = footprint
         self.captured = captured  # in a graph, the call that put it there
-        self.is_rough = False  # its footprint could give a smaller region, at some cost
+        self.can_be_narrowed = False  # its footprint could give a smaller region, at some cost
         self.is_logged = False  # in its allocation's history, and not since narrowed
 
     @property

@@ -51,7 +51,7 @@ class AddressMap:
         self.by_start[start], self.last_found = allocation, None
         return displaced
 
-    def bury(self, allocation: Allocation) -> None:
+    def add_tombstone(self, allocation: Allocation) -> None:
         if self.by_start.get(allocation.region.start) is allocation:
             self._tombstones[allocation] = None
         if len(self._tombstones) > MAX_TOMBSTONES:

@@ -19,16 +19,18 @@ _keys: Final = count()
 
 
 @mypyc_attr(acyclic=True)
-class Site:
+class CallSite:
     """A place in the program, kept in the form that is cheapest to take."""
 
-    def __init__(self, code: CodeType, offset: int, callers: tuple[Site, ...] | None = None):
+    def __init__(self, code: CodeType, offset: int, callers: tuple[CallSite, ...] | None = None):
         self.code = code
         self.offset = offset
         self.callers = callers  # innermost first, in debug mode
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Site) and self.code is other.code and self.offset == other.offset
+        return (
+            isinstance(other, CallSite) and self.code is other.code and self.offset == other.offset
+        )
 
     def __hash__(self) -> int:
         return id(self.code) + self.offset
@@ -43,24 +45,24 @@ class Clock:
     """
 
     def __init__(
-        self, timeline: Timeline | None, tick: int, even: Clock | None, odd: Clock | None
+        self, stream: StreamState | None, tick: int, even: Clock | None, odd: Clock | None
     ) -> None:
-        self.timeline = timeline
+        self.stream = stream
         self.tick = tick
         self.even = even
         self.odd = odd
         self.was_waited = False  # for a pair, once `is_waited` has found it so
 
-    def get(self, timeline: Timeline) -> int:
-        clock, bits = self, timeline.key
+    def get(self, stream: StreamState) -> int:
+        clock, bits = self, stream.key
         while (half := clock.odd if bits & 1 else clock.even) is not None:
             clock, bits = half, bits >> 1
-        return clock.tick if clock.timeline is timeline else 0
+        return clock.tick if clock.stream is stream else 0
 
     def is_waited(self) -> bool:
         """Has the host waited for all of it?"""
-        if self.timeline is not None:
-            return self.tick <= self.timeline.waited
+        if self.stream is not None:
+            return self.tick <= self.stream.waited
         even, odd = self.even, self.odd
         if self.was_waited or even is None or odd is None:
             return True
@@ -76,23 +78,23 @@ class Clock:
             return self
         return (self.odd if self.even.is_waited() else self.even).first_unwaited()
 
-    def as_dict(self, with_waited: bool = False) -> dict[Timeline, int]:
-        ticks: dict[Timeline, int] = {}
+    def as_dict(self, with_waited: bool = False) -> dict[StreamState, int]:
+        ticks: dict[StreamState, int] = {}
         self._add_to(ticks, with_waited)
         return ticks
 
-    def _add_to(self, ticks: dict[Timeline, int], with_waited: bool) -> None:
+    def _add_to(self, ticks: dict[StreamState, int], with_waited: bool) -> None:
         if with_waited or not self.is_waited():
-            if self.timeline is not None:
-                ticks[self.timeline] = self.tick
+            if self.stream is not None:
+                ticks[self.stream] = self.tick
             elif self.even is not None and self.odd is not None:
                 self.even._add_to(ticks, with_waited)
                 self.odd._add_to(ticks, with_waited)
 
     def half(self, depth: int, bit: int) -> Clock:
         """The streams whose keys have this bit at this depth."""
-        if self.timeline is not None:
-            return self if self.timeline.key >> depth & 1 == bit else NOTHING
+        if self.stream is not None:
+            return self if self.stream.key >> depth & 1 == bit else NOTHING
         half = self.odd if bit else self.even
         return NOTHING if half is None else half
 
@@ -106,7 +108,7 @@ def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
         return NOTHING if _is_void(other) else other
     if one is other or _is_void(other):
         return one
-    if one.timeline is not None and one.timeline is other.timeline:
+    if one.stream is not None and one.stream is other.stream:
         return one if one.tick >= other.tick else other
     even = join(one.half(depth, 0), other.half(depth, 0), depth + 1)
     odd = join(one.half(depth, 1), other.half(depth, 1), depth + 1)
@@ -118,34 +120,34 @@ def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
 
 
 def _is_void(clock: Clock) -> bool:
-    if clock.timeline is not None:
-        return clock.tick <= clock.timeline.waited
+    if clock.stream is not None:
+        return clock.tick <= clock.stream.waited
     return clock is NOTHING or clock.was_waited
 
 
 @mypyc_attr(weakrefs=True, allow_interpreted_subclasses=True)
-class Context:
+class ContextState:
     """A set of streams, with the default stream that orders the blocking ones."""
 
     def __init__(self, identity: int | None = None) -> None:
         self.identity = identity
         self.actions = 0
-        self.unwaited: set[Timeline] = set()
+        self.unwaited: set[StreamState] = set()
         # The blocking streams that have moved on since the default stream's last action.
-        self.past_default: set[Timeline] = set()
-        self.default = Timeline(self)
+        self.past_default: set[StreamState] = set()
+        self.default = StreamState(self)
 
 
 @mypyc_attr(weakrefs=True)
-class Timeline:
+class StreamState:
     """One stream. It outlives the real stream for as long as any of its work is in flight."""
 
     def __init__(
         self,
-        context: Context,
+        context: ContextState,
         blocking: bool = True,
         number: int = 0,
-        created: Site | None = None,
+        created: CallSite | None = None,
         handle: int = 0,
     ) -> None:
         self.context = context
@@ -154,16 +156,16 @@ class Timeline:
         self.created = created
         self.handle = handle
         self.key: int = next(_keys)
-        self.escaped = False  # other code has its handle, and may wait for it unseen
+        self.is_handle_exposed = False  # other code has its handle, and may wait for it unseen
         self.may_be_captured = False  # by other code, whose graph would then get the stream's work
         self.ticks = 0
         self.waited = 0
         self.acted = 0  # its context's count of actions, at its own last one
-        self.behind = NOTHING
+        self.ordered_after = NOTHING
         self.default_seen = 0  # the default stream's tick when this stream last followed it
         # How often a tick has been handed out to be waited for. No wait can tell apart two actions
         # that were queued with no mark between them.
-        self.marks = 0
+        self.sync_points = 0
         self._clock = NOTHING
         self._clock_at = 0  # the tick that it is up to
 
@@ -171,36 +173,36 @@ class Timeline:
     def is_default(self) -> bool:
         return self is self.context.default
 
-    def mark(self) -> int:
-        self.marks += 1
+    def add_sync_point(self) -> int:
+        self.sync_points += 1
         return self.ticks
 
     def clock(self) -> Clock:
         """Everything queued here so far, and all that it follows."""
         if self._clock_at != self.ticks:
-            self._clock = join(self.behind, Clock(self, self.mark(), None, None))
+            self._clock = join(self.ordered_after, Clock(self, self.add_sync_point(), None, None))
             self._clock_at = self.ticks
         return self._clock
 
-    def meets_the_default_rules(self) -> bool:
+    def needs_default_stream_order(self) -> bool:
         """Would the default stream's rules put an action here behind any more work?"""
         default = self.context.default
         if self is default:
             return len(self.context.past_default) > 0
         return self.blocking and self.default_seen < default.ticks > default.waited
 
-    def upcoming(self) -> Clock:
+    def next_ordered_after(self) -> Clock:
         """What an action queued now would follow, besides this stream's own past."""
-        if not self.meets_the_default_rules():
-            return self.behind
+        if not self.needs_default_stream_order():
+            return self.ordered_after
         context = self.context
         if self is context.default:
-            return join_streams(context.past_default, self.behind)
+            return join_streams(context.past_default, self.ordered_after)
         if self in context.past_default:
-            return join(self.behind, context.default.clock())
+            return join(self.ordered_after, context.default.clock())
         return context.default.clock()  # which has followed all that this stream has
 
-    def act(self, after: Clock = NOTHING, is_wait: bool = False) -> None:
+    def enqueue(self, after: Clock = NOTHING, is_wait: bool = False) -> None:
         """Queue an action, which obeys the default stream's rules and also follows `after`.
 
         A wait is like one, except that it does not put a stream behind the default stream.
@@ -208,9 +210,9 @@ class Timeline:
         context = self.context
         default = context.default
         if self is default or not is_wait:
-            self.behind, self.default_seen = self.upcoming(), default.ticks
+            self.ordered_after, self.default_seen = self.next_ordered_after(), default.ticks
         if after is not NOTHING:
-            self.behind = join(self.behind, after)
+            self.ordered_after = join(self.ordered_after, after)
         self.ticks += 1
         self.acted = context.actions = context.actions + 1
         context.unwaited.add(self)
@@ -224,12 +226,12 @@ class Timeline:
         if tick > self.waited:
             self.waited = tick
         if self.waited == self.ticks:
-            self.behind = self._clock = NOTHING
+            self.ordered_after = self._clock = NOTHING
             self.context.unwaited.discard(self)
             self.context.past_default.discard(self)
 
 
-def join_streams(timelines: set[Timeline], joined: Clock = NOTHING) -> Clock:
+def join_streams(streams: set[StreamState], joined: Clock = NOTHING) -> Clock:
     """Join their clocks, each of which may be large.
 
     The stream that acted last comes first, since it may follow most of the others. And many may
@@ -237,20 +239,20 @@ def join_streams(timelines: set[Timeline], joined: Clock = NOTHING) -> Clock:
     """
     ticks = NOTHING
     seen: set[Clock] = set()
-    listed = list(timelines)
+    listed = list(streams)
     if len(listed) > 2:
         listed.sort(key=lambda each: -each.acted)
-    for timeline in listed:
-        if joined.get(timeline) < timeline.ticks:
-            ticks = join(ticks, Clock(timeline, timeline.mark(), None, None))
-            if timeline.behind not in seen:
-                seen.add(timeline.behind)
-                joined = join(joined, timeline.behind)
+    for stream in listed:
+        if joined.get(stream) < stream.ticks:
+            ticks = join(ticks, Clock(stream, stream.add_sync_point(), None, None))
+            if stream.ordered_after not in seen:
+                seen.add(stream.ordered_after)
+                joined = join(joined, stream.ordered_after)
     return join(joined, ticks)
 
 
 @mypyc_attr(acyclic=True)
-class Marker:
+class SyncPoint:
     """A snapshot to wait for: a stream up to `tick`, and all that is `behind` it.
 
     With no stream, it stands for a whole context, or for an event that was never recorded.
@@ -258,46 +260,53 @@ class Marker:
 
     def __init__(
         self,
-        timeline: Timeline | None = None,
-        site: Site | None = None,
+        stream: StreamState | None = None,
+        site: CallSite | None = None,
         tick: int = 0,
-        behind: Clock = NOTHING,
+        ordered_after: Clock = NOTHING,
     ) -> None:
-        self.timeline = timeline
+        self.stream = stream
         self.site = site
         self.tick = tick
-        self.behind = behind
-        self.marks = 0  # its stream's, with its own
+        self.ordered_after = ordered_after
+        self.sync_points = 0  # its stream's, with its own
 
     def clock(self) -> Clock:
-        if self.timeline is None:
-            return self.behind
-        self.timeline.mark()  # so that it cannot be withdrawn
-        return join(self.behind, Clock(self.timeline, self.tick, None, None))
+        if self.stream is None:
+            return self.ordered_after
+        self.stream.add_sync_point()  # so that it cannot be withdrawn
+        return join(self.ordered_after, Clock(self.stream, self.tick, None, None))
 
     def withdraw(self) -> None:
         """It will never be waited for. If it is the last thing in its stream, its mark can go."""
-        timeline = self.timeline
-        if timeline is not None and timeline.marks == self.marks and timeline.ticks == self.tick:
-            timeline.marks -= 1
+        stream = self.stream
+        if (
+            stream is not None
+            and stream.sync_points == self.sync_points
+            and stream.ticks == self.tick
+        ):
+            stream.sync_points -= 1
 
-    def as_dict(self) -> dict[Timeline, int]:
+    def as_dict(self) -> dict[StreamState, int]:
         """For a report, which also needs what has been waited for since."""
-        ticks = self.behind.as_dict(with_waited=True)
-        if self.timeline is not None:
-            ticks[self.timeline] = self.tick
+        ticks = self.ordered_after.as_dict(with_waited=True)
+        if self.stream is not None:
+            ticks[self.stream] = self.tick
         return ticks
 
 
-_NEVER_RECORDED: Final = Marker()
+_NEVER_RECORDED: Final = SyncPoint()
 
 
 @mypyc_attr(acyclic=True)
-class Event:
+class EventState:
     """One event. Each record replaces `latest`, and a wait uses the marker of its own moment."""
 
     def __init__(
-        self, timed: bool = True, created: Site | None = None, latest: Marker = _NEVER_RECORDED
+        self,
+        timed: bool = True,
+        created: CallSite | None = None,
+        latest: SyncPoint = _NEVER_RECORDED,
     ) -> None:
         self.timed = timed
         self.created = created

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from .accesses import Access, Action, Hold, Mode
+from .accesses import Access, Action, FreeCheck, Mode
 
 
-class Kind(Enum):
+class HazardKind(Enum):
     """In order of precedence, for when one pair of actions conflicts in several ways."""
 
     USE_AFTER_FREE = "use-after-free"
@@ -19,7 +19,7 @@ class Kind(Enum):
     WRITE_AFTER_READ = "write-after-read"
 
 
-_KINDS = list(Kind)
+_KINDS = list(HazardKind)
 
 
 class Certainty(Enum):
@@ -45,7 +45,7 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Hazard:
-    kind: Kind
+    kind: HazardKind
     first: Access
     second: Access
     certainty: Certainty = Certainty.DEFINITE
@@ -56,23 +56,23 @@ def conflicts(first: Mode, second: Mode) -> bool:
     return first is not second or not (first is Mode.READ or first is Mode.ATOMIC)
 
 
-def conflict(first: Mode, second: Mode) -> Kind | None:
+def conflict(first: Mode, second: Mode) -> HazardKind | None:
     """The hazard between two accesses that overlap and are not ordered."""
     if not conflicts(first, second):
         return None
     if first is Mode.FREE:
-        return Kind.USE_AFTER_FREE
+        return HazardKind.USE_AFTER_FREE
     if second is Mode.FREE:
-        return Kind.FREE_IN_FLIGHT
+        return HazardKind.FREE_IN_FLIGHT
     if first is Mode.READ:
-        return Kind.WRITE_AFTER_READ
-    return Kind.WRITE_AFTER_WRITE if second is Mode.WRITE else Kind.READ_AFTER_WRITE
+        return HazardKind.WRITE_AFTER_READ
+    return HazardKind.WRITE_AFTER_WRITE if second is Mode.WRITE else HazardKind.READ_AFTER_WRITE
 
 
 def between(first: Access, second: Access) -> Hazard | None:
     """The hazard, if any, between two accesses to one allocation that are not ordered."""
     kind = conflict(first.mode, second.mode)
-    if kind is Kind.FREE_IN_FLIGHT and first.action.hold is Hold.NONE:
+    if kind is HazardKind.FREE_IN_FLIGHT and first.action.free_check is FreeCheck.NONE:
         return None
     return Hazard(kind, first, second) if kind and first.region.overlaps(second.region) else None
 
@@ -83,10 +83,10 @@ def invalid(access: Access) -> Hazard | None:
     whole = allocation.region
     if allocation.freed is not None:
         free = Access(allocation.freed, allocation, whole, Mode.FREE)
-        return Hazard(Kind.USE_AFTER_FREE, free, access)
+        return Hazard(HazardKind.USE_AFTER_FREE, free, access)
     if access.region.start < whole.start or access.region.end > whole.end:
         origin = Access(Action("the allocation", allocation.created), allocation, whole, Mode.WRITE)
-        return Hazard(Kind.OUT_OF_BOUNDS, origin, access)
+        return Hazard(HazardKind.OUT_OF_BOUNDS, origin, access)
     return None
 
 
@@ -95,16 +95,16 @@ def replaces(write: Access, earlier: Access) -> bool:
     action = write.action
     return (
         write.mode in (Mode.WRITE, Mode.UPDATE)
-        and not (write.footprint or write.captured or action.exempt)
+        and not (write.footprint or write.captured or action.is_unchecked)
         and write.region.covers(earlier.region)
-        and earlier.action.timeline is not None
+        and earlier.action.stream is not None
         and action.follows(earlier.action)
-        and action.hold >= earlier.action.hold
+        and action.free_check >= earlier.action.free_check
     )
 
 
 def precedence(hazard: Hazard) -> tuple[bool, bool, int, int]:
     """A sort key: definite first; then invalid memory, then the conflict with the latest action."""
     rank = _KINDS.index(hazard.kind)
-    is_race = hazard.kind not in (Kind.USE_AFTER_FREE, Kind.OUT_OF_BOUNDS)
+    is_race = hazard.kind not in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
     return hazard.certainty is not Certainty.DEFINITE, is_race, -hazard.first.action.serial, rank

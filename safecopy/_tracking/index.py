@@ -58,13 +58,13 @@ class Index:
         pitch = region.steps[0][0] if region.steps else 0
         start, end = region.folded(pitch) if pitch else (0, 0)
         folded_level = (end - start).bit_length()
-        call = access.origin.site, action.hold, action.exempt, action.batch is None
+        call = access.origin.site, action.free_check, action.is_unchecked, action.graph is None
         key = call, access.mode, access.footprint is None, level, pitch, folded_level
         grid = self._grids.get(key)
         if grid is None:
             grid = self._grids[key] = _Grid(access.mode, level, pitch, folded_level)
         self.accesses.append(access)
-        grid.clock = join(grid.clock, Clock(action.timeline, action.tick, None, None))
+        grid.clock = join(grid.clock, Clock(action.stream, action.tick, None, None))
         cell = grid.cells.setdefault(region.start >> level, {})
         cell.setdefault(start >> folded_level, []).append(access)
 
@@ -91,7 +91,7 @@ class _Grid:
                 for access in reversed(accesses):
                     search.consider(access)
                     # A replay's outline may stand for no conflict at all.
-                    if len(search.found) == enough and access.action.batch is None:
+                    if len(search.found) == enough and access.action.graph is None:
                         return
 
     def _columns_near(self, cell: dict[int, list[Access]], region: Region) -> list[list[Access]]:

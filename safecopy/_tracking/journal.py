@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .accesses import Access, Action
-from .clocks import Event, Marker, Site, Timeline
+from .clocks import CallSite, EventState, StreamState, SyncPoint
 from .history import History
 from .mypyc_hints import mypyc_attr
 
@@ -18,20 +18,20 @@ class Wait:
     def __init__(
         self,
         serial: int,
-        site: Site | None,
-        waiter: Timeline | None,
-        marker: Marker,
-        event: Event | None,
+        site: CallSite | None,
+        waiter: StreamState | None,
+        sync_point: SyncPoint,
+        event: EventState | None,
     ) -> None:
         self.serial = serial
         self.site = site
         self.waiter = waiter
-        self.marker = marker
+        self.sync_point = sync_point
         self.event = event
 
 
 @dataclass
-class Done:
+class CommittedAction:
     """An action that went ahead."""
 
     action: Action
@@ -39,9 +39,9 @@ class Done:
 
 
 @dataclass
-class Recorded:
-    event: Event
-    marker: Marker
+class EventRecord:
+    event: EventState
+    sync_point: SyncPoint
 
 
 class Changes:
@@ -49,5 +49,5 @@ class Changes:
 
     def __init__(self) -> None:
         self.added: list[Access] = []  # to memory that the host can touch, unless exempt
-        self.waited: list[Timeline] = []
+        self.waited: list[StreamState] = []
         self.cleared: list[History] = []  # whose memory is gone, or whose work is forgotten

@@ -19,7 +19,13 @@ def pruned(accesses: list[Access]) -> list[Access]:
     for access in reversed(accesses):
         if not (alike and _are_alike(alike[0], access)):
             action = access.action
-            line = action.site, action.hold, action.exempt, access.mode, access.allocation
+            line = (
+                action.site,
+                action.free_check,
+                action.is_unchecked,
+                access.mode,
+                access.allocation,
+            )
             alike = by_line.setdefault(line, [])
         alike.append(access)
     kept: list[Access] = []
@@ -35,7 +41,9 @@ def _are_alike(one: Access, other: Access) -> bool:
     if ours.site is None or theirs.site is None or one.allocation is not other.allocation:
         return False
     is_one_line = ours.site.code is theirs.site.code and ours.site.offset == theirs.site.offset
-    is_held_alike = ours.hold is theirs.hold and ours.exempt == theirs.exempt
+    is_held_alike = (
+        ours.free_check is theirs.free_check and ours.is_unchecked == theirs.is_unchecked
+    )
     return is_one_line and is_held_alike and one.mode is other.mode
 
 
@@ -65,12 +73,12 @@ def _merged(accesses: list[Access]) -> list[Access]:
     launches: dict[object, list[Access]] = {}
     for access in accesses:
         action = access.action
-        if action.batch is not None or (access.footprint is None and access.region.steps):
+        if action.graph is not None or (access.footprint is None and access.region.steps):
             kept.append(access)
         elif access.footprint is None:
-            copies.setdefault((action.timeline, action.marks), []).append(access)
+            copies.setdefault((action.stream, action.sync_points), []).append(access)
         else:
-            launches.setdefault((action.timeline, access.region), []).append(access)
+            launches.setdefault((action.stream, access.region), []).append(access)
     for alike in copies.values():
         kept += _newest_first(_joined(alike))
     for alike in map(_newest_first, launches.values()):

@@ -19,7 +19,7 @@ Value = TypeVar("Value")
 Arguments = TypeVarTuple("Arguments")
 
 
-class Exclusion(Generic[Result]):
+class StepLock(Generic[Result]):
     """The lock is taken inside `try`, since in Python 3.14 an interrupt can leak a `with` lock."""
 
     def __init__(self, on_late_result: Callable[[Result], object]) -> None:

@@ -24,14 +24,16 @@ _GONE = (
 )
 
 _lock = ForkSafeLock()
-_known: WeakValueDictionary[int, Context] = WeakValueDictionary()
-_primaries: dict[int, Context] = {}
-_retained: list[Context] = []  # with those that were reset, which may still be on a thread's stack
+_known: WeakValueDictionary[int, TypedContext] = WeakValueDictionary()
+_primaries: dict[int, TypedContext] = {}
+_retained: list[
+    TypedContext
+] = []  # with those that were reset, which may still be on a thread's stack
 _default_ordinal = 0
 
 
 @mypyc_attr(weakrefs=True)
-class Context:
+class TypedContext:
     """A PyCUDA context, kept alive by the typed objects that live in it."""
 
     def __init__(self, inner: Any, ordinal: int | None = None) -> None:
@@ -40,7 +42,7 @@ class Context:
         self._handle = inner.handle
         self.backend = get_backend()
         self._identify: Callable[..., object] = self.backend.queries.context_id
-        self.twin = registry.context_with(self.backend.queries.context_id(inner.handle))
+        self.state = registry.context_state(self.backend.queries.context_id(inner.handle))
         self._key = hash(inner)  # PyCUDA wraps a context anew each time, and reuses handles
 
     def call(
@@ -65,7 +67,7 @@ class Context:
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """As `call`, but quicker: for what creates no object, and so ignores PyCUDA's own stack."""
-        if self._identify() != self.twin.identity:
+        if self._identify() != self.state.identity:
             return self.call(function, *arguments)
         try:
             return function(*arguments)
@@ -82,11 +84,13 @@ class Context:
 
     def is_alive(self) -> bool:
         """Only the driver knows: another library can destroy or reset a context at any moment."""
-        identity = self.twin.identity  # it is quicker to ask of the current context, with no handle
+        identity = (
+            self.state.identity
+        )  # it is quicker to ask of the current context, with no handle
         return self._identify() == identity or self._identify(self._handle) == identity
 
     def is_primary(self) -> bool:
-        return self.backend.queries.primary_device(self.twin.identity) is not None
+        return self.backend.queries.primary_device(self.state.identity) is not None
 
     def push(self) -> None:
         self.require_alive()
@@ -96,15 +100,15 @@ class Context:
 
     def require_alive(self) -> None:
         if not self.is_alive():
-            session.tracker.destroy(self.twin, Action("the end of its context", None))
+            session.tracker.destroy(self.state, Action("the end of its context", None))
             raise StaleHandleError(_GONE)
 
     def require_owner_of(self, what: str, identity: int | None) -> None:
-        if identity != self.twin.identity:
+        if identity != self.state.identity:
             raise ContextError(f"{what} does not belong to the current context; push its own first")
 
 
-def current() -> Context:
+def current() -> TypedContext:
     """The caller's context; or if it has none, the default device's primary context."""
     inner = get_backend().driver.Context.get_current()
     if inner is not None:
@@ -120,38 +124,38 @@ def current() -> Context:
     return context
 
 
-def _take_up(inner: Any, dead: Context | None) -> Context:
+def _take_up(inner: Any, dead: TypedContext | None) -> TypedContext:
     """A current context that is new to us, or has been reset since we saw it."""
     if dead and dead.ordinal is not None:
         inner.pop()
         context = primary(dead.ordinal)
         context.push()
         return context
-    context = Context(inner)
-    if context.twin.identity is None:
+    context = TypedContext(inner)
+    if context.state.identity is None:
         raise StaleHandleError(
             "the current context was destroyed or reset: pop it, and make another"
         )
     with _lock.held():
         known = _known.get(hash(inner))
-        if known and known.twin is context.twin:
+        if known and known.state is context.state:
             return known
         _known[hash(inner)] = context
     return context
 
 
-def with_identity(identity: int | None) -> Context | None:
+def with_identity(identity: int | None) -> TypedContext | None:
     """The context that the driver knows by this number, if it is ours or a primary one."""
     here = current()
     with _lock.held():
         for context in (here, *_known.values()):
-            if context.twin.identity == identity:
+            if context.state.identity == identity:
                 return context
     ordinal = here.backend.queries.primary_device(identity)
     return None if ordinal is None else primary(ordinal)
 
 
-def ordinal_of(context: Context) -> int:
+def ordinal_of(context: TypedContext) -> int:
     device, devices = context.call(context.inner.get_device), context.backend.driver.Device
     return next(ordinal for ordinal in range(devices.count()) if devices(ordinal) == device)
 
@@ -179,7 +183,7 @@ def _pop_ours() -> bool:
 def initialized_driver() -> Any:
     loaded = get_backend()
     try:
-        loaded.plain["init"]()
+        loaded.unhooked["init"]()
     except loaded.driver.Error as error:
         raise BackendError(
             f"there is no usable GPU: {error}. {backend.USE_THE_SIMULATOR}"
@@ -187,7 +191,7 @@ def initialized_driver() -> Any:
     return loaded.driver
 
 
-def primary(ordinal: int) -> Context:
+def primary(ordinal: int) -> TypedContext:
     with _lock.held():
         if ordinal not in _primaries or not _primaries[ordinal].is_alive():
             driver = initialized_driver()
@@ -195,6 +199,6 @@ def primary(ordinal: int) -> Context:
                 inner = driver.Device(ordinal).retain_primary_context()
             except driver.Error as error:
                 raise DriverError(f"device {ordinal} cannot be used: {error}") from error
-            _primaries[ordinal] = _known[hash(inner)] = Context(inner, ordinal)
+            _primaries[ordinal] = _known[hash(inner)] = TypedContext(inner, ordinal)
             _retained.append(_primaries[ordinal])
         return _primaries[ordinal]

@@ -87,5 +87,5 @@ def synchronize() -> None:
     """Wait for every stream of the current context."""
     context = contexts.current()
     context.call(
-        ordering.wait_for_context, context.twin, context.backend.plain["Context.synchronize"]
+        ordering.wait_for_context, context.state, context.backend.unhooked["Context.synchronize"]
     )

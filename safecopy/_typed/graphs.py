@@ -13,11 +13,11 @@ from .._reports.sources import Location
 from .._submit import captures, operations
 from .._submit.captures import Capture
 from .._system.locks import ForkSafeLock
-from .._tracking import Access, Allocation, Batch
+from .._tracking import Access, Allocation, GraphAccesses
 from . import contexts
 from .buffers.copies import pending
 from .buffers.storage import Storage, use_after_free
-from .resources import Lease
+from .resources import DriverResource
 from .streams.pending import Pending
 from .streams.streams import Stream, resolve
 
@@ -40,8 +40,8 @@ class Graph:
         self._context = stream._context
         self._lock = ForkSafeLock()
         self._capture: Capture | None = None
-        self._replayable: tuple[Lease, Batch] | None = None
-        self._kept: Lease | None = None
+        self._replayable: tuple[DriverResource, GraphAccesses] | None = None
+        self._kept: DriverResource | None = None
         self._first_uses: dict[Storage | Allocation, Access] = {}
 
     @classmethod
@@ -56,26 +56,29 @@ class Graph:
     def __enter__(self) -> Self:
         if self._capture:
             raise CaptureError("a graph is captured only once: make another with Graph.capture()")
-        timeline, context = self.stream._safecopy, self._context
-        captures.refuse_stream(timeline, "begin another capture in the same stream")
+        stream_state, context = self.stream._safecopy, self._context
+        captures.refuse_stream(stream_state, "begin another capture in the same stream")
         context.call(context.backend.extras.begin_capture, self.stream._handle)
-        self._capture = Capture(timeline)
+        self._capture = Capture(stream_state)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         capture, context = self._capture, self._context
         assert capture is not None
         kept, accesses, loose_end = capture.kept, capture.accesses, capture.loose_end()
-        batch, extras = capture.end(), context.backend.extras
+        graph_accesses, extras = capture.end(), context.backend.extras
         try:
             handle = context.call(extras.end_capture, self.stream._handle)
         except (DriverError, StaleHandleError) as error:
             if kind is None and (isinstance(error, StaleHandleError) or not loose_end):
                 _explain(error)
         else:
-            lease = Lease(handle, context, on_end=partial(extras.destroy_graph, handle))
+            resource = DriverResource(handle, context, on_end=partial(extras.destroy_graph, handle))
             if kind is None and not loose_end:
-                self._replayable, self._kept = (lease, batch), Lease(kept, context)
+                self._replayable, self._kept = (
+                    (resource, graph_accesses),
+                    DriverResource(kept, context),
+                )
                 firsts = {each.allocation: each for each in reversed(accesses)}
                 self._first_uses = {each: use for each, use in firsts.items() if not each.freed}
                 for each in kept:
@@ -94,16 +97,18 @@ class Graph:
         if self._replayable is None:
             raise CaptureError("a graph can be replayed only once its `with` block has ended well")
         stream = resolve(stream, context)
-        if stream._context.twin is not context.twin:
+        if stream._context.state is not context.state:
             raise ContextError("a graph can be replayed only in a stream of its own context")
-        timeline, (lease, batch) = stream._safecopy, self._replayable
-        captures.refuse_stream(timeline, "replay a graph in a captured stream")
+        stream_state, (resource, graph_accesses) = stream._safecopy, self._replayable
+        captures.refuse_stream(stream_state, "replay a graph in a captured stream")
         for memory in filter(_freed, self._first_uses):  # whatever the policy, as for any use of it
-            action, use = operations.replay_action(timeline), self._first_uses[memory]
+            action, use = operations.replay_action(stream_state), self._first_uses[memory]
             raise use_after_free(_freed(memory), use.replayed_by(action))
-        launch = partial(context.backend.extras.launch_graph, lease.inner, stream._handle)
+        launch = partial(context.backend.extras.launch_graph, resource.inner, stream._handle)
         with self._lock.held():
-            return pending(None, stream, partial(operations.replay, batch, timeline, launch))
+            return pending(
+                None, stream, partial(operations.replay, graph_accesses, stream_state, launch)
+            )
 
     def __repr__(self) -> str:
         return f"<Graph captured at {self._capture.began}>" if self._capture else "<Graph>"

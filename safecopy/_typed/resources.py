@@ -11,10 +11,10 @@ from .._errors import DriverError, StaleHandleError
 from .._session.state import session
 from .._system.finalizers import leak, when_dropped
 from .._tracking import Allocation
-from .contexts import Context
+from .contexts import TypedContext
 
 
-class Lease:
+class DriverResource:
     """Holds a PyCUDA object; or with `on_end`, something else, for which that call cleans up.
 
     Where: with its context current, since PyCUDA otherwise leaks it. When: once nothing is in
@@ -25,7 +25,7 @@ class Lease:
     def __init__(
         self,
         inner: Any,
-        context: Context,
+        context: TypedContext,
         allocation: Allocation | None = None,
         on_end: Callable[[], object] | None = None,
     ) -> None:
@@ -40,7 +40,7 @@ class Lease:
         return self.cell[0]
 
 
-def _clean_up(cell: list[Any], context: Context, on_end: Callable[[], object] | None) -> None:
+def _clean_up(cell: list[Any], context: TypedContext, on_end: Callable[[], object] | None) -> None:
     if on_end is not None:
         # After a kernel's fault, which the program's own calls report.
         with suppress(DriverError, context.backend.driver.Error):
@@ -48,7 +48,7 @@ def _clean_up(cell: list[Any], context: Context, on_end: Callable[[], object] | 
     cell.clear()
 
 
-def _let_go(cell: list[Any], context: Context, on_end: Callable[[], object] | None) -> None:
+def _let_go(cell: list[Any], context: TypedContext, on_end: Callable[[], object] | None) -> None:
     try:
         context.call(_clean_up, cell, context, on_end)
     except StaleHandleError:

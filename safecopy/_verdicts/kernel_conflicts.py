@@ -10,19 +10,19 @@ from typing import NamedTuple
 from .._bytesets.byte_sets import NOTHING
 from .._kernels import signalling
 from .._kernels.footprints import Footprint
-from .._kernels.parts import Part
+from .._kernels.parts import AccessPart
 from .._ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
-from .._tracking import Access, Action, Certainty, Doubt, Hazard, Kind, Mode, Region
+from .._tracking import Access, Action, Certainty, Doubt, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
 from .._tracking.pruning import FORGOTTEN, MAX_DISTINCT
 
 MAX_WORK = 2 * FOR_A_FOOTPRINT  # for one action; after that, bounds have to do
 
-_RACES = (Kind.READ_AFTER_WRITE, Kind.WRITE_AFTER_WRITE, Kind.WRITE_AFTER_READ)
+_RACES = (HazardKind.READ_AFTER_WRITE, HazardKind.WRITE_AFTER_WRITE, HazardKind.WRITE_AFTER_READ)
 
 
 @dataclass(frozen=True, eq=False)
-class Selected:
+class SelectedBytes:
     """The footprint of a host access that picks elements by a mask or an index."""
 
     touched: ByteSet
@@ -39,7 +39,7 @@ class _Side(NamedTuple):
 
     @staticmethod
     def of(access: Access) -> _Side:
-        whole, is_the_host = access.allocation.region, access.action.timeline is None
+        whole, is_the_host = access.allocation.region, access.action.stream is None
         return _Side(access.footprint, access.mode, access.region, whole, is_the_host)
 
     def modes(self) -> set[Mode]:
@@ -47,20 +47,20 @@ class _Side(NamedTuple):
             return self.footprint.modes(self.whole)
         return {self.mode}
 
-    def parts(self, exact: bool) -> list[Part]:
+    def parts(self, exact: bool) -> list[AccessPart]:
         footprint, everything = self.footprint, ByteSet.of_region(self.region)
         if isinstance(footprint, Footprint):
             parts = footprint.parts(self.whole, exact)
             return [part for part in parts if self.mode in (Mode.UPDATE, part.mode)]
         if footprint is FORGOTTEN:
             reason = f"more than {MAX_DISTINCT:,} different launches have followed it unwaited"
-            return [Part(self.mode, everything, NOTHING, False, Doubt(None, reason))]
-        touched = footprint.touched if isinstance(footprint, Selected) else everything
-        return [Part.exactly(self.mode, touched)]
+            return [AccessPart(self.mode, everything, NOTHING, False, Doubt(None, reason))]
+        touched = footprint.touched if isinstance(footprint, SelectedBytes) else everything
+        return [AccessPart.exactly(self.mode, touched)]
 
 
 class _Verdict(NamedTuple):
-    kind: Kind
+    kind: HazardKind
     first: tuple[Region, Mode]
     second: tuple[Region, Mode]
     is_definite: bool
@@ -79,7 +79,7 @@ def settle(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
             standing.append(hazard)
             continue
         sides = _Side.of(first), _Side.of(second)
-        is_cacheable = not isinstance(second.footprint, Selected)
+        is_cacheable = not isinstance(second.footprint, SelectedBytes)
         if not (_might_conflict if is_cacheable else _might_conflict.__wrapped__)(*sides):
             continue
         if answers.work >= budget:
@@ -119,13 +119,15 @@ def _weigh(first: _Side, second: _Side, exact: bool) -> _Verdict | None:
         and not signalling.is_no_race(one, other)
         and one.may.meeting(other.may)
     ]
-    kinds = list(Kind)
+    kinds = list(HazardKind)
     return min(
         verdicts, key=lambda each: (not each.is_definite, kinds.index(each.kind)), default=None
     )
 
 
-def _verdict(kind: Kind, one: Part, other: Part, first: _Side, second: _Side) -> _Verdict:
+def _verdict(
+    kind: HazardKind, one: AccessPart, other: AccessPart, first: _Side, second: _Side
+) -> _Verdict:
     if one.kernel and other.kernel:  # a declaration does not say that two launches meet
         one, other = one.inferred or one, other.inferred or other
     poll = flag = None
@@ -133,7 +135,7 @@ def _verdict(kind: Kind, one: Part, other: Part, first: _Side, second: _Side) ->
         poll = signalling.doubt_of_a_poll(one, other, second.is_the_host)
         flag = poll or signalling.doubt_of_a_poll(other, one, first.is_the_host)
         flag = flag or signalling.doubt_between(one, other)
-    if kind is Kind.FREE_IN_FLIGHT:  # which breaks the contract, whatever is touched
+    if kind is HazardKind.FREE_IN_FLIGHT:  # which breaks the contract, whatever is touched
         is_definite = not one.may_be_elsewhere
     else:
         is_definite = not flag and _must_meet(one, other)
@@ -141,16 +143,16 @@ def _verdict(kind: Kind, one: Part, other: Part, first: _Side, second: _Side) ->
     return _Verdict(kind, *extents, is_definite, flag or one.doubt or other.doubt, bool(poll))
 
 
-def _must_meet(one: Part, other: Part) -> bool:
+def _must_meet(one: AccessPart, other: AccessPart) -> bool:
     return bool(one.must.meeting(other.must) or _engulfs(one, other) or _engulfs(other, one))
 
 
-def _engulfs(one: Part, other: Part) -> bool:
+def _engulfs(one: AccessPart, other: AccessPart) -> bool:
     """Does `other` certainly happen, somewhere among bytes that `one` certainly touches?"""
     return other.happens and one.must.holds(other.may.span)
 
 
-def _extent(part: Part, side: _Side) -> Region:
+def _extent(part: AccessPart, side: _Side) -> Region:
     return part.may.span.within(side.whole) if side.footprint else side.region
 
 

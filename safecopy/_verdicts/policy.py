@@ -57,14 +57,16 @@ def is_enough(sample: Sequence[Hazard]) -> bool:
         return True
     standing, _ = kernel_conflicts.settle(sample)
     if not (heard := _heard(standing)):
-        return len(standing) == len(sample) and not any(each.first.is_rough for each in sample)
+        return len(standing) == len(sample) and not any(
+            each.first.can_be_narrowed for each in sample
+        )
     is_repeated = heard[0].certainty is Certainty.DEFINITE and _key(heard[0]) in session.findings
     return is_repeated and session.settings.on_hazard == "warn"
 
 
 def _is_unheard(hazards: Sequence[Hazard]) -> bool:
     """Once Python is finalizing, the summary is out, and too little is left for a report."""
-    return sys.is_finalizing() or hazards[0].second.action.exempt
+    return sys.is_finalizing() or hazards[0].second.action.is_unchecked
 
 
 def _heard(hazards: Sequence[Hazard]) -> list[Hazard]:
@@ -74,7 +76,7 @@ def _heard(hazards: Sequence[Hazard]) -> list[Hazard]:
     for hazard in hazards:
         first, second = hazard.first, hazard.second
         actions = dict.fromkeys((first.action, first.origin, second.action, second.origin))
-        if any(action.exempt for action in actions):
+        if any(action.is_unchecked for action in actions):
             continue
         if suppressed(hazard.kind.value, *(Location.of(each.site) for each in actions)):
             silent.append(first)
@@ -92,7 +94,7 @@ def refusal(hazards: Sequence[Hazard]) -> HazardError:
 
 
 def advise_on_pageable_copy(action: Action, size: int) -> None:
-    if action.exempt or sys.is_finalizing():
+    if action.is_unchecked or sys.is_finalizing():
         return
     location = Location.of(action.site)
     key = (PAGEABLE_COPY, Certainty.ADVISORY, location, location)

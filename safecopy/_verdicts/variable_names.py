@@ -22,7 +22,7 @@ from .._reports.sources import Location
 from .._session.sites import program_frames
 from .._session.state import get_backend, session
 from .._system.frames import PACKAGE, is_own
-from .._tracking import Allocation, Event, Hazard, Timeline
+from .._tracking import Allocation, EventState, Hazard, StreamState
 
 MAX_FRAMES = 8
 MAX_DEPTH = 3
@@ -84,18 +84,20 @@ def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
                     names.driver = text
                 elif thing.__name__ == PACKAGE:
                     names.library = text
-            twin = _attributes(thing).get("_safecopy")
-            if type(twin) in (Allocation, Timeline, Event):
+            state = _attributes(thing).get("_safecopy")
+            if type(state) in (Allocation, StreamState, EventState):
                 typed = is_own(type(thing).__module__) and not get_backend().defines(type(thing))
-                name = Name(text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, twin))
-                names.of[twin] = min(names.of.get(twin, name), name, key=awkwardness)
+                name = Name(
+                    text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, state)
+                )
+                names.of[state] = min(names.of.get(state, name), name, key=awkwardness)
     return names
 
 
-def _is_part(thing: Any, twin: object) -> bool:
-    if not isinstance(twin, Allocation):
+def _is_part(thing: Any, state: object) -> bool:
+    if not isinstance(state, Allocation):
         return False
-    size = twin.region.end - twin.region.start
+    size = state.region.end - state.region.start
     return bool(getattr(thing, "nbytes", size) != size)
 
 

@@ -18,7 +18,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from safecopy._ptx.analysis import Launch, Module
+from safecopy._ptx.analysis import Launch, ModuleAnalysis
 from safecopy._ptx.compiler.recipes import NoPtxError, Recipe, to_ptx
 from safecopy._ptx.syntax import signatures
 
@@ -37,16 +37,16 @@ BODIES = {
 def pytest_configure():
     from safecopy._kernels import modules
 
-    folder, introduce = Path(os.environ["KEPT_KERNELS"]).resolve(), modules.introduce
+    folder, introduce = Path(os.environ["KEPT_KERNELS"]).resolve(), modules.register_function
     folder.mkdir(exist_ok=True)
 
     def keep(function, module, name):
         introduce(function, module, name)
-        if recipe := modules.code_of(module).recipe:
+        if recipe := modules.module_info_of(module).recipe:
             text = json.dumps([recipe.source, recipe.options, name])
             (folder / f"{hashlib.sha256(text.encode()).hexdigest()}.json").write_text(text)
 
-    modules.introduce = keep
+    modules.register_function = keep
 
 
 def ptx_of(source, options):
@@ -63,7 +63,7 @@ def report_roles(folder):
         texts = dict(zip(recipes, pool.map(lambda each: ptx_of(*each), recipes), strict=True))
     pointers, resolved, doubts, started = 0, 0, Counter(), time.process_time()
     for source, options, name in kept:
-        kernel = Module(texts[source, tuple(options)]).kernel(name)
+        kernel = ModuleAnalysis(texts[source, tuple(options)]).kernel(name)
         declared = sum(bool(each.is_pointer) for each in signatures.parameters(source, name) or ())
         count = max(declared, sum(isinstance(root, int) for root in kernel.roles) if kernel else 0)
         pointers += count
@@ -83,7 +83,7 @@ def report_footprints():
         f'extern "C" __global__ void k{index}(float *a, float *b, int n, int w) {{ {body} }}\n'
         for index, body in enumerate(BODIES.values())
     )
-    module = Module(to_ptx(Recipe(source, ("-arch", "sm_90"))))
+    module = ModuleAnalysis(to_ptx(Recipe(source, ("-arch", "sm_90"))))
     for index, title in enumerate(BODIES):
         for power in (20, 24):
             elements = (1 << power) * (4 if "stride" in title else 1) - 77

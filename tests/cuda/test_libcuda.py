@@ -27,7 +27,7 @@ class Driver:
         self.library = ctypes.PyDLL(folder / "fake.so")
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(ctypes, "PyDLL", lambda _: self.library)
-            self.queries = libcuda.Queries(DriverError)
+            self.queries = libcuda.LibcudaQueries(DriverError)
 
     def __getitem__(self, variable):
         return ctypes.c_int.in_dll(self.library, variable)

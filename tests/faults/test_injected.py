@@ -164,7 +164,7 @@ def interrupt():
 def value_in(host):
     """As the device has left it, behind the back of every check."""
     address = host._safecopy.region.start
-    return debug_mode.excused(lambda: ctypes.c_int.from_address(address).value)
+    return debug_mode.call_unguarded(lambda: ctypes.c_int.from_address(address).value)
 
 
 def is_guarded(host):
@@ -186,7 +186,7 @@ def require_no_leak(blocks):
 
 
 def require_nothing_held():
-    tracker, lock, taken = session.tracker, session.tracker.exclusion.lock, []
+    tracker, lock, taken = session.tracker, session.tracker.step_lock.lock, []
 
     def take():
         taken.append(lock.acquire(timeout=10) and not lock.release())
@@ -194,8 +194,8 @@ def require_nothing_held():
     thread = threading.Thread(target=take)
     thread.start()
     thread.join()
-    assert all(taken) and not tracker.exclusion.is_inside
-    assert not (tracker._underway or captures.active or tracker.unwaited_actions())
+    assert all(taken) and not tracker.step_lock.is_inside
+    assert not (tracker._submitting or captures.active or tracker.unwaited_actions())
 
 
 def require_an_idle_array(w):

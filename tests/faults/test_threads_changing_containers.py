@@ -50,7 +50,7 @@ def test_an_allocation_while_another_thread_frees(request):
     def allocate():
         assert not quarantine.holds(sc.DeviceBuffer.empty(2, np.int32).address)
 
-    read_while_changing(allocate, lambda: quarantine.bury(freed), 500)
+    read_while_changing(allocate, lambda: quarantine.add_freed(freed), 500)
 
 
 def grow_and_shrink(items):

@@ -159,7 +159,9 @@ def test_stale_pointers(cuda, r):
     r.a.free()
     with refused(sc.UseAfterFreeError, "after it was freed"):
         cuda.memset_d8(address + 8, 0, 1)
-    theirs = [get_backend().plain["mem_alloc"](64) for _ in range(500)]  # as another library would
+    theirs = [
+        get_backend().unhooked["mem_alloc"](64) for _ in range(500)
+    ]  # as another library would
     assert address in map(int, theirs)
     cuda.memset_d8(address, 0, 64)
     with refused(sc.UseAfterFreeError):
@@ -228,7 +230,7 @@ def test_elapsed_time_implies_both_events(cuda, r):
     start = cuda.Event().record(r.s)
     cuda.memcpy_dtoh_async(r.h, r.a, r.s)
     end = cuda.Event().record(r.s)
-    get_backend().plain["Stream.synchronize"](r.s)
+    get_backend().unhooked["Stream.synchronize"](r.s)
     with refused(sc.ReadAfterWriteError):
         r.h[0]
     assert start.time_till(end) >= 0

@@ -99,7 +99,7 @@ def test_a_declared_pointer_is_found_behind_a_struct_that_pycuda_does_not_align(
     sc.declare_kernel("tagged", writes=["out"])
     out = cuda.mem_alloc(4)
     tagged(np.int16(1), np.zeros((), "i4,i2")[()], out, stream=cuda.Stream(), **ONE)
-    assert modules.profile_of(tagged).offsets == (0, 2, 8)
+    assert modules.kernel_info_of(tagged).offsets == (0, 2, 8)
     with refused(sc.WriteAfterWriteError):
         cuda.memset_d8_async(out, 0, 4, cuda.Stream())
 
@@ -111,6 +111,6 @@ def test_a_prepared_call_may_have_padding_and_counts(cuda, code):
     padded = import_module("pycuda.compiler").SourceModule(source).get_function("padded")
     out = cuda.mem_alloc(4)
     padded.prepare(code).prepared_async_call((1, 1), (1, 1, 1), cuda.Stream(), 1, 2, 3, out)
-    assert modules.profile_of(padded).offsets == (0, 8, 12, 16)
+    assert modules.kernel_info_of(padded).offsets == (0, 8, 12, 16)
     with refused(sc.WriteAfterWriteError):
         cuda.memset_d8_async(out, 0, 4, cuda.Stream())

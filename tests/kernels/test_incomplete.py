@@ -53,7 +53,7 @@ def test_after_a_failed_compile(scene):
 @pytest.mark.nvcc
 def test_with_machine_code_alone(scene):
     function = add_kernel().inner
-    vars(function)["_safecopy_profile"] = modules.Profile(modules.Code(), "add")
+    vars(function)["_safecopy_kernel"] = modules.KernelInfo(modules.ModuleInfo(), "add")
     reason = race(sc.Kernel(function, stand_in=lambda *_: None), scene, "machine code")
     assert "the kernel `add`" in reason and "load it from source or PTX" in reason
 

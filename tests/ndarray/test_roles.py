@@ -176,7 +176,7 @@ def test_each_dispatched_function_is_classified():
 
 
 def is_known(function):
-    return roles.Function.of(function, False).is_known
+    return roles.NumpyFunction.of(function, False).is_known
 
 
 @pytest.mark.parametrize("module", sorted({name.partition(".")[0] for name in FUNCTIONS}))

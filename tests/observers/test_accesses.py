@@ -102,7 +102,7 @@ def test_it_is_not_raised_in_code_that_has_interrupted_the_tracker(api):
     (host, view), steps = api.host(4), []
     api.download(host)
     with caught(sc.ReadAfterWriteError):
-        session.tracker.exclusively(finalizer)
+        session.tracker.with_lock(finalizer)
     assert len(steps) == 100
 
 

@@ -106,7 +106,7 @@ def test_they_go_with_the_last_allocation_and_so_keep_no_context_alive(cuda):
 @pytest.mark.sim
 def test_another_thread_may_free_at_any_moment_of_an_allocation(plain):
     def free():
-        quarantine.bury(Allocation(Region(8, 16), History()))
+        quarantine.add_freed(Allocation(Region(8, 16), History()))
 
     for number in range(1, 60):
         plain.cuda.mem_alloc(64).free()

@@ -169,7 +169,7 @@ def test_the_refused_steps_are_races_that_the_simulator_can_show(driver):
 def hold_up():
     """At random, keeps a step's stream busy for a millisecond or two, unseen by the tracker."""
     kernel, rng = sc.Kernel(SPIN, "spin"), random.Random(0)
-    launch = get_backend().plain["Function._launch_kernel"]
+    launch = get_backend().unhooked["Function._launch_kernel"]
 
     def hold_up(player, step):
         if step[0] in ("copy", "memset") and rng.random() < 0.4:

@@ -8,7 +8,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from safecopy._ptx.analysis import Module
+from safecopy._ptx.analysis import ModuleAnalysis
 from safecopy._ptx.compiler.recipes import Recipe, to_ptx
 
 BUILDS = {"optimized": (), "debug": ("-G",)}
@@ -126,4 +126,4 @@ def ptx_of(source, build="optimized", arch=USUAL_ARCHITECTURE):
 
 @cache
 def module_of(source, build="optimized", arch=USUAL_ARCHITECTURE):
-    return Module(ptx_of(source, build, arch))
+    return ModuleAnalysis(ptx_of(source, build, arch))

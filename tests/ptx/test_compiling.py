@@ -69,7 +69,7 @@ def compile_recorded(compiler, source, **options):
     image = recipes.with_globals(compiler.compile, compile_plain=hook)(
         source, arch="sm_90", **options
     )
-    return image, modules.code_in(image).recipe
+    return image, modules.module_info_in(image).recipe
 
 
 @pytest.mark.nvcc
@@ -123,7 +123,7 @@ def test_a_typed_kernel_is_compiled_once(compiler, monkeypatch):
         function = building.build(backend, KERNEL, "k", ["-DVALUE=1"])
     finally:
         context.detach()
-    assert [each.size for each in modules.profile_of(function).code.parameters_of("k")] == [8]
+    assert [each.size for each in modules.kernel_info_of(function).module.parameters_of("k")] == [8]
 
 
 @pytest.mark.nvcc
@@ -240,8 +240,8 @@ def test_a_child_that_is_forked_during_an_analysis_neither_hangs_nor_spoils_it()
     program = """if True:
         import os, signal, subprocess, sys, threading
         from safecopy._ptx.compiler.recipes import Recipe
-        from safecopy._kernels.modules import Code, Profile
-        profile = Profile(Code(Recipe('extern "C" __global__ void k() {}', ())), "k")
+        from safecopy._kernels.modules import ModuleInfo, KernelInfo
+        profile = KernelInfo(ModuleInfo(Recipe('extern "C" __global__ void k() {}', ())), "k")
         started, forked, run = threading.Event(), threading.Event(), subprocess.run
         def held_up(*arguments, **options):
             started.set()

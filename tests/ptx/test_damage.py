@@ -8,8 +8,8 @@ import struct
 import pytest
 
 from safecopy._ptx import analysis
-from safecopy._ptx.analysis import Launch, Module
-from safecopy._ptx.syntax.parser import Source
+from safecopy._ptx.analysis import Launch, ModuleAnalysis
+from safecopy._ptx.syntax.parser import PtxModule
 from safecopy._tracking import Mode
 from tests.ptx import samples, test_roles
 
@@ -36,7 +36,7 @@ def kernels(request):
     """The name of each sample kernel, and its text with that of the functions that it calls."""
     found = []
     for code in (samples.SOURCE, test_roles.SOURCE):
-        functions = Source(samples.ptx_of(code, request.param)).functions
+        functions = PtxModule(samples.ptx_of(code, request.param)).functions
         texts = {
             name: (".entry" if each.is_kernel else f".func ({each.results})")
             + f" {name}({each.parameters}) {{{each.text}}}\n"
@@ -51,7 +51,7 @@ def kernels(request):
 
 def answer(text, name="k", launch=LAUNCH):
     """None for unknown; otherwise the uses, once they have been seen to agree with each other."""
-    if (kernel := Module(text).kernel(name)) is None:
+    if (kernel := ModuleAnalysis(text).kernel(name)) is None:
         return None
     for use in (*kernel.bounds(launch), *(uses := kernel.footprint(launch))):
         assert use.mode in kernel.roles[use.root] and (use.doubt or use.may is use.must)

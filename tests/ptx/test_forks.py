@@ -17,7 +17,7 @@ PROGRAM = """
     LAUNCH = analysis.Launch((1, 1, 1), (1, 1, 1), bytes([1] * 8), frozenset([0]))
 
     def analyse():
-        kernel = analysis.Module(PTX).kernel("k")
+        kernel = analysis.ModuleAnalysis(PTX).kernel("k")
         kernel.essence(LAUNCH.arguments)
         return kernel.footprint(LAUNCH)
 

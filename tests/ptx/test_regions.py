@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from safecopy._bytesets import byte_runs
-from safecopy._ptx.analysis import ByteSet, Launch, Module
+from safecopy._ptx.analysis import ByteSet, Launch, ModuleAnalysis
 from safecopy._ptx.footprints.formulas import region_code
 from safecopy._tracking import Mode, Region
 from tests.ptx.samples import BUILDS, NAMES, SOURCE, launches, module_of
@@ -66,7 +66,7 @@ def is_inside(certain, found):
     for at in {start, max(start, (start + end) // 2 - 50_000), max(start, end - 100_000)}:
         window = Region(at, at + 100_000)
         ours = runs_of(found, window)
-        if not all(map(np.array_equal, ours, byte_runs.tidy([ours, certain.runs(window)]))):
+        if not all(map(np.array_equal, ours, byte_runs.merge_runs([ours, certain.runs(window)]))):
             return False
     return True
 
@@ -143,7 +143,7 @@ def test_a_spent_budget_leaves_no_formula(build, monkeypatch):
 def from_ptx(body, arguments=bytes(16)):
     head = """.global .b8 table$[64]; .entry k(.param .u64 a, .param .u32 n) {
         .reg .b64 %r<4>; ld.param.u64 %r1, [a];"""
-    return Module(f"{head} {body} }}").kernel("k").regions((1, 1, 1), (1, 1, 1), arguments)
+    return ModuleAnalysis(f"{head} {body} }}").kernel("k").regions((1, 1, 1), (1, 1, 1), arguments)
 
 
 def test_a_module_s_variable_is_a_root():

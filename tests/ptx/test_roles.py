@@ -2,7 +2,7 @@
 
 import pytest
 
-from safecopy._ptx.analysis import Module
+from safecopy._ptx.analysis import ModuleAnalysis
 from safecopy._tracking import Mode
 from tests.ptx.samples import BUILDS, module_of, ptx_of
 
@@ -94,7 +94,7 @@ def test_a_local_table_of_pointers_leads_to_each(build):
 
 def test_a_call_to_a_function_that_is_missing_is_unknown():
     ptx = ptx_of(SOURCE).replace(".func _Z3putPii(", ".func elsewhere(")
-    kernel = Module(ptx).kernel(f"k{BODIES.index('put(a, *b);')}")
+    kernel = ModuleAnalysis(ptx).kernel(f"k{BODIES.index('put(a, *b);')}")
     assert letters(kernel.wild) == "rwa" and "_Z3putPii" in kernel.doubt
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from safecopy._ptx import analysis
-from safecopy._ptx.analysis import Launch, Module
+from safecopy._ptx.analysis import Launch, ModuleAnalysis
 from safecopy._tracking import Mode, Region
 from tests.ptx.samples import (
     ARCHITECTURES,
@@ -143,7 +143,7 @@ def test_every_architecture_against_an_emulation(emulation, monkeypatch):
     names = [name for name in NAMES if name in HANDWRITTEN]
     for text, arch in texts.items():
         with monkeypatch.context() as patch:
-            disagreements = compare(emulation, Module(text), 2, patch, names)
+            disagreements = compare(emulation, ModuleAnalysis(text), 2, patch, names)
         assert not disagreements, f"{arch}: {disagreements}"
 
 

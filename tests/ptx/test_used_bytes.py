@@ -8,7 +8,7 @@ from functools import cache
 
 import pytest
 
-from safecopy._ptx.analysis import Launch, Module
+from safecopy._ptx.analysis import Launch, ModuleAnalysis
 from safecopy._tracking import Mode
 from tests.ptx.samples import ARCHITECTURES, ptx_of
 
@@ -55,7 +55,7 @@ def cases():
 
 
 def wrong_reads(ptx):
-    module, wrong = Module(ptx), {}
+    module, wrong = ModuleAnalysis(ptx), {}
     packed = struct.pack("3Q", 1 << 40, 1 << 41, 1 << 42)
     launch = Launch((1, 1, 1), (1, 1, 1), packed, frozenset([0, 8, 16]))
     for seed, (source, root, expected) in enumerate(cases()):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._reports.model import Report, Side
+from safecopy._reports.model import Report, ReportedAccess
 from safecopy._reports.names import Names
 from safecopy._reports.pictures import WINDOW, picture_of_run, sketch
 from safecopy._session.state import session
@@ -120,7 +120,10 @@ def test_a_run_is_drawn_with_names_from_its_source(cuda, journal):
 
 
 def test_a_report_with_no_picture_is_sketched():
-    first, second = Side("a.py", 1, "f()", "writes", "on `s`"), Side("a.py", 2, "g()", "reads", "")
+    first, second = (
+        ReportedAccess("a.py", 1, "f()", "writes", "on `s`"),
+        ReportedAccess("a.py", 2, "g()", "reads", ""),
+    )
     picture = sketch(Report("read-after-write", "definite", "", first, second, (), ""))
     assert [step for step in story(picture) if step[0]] == [
         ("first", "`s`", "writes"),

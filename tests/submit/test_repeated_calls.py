@@ -295,7 +295,7 @@ def test_a_pointer_that_was_another_librarys_is_checked_once_it_is_ours(cuda):
     s, ours, first = cuda.Stream(), cuda.mem_alloc(4), cuda.mem_alloc(4)
     address = int(first)
     first.free()
-    theirs = registry.get_backend().plain["mem_alloc"](4)
+    theirs = registry.get_backend().unhooked["mem_alloc"](4)
     assert int(theirs) == address
     for _ in OFTEN:
         both(ours, np.uintp(address), block=(1, 1, 1), stream=s)
@@ -384,7 +384,7 @@ def test_a_global_that_is_found_later_counts_at_once(cuda):
     for _ in OFTEN:
         kernel(y, grid=1, block=1, stream=s)
     total = cuda.mem_alloc(4)  # in its place, since the simulator cannot find one in a macro
-    kernel._launcher._profile.code.track_global(module, "total", int(total), 4)
+    kernel._launcher._profile.module.track_global(module, "total", int(total), 4)
     kernel(y, grid=1, block=1, stream=s)
     with refused(sc.WriteAfterReadError):
         cuda.memset_d32_async(int(total), 0, 1, cuda.Stream(1))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
-from safecopy._tracking import Allocation, Hold, Kind, Mode, Region
+from safecopy._tracking import Allocation, FreeCheck, HazardKind, Mode, Region
 
 
 @cache
@@ -33,9 +33,9 @@ class Use:
 
     def invalidity(self, freed):
         if self.allocation in freed:
-            return Kind.USE_AFTER_FREE
+            return HazardKind.USE_AFTER_FREE
         is_outside = bytes_of(self.region) & ~bytes_of(self.allocation.region)
-        return Kind.OUT_OF_BOUNDS if is_outside else None
+        return HazardKind.OUT_OF_BOUNDS if is_outside else None
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,18 @@ class Fact:
     use: Use
     number: int  # of its action
     past: int  # its action, and all that it follows
-    hold: Hold
-    exempt: bool
+    free_check: FreeCheck
+    is_unchecked: bool
 
     def race_with(self, use):
         first, second = self.use.mode, use.mode
         if second is Mode.FREE:
-            return Kind.FREE_IN_FLIGHT if self.hold else None
+            return HazardKind.FREE_IN_FLIGHT if self.free_check else None
         if first is Mode.READ:
-            return None if second is Mode.READ else Kind.WRITE_AFTER_READ
+            return None if second is Mode.READ else HazardKind.WRITE_AFTER_READ
         if first is second is Mode.ATOMIC:
             return None
-        return Kind.WRITE_AFTER_WRITE if second is Mode.WRITE else Kind.READ_AFTER_WRITE
+        return HazardKind.WRITE_AFTER_WRITE if second is Mode.WRITE else HazardKind.READ_AFTER_WRITE
 
 
 class Model:
@@ -75,16 +75,18 @@ class Model:
                 past |= each
         return past
 
-    def upcoming(self, stream):
+    def next_ordered_after(self, stream):
         context = stream.context
         if stream is context.default:
             return self.all_of(context, only_blocking=True)
         return self.past[stream] | (self.past[context.default] if stream.blocking else 0)
 
     def before(self, action):
-        past = self.replayed[action.batch] if action.batch else 0
-        for stream in filter(None, [action.timeline, *(each.default for each in action.joins)]):
-            past |= self.upcoming(stream)
+        past = self.replayed[action.graph] if action.graph else 0
+        for stream in filter(
+            None, [action.stream, *(each.default for each in action.other_contexts)]
+        ):
+            past |= self.next_ordered_after(stream)
         return past
 
     def in_flight(self, allocation, region=None):
@@ -107,25 +109,27 @@ class Model:
 
     def queue(self, action, uses):
         past = self.before(action) | 1 << int(action.noun)
-        for stream in [action.timeline, *(each.default for each in action.joins)]:
+        for stream in [action.stream, *(each.default for each in action.other_contexts)]:
             self.past[stream] = past
-        if action.batch:
-            self.replayed[action.batch] = past
+        if action.graph:
+            self.replayed[action.graph] = past
         self.facts += [
-            Fact(use, int(action.noun), past, action.hold, action.exempt)
+            Fact(use, int(action.noun), past, action.free_check, action.is_unchecked)
             for use in uses
             if not use.allocation.released
         ]
 
     def record(self, stream, timed):
-        past = self.upcoming(stream)
+        past = self.next_ordered_after(stream)
         if timed or stream is stream.context.default:
             self.past[stream] = past
         return past
 
     def wait(self, stream, past):
         is_default = stream is stream.context.default
-        self.past[stream] = past | (self.upcoming(stream) if is_default else self.past[stream])
+        self.past[stream] = past | (
+            self.next_ordered_after(stream) if is_default else self.past[stream]
+        )
 
     def finish(self, past):
         self.waited |= past

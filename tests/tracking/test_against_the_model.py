@@ -17,17 +17,17 @@ from safecopy._tracking import (
     Access,
     Action,
     Allocation,
-    Batch,
     Certainty,
     Completion,
-    Context,
-    Event,
+    ContextState,
+    EventState,
+    FreeCheck,
+    GraphAccesses,
     History,
-    Hold,
+    MemorySpace,
     Mode,
-    Place,
     Region,
-    Timeline,
+    StreamState,
     Tracker,
     history,
     index,
@@ -49,8 +49,8 @@ LIMITS = [
 
 @dataclass
 class Call:
-    stream: Timeline
-    hold: Hold
+    stream: StreamState
+    free_check: FreeCheck
     uses: list[Use]
 
 
@@ -85,7 +85,8 @@ def assert_stand_for(accesses, facts, within):
             touched(each)
             for each in accesses
             if each.mode is fact.use.mode and number_of(each) >= fact.number
-            if (each.action.hold, each.action.exempt) == (fact.hold, fact.exempt)
+            if (each.action.free_check, each.action.is_unchecked)
+            == (fact.free_check, fact.is_unchecked)
         )
         assert not fact.use.touched & within & ~reduce(or_, heirs, 0), f"lost: {fact}"
 
@@ -96,7 +97,7 @@ class Program:
     def __init__(self, random):
         self.random, self.numbers = random, count(1)
         self.tracker, self.model = Tracker(pytest.fail), Model()
-        self.contexts = [Context() for _ in range(random.choice([1, 1, 2]))]
+        self.contexts = [ContextState() for _ in range(random.choice([1, 1, 2]))]
         self.streams = [each.default for each in self.contexts]
         self.streams += [self.new_stream() for _ in range(random.randint(1, 3))]
         self.blocks = [self.allocate(SIZE * (2 * i + 1)) for i in range(random.randint(1, 3))]
@@ -105,7 +106,7 @@ class Program:
         self.care = random.choice([0, 0.7, 0.95])
         self.calls = [self.new_call() for _ in range(random.randint(2, 8))]
         self.lines = random.choice([1, 1, 3])
-        self.graphs, self.markers = [], []
+        self.graphs, self.sync_points = [], []
         self.waiting = {}  # each callback's allocation, until it is called
         self.due, self.called = set(), []
 
@@ -134,11 +135,11 @@ class Program:
     # Parts of programs
 
     def new_stream(self):
-        return Timeline(self.random.choice(self.contexts), self.random.random() < 0.6)
+        return StreamState(self.random.choice(self.contexts), self.random.random() < 0.6)
 
     def allocate(self, start, history=None):
         context = self.random.choice(self.contexts)
-        block = Allocation(Region(start, start + SIZE), history or History(), Place.MANAGED)
+        block = Allocation(Region(start, start + SIZE), history or History(), MemorySpace.MANAGED)
         block.context = context
         self.tracker.allocate(block)
         return block
@@ -161,8 +162,8 @@ class Program:
 
     def new_call(self):
         uses = [self.new_use() for _ in range(self.random.choice([1, 1, 2, 3]))]
-        hold = self.random.choice([*Hold, Hold.COPY, Hold.COPY])
-        return Call(self.random.choice(self.streams), hold, uses)
+        free_check = self.random.choice([*FreeCheck, FreeCheck.COPY, FreeCheck.COPY])
+        return Call(self.random.choice(self.streams), free_check, uses)
 
     def new_graph(self):
         uses, accesses = [], []
@@ -173,11 +174,11 @@ class Program:
                 action = Action("", None, self.streams[0])
                 action.serial = serial
                 accesses += accesses_of(action, [use])
-        return Batch(accesses), uses
+        return GraphAccesses(accesses), uses
 
-    def new_action(self, stream, hold=Hold.NONE, **fields):
+    def new_action(self, stream, free_check=FreeCheck.NONE, **fields):
         line = site(self.random.randrange(self.lines))
-        action = Action(str(next(self.numbers)), line, stream, hold)
+        action = Action(str(next(self.numbers)), line, stream, free_check)
         for name, value in fields.items():
             setattr(action, name, value)
         return action
@@ -186,7 +187,7 @@ class Program:
 
     def repeat(self):
         call = self.random.choice(self.calls)
-        action = self.new_action(call.stream, call.hold)
+        action = self.new_action(call.stream, call.free_check)
         is_racy = any(self.model.rivals(action, use) for use in call.uses)
         if is_racy and self.random.random() < self.care:
             for stream in self.streams:
@@ -196,9 +197,9 @@ class Program:
     def act(self):
         random = self.random
         call = random.choice([random.choice(self.calls), self.new_call()])
-        action = self.new_action(call.stream, call.hold, exempt=random.random() < 0.1)
+        action = self.new_action(call.stream, call.free_check, is_unchecked=random.random() < 0.1)
         if call.stream.is_default and random.random() < 0.3:
-            action.joins = tuple(set(self.contexts) - {call.stream.context})
+            action.other_contexts = tuple(set(self.contexts) - {call.stream.context})
         action.completion = random.choices(list(Completion), [8, 1, 1])[0]
         self.perform(action, call.uses)
 
@@ -206,19 +207,24 @@ class Program:
         random = self.random
         if len(self.graphs) < 2 or random.random() < 0.1:
             self.graphs = [*self.graphs[-1:], self.new_graph()]
-        batch, uses = random.choice(self.graphs)
-        hold, exempt = random.choice([Hold.NONE, *[Hold.STREAM] * 4]), random.random() < 0.1
-        action = self.new_action(random.choice(self.streams), hold, batch=batch, exempt=exempt)
+        graph, uses = random.choice(self.graphs)
+        free_check, is_unchecked = (
+            random.choice([FreeCheck.NONE, *[FreeCheck.STREAM] * 4]),
+            random.random() < 0.1,
+        )
+        action = self.new_action(
+            random.choice(self.streams), free_check, graph=graph, is_unchecked=is_unchecked
+        )
         self.perform(action, uses)
 
     def perform(self, action, uses):
         """As `runtime.operations` does."""
-        accesses = [] if action.batch else accesses_of(action, uses)
+        accesses = [] if action.graph else accesses_of(action, uses)
         hazards = self.tracker.check(action, accesses)
         self.compare_hazards(action, uses, hazards)
         sample = self.tracker.begin(action, accesses)
         assert set(map(verdict_of, sample)) == set(map(verdict_of, hazards))
-        assert self.tracker.is_underway(action) == (not hazards)
+        assert self.tracker.is_submitting(action) == (not hazards)
         if hazards and self.random.random() < 0.3:
             return
         if hazards:
@@ -236,24 +242,27 @@ class Program:
 
     def record(self, stream=None):
         stream = stream or self.random.choice(self.streams)
-        event = Event(timed=self.random.random() < 0.5)
+        event = EventState(timed=self.random.random() < 0.5)
         self.tracker.record(event, stream, None)
-        self.markers = [*self.markers[-3:], (event.latest, self.model.record(stream, event.timed))]
+        self.sync_points = [
+            *self.sync_points[-3:],
+            (event.latest, self.model.record(stream, event.timed)),
+        ]
 
     def withdraw(self):
-        if self.markers:
-            self.markers.pop(self.random.randrange(len(self.markers)))[0].withdraw()
+        if self.sync_points:
+            self.sync_points.pop(self.random.randrange(len(self.sync_points)))[0].withdraw()
 
     def wait(self):
-        if self.markers:
-            self.wait_for(*self.random.choice(self.markers), self.random.choice(self.streams))
+        if self.sync_points:
+            self.wait_for(*self.random.choice(self.sync_points), self.random.choice(self.streams))
 
     def order(self, first, second):
         self.record(first)
-        self.wait_for(*self.markers[-1], second)
+        self.wait_for(*self.sync_points[-1], second)
 
-    def wait_for(self, marker, past, stream):
-        self.tracker.wait(stream, marker, None)
+    def wait_for(self, sync_point, past, stream):
+        self.tracker.wait(stream, sync_point, None)
         self.model.wait(stream, past)
 
     def synchronize(self):
@@ -263,23 +272,23 @@ class Program:
             self.tracker.snapshot_context(stream.context),
             self.model.all_of(stream.context),
         )
-        marker, past = self.random.choice([of_stream, of_stream, of_context, *self.markers])
-        self.tracker.wait(None, marker, None)
+        sync_point, past = self.random.choice([of_stream, of_stream, of_context, *self.sync_points])
+        self.tracker.wait(None, sync_point, None)
         self.model.finish(past)
 
     def recycle(self):
         """A block goes back to its pool, and out again."""
         block = self.random.choice(self.blocks)
-        self.tracker.retire(block, self.new_action(None))
+        self.tracker.mark_freed(block, self.new_action(None))
         self.model.freed.add(block)
-        assert not self.tracker.is_quiet(block)
+        assert not self.tracker.is_allocation_safe(block)
         self.succeed(block, history=block.history)
 
     def free(self):
         block = self.random.choice(self.blocks)
         self.touch(Use(block, block.region, Mode.FREE))
         advisories = self.tracker.release(block, self.new_action(None))
-        copies = [fact for fact in self.model.release(block) if fact.hold is Hold.COPY]
+        copies = [fact for fact in self.model.release(block) if fact.free_check is FreeCheck.COPY]
         assert bool(advisories) == bool(copies)
         assert not copies or number_of(advisories[0].first) == max(each.number for each in copies)
         self.succeed(block)
@@ -336,7 +345,7 @@ class Program:
         self.compare_callbacks()
         block = self.random.choice(self.blocks)
         facts = self.model.in_flight(block)
-        assert self.tracker.is_quiet(block) == (not facts)
+        assert self.tracker.is_allocation_safe(block) == (not facts)
         if self.random.random() < 0.3:
             self.compare_in_flight(self.new_use())
 
@@ -346,10 +355,10 @@ class Program:
         unwaited = self.tracker.unwaited_actions()
         assert_stand_for(accesses, self.model.in_flight(block, region), bytes_of(region))
         if not region.steps and not use.invalidity(self.model.freed):
-            is_clear = self.tracker.is_clear(block, region.start, region.end, use.mode)
+            is_clear = self.tracker.is_range_safe(block, region.start, region.end, use.mode)
             assert is_clear == (not self.model.rivals(Action("", None), use))
-        holds = [fact.hold for fact in self.model.in_flight(block, block.region)]
-        assert self.tracker.holds(block) == (any(holds) or bool(self.model.unseen(block)))
+        holds = [fact.free_check for fact in self.model.in_flight(block, block.region)]
+        assert self.tracker.is_in_use(block) == (any(holds) or bool(self.model.unseen(block)))
         assert {each.action for each in accesses} <= set(unwaited)
         assert not any(self.model.waited >> int(each.noun) & 1 for each in unwaited)
 
@@ -367,7 +376,7 @@ class Program:
 
 
 def verdict_of(hazard):
-    return hazard.kind, hazard.first.action.site, hazard.first.action.exempt
+    return hazard.kind, hazard.first.action.site, hazard.first.action.is_unchecked
 
 
 @pytest.mark.parametrize("part", range(10))

@@ -7,16 +7,16 @@ from safecopy._tracking import (
     Access,
     Action,
     Allocation,
-    Batch,
     Certainty,
-    Context,
-    Done,
-    Event,
+    CommittedAction,
+    ContextState,
+    EventRecord,
+    EventState,
+    GraphAccesses,
+    HazardKind,
     History,
-    Kind,
+    MemorySpace,
     Mode,
-    Place,
-    Recorded,
     Region,
     tracker,
 )
@@ -29,16 +29,21 @@ READ, WRITE, UPDATE, ATOMIC, FREE = Mode
 def test_the_journal_has_each_step_in_order(w):
     assert w.tracker.recent_steps() == []
     w.tracker.journal = deque()
-    a, b, event = w.stream(), w.stream(), Event()
+    a, b, event = w.stream(), w.stream(), EventState()
     action, accesses = w.plan(a, WRITE)
     w.perform(action, accesses)
     w.tracker.record(event, a, site(1))
     w.tracker.wait(b, event.latest, site(2), event)
     done, recorded, wait = w.tracker.recent_steps()
-    assert done == Done(action, accesses)
-    assert recorded == Recorded(event, event.latest)
+    assert done == CommittedAction(action, accesses)
+    assert recorded == EventRecord(event, event.latest)
     assert event.latest.site == site(1)
-    assert (wait.site, wait.waiter, wait.marker, wait.event) == (site(2), b, event.latest, event)
+    assert (wait.site, wait.waiter, wait.sync_point, wait.event) == (
+        site(2),
+        b,
+        event.latest,
+        event,
+    )
     assert wait.serial > action.serial
 
 
@@ -62,7 +67,7 @@ def test_an_overrun_names_the_allocation(w):
 
 def test_a_use_after_free_names_the_first_free(w):
     free = Action("a free", None)
-    w.tracker.retire(w.memory, free)
+    w.tracker.mark_freed(w.memory, free)
     w.release(w.memory)
     [hazard] = w.tracker.check(*w.plan(None, READ))
     first = hazard.first
@@ -75,7 +80,7 @@ def test_an_advisory_names_the_collection_and_comes_once(w):
     free = Action("the collector", None)
     [hazard] = w.tracker.release(w.memory, free)
     second = hazard.second
-    assert hazard.kind is Kind.FREE_IN_FLIGHT
+    assert hazard.kind is HazardKind.FREE_IN_FLIGHT
     assert (second.action, second.allocation, second.mode) == (free, w.memory, FREE)
     assert second.region == w.memory.region
     assert w.release(w.memory) == []
@@ -85,7 +90,10 @@ def test_of_one_actions_conflicts_a_read_of_unwritten_bytes_is_named_first(w):
     action, accesses = w.plan(w.stream(), READ)
     w.perform(action, [*accesses, Access(action, w.memory, Region(100, 200), WRITE)])
     hazards = w.tracker.check(*w.plan(None, UPDATE, 0, 200))
-    assert [each.kind for each in hazards] == [Kind.READ_AFTER_WRITE, Kind.WRITE_AFTER_READ]
+    assert [each.kind for each in hazards] == [
+        HazardKind.READ_AFTER_WRITE,
+        HazardKind.WRITE_AFTER_READ,
+    ]
 
 
 def test_a_definite_hazard_is_named_before_a_later_possible_one(w):
@@ -99,20 +107,20 @@ def test_a_definite_hazard_is_named_before_a_later_possible_one(w):
 def test_a_replays_hazard_names_the_last_call_that_was_captured(w):
     stream = w.stream()
     plans = [w.plan(stream, READ, 0, end, serial=i) for i, end in enumerate([50, 100, 20])]
-    batch = Batch(access for _, accesses in plans for access in accesses)
-    assert w.replay(stream, batch) == []
+    graph = GraphAccesses(access for _, accesses in plans for access in accesses)
+    assert w.replay(stream, graph) == []
     hazards = w.tracker.check(*w.plan(None, WRITE))
     assert [each.first.origin for each in hazards] == [action for action, _ in plans][::-1]
     assert {each.first.action.noun for each in hazards} == {"a graph"}
 
 
 def test_a_context_keeps_its_identity():
-    assert Context(7).identity == 7
+    assert ContextState(7).identity == 7
 
 
 def test_a_watcher_hears_of_all_that_a_step_and_its_finalizers_add(w):
     heard, stream = [], w.stream()
-    w.memory.place = Place.PAGE_LOCKED
+    w.memory.space = MemorySpace.PAGE_LOCKED
     w.tracker.watch(lambda changes: heard.extend(each.region.start for each in changes.added))
 
     def finalizer():
@@ -120,6 +128,6 @@ def test_a_watcher_hears_of_all_that_a_step_and_its_finalizers_add(w):
         w.do(stream, READ, 2, 3)
         w.replay(stream, w.graph(READ, 3, 4))
 
-    w.tracker.exclusively(finalizer)
+    w.tracker.with_lock(finalizer)
     w.synchronize(stream)
     assert heard == [1, 2, 3]

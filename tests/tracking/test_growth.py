@@ -6,7 +6,7 @@ from itertools import count, islice, pairwise
 
 import pytest
 
-from safecopy._tracking import Batch, Mode, history, pruning
+from safecopy._tracking import GraphAccesses, Mode, history, pruning
 from tests.tracking.worlds import World, needs_frames
 
 READ, WRITE = Mode.READ, Mode.WRITE
@@ -59,13 +59,13 @@ def a_sliding_window_beside_another_stream(w, n):
 
 
 def a_chain_of_fresh_streams(w, n):
-    last, markers = w.stream(), []
+    last, sync_points = w.stream(), []
     for _ in range(n):
         w.order(last, last := w.stream())
         assert not w.do(last, WRITE)
-        markers.append(w.record(last))
-    for marker in markers:
-        w.tracker.wait(None, marker, None)
+        sync_points.append(w.record(last))
+    for sync_point in sync_points:
+        w.tracker.wait(None, sync_point, None)
 
 
 def a_chain_that_the_context_waits_for(w, n):
@@ -129,23 +129,23 @@ def one_line_against_ever_more_streams(w, n):
 
 
 def the_host_behind_a_stream(w, n):
-    stream, markers = w.stream(), []
+    stream, sync_points = w.stream(), []
     for i in range(n):
         w.do(stream, WRITE, *chunk(i))
-        markers.append(w.record(stream))
-    for i, marker in enumerate(markers):
-        w.tracker.wait(None, marker, None)
+        sync_points.append(w.record(stream))
+    for i, sync_point in enumerate(sync_points):
+        w.tracker.wait(None, sync_point, None)
         assert not w.do(None, READ, *chunk(i))
 
 
 def buffers_dropped_in_flight(w, n):
-    stream, markers, idle = w.stream(), [], []
+    stream, sync_points, idle = w.stream(), [], []
     for _ in range(n):
         w.do(stream, WRITE, memory=(block := w.allocate()))
         w.tracker.when_idle(block, lambda: idle.append(None))
-        markers.append(w.record(stream))
-    for marker in markers:
-        w.tracker.wait(None, marker, None)
+        sync_points.append(w.record(stream))
+    for sync_point in sync_points:
+        w.tracker.wait(None, sync_point, None)
     assert len(idle) == n
 
 
@@ -200,11 +200,11 @@ def never_repeated_launches(w):
 
 
 def a_stream_that_is_never_idle(w):
-    stream, marker = w.stream(), None
+    stream, sync_point = w.stream(), None
     while True:
         w.do(helper := w.stream(), READ)
         w.order(helper, stream)
-        last, marker = marker, w.record(stream)
+        last, sync_point = sync_point, w.record(stream)
         w.tracker.wait(None, last or w.record(helper), None)
         yield
 
@@ -237,9 +237,9 @@ def test_a_replay_does_not_look_at_accesses_that_nothing_can_conflict_with():
     def replay_cost(size):
         w = World()
         a, b = w.stream(), w.stream()
-        batch = Batch(w.plan(a, WRITE, i, i + 1)[1][0] for i in range(size))
+        graph = GraphAccesses(w.plan(a, WRITE, i, i + 1)[1][0] for i in range(size))
         w.do(b, READ)
         w.order(b, a)
-        return lines_run(lambda: w.replay(a, batch))
+        return lines_run(lambda: w.replay(a, graph))
 
     assert replay_cost(200) < 1.5 * replay_cost(20)

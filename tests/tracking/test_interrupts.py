@@ -26,7 +26,7 @@ def is_interrupted(step, moment):
     lines = count()
 
     def trace(frame, event, _):
-        # Python does not interrupt the plain stores with which `Exclusion` cleans up.
+        # Python does not interrupt the plain stores with which `StepLock` cleans up.
         path = frame.f_code.co_filename
         is_ours = "safecopy/_tracking" in path and "step_lock" not in path
         if event == "line" and is_ours and next(lines) == moment:
@@ -55,7 +55,7 @@ def assert_it_goes_on_working(w, stream):
     w.tracker.when_idle(w.memory, lambda: idle.append(True))
     w.synchronize(stream)
     assert idle == [True]
-    assert w.tracker.is_quiet(w.memory)
+    assert w.tracker.is_allocation_safe(w.memory)
     assert w.tracker.unwaited_actions() == []
 
 
@@ -76,7 +76,7 @@ def test_an_interrupted_commit_may_be_made_again(footprint):
         w.tracker.begin(action, accesses)
         if not is_interrupted(lambda: w.tracker.commit(action, accesses), moment):
             return False
-        if w.tracker.is_underway(action):  # as `runtime.operations` does
+        if w.tracker.is_submitting(action):  # as `runtime.operations` does
             w.tracker.commit(action, accesses)
         assert footprints_met(w) == {"a", "b", footprint}
         assert_it_goes_on_working(w, stream)

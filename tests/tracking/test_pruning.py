@@ -2,7 +2,7 @@
 
 import pytest
 
-from safecopy._tracking import Batch, Mode, Region, history, pruning
+from safecopy._tracking import GraphAccesses, Mode, Region, history, pruning
 from safecopy._tracking.pruning import FORGOTTEN
 from tests.tracking.worlds import RAW
 
@@ -51,7 +51,7 @@ def test_a_repeat_in_a_stream_that_follows_takes_the_place_of_the_first(w):
     w.order(a, b)
     w.do(b, READ)
     w.do(c, READ)
-    assert [each.action.timeline for each in w.memory.history.accesses()] == [b, c]
+    assert [each.action.stream for each in w.memory.history.accesses()] == [b, c]
 
 
 def test_copies_that_no_wait_can_tell_apart_are_joined(w):
@@ -89,6 +89,6 @@ def test_a_narrowed_access_conflicts_only_in_its_parts(w):
 def test_a_replay_has_each_captured_footprint_once(w):
     stream = w.stream()
     plans = [w.plan(stream, WRITE, footprint=each, serial=ord(each)) for each in "abc"]
-    batch = Batch(accesses[0] for _, accesses in plans)
-    assert [w.replay(w.stream(False), batch) for _ in range(3)] == [[]] * 3
+    graph = GraphAccesses(accesses[0] for _, accesses in plans)
+    assert [w.replay(w.stream(False), graph) for _ in range(3)] == [[]] * 3
     assert [each.footprint for each in met(w)] == ["c", "b", "a"]

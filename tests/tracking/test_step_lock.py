@@ -6,8 +6,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from safecopy._tracking import Event, Mode
-from safecopy._tracking.step_lock import Exclusion
+from safecopy._tracking import EventState, Mode
+from safecopy._tracking.step_lock import StepLock
 
 
 def is_free(lock):
@@ -20,7 +20,7 @@ def is_free(lock):
 
 def test_an_inner_step_runs_after_the_outer_one_and_its_result_comes_late():
     log = []
-    exclusion = Exclusion(lambda result: log.append((result, is_free(exclusion.lock))))
+    exclusion = StepLock(lambda result: log.append((result, is_free(exclusion.lock))))
     exclusion.epilogue = partial(log.append, "epilogue")
 
     def outer():
@@ -37,14 +37,14 @@ def test_an_inner_step_runs_after_the_outer_one_and_its_result_comes_late():
 
 @pytest.mark.parametrize("way", ["run", "read"])
 def test_a_step_that_interrupts_a_query_comes_before_whatever_is_next(way):
-    exclusion, log = Exclusion(pytest.fail), []
+    exclusion, log = StepLock(pytest.fail), []
     exclusion.read(exclusion.run, log.append, "step")
     assert log == []
     assert getattr(exclusion, way)(len, log) == 1
 
 
 def test_a_callback_that_raises_leaves_the_others_for_the_next_step():
-    exclusion, log = Exclusion(pytest.fail), []
+    exclusion, log = StepLock(pytest.fail), []
     exclusion.afterwards.append(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         exclusion.run(exclusion.afterwards.append, partial(log.append, "called"))
@@ -54,7 +54,7 @@ def test_a_callback_that_raises_leaves_the_others_for_the_next_step():
 
 
 def test_a_callback_that_is_cut_short_is_repeated_before_the_interrupt_goes_on():
-    exclusion, callback = Exclusion(pytest.fail), Mock(side_effect=[KeyboardInterrupt, None])
+    exclusion, callback = StepLock(pytest.fail), Mock(side_effect=[KeyboardInterrupt, None])
     with pytest.raises(KeyboardInterrupt):
         exclusion.run(exclusion.afterwards.append, callback)
     assert callback.call_count == 2
@@ -64,7 +64,7 @@ def test_a_callback_that_is_cut_short_is_repeated_before_the_interrupt_goes_on()
 
 def test_a_late_result_whose_warning_is_an_error_is_reported_once():
     on_late = Mock(side_effect=UserWarning)
-    exclusion = Exclusion(on_late)
+    exclusion = StepLock(on_late)
     with pytest.raises(UserWarning):
         exclusion.run(exclusion.run, str, "late")
     exclusion.run(int)
@@ -72,32 +72,32 @@ def test_a_late_result_whose_warning_is_an_error_is_reported_once():
 
 
 def test_a_finalizer_may_queue_work_and_wait_for_it(w):
-    a, b, event = w.stream(), w.stream(), Event()
+    a, b, event = w.stream(), w.stream(), EventState()
     w.do(b, Mode.WRITE, 200, 300)
 
     def finalizer():
         w.order(b, a)
         w.do(a, Mode.WRITE)
-        assert not w.tracker.is_quiet(w.allocate())
+        assert not w.tracker.is_allocation_safe(w.allocate())
         w.synchronize(a)
         w.do(b, Mode.WRITE, 400, 500)
         w.tracker.record(event, b, None)
         w.tracker.wait(None, event.latest, None)
 
-    w.tracker.exclusively(finalizer)
+    w.tracker.with_lock(finalizer)
     assert w.do(None, Mode.READ, 0, 500) == w.late == []
 
 
 def test_a_finalizers_snapshot_holds_what_its_stream_follows(w):
     a, b = w.stream(), w.stream()
     w.do(b, Mode.WRITE)
-    w.tracker.exclusively(lambda: (w.order(b, a), w.synchronize(a)))
+    w.tracker.with_lock(lambda: (w.order(b, a), w.synchronize(a)))
     assert w.do(None, Mode.READ) == []
 
 
 def test_a_forked_child_forgets_other_threads_calls_and_frees_the_lock(w):
     w.tracker.begin(*w.plan(w.stream(), Mode.WRITE))
-    w.tracker.exclusion.lock.acquire()
+    w.tracker.step_lock.lock.acquire()
     w.tracker.after_fork()
-    assert is_free(w.tracker.exclusion.lock)
+    assert is_free(w.tracker.step_lock.lock)
     assert w.do(None, Mode.READ) == []

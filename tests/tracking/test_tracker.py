@@ -12,11 +12,11 @@ from safecopy._tracking import (
     Allocation,
     Certainty,
     Completion,
-    Context,
-    Event,
+    ContextState,
+    EventState,
+    FreeCheck,
+    HazardKind,
     History,
-    Hold,
-    Kind,
     Mode,
     Region,
     addresses,
@@ -62,21 +62,21 @@ def test_a_refused_or_abandoned_action_orders_nothing(w):
 
 
 def test_each_context_has_its_own_default_stream(w):
-    other = Context()
+    other = ContextState()
     w.do(w.stream(), WRITE)
     assert w.do(other.default, READ) == RAW
     w.tracker.wait(None, w.tracker.snapshot_context(other), None)
     assert w.do(None, READ) == RAW
-    assert w.do(other.default, READ, joins=(w.context,)) == []
+    assert w.do(other.default, READ, other_contexts=(w.context,)) == []
     assert w.do(w.stream(), WRITE) == []
 
 
 def test_a_wait_covers_only_its_snapshot(w):
     stream = w.stream()
     w.do(stream, WRITE)
-    marker = w.tracker.snapshot(stream)
+    sync_point = w.tracker.snapshot(stream)
     w.do(stream, WRITE, 200, 300)  # as by another thread, during the wait
-    w.tracker.wait(None, marker, None)
+    w.tracker.wait(None, sync_point, None)
     assert w.do(None, READ) == []
     assert w.do(None, READ, 200, 300) == RAW
 
@@ -92,31 +92,33 @@ def test_a_blocking_call_covers_only_what_was_there_when_it_began(w):
 def test_an_action_conflicts_from_its_beginning(w):
     stream = w.stream()
     w.tracker.begin(*w.plan(stream, WRITE))
-    assert not w.tracker.is_quiet(w.memory)
+    assert not w.tracker.is_allocation_safe(w.memory)
     assert w.do(w.stream(), READ) == w.do(None, READ) == RAW
     assert w.do(stream, READ) == w.do(w.default, READ) == []
 
 
 def test_a_free_remembers_async_use_behind_a_plain_write(w):
     w.do(w.stream(), WRITE)
-    w.do(w.default, WRITE, hold=Hold.NONE)
-    assert w.do(None, FREE) == [Kind.FREE_IN_FLIGHT]
+    w.do(w.default, WRITE, free_check=FreeCheck.NONE)
+    assert w.do(None, FREE) == [HazardKind.FREE_IN_FLIGHT]
 
 
-@pytest.mark.parametrize(("hold", "advised"), [(Hold.NONE, 0), (Hold.STREAM, 0), (Hold.COPY, 1)])
-def test_collection_is_an_advisory_only_under_a_copy(w, hold, advised):
-    w.do(w.default, WRITE, hold=hold)
+@pytest.mark.parametrize(
+    ("free_check", "advised"), [(FreeCheck.NONE, 0), (FreeCheck.STREAM, 0), (FreeCheck.COPY, 1)]
+)
+def test_collection_is_an_advisory_only_under_a_copy(w, free_check, advised):
+    w.do(w.default, WRITE, free_check=free_check)
     hazards = w.tracker.release(w.memory, Action("a free", None))
     assert [each.certainty for each in hazards] == [Certainty.ADVISORY] * advised
-    assert w.do(w.default, READ) == [Kind.USE_AFTER_FREE]
+    assert w.do(w.default, READ) == [HazardKind.USE_AFTER_FREE]
 
 
 def test_an_exempt_write_hides_no_earlier_access(w):
     stream = w.stream()
     w.do(stream, WRITE)
-    w.do(stream, WRITE, exempt=True)
+    w.do(stream, WRITE, is_unchecked=True)
     hazards = w.tracker.check(*w.plan(None, READ))
-    assert [each.first.action.exempt for each in hazards] == [True, False]
+    assert [each.first.action.is_unchecked for each in hazards] == [True, False]
 
 
 def test_a_tombstone_lasts_until_its_address_is_used_again(w):
@@ -139,7 +141,7 @@ def test_idleness_is_announced_once_the_last_access_is_waited_for(w):
     a, b, calls = w.stream(), w.stream(), []
     w.do(a, READ)
     w.do(b, READ)
-    w.tracker.when_idle(w.memory, lambda: calls.append(w.tracker.is_quiet(w.memory)))
+    w.tracker.when_idle(w.memory, lambda: calls.append(w.tracker.is_allocation_safe(w.memory)))
     w.synchronize(a)
     assert calls == []
     w.synchronize(b)
@@ -191,7 +193,7 @@ def test_a_finalizer_may_interrupt_any_line_of_the_tracker():
         if seen:
             assert w.do(None, READ, 0, 200) == []
             assert w.do(None, READ, 500, 600) == RAW
-            assert w.do(a, READ, memory=doomed) == [Kind.USE_AFTER_FREE]
+            assert w.do(a, READ, memory=doomed) == [HazardKind.USE_AFTER_FREE]
             late = [each.kind for each in w.late if each.certainty is Certainty.DEFINITE]
             assert seen[0] + late == RAW
         return seen
@@ -201,7 +203,7 @@ def test_a_finalizer_may_interrupt_any_line_of_the_tracker():
 
 @needs_frames
 def test_other_threads_never_see_a_record_half_made(w):
-    stream, event, ticks = w.stream(), Event(), []
+    stream, event, ticks = w.stream(), EventState(), []
     w.tracker.record(event, stream, None)
 
     def trace(*_):
@@ -227,7 +229,7 @@ def test_an_allocation_displaces_those_that_it_overlaps_and_ends_their_work(w):
     w.tracker.allocate(Allocation(Region(-35, -35), History()))
     found = [w.tracker.find(address) for address in (-41, -40, -31, -30, -21, -20, -10)]
     assert found == [None, blocks[0], blocks[0], newcomer, newcomer, blocks[2], None]
-    assert [w.tracker.is_quiet(block) for block in blocks] == [False, True, False]
+    assert [w.tracker.is_allocation_safe(block) for block in blocks] == [False, True, False]
 
 
 def test_a_displaced_tombstone_takes_nothing_with_it(w, monkeypatch):
@@ -243,11 +245,11 @@ def test_a_displaced_tombstone_takes_nothing_with_it(w, monkeypatch):
 
 
 def test_memory_that_is_not_tracked_is_quiet(w):
-    assert w.tracker.is_quiet(None)
+    assert w.tracker.is_allocation_safe(None)
 
 
 def test_actions_that_are_underway_together_conflict_unless_their_streams_take_turns(w):
-    blocking, loose, elsewhere = w.stream(), w.stream(False), Context().default
+    blocking, loose, elsewhere = w.stream(), w.stream(False), ContextState().default
     for first, second, kinds in [
         (loose, loose, []),
         (w.default, blocking, []),
@@ -264,10 +266,10 @@ def test_actions_that_are_underway_together_conflict_unless_their_streams_take_t
 
 
 def test_a_replay_and_an_action_that_is_underway_see_each_other(w):
-    batch = w.graph(WRITE)
-    for action, accesses in w.plan(None, FREE), (replay_of(batch, w.stream()), []):
+    graph = w.graph(WRITE)
+    for action, accesses in w.plan(None, FREE), (replay_of(graph, w.stream()), []):
         w.tracker.begin(action, accesses)
-        kinds = [Kind.USE_AFTER_FREE] if accesses else RAW
+        kinds = [HazardKind.USE_AFTER_FREE] if accesses else RAW
         assert w.replay(w.stream(), w.graph(READ)) == kinds
         w.tracker.abandon(action)
 
@@ -282,7 +284,7 @@ def test_an_action_that_goes_ahead_regardless_is_underway(w):
     w.do(w.stream(), WRITE)
     action, accesses = w.plan(w.stream(), WRITE)
     assert w.tracker.begin(action, accesses, regardless=True)
-    assert w.tracker.is_underway(action)
+    assert w.tracker.is_submitting(action)
 
 
 def test_the_default_stream_goes_on_following_what_it_has_waited_for(w):
@@ -294,10 +296,10 @@ def test_the_default_stream_goes_on_following_what_it_has_waited_for(w):
 
 
 def test_a_copy_between_contexts_follows_both_default_streams(w):
-    other = Context()
+    other = ContextState()
     w.do(other.default, WRITE, 0, 50)
     w.do(w.stream(), WRITE, 50, 100)
-    assert w.do(w.default, READ, joins=(other,)) == []
+    assert w.do(w.default, READ, other_contexts=(other,)) == []
 
 
 def test_a_sample_of_the_hazards_passes_over_no_replay(w):

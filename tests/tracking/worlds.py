@@ -8,31 +8,35 @@ from safecopy._tracking import (
     Access,
     Action,
     Allocation,
-    Batch,
-    Context,
-    Event,
+    CallSite,
+    ContextState,
+    EventState,
+    FreeCheck,
+    GraphAccesses,
+    HazardKind,
     History,
-    Hold,
-    Kind,
     Region,
-    Site,
-    Timeline,
+    StreamState,
     Tracker,
     is_compiled,
 )
 
 needs_frames = pytest.mark.skipif(is_compiled(), reason="it traces or patches compiled code")
 
-RAW, WAR, WAW = [Kind.READ_AFTER_WRITE], [Kind.WRITE_AFTER_READ], [Kind.WRITE_AFTER_WRITE]
+RAW, WAR, WAW = (
+    [HazardKind.READ_AFTER_WRITE],
+    [HazardKind.WRITE_AFTER_READ],
+    [HazardKind.WRITE_AFTER_WRITE],
+)
 
 
 def site(number):
-    return Site(site.__code__, number)
+    return CallSite(site.__code__, number)
 
 
-def replay_of(batch, stream):
-    action = Action("a graph", None, stream, Hold.STREAM)
-    action.batch = batch
+def replay_of(graph, stream):
+    action = Action("a graph", None, stream, FreeCheck.STREAM)
+    action.graph = graph
     return action
 
 
@@ -40,7 +44,7 @@ class World:
     def __init__(self):
         self.late = []
         self.tracker = Tracker(self.late.extend)
-        self.context = Context()
+        self.context = ContextState()
         self.default = self.context.default
         self.starts = count(0, 1 << 32)
         self.memory = self.allocate()
@@ -49,7 +53,7 @@ class World:
         return site(next(self.starts))
 
     def stream(self, blocking=True):
-        return Timeline(self.context, blocking)
+        return StreamState(self.context, blocking)
 
     def allocate(self, size=1 << 30):
         start = next(self.starts)
@@ -57,11 +61,13 @@ class World:
         self.tracker.allocate(allocation)
         return allocation
 
-    def plan(self, stream, mode, start=0, end=100, hold=Hold.COPY, memory=None, **fields):
+    def plan(
+        self, stream, mode, start=0, end=100, free_check=FreeCheck.COPY, memory=None, **fields
+    ):
         """With `rows`, a (stride, count), the range is repeated."""
         memory, rows = memory or self.memory, fields.pop("rows", None)
         footprint = fields.pop("footprint", None)
-        action = Action("work", None, stream, hold)
+        action = Action("work", None, stream, free_check)
         for name, value in fields.items():
             setattr(action, name, value)
         region = Region(memory.region.start + start, memory.region.start + end)
@@ -80,13 +86,13 @@ class World:
         return [hazard.kind for hazard in hazards or ()]
 
     def graph(self, *args, **kwargs):
-        return Batch(self.plan(self.stream(), *args, **kwargs)[1])
+        return GraphAccesses(self.plan(self.stream(), *args, **kwargs)[1])
 
-    def replay(self, stream, batch):
-        return self.perform(replay_of(batch, stream), [])
+    def replay(self, stream, graph):
+        return self.perform(replay_of(graph, stream), [])
 
-    def retire(self, memory):
-        self.tracker.retire(memory, Action("a free", None))
+    def mark_freed(self, memory):
+        self.tracker.mark_freed(memory, Action("a free", None))
 
     def release(self, memory):
         return self.tracker.release(memory, Action("a free", None))
@@ -95,7 +101,7 @@ class World:
         self.tracker.wait(None, self.tracker.snapshot(stream), None)
 
     def record(self, stream):
-        event = Event()
+        event = EventState()
         self.tracker.record(event, stream, None)
         return event.latest
 

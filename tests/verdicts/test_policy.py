@@ -139,9 +139,9 @@ def test_the_summary_says_what_was_not_checked(tmp_path):
         PRELUDE + "import safecopy; from pycuda.compiler import SourceModule\n"
         "cuda.memset_d8(d, 0, 4); s.handle; s.handle\n"
         "module = SourceModule('__global__ void k(int *x) {}')\n"
-        "k = module.get_function('k'); del k._safecopy_profile  # as if loaded before the hooks\n"
+        "k = module.get_function('k'); del k._safecopy_kernel  # as if loaded before the hooks\n"
         "k(d, block=(1, 1, 1))\n"
-        "theirs = safecopy._session.state.get_backend().plain['mem_alloc'](8)\n"
+        "theirs = safecopy._session.state.get_backend().unhooked['mem_alloc'](8)\n"
         "cuda.memset_d8(int(theirs), 0, 4)\n"
         "with safecopy.unchecked(): cuda.memset_d8(d, 0, 4)",
     )

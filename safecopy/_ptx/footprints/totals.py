@@ -47,7 +47,7 @@ class Tally:
         pile = self._possible if doubt else self._certain
         self.doubt = self.doubt or doubt
         starts = np.atleast_1d(np.asarray(offsets.base, np.int64)) + shape.start
-        starts, ends = byte_runs.tidy([(starts, starts + shape.width)])
+        starts, ends = byte_runs.merge_runs([(starts, starts + shape.width)])
         widths, gaps = ends - starts, np.diff(starts)
         is_even = len(gaps) > 1 and (widths == widths[0]).all() and (gaps == gaps[0]).all()
         if is_even:
@@ -63,7 +63,9 @@ class Tally:
         elif len(starts) * byte_runs.rows(shape) * RUN <= budget.left:
             budget.left -= len(starts) * byte_runs.rows(shape) * RUN
             rows = byte_runs.expand(shape)[0][:, np.newaxis] - shape.start
-            pile.runs.append(byte_runs.tidy([((rows + starts).ravel(), (rows + ends).ravel())]))
+            pile.runs.append(
+                byte_runs.merge_runs([((rows + starts).ravel(), (rows + ends).ravel())])
+            )
         else:
             pile.runs.append((starts, ends))
             return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..._tracking import Mode
-from ..syntax.parser import Source, Statement, UnreadableError, elements, read_parameters
+from ..syntax.parser import PtxModule, Statement, UnreadableError, elements, read_parameters
 from .compute_instructions import COMPUTING, compute
 from .memory_instructions import TRANSFERS, access, anything, move, unknown
 from .speculation import Read, Speculation
@@ -22,7 +22,7 @@ class _Call:
     results: list[str]
 
 
-def flatten(source: Source, name: str) -> Program:
+def flatten(source: PtxModule, name: str) -> Program:
     program, end = Program(), 0
     for parameter in read_parameters(source.functions[name].parameters):
         start = end + -end % parameter.alignment
@@ -35,7 +35,7 @@ def flatten(source: Source, name: str) -> Program:
     return program
 
 
-def _inline(source: Source, program: Program, stack: list[_Call]) -> None:
+def _inline(source: PtxModule, program: Program, stack: list[_Call]) -> None:
     if len(stack) > MAX_CALLS:
         raise UnreadableError
     call = stack[-1]

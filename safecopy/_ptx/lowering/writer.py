@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..syntax.parser import Body, Scope, Source, UnreadableError, elements, integer
+from ..syntax.parser import Body, PtxModule, Scope, UnreadableError, elements, integer
 from .steps import DATA, SPECIALS, Operand, Step, wrapped
 from .used_bytes import UsedBytes
 
@@ -35,7 +35,9 @@ class Program:
 class Writer:
     """Appends the steps for one inlined copy of a function."""
 
-    def __init__(self, source: Source, program: Program, body: Body, bound: dict[str, str]) -> None:
+    def __init__(
+        self, source: PtxModule, program: Program, body: Body, bound: dict[str, str]
+    ) -> None:
         self.source, self.program, self.body = source, program, body
         self.bound = bound  # the frame behind each of its parameters
         self.used_bytes = UsedBytes(body.statements)

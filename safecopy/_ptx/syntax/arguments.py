@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .parser import Parameter, Source, UnreadableError, read_parameters
+from .parser import PtxModule, PtxParameter, UnreadableError, read_parameters
 
 Value = np.generic | NDArray[Any]
 Layout = tuple[range, ...]  # the bytes of the block that each argument takes
@@ -40,7 +40,7 @@ def pack(values: Sequence[Value], layout: Layout) -> bytes:
     return packed
 
 
-def parameters_in(ptx: Source, kernel: str) -> list[Parameter] | None:
+def parameters_in(ptx: PtxModule, kernel: str) -> list[PtxParameter] | None:
     """None if there is no such kernel, or its parameters cannot be read."""
     function = ptx.functions.get(kernel)
     try:
@@ -49,11 +49,11 @@ def parameters_in(ptx: Source, kernel: str) -> list[Parameter] | None:
         return None
 
 
-def ptx_layout(parameters: Iterable[Parameter]) -> Layout:
+def ptx_layout(parameters: Iterable[PtxParameter]) -> Layout:
     return lay_out((each.size, each.alignment) for each in parameters)
 
 
-def is_portable(parameters: Iterable[Parameter]) -> bool:
+def is_portable(parameters: Iterable[PtxParameter]) -> bool:
     """Whether `ptx_layout` holds on every GPU."""
     return all(each.alignment <= MAX_PORTABLE_ALIGNMENT for each in parameters)
 

@@ -43,7 +43,7 @@ class Statement:
 
 
 @dataclass(frozen=True, slots=True)
-class Parameter:
+class PtxParameter:
     name: str
     size: int
     alignment: int
@@ -58,18 +58,18 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Function:
+class PtxFunction:
     is_kernel: bool
     results: str
     parameters: str
     text: str
 
 
-class Source:
+class PtxModule:
     """A module's outline. A function that the text leaves unfinished is not in it."""
 
     def __init__(self, text: str) -> None:
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, PtxFunction] = {}
         self.variables: dict[str, str] = {}  # the state space of each
         self._bodies: dict[str, Body] = {}
         text = text if len(text) <= MAX_TEXT else ""
@@ -93,12 +93,12 @@ class Source:
         if header := _HEADER.search(head):
             kind, results, name, inputs = header.groups("")
             if text is not None:
-                self.functions[name] = Function(kind == "entry", results, inputs, text)
+                self.functions[name] = PtxFunction(kind == "entry", results, inputs, text)
         elif space := _VARIABLE.search(head):
             for name, _ in _DECLARED.findall(head[space.end() :].partition("=")[0]):
                 self.variables[name] = space[1]
 
-    def reachable_from(self, name: str) -> list[Function]:
+    def reachable_from(self, name: str) -> list[PtxFunction]:
         """The function, and those that it names, directly or through others."""
         names = [name] if name in self.functions else []
         for each in names:
@@ -130,7 +130,7 @@ def integer(text: str) -> int | None:
     return int(text.rstrip("U"), 0) if _INTEGER.fullmatch(text) else None
 
 
-def read_parameters(text: str) -> list[Parameter]:
+def read_parameters(text: str) -> list[PtxParameter]:
     found = []
     for declaration in text.split(",") if text.strip() else ():
         kind = re.search(r"\.[bsuf](8|16|32|64|128)\b", declaration)
@@ -142,7 +142,7 @@ def read_parameters(text: str) -> list[Parameter]:
         stated = re.search(r"\.align\s+([1-9]\d{0,3})\b", declaration.partition(".ptr")[0])
         size = int(kind[1]) // 8
         found.append(
-            Parameter(
+            PtxParameter(
                 name[1], size * int(count[1] if count else 1), int(stated[1] if stated else size)
             )
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import textwrap
 
-from ..model import Picture, Step
+from ..model import Picture, PictureStep
 from ..sources import Location
 from ..text import printable
 from .arrows import NARROW, WIDE, arrows
@@ -69,7 +69,7 @@ def stack(title: str, frames: tuple[str, ...]) -> Markup:
     return tag("details", summary, listed, class_="stack", open=True)
 
 
-def _row(step: Step, lanes: int, name: str, is_chosen: bool) -> Markup:
+def _row(step: PictureStep, lanes: int, name: str, is_chosen: bool) -> Markup:
     if step.kind == "gap":
         return tag("tr", tag("td"), tag("td", tag("span", step.title), colspan=lanes), class_="gap")
     role = step.role if step.role in _ROLES else None
@@ -95,7 +95,7 @@ def _row(step: Step, lanes: int, name: str, is_chosen: bool) -> Markup:
     )
 
 
-def _source(step: Step, name: str, is_chosen: bool) -> Markup:
+def _source(step: PictureStep, name: str, is_chosen: bool) -> Markup:
     is_missing = step.role == "missing"
     lines = []
     excerpt = textwrap.dedent("\n".join(printable(line.expandtabs()) for line in step.source))

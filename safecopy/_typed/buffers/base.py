@@ -12,11 +12,11 @@ from typing_extensions import Self
 from ..._errors import ArgumentError, UsageError
 from ..._session.operands import Operand
 from ..._submit import operations
-from ..._tracking import Action, ActionKind, Allocation, Mode, Region, Timeline
+from ..._tracking import Action, ActionKind, Allocation, Mode, Region, StreamState
 from ..streams.pending import Pending
 from ..streams.streams import Stream
 from . import copies, fields, layouts
-from .fields import Span
+from .fields import BufferFields
 from .storage import Storage
 
 T = TypeVar("T", bound=np.generic)
@@ -34,7 +34,7 @@ class BufferOf(Protocol[T, B_co]):
     def copy_from_async(self, source: Buffer[T], stream: Stream | None = None) -> Pending[B_co]: ...
 
 
-class Buffer(Span, Generic[T]):
+class Buffer(BufferFields, Generic[T]):
     """The base of every typed buffer, on the host or on the device.
 
     Both ends of a copy have the same dtype and shape, except that a box goes with any one element.
@@ -92,8 +92,8 @@ class Buffer(Span, Generic[T]):
         """Queue a copy. Until a wait covers it, leave `destination` alone and this unchanged."""
         return copies.copy_async(destination, self, stream)
 
-    def _operand(self, mode: Mode, noun: str, timeline: Timeline) -> Operand:
-        return fields.operand(self, mode, noun, timeline)
+    def _operand(self, mode: Mode, noun: str, stream_state: StreamState) -> Operand:
+        return fields.operand(self, mode, noun, stream_state)
 
     def _strides(self) -> tuple[int, ...]:
         strides = layouts.packed_strides(self._shape, self._dtype)
@@ -107,7 +107,7 @@ class Buffer(Span, Generic[T]):
         return f"<{type(self).__name__} of {self._dtype}, shape {self._shape}{freed}>"
 
 
-class Owner(Buffer[T]):
+class FreeableBuffer(Buffer[T]):
     """A buffer that can be freed, by `free()` or at the end of a `with` block."""
 
     def free(self) -> None:
@@ -124,7 +124,7 @@ class Owner(Buffer[T]):
 
     def __enter__(self) -> Self:
         self._require_whole()
-        self._storage.lease()
+        self._storage.resource()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -16,13 +16,13 @@ from ..._session import operands
 from ..._session.operands import Operand
 from ..._submit import captures, early_reads, operations
 from ..._submit.ordering import Arguments
-from ..._tracking import Mode, Place, Timeline
-from ..streams.driver_events import Queue
-from ..streams.event_pools import Trailer
+from ..._tracking import MemorySpace, Mode, StreamState
+from ..streams.driver_events import BaseStream
+from ..streams.event_pools import CompletionEvent
 from ..streams.pending import Pending
 from ..streams.streams import Stream
 from . import fields, layouts
-from .fields import Span
+from .fields import BufferFields
 from .storage import Storage
 
 Result = TypeVar("Result")
@@ -51,17 +51,19 @@ def finished(stream: Any, queue: Callable[..., object], arguments: Arguments) ->
 
 
 def pending(
-    result: Result, stream: Queue, queue: Callable[..., object], arguments: Arguments = ()
+    result: Result, stream: BaseStream, queue: Callable[..., object], arguments: Arguments = ()
 ) -> Pending[Result]:
     """Queue some work, and an event just behind it."""
-    signal: Trailer = stream._context.run(_queue_and_record, stream, queue, arguments)
+    signal: CompletionEvent = stream._context.run(_queue_and_record, stream, queue, arguments)
     made: Pending[Result] = _new_pending()
-    made._destination, made._signal, made._safecopy = result, signal, signal.twin
+    made._destination, made._signal, made._safecopy = result, signal, signal.state
     return made
 
 
-def _queue_and_record(stream: Queue, queue: Callable[..., object], arguments: Arguments) -> Trailer:
-    signal = Trailer(cast(Stream, stream)._spares)  # first, in case that fails
+def _queue_and_record(
+    stream: BaseStream, queue: Callable[..., object], arguments: Arguments
+) -> CompletionEvent:
+    signal = CompletionEvent(cast(Stream, stream)._event_pool)  # first, in case that fails
     queue(*arguments)
     signal.record_in_context(stream)
     return signal
@@ -79,11 +81,13 @@ class _Copy:
             raise _errors.ArgumentError(
                 "neither end of this copy is on the device; between host arrays, write a[...] = b"
             )
-        self.stream: Queue = storage.stream_for(stream)
-        self._to = _operand(destination, Mode.WRITE, self.stream._timeline)
-        self._origin = _operand(source, Mode.READ, self.stream._timeline)
-        target = fields.for_driver(destination) if isinstance(destination, Span) else destination
-        data = fields.for_driver(source) if isinstance(source, Span) else source
+        self.stream: BaseStream = storage.stream_for(stream)
+        self._to = _operand(destination, Mode.WRITE, self.stream._state)
+        self._origin = _operand(source, Mode.READ, self.stream._state)
+        target = (
+            fields.for_driver(destination) if isinstance(destination, BufferFields) else destination
+        )
+        data = fields.for_driver(source) if isinstance(source, BufferFields) else source
         if not isinstance(target, int):
             _require_contiguous(destination, "destination")
             if not target.flags.writeable:
@@ -101,12 +105,12 @@ class _Copy:
         self._to_pitch, self._origin_pitch = _pitch(destination), _pitch(source)
 
     def queue(self) -> None:
-        timeline = self.stream._timeline
-        operations.transfer(timeline, self._to, self._origin, True, _call, (self,), True)
+        stream_state = self.stream._state
+        operations.transfer(stream_state, self._to, self._origin, True, _call, (self,), True)
 
     def call(self) -> None:
         stream, target, data, origin = self.stream, self._target, self._data, self._origin
-        size, plain = origin.region.end - origin.region.start, stream._context.backend.plain
+        size, plain = origin.region.end - origin.region.start, stream._context.backend.unhooked
         if not size:
             return
         if self._to_pitch or self._origin_pitch:
@@ -114,8 +118,8 @@ class _Copy:
         elif not isinstance(target, int):
             plain["memcpy_dtoh_async"](target, data, stream._cell[0])
         elif not isinstance(data, int):
-            may_be_early = operations.may_read_early(stream._timeline, self._to, origin)
-            if may_be_early and early_reads.overtakes_work(stream._timeline, origin):
+            may_be_early = operations.may_read_early(stream._state, self._to, origin)
+            if may_be_early and early_reads.overtakes_work(stream._state, origin):
                 stream._context.call(_follow_the_default_stream, stream)
             plain["memcpy_htod_async"](target, data, stream._cell[0])
         else:
@@ -127,25 +131,28 @@ _call: Final = _Copy.call
 
 
 def _device_storage(end: object) -> Storage | None:
-    if isinstance(end, Span) and end._storage.allocation.place is not Place.PAGE_LOCKED:
+    if (
+        isinstance(end, BufferFields)
+        and end._storage.allocation.space is not MemorySpace.PAGE_LOCKED
+    ):
         return end._storage
     return None
 
 
 def _pitch(end: object) -> int | None:
-    return end._pitch if isinstance(end, Span) else None
+    return end._pitch if isinstance(end, BufferFields) else None
 
 
-def _follow_the_default_stream(stream: Queue) -> None:
+def _follow_the_default_stream(stream: BaseStream) -> None:
     """Record a timed event, which the default stream's rules order exactly as they do an upload.
 
     The stream is then busy, and so the driver reads the upload's source in its turn (measured).
     """
     backend = stream._context.backend
-    backend.plain["Event.record"](backend.driver.Event(), stream._cell[0])
+    backend.unhooked["Event.record"](backend.driver.Event(), stream._cell[0])
 
 
-def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: Queue) -> None:
+def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: BaseStream) -> None:
     height = source.shape[0] if source.shape else 1
     width = source.nbytes // height
     to, origin = (
@@ -157,20 +164,20 @@ def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: Q
     stream._context.backend.extras.copy_rows(to, origin, width, height, stream._handle)
 
 
-def _operand(end: Any, mode: Mode, timeline: Timeline) -> Operand:
-    if isinstance(end, Span):
-        return fields.operand(end, mode, "a copy", timeline)
+def _operand(end: Any, mode: Mode, stream_state: StreamState) -> Operand:
+    if isinstance(end, BufferFields):
+        return fields.operand(end, mode, "a copy", stream_state)
     return operands.in_buffer(end)
 
 
 def _check_end(end: object, allow_arrays: bool) -> None:
-    if isinstance(end, Span) or (allow_arrays and isinstance(end, _ndarray)):
+    if isinstance(end, BufferFields) or (allow_arrays and isinstance(end, _ndarray)):
         return
     if not isinstance(end, np.ndarray):
         kind = type(end).__name__
         hint = ": call .wait() on it first" if kind == "Pending" else ""
         raise _errors.ArgumentError(f"cannot copy to or from a {kind}{hint}")
-    if operands.in_buffer(end).place is not Place.PAGEABLE:
+    if operands.in_buffer(end).space is not MemorySpace.PAGEABLE:
         raise _errors.ArgumentError(
             "an async copy takes a HostBuffer, which it keeps alive, and not an array. Slice the "
             "HostBuffer itself, or wrap a page-locked array with HostBuffer.adopt(array)."
@@ -195,15 +202,15 @@ def check_match(destination: Any, source: Any) -> None:
 
 
 def _dtype(end: Any) -> Any:
-    return end._dtype if isinstance(end, Span) else end.dtype
+    return end._dtype if isinstance(end, BufferFields) else end.dtype
 
 
 def _shape(end: Any) -> object:
-    return end._shape if isinstance(end, Span) else end.shape
+    return end._shape if isinstance(end, BufferFields) else end.shape
 
 
 def _require_contiguous(end: Any, which: str) -> None:
-    if not (end._is_contiguous if isinstance(end, Span) else end.flags.c_contiguous):
+    if not (end._is_contiguous if isinstance(end, BufferFields) else end.flags.c_contiguous):
         raise _errors.LayoutError(
             f"the copy's {which} must be contiguous, in C order and unstepped"
         )

@@ -18,12 +18,12 @@ from ..._session import operands, registry
 from ..._session.sites import here
 from ..._session.state import session
 from ..._system.locks import ForkSafeLock
-from ..._tracking import Allocation, Mode, Place, Region, Timeline
+from ..._tracking import Allocation, MemorySpace, Mode, Region, StreamState
 from .. import contexts
-from ..contexts import Context
-from ..resources import Lease
+from ..contexts import TypedContext
+from ..resources import DriverResource
 from ..streams import dropped_streams, streams
-from ..streams.driver_events import Signal
+from ..streams.driver_events import DriverEvent
 from ..streams.foreign import ForeignStream
 from ..streams.foreign_handles import LEGACY
 from . import fields, layouts
@@ -54,10 +54,12 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     ticks = session.tracker.unfinished(storage.allocation, region)
     if not ticks:
         return None
-    sources = [_revisit(timeline, tick) for timeline, tick in ticks.items()]
+    sources = [_revisit(stream_state, tick) for stream_state, tick in ticks.items()]
     only = sources[0] if len(sources) == 1 else None
     # A default stream's handle names no context, so the consumer might take it for its own.
-    is_clear = not only or isinstance(only, Signal) or only._handle or only._context.is_primary()
+    is_clear = (
+        not only or isinstance(only, DriverEvent) or only._handle or only._context.is_primary()
+    )
     has_room = len(storage.exported) < MAX_EXPORTED or ticks.keys() <= storage.exported.keys()
     if isinstance(only, streams.Stream | ForeignStream) and is_clear and has_room:
         stream = storage.exported[only._safecopy] = only
@@ -70,25 +72,27 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
                     "this buffer is in flight in a PyCUDA stream that no longer exists, so another "
                     "library cannot be told what to wait for. Keep the stream, or wait first."
                 )
-            joined._follow(source if isinstance(source, Signal) else source._mark())
-    for timeline in ticks:
-        registry.escape(timeline)
+            joined._follow(source if isinstance(source, DriverEvent) else source._record_event())
+    for stream_state in ticks:
+        registry.expose_handle(stream_state)
     return int(stream._handle or LEGACY)
 
 
-def _revisit(timeline: Timeline, tick: int) -> streams.Stream | ForeignStream | Signal | None:
+def _revisit(
+    stream_state: StreamState, tick: int
+) -> streams.Stream | ForeignStream | DriverEvent | None:
     """A way to wait for a stream's work up to `tick`, given only its twin."""
-    context = contexts.with_identity(timeline.context.identity)
+    context = contexts.with_identity(stream_state.context.identity)
     if context is None:
         return None
-    if timeline.is_default:
+    if stream_state.is_default:
         return streams.Stream._of(context, None)
-    holder: Any = registry.holders.get(timeline, lambda: None)()
+    holder: Any = registry.holders.get(stream_state, lambda: None)()
     if isinstance(holder, context.backend.driver.Stream):
         return streams.Stream._of(context, holder)
     if holder is not None:
         return ForeignStream(holder)
-    return dropped_streams.last_event(context, timeline, tick)
+    return dropped_streams.last_event(context, stream_state, tick)
 
 
 def _new_stream() -> streams.Stream:
@@ -131,10 +135,10 @@ def borrow(array: object, wanted: DTypeLike | None) -> Borrowed:
     # A name and a size of its own for reports, but one history with every view of the same memory.
     allocation = whole
     if segment:
-        allocation = Allocation(region, whole.history, whole.place, here(), contents, whole.context)
+        allocation = Allocation(region, whole.history, whole.space, here(), contents, whole.context)
         allocation.owner = whole.owner
-    lease = Lease(array, context, allocation, on_end=lambda: segment)
-    storage = Adopted(lease, context, allocation, region)
+    resource = DriverResource(array, context, allocation, on_end=lambda: segment)
+    storage = Adopted(resource, context, allocation, region)
     storage.is_read_only = is_read_only
     return Borrowed(storage, region, shape, dtype)
 
@@ -159,12 +163,12 @@ def _layout(interface: Mapping[str, Any]) -> tuple[np.dtype[Any], tuple[int, ...
 
 _lock = ForkSafeLock()
 # The blocks that other libraries got from the driver, tracked while any part of them is wrapped.
-_segments: WeakValueDictionary[Allocation, registry.Owner] = WeakValueDictionary()
+_segments: WeakValueDictionary[Allocation, registry.MemoryOwner] = WeakValueDictionary()
 
 
 def _segment_of(
-    array: Any, region: Region, context: Context
-) -> tuple[registry.Owner | None, Allocation]:
+    array: Any, region: Region, context: TypedContext
+) -> tuple[registry.MemoryOwner | None, Allocation]:
     queries = context.backend.queries
     extent = queries.memory_range(region.start) if 0 < region.start < 1 << 64 else range(0)
     if not extent or queries.memory_type(region.start) == operands.HOST_MEMORY:
@@ -176,7 +180,7 @@ def _segment_of(
         segment = _segments.get(known) if known else None
         if known and not known.released and (segment is None or known.region.covers(region)):
             return segment, known
-        segment = registry.Owner()
-        whole = registry.new_allocation(extent.start, len(extent), Place.DEVICE)
+        segment = registry.MemoryOwner()
+        whole = registry.new_allocation(extent.start, len(extent), MemorySpace.DEVICE)
         _segments[registry.register(segment, whole)] = segment
         return segment, whole

@@ -13,22 +13,22 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..._errors import ArgumentError, LayoutError, OutOfMemoryError, ShapeError
 from ..._session import operands, quarantine, registry
-from ..._tracking import Place
+from ..._tracking import MemorySpace
 from .. import contexts
-from ..resources import Lease
+from ..resources import DriverResource
 from ..streams.streams import Stream
 from . import cuda_array_interface, fields, layouts
-from .base import Buffer, Owner, T
-from .device_accessible import OnDevice
+from .base import Buffer, FreeableBuffer, T
+from .device_accessible import DeviceOnly
 from .host import HostBuffer
 from .layouts import Description, Shape
 from .storage import Adopted, Storage
 
 S = TypeVar("S", bound=np.generic)
-Made = TypeVar("Made", bound="OnDevice[Any]")
+Made = TypeVar("Made", bound="DeviceOnly[Any]")
 
 
-class DeviceSlice(OnDevice[T]):
+class DeviceSlice(DeviceOnly[T]):
     """Some rows of a `DeviceBuffer`, with no copy. It keeps the buffer's memory alive."""
 
     def __len__(self) -> int:
@@ -52,7 +52,7 @@ class DeviceSlice(OnDevice[T]):
         return [self[start : start + rows] for start in range(0, len(self), rows)]
 
 
-class DeviceBuffer(DeviceSlice[T], Owner[T]):
+class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     """An array in device memory. It serves wherever a `DeviceSlice` does."""
 
     @overload
@@ -120,7 +120,7 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
         allocation = (
             None if isinstance(owner, Buffer) else context.call(registry.adopt_device, owner)
         )
-        if allocation is None or allocation.freed or allocation.place is not Place.DEVICE:
+        if allocation is None or allocation.freed or allocation.space is not MemorySpace.DEVICE:
             raise ArgumentError(f"expected live device memory that PyCUDA allocated, not {owner!r}")
         if shape is None or dtype is None:
             raise ArgumentError("an allocation has no shape or dtype of its own: give both")
@@ -131,7 +131,7 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
         room = inner.nbytes if owner is not inner else allocation.region.end - region.start
         if region.end - region.start > room:
             raise ShapeError(f"shape {shape} of {dtype} does not fit in {room} bytes")
-        storage = Adopted(Lease(inner, context, allocation), context, allocation, region)
+        storage = Adopted(DriverResource(inner, context, allocation), context, allocation, region)
         return DeviceBuffer._make(storage, region, shape, dtype)
 
     @overload
@@ -152,7 +152,7 @@ class DeviceBuffer(DeviceSlice[T], Owner[T]):
         return DeviceBuffer._make(parts.storage, parts.region, parts.shape, parts.dtype)
 
 
-class DeviceBox(OnDevice[T], Owner[T]):
+class DeviceBox(DeviceOnly[T], FreeableBuffer[T]):
     """One value in device memory, such as a kernel's counter or its result."""
 
     _is_box = True
@@ -198,7 +198,7 @@ def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
     size, contents = prod(shape) * dtype.itemsize, registry.describe(shape, dtype)
     context = contexts.current()
     try:
-        allocate = partial(context.backend.plain["mem_alloc"], max(size, 1))  # 0 is refused
+        allocate = partial(context.backend.unhooked["mem_alloc"], max(size, 1))  # 0 is refused
         inner = context.call(quarantine.allocate, allocate)
     except OutOfMemoryError as error:
         raise OutOfMemoryError(
@@ -206,7 +206,7 @@ def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
             "flight is freed only once a wait has covered its work."
         ) from error.__cause__
     allocation = registry.register(
-        inner, registry.new_allocation(int(inner), size, Place.DEVICE, contents)
+        inner, registry.new_allocation(int(inner), size, MemorySpace.DEVICE, contents)
     )
     storage = Storage(inner, context, allocation)
     return kind._make(storage, allocation.region, shape, dtype)

@@ -12,17 +12,17 @@ from ..._errors import ArgumentError
 from ..streams.pending import Pending
 from ..streams.streams import Stream
 from . import cuda_array_interface, fills, requests
-from .base import Buffer, Owner, T
+from .base import Buffer, FreeableBuffer, T
 from .host import HostBuffer
 from .pools import HostPool
 from .requests import Request
 
 
-class Addressed(Buffer[T]):
+class DeviceAccessible(Buffer[T]):
     @property
     def address(self) -> int:
         """The device address of the first element."""
-        self._storage.lease()
+        self._storage.resource()
         return self._region.start
 
     @property
@@ -34,14 +34,14 @@ class Addressed(Buffer[T]):
         return fills.fill_async(self, value, stream)
 
 
-class OnDevice(Addressed[T]):
+class DeviceOnly(DeviceAccessible[T]):
     """A buffer that the host cannot touch."""
 
     @property
     def inner(self) -> Any:
         """The object that holds the memory; for a slice, as in PyCUDA, just an address."""
-        is_whole = isinstance(self, Owner) and not self._is_slice
-        return self._storage.lease().inner if is_whole else self.address
+        is_whole = isinstance(self, FreeableBuffer) and not self._is_slice
+        return self._storage.resource().inner if is_whole else self.address
 
     def to_array(self, stream: Stream | None = None) -> NDArray[T]:
         """Download into a new, ordinary array, and synchronize `stream`."""

@@ -12,7 +12,7 @@ from ..._errors import ArgumentError, LayoutError
 from ..._session import operands
 from ..._session.operands import Operand
 from ..._submit import captures
-from ..._tracking import Mode, Place, Region, Timeline
+from ..._tracking import MemorySpace, Mode, Region, StreamState
 from ..._tracking.mypyc_hints import mypyc_attr
 from .storage import Storage
 
@@ -20,7 +20,7 @@ _capturing: Final = captures.active
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Span:
+class BufferFields:
     """Some or all of a storage's memory, as an array."""
 
     _storage: Storage
@@ -38,18 +38,18 @@ class Span:
 def make(kind: Any, storage: Storage, region: Region, shape: tuple[int, ...], dtype: Any) -> Any:
     buffer = kind.__new__(kind)
     buffer._safecopy = storage.allocation
-    span: Span = buffer
+    span: BufferFields = buffer
     span._storage, span._region, span._shape, span._dtype = storage, region, shape, dtype
     return buffer
 
 
-def length(span: Span) -> int:
+def length(span: BufferFields) -> int:
     if not span._shape:
         raise ArgumentError("a buffer with no dimensions has no length")
     return span._shape[0]
 
 
-def device_slice(kind: Any, whole: Span, rows: Any) -> Any:
+def device_slice(kind: Any, whole: BufferFields, rows: Any) -> Any:
     if not isinstance(rows, slice):
         raise ArgumentError(
             f"device memory is cut along its first axis by a slice, not indexed by {rows!r}"
@@ -66,10 +66,10 @@ def device_slice(kind: Any, whole: Span, rows: Any) -> Any:
     return make(kind, whole._storage, region, (count, *row_shape), whole._dtype)
 
 
-def host_slice(whole: Span, rows: slice) -> Any:
+def host_slice(whole: BufferFields, rows: slice) -> Any:
     whole._storage.require_alive(whole._region, Mode.READ)
     array = whole._array[rows]
-    part: Span = make(
+    part: BufferFields = make(
         type(whole), whole._storage, operands.region_of(array), array.shape, whole._dtype
     )
     part._array, part._root, part._is_slice = array, whole._root, True
@@ -77,19 +77,19 @@ def host_slice(whole: Span, rows: slice) -> Any:
     return part
 
 
-def operand(span: Span, mode: Mode, noun: str, timeline: Timeline) -> Operand:
+def operand(span: BufferFields, mode: Mode, noun: str, stream_state: StreamState) -> Operand:
     storage = span._storage
-    storage.require_alive(span._region, mode, noun, timeline)
+    storage.require_alive(span._region, mode, noun, stream_state)
     if storage.is_read_only and mode is not Mode.READ:
         raise LayoutError(f"{noun} cannot write this buffer: its library says it is read-only")
     if _capturing:
-        captures.keep(timeline, storage)
-    return Operand(storage.allocation, span._region, storage.allocation.place)
+        captures.keep(stream_state, storage)
+    return Operand(storage.allocation, span._region, storage.allocation.space)
 
 
-def for_driver(span: Span) -> Any:
+def for_driver(span: BufferFields) -> Any:
     """What PyCUDA takes for this end of a copy: an array, or an address."""
-    if span._array is not None and span._storage.allocation.place is Place.PAGE_LOCKED:
+    if span._array is not None and span._storage.allocation.space is MemorySpace.PAGE_LOCKED:
         return span._array
     if not span._is_contiguous:
         raise LayoutError("the device takes contiguous memory, not a stepped slice")

@@ -9,28 +9,28 @@ from ..._session.operands import Operand
 from ..._submit import operations
 from ..._submit.ordering import Arguments
 from ..._tracking import Mode
-from ..streams.driver_events import Queue
+from ..streams.driver_events import BaseStream
 from ..streams.pending import Pending
 from . import copies, fields, layouts
-from .fields import Span
+from .fields import BufferFields
 
 
-def fill(buffer: Span, value: Any, stream: Any) -> None:
+def fill(buffer: BufferFields, value: Any, stream: Any) -> None:
     copies.finished(*_prepare(buffer, value, stream))
 
 
-def fill_async(buffer: Span, value: Any, stream: Any) -> Pending[Any]:
+def fill_async(buffer: BufferFields, value: Any, stream: Any) -> Pending[Any]:
     return copies.pending(buffer, *_prepare(buffer, value, stream))
 
 
-def _prepare(buffer: Span, value: Any, given: Any) -> tuple[Queue, Any, Arguments]:
+def _prepare(buffer: BufferFields, value: Any, given: Any) -> tuple[BaseStream, Any, Arguments]:
     element = layouts.as_array(value, buffer._dtype)
     if element.ndim:
         raise ShapeError(f"fill takes one value, not shape {element.shape}; use copy_from")
-    stream: Queue = buffer._storage.stream_for(given)
+    stream: BaseStream = buffer._storage.stream_for(given)
     if buffer._storage.freed is not None:  # the end of the context is the error to name
         stream._context.require_alive()
-    operand = fields.operand(buffer, Mode.WRITE, "a memset", stream._timeline)
+    operand = fields.operand(buffer, Mode.WRITE, "a memset", stream._state)
     fields.for_driver(buffer)  # which refuses a stepped slice
     pattern: bytes = element.tobytes()
     if pattern.count(pattern[0]) == len(pattern):
@@ -38,7 +38,7 @@ def _prepare(buffer: Span, value: Any, given: Any) -> tuple[Queue, Any, Argument
     return stream, _fill, (operand, pattern, stream)
 
 
-def _fill(operand: Operand, pattern: bytes, stream: Queue) -> None:
+def _fill(operand: Operand, pattern: bytes, stream: BaseStream) -> None:
     start, width, size = operand.region.start, operand.region.width, len(pattern)
     if not width:
         return
@@ -61,13 +61,13 @@ def _fill(operand: Operand, pattern: bytes, stream: Queue) -> None:
         rows = min(done, height - done)
         ends = (start + done * pitch, pitch, False), (start, pitch, False)
         arguments = (*ends, width, rows, stream._handle)
-        operations.transfer(stream._timeline, operand, None, True, copy_rows, arguments)
+        operations.transfer(stream._state, operand, None, True, copy_rows, arguments)
         done += rows
 
 
-def _memset(operand: Operand, stream: Queue, name: str, arguments: Arguments) -> None:
-    operations.transfer(stream._timeline, operand, None, True, _call, (stream, name, arguments))
+def _memset(operand: Operand, stream: BaseStream, name: str, arguments: Arguments) -> None:
+    operations.transfer(stream._state, operand, None, True, _call, (stream, name, arguments))
 
 
-def _call(stream: Queue, name: str, arguments: Arguments) -> None:
-    stream._context.backend.plain[name](*arguments, stream._cell[0])
+def _call(stream: BaseStream, name: str, arguments: Arguments) -> None:
+    stream._context.backend.unhooked[name](*arguments, stream._cell[0])

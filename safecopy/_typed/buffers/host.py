@@ -12,18 +12,18 @@ from ..._errors import ArgumentError, LayoutError, UsageError
 from ..._ndarray import padding
 from ..._session import operands, registry
 from ..._session.state import session
-from ..._tracking import Place
+from ..._tracking import MemorySpace
 from .. import contexts
 from . import layouts
 from .base import T
-from .host_accessible import Indexed
+from .host_accessible import HostAccessible
 from .layouts import Description, Shape
 from .storage import Loan, Storage
 
 S = TypeVar("S", bound=np.generic)
 
 
-class HostBuffer(Indexed[T]):
+class HostBuffer(HostAccessible[T]):
     """An array in page-locked memory, which is what an async copy needs on the host.
 
     Index it, or hand it to NumPy, as you would an array; each access is checked. A slice is a
@@ -42,10 +42,10 @@ class HostBuffer(Indexed[T]):
         shape = layouts.checked_shape(shape, dtype)
         context = contexts.current()
         inner = context.call(
-            padding.allocate, context.backend.plain["pagelocked_empty"], False, shape, dtype
+            padding.allocate, context.backend.unhooked["pagelocked_empty"], False, shape, dtype
         )
         allocation = registry.register(
-            inner.base, registry.new_host_allocation(inner, Place.PAGE_LOCKED)
+            inner.base, registry.new_host_allocation(inner, MemorySpace.PAGE_LOCKED)
         )
         return HostBuffer._whole(inner, Storage(inner, context, allocation))
 
@@ -82,7 +82,7 @@ class HostBuffer(Indexed[T]):
     @staticmethod
     def adopt(array: NDArray[S]) -> HostBuffer[S]:
         """Wrap one of PyCUDA's page-locked arrays, or a view of one, with no copy."""
-        return HostBuffer._adopt(array, Place.PAGE_LOCKED)
+        return HostBuffer._adopt(array, MemorySpace.PAGE_LOCKED)
 
     @staticmethod
     def register(array: NDArray[S]) -> HostBuffer[S]:
@@ -102,7 +102,7 @@ class HostBuffer(Indexed[T]):
         if kind_at(start) or kind_at(start + array.nbytes - 1):
             raise UsageError("this array, or a part of it, is page-locked or managed already")
         context.call(extras.register, start, array.nbytes)
-        allocation = registry.new_host_allocation(array, Place.PAGE_LOCKED)
+        allocation = registry.new_host_allocation(array, MemorySpace.PAGE_LOCKED)
         session.tracker.allocate(allocation)
 
         def unregister() -> None:

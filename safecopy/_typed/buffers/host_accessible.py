@@ -12,23 +12,23 @@ from typing_extensions import Self
 
 from ..._errors import ArgumentError, LayoutError, PageableMemoryError
 from ..._ndarray import host_accesses
-from ..._ndarray.full_check import Checked
+from ..._ndarray.full_check import CheckedArray
 from ..._ndarray.tracked import TrackedArray, track
 from ..._session import operands, registry
-from ..._tracking import Action, Mode, Place
+from ..._tracking import Action, MemorySpace, Mode
 from .. import contexts
-from ..resources import Lease
+from ..resources import DriverResource
 from . import fields, layouts
-from .base import Owner, T
+from .base import FreeableBuffer, T
 from .storage import Adopted, Storage
 
 
-class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
+class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
     _view: TrackedArray | None = None  # which a slice makes only when the host uses it
 
     @classmethod
     def _whole(cls, inner: NDArray[Any], storage: Storage) -> Self:
-        pages = np.asarray(_Pages(storage.lease(), inner))
+        pages = np.asarray(_Pages(storage.resource(), inner))
         array: NDArray[Any] = np.ndarray(inner.shape, inner.dtype, pages)
         buffer = cls._make(storage, operands.region_of(array), array.shape, array.dtype)
         buffer._view = buffer._root = view = track(array, storage.allocation)
@@ -36,8 +36,8 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
         return buffer
 
     @classmethod
-    def _adopt(cls, array: NDArray[Any], place: Place) -> Self:
-        kind = "managed" if place is Place.MANAGED else "page-locked"
+    def _adopt(cls, array: NDArray[Any], space: MemorySpace) -> Self:
+        kind = "managed" if space is MemorySpace.MANAGED else "page-locked"
         if not isinstance(array, np.ndarray):
             raise ArgumentError(f"expected a {kind} array, not {type(array).__name__}")
         layouts.checked_dtype(array.dtype)
@@ -45,13 +45,13 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
             raise LayoutError("only a contiguous array in C order can be adopted")
         context = contexts.current()
         allocation = registry.allocation_of(array) or registry.adopt_host(array)
-        if allocation is None or allocation.place is not place:
+        if allocation is None or allocation.space is not space:
             raise PageableMemoryError(
                 f"this array is not in {kind} memory that PyCUDA allocated. "
                 f"{cls.__name__}.from_array(array) makes a {kind} copy."
             )
-        lease = Lease(array, context, allocation)
-        return cls._whole(array, Adopted(lease, context, allocation, operands.region_of(array)))
+        resource = DriverResource(array, context, allocation)
+        return cls._whole(array, Adopted(resource, context, allocation, operands.region_of(array)))
 
     def _zeroed(self) -> Self:
         self.inner.reshape(-1).view(np.uint8).fill(0)
@@ -65,7 +65,7 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
     @property
     def inner(self) -> NDArray[T]:
         """PyCUDA's array, or for a slice a view of it. Access to it is not checked."""
-        inner: NDArray[T] = self._storage.lease().inner
+        inner: NDArray[T] = self._storage.resource().inner
         return self._tracked().view(np.ndarray) if self._is_slice else inner
 
     def to_array(self) -> NDArray[T]:
@@ -110,7 +110,7 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
 
     # Unlike the other operators, these two also compare structured arrays, which no ufunc does.
     def __eq__(self, other: object) -> Any:
-        return self._tracked() == (other.array if isinstance(other, Indexed) else other)
+        return self._tracked() == (other.array if isinstance(other, HostAccessible) else other)
 
     def __ne__(self, other: object) -> Any:
         return np.logical_not(self == other)
@@ -141,11 +141,11 @@ class Indexed(Checked, Owner[T], NDArrayOperatorsMixin):
 class _Pages:
     """The base of every view of a buffer, so that the memory outlives them all."""
 
-    def __init__(self, lease: Lease, array: NDArray[Any]) -> None:
-        self._lease = lease
+    def __init__(self, resource: DriverResource, array: NDArray[Any]) -> None:
+        self._resource = resource
         address = array.__array_interface__["data"]
         self.__array_interface__ = {"data": address, "shape": (array.nbytes,), "typestr": "|u1"}
 
     @property
     def base(self) -> Any:
-        return self._lease.inner
+        return self._resource.inner

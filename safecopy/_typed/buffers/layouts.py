@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._errors import ArgumentError, DtypeError, ShapeError
-from ..._ndarray.full_check import Call
+from ..._ndarray.full_check import CallArguments
 from ..._ndarray.host_accesses import check
 
 Shape = SupportsIndex | Sequence[SupportsIndex]
@@ -55,7 +55,7 @@ def packed_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, .
 
 def as_array(data: object, dtype: DTypeLike | None) -> NDArray[Any]:
     """`data` as a C-contiguous array. Whatever in it is tracked counts as read."""
-    call = Call()
+    call = CallArguments()
     plain = call.unwrap(data)
     check(call.touches)
     wanted = None if dtype is None else checked_dtype(dtype)

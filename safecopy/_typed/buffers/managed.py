@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._session import registry
-from ..._tracking import Place
+from ..._tracking import MemorySpace
 from .. import contexts
 from . import layouts
 from .base import T
-from .device_accessible import Addressed
-from .host_accessible import Indexed
+from .device_accessible import DeviceAccessible
+from .host_accessible import HostAccessible
 from .layouts import Description, Shape
 from .storage import Storage
 
 S = TypeVar("S", bound=np.generic)
 
 
-class ManagedBuffer(Indexed[T], Addressed[T]):
+class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
     """An array in managed memory. The host uses it as a `HostBuffer`, and the device as its own."""
 
     @overload
@@ -36,12 +36,14 @@ class ManagedBuffer(Indexed[T], Addressed[T]):
         shape = layouts.checked_shape(shape, dtype)
         context = contexts.current()
         flags = context.backend.driver.mem_attach_flags.GLOBAL
-        allocate = context.backend.plain["managed_empty"]
+        allocate = context.backend.unhooked["managed_empty"]
         inner = context.call(allocate, shape if prod(shape) else (1,), dtype, "C", flags)
         owner = inner.base
         if not prod(shape):  # which the driver refuses
             inner = inner[:0].reshape(shape)
-        allocation = registry.register(owner, registry.new_host_allocation(inner, Place.MANAGED))
+        allocation = registry.register(
+            owner, registry.new_host_allocation(inner, MemorySpace.MANAGED)
+        )
         return ManagedBuffer._whole(inner, Storage(inner, context, allocation))
 
     @overload
@@ -65,4 +67,4 @@ class ManagedBuffer(Indexed[T], Addressed[T]):
     @staticmethod
     def adopt(array: NDArray[S]) -> ManagedBuffer[S]:
         """Wrap one of PyCUDA's managed arrays, or a view of one, with no copy."""
-        return ManagedBuffer._adopt(array, Place.MANAGED)
+        return ManagedBuffer._adopt(array, MemorySpace.MANAGED)

@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..._errors import ArgumentError, LayoutError, ShapeError
 from ..._session import quarantine, registry
-from ..._tracking import Place, Region
+from ..._tracking import MemorySpace, Region
 from .. import contexts
 from . import layouts
-from .base import Owner, T
-from .device_accessible import OnDevice
+from .base import FreeableBuffer, T
+from .device_accessible import DeviceOnly
 from .layouts import Description, Shape
 from .storage import Storage
 
@@ -24,7 +24,7 @@ S = TypeVar("S", bound=np.generic)
 _WIDEST_ACCESS = 16  # bytes that a kernel may load at once
 
 
-class PitchedBuffer(OnDevice[T], Owner[T]):
+class PitchedBuffer(DeviceOnly[T], FreeableBuffer[T]):
     """A (height, width) or (height, width, channels) array whose rows lie `pitch` bytes apart.
 
     The padding is no part of it: it is not in `nbytes`, not copied, and never part of an access.
@@ -48,12 +48,16 @@ class PitchedBuffer(OnDevice[T], Owner[T]):
                 f"the shape is (height, width) or (height, width, channels), not {shape}"
             )
         context = contexts.current()
-        allocate, row = context.backend.plain["mem_alloc_pitch"], prod(shape[1:]) * dtype.itemsize
+        allocate, row = (
+            context.backend.unhooked["mem_alloc_pitch"],
+            prod(shape[1:]) * dtype.itemsize,
+        )
         allocate = partial(allocate, max(row, 1), max(shape[0], 1), _WIDEST_ACCESS)
         inner, pitch = context.call(quarantine.allocate, allocate)
         contents = f"{registry.describe(shape, dtype)} with a pitch of {pitch}"
         allocation = registry.register(
-            inner, registry.new_allocation(int(inner), pitch * shape[0], Place.DEVICE, contents)
+            inner,
+            registry.new_allocation(int(inner), pitch * shape[0], MemorySpace.DEVICE, contents),
         )
         return _at(Storage(inner, context, allocation), int(inner), shape, dtype, pitch)
 

@@ -18,9 +18,9 @@ from ..._session import registry
 from ..._session.state import session
 from ..._submit import captures
 from ..._system.locks import ForkSafeLock
-from ..._tracking import Action, Allocation, Place
+from ..._tracking import Action, Allocation, MemorySpace
 from .. import contexts
-from ..resources import Lease
+from ..resources import DriverResource
 from . import layouts
 from .host import HostBuffer
 from .layouts import Description, Shape
@@ -45,7 +45,7 @@ class PoolStatistics:
 
 @dataclass(eq=False)
 class _Block:
-    lease: Lease
+    resource: DriverResource
     size: int
 
 
@@ -81,10 +81,12 @@ class HostPool:
         self._context.require_alive()
         with self._lock.held():
             block = self._block_for(max(size, 1))
-            array = block.lease.inner[:size].view(dtype).reshape(shape)
-            allocation = registry.new_host_allocation(array, Place.PAGE_LOCKED)
-            allocation.slack = block.size - size + getattr(block.lease.inner, "_safecopy_slack", 0)
-            self._in_use[block] = registry.register(block.lease.inner.base, allocation)
+            array = block.resource.inner[:size].view(dtype).reshape(shape)
+            allocation = registry.new_host_allocation(array, MemorySpace.PAGE_LOCKED)
+            allocation.padding = (
+                block.size - size + getattr(block.resource.inner, "_safecopy_padding", 0)
+            )
+            self._in_use[block] = registry.register(block.resource.inner.base, allocation)
         give_back = partial(_give_back, self._returned, block, allocation)
         return HostBuffer._whole(array, _Pooled(array, self._context, allocation, give_back))
 
@@ -128,16 +130,20 @@ class HostPool:
         if not self._has_room(size):
             self._make_room(size)
         allocate = partial(
-            padding.allocate, self._context.backend.plain["pagelocked_empty"], False, size, np.uint8
+            padding.allocate,
+            self._context.backend.unhooked["pagelocked_empty"],
+            False,
+            size,
+            np.uint8,
         )
         try:
-            lease = Lease(self._context.call(allocate), self._context)
+            resource = DriverResource(self._context.call(allocate), self._context)
         except OutOfMemoryError:
             self.trim()
-            lease = Lease(self._context.call(allocate), self._context)
+            resource = DriverResource(self._context.call(allocate), self._context)
         self._blocks, self._bytes = self._blocks + 1, self._bytes + size
         self._allocations, self._peak = self._allocations + 1, max(self._peak, self._bytes)
-        return _Block(lease, size)
+        return _Block(resource, size)
 
     def _has_room(self, size: int) -> bool:
         return self._blocks < self._max_buffers and self._bytes + size <= self._max_bytes
@@ -175,12 +181,12 @@ class _Pooled(Loan):
         self.give_up(action)
 
     def _after_giving_up(self, action: Action) -> None:
-        session.tracker.retire(self.allocation, action)
+        session.tracker.mark_freed(self.allocation, action)
         super()._after_giving_up(action)
 
 
 def _give_back(returned: _Returned, block: _Block, allocation: Allocation) -> None:
-    session.tracker.retire(allocation, registry.garbage_collection())
+    session.tracker.mark_freed(allocation, registry.garbage_collection())
     returned.append((block, allocation))
 
 

@@ -24,10 +24,10 @@ from ..._errors import (
 )
 from ..._session import operands, registry
 from ..._submit import captures, ordering
-from ..._tracking import Place
-from ..contexts import Context
+from ..._tracking import MemorySpace
+from ..contexts import TypedContext
 from ..streams import callbacks, strategies, waiter
-from ..streams.driver_events import Signal
+from ..streams.driver_events import DriverEvent
 from ..streams.streams import Stream, resolve
 from . import copies, future_waits, layouts
 from .base import Buffer
@@ -38,7 +38,7 @@ B = TypeVar("B")
 
 MAX_IDLE_STAGING = 256 << 20  # bytes, for each context
 
-_staging: dict[Context, HostPool] = {}
+_staging: dict[TypedContext, HostPool] = {}
 
 
 class Request(Future[B]):
@@ -50,7 +50,7 @@ class Request(Future[B]):
 
     _buffer: Any
     _settling: threading.Lock
-    _signal: Signal | None = None
+    _signal: DriverEvent | None = None
     _watch: waiter.Watch | None = None
     _may_go_on = False  # it has failed, but the device may still be at work
 
@@ -109,7 +109,7 @@ class Request(Future[B]):
     def _start(self) -> Self:
         if signal := self._signal:
             # Weakly, or a dropped request would keep its buffer until the waiter came round to it.
-            self._safecopy, weak = signal.twin, ref(self)
+            self._safecopy, weak = signal.state, ref(self)
             self._watch = waiter.watch(signal, lambda: (request := weak()) and request._settle())
         return self
 
@@ -143,7 +143,7 @@ class Request(Future[B]):
 
     def _observe(self) -> None:
         if self._signal and not self._may_go_on:
-            ordering.wait_for_event(self._signal.twin, lambda: None)
+            ordering.wait_for_event(self._signal.state, lambda: None)
 
 
 def _on_handed_over(future: Future[Any]) -> None:
@@ -186,7 +186,7 @@ def upload(device: Buffer[Any], source: Any, stream: Stream | None) -> Request[A
 
 
 def _usable(device: Buffer[Any], stream: Stream | None) -> Stream:
-    device._storage.lease()
+    device._storage.resource()
     stream = resolve(stream, device._storage.context)
     captures.refuse_stream(stream._safecopy, "submit a request in a captured stream")
     return stream
@@ -202,7 +202,7 @@ def _page_locked(end: object, device: Buffer[Any], rule: str) -> HostBuffer[Any]
     known = operands.in_buffer(end).allocation
     if known is None:
         return None
-    if known.place is not Place.PAGE_LOCKED:
+    if known.space is not MemorySpace.PAGE_LOCKED:
         raise ArgumentError("a request cannot take a managed array: use copy_to or copy_from")
     if not end.flags.c_contiguous:
         raise LayoutError("a page-locked array has to be contiguous, in C order and unstepped")

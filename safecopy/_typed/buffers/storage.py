@@ -19,16 +19,16 @@ from ..._tracking import (
     ActionKind,
     Allocation,
     Hazard,
-    Kind,
+    HazardKind,
+    MemorySpace,
     Mode,
-    Place,
     Region,
-    Timeline,
+    StreamState,
 )
 from ..._tracking.mypyc_hints import mypyc_attr
 from ..._verdicts.policy import refusal
-from ..contexts import Context
-from ..resources import Lease
+from ..contexts import TypedContext
+from ..resources import DriverResource
 from ..streams.streams import Stream, resolve
 
 
@@ -38,17 +38,25 @@ class Storage:
 
     is_read_only = False
 
-    def __init__(self, inner: Any, context: Context, allocation: Allocation) -> None:
-        self._hold(Lease(inner, context, allocation), context, allocation, allocation.region)
+    def __init__(self, inner: Any, context: TypedContext, allocation: Allocation) -> None:
+        self._hold(
+            DriverResource(inner, context, allocation), context, allocation, allocation.region
+        )
 
-    def _hold(self, lease: Lease, context: Context, allocation: Allocation, region: Region) -> None:
+    def _hold(
+        self,
+        resource: DriverResource,
+        context: TypedContext,
+        allocation: Allocation,
+        region: Region,
+    ) -> None:
         self.context = context
         self.allocation = allocation
         self.freed: Action | None = None
         self.exported: dict[object, object] = {}  # streams that other libraries were told of
         self._region = region
         self._default_stream: Stream | None = None
-        self._lease: Lease | None = lease
+        self._resource: DriverResource | None = resource
 
     def stream_for(self, stream: Any) -> Stream:
         """As `resolve`, but it is for the work that is queued to ask if the context is alive."""
@@ -58,27 +66,27 @@ class Storage:
             self._default_stream = resolve(None, self.context)
         return self._default_stream
 
-    def lease(self) -> Lease:
+    def resource(self) -> DriverResource:
         """The hold on the PyCUDA object, which has to be alive."""
         self.require_alive(self._region, Mode.READ)
-        assert self._lease is not None
-        return self._lease
+        assert self._resource is not None
+        return self._resource
 
     def require_alive(
         self,
         region: Region,
         mode: Mode,
         noun: str = "the host",
-        timeline: Timeline | None = None,
+        stream_state: StreamState | None = None,
     ) -> None:
         """Refuse a use of memory that is gone, whatever the policy: there is no going on."""
         # Work in one of the context's own streams asks whether that is alive, as it is queued.
-        is_asked_later = timeline is not None and timeline.context is self.context.twin
+        is_asked_later = stream_state is not None and stream_state.context is self.context.state
         if not self.freed and (self.allocation.freed or not is_asked_later):
             self.context.require_alive()
         if free := self.freed or self.allocation.freed:
-            kind = ActionKind.HOST_ACCESS if timeline is None else ActionKind.CALL
-            action = Action(noun, here(), timeline, kind=kind)
+            kind = ActionKind.HOST_ACCESS if stream_state is None else ActionKind.CALL
+            action = Action(noun, here(), stream_state, kind=kind)
             raise use_after_free(free, Access(action, self.allocation, region, mode))
 
     def free(self, action: Action) -> None:
@@ -89,7 +97,7 @@ class Storage:
 
     def give_up(self, action: Action) -> None:
         """End the buffer's use now, and let its memory go once nothing is in flight in it."""
-        self.freed, self._lease = action, None
+        self.freed, self._resource = action, None
         self._after_giving_up(action)
 
     def _check_and_free(self, action: Action) -> None:
@@ -98,21 +106,29 @@ class Storage:
     def _free(self, action: Action) -> None:
         # A hazard that was only warned of must not become real. Host memory goes with its last
         # view, so that a plain array which the program has kept can never dangle.
-        if self.allocation.place is Place.DEVICE and not session.tracker.holds(self.allocation):
-            self.context.backend.plain["DeviceAllocation.free"](self.lease().inner)
+        if self.allocation.space is MemorySpace.DEVICE and not session.tracker.is_in_use(
+            self.allocation
+        ):
+            self.context.backend.unhooked["DeviceAllocation.free"](self.resource().inner)
             registry.release(self.allocation, action)
         self.give_up(action)
 
     def _after_giving_up(self, action: Action) -> None:
-        session.tracker.retire(self.allocation, action)
+        session.tracker.mark_freed(self.allocation, action)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Adopted(Storage):
     """Memory that the program may go on using, so we only ever let go of it."""
 
-    def __init__(self, lease: Lease, context: Context, allocation: Allocation, region: Region):
-        self._hold(lease, context, allocation, region)
+    def __init__(
+        self,
+        resource: DriverResource,
+        context: TypedContext,
+        allocation: Allocation,
+        region: Region,
+    ):
+        self._hold(resource, context, allocation, region)
 
     def _free(self, action: Action) -> None:
         self.give_up(action)
@@ -132,13 +148,13 @@ class Loan(Adopted):
     def __init__(
         self,
         inner: Any,
-        context: Context,
+        context: TypedContext,
         allocation: Allocation,
         give_back: Callable[[], object],
     ) -> None:
         self._give_back = partial(_call_once, iter([give_back]))
-        lease = Lease(inner, context, allocation, self._give_back)
-        super().__init__(lease, context, allocation, allocation.region)
+        resource = DriverResource(inner, context, allocation, self._give_back)
+        super().__init__(resource, context, allocation, allocation.region)
 
     def _after_giving_up(self, action: Action) -> None:
         end = partial(_end_loan, self.context, self.allocation, action, self._give_back)
@@ -147,13 +163,13 @@ class Loan(Adopted):
 
 def use_after_free(free: Action, use: Access) -> HazardError:
     first = Access(free, use.allocation, use.allocation.region, Mode.FREE)
-    return refusal([Hazard(Kind.USE_AFTER_FREE, first, use)])
+    return refusal([Hazard(HazardKind.USE_AFTER_FREE, first, use)])
 
 
 def _end_loan(
-    context: Context, allocation: Allocation, free: Action, give_back: Callable[[], object]
+    context: TypedContext, allocation: Allocation, free: Action, give_back: Callable[[], object]
 ) -> None:
-    session.tracker.retire(allocation, free)
+    session.tracker.mark_freed(allocation, free)
     with suppress(StaleHandleError):
         context.call(give_back)
 

@@ -14,7 +14,7 @@ from ..._ptx.syntax.arguments import Layout, offsets
 from ..._ptx.syntax.signatures import UNKNOWN, Parameter
 from ..._session.declarations import label
 from ..._tracking import Mode
-from ..buffers.fields import Span
+from ..buffers.fields import BufferFields
 from .placement import assumed_layout
 
 _generic: Final = np.generic
@@ -87,7 +87,7 @@ class Binder:
             )
         return [
             self._address(position, slots[position], argument)
-            if isinstance(argument, Span)
+            if isinstance(argument, BufferFields)
             else self._scalar(position, slots[position], argument, position in declared)
             for position, argument in enumerate(arguments)
         ]
@@ -97,7 +97,7 @@ class Binder:
         scalars = list(values)
         for position, value in enumerate(values):
             if isinstance(value, bytes):
-                is_buffer = isinstance(arguments[position], Span)
+                is_buffer = isinstance(arguments[position], BufferFields)
                 dtype = _ADDRESS if is_buffer else self._slots[position].dtype
                 scalars[position] = np.frombuffer(value, dtype)[0]
         return scalars
@@ -125,7 +125,7 @@ class Binder:
                 )
         return places
 
-    def _address(self, position: int, slot: _Slot, buffer: Span) -> Any:
+    def _address(self, position: int, slot: _Slot, buffer: BufferFields) -> Any:
         if not slot.takes_buffer:
             raise ArgumentError(f"{self._label(position)} takes a value, not a buffer")
         if not buffer._is_contiguous:

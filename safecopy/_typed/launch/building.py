@@ -20,12 +20,14 @@ def build(backend: Backend, source: str, name: str, options: Sequence[str]) -> A
         module = _load(backend, source, options=list(options), no_extern_c=has_linkage)
     except OSError as error:
         raise BackendError(f"nvcc is needed to compile the kernel `{name}`: {error}") from error
-    modules.code_of(module).outline()  # needed at once, so the hooks must not start on it as well
+    modules.module_info_of(
+        module
+    ).outline()  # needed at once, so the hooks must not start on it as well
     try:
         function = module.get_function(name)
     except backend.driver.LogicError as error:
         raise ArgumentError(f'the source has no extern "C" kernel called `{name}`') from error
-    modules.introduce(function, module, name)
+    modules.register_function(function, module, name)
     return function
 
 
@@ -38,5 +40,5 @@ def _load(backend: Backend, source: str, **options: Any) -> Any:
     compile_plain = modules.recording_recipes(compiler.compile_plain)
     image = with_globals(compiler.compile, compile_plain=compile_plain)(source, **options)
     module = backend.driver.module_from_buffer(image)
-    modules.code_of(module, partial(modules.code_in, image))
+    modules.module_info_of(module, partial(modules.module_info_in, image))
     return module

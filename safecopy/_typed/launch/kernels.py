@@ -54,20 +54,20 @@ class Kernel:
                 raise ArgumentError("give the kernel's name after its source")
             options = [options] if isinstance(options, str) else options
             function = context.call(build, context.backend, source, name, options)
-        profile = modules.profile_of(function)
-        noun = f"the kernel `{name}`" if name else profile.noun
+        kernel_info = modules.kernel_info_of(function)
+        noun = f"the kernel `{name}`" if name else kernel_info.noun
         declaration = Declaration.of(reads=reads, writes=writes, atomics=atomics)
-        modes = declaration.by_position(noun, profile.parameters)
-        layout = context.call(compiled_layout, context.backend, function, profile)
+        modes = declaration.by_position(noun, kernel_info.parameters)
+        layout = context.call(compiled_layout, context.backend, function, kernel_info)
         # The hooks may know a Function's source, but its arguments are checked only for size.
-        binder = Binder(noun, profile.parameters if isinstance(source, str) else None, layout)
-        self._launcher = Launcher(context, function, profile, binder, modes, stand_in)
+        binder = Binder(noun, kernel_info.parameters if isinstance(source, str) else None, layout)
+        self._launcher = Launcher(context, function, kernel_info, binder, modes, stand_in)
 
     @property
     def inner(self) -> Any:
         """The `pycuda.driver.Function`."""
         self._launcher.context.require_alive()
-        return self._launcher.lease.inner
+        return self._launcher.resource.inner
 
     def __call__(
         self,

@@ -11,15 +11,15 @@ from typing import Any, Final
 
 from ..._errors import ArgumentError, BackendError, ContextError, ShapeError
 from ..._kernels.footprints import Footprint, Size
-from ..._kernels.modules import Profile
+from ..._kernels.modules import KernelInfo
 from ..._session.operands import Operand
 from ..._submit import operations
 from ..._tracking import Mode, Region
 from ..buffers import fields
-from ..buffers.fields import Span
-from ..contexts import Context
-from ..resources import Lease
-from ..streams.driver_events import Queue
+from ..buffers.fields import BufferFields
+from ..contexts import TypedContext
+from ..resources import DriverResource
+from ..streams.driver_events import BaseStream
 from ..streams.streams import Stream, resolve
 from .binding import Binder
 
@@ -27,17 +27,17 @@ from .binding import Binder
 class Launcher:
     def __init__(
         self,
-        context: Context,
+        context: TypedContext,
         function: Any,
-        profile: Profile,
+        kernel_info: KernelInfo,
         binder: Binder,
         modes: dict[int, Mode | None],
         stand_in: Any,
     ) -> None:
         self.context = context
-        self.lease = Lease(function, context)
+        self.resource = DriverResource(function, context)
         self.binder = binder
-        self._profile = profile
+        self._profile = kernel_info
         self._modes = modes  # as declared for this `Kernel`, by position
         self._stand_in = stand_in
         self._default_stream = resolve(None, context)
@@ -45,12 +45,12 @@ class Launcher:
     def launch(
         self, arguments: tuple[Any, ...], grid: Any, block: Any, stream: Any, shared: Any
     ) -> None:
-        context, profile, noun = self.context, self._profile, self.binder.noun
+        context, kernel_info, noun = self.context, self._profile, self.binder.noun
         if not isinstance(stream, Stream):
             stream = self._default_stream if stream is None else resolve(stream, context)
-        queue: Queue = stream
-        timeline = queue._timeline
-        if queue._context.twin is not context.twin:
+        queue: BaseStream = stream
+        stream_state = queue._state
+        if queue._context.state is not context.state:
             context.require_alive()
             queue._context.require_alive()
             raise ContextError(f"{noun} can be launched only in a stream of its own context")
@@ -58,24 +58,24 @@ class Launcher:
         shared_size = _integer(shared)
         if not 0 <= shared_size < 1 << 32:
             raise ShapeError(f"cannot give a block {shared} bytes of shared memory")
-        modes = profile.declared() | self._modes if self._modes else profile.declared()
+        modes = kernel_info.declared() | self._modes if self._modes else kernel_info.declared()
         values = self.binder.bind(arguments, modes)
         places = self.binder.place(arguments, values, context.backend.simulated)
-        profile.offsets = places.offsets
+        kernel_info.offsets = places.offsets
         uses: list[tuple[Operand, Mode]] = []
         extents: dict[int, Region | None] = {}
         for position, buffer in enumerate(arguments):
-            if isinstance(buffer, Span):
+            if isinstance(buffer, BufferFields):
                 mode = modes.get(position)
                 operand = fields.operand(
-                    buffer, Mode.READ if mode is None else mode, noun, timeline
+                    buffer, Mode.READ if mode is None else mode, noun, stream_state
                 )
                 is_inferred = operand.region.start < operand.region.end and position not in modes
                 extents[places.offsets[position]] = operand.region if is_inferred else None
                 if mode is not None:
                     uses.append((operand, mode))
         packed = places.pack(values)
-        footprint = Footprint(profile, grid_size, block_size, packed, extents)
+        footprint = Footprint(kernel_info, grid_size, block_size, packed, extents)
         if context.backend.simulated:
             from . import stand_ins
 
@@ -83,15 +83,17 @@ class Launcher:
             packed = stand_ins.attach(self._stand_in, packed, arguments, scalars, modes)
         call = self, grid_size, block_size, packed, shared_size, stream
         try:
-            context.run(_launch, noun, timeline, uses, _call_driver, footprint, call)
+            context.run(_launch, noun, stream_state, uses, _call_driver, footprint, call)
         except NotImplementedError as error:
             raise BackendError(
                 f"the simulator cannot compute {noun}: give it a Python function as stand_in="
             ) from error
 
-    def _call_driver(self, grid: Any, block: Any, packed: Any, shared: Any, stream: Queue) -> None:
-        launch = self.context.backend.plain["Function._launch_kernel"]
-        launch(self.lease.inner, grid, block, packed, shared, stream._cell[0])
+    def _call_driver(
+        self, grid: Any, block: Any, packed: Any, shared: Any, stream: BaseStream
+    ) -> None:
+        launch = self.context.backend.unhooked["Function._launch_kernel"]
+        launch(self.resource.inner, grid, block, packed, shared, stream._cell[0])
 
 
 _launch: Final = operations.launch

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from ..._cuda.backend import Backend
-from ..._kernels.modules import Profile
+from ..._kernels.modules import KernelInfo
 from ..._ptx.syntax import arguments
 from ..._ptx.syntax.arguments import MAX_PORTABLE_ALIGNMENT, Layout
 
 _NON_BLOCKING = 1
 
 
-def compiled_layout(backend: Backend, function: Any, profile: Profile) -> Layout | None:
+def compiled_layout(backend: Backend, function: Any, kernel_info: KernelInfo) -> Layout | None:
     """From the kernel's PTX, or else from the driver. None if neither can tell."""
-    parameters = profile.code.parameters_of(profile.name)
+    parameters = kernel_info.module.parameters_of(kernel_info.name)
     if parameters is not None and (backend.simulated or arguments.is_portable(parameters)):
         return arguments.ptx_layout(parameters)
     stream, one = backend.driver.Stream(_NON_BLOCKING), (1, 1, 1)
-    launch = partial(backend.plain["Function._launch_kernel"], function, one, one)
+    launch = partial(backend.unhooked["Function._launch_kernel"], function, one, one)
     return backend.queries.parameter_layout(
-        backend.plain["Stream.handle"](stream), lambda packed: launch(packed, 0, stream)
+        backend.unhooked["Stream.handle"](stream), lambda packed: launch(packed, 0, stream)
     )
 
 

@@ -15,7 +15,7 @@ from queue import Empty
 
 from ..._system.locks import ForkSafeLock
 from . import waiter
-from .driver_events import Signal
+from .driver_events import DriverEvent
 from .inboxes import Inbox
 
 IDLE_SECONDS = 0.02  # the thread stays this long for the next callback, to save starting again
@@ -36,7 +36,7 @@ class _Runner:
         self._outstanding: set[_Callback] = set()
         self._thread: threading.Thread | None = None
 
-    def add(self, signal: Signal, function: Callable[[], object]) -> None:
+    def add(self, signal: DriverEvent, function: Callable[[], object]) -> None:
         callback = _Callback(function)
         # The watch comes first, so that an interrupt cannot leave the exit waiting for nothing.
         waiter.watch(signal, partial(self._due.put, callback))

@@ -11,79 +11,85 @@ from typing_extensions import Self
 from ... import _tracking
 from ..._submit import captures, ordering
 from ..._tracking.mypyc_hints import mypyc_attr
-from ..contexts import Context
-from ..resources import Lease
+from ..contexts import TypedContext
+from ..resources import DriverResource
 
 _ranks: Final = count(1)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Queue:
+class BaseStream:
     """A stream, ours or another library's: the fields that compiled code reads with no lookup."""
 
     def __init__(
-        self, context: Context, timeline: _tracking.Timeline, cell: list[Any], handle: int
+        self,
+        context: TypedContext,
+        stream_state: _tracking.StreamState,
+        cell: list[Any],
+        handle: int,
     ) -> None:
         self._context = context
-        self._timeline = timeline
+        self._state = stream_state
         self._cell = cell  # which holds the PyCUDA object, or else None
         self._handle = handle
 
-    def _mark(self) -> Signal:
+    def _record_event(self) -> DriverEvent:
         """Record a new event after the work that is queued so far."""
-        return RawSignal.new(self._context).record(self)
+        return HandleEvent.new(self._context).record(self)
 
     def __copy__(self) -> Self:
         return self  # the compiled build's own copy would leave out a subclass's attributes
 
 
 @mypyc_attr(weakrefs=True)
-class Signal:
+class DriverEvent:
     """One of PyCUDA's events. It has no handle, and works only with PyCUDA's streams."""
 
-    def __init__(self, context: Context, lease: Lease, twin: _tracking.Event) -> None:
+    def __init__(
+        self, context: TypedContext, resource: DriverResource, state: _tracking.EventState
+    ) -> None:
         self.context = context
-        self.lease = lease
-        self.twin = twin
+        self.resource = resource
+        self.state = state
         # Signals of one lane finish in the order of their ranks.
-        self.lane: object = twin
+        self.lane: object = state
         self.rank = 0
 
     @classmethod
-    def new(cls, context: Context, twin: _tracking.Event | None = None) -> Self:
+    def new(cls, context: TypedContext, state: _tracking.EventState | None = None) -> Self:
         """With no twin given, an event of safecopy's own, which takes no time."""
-        twin = twin or _tracking.Event(timed=False)
+        state = state or _tracking.EventState(timed=False)
         driver = context.backend.driver
-        inner = context.call(driver.Event, 0 if twin.timed else driver.event_flags.DISABLE_TIMING)
-        inner._safecopy = twin
-        return cls(context, Lease(inner, context), twin)
+        inner = context.call(driver.Event, 0 if state.timed else driver.event_flags.DISABLE_TIMING)
+        inner._safecopy = state
+        return cls(context, DriverResource(inner, context), state)
 
     @property
     def inner(self) -> Any:
-        return self.lease.inner
+        return self.resource.inner
 
     # These give order.
 
-    def record(self, queue: Queue) -> Self:
+    def record(self, queue: BaseStream) -> Self:
         self.context.run(self.record_in_context, queue)
         return self
 
-    def record_in_context(self, queue: Queue) -> None:
+    def record_in_context(self, queue: BaseStream) -> None:
         """For a caller that has made the context current."""
-        ordering.record(self.twin, queue._timeline, self._record, (queue,))
-        self.lane, self.rank = queue._timeline, next(_ranks)
+        ordering.record(self.state, queue._state, self._record, (queue,))
+        self.lane, self.rank = queue._state, next(_ranks)
 
-    def hold_back(self, queue: Queue) -> None:
-        context, timeline = queue._context, queue._timeline
+    def hold_back(self, queue: BaseStream) -> None:
+        context, stream_state = queue._context, queue._state
         if context is not self.context:
             self.context.require_alive()
-        context.run(ordering.stream_waits, timeline, self.twin, self._hold_back, (queue,))
+        context.run(ordering.stream_waits, stream_state, self.state, self._hold_back, (queue,))
 
     def synchronize(self) -> None:
-        self.context.run(ordering.wait_for_event, self.twin, self._wait, (True,))
+        self.context.run(ordering.wait_for_event, self.state, self._wait, (True,))
 
     def done(self) -> bool:
-        return bool(self.context.run(ordering.wait_for_event, self.twin, self._wait, (False,)))
+        return bool(self.context.run(ordering.wait_for_event, self.state, self._wait, (False,)))
 
     # These do not.
 
@@ -95,12 +101,12 @@ class Signal:
 
     def require_queued(self) -> None:
         self.context.require_alive()
-        captures.refuse_marker(self.twin.latest)
+        captures.refuse_sync_point(self.state.latest)
 
-    def relayed(self, kind: type[Signal]) -> Signal:
+    def relayed(self, kind: type[DriverEvent]) -> DriverEvent:
         """A new signal of that kind, for the work that this one stands for now."""
         self.require_queued()
-        signal = kind.new(self.context, _tracking.Event(False, latest=self.twin.latest))
+        signal = kind.new(self.context, _tracking.EventState(False, latest=self.state.latest))
 
         def relay() -> None:
             queue = _new_relay(self.context)
@@ -115,36 +121,39 @@ class Signal:
 
     # The driver's calls.
 
-    def _record(self, queue: Queue) -> None:
-        self.context.backend.plain["Event.record"](self.inner, queue._cell[0])
+    def _record(self, queue: BaseStream) -> None:
+        self.context.backend.unhooked["Event.record"](self.inner, queue._cell[0])
 
-    def _hold_back(self, queue: Queue) -> None:
-        self.context.backend.plain["Stream.wait_for_event"](queue._cell[0], self.inner)
+    def _hold_back(self, queue: BaseStream) -> None:
+        self.context.backend.unhooked["Stream.wait_for_event"](queue._cell[0], self.inner)
 
     def _wait(self, blocking: bool) -> object:
         name = "Event.synchronize" if blocking else "Event.query"
-        return self.context.backend.plain[name](self.inner)
+        return self.context.backend.unhooked[name](self.inner)
 
 
-class RawSignal(Signal):
+class HandleEvent(DriverEvent):
     """An event that is only a `CUevent` handle, and so works with any stream. It takes no time."""
 
     @classmethod
     def new(
-        cls, context: Context, twin: _tracking.Event | None = None, interprocess: bool = False
+        cls,
+        context: TypedContext,
+        state: _tracking.EventState | None = None,
+        interprocess: bool = False,
     ) -> Self:
         handle = context.call(context.backend.extras.new_event, interprocess)
-        return cls.owning(context, handle, twin or _tracking.Event(timed=False))
+        return cls.owning(context, handle, state or _tracking.EventState(timed=False))
 
     @classmethod
-    def owning(cls, context: Context, handle: int, twin: _tracking.Event) -> Self:
+    def owning(cls, context: TypedContext, handle: int, state: _tracking.EventState) -> Self:
         destroy = partial(context.backend.extras.destroy_event, handle)
-        return cls(context, Lease(handle, context, on_end=destroy), twin)
+        return cls(context, DriverResource(handle, context, on_end=destroy), state)
 
-    def _record(self, queue: Queue) -> None:
+    def _record(self, queue: BaseStream) -> None:
         self.context.backend.extras.record(self.inner, queue._handle)
 
-    def _hold_back(self, queue: Queue) -> None:
+    def _hold_back(self, queue: BaseStream) -> None:
         self.context.backend.extras.wait_in(queue._handle, self.inner)
 
     def _wait(self, blocking: bool) -> object:
@@ -152,8 +161,10 @@ class RawSignal(Signal):
         return (extras.synchronize if blocking else extras.query)(self.inner)
 
 
-def _new_relay(context: Context) -> Queue:
+def _new_relay(context: TypedContext) -> BaseStream:
     """A stream that does nothing but pass one event on to another."""
     inner = context.backend.driver.Stream(1)
-    handle = context.backend.plain["Stream.handle"](inner)
-    return Queue(context, _tracking.Timeline(context.twin, blocking=False), [inner], handle)
+    handle = context.backend.unhooked["Stream.handle"](inner)
+    return BaseStream(
+        context, _tracking.StreamState(context.state, blocking=False), [inner], handle
+    )

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._tracking import Event
-from ..contexts import Context
-from ..resources import Lease
-from .driver_events import Signal
+from ..._tracking import EventState
+from ..contexts import TypedContext
+from ..resources import DriverResource
+from .driver_events import DriverEvent
 
 
-class Spares:
+class EventPool:
     """The events of one stream: as many as it has ever had in use at once."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: TypedContext) -> None:
         self.context = context
-        self.lease = Lease([], context)
+        self.resource = DriverResource([], context)
         self.free: list[int] = []
 
     def take(self) -> int:
@@ -25,7 +25,7 @@ class Spares:
             return self._grow()
 
     def _grow(self) -> int:
-        driver, events = self.context.backend.driver, self.lease.inner
+        driver, events = self.context.backend.driver, self.resource.inner
         event = self.context.call(driver.Event, driver.event_flags.DISABLE_TIMING)
         events.append(event)
         slot = len(events) - 1
@@ -34,21 +34,21 @@ class Spares:
         return slot
 
 
-class Trailer(Signal):
+class CompletionEvent(DriverEvent):
     """One of a stream's spare events, which goes back there when this is dropped."""
 
     _slot: int | None = None
 
-    def __init__(self, spares: Spares) -> None:
-        super().__init__(spares.context, spares.lease, Event(False))
-        self._spares = spares
-        self._slot = spares.take()
+    def __init__(self, pool: EventPool) -> None:
+        super().__init__(pool.context, pool.resource, EventState(False))
+        self._event_pool = pool
+        self._slot = pool.take()
 
     @property
     def inner(self) -> Any:
-        return self.lease.cell[0][self._slot]
+        return self.resource.cell[0][self._slot]
 
     def __del__(self) -> None:
         if self._slot is not None:
-            self._spares.free.append(self._slot)
-            self.twin.latest.withdraw()
+            self._event_pool.free.append(self._slot)
+            self.state.latest.withdraw()

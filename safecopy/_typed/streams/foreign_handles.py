@@ -9,7 +9,7 @@ from ..._session import registry
 from ..._session.sites import here
 from ..._session.state import get_backend
 from .. import contexts
-from .driver_events import Queue
+from .driver_events import BaseStream
 
 LEGACY, PER_THREAD = 1, 2  # with 0, the handles that stand for a default stream
 _LOWEST_ADDRESS = 4096
@@ -19,26 +19,26 @@ class HasCudaStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
-def open_stream(stream: object) -> Queue:
+def open_stream(stream: object) -> BaseStream:
     """`stream` has `__cuda_stream__`, or is a `CUstream` as an integer."""
     handle = _handle_of(stream)
-    context: contexts.Context | None = contexts.current()
+    context: contexts.TypedContext | None = contexts.current()
     assert context is not None
     if handle > PER_THREAD:
         context = contexts.with_identity(context.backend.queries.stream_context(handle))
-    elif isinstance(stream, Queue):
+    elif isinstance(stream, BaseStream):
         context = stream._context
     elif not isinstance(stream, int):  # other libraries work in a device's primary context
         context = contexts.primary(_device_of(stream, context))
     if context is None:
         raise ContextError(f"the stream {handle:#x} is gone, or its context has to be current")
     if handle <= LEGACY:
-        timeline = context.twin.default
+        stream_state = context.state.default
     else:
-        timeline = context.call(registry.timeline_at, handle, here())
-        registry.holders.setdefault(timeline, lambda: stream)
-    registry.escape(timeline)
-    return Queue(context, timeline, [None], handle)
+        stream_state = context.call(registry.stream_state_at, handle, here())
+        registry.holders.setdefault(stream_state, lambda: stream)
+    registry.expose_handle(stream_state)
+    return BaseStream(context, stream_state, [None], handle)
 
 
 def is_stream(thing: object) -> bool:
@@ -62,7 +62,7 @@ def _handle_of(stream: Any) -> int:
     return handle
 
 
-def _device_of(stream: object, current: contexts.Context) -> int:
+def _device_of(stream: object, current: contexts.TypedContext) -> int:
     """PyTorch's streams have a `device_index`, and CuPy's a `device_id`, which may be -1."""
     for name in ("device_index", "device_id"):
         if isinstance(ordinal := getattr(stream, name, None), int) and ordinal >= 0:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 from typing_extensions import Self
 
 from ..._errors import ArgumentError, DriverError, StaleHandleError
-from ..._tracking import Event
+from ..._tracking import EventState
 from . import callbacks, strategies
-from .driver_events import Signal
+from .driver_events import DriverEvent
 from .strategies import Strategy
 
 B_co = TypeVar("B_co", covariant=True)
@@ -24,8 +24,8 @@ class Pending(Generic[B_co]):
     """
 
     _destination: B_co
-    _signal: Signal
-    _safecopy: Event
+    _signal: DriverEvent
+    _safecopy: EventState
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
         raise ArgumentError("a Pending is made by a call such as copy_to_async")

@@ -13,13 +13,13 @@ from typing import NoReturn, Protocol
 
 from ..._errors import ArgumentError, UsageError, WaitTimeoutError
 from . import waiter
-from .driver_events import Signal
+from .driver_events import DriverEvent
 
 
 class Work:
     """What a strategy waits for. Nothing here gives the host any order."""
 
-    _signal: Signal
+    _signal: DriverEvent
     _watches: list[waiter.Watch]
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
@@ -95,7 +95,7 @@ class Notified:
             raise _timed_out(self.timeout)
 
 
-def wait(signal: Signal, strategy: Strategy | None) -> None:
+def wait(signal: DriverEvent, strategy: Strategy | None) -> None:
     if strategy is not None:
         if isinstance(strategy, type) or not callable(getattr(strategy, "wait", None)):
             raise ArgumentError(f"expected a strategy such as Polled(timeout=1), not {strategy!r}")
@@ -109,7 +109,7 @@ def wait(signal: Signal, strategy: Strategy | None) -> None:
     signal.synchronize()  # a strategy that returned too soon cannot claim order that is not there
 
 
-async def arrival(signal: Signal) -> None:
+async def arrival(signal: DriverEvent) -> None:
     """Suspend until the work has ended. It is for the caller to take the order.
 
     It always lets other tasks run, or a loop over quick copies would starve them.
@@ -120,7 +120,7 @@ async def arrival(signal: Signal) -> None:
     await (asyncio.sleep(0) if waiter.has_ended(signal) else _notice(signal))
 
 
-async def _notice(signal: Signal) -> None:
+async def _notice(signal: DriverEvent) -> None:
     import asyncio
 
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
@@ -136,7 +136,7 @@ async def _notice(signal: Signal) -> None:
         watch.cancel()
 
 
-async def wait_async(signal: Signal) -> None:
+async def wait_async(signal: DriverEvent) -> None:
     await arrival(signal)
     signal.synchronize()
 

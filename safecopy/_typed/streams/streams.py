@@ -16,17 +16,17 @@ from ..._session.sites import here
 from ..._submit import captures, ordering
 from ..._system.finalizers import when_dropped
 from .. import contexts
-from ..contexts import Context
-from ..resources import Lease
+from ..contexts import TypedContext
+from ..resources import DriverResource
 from . import dropped_streams, foreign_handles, strategies
-from .driver_events import Queue, RawSignal, Signal
-from .event_pools import Spares, Trailer
+from .driver_events import BaseStream, DriverEvent, HandleEvent
+from .event_pools import CompletionEvent, EventPool
 from .foreign_handles import HasCudaStream, kind_of
 from .pending import Pending
 from .strategies import Strategy
 
 
-class Stream(Queue):
+class Stream(BaseStream):
     """A queue of work on the GPU, done in order.
 
     Work in a blocking stream is also ordered with work in the default stream. With
@@ -48,35 +48,37 @@ class Stream(Queue):
         context = contexts.current()
         if not isinstance(inner, context.backend.driver.Stream):
             raise ArgumentError(f"expected a PyCUDA Stream, not {kind_of(inner)}")
-        context.require_owner_of("the stream", registry.timeline_of(inner, here()).context.identity)
+        context.require_owner_of(
+            "the stream", registry.stream_state(inner, here()).context.identity
+        )
         return cls._of(context, inner)
 
     @classmethod
-    def _of(cls, context: Context, inner: Any) -> Self:
+    def _of(cls, context: TypedContext, inner: Any) -> Self:
         stream = cls.__new__(cls)
         stream._bind(context, inner)
         return stream
 
-    def _bind(self, context: Context, inner: Any) -> None:
-        self._lease = None if inner is None else Lease(inner, context)
+    def _bind(self, context: TypedContext, inner: Any) -> None:
+        self._resource = None if inner is None else DriverResource(inner, context)
         self._safecopy = (
-            context.twin.default if inner is None else registry.timeline_of(inner, here())
+            context.state.default if inner is None else registry.stream_state(inner, here())
         )
-        handle = 0 if inner is None else int(context.backend.plain["Stream.handle"](inner))
-        cell = self._lease.cell if self._lease else [None]
+        handle = 0 if inner is None else int(context.backend.unhooked["Stream.handle"](inner))
+        cell = self._resource.cell if self._resource else [None]
         super().__init__(context, self._safecopy, cell, handle)
-        self._spares = Spares(context)
-        if self._lease:
+        self._event_pool = EventPool(context)
+        if self._resource:
             self._token = when_dropped(
-                dropped_streams.leave_an_event, self._lease, context, self._safecopy
+                dropped_streams.leave_an_event, self._resource, context, self._safecopy
             )
 
     @property
     def inner(self) -> Any:
         """The `pycuda.driver.Stream`, or None for the default stream."""
         self._context.require_alive()
-        if self._lease:
-            registry.escape(self._safecopy)
+        if self._resource:
+            registry.expose_handle(self._safecopy)
         return self._raw
 
     @property
@@ -91,7 +93,7 @@ class Stream(Queue):
     def handle(self) -> int:
         """The `CUstream`, for another library. Its work there is seen only if you declare it."""
         self._context.require_alive()
-        registry.escape(self._safecopy)
+        registry.expose_handle(self._safecopy)
         return self._handle
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -99,28 +101,28 @@ class Stream(Queue):
 
     def synchronize(self, strategy: Strategy | None = None) -> None:
         """Wait for all the work queued so far: in the default stream, the blocking streams' too."""
-        if strategy is not None or self._lease is None:  # for which PyCUDA has no call
-            strategies.wait(self._mark_for_the_host(), strategy)
+        if strategy is not None or self._resource is None:  # for which PyCUDA has no call
+            strategies.wait(self._record_event_for_host(), strategy)
         else:
-            call = self._context.backend.plain["Stream.synchronize"]
-            self._context.run(ordering.wait_for_stream, self._timeline, call, (self._cell[0],))
+            call = self._context.backend.unhooked["Stream.synchronize"]
+            self._context.run(ordering.wait_for_stream, self._state, call, (self._cell[0],))
 
     def synchronize_async(self) -> Coroutine[Any, Any, None]:
         """To await under asyncio. It covers the work that is queued by the time of this call."""
-        return strategies.wait_async(self._mark_for_the_host())
+        return strategies.wait_async(self._record_event_for_host())
 
     def done(self) -> bool:
         """Has all the work queued so far finished? A true answer counts as a wait."""
         context = self._context
-        if self._lease is None:
+        if self._resource is None:
             call = context.backend.queries.default_stream_is_done
-            return bool(context.run(ordering.wait_for_stream, self._timeline, call))
-        poll = context.backend.plain["Stream.is_done"]
-        return bool(context.run(ordering.wait_for_stream, self._timeline, poll, (self._cell[0],)))
+            return bool(context.run(ordering.wait_for_stream, self._state, call))
+        poll = context.backend.unhooked["Stream.is_done"]
+        return bool(context.run(ordering.wait_for_stream, self._state, poll, (self._cell[0],)))
 
     def record(self) -> Event:
         """A new event that stands for the work queued so far."""
-        signal = Signal.new(self._context, _tracking.Event(True, here())).record(self)
+        signal = DriverEvent.new(self._context, _tracking.EventState(True, here())).record(self)
         return Event.__new__(Event)._bind(signal)
 
     def wait_for(self, other: Awaited) -> None:
@@ -130,22 +132,22 @@ class Stream(Queue):
         """
         self._follow(signal_for(other))
 
-    def _follow(self, signal: Signal) -> None:
-        if self._lease or isinstance(signal, RawSignal):
+    def _follow(self, signal: DriverEvent) -> None:
+        if self._resource or isinstance(signal, HandleEvent):
             signal.hold_back(self)
             return
         # PyCUDA cannot queue a wait in the default stream, but that follows any blocking one.
-        captures.for_wait(self._safecopy, signal.twin.latest)
+        captures.for_wait(self._safecopy, signal.state.latest)
         relay = self._context.call(Stream)
         signal.hold_back(relay)
-        self._mark()
+        self._record_event()
 
-    def _mark(self) -> Signal:
-        return Trailer(self._spares).record(self)
+    def _record_event(self) -> DriverEvent:
+        return CompletionEvent(self._event_pool).record(self)
 
-    def _mark_for_the_host(self) -> Signal:
+    def _record_event_for_host(self) -> DriverEvent:
         captures.refuse_stream(self._safecopy, "wait for a captured stream")
-        return self._mark()
+        return self._record_event()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and self._safecopy is other._safecopy
@@ -154,7 +156,7 @@ class Stream(Queue):
         return hash(self._safecopy)
 
     def __repr__(self) -> str:
-        if self._lease is None:
+        if self._resource is None:
             return "<Stream default>"
         return f"<Stream {self._safecopy.number}{'' if self.blocking else ', non-blocking'}>"
 
@@ -167,8 +169,10 @@ class Event:
     """
 
     def __init__(self, *, shared: bool = False) -> None:
-        context, twin = contexts.current(), _tracking.Event(not shared, here())
-        self._bind(RawSignal.new(context, twin, True) if shared else Signal.new(context, twin))
+        context, state = contexts.current(), _tracking.EventState(not shared, here())
+        self._bind(
+            HandleEvent.new(context, state, True) if shared else DriverEvent.new(context, state)
+        )
 
     @classmethod
     def adopt(cls, inner: Any) -> Self:
@@ -177,7 +181,7 @@ class Event:
         if not isinstance(inner, context.backend.driver.Event):
             raise ArgumentError(f"expected a PyCUDA Event, not {kind_of(inner)}")
         return cls.__new__(cls)._bind(
-            Signal(context, Lease(inner, context), registry.event_of(inner))
+            DriverEvent(context, DriverResource(inner, context), registry.event_state(inner))
         )
 
     @classmethod
@@ -194,18 +198,18 @@ class Event:
             raise DriverError(
                 f"{error}. The handle has to come from a live event of another process."
             ) from error.__cause__
-        signal = RawSignal.owning(context, opened, _tracking.Event(False, here()))
+        signal = HandleEvent.owning(context, opened, _tracking.EventState(False, here()))
         return cls.__new__(cls)._bind(signal)
 
-    def _bind(self, signal: Signal) -> Self:
-        self._signal, self._safecopy = signal, signal.twin
-        self._awaited: set[ref[Signal]] = set()
+    def _bind(self, signal: DriverEvent) -> Self:
+        self._signal, self._safecopy = signal, signal.state
+        self._awaited: set[ref[DriverEvent]] = set()
         return self
 
     @property
     def inner(self) -> Any:
         """The `pycuda.driver.Event`."""
-        if isinstance(self._signal, RawSignal):
+        if isinstance(self._signal, HandleEvent):
             raise UsageError(
                 "a shared event has no PyCUDA object, since PyCUDA cannot wrap a handle"
             )
@@ -214,7 +218,7 @@ class Event:
     @property
     def handle(self) -> int:
         """The `CUevent`, which is valid for as long as this object lives."""
-        if not isinstance(self._signal, RawSignal):
+        if not isinstance(self._signal, HandleEvent):
             raise UsageError(
                 "this is one of PyCUDA's events, which keep their CUevent in private memory and "
                 "have no call that gives it. Event(shared=True) makes one with a handle."
@@ -224,7 +228,7 @@ class Event:
     def ipc_handle(self) -> bytes:
         """What `from_ipc_handle` takes, in another process."""
         context = self._signal.context
-        if isinstance(self._signal, RawSignal):
+        if isinstance(self._signal, HandleEvent):
             return context.call(context.backend.extras.export_event, self._held())
         if self._safecopy.timed and self._safecopy.created:
             raise UsageError("only an Event(shared=True) can be used by another process")
@@ -240,16 +244,16 @@ class Event:
         if not isinstance(stream, Stream) or stream._context is not signal.context:
             signal.context.require_alive()
             stream = resolve(stream, signal.context)
-        if stream._context.twin is not signal.context.twin:
+        if stream._context.state is not signal.context.state:
             raise ContextError("an event can be recorded only in a stream of its own context")
         for weak in list(self._awaited):  # a wait under way keeps to the record of its moment
             if awaited := weak():
                 relayed = signal.relayed(type(signal))
-                awaited.lease, awaited.twin = relayed.lease, relayed.twin
+                awaited.resource, awaited.state = relayed.resource, relayed.state
         self._awaited.clear()
         signal.record(stream)
-        if isinstance(signal, RawSignal):
-            registry.escape(stream._safecopy)
+        if isinstance(signal, HandleEvent):
+            registry.expose_handle(stream._safecopy)
         return self
 
     def synchronize(self, strategy: Strategy | None = None) -> None:
@@ -259,9 +263,9 @@ class Event:
         """To await under asyncio. It covers what the event stands for at the time of this call."""
         return strategies.wait_async(self._as_it_stands())
 
-    def _as_it_stands(self) -> Signal:
+    def _as_it_stands(self) -> DriverEvent:
         self._signal.require_queued()
-        signal = type(self._signal)(self._signal.context, self._signal.lease, self._safecopy)
+        signal = type(self._signal)(self._signal.context, self._signal.resource, self._safecopy)
         signal.lane = object()  # others may record it too, in any stream
         self._awaited.add(ref(signal, self._awaited.discard))
         return signal
@@ -276,9 +280,9 @@ class Event:
             raise ArgumentError(f"expected an Event, not {kind_of(start)}")
         for each in (start, self):
             each._signal.require_queued()
-            if isinstance(each._signal, RawSignal):
+            if isinstance(each._signal, HandleEvent):
                 raise UsageError("a shared event takes no time, as CUDA requires")
-            if each._safecopy.created and not each._safecopy.latest.timeline:
+            if each._safecopy.created and not each._safecopy.latest.stream:
                 raise UsageError(
                     "both events must be recorded before the time between them is taken"
                 )
@@ -286,15 +290,15 @@ class Event:
         self.synchronize()
         context = self._signal.context
         return float(
-            context.call(context.backend.plain["Event.time_since"], self.inner, start.inner)
+            context.call(context.backend.unhooked["Event.time_since"], self.inner, start.inner)
         )
 
 
-# What a stream can wait for. `Queue` is the base of `Stream` and `ForeignStream`.
-Awaited: TypeAlias = Event | Pending[object] | Queue | HasCudaStream
+# What a stream can wait for. `BaseStream` is the base of `Stream` and `ForeignStream`.
+Awaited: TypeAlias = Event | Pending[object] | BaseStream | HasCudaStream
 
 
-def resolve(stream: Stream | None, context: Context) -> Stream:
+def resolve(stream: Stream | None, context: TypedContext) -> Stream:
     """The stream that a `stream` argument stands for, where None is `context`'s default stream."""
     if stream is None:
         return Stream._of(context, None)
@@ -304,13 +308,13 @@ def resolve(stream: Stream | None, context: Context) -> Stream:
     return stream
 
 
-def signal_for(other: object) -> Signal:
+def signal_for(other: object) -> DriverEvent:
     """What stands, at this moment, for anything that a stream can wait for."""
-    if isinstance(other, Queue):
-        return other._mark()
-    if isinstance(signal := getattr(other, "_signal", None), Signal):
+    if isinstance(other, BaseStream):
+        return other._record_event()
+    if isinstance(signal := getattr(other, "_signal", None), DriverEvent):
         return signal
     if foreign_handles.is_stream(other):
-        return foreign_handles.open_stream(other)._mark()
+        return foreign_handles.open_stream(other)._record_event()
     hint = ": wrap a handle in a ForeignStream" if isinstance(other, int) else ""
     raise ArgumentError(f"expected an Event, a Stream or a Pending, not {kind_of(other)}{hint}")

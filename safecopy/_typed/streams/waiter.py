@@ -20,7 +20,7 @@ from queue import Empty
 
 from ..._errors import SafecopyError
 from ..._system.locks import ForkSafeLock
-from .driver_events import Signal
+from .driver_events import DriverEvent
 from .inboxes import Inbox
 
 # Between polls it sleeps for a share of the time since anything happened, within these bounds.
@@ -31,14 +31,14 @@ SHORTEST_NAP, LONGEST_NAP, NAP_SHARE = 10e-6, 1e-3, 1 / 32
 class Watch:
     rank: int
     serial: int  # those of one signal end in the order in which they were made
-    signal: Signal = field(compare=False)
+    signal: DriverEvent = field(compare=False)
     on_end: Callable[[], object] | None = field(compare=False)
 
     def cancel(self) -> None:
         self.on_end = None
 
 
-def has_ended(signal: Signal) -> bool:
+def has_ended(signal: DriverEvent) -> bool:
     """Finished or failed. Whoever is told finds out which by asking the signal."""
     try:
         return signal.poll()
@@ -129,7 +129,7 @@ _waiter = _Waiter()
 _serials = count()
 
 
-def watch(signal: Signal, on_end: Callable[[], object]) -> Watch:
+def watch(signal: DriverEvent, on_end: Callable[[], object]) -> Watch:
     """Call back on the waiter's thread, which `on_end` must not hold up."""
     entry = Watch(signal.rank, next(_serials), signal, on_end)
     if not _waiter.send(entry):

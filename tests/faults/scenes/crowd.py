@@ -37,7 +37,7 @@ def litter(*things):
 
 
 def is_held(host):
-    return session.tracker.holds(host._safecopy)
+    return session.tracker.is_in_use(host._safecopy)
 
 
 def typed(value):

@@ -176,7 +176,7 @@ def test_a_failed_driver_call_keeps_its_cause_and_records_nothing(
     def fail(*_):
         raise get_backend().driver.LogicError("injected")
 
-    monkeypatch.setitem(get_backend().plain, "memcpy_dtoh_async", fail)
+    monkeypatch.setitem(get_backend().unhooked, "memcpy_dtoh_async", fail)
     with refused(sc.DriverError, "injected") as caught:
         device.copy_to_async(host, stream)
     assert isinstance(caught.value.__cause__, get_backend().driver.LogicError)

@@ -189,7 +189,7 @@ def test_a_failure_to_queue_carries_the_buffer_back(ends, stream, monkeypatch):
         raise get_backend().driver.LogicError("no")
 
     device, host = ends
-    monkeypatch.setitem(get_backend().plain, "memcpy_dtoh_async", fail)
+    monkeypatch.setitem(get_backend().unhooked, "memcpy_dtoh_async", fail)
     error = device.submit_download(stream, into=host).exception(60)
     assert isinstance(error, sc.TransferError) and error.buffer is host and host[0] == 0
     assert isinstance(error.__cause__, get_backend().driver.LogicError)

@@ -111,7 +111,9 @@ def test_the_kernel_receives_the_value(c_type, is_replayed):
 def test_the_driver_is_given_what_the_machine_code_expects(c_type, machine_code, monkeypatch):
     kernel, out = compiled(NAMES[c_type]), sc.DeviceBuffer.zeros(2, np.int8)
     calls, values = [], [np.int8(9), value_of(c_type), np.uintp(out.address)]
-    monkeypatch.setitem(get_backend().plain, "Function._launch_kernel", lambda *c: calls.append(c))
+    monkeypatch.setitem(
+        get_backend().unhooked, "Function._launch_kernel", lambda *c: calls.append(c)
+    )
     for each in kernel, sc.Kernel(kernel.inner):
         each(*values[:2], out, **ONE)
         packed, layout = calls.pop()[3], machine_code[NAMES[c_type]]
@@ -148,7 +150,7 @@ def test_a_value_keeps_its_exact_bits(c_type, value, expected):
 
 @pytest.mark.nvcc
 def test_a_layout_that_is_called_portable_is_that_of_the_machine_code(machine_code, tmp_path):
-    ptx = parser.Source(to_ptx(Recipe(SOURCE, ("-arch", "sm_90"))))
+    ptx = parser.PtxModule(to_ptx(Recipe(SOURCE, ("-arch", "sm_90"))))
     older = cubin_layouts(tmp_path, "sm_80")
     for c_type, name in NAMES.items():
         parameters = arguments.parameters_in(ptx, name)
@@ -172,7 +174,7 @@ def test_a_race_is_not_lost_where_the_offsets_are_not_those_of_the_ptx(machine_c
     if get_backend().simulated:
         far._launcher.binder = Binder("far", None, machine_code["far"])
     far(np.int8(0), value_of("Aligned<32>"), out, stream=stream, **ONE)
-    if modules.profile_of(far.inner).offsets == (0, 32, 64):
+    if modules.kernel_info_of(far.inner).offsets == (0, 32, 64):
         pytest.skip("on this GPU they are")
     with pytest.warns(sc.HazardWarning, match="aligned to over 16 bytes"):
         out.to_array(sc.Stream())
