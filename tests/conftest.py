@@ -1,5 +1,6 @@
 """The tests run on the GPU where there is one. SAFECOPY_BACKEND overrides that."""
 
+import compileall
 import gc
 import os
 import shutil
@@ -50,6 +51,12 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile all the source.
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(sc.__path__[0], quiet=2)
+
+
 def pytest_report_header():
     return f"safecopy back end: {os.environ['SAFECOPY_BACKEND']}"
 
@@ -65,12 +72,12 @@ def pytest_collection_modifyitems(items):
                 if os.environ.get("REQUIRE_TOOLS"):
                     raise pytest.UsageError(f"{item.nodeid} needs {what}")
                 item.add_marker(pytest.mark.skip(reason=f"needs {what}"))
-    gc.freeze()  # which keeps the collections that tests ask for quick
 
 
 @pytest.fixture(autouse=True)
 def fresh_start():
     gc.collect()  # PyCUDA warns if an earlier test's garbage is collected in another thread
+    gc.freeze()  # later collections skip the objects that exist now, and so are quick
     session.load()
     session.findings.clear()
     declarations.by_name.clear()

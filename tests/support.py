@@ -15,6 +15,7 @@ import pytest
 
 import safecopy as sc
 from safecopy._session.state import get_backend, session
+from tests import fork_server
 
 ROOT = Path(__file__).parent.parent
 SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive
@@ -29,23 +30,42 @@ RACE = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\nh[0]\n"
 
 
 def python(*arguments, cwd=None, stdin=None, launcher=(), **environment):
-    path = [environment.pop("PYTHONPATH", ""), str(ROOT), os.environ.get("PYTHONPATH", "")]
+    """Run Python in a new process, with these changes to its environment."""
     return subprocess.run(
         [*launcher, sys.executable, *map(str, arguments)],
         cwd=cwd,
         input=stdin,
-        env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(filter(None, path))},
+        env=_environment(**environment),
         capture_output=True,
         text=True,
         timeout=300,
     )
 
 
+def _environment(PYTHONPATH="", **changes):
+    path = filter(None, [PYTHONPATH, str(ROOT), os.environ.get("PYTHONPATH")])
+    return {**os.environ, **changes, "PYTHONPATH": os.pathsep.join(path)}
+
+
 def run(folder, source, *flags, **options):
     """`safecopy run` on a script. The result also has the JSON file's `hazards` and `coverage`."""
+    command = _write_script(folder, source, flags)
+    return _with_report(folder, python("-m", "safecopy", *command, cwd=folder, **options))
+
+
+def run_forked(folder, source, *flags, **environment):
+    """As `run`, but several times quicker, for a test that does not depend on how Python starts."""
+    command = _write_script(folder, source, flags)
+    done = fork_server.run_safecopy(command, folder, _environment(**environment))
+    return _with_report(folder, done)
+
+
+def _write_script(folder, source, flags):
     (folder / "main.py").write_text(textwrap.dedent(source), encoding="utf-8")
-    command = "-m", "safecopy", "run", "--json", "out.json", *flags, "main.py"
-    done = python(*command, cwd=folder, **options)
+    return "run", "--json", "out.json", *flags, "main.py"
+
+
+def _with_report(folder, done):
     if (folder / "out.json").exists():
         vars(done).update(json.loads((folder / "out.json").read_text()))
     return done

@@ -1,6 +1,6 @@
-"""Model-written programs in plain PyCUDA, most of them as a racy twin and a clean one.
+"""Model-written programs in plain PyCUDA, most of them as a racy version and a clean one.
 
-In a case, `# racy only` and `# clean only` put a line in one twin, and `# first` and `# second`
+In a case, `# racy only` and `# clean only` put a line in one version, and `# first` and `# second`
 mark the accesses that the report must name.
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import SOURCE, follow_fix, run
+from tests.support import SOURCE, follow_fix, run_forked
 
 CASES = Path(__file__).parent / "cases"
 KINDS = {
@@ -26,7 +26,7 @@ def cases(names):
     return [pytest.param(name, marks=NEEDS.get(name.partition("/")[0], ())) for name in names]
 
 
-def twin(name, without, folder):
+def version(name, without, folder):
     shutil.copy(CASES / "rig.py", folder)
     lines = (CASES / f"{name}.py").read_text().splitlines(keepends=True)
     return "".join(line for line in lines if f"# {without} only" not in line)
@@ -35,12 +35,12 @@ def twin(name, without, folder):
 def check(name, folder, source):
     flags = ["--debug"] if name.startswith("escapes/") else []
     path = SOURCE if os.environ["SAFECOPY_BACKEND"] == "sim" else ""
-    return run(folder, source, *flags, PYTHONPATH=path)
+    return run_forked(folder, source, *flags, PYTHONPATH=path)
 
 
 @pytest.mark.parametrize("name", cases(KINDS))
-def test_the_clean_twin_is_left_alone(name, tmp_path):
-    source = twin(name, "racy", tmp_path)
+def test_the_clean_version_is_left_alone(name, tmp_path):
+    source = version(name, "racy", tmp_path)
     done = check(name, tmp_path, source)
     assert done.returncode == 0, done.stderr
     assert done.stdout.endswith("result: right\n") or done.coverage["uncomputed_kernels"]
@@ -49,8 +49,8 @@ def test_the_clean_twin_is_left_alone(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", cases(name for name, kind in KINDS.items() if kind != "none"))
-def test_the_racy_twin_is_caught_and_its_fix_works(name, tmp_path):
-    source = twin(name, "clean", tmp_path)
+def test_the_racy_version_is_caught_and_its_fix_works(name, tmp_path):
+    source = version(name, "clean", tmp_path)
     done = check(name, tmp_path, source)
     assert done.returncode == 66, done.stderr
     hazard = next(each for each in done.hazards if each["certainty"] == "definite")

@@ -112,6 +112,7 @@ def players_are_a_library(monkeypatch):
 programs = st.randoms(use_true_random=True)  # which Hypothesis seeds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", [False, True], ids=["hooked", "typed"])
 @pytest.mark.parametrize("style", [(40, 0), (80, 0.8)], ids=["varied", "repetitive"])
 @given(rng=programs)

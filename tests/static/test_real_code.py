@@ -19,13 +19,13 @@ CASES = ROOT / "tests/corpus/cases"
 
 @pytest.mark.parametrize("case", sorted(CASES.glob("*/*.py")), ids=lambda case: case.stem)
 def test_the_corpus(case, tmp_path):
-    def twin(without):
+    def version(without):
         lines = [each for each in case.read_text().splitlines() if f"# {without} only" not in each]
         second = [number for number, line in enumerate(lines, 1) if "# second" in line]
         return flagged(tmp_path, "\n".join(lines), rig=(CASES / "rig.py").read_text()), second
 
-    assert twin("racy")[0] == []
-    found, second = twin("clean")
+    assert version("racy")[0] == []
+    found, second = version("clean")
     is_required = second and re.search("^# tags:.* static", case.read_text(), re.MULTILINE)
     assert found == second or not (found or is_required)
 

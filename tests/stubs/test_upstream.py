@@ -48,17 +48,17 @@ DYNAMIC = lines(
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_the_stubs_add_only_the_known_errors(checker, tmp_path):
     programs = [*Path(SOURCE).glob("examples/**/*.py"), *Path(SOURCE).glob("test/**/*.py")]
-    # Untyped code draws many errors by itself. A twin that cannot find PyCUDA shows which.
+    # Untyped code draws many errors by itself. A copy that cannot find PyCUDA shows which.
     for program in programs:
         text = program.read_text()
         (tmp_path / program.name).write_text(text)
-        (tmp_path / f"twin_{program.name}").write_text(text.replace("pycuda", "absent"))
+        (tmp_path / f"copy_{program.name}").write_text(text.replace("pycuda", "absent"))
     rejections = check(checker, tmp_path)
     places = {(each.file, each.line) for each in rejections}
     added = {
         (each.file, each.line): each.message
         for each in rejections
-        if not each.file.startswith("twin_") and (f"twin_{each.file}", each.line) not in places
+        if not each.file.startswith("copy_") and (f"copy_{each.file}", each.line) not in places
     }
     assert {place: added[place] for place in added.keys() - MISTAKES - DYNAMIC} == {}
     assert MISTAKES - added.keys() == set()
