@@ -75,10 +75,8 @@ class Graph:
         else:
             resource = DriverResource(handle, context, on_end=partial(extras.destroy_graph, handle))
             if kind is None and not loose_end:
-                self._replayable, self._kept = (
-                    (resource, graph_accesses),
-                    DriverResource(kept, context),
-                )
+                kept_alive = DriverResource(kept, context)
+                self._replayable, self._kept = (resource, graph_accesses), kept_alive
                 firsts = {each.allocation: each for each in reversed(accesses)}
                 self._first_uses = {each: use for each, use in firsts.items() if not each.freed}
                 for each in kept:

@@ -20,6 +20,7 @@ from .fields import BufferFields
 from .storage import Storage
 
 T = TypeVar("T", bound=np.generic)
+S = TypeVar("S", bound=np.generic)  # the scalar type of a buffer that a function makes
 B = TypeVar("B")
 B_co = TypeVar("B_co", covariant=True)
 

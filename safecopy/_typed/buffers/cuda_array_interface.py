@@ -23,7 +23,7 @@ from .. import contexts
 from ..contexts import TypedContext
 from ..resources import DriverResource
 from ..streams import dropped_streams, streams
-from ..streams.driver_events import DriverEvent
+from ..streams.driver_events import BaseStream, DriverEvent
 from ..streams.foreign import ForeignStream
 from ..streams.foreign_handles import LEGACY
 from . import fields, layouts
@@ -57,11 +57,9 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     sources = [_revisit(stream_state, tick) for stream_state, tick in ticks.items()]
     only = sources[0] if len(sources) == 1 else None
     # A default stream's handle names no context, so the consumer might take it for its own.
-    is_clear = (
-        not only or isinstance(only, DriverEvent) or only._handle or only._context.is_primary()
-    )
+    is_exportable = isinstance(only, BaseStream) and (only._handle or only._context.is_primary())
     has_room = len(storage.exported) < MAX_EXPORTED or ticks.keys() <= storage.exported.keys()
-    if isinstance(only, streams.Stream | ForeignStream) and is_clear and has_room:
+    if isinstance(only, streams.Stream | ForeignStream) and is_exportable and has_room:
         stream = storage.exported[only._safecopy] = only
     else:
         joined: Any = storage.exported.get(None) or storage.context.call(_new_stream)

@@ -18,13 +18,12 @@ from .. import contexts
 from ..resources import DriverResource
 from ..streams.streams import Stream
 from . import cuda_array_interface, fields, layouts
-from .base import Buffer, FreeableBuffer, T
-from .device_accessible import DeviceOnly
+from .base import Buffer, FreeableBuffer, S, T
+from .device_accessible import DeviceOnly, new_device_storage
 from .host import HostBuffer
 from .layouts import Description, Shape
-from .storage import Adopted, Storage
+from .storage import Adopted
 
-S = TypeVar("S", bound=np.generic)
 Made = TypeVar("Made", bound="DeviceOnly[Any]")
 
 
@@ -124,8 +123,7 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
             raise ArgumentError(f"expected live device memory that PyCUDA allocated, not {owner!r}")
         if shape is None or dtype is None:
             raise ArgumentError("an allocation has no shape or dtype of its own: give both")
-        dtype = layouts.checked_dtype(dtype)
-        shape = layouts.checked_shape(shape, dtype)
+        shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
         context.require_owner_of("the memory", context.backend.queries.memory_context(int(owner)))
         region = operands.at_pointer(pointer).select(0, prod(shape) * dtype.itemsize).region
         room = inner.nbytes if owner is not inner else allocation.region.end - region.start
@@ -193,8 +191,7 @@ class DeviceBox(DeviceOnly[T], FreeableBuffer[T]):
 
 
 def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
-    dtype = layouts.checked_dtype(dtype)
-    shape = layouts.checked_shape(shape, dtype)
+    shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
     size, contents = prod(shape) * dtype.itemsize, registry.describe(shape, dtype)
     context = contexts.current()
     try:
@@ -205,11 +202,8 @@ def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
             f"the device has no room for {contents} ({size:,} bytes). A buffer that was dropped in "
             "flight is freed only once a wait has covered its work."
         ) from error.__cause__
-    allocation = registry.register(
-        inner, registry.new_allocation(int(inner), size, MemorySpace.DEVICE, contents)
-    )
-    storage = Storage(inner, context, allocation)
-    return kind._make(storage, allocation.region, shape, dtype)
+    storage = new_device_storage(inner, size, contents, context)
+    return kind._make(storage, storage.allocation.region, shape, dtype)
 
 
 def _upload(kind: type[Made], array: NDArray[Any]) -> Made:

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from ..._errors import ArgumentError
+from ..._session import registry
+from ..._tracking import MemorySpace
+from ..contexts import TypedContext
 from ..streams.pending import Pending
 from ..streams.streams import Stream
 from . import cuda_array_interface, fills, requests
@@ -16,6 +19,7 @@ from .base import Buffer, FreeableBuffer, T
 from .host import HostBuffer
 from .pools import HostPool
 from .requests import Request
+from .storage import Storage
 
 
 class DeviceAccessible(Buffer[T]):
@@ -92,6 +96,12 @@ class DeviceOnly(DeviceAccessible[T]):
         raise ArgumentError("the host cannot touch device memory: use to_array, copy_from or fill")
 
     vars().update(__array__=_no_host_access, __iter__=_no_host_access, __setitem__=_no_host_access)
+
+
+def new_device_storage(inner: Any, size: int, contents: str, context: TypedContext) -> Storage:
+    """Start tracking a new PyCUDA device allocation, which reports describe as `contents`."""
+    allocation = registry.new_allocation(int(inner), size, MemorySpace.DEVICE, contents)
+    return Storage(inner, context, registry.register(inner, allocation))
 
 
 def _private_stream() -> Stream:

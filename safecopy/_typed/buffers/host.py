@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -15,12 +15,10 @@ from ..._session.state import session
 from ..._tracking import MemorySpace
 from .. import contexts
 from . import layouts
-from .base import T
+from .base import S, T
 from .host_accessible import HostAccessible
 from .layouts import Description, Shape
-from .storage import Loan, Storage
-
-S = TypeVar("S", bound=np.generic)
+from .storage import Loan
 
 
 class HostBuffer(HostAccessible[T]):
@@ -38,16 +36,12 @@ class HostBuffer(HostAccessible[T]):
     def empty(shape: Shape, dtype: Description) -> HostBuffer[Any]: ...
     @staticmethod
     def empty(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
-        dtype = layouts.checked_dtype(dtype)
-        shape = layouts.checked_shape(shape, dtype)
+        shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
         context = contexts.current()
         inner = context.call(
             padding.allocate, context.backend.unhooked["pagelocked_empty"], False, shape, dtype
         )
-        allocation = registry.register(
-            inner.base, registry.new_host_allocation(inner, MemorySpace.PAGE_LOCKED)
-        )
-        return HostBuffer._whole(inner, Storage(inner, context, allocation))
+        return HostBuffer._owning(inner, inner.base, context, MemorySpace.PAGE_LOCKED)
 
     @overload
     @staticmethod
@@ -75,9 +69,7 @@ class HostBuffer(HostAccessible[T]):
     def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> HostBuffer[Any]:
         """A page-locked copy of an array or a sequence."""
         array = layouts.as_array(data, dtype)
-        buffer = HostBuffer.empty(array.shape, array.dtype)
-        buffer.inner[...] = array
-        return buffer
+        return HostBuffer.empty(array.shape, array.dtype)._filled_from(array)
 
     @staticmethod
     def adopt(array: NDArray[S]) -> HostBuffer[S]:

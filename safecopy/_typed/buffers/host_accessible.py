@@ -17,6 +17,7 @@ from ..._ndarray.tracked import TrackedArray, track
 from ..._session import operands, registry
 from ..._tracking import Action, MemorySpace, Mode
 from .. import contexts
+from ..contexts import TypedContext
 from ..resources import DriverResource
 from . import fields, layouts
 from .base import FreeableBuffer, T
@@ -36,6 +37,14 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
         return buffer
 
     @classmethod
+    def _owning(
+        cls, inner: NDArray[Any], owner: object, context: TypedContext, space: MemorySpace
+    ) -> Self:
+        """Make a buffer for the new PyCUDA array `inner`, whose memory is held by `owner`."""
+        allocation = registry.register(owner, registry.new_host_allocation(inner, space))
+        return cls._whole(inner, Storage(inner, context, allocation))
+
+    @classmethod
     def _adopt(cls, array: NDArray[Any], space: MemorySpace) -> Self:
         kind = "managed" if space is MemorySpace.MANAGED else "page-locked"
         if not isinstance(array, np.ndarray):
@@ -52,6 +61,10 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
             )
         resource = DriverResource(array, context, allocation)
         return cls._whole(array, Adopted(resource, context, allocation, operands.region_of(array)))
+
+    def _filled_from(self, array: NDArray[Any]) -> Self:
+        self.inner[...] = array
+        return self
 
     def _zeroed(self) -> Self:
         self.inner.reshape(-1).view(np.uint8).fill(0)

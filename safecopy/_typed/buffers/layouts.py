@@ -49,6 +49,11 @@ def checked_shape(shape: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
     return sizes
 
 
+def checked_shape_and_dtype(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    dtype = checked_dtype(dtype)
+    return checked_shape(shape, dtype), dtype
+
+
 def packed_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
     return tuple(prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
 

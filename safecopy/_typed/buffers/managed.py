@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._session import registry
 from ..._tracking import MemorySpace
 from .. import contexts
 from . import layouts
-from .base import T
+from .base import S, T
 from .device_accessible import DeviceAccessible
 from .host_accessible import HostAccessible
 from .layouts import Description, Shape
-from .storage import Storage
-
-S = TypeVar("S", bound=np.generic)
 
 
 class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
@@ -32,8 +28,7 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
     def empty(shape: Shape, dtype: Description) -> ManagedBuffer[Any]: ...
     @staticmethod
     def empty(shape: Shape, dtype: DTypeLike) -> ManagedBuffer[Any]:
-        dtype = layouts.checked_dtype(dtype)
-        shape = layouts.checked_shape(shape, dtype)
+        shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
         context = contexts.current()
         flags = context.backend.driver.mem_attach_flags.GLOBAL
         allocate = context.backend.unhooked["managed_empty"]
@@ -41,10 +36,7 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
         owner = inner.base
         if not prod(shape):  # which the driver refuses
             inner = inner[:0].reshape(shape)
-        allocation = registry.register(
-            owner, registry.new_host_allocation(inner, MemorySpace.MANAGED)
-        )
-        return ManagedBuffer._whole(inner, Storage(inner, context, allocation))
+        return ManagedBuffer._owning(inner, owner, context, MemorySpace.MANAGED)
 
     @overload
     @staticmethod
@@ -60,9 +52,7 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
     def from_array(array: NDArray[S]) -> ManagedBuffer[S]:
         """A managed copy of an array."""
         array = layouts.as_array(array, None)
-        buffer = ManagedBuffer.empty(array.shape, array.dtype)
-        buffer.inner[...] = array
-        return buffer
+        return ManagedBuffer.empty(array.shape, array.dtype)._filled_from(array)
 
     @staticmethod
     def adopt(array: NDArray[S]) -> ManagedBuffer[S]:

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from functools import partial
 from math import prod
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._errors import ArgumentError, LayoutError, ShapeError
 from ..._session import quarantine, registry
-from ..._tracking import MemorySpace, Region
+from ..._tracking import Region
 from .. import contexts
 from . import layouts
-from .base import FreeableBuffer, T
-from .device_accessible import DeviceOnly
+from .base import FreeableBuffer, S, T
+from .device_accessible import DeviceOnly, new_device_storage
 from .layouts import Description, Shape
 from .storage import Storage
-
-S = TypeVar("S", bound=np.generic)
 
 _WIDEST_ACCESS = 16  # bytes that a kernel may load at once
 
@@ -41,25 +39,19 @@ class PitchedBuffer(DeviceOnly[T], FreeableBuffer[T]):
     def empty(shape: Shape, dtype: Description) -> PitchedBuffer[Any]: ...
     @staticmethod
     def empty(shape: Shape, dtype: DTypeLike) -> PitchedBuffer[Any]:
-        dtype = layouts.checked_dtype(dtype)
-        shape = layouts.checked_shape(shape, dtype)
+        shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
         if len(shape) not in (2, 3):
             raise ShapeError(
                 f"the shape is (height, width) or (height, width, channels), not {shape}"
             )
         context = contexts.current()
-        allocate, row = (
-            context.backend.unhooked["mem_alloc_pitch"],
-            prod(shape[1:]) * dtype.itemsize,
-        )
-        allocate = partial(allocate, max(row, 1), max(shape[0], 1), _WIDEST_ACCESS)
+        allocate = context.backend.unhooked["mem_alloc_pitch"]
+        row_bytes = prod(shape[1:]) * dtype.itemsize
+        allocate = partial(allocate, max(row_bytes, 1), max(shape[0], 1), _WIDEST_ACCESS)
         inner, pitch = context.call(quarantine.allocate, allocate)
         contents = f"{registry.describe(shape, dtype)} with a pitch of {pitch}"
-        allocation = registry.register(
-            inner,
-            registry.new_allocation(int(inner), pitch * shape[0], MemorySpace.DEVICE, contents),
-        )
-        return _at(Storage(inner, context, allocation), int(inner), shape, dtype, pitch)
+        storage = new_device_storage(inner, pitch * shape[0], contents, context)
+        return _at(storage, int(inner), shape, dtype, pitch)
 
     @overload
     @staticmethod

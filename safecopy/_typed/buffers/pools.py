@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import inf, prod
 from operator import index
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,11 +22,10 @@ from ..._tracking import Action, Allocation, MemorySpace
 from .. import contexts
 from ..resources import DriverResource
 from . import layouts
+from .base import S
 from .host import HostBuffer
 from .layouts import Description, Shape
 from .storage import Loan
-
-S = TypeVar("S", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,7 @@ class HostPool:
     def take(self, shape: Shape, dtype: Description) -> HostBuffer[Any]: ...
     def take(self, shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
         """A buffer with any contents and nothing in flight. It may be freed while in flight."""
-        dtype = layouts.checked_dtype(dtype)
-        shape = layouts.checked_shape(shape, dtype)
+        shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
         size = prod(shape) * dtype.itemsize
         self._context.require_alive()
         with self._lock.held():
@@ -129,13 +127,8 @@ class HostPool:
             return self._pop(fitting)
         if not self._has_room(size):
             self._make_room(size)
-        allocate = partial(
-            padding.allocate,
-            self._context.backend.unhooked["pagelocked_empty"],
-            False,
-            size,
-            np.uint8,
-        )
+        pagelocked_empty = self._context.backend.unhooked["pagelocked_empty"]
+        allocate = partial(padding.allocate, pagelocked_empty, False, size, np.uint8)
         try:
             resource = DriverResource(self._context.call(allocate), self._context)
         except OutOfMemoryError:

@@ -180,8 +180,7 @@ def upload(device: Buffer[Any], source: Any, stream: Stream | None) -> Request[A
     host = _page_locked(source, device, "the source is a HostBuffer or an array")
     if host is None:
         data = layouts.as_array(source, None)
-        host = _stage(device, source)
-        host.inner[...] = data
+        host = _stage(device, source)._filled_from(data)
     return _queue(source, device, host, stream)._start()
 
 
