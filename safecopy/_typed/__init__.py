@@ -1,6 +1,8 @@
 """The typed API: devices, streams, events, buffers, kernels and graphs.
 
-Each method validates its arguments, and passes the work to `_submit`.
+Each method validates its arguments, and passes the work to `_submit` to be checked and queued.
+
+Reading order: `contexts`, `resources`, `devices`, `streams`, `buffers`, `launch`, `graphs`.
 """
 
 from .buffers.base import Buffer

@@ -1,4 +1,4 @@
-"""Contexts for the typed API: which one to use, and making it current around each driver call."""
+"""Chooses the CUDA context for a typed object, and makes it current around each driver call."""
 
 from __future__ import annotations
 
@@ -18,17 +18,16 @@ from .._tracking.mypyc_hints import mypyc_attr
 
 Result = TypeVar("Result")
 
-_GONE = (
+_STALE_MESSAGE = (
     "this object's context was detached, destroyed or reset, and its memory, streams, events and "
     "graphs went with it"
 )
 
 _lock = ForkSafeLock()
-_known: WeakValueDictionary[int, TypedContext] = WeakValueDictionary()
-_primaries: dict[int, TypedContext] = {}
-_retained: list[
-    TypedContext
-] = []  # with those that were reset, which may still be on a thread's stack
+_known: WeakValueDictionary[int, TypedContext] = WeakValueDictionary()  # by PyCUDA's hash
+_primaries: dict[int, TypedContext] = {}  # by device ordinal
+# Every primary context ever retained. A context that was reset may still be on a thread's stack.
+_retained: list[TypedContext] = []
 _default_ordinal = 0
 
 
@@ -38,23 +37,25 @@ class TypedContext:
 
     def __init__(self, inner: Any, ordinal: int | None = None) -> None:
         self.inner = inner
-        self.ordinal = ordinal  # only for a primary context that we retained
+        self.ordinal = ordinal  # None unless this is a primary context that safecopy retained
         self._handle = inner.handle
         self.backend = get_backend()
-        self._identify: Callable[..., object] = self.backend.queries.context_id
+        self._context_id: Callable[..., object] = self.backend.queries.context_id
         self.state = registry.context_state(self.backend.queries.context_id(inner.handle))
-        self._key = hash(inner)  # PyCUDA wraps a context anew each time, and reuses handles
+        # Contexts are told apart by hash, because PyCUDA returns a new Python object for the same
+        # context each time, and a handle can be reused by a later context.
+        self._key = hash(inner)
 
     def call(
-        self, function: Callable[..., Result], *arguments: Any, anywhere: bool = False
+        self, function: Callable[..., Result], *arguments: Any, in_any_context: bool = False
     ) -> Result:
-        """Call with this context current, and put the driver's errors in our terms.
+        """Call `function` with this context current, and translate the driver's errors.
 
-        A call that works `anywhere` needs the context only to be alive.
+        With `in_any_context`, the context only has to be alive, and is not made current.
         """
         driver = self.backend.driver
         try:
-            if anywhere or self.is_current():
+            if in_any_context or self.is_current():
                 self.require_alive()
                 return function(*arguments)
             self.push()
@@ -63,31 +64,35 @@ class TypedContext:
             finally:
                 driver.Context.pop()
         except driver.Error as error:
-            raise self.translated(error) from error
+            raise self.translate_error(error) from error
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """As `call`, but quicker: for what creates no object, and so ignores PyCUDA's own stack."""
-        if self._identify() != self.state.identity:
+        """Do what `call` does, but faster, for a function that creates no PyCUDA object.
+
+        This method asks only the driver which context is current. PyCUDA keeps a context stack of
+        its own, which matters when an object is created, and `call` checks that stack.
+        """
+        if self._context_id() != self.state.identity:
             return self.call(function, *arguments)
         try:
             return function(*arguments)
         except self.backend.driver.Error as error:
-            raise self.translated(error) from error
+            raise self.translate_error(error) from error
 
-    def translated(self, error: Exception) -> DriverError:
+    def translate_error(self, error: Exception) -> DriverError:
         if isinstance(error, self.backend.driver.MemoryError):
             return OutOfMemoryError(f"there is not enough memory left ({error})")
         return DriverError(str(error))
 
     def is_current(self) -> bool:
+        """Return whether this context is at the top of PyCUDA's context stack."""
         return hash(self.backend.driver.Context.get_current()) == self._key
 
     def is_alive(self) -> bool:
-        """Only the driver knows: another library can destroy or reset a context at any moment."""
-        identity = (
-            self.state.identity
-        )  # it is quicker to ask of the current context, with no handle
-        return self._identify() == identity or self._identify(self._handle) == identity
+        """Ask the driver whether the context exists: another library can destroy or reset it."""
+        identity = self.state.identity
+        # The query with no handle is about the current context. It is faster, so it comes first.
+        return self._context_id() == identity or self._context_id(self._handle) == identity
 
     def is_primary(self) -> bool:
         return self.backend.queries.primary_device(self.state.identity) is not None
@@ -95,13 +100,15 @@ class TypedContext:
     def push(self) -> None:
         self.require_alive()
         self.inner.push()
-        if not self.is_current():  # though others still hold this primary context
-            raise StaleHandleError(_GONE)
+        # PyCUDA's context may be detached while the driver's primary context lives on, because
+        # another library retains it.
+        if not self.is_current():
+            raise StaleHandleError(_STALE_MESSAGE)
 
     def require_alive(self) -> None:
         if not self.is_alive():
             session.tracker.destroy(self.state, Action("the end of its context", None))
-            raise StaleHandleError(_GONE)
+            raise StaleHandleError(_STALE_MESSAGE)
 
     def require_owner_of(self, what: str, identity: int | None) -> None:
         if identity != self.state.identity:
@@ -109,23 +116,27 @@ class TypedContext:
 
 
 def current() -> TypedContext:
-    """The caller's context; or if it has none, the default device's primary context."""
+    """Return the thread's current context, or else the default device's primary context."""
     inner = get_backend().driver.Context.get_current()
     if inner is not None:
         context = _known.get(hash(inner))
-        return context if context and context.is_alive() else _take_up(inner, context)
+        return context if context and context.is_alive() else _wrap_current(inner, context)
     context = primary(_default_ordinal)
-    # PyCUDA aborts when a thread ends with a context current, so only the main one keeps it.
-    # In an exit handler it is too late to register the pop.
+    # PyCUDA aborts when a thread ends with a context current. So only the main thread keeps the
+    # context current, and pops it at exit. In an exit handler, where the main thread counts as not
+    # alive, it is too late to register that pop.
     main = threading.main_thread()
     if threading.current_thread() is main and main.is_alive():
         context.push()
-        atexit.register(_pop_ours)
+        atexit.register(_pop_default_context)
     return context
 
 
-def _take_up(inner: Any, dead: TypedContext | None) -> TypedContext:
-    """A current context that is new to us, or has been reset since we saw it."""
+def _wrap_current(inner: Any, dead: TypedContext | None) -> TypedContext:
+    """Return a `TypedContext` for a current context that is new, or was reset since its last use.
+
+    `dead` is the `TypedContext` from before the reset, if there is one.
+    """
     if dead and dead.ordinal is not None:
         inner.pop()
         context = primary(dead.ordinal)
@@ -145,7 +156,7 @@ def _take_up(inner: Any, dead: TypedContext | None) -> TypedContext:
 
 
 def with_identity(identity: int | None) -> TypedContext | None:
-    """The context that the driver knows by this number, if it is ours or a primary one."""
+    """Return the context with this driver ID, if it is current, known already, or primary."""
     here = current()
     with _lock.held():
         for context in (here, *_known.values()):
@@ -166,17 +177,18 @@ def select(ordinal: int) -> None:
         raise ContextError("select a device in the main thread; here, use `with device:`")
     context = primary(ordinal)
     inner = context.backend.driver.Context.get_current()
-    if inner is not None and not _pop_ours():
+    if inner is not None and not _pop_default_context():
         raise ContextError("another context is current; pop it, or leave its `with` block, first")
     _default_ordinal = ordinal
     current()
 
 
-def _pop_ours() -> bool:
-    ours = _known.get(hash(get_backend().driver.Context.get_current()))
-    if ours is None or ours.ordinal != _default_ordinal:
+def _pop_default_context() -> bool:
+    """Pop the current context if it is the default device's primary one, and return whether so."""
+    context = _known.get(hash(get_backend().driver.Context.get_current()))
+    if context is None or context.ordinal != _default_ordinal:
         return False
-    ours.backend.driver.Context.pop()
+    context.backend.driver.Context.pop()
     return True
 
 
@@ -192,6 +204,7 @@ def initialized_driver() -> Any:
 
 
 def primary(ordinal: int) -> TypedContext:
+    """Return the device's primary context, and retain it again if it has been reset."""
     with _lock.held():
         if ordinal not in _primaries or not _primaries[ordinal].is_alive():
             driver = initialized_driver()

@@ -15,7 +15,7 @@ from .._submit.captures import Capture
 from .._system.locks import ForkSafeLock
 from .._tracking import Access, Allocation, GraphAccesses
 from . import contexts
-from .buffers.copies import pending
+from .buffers.copies import run_async
 from .buffers.storage import Storage, use_after_free
 from .resources import DriverResource
 from .streams.pending import Pending
@@ -25,10 +25,34 @@ _freed = attrgetter("freed")
 
 
 class Graph:
-    """Copies, fills and launches, captured by `with Graph.capture() as graph:` and then replayed.
+    """Work that is captured once, and then replayed by a single driver call.
 
-    It keeps its buffers alive. Scalars, shapes and addresses are fixed at capture, and the buffers'
-    contents are read at each replay.
+    Make one with `with Graph.capture() as graph:`. A capture takes async copies between device,
+    managed and page-locked memory, async fills and kernel launches. If the hooks are installed, it
+    takes PyCUDA's own calls too. On a GPU, graphs need `cuda-bindings`, which the extra `cuda`
+    installs.
+
+    Scalars, shapes and addresses are fixed at capture, and the buffers' contents are read at each
+    replay. The graph keeps its buffers alive. A race inside the graph is raised at capture, by the
+    second of the two calls. A race with other work is raised at the replay, or at the later access.
+    Work captured inside `unchecked()` is unchecked at every replay.
+
+    Args:
+        stream: As for `capture`.
+
+    Attributes:
+        stream: The `Stream` whose work is captured.
+
+    Example:
+        >>> device, host = sc.DeviceBuffer.empty(2, np.int32), sc.HostBuffer.zeros(2, np.int32)
+        >>> with sc.Graph.capture() as graph:
+        ...     _ = device.fill_async(7, graph.stream)
+        ...     _ = device.copy_to_async(host, graph.stream)
+        >>> print(host)
+        [0 0]
+        >>> graph.replay().wait()
+        >>> print(host)
+        [7 7]
     """
 
     def __init__(self, stream: Stream | None = None) -> None:
@@ -41,15 +65,33 @@ class Graph:
         self._lock = ForkSafeLock()
         self._capture: Capture | None = None
         self._replayable: tuple[DriverResource, GraphAccesses] | None = None
-        self._kept: DriverResource | None = None
+        self._kept: DriverResource | None = None  # keeps alive all that the captured work uses
+        # The first captured access to each piece of memory, to name in a use-after-free report.
         self._first_uses: dict[Storage | Allocation, Access] = {}
 
     @classmethod
     def capture(cls, stream: Stream | None = None) -> Self:
-        """For a `with` block, in which work in `graph.stream` is captured and not queued.
+        """Return a graph for a `with` block, in which work in `graph.stream` is captured, not run.
 
-        That is `stream`, or a new one. Another stream joins in when it waits for a captured one,
-        and `graph.stream` has to wait for it in turn before the block ends.
+        Another stream joins the capture by waiting for a captured stream, and `graph.stream` must
+        wait for that stream in turn before the block ends. Work in any other stream runs as usual.
+        The `Pending` of a captured copy serves only for `Stream.wait_for` within the capture.
+
+        During the capture, these raise `CaptureError` in any thread:
+
+        - waiting for or polling a captured stream, an event recorded in one, or the whole context;
+        - blocking copies, pageable copies, requests and replays in a captured stream;
+        - making a captured stream wait for work outside the graph;
+        - freeing a buffer that the graph uses;
+        - using the default stream while a blocking stream is captured.
+
+        Args:
+            stream: The stream to capture. None makes a new non-blocking stream.
+
+        Raises:
+            CaptureError: `stream` is the default stream. It is also raised at the end of the block
+                if a stream was never joined, or if another library made an illegal call. The
+                streams stay usable.
         """
         return cls(stream)
 
@@ -65,16 +107,18 @@ class Graph:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         capture, context = self._capture, self._context
         assert capture is not None
-        kept, accesses, loose_end = capture.kept, capture.accesses, capture.loose_end()
+        kept, accesses, unjoined = capture.kept, capture.accesses, capture.loose_end()
         graph_accesses, extras = capture.end(), context.backend.extras
         try:
             handle = context.call(extras.end_capture, self.stream._handle)
         except (DriverError, StaleHandleError) as error:
-            if kind is None and (isinstance(error, StaleHandleError) or not loose_end):
-                _explain(error)
+            if kind is None and (isinstance(error, StaleHandleError) or not unjoined):
+                _raise_capture_failure(error)
         else:
-            resource = DriverResource(handle, context, on_end=partial(extras.destroy_graph, handle))
-            if kind is None and not loose_end:
+            resource = DriverResource(
+                handle, context, on_release=partial(extras.destroy_graph, handle)
+            )
+            if kind is None and not unjoined:
                 kept_alive = DriverResource(kept, context)
                 self._replayable, self._kept = (resource, graph_accesses), kept_alive
                 firsts = {each.allocation: each for each in reversed(accesses)}
@@ -82,29 +126,47 @@ class Graph:
                 for each in kept:
                     if isinstance(each, Storage) and each.allocation in firsts:
                         self._first_uses[each] = firsts[each.allocation]
-        if kind is None and loose_end:
+        if kind is None and unjoined:
             raise CaptureError(
-                f"{loose_end.noun} at {Location.of(loose_end.site)} was captured in a stream that "
+                f"{unjoined.noun} at {Location.of(unjoined.site)} was captured in a stream that "
                 "was never joined. Call graph.stream.wait_for(that stream) before the block ends."
             )
 
     def replay(self, stream: Stream | None = None) -> Pending[None]:
-        """Queue all the captured work. Replays of one graph run in turn, whatever their streams."""
+        """Queue all the captured work.
+
+        Replays of one graph run one after another, even in different streams.
+
+        Args:
+            stream: The stream to run in. None means the default stream.
+
+        Returns:
+            A `Pending` for the whole replay, whose `wait` returns None.
+
+        Raises:
+            HazardError: The graph's work races with work in flight.
+            UseAfterFreeError: One of the graph's buffers was freed.
+            CaptureError: The capture is unfinished or failed, or `stream` is being captured.
+            ContextError: `stream` belongs to another context.
+        """
         context = self._context
         context.require_alive()
         if self._replayable is None:
-            raise CaptureError("a graph can be replayed only once its `with` block has ended well")
+            raise CaptureError(
+                "a graph can be replayed only after its `with` block has ended without an error"
+            )
         stream = resolve(stream, context)
         if stream._context.state is not context.state:
             raise ContextError("a graph can be replayed only in a stream of its own context")
         stream_state, (resource, graph_accesses) = stream._safecopy, self._replayable
         captures.refuse_stream(stream_state, "replay a graph in a captured stream")
-        for memory in filter(_freed, self._first_uses):  # whatever the policy, as for any use of it
+        # As for any use of a freed buffer, the error is raised even if `on_hazard` is "warn".
+        for memory in filter(_freed, self._first_uses):
             action, use = operations.replay_action(stream_state), self._first_uses[memory]
             raise use_after_free(_freed(memory), use.replayed_by(action))
         launch = partial(context.backend.extras.launch_graph, resource.inner, stream._handle)
         with self._lock.held():
-            return pending(
+            return run_async(
                 None, stream, partial(operations.replay, graph_accesses, stream_state, launch)
             )
 
@@ -112,10 +174,11 @@ class Graph:
         return f"<Graph captured at {self._capture.began}>" if self._capture else "<Graph>"
 
 
-def _explain(error: DriverError | StaleHandleError) -> NoReturn:
+def _raise_capture_failure(error: DriverError | StaleHandleError) -> NoReturn:
+    """Raise the error for a capture that the driver could not end."""
     if isinstance(error, StaleHandleError):
         raise error
     raise CaptureError(
-        f"the driver gave the capture up ({error}). A call that safecopy does not see was illegal "
-        "in it, such as another library's synchronize. The streams are usable again."
+        f"the driver abandoned the capture ({error}). A call that safecopy does not see was "
+        "illegal in it, such as another library's synchronize. The streams are usable again."
     ) from error.__cause__

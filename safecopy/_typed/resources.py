@@ -1,4 +1,4 @@
-"""Lets go of what the driver gave us only where and when that is safe."""
+"""Releases driver objects in the right context, and only when no work in flight uses them."""
 
 from __future__ import annotations
 
@@ -15,11 +15,16 @@ from .contexts import TypedContext
 
 
 class DriverResource:
-    """Holds a PyCUDA object; or with `on_end`, something else, for which that call cleans up.
+    """Owns a driver object, and releases it after this `DriverResource` is dropped.
 
-    Where: with its context current, since PyCUDA otherwise leaks it. When: once nothing is in
-    flight in `allocation`. For that to work, the lease must hold the last reference: never keep
-    `inner` in a variable or a partial, but ask for it at the moment of the driver call.
+    `inner` is a PyCUDA object, which is released by dropping the last reference to it. Or `inner`
+    is something else, such as a raw handle, and `on_release` is called to release it.
+
+    The release happens with `context` current, because PyCUDA otherwise leaks the object. If
+    `allocation` is given, the release is put off until nothing is in flight in that allocation.
+
+    For this to work, the `DriverResource` must hold the last reference to the object. So never keep
+    `inner` in a variable or a `partial`: read it at the moment of the driver call.
     """
 
     def __init__(
@@ -27,32 +32,37 @@ class DriverResource:
         inner: Any,
         context: TypedContext,
         allocation: Allocation | None = None,
-        on_end: Callable[[], object] | None = None,
+        on_release: Callable[[], object] | None = None,
     ) -> None:
-        self.cell = [inner]
-        end = partial(_let_go, self.cell, context, on_end)
+        # The finalizer cannot refer to `self`, so it shares this list and empties it.
+        self.holder = [inner]
+        release = partial(_release_in_context, self.holder, context, on_release)
         self._token = when_dropped(
-            partial(session.tracker.when_idle, allocation, end) if allocation else end
+            partial(session.tracker.when_idle, allocation, release) if allocation else release
         )
 
     @property
     def inner(self) -> Any:
-        return self.cell[0]
+        return self.holder[0]
 
 
-def _clean_up(cell: list[Any], context: TypedContext, on_end: Callable[[], object] | None) -> None:
-    if on_end is not None:
-        # After a kernel's fault, which the program's own calls report.
+def _release(
+    holder: list[Any], context: TypedContext, on_release: Callable[[], object] | None
+) -> None:
+    if on_release is not None:
+        # The release fails after a kernel's fault. The program's own calls report that fault.
         with suppress(DriverError, context.backend.driver.Error):
-            on_end()
-    cell.clear()
+            on_release()
+    holder.clear()
 
 
-def _let_go(cell: list[Any], context: TypedContext, on_end: Callable[[], object] | None) -> None:
+def _release_in_context(
+    holder: list[Any], context: TypedContext, on_release: Callable[[], object] | None
+) -> None:
     try:
-        context.call(_clean_up, cell, context, on_end)
+        context.call(_release, holder, context, on_release)
     except StaleHandleError:
         # PyCUDA does not notice a reset, and its destructor would crash on the old handle.
-        if not on_end:
-            leak(cell.copy())
-        cell.clear()
+        if not on_release:
+            leak(holder.copy())
+        holder.clear()

@@ -179,7 +179,9 @@ def test_a_captured_pending_can_never_be_waited_for(ends, stream):
 def test_a_capture_that_fails_leaves_its_streams_usable(ends, stream, how):
     (device, host), side, driver = ends, sc.Stream(), get_backend().driver
     error = KeyError if how == "exception" else sc.CaptureError
-    match = {"unjoined": "never joined", "exception": "mine", "unseen": "gave the capture up"}[how]
+    match = {"unjoined": "never joined", "exception": "mine", "unseen": "abandoned the capture"}[
+        how
+    ]
     with refused(error, match), sc.Graph.capture(stream) as graph:
         side.wait_for(stream)
         device.fill_async(0, side)

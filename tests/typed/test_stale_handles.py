@@ -1,4 +1,4 @@
-"""Every use of every object, after its context has gone in each way that it can."""
+"""Every use of every object raises after its context is detached or reset."""
 
 import pytest
 

@@ -1,1 +1,8 @@
-"""Typed buffers, and the ndarray that checks each access to host memory."""
+"""The typed buffers, on the host and on the device, and the copies and fills between them.
+
+Each buffer is a shape and a dtype over a region of a `Storage`, which owns the memory.
+
+Reading order: `storage`, `fields`, `layouts`, `base`, `copies`, `fills`; then `host_accessible` and
+`device_accessible`, and the classes in `host`, `device`, `managed` and `pitched`; then `pools`,
+`requests`, `future_waits` and `cuda_array_interface`.
+"""

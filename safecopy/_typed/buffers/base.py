@@ -28,17 +28,37 @@ B_co = TypeVar("B_co", covariant=True)
 class BufferOf(Protocol[T, B_co]):
     """Any buffer whose dtype is `T` and whose own class is `B_co`.
 
-    A `TypeVar` cannot have the bound `Buffer[T]`, so this is how a method returns its argument's
-    exact type and also requires its dtype to match.
+    `copy_to_async` must return its argument's exact type, and also require that argument's dtype to
+    match. A `TypeVar` cannot have the generic bound `Buffer[T]`, so this protocol does that job.
     """
 
     def copy_from_async(self, source: Buffer[T], stream: Stream | None = None) -> Pending[B_co]: ...
 
 
 class Buffer(BufferFields, Generic[T]):
-    """The base of every typed buffer, on the host or on the device.
+    """The base class of every typed buffer. Use `Buffer[T]` to annotate a buffer of any kind.
 
-    Both ends of a copy have the same dtype and shape, except that a box goes with any one element.
+    Buffers are made by static methods of the subclasses, such as `DeviceBuffer.empty`. Those
+    methods return with nothing in flight, and do not wait for your streams. A buffer belongs to the
+    current context (see `Device`), and may be used from any thread.
+
+    A buffer is generic in its NumPy dtype, which may be any dtype of a fixed size, structured ones
+    too, but not one that holds objects. For a type checker, give the dtype as a NumPy type or an
+    `np.dtype`: a string makes `T` be `Any`. A shape is an integer or a tuple, and may have no
+    elements. Every buffer but a `DeviceBox` has a `len()`.
+
+    These rules hold for every copy:
+
+    - Both ends have the same dtype, or `DtypeError` is raised.
+    - Both ends have the same shape, or `ShapeError` is raised. A `DeviceBox` matches any shape with
+      one element.
+    - At least one end is device or managed memory, or `ArgumentError` is raised.
+    - Both ends are contiguous or pitched, and the destination is writable, or `LayoutError` is
+      raised. A source that is an ordinary array may have any layout.
+    - The ends share no bytes, or `OverlapError` is raised.
+
+    Using a buffer after it was freed raises `UseAfterFreeError`, even if the setting `on_hazard` is
+    "warn".
     """
 
     _dtype: np.dtype[T]
@@ -57,40 +77,107 @@ class Buffer(BufferFields, Generic[T]):
 
     @property
     def dtype(self) -> np.dtype[T]:
+        """The NumPy dtype of the elements."""
         return self._dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each dimension, as in NumPy."""
         return self._shape
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self._shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return prod(self._shape)
 
     @property
     def nbytes(self) -> int:
+        """The number of bytes in the elements, without any padding between rows."""
         return self.size * self._dtype.itemsize
 
     def copy_from(self, source: Buffer[T] | NDArray[T], stream: Stream | None = None) -> None:
-        """Copy from a buffer or an ordinary array, and synchronize `stream`."""
+        """Copy `source` into this buffer, and then synchronize `stream`.
+
+        Args:
+            source: A buffer or an ordinary array, with the same dtype and shape.
+            stream: The stream to copy in. None means the default stream.
+
+        Raises:
+            HazardError: The copy races with work in flight.
+            UsageError: The two ends break one of the rules listed under `Buffer`.
+        """
         copies.copy(self, source, stream)
 
     def copy_to(self, destination: Buffer[T] | NDArray[T], stream: Stream | None = None) -> None:
-        """Copy to a buffer or an ordinary array, and synchronize `stream`."""
+        """Copy this buffer into `destination`, and then synchronize `stream`.
+
+        Args:
+            destination: A buffer or a contiguous ordinary array, with the same dtype and shape.
+            stream: The stream to copy in. None means the default stream.
+
+        Raises:
+            HazardError: The copy races with work in flight.
+            UsageError: The two ends break one of the rules listed under `Buffer`.
+        """
         copies.copy(destination, self, stream)
 
     def copy_from_async(self, source: Buffer[T], stream: Stream | None = None) -> Pending[Self]:
-        """Queue a copy. Until a wait covers it, leave this buffer alone and `source` unchanged."""
+        """Queue a copy of `source` into this buffer.
+
+        Until a wait covers the copy, do not read or write this buffer, write `source`, or free
+        either. Work that is ordered after the copy, such as later work in `stream`, may use both.
+
+        Args:
+            source: A buffer with the same dtype and shape.
+            stream: The stream to copy in. None means the default stream.
+
+        Returns:
+            A `Pending` of this buffer.
+
+        Raises:
+            HazardError: The copy races with work in flight.
+            PageableMemoryError: `source` is an ordinary array.
+            UsageError: The two ends break one of the rules listed under `Buffer`.
+
+        Example:
+            >>> host, device = sc.HostBuffer.from_array([1, 2]), sc.DeviceBuffer.empty(2, int)
+            >>> pending = device.copy_from_async(host, sc.Stream())
+            >>> pending.wait().to_array().tolist()
+            [1, 2]
+        """
         return copies.copy_async(self, source, stream)
 
     def copy_to_async(
         self, destination: BufferOf[T, B], stream: Stream | None = None
     ) -> Pending[B]:
-        """Queue a copy. Until a wait covers it, leave `destination` alone and this unchanged."""
+        """Queue a copy of this buffer into `destination`.
+
+        Until a wait covers the copy, do not read or write `destination`, write this buffer, or free
+        either. Work that is ordered after the copy, such as later work in `stream`, may use both.
+
+        Args:
+            destination: A buffer with the same dtype and shape.
+            stream: The stream to copy in. None means the default stream.
+
+        Returns:
+            A `Pending` of `destination`.
+
+        Raises:
+            HazardError: The copy races with work in flight.
+            PageableMemoryError: `destination` is an ordinary array.
+            UsageError: The two ends break one of the rules listed under `Buffer`.
+
+        Example:
+            >>> device, host = sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.empty(2, int)
+            >>> pending = device.copy_to_async(host, sc.Stream())
+            >>> print(pending.wait())
+            [1 2]
+        """
         return copies.copy_async(destination, self, stream)
 
     def _operand(self, mode: Mode, noun: str, stream_state: StreamState) -> Operand:
@@ -112,12 +199,29 @@ class FreeableBuffer(Buffer[T]):
     """A buffer that can be freed, by `free()` or at the end of a `with` block."""
 
     def free(self) -> None:
-        """Give the memory up. A buffer that is simply dropped is freed once its work is done."""
+        """Free the buffer's memory.
+
+        The end of a `with` block on the buffer does the same, and raises the same hazard. But if an
+        exception is already leaving the block, that exception is kept, and the free is deferred
+        until the buffer's work has been waited for. A buffer that is simply dropped is freed in
+        that deferred way too.
+
+        Page-locked and managed memory goes back to the driver only with its last slice or view, so
+        a plain array never dangles. Adopted or wrapped memory stays yours: this method only drops
+        the buffer's reference to it.
+
+        Raises:
+            FreeInFlightError: Work on the buffer is in flight. A buffer from a `HostPool` may be
+                freed in flight.
+            DoubleFreeError: The buffer was freed already.
+            CaptureError: A graph that is being captured uses the buffer.
+            UsageError: This is a slice of another buffer.
+        """
         self._free(operations.host_action())
 
     def _free(self, action: Action, defer: bool = False) -> None:
         self._require_whole()
-        (self._storage.give_up if defer else self._storage.free)(action)
+        (self._storage.free_when_idle if defer else self._storage.free)(action)
 
     def _require_whole(self) -> None:
         if self._is_slice:
@@ -125,11 +229,12 @@ class FreeableBuffer(Buffer[T]):
 
     def __enter__(self) -> Self:
         self._require_whole()
-        self._storage.resource()
+        self._storage.resource()  # raises if the memory is gone
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if not self._storage.freed:
-            # With an exception on its way out, a hazard would take the place of what matters.
+            # If an exception is leaving the block, the free is deferred, so that a
+            # `FreeInFlightError` cannot replace that exception.
             free = operations.host_action("the end of a `with` block", ActionKind.END_OF_BLOCK)
             self._free(free, defer=kind is not None)

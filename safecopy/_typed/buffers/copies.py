@@ -1,6 +1,8 @@
-"""Copies between typed buffers: refuse what makes no sense, then queue the rest.
+"""Validates and queues copies between typed buffers.
 
-Compiled code checks annotations as it runs, so whatever comes from the program is `Any` here.
+This module is compiled, and compiled code enforces annotations at run time. So arguments that come
+from the program unchecked are typed as `Any`. For speed, a function is passed with a tuple of its
+arguments and not as a closure, and `Final` aliases take the place of attribute lookups.
 """
 
 from __future__ import annotations
@@ -32,45 +34,46 @@ _new_pending: Final[Callable[[], Any]] = partial(object.__new__, Pending)
 
 
 def copy(destination: Any, source: Any, stream: Any) -> None:
-    prepared = _Copy(destination, source, stream, allow_arrays=True)
-    finished(prepared.stream, _queue, (prepared,))
+    prepared = _PreparedCopy(destination, source, stream, allow_arrays=True)
+    run_blocking(prepared.stream, _submit_copy, (prepared,))
 
 
 def copy_async(destination: Any, source: Any, stream: Any) -> Pending[Any]:
-    prepared = _Copy(destination, source, stream, allow_arrays=False)
-    return pending(destination, prepared.stream, _queue, (prepared,))
+    prepared = _PreparedCopy(destination, source, stream, allow_arrays=False)
+    return run_async(destination, prepared.stream, _submit_copy, (prepared,))
 
 
-def finished(stream: Any, queue: Callable[..., object], arguments: Arguments) -> None:
-    """Queue some work, and wait for it."""
+def run_blocking(stream: Any, enqueue: Callable[..., object], arguments: Arguments) -> None:
+    """Call `enqueue(*arguments)` in the stream's context, and then synchronize the stream."""
     captures.refuse_stream(
         stream._safecopy, "wait for work in a captured stream: use an _async call"
     )
-    stream._context.run(queue, *arguments)
+    stream._context.run(enqueue, *arguments)
     stream.synchronize()
 
 
-def pending(
-    result: Result, stream: BaseStream, queue: Callable[..., object], arguments: Arguments = ()
+def run_async(
+    result: Result, stream: BaseStream, enqueue: Callable[..., object], arguments: Arguments = ()
 ) -> Pending[Result]:
-    """Queue some work, and an event just behind it."""
-    signal: CompletionEvent = stream._context.run(_queue_and_record, stream, queue, arguments)
+    """Call `enqueue(*arguments)`, record an event after that work, and return a `Pending` of it."""
+    event: CompletionEvent = stream._context.run(_queue_and_record, stream, enqueue, arguments)
     made: Pending[Result] = _new_pending()
-    made._destination, made._signal, made._safecopy = result, signal, signal.state
+    made._destination, made._driver_event, made._safecopy = result, event, event.state
     return made
 
 
 def _queue_and_record(
-    stream: BaseStream, queue: Callable[..., object], arguments: Arguments
+    stream: BaseStream, enqueue: Callable[..., object], arguments: Arguments
 ) -> CompletionEvent:
-    signal = CompletionEvent(cast(Stream, stream)._event_pool)  # first, in case that fails
-    queue(*arguments)
-    signal.record_in_context(stream)
-    return signal
+    # The event is taken first, so that nothing has been queued if creating it fails.
+    event = CompletionEvent(cast(Stream, stream)._event_pool)
+    enqueue(*arguments)
+    event.record_in_context(stream)
+    return event
 
 
-class _Copy:
-    """A copy that makes sense. To queue it, its stream's context has to be current."""
+class _PreparedCopy:
+    """A copy whose arguments are valid. Its stream's context must be current for `submit`."""
 
     def __init__(self, destination: Any, source: Any, stream: Any, allow_arrays: bool) -> None:
         _check_end(destination, allow_arrays)
@@ -84,6 +87,7 @@ class _Copy:
         self.stream: BaseStream = storage.stream_for(stream)
         self._to = _operand(destination, Mode.WRITE, self.stream._state)
         self._origin = _operand(source, Mode.READ, self.stream._state)
+        # `target` and `data` are what PyCUDA takes: an array on the host, or a device address.
         target = (
             fields.for_driver(destination) if isinstance(destination, BufferFields) else destination
         )
@@ -104,30 +108,30 @@ class _Copy:
         self._target, self._data, self._source = target, data, source
         self._to_pitch, self._origin_pitch = _pitch(destination), _pitch(source)
 
-    def queue(self) -> None:
+    def submit(self) -> None:
         stream_state = self.stream._state
-        operations.transfer(stream_state, self._to, self._origin, True, _call, (self,), True)
+        operations.transfer(stream_state, self._to, self._origin, True, _call_driver, (self,), True)
 
-    def call(self) -> None:
+    def call_driver(self) -> None:
         stream, target, data, origin = self.stream, self._target, self._data, self._origin
-        size, plain = origin.region.end - origin.region.start, stream._context.backend.unhooked
+        size, unhooked = origin.region.end - origin.region.start, stream._context.backend.unhooked
         if not size:
             return
         if self._to_pitch or self._origin_pitch:
             _copy_rows((target, data), [self._to_pitch, self._origin_pitch], self._source, stream)
         elif not isinstance(target, int):
-            plain["memcpy_dtoh_async"](target, data, stream._cell[0])
+            unhooked["memcpy_dtoh_async"](target, data, stream._holder[0])
         elif not isinstance(data, int):
             may_be_early = operations.may_read_early(stream._state, self._to, origin)
             if may_be_early and early_reads.overtakes_work(stream._state, origin):
                 stream._context.call(_follow_the_default_stream, stream)
-            plain["memcpy_htod_async"](target, data, stream._cell[0])
+            unhooked["memcpy_htod_async"](target, data, stream._holder[0])
         else:
-            plain["memcpy_dtod_async"](target, data, size, stream._cell[0])
+            unhooked["memcpy_dtod_async"](target, data, size, stream._holder[0])
 
 
-_queue: Final = _Copy.queue
-_call: Final = _Copy.call
+_submit_copy: Final = _PreparedCopy.submit
+_call_driver: Final = _PreparedCopy.call_driver
 
 
 def _device_storage(end: object) -> Storage | None:
@@ -144,15 +148,18 @@ def _pitch(end: object) -> int | None:
 
 
 def _follow_the_default_stream(stream: BaseStream) -> None:
-    """Record a timed event, which the default stream's rules order exactly as they do an upload.
+    """Keep a small upload from reading its source ahead of earlier work in the default stream.
 
-    The stream is then busy, and so the driver reads the upload's source in its turn (measured).
+    The driver reads the source during the call if the upload's stream is idle. So this function
+    records a timed event, which the default stream's rules order exactly as they order an upload.
+    The stream is then busy, and the driver reads the source in stream order (measured on a GPU).
     """
     backend = stream._context.backend
-    backend.unhooked["Event.record"](backend.driver.Event(), stream._cell[0])
+    backend.unhooked["Event.record"](backend.driver.Event(), stream._holder[0])
 
 
 def _copy_rows(ends: tuple[Any, Any], pitches: list[Any], source: Any, stream: BaseStream) -> None:
+    """Queue a 2-D copy. `ends` and `pitches` each give the destination first, then the source."""
     height = source.shape[0] if source.shape else 1
     width = source.nbytes // height
     to, origin = (
@@ -171,6 +178,7 @@ def _operand(end: Any, mode: Mode, stream_state: StreamState) -> Operand:
 
 
 def _check_end(end: object, allow_arrays: bool) -> None:
+    """Raise unless `end` is a typed buffer, or an array where `allow_arrays` permits one."""
     if isinstance(end, BufferFields) or (allow_arrays and isinstance(end, _ndarray)):
         return
     if not isinstance(end, np.ndarray):
@@ -189,6 +197,7 @@ def _check_end(end: object, allow_arrays: bool) -> None:
 
 
 def check_match(destination: Any, source: Any) -> None:
+    """Raise unless the two ends of a copy have the same dtype and matching shapes."""
     to, origin = _dtype(destination), _dtype(source)
     if to is not origin and to != origin:
         raise _errors.DtypeError(

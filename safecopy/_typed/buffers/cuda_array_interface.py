@@ -1,4 +1,4 @@
-"""Version 3 of `__cuda_array_interface__`: describing our buffers, and borrowing others' arrays."""
+"""Version 3 of `__cuda_array_interface__`: exporting typed buffers, and importing other arrays."""
 
 from __future__ import annotations
 
@@ -28,13 +28,14 @@ from ..streams.foreign import ForeignStream
 from ..streams.foreign_handles import LEGACY
 from . import fields, layouts
 from .base import Buffer
-from .storage import Adopted, Storage
+from .storage import AdoptedStorage, Storage
 
 VERSION = 3
-MAX_EXPORTED = 8  # streams that one buffer keeps alive
+MAX_EXPORTED = 8  # the most exported streams that one buffer keeps alive
 
 
 def describe(buffer: Buffer[Any]) -> dict[str, Any]:
+    """Return the buffer's `__cuda_array_interface__`."""
     storage, dtype = buffer._storage, buffer.dtype
     storage.require_alive(buffer._region, Mode.READ)
     address = fields.for_driver(buffer) if buffer.size else 0
@@ -50,17 +51,24 @@ def describe(buffer: Buffer[Any]) -> dict[str, Any]:
 
 
 def _stream_for(storage: Storage, region: Region) -> int | None:
-    """A stream that is behind all the region's work in flight, and lives as long as the buffer."""
+    """Return the handle of a stream that follows all the region's work in flight, if there is any.
+
+    If a single stream has that work, its own handle is used where possible. Otherwise an extra
+    stream is made to wait for each of the streams. The storage keeps the exported stream alive.
+    """
     ticks = session.tracker.unfinished(storage.allocation, region)
     if not ticks:
         return None
-    sources = [_revisit(stream_state, tick) for stream_state, tick in ticks.items()]
-    only = sources[0] if len(sources) == 1 else None
-    # A default stream's handle names no context, so the consumer might take it for its own.
-    is_exportable = isinstance(only, BaseStream) and (only._handle or only._context.is_primary())
+    sources = [_waitable_for(stream_state, tick) for stream_state, tick in ticks.items()]
+    single = sources[0] if len(sources) == 1 else None
+    # A default stream's handle does not identify a context, and the consumer will assume the
+    # primary context. So the default stream of any other context is not exported.
+    is_exportable = isinstance(single, BaseStream) and (
+        single._handle or single._context.is_primary()
+    )
     has_room = len(storage.exported) < MAX_EXPORTED or ticks.keys() <= storage.exported.keys()
-    if isinstance(only, streams.Stream | ForeignStream) and is_exportable and has_room:
-        stream = storage.exported[only._safecopy] = only
+    if isinstance(single, streams.Stream | ForeignStream) and is_exportable and has_room:
+        stream = storage.exported[single._safecopy] = single
     else:
         joined: Any = storage.exported.get(None) or storage.context.call(_new_stream)
         stream = storage.exported[None] = joined
@@ -70,26 +78,31 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
                     "this buffer is in flight in a PyCUDA stream that no longer exists, so another "
                     "library cannot be told what to wait for. Keep the stream, or wait first."
                 )
-            joined._follow(source if isinstance(source, DriverEvent) else source._record_event())
+            joined._wait_for_event(
+                source if isinstance(source, DriverEvent) else source._record_event()
+            )
     for stream_state in ticks:
         registry.expose_handle(stream_state)
     return int(stream._handle or LEGACY)
 
 
-def _revisit(
+def _waitable_for(
     stream_state: StreamState, tick: int
 ) -> streams.Stream | ForeignStream | DriverEvent | None:
-    """A way to wait for a stream's work up to `tick`, given only its twin."""
+    """Find a stream or an event with which to wait for a tracked stream's work up to `tick`.
+
+    Returns None if the stream or its context is gone, and no event was left.
+    """
     context = contexts.with_identity(stream_state.context.identity)
     if context is None:
         return None
     if stream_state.is_default:
         return streams.Stream._of(context, None)
-    holder: Any = registry.holders.get(stream_state, lambda: None)()
-    if isinstance(holder, context.backend.driver.Stream):
-        return streams.Stream._of(context, holder)
-    if holder is not None:
-        return ForeignStream(holder)
+    stream_object: Any = registry.holders.get(stream_state, lambda: None)()
+    if isinstance(stream_object, context.backend.driver.Stream):
+        return streams.Stream._of(context, stream_object)
+    if stream_object is not None:
+        return ForeignStream(stream_object)
     return dropped_streams.last_event(context, stream_state, tick)
 
 
@@ -98,14 +111,17 @@ def _new_stream() -> streams.Stream:
 
 
 @dataclass(frozen=True)
-class Borrowed:
-    storage: Storage | None  # none for an array with no elements
+class ImportedArray:
+    """The parts from which to make a `DeviceBuffer` for another library's array."""
+
+    storage: Storage | None  # None for an array with no elements
     region: Region
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
 
-def borrow(array: object, wanted: DTypeLike | None) -> Borrowed:
+def import_array(array: object, wanted: DTypeLike | None) -> ImportedArray:
+    """Validate the array's interface, wait for the stream that it names, and track its memory."""
     interface = getattr(array, "__cuda_array_interface__", None)
     if not isinstance(interface, Mapping):
         raise ArgumentError(f"a {type(array).__name__} has no __cuda_array_interface__")
@@ -122,7 +138,7 @@ def borrow(array: object, wanted: DTypeLike | None) -> Borrowed:
         raise DtypeError(f"the array holds {dtype}, not {layouts.checked_dtype(wanted)}")
     region = Region(address, address + prod(shape) * dtype.itemsize)
     if not region.width:
-        return Borrowed(None, region, shape, dtype)
+        return ImportedArray(None, region, shape, dtype)
 
     context = contexts.current()
     context = contexts.with_identity(context.backend.queries.memory_context(address)) or context
@@ -130,18 +146,22 @@ def borrow(array: object, wanted: DTypeLike | None) -> Borrowed:
     if (stream := interface.get("stream")) is not None:
         context.call(ForeignStream, stream).synchronize()
     contents = registry.describe(shape, dtype)
-    # A name and a size of its own for reports, but one history with every view of the same memory.
+    # The array gets an `Allocation` of its own, so that reports show its name and size. It shares
+    # the segment's history, so that all wrapped views of that memory are checked against each
+    # other.
     allocation = whole
     if segment:
         allocation = Allocation(region, whole.history, whole.space, here(), contents, whole.context)
         allocation.owner = whole.owner
-    resource = DriverResource(array, context, allocation, on_end=lambda: segment)
-    storage = Adopted(resource, context, allocation, region)
+    # The callback does nothing, but its reference keeps the segment tracked.
+    resource = DriverResource(array, context, allocation, on_release=lambda: segment)
+    storage = AdoptedStorage(resource, context, allocation, region)
     storage.is_read_only = is_read_only
-    return Borrowed(storage, region, shape, dtype)
+    return ImportedArray(storage, region, shape, dtype)
 
 
 def _layout(interface: Mapping[str, Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """Return the dtype and the shape in an interface, which must describe a contiguous array."""
     if index(interface["version"]) > VERSION:
         raise UsageError(
             f"the array's interface is of version {interface['version']}, above {VERSION}"
@@ -160,13 +180,19 @@ def _layout(interface: Mapping[str, Any]) -> tuple[np.dtype[Any], tuple[int, ...
 
 
 _lock = ForkSafeLock()
-# The blocks that other libraries got from the driver, tracked while any part of them is wrapped.
+# A segment is a block that another library allocated from the driver, and may have divided among
+# several arrays. It is tracked for as long as any part of it is wrapped.
 _segments: WeakValueDictionary[Allocation, registry.MemoryOwner] = WeakValueDictionary()
 
 
 def _segment_of(
     array: Any, region: Region, context: TypedContext
 ) -> tuple[registry.MemoryOwner | None, Allocation]:
+    """Return the tracked allocation that contains `region`, and register it if it is new.
+
+    The first result is the object that keeps a foreign allocation tracked. It is None for an
+    allocation that safecopy tracks anyway, such as that of a typed buffer.
+    """
     queries = context.backend.queries
     extent = queries.memory_range(region.start) if 0 < region.start < 1 << 64 else range(0)
     if not extent or queries.memory_type(region.start) == operands.HOST_MEMORY:

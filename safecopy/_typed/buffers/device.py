@@ -21,30 +21,55 @@ from . import cuda_array_interface, fields, layouts
 from .base import Buffer, FreeableBuffer, S, T
 from .device_accessible import DeviceOnly, new_device_storage
 from .host import HostBuffer
-from .layouts import Description, Shape
-from .storage import Adopted
+from .layouts import Shape, UntypedDtype
+from .storage import AdoptedStorage
 
-Made = TypeVar("Made", bound="DeviceOnly[Any]")
+DeviceBufferType = TypeVar("DeviceBufferType", bound="DeviceOnly[Any]")
 
 
 class DeviceSlice(DeviceOnly[T]):
-    """Some rows of a `DeviceBuffer`, with no copy. It keeps the buffer's memory alive."""
+    """Consecutive rows of a `DeviceBuffer`, with no copy.
+
+    Make one with `device[a:b]`, `split_at` or `chunks`. A slice keeps the buffer's memory alive,
+    and cannot be freed itself. Work on slices that share no bytes does not conflict. See `Buffer`
+    for what all buffers have in common.
+
+    Example:
+        >>> device = sc.DeviceBuffer.from_array([1, 2, 3, 4])
+        >>> device[2:].fill(0)
+        >>> device.to_array().tolist()
+        [1, 2, 0, 0]
+    """
 
     def __len__(self) -> int:
         return fields.length(self)
 
     def __getitem__(self, rows: slice) -> DeviceSlice[T]:
+        """Return a slice along the first axis, with no copy.
+
+        Raises:
+            ArgumentError: `rows` is not a slice.
+            LayoutError: The slice has a step other than 1.
+        """
         part: DeviceSlice[T] = fields.device_slice(DeviceSlice, self, rows)
         return part
 
     def split_at(self, row: SupportsIndex) -> tuple[DeviceSlice[T], DeviceSlice[T]]:
-        """The rows before `row`, and the rest."""
+        """Return two slices: the rows before `row`, and the rest.
+
+        Raises:
+            ShapeError: `row` is not between 0 and `len(self)`.
+        """
         if not 0 <= index(row) <= len(self):
             raise ShapeError(f"cannot split {len(self)} rows at {row}")
         return self[:row], self[row:]
 
     def chunks(self, rows: SupportsIndex) -> list[DeviceSlice[T]]:
-        """Consecutive slices of `rows` rows each. The last may be shorter."""
+        """Return consecutive slices of `rows` rows each. The last one may be shorter.
+
+        Raises:
+            ShapeError: `rows` is not positive.
+        """
         rows = index(rows)
         if rows <= 0:
             raise ShapeError(f"a chunk has at least one row, not {rows}")
@@ -52,16 +77,37 @@ class DeviceSlice(DeviceOnly[T]):
 
 
 class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
-    """An array in device memory. It serves wherever a `DeviceSlice` does."""
+    """An array in device memory. It is also a `DeviceSlice` of all its rows.
+
+    Make one with `empty`, `zeros`, `from_array`, `adopt` or `wrap`. The host cannot read or write
+    the elements directly: use `to_array`, `fill` or a copy. See `Buffer` for what all buffers have
+    in common.
+
+    Example:
+        >>> with sc.DeviceBuffer.from_array([1, 2, 3], np.float32) as device:
+        ...     device.to_array().tolist()
+        [1.0, 2.0, 3.0]
+    """
 
     @overload
     @staticmethod
     def empty(shape: Shape, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
     @overload
     @staticmethod
-    def empty(shape: Shape, dtype: Description) -> DeviceBuffer[Any]: ...
+    def empty(shape: Shape, dtype: UntypedDtype) -> DeviceBuffer[Any]: ...
     @staticmethod
     def empty(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
+        """Allocate a device buffer, without initializing its elements.
+
+        Args:
+            shape: An integer or a tuple of integers.
+            dtype: A NumPy dtype of a fixed size, with no objects.
+
+        Raises:
+            DtypeError: The dtype cannot be used on a GPU.
+            ShapeError: A size is negative, or the total overflows.
+            OutOfMemoryError: The device does not have enough memory.
+        """
         return _allocate(DeviceBuffer, shape, dtype)
 
     @overload
@@ -69,9 +115,10 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     def zeros(shape: Shape, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
     @overload
     @staticmethod
-    def zeros(shape: Shape, dtype: Description) -> DeviceBuffer[Any]: ...
+    def zeros(shape: Shape, dtype: UntypedDtype) -> DeviceBuffer[Any]: ...
     @staticmethod
     def zeros(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
+        """Allocate a device buffer filled with zeros. Arguments and errors are as for `empty`."""
         return _allocate(DeviceBuffer, shape, dtype)._zeroed()
 
     @overload
@@ -82,13 +129,22 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     def from_array(data: ArrayLike, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
     @overload
     @staticmethod
-    def from_array(data: ArrayLike, dtype: Description) -> DeviceBuffer[Any]: ...
+    def from_array(data: ArrayLike, dtype: UntypedDtype) -> DeviceBuffer[Any]: ...
     @overload
     @staticmethod
     def from_array(data: Sequence[Any], dtype: None = None) -> DeviceBuffer[Any]: ...
     @staticmethod
     def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]:
-        """An uploaded copy of an array or a sequence."""
+        """Allocate a device buffer, and upload a copy of `data` into it.
+
+        Args:
+            data: An array, a `HostBuffer` or a sequence.
+            dtype: The dtype to convert to. None keeps the dtype that NumPy gives `data`.
+
+        Raises:
+            DtypeError: `data` cannot be converted, or its dtype cannot be used on a GPU.
+            OutOfMemoryError: The device does not have enough memory.
+        """
         return _upload(DeviceBuffer, layouts.as_array(data, dtype))
 
     @overload
@@ -97,13 +153,29 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     @overload
     @staticmethod
     def adopt(
-        inner: Any, shape: Shape | None = None, dtype: Description | None = None
+        inner: Any, shape: Shape | None = None, dtype: UntypedDtype | None = None
     ) -> DeviceBuffer[Any]: ...
     @staticmethod
     def adopt(
         inner: Any, shape: Shape | None = None, dtype: DTypeLike | None = None
     ) -> DeviceBuffer[Any]:
-        """Wrap a `GPUArray`, or with a shape and a dtype a PyCUDA allocation, with no copy."""
+        """Wrap a PyCUDA `GPUArray` or device allocation, with no copy.
+
+        Call this while the memory's context is current. The memory stays yours: `free()` only drops
+        the buffer's reference to it.
+
+        Args:
+            inner: A `GPUArray` that is contiguous in C order, or an allocation.
+            shape: The buffer's shape. It is required for an allocation.
+            dtype: The buffer's dtype. It is required for an allocation.
+
+        Raises:
+            ArgumentError: `inner` is not live device memory that PyCUDA allocated, or a required
+                `shape` or `dtype` is missing.
+            LayoutError: The `GPUArray` is not contiguous in C order.
+            ShapeError: The shape does not fit in the memory.
+            ContextError: The memory belongs to another context.
+        """
         context = contexts.current()
         pointer = owner = inner
         if hasattr(inner, "gpudata"):
@@ -111,7 +183,7 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
                 raise LayoutError("only a contiguous GPUArray in C order can be adopted")
             shape = inner.shape if shape is None else shape
             dtype = inner.dtype if dtype is None else dtype
-            if inner.gpudata is None:
+            if inner.gpudata is None:  # a GPUArray with no elements has no memory
                 return _allocate(DeviceBuffer, inner.shape, inner.dtype)
             while getattr(owner, "base", None) is not None and hasattr(owner.base, "gpudata"):
                 owner = owner.base
@@ -129,7 +201,9 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
         room = inner.nbytes if owner is not inner else allocation.region.end - region.start
         if region.end - region.start > room:
             raise ShapeError(f"shape {shape} of {dtype} does not fit in {room} bytes")
-        storage = Adopted(DriverResource(inner, context, allocation), context, allocation, region)
+        storage = AdoptedStorage(
+            DriverResource(inner, context, allocation), context, allocation, region
+        )
         return DeviceBuffer._make(storage, region, shape, dtype)
 
     @overload
@@ -137,21 +211,43 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     def wrap(array: object, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
     @overload
     @staticmethod
-    def wrap(array: object, dtype: Description | None = None) -> DeviceBuffer[Any]: ...
+    def wrap(array: object, dtype: UntypedDtype | None = None) -> DeviceBuffer[Any]: ...
     @staticmethod
     def wrap(array: object, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]:
-        """Wrap anything that has `__cuda_array_interface__`, with no copy, and keep it alive.
+        """Wrap another library's device array, with no copy, and keep that array alive.
 
-        If it names a stream, this waits for that, as the protocol asks. `dtype` is only checked.
+        If the array's interface names a stream, this call waits for that stream. Wrapped views of
+        the same memory are checked against each other.
+
+        Args:
+            array: A contiguous array with `__cuda_array_interface__`, such as a PyTorch tensor or a
+                CuPy array.
+            dtype: The dtype that the array must have, if given. Nothing is converted.
+
+        Raises:
+            ArgumentError: `array` has no valid interface, or is not in device memory.
+            DtypeError: The array does not have that dtype.
+            LayoutError: The array is masked, or is not contiguous in C order.
+            UsageError: The interface's version is above 3.
         """
-        parts = cuda_array_interface.borrow(array, dtype)
+        parts = cuda_array_interface.import_array(array, dtype)
         if parts.storage is None:
             return _allocate(DeviceBuffer, parts.shape, parts.dtype)
         return DeviceBuffer._make(parts.storage, parts.region, parts.shape, parts.dtype)
 
 
 class DeviceBox(DeviceOnly[T], FreeableBuffer[T]):
-    """One value in device memory, such as a kernel's counter or its result."""
+    """One value in device memory, such as a kernel's counter or its result.
+
+    Make one with `from_value`. A box can be copied to or from any buffer or array that has one
+    element of its dtype. It has no `len()`. See `Buffer` for what all buffers have in common.
+
+    Example:
+        >>> box = sc.DeviceBox.from_value(0, np.int32)
+        >>> box.fill(5)
+        >>> print(box.get())
+        5
+    """
 
     _is_box = True
 
@@ -163,19 +259,39 @@ class DeviceBox(DeviceOnly[T], FreeableBuffer[T]):
     def from_value(value: object, dtype: type[S] | np.dtype[S]) -> DeviceBox[S]: ...
     @overload
     @staticmethod
-    def from_value(value: object, dtype: Description) -> DeviceBox[Any]: ...
+    def from_value(value: object, dtype: UntypedDtype) -> DeviceBox[Any]: ...
     @overload
     @staticmethod
     def from_value(value: complex, dtype: None = None) -> DeviceBox[Any]: ...
     @staticmethod
     def from_value(value: object, dtype: DTypeLike | None = None) -> DeviceBox[Any]:
+        """Allocate a box, and upload `value` into it.
+
+        Args:
+            value: A Python number or a NumPy scalar.
+            dtype: The dtype to convert to. None keeps the dtype that NumPy gives `value`.
+
+        Raises:
+            ShapeError: `value` is not a single value.
+            DtypeError: `value` cannot be converted, or its dtype cannot be used on a GPU.
+        """
         array = layouts.as_array(value, dtype)
         if array.ndim:
             raise ShapeError(f"a box holds one value, not shape {array.shape}")
         return _upload(DeviceBox, array)
 
     def get(self, stream: Stream | None = None) -> T:
-        """Download the value, and synchronize `stream`. To change the value, use `fill`."""
+        """Download the value, and then synchronize `stream`. To change the value, use `fill`.
+
+        Args:
+            stream: The stream to copy in. None means the default stream.
+
+        Returns:
+            The value, as a NumPy scalar.
+
+        Raises:
+            HazardError: The download races with work in flight.
+        """
         return self.to_array(stream).flat[0]
 
     def __bool__(self) -> NoReturn:
@@ -190,12 +306,13 @@ class DeviceBox(DeviceOnly[T], FreeableBuffer[T]):
         return id(self)
 
 
-def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
+def _allocate(kind: type[DeviceBufferType], shape: Shape, dtype: DTypeLike) -> DeviceBufferType:
     shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
     size, contents = prod(shape) * dtype.itemsize, registry.describe(shape, dtype)
     context = contexts.current()
     try:
-        allocate = partial(context.backend.unhooked["mem_alloc"], max(size, 1))  # 0 is refused
+        # The driver refuses to allocate 0 bytes.
+        allocate = partial(context.backend.unhooked["mem_alloc"], max(size, 1))
         inner = context.call(quarantine.allocate, allocate)
     except OutOfMemoryError as error:
         raise OutOfMemoryError(
@@ -206,5 +323,5 @@ def _allocate(kind: type[Made], shape: Shape, dtype: DTypeLike) -> Made:
     return kind._make(storage, storage.allocation.region, shape, dtype)
 
 
-def _upload(kind: type[Made], array: NDArray[Any]) -> Made:
+def _upload(kind: type[DeviceBufferType], array: NDArray[Any]) -> DeviceBufferType:
     return _allocate(kind, array.shape, array.dtype)._filled_from(array)

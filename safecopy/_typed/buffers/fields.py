@@ -1,7 +1,7 @@
 """The fields of a typed buffer that every call reads, in a base class that can be compiled.
 
-There are functions here and no methods, since compiled code has to look up each method of a class
-whose subclasses are not compiled.
+The operations on them are functions and not methods. The subclasses are not compiled, so compiled
+code would have to look a method up at each call, whereas it calls a function directly.
 """
 
 from __future__ import annotations
@@ -21,32 +21,33 @@ _capturing: Final = captures.active
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class BufferFields:
-    """Some or all of a storage's memory, as an array."""
+    """A region of a `Storage`, viewed as an array with a shape and a dtype."""
 
     _storage: Storage
     _region: Region
     _shape: tuple[int, ...]
     _dtype: Any
     _is_slice = False
-    _is_contiguous = True  # but for the padding of pitched rows
+    _is_contiguous = True  # the padding between pitched rows does not make this false
     _pitch: int | None = None
-    # Where the host can index it, and until it is freed:
-    _array: Any = None  # a plain view of it
-    _root: Any = None  # the tracked array of the whole buffer that it was cut from
+    # These two are set only for a buffer that the host can index, and are cleared by `free`.
+    _array: Any = None  # an unchecked ndarray view of the buffer
+    _root: Any = None  # the tracked array of the whole buffer, of which this may be a slice
 
 
 def make(kind: Any, storage: Storage, region: Region, shape: tuple[int, ...], dtype: Any) -> Any:
+    """Create a buffer of the class `kind`, bypassing its `__init__`, which always raises."""
     buffer = kind.__new__(kind)
     buffer._safecopy = storage.allocation
-    span: BufferFields = buffer
-    span._storage, span._region, span._shape, span._dtype = storage, region, shape, dtype
+    fields: BufferFields = buffer
+    fields._storage, fields._region, fields._shape, fields._dtype = storage, region, shape, dtype
     return buffer
 
 
-def length(span: BufferFields) -> int:
-    if not span._shape:
+def length(fields: BufferFields) -> int:
+    if not fields._shape:
         raise ArgumentError("a buffer with no dimensions has no length")
-    return span._shape[0]
+    return fields._shape[0]
 
 
 def device_slice(kind: Any, whole: BufferFields, rows: Any) -> Any:
@@ -77,20 +78,21 @@ def host_slice(whole: BufferFields, rows: slice) -> Any:
     return part
 
 
-def operand(span: BufferFields, mode: Mode, noun: str, stream_state: StreamState) -> Operand:
-    storage = span._storage
-    storage.require_alive(span._region, mode, noun, stream_state)
+def operand(fields: BufferFields, mode: Mode, noun: str, stream_state: StreamState) -> Operand:
+    """Return the buffer's memory as an operand, or raise if it cannot be used in `mode`."""
+    storage = fields._storage
+    storage.require_alive(fields._region, mode, noun, stream_state)
     if storage.is_read_only and mode is not Mode.READ:
         raise LayoutError(f"{noun} cannot write this buffer: its library says it is read-only")
     if _capturing:
         captures.keep(stream_state, storage)
-    return Operand(storage.allocation, span._region, storage.allocation.space)
+    return Operand(storage.allocation, fields._region, storage.allocation.space)
 
 
-def for_driver(span: BufferFields) -> Any:
-    """What PyCUDA takes for this end of a copy: an array, or an address."""
-    if span._array is not None and span._storage.allocation.space is MemorySpace.PAGE_LOCKED:
-        return span._array
-    if not span._is_contiguous:
+def for_driver(fields: BufferFields) -> Any:
+    """Return what PyCUDA takes for this end of a copy: a page-locked array, or else an address."""
+    if fields._array is not None and fields._storage.allocation.space is MemorySpace.PAGE_LOCKED:
+        return fields._array
+    if not fields._is_contiguous:
         raise LayoutError("the device takes contiguous memory, not a stepped slice")
-    return span._region.start
+    return fields._region.start

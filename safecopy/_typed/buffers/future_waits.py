@@ -1,8 +1,8 @@
-"""Notices each finished future that `concurrent.futures.wait` or `as_completed` gives the program.
+"""Calls back for each finished future that `concurrent.futures.wait` or `as_completed` returns.
 
 Those two functions call no public method of a future, so they have to be wrapped. Each function
-object is changed in place, which also reaches the references that were taken to it earlier. Their
-arguments and results stay the same.
+object is changed in place, so that the change also applies where the program has already imported
+the function. Their arguments and results stay the same.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any
 
 
 def observe(callback: Callable[[futures.Future[Any]], None]) -> None:
-    """From now on, call back with each such future, just before the program gets it."""
+    """From now on, call `callback` with each finished future before the program receives it."""
     _wrap_in_place(futures.wait, _wait, callback)
     _wrap_in_place(futures.as_completed, _as_completed, partial(_pass_on, callback))
 
@@ -46,5 +46,5 @@ def _wait(fs: Any, timeout: Any, return_when: Any, *, _original: Any, _callback:
 
 def _as_completed(fs: Any, timeout: Any, *, _original: Any, _callback: Any) -> Iterator[Any]:
     finished = map(_callback, _original(fs, timeout))
-    del fs  # like the original, it keeps no future that it has yielded
+    del fs  # like the original, keep no reference to a future that has been yielded
     yield from finished

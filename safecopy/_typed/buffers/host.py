@@ -17,15 +17,29 @@ from .. import contexts
 from . import layouts
 from .base import S, T
 from .host_accessible import HostAccessible
-from .layouts import Description, Shape
-from .storage import Loan
+from .layouts import Shape, UntypedDtype
+from .storage import BorrowedStorage
 
 
 class HostBuffer(HostAccessible[T]):
-    """An array in page-locked memory, which is what an async copy needs on the host.
+    """An array in page-locked host memory, which is what an async copy needs on the host.
 
-    Index it, or hand it to NumPy, as you would an array; each access is checked. A slice is a
-    `HostBuffer` too. For ndarray's methods, use `array`.
+    Make one with `empty`, `zeros`, `from_array`, `adopt` or `register`, or take one from a
+    `HostPool`. See `Buffer` for what all buffers have in common.
+
+    You can index it, iterate over it, print it and pass it to NumPy directly. For ndarray's
+    methods, use `array`. Each access is checked against the bytes that it touches, and raises a
+    `HazardError` if it races with work in flight. Making a view or reading a shape is not an
+    access, and a result that owns new memory is a plain array.
+
+    `host[a:b]` is a `HostBuffer` over the same memory. Any other index gives what `host.array`
+    would. So to copy one row asynchronously, use `HostBuffer.adopt(host[i])`.
+
+    Example:
+        >>> host = sc.HostBuffer.zeros(4, np.int32)
+        >>> host[2:] = 5
+        >>> print(host, np.sum(host), host.array.max())
+        [0 0 5 5] 10 5
     """
 
     @overload
@@ -33,9 +47,20 @@ class HostBuffer(HostAccessible[T]):
     def empty(shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
     @overload
     @staticmethod
-    def empty(shape: Shape, dtype: Description) -> HostBuffer[Any]: ...
+    def empty(shape: Shape, dtype: UntypedDtype) -> HostBuffer[Any]: ...
     @staticmethod
     def empty(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
+        """Allocate a page-locked buffer, without initializing its elements.
+
+        Args:
+            shape: An integer or a tuple of integers.
+            dtype: A NumPy dtype of a fixed size, with no objects.
+
+        Raises:
+            DtypeError: The dtype cannot be used on a GPU.
+            ShapeError: A size is negative, or the total overflows.
+            OutOfMemoryError: There is not enough page-locked memory.
+        """
         shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
         context = contexts.current()
         inner = context.call(
@@ -48,9 +73,10 @@ class HostBuffer(HostAccessible[T]):
     def zeros(shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
     @overload
     @staticmethod
-    def zeros(shape: Shape, dtype: Description) -> HostBuffer[Any]: ...
+    def zeros(shape: Shape, dtype: UntypedDtype) -> HostBuffer[Any]: ...
     @staticmethod
     def zeros(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
+        """Allocate a page-locked buffer of zeros. Arguments and errors are as for `empty`."""
         return HostBuffer.empty(shape, layouts.checked_dtype(dtype))._zeroed()
 
     @overload
@@ -61,26 +87,56 @@ class HostBuffer(HostAccessible[T]):
     def from_array(data: ArrayLike, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
     @overload
     @staticmethod
-    def from_array(data: ArrayLike, dtype: Description) -> HostBuffer[Any]: ...
+    def from_array(data: ArrayLike, dtype: UntypedDtype) -> HostBuffer[Any]: ...
     @overload
     @staticmethod
     def from_array(data: Sequence[Any], dtype: None = None) -> HostBuffer[Any]: ...
     @staticmethod
     def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> HostBuffer[Any]:
-        """A page-locked copy of an array or a sequence."""
+        """Allocate a page-locked buffer, and copy `data` into it.
+
+        Args:
+            data: An array, a `HostBuffer` or a sequence.
+            dtype: The dtype to convert to. None keeps the dtype that NumPy gives `data`.
+
+        Raises:
+            DtypeError: `data` cannot be converted, or its dtype cannot be used on a GPU.
+            OutOfMemoryError: There is not enough page-locked memory.
+        """
         array = layouts.as_array(data, dtype)
         return HostBuffer.empty(array.shape, array.dtype)._filled_from(array)
 
     @staticmethod
     def adopt(array: NDArray[S]) -> HostBuffer[S]:
-        """Wrap one of PyCUDA's page-locked arrays, or a view of one, with no copy."""
+        """Wrap one of PyCUDA's page-locked arrays, or a view of one, with no copy.
+
+        Call this while the array's context is current. The memory stays yours: `free()` only drops
+        the buffer's reference to it.
+
+        Args:
+            array: A page-locked array that is contiguous in C order, such as a row of a
+                `HostBuffer`.
+
+        Raises:
+            PageableMemoryError: The array is not in page-locked memory that PyCUDA allocated.
+            LayoutError: The array is not contiguous in C order.
+        """
         return HostBuffer._adopt(array, MemorySpace.PAGE_LOCKED)
 
     @staticmethod
     def register(array: NDArray[S]) -> HostBuffer[S]:
-        """Page-lock an ordinary array where it lies. `free()` undoes that, and keeps the data.
+        """Page-lock an ordinary array in place. `free()` undoes that, and the array keeps its data.
 
-        Go through the buffer until then: an access through `array` itself is not checked.
+        Until then, access the data through the buffer: outside debug mode, an access through
+        `array` itself is not checked. On a GPU, this method needs `cuda-bindings`, which the extra
+        `cuda` installs.
+
+        Args:
+            array: A writable array that is contiguous in C order.
+
+        Raises:
+            LayoutError: The array is read-only, or is not contiguous in C order.
+            UsageError: Part of the array is page-locked or managed already.
         """
         if not isinstance(array, np.ndarray):
             raise ArgumentError(f"expected an array, not {type(array).__name__}")
@@ -90,8 +146,8 @@ class HostBuffer(HostAccessible[T]):
         if not array.size:
             return HostBuffer.empty(array.shape, array.dtype)
         context, start = contexts.current(), operands.region_of(array).start
-        extras, kind_at = context.backend.extras, context.backend.queries.memory_type
-        if kind_at(start) or kind_at(start + array.nbytes - 1):
+        extras, memory_type_at = context.backend.extras, context.backend.queries.memory_type
+        if memory_type_at(start) or memory_type_at(start + array.nbytes - 1):
             raise UsageError("this array, or a part of it, is page-locked or managed already")
         context.call(extras.register, start, array.nbytes)
         allocation = registry.new_host_allocation(array, MemorySpace.PAGE_LOCKED)
@@ -99,7 +155,7 @@ class HostBuffer(HostAccessible[T]):
 
         def unregister() -> None:
             registry.collected(allocation)
-            if kind_at(start):  # this may be the repeat of an interrupted call
+            if memory_type_at(start):  # an earlier, interrupted call may have unregistered it
                 extras.unregister(start)
 
-        return HostBuffer._whole(array, Loan(array, context, allocation, unregister))
+        return HostBuffer._whole(array, BorrowedStorage(array, context, allocation, unregister))

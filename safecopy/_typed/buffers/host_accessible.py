@@ -1,4 +1,4 @@
-"""What page-locked and managed buffers share: the host can index them, and hand them to NumPy."""
+"""The base class of page-locked and managed buffers, which the host can use like arrays."""
 
 from __future__ import annotations
 
@@ -21,15 +21,18 @@ from ..contexts import TypedContext
 from ..resources import DriverResource
 from . import fields, layouts
 from .base import FreeableBuffer, T
-from .storage import Adopted, Storage
+from .storage import AdoptedStorage, Storage
 
 
 class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
-    _view: TrackedArray | None = None  # which a slice makes only when the host uses it
+    """A buffer that the host can index and pass to NumPy. Each access goes to a `TrackedArray`."""
+
+    _view: TrackedArray | None = None  # for a slice, created at the first access by the host
 
     @classmethod
     def _whole(cls, inner: NDArray[Any], storage: Storage) -> Self:
-        pages = np.asarray(_Pages(storage.resource(), inner))
+        """Make the buffer, not a slice, that covers all of the array `inner`."""
+        pages = np.asarray(_ViewBase(storage.resource(), inner))
         array: NDArray[Any] = np.ndarray(inner.shape, inner.dtype, pages)
         buffer = cls._make(storage, operands.region_of(array), array.shape, array.dtype)
         buffer._view = buffer._root = view = track(array, storage.allocation)
@@ -60,7 +63,9 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
                 f"{cls.__name__}.from_array(array) makes a {kind} copy."
             )
         resource = DriverResource(array, context, allocation)
-        return cls._whole(array, Adopted(resource, context, allocation, operands.region_of(array)))
+        return cls._whole(
+            array, AdoptedStorage(resource, context, allocation, operands.region_of(array))
+        )
 
     def _filled_from(self, array: NDArray[Any]) -> Self:
         self.inner[...] = array
@@ -77,16 +82,29 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
 
     @property
     def inner(self) -> NDArray[T]:
-        """PyCUDA's array, or for a slice a view of it. Access to it is not checked."""
+        """The underlying page-locked or managed array, or for a slice a view of that array.
+
+        `adopt` is the way back. The host's accesses through this array are checked only in debug
+        mode. Unless the hooks are installed, safecopy does not see work that you queue on it
+        through PyCUDA, or a free made through PyCUDA.
+        """
         inner: NDArray[T] = self._storage.resource().inner
         return self._tracked().view(np.ndarray) if self._is_slice else inner
 
     def to_array(self) -> NDArray[T]:
-        """A copy, in an ordinary array."""
+        """Return a copy of the elements, in an ordinary array.
+
+        Raises:
+            HazardError: A write to the buffer is in flight.
+        """
         return self._tracked().copy()
 
     def fill(self, value: object) -> None:
-        """Set every element to `value`."""
+        """Set every element to `value`. To fill from an array, write `buffer[...] = array`.
+
+        Raises:
+            HazardError: A read or a write of the buffer is in flight.
+        """
         self._tracked(Mode.WRITE).fill(value)
 
     def _free(self, action: Action, defer: bool = False) -> None:
@@ -104,6 +122,7 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
     @overload
     def __getitem__(self, key: object) -> Any: ...
     def __getitem__(self, key: Any) -> Any:
+        """Return a buffer over the same memory for a single slice, and otherwise `array[key]`."""
         return fields.host_slice(self, key) if type(key) is slice else self._tracked()[key]
 
     def __setitem__(self, key: Any, value: object) -> None:
@@ -121,7 +140,7 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
     def __contains__(self, value: object) -> bool:
         return value in self._tracked()
 
-    # Unlike the other operators, these two also compare structured arrays, which no ufunc does.
+    # The mixin's `==` and `!=` call ufuncs, which cannot compare structured arrays. ndarray's can.
     def __eq__(self, other: object) -> Any:
         return self._tracked() == (other.array if isinstance(other, HostAccessible) else other)
 
@@ -140,19 +159,22 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
             if copy is False:
                 raise ValueError("a different dtype needs a copy")
             return array.astype(self._dtype if dtype is None else dtype)
-        # `np.asarray(host)` reads nothing and `plain[:] = host` reads it all. They look the same.
+        # NumPy calls this method in the same way for `np.asarray(host)`, which reads nothing, and
+        # for `plain[:] = host`, which reads everything. So any of the elements may be read, or
+        # none.
         host_accesses.check(array._touch(Mode.READ, elements=host_accesses.Share.ANY))
         return array.view()
 
     def _tracked(self, mode: Mode = Mode.READ) -> TrackedArray:
+        """Return the buffer's tracked array. If the buffer is freed, report an access in `mode`."""
         self._storage.require_alive(self._region, mode)
         if self._view is None:
             self._view = self._root._track(self._array)
         return self._view
 
 
-class _Pages:
-    """The base of every view of a buffer, so that the memory outlives them all."""
+class _ViewBase:
+    """The `base` of every view of a buffer, which keeps the memory alive while a view exists."""
 
     def __init__(self, resource: DriverResource, array: NDArray[Any]) -> None:
         self._resource = resource

@@ -16,9 +16,11 @@ from ..._ndarray.full_check import CallArguments
 from ..._ndarray.host_accesses import check
 
 Shape = SupportsIndex | Sequence[SupportsIndex]
-# A dtype that no type checker can read. It must not match those that one can, or where a call with
-# such a dtype has the wrong type, the checker would fall back on this and let it pass.
-Description = str | list[Any]
+# A dtype given as a string or a list of fields, from which a type checker cannot infer the scalar
+# type. This alias must not include NumPy types or `np.dtype`. If it did, a call with such a dtype
+# that fails the precise overload would match the `Any` overload, and the mistake would go
+# unreported.
+UntypedDtype = str | list[Any]
 
 MAX_DIMENSIONS = 32
 
@@ -55,11 +57,12 @@ def checked_shape_and_dtype(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ..
 
 
 def packed_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
+    """Return the strides of a contiguous array in C order."""
     return tuple(prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
 
 
 def as_array(data: object, dtype: DTypeLike | None) -> NDArray[Any]:
-    """`data` as a C-contiguous array. Whatever in it is tracked counts as read."""
+    """Return `data` as a C-contiguous array, and check a host read of any tracked memory in it."""
     call = CallArguments()
     plain = call.unwrap(data)
     check(call.touches)

@@ -1,4 +1,4 @@
-"""A pool of page-locked buffers, which are slow to allocate and wait for the device when freed."""
+"""`HostPool`, which reuses page-locked memory."""
 
 from __future__ import annotations
 
@@ -24,37 +24,70 @@ from ..resources import DriverResource
 from . import layouts
 from .base import S
 from .host import HostBuffer
-from .layouts import Description, Shape
-from .storage import Loan
+from .layouts import Shape, UntypedDtype
+from .storage import BorrowedStorage
 
 
 @dataclass(frozen=True)
 class PoolStatistics:
-    """A pool at one moment. A block is in use until it is freed or dropped, and waited for."""
+    """The state of a `HostPool` at one moment, as returned by `HostPool.statistics`.
+
+    A block is in use until its buffer is freed or dropped, and a wait has covered its work.
+
+    Attributes:
+        in_use: The number of blocks in use.
+        in_flight: How many of the blocks in use have work in flight.
+        idle: The number of blocks that are ready for reuse.
+        bytes_in_use: The total size of the blocks in use.
+        bytes_idle: The total size of the idle blocks.
+        peak_bytes: The most bytes that the pool has held, in use and idle together.
+        allocations: How many times the pool has allocated a block from the driver.
+        reuses: How many times the pool has reused an idle block.
+    """
 
     in_use: int
-    in_flight: int  # of those in use
+    in_flight: int
     idle: int
     bytes_in_use: int
     bytes_idle: int
-    peak_bytes: int  # the most that it has held, in use and idle together
+    peak_bytes: int
     allocations: int
     reuses: int
 
 
 @dataclass(eq=False)
-class _Block:
+class _PoolBlock:
+    """One page-locked allocation of a pool, as an array of `size` bytes."""
+
     resource: DriverResource
     size: int
 
 
-_Returned = deque[tuple[_Block, Allocation]]
+_Returned = deque[tuple[_PoolBlock, Allocation]]
 
 
 class HostPool:
-    """Hands out `HostBuffer`s, and takes each back once it is freed or dropped, and waited for.
+    """A pool that reuses page-locked memory for `HostBuffer`s.
 
-    It holds at most `max_bytes` in at most `max_buffers` blocks, in use and idle together.
+    Page-locking is slow, and freeing page-locked memory waits for the whole device, so a pool keeps
+    the blocks that it has allocated. A block becomes idle, and can be reused, once its buffer is
+    freed or dropped and a wait has covered its work. The limits count blocks in use and idle blocks
+    together.
+
+    Args:
+        max_bytes: The most bytes that the pool may hold. None means no limit.
+        max_buffers: The most blocks that the pool may hold. None means no limit.
+
+    Raises:
+        UsageError: A limit is not a positive integer.
+
+    Example:
+        >>> pool = sc.HostPool(max_buffers=1)
+        >>> for _ in range(3):
+        ...     with pool.take(8, np.float32) as staging:
+        ...         staging.fill(1)
+        >>> pool.statistics().allocations, pool.statistics().reuses
+        (1, 2)
     """
 
     def __init__(self, *, max_bytes: int | None = None, max_buffers: int | None = None) -> None:
@@ -62,18 +95,31 @@ class HostPool:
         self._max_buffers = _limit("max_buffers", max_buffers)
         self._context = contexts.current()
         self._lock = ForkSafeLock()
-        # Finalizers add to this, with no lock. After an interrupt an entry can be there twice.
+        # Blocks that are ready to become idle. Finalizers append to this queue without taking the
+        # lock. After an interrupt, the same entry can be in it twice.
         self._returned: _Returned = deque()
-        self._in_use: dict[_Block, Allocation] = {}
-        self._idle: dict[int, list[_Block]] = {}  # by size
+        self._in_use: dict[_PoolBlock, Allocation] = {}
+        self._idle: dict[int, list[_PoolBlock]] = {}  # by size
         self._blocks = self._bytes = self._peak = self._allocations = self._reuses = 0
 
     @overload
     def take(self, shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
     @overload
-    def take(self, shape: Shape, dtype: Description) -> HostBuffer[Any]: ...
+    def take(self, shape: Shape, dtype: UntypedDtype) -> HostBuffer[Any]: ...
     def take(self, shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
-        """A buffer with any contents and nothing in flight. It may be freed while in flight."""
+        """Return a buffer from the pool, with unspecified contents and nothing in flight.
+
+        Unlike other buffers, it may be freed while it is in flight.
+
+        Args:
+            shape: An integer or a tuple of integers.
+            dtype: A NumPy dtype of a fixed size, with no objects.
+
+        Raises:
+            PoolExhaustedError: The buffer does not fit within the pool's limits. This method never
+                waits for a block.
+            OutOfMemoryError: There is not enough page-locked memory.
+        """
         shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
         size = prod(shape) * dtype.itemsize
         self._context.require_alive()
@@ -86,9 +132,10 @@ class HostPool:
             )
             self._in_use[block] = registry.register(block.resource.inner.base, allocation)
         give_back = partial(_give_back, self._returned, block, allocation)
-        return HostBuffer._whole(array, _Pooled(array, self._context, allocation, give_back))
+        return HostBuffer._whole(array, _PooledStorage(array, self._context, allocation, give_back))
 
     def statistics(self) -> PoolStatistics:
+        """Return the pool's current counts of blocks and bytes."""
         with self._lock.held():
             self._collect()
             used = dict(self._in_use)
@@ -100,7 +147,7 @@ class HostPool:
             return PoolStatistics(*now, self._peak, self._allocations, self._reuses)
 
     def trim(self) -> None:
-        """Give the idle blocks back to the driver, which waits for the device."""
+        """Free the idle blocks. The driver waits for the device when it frees them."""
         self._trim_to(0)
 
     def _trim_to(self, idle_bytes: int) -> None:
@@ -110,18 +157,21 @@ class HostPool:
                 self._evict()
 
     def _collect(self) -> None:
+        """Move the blocks that have been returned from `_in_use` to `_idle`."""
         while self._returned:
             block, allocation = self._returned.popleft()
             if self._in_use.get(block) is allocation:
                 del self._in_use[block]
                 self._idle.setdefault(block.size, []).append(block)
 
-    def _block_for(self, size: int) -> _Block:
+    def _block_for(self, size: int) -> _PoolBlock:
+        """Return an idle block of at least `size` bytes, or else allocate a new block."""
         self._collect()
         fitting = (
             size if size in self._idle else min((n for n in self._idle if n > size), default=0)
         )
-        # A far larger block is worth keeping for a larger buffer, unless there is no other way.
+        # A block of over twice the size is saved for a larger buffer, unless the limits leave no
+        # room for a new block.
         if fitting and (fitting <= 2 * size or not self._has_room(size)):
             self._reuses += 1
             return self._pop(fitting)
@@ -136,12 +186,13 @@ class HostPool:
             resource = DriverResource(self._context.call(allocate), self._context)
         self._blocks, self._bytes = self._blocks + 1, self._bytes + size
         self._allocations, self._peak = self._allocations + 1, max(self._peak, self._bytes)
-        return _Block(resource, size)
+        return _PoolBlock(resource, size)
 
     def _has_room(self, size: int) -> bool:
         return self._blocks < self._max_buffers and self._bytes + size <= self._max_bytes
 
     def _make_room(self, size: int) -> None:
+        """Free idle blocks until a new block of `size` bytes is within the limits, or raise."""
         if size > self._max_bytes:
             raise PoolExhaustedError(f"{size:,} bytes can never fit in max_bytes={self._max_bytes}")
         taken = sum(block.size for block in self._in_use)
@@ -158,27 +209,30 @@ class HostPool:
             "One comes back once it is freed or dropped, and a wait has covered its work."
         )
 
-    def _pop(self, size: int) -> _Block:
+    def _pop(self, size: int) -> _PoolBlock:
         block = self._idle[size].pop()
         if not self._idle[size]:
             del self._idle[size]
         return block
 
     def _evict(self) -> None:
+        """Free the largest idle block."""
         self._blocks, self._bytes = self._blocks - 1, self._bytes - self._pop(max(self._idle)).size
 
 
-class _Pooled(Loan):
+class _PooledStorage(BorrowedStorage):
+    """The storage of a pooled buffer. It may be freed in flight: only its reuse has to wait."""
+
     def _check_and_free(self, action: Action) -> None:
         captures.refuse_free(self.allocation)
-        self.give_up(action)
+        self.free_when_idle(action)
 
-    def _after_giving_up(self, action: Action) -> None:
+    def _after_free(self, action: Action) -> None:
         session.tracker.mark_freed(self.allocation, action)
-        super()._after_giving_up(action)
+        super()._after_free(action)
 
 
-def _give_back(returned: _Returned, block: _Block, allocation: Allocation) -> None:
+def _give_back(returned: _Returned, block: _PoolBlock, allocation: Allocation) -> None:
     session.tracker.mark_freed(allocation, registry.garbage_collection())
     returned.append((block, allocation))
 

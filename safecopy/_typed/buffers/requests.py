@@ -1,4 +1,4 @@
-"""Copies that are submitted for a `concurrent.futures.Future` of their buffer on the host."""
+"""`Request`, a download or an upload as a `concurrent.futures.Future`."""
 
 from __future__ import annotations
 
@@ -38,21 +38,37 @@ B = TypeVar("B")
 
 MAX_IDLE_STAGING = 256 << 20  # bytes, for each context
 
-_staging: dict[TypedContext, HostPool] = {}
+_staging: dict[TypedContext, HostPool] = {}  # for uploads from ordinary arrays
 
 
 class Request(Future[B]):
-    """A download or an upload in flight, as a future of its end on the host. It may be awaited.
+    """A download or an upload in flight, as a `concurrent.futures.Future` of its end on the host.
 
-    It is running from the start, so it cannot be cancelled. Seeing that it is done counts as a
-    wait, by any of a future's means; its being done does not. It fails with a `TransferError`.
+    `submit_download` and `submit_upload` return one, and you cannot construct one yourself. It is
+    running from the start, so it cannot be cancelled. If the driver fails, the request ends in a
+    `TransferError`.
+
+    A request that finishes does not by itself give the host any order. What counts as a wait is
+    seeing that it has finished: by `result`, `exception`, a true `done`, `await`, entering a
+    callback, `concurrent.futures.wait` or `concurrent.futures.as_completed`.
+
+    Under asyncio, await the request directly. `asyncio.wrap_future` adds a callback, which counts
+    as a wait even if nothing awaits the result.
+
+    Example:
+        >>> device, host = sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.from_array([0, 0])
+        >>> request = device.submit_download(sc.Stream(), into=host)
+        >>> request.result() is host
+        True
     """
 
     _buffer: Any
-    _settling: threading.Lock
-    _signal: DriverEvent | None = None
+    _completion_lock: (
+        threading.Lock
+    )  # acquired for good by the one thread that completes the future
+    _driver_event: DriverEvent | None = None  # None if the copy could not be queued
     _watch: waiter.Watch | None = None
-    _may_go_on = False  # it has failed, but the device may still be at work
+    _may_still_run = False  # the wait failed, but the device may still be copying
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
         raise ArgumentError("a Request is made by submit_download or submit_upload")
@@ -61,73 +77,110 @@ class Request(Future[B]):
     def _make(cls, buffer: Any) -> Self:
         request = cls.__new__(cls)
         Future.__init__(request)
-        request._buffer, request._settling = buffer, threading.Lock()
+        request._buffer, request._completion_lock = buffer, threading.Lock()
         request.set_running_or_notify_cancel()
         return request
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The dtype of the buffer, known before it is done."""
+        """The dtype of the result, which is known before the request is done."""
         dtype: np.dtype[Any] = self._buffer.dtype
         return dtype
 
     def result(self, timeout: float | None = None) -> B:
+        """Wait for the copy, and return its end on the host.
+
+        Args:
+            timeout: The most seconds to wait. None means no limit.
+
+        Raises:
+            TransferError: The copy failed.
+            concurrent.futures.TimeoutError: The time ran out. The copy is still in flight.
+        """
         if error := self.exception(timeout):
             raise error
         return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._settle(blocking=waiter.is_stopped() and timeout is None)
+        """Wait for the copy, and return its `TransferError`, or None if it succeeded.
+
+        Args:
+            timeout: The most seconds to wait. None means no limit.
+
+        Raises:
+            concurrent.futures.TimeoutError: The time ran out. The copy is still in flight.
+        """
+        self._complete_if_ended(blocking=waiter.is_stopped() and timeout is None)
         error = super().exception(timeout)
-        self._observe()
+        self._record_host_wait()
         return error
 
     def done(self) -> bool:
-        self._settle()
+        """Return whether the copy has finished or failed. A true answer counts as a wait."""
+        self._complete_if_ended()
         is_done = super().done()
         if is_done:
-            self._observe()
+            self._record_host_wait()
         return is_done
 
     def add_done_callback(self, fn: Callable[[Self], object]) -> None:
+        """Call `fn(self)` once the copy has finished or failed. Entering `fn` counts as a wait.
+
+        Callbacks run one at a time on a background thread, except that a request that is done
+        already calls `fn` at once. The process waits for outstanding callbacks when it ends, before
+        its `atexit` handlers run.
+
+        Args:
+            fn: A function that takes this request.
+        """
+
         def enter() -> None:
-            self._settle(blocking=True)  # at once, since the work has ended
+            self._complete_if_ended(blocking=True)  # returns at once, because the copy has ended
             self.exception()
             fn(self)
 
-        if self._signal is None or super().done():
+        if self._driver_event is None or super().done():
             super().add_done_callback(lambda _: enter())
         else:
-            callbacks.call_when_done(self._signal, enter)
+            callbacks.call_when_done(self._driver_event, enter)
 
     def __await__(self) -> Generator[Any, None, B]:
-        if self._signal:
-            with suppress(DriverError, StaleHandleError):  # which the result reports
-                yield from strategies.arrival(self._signal).__await__()
+        """Wait under asyncio, and return the `result`. Cancelling leaves the copy in flight."""
+        if self._driver_event:
+            with suppress(
+                DriverError, StaleHandleError
+            ):  # `result` raises these as a `TransferError`
+                yield from strategies.wait_untracked(self._driver_event).__await__()
         return self.result()
 
     def _start(self) -> Self:
-        if signal := self._signal:
-            # Weakly, or a dropped request would keep its buffer until the waiter came round to it.
-            self._safecopy, weak = signal.state, ref(self)
-            self._watch = waiter.watch(signal, lambda: (request := weak()) and request._settle())
+        """Have the waiter thread complete the future when the copy ends."""
+        if event := self._driver_event:
+            # The watch refers to the request weakly. Otherwise a dropped request would keep its
+            # buffer alive until the waiter thread next polled the event.
+            self._safecopy, weak = event.state, ref(self)
+            self._watch = waiter.watch(
+                event, lambda: (request := weak()) and request._complete_if_ended()
+            )
         return self
 
-    def _settle(self, blocking: bool = False) -> None:
-        """Make the future done, if the work has ended. That gives no order yet."""
-        if self._signal is None or super().done():
+    def _complete_if_ended(self, blocking: bool = False) -> None:
+        """Set the future's result or exception if the copy has ended. This gives no order."""
+        if self._driver_event is None or super().done():
             return
         failure = None
         try:
             if blocking:
-                self._signal.block()
-            elif not self._signal.poll():
+                self._driver_event.block()
+            elif not self._driver_event.poll():
                 return
         except (DriverError, StaleHandleError) as error:
-            # A fault ends all work, and fails every later poll too. Any other failure ends none.
+            # A kernel's fault ends all work in the context, and makes every later poll fail too.
+            # After any other failure the copy may still be running, so a second poll tells which it
+            # is.
             failure = self._failure(error)
-            self._may_go_on = not waiter.has_ended(self._signal)
-        if self._settling.acquire(blocking=False):
+            self._may_still_run = not waiter.has_ended(self._driver_event)
+        if self._completion_lock.acquire(blocking=False):
             if self._watch:
                 self._watch.cancel()
             if failure:
@@ -137,25 +190,27 @@ class Request(Future[B]):
 
     def _failure(self, cause: SafecopyError) -> TransferError:
         error = TransferError(f"the copy failed: {cause}", self._buffer)
-        # With no traceback, whose frames would keep PyCUDA's objects past their leases.
+        # The traceback is removed, because its frames refer to PyCUDA objects whose last reference
+        # must be held by their `DriverResource`.
         error.__cause__ = (cause.__cause__ or cause).with_traceback(None)
         return error
 
-    def _observe(self) -> None:
-        if self._signal and not self._may_go_on:
-            ordering.wait_for_event(self._signal.state, lambda: None)
+    def _record_host_wait(self) -> None:
+        """Tell the tracker that the host has waited: the program has seen the request end."""
+        if self._driver_event and not self._may_still_run:
+            ordering.wait_for_event(self._driver_event.state, lambda: None)
 
 
-def _on_handed_over(future: Future[Any]) -> None:
+def _on_future_returned(future: Future[Any]) -> None:
     if isinstance(future, Request):
-        future._observe()
+        future._record_host_wait()
 
 
-future_waits.observe(_on_handed_over)
+future_waits.observe(_on_future_returned)
 
 
 def download(device: Buffer[Any], into: Any, stream: Stream | None) -> Request[Any]:
-    stream = _usable(device, stream)
+    stream = _checked_stream(device, stream)
     if into is None:
         into = device._storage.context.call(HostBuffer.empty, device.shape, device.dtype)
     elif isinstance(into, HostPool):
@@ -163,7 +218,7 @@ def download(device: Buffer[Any], into: Any, stream: Stream | None) -> Request[A
         try:
             return _queue(taken, taken, device, stream)._start()
         except BaseException:
-            taken.free()  # or the error's traceback would keep it from the pool
+            taken.free()  # otherwise the traceback would keep the buffer from returning to the pool
             raise
     elif isinstance(into, np.ndarray) and not registry.allocation_of(into):
         raise PageableMemoryError(
@@ -176,7 +231,7 @@ def download(device: Buffer[Any], into: Any, stream: Stream | None) -> Request[A
 
 
 def upload(device: Buffer[Any], source: Any, stream: Stream | None) -> Request[Any]:
-    stream = _usable(device, stream)
+    stream = _checked_stream(device, stream)
     host = _page_locked(source, device, "the source is a HostBuffer or an array")
     if host is None:
         data = layouts.as_array(source, None)
@@ -184,15 +239,19 @@ def upload(device: Buffer[Any], source: Any, stream: Stream | None) -> Request[A
     return _queue(source, device, host, stream)._start()
 
 
-def _usable(device: Buffer[Any], stream: Stream | None) -> Stream:
-    device._storage.resource()
+def _checked_stream(device: Buffer[Any], stream: Stream | None) -> Stream:
+    """Return the stream to use, or raise if the buffer is gone or the stream is captured."""
+    device._storage.resource()  # raises if the memory is gone
     stream = resolve(stream, device._storage.context)
     captures.refuse_stream(stream._safecopy, "submit a request in a captured stream")
     return stream
 
 
 def _page_locked(end: object, device: Buffer[Any], rule: str) -> HostBuffer[Any] | None:
-    """The host's end as a buffer, or None if it is an ordinary array."""
+    """Return the host's end as a `HostBuffer`, or None if it is an ordinary array.
+
+    `rule` begins the error message for an `end` that is neither.
+    """
     if isinstance(end, HostBuffer):
         return end
     if not isinstance(end, np.ndarray):
@@ -209,6 +268,7 @@ def _page_locked(end: object, device: Buffer[Any], rule: str) -> HostBuffer[Any]
 
 
 def _stage(device: Buffer[Any], array: NDArray[Any]) -> HostBuffer[Any]:
+    """Take a staging buffer for `array` from safecopy's own pool for the device's context."""
     context = device._storage.context
     if context not in _staging:
         for dead in [each for each in list(_staging) if not each.is_alive()]:
@@ -220,10 +280,11 @@ def _stage(device: Buffer[Any], array: NDArray[Any]) -> HostBuffer[Any]:
     return staged
 
 
-def _queue(reply: Any, destination: Any, source: Any, stream: Stream) -> Request[Any]:
-    request: Request[Any] = Request._make(reply)
+def _queue(result: Any, destination: Any, source: Any, stream: Stream) -> Request[Any]:
+    """Queue the copy, and return a request whose result will be `result`."""
+    request: Request[Any] = Request._make(result)
     try:
-        request._signal = copies.copy_async(destination, source, stream)._signal
+        request._driver_event = copies.copy_async(destination, source, stream)._driver_event
     except DriverError as error:
         request.set_exception(request._failure(error))
     return request

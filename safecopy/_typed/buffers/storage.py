@@ -1,4 +1,4 @@
-"""The memory behind a typed buffer and all its slices, and the end of its life."""
+"""The memory behind a typed buffer and all its slices, and how that memory is freed."""
 
 from __future__ import annotations
 
@@ -34,16 +34,16 @@ from ..streams.streams import Stream, resolve
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Storage:
-    """Memory that the buffer got from PyCUDA for itself."""
+    """Memory that a buffer allocated through PyCUDA, and owns."""
 
     is_read_only = False
 
     def __init__(self, inner: Any, context: TypedContext, allocation: Allocation) -> None:
-        self._hold(
+        self._initialize(
             DriverResource(inner, context, allocation), context, allocation, allocation.region
         )
 
-    def _hold(
+    def _initialize(
         self,
         resource: DriverResource,
         context: TypedContext,
@@ -53,13 +53,15 @@ class Storage:
         self.context = context
         self.allocation = allocation
         self.freed: Action | None = None
-        self.exported: dict[object, object] = {}  # streams that other libraries were told of
+        # The streams named in `__cuda_array_interface__`, kept alive here. Each key is the stream's
+        # state, or None for the extra stream that waits for several others.
+        self.exported: dict[object, object] = {}
         self._region = region
         self._default_stream: Stream | None = None
         self._resource: DriverResource | None = resource
 
     def stream_for(self, stream: Any) -> Stream:
-        """As `resolve`, but it is for the work that is queued to ask if the context is alive."""
+        """Do what `resolve` does, without checking the context: queueing the work checks it."""
         if stream is not None:
             return stream if isinstance(stream, Stream) else resolve(stream, self.context)
         if self._default_stream is None:
@@ -67,7 +69,7 @@ class Storage:
         return self._default_stream
 
     def resource(self) -> DriverResource:
-        """The hold on the PyCUDA object, which has to be alive."""
+        """Return the owner of the PyCUDA object, or raise if the memory or its context is gone."""
         self.require_alive(self._region, Mode.READ)
         assert self._resource is not None
         return self._resource
@@ -79,10 +81,14 @@ class Storage:
         noun: str = "the host",
         stream_state: StreamState | None = None,
     ) -> None:
-        """Refuse a use of memory that is gone, whatever the policy: there is no going on."""
-        # Work in one of the context's own streams asks whether that is alive, as it is queued.
-        is_asked_later = stream_state is not None and stream_state.context is self.context.state
-        if not self.freed and (self.allocation.freed or not is_asked_later):
+        """Raise if the memory was freed or its context is gone, even if `on_hazard` is "warn".
+
+        The arguments describe the attempted access, for the report.
+        """
+        # Queueing work in one of this context's streams checks that the context is alive, so the
+        # driver need not be asked here as well.
+        is_checked_later = stream_state is not None and stream_state.context is self.context.state
+        if not self.freed and (self.allocation.freed or not is_checked_later):
             self.context.require_alive()
         if free := self.freed or self.allocation.freed:
             kind = ActionKind.HOST_ACCESS if stream_state is None else ActionKind.CALL
@@ -95,31 +101,32 @@ class Storage:
             raise DoubleFreeError(f"this buffer was already freed, at {where}")
         self.context.call(self._check_and_free, action)
 
-    def give_up(self, action: Action) -> None:
-        """End the buffer's use now, and let its memory go once nothing is in flight in it."""
+    def free_when_idle(self, action: Action) -> None:
+        """Mark the buffer as freed now, and release its memory once nothing is in flight in it."""
         self.freed, self._resource = action, None
-        self._after_giving_up(action)
+        self._after_free(action)
 
     def _check_and_free(self, action: Action) -> None:
         operations.free(action, self.allocation, self._region, partial(self._free, action))
 
     def _free(self, action: Action) -> None:
-        # A hazard that was only warned of must not become real. Host memory goes with its last
-        # view, so that a plain array which the program has kept can never dangle.
+        # Only idle device memory is freed at once. Memory can still be in use here if the hazard
+        # was only a warning, and freeing it would make that hazard real. Host memory is released
+        # with its last view, so that a plain array which the program has kept can never dangle.
         if self.allocation.space is MemorySpace.DEVICE and not session.tracker.is_in_use(
             self.allocation
         ):
             self.context.backend.unhooked["DeviceAllocation.free"](self.resource().inner)
             registry.release(self.allocation, action)
-        self.give_up(action)
+        self.free_when_idle(action)
 
-    def _after_giving_up(self, action: Action) -> None:
+    def _after_free(self, action: Action) -> None:
         session.tracker.mark_freed(self.allocation, action)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Adopted(Storage):
-    """Memory that the program may go on using, so we only ever let go of it."""
+class AdoptedStorage(Storage):
+    """Memory that the program owns and may go on using. A free only drops safecopy's reference."""
 
     def __init__(
         self,
@@ -128,21 +135,22 @@ class Adopted(Storage):
         allocation: Allocation,
         region: Region,
     ):
-        self._hold(resource, context, allocation, region)
+        self._initialize(resource, context, allocation, region)
 
     def _free(self, action: Action) -> None:
-        self.give_up(action)
+        self.free_when_idle(action)
 
-    def _after_giving_up(self, action: Action) -> None:
+    def _after_free(self, action: Action) -> None:
         pass
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Loan(Adopted):
-    """Memory that is given back as soon as it is freed or dropped, and nothing is in flight.
+class BorrowedStorage(AdoptedStorage):
+    """Memory for which `give_back` is called once it is freed or dropped, and nothing is in flight.
 
-    It does not wait for the buffer's views, which keep `inner` and so can never dangle.
-    If an interrupt cuts `give_back` short, it is called again at once.
+    Registered arrays and pooled blocks are of this kind. After a free, `give_back` does not wait
+    for the buffer's views to be dropped: they keep `inner` alive, and so cannot dangle. If an
+    interrupt cuts `give_back` short, it is called again at once.
     """
 
     def __init__(
@@ -156,17 +164,18 @@ class Loan(Adopted):
         resource = DriverResource(inner, context, allocation, self._give_back)
         super().__init__(resource, context, allocation, allocation.region)
 
-    def _after_giving_up(self, action: Action) -> None:
-        end = partial(_end_loan, self.context, self.allocation, action, self._give_back)
+    def _after_free(self, action: Action) -> None:
+        end = partial(_return_memory, self.context, self.allocation, action, self._give_back)
         session.tracker.when_idle(self.allocation, end)
 
 
 def use_after_free(free: Action, use: Access) -> HazardError:
+    """Record a use-after-free hazard, and return the error for the caller to raise."""
     first = Access(free, use.allocation, use.allocation.region, Mode.FREE)
     return refusal([Hazard(HazardKind.USE_AFTER_FREE, first, use)])
 
 
-def _end_loan(
+def _return_memory(
     context: TypedContext, allocation: Allocation, free: Action, give_back: Callable[[], object]
 ) -> None:
     session.tracker.mark_freed(allocation, free)
@@ -174,10 +183,13 @@ def _end_loan(
         context.call(give_back)
 
 
-def _call_once(duties: Iterator[Callable[[], object]]) -> None:
-    for duty in duties:  # an interrupt could lose the result of `pop` or `next`
+def _call_once(remaining: Iterator[Callable[[], object]]) -> None:
+    """Call the function left in `remaining`, if any. If it raises, call it again and re-raise."""
+    # With `pop` or `next`, an interrupt just after that call would lose the function. A `for` loop
+    # stores the item with no such gap.
+    for function in remaining:
         try:
-            duty()
+            function()
         except BaseException:
-            duty()
+            function()
             raise

@@ -1,4 +1,4 @@
-"""Whether a launch's arguments fit its kernel's parameters, and the bytes that they become."""
+"""Checks a launch's arguments against the kernel's parameters, and packs them into bytes."""
 
 from __future__ import annotations
 
@@ -20,11 +20,16 @@ from .placement import assumed_layout
 _generic: Final = np.generic
 _ADDRESS: Final = np.dtype(np.uintp)
 _pack_address: Final = Struct("P").pack
-_name_of: Final = attrgetter("__name__")  # compiled code would skip a tracked array's metaclass
+# Compiled code reads `type(x).__name__` directly, which would bypass a tracked array's metaclass.
+_name_of: Final = attrgetter("__name__")
 
 
-class Places:
-    """Where each argument goes in the block of bytes that the driver is given."""
+class ArgumentPacker:
+    """Packs arguments at their offsets, in the block of bytes that the driver is given.
+
+    This is a faster `arguments.pack` for the launch path: it is compiled, works out the padding
+    once, and accepts values that are bytes already.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.offsets = offsets(layout)
@@ -33,7 +38,7 @@ class Places:
         self._padding = [bytes(start - ends[at]) for at, start in enumerate(self.offsets)]
 
     def pack(self, values: list[Any]) -> bytes:
-        """A NumPy scalar gives its exact bytes through the buffer protocol."""
+        """Join the values and their padding. A NumPy scalar's buffer has its exact bytes."""
         pieces: list[Any] = []
         for position, value in enumerate(values):
             if self._padding[position]:
@@ -42,8 +47,8 @@ class Places:
         return b"".join(pieces)
 
 
-class _Slot:
-    """What one parameter accepts."""
+class _ParameterRule:
+    """The arguments that one kernel parameter accepts."""
 
     def __init__(self, parameter: Parameter, size: int | None) -> None:
         self.takes_value = not parameter.is_pointer
@@ -57,17 +62,17 @@ class _Slot:
             self.least, self.most = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
 
 
-class Binder:
+class ArgumentBinder:
     """Checks arguments against the C types in the source, and the sizes in the compiled kernel."""
 
     def __init__(
         self, noun: str, parameters: list[Parameter] | None, layout: Layout | None
     ) -> None:
         self.noun = noun
-        self._places = None if layout is None else Places(layout)
+        self._packer = None if layout is None else ArgumentPacker(layout)
         self._parameters = parameters if layout is None else _as_compiled(parameters, layout)
-        self._slots = [
-            _Slot(each, None if layout is None else len(layout[position]))
+        self._rules = [
+            _ParameterRule(each, None if layout is None else len(layout[position]))
             for position, each in enumerate(self._parameters or [])
         ]
 
@@ -75,73 +80,80 @@ class Binder:
         return label(position, self.noun, self._parameters)
 
     def bind(self, arguments: tuple[Any, ...], declared: dict[int, Mode | None]) -> list[Any]:
-        """Each argument as a NumPy scalar; or as bytes, for an address or a Python integer."""
-        slots, needed = self._slots, max(declared) + 1 if declared else 0
+        """Check the arguments, and convert each to a NumPy scalar, or to bytes.
+
+        A buffer becomes the bytes of its address, and a Python integer for an integer parameter
+        becomes bytes too. `declared` has the positions with a declared role, which must be buffers.
+        """
+        rules, needed = self._rules, max(declared) + 1 if declared else 0
         if self._parameters is None:
-            slots = [_Slot(UNKNOWN, None)] * max(len(arguments), needed)
-        if len(slots) != len(arguments):
-            raise ArgumentError(f"{self.noun} takes {len(slots)} arguments, not {len(arguments)}")
-        if needed > len(slots):
+            rules = [_ParameterRule(UNKNOWN, None)] * max(len(arguments), needed)
+        if len(rules) != len(arguments):
+            raise ArgumentError(f"{self.noun} takes {len(rules)} arguments, not {len(arguments)}")
+        if needed > len(rules):
             raise ArgumentError(
-                f"parameter {needed - 1} of {self.noun} is declared, but it takes {len(slots)}"
+                f"parameter {needed - 1} of {self.noun} is declared, but it takes {len(rules)}"
             )
         return [
-            self._address(position, slots[position], argument)
+            self._address(position, rules[position], argument)
             if isinstance(argument, BufferFields)
-            else self._scalar(position, slots[position], argument, position in declared)
+            else self._scalar(position, rules[position], argument, position in declared)
             for position, argument in enumerate(arguments)
         ]
 
     def as_scalars(self, arguments: tuple[Any, ...], values: list[Any]) -> list[Any]:
-        """The bound values, with a NumPy scalar in place of any bytes."""
+        """Return the result of `bind` with each bytes object converted to a NumPy scalar."""
         scalars = list(values)
         for position, value in enumerate(values):
             if isinstance(value, bytes):
                 is_buffer = isinstance(arguments[position], BufferFields)
-                dtype = _ADDRESS if is_buffer else self._slots[position].dtype
+                dtype = _ADDRESS if is_buffer else self._rules[position].dtype
                 scalars[position] = np.frombuffer(value, dtype)[0]
         return scalars
 
-    def place(self, arguments: tuple[Any, ...], values: list[Any], is_simulated: bool) -> Places:
-        """Where each of the bound values goes."""
-        places = self._places
-        if places is None:
+    def packer_for(
+        self, arguments: tuple[Any, ...], values: list[Any], is_simulated: bool
+    ) -> ArgumentPacker:
+        """Return the packer for the result of `bind`, after checking the size of each value."""
+        packer = self._packer
+        if packer is None:
             layout, doubtful = assumed_layout(self.as_scalars(arguments, values))
-            # A stand-in is given the values themselves, wherever they lie.
+            # On the simulator the offsets do not matter: a stand-in receives the values themselves.
             if doubtful is not None and not is_simulated:
                 raise ArgumentError(
                     f"the offset of {self._label(doubtful)} depends on the alignment of its C "
                     "type, which neither PTX nor the driver gave. Use a driver for CUDA 12.4 or "
                     "later, make the Kernel from source, or pass that value in a DeviceBox"
                 )
-            return Places(layout)
+            return ArgumentPacker(layout)
         for position, value in enumerate(values):
-            if not isinstance(value, bytes) and value.nbytes != places.sizes[position]:
+            if not isinstance(value, bytes) and value.nbytes != packer.sizes[position]:
                 is_packed = value.dtype.names and not value.dtype.isalignedstruct
                 hint = "; for C's padding, make the dtype with align=True" if is_packed else ""
                 raise DtypeError(
-                    f"{self._label(position)} has size {places.sizes[position]}, "
+                    f"{self._label(position)} has size {packer.sizes[position]}, "
                     f"but was given {value.dtype}, of size {value.nbytes}{hint}"
                 )
-        return places
+        return packer
 
-    def _address(self, position: int, slot: _Slot, buffer: BufferFields) -> Any:
-        if not slot.takes_buffer:
+    def _address(self, position: int, rule: _ParameterRule, buffer: BufferFields) -> Any:
+        if not rule.takes_buffer:
             raise ArgumentError(f"{self._label(position)} takes a value, not a buffer")
         if not buffer._is_contiguous:
             raise LayoutError(
                 f"{self._label(position)} takes contiguous memory, not a stepped slice"
             )
-        wanted, given = slot.dtype, buffer._dtype
-        # Bytes may stand for anything, and a struct or a complex number for its parts.
+        wanted, given = rule.dtype, buffer._dtype
+        # A pointer to a one-byte type accepts any buffer. A buffer of structs or complex numbers
+        # suits any pointer, because the kernel may address their fields.
         fits = given is wanted or wanted is None or wanted.itemsize == 1 or given.kind in "cV"
         if not fits:
             self._require_same(position, wanted, given)
         return _pack_address(buffer._region.start)
 
-    def _scalar(self, position: int, slot: _Slot, value: Any, is_declared: bool) -> Any:
-        wanted = slot.dtype
-        if is_declared or not slot.takes_value:
+    def _scalar(self, position: int, rule: _ParameterRule, value: Any, is_declared: bool) -> Any:
+        wanted = rule.dtype
+        if is_declared or not rule.takes_value:
             kind = _name_of(type(value))
             raise ArgumentError(f"{self._label(position)} takes a safecopy buffer, not {kind}")
         given = value.dtype if issubclass(type(value), _generic) else None
@@ -152,28 +164,33 @@ class Binder:
                 self._require_same(position, wanted, given)
             if not given.isnative:
                 raise DtypeError(f"{self._label(position)} takes native byte order: {given}")
-            return value.copy() if given.kind == "V" else value  # a struct is a view of its array
-        is_number = isinstance(value, int) or (slot.is_float and isinstance(value, float))
+            # A structured scalar is a view of its array, which may change later.
+            return value.copy() if given.kind == "V" else value
+        is_number = isinstance(value, int) or (rule.is_float and isinstance(value, float))
         if wanted is None or not is_number:
             example, kind = wanted or "float32", _name_of(type(value))
             raise ArgumentError(
                 f"{self._label(position)} takes a NumPy scalar such as np.{example}(1), not {kind}"
             )
-        if slot.pack_integer is None:
+        if rule.pack_integer is None:
             return wanted.type(value)
         number: int = value
-        if not slot.least <= number <= slot.most:
+        if not rule.least <= number <= rule.most:
             raise DtypeError(f"{self._label(position)} is {wanted}, which cannot hold {value}")
-        return slot.pack_integer(value)
+        return rule.pack_integer(value)
 
     def _require_same(self, position: int, wanted: Any, given: Any) -> None:
+        """Raise unless `given` is native, and matches `wanted` in size and in being a float."""
         is_alike = wanted.itemsize == given.itemsize and (wanted.kind == "f") == (given.kind == "f")
         if not (is_alike and given.isnative):
             raise DtypeError(f"{self._label(position)} is {wanted}, but was given {given}")
 
 
 def _as_compiled(parameters: list[Parameter] | None, layout: Layout) -> list[Parameter]:
-    """Drop what the compiled kernel contradicts, as it can when a header redefines a type."""
+    """Return the source's parameters, without the types that the compiled layout contradicts.
+
+    The two can disagree when a header or a macro redefines a type.
+    """
     if parameters is None or len(parameters) != len(layout):
         return [UNKNOWN] * len(layout)
     return [

@@ -1,4 +1,4 @@
-"""From CUDA C to a PyCUDA `Function` and its PTX."""
+"""Compiles CUDA C into a PyCUDA `Function`, and records its module's PTX for analysis."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from ..._ptx.compiler.recipes import with_globals
 
 
 def build(backend: Backend, source: str, name: str, options: Sequence[str]) -> Any:
-    # PyCUDA wraps the source in extern "C", where templates and most headers are illegal.
+    # By default PyCUDA wraps the source in extern "C", where templates and most headers are
+    # illegal. Source that declares its own linkage is left unwrapped.
     has_linkage = 'extern "C"' in source
     try:
         module = _load(backend, source, options=list(options), no_extern_c=has_linkage)
     except OSError as error:
         raise BackendError(f"nvcc is needed to compile the kernel `{name}`: {error}") from error
-    modules.module_info_of(
-        module
-    ).outline()  # needed at once, so the hooks must not start on it as well
+    # The PTX is needed at once. Reading it before `get_function` keeps the hook on that method from
+    # starting the same work a second time.
+    modules.module_info_of(module).outline()
     try:
         function = module.get_function(name)
     except backend.driver.LogicError as error:
@@ -32,6 +33,7 @@ def build(backend: Backend, source: str, name: str, options: Sequence[str]) -> A
 
 
 def _load(backend: Backend, source: str, **options: Any) -> Any:
+    """Compile and load the source, as `SourceModule` does, and return the module."""
     if backend.simulated:
         from ...sim._pycuda.compiler import SourceModule
 

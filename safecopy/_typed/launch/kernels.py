@@ -1,4 +1,4 @@
-"""A kernel whose launches are checked against what they touch."""
+"""`Kernel`, a CUDA kernel whose launches are checked for races."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..._session.declarations import Declaration
 from .. import contexts
 from ..buffers.base import Buffer
 from ..streams.streams import Stream
-from .binding import Binder
+from .binding import ArgumentBinder
 from .building import build
 from .launcher import Launcher
 from .placement import compiled_layout
@@ -22,14 +22,43 @@ Size = int | Sequence[int]
 
 
 class Kernel:
-    """A `__global__` function: from CUDA C source and its name, or from a PyCUDA `Function`.
+    """A `__global__` function, compiled from CUDA C or wrapping a PyCUDA `Function`.
 
-    What a launch reads and writes is worked out from the kernel's PTX. To override that, declare a
-    parameter in `reads`, `writes` or `atomics`, by name or by position; one that is both read and
-    written goes in both. With no PTX, a launch then touches the whole of that buffer or slice.
+    Call the kernel to launch it. What a launch reads and writes is worked out from the kernel's
+    PTX. To override that for a parameter, list the parameter in `reads`, `writes` or `atomics`, by
+    name or by position from 0. A parameter that is both read and written goes in both lists. With
+    no PTX, a launch touches the whole of a listed buffer or slice. Names need source in which no
+    macro hides the parameters.
 
-    On the simulator, `stand_in` computes a launch. It is called once, with an array for each
-    buffer. On a GPU it is ignored. `options` go to the compiler.
+    The kernel belongs to the current context (see `Device`), and may be used from any thread.
+
+    Args:
+        source: CUDA C, or a PyCUDA `Function` whose context is current. Source that never says
+            `extern "C"` is wrapped in it.
+        name: The kernel's name, which is required with CUDA C.
+        reads: The pointer parameters that the kernel reads.
+        writes: The pointer parameters that the kernel writes.
+        atomics: The pointer parameters that the kernel accesses atomically.
+        stand_in: A Python function that computes a launch on the simulator, and is ignored on a
+            GPU. It is called once for each launch, with an array in place of each buffer. A buffer
+            that is declared only as read is read-only.
+        options: Options for `nvcc`.
+
+    Raises:
+        ArgumentError: The source has no such kernel, or a listed parameter does not exist or is not
+            a pointer.
+        DriverError: The source does not compile.
+        BackendError: `nvcc` is needed, and cannot be run.
+
+    Example:
+        >>> source = "__global__ void twice(int *x) { x[threadIdx.x] *= 2; }"
+        >>> def twice_in_python(x):
+        ...     x *= 2
+        >>> twice = sc.Kernel(source, "twice", reads=["x"], writes=["x"], stand_in=twice_in_python)
+        >>> device = sc.DeviceBuffer.from_array([1, 2, 3], np.int32)
+        >>> twice(device, grid=1, block=3)
+        >>> device.to_array().tolist()
+        [2, 4, 6]
     """
 
     def __init__(
@@ -59,13 +88,18 @@ class Kernel:
         declaration = Declaration.of(reads=reads, writes=writes, atomics=atomics)
         modes = declaration.by_position(noun, kernel_info.parameters)
         layout = context.call(compiled_layout, context.backend, function, kernel_info)
-        # The hooks may know a Function's source, but its arguments are checked only for size.
-        binder = Binder(noun, kernel_info.parameters if isinstance(source, str) else None, layout)
+        # A `Function`'s arguments are checked only for size, even if the hooks saw its source.
+        binder = ArgumentBinder(
+            noun, kernel_info.parameters if isinstance(source, str) else None, layout
+        )
         self._launcher = Launcher(context, function, kernel_info, binder, modes, stand_in)
 
     @property
     def inner(self) -> Any:
-        """The `pycuda.driver.Function`."""
+        """The `pycuda.driver.Function`. `Kernel(function)` is the way back.
+
+        Unless the hooks are installed, safecopy does not see launches that you make through it.
+        """
         self._launcher.context.require_alive()
         return self._launcher.resource.inner
 
@@ -77,7 +111,33 @@ class Kernel:
         stream: Stream | None = None,
         shared: int = 0,
     ) -> None:
-        """Queue a launch, with `shared` bytes of dynamic shared memory for each block."""
+        """Queue a launch.
+
+        Each argument is placed where the compiled kernel expects it. The layout comes from the
+        kernel's PTX, or else from the driver (CUDA 12.4 or later). If neither has it, sizes are not
+        checked, and a launch on a GPU refuses a struct or a complex number whose offset depends on
+        its alignment.
+
+        Args:
+            *arguments: For each parameter, a buffer of any kind or a NumPy scalar. Where the source
+                gives a plain C type, the argument is checked against that type, and a Python number
+                is converted to it. Pass a vector type or a struct as a structured scalar of the C
+                type's size, padding included.
+            grid: The number of blocks, as an integer or a tuple of up to three.
+            block: The number of threads in a block, as an integer or a tuple of up to three.
+            stream: The stream to launch in. None means the default stream.
+            shared: The bytes of dynamic shared memory for each block.
+
+        Raises:
+            HazardError: The launch races with work in flight.
+            ArgumentError: The number of arguments is wrong, or one is of the wrong kind.
+            DtypeError: An argument does not match its parameter's type or size.
+            LayoutError: A buffer is a stepped slice.
+            ShapeError: `grid`, `block` or `shared` is out of range.
+            ContextError: `stream` belongs to another context.
+            DriverError: The driver refused the launch.
+            BackendError: The back end is the simulator, and the kernel has no stand-in.
+        """
         self._launcher.launch(arguments, grid, block, stream, shared)
 
     def __repr__(self) -> str:

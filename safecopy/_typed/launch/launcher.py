@@ -1,6 +1,7 @@
-"""One launch of a typed kernel, from its arguments to the driver's call.
+"""Takes one launch of a typed kernel from its arguments to the driver call.
 
-Compiled code checks annotations as it runs, so whatever comes from the program is `Any` here.
+This module is compiled, and compiled code enforces annotations at run time. So arguments that come
+from the program unchecked are typed as `Any`.
 """
 
 from __future__ import annotations
@@ -21,16 +22,18 @@ from ..contexts import TypedContext
 from ..resources import DriverResource
 from ..streams.driver_events import BaseStream
 from ..streams.streams import Stream, resolve
-from .binding import Binder
+from .binding import ArgumentBinder
 
 
 class Launcher:
+    """The compiled part of a `Kernel`, which holds all that a launch needs."""
+
     def __init__(
         self,
         context: TypedContext,
         function: Any,
         kernel_info: KernelInfo,
-        binder: Binder,
+        binder: ArgumentBinder,
         modes: dict[int, Mode | None],
         stand_in: Any,
     ) -> None:
@@ -48,11 +51,13 @@ class Launcher:
         context, kernel_info, noun = self.context, self._profile, self.binder.noun
         if not isinstance(stream, Stream):
             stream = self._default_stream if stream is None else resolve(stream, context)
-        queue: BaseStream = stream
-        stream_state = queue._state
-        if queue._context.state is not context.state:
+        base_stream: BaseStream = (
+            stream  # typed as the compiled base class, for fast attribute access
+        )
+        stream_state = base_stream._state
+        if base_stream._context.state is not context.state:
             context.require_alive()
-            queue._context.require_alive()
+            base_stream._context.require_alive()
             raise ContextError(f"{noun} can be launched only in a stream of its own context")
         grid_size, block_size = _dimensions("grid", grid), _dimensions("block", block)
         shared_size = _integer(shared)
@@ -60,9 +65,11 @@ class Launcher:
             raise ShapeError(f"cannot give a block {shared} bytes of shared memory")
         modes = kernel_info.declared() | self._modes if self._modes else kernel_info.declared()
         values = self.binder.bind(arguments, modes)
-        places = self.binder.place(arguments, values, context.backend.simulated)
-        kernel_info.offsets = places.offsets
+        packer = self.binder.packer_for(arguments, values, context.backend.simulated)
+        kernel_info.offsets = packer.offsets
         uses: list[tuple[Operand, Mode]] = []
+        # The region of each buffer argument, by its offset in the packed arguments. It is None
+        # where no accesses are to be inferred, because the buffer is empty or has a declared role.
         extents: dict[int, Region | None] = {}
         for position, buffer in enumerate(arguments):
             if isinstance(buffer, BufferFields):
@@ -71,10 +78,10 @@ class Launcher:
                     buffer, Mode.READ if mode is None else mode, noun, stream_state
                 )
                 is_inferred = operand.region.start < operand.region.end and position not in modes
-                extents[places.offsets[position]] = operand.region if is_inferred else None
+                extents[packer.offsets[position]] = operand.region if is_inferred else None
                 if mode is not None:
                     uses.append((operand, mode))
-        packed = places.pack(values)
+        packed = packer.pack(values)
         footprint = Footprint(kernel_info, grid_size, block_size, packed, extents)
         if context.backend.simulated:
             from . import stand_ins
@@ -93,7 +100,7 @@ class Launcher:
         self, grid: Any, block: Any, packed: Any, shared: Any, stream: BaseStream
     ) -> None:
         launch = self.context.backend.unhooked["Function._launch_kernel"]
-        launch(self.resource.inner, grid, block, packed, shared, stream._cell[0])
+        launch(self.resource.inner, grid, block, packed, shared, stream._holder[0])
 
 
 _launch: Final = operations.launch
@@ -101,6 +108,7 @@ _call_driver: Final = Launcher._call_driver
 
 
 def _dimensions(what: str, size: Any) -> Size:
+    """Validate a `grid` or `block` argument, and return it as three sizes."""
     is_many = isinstance(size, tuple) or (not isinstance(size, int) and isinstance(size, Sequence))
     try:
         sizes = [_integer(each) for each in size] if is_many else [_integer(size)]

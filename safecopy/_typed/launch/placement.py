@@ -1,4 +1,4 @@
-"""Where each argument of a typed launch goes in the block of bytes that the driver is given."""
+"""Finds the offset and the size of each kernel argument in the block that the driver is given."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NON_BLOCKING = 1
 
 
 def compiled_layout(backend: Backend, function: Any, kernel_info: KernelInfo) -> Layout | None:
-    """From the kernel's PTX, or else from the driver. None if neither can tell."""
+    """Return the kernel's parameter layout from its PTX, or else from the driver, or else None."""
     parameters = kernel_info.module.parameters_of(kernel_info.name)
     if parameters is not None and (backend.simulated or arguments.is_portable(parameters)):
         return arguments.ptx_layout(parameters)
@@ -29,11 +29,12 @@ def compiled_layout(backend: Backend, function: Any, kernel_info: KernelInfo) ->
 
 
 def assumed_layout(values: Sequence[np.generic]) -> tuple[Layout, int | None]:
-    """A layout from the values alone, and the position of the first whose place is in doubt.
+    """Guess a layout from the values alone. Also return the first position whose offset is unsure.
 
     The dtype of a struct or a complex number does not tell how its C type is aligned: `float2` is
-    aligned to 8 bytes, and `pycuda::complex<float>` to 4. But an alignment divides the size, so the
-    place is beyond doubt if the greatest such alignment needs no padding.
+    aligned to 8 bytes, and `pycuda::complex<float>` to 4. But an alignment is a power of two that
+    divides the size. So if the greatest such alignment needs no padding, no smaller one does, and
+    the offset is certain.
     """
     alignments = [each.nbytes & -each.nbytes or 1 for each in values]
     layout = arguments.lay_out(zip((each.nbytes for each in values), alignments, strict=True))

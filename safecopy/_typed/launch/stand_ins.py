@@ -1,4 +1,4 @@
-"""On the simulator: a launch's arguments, with the Python function that computes it."""
+"""Attaches a kernel's Python stand-in to a launch's arguments, for the simulator to call."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ def attach(
     values: list[Any],
     modes: Mapping[int, Mode | None],
 ) -> bytes:
+    """Return the packed arguments as a bytes subclass that also carries the stand-in's call."""
     launch = _kernels.Arguments.of(packed, values)
     if stand_in:
         arguments = (
@@ -31,6 +32,7 @@ def attach(
 
 
 def _view(buffer: Buffer[Any], mode: Mode | None) -> Any:
+    """Return an array over the simulated memory of `buffer`, read-only if it is only read."""
     data = _arenas.bytes_at(buffer._region.start, buffer._region.end - buffer._region.start)
     if mode is Mode.READ:
         data.flags.writeable = False

@@ -1,1 +1,8 @@
-"""Devices, streams and events, and the ways to wait for work that is in flight."""
+"""Streams and events, and the ways to wait for work in flight.
+
+The public classes are built on `DriverEvent`, which pairs a CUDA event with its tracked state.
+
+Reading order: `driver_events`, `event_pools`, `pending`, `streams`, `strategies`; for background
+waits, `inboxes`, `waiter`, `callbacks`; for other libraries, `foreign_handles`, `foreign`,
+`dropped_streams`.
+"""

@@ -1,7 +1,7 @@
 """Runs the program's done-callbacks, one at a time, on a thread of their own.
 
-The thread is no daemon, and lives while a callback is outstanding. So Python finishes the callbacks
-before it runs the program's exit handlers, as it does the work of a `ThreadPoolExecutor`.
+The thread is not a daemon, and lives while any callback is outstanding. So Python finishes the
+callbacks before it runs the program's exit handlers, as it does for a `ThreadPoolExecutor`.
 """
 
 from __future__ import annotations
@@ -18,46 +18,57 @@ from . import waiter
 from .driver_events import DriverEvent
 from .inboxes import Inbox
 
-IDLE_SECONDS = 0.02  # the thread stays this long for the next callback, to save starting again
+IDLE_SECONDS = 0.02  # how long the thread waits for another callback before it ends
 
 
 @dataclass(eq=False)
-class _Callback:
+class _DoneCallback:
     function: Callable[[], object] | None  # None once it has been called
 
 
-class _Runner:
+class _CallbackThread:
+    """The callback thread, which starts when needed and ends when no callback is outstanding."""
+
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         self._lock = ForkSafeLock()
-        self._due: Inbox[_Callback] = Inbox()
-        self._outstanding: set[_Callback] = set()
+        self._due: Inbox[_DoneCallback] = Inbox()
+        self._outstanding: set[_DoneCallback] = set()
         self._thread: threading.Thread | None = None
 
-    def add(self, signal: DriverEvent, function: Callable[[], object]) -> None:
-        callback = _Callback(function)
-        # The watch comes first, so that an interrupt cannot leave the exit waiting for nothing.
-        waiter.watch(signal, partial(self._due.put, callback))
+    def add(self, event: DriverEvent, function: Callable[[], object]) -> None:
+        """Call `function` once `event` has finished or failed.
+
+        If no thread can be started, this call waits and runs the callbacks itself.
+        """
+        callback = _DoneCallback(function)
+        # The watch is set before the callback counts as outstanding. In the other order, an
+        # interrupt in between would make the exit wait for a callback that never becomes due.
+        waiter.watch(event, partial(self._due.put, callback))
         with self._lock.held():
             if callback.function:
                 self._outstanding.add(callback)
-            here = threading.current_thread()
-            if self._thread is here or (self._thread and self._thread.is_alive()) or self._start():
+            this_thread = threading.current_thread()
+            if (
+                self._thread is this_thread
+                or (self._thread and self._thread.is_alive())
+                or self._start()
+            ):
                 return
-            self._thread = here
+            self._thread = this_thread
         self._run()
 
     def _start(self) -> bool:
-        """False in an exit handler, where Python would not wait for a new thread."""
+        """Start the thread, or return False if the process is too near its exit for that."""
         main = threading.main_thread()
         if threading.current_thread() is main and not main.is_alive():
-            return False
+            return False  # in an exit handler, Python would not wait for a new thread
         self._thread = threading.Thread(target=self._run, name="safecopy-callbacks", daemon=False)
         try:
             self._thread.start()
-        except RuntimeError:  # Python 3.12 starts none once the main thread has ended
+        except RuntimeError:  # Python 3.12 starts no thread once the main thread has ended
             return False
         return True
 
@@ -77,7 +88,7 @@ class _Runner:
                     self._outstanding.discard(callback)
 
 
-_runner = _Runner()
+_runner = _CallbackThread()
 call_when_done = _runner.add
 
 if hasattr(os, "register_at_fork"):

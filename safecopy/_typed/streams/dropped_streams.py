@@ -1,4 +1,7 @@
-"""Keeps an event for each stream that is dropped with work in flight, for others to wait for."""
+"""Records a last event in each stream that is dropped with work in flight.
+
+`__cuda_array_interface__` may later need to make another stream wait for that work.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,14 @@ from ..contexts import TypedContext
 from ..resources import DriverResource
 from .driver_events import DriverEvent
 
+# For each dropped stream: its tick when the event was recorded, and the event.
 _last_events: WeakKeyDictionary[StreamState, tuple[int, DriverResource]] = WeakKeyDictionary()
 
 
-def leave_an_event(
+def record_last_event(
     resource: DriverResource, context: TypedContext, stream_state: StreamState
 ) -> None:
+    """Record the last event of a stream that is being dropped, if it has work in flight."""
     if stream_state.waited < stream_state.ticks and stream_state not in captures.active:
         with suppress(SafecopyError):
             event = DriverEvent.new(context).resource
@@ -28,7 +33,7 @@ def leave_an_event(
 
 
 def last_event(context: TypedContext, stream_state: StreamState, tick: int) -> DriverEvent | None:
-    """The event that the dropped stream left, if that follows its work up to `tick`."""
+    """Return a dropped stream's last event, if it follows the stream's work up to `tick`."""
     ticks, event = _last_events.get(stream_state, (0, None))
     if event is None or ticks < tick:
         return None

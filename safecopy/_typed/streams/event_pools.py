@@ -1,4 +1,4 @@
-"""The event that follows each piece of typed work. To make one is slow, so a stream reuses them."""
+"""Reuses the events that are recorded after typed work, because creating an event is slow."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from .driver_events import DriverEvent
 
 
 class EventPool:
-    """The events of one stream: as many as it has ever had in use at once."""
+    """The reusable events of one stream: as many as it has ever had in use at once.
+
+    `resource` holds the list of PyCUDA events, and must have the only references to them. So events
+    are handed out as indexes into that list, and `free` has the indexes not in use.
+    """
 
     def __init__(self, context: TypedContext) -> None:
         self.context = context
@@ -28,27 +32,27 @@ class EventPool:
         driver, events = self.context.backend.driver, self.resource.inner
         event = self.context.call(driver.Event, driver.event_flags.DISABLE_TIMING)
         events.append(event)
-        slot = len(events) - 1
-        while events[slot] is not event:  # another thread has added one since
-            slot -= 1
-        return slot
+        index = len(events) - 1
+        while events[index] is not event:  # another thread has appended an event since
+            index -= 1
+        return index
 
 
 class CompletionEvent(DriverEvent):
-    """One of a stream's spare events, which goes back there when this is dropped."""
+    """An event from a stream's `EventPool`, to which it returns when this object is dropped."""
 
-    _slot: int | None = None
+    _index: int | None = None
 
     def __init__(self, pool: EventPool) -> None:
         super().__init__(pool.context, pool.resource, EventState(False))
         self._event_pool = pool
-        self._slot = pool.take()
+        self._index = pool.take()
 
     @property
     def inner(self) -> Any:
-        return self.resource.cell[0][self._slot]
+        return self.resource.holder[0][self._index]
 
     def __del__(self) -> None:
-        if self._slot is not None:
-            self._event_pool.free.append(self._slot)
+        if self._index is not None:
+            self._event_pool.free.append(self._index)
             self.state.latest.withdraw()

@@ -11,16 +11,18 @@ from ..._session.state import get_backend
 from .. import contexts
 from .driver_events import BaseStream
 
-LEGACY, PER_THREAD = 1, 2  # with 0, the handles that stand for a default stream
-_LOWEST_ADDRESS = 4096
+LEGACY, PER_THREAD = 1, 2  # these handles, and 0, stand for a default stream
+_LOWEST_ADDRESS = 4096  # any other handle is a pointer, and cannot be in the first page
 
 
 class HasCudaStream(Protocol):
+    """An object that implements the CUDA stream protocol."""
+
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
 def open_stream(stream: object) -> BaseStream:
-    """`stream` has `__cuda_stream__`, or is a `CUstream` as an integer."""
+    """Return a `BaseStream` for an object with `__cuda_stream__`, or for an integer `CUstream`."""
     handle = _handle_of(stream)
     context: contexts.TypedContext | None = contexts.current()
     assert context is not None
@@ -49,13 +51,14 @@ def _handle_of(stream: Any) -> int:
     handle = stream
     if is_stream(stream):
         answer = stream.__cuda_stream__
-        answer = answer() if callable(answer) else answer  # its first form was an attribute
+        # In the first version of the protocol, this was an attribute and not a method.
+        answer = answer() if callable(answer) else answer
         if not (isinstance(answer, tuple) and len(answer) == 2 and answer[0] == 0):
             raise ArgumentError(f"__cuda_stream__ should give (0, handle), and gave {answer!r}")
         handle = answer[1]
     if type(handle) is not int:
         raise ArgumentError(
-            f"expected an object with __cuda_stream__, or a handle, not {kind_of(handle)}"
+            f"expected an object with __cuda_stream__, or a handle, not {type_name(handle)}"
         )
     if not (0 <= handle <= PER_THREAD or _LOWEST_ADDRESS <= handle < 1 << 63):
         raise ArgumentError(f"{handle} cannot be a stream's handle")
@@ -63,15 +66,18 @@ def _handle_of(stream: Any) -> int:
 
 
 def _device_of(stream: object, current: contexts.TypedContext) -> int:
-    """PyTorch's streams have a `device_index`, and CuPy's a `device_id`, which may be -1."""
+    """Return the ordinal of the stream's device, or else of the current context's device.
+
+    PyTorch's streams have a `device_index`. CuPy's have a `device_id`, which may be -1.
+    """
     for name in ("device_index", "device_id"):
         if isinstance(ordinal := getattr(stream, name, None), int) and ordinal >= 0:
             return ordinal
     return contexts.ordinal_of(current)
 
 
-def kind_of(thing: object) -> str:
-    """For an error message. Several libraries have a class called Stream, and one called Event."""
+def type_name(thing: object) -> str:
+    """Name the type of `thing` for an error message, with its library for a stream or event."""
     name, package = type(thing).__name__, type(thing).__module__
     if name not in ("Stream", "Event"):
         return name

@@ -1,4 +1,4 @@
-"""The in-flight state, as a type."""
+"""`Pending`, the type of the result of an async call."""
 
 from __future__ import annotations
 
@@ -18,53 +18,85 @@ B_co = TypeVar("B_co", covariant=True)
 
 
 class Pending(Generic[B_co]):
-    """Work in flight. It offers no data: `wait()` or `await` gives the destination back.
+    """Work in flight, as returned by an async copy, an async fill or a graph's replay.
 
-    You may drop it. The work goes on, and stays guarded until any wait covers it.
+    A `Pending[B]` gives no access to data. `wait()` or `await` returns the destination, of type
+    `B`. You may drop a `Pending`: the work goes on, and accesses that conflict with it raise until
+    some other wait covers it. You cannot construct one yourself.
+
+    Example:
+        >>> device, host = sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.from_array([0, 0])
+        >>> pending = device.copy_to_async(host, sc.Stream())
+        >>> pending.wait() is host
+        True
     """
 
     _destination: B_co
-    _signal: DriverEvent
+    _driver_event: DriverEvent
     _safecopy: EventState
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
         raise ArgumentError("a Pending is made by a call such as copy_to_async")
 
     def wait(self, strategy: Strategy | None = None) -> B_co:
-        """Wait for this work and all that precedes it, and for nothing queued after it."""
-        strategies.wait(self._signal, strategy)
+        """Wait for this work and all that precedes it, but for nothing queued after it.
+
+        Args:
+            strategy: How to wait. None blocks in the driver.
+
+        Returns:
+            The destination of the copy or fill. None for a graph's replay.
+
+        Raises:
+            WaitTimeoutError: The strategy's timeout ran out.
+            DriverError: The work failed.
+            CaptureError: The work was captured in a graph, and not queued.
+        """
+        strategies.wait(self._driver_event, strategy)
         return self._destination
 
     def __await__(self) -> Generator[Any, None, B_co]:
-        """As `wait`, under asyncio. If that is cancelled, the work is still in flight."""
-        yield from strategies.wait_async(self._signal).__await__()
+        """Wait under asyncio, and return the destination, as `wait` does.
+
+        Finishing the await counts as a wait. If the await is cancelled or times out, the work is
+        still in flight.
+        """
+        yield from strategies.wait_async(self._driver_event).__await__()
         return self._destination
 
     def add_done_callback(self, callback: Callable[[Self], object]) -> None:
-        """Call `callback(self)` on a background thread, when the work has finished or failed.
+        """Call `callback(self)` on a background thread, once the work has finished or failed.
 
-        Entering the callback counts as a wait. There, `wait()` returns or raises at once.
-        The process does not exit until the callback has run.
+        Entering the callback counts as a wait, and `wait()` returns or raises at once there.
+        Callbacks run one at a time. The process waits for outstanding callbacks when it ends,
+        before its `atexit` handlers run.
+
+        Args:
+            callback: A function that takes this `Pending`.
+
+        Raises:
+            ArgumentError: `callback` is not callable.
+            CaptureError: The work was captured in a graph, and not queued.
         """
         if not callable(callback):
             raise ArgumentError(f"a callback has to be callable, and {callback!r} is not")
 
         def enter() -> None:
             with suppress(DriverError, StaleHandleError):
-                self._signal.done()
+                self._driver_event.done()
             callback(self)
 
-        self._signal.require_queued()
-        callbacks.call_when_done(self._signal, enter)
+        self._driver_event.require_queued()
+        callbacks.call_when_done(self._driver_event, enter)
 
     def done(self) -> bool:
-        """Has the work finished? A true answer counts as a wait."""
-        return self._signal.done()
+        """Poll, and return whether the work has finished. A true answer counts as a wait."""
+        return self._driver_event.done()
 
     def __repr__(self) -> str:
         return f"<Pending for {self._destination!r}>"
 
-    if not TYPE_CHECKING:  # a type checker must go on rejecting these
+    if not TYPE_CHECKING:  # hidden, so that a type checker rejects these uses too
 
         def __getitem__(self, *_, **__):
             raise ArgumentError("a Pending has no data: call .wait() to get its buffer")

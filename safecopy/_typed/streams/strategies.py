@@ -1,4 +1,4 @@
-"""How the host waits: blocked, polling, notified, or suspended under asyncio."""
+"""The ways in which the host can wait: blocking, polling, being notified, or under asyncio."""
 
 from __future__ import annotations
 
@@ -17,49 +17,87 @@ from .driver_events import DriverEvent
 
 
 class Work:
-    """What a strategy waits for. Nothing here gives the host any order."""
+    """The work that a `Strategy` is asked to wait for.
 
-    _signal: DriverEvent
+    safecopy makes one for each wait, and you cannot construct one yourself. None of its methods
+    counts as a wait: the host gains order only after the strategy returns.
+    """
+
+    _driver_event: DriverEvent
     _watches: list[waiter.Watch]
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
         raise ArgumentError("a Work is made by safecopy, which passes it to a strategy's wait")
 
     def block(self) -> None:
-        """Wait in the driver."""
-        self._signal.block()
+        """Block in the driver until the work has finished."""
+        self._driver_event.block()
 
     def poll(self) -> bool:
-        """Has the work finished?"""
-        return self._signal.poll()
+        """Return whether the work has finished, without blocking."""
+        return self._driver_event.poll()
 
     def notify(self, callback: Callable[[], object]) -> None:
-        """Have the background waiter call this when the work ends. It must return at once."""
-        self._watches.append(waiter.watch(self._signal, callback))
+        """Have the background waiter thread call `callback()` when the work finishes or fails.
 
-    def _leave(self) -> None:
+        Args:
+            callback: A function with no arguments. It must return at once, because one thread
+                serves all waits. It is cancelled when the strategy's `wait` ends.
+        """
+        self._watches.append(waiter.watch(self._driver_event, callback))
+
+    def _cancel_watches(self) -> None:
         for watch in self._watches:
             watch.cancel()
 
 
 class Strategy(Protocol):
-    """A way to wait, for the `strategy` of `Pending.wait` and of `synchronize`."""
+    """The protocol for a way to wait, which `Pending.wait` and the `synchronize` methods accept.
+
+    `Blocking`, `Polled` and `Notified` implement it, and so does any object with a `wait` method.
+
+    Example:
+        >>> class Spin:
+        ...     def wait(self, work):
+        ...         while not work.poll():
+        ...             pass
+        >>> sc.Stream().synchronize(Spin())
+    """
 
     def wait(self, work: Work, /) -> None:
-        """Return when the work has finished, or raise to give up."""
+        """Return when `work` has finished, or raise to stop waiting.
+
+        If this method returns too soon, safecopy blocks until the work has finished. If it raises,
+        the work is still in flight.
+        """
 
 
 @dataclass(frozen=True)
 class Blocking:
-    """Wait in the driver, as with no strategy. It is the quickest, and cannot be interrupted."""
+    """A strategy that blocks in the driver, as a wait with no strategy does.
+
+    It is the fastest strategy, but Ctrl-C cannot interrupt it.
+    """
 
     def wait(self, work: Work, /) -> None:
+        """Block in the driver until `work` has finished."""
         work.block()
 
 
 @dataclass(frozen=True)
 class Polled:
-    """Ask every `interval` seconds, and raise `WaitTimeoutError` after `timeout`."""
+    """A strategy that polls the work, and sleeps between polls.
+
+    Attributes:
+        interval: The seconds to sleep between polls.
+        timeout: The seconds after which the wait raises `WaitTimeoutError`. None means no limit.
+
+    Raises:
+        UsageError: `interval` or `timeout` is negative, or is not a number.
+
+    Example:
+        >>> sc.Stream().synchronize(sc.Polled(timeout=5))
+    """
 
     interval: float = 1e-4
     timeout: float | None = None
@@ -69,6 +107,7 @@ class Polled:
         _require_seconds("timeout", 0 if self.timeout is None else self.timeout, inf)
 
     def wait(self, work: Work, /) -> None:
+        """Poll until `work` has finished, or raise `WaitTimeoutError` after `timeout` seconds."""
         deadline = time.monotonic() + (inf if self.timeout is None else self.timeout)
         while not work.poll():
             left = deadline - time.monotonic()
@@ -79,7 +118,14 @@ class Polled:
 
 @dataclass(frozen=True)
 class Notified:
-    """Sleep until the background waiter says so, and raise `WaitTimeoutError` after `timeout`."""
+    """A strategy that sleeps until safecopy's background waiter thread wakes it.
+
+    Attributes:
+        timeout: The seconds after which the wait raises `WaitTimeoutError`. None means no limit.
+
+    Raises:
+        UsageError: `timeout` is negative, or is not a number.
+    """
 
     timeout: float | None = None
 
@@ -87,6 +133,7 @@ class Notified:
         _require_seconds("timeout", 0 if self.timeout is None else self.timeout, inf)
 
     def wait(self, work: Work, /) -> None:
+        """Sleep until `work` has ended, or raise `WaitTimeoutError` after `timeout` seconds."""
         if work.poll():
             return
         ended = threading.Event()
@@ -95,32 +142,35 @@ class Notified:
             raise _timed_out(self.timeout)
 
 
-def wait(signal: DriverEvent, strategy: Strategy | None) -> None:
+def wait(event: DriverEvent, strategy: Strategy | None) -> None:
+    """Wait for `event` with the strategy, and tell the tracker that the host has waited."""
     if strategy is not None:
         if isinstance(strategy, type) or not callable(getattr(strategy, "wait", None)):
             raise ArgumentError(f"expected a strategy such as Polled(timeout=1), not {strategy!r}")
-        signal.require_queued()
+        event.require_queued()
         work = Work.__new__(Work)
-        work._signal, work._watches = signal, []
+        work._driver_event, work._watches = event, []
         try:
             strategy.wait(work)
         finally:
-            work._leave()
-    signal.synchronize()  # a strategy that returned too soon cannot claim order that is not there
+            work._cancel_watches()
+    # This call records the wait. It also blocks, if the strategy returned before the work finished.
+    event.synchronize()
 
 
-async def arrival(signal: DriverEvent) -> None:
-    """Suspend until the work has ended. It is for the caller to take the order.
+async def wait_untracked(event: DriverEvent) -> None:
+    """Suspend until `event` has finished or failed, without telling the tracker of a wait.
 
-    It always lets other tasks run, or a loop over quick copies would starve them.
+    This always yields to the event loop, because otherwise a loop over quick copies would starve
+    the other tasks.
     """
-    import asyncio  # which is slow to load, and loaded already if it is needed
+    import asyncio  # here, because it is slow to import and most programs do not need it
 
-    signal.require_queued()
-    await (asyncio.sleep(0) if waiter.has_ended(signal) else _notice(signal))
+    event.require_queued()
+    await (asyncio.sleep(0) if waiter.has_ended(event) else _wait_for_waiter(event))
 
 
-async def _notice(signal: DriverEvent) -> None:
+async def _wait_for_waiter(event: DriverEvent) -> None:
     import asyncio
 
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
@@ -129,16 +179,16 @@ async def _notice(signal: DriverEvent) -> None:
         with suppress(RuntimeError):  # the loop is closed
             loop.call_soon_threadsafe(ended.set)
 
-    watch = waiter.watch(signal, wake)
+    watch = waiter.watch(event, wake)
     try:
         await ended.wait()
     finally:
         watch.cancel()
 
 
-async def wait_async(signal: DriverEvent) -> None:
-    await arrival(signal)
-    signal.synchronize()
+async def wait_async(event: DriverEvent) -> None:
+    await wait_untracked(event)
+    event.synchronize()
 
 
 def _require_seconds(name: str, value: object, most: float) -> None:

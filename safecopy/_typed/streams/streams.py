@@ -21,16 +21,31 @@ from ..resources import DriverResource
 from . import dropped_streams, foreign_handles, strategies
 from .driver_events import BaseStream, DriverEvent, HandleEvent
 from .event_pools import CompletionEvent, EventPool
-from .foreign_handles import HasCudaStream, kind_of
+from .foreign_handles import HasCudaStream, type_name
 from .pending import Pending
 from .strategies import Strategy
 
 
 class Stream(BaseStream):
-    """A queue of work on the GPU, done in order.
+    """A queue of work on the GPU, which runs in order.
 
-    Work in a blocking stream is also ordered with work in the default stream. With
-    `blocking=False`, only events and waits order it with anything else.
+    The stream belongs to the current context (see `Device`), and may be used from any thread.
+    Wherever a call takes `stream=None`, None means the default stream. Two `Stream` objects are
+    equal if they stand for the same CUDA stream.
+
+    Args:
+        blocking: If true, work in this stream is also ordered with work in the default stream. If
+            false, only events and waits order it with other streams.
+
+    Example:
+        >>> first, second = sc.Stream(), sc.Stream()
+        >>> device, host = sc.DeviceBuffer.empty(2, np.int32), sc.HostBuffer.empty(2, np.int32)
+        >>> _ = device.fill_async(7, first)
+        >>> second.wait_for(first)
+        >>> _ = device.copy_to_async(host, second)
+        >>> second.synchronize()
+        >>> print(host)
+        [7 7]
     """
 
     def __init__(self, *, blocking: bool = True) -> None:
@@ -39,15 +54,23 @@ class Stream(BaseStream):
 
     @classmethod
     def default(cls) -> Self:
-        """The current context's default stream, which `stream=None` also stands for."""
+        """Return the current context's default stream."""
         return cls._of(contexts.current(), None)
 
     @classmethod
     def adopt(cls, inner: Any) -> Self:
-        """Wrap a `pycuda.driver.Stream` of the current context."""
+        """Wrap a PyCUDA stream, which you may go on using.
+
+        Args:
+            inner: A `pycuda.driver.Stream`, whose context must be current.
+
+        Raises:
+            ArgumentError: `inner` is not a PyCUDA stream.
+            ContextError: The stream belongs to another context.
+        """
         context = contexts.current()
         if not isinstance(inner, context.backend.driver.Stream):
-            raise ArgumentError(f"expected a PyCUDA Stream, not {kind_of(inner)}")
+            raise ArgumentError(f"expected a PyCUDA Stream, not {type_name(inner)}")
         context.require_owner_of(
             "the stream", registry.stream_state(inner, here()).context.identity
         )
@@ -55,6 +78,7 @@ class Stream(BaseStream):
 
     @classmethod
     def _of(cls, context: TypedContext, inner: Any) -> Self:
+        """Wrap the PyCUDA stream `inner`, or the default stream for None, with no validation."""
         stream = cls.__new__(cls)
         stream._bind(context, inner)
         return stream
@@ -65,17 +89,21 @@ class Stream(BaseStream):
             context.state.default if inner is None else registry.stream_state(inner, here())
         )
         handle = 0 if inner is None else int(context.backend.unhooked["Stream.handle"](inner))
-        cell = self._resource.cell if self._resource else [None]
-        super().__init__(context, self._safecopy, cell, handle)
+        holder = self._resource.holder if self._resource else [None]
+        super().__init__(context, self._safecopy, holder, handle)
         self._event_pool = EventPool(context)
         if self._resource:
             self._token = when_dropped(
-                dropped_streams.leave_an_event, self._resource, context, self._safecopy
+                dropped_streams.record_last_event, self._resource, context, self._safecopy
             )
 
     @property
     def inner(self) -> Any:
-        """The `pycuda.driver.Stream`, or None for the default stream."""
+        """The `pycuda.driver.Stream`, or None for the default stream. `adopt` is the way back.
+
+        Unless the hooks are installed, safecopy does not see work that you queue through PyCUDA,
+        and a wait that you make through PyCUDA counts only after `declare_wait`.
+        """
         self._context.require_alive()
         if self._resource:
             registry.expose_handle(self._safecopy)
@@ -83,63 +111,102 @@ class Stream(BaseStream):
 
     @property
     def _raw(self) -> Any:
-        return self._cell[0]
+        """The PyCUDA stream. Unlike `inner`, this does not mark the handle as exposed."""
+        return self._holder[0]
 
     @property
     def blocking(self) -> bool:
+        """Whether work in this stream is ordered with work in the default stream."""
         return self._safecopy.blocking
 
     @property
     def handle(self) -> int:
-        """The `CUstream`, for another library. Its work there is seen only if you declare it."""
+        """The `CUstream` as an integer, for another library.
+
+        safecopy sees that library's work in the stream only if you call `declare_access`.
+        """
         self._context.require_alive()
         registry.expose_handle(self._safecopy)
         return self._handle
 
     def __cuda_stream__(self) -> tuple[int, int]:
+        """Return the version, 0, and the `handle`, as the CUDA stream protocol specifies."""
         return 0, self.handle
 
     def synchronize(self, strategy: Strategy | None = None) -> None:
-        """Wait for all the work queued so far: in the default stream, the blocking streams' too."""
-        if strategy is not None or self._resource is None:  # for which PyCUDA has no call
+        """Wait for the work queued so far. In the default stream, wait for blocking streams too.
+
+        Args:
+            strategy: How to wait. None blocks in the driver.
+
+        Raises:
+            WaitTimeoutError: The strategy's timeout ran out.
+            DriverError: The work failed.
+            CaptureError: The stream is being captured.
+        """
+        # PyCUDA has no call that synchronizes the default stream, so that case uses an event too.
+        if strategy is not None or self._resource is None:
             strategies.wait(self._record_event_for_host(), strategy)
         else:
             call = self._context.backend.unhooked["Stream.synchronize"]
-            self._context.run(ordering.wait_for_stream, self._state, call, (self._cell[0],))
+            self._context.run(ordering.wait_for_stream, self._state, call, (self._holder[0],))
 
     def synchronize_async(self) -> Coroutine[Any, Any, None]:
-        """To await under asyncio. It covers the work that is queued by the time of this call."""
+        """Return a coroutine that waits under asyncio for the work queued before this call.
+
+        Finishing the await counts as a wait. If the await is cancelled or times out, the work is
+        still in flight.
+
+        Raises:
+            CaptureError: The stream is being captured.
+        """
         return strategies.wait_async(self._record_event_for_host())
 
     def done(self) -> bool:
-        """Has all the work queued so far finished? A true answer counts as a wait."""
+        """Return whether the work queued so far has finished. A true answer counts as a wait.
+
+        Raises:
+            CaptureError: The stream is being captured.
+        """
         context = self._context
         if self._resource is None:
             call = context.backend.queries.default_stream_is_done
             return bool(context.run(ordering.wait_for_stream, self._state, call))
         poll = context.backend.unhooked["Stream.is_done"]
-        return bool(context.run(ordering.wait_for_stream, self._state, poll, (self._cell[0],)))
+        return bool(context.run(ordering.wait_for_stream, self._state, poll, (self._holder[0],)))
 
     def record(self) -> Event:
-        """A new event that stands for the work queued so far."""
-        signal = DriverEvent.new(self._context, _tracking.EventState(True, here())).record(self)
-        return Event.__new__(Event)._bind(signal)
+        """Return a new `Event` that stands for the work queued so far."""
+        driver_event = DriverEvent.new(self._context, _tracking.EventState(True, here())).record(
+            self
+        )
+        return Event.__new__(Event)._bind(driver_event)
 
-    def wait_for(self, other: Awaited) -> None:
-        """Hold this stream's later work back until `other`, as it stands now, has finished.
+    def wait_for(self, other: Waitable) -> None:
+        """Make this stream's later work wait until `other` has finished.
 
-        The host is not held, and so gains no right to touch anything.
+        The host does not wait, so the host may still not touch the memory that `other` uses.
+
+        Args:
+            other: An `Event`, a `Pending`, or a stream, which stands for the work queued in it so
+                far. The stream may be a `Stream`, a `ForeignStream`, or any object that has
+                `__cuda_stream__`.
+
+        Raises:
+            ArgumentError: `other` is none of those.
+            CaptureError: The wait would cross the boundary of a graph's capture.
         """
-        self._follow(signal_for(other))
+        self._wait_for_event(driver_event_for(other))
 
-    def _follow(self, signal: DriverEvent) -> None:
-        if self._resource or isinstance(signal, HandleEvent):
-            signal.hold_back(self)
+    def _wait_for_event(self, driver_event: DriverEvent) -> None:
+        if self._resource or isinstance(driver_event, HandleEvent):
+            driver_event.make_stream_wait(self)
             return
-        # PyCUDA cannot queue a wait in the default stream, but that follows any blocking one.
-        captures.for_wait(self._safecopy, signal.state.latest)
-        relay = self._context.call(Stream)
-        signal.hold_back(relay)
+        # PyCUDA cannot queue a wait in the default stream. So a new blocking stream waits instead,
+        # and an event recorded in the default stream then follows that blocking stream.
+        captures.for_wait(self._safecopy, driver_event.state.latest)
+        helper_stream = self._context.call(Stream)
+        driver_event.make_stream_wait(helper_stream)
         self._record_event()
 
     def _record_event(self) -> DriverEvent:
@@ -162,10 +229,23 @@ class Stream(BaseStream):
 
 
 class Event:
-    """A point in a stream, to wait for. Until it is recorded, it stands for nothing.
+    """A point in a stream, which the host or another stream can wait for.
 
-    It is destroyed with its last reference. With `shared=True` it has a `handle` for other
-    libraries and an `ipc_handle()` for other processes, but takes no time and has no `inner`.
+    An event that was never recorded stands for no work. The event belongs to the current context
+    (see `Device`), may be used from any thread, and is destroyed with its last reference.
+
+    Args:
+        shared: If true, the event has a `handle` for other libraries and an `ipc_handle()` for
+            other processes, but no `inner` and no `milliseconds_since`. On a GPU, shared events
+            need `cuda-bindings`, which the extra `cuda` installs.
+
+    Example:
+        >>> stream, device = sc.Stream(), sc.DeviceBuffer.empty(1024, np.float32)
+        >>> start = stream.record()
+        >>> _ = device.fill_async(0, stream)
+        >>> end = sc.Event().record(stream)
+        >>> end.milliseconds_since(start) >= 0
+        True
     """
 
     def __init__(self, *, shared: bool = False) -> None:
@@ -176,17 +256,36 @@ class Event:
 
     @classmethod
     def adopt(cls, inner: Any) -> Self:
-        """Wrap a `pycuda.driver.Event` of the current context."""
+        """Wrap a PyCUDA event, which you may go on using.
+
+        Args:
+            inner: A `pycuda.driver.Event`, whose context must be current.
+
+        Raises:
+            ArgumentError: `inner` is not a PyCUDA event.
+        """
         context = contexts.current()
         if not isinstance(inner, context.backend.driver.Event):
-            raise ArgumentError(f"expected a PyCUDA Event, not {kind_of(inner)}")
+            raise ArgumentError(f"expected a PyCUDA Event, not {type_name(inner)}")
         return cls.__new__(cls)._bind(
             DriverEvent(context, DriverResource(inner, context), registry.event_state(inner))
         )
 
     @classmethod
     def from_ipc_handle(cls, handle: bytes | bytearray) -> Self:
-        """The event that another process exported. Keep it alive there while you use it here."""
+        """Open a shared event that another process exported.
+
+        The other process must keep its event alive while this process uses it. Each process checks
+        only its own work, so use `declare_wait` if your work is ordered only by way of the other
+        process.
+
+        Args:
+            handle: The 64 bytes that `ipc_handle` returned in the other process.
+
+        Raises:
+            UsageError: `handle` is not 64 bytes.
+            DriverError: The handle is not that of a live event in another process.
+        """
         if not isinstance(handle, bytes | bytearray):
             raise ArgumentError(f"an IPC handle is bytes, not {type(handle).__name__}")
         if len(handle) != IPC_HANDLE_SIZE:
@@ -198,123 +297,188 @@ class Event:
             raise DriverError(
                 f"{error}. The handle has to come from a live event of another process."
             ) from error.__cause__
-        signal = HandleEvent.owning(context, opened, _tracking.EventState(False, here()))
-        return cls.__new__(cls)._bind(signal)
+        driver_event = HandleEvent.owning(context, opened, _tracking.EventState(False, here()))
+        return cls.__new__(cls)._bind(driver_event)
 
-    def _bind(self, signal: DriverEvent) -> Self:
-        self._signal, self._safecopy = signal, signal.state
-        self._awaited: set[ref[DriverEvent]] = set()
+    def _bind(self, driver_event: DriverEvent) -> Self:
+        self._driver_event, self._safecopy = driver_event, driver_event.state
+        self._snapshots: set[ref[DriverEvent]] = set()
         return self
 
     @property
     def inner(self) -> Any:
-        """The `pycuda.driver.Event`."""
-        if isinstance(self._signal, HandleEvent):
+        """The `pycuda.driver.Event`. `adopt` is the way back.
+
+        Unless the hooks are installed, safecopy does not see calls that you make on it, and a wait
+        that you make through it counts only after `declare_wait`.
+
+        Raises:
+            UsageError: The event is shared. PyCUDA cannot wrap a raw handle.
+        """
+        if isinstance(self._driver_event, HandleEvent):
             raise UsageError(
                 "a shared event has no PyCUDA object, since PyCUDA cannot wrap a handle"
             )
-        return self._held()
+        return self._live_inner()
 
     @property
     def handle(self) -> int:
-        """The `CUevent`, which is valid for as long as this object lives."""
-        if not isinstance(self._signal, HandleEvent):
+        """The `CUevent` as an integer, which is valid for as long as this object lives.
+
+        Raises:
+            UsageError: The event is not shared. PyCUDA does not reveal its events' handles.
+        """
+        if not isinstance(self._driver_event, HandleEvent):
             raise UsageError(
                 "this is one of PyCUDA's events, which keep their CUevent in private memory and "
                 "have no call that gives it. Event(shared=True) makes one with a handle."
             )
-        return int(self._held())
+        return int(self._live_inner())
 
     def ipc_handle(self) -> bytes:
-        """What `from_ipc_handle` takes, in another process."""
-        context = self._signal.context
-        if isinstance(self._signal, HandleEvent):
-            return context.call(context.backend.extras.export_event, self._held())
+        """Return the 64 bytes that another process passes to `from_ipc_handle`.
+
+        Keep this event alive while the other process uses it.
+
+        Raises:
+            UsageError: The event was made without `shared=True`.
+        """
+        context = self._driver_event.context
+        if isinstance(self._driver_event, HandleEvent):
+            return context.call(context.backend.extras.export_event, self._live_inner())
         if self._safecopy.timed and self._safecopy.created:
             raise UsageError("only an Event(shared=True) can be used by another process")
         return bytes(context.call(lambda: self.inner.ipc_handle()))
 
-    def _held(self) -> Any:
-        self._signal.context.require_alive()
-        return self._signal.inner
+    def _live_inner(self) -> Any:
+        self._driver_event.context.require_alive()
+        return self._driver_event.inner
 
     def record(self, stream: Stream | None = None) -> Self:
-        """From now on, stand for the work queued in `stream` so far."""
-        signal = self._signal
-        if not isinstance(stream, Stream) or stream._context is not signal.context:
-            signal.context.require_alive()
-            stream = resolve(stream, signal.context)
-        if stream._context.state is not signal.context.state:
+        """Make the event stand for the work queued in `stream` so far, in place of any other.
+
+        A wait that has already begun still waits for the earlier record.
+
+        Args:
+            stream: The stream to record in. None means the default stream.
+
+        Returns:
+            This event.
+
+        Raises:
+            ContextError: `stream` belongs to another context.
+        """
+        driver_event = self._driver_event
+        if not isinstance(stream, Stream) or stream._context is not driver_event.context:
+            driver_event.context.require_alive()
+            stream = resolve(stream, driver_event.context)
+        if stream._context.state is not driver_event.context.state:
             raise ContextError("an event can be recorded only in a stream of its own context")
-        for weak in list(self._awaited):  # a wait under way keeps to the record of its moment
-            if awaited := weak():
-                relayed = signal.relayed(type(signal))
-                awaited.resource, awaited.state = relayed.resource, relayed.state
-        self._awaited.clear()
-        signal.record(stream)
-        if isinstance(signal, HandleEvent):
+        # A wait that has begun must not be affected by the new record, so it gets its own event.
+        for weak in list(self._snapshots):
+            if snapshot := weak():
+                duplicate = driver_event.duplicate(type(driver_event))
+                snapshot.resource, snapshot.state = duplicate.resource, duplicate.state
+        self._snapshots.clear()
+        driver_event.record(stream)
+        if isinstance(driver_event, HandleEvent):
             registry.expose_handle(stream._safecopy)
         return self
 
     def synchronize(self, strategy: Strategy | None = None) -> None:
-        strategies.wait(self._signal if strategy is None else self._as_it_stands(), strategy)
+        """Wait for the work that the event stands for.
+
+        Args:
+            strategy: How to wait. None blocks in the driver.
+
+        Raises:
+            WaitTimeoutError: The strategy's timeout ran out.
+            DriverError: The work failed.
+            CaptureError: The event was recorded in a captured stream.
+        """
+        strategies.wait(self._driver_event if strategy is None else self._snapshot(), strategy)
 
     def synchronize_async(self) -> Coroutine[Any, Any, None]:
-        """To await under asyncio. It covers what the event stands for at the time of this call."""
-        return strategies.wait_async(self._as_it_stands())
+        """Return a coroutine that waits under asyncio for the work that the event stands for now.
 
-    def _as_it_stands(self) -> DriverEvent:
-        self._signal.require_queued()
-        signal = type(self._signal)(self._signal.context, self._signal.resource, self._safecopy)
-        signal.lane = object()  # others may record it too, in any stream
-        self._awaited.add(ref(signal, self._awaited.discard))
-        return signal
+        Finishing the await counts as a wait. If the await is cancelled or times out, the work is
+        still in flight.
+
+        Raises:
+            CaptureError: The event was recorded in a captured stream.
+        """
+        return strategies.wait_async(self._snapshot())
+
+    def _snapshot(self) -> DriverEvent:
+        """Return a `DriverEvent` that stands for the latest record, even after another `record`.
+
+        The result shares the CUDA event until `record` is called, which gives it one of its own.
+        """
+        self._driver_event.require_queued()
+        driver_event = type(self._driver_event)(
+            self._driver_event.context, self._driver_event.resource, self._safecopy
+        )
+        # Other code may record the event in any stream, so the waiter thread polls it separately.
+        driver_event.stream_key = object()
+        self._snapshots.add(ref(driver_event, self._snapshots.discard))
+        return driver_event
 
     def done(self) -> bool:
-        """Has the work that it stands for finished? A true answer counts as a wait."""
-        return self._signal.done()
+        """Return whether the event's work has finished. A true answer counts as a wait.
+
+        Raises:
+            CaptureError: The event was recorded in a captured stream.
+        """
+        return self._driver_event.done()
 
     def milliseconds_since(self, start: Event) -> float:
-        """Wait for both events, and return the GPU's time from `start` to this one."""
+        """Wait for both events, and return the GPU's time between them, in milliseconds.
+
+        Args:
+            start: The earlier event.
+
+        Raises:
+            UsageError: Either event is shared, or was never recorded.
+        """
         if not isinstance(start, Event):
-            raise ArgumentError(f"expected an Event, not {kind_of(start)}")
+            raise ArgumentError(f"expected an Event, not {type_name(start)}")
         for each in (start, self):
-            each._signal.require_queued()
-            if isinstance(each._signal, HandleEvent):
-                raise UsageError("a shared event takes no time, as CUDA requires")
+            each._driver_event.require_queued()
+            if isinstance(each._driver_event, HandleEvent):
+                raise UsageError("a shared event has timing disabled, as CUDA requires")
             if each._safecopy.created and not each._safecopy.latest.stream:
                 raise UsageError(
                     "both events must be recorded before the time between them is taken"
                 )
         start.synchronize()
         self.synchronize()
-        context = self._signal.context
+        context = self._driver_event.context
         return float(
             context.call(context.backend.unhooked["Event.time_since"], self.inner, start.inner)
         )
 
 
 # What a stream can wait for. `BaseStream` is the base of `Stream` and `ForeignStream`.
-Awaited: TypeAlias = Event | Pending[object] | BaseStream | HasCudaStream
+Waitable: TypeAlias = Event | Pending[object] | BaseStream | HasCudaStream
 
 
 def resolve(stream: Stream | None, context: TypedContext) -> Stream:
-    """The stream that a `stream` argument stands for, where None is `context`'s default stream."""
+    """Return the stream that a `stream` argument means. None means `context`'s default stream."""
     if stream is None:
         return Stream._of(context, None)
     if not isinstance(stream, Stream):
-        raise ArgumentError(f"expected a safecopy Stream or None, not {kind_of(stream)}")
+        raise ArgumentError(f"expected a safecopy Stream or None, not {type_name(stream)}")
     stream._context.require_alive()
     return stream
 
 
-def signal_for(other: object) -> DriverEvent:
-    """What stands, at this moment, for anything that a stream can wait for."""
+def driver_event_for(other: object) -> DriverEvent:
+    """Return an event for the work that `other`, an argument of `wait_for`, stands for now."""
     if isinstance(other, BaseStream):
         return other._record_event()
-    if isinstance(signal := getattr(other, "_signal", None), DriverEvent):
-        return signal
+    if isinstance(driver_event := getattr(other, "_driver_event", None), DriverEvent):
+        return driver_event
     if foreign_handles.is_stream(other):
         return foreign_handles.open_stream(other)._record_event()
     hint = ": wrap a handle in a ForeignStream" if isinstance(other, int) else ""
-    raise ArgumentError(f"expected an Event, a Stream or a Pending, not {kind_of(other)}{hint}")
+    raise ArgumentError(f"expected an Event, a Stream or a Pending, not {type_name(other)}{hint}")

@@ -1,8 +1,9 @@
 """The background thread that notices when work has finished.
 
-The waiter polls the oldest signal of each stream, and never blocks in the driver. So no stream can
-hold up another, and neither a free, the end of a context nor the end of the process has to wait for
-it. It tells the tracker nothing. With nothing to watch, it sleeps until it is woken.
+The waiter polls the oldest watched event of each stream, and never blocks in the driver. So a slow
+stream cannot delay another, and a free, the end of a context or the end of the process never has to
+wait for the waiter. Its polls are not reported to the tracker, and give no order. With nothing to
+watch, it sleeps until a new watch arrives.
 """
 
 from __future__ import annotations
@@ -23,31 +24,34 @@ from ..._system.locks import ForkSafeLock
 from .driver_events import DriverEvent
 from .inboxes import Inbox
 
-# Between polls it sleeps for a share of the time since anything happened, within these bounds.
-SHORTEST_NAP, LONGEST_NAP, NAP_SHARE = 10e-6, 1e-3, 1 / 32
+# Between polls, the waiter sleeps for a fraction of the time since a watch last arrived or ended,
+# within these bounds in seconds.
+MIN_SLEEP, MAX_SLEEP, SLEEP_FRACTION = 10e-6, 1e-3, 1 / 32
 
 
 @dataclass(order=True)
 class Watch:
-    rank: int
-    serial: int  # those of one signal end in the order in which they were made
-    signal: DriverEvent = field(compare=False)
+    """A request to call `on_end` when an event has ended. Watches sort oldest first."""
+
+    record_number: int
+    serial: int  # makes the watches of one event end in the order in which they were made
+    event: DriverEvent = field(compare=False)
     on_end: Callable[[], object] | None = field(compare=False)
 
     def cancel(self) -> None:
         self.on_end = None
 
 
-def has_ended(signal: DriverEvent) -> bool:
-    """Finished or failed. Whoever is told finds out which by asking the signal."""
+def has_ended(event: DriverEvent) -> bool:
+    """Return whether the event has finished or failed. Waiting for the event tells which."""
     try:
-        return signal.poll()
+        return event.poll()
     except SafecopyError:
         return True
 
 
-class _Waiter:
-    """The thread and its inbox. It starts at its first message, and is stopped at exit."""
+class _WaiterThread:
+    """The thread and its inbox. The thread starts at the first message, and is stopped at exit."""
 
     def __init__(self) -> None:
         self.reset()
@@ -59,7 +63,7 @@ class _Waiter:
         self.is_stopped = False
 
     def send(self, message: object) -> bool:
-        """False if the process is too near its end for that."""
+        """Pass `message` to the thread, or return False if the process is too near its exit."""
         with self._lock.held():
             if not self._thread and not self.is_stopped:
                 self._thread = threading.Thread(None, _watch_all, "safecopy-waiter", [self._inbox])
@@ -82,40 +86,44 @@ class _Waiter:
 
 
 def _watch_all(inbox: Inbox[object]) -> None:
-    lanes: dict[object, list[Watch]] = {}
-    last_news = time.monotonic()
+    """Run the waiter thread's loop, until a message that is not a `Watch` arrives."""
+    heaps: dict[object, list[Watch]] = {}  # a heap of watches for each `stream_key`
+    last_activity = time.monotonic()
     while True:
-        nap = min(max((time.monotonic() - last_news) * NAP_SHARE, SHORTEST_NAP), LONGEST_NAP)
-        before = sum(map(len, lanes.values()))
-        if not _receive(inbox, lanes, nap if lanes else None):
+        quiet_time = time.monotonic() - last_activity
+        timeout = min(max(quiet_time * SLEEP_FRACTION, MIN_SLEEP), MAX_SLEEP)
+        before = sum(map(len, heaps.values()))
+        if not _receive(inbox, heaps, timeout if heaps else None):
             return
-        received = sum(map(len, lanes.values())) - before
-        if sum(_advance(lanes, lane) for lane in list(lanes)) or received:
-            last_news = time.monotonic()
+        received = sum(map(len, heaps.values())) - before
+        if sum(_advance(heaps, stream_key) for stream_key in list(heaps)) or received:
+            last_activity = time.monotonic()
 
 
-def _receive(inbox: Inbox[object], lanes: dict[object, list[Watch]], nap: float | None) -> bool:
+def _receive(inbox: Inbox[object], heaps: dict[object, list[Watch]], timeout: float | None) -> bool:
+    """Move new watches into `heaps`, waiting up to `timeout` for one. Return False to stop."""
     try:
-        while isinstance(watch := inbox.get(timeout=nap), Watch):
-            heappush(lanes.setdefault(watch.signal.lane, []), watch)
-            nap = 0
+        while isinstance(watch := inbox.get(timeout=timeout), Watch):
+            heappush(heaps.setdefault(watch.event.stream_key, []), watch)
+            timeout = 0
     except Empty:
         return True
     return False
 
 
-def _advance(lanes: dict[object, list[Watch]], lane: object) -> int:
-    watches, ended = lanes[lane], 0
-    while watches and (watches[0].on_end is None or has_ended(watches[0].signal)):
+def _advance(heaps: dict[object, list[Watch]], stream_key: object) -> int:
+    """Call back for one stream's watches that have ended, and return how many were removed."""
+    watches, ended = heaps[stream_key], 0
+    while watches and (watches[0].on_end is None or has_ended(watches[0].event)):
         call_and_report(heappop(watches).on_end)
         ended += 1
     if not watches:
-        del lanes[lane]
+        del heaps[stream_key]
     return ended
 
 
 def call_and_report(callback: Callable[[], object] | None) -> None:
-    """What it raises is shown as a thread's uncaught exception, and the thread goes on."""
+    """Call `callback`, and pass any exception to `threading.excepthook` instead of raising it."""
     try:
         if callback:
             callback()
@@ -125,16 +133,19 @@ def call_and_report(callback: Callable[[], object] | None) -> None:
         )
 
 
-_waiter = _Waiter()
+_waiter = _WaiterThread()
 _serials = count()
 
 
-def watch(signal: DriverEvent, on_end: Callable[[], object]) -> Watch:
-    """Call back on the waiter's thread, which `on_end` must not hold up."""
-    entry = Watch(signal.rank, next(_serials), signal, on_end)
+def watch(event: DriverEvent, on_end: Callable[[], object]) -> Watch:
+    """Have the waiter thread call `on_end`, which must not block, when `event` has ended.
+
+    If the process is too near its exit for that, this call waits and then calls `on_end` itself.
+    """
+    entry = Watch(event.record_number, next(_serials), event, on_end)
     if not _waiter.send(entry):
-        while not has_ended(signal):
-            time.sleep(LONGEST_NAP)
+        while not has_ended(event):
+            time.sleep(MAX_SLEEP)
         on_end()
     return entry
 

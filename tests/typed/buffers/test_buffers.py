@@ -22,7 +22,7 @@ def device():
     return sc.DeviceBuffer.zeros(8, np.float32)
 
 
-def test_the_designs_example():
+def test_a_round_trip_is_guarded_until_any_wait():
     stream = sc.Stream()
     host = sc.HostBuffer.from_array(np.arange(1024, dtype=np.float32))
     device = sc.DeviceBuffer.empty(1024, np.float32)
@@ -82,7 +82,7 @@ def test_blocking_copies_take_ordinary_arrays(device, stream):
     assert out.tolist() == list(range(15, 0, -2))
 
 
-def test_a_box_goes_with_any_one_element(host, device, stream):
+def test_a_box_matches_any_shape_with_one_element(host, device, stream):
     box, other = sc.DeviceBox.from_value(np.float32(5)), sc.DeviceBox.from_value(0, np.float32)
     box.copy_to(device[2:3])
     other.copy_from(device[2:3])
@@ -206,7 +206,7 @@ def test_free_refuses_in_flight_and_works_after_a_wait(which, host, device, stre
         buffer.free()
 
 
-def test_freed_host_memory_goes_with_its_last_view(host):
+def test_freed_host_memory_is_released_with_its_last_view(host):
     tracked, plain, address = host.array, np.asarray(host), host.inner.ctypes.data
     host.free()
     with refused(sc.UseAfterFreeError):
@@ -316,7 +316,7 @@ def test_adopted_objects_are_checked_and_stay_their_owners(driver):
         host[0]
 
 
-def test_objects_of_a_detached_context_say_so(driver, host, device):
+def test_objects_of_a_detached_context_raise(driver, host, device):
     context = driver.Device(0).make_context()
     theirs, pinned = sc.DeviceBuffer.zeros(8, np.float32), sc.HostBuffer.zeros(8, np.float32)
     stream, event = sc.Stream(), sc.Event()
@@ -335,7 +335,7 @@ def test_objects_of_a_detached_context_say_so(driver, host, device):
     assert not device.to_array().any()
 
 
-def test_a_row_can_be_adopted_and_let_go_by_itself(device, stream):
+def test_a_row_can_be_adopted_and_freed_by_itself(device, stream):
     grid = sc.HostBuffer.from_array(np.arange(16, dtype=np.float32).reshape(2, 8))
     first, second = (sc.HostBuffer.adopt(row) for row in grid)
     device.copy_from_async(second, stream)

@@ -11,8 +11,8 @@ from tests.gates import held
 from tests.support import refused
 
 
-class Theirs:
-    """Another library's array: memory that the tracker has never heard of."""
+class ForeignArray:
+    """Another library's array: memory that the tracker does not know."""
 
     def __init__(self, memory=None, offset=0, **fields):
         self.memory = memory or get_backend().driver.mem_alloc(64)
@@ -83,8 +83,11 @@ def test_a_buffer_keeps_only_a_few_streams_alive(ends):
 
 
 def test_views_of_one_foreign_array_race_with_each_other(driver, stream):
-    whole = Theirs()
-    first, second = sc.DeviceBuffer.wrap(whole), sc.DeviceBuffer.wrap(Theirs(whole.memory, 16))
+    whole = ForeignArray()
+    first, second = (
+        sc.DeviceBuffer.wrap(whole),
+        sc.DeviceBuffer.wrap(ForeignArray(whole.memory, 16)),
+    )
     first.fill_async(7, stream)
     second[4:].fill_async(8, sc.Stream())
     with refused(sc.ReadAfterWriteError, "`second` is 8 x int32"):
@@ -93,7 +96,7 @@ def test_views_of_one_foreign_array_race_with_each_other(driver, stream):
 
 
 def test_a_wrapped_array_lives_until_its_work_is_waited_for(driver, stream):
-    array = Theirs()
+    array = ForeignArray()
     alive = weakref.ref(array)
     sc.DeviceBuffer.wrap(array, np.int32).fill_async(0, stream)
     del array
@@ -103,7 +106,7 @@ def test_a_wrapped_array_lives_until_its_work_is_waited_for(driver, stream):
 
 
 def test_wrapping_waits_for_the_producers_stream(driver):
-    producer, array = driver.Stream(1), Theirs()
+    producer, array = driver.Stream(1), ForeignArray()
     driver.memset_d32(array.memory, 0, 8)
     sc.synchronize()
     driver.memset_d32_async(array.memory, 9, 8, producer)
@@ -113,14 +116,14 @@ def test_wrapping_waits_for_the_producers_stream(driver):
 
 def test_our_own_buffers_come_back_with_their_dtype_and_history(stream):
     data = np.array([(1, 2.5)], np.dtype([("id", "u2"), ("x", "f8")], align=True))
-    ours = sc.DeviceBuffer.from_array(data)
-    again = sc.DeviceBuffer.wrap(ours)
+    own = sc.DeviceBuffer.from_array(data)
+    again = sc.DeviceBuffer.wrap(own)
     assert again.dtype == data.dtype and again.to_array() == data
     again.fill_async(data[0], stream)
     with refused(sc.FreeInFlightError):
-        ours.free()
+        own.free()
     stream.synchronize()
-    ours.free()
+    own.free()
     sc.configure(on_hazard="warn")
     with refused(sc.UseAfterFreeError):
         again.to_array()
@@ -138,29 +141,29 @@ def test_what_cannot_be_wrapped(driver):
         (sc.UsageError, {"version": 4}),
     ]:
         with refused(error):
-            sc.DeviceBuffer.wrap(Theirs(**fields))
+            sc.DeviceBuffer.wrap(ForeignArray(**fields))
     with refused(sc.ArgumentError, "ndarray has no"):
         sc.DeviceBuffer.wrap(np.zeros(2))
     with refused(sc.DtypeError):
-        sc.DeviceBuffer.wrap(Theirs(), np.float32)
+        sc.DeviceBuffer.wrap(ForeignArray(), np.float32)
     memory = driver.mem_alloc(32)
     with refused(sc.LayoutError, "read-only"):
-        sc.DeviceBuffer.wrap(Theirs(memory, data=(int(memory), True))).fill(0)
-    assert sc.DeviceBuffer.wrap(Theirs(shape=(0,), data=(0, False))).size == 0
+        sc.DeviceBuffer.wrap(ForeignArray(memory, data=(int(memory), True))).fill(0)
+    assert sc.DeviceBuffer.wrap(ForeignArray(shape=(0,), data=(0, False))).size == 0
 
 
 @pytest.mark.gpu
 def test_cupy_follows_our_stream_and_we_follow_its():
-    cupy, ours = pytest.importorskip("cupy"), sc.Stream(blocking=False)
+    cupy, own = pytest.importorskip("cupy"), sc.Stream(blocking=False)
     device = sc.DeviceBuffer.zeros(1 << 24, np.float32)
     image = sc.PitchedBuffer.from_array(np.arange(12).reshape(3, 4))
     assert cupy.asarray(image[1:, 1:]).tolist() == [[5, 6, 7], [9, 10, 11]]
-    with held(ours):
-        device.fill_async(2, ours)
+    with held(own):
+        device.fill_async(2, own)
     with cupy.cuda.Stream(non_blocking=True):
         doubled = cupy.asarray(device) * 2
         wrapped = sc.DeviceBuffer.wrap(doubled, np.float32)
-    assert (wrapped.to_array(ours) == 4).all()
+    assert (wrapped.to_array(own) == 4).all()
 
 
 @pytest.mark.gpu

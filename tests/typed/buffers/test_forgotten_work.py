@@ -1,4 +1,4 @@
-"""`uninstall` ends the hazards of work in flight, and not the work itself."""
+"""After `uninstall`, work in flight causes no hazard, but still keeps its memory in use."""
 
 import numpy as np
 import pytest

@@ -25,13 +25,13 @@ def test_a_pitched_buffer_copies_to_and_from_every_other_kind(stream):
     assert (image.height, image.width, image.channels, image.nbytes) == (5, 7, 3, data.nbytes)
     assert image.pitch > 7 * 3 * 4
     for kind in (sc.HostBuffer, sc.DeviceBuffer, sc.ManagedBuffer, sc.PitchedBuffer):
-        for queue in (stream, None):
+        for each_stream in (stream, None):
             other, back = (
                 kind.zeros(data.shape, np.float32),
                 sc.PitchedBuffer.zeros(data.shape, "f4"),
             )
-            image.copy_to_async(other, queue)
-            assert np.array_equal(back.copy_from_async(other, queue).wait().to_array(), data)
+            image.copy_to_async(other, each_stream)
+            assert np.array_equal(back.copy_from_async(other, each_stream).wait().to_array(), data)
     assert np.array_equal(image.submit_download(stream).result(), data)
 
 

@@ -67,7 +67,7 @@ def test_a_view_of_a_dropped_buffer_holds_the_block():
     assert address(pool.take(2, int)) != view.ctypes.data
 
 
-def test_idle_blocks_make_way_and_exhaustion_costs_none():
+def test_idle_blocks_are_freed_to_make_room_but_not_by_a_refused_take():
     pool = sc.HostPool(max_bytes=3000)
     small = [pool.take(1000, np.int8) for _ in range(3)]
     del small[1:]

@@ -61,7 +61,7 @@ def test_a_download_of_any_dtype_into_any_destination(stream, dtype, where):
     assert np.array_equal(result, data)
 
 
-def test_an_upload_replies_with_its_source(ends, stream):
+def test_the_result_of_an_upload_is_its_source(ends, stream):
     device, host = ends
     request = device.submit_upload(host, stream)
     with refused(sc.WriteAfterReadError):
@@ -165,7 +165,7 @@ def test_a_timeout_or_a_cancel_leaves_it_guarded(ends, stream):
         host[0]
 
 
-def test_what_makes_no_sense_is_refused_at_once_and_loses_no_block(ends, stream):
+def test_an_invalid_request_is_refused_at_once_and_loses_no_block(ends, stream):
     (device, host), pool = ends, sc.HostPool()
     frozen = host.array
     frozen.flags.writeable = False

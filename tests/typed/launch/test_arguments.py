@@ -14,7 +14,7 @@ from safecopy._kernels import modules
 from safecopy._ptx.compiler.recipes import Recipe, to_ptx
 from safecopy._ptx.syntax import arguments, parser, signatures
 from safecopy._session.state import get_backend
-from safecopy._typed.launch.binding import Binder
+from safecopy._typed.launch.binding import ArgumentBinder
 from tests.support import refused
 
 ONE = {"grid": 1, "block": 1}
@@ -33,7 +33,7 @@ TYPES = {  # each C type, and a dtype for it
     "Packed": "i1,f8",
     "Aligned<16>": "V16",
 }
-UNREADABLE = {"long double": "f8", "Empty": "V1"}  # whose bytes a kernel cannot echo
+UNREADABLE = {"long double": "f8", "Empty": "V1"}  # a kernel cannot echo these types' bytes
 OVERALIGNED = {"Aligned<32>": "V32", "Aligned<64>": "V64"}
 DTYPES = TYPES | UNREADABLE | OVERALIGNED
 NAMES = {c_type: "echo_" + re.sub(r"\W", "", c_type) for c_type in DTYPES}
@@ -69,7 +69,7 @@ def echo(c, v, out):
 
 
 def cubin_layouts(folder, architecture):
-    """By kernel, from the table of parameters in each `.nv.info.*` section of the machine code."""
+    """Return each kernel's parameter layout, read from the cubin's `.nv.info.*` sections."""
     (folder / "k.cu").write_text(SOURCE)
     subprocess.run(["nvcc", "-w", "--cubin", "-arch", architecture, "k.cu"], cwd=folder, check=True)
     image, layouts = (folder / "k.cubin").read_bytes(), {}
@@ -141,9 +141,9 @@ def test_the_driver_is_given_what_the_machine_code_expects(c_type, machine_code,
 def test_a_value_keeps_its_exact_bits(c_type, value, expected):
     expected = bytes.fromhex(expected)[::-1]
     parameters = signatures.parameters(f"__global__ void k(char c, {c_type} v) {{}}", "k")
-    binder = Binder("k", parameters, arguments.lay_out([(1, 1), (len(expected),) * 2]))
+    binder = ArgumentBinder("k", parameters, arguments.lay_out([(1, 1), (len(expected),) * 2]))
     values = binder.bind((9, value), {})
-    packed = binder.place((9, value), values, is_simulated=False).pack(values)
+    packed = binder.packer_for((9, value), values, is_simulated=False).pack(values)
     assert packed == b"\x09".ljust(len(expected), b"\0") + expected
     assert binder.as_scalars((9, value), values)[1].tobytes() == expected
 
@@ -172,10 +172,10 @@ def test_the_footprint_comes_from_the_same_layout(stream):
 def test_a_race_is_not_lost_where_the_offsets_are_not_those_of_the_ptx(machine_code, stream):
     far, out = compiled("far", stand_in=lambda *_: None), sc.DeviceBuffer.zeros(1, "i4")
     if get_backend().simulated:
-        far._launcher.binder = Binder("far", None, machine_code["far"])
+        far._launcher.binder = ArgumentBinder("far", None, machine_code["far"])
     far(np.int8(0), value_of("Aligned<32>"), out, stream=stream, **ONE)
     if modules.kernel_info_of(far.inner).offsets == (0, 32, 64):
-        pytest.skip("on this GPU they are")
+        pytest.skip("on this GPU the offsets are those of the PTX")
     with pytest.warns(sc.HazardWarning, match="aligned to over 16 bytes"):
         out.to_array(sc.Stream())
 
@@ -205,7 +205,7 @@ def test_a_wrong_size_or_count_queues_nothing(c_type, given, error, match, is_ad
 
 
 @pytest.mark.nvcc
-def test_the_compiled_kernel_overrules_what_the_source_seems_to_say():
+def test_the_compiled_layout_overrides_the_types_in_the_source():
     source = "__global__ void k(half x, double *out) { *out = x; }"
     kernel = sc.Kernel(source, "k", options=["-Dhalf=double"], stand_in=lambda x, out: out.fill(x))
     out = sc.DeviceBox.from_value(0.0)
@@ -227,13 +227,13 @@ def test_the_compiled_kernel_overrules_what_the_source_seems_to_say():
         (["V32"], None),
     ],
 )
-def test_with_no_layout_a_gpu_is_given_only_what_is_beyond_doubt(dtypes, offsets):
-    binder, values = Binder("k", None, None), [np.zeros((), each)[()] for each in dtypes]
+def test_with_no_layout_a_gpu_is_given_only_offsets_that_are_certain(dtypes, offsets):
+    binder, values = ArgumentBinder("k", None, None), [np.zeros((), each)[()] for each in dtypes]
     if offsets:
-        assert binder.place((), values, is_simulated=False).offsets == offsets
+        assert binder.packer_for((), values, is_simulated=False).offsets == offsets
     else:
         with refused(sc.ArgumentError, f"offset of parameter {len(dtypes) - 1} of k depends"):
-            binder.place((), values, is_simulated=False)
+            binder.packer_for((), values, is_simulated=False)
 
 
 @pytest.mark.sim

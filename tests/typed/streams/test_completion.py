@@ -47,7 +47,7 @@ def test_a_timeout_leaves_the_copy_guarded_and_the_loop_running(ends, stream, ki
             pending = device.copy_to_async(host, stream)
             with pytest.raises(asyncio.TimeoutError):
                 await asyncio.wait_for(AWAITABLES[kind](pending, stream), 0.01)
-        eventually(pending._signal.poll)
+        eventually(pending._driver_event.poll)
         await asyncio.sleep(0.01)
         with refused(sc.ReadAfterWriteError):
             host[0]
@@ -91,7 +91,7 @@ def test_a_slow_stream_delays_no_other(ends):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_an_await_keeps_to_the_record_of_its_moment(ends, shared):
+def test_an_await_is_not_affected_by_a_later_record(ends, shared):
     (device, host), slow, idle = ends, sc.Stream(blocking=False), sc.Stream(blocking=False)
     event = sc.Event(shared=shared)
 
@@ -133,22 +133,22 @@ def test_a_strategy_that_times_out_gives_no_order(ends, stream, strategy):
     assert pending.wait(sc.Polled())[0] == 1
 
 
-def test_a_strategy_of_ones_own_can_neither_forge_order_nor_gain_it_by_polling(ends, stream):
+def test_a_custom_strategy_gains_no_order_by_returning_early_or_by_polling(ends, stream):
     device, host = ends
 
-    class Impatient:
+    class ReturnsTooSoon:
         def wait(self, work):
             pass
 
-    class Nosy:
+    class ReadsTooSoon:
         def wait(self, work):
             work.block()
             assert work.poll()
             host[0]
 
-    assert device.copy_to_async(host, stream).wait(Impatient())[1] == 2
+    assert device.copy_to_async(host, stream).wait(ReturnsTooSoon())[1] == 2
     with refused(sc.ReadAfterWriteError):
-        device.copy_to_async(host, stream).wait(Nosy())
+        device.copy_to_async(host, stream).wait(ReadsTooSoon())
 
 
 def test_bad_strategies(stream):
@@ -186,21 +186,23 @@ def test_two_threads_serve_every_copy_and_poll_nothing_when_idle(stream, monkeyp
         part.fill_async(1, stream).add_done_callback(lambda _, index=index: seen.put(index))
     assert [seen.get(timeout=60) for _ in range(200)] == list(range(200))
 
-    def ours():
+    def thread_names():
         return sorted(each.name for each in threading.enumerate() if "safecopy" in each.name)
 
-    device.fill_async(1, stream).add_done_callback(lambda _: seen.put(ours()))
+    device.fill_async(1, stream).add_done_callback(lambda _: seen.put(thread_names()))
     assert seen.get(timeout=60) == ["safecopy-callbacks", "safecopy-waiter"]
-    eventually(lambda: ours() == ["safecopy-waiter"])
+    eventually(lambda: thread_names() == ["safecopy-waiter"])
 
-    naps, receive = [], waiter._receive
-    monkeypatch.setattr(waiter, "_receive", lambda *args: naps.append(args[2]) or receive(*args))
+    timeouts, receive = [], waiter._receive
+    monkeypatch.setattr(
+        waiter, "_receive", lambda *args: timeouts.append(args[2]) or receive(*args)
+    )
     device.fill_async(2, stream).add_done_callback(seen.put)
-    eventually(lambda: naps[-1:] == [None])
+    eventually(lambda: timeouts[-1:] == [None])
 
 
 @pytest.mark.sim
-def test_a_fault_that_the_waiter_meets_is_not_lost(stream):
+def test_a_fault_that_the_waiter_polls_first_is_still_raised(stream):
     faulty = sc.Kernel("__global__ void k() {}", "k", stand_in=lambda: 1 / 0)
     device, entered = sc.DeviceBuffer.zeros(1, np.int8), queue.SimpleQueue()
     faulty(grid=1, block=1, stream=stream)
@@ -214,7 +216,7 @@ def test_frees_while_the_waiter_works_and_an_exit_with_work_pending():
         "-c",
         """
 import asyncio, atexit, numpy as np, safecopy as sc
-atexit.register(lambda: print(last.result()[0]))  # which runs after the waiter has stopped
+atexit.register(lambda: print(last.result()[0]))  # this handler runs after the waiter has stopped
 stream, device = sc.Stream(), sc.DeviceBuffer.from_array(np.full(1 << 20, 7))
 for _ in range(50):
     device.submit_download(stream).add_done_callback(lambda request: request.result().free())

@@ -1,4 +1,4 @@
-"""Events and streams beyond this library."""
+"""Sharing events and streams with other libraries and processes."""
 
 import subprocess
 import sys
@@ -23,7 +23,7 @@ print(event.done(), flush=True)
 
 
 @pytest.fixture(params=["protocol", "handle"])
-def theirs(request, driver):
+def foreign(request, driver):
     raw = driver.Stream(1)
     holder = SimpleNamespace(__cuda_stream__=lambda: (0, raw.handle))
     yield sc.ForeignStream(holder if request.param == "protocol" else raw.handle)
@@ -56,7 +56,7 @@ def test_which_events_have_which_handles(stream):
         ("private memory", lambda: ordinary.handle),
         ("shared=True", ordinary.ipc_handle),
         ("no PyCUDA object", lambda: shared.inner),
-        ("takes no time", lambda: shared.milliseconds_since(ordinary)),
+        ("timing disabled", lambda: shared.milliseconds_since(ordinary)),
         ("64 bytes", lambda: sc.Event.from_ipc_handle(b"short")),
         ("is bytes", lambda: sc.Event.from_ipc_handle("text")),
     ]:
@@ -67,34 +67,34 @@ def test_which_events_have_which_handles(stream):
 
 
 @pytest.mark.parametrize("what", ["stream", "pending", "event", "shared"])
-def test_a_foreign_stream_after_ours_and_ours_after_it(ends, theirs, what):
-    device, ours = ends[0], sc.Stream(blocking=False)
-    pending = device.fill_async(3, ours)
+def test_a_foreign_stream_and_a_typed_stream_wait_for_each_other(ends, foreign, what):
+    device, own = ends[0], sc.Stream(blocking=False)
+    pending = device.fill_async(3, own)
     with refused(sc.ReadAfterWriteError):
-        sc.declare_access(theirs, reads=[device])
-    shared = sc.Event(shared=True).record(ours)
-    theirs.wait_for(
-        {"stream": ours, "pending": pending, "event": ours.record(), "shared": shared}[what]
+        sc.declare_access(foreign, reads=[device])
+    shared = sc.Event(shared=True).record(own)
+    foreign.wait_for(
+        {"stream": own, "pending": pending, "event": own.record(), "shared": shared}[what]
     )
-    sc.declare_access(theirs, reads=[device])
+    sc.declare_access(foreign, reads=[device])
     with refused(sc.WriteAfterReadError):
-        device.fill_async(4, ours)
-    ours.wait_for(theirs)
-    device.copy_to_async(ends[1], ours)
-    device.fill_async(4, ours)
-    theirs.wait_for(ours)
-    theirs.synchronize()
+        device.fill_async(4, own)
+    own.wait_for(foreign)
+    device.copy_to_async(ends[1], own)
+    device.fill_async(4, own)
+    foreign.wait_for(own)
+    foreign.synchronize()
     assert list(ends[1]) == [3, 3]
 
 
-def test_our_own_stream_is_known_again_by_its_handle(ends, stream):
-    for ours in (stream, sc.Stream.default()):
-        ends[0].copy_to_async(ends[1], ours)
-        sc.ForeignStream(ours.__cuda_stream__()[1]).synchronize()
+def test_a_typed_stream_is_recognized_by_its_handle(ends, stream):
+    for own in (stream, sc.Stream.default()):
+        ends[0].copy_to_async(ends[1], own)
+        sc.ForeignStream(own.__cuda_stream__()[1]).synchronize()
         assert ends[1][0] == 1
 
 
-def test_what_is_no_stream(stream):
+def test_what_is_not_a_stream_is_refused(stream):
     for bad in (7, -1, True, "0", SimpleNamespace(__cuda_stream__=lambda: (1, 0))):
         with refused(sc.ArgumentError):
             sc.ForeignStream(bad)
@@ -105,22 +105,22 @@ def test_what_is_no_stream(stream):
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["torch", "cupy"])
 def test_a_round_trip_through_a_real_library(library):
-    module, ours = pytest.importorskip(library), sc.Stream(blocking=False)
+    module, own = pytest.importorskip(library), sc.Stream(blocking=False)
     is_torch = library == "torch"
     stream = module.cuda.Stream() if is_torch else module.cuda.Stream(non_blocking=True)
     handle = stream.cuda_stream if is_torch else stream.ptr
-    theirs = sc.ForeignStream(stream if hasattr(stream, "__cuda_stream__") else handle)
+    foreign = sc.ForeignStream(stream if hasattr(stream, "__cuda_stream__") else handle)
     device, host = sc.DeviceBuffer.zeros(1 << 20, np.float32), sc.HostBuffer.zeros(1 << 20, "f4")
     array = module.as_tensor(device, device="cuda") if is_torch else module.asarray(device)
     array += 1
     sc.synchronize()
-    with held(ours), module.cuda.stream(stream) if is_torch else stream:
-        device.fill_async(5, ours)
-        theirs.wait_for(ours)
-        sc.declare_access(theirs, reads=[device], writes=[device])
+    with held(own), module.cuda.stream(stream) if is_torch else stream:
+        device.fill_async(5, own)
+        foreign.wait_for(own)
+        sc.declare_access(foreign, reads=[device], writes=[device])
         array += 1
         with refused(sc.ReadAfterWriteError):
-            device.copy_to_async(host, ours)
-        ours.wait_for(theirs)
-        pending = device.copy_to_async(host, ours)
+            device.copy_to_async(host, own)
+        own.wait_for(foreign)
+        pending = device.copy_to_async(host, own)
     assert (pending.wait() == 6).all()

@@ -57,7 +57,7 @@ def test_elapsed_time_waits_for_both_events(ends, stream):
     assert host[0] == 1
 
 
-def test_an_event_goes_with_its_last_reference(stream):
+def test_an_event_is_destroyed_with_its_last_reference(stream):
     event = stream.record()
     shared, inner = event, weakref.ref(event.inner)
     del event
