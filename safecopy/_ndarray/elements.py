@@ -19,6 +19,8 @@ from .selections import flat, flat_size
 
 TrackedArray = Any  # the class in `tracked`, which is built on this module
 
+COMPARISONS = "eq ne lt le gt ge".split()
+
 
 class Flat(CheckedArray, metaclass=Lookalike, of=np.flatiter):
     """Stands in for `numpy.flatiter`, which cannot be subclassed."""
@@ -65,8 +67,8 @@ class Flat(CheckedArray, metaclass=Lookalike, of=np.flatiter):
         self._iterator[key] = value
 
 
-for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
-    setattr(Flat, _name, getattr(NDArrayOperatorsMixin, _name))
+for _name in COMPARISONS:
+    setattr(Flat, f"__{_name}__", getattr(NDArrayOperatorsMixin, f"__{_name}__"))
 
 
 class _Record(np.void, metaclass=Lookalike, of=np.void):  # type: ignore[misc]

@@ -7,7 +7,6 @@ That is so if each array's hull is clear for the strongest mode in which the cal
 from __future__ import annotations
 
 import operator
-from collections import deque
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -28,7 +27,7 @@ _READ: Final = Mode.READ
 _WRITE: Final = Mode.WRITE
 _NDARRAY: Final = np.ndarray
 _CHECKED: Final = full_check.CheckedArray
-_CONTAINERS: Final = (list, tuple, deque)
+_CONTAINERS: Final = full_check.CONTAINERS
 _NUMBERS: Final = (int, float, np.number, complex)
 
 

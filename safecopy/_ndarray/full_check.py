@@ -22,7 +22,7 @@ TrackedArray = Any  # the class in `tracked`, which is built on this module
 
 MAX_NESTING = 64  # NumPy's own limit on dimensions
 
-_CONTAINERS = (list, tuple, deque)
+CONTAINERS = (list, tuple, deque)
 
 
 class CheckedArray:
@@ -55,7 +55,7 @@ class CallArguments:
             if role.mode:
                 self.touches.append(HostAccess(plain, tracked._safecopy, role.mode, role.elements))
             return plain
-        if isinstance(value, _CONTAINERS) and depth < MAX_NESTING and _may_hold_checked(value):
+        if isinstance(value, CONTAINERS) and depth < MAX_NESTING and _may_hold_checked(value):
             items = [self.unwrap(each, role, depth + 1) for each in value]
             return tuple(items) if isinstance(value, tuple) else items
         return value

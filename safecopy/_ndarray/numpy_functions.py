@@ -21,22 +21,33 @@ def names(**modules: str) -> frozenset[str]:
     return frozenset(f"{module}.{each}" for module in modules for each in modules[module].split())
 
 
-# They read all of every array that they are given, and write all of `out`.
-READ_ALL = names(
+# Functions that take a `like=` argument, which NumPy dispatches on but does not pass on.
+_CREATE = names(
     numpy="""
-        all allclose alltrue amax amin angle any append arange argmax argmin argpartition argsort
-        argwhere average bincount block busday_count busday_offset clip column_stack concatenate
-        convolve copy corrcoef correlate count_nonzero cov cross cumprod cumproduct cumsum
-        cumulative_prod cumulative_sum datetime_as_string diagflat digitize dot dstack empty eye fix
-        flatnonzero fromfile fromfunction fromiter fromstring full genfromtxt geomspace gradient
-        hstack i0 identity in1d inner insert intersect1d is_busday isclose isin isneginf isposinf
-        kron lexsort linspace loadtxt logspace max mean median min msort nanargmax nanargmin
-        nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile
-        nanstd nansum nanvar nonzero ones outer packbits pad partition percentile poly polyadd
-        polydiv polyfit polyint polymul polysub polyval prod product ptp quantile ravel_multi_index
-        roll roots save savetxt savez savez_compressed setdiff1d setxor1d sinc sometrue sort
-        sort_complex stack std sum tensordot trapezoid trapz tri union1d unique unique_all
-        unique_counts unique_inverse unique_values unravel_index unwrap var vdot vstack zeros
+        arange empty eye fromfile fromfunction fromiter fromstring full genfromtxt identity loadtxt
+        ones tri zeros
+    """
+)
+_CONVERT = names(
+    numpy="array asanyarray asarray ascontiguousarray asfortranarray frombuffer require"
+)
+TAKE_LIKE = _CREATE | _CONVERT
+
+# They read all of every array that they are given, and write all of `out`.
+READ_ALL = _CREATE | names(
+    numpy="""
+        all allclose alltrue amax amin angle any append argmax argmin argpartition argsort argwhere
+        average bincount block busday_count busday_offset clip column_stack concatenate convolve
+        copy corrcoef correlate count_nonzero cov cross cumprod cumproduct cumsum cumulative_prod
+        cumulative_sum datetime_as_string diagflat digitize dot dstack fix flatnonzero geomspace
+        gradient hstack i0 in1d inner insert intersect1d is_busday isclose isin isneginf isposinf
+        kron lexsort linspace logspace max mean median min msort nanargmax nanargmin nancumprod
+        nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum
+        nanvar nonzero outer packbits pad partition percentile poly polyadd polydiv polyfit polyint
+        polymul polysub polyval prod product ptp quantile ravel_multi_index roll roots save savetxt
+        savez savez_compressed setdiff1d setxor1d sinc sometrue sort sort_complex stack std sum
+        tensordot trapezoid trapz union1d unique unique_all unique_counts unique_inverse
+        unique_values unravel_index unwrap var vdot vstack
     """,
     ndarray="""
         byteswap dump dumps flatten tobytes tofile tolist tostring __bool__ __complex__ __contains__
@@ -60,11 +71,10 @@ READ_ALL = names(
 )
 
 # They make a view where they can, or an empty result. Otherwise they read as above, or by a rule.
-VIEW_OR_COPY = names(
+VIEW_OR_COPY = _CONVERT | names(
     numpy="""
-        around array asanyarray asarray ascontiguousarray asfarray asfortranarray astype diag diff
-        ediff1d einsum frombuffer ix_ meshgrid polyder ravel require reshape round round_ tile
-        unpackbits unstack
+        around asfarray astype diag diff ediff1d einsum ix_ meshgrid polyder ravel reshape round
+        round_ tile unpackbits unstack
     """,
     ndarray="conj conjugate",
     linalg="matrix_power",
@@ -102,15 +112,6 @@ READ_SOME = names(
 
 # They only hand views of their arrays to the function that is their first argument.
 CALL_BACK = names(numpy="apply_along_axis apply_over_axes", recfunctions="apply_along_fields")
-
-# They make a new array, and NumPy dispatches them on `like=`, which it does not pass on.
-TAKE_LIKE = names(
-    numpy="""
-        arange array asanyarray asarray ascontiguousarray asfortranarray empty eye frombuffer
-        fromfile fromfunction fromiter fromstring full genfromtxt identity loadtxt ones require tri
-        zeros
-    """
-)
 
 # The positional parameters of the C functions that have no signature in some NumPy versions, and of
 # the methods whose parameters are not those of the function.

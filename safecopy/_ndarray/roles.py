@@ -13,8 +13,22 @@ import numpy as np
 from .._bytesets.byte_runs import Runs
 from .._tracking import Doubt, Mode
 from . import numpy_functions, selections
-from .host_accesses import Share
-from .rules import READ, RULES, UNTOUCHED, UPDATE, WRITE, Given, Role, Roles, reads, writes
+from .rules import (
+    MAY_READ,
+    MAY_WRITE,
+    READ,
+    READ_SOME,
+    RULES,
+    UNTOUCHED,
+    UPDATE,
+    WRITE,
+    WRITE_FIRST,
+    Given,
+    Role,
+    Roles,
+    reads,
+    writes,
+)
 
 _KNOWN = frozenset(RULES).union(
     numpy_functions.READ_ALL,
@@ -24,13 +38,17 @@ _KNOWN = frozenset(RULES).union(
     numpy_functions.READ_SOME,
     numpy_functions.CALL_BACK,
 )
-# They may write their first argument, as may those with a parameter in `_IN_PLACE`.
-_WRITE_FIRST = numpy_functions.names(
-    numpy="copyto fill_diagonal nan_to_num place put put_along_axis putmask",
-    ndarray="fill partition sort",
-    recfunctions="assign_fields_by_name",
-)
-_IN_PLACE = {"overwrite_input", "inplace"}
+# The ndarray methods that read or write elements. A tracked array wraps each of them in a check.
+# `ndarray.resize` changes an array's size in place, and is unrelated to `np.resize`.
+CHECKED_METHODS = [
+    name
+    for name in dir(np.ndarray)
+    if {f"ndarray.{name}", f"numpy.{name}"} & _KNOWN
+    and f"numpy.{name}" not in numpy_functions.FIRST_UNTOUCHED
+    and name != "resize"
+    and callable(getattr(np.ndarray, name))
+]
+_IN_PLACE = ("overwrite_input", "inplace")
 _CLASSIFYING = (np.isnan, np.isinf, np.isfinite)  # for integers the answer is fixed
 
 
@@ -58,14 +76,14 @@ class NumpyFunction:
         parameters = tuple(listed.split()) if listed else _parameters(function)
         default, reason = READ, f"`{function.__name__}` may skip the elements that are in flight"
         if name not in _KNOWN:
-            default = Role(Mode.READ, Share.ANY)
+            default = MAY_READ
             reason = f"safecopy does not know which elements `{function.__name__}` uses"
         elif name in numpy_functions.READ_SOME:
-            default = Role(Mode.READ, Share.SOME)
+            default = READ_SOME
         elif name in numpy_functions.ALL_UNTOUCHED or name in numpy_functions.CALL_BACK:
             default = UNTOUCHED
         written: set[int | str] = {"out", "output"}
-        if name in _WRITE_FIRST or _IN_PLACE.intersection(parameters):
+        if name in WRITE_FIRST or any(each in parameters for each in _IN_PLACE):
             written |= {0, *parameters[:1]}
         written |= {position for position, each in enumerate(parameters) if each in written}
         doubt, calls_back = Doubt(None, reason), name in numpy_functions.CALL_BACK
@@ -81,7 +99,7 @@ class NumpyFunction:
         first = args[0] if args else kwargs.get(self.parameters[0]) if self.parameters else None
         outputs = given.out if isinstance(given.out, tuple) else (given.out,)
         if not self.is_known:
-            yield from ((each, Role(Mode.WRITE, Share.ANY)) for each in outputs)
+            yield from ((each, MAY_WRITE) for each in outputs)
             return
         is_masked = "where" in given.named and given.where is not True
         if is_masked and self.name == "numpy.clip":  # which passes its arguments on to a ufunc
@@ -93,7 +111,7 @@ class NumpyFunction:
             yield from RULES[self.name](first, given)
         elif self.name in numpy_functions.FIRST_UNTOUCHED:
             yield first, UNTOUCHED
-        elif given.overwrite_input or given.inplace:
+        elif any(map(given.named.get, _IN_PLACE)):
             yield first, UPDATE
         elif is_masked:
             yield first, reads(selections.masked, given.where)

@@ -55,8 +55,12 @@ Rule = Callable[[Any, Given], Roles]
 
 READ, WRITE, UPDATE, UNTOUCHED = Role(Mode.READ), Role(Mode.WRITE), Role(Mode.UPDATE), Role(None)
 READ_SOME, WRITE_SOME = Role(Mode.READ, Share.SOME), Role(Mode.WRITE, Share.SOME)
+MAY_READ, MAY_WRITE = Role(Mode.READ, Share.ANY), Role(Mode.WRITE, Share.ANY)
 
 RULES: dict[str, Rule] = {}
+# The functions whose rule may write the first argument. The fast path needs to know this without
+# running the rule.
+WRITE_FIRST: set[str] = set()
 
 
 def reads(select: Callable[..., Iterable[Runs]], *arguments: Any) -> Role:
@@ -67,9 +71,11 @@ def writes(select: Callable[..., Iterable[Runs]], *arguments: Any) -> Role:
     return Role(Mode.WRITE, lambda array: select(array, *arguments))
 
 
-def _rule(**modules: str) -> Callable[[Rule], Rule]:
+def _rule(*, writes_first: bool = False, **modules: str) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(names(**modules), rule))
+        if writes_first:
+            WRITE_FIRST.update(names(**modules))
         return rule
 
     return register
@@ -77,17 +83,23 @@ def _rule(**modules: str) -> Callable[[Rule], Rule]:
 
 def _first(role_for: Callable[[Given], Role], **modules: str) -> None:
     """A rule that concerns only the first argument."""
-    _rule(**modules)(lambda first, given: iter([(first, role_for(given))]))
+    _rule(writes_first=False, **modules)(lambda first, given: iter([(first, role_for(given))]))
 
 
 # Writing
 
 
-_first(lambda _: WRITE, ndarray="fill")
-_first(lambda _: UPDATE, ndarray="sort partition")
+@_rule(ndarray="fill", writes_first=True)
+def _fill(target: Any, _: Given) -> Roles:
+    yield target, WRITE
 
 
-@_rule(numpy="copyto")
+@_rule(ndarray="sort partition", writes_first=True)
+def _sort_in_place(target: Any, _: Given) -> Roles:
+    yield target, UPDATE
+
+
+@_rule(numpy="copyto", writes_first=True)
 def _copyto(target: Any, given: Given) -> Roles:
     if given.named.get("where", True) is True:
         yield target, WRITE
@@ -103,31 +115,31 @@ def _scatter(target: Any, written: Role) -> Roles:
         yield target, READ
 
 
-@_rule(numpy="put")
+@_rule(numpy="put", writes_first=True)
 def _put(target: Any, given: Given) -> Roles:
     indices, values = given.named.get("ind", given.indices), given.named.get("v", given.values)
     yield from _scatter(target, writes(taken, indices, None, given.mode))
     yield values, reads(lambda array: flat(array, slice(np.size(indices))))
 
 
-@_rule(numpy="putmask")
+@_rule(numpy="putmask", writes_first=True)
 def _putmask(target: Any, given: Given) -> Roles:
     yield from _scatter(target, writes(compressed, given.mask))
     yield given.values, reads(cycled, given.mask)
 
 
-@_rule(numpy="place")
+@_rule(numpy="place", writes_first=True)
 def _place(target: Any, given: Given) -> Roles:
     yield from _scatter(target, writes(compressed, given.mask))
     yield given.vals, reads(lambda array: flat(array, slice(np.count_nonzero(given.mask))))
 
 
-@_rule(numpy="put_along_axis")
+@_rule(numpy="put_along_axis", writes_first=True)
 def _put_along_axis(target: Any, given: Given) -> Roles:
     yield target, writes(along_axis, given.indices, given.axis)
 
 
-@_rule(numpy="fill_diagonal")
+@_rule(numpy="fill_diagonal", writes_first=True)
 def _fill_diagonal(target: Any, given: Given) -> Roles:
     def diagonal() -> slice:
         shape = np.shape(target)
@@ -138,14 +150,14 @@ def _fill_diagonal(target: Any, given: Given) -> Roles:
     yield given.val, reads(lambda array: flat(array, slice(len(range(target.size)[diagonal()]))))
 
 
-@_rule(numpy="nan_to_num")
+@_rule(numpy="nan_to_num", writes_first=True)
 def _nan_to_num(array: Any, given: Given) -> Roles:
     if not given.named.get("copy", True) and isinstance(array, np.ndarray):
         yield array, READ if array.dtype.kind in "fc" else UNTOUCHED
         yield array, writes(lambda array: masked(array, ~np.isfinite(array)))
 
 
-@_rule(recfunctions="assign_fields_by_name")
+@_rule(recfunctions="assign_fields_by_name", writes_first=True)
 def _assign_fields(target: Any, given: Given) -> Roles:
     yield target, WRITE if given.named.get("zero_unassigned", True) else WRITE_SOME
     yield given.src, READ_SOME
@@ -241,7 +253,7 @@ def _piecewise(array: Any, given: Given) -> Roles:
             yield from indexed(array, piece) if callable(function) else ()
 
     yield array, reads(passed_on)
-    yield from ((each, Role(Mode.READ, Share.ANY)) for each in given.positional[3:])
+    yield from ((each, MAY_READ) for each in given.positional[3:])
 
 
 # Reading a regular part
@@ -358,7 +370,7 @@ def _searchsorted(table: Any, given: Given) -> Roles:
 def _interp(points: Any, given: Given) -> Roles:
     has_defaults = given.left is not None or given.right is not None
     yield given.xp, _looked_up(points)
-    yield given.fp, Role(Mode.READ, Share.ANY) if has_defaults else _looked_up(points)
+    yield given.fp, MAY_READ if has_defaults else _looked_up(points)
 
 
 @_rule(numpy="histogram histogram2d histogramdd")

@@ -211,17 +211,17 @@ def _rows(array: Array, axes: Iterable[int], offsets: Iterable[Any]) -> Iterator
 
 def _regions(array: Array, axes: list[tuple[int, int]]) -> list[Region]:
     start = array.__array_interface__["data"][0]
-    return [Region.strided(start + part.start, len(part), axes) for part in _parts(array.dtype)]
+    return [
+        Region.strided(start + part.start, part.width, axes) for part in _element_bytes(array.dtype)
+    ]
 
 
-def _parts(dtype: np.dtype[Any]) -> list[range]:
-    """The bytes of one element that belong to it. A view of some fields has gaps for the rest."""
+def _element_bytes(dtype: np.dtype[Any]) -> list[Region]:
+    """Return the bytes within an element that hold data.
+
+    A structured dtype can have gaps. In a view of some fields, the other fields lie in the gaps.
+    """
     if dtype.fields is None:
-        return [range(dtype.itemsize)]
-    parts: list[range] = []
-    for offset, size in sorted((field[1], field[0].itemsize) for field in dtype.fields.values()):
-        if parts and offset <= parts[-1].stop:
-            parts[-1] = range(parts[-1].start, max(parts[-1].stop, offset + size))
-        else:
-            parts.append(range(offset, offset + size))
-    return parts
+        return [Region(0, dtype.itemsize)]
+    fields = dtype.fields.values()
+    return byte_runs.coalesce(Region(at, at + field.itemsize) for field, at, *_ in fields)

@@ -18,23 +18,15 @@ from .._system.frames import is_own
 from .._tracking import Allocation, Mode
 from . import index_kinds, selections
 from .bounds_check import is_safe
-from .elements import Flat, record
+from .elements import COMPARISONS, Flat, record
 from .fast_path import UNCLEAR, method_for, operator_for, to_assign
 from .full_check import CallArguments, CheckedArray
 from .host_accesses import HostAccess, Share, check, is_allocation_safe
 from .lookalikes import Lookalike
+from .roles import CHECKED_METHODS
 from .selections import Selection
 
-# Every method that reads or writes elements; `roles` says which. The rest make views.
-CHECKED_METHODS = """
-    all any argmax argmin argpartition argsort astype byteswap choose clip compress conj conjugate
-    copy cumprod cumsum dot dump dumps fill flatten max mean min nonzero partition prod ptp put
-    ravel repeat reshape round searchsorted sort std sum take tobytes tofile tolist tostring trace
-    var __bool__ __complex__ __contains__ __copy__ __deepcopy__ __float__ __index__ __int__
-    __reduce__ __reduce_ex__
-""".split()
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
-_COMPARISONS = "eq ne lt le gt ge".split()
 
 _READ, _NDARRAY = Mode.READ, np.ndarray  # which are slow to look up at each access
 _getitem = np.ndarray.__getitem__
@@ -211,11 +203,10 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
         return format(self._for_printing(), spec)
 
 
-for _name, _form in [*product(_ARITHMETIC, ["", "r", "i"]), *product(_COMPARISONS, [""])]:
+for _name, _form in [*product(_ARITHMETIC, ["", "r", "i"]), *product(COMPARISONS, [""])]:
     setattr(TrackedArray, f"__{_form}{_name}__", operator_for(_name, _form))
 for _name in CHECKED_METHODS:
-    if callable(_method := getattr(np.ndarray, _name, None)):
-        setattr(TrackedArray, _name, method_for(_method))
+    setattr(TrackedArray, _name, method_for(getattr(np.ndarray, _name)))
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

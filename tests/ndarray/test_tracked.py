@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._ndarray.tracked import CHECKED_METHODS, TrackedArray
+from safecopy._ndarray.roles import CHECKED_METHODS
+from safecopy._ndarray.tracked import TrackedArray
 
 ALL = range(12)
 mask = np.isin(np.arange(12), [2, 9])
