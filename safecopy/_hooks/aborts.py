@@ -1,4 +1,4 @@
-"""Keeps PyCUDA from aborting the process at its end, and taking our exit status with it."""
+"""Keeps PyCUDA from aborting the process at exit, which would replace safecopy's exit status."""
 
 from __future__ import annotations
 
@@ -14,16 +14,23 @@ _thread = threading.local()
 
 
 def on_finding(finding: Finding) -> None:
-    """A hazard can skip a thread's own pop, and PyCUDA aborts if one ends with a context pushed."""
+    """After a definite hazard in a worker thread, arrange to pop its contexts when it ends.
+
+    PyCUDA aborts if a thread ends with a context still pushed, and the hazard's exception may skip
+    the thread's own `pop`.
+    """
     is_worker = threading.current_thread() is not threading.main_thread()
     if is_worker and finding.report.is_definite and not hasattr(_thread, "token"):
         _thread.token = when_dropped(_pop_contexts)
 
 
 def at_exit() -> None:
-    """For after the program's exit handlers, among which `pycuda.autoinit` pops its context."""
+    """Clean up after the program's own exit handlers, such as that of `pycuda.autoinit`.
+
+    PyCUDA aborts if a context is still pushed, as one may be after a hazard.
+    """
     loaded = get_backend()
-    # It also aborts if a device block that outlived them goes back to its pool.
+    # PyCUDA also aborts if a device block returns to its pool after the context has been popped.
     for pool in all_pools():
         if pool.active_blocks and isinstance(pool, loaded.driver.DeviceMemoryPool):
             loaded.unhooked["DeviceMemoryPool.stop_holding"](pool)

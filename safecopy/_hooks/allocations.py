@@ -1,4 +1,4 @@
-"""Hooks on allocating and freeing, PyCUDA's pools included."""
+"""Hooks on allocating and freeing, including PyCUDA's memory pools."""
 
 from __future__ import annotations
 
@@ -34,31 +34,38 @@ def all_pools() -> list[Any]:
 
 
 class _Blocks:
-    """What one pool has got from the driver, whether it has handed it out or holds it."""
+    """The blocks that one PyCUDA pool has allocated from the driver.
+
+    A block is either in use by the program, or held by the pool for reuse. A held block's
+    allocation is marked as freed, and its history passes to the next allocation in that block.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size  # the pool's `managed_bytes`, as last seen
         self.lock = ForkSafeLock()
         self.by_address: dict[int, Allocation] = {}
-        self.holding = True
+        self.holding = True  # False after `stop_holding`: a returned block is then really freed
 
     @staticmethod
     def of(pool: Any) -> _Blocks:
-        kept: tuple[_Blocks, object] | None = getattr(pool, "_safecopy_blocks", None)
-        if kept is None:
+        """Return the record of a pool's blocks, which is made at the first call."""
+        entry: tuple[_Blocks, object] | None = getattr(pool, "_safecopy_blocks", None)
+        if entry is None:
             new = _Blocks(pool.managed_bytes)
             with _pools_lock.held():
                 _pools.add(pool)
-            kept = vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
-        return kept[0]
+            entry = vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
+        return entry[0]
 
-    def take_back(self, allocation: Allocation) -> None:
+    def on_block_dropped(self, allocation: Allocation) -> None:
         _session.tracker.mark_freed(allocation, registry.garbage_collection())
-        if not self.holding:  # with no lock, which a finalizer inside the tracker must not wait for
+        # This finalizer may run inside the tracker, so it must not wait for `self.lock`.
+        if not self.holding:
             self.by_address.pop(allocation.region.start, None)
             registry.collected(allocation)
 
     def release_held(self) -> None:
+        """Record that the pool has returned all its held blocks to the driver."""
         with self.lock.held():
             for address, allocation in list(self.by_address.items()):
                 if allocation.freed and self.by_address.pop(address, None):
@@ -71,30 +78,35 @@ def allocate(original: Call, effect: Allocate) -> Call:
     def hook(*args: Any, **kwargs: Any) -> Any:
         if not _session.has_hooks:  # a GPUArray's `allocator` can outlive `uninstall`
             return original(*args, **kwargs)
-        result = _allocated(original, effect, args, kwargs)
-        return _register(result, _address(result), space, args, None, registry.collected)[0]
+        result = _call_allocator(original, effect, args, kwargs)
+        return _register(result, _address_of(result), space, args, None, registry.collected)[0]
 
     def pool_hook(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _session.has_hooks:
             return original(pool, *args, **kwargs)
         blocks = _Blocks.of(pool)
         with blocks.lock.held():
-            result = _allocated(MethodType(original, pool), effect, args, kwargs)
+            result = _call_allocator(MethodType(original, pool), effect, args, kwargs)
             before, blocks.size = blocks.size, pool.managed_bytes
+            # PyCUDA does not say what the pool did, so infer that from its size. If the size is
+            # unchanged, the pool reused a held block.
             grown = blocks.size - before if blocks.holding else -1
             if grown and grown < len(getattr(result, "base", result)):
-                blocks.release_held()  # short of memory, the pool has freed the blocks that it held
-            address = _address(result)
-            last = None if grown else blocks.by_address.get(address)
+                # The pool grew by less than the new block, so it has freed its held blocks, as
+                # it does when memory is short.
+                blocks.release_held()
+            address = _address_of(result)
+            previous = None if grown else blocks.by_address.get(address)
             result, blocks.by_address[address] = _register(
-                result, address, space, args, last, blocks.take_back
+                result, address, space, args, previous, blocks.on_block_dropped
             )
             return result
 
     return pool_hook if effect.pooled else hook
 
 
-def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
+def _call_allocator(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
+    """Allocate. In debug mode, also pad host arrays and avoid recently freed device addresses."""
     if _session.observer is None:
         return original(*args, **kwargs)
     _session.observer.report()
@@ -107,7 +119,7 @@ def _allocated(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
     return quarantine.making_room(call)
 
 
-def _address(result: Any) -> int:
+def _address_of(result: Any) -> int:
     return operands.address_of(result) if isinstance(result, _ndarray) else int(result)
 
 
@@ -116,14 +128,17 @@ def _register(
     address: int,
     space: MemorySpace,
     args: tuple[Any, ...],
-    last: Allocation | None,
+    previous: Allocation | None,
     on_drop: Callable[[Allocation], None],
 ) -> tuple[Any, Allocation]:
-    """Also returns what to hand to the program."""
+    """Start to track a new allocation. Return the object for the program, and the allocation.
+
+    `previous` is the allocation that last occupied the same block of a pool.
+    """
     if isinstance(result, _ndarray):
-        allocation = registry.new_host_allocation(result, space, last)
+        allocation = registry.new_host_allocation(result, space, previous)
         return track(result, registry.register(result.base, allocation, on_drop)), allocation
-    allocation = registry.new_allocation(address, int(args[0]), space, "", last)
+    allocation = registry.new_allocation(address, int(args[0]), space, "", previous)
     return result, registry.register(result, allocation, on_drop)
 
 
@@ -163,7 +178,7 @@ def return_to_pool(original: Call) -> Call:
         original(owner)
         if allocation := registry.allocation_of(owner):
             _session.tracker.mark_freed(allocation, operations.host_action())
-            # Losing its token tells the pool's blocks, just as a drop does.
+            # Dropping the token calls `on_block_dropped`, as garbage collection of `owner` would.
             vars(owner).pop("_safecopy_token", None)
 
     return hook
@@ -182,7 +197,10 @@ def empty_pool(original: Call) -> Call:
 
 
 def keep_tracking(as_strided: Call) -> Call:
-    """`GPUArray.get` passes the page-locked array that it makes through `as_strided`."""
+    """Make `as_strided` return a tracked view of a tracked array.
+
+    `GPUArray.get` passes the page-locked array that it allocates through this function.
+    """
 
     def hook(array: Any, *args: Any, **kwargs: Any) -> Any:
         view = as_strided(array, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Hooks that follow code from its source to a kernel, so that its PTX can be had later."""
+"""Hooks that record which source or image each kernel came from, so that its PTX can be found."""
 
 from __future__ import annotations
 
@@ -36,17 +36,16 @@ def module_from_file(original: Call) -> Call:
 def add_data(original: Call) -> Call:
     def hook(linker: Any, /, data: Any, *args: Any, **kwargs: Any) -> None:
         original(linker, data, *args, **kwargs)
-        if not (code := module_info_in(data)).problem:
-            vars(linker).setdefault("_safecopy_inputs", []).append(code)
+        if not (module_info := module_info_in(data)).problem:
+            vars(linker).setdefault("_safecopy_inputs", []).append(module_info)
 
     return hook
 
 
 def link_module(original: Call) -> Call:
-    """With several inputs that have PTX, we cannot tell which a kernel is from."""
-
     def hook(linker: Any, /) -> Any:
         module, inputs = original(linker), vars(linker).pop("_safecopy_inputs", [])
+        # If several inputs have PTX, there is no telling which one a kernel comes from.
         if len(inputs) == 1:
             modules.module_info_of(module, inputs.pop)
         return module
@@ -75,7 +74,7 @@ def get_global(original: Call) -> Call:
     return hook
 
 
-# These queue nothing, and so are not in the table of effects.
+# These calls queue no work, and so are not in the table of effects.
 HOOKS = {
     "module_from_buffer": module_from_buffer,
     "module_from_file": module_from_file,

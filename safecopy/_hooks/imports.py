@@ -1,4 +1,4 @@
-"""Acts on a module as soon as the program has imported it, and no sooner."""
+"""Runs a callback when the program imports a module, without importing the module early."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from typing import Any
 
 
 class OnImport(MetaPathFinder):
-    """Calls back with the module `name`: now, if it is loaded. `hint` is added to its failure."""
+    """Calls `callback` with the module `name` once it is imported, or at once if it already is.
+
+    If the import fails, `hint` is added to the message of the `ImportError`.
+    """
 
     def __init__(self, name: str, callback: Callable[[ModuleType], object], hint: str = "") -> None:
         self._name, self._callback, self._hint = name, callback, hint
@@ -34,19 +37,19 @@ class OnImport(MetaPathFinder):
         others = (each for each in sys.meta_path if each is not self)
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
         if spec and spec.loader:
-            real = spec.loader
+            real_loader = spec.loader
 
             def exec_module(module: ModuleType) -> None:
-                module.__loader__ = spec.loader = real
+                module.__loader__ = spec.loader = real_loader
                 try:
-                    real.exec_module(module)
+                    real_loader.exec_module(module)
                 except ImportError as error:
                     error.msg = f"{error.msg}. {self._hint}" if self._hint else error.msg
                     raise
                 self.cancel()
                 self._callback(module)
 
-            watching: Any = copy.copy(real)
-            watching.exec_module = exec_module
-            spec.loader = watching
+            loader: Any = copy.copy(real_loader)
+            loader.exec_module = exec_module
+            spec.loader = loader
         return spec

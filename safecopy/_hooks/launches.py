@@ -1,4 +1,4 @@
-"""Hooks on launches."""
+"""The hook on `Function._launch_kernel`, through which PyCUDA makes every launch."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from .streams import checked_stream_state
 
 
 def _prepared_offsets(function: Any) -> tuple[int, ...]:
+    """Return the byte offset of each argument of a prepared function, or () if it is not one."""
     with suppress(AttributeError, TypeError):
         return offsets(prepared_layout(function.arg_format)[1])
     return ()
@@ -31,11 +32,8 @@ def launch(original: Call) -> Call:
         function: Any, grid: Any, block: Any, packed: Any, shared: Any, stream: Any, /
     ) -> None:
         arguments: Arguments = function, grid, block, packed, shared, stream
-        stream_state, grid_size, block_size = (
-            checked_stream_state(stream),
-            _size(grid),
-            _size(block),
-        )
+        stream_state = checked_stream_state(stream)
+        grid_size, block_size = _size(grid), _size(block)
         if stream_state is None or not (grid_size[0] and block_size[0]):
             original(*arguments)
             return
@@ -43,6 +41,7 @@ def launch(original: Call) -> Call:
         data = packed if isinstance(packed, bytes) else bytes(packed)
         if kernel_info.offsets is None:
             kernel_info.offsets = _prepared_offsets(function)
+        # A declared pointer is checked as declared, and is left out of the inferred footprint.
         uses: list[tuple[Operand, Mode]] = []
         extents: dict[int, Region | None] = {}
         for position, mode in kernel_info.declared().items():
@@ -57,7 +56,7 @@ def launch(original: Call) -> Call:
 
 
 def _size(size: Any) -> Size:
-    """In three dimensions. A size that PyCUDA refuses has a first dimension of 0."""
+    """Return a grid or block size in three dimensions. The first is 0 if the size is invalid."""
     if isinstance(size, list):
         size = tuple(size)
     if not isinstance(size, tuple) or len(size) > 3:

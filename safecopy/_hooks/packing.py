@@ -19,9 +19,9 @@ _ndarray: Final = np.ndarray
 
 def pack_arguments(original: Call) -> Call:
     def hook(*args: Any, **kwargs: Any) -> Any:
-        """The first of `args` is the function."""
+        # `args[0]` is the `Function`, and the rest are the kernel's arguments.
         if any(issubclass(type(each), _ndarray) for each in args):
-            args = tuple(map(_checked, args))
+            args = tuple(map(_check_array_argument, args))
         kernel_info = modules.kernel_info_of(args[0])
         if kernel_info.offsets is None or len(kernel_info.offsets) != len(args) - 1:
             kernel_info.offsets = offsets(pycuda_layout(map(_as_packed, args[1:])))
@@ -30,12 +30,17 @@ def pack_arguments(original: Call) -> Call:
     return hook
 
 
-def _checked(arg: Any) -> Any:
-    """PyCUDA passes an array by pointer if its own `base` is managed memory, and else by value."""
+def _check_array_argument(arg: Any) -> Any:
+    """Return what to pass to PyCUDA for `arg`, and check the read if an array is passed by value.
+
+    PyCUDA passes an array by pointer if its own `base` is a managed allocation. It passes any other
+    array by value, which reads the array on the host.
+    """
     managed = get_backend().driver.ManagedAllocation
     if not isinstance(arg, np.ndarray) or isinstance(arg.base, managed):
         return arg
-    # `np.asarray` returns an untracked array as it is, but a tracked one with one more base.
+    # `np.asarray` returns an untracked array unchanged, but for a tracked one it returns a view
+    # whose base is the tracked array. Pass that base, so that the array still goes by pointer.
     whole = arg.base if type(arg) is np.ndarray and arg.flags.forc else None
     if isinstance(whole, np.ndarray) and isinstance(whole.base, managed) and whole.size == arg.size:
         return whole
@@ -44,6 +49,7 @@ def _checked(arg: Any) -> Any:
 
 
 def _as_packed(arg: Any) -> Any:
+    """Return a value with the size and alignment that `arg` has among the packed arguments."""
     is_managed = isinstance(getattr(arg, "base", None), get_backend().driver.ManagedAllocation)
     if is_managed or not isinstance(arg, np.generic | np.ndarray):
         return _POINTER

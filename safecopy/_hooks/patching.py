@@ -1,7 +1,7 @@
-"""Puts a hook on each call in the table of effects, and takes them off again.
+"""Installs a hook on each PyCUDA call in the table of effects, and removes the hooks again.
 
-The hooks go on PyCUDA's own modules and classes. There are no proxies, so every library that uses
-PyCUDA is covered, and every object keeps its type.
+The hooks are set on PyCUDA's own modules and classes. There are no proxy objects, so every library
+that uses PyCUDA is covered, and every object keeps its type.
 """
 
 from __future__ import annotations
@@ -55,22 +55,60 @@ _undo: ExitStack | None = None
 
 
 def install() -> None:
-    """Check every PyCUDA call from now on, and print a summary at exit. Twice is the same as once.
+    """Check every PyCUDA call from now on, and print a summary to stderr at exit.
 
-    On the simulator, this is also what makes `import pycuda` work.
+    This puts hooks on PyCUDA's own functions and classes, so calls from libraries are checked too.
+    The program behaves as before, except that a race raises a `HazardError`. On the simulator,
+    this is also what makes `import pycuda` work.
+
+    It does nothing if the hooks are already installed, as they are under `safecopy run` and
+    `pytest --safecopy`. Call `summary` for the summary so far, and `uninstall` to remove the hooks.
+
+    Installing late works. Existing streams, events and device allocations are tracked from their
+    next use, and names that modules have already imported from `pycuda.driver` are updated. Three
+    things are missed:
+
+    - work that is already in flight;
+    - calls through a PyCUDA method or function that was stored in an object earlier;
+    - the host's accesses to page-locked or managed arrays that were made earlier. The first copy
+      to or from such an array gives a warning.
+
+    Raises:
+        BackendError: PyCUDA cannot be loaded, or the driver is older than CUDA 12; or the back end
+            is the simulator, but the real PyCUDA is already imported.
+
+    Example:
+        >>> device = sc.Device.current()  # makes a context current, like `pycuda.autoinit`
+        >>> sc.install()
+        >>> import pycuda.driver as cuda
+        >>> image, d_image = cuda.pagelocked_zeros(4, np.float32), cuda.mem_alloc(16)
+        >>> stream = cuda.Stream()
+        >>> cuda.memcpy_htod_async(d_image, image, stream)
+        >>> try:
+        ...     image[0] = 1
+        ... except sc.WriteAfterReadError:
+        ...     print("the upload is still in flight")
+        the upload is still in flight
+        >>> _ = stream.synchronize()
+        >>> image[0] = 1
+        >>> sc.uninstall()
     """
-    get_backend()  # under `safecopy run`, loading PyCUDA is enough to put the hooks on
+    get_backend()  # under `safecopy run`, loading PyCUDA itself installs the hooks
     with _lock.held():
-        if hook():
+        if install_hooks():
             assert _undo is not None
             atexit.register(_print_summary)
             _undo.callback(atexit.unregister, _print_summary)
 
 
 def uninstall() -> None:
-    """Undo `install`. Work in flight causes no more hazards, since its waits may not be seen.
+    """Remove the hooks from PyCUDA, and cancel the summary that `install` would print at exit.
 
-    A typed buffer's memory is still freed or reused only after a wait that safecopy sees.
+    It does nothing if the hooks are not installed.
+
+    Work that is in flight at this point causes no more hazards, because safecopy may not see the
+    waits for it. The memory of a typed buffer that such work uses is still freed or reused only
+    after a wait that safecopy does see.
     """
     global _undo
     with _lock.held():
@@ -81,13 +119,13 @@ def uninstall() -> None:
 
 
 def on_uninstall(callback: Callable[[], object]) -> None:
-    """Call back when the hooks that are installed now are removed."""
+    """Arrange for `callback` to be called when the current hooks are removed."""
     assert _undo is not None
     _undo.callback(callback)
 
 
-def hook() -> bool:
-    """Put the hooks on. False if they already were."""
+def install_hooks() -> bool:
+    """Install the hooks, with no summary at exit. Return False if they were already installed."""
     global _undo
     loaded = get_backend()
     with _lock.held():
@@ -151,6 +189,7 @@ def _hook_for(name: str, original: Call) -> Call:
 
 
 def _patch(undo: ExitStack, target: object, name: str, function: Call) -> None:
+    """Set `target.name` to `function`, and add the step that restores it to `undo`."""
     before = inspect.getattr_static(target, name)
     if name in vars(target):
         undo.callback(setattr, target, name, before)

@@ -1,4 +1,8 @@
-"""Reaches the references to PyCUDA's functions that modules took before a hook came or went."""
+"""Updates existing references to PyCUDA's functions when the hooks are installed or removed.
+
+After `from pycuda.driver import memcpy_htod`, a module has a reference of its own, which patching
+`pycuda.driver` does not change.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,10 @@ from .._system.frames import is_own
 
 
 def rebind(replacements: Mapping[int, object]) -> None:
-    """Replace each object, given by its id: in any module's globals, and in PyCUDA's defaults."""
+    """Replace objects in the globals of other modules, and in PyCUDA's default arguments.
+
+    `replacements` maps the id of each old object to the new object.
+    """
     for name, module in list(sys.modules.items()):
         if type(module) is not ModuleType or is_own(name):
             continue

@@ -1,7 +1,7 @@
-"""Gets the hooks on before a program's first PyCUDA call, while importing as little as can be.
+"""Installs the hooks before a program's first PyCUDA call, while importing as little as possible.
 
-A program may set variables such as OMP_NUM_THREADS before it imports NumPy, so on a GPU we load
-neither NumPy nor PyCUDA ahead of it.
+A program may set variables such as OMP_NUM_THREADS before it imports NumPy. So on a GPU, neither
+NumPy nor PyCUDA is loaded until the program imports it.
 """
 
 from __future__ import annotations
@@ -15,12 +15,15 @@ from .imports import OnImport
 
 
 def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
-    """Returns the undo. With `allow_uncomputed`, a simulated kernel needs no stand-in."""
+    """Install the hooks, now or when PyCUDA is imported. Return a function that undoes this.
+
+    With `allow_uncomputed`, the simulator accepts a kernel that has no stand-in.
+    """
     watcher = None
     if backend.will_simulate(session.settings.backend) or not backend.has_pycuda():
-        _hook()
+        _install_hooks()
     else:
-        watcher = OnImport("pycuda.driver", _hook, hint=backend.USE_THE_SIMULATOR)
+        watcher = OnImport("pycuda.driver", _install_hooks, hint=backend.USE_THE_SIMULATOR)
     if allow_uncomputed:
         from ..sim import _kernels
 
@@ -37,10 +40,11 @@ def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
     return disable_checking
 
 
-def _hook(*_: object) -> None:
+def _install_hooks(*_: object) -> None:
     from . import aborts, patching
 
-    patching.hook()
+    patching.install_hooks()
     if not get_backend().simulated:
         session.listeners.append(aborts.on_finding)
-        atexit.register(aborts.at_exit)  # ahead of the program's PyCUDA handlers, so it runs after
+        # Exit handlers run in reverse order, so this runs after the program's PyCUDA handlers.
+        atexit.register(aborts.at_exit)

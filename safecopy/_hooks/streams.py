@@ -17,10 +17,10 @@ _session: Final = session
 
 
 def checked_stream_state(stream: object) -> StreamState | None:
-    """The twin of a `stream` argument, or None if the call is not to be checked.
+    """Return the state of a call's `stream` argument, or None if the call is not to be checked.
 
-    That is so if PyCUDA is going to refuse it, or for a reference to a hook that has outlived
-    `uninstall`.
+    A call is not checked if `stream` has a type that PyCUDA will reject, or if the program kept a
+    reference to a hook and calls it after `uninstall`.
     """
     if not _session.has_hooks:
         return None
@@ -49,12 +49,12 @@ def new_stream(original: Call) -> Call:
 
 
 def new_event(original: Call) -> Call:
-    untimed = int(get_backend().driver.event_flags.DISABLE_TIMING)
+    disable_timing = int(get_backend().driver.event_flags.DISABLE_TIMING)
 
     def hook(*args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
         flags = args[1] if len(args) > 1 else kwargs.get("flags", 0)
-        args[0]._safecopy = EventState(not flags & untimed, here())
+        args[0]._safecopy = EventState(not flags & disable_timing, here())
 
     return hook
 
@@ -111,17 +111,19 @@ def wait_for_context(original: Call) -> Call:
 
 
 def wait_for_both_events(original: Call) -> Call:
+    """Hook `time_since` or `time_till`, which succeed only if both events have completed."""
+
     def hook(event: Any, other: Any, /) -> Any:
-        both = [
+        states = [
             registry.event_state(each)
             for each in (event, other)
             if isinstance(each, get_backend().driver.Event)
         ]
-        sync_points = [state.latest for state in both]
+        sync_points = [state.latest for state in states]
         for sync_point in sync_points:
             captures.refuse_sync_point(sync_point)
         elapsed = original(event, other)
-        for state, sync_point in zip(both, sync_points, strict=True):
+        for state, sync_point in zip(states, sync_points, strict=True):
             ordering.host_wait(sync_point, state, lambda: None)
         return elapsed
 
@@ -133,7 +135,7 @@ def destroy_context(original: Call) -> Call:
         identify = partial(get_backend().queries.context_id, context.handle)
         identity = identify()
         original(context)
-        if identify() != identity:  # a primary context lives on while others hold it
+        if identify() != identity:  # a primary context survives while others still retain it
             session.tracker.destroy(registry.context_state(identity), operations.host_action())
 
     return hook

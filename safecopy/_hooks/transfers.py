@@ -1,6 +1,6 @@
 """Hooks on copies and memsets, and on the calls that read an array on the host.
 
-Where a hook cannot make sense of its arguments it calls PyCUDA unchecked, so that the program gets
+If a hook cannot interpret its arguments, it calls PyCUDA unchecked, so that the program gets
 PyCUDA's own error.
 """
 
@@ -24,34 +24,38 @@ from . import Call
 from .streams import checked_stream_state
 
 _BAD_ARGUMENTS: Final = (TypeError, ValueError, KeyError, BufferError)
-_IN_AN_ARRAY: Final = Operand(None, Region(0, 0), MemorySpace.DEVICE)
+# CUDA arrays are not tracked, so a copy to or from one is checked only at its other end.
+_IN_A_CUDA_ARRAY: Final = Operand(None, Region(0, 0), MemorySpace.DEVICE)
 
 
 def transfer(original: Call, effect: Transfer) -> Call:
     names, unit, is_async = effect.parameters, effect.unit, effect.is_async
-    count, stream, pitch, height = (
+    # The position of each of these parameters, or -1 if the call does not have it.
+    count_at, stream_at, pitch_at, height_at = (
         names.index(name) if name in names else -1
         for name in (effect.count or "", "stream", "pitch", "height")
     )
-    to = _End(effect.destination, names)
-    origin = _End(effect.source, names) if effect.source else None
+    destination_locator = _OperandLocator(effect.destination, names)
+    source_locator = _OperandLocator(effect.source, names) if effect.source else None
 
     def hook(*args: Any, **kwargs: Any) -> Any:
-        call, given = original, args
+        call, values = original, args
         if kwargs:
             call = partial(original, **kwargs)
         if len(args) < len(names):
-            given = (*args, *[kwargs.get(name) for name in names[len(args) :]])
+            values = (*args, *[kwargs.get(name) for name in names[len(args) :]])
         try:
-            stream_state = checked_stream_state(given[stream] if is_async else None)
+            stream_state = checked_stream_state(values[stream_at] if is_async else None)
             if stream_state is not None:
-                destination = to.locate(given)
-                source = None if origin is None else origin.locate(given)
-                buffer = destination if to.is_buffer or source is None else source
+                destination = destination_locator.locate(values)
+                source = None if source_locator is None else source_locator.locate(values)
+                buffer = destination if destination_locator.is_buffer or source is None else source
                 width = buffer.region.end - buffer.region.start
-                if count >= 0:
-                    width = _size(given[count]) * unit
-                rows = [(_size(given[pitch]), _size(given[height]))] if pitch >= 0 else None
+                if count_at >= 0:
+                    width = _size(values[count_at]) * unit
+                rows = (
+                    [(_size(values[pitch_at]), _size(values[height_at]))] if pitch_at >= 0 else None
+                )
         except _BAD_ARGUMENTS:
             stream_state = None
         if stream_state is None:
@@ -63,24 +67,24 @@ def transfer(original: Call, effect: Transfer) -> Call:
     return hook
 
 
-class _End:
-    """One end of a transfer, among its call's arguments."""
+class _OperandLocator:
+    """Finds a transfer's source or destination among the arguments of a call."""
 
     def __init__(self, end: TransferEnd, parameters: tuple[str, ...]) -> None:
         self._position = parameters.index(end.parameter)
-        self._is_array = end.side is Addressing.ARRAY
+        self._is_cuda_array = end.side is Addressing.ARRAY
         self.is_buffer = end.side is Addressing.BUFFER
 
     def locate(self, args: tuple[Any, ...]) -> Operand:
         value = args[self._position]
-        if self._is_array:
-            return _IN_AN_ARRAY
+        if self._is_cuda_array:
+            return _IN_A_CUDA_ARRAY
         if self.is_buffer:
             return _in_buffer(value, may_have_gaps=False)
         operand = operands.at_pointer(value)
         if operand.allocation is not None or not (adopted := registry.adopt_device(value)):
             return operand
-        _note_late(adopted)
+        _warn_if_array_is_untracked(adopted)
         return operands.at_pointer(value)
 
 
@@ -94,6 +98,8 @@ def read_buffer(original: Call) -> Call:
 
 
 def set_buffer(original: Call, end: str) -> Call:
+    """Hook a method that gives a copy descriptor a host buffer. `end` is "src" or "dst"."""
+
     def hook(descriptor: Any, buffer: Any, /) -> None:
         original(descriptor, buffer)
         vars(descriptor)[f"_safecopy_{end}"] = _in_buffer(buffer)
@@ -102,12 +108,17 @@ def set_buffer(original: Call, end: str) -> Call:
 
 
 def described_copy(original: Call) -> Call:
+    """Hook the call of a copy descriptor, such as a `Memcpy2D` or a `Memcpy3D`."""
+
     def hook(descriptor: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = partial(original, descriptor, *args, **kwargs)
         streams = [each for each in args if isinstance(each, get_backend().driver.Stream)]
         stream = streams[0] if streams else None
         try:
-            destination, source = _described(descriptor, "dst"), _described(descriptor, "src")
+            destination, source = (
+                _descriptor_operand(descriptor, "dst"),
+                _descriptor_operand(descriptor, "src"),
+            )
         except _BAD_ARGUMENTS:
             return call()
         return operations.transfer(
@@ -117,7 +128,8 @@ def described_copy(original: Call) -> Call:
     return hook
 
 
-def _described(descriptor: Any, end: str) -> Operand:
+def _descriptor_operand(descriptor: Any, end: str) -> Operand:
+    """Return the memory at one end of a copy descriptor. `end` is "src" or "dst"."""
     x, y, z, pitch, rows, memory_type = (
         _size(getattr(descriptor, f"{end}_{field}", 0))
         for field in ("x_in_bytes", "y", "z", "pitch", "height", "memory_type")
@@ -127,7 +139,7 @@ def _described(descriptor: Any, end: str) -> Operand:
     if memory_type == operands.HOST_MEMORY:
         base: Operand = vars(descriptor)[f"_safecopy_{end}"]
     elif memory_type == operands.CUDA_ARRAY:
-        base = _IN_AN_ARRAY
+        base = _IN_A_CUDA_ARRAY
     else:
         base = operands.at_pointer(getattr(descriptor, f"{end}_device"))
     axes = [(pitch, height), (pitch * rows, _size(getattr(descriptor, "depth", 1)))]
@@ -136,15 +148,19 @@ def _described(descriptor: Any, end: str) -> Operand:
 
 def _in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
     operand = operands.in_buffer(buffer, may_have_gaps)
-    is_settled = operand.allocation is not None or operand.space is MemorySpace.PAGEABLE
-    if is_settled or not (adopted := registry.adopt_host(buffer)):
+    is_known = operand.allocation is not None or operand.space is MemorySpace.PAGEABLE
+    if is_known or not (adopted := registry.adopt_host(buffer)):
         return operand
-    _note_late(adopted)
+    _warn_if_array_is_untracked(adopted)
     return operands.in_buffer(buffer)
 
 
-def _note_late(allocation: Allocation) -> None:
-    """Memory from before the hooks is taken up at its first use, but its arrays stay plain."""
+def _warn_if_array_is_untracked(allocation: Allocation) -> None:
+    """Warn about host memory that was allocated before the hooks were installed.
+
+    Such memory is tracked from its first copy, but the program's arrays over it remain plain
+    ndarrays.
+    """
     if allocation.space is not MemorySpace.DEVICE:
         location = Location.of(here())
         message = (

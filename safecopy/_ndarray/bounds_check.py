@@ -1,6 +1,7 @@
-"""The quick test before a host access, on an array's hull: its lowest byte to its highest.
+"""A quick test that a host access to an array is no hazard.
 
-True means that the access is no hazard. False means only that it has to be checked in full.
+The test treats the array as one range, from its lowest byte to its highest, and ignores any gaps
+that its strides leave.
 """
 
 from __future__ import annotations
@@ -19,7 +20,10 @@ _tracker: Final = session.tracker
 
 
 def is_safe(array: Any, allocation: Allocation | None, mode: Mode, key: Any = None) -> bool:
-    """For the array; or if `key` is a basic index, for only that part of it."""
+    """Return True if the access is certainly no hazard, or False if it needs a full check.
+
+    If `key` is a basic index, only `array[key]` is tested. Otherwise the whole array is.
+    """
     if allocation is None or _tracker.is_allocation_safe(allocation, mode):
         return True
     if key is not None and index_kinds.is_element(key, array.ndim):
@@ -34,6 +38,6 @@ def is_safe(array: Any, allocation: Allocation | None, mode: Mode, key: Any = No
     shape: tuple[int, ...] = array.shape
     strides: tuple[int, ...] = array.strides
     for axis in range(len(shape)):
-        reach = strides[axis] * (shape[axis] - 1)
-        start, end = start + min(reach, 0), end + max(reach, 0)
+        extent = strides[axis] * (shape[axis] - 1)
+        start, end = start + min(extent, 0), end + max(extent, 0)
     return _tracker.is_range_safe(allocation, start, end, mode)

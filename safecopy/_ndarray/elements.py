@@ -1,4 +1,4 @@
-"""NumPy's two ways to reach an array's elements that are not arrays themselves."""
+"""Checked versions of the two non-array objects that view an array: `flat`, and a record."""
 
 from __future__ import annotations
 
@@ -17,13 +17,14 @@ from .lookalikes import Lookalike
 from .rules import READ, reads
 from .selections import flat, flat_size
 
-TrackedArray = Any  # the class in `tracked`, which is built on this module
+# The real class is in `tracked`, which imports this module.
+TrackedArray = Any
 
 COMPARISONS = "eq ne lt le gt ge".split()
 
 
-class Flat(CheckedArray, metaclass=Lookalike, of=np.flatiter):
-    """Stands in for `numpy.flatiter`, which cannot be subclassed."""
+class TrackedFlatIter(CheckedArray, metaclass=Lookalike, of=np.flatiter):
+    """The `flat` of a tracked array. It wraps a `np.flatiter`, which cannot be subclassed."""
 
     def __init__(self, array: TrackedArray) -> None:
         self.base = array
@@ -49,53 +50,57 @@ class Flat(CheckedArray, metaclass=Lookalike, of=np.flatiter):
 
     def __next__(self) -> Any:
         if self._iterator.index < self.base.size:
-            check(self.base._touch_flat(Mode.READ, self._iterator.index))
+            check(self.base._flat_accesses(Mode.READ, self._iterator.index))
         return next(self._iterator)
 
     def __getitem__(self, key: Any) -> Any:
         call = CallArguments()
         key = call.unwrap(key)
-        check(call.touches + self.base._touch_flat(Mode.READ, key))
+        check(call.touches + self.base._flat_accesses(Mode.READ, key))
         return self._iterator[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         call = CallArguments()
         (key, value), _ = call.unwrap_all((key, value), {})
-        used = reads(lambda array: flat(array, slice(flat_size(self.base, key))))
-        call.assign(iter([(value, used)]), READ)
-        check(call.touches + self.base._touch_flat(Mode.WRITE, key))
+        value_role = reads(lambda array: flat(array, slice(flat_size(self.base, key))))
+        call.assign_roles(iter([(value, value_role)]), READ)
+        check(call.touches + self.base._flat_accesses(Mode.WRITE, key))
         self._iterator[key] = value
 
 
 for _name in COMPARISONS:
-    setattr(Flat, f"__{_name}__", getattr(NDArrayOperatorsMixin, f"__{_name}__"))
+    setattr(TrackedFlatIter, f"__{_name}__", getattr(NDArrayOperatorsMixin, f"__{_name}__"))
 
 
-class _Record(np.void, metaclass=Lookalike, of=np.void):  # type: ignore[misc]
-    """An element of a structured array. Unlike other scalars it is a view, and can be written.
+class _TrackedRecord(np.void, metaclass=Lookalike, of=np.void):  # type: ignore[misc]
+    """An element of a tracked structured array.
 
-    NumPy keeps a subclass in any dtype made from it, so use it only when work is in flight.
+    Unlike other NumPy scalars, such an element is a view of its array, and can be written.
+
+    A dtype that NumPy derives from this scalar refers to this subclass, and a program could notice.
+    So the class is used only while work is in flight on the array.
     """
 
+    # The element as a 0-dimensional tracked array. None in a scalar that NumPy itself made.
     _element: TrackedArray | None = None
 
     def __getitem__(self, key: Any) -> Any:
         if self._element is None or isinstance(key, slice | tuple) or key is ...:
             return super().__getitem__(key)
-        field = self._element[self._field(key)]
+        field = self._element[self._field_name(key)]
         return field if field.ndim else field[()]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._element is None:
             super().__setitem__(key, value)
         else:
-            self._element[self._field(key)] = value
+            self._element[self._field_name(key)] = value
 
     @property
     def dtype(self) -> Any:
         return np.dtype((np.void, super().dtype)) if self._element is None else self._element.dtype
 
-    def _field(self, key: Any) -> Any:
+    def _field_name(self, key: Any) -> Any:
         return (self.dtype.names or ())[key] if index_kinds.is_integer(key) else key
 
     def _as_void(self) -> Any:
@@ -111,7 +116,8 @@ class _Record(np.void, metaclass=Lookalike, of=np.void):  # type: ignore[misc]
         return self._as_void().__reduce__()
 
 
-def record(element: TrackedArray) -> Any:
-    record: Any = element.view(np.ndarray).view((_Record, element.dtype))[()]
+def tracked_record(element: TrackedArray) -> Any:
+    """Return the scalar for a 0-dimensional tracked array that has a structured dtype."""
+    record: Any = element.view(np.ndarray).view((_TrackedRecord, element.dtype))[()]
     record._element = element
     return record

@@ -1,4 +1,4 @@
-"""Checks what the host is about to do to arrays against the bytes that it will really touch."""
+"""Checks the host's accesses to arrays, down to the exact bytes that an index or a mask picks."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .selections import Selection, regions
 
 
 class Share(Enum):
-    """For a call whose exact elements are not worked out: how many of them it touches."""
+    """How many elements a call touches, when safecopy does not work out which ones."""
 
     SOME = auto()  # at least one
     ANY = auto()  # perhaps none
@@ -34,6 +34,8 @@ class Share(Enum):
 
 @dataclass(slots=True)
 class HostAccess:
+    """A read or write that the host is about to make of an array, or of some of its elements."""
+
     array: NDArray[Any]
     allocation: Allocation | None
     mode: Mode
@@ -43,35 +45,39 @@ class HostAccess:
 is_allocation_safe = session.tracker.is_allocation_safe
 
 
-def check(touches: Iterable[HostAccess], doubt: Doubt | None = None) -> bool:
-    """Check the touches of one call together, so that its report names the latest conflict.
+def check(host_accesses: Iterable[HostAccess], doubt: Doubt | None = None) -> bool:
+    """Check the accesses of one call, and report any hazard.
 
-    True if the call goes ahead on part of an array whose other elements may be in flight.
+    They are checked together, so that the report names the latest conflict of the whole call.
+    `doubt` is the reason to give if a hazard is only possible.
+
+    Return True if the call goes ahead on part of an array whose other elements may be in flight.
     """
-    touches = [
-        touch
-        for touch in touches
-        if not is_safe(touch.array, touch.allocation, touch.mode) and touch.array.size
+    suspects = [
+        each
+        for each in host_accesses
+        if not is_safe(each.array, each.allocation, each.mode) and each.array.size
     ]
-    if not touches:
+    if not suspects:
         return False
     action = operations.host_action()
     accesses: list[Access] = []
     possible: list[Hazard] = []
     is_partial = False
-    for touch in touches:
-        allocation, elements = touch.allocation, touch.elements
+    for suspect in suspects:
+        allocation, elements = suspect.allocation, suspect.elements
         assert allocation is not None
-        whole = [Access(action, allocation, each, touch.mode) for each in regions(touch.array)]
+        whole = [Access(action, allocation, each, suspect.mode) for each in regions(suspect.array)]
         if elements is None:
             accesses += whole
-        elif rivals := session.tracker.check(action, whole):  # only then list the elements
+        # Listing the elements is slow, so do it only if the array as a whole has a conflict.
+        elif conflicts := session.tracker.check(action, whole):
             is_partial = True
-            if (certain := _certain(touch.array, elements, whole, rivals)) is not None:
-                accesses += certain
+            if (exact := _exact_accesses(suspect.array, elements, whole, conflicts)) is not None:
+                accesses += exact
             else:
                 possible += (
-                    replace(each, certainty=Certainty.POSSIBLE, doubt=doubt) for each in rivals
+                    replace(each, certainty=Certainty.POSSIBLE, doubt=doubt) for each in conflicts
                 )
     if possible:
         hazards = session.tracker.check(action, accesses) or []
@@ -83,27 +89,31 @@ def check(touches: Iterable[HostAccess], doubt: Doubt | None = None) -> bool:
     return is_partial
 
 
-def _certain(
-    array: NDArray[Any], elements: Selection | Share, whole: list[Access], rivals: list[Hazard]
+def _exact_accesses(
+    array: NDArray[Any], elements: Selection | Share, whole: list[Access], conflicts: list[Hazard]
 ) -> list[Access] | None:
-    """Accesses that conflict exactly if the elements do, or None if that cannot be told."""
+    """Return accesses that conflict if and only if `elements` do, or None if that is unknown.
+
+    `whole` has the accesses to the entire array, and `conflicts` has their hazards.
+    """
     if isinstance(elements, Share):
-        is_certain = elements is Share.SOME and all(_is_covered(each, rivals) for each in whole)
+        is_certain = elements is Share.SOME and all(_is_covered(each, conflicts) for each in whole)
         return whole if is_certain else None
     try:
-        # The index may be in flight itself, which is for its own touch to report.
-        return debug_mode.call_unguarded(partial(_narrowed, array, elements, rivals))
+        # This reads the index, which may itself be in flight. The index has an access of its own
+        # that reports that, so the page guards must not.
+        return debug_mode.call_unguarded(partial(_selected_accesses, array, elements, conflicts))
     except IndexError:
-        return []  # NumPy is about to refuse the index, in its own words
+        return []  # NumPy is about to raise its own error for this index
     except (OverflowError, TypeError, ValueError):
         return None
 
 
-def _is_covered(access: Access, rivals: list[Hazard]) -> bool:
-    """Does every byte of the access certainly conflict with one of the rivals?"""
+def _is_covered(access: Access, conflicts: list[Hazard]) -> bool:
+    """Return whether every byte of `access` certainly conflicts with some earlier access."""
     span = Region(access.region.start, access.region.end)
     certain: list[ByteSet] = []
-    for first in (each.first for each in rivals):
+    for first in (each.first for each in conflicts):
         if isinstance(first.footprint, Footprint):
             parts = first.footprint.parts(first.allocation.region, True)
             certain += (part.must for part in parts if conflict(part.mode, access.mode))
@@ -114,38 +124,45 @@ def _is_covered(access: Access, rivals: list[Hazard]) -> bool:
     return ByteSet.of_parts([each.runs(span) for each in certain], []).holds(span)
 
 
-def _narrowed(array: NDArray[Any], selection: Selection, rivals: list[Hazard]) -> list[Access]:
-    """For each rival, a run of selected bytes that it overlaps, if there is one.
+def _selected_accesses(
+    array: NDArray[Any], selection: Selection, conflicts: list[Hazard]
+) -> list[Access]:
+    """Return, for each hazard, an access to one run of selected bytes that has the hazard too.
 
-    A rival with a footprint is settled later, against all the selected bytes.
+    A hazard that involves none of the selected bytes gets no access. If an earlier access has a
+    kernel footprint, its exact bytes are worked out later, so one more access is returned that
+    carries all the selected bytes.
     """
-    uncertain = next((each for each in rivals if each.first.footprint), None)
-    unmet = [each for each in rivals if not each.first.footprint]
+    with_footprint = next((each for each in conflicts if each.first.footprint), None)
+    remaining = [each for each in conflicts if not each.first.footprint]
     accesses, selected = [], []
     for runs in selection(array):
-        if uncertain:
+        if with_footprint:
             selected.append(byte_runs.merge_runs([runs]))
-        meetings = [(rival, _run_that_meets(rival, runs)) for rival in unmet]
-        accesses += [rival.second.over(run, rival.second.mode) for rival, run in meetings if run]
-        unmet = [rival for rival, run in meetings if not run]
-        if not (unmet or uncertain):
+        found = [(hazard, _conflicting_run(hazard, runs)) for hazard in remaining]
+        accesses += [hazard.second.over(run, hazard.second.mode) for hazard, run in found if run]
+        remaining = [hazard for hazard, run in found if not run]
+        if not (remaining or with_footprint):
             break
-    if uncertain and (touched := ByteSet.of_parts(selected, [])):
+    if with_footprint and (touched := ByteSet.of_parts(selected, [])):
         accesses.append(
-            uncertain.second.over(touched.span, uncertain.second.mode, SelectedBytes(touched))
+            with_footprint.second.over(
+                touched.span, with_footprint.second.mode, SelectedBytes(touched)
+            )
         )
     return accesses
 
 
-def _run_that_meets(rival: Hazard, runs: byte_runs.Runs) -> Region | None:
-    (starts, ends), other = runs, rival.first.region
-    if rival.kind is HazardKind.OUT_OF_BOUNDS:
+def _conflicting_run(hazard: Hazard, runs: byte_runs.Runs) -> Region | None:
+    """Return a range of bytes from `runs` for which the hazard holds, or None if there is none."""
+    (starts, ends), other = runs, hazard.first.region
+    if hazard.kind is HazardKind.OUT_OF_BOUNDS:
         span = Region(int(starts.min()), int(ends.max()))
         return None if other.covers(span) else span
     if not np.count_nonzero((starts < other.end) & (ends > other.start)):
-        return None  # which spares the sort
+        return None  # no run is near the other access, so there is no need to sort them
     starts, ends = byte_runs.merge_runs([runs])
-    if meeting := byte_runs.region_meets_runs(other, (starts, ends)):
-        at = ends.searchsorted(meeting.start, "right")
+    if overlap := byte_runs.region_meets_runs(other, (starts, ends)):
+        at = ends.searchsorted(overlap.start, "right")
         return Region(int(starts[at]), int(ends[at]))
     return None

@@ -1,4 +1,4 @@
-"""Tells apart NumPy's kinds of index."""
+"""Classifies NumPy indexes, and locates the element or view that a basic index picks."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def is_integer(key: Any) -> bool:
 
 
 def is_basic(key: Any) -> bool:
-    """Does this index make a view, or pick a single element?"""
+    """Return whether the index makes a view or picks a single element, rather than copying."""
     if isinstance(key, tuple):
         return all(_is_basic_part(each) for each in key)
     return _is_basic_part(key) or (isinstance(key, list) and bool(key) and isinstance(key[0], str))
@@ -33,13 +33,14 @@ def _is_basic_part(key: Any) -> bool:
 
 
 def is_element(key: Any, ndim: int) -> bool:
+    """Return whether the index has one integer for each of `ndim` dimensions."""
     if isinstance(key, tuple):
         return len(key) == ndim and all(is_integer(each) for each in key)
     return ndim == 1 and is_integer(key)
 
 
 def offset_of(array: NDArray[Any], key: Any) -> int:
-    """In bytes, of the element that the key picks. It means nothing if NumPy refuses the key."""
+    """Return the byte offset of the element `array[key]`. The index is not checked for range."""
     parts: tuple[Any, ...] = key if isinstance(key, tuple) else (key,)
     strides: tuple[int, ...] = array.strides
     offset = 0
@@ -50,7 +51,7 @@ def offset_of(array: NDArray[Any], key: Any) -> int:
 
 
 def view_at(array: NDArray[Any], key: Any) -> NDArray[Any]:
-    """`array[key]` for a basic index, but as a view even if it is a single element."""
+    """Return `array[key]` for a basic index, as a view even if it is a single element."""
     if is_element(key, array.ndim):
         key = (*key, ...) if isinstance(key, tuple) else (key, ...)
     view: NDArray[Any] = array[key]

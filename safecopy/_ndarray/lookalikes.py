@@ -1,6 +1,7 @@
-"""Makes a class of ours print, compare and pickle as the NumPy class that it stands in for.
+"""A metaclass that makes a safecopy class print, compare and pickle as a NumPy class does.
 
-Only `is` tells the two apart, so never test for one of them with `==`, `in` or a dict.
+The two classes are equal and have the same hash. To tell them apart use `is`, and never `==`, `in`
+or a dict.
 """
 
 from __future__ import annotations
@@ -11,18 +12,20 @@ from typing import Any
 
 
 class Lookalike(type):
-    """A metaclass, as in `class Flat(metaclass=Lookalike, of=np.flatiter)`."""
+    """Use as in `class TrackedFlatIter(metaclass=Lookalike, of=np.flatiter)`."""
 
     _original: type
 
     def __new__(
         cls, name: str, bases: tuple[type, ...], body: dict[str, Any], of: type | None = None
     ) -> Any:
-        if of is None:  # the program's own subclass of `type(array)`
+        # The program is subclassing `type(array)`. It gets an ordinary subclass of NumPy's class.
+        if of is None:
             return type(name, tuple(getattr(each, "_original", each) for each in bases), body)
         body |= {"__module__": of.__module__, "__qualname__": of.__qualname__, "_original": of}
         body["__class__"] = property(lambda _: of)
-        # Python's error messages use this name, which for a class written in C has its module.
+        # Python's error messages show this name. For a class that is written in C, as NumPy's are,
+        # it includes the module.
         return super().__new__(cls, f"{of.__module__}.{of.__name__}", bases, body)
 
     @property

@@ -1,7 +1,8 @@
-"""The NumPy functions and ndarray methods whose use of an array needs no rule in `roles`.
+"""Tables of the NumPy functions and ndarray methods that use their arrays in a simple way.
 
-A name has the last part of its module in front, as in `linalg.eig`. A method goes by the function
-of the same name, unless it is listed under `ndarray`.
+The other functions each have a rule in `rules`. A name starts with the last part of its module's
+name, as in `linalg.eig`. A method is treated as the function of the same name, unless it is listed
+under `ndarray`.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import Any
 
 
 def name_of(function: Callable[..., Any]) -> str:
+    """Return the name under which the tables and the rules list `function`."""
     module = getattr(function, "__module__", None) or "numpy"
     if module.partition(".")[0] == "numpy":
         module = module.rpartition(".")[2].strip("_").removesuffix("_impl")
@@ -18,6 +20,7 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def names(**modules: str) -> frozenset[str]:
+    """Return full names: `names(linalg="det inv")` has "linalg.det" and "linalg.inv"."""
     return frozenset(f"{module}.{each}" for module in modules for each in modules[module].split())
 
 
@@ -33,7 +36,7 @@ _CONVERT = names(
 )
 TAKE_LIKE = _CREATE | _CONVERT
 
-# They read all of every array that they are given, and write all of `out`.
+# Functions that read all of every array that they are given, and write all of `out`.
 READ_ALL = _CREATE | names(
     numpy="""
         all allclose alltrue amax amin angle any append argmax argmin argpartition argsort argwhere
@@ -70,7 +73,8 @@ READ_ALL = _CREATE | names(
     scimath="arccos arcsin arctanh log log10 log2 logn power sqrt",
 )
 
-# They make a view where they can, or an empty result. Otherwise they read as above, or by a rule.
+# Functions that return a view where they can, or an empty result, and then read nothing. Otherwise
+# they read all of each array, or what their rule says if they have one.
 VIEW_OR_COPY = _CONVERT | names(
     numpy="""
         around asfarray astype diag diff ediff1d einsum ix_ meshgrid polyder ravel reshape round
@@ -84,7 +88,7 @@ VIEW_OR_COPY = _CONVERT | names(
     """,
 )
 
-# They use only the shape and dtype of their first argument, or make a view of it.
+# Functions that use only the shape and dtype of their first argument, or make a view of it.
 FIRST_UNTOUCHED = names(
     numpy="""
         array_split broadcast_to can_cast diag_indices_from diagonal dsplit empty_like expand_dims
@@ -97,7 +101,7 @@ FIRST_UNTOUCHED = names(
     stride_tricks="sliding_window_view",
 )
 
-# Likewise, for every argument.
+# Functions that use only the shape and dtype of every argument, or make views of them.
 ALL_UNTOUCHED = names(
     numpy="""
         atleast_1d atleast_2d atleast_3d broadcast_arrays common_type einsum_path may_share_memory
@@ -105,16 +109,16 @@ ALL_UNTOUCHED = names(
     """
 )
 
-# They read some fields or records of their arrays.
+# Functions that read some of the fields or records of their arrays.
 READ_SOME = names(
     recfunctions="drop_fields find_duplicates join_by rec_drop_fields rec_join require_fields"
 )
 
-# They only hand views of their arrays to the function that is their first argument.
+# Functions that only pass views of their arrays to a callback, which is their first argument.
 CALL_BACK = names(numpy="apply_along_axis apply_over_axes", recfunctions="apply_along_fields")
 
 # The positional parameters of the C functions that have no signature in some NumPy versions, and of
-# the methods whose parameters are not those of the function.
+# the methods whose parameters differ from those of the function with the same name.
 PARAMETERS = {
     "numpy.busday_count": "begindates enddates weekmask holidays busdaycal out",
     "numpy.busday_offset": "dates offsets roll weekmask holidays busdaycal out",

@@ -1,4 +1,4 @@
-"""In debug mode, a page-locked array gets pages of its own, so that they can be guarded."""
+"""Pads a page-locked array in debug mode, so that it has whole pages that can be guarded."""
 
 from __future__ import annotations
 
@@ -20,36 +20,41 @@ Allocate = Callable[..., NDArray[Any]]
 
 
 def allocate(
-    plain: Allocate,
+    original: Allocate,
     pooled: bool,
     shape: Any,
     dtype: Any,
     order: Any = "C",
     *flags: Any,
-    **more: Any,
+    **kwargs: Any,
 ) -> NDArray[Any]:
-    """Call `pagelocked_empty`, or a pool's `allocate`. Either way, `base` is the allocation."""
+    """Allocate with `original`, which is `pagelocked_empty` or a pool's `allocate`.
+
+    In debug mode the array is a page-aligned part of a larger block. With or without padding, its
+    `base` is PyCUDA's allocation object.
+    """
     if not session.observer:
-        return plain(shape, dtype, order, *flags, **more)
+        return original(shape, dtype, order, *flags, **kwargs)
     with suppress(TypeError):
         shape = tuple(shape)  # PyCUDA takes any iterable, such as TensorRT's dimensions
     sizes = (shape,) if type(shape) is int and not pooled else shape
-    is_plain = isinstance(sizes, tuple) and all(type(n) is int and n > 0 for n in sizes)
-    size = prod(sizes) * np.dtype(dtype).itemsize if is_plain else 0
+    is_simple_shape = isinstance(sizes, tuple) and all(type(n) is int and n > 0 for n in sizes)
+    size = prod(sizes) * np.dtype(dtype).itemsize if is_simple_shape else 0
     if not 0 < size < 1 << 48 or order not in ("C", "F") or np.dtype(dtype).hasobject:
-        return plain(shape, dtype, order, *flags, **more)  # which is empty, or refused
+        # The array is empty, or PyCUDA is going to reject the arguments.
+        return original(shape, dtype, order, *flags, **kwargs)
 
     padded = size + -size % PAGESIZE
-    block = plain((padded + PAGESIZE,), np.uint8, "C", *flags, **more)
-    skew = -operands.region_of(block).start % PAGESIZE
-    if skew and not pooled:
-        _shift_device_pointer(block.base, skew)
-    array = np.ndarray(sizes, dtype, block, skew, order=order).view(TrackedArray)
+    block = original((padded + PAGESIZE,), np.uint8, "C", *flags, **kwargs)
+    offset = -operands.region_of(block).start % PAGESIZE
+    if offset and not pooled:
+        _shift_device_pointer(block.base, offset)
+    array = np.ndarray(sizes, dtype, block, offset, order=order).view(TrackedArray)
     array._base, array._safecopy_padding = block.base, padded - size
     return array
 
 
-def _shift_device_pointer(owner: Any, skew: int) -> None:
-    """It has to be the array's address, and not that of the padding in front."""
+def _shift_device_pointer(owner: Any, offset: int) -> None:
+    """Make `owner.get_device_pointer()` give the array's address, and not the padding's."""
     method, weak = type(owner).get_device_pointer, ref(owner)
-    vars(owner)["get_device_pointer"] = lambda: method(weak()) + skew
+    vars(owner)["get_device_pointer"] = lambda: method(weak()) + offset

@@ -1,4 +1,4 @@
-"""Turns what NumPy made of plain views back into what the program would expect."""
+"""Restores tracking to the results that NumPy computed from plain views."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ _NDARRAY: Final = np.ndarray
 
 
 def rewrap(result: Any, originals: list[tuple[Any, Any]], views: bool = True) -> Any:
-    """Hand back what was passed in as itself, and with `views`, a view of it as tracked.
+    """Return `result` with its plain views of tracked memory replaced by tracked arrays.
 
-    `originals` has each plain view that NumPy was given, with the checked array behind it.
+    `originals` pairs each plain view that NumPy was given with the checked array that it replaced.
+    If NumPy returned such a view, as it does for `out=`, the original is returned. If `views` is
+    true, any other view of an original's memory becomes a new tracked array.
     """
     kind: Any = type(result)
     if (kind is tuple or kind is list) and result and isinstance(result[0], _NDARRAY):

@@ -1,4 +1,7 @@
-"""What a call of a NumPy function, an ndarray method or a ufunc does to each of its arguments."""
+"""Works out how a call of a NumPy function, an ndarray method or a ufunc uses each argument.
+
+It combines the tables in `numpy_functions` with the rules in `rules`.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ from .rules import (
     UPDATE,
     WRITE,
     WRITE_FIRST,
-    Given,
+    NamedArguments,
     Role,
     Roles,
     reads,
@@ -48,31 +51,33 @@ CHECKED_METHODS = [
     and name != "resize"
     and callable(getattr(np.ndarray, name))
 ]
+# If one of these arguments is true, a function overwrites its first argument.
 _IN_PLACE = ("overwrite_input", "inplace")
-_CLASSIFYING = (np.isnan, np.isinf, np.isfinite)  # for integers the answer is fixed
+# These ufuncs do not read an integer array, since their answer is the same for every integer.
+_CLASSIFYING = (np.isnan, np.isinf, np.isfinite)
 
 
 @dataclass(frozen=True)
 class NumpyFunction:
-    """A NumPy function or an ndarray method."""
+    """What safecopy knows about a NumPy function or an ndarray method."""
 
     name: str
-    parameters: tuple[str, ...]  # the positional ones
-    default: Role  # of an array that `roles` does not mention
-    doubt: Doubt  # for a hazard with elements that it may skip
-    written: frozenset[int | str]  # the positions and keywords that `roles` may say are written
-    calls_back: bool
+    parameters: tuple[str, ...]  # the names of its positional parameters
+    default: Role  # the role of an array that `roles` does not yield
+    doubt: Doubt  # the reason to report if a hazard is only possible
+    written: frozenset[int | str]  # the positions and names of the arguments that it may write
+    calls_back: bool  # whether its first argument is a callback that gets views of the arrays
 
     @staticmethod
     @lru_cache(maxsize=1024)
     def of(function: Callable[..., Any], is_method: bool) -> NumpyFunction:
-        name = own = (
+        name = own_name = (
             f"ndarray.{function.__name__}" if is_method else numpy_functions.name_of(function)
         )
         if is_method and name not in _KNOWN:
             name = f"numpy.{function.__name__}"
             function = getattr(np, function.__name__, function)
-        listed = numpy_functions.PARAMETERS.get(own) or numpy_functions.PARAMETERS.get(name)
+        listed = numpy_functions.PARAMETERS.get(own_name) or numpy_functions.PARAMETERS.get(name)
         parameters = tuple(listed.split()) if listed else _parameters(function)
         default, reason = READ, f"`{function.__name__}` may skip the elements that are in flight"
         if name not in _KNOWN:
@@ -94,15 +99,15 @@ class NumpyFunction:
         return self.name in _KNOWN
 
     def roles(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Roles:
-        """Arguments with their roles. One argument can have several."""
-        given = Given({**dict(zip(self.parameters, args, strict=False)), **kwargs}, args)
+        """Yield (argument, role) pairs for one call. An argument can have several roles."""
+        given = NamedArguments({**dict(zip(self.parameters, args, strict=False)), **kwargs}, args)
         first = args[0] if args else kwargs.get(self.parameters[0]) if self.parameters else None
         outputs = given.out if isinstance(given.out, tuple) else (given.out,)
         if not self.is_known:
             yield from ((each, MAY_WRITE) for each in outputs)
             return
         is_masked = "where" in given.named and given.where is not True
-        if is_masked and self.name == "numpy.clip":  # which passes its arguments on to a ufunc
+        if is_masked and self.name == "numpy.clip":  # `clip` passes its arguments on to a ufunc
             bounds = given.a_min, given.a_max, given.min, given.max
             yield from _elementwise((first, *bounds), outputs, given.where)
             return
@@ -118,7 +123,7 @@ class NumpyFunction:
 
 
 def of_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Roles:
-    """As `Function.roles`. An array that is not mentioned is read."""
+    """Yield (argument, role) pairs for a ufunc call. An array that is not yielded is read."""
     outputs, mask = options.get("out", ()), options.get("where", True)
     if method == "at":
         yield inputs[0], Role(Mode.UPDATE, partial(selections.indexed, key=inputs[1]))
@@ -155,11 +160,15 @@ def _is_integral(value: Any) -> bool:
 
 
 def _outer_rows(array: selections.Array, mask: Any, other: Any) -> Iterator[Runs]:
+    """Select the elements of `array` that `ufunc.outer(array, other, where=mask)` reads."""
     return selections.masked(array[(..., *[None] * np.ndim(other))], mask)
 
 
 def _from_lowest(array: selections.Array, starts: Any, axis: Any) -> Iterator[Runs]:
-    """The last of `reduceat`'s ranges runs to the end, so together they leave no gap."""
+    """Select what `ufunc.reduceat` reads: everything from the lowest start to the end of the axis.
+
+    Its last range runs to the end, so the ranges together leave no gap.
+    """
     view = np.moveaxis(array, axis, 0)
     return selections.whole(view[np.min(starts) if np.size(starts) else len(view) :])
 

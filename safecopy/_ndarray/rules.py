@@ -1,7 +1,10 @@
 """A rule for each NumPy function that writes an argument other than `out`, or skips part of one.
 
-A rule gets the call's first argument and all of them by name, and yields arguments with their
-roles. It must read no array and raise nothing: a selection does that work, and only if needed.
+A rule is given the call's first argument, and all its arguments by name. It yields (argument, role)
+pairs; an array that it does not yield is read in full.
+
+A rule must not read an array's data or raise an exception. Such work belongs in the role's
+selection, which is run only if the array as a whole has a conflict.
 """
 
 from __future__ import annotations
@@ -35,13 +38,15 @@ from .selections import (
 
 @dataclass(frozen=True)
 class Role:
-    mode: Mode | None
+    """How a call uses one array: whether it reads or writes it, and which elements."""
+
+    mode: Mode | None  # None if the call does not touch the data
     elements: Selection | Share | None = None  # None for all of them
 
 
 @dataclass(frozen=True)
-class Given:
-    """A call's arguments, as attributes. One that was left out is None."""
+class NamedArguments:
+    """A call's arguments, as attributes named after the parameters. A missing one is None."""
 
     named: dict[str, Any]
     positional: Sequence[Any]
@@ -51,7 +56,7 @@ class Given:
 
 
 Roles = Iterator[tuple[Any, Role]]
-Rule = Callable[[Any, Given], Roles]
+Rule = Callable[[Any, NamedArguments], Roles]
 
 READ, WRITE, UPDATE, UNTOUCHED = Role(Mode.READ), Role(Mode.WRITE), Role(Mode.UPDATE), Role(None)
 READ_SOME, WRITE_SOME = Role(Mode.READ, Share.SOME), Role(Mode.WRITE, Share.SOME)
@@ -64,14 +69,18 @@ WRITE_FIRST: set[str] = set()
 
 
 def reads(select: Callable[..., Iterable[Runs]], *arguments: Any) -> Role:
+    """Return the role of an array of which `select(array, *arguments)` is read."""
     return Role(Mode.READ, lambda array: select(array, *arguments))
 
 
 def writes(select: Callable[..., Iterable[Runs]], *arguments: Any) -> Role:
+    """Return the role of an array of which `select(array, *arguments)` is written."""
     return Role(Mode.WRITE, lambda array: select(array, *arguments))
 
 
 def _rule(*, writes_first: bool = False, **modules: str) -> Callable[[Rule], Rule]:
+    """Return a decorator that registers a rule. `modules` lists the functions, as for `names`."""
+
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(names(**modules), rule))
         if writes_first:
@@ -81,8 +90,8 @@ def _rule(*, writes_first: bool = False, **modules: str) -> Callable[[Rule], Rul
     return register
 
 
-def _first(role_for: Callable[[Given], Role], **modules: str) -> None:
-    """A rule that concerns only the first argument."""
+def _first_argument_rule(role_for: Callable[[NamedArguments], Role], **modules: str) -> None:
+    """Register a rule that gives the first argument the role that `role_for` returns."""
     _rule(writes_first=False, **modules)(lambda first, given: iter([(first, role_for(given))]))
 
 
@@ -90,17 +99,17 @@ def _first(role_for: Callable[[Given], Role], **modules: str) -> None:
 
 
 @_rule(ndarray="fill", writes_first=True)
-def _fill(target: Any, _: Given) -> Roles:
+def _fill(target: Any, _: NamedArguments) -> Roles:
     yield target, WRITE
 
 
 @_rule(ndarray="sort partition", writes_first=True)
-def _sort_in_place(target: Any, _: Given) -> Roles:
+def _sort_in_place(target: Any, _: NamedArguments) -> Roles:
     yield target, UPDATE
 
 
 @_rule(numpy="copyto", writes_first=True)
-def _copyto(target: Any, given: Given) -> Roles:
+def _copyto(target: Any, given: NamedArguments) -> Roles:
     if given.named.get("where", True) is True:
         yield target, WRITE
     else:
@@ -110,37 +119,38 @@ def _copyto(target: Any, given: Given) -> Roles:
 
 def _scatter(target: Any, written: Role) -> Roles:
     yield target, written
-    # NumPy works on a copy of such a target and writes all of it back, which would undo a download.
+    # If the target is not contiguous and aligned, NumPy works on a copy and writes all of it back.
+    # That would undo a download into any element, so it counts as a read of the whole target.
     if isinstance(target, np.ndarray) and not (target.flags.c_contiguous and target.flags.aligned):
         yield target, READ
 
 
 @_rule(numpy="put", writes_first=True)
-def _put(target: Any, given: Given) -> Roles:
+def _put(target: Any, given: NamedArguments) -> Roles:
     indices, values = given.named.get("ind", given.indices), given.named.get("v", given.values)
     yield from _scatter(target, writes(taken, indices, None, given.mode))
     yield values, reads(lambda array: flat(array, slice(np.size(indices))))
 
 
 @_rule(numpy="putmask", writes_first=True)
-def _putmask(target: Any, given: Given) -> Roles:
+def _putmask(target: Any, given: NamedArguments) -> Roles:
     yield from _scatter(target, writes(compressed, given.mask))
     yield given.values, reads(cycled, given.mask)
 
 
 @_rule(numpy="place", writes_first=True)
-def _place(target: Any, given: Given) -> Roles:
+def _place(target: Any, given: NamedArguments) -> Roles:
     yield from _scatter(target, writes(compressed, given.mask))
     yield given.vals, reads(lambda array: flat(array, slice(np.count_nonzero(given.mask))))
 
 
 @_rule(numpy="put_along_axis", writes_first=True)
-def _put_along_axis(target: Any, given: Given) -> Roles:
+def _put_along_axis(target: Any, given: NamedArguments) -> Roles:
     yield target, writes(along_axis, given.indices, given.axis)
 
 
 @_rule(numpy="fill_diagonal", writes_first=True)
-def _fill_diagonal(target: Any, given: Given) -> Roles:
+def _fill_diagonal(target: Any, given: NamedArguments) -> Roles:
     def diagonal() -> slice:
         shape = np.shape(target)
         step = sum(shape[-1] ** power for power in range(len(shape)))
@@ -151,20 +161,20 @@ def _fill_diagonal(target: Any, given: Given) -> Roles:
 
 
 @_rule(numpy="nan_to_num", writes_first=True)
-def _nan_to_num(array: Any, given: Given) -> Roles:
+def _nan_to_num(array: Any, given: NamedArguments) -> Roles:
     if not given.named.get("copy", True) and isinstance(array, np.ndarray):
         yield array, READ if array.dtype.kind in "fc" else UNTOUCHED
         yield array, writes(lambda array: masked(array, ~np.isfinite(array)))
 
 
 @_rule(recfunctions="assign_fields_by_name", writes_first=True)
-def _assign_fields(target: Any, given: Given) -> Roles:
+def _assign_fields(target: Any, given: NamedArguments) -> Roles:
     yield target, WRITE if given.named.get("zero_unassigned", True) else WRITE_SOME
     yield given.src, READ_SOME
 
 
 @_rule(recfunctions="recursive_fill_fields")
-def _fill_fields(source: Any, given: Given) -> Roles:
+def _fill_fields(source: Any, given: NamedArguments) -> Roles:
     yield source, READ_SOME
     yield given.output, WRITE_SOME
 
@@ -172,20 +182,22 @@ def _fill_fields(source: Any, given: Given) -> Roles:
 # Reading by an index or a mask
 
 
-_first(lambda given: reads(taken, given.indices, given.axis, given.mode), numpy="take")
-_first(
+_first_argument_rule(
+    lambda given: reads(taken, given.indices, given.axis, given.mode), numpy="take"
+)
+_first_argument_rule(
     lambda given: reads(along_axis, given.indices, given.named.get("axis", -1)),
     numpy="take_along_axis",
 )
 
 
 @_rule(numpy="compress extract")
-def _compress(_: Any, given: Given) -> Roles:
+def _compress(_: Any, given: NamedArguments) -> Roles:
     yield given.named.get("a", given.arr), reads(compressed, given.condition, given.axis)
 
 
 @_rule(numpy="delete")
-def _delete(array: Any, given: Given) -> Roles:
+def _delete(array: Any, given: NamedArguments) -> Roles:
     def kept(array: Array) -> Iterator[Runs]:
         is_kept = np.ones(np.size(array, given.axis), bool)
         if isinstance(given.obj, slice) or np.size(given.obj):
@@ -196,7 +208,7 @@ def _delete(array: Any, given: Given) -> Roles:
 
 
 @_rule(numpy="repeat")
-def _repeat(array: Any, given: Given) -> Roles:
+def _repeat(array: Any, given: NamedArguments) -> Roles:
     def repeated(array: Array) -> Iterator[Runs]:
         if np.all(given.repeats):
             return whole(array)
@@ -206,25 +218,25 @@ def _repeat(array: Any, given: Given) -> Roles:
 
 
 @_rule(numpy="where")
-def _where(condition: Any, given: Given) -> Roles:
+def _where(condition: Any, given: NamedArguments) -> Roles:
     yield given.x, reads(masked, condition)
     yield given.y, reads(lambda array: masked(array, np.logical_not(condition)))
 
 
 @_rule(numpy="select")
-def _select(conditions: Any, given: Given) -> Roles:
+def _select(conditions: Any, given: NamedArguments) -> Roles:
     def chosen(array: Array, number: int | None) -> Iterator[Runs]:
-        is_open = ~reduce(np.logical_or, conditions[:number], np.False_)
-        return masked(array, is_open if number is None else is_open & conditions[number])
+        is_undecided = ~reduce(np.logical_or, conditions[:number], np.False_)
+        return masked(array, is_undecided if number is None else is_undecided & conditions[number])
 
     yield from _choices(given.choicelist, chosen)
     yield given.default, reads(chosen, None)
 
 
 @_rule(numpy="choose")
-def _choose(indices: Any, given: Given) -> Roles:
+def _choose(indices: Any, given: NamedArguments) -> Roles:
     choices = given.choices
-    if choices is None:  # the method takes them in one argument or in several
+    if choices is None:  # the method takes the choices as one argument or as several
         choices = given.positional[1] if len(given.positional) == 2 else given.positional[1:]
 
     def chosen(array: Array, number: int) -> Iterator[Runs]:
@@ -235,7 +247,7 @@ def _choose(indices: Any, given: Given) -> Roles:
 
 
 def _choices(choices: Any, chosen: Callable[[Array, int], Iterator[Runs]]) -> Roles:
-    """The arrays to choose from are the items of a sequence, or the rows of one array."""
+    """Yield the roles of the choices, which are the items of a sequence or the rows of an array."""
     if isinstance(choices, list | tuple):
         yield from ((each, reads(chosen, number)) for number, each in enumerate(choices))
     else:
@@ -246,7 +258,7 @@ def _choices(choices: Any, chosen: Callable[[Array, int], Iterator[Runs]]) -> Ro
 
 
 @_rule(numpy="piecewise")
-def _piecewise(array: Any, given: Given) -> Roles:
+def _piecewise(array: Any, given: NamedArguments) -> Roles:
     def passed_on(array: Array) -> Iterator[Runs]:
         pieces = np.array(given.condlist, bool, ndmin=min(array.ndim + 1, 2))
         for piece, function in zip([*pieces, ~pieces.any(0)], given.funclist, strict=False):
@@ -275,44 +287,55 @@ def _imaginary(array: Array) -> Iterable[Runs]:
     return whole(array.imag) if array.dtype.kind == "c" else ()
 
 
-def _triangle(given: Given) -> Role:
+def _triangle(given: NamedArguments) -> Role:
     return reads(_upper if given.upper or given.UPLO in ("U", "u") else _lower)
 
 
-_first(lambda given: reads(_lower, given.k or 0), numpy="tril")
-_first(lambda given: reads(_upper, given.k or 0), numpy="triu")
-_first(_triangle, linalg="cholesky eigh eigvalsh")
-_first(lambda given: reads(_lower) if given.hermitian else READ, linalg="matrix_rank pinv svd")
-_first(
+_first_argument_rule(lambda given: reads(_lower, given.k or 0), numpy="tril")
+_first_argument_rule(lambda given: reads(_upper, given.k or 0), numpy="triu")
+_first_argument_rule(_triangle, linalg="cholesky eigh eigvalsh")
+_first_argument_rule(
+    lambda given: reads(_lower) if given.hermitian else READ, linalg="matrix_rank pinv svd"
+)
+_first_argument_rule(
     lambda given: reads(
         _diagonal, given.offset or 0, given.axis1 or 0, given.named.get("axis2", 1)
     ),
     numpy="trace",
 )
-_first(lambda given: reads(_diagonal, given.offset or 0, -2, -1), linalg="trace")
-_first(lambda _: reads(_imaginary), numpy="iscomplex isreal real_if_close")
-_first(lambda _: reads(lambda array: () if array.ndim else whole(array)), numpy="min_scalar_type")
-_first(
+_first_argument_rule(lambda given: reads(_diagonal, given.offset or 0, -2, -1), linalg="trace")
+_first_argument_rule(lambda _: reads(_imaginary), numpy="iscomplex isreal real_if_close")
+_first_argument_rule(
+    lambda _: reads(lambda array: () if array.ndim else whole(array)), numpy="min_scalar_type"
+)
+_first_argument_rule(
     lambda given: reads(printed, given.threshold, given.edgeitems),
     numpy="array2string array_repr array_str",
 )
-_first(
+_first_argument_rule(
     lambda given: reads(lambda array: flat(array, slice(int(np.prod(given.new_shape))))),
     numpy="resize",
 )
-_first(
+_first_argument_rule(
     lambda given: reads(lambda array: whole(array[: -given.named.get("m", 1) or None])),
     numpy="polyder",
 )
-_first(
+_first_argument_rule(
     lambda given: reads(lambda array: () if given.N in (0, 1) else whole(array)),
     numpy="vander",
 )
-_first(lambda given: reads(lambda array: whole(array) if given.n else ()), linalg="matrix_power")
+_first_argument_rule(
+    lambda given: reads(lambda array: whole(array) if given.n else ()), linalg="matrix_power"
+)
 
 
-def _cropped(given: Given, axes: Sequence[int] | None = None, is_half: bool = False) -> Role:
-    """A Fourier transform crops its input to `n` or `s`. A real inverse needs half of the last."""
+def _cropped(
+    given: NamedArguments, axes: Sequence[int] | None = None, is_half: bool = False
+) -> Role:
+    """Return the role of a Fourier transform's input, which is cropped to the size `n` or `s`.
+
+    `is_half` is for the transforms with real output, which use only half of the last axis.
+    """
 
     def cropped(array: Array) -> Iterator[Runs]:
         sizes = [given.n] if given.s is None else list(given.s)
@@ -327,60 +350,60 @@ def _cropped(given: Given, axes: Sequence[int] | None = None, is_half: bool = Fa
     return reads(cropped)
 
 
-_first(_cropped, fft="fft ifft rfft ihfft fftn ifftn rfftn")
-_first(partial(_cropped, axes=(-2, -1)), fft="fft2 ifft2 rfft2")
-_first(partial(_cropped, is_half=True), fft="irfft hfft irfftn")
-_first(partial(_cropped, axes=(-2, -1), is_half=True), fft="irfft2")
+_first_argument_rule(_cropped, fft="fft ifft rfft ihfft fftn ifftn rfftn")
+_first_argument_rule(partial(_cropped, axes=(-2, -1)), fft="fft2 ifft2 rfft2")
+_first_argument_rule(partial(_cropped, is_half=True), fft="irfft hfft irfftn")
+_first_argument_rule(partial(_cropped, axes=(-2, -1), is_half=True), fft="irfft2")
 
 
 @_rule(numpy="array_equal")
-def _array_equal(one: Any, given: Given) -> Roles:
-    role = reads(lambda array: whole(array) if np.shape(one) == np.shape(given.a2) else ())
-    yield from ((one, role), (given.a2, role))
+def _array_equal(first: Any, given: NamedArguments) -> Roles:
+    role = reads(lambda array: whole(array) if np.shape(first) == np.shape(given.a2) else ())
+    yield from ((first, role), (given.a2, role))
 
 
 @_rule(numpy="array_equiv")
-def _array_equiv(one: Any, given: Given) -> Roles:
+def _array_equiv(first: Any, given: NamedArguments) -> Roles:
     def compared(array: Array) -> Iterable[Runs]:
-        sizes = zip(np.shape(one)[::-1], np.shape(given.a2)[::-1], strict=False)
+        sizes = zip(np.shape(first)[::-1], np.shape(given.a2)[::-1], strict=False)
         return whole(array) if all(1 in pair or pair[0] == pair[1] for pair in sizes) else ()
 
-    yield from ((one, reads(compared)), (given.a2, reads(compared)))
+    yield from ((first, reads(compared)), (given.a2, reads(compared)))
 
 
 # Reading a part that depends on the data, or is not worth working out
 
 
-_first(lambda _: READ_SOME, numpy="trim_zeros")
-_first(lambda given: READ if given.count is None else READ_SOME, numpy="unpackbits")
+_first_argument_rule(lambda _: READ_SOME, numpy="trim_zeros")
+_first_argument_rule(lambda given: READ if given.count is None else READ_SOME, numpy="unpackbits")
 
 
-def _looked_up(keys: Any) -> Role:
-    """The role of a table in which `keys` are looked up."""
+def _lookup_table_role(keys: Any) -> Role:
+    """Return the role of a table in which `keys` are looked up."""
     is_empty = not keys.size if isinstance(keys, np.ndarray) else keys in ([], ())
     return UNTOUCHED if is_empty else READ_SOME
 
 
 @_rule(numpy="searchsorted")
-def _searchsorted(table: Any, given: Given) -> Roles:
-    yield from ((each, _looked_up(given.v)) for each in (table, given.sorter))
+def _searchsorted(table: Any, given: NamedArguments) -> Roles:
+    yield from ((each, _lookup_table_role(given.v)) for each in (table, given.sorter))
 
 
 @_rule(numpy="interp")
-def _interp(points: Any, given: Given) -> Roles:
+def _interp(points: Any, given: NamedArguments) -> Roles:
     has_defaults = given.left is not None or given.right is not None
-    yield given.xp, _looked_up(points)
-    yield given.fp, MAY_READ if has_defaults else _looked_up(points)
+    yield given.xp, _lookup_table_role(points)
+    yield given.fp, MAY_READ if has_defaults else _lookup_table_role(points)
 
 
 @_rule(numpy="histogram histogram2d histogramdd")
-def _histogram(_: Any, given: Given) -> Roles:
+def _histogram(_: Any, given: NamedArguments) -> Roles:
     if given.range is not None or not isinstance(given.bins, int | str | None):
-        yield given.weights, READ_SOME  # not those of the samples outside the bins
+        yield given.weights, READ_SOME  # the weights of samples outside the bins are not read
 
 
 @_rule(numpy="histogram_bin_edges")
-def _bin_edges(samples: Any, given: Given) -> Roles:
+def _bin_edges(samples: Any, given: NamedArguments) -> Roles:
     yield given.weights, UNTOUCHED
     is_counted = isinstance(given.bins, int | np.integer | None)
     if not isinstance(given.bins, str) and not (is_counted and given.range is None):
@@ -388,7 +411,7 @@ def _bin_edges(samples: Any, given: Given) -> Roles:
 
 
 @_rule(numpy="einsum")
-def _einsum(subscripts: Any, given: Given) -> Roles:
+def _einsum(subscripts: Any, given: NamedArguments) -> Roles:
     """An operand with a repeated label is read only along a diagonal."""
     arguments = given.positional
     if isinstance(subscripts, str):
@@ -396,6 +419,8 @@ def _einsum(subscripts: Any, given: Given) -> Roles:
         operands, labels = arguments[1:], [re.findall("[A-Za-z]", term) for term in terms]
     else:
         operands, labels = arguments[::2], list(arguments[1::2])
-    for operand, own in zip(operands, labels, strict=False):
-        if isinstance(own, list | tuple) and len(set(map(str, own))) < len(own):
+    for operand, own_labels in zip(operands, labels, strict=False):
+        if isinstance(own_labels, list | tuple) and len(set(map(str, own_labels))) < len(
+            own_labels
+        ):
             yield operand, READ_SOME

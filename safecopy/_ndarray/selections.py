@@ -1,6 +1,7 @@
-"""Works out which bytes of an array an index or a mask picks, with no look at the array's data.
+"""Works out which bytes of an array an index or a mask picks, without reading the array's data.
 
-The bytes come in batches of a bounded size, so the cost follows the index and not the array.
+Each selection yields runs of bytes, as arrays of start and end addresses. They come in batches of a
+bounded size, so that the cost depends on the size of the index and not on that of the array.
 """
 
 from __future__ import annotations
@@ -19,13 +20,15 @@ from .._tracking import Region
 from . import index_kinds
 
 Array = NDArray[Any]
-# Given an array, gives the bytes of it that a call touches. They may repeat, in any order.
+# A function from an array to the bytes of it that a call touches. The runs may repeat, and come in
+# any order.
 Selection = Callable[[Array], Iterable[Runs]]
 
 BATCH = 1 << 13
 
 
 def regions(array: Array) -> list[Region]:
+    """Return the regions of memory that hold the elements of `array`."""
     if array.flags.forc and array.dtype.fields is None:
         start = array.__array_interface__["data"][0]
         return [Region(start, start + array.nbytes)]
@@ -33,15 +36,16 @@ def regions(array: Array) -> list[Region]:
 
 
 def whole(view: Array) -> Iterator[Runs]:
-    return _rows(view, range(view.ndim), [np.zeros(1, np.int64)])
+    """Select every element of `view`."""
+    return _subarrays(view, range(view.ndim), [np.zeros(1, np.int64)])
 
 
 def indexed(array: Array, key: Any) -> Iterator[Runs]:
-    """`array[key]`, for any index."""
-    _without_data(array)[key]  # which raises if the index is not valid
+    """Select `array[key]`, for any kind of index."""
+    _without_data(array)[key]  # raises NumPy's own error if the index is not valid
     parts = [_as_index(each) for each in (key if isinstance(key, tuple) else (key,))]
     if len(parts) == 1 and _is_mask(parts[0]):
-        return _numbered(array, _true_positions(parts[0]), parts[0].ndim)
+        return _at_positions(array, _true_positions(parts[0]), parts[0].ndim)
     if any(_is_mask(each) and not each.any() for each in parts):
         return iter(())
     per_axis: list[Any] = []
@@ -50,8 +54,8 @@ def indexed(array: Array, key: Any) -> Iterator[Runs]:
             per_axis += each.nonzero() if each.ndim else ()
         elif each is not None:
             per_axis.append(each)
-    gap = next((at for at, each in enumerate(per_axis) if each is ...), len(per_axis))
-    before, after = per_axis[:gap], per_axis[gap + 1 :]
+    ellipsis_at = next((at for at, each in enumerate(per_axis) if each is ...), len(per_axis))
+    before, after = per_axis[:ellipsis_at], per_axis[ellipsis_at + 1 :]
     per_axis = [*before, *[slice(None)] * (array.ndim - len(before) - len(after)), *after]
 
     sliced = [axis for axis, each in enumerate(per_axis) if isinstance(each, slice)]
@@ -68,54 +72,56 @@ def indexed(array: Array, key: Any) -> Iterator[Runs]:
         )
         for batch in _batches([per_axis[axis] for axis in listed], np.int64)
     )
-    return _rows(view, sliced, offsets)
+    return _subarrays(view, sliced, offsets)
 
 
 def flat(array: Array, key: Any) -> Iterator[Runs]:
-    """`array.flat[key]`."""
+    """Select `array.flat[key]`."""
     if isinstance(key, tuple):
         (key,) = key or (...,)
     key = _as_index(slice(None) if key is ... else key)
     if isinstance(key, slice):
         chosen = range(array.size)[key]
         batches = (chosen[at : at + BATCH] for at in range(0, len(chosen), BATCH))
-        return _numbered(array, (np.arange(each.start, each.stop, each.step) for each in batches))
-    return _numbered(array, _true_positions(key)) if _is_mask(key) else taken(array, key)
+        return _at_positions(
+            array, (np.arange(each.start, each.stop, each.step) for each in batches)
+        )
+    return _at_positions(array, _true_positions(key)) if _is_mask(key) else taken(array, key)
 
 
 def flat_size(array: Array, key: Any) -> int:
-    """The number of elements in `array.flat[key]`."""
+    """Return the number of elements in `array.flat[key]`."""
     return int(np.size(_without_data(array).flat[key]))
 
 
 def taken(array: Array, indices: Any, axis: Any = None, mode: Any = None) -> Iterator[Runs]:
-    """`array.take(indices, axis, mode=mode)`. With no axis, also what `array.put` writes."""
+    """Select what `array.take(indices, axis, mode=mode)` reads, or with no axis `put` writes."""
     if axis is None or not array.ndim:
-        return _numbered(array, _in_bounds(indices, array.size, mode))
+        return _at_positions(array, _in_bounds(indices, array.size, mode))
     view = np.moveaxis(array, axis, 0)
-    return _numbered(view, _in_bounds(indices, len(view), mode), 1)
+    return _at_positions(view, _in_bounds(indices, len(view), mode), 1)
 
 
 def compressed(array: Array, condition: Any, axis: Any = None) -> Iterator[Runs]:
-    """`array.compress(condition, axis)`."""
+    """Select what `array.compress(condition, axis)` reads."""
     positions = _true_positions(np.asarray(condition))
     if axis is None or not array.ndim:
-        return _numbered(array, positions)
-    return _numbered(np.moveaxis(array, axis, 0), positions, 1)
+        return _at_positions(array, positions)
+    return _at_positions(np.moveaxis(array, axis, 0), positions, 1)
 
 
 def cycled(values: Array, mask: Any) -> Iterator[Runs]:
-    """The values that `np.putmask` uses: it repeats them along the whole of the mask."""
-    return _numbered(values, (each % values.size for each in _true_positions(np.asarray(mask))))
+    """Select the values that `np.putmask` reads. It repeats them along the whole of the mask."""
+    return _at_positions(values, (each % values.size for each in _true_positions(np.asarray(mask))))
 
 
 def masked(array: Array, mask: Any) -> Iterator[Runs]:
-    """The elements that a `where=` mask lets through. The two are broadcast together."""
+    """Select the elements where a `where=` mask is true, after broadcasting the two together."""
     return compressed(*np.broadcast_arrays(array, mask))
 
 
 def along_axis(array: Array, indices: Any, axis: Any) -> Iterator[Runs]:
-    """`np.take_along_axis(array, indices, axis)`."""
+    """Select what `np.take_along_axis(array, indices, axis)` reads."""
     if axis is None:
         return taken(array, indices)
     axis = range(array.ndim)[axis]
@@ -125,7 +131,7 @@ def along_axis(array: Array, indices: Any, axis: Any) -> Iterator[Runs]:
 
 
 def printed(array: Array, threshold: Any = None, edgeitems: Any = None) -> Iterator[Runs]:
-    """The elements that NumPy prints: of a long array, only those at the ends of each axis."""
+    """Select the elements that NumPy prints: of a long array, only the ends of each axis."""
     options = np.get_printoptions()
     threshold = options["threshold"] if threshold is None else threshold
     edge = options["edgeitems"] if edgeitems is None else edgeitems
@@ -140,7 +146,7 @@ def printed(array: Array, threshold: Any = None, edgeitems: Any = None) -> Itera
 
 
 def _without_data(array: Array) -> Array:
-    """An array of the same shape whose elements have no bytes, so that it takes no memory."""
+    """Return an array of the same shape with zero-size elements, which takes no memory."""
     return np.empty(array.shape, np.dtype([]))
 
 
@@ -155,7 +161,10 @@ def _is_mask(part: Any) -> bool:
 
 
 def _batches(arrays: Sequence[Any], dtype: type) -> Iterator[tuple[Array, ...]]:
-    """The elements of some arrays, broadcast together, in C order. Each batch replaces the last."""
+    """Yield the elements of the arrays in batches, broadcast together and in C order.
+
+    The buffers are reused, so a batch is valid only until the next one is asked for.
+    """
     for batch in np.nditer(
         arrays,
         ["buffered", "external_loop", "zerosize_ok", "refs_ok"],
@@ -168,6 +177,7 @@ def _batches(arrays: Sequence[Any], dtype: type) -> Iterator[tuple[Array, ...]]:
 
 
 def _true_positions(mask: Array) -> Iterator[Array]:
+    """Yield, in batches, the flat positions at which `mask` is true."""
     start = 0
     for (batch,) in _batches([mask], bool):
         if len(found := batch.nonzero()[0]):
@@ -176,7 +186,11 @@ def _true_positions(mask: Array) -> Iterator[Array]:
 
 
 def _in_bounds(indices: Any, size: int, mode: Any) -> Iterator[Array]:
-    """Unless `mode` wraps or clips, NumPy uses the indices up to the first that is out of range."""
+    """Yield, in batches, the positions that `take` or `put` uses along an axis of this size.
+
+    Unless `mode` wraps or clips, NumPy uses the indices before the first one that is out of range,
+    and then raises.
+    """
     for (batch,) in _batches([indices], np.int64) if size else ():
         if mode in ("clip", 0):
             yield batch.clip(0, size - 1)
@@ -187,16 +201,22 @@ def _in_bounds(indices: Any, size: int, mode: Any) -> Iterator[Array]:
             return
 
 
-def _numbered(array: Array, positions: Iterable[Array], axes: int | None = None) -> Iterator[Runs]:
-    """The parts of an array with these numbers, counted in C order over its first axes, or all."""
+def _at_positions(
+    array: Array, positions: Iterable[Array], axes: int | None = None
+) -> Iterator[Runs]:
+    """Select the elements at these positions, counted in C order.
+
+    If `axes` is given, the positions count over that many leading axes only, and each selects the
+    whole of the remaining axes.
+    """
     axes = array.ndim if axes is None else axes
     shape, strides = array.shape[:axes] or (1,), array.strides[:axes] or (0,)
     offsets = (sum(map(np.multiply, np.unravel_index(each, shape), strides)) for each in positions)
-    return _rows(array, range(axes, array.ndim), offsets)
+    return _subarrays(array, range(axes, array.ndim), offsets)
 
 
-def _rows(array: Array, axes: Iterable[int], offsets: Iterable[Any]) -> Iterator[Runs]:
-    """The whole of these axes of the array, moved by each of the byte offsets."""
+def _subarrays(array: Array, axes: Iterable[int], offsets: Iterable[Any]) -> Iterator[Runs]:
+    """Select the subarray that spans `axes` at each byte offset. The offsets come in batches."""
     if not array.size:
         return
     slices = _regions(array, [(array.strides[axis], array.shape[axis]) for axis in axes])
@@ -210,6 +230,7 @@ def _rows(array: Array, axes: Iterable[int], offsets: Iterable[Any]) -> Iterator
 
 
 def _regions(array: Array, axes: list[tuple[int, int]]) -> list[Region]:
+    """Return the regions of the array's first element, repeated along each (stride, count)."""
     start = array.__array_interface__["data"][0]
     return [
         Region.strided(start + part.start, part.width, axes) for part in _element_bytes(array.dtype)

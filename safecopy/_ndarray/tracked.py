@@ -1,7 +1,8 @@
-"""An ndarray that checks each read and write before it happens.
+"""An ndarray subclass that checks each read and write before it happens.
 
-Making a view is no access, and the view is tracked too. A result that owns new memory is a plain
-array. What NumPy does in C without asking a subclass, such as `plain[:] = tracked`, is not seen.
+Making a view is not an access, and the view is tracked too. A result that owns new memory is a
+plain array. What NumPy does in C without calling a subclass, such as `plain[:] = tracked`, is not
+seen.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from .._system.frames import is_own
 from .._tracking import Allocation, Mode
 from . import index_kinds, selections
 from .bounds_check import is_safe
-from .elements import COMPARISONS, Flat, record
-from .fast_path import UNCLEAR, method_for, operator_for, to_assign
+from .elements import COMPARISONS, TrackedFlatIter, tracked_record
+from .fast_path import NEEDS_FULL_CHECK, checked_method, checked_operator, unwrap_for_assignment
 from .full_check import CallArguments, CheckedArray
 from .host_accesses import HostAccess, Share, check, is_allocation_safe
 from .lookalikes import Lookalike
@@ -28,21 +29,26 @@ from .selections import Selection
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
 
-_READ, _NDARRAY = Mode.READ, np.ndarray  # which are slow to look up at each access
+_READ, _NDARRAY = Mode.READ, np.ndarray  # aliases that save an attribute lookup at each access
 _getitem = np.ndarray.__getitem__
 
 
 def track(array: NDArray[Any], allocation: Allocation) -> TrackedArray:
-    """A tracked view of the whole of `array`, with the same `base`."""
-    # NumPy gives a plain view the plain array behind a subclass as its base, if there is one. With
-    # two views there is none, so `np.asarray(tracked).base` is `tracked`.
+    """Return a tracked view of the whole of `array`, with the same `base`."""
+    # When NumPy makes a plain view of a subclass instance whose base is a plain array, it uses that
+    # plain array as the view's base. Viewing twice puts a tracked array in between, so that
+    # `np.asarray(tracked).base` is `tracked`.
     tracked = array.view(TrackedArray).view(TrackedArray)
     tracked._safecopy, tracked._base = allocation, array.base
     return tracked
 
 
 class _PrivateDict:
-    """A `__dict__` that only safecopy's search for names finds, since an ndarray has none."""
+    """A `__dict__` attribute that exists only for safecopy's own code.
+
+    An ndarray has no `__dict__`, so the program must not find one. safecopy's search for variable
+    names needs one to tell which allocation an array belongs to.
+    """
 
     def __get__(self, array: TrackedArray, kind: type) -> dict[str, object]:
         if not is_own(sys._getframe(1).f_globals.get("__name__")):
@@ -50,8 +56,12 @@ class _PrivateDict:
         return {"_safecopy": array._safecopy}
 
 
-def _of_the_allocation(name: str) -> property:
-    """For `np.asarray(array).base`, which is the allocation in PyCUDA and `array` here."""
+def _allocation_method(name: str) -> property:
+    """Return a property that forwards the method `name` to PyCUDA's allocation object.
+
+    Without safecopy, `np.asarray(array).base` is that object. With safecopy it is the tracked
+    array, which therefore needs the object's methods.
+    """
 
     def method(array: TrackedArray) -> Any:
         if isinstance(array._base, np.ndarray) or not hasattr(array._base, name):
@@ -62,18 +72,21 @@ def _of_the_allocation(name: str) -> property:
 
 
 class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray):
+    """An array in page-locked or managed memory, whose reads and writes are checked."""
+
     __slots__ = ("__dict__", "_base", "_safecopy")
     __dict__ = _PrivateDict()
     _safecopy: Allocation | None
-    _safecopy_padding = 0  # bytes of padding after it
-    _base: Any
+    _safecopy_padding = 0  # the number of bytes of padding after the data
+    _base: Any  # what `base` returns, or None to use NumPy's own base
     _numpy_base: Any = np.ndarray.base
     _baseclass = np.ndarray  # the class that `numpy.ma` prints and pickles as a masked array's data
 
-    # Not `free`: a program that frees whatever has such a method would lose its page-locked arrays.
-    attach = _of_the_allocation("attach")
-    get_device_pointer = _of_the_allocation("get_device_pointer")
-    get_flags = _of_the_allocation("get_flags")
+    # `free` is not forwarded. A program that calls `free` on every object that has it would
+    # otherwise free its page-locked arrays.
+    attach = _allocation_method("attach")
+    get_device_pointer = _allocation_method("get_device_pointer")
+    get_flags = _allocation_method("get_flags")
 
     def __array_finalize__(self, parent: Any) -> None:
         self._safecopy = self._base = None
@@ -82,17 +95,20 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
         base = self._numpy_base
         if base is parent or (base is not None and base is parent._numpy_base):
             parent._adopt(self)
-        elif self.flags.owndata:  # NumPy is about to copy into us, as for `np.asanyarray(x, float)`
+        elif self.flags.owndata:
+            # NumPy is about to copy `parent` into this new array, as in `np.asanyarray(x, float)`.
             check(parent._touch(_READ))
         elif np.may_share_memory(_plain(self), _plain(parent)):
             parent._adopt(self)
 
     def _adopt(self, view: TrackedArray) -> TrackedArray:
+        """Make `view`, a view of this array, belong to the same allocation."""
         view._safecopy = self._safecopy
         view._base = self._base if type(self._base) is TrackedArray else self
         return view
 
     def _track(self, plain: NDArray[Any]) -> TrackedArray:
+        """Return a tracked version of `plain`, which is a view of this array."""
         return self._adopt(plain.view(TrackedArray))
 
     def _tracked(self) -> TrackedArray:
@@ -101,6 +117,7 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
     def _touch(
         self, mode: Mode, key: Any = ..., elements: Selection | Share | None = None
     ) -> list[HostAccess]:
+        """Return the accesses to check for `self[key]`: none if the quick test passes."""
         if is_safe(self, self._safecopy, mode, key):
             return []
         if index_kinds.is_basic(key):
@@ -113,7 +130,7 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
 
     @property
     def base(self) -> Any:
-        """What it would be without tracking: PyCUDA finds an array's allocation through this."""
+        """The base that an untracked array would have. PyCUDA finds the allocation through it."""
         return super().base if self._base is None else self._base
 
     def __getitem__(self, key: Any) -> Any:
@@ -123,18 +140,19 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
                     if not is_safe(self, allocation, _READ, key):
                         check(self._touch(_READ, key))
                     if self.dtype.names:
-                        return record(self._track(index_kinds.view_at(_plain(self), key)))
+                        return tracked_record(self._track(index_kinds.view_at(_plain(self), key)))
                 return _getitem(self, key)
             if not index_kinds.is_basic(key):
                 call = CallArguments()
                 key = call.unwrap(key)
                 check(call.touches + self._touch(_READ, key))
                 return _plain(self)[key]
-        # By way of a plain view, so that `np.asarray(array[1:]).base` spans the whole array.
+        # Slice a plain view, so that `np.asarray(array[1:]).base` spans the whole array, as it does
+        # without tracking.
         return self._adopt(self.view(_NDARRAY)[key].view(TrackedArray))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if (plain := to_assign(self, key, value)) is UNCLEAR:
+        if (plain := unwrap_for_assignment(self, key, value)) is NEEDS_FULL_CHECK:
             call = CallArguments()
             key, plain = call.unwrap(key), call.unwrap(value)
             check(call.touches + self._touch(Mode.WRITE, key))
@@ -144,10 +162,10 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
         if not is_allocation_safe(self._safecopy):
             key = index[0] if len(index) == 1 else index
             is_flat = not isinstance(key, tuple)
-            check(self._touch_flat(_READ, key) if is_flat else self._touch(_READ, key))
+            check(self._flat_accesses(_READ, key) if is_flat else self._touch(_READ, key))
         return _plain(self).item(*index)
 
-    if hasattr(np.zeros(1), "itemset"):  # until NumPy 2
+    if hasattr(np.zeros(1), "itemset"):  # NumPy 2 has no `itemset`
 
         def itemset(self, *arguments: Any) -> None:
             *index, value = arguments
@@ -157,7 +175,8 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
     def setfield(self, val: Any, dtype: Any, offset: Any = 0) -> None:
         self.getfield(dtype, offset)[...] = val
 
-    def _touch_flat(self, mode: Mode, key: Any) -> list[HostAccess]:
+    def _flat_accesses(self, mode: Mode, key: Any) -> list[HostAccess]:
+        """Return the accesses to check for `self.flat[key]`."""
         if index_kinds.is_integer(key) and -self.size <= key < self.size:
             index = key if self.ndim == 1 else np.unravel_index(key % self.size, self.shape)
             return self._touch(mode, index)
@@ -165,11 +184,11 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
 
     @property
     def flat(self) -> Any:
-        return Flat(self)
+        return TrackedFlatIter(self)
 
     @flat.setter
     def flat(self, value: Any) -> None:
-        Flat(self)[:] = value
+        TrackedFlatIter(self)[:] = value
 
     @property
     def real(self) -> Any:
@@ -189,24 +208,24 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
             raise TypeError("array does not have imaginary part to set")
         super().imag[...] = value
 
-    def _for_printing(self) -> NDArray[Any]:
+    def _plain_for_printing(self) -> NDArray[Any]:
         check(self._touch(_READ, elements=selections.printed))
         return _plain(self)
 
     def __repr__(self) -> str:
-        return repr(self._for_printing())
+        return repr(self._plain_for_printing())
 
     def __str__(self) -> str:
-        return str(self._for_printing())
+        return str(self._plain_for_printing())
 
     def __format__(self, spec: str) -> str:
-        return format(self._for_printing(), spec)
+        return format(self._plain_for_printing(), spec)
 
 
-for _name, _form in [*product(_ARITHMETIC, ["", "r", "i"]), *product(COMPARISONS, [""])]:
-    setattr(TrackedArray, f"__{_form}{_name}__", operator_for(_name, _form))
+for _name, _prefix in [*product(_ARITHMETIC, ["", "r", "i"]), *product(COMPARISONS, [""])]:
+    setattr(TrackedArray, f"__{_prefix}{_name}__", checked_operator(_name, _prefix))
 for _name in CHECKED_METHODS:
-    setattr(TrackedArray, _name, method_for(getattr(np.ndarray, _name)))
+    setattr(TrackedArray, _name, checked_method(getattr(np.ndarray, _name)))
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

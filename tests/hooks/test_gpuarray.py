@@ -44,7 +44,7 @@ def test_transfers_are_checked(first, second, kind, tmp_path):
 
 
 @pytest.mark.gpu
-def test_installing_after_gpuarray_reaches_its_frozen_allocator():
+def test_installing_after_gpuarray_updates_its_default_allocator():
     late = (
         PRELUDE
         + "sc.install(); new = gpuarray.empty(8, 'f4'); cuda.memset_d8_async(new.ptr, 0, 4, s)\n"
@@ -53,5 +53,5 @@ def test_installing_after_gpuarray_reaches_its_frozen_allocator():
 
 
 @pytest.mark.skipif(bool(PathFinder.find_spec("pycuda")), reason="PyCUDA is installed")
-def test_without_them_the_import_says_what_is_missing(tmp_path):
+def test_without_pycudas_modules_the_import_says_what_is_missing(tmp_path):
     assert "pycuda.gpuarray is not simulated" in run(tmp_path, PRELUDE).stderr

@@ -14,11 +14,11 @@ from tests.support import refused
 pytestmark = pytest.mark.nvcc
 
 SOURCE = "__global__ void product(char a, double *out, short b, double c) { *out = (a * b) * c; }"
-ONE = dict(block=(1, 1, 1))
+ONE_THREAD = dict(block=(1, 1, 1))
 
 
 @pytest.fixture
-def put(cuda):
+def product(cuda):
     @sim.stand_in("product")
     def _(a, out, b, c):
         out[0] = int(a) * int(b) * c
@@ -26,19 +26,19 @@ def put(cuda):
     return import_module("pycuda.compiler").SourceModule(SOURCE).get_function("product")
 
 
-def test_a_repeated_launch_is_still_checked_and_so_are_its_options(cuda, put):
+def test_a_repeated_launch_is_still_checked_and_so_are_its_options(cuda, product):
     out, stream = cuda.mem_alloc(8), cuda.Stream()
     arguments = np.int8(2), out, np.int16(3), np.float64(1)
     for _ in range(4):
-        put(*arguments, stream=stream, **ONE)
+        product(*arguments, stream=stream, **ONE_THREAD)
     with refused(sc.WriteAfterWriteError):
-        put(*arguments, stream=cuda.Stream(), **ONE)
+        product(*arguments, stream=cuda.Stream(), **ONE_THREAD)
     with pytest.raises((TypeError, ValueError), match="straem"):
-        put(*arguments, straem=stream, **ONE)
+        product(*arguments, straem=stream, **ONE_THREAD)
     stream.synchronize()
     out.free()
     with refused(sc.UseAfterFreeError):
-        put(*arguments, stream=stream, **ONE)
+        product(*arguments, stream=stream, **ONE_THREAD)
 
 
 def test_a_prepared_call_may_take_a_size_t(cuda):
@@ -67,12 +67,12 @@ def test_a_pointer_is_found_behind_a_complex_number(cuda, is_prepared, is_declar
     if is_prepared:
         real.prepare("PDP").prepared_async_call((1, 1), (1, 1, 1), cuda.Stream(), given, z, out)
     else:
-        real(given, z, out, stream=cuda.Stream(), **ONE)
+        real(given, z, out, stream=cuda.Stream(), **ONE_THREAD)
     with refused(sc.WriteAfterWriteError):
         cuda.memset_d8_async(out, 0, 8, cuda.Stream())
 
 
-def test_a_direct_call_is_packed_as_pycuda_packs_it(cuda, put):
+def test_a_direct_call_is_packed_as_pycuda_packs_it(cuda, product):
     """PyCUDA's packer is a copy of `struct`. It aligns a complex number as one of its parts."""
     memory, pair, packed = cuda.mem_alloc(8), np.array((1, 2), "i4,f8")[()], []
     for arguments, code, values in [
@@ -85,7 +85,7 @@ def test_a_direct_call_is_packed_as_pycuda_packs_it(cuda, put):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(cuda.Function, "_launch_kernel", lambda *call: packed.append(call[3]))
             for _ in range(4):
-                put(*arguments, **ONE)
+                product(*arguments, **ONE_THREAD)
         assert packed[-4:] == [struct.pack(code, *values)] * 4
 
 
@@ -98,7 +98,7 @@ def test_a_declared_pointer_is_found_behind_a_struct_that_pycuda_does_not_align(
     tagged = import_module("pycuda.compiler").SourceModule(source).get_function("tagged")
     sc.declare_kernel("tagged", writes=["out"])
     out = cuda.mem_alloc(4)
-    tagged(np.int16(1), np.zeros((), "i4,i2")[()], out, stream=cuda.Stream(), **ONE)
+    tagged(np.int16(1), np.zeros((), "i4,i2")[()], out, stream=cuda.Stream(), **ONE_THREAD)
     assert modules.kernel_info_of(tagged).offsets == (0, 2, 8)
     with refused(sc.WriteAfterWriteError):
         cuda.memset_d8_async(out, 0, 4, cuda.Stream())

@@ -17,7 +17,7 @@ SUBMODULES = "char fft lib.recfunctions linalg ma matlib polynomial random rec s
 
 
 def dispatched():
-    """Each function by its name in the catalog. Of one that takes `like=`, the public form."""
+    """Return the dispatched functions by name. For one that takes `like=`, use the public one."""
     for name in SUBMODULES.split():
         # In NumPy 1, some are missing and some are only attributes of `numpy`.
         with warnings.catch_warnings(), suppress(ModuleNotFoundError):
@@ -31,7 +31,7 @@ def dispatched():
     }
 
 
-# For a function with no calls of its own below: every one of these that NumPy accepts.
+# A function with no entry in `PARTICULAR` is tested with each of these calls that NumPy accepts.
 GENERAL = """
     f(a)
     f(m)
@@ -47,7 +47,7 @@ GENERAL = """
     complex: f(a)
 """
 
-# Calls by the names that they are for. `numpy.` is left out, and so is `ndarray.`, for a method.
+# Calls for particular functions. Each key lists their names, without the prefix `numpy.`.
 PARTICULAR = {
     "all any alltrue sometrue": "bool: f(a); bool: f(a, where=mask); bool: f(n, 0, out=a[:3])",
     "allclose isclose array_equal array_equiv": "f(a, same); f(same, a)",
@@ -241,7 +241,7 @@ def split(calls):
 
 
 def calls_of(name):
-    """The calls, and whether they were written for this function."""
+    """Return the calls to test for a function, and whether they were written for that function."""
     short = name.removeprefix("numpy.")
     own = [calls for names, calls in PARTICULAR.items() if short in names.split()]
     return split(";".join(own) or (TEXT if name.startswith("char.") else GENERAL)), bool(own)

@@ -1,4 +1,4 @@
-"""An access that cannot be a hazard gets no full check, and behaves as NumPy's own."""
+"""An access that cannot be a hazard gets no full check, and behaves as it does in NumPy."""
 
 import operator
 from itertools import product
@@ -31,7 +31,7 @@ def state(request):
 
 @pytest.fixture
 def typed(state, stream):
-    """Eight elements, in an allocation of sixteen."""
+    """A buffer of eight elements, which is the first half of an allocation."""
     host, device = sc.HostBuffer.zeros(16, np.float32), sc.DeviceBuffer.zeros(16, np.float32)
     if state == "beside a download":
         device[8:].copy_to_async(host[8:], stream)
@@ -41,7 +41,7 @@ def typed(state, stream):
     stream.synchronize()
 
 
-def test_an_access_whose_hull_is_clear_gets_no_full_check(state, typed, monkeypatch):
+def test_an_access_that_passes_the_quick_test_gets_no_full_check(state, typed, monkeypatch):
     for module, name in (
         (full_check, "run"),
         (full_check, "run_ufunc"),
@@ -73,19 +73,22 @@ def test_numpys_warnings_and_errors_point_at_the_program(typed):
     "name", "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
 )
 def test_each_form_of_an_operator_gives_what_it_does_with_a_plain_array(name):
-    def outcome(form, array, other):
-        function = getattr(operator, f"__{form.strip('r')}{name}__")
+    def outcome(prefix, array, other):
+        function = getattr(operator, f"__{prefix.strip('r')}{name}__")
         try:
-            result = function(other, array) if form == "r" else function(array, other)
+            result = function(other, array) if prefix == "r" else function(array, other)
         except (TypeError, ValueError) as error:
             return repr(error)
         return repr(result), result is array, array.tolist()
 
     data = np.array([[1, 2], [3, 4]], np.int32)
     others = [2, 2.5, np.int8(3), data.T, [1, 2], np.matrix(data), np.ma.array(data), None]
-    for form, other in product(["", "r", "i"], others):
+    for prefix, other in product(["", "r", "i"], others):
         tracked = sc.HostBuffer.from_array(data).array
-        assert outcome(form, tracked, other) == outcome(form, data.copy(), other), (form, other)
+        assert outcome(prefix, tracked, other) == outcome(prefix, data.copy(), other), (
+            prefix,
+            other,
+        )
 
 
 def test_the_base_of_a_slices_plain_view_spans_the_whole_array(cuda):

@@ -78,7 +78,8 @@ THINGS = """
     np.char.upper(a)
     np.vectorize(str)(a[:1])
 """
-# The dtype of these may name its scalar type, so their pickles are equal only once loaded.
+# The dtype of these things may refer to safecopy's scalar type, so their pickles are compared only
+# after loading.
 FROM_AN_ELEMENT = {"np.array(a[0])", "np.array([a[0], a[1]])", "np.asarray(a[0]).dtype"}
 RELOADED = "pickle.loads(pickle.dumps(x))"
 
@@ -98,7 +99,7 @@ def as_json(thing):
     return json.dumps(thing, default=lambda o: vars(o) if hasattr(o, "__dict__") else o.tolist())
 
 
-# What it can do with each thing `x`.
+# What a program can do with each thing `x`.
 USES = """
     repr(x), str(x), f"{x}", pprint.pformat(x)
     f"{x:.2f}"

@@ -1,6 +1,7 @@
 """Each NumPy call is checked against what experiments on a plain array show it to touch.
 
-It reads an element if changing the element changes the outcome, and writes one that it changes.
+A call reads an element if changing the element changes the call's outcome. It writes an element if
+the element is different afterwards.
 """
 
 import io
@@ -18,7 +19,7 @@ from safecopy._submit import operations
 from safecopy._tracking import Certainty
 from tests.ndarray import calls
 
-pytestmark = pytest.mark.sim  # whose copies change no data until they are waited for
+pytestmark = pytest.mark.sim  # a simulated copy changes no data until it is waited for
 
 NEWEST_KNOWN = "2.5.99"
 FUNCTIONS = calls.dispatched()
@@ -46,6 +47,8 @@ KINDS = {
 
 
 class Call:
+    """One call from `calls`, which can be run on a plain array or on a tracked one."""
+
     def __init__(self, text, function=None):
         self.text, self.function = text, function
         kind, _, code = text.partition(": ")
@@ -55,7 +58,7 @@ class Call:
         self.usual = self.attempt(self.data.copy())
 
     def outcome(self, a):
-        """All that the call gives and changes, apart from `a`."""
+        """Run the call. Return its result, and the state of every argument other than `a`."""
         b, n, file = self.data[::-1].copy(), np.roll(self.data, 4).reshape(3, 3), io.BytesIO()
         dates = np.arange(9).astype("M8[D]")
         names = dict(a=a, m=a.reshape(3, 3), b=b, n=n, same=self.data.copy(), dates=dates)
@@ -72,7 +75,11 @@ class Call:
             return type(error)
 
     def experiment(self, suspects):
-        """The elements that it is seen to read, and those that it is seen to write."""
+        """Return the elements that the call is seen to read, and those that it is seen to write.
+
+        `suspects` has the elements that safecopy reports as definite hazards during a download, and
+        during an upload. More inputs are tried while any of those is unconfirmed.
+        """
         read, written = self._experiment_on(self.data, ALL)
         # As for `any` or `sort`, an element may matter only if the rest are alike, or in order.
         starts = [np.array([each] * 9, self.data.dtype) for each in self.others[:2]]
@@ -120,10 +127,10 @@ def described(result, a):
 
 @pytest.fixture
 def verdicts(cuda, monkeypatch):
-    """Gives a call's verdict while some elements are being downloaded, or uploaded."""
+    """A function that returns the certainty of a call's hazard while elements are in flight."""
     stream, hazards = cuda.Stream(), []
     for module in (operations, host_accesses):
-        monkeypatch.setattr(module, "judge", hazards.extend)  # to write each report would be slow
+        monkeypatch.setattr(module, "judge", hazards.extend)  # writing each report would be slow
 
     @cache
     def in_flight(kind, start, stop, is_download):
@@ -151,7 +158,8 @@ def verdicts(cuda, monkeypatch):
     stream.synchronize()
 
 
-def faults(call, verdict):
+def disagreements(call, verdict):
+    """Yield each disagreement between safecopy's verdicts on a call and the experiments."""
     whole = [verdict(call, 0, 9, is_download) for is_download in (True, False)]
     single = [
         {i: verdict(call, i, i + 1, is_download) for i in ALL} if reported else {}
@@ -184,18 +192,26 @@ def test_functions_are_checked_against_what_they_touch(module, verdicts):
     found = []
     for name, function in FUNCTIONS.items():
         if name.startswith(f"{module}.") and is_known(function):
-            texts, are_its_own = calls.calls_of(name)
+            texts, are_particular = calls.calls_of(name)
             candidates = [Call(text, function) for text in texts]
             accepted = [each for each in candidates if not isinstance(each.usual, type)]
-            if len(accepted) < (len(candidates) if are_its_own else 1):
+            if len(accepted) < (len(candidates) if are_particular else 1):
                 found.append(f"{name}: NumPy accepts only {[each.text for each in accepted]}")
-            found += (f"{name}: {fault}" for call in accepted for fault in faults(call, verdicts))
+            found += (
+                f"{name}: {disagreement}"
+                for call in accepted
+                for disagreement in disagreements(call, verdicts)
+            )
     assert not found, "\n".join(found)
 
 
 @pytest.mark.parametrize("texts", [calls.METHODS, calls.UFUNCS], ids=["methods", "ufuncs"])
 def test_methods_and_ufuncs_are_checked_against_what_they_touch(texts, verdicts):
-    found = [fault for text in calls.split(texts) for fault in faults(Call(text), verdicts)]
+    found = [
+        disagreement
+        for text in calls.split(texts)
+        for disagreement in disagreements(Call(text), verdicts)
+    ]
     assert not found, "\n".join(found)
 
 
@@ -244,7 +260,7 @@ def test_put_into_a_stepped_view_would_undo_a_download_into_the_rest_of_it(half_
 
 @pytest.mark.nvcc
 @pytest.mark.parametrize(("threads", "error"), [(8, sc.ReadAfterWriteError), (4, sc.HazardWarning)])
-def test_a_kernels_footprint_decides_too(threads, error, stream):
+def test_a_kernels_footprint_decides_whether_a_selection_conflicts(threads, error, stream):
     source = "__global__ void fill(float *x) { x[threadIdx.x] = 1; }"
     managed = sc.ManagedBuffer.zeros(9, np.float32)
     sc.Kernel(source, "fill", stand_in=lambda x: None)(

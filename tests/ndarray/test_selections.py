@@ -1,4 +1,4 @@
-"""An index is checked against exactly the elements that it picks, at a cost that follows it."""
+"""An index is checked against exactly the elements that it picks, with little extra memory."""
 
 import tracemalloc
 import warnings
@@ -51,7 +51,7 @@ def random_key(random, shape):
 
 
 def random_cases(random, view):
-    """Selections, each with what it stands for, and their arguments."""
+    """Yield a selection, the NumPy operation that it models, and arguments for both."""
     axis = int(random.integers(-view.ndim, view.ndim)) if view.ndim and random.integers(3) else None
     size = view.size if axis is None else view.shape[axis]
     mode = random.choice(["raise", "wrap", "clip"])

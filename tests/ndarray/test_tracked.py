@@ -1,4 +1,4 @@
-"""Each NumPy operation is checked against the very elements that it reads and writes."""
+"""Each NumPy operation is checked against exactly the elements that it reads and writes."""
 
 import copy
 import io
@@ -16,8 +16,8 @@ ALL = range(12)
 mask = np.isin(np.arange(12), [2, 9])
 
 
-class Foreign(list):
-    """An index as another library's array is one: `__index__` exists, but fails."""
+class ForeignIndex(list):
+    """An index that behaves as another library's array does: `__index__` exists, but fails."""
 
     ndim = 1
 
@@ -30,7 +30,7 @@ OPERATIONS = [
     ("a[3]", [3], []),
     ("a[np.int64(-1)]", [11], []),
     ("a[4:8][-1], a[::-1][1], a.reshape(3, 4)[::-1, ::-2][-1, -1]", [1, 7, 10], []),
-    ("a[Foreign([1, 7])]", [1, 7], []),
+    ("a[ForeignIndex([1, 7])]", [1, 7], []),
     ("a.reshape(3, 4)[1::-1, 2:0:-1].min()", [1, 2, 5, 6], []),
     ("9 - a[:2], np.ones(2) / (1 + a[4:6]), a[:2] - a[10:]", [0, 1, 4, 5, 10, 11], []),
     ("a[2:9:3].sum()", [2, 5, 8], []),
@@ -161,13 +161,13 @@ def test_results_are_those_of_a_plain_array(operation):
 
 
 def test_every_attribute_of_ndarray_is_checked_or_known_to_touch_nothing():
-    untouching = """
+    no_access = """
         T base ctypes data device diagonal dtype flags getfield itemsize mT nbytes ndim resize
         setflags shape size squeeze strides swapaxes to_device transpose view newbyteorder
     """
     public = {name for name in dir(np.ndarray) if not name.startswith("_")}
     removed = {name for name in public if not hasattr(np.zeros((1, 1)), name)}
-    assert public - removed - {*CHECKED_METHODS, *vars(TrackedArray), *untouching.split()} == set()
+    assert public - removed - {*CHECKED_METHODS, *vars(TrackedArray), *no_access.split()} == set()
 
 
 def test_printing_a_long_array_reads_only_its_ends(stream):
@@ -179,7 +179,7 @@ def test_printing_a_long_array_reads_only_its_ends(stream):
     assert repr(host) == "<HostBuffer of int32, shape (5000,)>"
 
 
-def test_an_element_of_a_structured_array_stays_guarded(stream):
+def test_an_element_of_a_structured_array_is_checked_too(stream):
     dtype = np.dtype([("x", "f4"), ("pair", [("a", "i2")]), ("v", "i4", 2)], align=True)
     host, device = sc.HostBuffer.zeros(2, dtype), sc.DeviceBuffer.empty(2, dtype)
     host[0]["x"], host[0]["pair"]["a"], host[0]["v"][1], host[1][0] = 1, 2, 3, 4
@@ -232,7 +232,7 @@ def test_a_buffer_converts_and_compares_as_an_array_does():
     )
     assert (float(single), int(single), f"{single:.2f}") == (2.5, 2, "2.50")
     assert 3 in grid and 5 not in grid
-    grid.array.flags.writeable = False  # which changes that view, and not the buffer
+    grid.array.flags.writeable = False  # this changes only that view, and not the buffer
     grid[0] = 0
 
 
