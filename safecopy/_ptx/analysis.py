@@ -11,13 +11,13 @@ from operator import or_
 from .._bytesets.byte_sets import ByteSet
 from .._system.locks import ForkSafeLock
 from .._system.properties import cached_property
-from .flow.budgets import Budget, BudgetSpentError
+from .budgets import Budget, BudgetSpentError
 from .flow.local_memory import promote
-from .flow.origins import Flow
+from .flow.points_to import Flow
 from .flow.roles import Roles, Target, excuse_first_guesses
 from .flow.slices import Slice
 from .flow.spins import mark_signalling
-from .footprints.formulas.region_code import Regions, derive
+from .footprints.formulas.codegen import Regions, derive
 from .footprints.launch_analysis import Survey
 from .footprints.launches import Launch, Use
 from .lowering.inlining import flatten

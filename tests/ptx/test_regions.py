@@ -11,14 +11,14 @@ import pytest
 
 from safecopy._bytesets import byte_runs
 from safecopy._ptx.analysis import ByteSet, Launch, ModuleAnalysis
-from safecopy._ptx.footprints.formulas import region_code
+from safecopy._ptx.footprints.formulas import codegen
 from safecopy._tracking import Mode, Region
 from tests.ptx.samples import BUILDS, NAMES, SOURCE, launches, module_of
 
 LAUNCHES = int(os.environ.get("LAUNCHES", 2))  # of each kernel, and of each kind
 POINTERS = 1 << 40, 2 << 40, 3 << 40
 EXTREMES = [-1, -7, 1 << 16, 1 << 30, (1 << 31) - 1, (1 << 31) - 40, -(1 << 31)]
-ANYWHERE = -region_code.FAR, region_code.FAR, ()
+ANYWHERE = -codegen.FAR, codegen.FAR, ()
 USUAL = (Path(__file__).parent / "usual.cu").read_text()
 USUAL_NAMES = re.findall(r"^KERNEL\((\w+)", USUAL, re.MULTILINE)
 
@@ -136,7 +136,7 @@ def test_an_index_that_wraps_around_has_no_formula(build):
 
 
 def test_a_spent_budget_leaves_no_formula(build, monkeypatch):
-    monkeypatch.setattr(region_code, "MAX_WORK", 5)
+    monkeypatch.setattr(codegen, "MAX_WORK", 5)
     assert usual(build, "with_offset", (50, 0, 0)) is None
 
 

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
+from ..lowering.builder import MAX_STEPS
 from ..lowering.steps import DATA, SPECIALS, Root, Step
-from ..lowering.writer import MAX_STEPS
 from ..syntax.parser import UnreadableError
-from .origins import Flow
+from .points_to import Flow
 
 _INDEXED = "an array in local memory"
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..._tracking import Mode
 from ..lowering.steps import Operand, Root, Step
-from .origins import NUMBER, Flow
+from .points_to import NUMBER, Flow
 
 
 class Target(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from ..budgets import Budget
 from ..lowering.steps import Operand, Step
-from . import blocks as graph
-from .blocks import END, Block
-from .budgets import Budget
+from . import control_flow as graph
+from .control_flow import END, Block
 
 MAX_WORK = 3_000_000  # blocks and registers visited
 

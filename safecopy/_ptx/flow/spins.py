@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterable
 from itertools import dropwhile
 
 from ..._tracking import Mode
+from ..budgets import Budget, BudgetSpentError
 from ..lowering.steps import Operand, Step, Sync
 from ..syntax.parser import UnreadableError
-from . import blocks as graph
-from .blocks import END
-from .budgets import Budget, BudgetSpentError
+from . import control_flow as graph
+from .control_flow import END
 from .local_memory import promote
-from .origins import Flow
+from .points_to import Flow
 
 MAX_WORK = 3_000_000  # blocks and registers visited
 

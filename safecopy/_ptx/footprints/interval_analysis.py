@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..flow.blocks import END
-from ..flow.budgets import STEP, Budget
+from ..budgets import STEP, Budget
+from ..flow.control_flow import END
 from ..flow.slices import Slice
 from ..lowering.steps import Operand, Step
 from . import strided_intervals

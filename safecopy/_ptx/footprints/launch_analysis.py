@@ -8,18 +8,18 @@ from math import prod
 
 from ..._system.properties import cached_property
 from ..._tracking import Mode
-from ..flow.budgets import STEP, Budget, BudgetSpentError
+from ..budgets import STEP, Budget, BudgetSpentError
 from ..flow.roles import Target
 from ..flow.slices import Slice
 from ..lowering.steps import Root, Step, Sync
+from .accumulator import TOO_LARGE, Tally
+from .interpreter.affine import Linear, Unknown, add
 from .interpreter.evaluation import Evaluator
 from .interpreter.execution import Execution, Touch
 from .interpreter.grids import sweep
-from .interpreter.linear import Linear, Unknown, add
 from .interval_analysis import Intervals
 from .launches import Launch
 from .strided_intervals import Span
-from .totals import TOO_LARGE, Tally
 
 MAX_THREADS = 1 << 12  # in a block; no device allows as many
 MAX_BLOCKS = 1 << 62

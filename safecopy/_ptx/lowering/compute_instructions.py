@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..syntax.parser import Statement, elements, types
+from .builder import Writer
 from .steps import Operand, wrapped
-from .writer import Writer
 
 # Each is known to leave global memory alone, and to write only its first operand.
 COMPUTING = frozenset(

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from ..._tracking import Mode
 from ..syntax.parser import PtxModule, Statement, UnreadableError, elements, read_parameters
+from .builder import Program, Writer
 from .compute_instructions import COMPUTING, compute
 from .memory_instructions import TRANSFERS, access, anything, move, unknown
 from .speculation import Read, Speculation
 from .steps import DATA, TEXT, Operand, Step
-from .writer import Program, Writer
 
 MAX_CALLS = 48  # calls inside calls
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from ..._tracking import Mode
 from ..syntax.parser import Statement, UnreadableError, elements, types
+from .builder import Writer
 from .steps import DATA, Operand, Step, Sync
 from .used_bytes import runs
-from .writer import Writer
 
 _ON_CHIP = ("shared", "local", "param")
 _RELEASES = frozenset(("release", "acq_rel"))

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ...flow.budgets import Budget
+from ...budgets import Budget
 from .polynomials import ZERO, Poly, Uniforms, poly, symbol
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from ...lowering.steps import Step, wrapped
 from ..arithmetic import Number, calculate, extremes, wrap
 from ..launches import Launch
-from . import linear
-from .linear import FAR, Linear, Unknown, Value, add, fit, freeze, only, scale
+from . import affine
+from .affine import FAR, Linear, Unknown, Value, add, fit, freeze, only, scale
 
 ADDRESS = "the address of a variable"
 FLOATS = "floating-point arithmetic"
@@ -46,7 +46,7 @@ class Evaluator:
             if roots == known[1].roots():  # two places in one allocation
                 step = step._replace(signed=True)
                 known = [Linear(each.base, only(each.counters())) for each in known]
-            elif op == "eq" and _is_a_root(known[0]) and linear.gap(known[1], Linear(0)) == 0:
+            elif op == "eq" and _is_a_root(known[0]) and affine.gap(known[1], Linear(0)) == 0:
                 return Linear(0)
         numbers = [each for each in map(self.absolute, known) if isinstance(each, Linear)]
         return _compute(step, numbers) if len(numbers) == len(args) else Unknown(ADDRESS)
@@ -86,7 +86,7 @@ class Evaluator:
         if isinstance(test, Linear):
             test = self.truth(test)
         if isinstance(test, Unknown):
-            return chosen if linear.gap(chosen, other) == 0 else test
+            return chosen if affine.gap(chosen, other) == 0 else test
         if isinstance(test.base, int):
             return chosen if test.base else other
         both = self.alike([chosen, other])
@@ -112,7 +112,7 @@ def _is_a_root(value: Linear) -> bool:
 
 def _despite_unknown(step: Step, args: Sequence[Value]) -> Value:
     deciding = 0 if step.op in ("and", "mul") else 1 if (step.op, step.bits) == ("or", 1) else None
-    if deciding is not None and any(linear.gap(arg, Linear(deciding)) == 0 for arg in args):
+    if deciding is not None and any(affine.gap(arg, Linear(deciding)) == 0 for arg in args):
         return Linear(deciding)
     return next(arg for arg in args if isinstance(arg, Unknown))
 
@@ -139,7 +139,7 @@ def _with_counters(step: Step, a: Linear, b: Linear) -> Linear | None:
         if max(ends) > FAR or min(ends) < (-FAR if step.signed else 0):
             return None
         difference = add(a, b, -1)
-        linear.hold_sign(difference, also_zero=op == "eq")
+        affine.hold_sign(difference, also_zero=op == "eq")
         holds = difference.base < 0 if op == "lt" else difference.base == 0
         return Linear(int(holds) if isinstance(holds, bool) else holds.astype(np.int64))
     if op in ("mul", "and", "or", "xor") and _depth(b) < _depth(a):
@@ -157,12 +157,12 @@ def _with_counters(step: Step, a: Linear, b: Linear) -> Linear | None:
         return scale(a, 1 << low)
     if op == "shr" and 0 <= low < min(step.bits, 62):
         a = fit(a, step.bits, step.signed)
-        return linear.divide(a, 1 << low)[0] if a.terms else None
+        return affine.divide(a, 1 << low)[0] if a.terms else None
     if op in ("div", "rem") and 0 < low < FAR:
         a = fit(a, step.bits, step.signed)
         if (least := extremes(a.base)[0]) >= 0:
-            linear.confine(a.counters(), least, 4 * FAR)
-            return linear.divide(a, low)[op == "rem"]
+            affine.confine(a.counters(), least, 4 * FAR)
+            return affine.divide(a, low)[op == "rem"]
     return None
 
 
@@ -177,7 +177,7 @@ def _bitwise(step: Step, a: Linear, mask: Number) -> Linear | None:
     if width > 61 or (low < 0 and (high >= 0 or step.op != "and")):
         return None
     if step.op == "and" and low == high == (1 << width) - 1:
-        return linear.divide(a, 1 << width)[1]
+        return affine.divide(a, 1 << width)[1]
     freeze(counter for counter, by in a.counters().items() if by % (1 << width))
     base = calculate(step, [a.base, mask])
     assert base is not None

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...._bytesets.byte_runs import Integers
-from ...flow.blocks import END
-from ...flow.budgets import STEP, Budget, BudgetSpentError
+from ...budgets import STEP, Budget, BudgetSpentError
+from ...flow.control_flow import END
 from ...flow.slices import Slice
 from ...lowering.steps import Step
+from .affine import Counter, Linear, Unknown, Value, gap
 from .evaluation import Evaluator
-from .linear import Counter, Linear, Unknown, Value, gap
 from .thread_groups import Group, Strides, by_what_is_known
 
 MAX_NESTING = 48  # loops and undecided branches, one inside another

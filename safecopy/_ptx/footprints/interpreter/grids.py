@@ -9,7 +9,7 @@ import numpy as np
 
 from ...._bytesets.byte_runs import Integers
 from ..launches import Launch
-from .linear import Counter, Linear, Value
+from .affine import Counter, Linear, Value
 from .thread_groups import Group
 
 WIDTH = 1 << 15  # threads that are run side by side

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ...._bytesets.byte_runs import Integers
 from ...lowering.steps import Operand
+from .affine import Linear, Unknown, Value, add, gap, scale
 from .evaluation import Evaluator
-from .linear import Linear, Unknown, Value, add, gap, scale
 
 Strides = dict[str, int]  # what one pass of a loop adds to each register that it changes
 

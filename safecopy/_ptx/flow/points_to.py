@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ..lowering.builder import Program
 from ..lowering.steps import SPECIALS, TEXT, Operand, Root, Step
-from ..lowering.writer import Program
 from ..syntax.parser import UnreadableError
 
 MAX_WORK = 3_000_000  # steps visited, and origins combined

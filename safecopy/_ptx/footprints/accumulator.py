@@ -11,10 +11,10 @@ from ..._bytesets import byte_runs
 from ..._bytesets.byte_runs import Runs, lattice
 from ..._bytesets.byte_sets import ByteSet
 from ..._tracking import Mode, Region
-from ..flow.budgets import STEP, Budget
+from ..budgets import STEP, Budget
 from ..lowering.steps import Root, Sync
 from .arithmetic import extremes
-from .interpreter.linear import Linear
+from .interpreter.affine import Linear
 from .launches import Use
 from .strided_intervals import NO_ROOT, Span, fit
 

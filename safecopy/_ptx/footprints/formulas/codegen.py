@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...._tracking import Mode
-from ...flow.budgets import Budget, BudgetSpentError
+from ...budgets import Budget, BudgetSpentError
 from ...flow.roles import Target
 from ...flow.slices import Slice
 from ...lowering.steps import Root, Step
 from ...syntax.parser import UnreadableError
-from .paths import Paths
 from .polynomials import Poly, at_least_0, poly
 from .ranges import Facts, guards
+from .symbolic_execution import Paths
 
 Entry = tuple[Root, Mode, int, int, tuple[tuple[int, int], ...]]
 Regions = Callable[[tuple[int, int, int], tuple[int, int, int], bytes], Sequence[Entry] | None]

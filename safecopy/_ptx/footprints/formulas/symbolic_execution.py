@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from itertools import permutations
 from typing import NamedTuple
 
-from ...flow.blocks import END
-from ...flow.budgets import Budget
+from ...budgets import Budget
+from ...flow.control_flow import END
 from ...flow.slices import Slice
 from ...lowering.steps import Operand, Root, Step
 from ...syntax.parser import UnreadableError
 from ..strided_intervals import whole
 from .polynomials import ZERO, Poly, poly
 from .ranges import IMPOSSIBLE, NO_FACTS, Fact, Facts, common, facts_of
-from .symbolic import Symbolic, Value, as_test
+from .symbolic_evaluation import Symbolic, Value, as_test
 
 MAX_PASSES = 1 << 64  # of a loop
 # The greatest block and grid that a device launches, in each dimension.

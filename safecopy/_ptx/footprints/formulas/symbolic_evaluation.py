@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import reduce
 from typing import NamedTuple
 
-from ...flow.budgets import Budget
+from ...budgets import Budget
 from ...lowering.steps import Step, wrapped
 from ..strided_intervals import whole
 from .polynomials import ZERO, Poly, poly, symbol
