@@ -1,4 +1,7 @@
-"""Arbitrary sets of bytes, stored as NumPy arrays of runs.
+"""Represents arbitrary sets of bytes, and tests them for overlap and containment.
 
-They describe accesses that one `Region` cannot, such as a kernel's or a fancy index's.
+The sets describe accesses that one `Region` cannot, such as a kernel's or a fancy index's.
+
+    byte_runs   operations on the two building blocks: runs, and strided regions
+    byte_sets   `ByteSet`, which combines the two
 """

@@ -1,8 +1,13 @@
-"""Sorted runs of bytes and strided regions: how to join, expand and intersect them."""
+"""Merges, expands and intersects runs of bytes and strided regions.
+
+A *run* is a contiguous range of bytes. `Runs` holds many, as one array of starts and one of ends.
+Runs are *merged* if they are sorted, none is empty, and no two touch.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from math import prod
 
 import numpy as np
@@ -11,62 +16,77 @@ from numpy.typing import NDArray
 from .._tracking import Region
 
 Integers = NDArray[np.int64]
-Runs = tuple[Integers, Integers]  # starts and ends
+Runs = tuple[Integers, Integers]  # the starts, and the exclusive ends
 
-CHUNK = 1 << 16  # rows that are worth writing out
+MAX_EXPANDED_ROWS = 1 << 16  # the most rows of a strided region to expand into runs at once
 
 
 def merge_runs(parts: Iterable[Runs]) -> Runs:
-    """The same bytes, as runs in order with a gap after each."""
-    none = np.empty(0, np.int64)
-    starts, ends = (np.concatenate(side) for side in zip((none, none), *parts, strict=True))
-    if not (filled := starts < ends).all():
-        starts, ends = starts[filled], ends[filled]
+    """Return the union of all the parts, as merged runs."""
+    empty = np.empty(0, np.int64)
+    starts, ends = (np.concatenate(side) for side in zip((empty, empty), *parts, strict=True))
+    if not (is_nonempty := starts < ends).all():
+        starts, ends = starts[is_nonempty], ends[is_nonempty]
     if not len(starts):
         return starts, ends
     if (starts[1:] < starts[:-1]).any() or (ends[1:] < ends[:-1]).any():
-        starts.sort()  # a union does not care which end goes with which start
+        # The union is the same whichever end is paired with which start.
+        starts.sort()
         ends.sort()
     gaps = np.flatnonzero(starts[1:] > ends[:-1])
     return np.append(starts[0], starts[gaps + 1]), np.append(ends[gaps], ends[-1])
 
 
-def lattice(start: int, width: int, axes: Iterable[tuple[int, int]]) -> Region:
-    """`Region.strided`, with axes joined wherever one only lengthens another."""
+def merge_ranges(ranges: Iterable[tuple[int, int]], max_gap: int = 0) -> list[tuple[int, int]]:
+    """Sort (start, end) pairs, and join those that have at most `max_gap` bytes between them.
+
+    Unlike `merge_runs`, this keeps empty ranges and accepts integers of any size.
+    """
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(ranges):
+        if merged and start <= merged[-1][1] + max_gap:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def strided_region(start: int, width: int, axes: Iterable[tuple[int, int]]) -> Region:
+    """Like `Region.strided`, but also combine two axes if the outer one only extends the inner."""
     region = Region.strided(start, width, axes)
     steps: list[tuple[int, int]] = []
     for stride, count in region.steps:
         if steps and stride % steps[-1][0] == 0 and stride <= prod(steps[-1]):
-            inner, rows = steps.pop()
-            stride, count = inner, rows + stride // inner * (count - 1)
+            inner_stride, inner_count = steps.pop()
+            stride, count = inner_stride, inner_count + stride // inner_stride * (count - 1)
         steps.append((stride, count))
     return Region(region.start, region.end, tuple(steps))
 
 
 def coalesce(regions: Iterable[Region]) -> list[Region]:
-    """Joins regions whose rows lie side by side, such as the fields of an array of structs."""
-    joined: list[Region] = []
-    for region in sorted(set(regions), key=lambda each: (each.steps, each.start)):
-        last = joined[-1] if joined else None
-        if last and last.steps == region.steps and region.start <= last.start + last.width:
-            joined[-1] = Region(last.start, max(last.end, region.end), last.steps)
-        else:
-            joined.append(region)
-    return [lattice(each.start, each.width, each.steps) for each in joined]
+    """Join regions whose rows are adjacent, such as the fields of an array of structs."""
+    by_steps = groupby(sorted(regions, key=lambda each: each.steps), lambda each: each.steps)
+    return [
+        strided_region(start, end - start, steps)
+        for steps, group in by_steps
+        for start, end in merge_ranges((each.start, each.start + each.width) for each in group)
+    ]
 
 
-def rows(region: Region) -> int:
+def row_count(region: Region) -> int:
     return prod(count for _, count in region.steps)
 
 
 def expand(region: Region) -> Runs:
+    """Return one run for each row of the region."""
     starts = np.array([region.start], np.int64)
     for stride, count in region.steps:
         starts = np.add.outer(np.arange(count, dtype=np.int64) * stride, starts).ravel()
     return starts, starts + region.width
 
 
-def halves(region: Region) -> list[Region]:
+def split_in_half(region: Region) -> list[Region]:
+    """Split a strided region in two along its outermost axis."""
     *inner, (stride, count) = region.steps
     return [
         Region.strided(region.start + stride * first, region.width, [*inner, (stride, taken)])
@@ -75,44 +95,49 @@ def halves(region: Region) -> list[Region]:
 
 
 def chunks(region: Region, within: Region) -> Iterator[Runs]:
-    """Its rows, a few at a time, leaving out most of those beyond `within`."""
+    """Yield the region's rows in batches, skipping batches that lie wholly outside `within`."""
     if region.start < within.end and within.start < region.end:
-        if rows(region) <= CHUNK:
+        if row_count(region) <= MAX_EXPANDED_ROWS:
             yield expand(region)
         else:
-            for half in halves(region):
+            for half in split_in_half(region):
                 yield from chunks(half, within)
 
 
-def regions_meet(one: Region, other: Region) -> Region | None:
+def overlap_of_regions(one: Region, other: Region) -> Region | None:
+    """Return some run of bytes that is in both regions, or None."""
     if not one.overlaps(other):
         return None
     if not one.steps and not other.steps:
         return Region(max(one.start, other.start), min(one.end, other.end))
     if not one.steps or (other.steps and other.steps[-1] > one.steps[-1]):
         one, other = other, one
-    first, second = halves(one)
-    return regions_meet(first, other) or regions_meet(second, other)
+    first, second = split_in_half(one)
+    return overlap_of_regions(first, other) or overlap_of_regions(second, other)
 
 
-def runs_meet(one: Runs, other: Runs) -> Region | None:
-    """`other` must be tidy."""
-    (starts, ends), (their_starts, their_ends) = one, other
-    if not len(their_starts):
+def overlap_of_runs(one: Runs, other: Runs) -> Region | None:
+    """Return some run of bytes that is in both sets of runs, or None. `other` must be merged."""
+    (starts, ends), (other_starts, other_ends) = one, other
+    if not len(other_starts):
         return None
-    following = np.minimum(np.searchsorted(their_ends, starts, "right"), len(their_ends) - 1)
-    low = np.maximum(starts, their_starts[following])
-    high = np.minimum(ends, their_ends[following])
-    return _first_of(low, high)
+    following = np.minimum(np.searchsorted(other_ends, starts, "right"), len(other_ends) - 1)
+    low = np.maximum(starts, other_starts[following])
+    high = np.minimum(ends, other_ends[following])
+    return _first_nonempty(low, high)
 
 
-def _first_of(low: Integers, high: Integers) -> Region | None:
+def _first_nonempty(low: Integers, high: Integers) -> Region | None:
     hits = np.flatnonzero(low < high)
     return Region(int(low[hits[0]]), int(high[hits[0]])) if len(hits) else None
 
 
 def region_meets_runs(region: Region, runs: Runs) -> Region | None:
-    """Writes out the region's rows, or halves it, until few of them or of the runs are left."""
+    """Return some run of bytes that is in both the region and the merged `runs`, or None.
+
+    A region with several axes is halved repeatedly, until it has few enough rows to expand, or few
+    enough runs nearby to test them one by one.
+    """
     near = slice(
         np.searchsorted(runs[1], region.start, "right"), np.searchsorted(runs[0], region.end)
     )
@@ -120,14 +145,18 @@ def region_meets_runs(region: Region, runs: Runs) -> Region | None:
     if len(region.steps) == 1:
         ((stride, count),) = region.steps
         row = ((starts - region.start - region.width) // stride + 1).clip(0, count - 1)
-        at = region.start + row * stride  # the first row that ends after each run's start
-        return _first_of(np.maximum(starts, at), np.minimum(ends, at + region.width))
-    if len(starts) * 1024 < rows(region):
-        each = (
-            regions_meet(region, Region(int(a), int(b))) for a, b in zip(starts, ends, strict=True)
+        # For each run, the start of the first row that ends after the run's start.
+        row_starts = region.start + row * stride
+        return _first_nonempty(
+            np.maximum(starts, row_starts), np.minimum(ends, row_starts + region.width)
         )
-        return next(filter(None, each), None)
-    if rows(region) <= CHUNK:
-        return runs_meet(expand(region), (starts, ends))
-    first, second = halves(region)
+    if len(starts) * 1024 < row_count(region):
+        overlaps = (
+            overlap_of_regions(region, Region(int(a), int(b)))
+            for a, b in zip(starts, ends, strict=True)
+        )
+        return next(filter(None, overlaps), None)
+    if row_count(region) <= MAX_EXPANDED_ROWS:
+        return overlap_of_runs(expand(region), (starts, ends))
+    first, second = split_in_half(region)
     return region_meets_runs(first, (starts, ends)) or region_meets_runs(second, (starts, ends))

@@ -1,21 +1,21 @@
-"""What a kernel touches, from its PTX. `analysis` is the way in. Read it in this order:
+"""Works out from a kernel's PTX which bytes a launch reads and writes.
 
-    signatures, arguments        a kernel's parameters in CUDA C, and how its arguments are packed
-    nvcc, background, compiling  from source to PTX
-    syntax                       from PTX to statements
-    steps, used_bytes, writer, formulas, transfers, speculation, inlining
-                                 from statements to one flat list of simple steps
-    origins, roles               where each register may point, and so each pointer's role
-    frames, blocks, slices       the part of the kernel that decides addresses and branches
-    spins                        where it waits for a flag, and what can come after that
-    lattices, bytesets, launches sets of bytes; the question about one launch, and its answer
-    budgets, floats, arithmetic, linear, evaluation, groups, execution, sweeps
-                                 running that part exactly, for many threads at once
-    spans, intervals             bounds, where that cannot be done
-    tallies, surveys             adding both up
-    polynomials, ranges, unrolling, symbolic, paths, regions
-                                 the same part as formulas, which bound any launch at once
-    analysis                     the questions that can be asked, and the answers remembered
+It also obtains that PTX from nvcc, and parses kernel signatures.
 
-A *root* is where a pointer comes from: an offset in the packed arguments, or a module's variable.
+`analysis` is the entry point for the analysis. Read the parts in this order:
+
+    compiler     from CUDA C source to PTX
+    syntax       from PTX text to statements; kernel parameters and argument layout
+    lowering     from statements to one flat list of simple *steps*
+    budgets      limits on the work that an analysis may do
+    flow         analyses that hold for every launch: points-to, roles, slicing, spin loops
+    footprints   the bytes that one launch touches
+    analysis     runs the stages on demand, and caches the results
+
+Three terms are used throughout:
+
+    root         the base of a pointer: a pointer argument (identified by its offset in the
+                 packed arguments) or a module variable (identified by its name)
+    role         the modes (read, write, atomic) in which a kernel may access memory through a root
+    frame        a thread's local variable or a function's parameter, which PTX addresses as memory
 """

@@ -1,168 +1,164 @@
-"""What a kernel touches, from its PTX: its roles, and the footprint of one launch."""
+"""The entry point of the PTX analysis: a kernel's roles, and the footprints of its launches."""
 
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
 
 from .._bytesets.byte_sets import ByteSet
-from .._system.locks import ForkSafeLock
 from .._system.properties import cached_property
 from .budgets import Budget, BudgetSpentError
-from .flow.local_memory import promote
-from .flow.points_to import Flow
-from .flow.roles import Roles, Target, excuse_first_guesses
-from .flow.slices import Slice
-from .flow.spins import mark_signalling
-from .footprints.formulas.codegen import Regions, derive
-from .footprints.launch_analysis import Survey
+from .flow.cas_loops import mark_cas_initial_reads
+from .flow.local_memory import promote_to_registers
+from .flow.points_to import PointsTo
+from .flow.roles import AccessTarget, KernelRoles
+from .flow.slices import ProgramSlice
+from .flow.spins import mark_signalling_accesses
+from .footprints.cache import FootprintCache
+from .footprints.formulas.codegen import RegionFunction, generate_region_function
+from .footprints.launch_analysis import LaunchAnalysis
 from .footprints.launches import Launch, Use
-from .lowering.inlining import flatten
+from .lowering.inlining import lower_kernel
 from .lowering.steps import Root, Step, Sync
-from .syntax.parser import PtxModule, UnreadableError
+from .syntax.parser import PtxModule, UnsupportedPtxError
 
 __all__ = ["ByteSet", "KernelAnalysis", "Launch", "ModuleAnalysis", "Root", "Sync", "Use"]
 
-FOR_BOUNDS = 10_000_000
+# Budgets for analysing one launch, in units of about a nanosecond.
+BOUNDS_BUDGET = 10_000_000
 FOR_A_FOOTPRINT = 180_000_000
-MAX_REMEMBERED = 64 << 20  # bytes of answers, for all kernels together
 
+_TargetsAndSlice = tuple[dict[Step, AccessTarget], ProgramSlice | None]
 
-class Answers:
-    """The latest answers, and the work that has gone into all of them."""
-
-    def __init__(self) -> None:
-        self.work = 0
-        self.start_afresh()
-
-    def start_afresh(self) -> None:
-        """In a forked child too, where a thread of the parent may have been holding the lock."""
-        self._kept: OrderedDict[Hashable, tuple[Sequence[Use], int]] = OrderedDict()
-        self._weight = 0
-        self._lock = ForkSafeLock()
-
-    def get(self, key: Hashable) -> Sequence[Use] | None:
-        with self._lock.held():
-            if key not in self._kept:
-                return None
-            self._kept.move_to_end(key)
-            return self._kept[key][0]
-
-    def put(self, key: Hashable, uses: Sequence[Use], work: int) -> None:
-        weight = 1000 + sum(each.weight for use in uses for each in {use.may, use.must} if each)
-        with self._lock.held():
-            self.work += work
-            self._weight += weight - self._kept.pop(key, ((), 0))[1]
-            self._kept[key] = uses, weight
-            while self._weight > MAX_REMEMBERED and len(self._kept) > 1:
-                self._weight -= self._kept.popitem(last=False)[1][1]
-
-
-answers = Answers()
+answers = FootprintCache()
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=answers.start_afresh)
+    os.register_at_fork(after_in_child=answers.reset)
 
 
 class KernelAnalysis:
-    def __init__(self, source: PtxModule, name: str) -> None:
-        self._flow = Flow(flatten(source, name))
-        mark_signalling(self._flow)
-        excuse_first_guesses(self._flow)
-        roles = Roles(self._flow)
-        self.roles, self.wild, self.doubt = roles.modes, roles.wild, roles.doubt
-        steps = self._flow.program.steps
+    """The analysis of one kernel.
+
+    The constructor computes the roles. Footprints come at three levels of cost and precision:
+    `regions` evaluates formulas, `bounds` interprets the kernel on a small budget, and `footprint`
+    interprets it on a large one.
+    """
+
+    def __init__(self, module: PtxModule, name: str) -> None:
+        self._points_to = PointsTo(lower_kernel(module, name))
+        mark_signalling_accesses(self._points_to)
+        mark_cas_initial_reads(self._points_to)
+        roles = KernelRoles(self._points_to)
+        self.roles = roles.modes  # for each root, the modes in which the kernel may use it
+        self.wild = roles.anywhere_modes  # the modes in which it may access any memory at all
+        self.doubt = roles.doubt  # why it may access any memory, if it may
+        steps = self._points_to.kernel.steps
         self.has_volatile_or_atomic_accesses = any(step.sync for step in steps)
-        self.spins = any(Sync.SPIN in step.sync for step in steps)
+        self.spins = any(Sync.SPIN in step.sync for step in steps)  # whether it may wait for a flag
         self._targets = roles.targets
-        self._parts: dict[frozenset[Root], tuple[dict[Step, Target], Slice | None]] = {}
-        self._identity = object()  # so that the answers do not keep the code alive
+        self._slices: dict[frozenset[Root], _TargetsAndSlice] = {}
+        # Stands for this kernel in cache keys, so that the cache does not keep the kernel alive.
+        self._identity = object()
 
     def bounds(self, launch: Launch, roots: Iterable[Root] | None = None) -> Sequence[Use]:
-        """As `footprint`, but in a few milliseconds, and so more often with a doubt."""
-        return self._answer(launch, roots, FOR_BOUNDS)
+        """Like `footprint`, but limited to a few milliseconds, and so more often inexact."""
+        return self._analyse_launch(launch, roots, BOUNDS_BUDGET)
 
     def footprint(self, launch: Launch, roots: Iterable[Root] | None = None) -> Sequence[Use]:
-        """What the launch does through `roots`, or through all, apart from its `wild` modes.
+        """Return what the launch accesses through `roots`, or by default through every root.
 
-        The fewer the roots, the less of the kernel has to be run.
+        Accesses that cannot be traced to a root are left out. Asking about fewer roots is cheaper,
+        because less of the kernel has to be interpreted.
         """
-        return self._answer(launch, roots, FOR_A_FOOTPRINT)
+        return self._analyse_launch(launch, roots, FOR_A_FOOTPRINT)
 
     @cached_property
-    def regions(self) -> Regions:
-        """A function of grid, block and arguments, for regions that hold all that a launch touches.
+    def regions(self) -> RegionFunction:
+        """A function from (grid, block, arguments) to regions that cover the launch's accesses.
 
-        Each is a root, a mode, and a `Region`'s start, end and steps from the root's address. It
-        gives None where its formulas do not hold, as when an index wraps around.
+        Each entry of its result is a root, a mode, and a `Region`'s start, end and steps, relative
+        to the root's address. The function returns None for a launch to which its formulas do not
+        apply, as when an index wraps around.
         """
-        targets, code = self._part(frozenset(self.roles))
-        return derive(None if self.wild else code, targets)
+        targets, kernel_slice = self._slice_for(frozenset(self.roles))
+        return generate_region_function(None if self.wild else kernel_slice, targets)
 
     def essence(self, arguments: bytes) -> bytes:
-        """The arguments, with zeros for those that cannot change what a launch touches."""
-        kept = int.from_bytes(arguments, "little") & self._essential
+        """Return the packed arguments, with those that cannot affect the footprint set to zero."""
+        kept = int.from_bytes(arguments, "little") & self._relevant_bits
         return kept.to_bytes(len(arguments), "little")
 
     @cached_property
-    def _essential(self) -> int:
-        code = None if self.wild else self._part(frozenset(self.roles))[1]
-        if code is None:
+    def _relevant_bits(self) -> int:
+        """A mask of the bits in the packed arguments that can affect the footprint."""
+        kernel_slice = None if self.wild else self._slice_for(frozenset(self.roles))[1]
+        if kernel_slice is None:
             return -1
-        fields = code.arguments + [(root, 8) for root in self.roles if isinstance(root, int)]
+        fields = kernel_slice.arguments + [
+            (root, 8) for root in self.roles if isinstance(root, int)
+        ]
         return reduce(or_, ((1 << 8 * size) - 1 << 8 * at for at, size in fields if at >= 0), 0)
 
-    def _answer(self, launch: Launch, roots: Iterable[Root] | None, units: int) -> Sequence[Use]:
+    def _analyse_launch(
+        self, launch: Launch, roots: Iterable[Root] | None, units: int
+    ) -> Sequence[Use]:
         wanted = frozenset(self.roles if roots is None else self.roles.keys() & roots)
         if not wanted:
             return ()
-        targets, code = self._part(wanted)
-        # Only the arguments that some address or branch depends on tell launches apart.
+        targets, kernel_slice = self._slice_for(wanted)
+        # The key has only the arguments that some address or branch depends on.
         numbers = tuple(
             None if launch.is_pointer(offset, size) else launch.arguments[offset : offset + size]
-            for offset, size in (code.arguments if code else ())
+            for offset, size in (kernel_slice.arguments if kernel_slice else ())
         )
         pointers = frozenset(filter(launch.is_pointer, launch.pointers))
-        question = self._identity, wanted, launch.grid, launch.block, numbers, pointers
-        # An answer that was finished holds for any budget, and most hold for any addresses.
+        launch_key = self._identity, wanted, launch.grid, launch.block, numbers, pointers
+        # Most results hold for any pointer values, and a result that the budget did not limit holds
+        # for any budget. Such results are stored with None in that part of the key.
         for addresses in (None, launch.arguments):
             for limit in (None, units):
-                if (uses := answers.get((question, addresses, limit))) is not None:
+                if (uses := answers.get((launch_key, addresses, limit))) is not None:
                     return uses
         budget = Budget(units)
-        survey = Survey(code, targets, launch, budget)
-        uses = tuple(use for use in survey.uses if use.root in wanted)
-        addresses = launch.arguments if survey.used_addresses else None
-        key = question, addresses, None if survey.is_final else units
+        result = LaunchAnalysis(kernel_slice, targets, launch, budget)
+        uses = tuple(use for use in result.uses if use.root in wanted)
+        addresses = launch.arguments if result.depends_on_addresses else None
+        key = launch_key, addresses, None if result.is_independent_of_budget else units
         answers.put(key, uses, units - budget.left)
         return uses
 
-    def _part(self, roots: frozenset[Root]) -> tuple[dict[Step, Target], Slice | None]:
-        """The accesses that may go through these roots, and the code that leads to them."""
-        if roots not in self._parts:
+    def _slice_for(self, roots: frozenset[Root]) -> _TargetsAndSlice:
+        """Return the accesses that may go through `roots`, and the program slice for them.
+
+        The slice is None if the kernel is too complex to slice.
+        """
+        if roots not in self._slices:
             targets = {step: to for step, to in self._targets.items() if to.roots & roots}
             try:
-                code = Slice(s for s in self._steps if s.op != "access" or s in targets)
-            except (UnreadableError, BudgetSpentError):
-                code = None
-            self._parts[roots] = targets, code
-        return self._parts[roots]
+                kernel_slice = ProgramSlice(
+                    s for s in self._promoted_steps if s.op != "access" or s in targets
+                )
+            except (UnsupportedPtxError, BudgetSpentError):
+                kernel_slice = None
+            self._slices[roots] = targets, kernel_slice
+        return self._slices[roots]
 
     @cached_property
-    def _steps(self) -> list[Step]:
-        return promote(self._flow)
+    def _promoted_steps(self) -> list[Step]:
+        return promote_to_registers(self._points_to)
 
 
 class ModuleAnalysis:
+    """A PTX module, whose kernels are analysed on request."""
+
     def __init__(self, text: str) -> None:
-        self._source = PtxModule(text)
+        self._module = PtxModule(text)
 
     def kernel(self, name: str) -> KernelAnalysis | None:
-        """None if there is no such kernel, or its text cannot be read."""
+        """Analyse a kernel. Return None if it is missing, or its PTX is unsupported."""
         try:
-            return KernelAnalysis(self._source, name) if name in self._source.functions else None
-        except UnreadableError:
+            return KernelAnalysis(self._module, name) if name in self._module.functions else None
+        except UnsupportedPtxError:
             return None

@@ -1,16 +1,21 @@
-"""Work is counted and never timed, so that a verdict is the same on every run and machine."""
+"""Limits the work of an analysis.
+
+Work is counted and never timed, so that a verdict is the same on every run and every machine.
+"""
 
 from __future__ import annotations
 
-# A unit is about a nanosecond of one core.
-STEP = 7_000  # for one step, whatever the number of threads
+# In the budget for a launch, one unit is about a nanosecond on one core.
+STEP_COST = 7_000  # the fixed cost of interpreting one step, for any number of threads
 
 
 class BudgetSpentError(Exception):
-    """The budget has run out."""
+    """An analysis has used up its budget. The caller falls back to a less precise result."""
 
 
 class Budget:
+    """The units of work that an analysis has left."""
+
     def __init__(self, units: int) -> None:
         self.left = units
 

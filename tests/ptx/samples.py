@@ -1,4 +1,4 @@
-"""Kernels and launches to try: those in kernels.cu, and more that are made up from a seed."""
+"""Sample kernels and launches: those in kernels.cu, and more that are generated from seeds."""
 
 import os
 import random
@@ -13,7 +13,7 @@ from safecopy._ptx.compiler.recipes import Recipe, to_ptx
 
 BUILDS = {"optimized": (), "debug": ("-G",)}
 USUAL_ARCHITECTURE = os.environ.get("ARCHITECTURE", "sm_90")
-MADE_UP = range(*map(int, os.environ.get("MADE_UP_KERNELS", "0:14").split(":")))
+GENERATED_SEEDS = range(*map(int, os.environ.get("MADE_UP_KERNELS", "0:14").split(":")))
 
 
 def _architectures():
@@ -26,8 +26,8 @@ def _architectures():
 ARCHITECTURES = _architectures()
 
 
-class Author:
-    """Writes a kernel from unsigned arithmetic, in which every result is defined."""
+class KernelGenerator:
+    """Generates a random kernel. It uses unsigned arithmetic, so that every result is defined."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -104,19 +104,21 @@ class Author:
 
 
 HANDWRITTEN = (Path(__file__).parent / "kernels.cu").read_text()
-SOURCE = HANDWRITTEN + "".join(Author(seed).kernel(f"vague_made_up_{seed}") for seed in MADE_UP)
+SOURCE = HANDWRITTEN + "".join(
+    KernelGenerator(seed).kernel(f"vague_generated_{seed}") for seed in GENERATED_SEEDS
+)
 NAMES = re.findall(r"^KERNEL\((\w+)", SOURCE, re.MULTILINE)
 
 
 def launches(name, count):
-    """Each is a grid, a block, and the values of `n`, `p` and `q`."""
-    chance = random.Random(name)
+    """Yield random launches: a grid, a block, and the values of `n`, `p` and `q`."""
+    rng = random.Random(name)
     for index in range(count):
-        block = chance.choice([(32, 1, 1), (256, 1, 1), (100, 1, 1), (7, 3, 2), (16, 16, 1)])
-        blocks = chance.randint(1, 6) if index % 3 == 0 else chance.randint(4200, 14000) // block[0]
-        grid = (blocks, 1, 1) if block[1] == 1 else (blocks % 40 + 1, chance.randint(1, 5), 2)
-        n = chance.choice([0, 1, 4096]) if chance.random() < 0.15 else chance.randint(0, 20000)
-        yield grid, block, (n, chance.randint(1, 40), chance.getrandbits(32))
+        block = rng.choice([(32, 1, 1), (256, 1, 1), (100, 1, 1), (7, 3, 2), (16, 16, 1)])
+        blocks = rng.randint(1, 6) if index % 3 == 0 else rng.randint(4200, 14000) // block[0]
+        grid = (blocks, 1, 1) if block[1] == 1 else (blocks % 40 + 1, rng.randint(1, 5), 2)
+        n = rng.choice([0, 1, 4096]) if rng.random() < 0.15 else rng.randint(0, 20000)
+        yield grid, block, (n, rng.randint(1, 40), rng.getrandbits(32))
 
 
 @cache

@@ -1,6 +1,6 @@
-"""A PyCUDA program to run under `safecopy run`. It prints how each of its stories ends.
+"""A PyCUDA program to run under `safecopy run`. It prints the verdict on each of its scenarios.
 
-A story's name starts with the ending that it should have.
+A scenario's name starts with the expected verdict: clean, possible or definite.
 """
 
 import warnings
@@ -190,19 +190,19 @@ def definite_typed_buffer_under_an_operator():
     x + 1
 
 
-def ending(story):
-    with warnings.catch_warnings(record=True) as heard:
+def verdict(scenario):
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            story()
+            scenario()
         except sc.HazardError:
             return "definite"
         finally:
             cuda.Context.synchronize()
-    return "possible" if any("(possible)" in str(each.message) for each in heard) else "clean"
+    return "possible" if any("(possible)" in str(each.message) for each in caught) else "clean"
 
 
 cuda.Context.synchronize()
-for name, story in list(globals().items()):
+for name, scenario in list(globals().items()):
     if name.startswith(("clean_", "possible_", "definite_")):
-        print(ending(story), name)
+        print(verdict(scenario), name)

@@ -1,4 +1,4 @@
-"""PTX is made in the background, and a program cannot tell. The compiler here is a shell script."""
+"""PTX is compiled in the background, invisibly to the program. A shell script replaces nvcc."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from tests.support import PRELUDE, python, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the daemon needs Linux")
 
-# It notes its own process ID and its parent's, and then waits for the file `go`.
+# The fake nvcc records its own process ID and its parent's, and then waits for the file `go`.
 NVCC = """#!/bin/sh
 touch "$TMPDIR/scratch"
 echo $$ $PPID >> "$HERE/runs"
@@ -39,14 +39,14 @@ signal.alarm(60)
 
 
 @pytest.fixture
-def play(tmp_path):
-    """Runs a program. The result also has `runs`: each compiler's process ID and its parent's."""
+def run_program(tmp_path):
+    """A function that runs a program. Its result's `runs` lists each compiler's PID and parent."""
     (tmp_path / "nvcc").write_text(NVCC)
     (tmp_path / "nvcc").chmod(0o755)
     (tmp_path / "runs").touch()
     (tmp_path / "tmp").mkdir()
 
-    def play(source, cache="cache"):
+    def run_program(source, cache="cache"):
         places = {"HERE": tmp_path, "TMPDIR": tmp_path / "tmp", "XDG_CACHE_HOME": cache}
         done = python(
             *("-W", "error", "-c", PROGRAM + textwrap.dedent(source)),
@@ -57,7 +57,7 @@ def play(tmp_path):
         done.runs = [line.split() for line in (tmp_path / "runs").read_text().splitlines()]
         return done
 
-    yield play
+    yield run_program
     (tmp_path / "go").touch()
 
 
@@ -68,8 +68,8 @@ def is_running(pid):
         return False
 
 
-def test_a_need_waits_for_the_compile_under_way_and_the_next_run_starts_nothing(play):
-    done = play("""
+def test_a_request_waits_for_the_running_compile_and_the_next_program_uses_the_cache(run_program):
+    done = run_program("""
         os.environ["MARK"] = "then"
         recipe = start("a")
         os.environ["MARK"] = "later"
@@ -79,17 +79,19 @@ def test_a_need_waits_for_the_compile_under_way_and_the_next_run_starts_nothing(
         print(to_ptx(recipe).strip())
     """)
     assert (done.stdout, done.stderr, len(done.runs)) == ("a then\n", "", 1)
-    done = play("import subprocess; subprocess.Popen = None; print(to_ptx(start('a')).strip())")
+    done = run_program(
+        "import subprocess; subprocess.Popen = None; print(to_ptx(start('a')).strip())"
+    )
     assert (done.stdout, done.stderr) == ("a then\n", "")
 
 
-def test_a_failure_in_the_background_gives_the_same_reason(play):
-    done = play("recipe = start('wrong'); wait_for_runs(1); go.touch(); to_ptx(recipe)")
+def test_a_failure_in_the_background_gives_the_same_reason(run_program):
+    done = run_program("recipe = start('wrong'); wait_for_runs(1); go.touch(); to_ptx(recipe)")
     assert done.stderr.endswith("NoPtxError: nvcc failed: error: it is wrong\n")
 
 
-def test_a_need_is_met_when_the_daemon_is_killed(play):
-    done = play("""
+def test_ptx_is_still_compiled_when_the_daemon_is_killed(run_program):
+    done = run_program("""
         recipe = start("a")
         wait_for_runs(1)
         os.killpg(int(runs.read_text().split()[1]), signal.SIGKILL)
@@ -99,13 +101,13 @@ def test_a_need_is_met_when_the_daemon_is_killed(play):
     assert (done.stdout, done.stderr) == ("a b\n", "")
 
 
-def test_a_need_is_met_when_there_can_be_no_cache(play):
-    done = play("go.touch(); print(to_ptx(start('a')).strip())", cache="nvcc")
+def test_ptx_is_still_compiled_when_there_can_be_no_cache(run_program):
+    done = run_program("go.touch(); print(to_ptx(start('a')).strip())", cache="nvcc")
     assert (done.stdout, done.stderr, len(done.runs)) == ("a\n", "", 1)
 
 
-def test_hundreds_of_modules_in_two_processes_share_few_compilers(play):
-    done = play("""
+def test_hundreds_of_modules_in_two_processes_share_few_compilers(run_program):
+    done = run_program("""
         child = os.fork()
         recipes = [start(f"{child} {number} {'x' * 5000}") for number in range(200)]
         wait_for_runs(1)
@@ -123,8 +125,8 @@ def test_hundreds_of_modules_in_two_processes_share_few_compilers(play):
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
-def test_a_program_that_waits_lends_its_core(play):
-    done = play("""
+def test_the_daemon_uses_another_core_while_the_program_waits(run_program):
+    done = run_program("""
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
         first, second = start("a"), start("b")
         wait_for_runs(1)
@@ -134,13 +136,13 @@ def test_a_program_that_waits_lends_its_core(play):
     assert (done.stdout, len(done.runs)) == ("a b\n", 2)
 
 
-def test_the_program_gains_no_thread_and_no_child(play):
-    done = play("""
+def test_the_program_gains_no_thread_and_no_child(run_program):
+    done = run_program("""
         start("a")
         wait_for_runs(1)
         print(len(os.listdir("/proc/self/task")), flush=True)
         if os.fork() == 0:
-            sys.exit(7)  # which runs the exit handlers, and must not stop the parent's daemon
+            sys.exit(7)  # the child's exit handlers must not stop the parent's daemon
         print(os.waitstatus_to_exitcode(os.wait()[1]))
         go.touch()
         start("b")
@@ -153,15 +155,15 @@ def test_the_program_gains_no_thread_and_no_child(play):
 @pytest.mark.parametrize(
     "ending", ["", "os._exit(0)", "os.killpg(0, signal.SIGINT)", "os.killpg(0, signal.SIGKILL)"]
 )
-def test_however_the_program_ends_no_process_or_file_is_left(play, tmp_path, ending):
-    done = play(f"start('a'); start('b'); wait_for_runs(1); {ending}")
+def test_however_the_program_ends_no_process_or_file_is_left(run_program, tmp_path, ending):
+    done = run_program(f"start('a'); start('b'); wait_for_runs(1); {ending}")
     assert done.runs and (ending or not os.listdir(tmp_path / "tmp"))
     eventually(lambda: not any(is_running(pid) for pids in done.runs for pid in pids))
     eventually(lambda: not os.listdir(tmp_path / "tmp"))
 
 
 @pytest.mark.nvcc
-def test_a_report_under_the_hooks_finds_its_ptx_made(tmp_path):
+def test_a_report_under_the_hooks_uses_the_ptx_from_the_background(tmp_path):
     source = """
 import pathlib, subprocess, time
 from pycuda.compiler import SourceModule

@@ -1,4 +1,4 @@
-"""Accesses whose certainty is not what their place in the PTX suggests."""
+"""Speculated loads, assertions, atomics and `wmma` tiles, whose PTX is easy to misread."""
 
 import struct
 
@@ -27,8 +27,8 @@ ASSERTIONS = [
     "for (int k = 0; k < 9; ++k) assert(b[k] > 0 && b[k] < 2); a[X] = 0;",
     'if (b[X] < 0) { printf("%d", X); __trap(); } a[X] = 0;',
 ]
-FAILS = "assert(n > 0); a[X] = 0;"
-BOUNDS = "unsigned at = ((unsigned *)b)[X]; assert(at < 10); a[at] = 0;"
+FAILING_ASSERTION = "assert(n > 0); a[X] = 0;"
+BOUNDING_ASSERTION = "unsigned at = ((unsigned *)b)[X]; assert(at < 10); a[at] = 0;"
 TILE = """using namespace nvcuda::wmma;
 fragment<matrix_a, 32, 8, 16, half, row_major> left;
 fragment<matrix_b, 32, 8, 16, half, row_major> right;
@@ -39,10 +39,18 @@ fill_fragment(sum, 0);
 mma_sync(sum, left, right, sum);
 store_matrix_sync(a, sum, 64, n ? mem_col_major : mem_row_major);"""
 ATOMIC = "cuda::atomic_ref<float, cuda::thread_scope_device>"
-FLAGS = f"{ATOMIC}(*a).store({ATOMIC}(*b).load(cuda::memory_order_acquire));"
-MANY = " ".join(f"if (n > {k}) a[{k}] = t{k % 4};" for k in range(600))
-CROWD = f"float t0 = table[0], t1 = table[1], t2 = table[2], t3 = table[3]; {MANY}"
-BODIES = [CROWD, FLAGS, *CHOICES, *ASSERTIONS, FAILS, BOUNDS, TILE]
+ATOMIC_FLAGS = f"{ATOMIC}(*a).store({ATOMIC}(*b).load(cuda::memory_order_acquire));"
+GUARDED_STORES = " ".join(f"if (n > {k}) a[{k}] = t{k % 4};" for k in range(600))
+MANY_USES = f"float t0 = table[0], t1 = table[1], t2 = table[2], t3 = table[3]; {GUARDED_STORES}"
+BODIES = [
+    MANY_USES,
+    ATOMIC_FLAGS,
+    *CHOICES,
+    *ASSERTIONS,
+    FAILING_ASSERTION,
+    BOUNDING_ASSERTION,
+    TILE,
+]
 PRELUDE = """
 #include <cassert>
 #include <cstdio>
@@ -71,36 +79,36 @@ def elements(found):
 
 @pytest.mark.parametrize("space", ["__constant__", "__device__"])
 @pytest.mark.parametrize("body", CHOICES)
-def test_a_variable_that_only_the_compiler_loads_is_not_read(body, space, build):
+def test_a_speculated_load_is_not_a_read(body, space, build):
     assert [elements(uses(body, build, "table", n, space)) for n in range(3)] == CHOICES[body]
 
 
-def test_a_variable_with_too_many_uses_to_move_is_still_read(build):
-    assert elements(uses(CROWD, build, "table", n=4)) == [0, 1, 2, 3]
+def test_a_speculated_load_with_too_many_uses_is_still_a_read(build):
+    assert elements(uses(MANY_USES, build, "table", n=4)) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("body", ASSERTIONS)
-def test_an_assertion_on_data_is_taken_to_hold(body, build):
+def test_an_assertion_on_data_is_assumed_to_hold(body, build):
     assert elements(uses(body, build, 0)) == list(range(32))
 
 
 def test_an_assertion_that_a_scalar_fails_stops_the_launch(build):
-    assert uses(FAILS, build, 0, n=1) and not uses(FAILS, build, 0, n=0)
+    assert uses(FAILING_ASSERTION, build, 0, n=1) and not uses(FAILING_ASSERTION, build, 0, n=0)
 
 
 def test_an_assertion_bounds_an_index_from_data(build):
-    (use,) = uses(BOUNDS, build, 0)
+    (use,) = uses(BOUNDING_ASSERTION, build, 0)
     assert use.happens and use.may.span == Region(0, 40)
 
 
 def test_an_atomic_store_is_an_atomic_and_an_atomic_load_is_a_read(build):
-    (store,), (load,) = uses(FLAGS, build, 0), uses(FLAGS, build, 8)
+    (store,), (load,) = uses(ATOMIC_FLAGS, build, 0), uses(ATOMIC_FLAGS, build, 8)
     assert store.mode is Mode.ATOMIC and elements([store]) == [0]
     assert load.mode is Mode.READ and Sync.ATOMIC in load.sync and elements([load]) == [0]
 
 
 @pytest.mark.parametrize(("n", "lines", "length"), [(0, 32, 8), (1, 8, 32)])
-def test_a_tile_of_a_warp_is_exact(build, n, lines, length):
+def test_a_wmma_tile_is_exact(build, n, lines, length):
     tile = [64 * line + at for line in range(lines) for at in range(length)]
     assert elements(uses(TILE, build, 0, n)) == tile
     assert elements(uses(TILE, build, 8, n)) == list(range((512 + 128) // 2))

@@ -1,3 +1,5 @@
+"""Where a module's PTX comes from, and when a cached copy may be used."""
+
 import os
 import shutil
 import subprocess
@@ -143,7 +145,7 @@ def test_an_installed_header_that_changes_between_runs_is_seen(tmp_path, monkeyp
 
 
 @pytest.mark.nvcc
-def test_it_is_compiled_once_unless_the_entry_is_damaged(header, tmp_path, monkeypatch):
+def test_ptx_is_compiled_once_unless_the_cache_entry_is_damaged(header, tmp_path, monkeypatch):
     compiles = []
     on_each_compile(monkeypatch, lambda: compiles.append(1))
     options = (f"-I{header.parent}", "-arch", "sm_90", "-code", "sm_90", "-g", "-lineinfo")
@@ -177,7 +179,7 @@ def test_a_header_that_comes_to_shadow_another_is_seen(header, tmp_path):
 
 @pytest.mark.nvcc
 @pytest.mark.parametrize("route", ["-I", "-include", "CPATH", "flags", "absolute", "macro"])
-def test_it_is_of_the_headers_as_they_were_when_the_program_compiled(route, tmp_path, monkeypatch):
+def test_ptx_uses_the_headers_as_they_were_when_the_program_compiled(route, tmp_path, monkeypatch):
     header = define(tmp_path / "headers", 12345)
     source, options, variables = {
         "-I": (SOURCE, ["-I", header.parent], {}),
@@ -206,7 +208,7 @@ def test_installed_headers_cost_nothing_until_ptx_is_needed(tmp_path, monkeypatc
 
 
 @pytest.mark.nvcc
-def test_it_is_of_the_environment_as_it_was_when_the_program_compiled(monkeypatch):
+def test_ptx_uses_the_environment_as_it_was_when_the_program_compiled(monkeypatch):
     by_value = {}
     for value in "12345", "54321":
         monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DVALUE={value}")
@@ -236,29 +238,29 @@ def test_a_header_that_is_saved_during_the_compile_leaves_no_wrong_entry(header,
 
 @pytest.mark.nvcc
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_child_that_is_forked_during_an_analysis_neither_hangs_nor_spoils_it():
+def test_a_fork_during_a_compile_neither_hangs_the_child_nor_breaks_the_parent():
     program = """if True:
         import os, signal, subprocess, sys, threading
         from safecopy._ptx.compiler.recipes import Recipe
         from safecopy._kernels.modules import ModuleInfo, KernelInfo
-        profile = KernelInfo(ModuleInfo(Recipe('extern "C" __global__ void k() {}', ())), "k")
+        info = KernelInfo(ModuleInfo(Recipe('extern "C" __global__ void k() {}', ())), "k")
         started, forked, run = threading.Event(), threading.Event(), subprocess.run
         def held_up(*arguments, **options):
             started.set()
             forked.wait()
             return run(*arguments, **options)
         subprocess.run = held_up
-        thread = threading.Thread(target=lambda: profile.kernel)
+        thread = threading.Thread(target=lambda: info.kernel)
         thread.start()
         started.wait()
         if os.fork() == 0:
             signal.alarm(60)
             subprocess.run = run
-            sys.exit(profile.kernel is None)
+            sys.exit(info.kernel is None)
         _, status = os.wait()
         forked.set()
         thread.join()
-        print(status, profile.problem)
+        print(status, info.problem)
     """
     assert python("-c", program).stdout == "0 None\n"
 

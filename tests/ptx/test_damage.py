@@ -1,4 +1,4 @@
-"""Damaged PTX gives some answer, and where the damage shows, "unknown". It never crashes."""
+"""Malformed PTX never crashes the analysis, and gives "unknown" if the damage is detectable."""
 
 import os
 import random
@@ -16,7 +16,7 @@ from tests.ptx import samples, test_roles
 TRIALS = int(os.environ.get("DAMAGE_TRIALS", 300))
 PACKED = struct.pack("3Q3I", 1 << 40, 1 << 41, 1 << 42, 5000, 3, 7)
 LAUNCH = Launch((40, 2, 1), (64, 2, 1), PACKED, frozenset([0, 8, 16]))
-ODDITIES = (
+ODD_TOKENS = (
     "{ } ; , [ ] ( ) @ ! | + - _ . : 0 -1 64 255 4294967296 99999999999999999999 0f7FC00000 "
     "0dFFEFFFFFFFFFFFFF %tid.x %r1 %rd1 %p1 pred b8 s16 b64 b128 f64 v4 v8 wide hi cas local "
     "param call bra brx ret exit div shl selp setp mov cvta bfi shf brev ld st atom é \0"
@@ -27,7 +27,7 @@ STORE = "st.global.u8 [%r1], 1;"
 
 @pytest.fixture(autouse=True)
 def small_budgets(monkeypatch):
-    monkeypatch.setattr(analysis, "FOR_BOUNDS", 0)
+    monkeypatch.setattr(analysis, "BOUNDS_BUDGET", 0)
     monkeypatch.setattr(analysis, "FOR_A_FOOTPRINT", 10_000_000)
 
 
@@ -49,8 +49,8 @@ def kernels(request):
     return found
 
 
-def answer(text, name="k", launch=LAUNCH):
-    """None for unknown; otherwise the uses, once they have been seen to agree with each other."""
+def checked_footprint(text, name="k", launch=LAUNCH):
+    """Return the kernel's footprint after checking its consistency, or None if it is unknown."""
     if (kernel := ModuleAnalysis(text).kernel(name)) is None:
         return None
     for use in (*kernel.bounds(launch), *(uses := kernel.footprint(launch))):
@@ -61,30 +61,30 @@ def answer(text, name="k", launch=LAUNCH):
     return None if kernel.wild else uses
 
 
-def damaged(text, chance):
-    pattern = chance.choice([r"(\W)", r"([\s,;\[\]])", r"(?<=;)", r"(%\w+|\$\w+|\b\d+\b)"])
+def damaged(text, rng):
+    pattern = rng.choice([r"(\W)", r"([\s,;\[\]])", r"(?<=;)", r"(%\w+|\$\w+|\b\d+\b)"])
     pieces = re.split(pattern, text)
-    for _ in range(chance.choice([1, 1, 2, 5])):
-        at, other = chance.randrange(len(pieces)), chance.randrange(len(pieces))
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at, other = rng.randrange(len(pieces)), rng.randrange(len(pieces))
         other -= (other - at) % 2  # so that a register tends to replace a register
-        pieces[at] = chance.choice(["", pieces[other], pieces[other], chance.choice(ODDITIES)])
+        pieces[at] = rng.choice(["", pieces[other], pieces[other], rng.choice(ODD_TOKENS)])
     return "".join(pieces)
 
 
 def test_random_damage(kernels):
     outcomes = set()
     for seed in range(TRIALS):
-        chance = random.Random(seed)
-        name, text = chance.choice(kernels)
-        outcomes.add(answer(damaged(text, chance), name) is None)
+        rng = random.Random(seed)
+        name, text = rng.choice(kernels)
+        outcomes.add(checked_footprint(damaged(text, rng), name) is None)
     assert outcomes == {True, False}
 
 
 def test_a_kernel_that_is_cut_short_is_unknown(kernels):
-    chance = random.Random(0)
+    rng = random.Random(0)
     for name, text in kernels:
         for _ in range(3):
-            assert answer(text[: chance.randrange(len(text) - 1)], name) is None
+            assert checked_footprint(text[: rng.randrange(len(text) - 1)], name) is None
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_kernel_that_is_cut_short_is_unknown(kernels):
     ],
 )
 def test_nonsense_is_unknown(text):
-    assert answer(text) is None
+    assert checked_footprint(text) is None
 
 
 @pytest.mark.parametrize(
@@ -124,8 +124,8 @@ def test_nonsense_is_unknown(text):
         ),
     ],
 )
-def test_endless_or_intricate_code_still_has_its_write(body):
-    (use,) = answer(HEAD + body + "}")
+def test_a_write_in_endless_or_complex_code_is_still_found(body):
+    (use,) = checked_footprint(HEAD + body + "}")
     assert use.mode is Mode.WRITE and (
         use.may is None or use.may.span.start <= 0 < use.may.span.end
     )
@@ -144,4 +144,4 @@ def test_endless_or_intricate_code_still_has_its_write(body):
 def test_absurd_launches(kernels, grid, block, packed):
     launch = Launch(grid, block, packed, frozenset([0]))
     for name, text in kernels[1:30:3]:
-        assert answer(text, name, launch) is not None
+        assert checked_footprint(text, name, launch) is not None

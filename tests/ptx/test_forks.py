@@ -1,4 +1,4 @@
-"""A child that is forked while another thread analyses a kernel can analyse one too."""
+"""A child that is forked while another thread is analysing a kernel can still analyse kernels."""
 
 import os
 import textwrap
@@ -40,7 +40,12 @@ PROGRAM = """
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize(
-    "place", ["analysis.promote", "launch_analysis.Intervals", "analysis.answers._kept.pop"]
+    "place",
+    [
+        "analysis.promote_to_registers",
+        "launch_analysis.IntervalAnalysis",
+        "analysis.answers._entries.pop",
+    ],
 )
 def test_a_fork_during_an_analysis(place):
     done = python("-c", textwrap.dedent(PROGRAM).replace("PLACE", place))

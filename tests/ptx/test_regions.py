@@ -1,4 +1,4 @@
-"""A kernel's formulas against the exact footprints of the same launches."""
+"""Compares the regions from a kernel's formulas with the exact footprints of the same launches."""
 
 import os
 import random
@@ -15,10 +15,11 @@ from safecopy._ptx.footprints.formulas import codegen
 from safecopy._tracking import Mode, Region
 from tests.ptx.samples import BUILDS, NAMES, SOURCE, launches, module_of
 
-LAUNCHES = int(os.environ.get("LAUNCHES", 2))  # of each kernel, and of each kind
+# For each kernel, this many ordinary and this many extreme.
+LAUNCHES = int(os.environ.get("LAUNCHES", 2))
 POINTERS = 1 << 40, 2 << 40, 3 << 40
 EXTREMES = [-1, -7, 1 << 16, 1 << 30, (1 << 31) - 1, (1 << 31) - 40, -(1 << 31)]
-ANYWHERE = -codegen.FAR, codegen.FAR, ()
+ANYWHERE = -codegen.UNBOUNDED, codegen.UNBOUNDED, ()
 USUAL = (Path(__file__).parent / "usual.cu").read_text()
 USUAL_NAMES = re.findall(r"^KERNEL\((\w+)", USUAL, re.MULTILINE)
 
@@ -33,14 +34,14 @@ def launch_of(grid, block, scalars, pointers=POINTERS):
     return Launch(grid, block, packed, frozenset([0, 8, 16]))
 
 
-def odd_launches(name, count):
-    chance = random.Random(name)
+def extreme_launches(name, count):
+    rng = random.Random(name)
     for _ in range(count):
-        grid = chance.choice([1, 2, 3, 3, 5, 1 << 23, (1 << 31) - 1]), chance.choice([1, 1, 3]), 1
-        block = chance.choice([(1, 1, 1), (3, 1, 1), (5, 2, 1), (32, 1, 1), (512, 1, 1)])
-        near = [chance.choice([0, 0, 0, chance.choice(EXTREMES)]) for _ in range(3)]
-        offsets = (0, chance.randint(-9, 9), chance.randint(0, 70), chance.randint(0, 300))
-        yield grid, block, [each + chance.choice(offsets) for each in near]
+        grid = rng.choice([1, 2, 3, 3, 5, 1 << 23, (1 << 31) - 1]), rng.choice([1, 1, 3]), 1
+        block = rng.choice([(1, 1, 1), (3, 1, 1), (5, 2, 1), (32, 1, 1), (512, 1, 1)])
+        near = [rng.choice([0, 0, 0, rng.choice(EXTREMES)]) for _ in range(3)]
+        offsets = (0, rng.randint(-9, 9), rng.randint(0, 70), rng.randint(0, 300))
+        yield grid, block, [each + rng.choice(offsets) for each in near]
 
 
 def entries_of(kernel, launch):
@@ -54,19 +55,23 @@ def regions_of(entries, use):
 
 def runs_of(found, window):
     assert all(r.width > 0 and all(min(step) > 0 for step in r.steps) for r in found)
-    held = ByteSet.of_parts([], [byte_runs.lattice(r.start, r.width, r.steps) for r in found])
-    return held.runs(window)
+    byte_set = ByteSet.of_parts(
+        [], [byte_runs.strided_region(r.start, r.width, r.steps) for r in found]
+    )
+    return byte_set.runs(window)
 
 
 def is_inside(certain, found):
-    """A long set is compared at its ends and in its middle."""
+    """Return whether the regions cover the set. A long set is sampled at its ends and middle."""
     if any(region.covers(certain.span) for region in found):
         return True
     start, end = certain.span.start, certain.span.end
     for at in {start, max(start, (start + end) // 2 - 50_000), max(start, end - 100_000)}:
         window = Region(at, at + 100_000)
-        ours = runs_of(found, window)
-        if not all(map(np.array_equal, ours, byte_runs.merge_runs([ours, certain.runs(window)]))):
+        covered = runs_of(found, window)
+        if not all(
+            map(np.array_equal, covered, byte_runs.merge_runs([covered, certain.runs(window)]))
+        ):
             return False
     return True
 
@@ -76,7 +81,7 @@ def test_every_byte_that_is_touched_is_in_a_region(build, source, names):
     missed, answered = [], 0
     for name in names:
         kernel = module_of(source, build).kernel(name)
-        for each in (*launches(name, LAUNCHES), *odd_launches(name, LAUNCHES)):
+        for each in (*launches(name, LAUNCHES), *extreme_launches(name, LAUNCHES)):
             if (entries := entries_of(kernel, launch := launch_of(*each))) is not None:
                 answered += 1
                 for use in kernel.bounds(launch):
@@ -86,26 +91,26 @@ def test_every_byte_that_is_touched_is_in_a_region(build, source, names):
     assert not missed and answered > LAUNCHES * len(names)
 
 
-def test_the_usual_kernels_get_just_their_bytes(build):
+def test_the_regions_of_typical_kernels_are_exact(build):
     window, loose = Region(-1 << 30, 1 << 30), []
     for name in (name for name in USUAL_NAMES if not name.startswith("loose")):
         kernel = module_of(USUAL, build).kernel(name)
         for each in (((6, 2, 2), (16, 8, 2), (37, 9, 50)), ((2, 3, 1), (16, 4, 1), (171, 2, 200))):
             entries = entries_of(kernel, launch := launch_of(*each))
             for use in (use for use in kernel.footprint(launch) if not use.doubt):
-                ours = runs_of(regions_of(entries, use), window)
-                if not all(map(np.array_equal, ours, use.may.runs(window))):
+                covered = runs_of(regions_of(entries, use), window)
+                if not all(map(np.array_equal, covered, use.may.runs(window))):
                     loose.append((name, each, use.root))
     assert not loose
 
 
-def usual(build, name, scalars, grid=(4, 4, 1), pointers=POINTERS):
+def usual_entries(build, name, scalars, grid=(4, 4, 1), pointers=POINTERS):
     launch = launch_of(grid, (16, 16, 1), scalars, pointers)
     return entries_of(module_of(USUAL, build).kernel(name), launch)
 
 
-def test_a_stencil_s_reads_are_one_region(build):
-    assert set(usual(build, "stencil", (50, 0, 0))) == {
+def test_the_reads_of_a_stencil_are_one_region(build):
+    assert set(usual_entries(build, "stencil", (50, 0, 0))) == {
         (0, Mode.WRITE, 4, 196, ()),
         (8, Mode.READ, 0, 200, ()),
     }
@@ -113,11 +118,13 @@ def test_a_stencil_s_reads_are_one_region(build):
 
 @pytest.mark.parametrize("name", ["columns", "loose_by_division"])
 def test_a_block_of_columns_is_strided(build, name):
-    assert (0, Mode.WRITE, 0, 4 * (2 * 100 + 10), ((400, 3),)) in usual(build, name, (10, 3, 100))
+    assert (0, Mode.WRITE, 0, 4 * (2 * 100 + 10), ((400, 3),)) in usual_entries(
+        build, name, (10, 3, 100)
+    )
 
 
 def test_an_index_from_data_leaves_the_other_roots_bounded(build):
-    assert set(usual(build, "gather", (50, 0, 0))) == {
+    assert set(usual_entries(build, "gather", (50, 0, 0))) == {
         (0, Mode.WRITE, 0, 200, ()),
         (8, Mode.READ, *ANYWHERE),
         (16, Mode.READ, 0, 200, ()),
@@ -125,19 +132,19 @@ def test_an_index_from_data_leaves_the_other_roots_bounded(build):
 
 
 def test_a_null_pointer_that_the_kernel_tests_has_no_region(build):
-    found = usual(build, "optional_output", (50, 0, 0), pointers=(1 << 40, 0, 0))
+    found = usual_entries(build, "optional_output", (50, 0, 0), pointers=(1 << 40, 0, 0))
     assert found == [(0, Mode.WRITE, 0, 200, ())]
 
 
 def test_an_index_that_wraps_around_has_no_formula(build):
-    assert usual(build, "with_offset", (50, (1 << 31) - 50, 0))
-    assert usual(build, "with_offset", (51, (1 << 31) - 50, 0)) is None
-    assert usual(build, "with_offset", (50, 0, 0), grid=(1 << 28, 1, 1)) is None
+    assert usual_entries(build, "with_offset", (50, (1 << 31) - 50, 0))
+    assert usual_entries(build, "with_offset", (51, (1 << 31) - 50, 0)) is None
+    assert usual_entries(build, "with_offset", (50, 0, 0), grid=(1 << 28, 1, 1)) is None
 
 
 def test_a_spent_budget_leaves_no_formula(build, monkeypatch):
     monkeypatch.setattr(codegen, "MAX_WORK", 5)
-    assert usual(build, "with_offset", (50, 0, 0)) is None
+    assert usual_entries(build, "with_offset", (50, 0, 0)) is None
 
 
 def from_ptx(body, arguments=bytes(16)):
@@ -146,7 +153,7 @@ def from_ptx(body, arguments=bytes(16)):
     return ModuleAnalysis(f"{head} {body} }}").kernel("k").regions((1, 1, 1), (1, 1, 1), arguments)
 
 
-def test_a_module_s_variable_is_a_root():
+def test_a_module_variable_is_a_root():
     assert from_ptx("st.global.u32 [table$+8], 1;") == [("table$", Mode.WRITE, 8, 12, ())]
 
 

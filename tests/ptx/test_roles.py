@@ -98,5 +98,5 @@ def test_a_call_to_a_function_that_is_missing_is_unknown():
     assert letters(kernel.wild) == "rwa" and "_Z3putPii" in kernel.doubt
 
 
-def test_a_kernel_that_is_missing_has_no_answer():
+def test_a_missing_kernel_has_no_analysis():
     assert module_of(SOURCE).kernel("absent") is None

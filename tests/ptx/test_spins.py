@@ -61,7 +61,7 @@ NO_SPINS = [
     "for (int k = 0; k < n; ++k) if (!atomicExch(flag + in[k], 1)) atomicAdd(&ready, 1);",
     "__shared__ volatile int s[2]; s[X] = 1; while (!s[1 - X]);",
 ]
-PLACED = "after += *V;"
+ADDRESS_FROM_FLAG = "after += *V;"
 FENCES = {
     "__threadfence(); *V = 1;": True,
     "__threadfence_system(); __syncthreads(); if (!X) atomicAdd(flag, 1);": True,
@@ -69,7 +69,7 @@ FENCES = {
     "*V = 1; __threadfence();": False,
     "__threadfence_block(); *V = 1;": False,
 }
-BODIES = [*SPINS, *NO_SPINS, PLACED, *FENCES]
+BODIES = [*SPINS, *NO_SPINS, ADDRESS_FROM_FLAG, *FENCES]
 SOURCE = PRELUDE + "".join(
     f'extern "C" __global__ void k{index}(int *before, int *after, int *flag, int *in, int n) '
     f"{{ before[X] = 1; {body} after[X] = 1; }}\n"
@@ -87,18 +87,18 @@ def is_marked(body, build, root, sync, arch=()):
 
 
 @pytest.mark.parametrize("body", SPINS + NO_SPINS)
-def test_only_what_comes_after_a_spin_is_held_back(body, build):
+def test_only_an_access_after_a_spin_is_marked(body, build):
     assert is_marked(body, build, AFTER, Sync.AFTER_SPIN) == (body in SPINS)
     assert not is_marked(body, build, BEFORE, Sync.AFTER_SPIN)
 
 
-def test_the_same_on_the_last_architecture_that_nvcc_lists(build):
+def test_spins_are_found_on_the_last_architecture_that_nvcc_lists(build):
     found = [b for b in BODIES if is_marked(b, build, AFTER, Sync.AFTER_SPIN, ARCHITECTURES[-1:])]
-    assert found == [*SPINS, PLACED]
+    assert found == [*SPINS, ADDRESS_FROM_FLAG]
 
 
-def test_an_address_from_a_flag_is_held_back_too(build):
-    assert is_marked(PLACED, build, AFTER, Sync.AFTER_SPIN)
+def test_an_access_whose_address_comes_from_a_flag_is_marked(build):
+    assert is_marked(ADDRESS_FROM_FLAG, build, AFTER, Sync.AFTER_SPIN)
 
 
 @pytest.mark.parametrize("body", FENCES)
@@ -106,6 +106,6 @@ def test_a_write_after_a_fence_may_publish(body, build):
     assert is_marked(body, build, FLAG, Sync.AFTER_FENCE) == FENCES[body]
 
 
-def test_code_that_is_too_intricate_is_taken_to_spin(build, monkeypatch):
+def test_code_that_is_too_complex_is_assumed_to_spin(build, monkeypatch):
     monkeypatch.setattr(spins, "MAX_WORK", 0)
     assert is_marked("*V = *V + 1;", build, AFTER, Sync.AFTER_SPIN)

@@ -1,4 +1,4 @@
-"""Footprints against the bytes that really change: on the GPU, and in an emulation by g++."""
+"""Compares footprints with the bytes that really change, on the GPU and in an emulation by g++."""
 
 import ctypes
 import os
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.nvcc
 
 HALF = 1 << 19  # bytes on either side of a pointer
 DATA = np.random.default_rng(0).integers(0, 1000, 1 << 17, np.int32)
-LAUNCHES = int(os.environ.get("LAUNCHES", 0))  # of each kernel, if not the usual number
+LAUNCHES = int(os.environ.get("LAUNCHES", 0))  # for each kernel; 0 means each test's default
 
 
 class Emulation:
@@ -75,21 +75,21 @@ def emulation(tmp_path_factory):
     return Emulation(tmp_path_factory.mktemp("emulation"))
 
 
-def marked(byteset, at):
-    """Which bytes of the memory are in a set that counts from `at`."""
+def as_mask(byteset, at):
+    """Return a mask of the memory's bytes that are in the set, whose offsets start from `at`."""
     starts, ends = byteset.shifted(at).runs(Region(0, 4 * HALF))
     lengths = np.diff(np.column_stack([starts, ends]).ravel(), prepend=0, append=4 * HALF)
     return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
 
 
-def complaints(uses, changed, is_exact):
+def mismatches(uses, changed, is_exact):
     may, must = np.zeros((2, 4 * HALF), bool)
     for use in uses:
         if use.mode is Mode.READ or use.root not in (0, 8):
             continue
         at = HALF if use.root == 0 else 3 * HALF
-        certain = marked(use.must, at)
-        may |= certain if use.may is use.must else use.may is None or marked(use.may, at)
+        certain = as_mask(use.must, at)
+        may |= certain if use.may is use.must else use.may is None or as_mask(use.may, at)
         must |= certain
         if not Region(0, 4 * HALF).covers(use.must.shifted(at).span):
             yield "it leaves the memory"
@@ -106,27 +106,28 @@ def complaints(uses, changed, is_exact):
 
 
 def compare(machine, module, count, monkeypatch, names=NAMES):
-    """Every disagreement, so that one run shows them all."""
+    """Return all the disagreements as text, so that one run shows every one."""
     found, usual = [], analysis.FOR_A_FOOTPRINT
     for name in names:
         kernel, is_vague = module.kernel(name), name.startswith("vague")
         monkeypatch.setattr(analysis, "FOR_A_FOOTPRINT", usual // 6 if is_vague else usual)
         found += [f"{name}: {kernel.doubt}"] if kernel.wild else []
         for index, (grid, block, scalars) in enumerate(launches(name, LAUNCHES or count)):
-            # No byte can be written with both of these values.
+            # A written byte must differ from at least one of these two backgrounds.
             changed = machine.run(name, grid, block, scalars, 0x00) != 0x00
             changed |= machine.run(name, grid, block, scalars, 0xFF) != 0xFF
             packed = struct.pack("3Q3I", *machine.pointers, *scalars)
             launch = Launch(grid, block, packed, frozenset([0, 8, 16]))
-            # With nothing to spend there are only intervals; with a little, the work is cut short.
+            # A budget of 0 leaves only the interval analysis, and a small one interrupts the
+            # interpreter.
             for budget in (0, 600_000 * 2 ** (index % 4), None):
-                monkeypatch.setattr(analysis, "FOR_BOUNDS", budget)
+                monkeypatch.setattr(analysis, "BOUNDS_BUDGET", budget)
                 ask = kernel.footprint if budget is None else kernel.bounds
                 uses = [*ask(launch, [0]), *ask(launch, [8])]
                 is_exact = budget is None and not is_vague
                 found += [
-                    f"{name}<<<{grid}, {block}>>>{scalars}, with a budget of {budget}: {complaint}"
-                    for complaint in complaints(uses, changed, is_exact)
+                    f"{name}<<<{grid}, {block}>>>{scalars}, with a budget of {budget}: {mismatch}"
+                    for mismatch in mismatches(uses, changed, is_exact)
                 ]
     return "\n".join(found)
 
@@ -138,7 +139,7 @@ def test_against_an_emulation(emulation, build, monkeypatch):
 
 
 def test_every_architecture_against_an_emulation(emulation, monkeypatch):
-    """Most of them share their PTX, which is then compared only once."""
+    """Most architectures give identical PTX, which is compared only once."""
     texts = {re.sub(r"\.target .*", "", ptx_of(HANDWRITTEN, arch=a)): a for a in ARCHITECTURES}
     names = [name for name in NAMES if name in HANDWRITTEN]
     for text, arch in texts.items():

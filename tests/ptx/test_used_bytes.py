@@ -18,17 +18,17 @@ SIZES = {"char": 1, "unsigned char": 1, "short": 2, "unsigned short": 2, "int": 
 STRUCTS = int(os.environ.get("STRUCTS", 60))
 
 
-def made_up(seed):
-    """A kernel that uses some fields of a struct, the root that it reads, and their bytes."""
-    chance = random.Random(seed)
-    size, kinds = chance.choice([4, 8, 16]), chance.sample(list(SIZES), chance.choice([1, 2, 6]))
+def generate_case(seed):
+    """Return a kernel that uses some fields of a struct, the root it reads, and the bytes used."""
+    rng = random.Random(seed)
+    size, kinds = rng.choice([4, 8, 16]), rng.sample(list(SIZES), rng.choice([1, 2, 6]))
     fields, at = {}, 0
     while at < size:
-        kind = chance.choice([each for each in kinds if at % SIZES[each] == 0] or ["char"])
+        kind = rng.choice([each for each in kinds if at % SIZES[each] == 0] or ["char"])
         fields[at], at = kind, at + SIZES[kind]
-    used = [at for at in fields if chance.random() < 0.75] or [0]
-    root, cell = chance.choice([(0, "x[threadIdx.x]"), (0, "(*x)"), (f"c{seed}", f"c{seed}")])
-    body = chance.choice(
+    used = [at for at in fields if rng.random() < 0.75] or [0]
+    root, cell = rng.choice([(0, "x[threadIdx.x]"), (0, "(*x)"), (f"c{seed}", f"c{seed}")])
+    body = rng.choice(
         [
             "*y = " + " + ".join(f"{cell}.f{at}" for at in used) + ";",
             "".join(f"y[{at}] = {cell}.f{at} * 0.5f;" for at in used),
@@ -51,7 +51,7 @@ def made_up(seed):
 
 @cache
 def cases():
-    return [made_up(seed) for seed in range(STRUCTS)]
+    return [generate_case(seed) for seed in range(STRUCTS)]
 
 
 def wrong_reads(ptx):
@@ -76,5 +76,5 @@ def test_only_the_fields_that_are_used_are_read(arch):
     assert wrong_reads(all_kernels(arch)) == {}
 
 
-def test_the_same_from_a_compiler_that_writes_no_pragma():
+def test_the_used_fields_are_found_without_the_pragma():
     assert wrong_reads(re.sub(r'\.pragma "used_bytes_mask \w+";', "", all_kernels("sm_90"))) == {}

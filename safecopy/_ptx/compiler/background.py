@@ -1,10 +1,12 @@
-"""Fills the cache of PTX while the program runs. Nothing but time depends on how far it has got.
+"""Fills the PTX cache while the program runs. Its progress affects only speed, never results.
 
-The work is done by a daemon, so that the program gains no thread, and no child for `os.wait` to
-find. The daemon is sent compilations through a socket, and ends when that closes.
+The work is done by a daemon process, so that the program gains no thread, and no child that
+`os.wait` could return. The program sends compilations to the daemon through a socket, and the
+daemon exits when the socket closes.
 
-It holds an exclusive lock on a cache entry while it makes it. A program that needs the entry waits
-for a shared lock, and then compiles whatever it finds missing, as if there were no daemon.
+The daemon holds an exclusive lock on a cache entry while it compiles that entry. A program that
+needs the entry waits for a shared lock. If the entry is then still missing, the program compiles
+it, as it would without a daemon.
 """
 
 from __future__ import annotations
@@ -33,10 +35,11 @@ from .nvcc import Compilation, NoPtxError
 if sys.platform == "linux":
     import fcntl
 
-MAX_COMPILERS = 4  # at once, for all the processes that share a cache
-PATIENCE = 2  # seconds for which a daemon that does not answer may hold the program up
+MAX_COMPILERS = 4  # the most that run at once, across all processes that share a cache
+DAEMON_TIMEOUT = 2  # the most seconds for which an unresponsive daemon can block the program
 
-_START = f"""
+# The fork orphans the daemon, so that it is not a child of the program.
+_START_SCRIPT = f"""
 import os, sys
 if os.fork():
     os._exit(0)
@@ -46,41 +49,43 @@ serve()
 """
 
 
-class _Daemon:
-    """The program's end of the socket."""
+class _DaemonClient:
+    """The program's connection to the daemon, which is started by the first message."""
 
     def __init__(self) -> None:
         self._socket: socket.socket | None = None
         self._lock = ForkSafeLock()
 
-    def lend_core(self, is_lent: bool) -> None:
+    def set_program_waiting(self, is_waiting: bool) -> None:
+        """Tell the daemon whether the program is blocked on it, and so leaves its core free."""
         if self._socket:
-            self.send(is_lent)
+            self.send(is_waiting)
 
     def send(self, message: Compilation | bool) -> None:
         with self._lock.held(), suppress(OSError), ExitStack() as on_failure:
-            on_failure.callback(self.close)  # after an interrupt too, which leaves half a message
+            # Close on any exception: even an interrupt can leave half a message in the socket.
+            on_failure.callback(self.close)
             channel = self._socket or self._start()
             channel.sendall(pickle.dumps(message), socket.MSG_NOSIGNAL)
             on_failure.pop_all()
 
     def _start(self) -> socket.socket:
-        self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(PATIENCE)
-        with theirs:
-            theirs.setblocking(True)  # whatever the program's default timeout is
+        self._socket, daemon_end = socket.socketpair()
+        self._socket.settimeout(DAEMON_TIMEOUT)
+        with daemon_end:
+            daemon_end.setblocking(True)  # overrides any `socket.setdefaulttimeout`
             subprocess.call(
-                [sys.executable, "-I", "-S", "-B", "-c", _START],
-                stdin=theirs.fileno(),
+                [sys.executable, "-I", "-S", "-B", "-c", _START_SCRIPT],
+                stdin=daemon_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                start_new_session=True,  # out of the reach of Ctrl-C, so that it can clean up
+                start_new_session=True,  # so that Ctrl-C cannot kill it before it cleans up
             )
         return self._socket
 
     def stop(self) -> None:
-        """Returns when the compilers are killed and their files removed."""
+        """Stop the daemon, and wait until it has killed its compilers and removed their files."""
         if self._socket:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
@@ -92,21 +97,22 @@ class _Daemon:
             self._socket.close()
 
 
-def _leave_the_parents_daemon() -> None:
+def _reset_after_fork() -> None:
     global _daemon
     _daemon.close()
-    _daemon = _Daemon()
+    _daemon = _DaemonClient()
 
 
-_daemon = _Daemon()
+_daemon = _DaemonClient()
 atexit.register(lambda: _daemon.stop())
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_the_parents_daemon)
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def start(compilation: Compilation) -> None:
-    """Have its cache entry made, if there is none."""
-    # Process 1 would adopt the daemon, and the executable of a frozen program is no interpreter.
+    """Ask the daemon to fill the compilation's cache entry, unless it is already filled."""
+    # Process 1 would adopt the daemon as its child, and a frozen program's `sys.executable` is not
+    # a Python interpreter.
     if sys.platform != "linux" or os.getpid() == 1 or not sys.executable or hasattr(sys, "frozen"):
         return
     if entry := compilation.entry:
@@ -116,8 +122,8 @@ def start(compilation: Compilation) -> None:
 
 
 @contextmanager
-def excluded(compilation: Compilation) -> Iterator[None]:
-    """Wait for a daemon that is making this entry, and keep the daemons from starting on it."""
+def locked_against_daemons(compilation: Compilation) -> Iterator[None]:
+    """Wait for any daemon that is compiling this entry, and keep daemons from starting on it."""
     with ExitStack() as stack:
         if sys.platform == "linux" and compilation.entry:
             with suppress(OSError):
@@ -130,21 +136,26 @@ def _lock_shared(file: BinaryIO) -> None:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         try:
-            _daemon.lend_core(True)  # the same verdict may need the next module too
+            # The daemon can use the idle core for the next module, which the same check may need.
+            _daemon.set_program_waiting(True)
             fcntl.flock(file, fcntl.LOCK_SH)
         finally:
-            _daemon.lend_core(False)
+            _daemon.set_program_waiting(False)
 
 
 def serve() -> None:
-    """The daemon. Its worker and the compilers are one process group, which one signal ends."""
+    """Run the daemon: fork a worker, wait for the socket to close, and clean up.
+
+    The worker and its compilers form one process group, so that one signal kills them all.
+    """
     tempfile.tempdir = folder = tempfile.mkdtemp()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the program may have had it ignored
-    signal.signal(signal.SIGTERM, lambda *_: None)  # a batch system sends it to every process
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the program may have set it to be ignored
+    # A batch system sends SIGTERM to every process, and the daemon must survive to clean up.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     if (worker := os.fork()) == 0:
         try:
             os.setpgid(0, 0)
-            _work()
+            _run_worker()
         finally:
             os._exit(0)
     os.setpgid(worker, worker)
@@ -158,29 +169,34 @@ def serve() -> None:
     os._exit(0)
 
 
-def _work() -> None:
-    """It uses half of the cores, and all of them while the program waits for it."""
-    waiting: SimpleQueue[Compilation] = SimpleQueue()
-    always, while_lent, cores = threading.Event(), threading.Event(), len(os.sched_getaffinity(0))
+def _run_worker() -> None:
+    """Compile what the program sends, on half of the cores, or on all while the program waits."""
+    queue: SimpleQueue[Compilation] = SimpleQueue()
+    always, while_program_waits, cores = (
+        threading.Event(),
+        threading.Event(),
+        len(os.sched_getaffinity(0)),
+    )
     always.set()
     for slot in range(min(MAX_COMPILERS, cores)):
-        may_run = always if slot < max(1, cores // 2) else while_lent
-        threading.Thread(target=_compile_each, args=[waiting, slot, may_run]).start()
+        may_run = always if slot < max(1, cores // 2) else while_program_waits
+        threading.Thread(target=_compile_each, args=[queue, slot, may_run]).start()
     while True:
         message = pickle.load(sys.stdin.buffer)
         if isinstance(message, Compilation):
-            waiting.put(message)
+            queue.put(message)
         else:
-            (while_lent.set if message else while_lent.clear)()
+            (while_program_waits.set if message else while_program_waits.clear)()
 
 
-def _compile_each(waiting: SimpleQueue[Compilation], slot: int, may_run: threading.Event) -> None:
-    while may_run.wait() and (entry := (compilation := waiting.get()).entry):
+def _compile_each(queue: SimpleQueue[Compilation], slot: int, may_run: threading.Event) -> None:
+    """Run one compiler thread. The slot's lock file limits the compilers of all daemons."""
+    while may_run.wait() and (entry := (compilation := queue.get()).entry):
         with (
             suppress(OSError, NoPtxError),
-            caches.opened(entry.with_name(f"compiler{slot}.lock")) as turn,
+            caches.opened(entry.with_name(f"compiler{slot}.lock")) as slot_lock,
         ):
-            fcntl.flock(turn, fcntl.LOCK_EX)
+            fcntl.flock(slot_lock, fcntl.LOCK_EX)
             with caches.opened(entry) as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 compilation.ptx()

@@ -1,4 +1,4 @@
-"""Runs nvcc for a module's PTX, and keeps the PTX on disk."""
+"""Runs nvcc to produce a module's PTX, and caches the PTX on disk."""
 
 from __future__ import annotations
 
@@ -19,66 +19,73 @@ from ..._system import caches
 
 TIMEOUT = 300  # seconds
 
-_INCLUDED = re.compile(rb'^# 1 "(/.*)" 1\b', re.MULTILINE)  # the preprocessor enters a header
+# The line that the preprocessor writes when it enters a header.
+_INCLUDED = re.compile(rb'^# 1 "(/.*)" 1\b', re.MULTILINE)
 
 
 class NoPtxError(Exception):
-    """Its text is the reason."""
+    """A module's PTX cannot be obtained. The message gives the reason."""
 
 
 @dataclass(frozen=True)
-class Output:
+class NvccOutput:
+    """The PTX from a run of nvcc, and the paths of the headers that the run included."""
+
     ptx: str
     headers: list[str]
 
     @staticmethod
-    def kept_in(folder: Path) -> Output:
-        """From the files that `nvcc --keep kernel.cu` leaves."""
+    def read_from(folder: Path) -> NvccOutput:
+        """Read the intermediate files that `nvcc --keep kernel.cu` left in `folder`."""
         included = set(_INCLUDED.findall((folder / "kernel.cpp1.ii").read_bytes()))
         ptx = (folder / "kernel.ptx").read_bytes().decode(errors="replace")
-        return Output(ptx, sorted(map(os.fsdecode, included)))
+        return NvccOutput(ptx, sorted(map(os.fsdecode, included)))
 
 
 @dataclass(frozen=True)
 class Compilation:
+    """Everything needed to run nvcc on one source, in this process or in the daemon."""
+
     nvcc: str
     source: str
     options: tuple[str, ...]
     environment: tuple[tuple[str, str], ...] = field(repr=False)
-    entry: Path | None = None  # in the cache
+    entry: Path | None = None  # the cache file for the result, if there is a cache
 
     def ptx(self) -> str:
+        """Return the cached PTX, or else run nvcc and cache the result."""
         if (cached := self._cached()) is not None:
             return cached
-        with self._folder() as folder:
+        with self._working_folder() as folder:
             self._run(folder, "--ptx", "--keep", "--keep-dir", ".")
-            output = Output.kept_in(folder)
+            output = NvccOutput.read_from(folder)
         self.store(output)
         return output.ptx
 
     def _cached(self) -> str | None:
-        """None if the entry is missing or damaged, or a header has changed since it was made."""
-        with suppress(OSError, zlib.error):  # zlib's checksum tells a damaged entry
+        """Return the cached PTX, or None if it is missing or damaged, or a header has changed."""
+        with suppress(OSError, zlib.error):  # zlib's checksum detects a damaged entry
             data = zlib.decompress(self.entry.read_bytes() if self.entry else b"")
             headers, digest, ptx = json.loads(data)
             if digest == _digest(headers):
                 return str(ptx)
         return None
 
-    def store(self, output: Output) -> None:
+    def store(self, output: NvccOutput) -> None:
         with suppress(OSError):
             data = json.dumps([output.headers, _digest(output.headers), output.ptx])
             caches.store(self.entry, zlib.compress(data.encode()))
 
-    def inputs(self) -> bytes:
-        """A digest of all that nvcc would read: its own version, each option and each header."""
-        with self._folder() as folder:
-            # With --keep, the files in a dry run's steps have the same names each time.
+    def input_digest(self) -> bytes:
+        """Return a digest of all that nvcc would use: its version, the options and the headers."""
+        with self._working_folder() as folder:
+            # With --keep, the file names in a dry run's output are the same every time.
             steps = self._run(folder, "--ptx", "--dryrun", "--keep")
             return hashlib.sha256(steps + self._run(folder, "--preprocess")).digest()
 
     @contextmanager
-    def _folder(self) -> Iterator[Path]:
+    def _working_folder(self) -> Iterator[Path]:
+        """Provide a temporary folder that contains the source as `kernel.cu`."""
         try:
             # A TemporaryDirectory would also be removed by a child that is forked meanwhile.
             folder = Path(tempfile.mkdtemp()).resolve()
@@ -91,6 +98,7 @@ class Compilation:
             raise NoPtxError(f"nvcc failed: {error}") from error
 
     def _run(self, folder: Path, *flags: str) -> bytes:
+        """Run nvcc and return its output, with the temporary folder's path removed."""
         done = subprocess.run(
             [self.nvcc, *self.options, "kernel.cu", *flags],
             cwd=folder,

@@ -1,4 +1,7 @@
-"""The control-flow graph: blocks, their order, their loops, and where branches meet again."""
+"""Builds the control-flow graph, and finds its loops, post-dominators and control dependences.
+
+A basic block is identified by its index in the list of blocks.
+"""
 
 from __future__ import annotations
 
@@ -7,25 +10,31 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ..lowering.steps import Operand, Step
-from ..syntax.parser import UnreadableError
+from ..syntax.parser import UnsupportedPtxError
 
 Node = TypeVar("Node")
 
-END = 1 << 30  # the block after the last, where every thread ends
-MAX_BLOCKS = 20_000
+END = 1 << 30  # the index of the virtual exit block, where every thread ends
+MAX_BASIC_BLOCKS = 20_000
 
 
 @dataclass
-class Block:
+class BasicBlock:
+    """Steps that run in sequence, followed by a jump to one target or a branch between two.
+
+    An *assertion* is a block with two targets, of which exactly one always leads to a trap.
+    """
+
     steps: list[Step] = field(default_factory=list)
-    test: Operand = 0  # which of two targets follows: the second, unless this is 0
+    test: Operand = 0  # with two targets, the first follows if this is 0, else the second
     targets: tuple[int, ...] = (END,)
-    fails: bool = False  # every path from it ends in a trap
-    passes: int | None = None  # of an assertion's two targets, the one that does not fail
+    fails: bool = False  # every path from this block ends in a trap
+    passing_side: int | None = None  # for an assertion, the index in `targets` that does not fail
 
 
-def cut(steps: Iterable[Step]) -> list[Block]:
-    blocks, labels, jumps = [Block()], {}, []
+def basic_blocks(steps: Iterable[Step]) -> list[BasicBlock]:
+    """Split the steps into basic blocks, in reverse postorder."""
+    blocks, labels, jumps = [BasicBlock()], {}, []
     for step in steps:
         if step.op not in ("label", "jump", "branch", "exit", "trap"):
             blocks[-1].steps.append(step)
@@ -40,35 +49,36 @@ def cut(steps: Iterable[Step]) -> list[Block]:
         last.fails = step.op == "trap"
         if step.op in ("jump", "branch"):
             jumps.append((last, step.note))
-        blocks.append(Block())
+        blocks.append(BasicBlock())
     for block, label in jumps:
         if label not in labels:
-            raise UnreadableError
+            raise UnsupportedPtxError
         block.targets += (labels[label],)
-    return _with_assertions(in_order(blocks))
+    return _mark_assertions(in_reverse_postorder(blocks))
 
 
-def _with_assertions(blocks: list[Block]) -> list[Block]:
+def _mark_assertions(blocks: list[BasicBlock]) -> list[BasicBlock]:
     for block in reversed(blocks):
         failing = [to != END and blocks[to].fails for to in block.targets]
         block.fails |= all(failing)
         if any(failing) and not block.fails:
-            block.passes = failing.index(False)
+            block.passing_side = failing.index(False)
     return blocks
 
 
-def in_order(blocks: Sequence[Block]) -> list[Block]:
-    """Those that can be reached, numbered so that only a loop leads backwards."""
+def in_reverse_postorder(blocks: Sequence[BasicBlock]) -> list[BasicBlock]:
+    """Return the reachable blocks, renumbered so that only a loop's back edge leads backwards."""
     order = _postorder(0, lambda at: [to for to in blocks[at].targets if to != END])[::-1]
-    if len(order) > MAX_BLOCKS:
-        raise UnreadableError
+    if len(order) > MAX_BASIC_BLOCKS:
+        raise UnsupportedPtxError
     numbers = {old: new for new, old in enumerate(order)} | {END: END}
     return [
         replace(blocks[at], targets=tuple(numbers[to] for to in blocks[at].targets)) for at in order
     ]
 
 
-def sources(targets: Iterable[Iterable[int]]) -> dict[int, list[int]]:
+def predecessors(targets: Iterable[Iterable[int]]) -> dict[int, list[int]]:
+    """Map each block to its predecessors, given the targets of each block."""
     found: dict[int, list[int]] = {}
     for at, each in enumerate(targets):
         for to in each:
@@ -76,28 +86,40 @@ def sources(targets: Iterable[Iterable[int]]) -> dict[int, list[int]]:
     return found
 
 
-def reach(starts: Iterable[Node], onward: Callable[[Node], Iterable[Node]]) -> set[Node]:
+def reachable(starts: Iterable[Node], successors: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    """Return the nodes of any graph that are reachable from `starts`, including `starts`."""
     found = set(starts)
-    waiting = list(found)
-    while waiting:
-        new = set(onward(waiting.pop())) - found
+    worklist = list(found)
+    while worklist:
+        new = set(successors(worklist.pop())) - found
         found |= new
-        waiting += new
+        worklist += new
     return found
 
 
-def ways_out(blocks: Sequence[Block]) -> list[tuple[int, ...]]:
-    """Each block's targets, if assertions hold. One from which no thread ends has END as well."""
-    targets = [b.targets if b.passes is None else (b.targets[b.passes],) for b in blocks]
-    before = sources(targets)
-    ending = reach([END], lambda at: before.get(at, ()))
-    return [each + (() if at in ending else (END,)) for at, each in enumerate(targets)]
+def normal_successors(blocks: Sequence[BasicBlock]) -> list[tuple[int, ...]]:
+    """Return each block's targets, on the assumption that no assertion fails.
+
+    A block from which no path reaches `END` gets `END` as an extra target, so that every block has
+    a post-dominator.
+    """
+    targets = [
+        b.targets if b.passing_side is None else (b.targets[b.passing_side],) for b in blocks
+    ]
+    predecessors_of = predecessors(targets)
+    can_exit = reachable([END], lambda at: predecessors_of.get(at, ()))
+    return [each + (() if at in can_exit else (END,)) for at, each in enumerate(targets)]
 
 
-def joins(targets: Sequence[Sequence[int]], spend: Callable[[int], None]) -> dict[int, int]:
-    """For each block, the first that every path from it goes through: its post-dominator."""
-    before = sources(targets)
-    order = _postorder(END, lambda at: before.get(at, ()))
+def post_dominators(
+    targets: Sequence[Sequence[int]], spend: Callable[[int], None]
+) -> dict[int, int]:
+    """Map each block to its immediate post-dominator, where the paths from it first rejoin.
+
+    This is the iterative algorithm of Cooper, Harvey and Kennedy, on the reversed graph.
+    """
+    predecessors_of = predecessors(targets)
+    order = _postorder(END, lambda at: predecessors_of.get(at, ()))
     rank = {at: index for index, at in enumerate(order)}
     found, changed = {END: END}, True
     while changed:
@@ -116,10 +138,13 @@ def joins(targets: Sequence[Sequence[int]], spend: Callable[[int], None]) -> dic
     return found
 
 
-def deciders(
+def control_dependences(
     targets: Sequence[Sequence[int]], joins: Mapping[int, int], spend: Callable[[int], None]
 ) -> dict[int, list[int]]:
-    """For each block, the branches that decide whether it runs."""
+    """Map each block to the branches that decide whether it runs.
+
+    `joins` is the result of `post_dominators`.
+    """
     found: dict[int, list[int]] = {at: [] for at in range(len(targets))}
     for at, each in enumerate(targets):
         for to in each:
@@ -130,18 +155,20 @@ def deciders(
     return found
 
 
-def loop(head: int, before: Mapping[int, Sequence[int]]) -> set[int]:
-    """The blocks from which a thread can come back to `head`."""
-    return reach([head], lambda at: (source for source in before.get(at, ()) if source >= head))
+def loop_body(header: int, predecessors_of: Mapping[int, Sequence[int]]) -> set[int]:
+    """Return the blocks of the loop at `header`: the header, and later blocks that lead to it."""
+    return reachable(
+        [header], lambda at: (source for source in predecessors_of.get(at, ()) if source >= header)
+    )
 
 
-def _postorder(start: int, onward: Callable[[int], Iterable[int]]) -> list[int]:
-    order, seen, path = [], {start}, [(start, iter(onward(start)))]
+def _postorder(start: int, successors: Callable[[int], Iterable[int]]) -> list[int]:
+    order, seen, path = [], {start}, [(start, iter(successors(start)))]
     while path:
         following = next((at for at in path[-1][1] if at not in seen), None)
         if following is None:
             order.append(path.pop()[0])
         else:
             seen.add(following)
-            path.append((following, iter(onward(following))))
+            path.append((following, iter(successors(following))))
     return order

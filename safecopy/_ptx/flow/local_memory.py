@@ -1,4 +1,4 @@
-"""Turns parameters and a thread's own stack into registers, so that no load or store is left."""
+"""Promotes parameters and local variables to registers, as a compiler's mem2reg pass does."""
 
 from __future__ import annotations
 
@@ -8,16 +8,21 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ..lowering.builder import MAX_STEPS
-from ..lowering.steps import DATA, SPECIALS, Root, Step
-from ..syntax.parser import UnreadableError
-from .points_to import Flow
+from ..lowering.steps import FROM_DATA, SPECIAL_REGISTERS, Root, Step
+from ..syntax.parser import UnsupportedPtxError
+from .points_to import PointsTo
 
-_INDEXED = "an array in local memory"
+_FROM_LOCAL_ARRAY = "an array in local memory"
 
 
-def promote(flow: Flow) -> list[Step]:
-    frames, steps = _Frames(flow), list[Step]()
-    for step in flow.program.steps:
+def promote_to_registers(points_to: PointsTo) -> list[Step]:
+    """Return the kernel's steps with every `load`, `store` and `generic` replaced.
+
+    A load from a kernel parameter becomes an `argument`, and one from a known offset of a frame
+    reads registers. Any other load gives an opaque value.
+    """
+    frames, steps = _FrameRegisters(points_to), list[Step]()
+    for step in points_to.kernel.steps:
         if step.op == "load":
             steps += frames.load(step)
         elif step.op == "store":
@@ -25,42 +30,49 @@ def promote(flow: Flow) -> list[Step]:
         else:
             steps.append(step._replace(op="mov") if step.op == "generic" else step)
         if len(steps) > 2 * MAX_STEPS:
-            raise UnreadableError
-    # A register that nothing sets, as for a struct's padding, may hold any value.
-    known = SPECIALS.union(step.dest for step in steps)
+            raise UnsupportedPtxError
+    # A register that nothing sets, such as a struct's padding, may hold any value, so use 0.
+    defined = SPECIAL_REGISTERS.union(step.dest for step in steps)
     return [
-        step._replace(args=tuple(a if isinstance(a, int) or a in known else 0 for a in step.args))
+        step._replace(args=tuple(a if isinstance(a, int) or a in defined else 0 for a in step.args))
         for step in steps
     ]
 
 
-class _Frames:
-    """A frame is cut wherever a load or a store begins or ends. Each piece is one register."""
+class _FrameRegisters:
+    """Splits each frame wherever a load or store begins or ends. Each piece is one register."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow = flow
+    def __init__(self, points_to: PointsTo) -> None:
+        self._points_to = points_to
         self._written: set[Root] = set()
-        cuts: dict[Root, set[int]] = defaultdict(set)
-        for step in flow.program.steps:
-            for origin, (offset, size) in flow.cells(step) if step.op in ("load", "store") else ():
+        boundaries: dict[Root, set[int]] = defaultdict(set)
+        for step in points_to.kernel.steps:
+            for origin, (offset, size) in (
+                points_to.cells(step) if step.op in ("load", "store") else ()
+            ):
                 if origin.kind == "frame" and offset is not None:
-                    cuts[origin.name] |= {offset, offset + size}
+                    boundaries[origin.name] |= {offset, offset + size}
                 if step.op == "store":
                     self._written.add(origin.name)
-        self._cuts = {frame: sorted(offsets) for frame, offsets in cuts.items()}
+        self._boundaries = {frame: sorted(offsets) for frame, offsets in boundaries.items()}
 
     def load(self, step: Step) -> Iterator[Step]:
-        fresh, place = self._flow.program.fresh, self._place(step)
-        if place is None:
-            is_local = all(origin.kind == "frame" for origin in self._flow.of(step.args[0]))
-            yield step._replace(op="opaque", args=(), note=_INDEXED if is_local else DATA)
+        """Yield the steps that replace a load, which may assemble its value from several pieces."""
+        fresh, location = self._points_to.kernel.fresh, self._exact_location(step)
+        if location is None:
+            is_local = all(
+                origin.kind == "frame" for origin in self._points_to.origins(step.args[0])
+            )
+            yield step._replace(
+                op="opaque", args=(), note=_FROM_LOCAL_ARRAY if is_local else FROM_DATA
+            )
             return
-        frame, offset = place
-        if (span := self._flow.program.parameters.get(str(frame))) is not None:
-            if frame in self._written or not 0 <= offset <= len(span) - step.bits // 8:
-                yield step._replace(op="opaque", args=(), note=DATA)
+        frame, offset = location
+        if (parameter := self._points_to.kernel.parameters.get(str(frame))) is not None:
+            if frame in self._written or not 0 <= offset <= len(parameter) - step.bits // 8:
+                yield step._replace(op="opaque", args=(), note=FROM_DATA)
             else:
-                yield step._replace(op="argument", args=(span.start + offset,))
+                yield step._replace(op="argument", args=(parameter.start + offset,))
             return
         total = ""
         for register, start, end in self._pieces(frame, offset, step.bits // 8):
@@ -73,27 +85,31 @@ class _Frames:
         yield step._replace(op="wrap", args=(total,))
 
     def store(self, step: Step) -> Iterator[Step]:
-        if place := self._place(step):
-            frame, offset = place
+        """Yield the steps that replace a store. An inexact store makes its pieces opaque."""
+        if location := self._exact_location(step):
+            frame, offset = location
             for register, start, _ in self._pieces(frame, offset, step.bits // 8):
                 if start == offset:
                     yield Step("mov", register, (step.args[2],))
                 else:
                     yield Step("shr", register, (step.args[2], 8 * (start - offset)))
             return
-        for origin, cell in self._flow.cells(step):
+        for origin, cell in self._points_to.cells(step):
             for register, _, _ in self._pieces(origin.name, *cell):
-                yield Step("opaque", register, note=_INDEXED)
+                yield Step("opaque", register, note=_FROM_LOCAL_ARRAY)
 
-    def _place(self, step: Step) -> tuple[Root, int] | None:
-        """The frame and the offset, if there is only one that it can be."""
-        match list(self._flow.cells(step)):
+    def _exact_location(self, step: Step) -> tuple[Root, int] | None:
+        """Return the frame and offset that the step addresses, if both are known exactly."""
+        match list(self._points_to.cells(step)):
             case [(origin, (int(offset), _))] if origin.kind == "frame" and step.bits <= 64:
-                return None if origin.name in self._flow.escaped else (origin.name, offset)
+                return None if origin.name in self._points_to.escaped else (origin.name, offset)
         return None
 
     def _pieces(self, frame: Root, offset: int | None, size: int) -> list[tuple[str, int, int]]:
-        cuts = self._cuts.get(frame, [])
+        """Return (register, start, end) of each piece of a cell; all if `offset` is None."""
+        boundaries = self._boundaries.get(frame, [])
         if offset is not None:
-            cuts = cuts[bisect_left(cuts, offset) : bisect_left(cuts, offset + size) + 1]
-        return [(f"{frame}@{start}", start, end) for start, end in pairwise(cuts)]
+            boundaries = boundaries[
+                bisect_left(boundaries, offset) : bisect_left(boundaries, offset + size) + 1
+            ]
+        return [(f"{frame}@{start}", start, end) for start, end in pairwise(boundaries)]

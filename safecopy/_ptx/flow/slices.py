@@ -1,4 +1,4 @@
-"""The part of a kernel that decides where it reaches: addresses, and the branches on the way."""
+"""Computes the program slice that determines which addresses a kernel accesses."""
 
 from __future__ import annotations
 
@@ -7,54 +7,63 @@ from collections.abc import Iterable, Sequence
 
 from ..budgets import Budget
 from ..lowering.steps import Operand, Step
-from . import control_flow as graph
-from .control_flow import END, Block
+from . import control_flow as cfg
+from .control_flow import END, BasicBlock
 
 MAX_WORK = 3_000_000  # blocks and registers visited
 
 
-class Slice:
+class ProgramSlice:
+    """The control-flow graph of a kernel, reduced to what its accesses depend on.
+
+    It keeps the accesses, the steps that compute their addresses, and the branches that decide
+    whether any of these run.
+    """
+
     def __init__(self, steps: Iterable[Step]) -> None:
         self._spend = Budget(MAX_WORK).spend
-        self.blocks = self._sliced(graph.cut(steps))
-        self.joins = graph.joins(graph.ways_out(self.blocks), self._spend)
-        self.sources = graph.sources(block.targets for block in self.blocks)
-        self.loops: dict[int, set[int]] = {}  # by head
-        for head, before in self.sources.items():
-            if max(before) >= head:
-                self.loops[head] = graph.loop(head, self.sources)
-                self._spend(len(self.loops[head]))
-        self.live = self._live()  # the registers that matter on entering each block
+        self.blocks = self._sliced(cfg.basic_blocks(steps))
+        self.post_dominators = cfg.post_dominators(cfg.normal_successors(self.blocks), self._spend)
+        self.predecessors = cfg.predecessors(block.targets for block in self.blocks)
+        self.loops: dict[int, set[int]] = {}  # the blocks of each loop, by its header
+        for header, predecessors in self.predecessors.items():
+            if max(predecessors) >= header:
+                self.loops[header] = cfg.loop_body(header, self.predecessors)
+                self._spend(len(self.loops[header]))
+        self.live = self._liveness()  # the registers that are live on entry to each block
         reads = (step for block in self.blocks for step in block.steps if step.op == "argument")
+        # The (offset, size) of each kernel argument that the slice reads.
         self.arguments = sorted({(int(step.args[0]), step.bits // 8) for step in reads})
 
-    def between(self, at: int) -> set[int]:
-        """The blocks that may run after a branch, before its paths have met again."""
-        join = self.joins[at]
+    def blocks_before_join(self, at: int) -> set[int]:
+        """Return the blocks that may run after the branch at `at`, before its paths rejoin."""
+        join = self.post_dominators[at]
 
-        def onward(source: int) -> list[int]:
+        def successors(source: int) -> list[int]:
             return [to for to in self.blocks[source].targets if to not in (join, END)]
 
-        return graph.reach(onward(at), onward)
+        return cfg.reachable(successors(at), successors)
 
-    def _sliced(self, blocks: list[Block]) -> list[Block]:
-        targets = graph.ways_out(blocks)
-        joins = graph.joins(targets, self._spend)
-        registers, branches = _needed(blocks, graph.deciders(targets, joins, self._spend))
+    def _sliced(self, blocks: list[BasicBlock]) -> list[BasicBlock]:
+        targets = cfg.normal_successors(blocks)
+        joins = cfg.post_dominators(targets, self._spend)
+        registers, branches = _dependences(
+            blocks, cfg.control_dependences(targets, joins, self._spend)
+        )
         for at, block in enumerate(blocks):
             block.steps = [s for s in block.steps if s.op == "access" or s.dest in registers]
             if at not in branches:
-                block.test, block.targets, block.passes = 0, (joins[at],), None
-        for block in reversed(blocks):  # pass over those that are left with nothing to do
+                block.test, block.targets, block.passing_side = 0, (joins[at],), None
+        for block in reversed(blocks):  # bypass the blocks that slicing has left empty
             block.targets = tuple(
                 blocks[to].targets[0]
                 if to != END and not blocks[to].steps and len(blocks[to].targets) == 1
                 else to
                 for to in block.targets
             )
-        return graph.in_order(blocks)
+        return cfg.in_reverse_postorder(blocks)
 
-    def _live(self) -> dict[int, frozenset[str]]:
+    def _liveness(self) -> dict[int, frozenset[str]]:
         live = dict.fromkeys([*range(len(self.blocks)), END], frozenset[str]())
         changed = True
         while changed:
@@ -70,29 +79,32 @@ class Slice:
         return live
 
 
-def _needed(blocks: Sequence[Block], deciders: dict[int, list[int]]) -> tuple[set[str], set[int]]:
-    """The registers and the branches that some access depends on."""
+def _dependences(
+    blocks: Sequence[BasicBlock], control_dependences: dict[int, list[int]]
+) -> tuple[set[str], set[int]]:
+    """Return the registers and the branches that some access depends on."""
     writers = defaultdict(list)
     for at, block in enumerate(blocks):
         for step in block.steps:
             if step.dest or step.op == "access":
                 writers[step.dest].append((at, step.args))
     registers, branches, reached = set[str](), set[int](), set[int]()
-    waiting = list(writers[""])
-    # An assertion decides no block, but it may bound an index, or stop the launch.
-    before = graph.sources(block.targets for block in blocks)
-    for at in graph.reach((at for at, _ in waiting), lambda at: before.get(at, ())):
-        if blocks[at].passes is not None:
+    worklist = list(writers[""])  # the accesses, which have no `dest`
+    # No block is control dependent on an assertion, but one that precedes an access is kept because
+    # it may bound an index, or stop the launch.
+    predecessors = cfg.predecessors(block.targets for block in blocks)
+    for at in cfg.reachable((at for at, _ in worklist), lambda at: predecessors.get(at, ())):
+        if blocks[at].passing_side is not None:
             branches.add(at)
-            waiting.append((at, (blocks[at].test,)))
-    while waiting:
-        at, operands = waiting.pop()
+            worklist.append((at, (blocks[at].test,)))
+    while worklist:
+        at, operands = worklist.pop()
         for register in set(_registers(operands)) - registers:
             registers.add(register)
-            waiting += writers[register]
-        for branch in () if at in reached else deciders[at]:
+            worklist += writers[register]
+        for branch in () if at in reached else control_dependences[at]:
             branches.add(branch)
-            waiting.append((branch, (blocks[branch].test,)))
+            worklist.append((branch, (blocks[branch].test,)))
         reached.add(at)
     return registers, branches
 

@@ -1,6 +1,7 @@
-"""What each step computes from known numbers: one for all threads, or an array with one for each.
+"""Computes the result of a step from known operands.
 
-A number is kept as the signed 64-bit integer that has its bits.
+A `Number` is one integer that all threads share, or an array with an integer for each thread. Every
+value is held as the signed 64-bit integer that has the same bits.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from . import floats
 
 Number = int | Integers
 
-_UNTYPED: dict[str, Callable[..., Any]] = {
+_UNTYPED_OPS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -24,13 +25,13 @@ _UNTYPED: dict[str, Callable[..., Any]] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-_ORDERED: dict[str, Callable[..., Any]] = {
+_COMPARING_OPS: dict[str, Callable[..., Any]] = {
     "lt": np.less,
     "eq": np.equal,
     "min": np.minimum,
     "max": np.maximum,
 }
-_REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
+_BIT_REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
 
 def wrap(number: Number, bits: int, signed: bool) -> Number:
@@ -41,33 +42,33 @@ def wrap(number: Number, bits: int, signed: bool) -> Number:
     return number << 64 - bits >> 64 - bits if signed else number & (1 << bits) - 1
 
 
-def extremes(number: Number) -> tuple[int, int]:
+def min_and_max(number: Number) -> tuple[int, int]:
     return (number, number) if isinstance(number, int) else (int(number.min()), int(number.max()))
 
 
 def calculate(step: Step, numbers: Sequence[Number]) -> Number | None:
-    """None if the result is not defined, or is not modelled."""
+    """Return the step's result, or None if it is undefined or the operation is not modelled."""
     arrays = [np.array([each], np.int64) if isinstance(each, int) else each for each in numbers]
-    if step.op in _UNTYPED:
-        result = _UNTYPED[step.op](*arrays)
+    if step.op in _UNTYPED_OPS:
+        result = _UNTYPED_OPS[step.op](*arrays)
     elif step.op == "float":
         result = floats.calculate(step.note, arrays)
     else:
-        result = _typed(step, arrays)
+        result = _calculate_typed(step, arrays)
     if result is None:
         return None
-    whole: Integers = result.astype(np.int64, copy=False)
-    return int(whole[0]) if len(whole) == 1 else whole
+    integers: Integers = result.astype(np.int64, copy=False)
+    return int(integers[0]) if len(integers) == 1 else integers
 
 
-def _typed(step: Step, arrays: Sequence[Integers]) -> Any:
+def _calculate_typed(step: Step, arrays: Sequence[Integers]) -> Any:
     op, bits = step.op, step.bits
-    kind = np.int64 if step.signed or bits < 64 else np.uint64
-    a, *rest = (np.asarray(wrap(each, bits, step.signed)).view(kind) for each in arrays)
-    if op in _ORDERED:
-        return _ORDERED[op](a, *rest)
-    if op in ("shl", "shr"):  # PTX clamps the count, and NumPy does as well
-        count = np.minimum(arrays[1] & 0xFFFF_FFFF, 64).astype(kind)
+    dtype = np.int64 if step.signed or bits < 64 else np.uint64
+    a, *rest = (np.asarray(wrap(each, bits, step.signed)).view(dtype) for each in arrays)
+    if op in _COMPARING_OPS:
+        return _COMPARING_OPS[op](a, *rest)
+    if op in ("shl", "shr"):  # both PTX and NumPy clamp a count that exceeds the width
+        count = np.minimum(arrays[1] & 0xFFFF_FFFF, 64).astype(dtype)
         return a << count if op == "shl" else a >> count
     if op in ("div", "rem"):
         return _divide(op, a, rest[0])
@@ -80,7 +81,9 @@ def _typed(step: Step, arrays: Sequence[Integers]) -> Any:
         ones = np.unpackbits(a.view(np.uint8)).reshape(-1, 64).sum(1, np.int64)
         return ones if op == "popc" else bits - ones
     if op == "brev":
-        return _REVERSED[a.byteswap().view(np.uint8)].view(np.uint64) >> np.uint64(64 - bits)
+        return _BIT_REVERSED_BYTES[a.byteswap().view(np.uint8)].view(np.uint64) >> np.uint64(
+            64 - bits
+        )
     return a if op == "wrap" else None
 
 
@@ -98,6 +101,7 @@ def _divide(op: str, a: Any, b: Any) -> Any:
 
 
 def _high_half(a: Integers, b: Integers, signed: bool) -> Any:
+    """Return the high 64 bits of the 128-bit product."""
     half, mask = np.uint64(32), np.uint64(0xFFFF_FFFF)
     x, y = a.view(np.uint64), b.view(np.uint64)
     middle = (x >> half) * (y & mask) + ((x & mask) * (y & mask) >> half)

@@ -1,6 +1,6 @@
-"""The floating-point instructions whose result is the same bit for bit on every device.
+"""Evaluates the floating-point instructions that give identical bits on every device.
 
-Sums are not among them, since the assembler is free to fuse one with the product before it.
+Additions are not among them, because ptxas may fuse an addition with a preceding multiplication.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _INTEGERS = {
     for bits in (8, 16, 32, 64)
 }
 _Table = dict[str, Callable[..., Any]]
-_TESTS: _Table = {
+_COMPARISONS: _Table = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -27,8 +27,8 @@ _TESTS: _Table = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_TO_WHOLE: _Table = {"rzi": np.trunc, "rni": np.rint, "rmi": np.floor, "rpi": np.ceil}
-_ROUNDED: _Table = {
+_INTEGER_ROUNDINGS: _Table = {"rzi": np.trunc, "rni": np.rint, "rmi": np.floor, "rpi": np.ceil}
+_EXACT_OPERATIONS: _Table = {
     "mul": np.multiply,
     "mul.rn": np.multiply,
     "div.rn": np.divide,
@@ -40,7 +40,7 @@ _ROUNDED: _Table = {
 
 
 def calculate(instruction: str, arrays: Sequence[Integers]) -> Any:
-    """The result's bits, or None if they are not certain."""
+    """Return the bits of the instruction's result, or None if a GPU might give different ones."""
     *words, kind = (word for word in instruction.split(".") if word != "ftz")
     with np.errstate(all="ignore"):
         if kind in _FLOATS:
@@ -51,7 +51,7 @@ def calculate(instruction: str, arrays: Sequence[Integers]) -> Any:
         else:
             return None
         result = _result(words, kind, args)
-        if result is None or (".ftz" in instruction and any(map(_is_tiny, [*args, result]))):
+        if result is None or (".ftz" in instruction and any(map(_has_subnormal, [*args, result]))):
             return None
         if result.dtype.kind != "f":
             return result
@@ -60,23 +60,25 @@ def calculate(instruction: str, arrays: Sequence[Integers]) -> Any:
 
 def _result(words: list[str], kind: str, args: list[Any]) -> Any:
     match words, args:
-        case ["setp", test], [a, b] if test[:2] in _TESTS:
-            return np.where(np.isnan(a) | np.isnan(b), test.endswith("u"), _TESTS[test[:2]](a, b))
+        case ["setp", test], [a, b] if test[:2] in _COMPARISONS:
+            return np.where(
+                np.isnan(a) | np.isnan(b), test.endswith("u"), _COMPARISONS[test[:2]](a, b)
+            )
         case ["cvt", "rn", to] | ["cvt", to], [a] if to in _FLOATS:
             return a.astype(_FLOATS[to])
-        case ["cvt", rounding, to], [a] if rounding in _TO_WHOLE and kind in _FLOATS:
-            whole = _TO_WHOLE[rounding](a)
+        case ["cvt", rounding, to], [a] if rounding in _INTEGER_ROUNDINGS and kind in _FLOATS:
+            rounded = _INTEGER_ROUNDINGS[rounding](a)
             if to not in _INTEGERS:
-                return whole if to == kind else None
+                return rounded if to == kind else None
             limits = np.iinfo(_INTEGERS[to])
-            fits = limits.min <= float(whole.min()) and float(whole.max()) <= limits.max
-            return whole.astype(_INTEGERS[to]) if fits else None
-    operation: Any = _ROUNDED.get(".".join(words))
+            fits = limits.min <= float(rounded.min()) and float(rounded.max()) <= limits.max
+            return rounded.astype(_INTEGERS[to]) if fits else None
+    operation: Any = _EXACT_OPERATIONS.get(".".join(words))
     return (
         operation(*args) if operation and kind in _FLOATS and operation.nin == len(args) else None
     )
 
 
-def _is_tiny(array: Any) -> bool:
-    """Would flushing to zero change it?"""
+def _has_subnormal(array: Any) -> bool:
+    """Return whether flushing subnormal `float32` values to zero could change the array."""
     return array.dtype.kind == "f" and bool(((array != 0) & (abs(array) < 2.0**-126)).any())

@@ -1,4 +1,4 @@
-"""One attempt at a launch's footprint: exact as far as it can be, with bounds on the rest."""
+"""Computes one launch's footprint: exactly as far as possible, and with bounds for the rest."""
 
 from __future__ import annotations
 
@@ -8,108 +8,135 @@ from math import prod
 
 from ..._system.properties import cached_property
 from ..._tracking import Mode
-from ..budgets import STEP, Budget, BudgetSpentError
-from ..flow.roles import Target
-from ..flow.slices import Slice
+from ..budgets import STEP_COST, Budget, BudgetSpentError
+from ..flow.roles import AccessTarget
+from ..flow.slices import ProgramSlice
 from ..lowering.steps import Root, Step, Sync
-from .accumulator import TOO_LARGE, Tally
-from .interpreter.affine import Linear, Unknown, add
-from .interpreter.evaluation import Evaluator
-from .interpreter.execution import Execution, Touch
-from .interpreter.grids import sweep
-from .interval_analysis import Intervals
+from .accumulator import TOO_LARGE, FootprintAccumulator
+from .interpreter.affine import Affine, Unknown, add
+from .interpreter.evaluation import AffineEvaluator
+from .interpreter.execution import ExecutedAccess, Interpreter
+from .interpreter.grids import cover_grid
+from .interval_analysis import IntervalAnalysis
 from .launches import Launch
-from .strided_intervals import Span
+from .strided_intervals import StridedInterval
 
-MAX_THREADS = 1 << 12  # in a block; no device allows as many
-MAX_BLOCKS = 1 << 62
-FOR_INTERVALS = 60_000_000
+MAX_BLOCK_THREADS = 1 << 12  # more than any device allows
+MAX_GRID_BLOCKS = 1 << 62
+INTERVALS_BUDGET = 60_000_000
 
 
-class Survey:
+class LaunchAnalysis:
+    """The analysis of one launch within one budget. The result is `uses`.
+
+    The interpreter runs first. Each access for which it cannot list the addresses is then bounded
+    by the interval analysis.
+    """
+
     def __init__(
-        self, code: Slice | None, targets: Mapping[Step, Target], launch: Launch, budget: Budget
+        self,
+        kernel_slice: ProgramSlice | None,
+        targets: Mapping[Step, AccessTarget],
+        launch: Launch,
+        budget: Budget,
     ) -> None:
-        """With no `code`, every access may be anywhere."""
-        self._code, self._targets, self._launch, self._budget = code, targets, launch, budget
-        self._evaluator = Evaluator(launch)
-        self._tallies: dict[tuple[Root, Mode, Sync], Tally] = defaultdict(Tally)
-        self._vague: dict[Step, str] = {}  # accesses that are left to the intervals, and why
-        if not (is_complete := self._explore()):
-            reason = TOO_LARGE if code else "its code is too intricate to follow"
-            self._vague = dict.fromkeys(targets, reason) | self._vague
-        for step, reason in self._vague.items():
+        """If `kernel_slice` is None, no access has any bound."""
+        self._slice, self._targets = kernel_slice, targets
+        self._launch, self._budget = launch, budget
+        self._evaluator = AffineEvaluator(launch)
+        self._accumulators: dict[tuple[Root, Mode, Sync], FootprintAccumulator] = defaultdict(
+            FootprintAccumulator
+        )
+        # The accesses that need bounds, with the reason for each.
+        self._inexact: dict[Step, str] = {}
+        self.is_independent_of_budget = True  # if True, the result holds for any budget
+        if not self._interpret():
+            self.is_independent_of_budget = False
+            reason = TOO_LARGE if kernel_slice else "its code is too intricate to follow"
+            self._inexact = dict.fromkeys(targets, reason) | self._inexact
+        for step, reason in self._inexact.items():
             for root, offsets in self._bounds(step).items():
-                self._tallies[root, step.mode, step.sync].add_bounds(offsets, step.size, reason)
-        uses = (tally.use(*key) for key, tally in self._tallies.items())
+                self._accumulators[root, step.mode, step.sync].add_bounds(
+                    offsets, step.size, reason
+                )
+        uses = (accumulator.result(*key) for key, accumulator in self._accumulators.items())
         self.uses = tuple(use for use in uses if use.may is None or use.may)
-        self.is_final = is_complete and TOO_LARGE not in self._vague.values()  # for any budget
-        self.used_addresses = self._evaluator.used_addresses
+        self.depends_on_addresses = self._evaluator.depends_on_addresses
 
-    def _explore(self) -> bool:
+    def _interpret(self) -> bool:
+        """Interpret the slice for the whole grid. Return False if that was not completed."""
         launch = self._launch
-        if not self._code or prod(launch.block) > MAX_THREADS or prod(launch.grid) > MAX_BLOCKS:
+        if (
+            not self._slice
+            or prod(launch.block) > MAX_BLOCK_THREADS
+            or prod(launch.grid) > MAX_GRID_BLOCKS
+        ):
             return False
         try:
-            for group in sweep(launch):
-                self._budget.spend(20 * STEP + 6 * len(group.threads))
-                execution = Execution(self._code, self._evaluator, self._budget)
+            for group in cover_grid(launch):
+                self._budget.spend(20 * STEP_COST + 6 * len(group.threads))
+                interpreter = Interpreter(self._slice, self._evaluator, self._budget)
                 try:
-                    execution.run(group)
+                    interpreter.run(group)
                 finally:
-                    for touch in execution.touches:
-                        self._note(touch)
+                    for access in interpreter.accesses:
+                        self._add_access(access)
         except BudgetSpentError:
             return False
         return True
 
-    def _note(self, touch: Touch) -> None:
-        step, address = touch.step, touch.address
-        doubt = f"whether it happens depends on {touch.doubt}" if touch.doubt else None
+    def _add_access(self, access: ExecutedAccess) -> None:
+        step, address = access.step, access.address
+        doubt = f"whether it happens depends on {access.doubt}" if access.doubt else None
         if isinstance(address, Unknown):
-            self._leave(step, f"where it reaches depends on {address.reason}", doubt)
+            self._defer_to_intervals(step, f"where it reaches depends on {address.reason}", doubt)
         elif not step.size:
-            self._leave(step, "the size of one of its accesses is not known", doubt)
+            self._defer_to_intervals(step, "the size of one of its accesses is not known", doubt)
         elif (root := address.root()) in self._targets[step].roots and root is not None:
             self._add(step, root, address, doubt)
-            self._tallies[root, step.mode, step.sync].happens |= not doubt
-        elif not isinstance(root, str):  # which would be a variable in shared or local memory
-            self._note_from_each_root(step, address, doubt)
+            self._accumulators[root, step.mode, step.sync].happens |= not doubt
+        elif not isinstance(root, str):  # any other named root is in shared or local memory
+            self._add_for_each_root(step, address, doubt)
 
-    def _note_from_each_root(self, step: Step, address: Linear, doubt: str | None) -> None:
-        """The bytes are known, but not which root they came from."""
+    def _add_for_each_root(self, step: Step, address: Affine, doubt: str | None) -> None:
+        """Add an access whose address is known, but is not an offset from one of its roots."""
         for root in self._roots(step):
-            offsets = self._evaluator.absolute(add(address, Linear(0, {root: 1}), -1))
+            offsets = self._evaluator.absolute(add(address, Affine(0, {root: 1}), -1))
             if isinstance(offsets, Unknown):
-                self._leave(step, f"where it reaches depends on {offsets.reason}", doubt)
+                self._defer_to_intervals(
+                    step, f"where it reaches depends on {offsets.reason}", doubt
+                )
                 continue
             self._add(step, root, offsets, doubt)
-            if self._targets[step] == Target(frozenset([root]), elsewhere=False):
-                self._tallies[root, step.mode, step.sync].happens |= not doubt
+            if self._targets[step] == AccessTarget(frozenset([root]), elsewhere=False):
+                self._accumulators[root, step.mode, step.sync].happens |= not doubt
 
-    def _add(self, step: Step, root: Root, offsets: Linear, doubt: str | None) -> None:
-        if not self._tallies[root, step.mode, step.sync].add(
-            offsets, step.size, doubt, self._budget
-        ):
-            self._vague.setdefault(step, TOO_LARGE)
+    def _add(self, step: Step, root: Root, offsets: Affine, doubt: str | None) -> None:
+        accumulator = self._accumulators[root, step.mode, step.sync]
+        is_listed = accumulator.add(offsets, step.size, doubt, self._budget)
+        if not is_listed and step not in self._inexact:
+            self._inexact[step], self.is_independent_of_budget = TOO_LARGE, False
 
-    def _leave(self, step: Step, reason: str, doubt: str | None) -> None:
-        """To the intervals."""
-        self._vague.setdefault(step, reason)
+    def _defer_to_intervals(self, step: Step, reason: str, doubt: str | None) -> None:
+        """Mark an access as needing bounds, and record whether it is still certain to happen."""
+        self._inexact.setdefault(step, reason)
         roots = list(self._bounds(step))
         if len(roots) == 1 and not doubt and self._stays_in_roots(step):
-            self._tallies[roots[0], step.mode, step.sync].happens = True
+            self._accumulators[roots[0], step.mode, step.sync].happens = True
 
     def _roots(self, step: Step) -> list[Root]:
+        """Return the roots that the access may use, without arguments that are not pointers."""
         roots = sorted(self._targets[step].roots, key=str)
         return [root for root in roots if isinstance(root, str) or self._launch.is_pointer(root)]
 
     def _stays_in_roots(self, step: Step) -> bool:
+        """Return whether the access is certain to go through a root that is known."""
         target, found = self._targets[step], (self._intervals or {}).get(step)
         is_sure = found is not None and bool(found.roots) and found.roots <= target.roots
         return not target.elsewhere and (is_sure or len(target.roots) == 1)
 
-    def _bounds(self, step: Step) -> Mapping[Root, Span | None]:
+    def _bounds(self, step: Step) -> Mapping[Root, StridedInterval | None]:
+        """Map each root that the access may use to its offsets, or to None if unbounded."""
         if self._intervals is not None:
             if (found := self._intervals.get(step)) is None:
                 return {}
@@ -118,11 +145,18 @@ class Survey:
         return dict.fromkeys(self._roots(step))
 
     @cached_property
-    def _intervals(self) -> Mapping[Step, Span] | None:
-        budget = Budget(FOR_INTERVALS)
+    def _intervals(self) -> Mapping[Step, StridedInterval] | None:
+        """The result of the interval analysis, or None if there is none.
+
+        The analysis has a budget of its own, so that it can run after the interpreter has spent the
+        main one.
+        """
+        if not self._slice:
+            return None
+        budget = Budget(INTERVALS_BUDGET)
         try:
-            return Intervals(self._code, self._launch, budget).reached if self._code else None
+            return IntervalAnalysis(self._slice, self._launch, budget).addresses
         except BudgetSpentError:
             return None
         finally:
-            self._budget.left -= FOR_INTERVALS - budget.left
+            self._budget.left -= INTERVALS_BUDGET - budget.left

@@ -1,4 +1,4 @@
-"""The question that is put to a kernel, and its answer."""
+"""The input and the output of a footprint analysis."""
 
 from __future__ import annotations
 
@@ -11,18 +11,25 @@ from ..lowering.steps import Root, Sync
 
 @dataclass(frozen=True)
 class Launch:
+    """The dimensions and packed arguments of one kernel launch."""
+
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     arguments: bytes
     pointers: frozenset[int]  # offsets in `arguments` that are known to hold addresses
 
     def is_pointer(self, offset: int, size: int = 8) -> bool:
+        """Return whether the `size` bytes at `offset` are a pointer argument that is not null."""
         return size == 8 and offset in self.pointers and self.address(offset) != 0
 
     def address(self, offset: int) -> int:
         return self.number(offset, 8, True) or 0
 
     def number(self, offset: int, size: int, signed: bool) -> int | None:
+        """Return the integer argument at `offset`, or None if the arguments are too short.
+
+        A 64-bit argument is always read as signed, which is how the analysis holds all numbers.
+        """
         data = self.arguments[offset : offset + size]
         if len(data) < size:
             return None
@@ -31,13 +38,18 @@ class Launch:
 
 @dataclass(frozen=True)
 class Use:
-    """What a launch does in one way through one root. Bytes count from the root's address."""
+    """The bytes that a launch accesses through one root, in one mode and with one `Sync`.
+
+    Offsets are relative to the root's address.
+    """
 
     root: Root
     mode: Mode
     sync: Sync
-    may: ByteSet | None  # holds every byte that is touched; None is anywhere
-    must: ByteSet  # every byte in it is touched
-    happens: bool  # some such access is certain, even if its place is not
-    doubt: str | None  # why `may` and `must` differ
-    is_placed: bool  # `may` is just the bytes that it touches if every guard lets it
+    may: ByteSet | None  # a superset of the bytes accessed; None if there is no bound
+    must: ByteSet  # a subset of the bytes accessed
+    happens: bool  # some such access is certain to happen, even if its address is unknown
+    doubt: str | None  # why `may` and `must` differ, or None if they are equal
+    # Every address is known: `may` is exactly the bytes accessed if all data-dependent conditions
+    # allow it.
+    is_placed: bool

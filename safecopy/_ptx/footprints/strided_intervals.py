@@ -1,4 +1,4 @@
-"""Intervals with a stride, and what each step makes of them."""
+"""Strided intervals: the abstract domain of the interval analysis, and its transfer functions."""
 
 from __future__ import annotations
 
@@ -6,153 +6,168 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
-from ..lowering.steps import Root, Step, wrapped
+from ..lowering.steps import BITWISE_OPS, COMPARISON_OPS, Root, Step, type_limits, wrapped
 from .arithmetic import calculate
 
 Roots = frozenset[Root]
 
 NO_ROOT: Roots = frozenset()
-LOST: Roots = frozenset(["(any root)"])  # made from an address, in a way that we do not follow
+# Marks a value that was computed from an address in a way that is not tracked.
+UNKNOWN_ROOT: Roots = frozenset(["(any root)"])
 
 
-class Span(NamedTuple):
-    """A register equals one of these numbers, in as many bits as count, plus a root's address."""
+class StridedInterval(NamedTuple):
+    """The numbers `low`, `low + stride`, ... up to `high`, optionally added to a root's address.
+
+    A register that it describes equals one of those values in its significant bits.
+    """
 
     low: int
     high: int
     stride: int = 1  # 0 for a single number
-    roots: Roots = NO_ROOT  # one of these
+    roots: Roots = NO_ROOT  # if not empty, the address of one of these roots is added
 
     @property
-    def is_single(self) -> bool:
+    def is_constant(self) -> bool:
         return self.low == self.high and not self.roots
 
 
-def span(low: int, high: int, stride: int = 1, roots: Roots = NO_ROOT) -> Span:
-    if high - low >= 1 << 64 or roots == LOST:
+def interval(low: int, high: int, stride: int = 1, roots: Roots = NO_ROOT) -> StridedInterval:
+    """Make a normalised `StridedInterval`. One that is too wide for 64 bits becomes `ANY`."""
+    if high - low >= 1 << 64 or roots == UNKNOWN_ROOT:
         return ANY._replace(roots=roots)
     shift = wrapped(low) - low if abs(low) > 1 << 64 else 0
-    return Span(low + shift, high + shift, 0 if low == high else stride, roots)
+    return StridedInterval(low + shift, high + shift, 0 if low == high else stride, roots)
 
 
-def single(number: int) -> Span:
-    return Span(number, number, 0)
+def constant(number: int) -> StridedInterval:
+    return StridedInterval(number, number, 0)
 
 
-def whole(bits: int, signed: bool) -> Span:
-    least = -(1 << bits - 1) if signed else 0
-    return Span(least, least + (1 << bits) - 1)
+def type_interval(bits: int, signed: bool) -> StridedInterval:
+    return StridedInterval(*type_limits(bits, signed))
 
 
-ANY = whole(64, True)
+ANY = type_interval(64, True)
 
 
-def hull(a: Span, b: Span) -> Span:
-    is_alike = bool(a.roots) == bool(b.roots) and LOST not in (a.roots, b.roots)
-    roots, stride = a.roots | b.roots if is_alike else LOST, gcd(a.stride, b.stride, a.low - b.low)
-    return span(min(a.low, b.low), max(a.high, b.high), stride, roots)
+def join(a: StridedInterval, b: StridedInterval) -> StridedInterval:
+    """Return a strided interval that contains both `a` and `b`."""
+    are_compatible = bool(a.roots) == bool(b.roots) and UNKNOWN_ROOT not in (a.roots, b.roots)
+    roots, stride = (
+        a.roots | b.roots if are_compatible else UNKNOWN_ROOT,
+        gcd(a.stride, b.stride, a.low - b.low),
+    )
+    return interval(min(a.low, b.low), max(a.high, b.high), stride, roots)
 
 
-def clip(a: Span, low: int, high: int) -> Span | None:
-    """Its numbers from `low` to `high`, if there are any."""
+def clip(a: StridedInterval, low: int, high: int) -> StridedInterval | None:
+    """Return the part of `a` from `low` to `high` inclusive, or None if that is empty."""
     stride = a.stride or 1
     low, high = max(low, a.low), min(high, a.high)
     low, high = low + (a.low - low) % stride, high - (high - a.low) % stride
-    return span(low, high, stride, a.roots) if low <= high else None
+    return interval(low, high, stride, a.roots) if low <= high else None
 
 
-def shift_into(a: Span, bits: int, signed: bool) -> int | None:
-    """What wrapping to that type adds, if it adds the same to every number."""
+def wrap_shift(a: StridedInterval, bits: int, signed: bool) -> int | None:
+    """Return what wrapping to the type adds to the numbers in `a`, or None if that varies."""
     shift = wrapped(a.low, bits, signed) - a.low
-    return shift if not a.roots and a.high + shift <= whole(bits, signed).high else None
+    return shift if not a.roots and a.high + shift <= type_interval(bits, signed).high else None
 
 
-def fit(a: Span, bits: int, signed: bool) -> Span:
-    if (shift := shift_into(a, bits, signed)) is not None:
-        return Span(a.low + shift, a.high + shift, a.stride)
-    low, high, *_ = whole(bits, signed)
+def wrap_interval(a: StridedInterval, bits: int, signed: bool) -> StridedInterval:
+    """Return an interval that contains every number in `a` after it is wrapped to the type."""
+    if (shift := wrap_shift(a, bits, signed)) is not None:
+        return StridedInterval(a.low + shift, a.high + shift, a.stride)
+    low, high = type_limits(bits, signed)
     stride = gcd(a.stride, 1 << bits) if not a.roots else 1
-    return Span(low + (a.low - low) % stride, high - (high - a.low) % stride, stride)
+    return StridedInterval(low + (a.low - low) % stride, high - (high - a.low) % stride, stride)
 
 
-def evaluate(step: Step, args: Sequence[Span]) -> Span:
+def evaluate(step: Step, args: Sequence[StridedInterval]) -> StridedInterval:
+    """Return an interval that contains the step's result for any operands in `args`."""
     op = step.op
     if op == "select":
         chosen, other, test = args
-        return (chosen if test.low else other) if test.is_single else hull(chosen, other)
+        return (chosen if test.low else other) if test.is_constant else join(chosen, other)
     if op == "add":
         a, b = args
-        roots = LOST if a.roots and b.roots else a.roots | b.roots
-        return span(a.low + b.low, a.high + b.high, gcd(a.stride, b.stride), roots)
+        roots = UNKNOWN_ROOT if a.roots and b.roots else a.roots | b.roots
+        return interval(a.low + b.low, a.high + b.high, gcd(a.stride, b.stride), roots)
     if op == "sub":
         a, b = args
-        cancels = a.roots == b.roots != LOST and len(a.roots) == 1
-        roots = a.roots if not b.roots else NO_ROOT if cancels else LOST
-        return span(a.low - b.high, a.high - b.low, gcd(a.stride, b.stride), roots)
-    if all(arg.is_single for arg in args):
+        cancels = a.roots == b.roots != UNKNOWN_ROOT and len(a.roots) == 1
+        roots = a.roots if not b.roots else NO_ROOT if cancels else UNKNOWN_ROOT
+        return interval(a.low - b.high, a.high - b.low, gcd(a.stride, b.stride), roots)
+    if all(arg.is_constant for arg in args):
         number = calculate(step, [wrapped(arg.low) for arg in args])
-        return single(number) if isinstance(number, int) else ANY
-    if op in ("lt", "eq"):
+        return constant(number) if isinstance(number, int) else ANY
+    if op in COMPARISON_OPS:
         return _compare(step, *args)
     if any(arg.roots for arg in args):
-        return ANY._replace(roots=LOST)
+        return ANY._replace(roots=UNKNOWN_ROOT)
     if op == "wrap":
-        return fit(args[0], step.bits, step.signed)
+        return wrap_interval(args[0], step.bits, step.signed)
     if op == "mul":
         return _product(*args)
     if op in ("popc", "clz"):
-        return Span(0, step.bits)
+        return StridedInterval(0, step.bits)
     if op == "brev":
-        return whole(step.bits, False)
+        return type_interval(step.bits, False)
     if op == "float":
-        return Span(0, 1) if step.note.startswith("setp") else ANY
-    if op in ("and", "or", "xor"):
-        return _bitwise(op, *(fit(arg, step.bits, step.bits > 1) for arg in args))
-    count = fit(args[1], 32, False)
-    a, b = (fit(arg, step.bits, step.signed) for arg in args)
-    return _typed(step, a, count if op in ("shl", "shr") else b)
+        return StridedInterval(0, 1) if step.note.startswith("setp") else ANY
+    if op in BITWISE_OPS:
+        return _bitwise(op, *(wrap_interval(arg, step.bits, step.bits > 1) for arg in args))
+    count = wrap_interval(args[1], 32, False)
+    a, b = (wrap_interval(arg, step.bits, step.signed) for arg in args)
+    return _evaluate_typed(step, a, count if op in ("shl", "shr") else b)
 
 
-def _compare(step: Step, a: Span, b: Span) -> Span:
-    if step.op == "eq" and b == single(0) and a == Span(0, 0, 0, a.roots) and step.bits == 64:
-        return single(0)  # a root is never null
-    a, b = fit(a, step.bits, step.signed), fit(b, step.bits, step.signed)
+def _compare(step: Step, a: StridedInterval, b: StridedInterval) -> StridedInterval:
+    if (
+        step.op == "eq"
+        and b == constant(0)
+        and a == StridedInterval(0, 0, 0, a.roots)
+        and step.bits == 64
+    ):
+        return constant(0)  # a root is never null
+    a, b = wrap_interval(a, step.bits, step.signed), wrap_interval(b, step.bits, step.signed)
     if step.op == "lt":
-        return span(int(a.high < b.low), int(a.low < b.high))
-    return span(0, int(a.low <= b.high and b.low <= a.high))
+        return interval(int(a.high < b.low), int(a.low < b.high))
+    return interval(0, int(a.low <= b.high and b.low <= a.high))
 
 
-def _product(a: Span, b: Span) -> Span:
+def _product(a: StridedInterval, b: StridedInterval) -> StridedInterval:
     corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
     stride = gcd(a.stride * b.stride, a.stride * b.low, b.stride * a.low)
-    return span(min(corners), max(corners), stride)
+    return interval(min(corners), max(corners), stride)
 
 
-def _bitwise(op: str, a: Span, b: Span) -> Span:
+def _bitwise(op: str, a: StridedInterval, b: StridedInterval) -> StridedInterval:
     if op == "and":
         limits = [each.high for each in (a, b) if each.low >= 0]
-        return span(0, min(limits)) if limits else ANY
+        return interval(0, min(limits)) if limits else ANY
     if a.low < 0 or b.low < 0:
         return ANY
     most = min(a.high + b.high, (1 << max(a.high, b.high).bit_length()) - 1)
-    return span(max(a.low, b.low) if op == "or" else 0, most)
+    return interval(max(a.low, b.low) if op == "or" else 0, most)
 
 
-def _typed(step: Step, a: Span, b: Span) -> Span:
+def _evaluate_typed(step: Step, a: StridedInterval, b: StridedInterval) -> StridedInterval:
     match step.op:
         case "min" | "max":
             pick = min if step.op == "min" else max
-            return span(pick(a.low, b.low), pick(a.high, b.high), hull(a, b).stride)
+            return interval(pick(a.low, b.low), pick(a.high, b.high), join(a, b).stride)
         case "shl" if b.high < step.bits:
-            return _product(a, span(1 << b.low, 1 << b.high, 1 << b.low))
+            return _product(a, interval(1 << b.low, 1 << b.high, 1 << b.low))
         case "shr":
             corners = [x >> min(y, 64) for x in (a.low, a.high) for y in (b.low, b.high)]
-            return span(min(corners), max(corners))
+            return interval(min(corners), max(corners))
         case "mulhi":
             corners = [x * y >> 64 for x in (a.low, a.high) for y in (b.low, b.high)]
-            return span(min(corners), max(corners))
+            return interval(min(corners), max(corners))
         case "div" if b.low > 0:
-            return span(a.low // b.high if a.low >= 0 else a.low, max(a.high, 0) // b.low)
+            return interval(a.low // b.high if a.low >= 0 else a.low, max(a.high, 0) // b.low)
         case "rem" if b.low > 0:
-            return span(max(min(a.low, 0), 1 - b.high), min(max(a.high, 0), b.high - 1))
+            return interval(max(min(a.low, 0), 1 - b.high), min(max(a.high, 0), b.high - 1))
     return ANY

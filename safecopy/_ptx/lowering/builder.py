@@ -1,4 +1,4 @@
-"""Names and operands: what every instruction needs in order to become steps."""
+"""Emits steps, and resolves the names and operands of PTX statements."""
 
 from __future__ import annotations
 
@@ -8,87 +8,101 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..syntax.parser import Body, PtxModule, Scope, UnreadableError, elements, integer
-from .steps import DATA, SPECIALS, Operand, Step, wrapped
+from ..syntax.parser import FunctionBody, PtxModule, Scope, UnsupportedPtxError, elements, integer
+from .steps import FROM_DATA, SPECIAL_REGISTERS, Operand, Step, wrapped
 from .used_bytes import UsedBytes
 
-MAX_STEPS = 100_000  # in a kernel, with every call inlined
+MAX_STEPS = 100_000  # the most steps in a kernel, with every call inlined
 
 _FLOAT = re.compile(r"0[fF]([\da-fA-F]{8})|0[dD]([\da-fA-F]{16})")
-_LITERAL_TEXT = ("$str", "__unnamed_")  # variables that the compiler makes for strings
+_STRING_LITERAL_PREFIXES = ("$str", "__unnamed_")  # the variables that hold string literals
 
 
 @dataclass
-class Program:
+class LoweredKernel:
+    """A kernel as one flat list of steps, with all calls inlined."""
+
     steps: list[Step] = field(default_factory=list)
-    # Every symbol is a "root", a "frame" (a thread's own stack or parameters), or "private":
-    # memory that no other launch or copy can reach.
+    # The kind of each symbol: "root" for a module variable, "frame" for a local variable or a
+    # parameter, or "private" for memory that no other launch or copy can reach.
     symbols: dict[str, str] = field(default_factory=dict)
-    parameters: dict[str, range] = field(default_factory=dict)  # within the packed arguments
-    names: int = 0
+    # Each parameter's bytes in the packed arguments.
+    parameters: dict[str, range] = field(default_factory=dict)
+    name_count: int = 0
 
     def fresh(self) -> str:
-        self.names += 1
-        return f"#{self.names}"
+        """Return a new, unique name for a register or a label."""
+        self.name_count += 1
+        return f"#{self.name_count}"
 
 
-class Writer:
-    """Appends the steps for one inlined copy of a function."""
+class StepBuilder:
+    """Appends the steps for one inlined copy of a function to a `LoweredKernel`."""
 
     def __init__(
-        self, source: PtxModule, program: Program, body: Body, bound: dict[str, str]
+        self,
+        module: PtxModule,
+        kernel: LoweredKernel,
+        body: FunctionBody,
+        parameter_frames: dict[str, str],
     ) -> None:
-        self.source, self.program, self.body = source, program, body
-        self.bound = bound  # the frame behind each of its parameters
+        self.module, self.kernel, self.body = module, kernel, body
+        self.parameter_frames = parameter_frames  # maps each formal parameter to the caller's frame
         self.used_bytes = UsedBytes(body.statements)
-        self.suffix = program.fresh()
+        self.suffix = kernel.fresh()  # makes this copy's names unique, and labels its end
         self.scope: Scope = (0,)
 
     def emit(self, step: Step) -> None:
-        if len(self.program.steps) >= MAX_STEPS:
-            raise UnreadableError
-        self.program.steps.append(step)
+        if len(self.kernel.steps) >= MAX_STEPS:
+            raise UnsupportedPtxError
+        self.kernel.steps.append(step)
 
     def make(
         self, op: str, *args: Operand, bits: int = 64, signed: bool = False, note: str = ""
     ) -> str:
-        """A new register that holds the result."""
-        dest = self.program.fresh()
+        """Emit a step, and return the new register that holds its result."""
+        dest = self.kernel.fresh()
         self.emit(Step(op, dest, args, bits, signed, note))
         return dest
 
     def assign(self, text: str, value: Operand) -> None:
+        """Set the PTX register named `text` to `value`."""
         if text == "_":
             return
-        dest, last = self.declared(text, "reg"), self.program.steps[-1:]
-        if last and last[0].dest == value == f"#{self.program.names}":
-            self.program.steps[-1] = last[0]._replace(dest=dest)  # it was made only for this
+        dest, last = self.resolve(text, "reg"), self.kernel.steps[-1:]
+        if last and last[0].dest == value == f"#{self.kernel.name_count}":
+            # `value` is a temporary that the last step made, so that step can write `dest` itself.
+            self.kernel.steps[-1] = last[0]._replace(dest=dest)
         else:
             self.emit(Step("mov", dest, (value,)))
 
-    def forget(self, text: str, reason: str) -> None:
-        """Every register in the operand `text` gets a value that cannot be worked out."""
+    def assign_unknown(self, text: str, reason: str) -> None:
+        """Give every register in the operand `text` an opaque value."""
         for name in elements(text.replace("|", ",")):
             if self._find(name)[1] == "reg":
                 self.assign(name, self.make("opaque", note=reason))
 
     @contextmanager
-    def unless(self, skip: Operand) -> Iterator[None]:
-        label = self.program.fresh()
+    def skipped_if(self, skip: Operand) -> Iterator[None]:
+        """Branch around the steps that the `with` block emits, if `skip` is not 0."""
+        label = self.kernel.fresh()
         self.emit(Step("branch", "", (skip,), note=label))
         yield
         self.emit(Step("label", note=label))
 
-    def perhaps(self) -> Operand:
-        return self.make("opaque", note=DATA)
+    def unknown_value(self) -> Operand:
+        """Return a register whose value depends on data, so that a branch on it goes both ways."""
+        return self.make("opaque", note=FROM_DATA)
 
-    def declared(self, text: str, space: str) -> str:
+    def resolve(self, text: str, space: str) -> str:
+        """Return the unique name for `text`, which must be declared in the state space `space`."""
         name, found = self._find(text)
         if found != space:
-            raise UnreadableError
+            raise UnsupportedPtxError
         return name
 
     def value(self, text: str, bits: int = 64) -> Operand:
+        """Return the literal or register for the PTX operand `text`, emitting steps if needed."""
         text = text.strip("[]")
         if (literal := integer(text)) is not None:
             return wrapped(literal)
@@ -100,16 +114,16 @@ class Writer:
         if text.count("+") == 1:
             return self.make("add", *map(self.value, text.split("+")))
         if text.startswith("!"):
-            return self.make("xor", self.declared(text[1:], "reg"), 1)
+            return self.make("xor", self.resolve(text[1:], "reg"), 1)
         name, space = self._find(text)
         if space == "reg":
             return name
         if space in ("local", "param", "shared", "global", "const"):
-            private = space == "shared" or name.startswith(_LITERAL_TEXT)
+            private = space == "shared" or name.startswith(_STRING_LITERAL_PREFIXES)
             kind = "frame" if space in ("local", "param") else "private" if private else "root"
-            self.program.symbols[name] = kind
+            self.kernel.symbols[name] = kind
             return self.make("symbol", note=name)
-        if text in SPECIALS:
+        if text in SPECIAL_REGISTERS:
             return text
         if text == "%laneid":
             rows = self.make("add", self.make("mul", "%tid.z", "%ntid.y"), "%tid.y")
@@ -119,12 +133,12 @@ class Writer:
         return 32 if text == "WARP_SZ" else self.make("opaque", note=f"`{text[:40]}`")
 
     def _find(self, text: str) -> tuple[str, str | None]:
-        """The name's unique form, and its state space."""
+        """Return the unique name for `text`, and its state space, or None if it is undeclared."""
         numbered = text.rstrip("0123456789") + "<"
-        for braces in self.scope:
+        for scope_id in self.scope:
             names = self.body.names
-            if space := names.get((braces, text)) or names.get((braces, numbered)):
-                return f"{text}:{braces}{self.suffix}", space
-        if text in self.bound:
-            return self.bound[text], "param"
-        return text, self.source.variables.get(text)
+            if space := names.get((scope_id, text)) or names.get((scope_id, numbered)):
+                return f"{text}:{scope_id}{self.suffix}", space
+        if text in self.parameter_frames:
+            return self.parameter_frames[text], "param"
+        return text, self.module.variables.get(text)

@@ -1,159 +1,184 @@
-"""One flat list of steps for a kernel and everything that it calls."""
+"""Lowers a kernel's control flow, and inlines every function that it calls."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from ..._tracking import Mode
-from ..syntax.parser import PtxModule, Statement, UnreadableError, elements, read_parameters
-from .builder import Program, Writer
-from .compute_instructions import COMPUTING, compute
-from .memory_instructions import TRANSFERS, access, anything, move, unknown
-from .speculation import Read, Speculation
-from .steps import DATA, TEXT, Operand, Step
+from ..syntax.arguments import ptx_layout
+from ..syntax.parser import PtxModule, Statement, UnsupportedPtxError, elements, read_parameters
+from .builder import LoweredKernel, StepBuilder
+from .compute_instructions import COMPUTE_OPCODES, lower_compute
+from .memory_instructions import (
+    MEMORY_LOWERINGS,
+    emit_access,
+    emit_unknown_effects,
+    lower_load_or_store,
+    lower_unknown,
+)
+from .speculation import SpeculatedLoads, SpeculatedRead
+from .steps import FROM_DATA, FROM_PRINTF, Operand, Step
 
-MAX_CALLS = 48  # calls inside calls
+MAX_CALL_DEPTH = 48
 
 
 @dataclass(frozen=True)
-class _Call:
+class _InlinedCall:
+    """A call that is being inlined, with the frames that hold its arguments and results."""
+
     name: str
-    inputs: list[str]  # frames
+    inputs: list[str]
     results: list[str]
 
 
-def flatten(source: PtxModule, name: str) -> Program:
-    program, end = Program(), 0
-    for parameter in read_parameters(source.functions[name].parameters):
-        start = end + -end % parameter.alignment
-        end = start + parameter.size
-        program.parameters[parameter.name] = range(start, end)
+def lower_kernel(module: PtxModule, name: str) -> LoweredKernel:
+    """Lower the kernel `name`. Raise `UnsupportedPtxError` if that is not possible."""
+    parameters = read_parameters(module.functions[name].parameters)
+    names = (each.name for each in parameters)
+    kernel = LoweredKernel(parameters=dict(zip(names, ptx_layout(parameters), strict=True)))
     try:
-        _inline(source, program, [_Call(name, list(program.parameters), [])])
-    except (ValueError, LookupError, OverflowError) as error:  # operands that do not fit
-        raise UnreadableError from error
-    return program
+        _inline(module, kernel, [_InlinedCall(name, list(kernel.parameters), [])])
+    except (ValueError, LookupError, OverflowError) as error:  # malformed operands
+        raise UnsupportedPtxError from error
+    return kernel
 
 
-def _inline(source: PtxModule, program: Program, stack: list[_Call]) -> None:
-    if len(stack) > MAX_CALLS:
-        raise UnreadableError
+def _inline(module: PtxModule, kernel: LoweredKernel, stack: list[_InlinedCall]) -> None:
+    """Emit the steps of the innermost call on `stack`."""
+    if len(stack) > MAX_CALL_DEPTH:
+        raise UnsupportedPtxError
     call = stack[-1]
-    function = source.functions[call.name]
+    function = module.functions[call.name]
     formal = read_parameters(function.parameters) + read_parameters(function.results)
-    bound = dict(zip((each.name for each in formal), call.inputs + call.results, strict=True))
-    out = Writer(source, program, source.body(call.name), bound)
-    speculation = Speculation(out.body, source.variables, out.used_bytes)
-    for at, statement in enumerate(out.body.statements):
-        out.scope = statement.scope
+    parameter_frames = dict(
+        zip((each.name for each in formal), call.inputs + call.results, strict=True)
+    )
+    builder = StepBuilder(module, kernel, module.body(call.name), parameter_frames)
+    speculation = SpeculatedLoads(builder.body, module.variables, builder.used_bytes)
+    for at, statement in enumerate(builder.body.statements):
+        builder.scope = statement.scope
         for read in speculation.reads.get(at, ()):
-            _read_if_chosen(out, read)
+            _emit_speculated_read(builder, read)
         if at in speculation.loads:
-            move(out, statement, is_an_access=False)
+            lower_load_or_store(builder, statement, emits_access=False)
         elif statement.guard is None:
-            _translate(out, statement, stack)
+            _lower_statement(builder, statement, stack)
         elif statement.opcode == "bra":
-            label = out.declared(statement.operands[0], "label")
-            out.emit(Step("branch", "", (out.value(statement.guard),), note=label))
+            label = builder.resolve(statement.operands[0], "label")
+            builder.emit(Step("branch", "", (builder.value(statement.guard),), note=label))
         else:
-            with out.unless(out.make("xor", out.value(statement.guard), 1)):
-                _translate(out, statement, stack)
-    out.emit(Step("label", note=out.suffix))
+            with builder.skipped_if(builder.make("xor", builder.value(statement.guard), 1)):
+                _lower_statement(builder, statement, stack)
+    builder.emit(Step("label", note=builder.suffix))
 
 
-def _read_if_chosen(out: Writer, read: Read) -> None:
-    is_chosen: Operand = 1
+def _emit_speculated_read(builder: StepBuilder, read: SpeculatedRead) -> None:
+    """Emit a speculated load's access, guarded by the conditions under which it is used."""
+    is_used: Operand = 1
     for condition in read.conditions:
-        is_chosen = out.make("and", is_chosen, out.value(condition), bits=1)
-    with out.unless(out.make("xor", is_chosen, 1)):
-        access(out, out.value(f"{read.variable}+{read.offset}"), Mode.READ, read.size)
+        is_used = builder.make("and", is_used, builder.value(condition), bits=1)
+    with builder.skipped_if(builder.make("xor", is_used, 1)):
+        emit_access(builder, builder.value(f"{read.variable}+{read.offset}"), Mode.READ, read.size)
 
 
-def _translate(out: Writer, statement: Statement, stack: list[_Call]) -> None:
+def _lower_statement(builder: StepBuilder, statement: Statement, stack: list[_InlinedCall]) -> None:
     match statement.opcode, statement.operands:
         case ":" | "bra" as opcode, [label]:
-            out.emit(Step("label" if opcode == ":" else "jump", note=out.declared(label, "label")))
+            builder.emit(
+                Step("label" if opcode == ":" else "jump", note=builder.resolve(label, "label"))
+            )
         case "brx", [index, table]:
-            for case, label in enumerate(out.body.tables[table]):
-                test = out.make("eq", out.value(index), case, bits=32)
-                last = case == len(out.body.tables[table]) - 1
-                out.emit(
-                    Step("branch", "", (1 if last else test,), note=out.declared(label, "label"))
+            for case, label in enumerate(builder.body.branch_tables[table]):
+                test = builder.make("eq", builder.value(index), case, bits=32)
+                last = case == len(builder.body.branch_tables[table]) - 1
+                builder.emit(
+                    Step("branch", "", (1 if last else test,), note=builder.resolve(label, "label"))
                 )
         case "ret", []:
-            out.emit(Step("jump", note=out.suffix))
+            builder.emit(Step("jump", note=builder.suffix))
         case "exit" | "trap" as opcode, []:
-            out.emit(Step(opcode))
+            builder.emit(Step(opcode))
         case "call", _:
-            _call(out, statement, stack)
+            _lower_call(builder, statement, stack)
         case "mbarrier", _:
-            out.emit(Step("barrier"))
-            compute(out, statement)
-        case opcode, _ if opcode in COMPUTING:
-            compute(out, statement)
+            builder.emit(Step("barrier"))
+            lower_compute(builder, statement)
+        case opcode, _ if opcode in COMPUTE_OPCODES:
+            lower_compute(builder, statement)
         case opcode, _:
-            TRANSFERS.get(opcode, unknown)(out, statement)
+            MEMORY_LOWERINGS.get(opcode, lower_unknown)(builder, statement)
 
 
-def _call(out: Writer, statement: Statement, stack: list[_Call]) -> None:
+def _lower_call(builder: StepBuilder, statement: Statement, stack: list[_InlinedCall]) -> None:
     operands = list(statement.operands)
     results = elements(operands.pop(0)) if operands[0].startswith("(") else []
     name, inputs = operands[0], elements(operands[1]) if operands[1:] else []
-    call = _Call(
-        name, *([out.declared(each, "param") for each in side] for side in (inputs, results))
+    call = _InlinedCall(
+        name, *([builder.resolve(each, "param") for each in side] for side in (inputs, results))
     )
-    out.program.symbols.update(dict.fromkeys(call.inputs + call.results, "frame"))
-    earlier = [each for each in stack if each.name == name]
-    if name not in out.source.functions:
-        _external(out, call)
-    elif not earlier:
-        _inline(out.source, out.program, [*stack, call])
-    elif len(earlier) == 1:
-        # One more copy, which may or may not run and knows nothing of its arguments' values,
-        # stands for every deeper level of the recursion.
-        _blend(out, call.inputs, call.inputs)
-        with out.unless(out.perhaps()):
-            _inline(out.source, out.program, [*stack, call])
-        _blend(out, call.results, call.results)
+    builder.kernel.symbols.update(dict.fromkeys(call.inputs + call.results, "frame"))
+    active_copies = [each for each in stack if each.name == name]
+    if name not in builder.module.functions:
+        _lower_external_call(builder, call)
+    elif not active_copies:
+        _inline(builder.module, builder.kernel, [*stack, call])
+    elif len(active_copies) == 1:
+        # The call is recursive. One more copy of the function stands for all deeper levels. That
+        # copy may or may not run, and the values of its arguments are unknown.
+        _copy_pointers(builder, call.inputs, call.inputs)
+        with builder.skipped_if(builder.unknown_value()):
+            _inline(builder.module, builder.kernel, [*stack, call])
+        _copy_pointers(builder, call.results, call.results)
     else:
-        _blend(out, earlier[-1].inputs, call.inputs)
-        _blend(out, call.results, earlier[-1].results)
-        with out.unless(out.perhaps()):
-            if "exit" in (step.op for step in out.program.steps):
-                out.emit(Step("exit"))
+        # A recursive call from the second copy is not inlined. Its pointer arguments flow to the
+        # second copy's parameters, and the second copy's results flow back.
+        _copy_pointers(builder, active_copies[-1].inputs, call.inputs)
+        _copy_pointers(builder, call.results, active_copies[-1].results)
+        with builder.skipped_if(builder.unknown_value()):
+            if "exit" in (step.op for step in builder.kernel.steps):
+                builder.emit(Step("exit"))
 
 
-def _blend(out: Writer, targets: list[str], sources: list[str]) -> None:
+def _copy_pointers(builder: StepBuilder, targets: list[str], sources: list[str]) -> None:
+    """Make each target frame hold unknown values that may point wherever its source's do."""
     for target, source in zip(targets, sources, strict=True):
-        value = out.make("blend", _anywhere_in(out, out.make("symbol", note=source)), note=DATA)
-        place = out.make("add", out.make("symbol", note=target), out.perhaps())
-        out.emit(Step("store", "", (place, 0, value), note="param"))
+        loaded = _load_at_unknown_offset(builder, builder.make("symbol", note=source))
+        value = builder.make("opaque_pointer", loaded, note=FROM_DATA)
+        address = builder.make("add", builder.make("symbol", note=target), builder.unknown_value())
+        builder.emit(Step("store", "", (address, 0, value), note="param"))
 
 
-def _anywhere_in(out: Writer, frame: Operand) -> Operand:
-    return out.make("load", out.make("add", frame, out.perhaps()), 0)
+def _load_at_unknown_offset(builder: StepBuilder, frame: Operand) -> Operand:
+    return builder.make("load", builder.make("add", frame, builder.unknown_value()), 0)
 
 
-def _external(out: Writer, call: _Call) -> None:
-    frames = [out.make("symbol", note=frame) for frame in call.inputs]
-    result = out.perhaps()
+def _lower_external_call(builder: StepBuilder, call: _InlinedCall) -> None:
+    """Lower a call to a function that the module does not define."""
+    frames = [builder.make("symbol", note=frame) for frame in call.inputs]
+    result = builder.unknown_value()
     match call.name, frames:
         case "__assertfail", _:
-            out.emit(Step("trap"))
+            builder.emit(Step("trap"))
         case "malloc", _:
-            result = out.make("generic", result, note="shared")  # the host cannot copy the heap
+            # The host cannot copy to or from the device heap, so it is as private as shared memory.
+            result = builder.make("generic", result, note="shared")
         case "free", _:
             pass
         case "vprintf", [template, values]:
-            with out.unless(out.perhaps()):
-                access(out, out.make("load", template, 0), Mode.READ, 0)
-                if out.source.may_print_strings:
-                    value = _anywhere_in(out, out.make("load", values, 0))
-                    access(out, out.make("blend", value, note=TEXT), Mode.READ, 0)
+            with builder.skipped_if(builder.unknown_value()):
+                emit_access(builder, builder.make("load", template, 0), Mode.READ, 0)
+                if builder.module.may_print_strings:
+                    value = _load_at_unknown_offset(builder, builder.make("load", values, 0))
+                    string = builder.make("printf_argument", value, note=FROM_PRINTF)
+                    emit_access(builder, string, Mode.READ, 0)
         case name, _:
             indirect = name.startswith("%")
             reason = "it calls through a pointer" if indirect else f"it calls `{name[:60]}`"
-            anything(out, reason, *(_anywhere_in(out, frame) for frame in frames))
-            result = out.make("load", result, 0, note="global")
+            emit_unknown_effects(
+                builder, reason, *(_load_at_unknown_offset(builder, frame) for frame in frames)
+            )
+            result = builder.make("load", result, 0, note="global")
     for frame in call.results:
-        out.emit(Step("store", "", (out.make("symbol", note=frame), 0, result), note="param"))
+        builder.emit(
+            Step("store", "", (builder.make("symbol", note=frame), 0, result), note="param")
+        )

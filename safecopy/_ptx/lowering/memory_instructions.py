@@ -1,22 +1,22 @@
-"""The steps for instructions that touch memory."""
+"""Lowers the instructions that access memory or synchronize threads."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 
+from ..._bytesets.byte_runs import merge_ranges
 from ..._tracking import Mode
-from ..syntax.parser import Statement, UnreadableError, elements, types
-from .builder import Writer
-from .steps import DATA, Operand, Step, Sync
-from .used_bytes import runs
+from ..syntax.parser import Statement, UnsupportedPtxError, elements, operand_types
+from .builder import StepBuilder
+from .steps import FROM_DATA, Operand, Step, Sync
 
-_ON_CHIP = ("shared", "local", "param")
+_NON_GLOBAL_SPACES = ("shared", "local", "param")
 _RELEASES = frozenset(("release", "acq_rel"))
 _ORDERINGS = _RELEASES | {"relaxed", "acquire"}
-_OPERATIONS = frozenset("add inc dec min max and or xor exch cas".split())
-_SHAPE = re.compile(r"m(?P<m>\d\d?)n(?P<n>\d\d?)k(?P<k>\d\d?)")
-_SIDES = {"a": "mk", "b": "kn", "c": "mn", "d": "mn"}  # each matrix's rows and columns
+_ATOMIC_OPERATIONS = frozenset("add inc dec min max and or xor exch cas".split())
+_MATRIX_SHAPE = re.compile(r"m(?P<m>\d\d?)n(?P<n>\d\d?)k(?P<k>\d\d?)")
+_MATRIX_DIMENSIONS = {"a": "mk", "b": "kn", "c": "mn", "d": "mn"}  # each matrix's rows and columns
 _TEXTURES = {
     "tex": (Mode.READ, "it reads a texture"),
     "tld4": (Mode.READ, "it reads a texture"),
@@ -26,8 +26,8 @@ _TEXTURES = {
 }
 
 
-def access(
-    out: Writer,
+def emit_access(
+    builder: StepBuilder,
     address: Operand,
     mode: Mode,
     size: int,
@@ -35,40 +35,49 @@ def access(
     sync: Sync = Sync.NONE,
     operation: str = "",
 ) -> None:
-    if space not in _ON_CHIP:
-        step = Step("access", "", (address,), note=out.program.fresh(), mode=mode, size=size)
-        out.emit(step._replace(sync=sync, operation=operation))
+    """Emit an `access` step, unless the state space rules out global memory.
+
+    A volatile or atomic access to another space becomes a barrier, since it may be how a thread
+    waits for others of its block.
+    """
+    if space not in _NON_GLOBAL_SPACES:
+        step = Step("access", "", (address,), note=builder.kernel.fresh(), mode=mode, size=size)
+        builder.emit(step._replace(sync=sync, operation=operation))
     elif sync:
-        out.emit(Step("barrier"))
+        builder.emit(Step("barrier"))
 
 
-def anything(out: Writer, reason: str, *given: Operand) -> None:
+def emit_unknown_effects(builder: StepBuilder, reason: str, *pointers: Operand) -> None:
+    """Emit steps for unknown code, which may access any memory and may end the thread."""
     for mode in (Mode.READ, Mode.WRITE, Mode.ATOMIC):
-        out.emit(Step("wild", "", given, note=reason, mode=mode))
-    with out.unless(out.perhaps()):
-        out.emit(Step("exit"))
+        builder.emit(Step("access_anywhere", "", pointers, note=reason, mode=mode))
+    with builder.skipped_if(builder.unknown_value()):
+        builder.emit(Step("exit"))
 
 
-def unknown(out: Writer, statement: Statement) -> None:
+def lower_unknown(builder: StepBuilder, statement: Statement) -> None:
     names = [name for text in statement.operands for name in elements(text)]
     reason = f"it uses the unknown instruction `{statement.opcode[:40]}`"
-    anything(out, reason, *map(out.value, names))
+    emit_unknown_effects(builder, reason, *map(builder.value, names))
     for text in statement.operands:
-        out.forget(text, DATA)
+        builder.assign_unknown(text, FROM_DATA)
 
 
-def _space(statement: Statement) -> str:
-    return next((word for word in statement.modifiers if word in (*_ON_CHIP, "global")), "")
+def _state_space(statement: Statement) -> str:
+    return next(
+        (word for word in statement.modifiers if word in (*_NON_GLOBAL_SPACES, "global")), ""
+    )
 
 
-def _place(out: Writer, text: str) -> Operand:
+def _address(builder: StepBuilder, text: str) -> Operand:
     if not (text.startswith("[") and text.endswith("]")):
-        raise UnreadableError
-    address = out.value(text)
-    return address if "+" in text else out.make("mov", address)  # a load may overwrite it
+        raise UnsupportedPtxError
+    address = builder.value(text)
+    # Copy a plain register, since a load may write its result to its own address register.
+    return address if "+" in text else builder.make("mov", address)
 
 
-def _mode(statement: Statement) -> tuple[Mode, Sync]:
+def _mode_and_sync(statement: Statement) -> tuple[Mode, Sync]:
     is_load = statement.opcode in ("ld", "ldu")
     if statement.opcode in ("atom", "red") or _ORDERINGS.intersection(statement.modifiers):
         return Mode.READ if is_load else Mode.ATOMIC, Sync.ATOMIC
@@ -76,101 +85,127 @@ def _mode(statement: Statement) -> tuple[Mode, Sync]:
     return Mode.READ if is_load else Mode.WRITE, Sync.VOLATILE if is_volatile else Sync.NONE
 
 
-def move(out: Writer, statement: Statement, is_an_access: bool = True) -> None:
-    """`ld` and `st`; and `atom` and `red`, which do both."""
+def lower_load_or_store(
+    builder: StepBuilder, statement: Statement, emits_access: bool = True
+) -> None:
+    """Lower `ld`, `ldu` and `st`; and `atom` and `red`, which both load and store.
+
+    `emits_access` is False for a speculated load, whose access is emitted where its value is used.
+    """
     operands = list(statement.operands)
     targets = elements(operands.pop(0)) if statement.opcode in ("ld", "ldu", "atom") else []
-    address, space = _place(out, operands.pop(0)), _space(statement)
-    mode, sync = _mode(statement)
+    address, space = _address(builder, operands.pop(0)), _state_space(statement)
+    mode, sync = _mode_and_sync(statement)
     sources = [] if mode is Mode.READ else elements(operands[0])
-    letter, bits = types(statement.modifiers)[-1]
+    letter, bits = operand_types(statement.modifiers)[-1]
     if _RELEASES.intersection(statement.modifiers) and "cta" not in statement.modifiers:
-        out.emit(Step("fence"))
+        builder.emit(Step("fence"))
     if sync or sources:
-        operation = "".join(_OPERATIONS.intersection(statement.modifiers))
-        access(out, address, mode, bits // 8 * len(sources or targets), space, sync, operation)
-    elif is_an_access and space not in _ON_CHIP:
-        for run in runs(out.used_bytes.of(statement)):
-            start = out.make("add", address, run.start) if run.start else address
-            access(out, start, mode, len(run))
+        operation = "".join(_ATOMIC_OPERATIONS.intersection(statement.modifiers))
+        emit_access(
+            builder, address, mode, bits // 8 * len(sources or targets), space, sync, operation
+        )
+    elif emits_access and space not in _NON_GLOBAL_SPACES:
+        for start, end in merge_ranges((at, at + 1) for at in builder.used_bytes.of(statement)):
+            emit_access(
+                builder,
+                builder.make("add", address, start) if start else address,
+                mode,
+                end - start,
+            )
     if statement.opcode in ("atom", "red"):
         space = "global"  # atomics never apply to a frame
         sources = [name for text in operands for name in elements(text)]
     for index, source in enumerate(sources):
-        args = (address, index * bits // 8, out.value(source, bits))
+        args = (address, index * bits // 8, builder.value(source, bits))
+        # The note "cas" identifies the value that a compare-and-swap expects to find.
         is_expected = index == 0 and "cas" in statement.modifiers
-        out.emit(Step("store", "", args, bits, note="cas" if is_expected else space))
+        builder.emit(Step("store", "", args, bits, note="cas" if is_expected else space))
     for index, target in enumerate(targets):
         at = index * bits // 8
-        out.assign(
-            target, out.make("load", address, at, bits=bits, signed=letter == "s", note=space)
+        builder.assign(
+            target, builder.make("load", address, at, bits=bits, signed=letter == "s", note=space)
         )
 
 
-def _convert(out: Writer, statement: Statement) -> None:
+def _lower_cvta(builder: StepBuilder, statement: Statement) -> None:
     target, source = statement.operands
-    out.assign(target, out.make("generic", out.value(source), note=_space(statement)))
+    builder.assign(
+        target, builder.make("generic", builder.value(source), note=_state_space(statement))
+    )
 
 
-def _copy(out: Writer, statement: Statement) -> None:
+def _lower_async_copy(builder: StepBuilder, statement: Statement) -> None:
     if statement.modifiers[:2] in (("async", "ca"), ("async", "cg")):
         _, source, size, *rest = statement.operands
-        # A further operand can shorten the read, or call it off.
-        with out.unless(out.perhaps() if rest and rest != [size] else 0):
-            access(out, _place(out, source), Mode.READ, min(max(int(size), 0), 16))
+        # A further operand can shorten or cancel the read.
+        with builder.skipped_if(builder.unknown_value() if rest and rest != [size] else 0):
+            emit_access(builder, _address(builder, source), Mode.READ, min(max(int(size), 0), 16))
     elif not {"commit_group", "wait_group", "wait_all", "mbarrier"} & set(statement.modifiers[:3]):
-        unknown(out, statement)
+        lower_unknown(builder, statement)
 
 
-def _matrix(out: Writer, statement: Statement) -> None:
+def _lower_wmma(builder: StepBuilder, statement: Statement) -> None:
     first, second, *_ = statement.operands
     if statement.modifiers[0] == "store":
-        _tile(out, statement, _place(out, first), Mode.WRITE)
+        _emit_tile_accesses(builder, statement, _address(builder, first), Mode.WRITE)
         return
     if statement.modifiers[0] == "load":
-        _tile(out, statement, _place(out, second), Mode.READ)
-    out.forget(first, DATA)
+        _emit_tile_accesses(builder, statement, _address(builder, second), Mode.READ)
+    builder.assign_unknown(first, FROM_DATA)
 
 
-def _tile(out: Writer, statement: Statement, address: Operand, mode: Mode) -> None:
-    """The lines of a warp's matrix. Its threads all give one address, so each stands for all."""
-    modifiers, space = statement.modifiers, _space(statement)
-    shape = next(filter(None, map(_SHAPE.fullmatch, modifiers)), None)
-    kinds = [("f", 32)] if "tf32" in modifiers else types(modifiers)
-    if space in _ON_CHIP or not (shape and kinds):  # as for elements of less than a byte
-        access(out, address, mode, 0, space)
+def _emit_tile_accesses(
+    builder: StepBuilder, statement: Statement, address: Operand, mode: Mode
+) -> None:
+    """Emit an access for each row or column of a `wmma` matrix.
+
+    All threads of the warp pass the same address, so each is treated as accessing the whole matrix.
+    """
+    modifiers, space = statement.modifiers, _state_space(statement)
+    shape = next(filter(None, map(_MATRIX_SHAPE.fullmatch, modifiers)), None)
+    types = [("f", 32)] if "tf32" in modifiers else operand_types(modifiers)
+    if space in _NON_GLOBAL_SPACES or not (shape and types):  # sub-byte elements have no known type
+        emit_access(builder, address, mode, 0, space)
         return
-    sides = _SIDES[modifiers[1]]
-    lines, length = (int(shape[side]) for side in (sides if "row" in modifiers else sides[::-1]))
-    size, stride = kinds[-1][1] // 8, statement.operands[2:]
-    pitch = out.make("wrap", out.value(stride[0]), bits=32) if stride else length
+    dimensions = _MATRIX_DIMENSIONS[modifiers[1]]
+    lines, length = (
+        int(shape[each]) for each in (dimensions if "row" in modifiers else dimensions[::-1])
+    )
+    size, stride = types[-1][1] // 8, statement.operands[2:]
+    pitch = builder.make("wrap", builder.value(stride[0]), bits=32) if stride else length
     for line in range(lines):
-        start = out.make("add", address, out.make("mul", pitch, line * size))
-        access(out, start, mode, length * size, space)
+        start = builder.make("add", address, builder.make("mul", pitch, line * size))
+        emit_access(builder, start, mode, length * size, space)
 
 
-def _texture(out: Writer, statement: Statement) -> None:
+def _lower_texture(builder: StepBuilder, statement: Statement) -> None:
     mode, reason = _TEXTURES[statement.opcode]
-    out.emit(Step("wild", note=reason, mode=mode))
+    builder.emit(Step("access_anywhere", note=reason, mode=mode))
     if mode == Mode.READ:
-        out.forget(statement.operands[0], DATA)
+        builder.assign_unknown(statement.operands[0], FROM_DATA)
 
 
-def _wait(out: Writer, statement: Statement) -> None:
+def _lower_barrier_or_hint(builder: StepBuilder, statement: Statement) -> None:
+    """Lower a barrier, a fence, or an instruction such as `prefetch` that accesses nothing."""
     if statement.opcode in ("bar", "barrier"):
-        out.emit(Step("barrier"))
+        builder.emit(Step("barrier"))
     elif statement.opcode in ("membar", "fence") and {"gl", "gpu", "sys"} & {*statement.modifiers}:
-        out.emit(Step("fence"))
+        builder.emit(Step("fence"))
     if "red" in statement.modifiers:
-        out.forget(statement.operands[0], "a vote among threads")
+        builder.assign_unknown(statement.operands[0], "a vote among threads")
 
 
-TRANSFERS: dict[str, Callable[[Writer, Statement], None]] = {
-    **dict.fromkeys(("ld", "ldu", "st", "atom", "red"), move),
-    **dict.fromkeys(_TEXTURES, _texture),
-    **dict.fromkeys("bar barrier membar fence nanosleep prefetch prefetchu".split(), _wait),
-    **dict.fromkeys("pmevent brkpt griddepcontrol setmaxnreg applypriority".split(), _wait),
-    "cvta": _convert,
-    "cp": _copy,
-    "wmma": _matrix,
+MEMORY_LOWERINGS: dict[str, Callable[[StepBuilder, Statement], None]] = {
+    **dict.fromkeys(("ld", "ldu", "st", "atom", "red"), lower_load_or_store),
+    **dict.fromkeys(_TEXTURES, _lower_texture),
+    **dict.fromkeys(
+        "bar barrier membar fence nanosleep prefetch prefetchu".split(), _lower_barrier_or_hint
+    ),
+    **dict.fromkeys(
+        "pmevent brkpt griddepcontrol setmaxnreg applypriority".split(), _lower_barrier_or_hint
+    ),
+    "cvta": _lower_cvta,
+    "cp": _lower_async_copy,
+    "wmma": _lower_wmma,
 }

@@ -1,7 +1,8 @@
-"""Finds the reads that the compiler may have moved out from behind a condition.
+"""Finds speculated loads: those that the compiler may have hoisted out of a condition.
 
-A load of a module's variable, at a fixed offset, cannot fault. So `flag ? table[1] : 0` becomes a
-load that always happens, and a choice. Such a read counts where its value is used, if it is chosen.
+A load from a module variable at a fixed offset cannot fault. So the compiler turns `flag ? table[1]
+: 0` into an unconditional load and a select. To match the source, such a read is counted where its
+value is used, and only under the conditions that select it.
 """
 
 from __future__ import annotations
@@ -13,89 +14,101 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from ..syntax.parser import Body, Statement, elements, types
-from .compute_instructions import COMPUTING
-from .used_bytes import UsedBytes, runs
+from ..._bytesets.byte_runs import merge_ranges
+from ..syntax.parser import FunctionBody, Statement, elements, operand_types
+from .compute_instructions import COMPUTE_OPCODES
+from .used_bytes import UsedBytes
 
-# Past these limits, a read counts where it stands.
-MAX_USES = 256  # followed from one value
-WORK, WORK_PER_STATEMENT = 8192, 16  # uses followed in one function
-READ_WORK = 64  # for each read that is moved, since it adds steps
+# Beyond these limits, a read is counted at the load itself.
+MAX_USES = 256  # the most uses followed from one loaded value
+BASE_WORK, WORK_PER_STATEMENT = 8192, 16  # the budget of uses followed in one function
+WORK_PER_READ = 64  # charged for each read that is moved, since it adds steps
 
 _REGISTER = re.compile(r"%\w+")
-_FIXED_PLACE = re.compile(r"\[([\w$]+)(?:\+(\d{1,18}))?\]")
+_FIXED_ADDRESS = re.compile(r"\[([\w$]+)(?:\+(\d{1,18}))?\]")
 _ENDS_A_BLOCK = (":", "bra", "brx", "call", "ret", "exit", "trap")
-_PURE = COMPUTING - {"shfl", "vote", "redux", "match", "mma", "movmatrix"}  # within one thread
-_ONLY_SET_THE_FIRST = COMPUTING | {"ld", "ldu", "atom"}  # of their operands
+# No other thread is involved.
+_PURE = COMPUTE_OPCODES - {"shfl", "vote", "redux", "match", "mma", "movmatrix"}
+_WRITE_ONLY_FIRST_OPERAND = COMPUTE_OPCODES | {"ld", "ldu", "atom"}
 
 
 @dataclass(frozen=True)
-class Read:
+class SpeculatedRead:
+    """Bytes of a module variable that a speculated load reads."""
+
     variable: str
     offset: int
     size: int
-    conditions: tuple[str, ...] = ()  # predicates that all hold; `!` negates one
+    conditions: tuple[str, ...] = ()  # predicates that must all hold; `!` negates one
 
 
-class _Use(NamedTuple):
-    at: int  # a statement
+class _UseSite(NamedTuple):
+    """A statement at which a loaded value has an effect, if all the conditions hold."""
+
+    at: int  # the statement's index
     conditions: tuple[str, ...] = ()
 
 
-class Speculation:
-    def __init__(self, body: Body, variables: Mapping[str, str], used: UsedBytes) -> None:
-        self.loads: set[int] = set()  # the statements whose reads count elsewhere
-        self.reads: dict[int, list[Read]] = defaultdict(list)  # those that count at each
+class SpeculatedLoads:
+    """The speculated loads of one function, and the statements at which their reads count."""
+
+    def __init__(self, body: FunctionBody, variables: Mapping[str, str], used: UsedBytes) -> None:
+        self.loads: set[int] = set()  # the indices of the speculated loads
+        # The reads that count at each statement.
+        self.reads: dict[int, list[SpeculatedRead]] = defaultdict(list)
         self._statements = statements = body.statements
-        values_at = (_movable(each, variables, used) for each in statements)
+        values_at = (_reads_if_speculable(each, variables, used) for each in statements)
         loads = {at: values for at, values in enumerate(values_at) if values}
         self._users: dict[str, list[int]] = defaultdict(list)
         self._writers: dict[str, list[int]] = defaultdict(list)
         for at, each in enumerate(statements) if loads else ():
-            for name in _written(each):
+            for name in _registers_written(each):
                 self._writers[name].append(at)
-            for name in _read(each):
+            for name in _registers_read(each):
                 self._users[name].append(at)
         self._blocks = list(accumulate(each.opcode in _ENDS_A_BLOCK for each in statements))
-        self._work_left = WORK + WORK_PER_STATEMENT * len(statements)
+        self._work_left = BASE_WORK + WORK_PER_STATEMENT * len(statements)
         for at, values in loads.items():
-            uses = {name: self._uses(at, name) for name, reads in values.items() if reads}
-            work = READ_WORK * sum(map(len, uses.values()))
-            if work <= self._work_left and any(found != {_Use(at)} for found in uses.values()):
+            uses = {name: self._use_sites(at, name) for name, reads in values.items() if reads}
+            work = WORK_PER_READ * sum(map(len, uses.values()))
+            if work <= self._work_left and any(found != {_UseSite(at)} for found in uses.values()):
                 self._work_left -= work
                 self.loads.add(at)
                 for name, found in uses.items():
                     for use, conditions in sorted(found):
                         self.reads[use] += (replace(r, conditions=conditions) for r in values[name])
 
-    def _uses(self, load: int, register: str) -> set[_Use]:
-        """Where the value, or one computed from it, has an effect, and on what conditions."""
-        in_place, found = {_Use(load)}, set[_Use]()
+    def _use_sites(self, load: int, register: str) -> set[_UseSite]:
+        """Return where the loaded value, or a value computed from it, has an effect.
+
+        Return the load itself if the value is certain to be used, or cannot be followed.
+        """
+        in_place, found = {_UseSite(load)}, set[_UseSite]()
         if not self._is_set_once(register):
             return in_place
-        waiting: list[tuple[str, tuple[str, ...]]] = [(register, ())]
-        seen = set(waiting)
-        while waiting:
-            name, conditions = waiting.pop()
+        worklist: list[tuple[str, tuple[str, ...]]] = [(register, ())]
+        seen = set(worklist)
+        while worklist:
+            name, conditions = worklist.pop()
             for at in self._users[name]:
                 statement = self._statements[at]
                 needs = (*conditions, *self._conditions(statement, name))
-                results = _written(statement)
+                results = _registers_written(statement)
                 is_pure = statement.opcode in _PURE and statement.guard is None
                 if is_pure and results and all(map(self._is_set_once, results)):
                     new = {(result, needs) for result in results} - seen
                     seen |= new
-                    waiting += new
+                    worklist += new
                 else:
-                    found.add(_Use(at, needs))
-                is_certain = _Use(at) in found and self._blocks[at - 1] == self._blocks[load]
+                    found.add(_UseSite(at, needs))
+                is_certain = _UseSite(at) in found and self._blocks[at - 1] == self._blocks[load]
                 self._work_left -= 1
                 if is_certain or len(seen) + len(found) > MAX_USES or self._work_left < 0:
                     return in_place
         return found or in_place
 
     def _conditions(self, statement: Statement, name: str) -> Iterator[str]:
-        """What must hold for the register `name` to make a difference to the statement."""
+        """Yield the predicates that must hold for the register `name` to affect the statement."""
         needs = [statement.guard] if statement.guard else []
         is_logic = statement.modifiers == ("pred",)
         match statement.opcode, statement.operands:
@@ -111,32 +124,35 @@ class Speculation:
         return len(self._writers[register]) == 1
 
 
-def _movable(
+def _reads_if_speculable(
     statement: Statement, variables: Mapping[str, str], used: UsedBytes
-) -> dict[str, list[Read]]:
-    """What each register gets, if this is a load that the compiler was free to move."""
+) -> dict[str, list[SpeculatedRead]]:
+    """Map each destination register to its reads, if the statement could be a speculated load."""
     if statement.opcode != "ld" or statement.guard or len(statement.operands) != 2:
         return {}
-    place, kinds = _FIXED_PLACE.fullmatch(statement.operands[1]), types(statement.modifiers)
-    if not (place and kinds and statement.modifiers[0] == variables.get(place[1]) != "shared"):
+    address, types = (
+        _FIXED_ADDRESS.fullmatch(statement.operands[1]),
+        operand_types(statement.modifiers),
+    )
+    if not (address and types and statement.modifiers[0] == variables.get(address[1]) != "shared"):
         return {}
-    start, size = int(place[2] or 0), kinds[-1][1] // 8
+    start, size = int(address[2] or 0), types[-1][1] // 8
     offsets = used.of(statement)
     return {
         name: [
-            Read(place[1], start + run.start, len(run))
-            for run in runs([at for at in offsets if at // size == index])
+            SpeculatedRead(address[1], start + low, high - low)
+            for low, high in merge_ranges((at, at + 1) for at in offsets if at // size == index)
         ]
         for index, name in enumerate(elements(statement.operands[0]))
     }
 
 
-def _written(statement: Statement) -> list[str]:
-    """At least those that it sets."""
+def _registers_written(statement: Statement) -> list[str]:
+    """Return the registers that the statement writes, and possibly some that it only reads."""
     first = statement.operands[0] if statement.operands else ""
     return [] if first.startswith("[") else _REGISTER.findall(first)
 
 
-def _read(statement: Statement) -> set[str]:
-    operands = statement.operands[statement.opcode in _ONLY_SET_THE_FIRST :]
+def _registers_read(statement: Statement) -> set[str]:
+    operands = statement.operands[statement.opcode in _WRITE_ONLY_FIRST_OPERAND :]
     return set(_REGISTER.findall(" ".join((statement.guard or "", *operands))))

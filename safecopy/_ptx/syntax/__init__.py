@@ -1,1 +1,8 @@
-"""syntax"""
+"""Parses PTX text and CUDA C kernel signatures, without interpreting any instruction.
+
+It also computes where each argument lies in the buffer that a launch passes to a kernel.
+
+    parser       PTX modules, functions and statements
+    signatures   kernel parameters and module variables, from CUDA C source
+    arguments    the layout of the packed arguments
+"""

@@ -1,4 +1,4 @@
-"""The block of bytes in which a launch passes its arguments."""
+"""Lays out a kernel's arguments in the packed buffer that a launch passes to the driver."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .parser import PtxModule, PtxParameter, UnreadableError, read_parameters
+from .parser import PtxModule, PtxParameter, UnsupportedPtxError, read_parameters
 
 Value = np.generic | NDArray[Any]
-Layout = tuple[range, ...]  # the bytes of the block that each argument takes
+Layout = tuple[range, ...]  # the range of bytes that each argument occupies in the buffer
 
-# ptxas aligns a parameter within constant memory, where the block starts at a multiple of 16 that
-# depends on the GPU. So PTX does not tell the offset of a parameter with a greater alignment.
+# ptxas aligns a parameter within constant memory, where the buffer starts at a multiple of 16 that
+# depends on the GPU. So PTX does not determine the offset of a parameter with a greater alignment.
 MAX_PORTABLE_ALIGNMENT = 16
 
 
 def lay_out(fields: Iterable[tuple[int, int]]) -> Layout:
-    """Place fields, each a size and an alignment, as C places those of a struct."""
+    """Lay out (size, alignment) fields as C lays out the members of a struct."""
     layout, end = [], 0
     for size, alignment in fields:
         start = end + -end % alignment
@@ -41,11 +41,11 @@ def pack(values: Sequence[Value], layout: Layout) -> bytes:
 
 
 def parameters_in(ptx: PtxModule, kernel: str) -> list[PtxParameter] | None:
-    """None if there is no such kernel, or its parameters cannot be read."""
+    """Return a kernel's parameters, or None if it is missing or they cannot be parsed."""
     function = ptx.functions.get(kernel)
     try:
         return read_parameters(function.parameters) if function else None
-    except UnreadableError:
+    except UnsupportedPtxError:
         return None
 
 
@@ -54,12 +54,12 @@ def ptx_layout(parameters: Iterable[PtxParameter]) -> Layout:
 
 
 def is_portable(parameters: Iterable[PtxParameter]) -> bool:
-    """Whether `ptx_layout` holds on every GPU."""
+    """Return whether `ptx_layout` is correct for these parameters on every GPU."""
     return all(each.alignment <= MAX_PORTABLE_ALIGNMENT for each in parameters)
 
 
 def pycuda_layout(values: Iterable[Value]) -> Layout:
-    """Where PyCUDA puts the arguments of a direct call. It does not align a struct or an array."""
+    """Return PyCUDA's layout for a direct call. PyCUDA does not align structs or arrays."""
     return lay_out(
         (each.nbytes, _pycuda_alignment(each.dtype) if isinstance(each, np.number) else 1)
         for each in values
@@ -67,7 +67,7 @@ def pycuda_layout(values: Iterable[Value]) -> Layout:
 
 
 def prepared_layout(arg_format: str) -> tuple[list[np.dtype[Any]], Layout]:
-    """The dtype and the place of each argument of a prepared call, from its `struct` format."""
+    """Return the dtypes and layout of a prepared call's arguments, from its `struct` format."""
     dtypes, layout, end = [], [], 0
     for digits, code in re.findall(r"(\d*)([^\s@])", arg_format):
         count = int(digits or 1)

@@ -1,4 +1,4 @@
-"""PTX text, cut into variables, functions and statements. Nothing here knows what they mean."""
+"""Parses PTX text into variables, functions and statements."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from functools import lru_cache
 
 MAX_TEXT = 64 << 20  # characters in a module
 MAX_BODY = 4 << 20  # characters in a function
-MAX_SCOPES = 32  # braces inside braces
+MAX_SCOPES = 32  # the deepest nesting of braces
 
-_NOISE = re.compile(
+_IGNORED_TEXT = re.compile(
     r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?|\.(?:loc|file|version|target)\s[^\n]*', re.DOTALL
 )
 _USED_BYTES = re.compile(r'\.pragma\s+"used_bytes_mask\s+(\w+)"')
@@ -20,26 +20,31 @@ _NAME = r"[A-Za-z_$%][\w$]*"
 _HEADER = re.compile(rf"\.(entry|func)\b\s*(?:\(([^()]*)\)\s*)?({_NAME})\s*(?:\(([^()]*)\))?")
 _VARIABLE = re.compile(r"\.(global|const|shared)\s")
 _DECLARED = re.compile(rf"(?<![.\w$%])({_NAME})(<)?")
-_PIECE = re.compile(rf"\s*(?:([{{}}])|({_NAME})\s*:(?!:)|([^;]*);)")
+_BRACE_LABEL_OR_STATEMENT = re.compile(rf"\s*(?:([{{}}])|({_NAME})\s*:(?!:)|([^;]*);)")
 _STATEMENT = re.compile(rf"(?:@(!?{_NAME})\s+)?([a-z][\w.:]*|\.\w+)(.*)", re.DOTALL)
 _OPERAND = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}(?:\|\S+)?|\([^()]*\)|[^,\s][^,]*")
-_STRING_FORMAT = re.compile(r"\b37, ?(?:(?:3[25]|4\d|5[0-7]), ?){0,12}115\b")  # "%s", in decimal
+# PTX lists a string's characters as decimal numbers. This matches "%s", with optional flags, width
+# and precision.
+_STRING_FORMAT = re.compile(r"\b37, ?(?:(?:3[25]|4\d|5[0-7]), ?){0,12}115\b")
 
-Scope = tuple[int, ...]  # the braces around a statement, innermost first
+# The braces that enclose a statement, innermost first, each identified by its position in the text.
+Scope = tuple[int, ...]
 
 
-class UnreadableError(Exception):
-    """The text is damaged, or past a limit."""
+class UnsupportedPtxError(Exception):
+    """The PTX is malformed, exceeds a size limit, or has a form that cannot be analysed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Statement:
+    """One instruction, such as `@%p1 ld.global.u32 %r1, [%rd1]`, or a label (opcode ":")."""
+
     opcode: str
     modifiers: tuple[str, ...]
     operands: tuple[str, ...]
-    guard: str | None
+    guard: str | None  # the predicate after `@`
     scope: Scope
-    used_bytes: int = -1  # of a load, as a mask, if a pragma says so
+    used_bytes: int = -1  # for a load, the mask from its `used_bytes_mask` pragma; -1 means all
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +55,21 @@ class PtxParameter:
 
 
 @dataclass
-class Body:
+class FunctionBody:
+    """The parsed body of a function."""
+
     statements: list[Statement] = field(default_factory=list)
-    # The state space of each name, by the braces that declare it. `%r<4>` is filed as `%r<`.
+    # Maps (scope, name) to the name's state space, or to "label". The declaration `%r<4>`, which
+    # declares `%r0` to `%r3`, is stored under the name `%r<`.
     names: dict[tuple[int, str], str] = field(default_factory=dict)
-    tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a `switch` has one
+    # The `.branchtargets` lists, to which a `switch` is compiled, by label.
+    branch_tables: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class PtxFunction:
+    """A kernel or device function, with its parts still as unparsed text."""
+
     is_kernel: bool
     results: str
     parameters: str
@@ -66,30 +77,36 @@ class PtxFunction:
 
 
 class PtxModule:
-    """A module's outline. A function that the text leaves unfinished is not in it."""
+    """A module's functions and variables. Function bodies are parsed on demand.
+
+    A function whose closing brace is missing is left out.
+    """
 
     def __init__(self, text: str) -> None:
         self.functions: dict[str, PtxFunction] = {}
-        self.variables: dict[str, str] = {}  # the state space of each
-        self._bodies: dict[str, Body] = {}
+        self.variables: dict[str, str] = {}  # the state space of each variable
+        self._bodies: dict[str, FunctionBody] = {}
         text = text if len(text) <= MAX_TEXT else ""
-        text = _NOISE.sub(" ", _USED_BYTES.sub(r".used_bytes \1", text))
+        text = _IGNORED_TEXT.sub(" ", _USED_BYTES.sub(r".used_bytes \1", text))
+        # `printf` reads through a pointer argument only for "%s". If the module has no string
+        # literals (`$str`), the format is unknown and may contain one.
         self.may_print_strings = "$str" not in text or bool(_STRING_FORMAT.search(text))
-        depth = start = opened = 0
-        for mark in re.finditer(r"[{};]", text):
-            if mark[0] == "{":
-                opened = opened if depth else mark.start()
+        depth = start = brace_at = 0
+        for delimiter in re.finditer(r"[{};]", text):
+            if delimiter[0] == "{":
+                brace_at = brace_at if depth else delimiter.start()
                 depth += 1
-            elif mark[0] == "}" and depth > 1:
+            elif delimiter[0] == "}" and depth > 1:
                 depth -= 1
-            elif mark[0] == "}" and depth:
-                self._define(text[start:opened], text[opened + 1 : mark.start()])
-                depth, start = 0, mark.end()
+            elif delimiter[0] == "}" and depth:
+                self._define(text[start:brace_at], text[brace_at + 1 : delimiter.start()])
+                depth, start = 0, delimiter.end()
             elif not depth:
-                self._define(text[start : mark.start()], None)
-                start = mark.end()
+                self._define(text[start : delimiter.start()], None)
+                start = delimiter.end()
 
     def _define(self, head: str, text: str | None) -> None:
+        """Record a top-level definition. `text` is what its braces enclose, if it has any."""
         if header := _HEADER.search(head):
             kind, results, name, inputs = header.groups("")
             if text is not None:
@@ -99,84 +116,89 @@ class PtxModule:
                 self.variables[name] = space[1]
 
     def reachable_from(self, name: str) -> list[PtxFunction]:
-        """The function, and those that it names, directly or through others."""
+        """Return the named function, and every function that it refers to, transitively."""
         names = [name] if name in self.functions else []
         for each in names:
             named = self.functions.keys() & re.findall(_NAME, self.functions[each].text)
             names += named.difference(names)
         return [self.functions[each] for each in names]
 
-    def body(self, name: str) -> Body:
+    def body(self, name: str) -> FunctionBody:
         if name not in self._bodies:
             self._bodies[name] = _read_body(self.functions[name].text)
         return self._bodies[name]
 
 
 @lru_cache(maxsize=1024)
-def types(modifiers: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
-    """Each type among the modifiers, as a letter and a number of bits."""
+def operand_types(modifiers: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
+    """Return each type among the modifiers as (letter, bits). For example, `s32` is ("s", 32)."""
     found = filter(None, map(_TYPE.fullmatch, modifiers))
     sized = tuple((kind[1], int(kind[2]) * (2 if kind[3] else 1)) for kind in found)
     return (("p", 1),) if "pred" in modifiers else sized
 
 
 def elements(text: str) -> list[str]:
-    """The parts of `{a,b}` or `(a,b)`, or else the operand itself."""
+    """Return the elements of the operand `{a,b}` or `(a,b)`, or else the operand by itself."""
     return [part.strip("{}()") for part in text.split(",") if part.strip("{}()")]
 
 
 def integer(text: str) -> int | None:
-    """The operand's value, if it is an integer literal."""
+    """Return the value of an integer literal, or None for any other operand."""
     return int(text.rstrip("U"), 0) if _INTEGER.fullmatch(text) else None
 
 
 def read_parameters(text: str) -> list[PtxParameter]:
+    """Parse a comma-separated list of `.param` declarations."""
     found = []
     for declaration in text.split(",") if text.strip() else ():
         kind = re.search(r"\.[bsuf](8|16|32|64|128)\b", declaration)
         name = _DECLARED.search(declaration)
         if not kind or not name or ".param" not in declaration:
-            raise UnreadableError
+            raise UnsupportedPtxError
         count = re.search(r"\[(\d{1,5})\]", declaration)
         # What follows `.ptr` is the alignment of the memory pointed to.
-        stated = re.search(r"\.align\s+([1-9]\d{0,3})\b", declaration.partition(".ptr")[0])
+        alignment = re.search(r"\.align\s+([1-9]\d{0,3})\b", declaration.partition(".ptr")[0])
         size = int(kind[1]) // 8
         found.append(
             PtxParameter(
-                name[1], size * int(count[1] if count else 1), int(stated[1] if stated else size)
+                name[1],
+                size * int(count[1] if count else 1),
+                int(alignment[1] if alignment else size),
             )
         )
     return found
 
 
-def _read_body(text: str) -> Body:
+def _read_body(text: str) -> FunctionBody:
     if len(text) > MAX_BODY:
-        raise UnreadableError
-    body, at, text = Body(), 0, text.rstrip()
+        raise UnsupportedPtxError
+    body, at, text = FunctionBody(), 0, text.rstrip()
     scope: Scope = (0,)
     label, used_bytes = "", None
     while at < len(text):
-        piece = _PIECE.match(text, at)
-        if not piece or not 0 < len(scope) <= MAX_SCOPES:
-            raise UnreadableError
-        at = piece.end()
-        if piece[1]:
-            scope = (at, *scope) if piece[1] == "{" else scope[1:]
-        elif piece[2]:
-            label = piece[2]
+        token = _BRACE_LABEL_OR_STATEMENT.match(text, at)
+        if not token or not 0 < len(scope) <= MAX_SCOPES:
+            raise UnsupportedPtxError
+        at = token.end()
+        if token[1]:
+            scope = (at, *scope) if token[1] == "{" else scope[1:]
+        elif token[2]:
+            label = token[2]
             body.names[scope[0], label] = "label"
             body.statements.append(Statement(":", (), (label,), None, scope))
-        elif piece[3].startswith(".used_bytes "):
-            used_bytes = integer(piece[3].split()[-1])
-        elif piece[3]:
-            _read_statement(body, piece[3], scope, label, used_bytes or -1)
+        elif token[3].startswith(".used_bytes "):
+            used_bytes = integer(token[3].split()[-1])
+        elif token[3]:
+            _read_statement(body, token[3], scope, label, used_bytes or -1)
             used_bytes = None
     return body
 
 
-def _read_statement(body: Body, text: str, scope: Scope, label: str, used_bytes: int) -> None:
+def _read_statement(
+    body: FunctionBody, text: str, scope: Scope, label: str, used_bytes: int
+) -> None:
     if not (statement := _STATEMENT.fullmatch(text)):
-        raise UnreadableError
+        raise UnsupportedPtxError
     guard, word, rest = statement.groups()
     if word in (".reg", ".local", ".shared", ".param"):
         for name, numbered in _DECLARED.findall(rest):
@@ -184,7 +206,7 @@ def _read_statement(body: Body, text: str, scope: Scope, label: str, used_bytes:
         return
     operands = tuple("".join(operand.split()) for operand in _OPERAND.findall(rest))
     if word == ".branchtargets":
-        body.tables[label] = operands
+        body.branch_tables[label] = operands
     elif word not in (".pragma", ".callprototype", ".calltargets"):
         opcode, *modifiers = (part.partition("::")[0] for part in word.split("."))
         body.statements.append(

@@ -1,6 +1,6 @@
-"""Reads a kernel's parameters from CUDA C source, without a compiler.
+"""Parses a kernel's parameters and a module's variables from CUDA C, without a compiler.
 
-Macros are not expanded. Where the text leaves any doubt, the answer is None and never a guess.
+Macros are not expanded. Where the text is ambiguous, the result is None and never a guess.
 """
 
 from __future__ import annotations
@@ -40,16 +40,19 @@ _C_TYPES: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Parameter:
+    """A kernel parameter, as declared in CUDA C."""
+
     name: str | None
-    is_pointer: bool | None  # None for a type that we do not know, which may hide a pointer
-    dtype: np.dtype[Any] | None  # of the value, or of what it points to
-    is_const: bool = False  # what it points to
+    is_pointer: bool | None  # None for an unknown type, which may be or contain a pointer
+    dtype: np.dtype[Any] | None  # the type of the value, or for a pointer, of its elements
+    is_const: bool = False  # whether it is a pointer to const
 
 
 UNKNOWN = Parameter(None, None, None)
 
 
 def dtype_of(c_type: str) -> np.dtype[Any] | None:
+    """Return the dtype of a scalar C type, or None if the type is not known."""
     words = [word for word in c_type.split() if word not in _QUALIFIERS]
     if words[-2:] in (["short", "int"], ["long", "int"]):
         words.pop()
@@ -58,12 +61,12 @@ def dtype_of(c_type: str) -> np.dtype[Any] | None:
 
 
 def code_only(source: str) -> str:
-    """The source without its comments and strings."""
+    """Return the source without its comments and string literals."""
     return _COMMENT_OR_STRING.sub(" ", source)
 
 
 def parameters(source: str, name: str) -> list[Parameter] | None:
-    """The parameters of the `__global__` function `name`."""
+    """Return the parameters of the `__global__` function `name`, or None if they are unclear."""
     code = code_only(source)
     macros = set(re.findall(r"#\s*define\s+(\w+)", code))
     header = rf"\b__global__\b[^;{{}}]{{0,200}}?\b{re.escape(name)}\s*\(([^(){{}};]*)\)\s*\{{"
@@ -82,7 +85,7 @@ def parameters(source: str, name: str) -> list[Parameter] | None:
 
 
 def variables(source: str) -> dict[str, bool]:
-    """Names that look like the module's global variables, and whether each is a `__constant__`."""
+    """Map each name that looks like a module variable to whether it is a `__constant__`."""
     found = {}
     for text in re.findall(
         r"\b__(?:device|constant|managed)__\b[^;(){}=]{0,400}(?=[;=])", code_only(source)
@@ -93,6 +96,7 @@ def variables(source: str) -> dict[str, bool]:
 
 
 def variables_in_ptx(ptx: str) -> dict[str, bool]:
+    """Like `variables`, for a module that is given as PTX."""
     declaration = r"^(?:\.visible +)?\.(global|const) +(?:\.\S+ +|\d+ +)+(\w+)"
     return {name: space == "const" for space, name in re.findall(declaration, ptx, re.MULTILINE)}
 

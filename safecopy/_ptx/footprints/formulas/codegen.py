@@ -1,6 +1,7 @@
-"""One Python function for each kernel, from a launch to regions that hold all that it touches.
+"""Generates, for each kernel, a Python function from a launch to regions that cover its accesses.
 
-Only numbers and names that are made here reach its source. Roots and modes are looked up in it.
+No text from the PTX reaches the source that is passed to `exec`: it contains only numbers and
+generated names. Roots and modes are passed to the function as globals.
 """
 
 from __future__ import annotations
@@ -11,38 +12,47 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ...._bytesets.byte_runs import merge_ranges
 from ...._tracking import Mode
 from ...budgets import Budget, BudgetSpentError
-from ...flow.roles import Target
-from ...flow.slices import Slice
+from ...flow.roles import AccessTarget
+from ...flow.slices import ProgramSlice
 from ...lowering.steps import Root, Step
-from ...syntax.parser import UnreadableError
-from .polynomials import Poly, at_least_0, poly
-from .ranges import Facts, guards
-from .symbolic_execution import Paths
+from ...syntax.parser import UnsupportedPtxError
+from .polynomials import Poly, nonnegative_test, poly
+from .ranges import Constraints, uniform_guards
+from .symbolic_execution import SymbolicExecution
 
 Entry = tuple[Root, Mode, int, int, tuple[tuple[int, int], ...]]
-Regions = Callable[[tuple[int, int, int], tuple[int, int, int], bytes], Sequence[Entry] | None]
+RegionFunction = Callable[
+    [tuple[int, int, int], tuple[int, int, int], bytes], Sequence[Entry] | None
+]
 
-FAR = 1 << 62  # a region from -FAR to FAR is anywhere
-MAX_WORK = 30_000  # steps evaluated, and terms and facts looked at
-MAX_GAP = 32  # bytes between two accesses of one thread that are given one region
-MAX_DATA_RANGE = (
-    1 << 31
-)  # an index from data that spans this many bytes is bounded only by its type
+UNBOUNDED = 1 << 62  # the region from -UNBOUNDED to UNBOUNDED means any address
+MAX_WORK = 30_000  # steps evaluated, and terms and constraints examined
+MAX_GAP = 32  # a thread's accesses that are at most this many bytes apart share a region
+# An index from data that spans this many bytes is limited only by its type: it is unbounded.
+MAX_DATA_RANGE = 1 << 31
 
 
-def derive(code: Slice | None, targets: Mapping[Step, Target]) -> Regions:
+def generate_region_function(
+    kernel_slice: ProgramSlice | None, targets: Mapping[Step, AccessTarget]
+) -> RegionFunction:
+    """Return the kernel's region function. If no formulas are found, it always returns None."""
     try:
-        if code:
-            return _Source(Paths(code, Budget(MAX_WORK)), targets).compiled()
-    except (BudgetSpentError, UnreadableError, RecursionError):
+        if kernel_slice:
+            execution = SymbolicExecution(kernel_slice, Budget(MAX_WORK))
+            return _FunctionSource(execution, targets).compiled()
+    except (BudgetSpentError, UnsupportedPtxError, RecursionError):
         pass
     return lambda *_: None
 
 
-def _steps(width: int, *axes: tuple[int, int]) -> tuple[tuple[int, int], ...]:
-    """Rows that would touch or interleave are filled in, so that overlaps are quick to decide."""
+def _region_steps(width: int, *axes: tuple[int, int]) -> tuple[tuple[int, int], ...]:
+    """Return a `Region`'s steps for (stride, count) axes. The generated code calls this.
+
+    Rows that would touch or interleave are merged into one, which keeps overlap tests fast.
+    """
     steps: tuple[tuple[int, int], ...] = ()
     for stride, count in sorted(axes):
         if count > 1 and stride:
@@ -52,16 +62,20 @@ def _steps(width: int, *axes: tuple[int, int]) -> tuple[tuple[int, int], ...]:
     return steps
 
 
-class _Source:
-    def __init__(self, paths: Paths, targets: Mapping[Step, Target]) -> None:
-        self._paths, self._values, self._uniforms = paths, paths.values, paths.values.uniforms
-        self._names: dict[str, Any] = {"steps": _steps}
-        entries = dict.fromkeys(self._entry(*each) for each in self._runs(targets))
+class _FunctionSource:
+    """Builds the source of a region function from a symbolic execution."""
+
+    def __init__(self, execution: SymbolicExecution, targets: Mapping[Step, AccessTarget]) -> None:
+        self._execution, self._evaluator = execution, execution.evaluator
+        self._uniforms = execution.evaluator.uniforms
+        self._globals: dict[str, Any] = {"steps": _region_steps}
+        entries = dict.fromkeys(self._entry(*each) for each in self._merged_accesses(targets))
         always = ", ".join(entry for entry, tests in entries if not tests)
-        self._lines = [*self._checks(), f"found = [{always}]"]
+        self._lines = [*self._requirement_checks(), f"found = [{always}]"]
         self._lines += [f"if {tests}: found.append({entry})" for entry, tests in entries if tests]
 
-    def compiled(self) -> Regions:
+    def compiled(self) -> RegionFunction:
+        """Add the definitions of the uniforms and arguments in use, and compile the function."""
         lines = [*self._lines, "return found"]
         needed = set(re.findall(r"\w+", " ".join(lines)))
         for expression, number in reversed(self._uniforms.expressions.items()):
@@ -69,17 +83,17 @@ class _Source:
                 needed.update(re.findall(r"\w+", expression))
                 lines.insert(0, f"u{number} = {expression}")
         fields = sorted(
-            (*field, name) for name, field in self._paths.fields.items() if name in needed
+            (*field, name) for name, field in self._execution.fields.items() if name in needed
         )
         lines[:0] = self._unpacking(fields)
         end = max((at + struct.calcsize(letter) for at, letter, _ in fields), default=0)
-        head = ["def regions(grid, block, arguments):", f"if len(arguments) < {end}: return None"]
-        exec("\n    ".join(head + lines), self._names)
-        regions: Regions = self._names.pop("regions")
+        header = ["def regions(grid, block, arguments):", f"if len(arguments) < {end}: return None"]
+        exec("\n    ".join(header + lines), self._globals)
+        regions: RegionFunction = self._globals.pop("regions")
         return regions
 
     def _unpacking(self, fields: list[tuple[int, str, str]]) -> Iterator[str]:
-        """One call reads them all, unless some overlap."""
+        """Yield the lines that unpack the arguments: one, unless some of the fields overlap."""
         while fields:
             layout, names, end, overlapping = "<", "", 0, []
             for at, letter, name in fields:
@@ -88,51 +102,57 @@ class _Source:
                 else:
                     layout += f"{at - end}x{letter}"
                     names, end = f"{names}{name}, ", at + struct.calcsize(letter)
-            yield f"{names}= {self._name(struct.Struct(layout).unpack_from)}(arguments)"
+            yield f"{names}= {self._global_name(struct.Struct(layout).unpack_from)}(arguments)"
             fields = overlapping
 
-    def _name(self, value: object) -> str:
-        name = next((k for k, v in self._names.items() if v == value), f"name{len(self._names)}")
-        self._names[name] = value
+    def _global_name(self, value: object) -> str:
+        """Return the name of a global of the generated function that holds `value`."""
+        name = next(
+            (k for k, v in self._globals.items() if v == value), f"name{len(self._globals)}"
+        )
+        self._globals[name] = value
         return name
 
-    def _runs(self, targets: Mapping[Step, Target]) -> Iterator[tuple[str, Poly, int, Facts]]:
-        """Each thread's accesses, with those that lie close together as one."""
-        groups: dict[tuple[str, Poly, Facts], list[tuple[int, int]]] = defaultdict(list)
-        for step, address, facts in self._paths.accesses:
+    def _merged_accesses(
+        self, targets: Mapping[Step, AccessTarget]
+    ) -> Iterator[tuple[str, Poly, int, Constraints]]:
+        """Yield (source of root and mode, offset, size, constraints), joining nearby accesses."""
+        groups: dict[tuple[str, Poly, Constraints], list[tuple[int, int]]] = defaultdict(list)
+        for step, address, constraints in self._execution.accesses:
             for root in sorted(targets[step].roots, key=str):
                 offset = (
-                    address - self._paths.address(root) if step.size else self._values.unknown()
+                    address - self._execution.address(root)
+                    if step.size
+                    else self._evaluator.unknown()
                 )
                 key = (
-                    f"{self._name(root)}, {self._name(step.mode)}",
+                    f"{self._global_name(root)}, {self._global_name(step.mode)}",
                     offset - offset.constant,
-                    facts,
+                    constraints,
                 )
                 groups[key].append((offset.constant, offset.constant + step.size))
-        for (use, offset, facts), runs in groups.items():
-            (start, end), *later = sorted(runs)
-            for low, high in later:
-                if low > end + MAX_GAP:
-                    yield use, offset + start, end - start, facts
-                    start = low
-                end = max(end, high)
-            yield use, offset + start, end - start, facts
+        for (root_and_mode, offset, constraints), runs in groups.items():
+            for start, end in merge_ranges(runs, MAX_GAP):
+                yield root_and_mode, offset + start, end - start, constraints
 
-    def _entry(self, use: str, offset: Poly, size: int, facts: Facts) -> tuple[str, str]:
-        """The source of an entry, and of the test for whether a launch has it."""
-        values, uniforms, tests = self._values, self._uniforms, guards(facts)
-        low, high = values.bounds(offset, facts)
-        if values.is_irregular(offset):
-            room = uniforms.min(low - high + (MAX_DATA_RANGE - 2), uniforms.min(low, -high) + FAR)
-            start = uniforms.choose(room, low, poly(-FAR))
-            end = uniforms.choose(room, high + size, poly(FAR))
-            return f"({use}, {start}, {end}, ())", self._all(tests)
+    def _entry(
+        self, root_and_mode: str, offset: Poly, size: int, constraints: Constraints
+    ) -> tuple[str, str]:
+        """Return the source of one result entry, and of the test for whether a launch has it."""
+        evaluator, uniforms, tests = self._evaluator, self._uniforms, uniform_guards(constraints)
+        low, high = evaluator.bounds(offset, constraints)
+        if evaluator.may_wrap_around(offset):
+            margin = uniforms.min(
+                low - high + (MAX_DATA_RANGE - 2), uniforms.min(low, -high) + UNBOUNDED
+            )
+            start = uniforms.choose(margin, low, poly(-UNBOUNDED))
+            end = uniforms.choose(margin, high + size, poly(UNBOUNDED))
+            return f"({root_and_mode}, {start}, {end}, ())", self._all_nonnegative(tests)
         start, end = uniforms.named(low), uniforms.named(high + size)
-        values.conditions += (start + FAR, facts), (-end + FAR, facts)
+        evaluator.requirements += (start + UNBOUNDED, constraints), (-end + UNBOUNDED, constraints)
         axes = [
             (uniforms.max(stride, -stride), last - first + 1)
-            for stride, first, last in values.axes(offset, facts)[1]
+            for stride, first, last in evaluator.axes(offset, constraints)[1]
         ]
         width, strided = poly(size), []
         for stride, count in sorted(axes, key=lambda axis: uniforms.limits(axis[0])[1]):
@@ -142,19 +162,22 @@ class _Source:
                 strided.append(f"({stride}, {uniforms.named(count)})")
                 tests += uniforms.named(count) - 1, width - 1
         steps = f"steps({width}, {', '.join(strided)})" if strided else "()"
-        return f"({use}, {start}, {end}, {steps})", self._all(tests)
+        return f"({root_and_mode}, {start}, {end}, {steps})", self._all_nonnegative(tests)
 
-    def _checks(self) -> Iterator[str]:
+    def _requirement_checks(self) -> Iterator[str]:
+        """Yield the lines that return None for a launch that violates a requirement."""
         strictest: dict[tuple[Poly, str], int] = {}
-        for value, facts in dict.fromkeys(self._values.conditions):
-            low = self._values.bounds(value, facts)[0]
-            key = low - low.constant, self._all(guards(facts))
+        for value, constraints in dict.fromkeys(self._evaluator.requirements):
+            low = self._evaluator.bounds(value, constraints)[0]
+            key = low - low.constant, self._all_nonnegative(uniform_guards(constraints))
             strictest[key] = min(low.constant, strictest.get(key, low.constant))
         for (rest, applies), constant in strictest.items():
-            if holds := self._all([rest + constant]):
+            if holds := self._all_nonnegative([rest + constant]):
                 yield f"if not {holds}{applies and ' and '}{applies}: return None"
 
-    def _all(self, values: list[Poly]) -> str:
-        """The source of a test that they are all at least 0. It is empty if they always are."""
-        open_ones = {at_least_0(each) for each in values if self._uniforms.limits(each)[0] < 0}
-        return " and ".join(sorted(open_ones))
+    def _all_nonnegative(self, values: list[Poly]) -> str:
+        """Return the source of a test that all values are at least 0, or "" if they always are."""
+        nontrivial = {
+            nonnegative_test(each) for each in values if self._uniforms.limits(each)[0] < 0
+        }
+        return " and ".join(sorted(nontrivial))

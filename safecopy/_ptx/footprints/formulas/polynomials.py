@@ -1,7 +1,8 @@
-"""Integer polynomials over a launch's numbers, and the Python code that evaluates them.
+"""Integer polynomials over a launch's sizes and arguments, and their Python source.
 
-A symbol is an integer. One from 0 up is *uniform*: it has one value for a whole launch. A negative
-one is a *variable*, such as a thread's index. A term has at most one variable, which comes first.
+A symbol is identified by an integer. A symbol from 0 up is *uniform*: it has one value for a whole
+launch. A negative symbol is a *variable*, such as a thread's index. A term has at most one
+variable, which is the first of its symbols.
 """
 
 from __future__ import annotations
@@ -9,10 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import gcd
 
-Monomial = tuple[int, ...]
+Monomial = tuple[int, ...]  # the symbols of a product, sorted
 
 
 class Poly:
+    """An immutable polynomial with integer coefficients. `str` gives a uniform one's source."""
+
     def __init__(self, terms: Iterable[tuple[Monomial, int]]) -> None:
         sums: dict[Monomial, int] = {}
         for symbols, factor in terms:
@@ -63,9 +66,9 @@ class Poly:
         return Poly((each[1:], factor) for each, factor in self.terms if each[:1] == (variable,))
 
     def index(self, variables: set[int]) -> Poly:
-        """Its terms in these variables, over their simplest coefficient; or 0 if there is a rest.
+        """Return the terms in `variables` divided by their simplest coefficient; 0 if inexact.
 
-        In `first + 4 * step * (ctaid * ntid + tid)`, it is `ctaid * ntid + tid`.
+        For `first + 4 * step * (ctaid * ntid + tid)`, the result is `ctaid * ntid + tid`.
         """
         varying = [term for term in self.terms if term[0] and term[0][0] in variables]
         if not varying:
@@ -78,7 +81,7 @@ class Poly:
         return index if index * Poly([(tuple(shared), unit)]) == Poly(varying) else ZERO
 
     def multiple_of(self, index: Poly) -> Poly:
-        """The `c` for which `self - c * index` has none of the index's variables, or else 0."""
+        """Return the `c` for which `self - c * index` has none of the index's variables, or 0."""
         if index.variables <= self.variables:
             for symbols, factor in index.terms:
                 if len(symbols) == factor == 1:
@@ -98,14 +101,19 @@ def symbol(number: int) -> Poly:
 ZERO = poly(0)
 
 
-class Uniforms:
-    """The uniform symbols. Each has a Python expression, and limits that hold for every launch."""
+class UniformSymbols:
+    """The table of uniform symbols, and the operations on polynomials that have no variables.
+
+    Each symbol has a Python expression, and limits that hold for every launch. An operation whose
+    result is not a polynomial, such as `min`, defines a new symbol.
+    """
 
     def __init__(self) -> None:
         self.expressions: dict[str, int] = {}
         self._limits: list[tuple[int, int]] = []
 
     def define(self, expression: str, low: int, high: int) -> Poly:
+        """Return the symbol for a Python expression whose value is from `low` to `high`."""
         if low == high:
             return poly(low)
         if expression not in self.expressions:
@@ -114,6 +122,7 @@ class Uniforms:
         return symbol(self.expressions[expression])
 
     def limits(self, value: Poly) -> tuple[int, int]:
+        """Return a lower and an upper bound on `value` that hold for every launch."""
         least = most = 0
         for symbols, factor in value.terms:
             low = high = factor
@@ -124,17 +133,19 @@ class Uniforms:
         return least, most
 
     def named(self, value: Poly) -> Poly:
-        """The same number as one symbol, so that it is computed once."""
+        """Return `value` as a single symbol, so that the generated code computes it once."""
         is_simple = value.is_constant or [(len(s), by) for s, by in value.terms] == [(1, 1)]
         return value if is_simple else self.define(str(value), *self.limits(value))
 
     def choose(self, test: Poly, chosen: Poly, other: Poly) -> Poly:
-        """`chosen` if `test` is at least 0, or else `other`."""
+        """Return `chosen if test >= 0 else other`."""
         low, high = self.limits(test)
         if low >= 0 or high < 0 or chosen == other:
             return chosen if low >= 0 else other
         ends = self.limits(chosen) + self.limits(other)
-        return self.define(f"{chosen} if {at_least_0(test)} else {other}", min(ends), max(ends))
+        return self.define(
+            f"{chosen} if {nonnegative_test(test)} else {other}", min(ends), max(ends)
+        )
 
     def min(self, a: Poly, b: Poly) -> Poly:
         low, high = self.limits(b - a)
@@ -151,7 +162,7 @@ class Uniforms:
         return self.define(f"{a} if {a} > {b} else {b}", *map(max, self.limits(a), self.limits(b)))
 
     def floor(self, a: Poly, b: Poly) -> Poly:
-        """`a // b`. It has no meaning unless `b` is positive."""
+        """Return `a // b`. The result is meaningless for a launch in which `b` is not positive."""
         low, high = self.limits(a)
         if not b.is_constant or b.constant <= 0:
             return self.define(f"{a} // ({b} or 1)", -max(-low, high), max(-low, high))
@@ -160,7 +171,8 @@ class Uniforms:
         return self.define(f"{a} // {b}", low // b.constant, high // b.constant)
 
 
-def at_least_0(value: Poly) -> str:
+def nonnegative_test(value: Poly) -> str:
+    """Return the Python source of the test `value >= 0`."""
     rest = value - value.constant
     if all(factor < 0 for _, factor in rest.terms):
         return f"{-rest} <= {value.constant}"

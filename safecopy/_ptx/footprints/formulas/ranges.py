@@ -1,6 +1,6 @@
-"""The least and the greatest value of a polynomial, over the threads for which some facts hold.
+"""Bounds a polynomial over all the threads that satisfy some path constraints.
 
-If there is no such thread, the answer may be anything.
+The bounds are uniform polynomials. If no thread satisfies the constraints, they are arbitrary.
 """
 
 from __future__ import annotations
@@ -9,120 +9,133 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ...budgets import Budget
-from .polynomials import ZERO, Poly, Uniforms, poly, symbol
+from .polynomials import ZERO, Poly, UniformSymbols, poly, symbol
 
 
-class Fact(NamedTuple):
-    """`value >= 0`; or with `is_nonzero`, `value != 0`."""
+class Constraint(NamedTuple):
+    """The constraint `value >= 0`; or with `is_nonzero`, `value != 0`."""
 
     value: Poly
     is_nonzero: bool = False
 
 
-class Axis(NamedTuple):
-    """`stride` times each integer from `low` to `high`."""
+class SymbolicAxis(NamedTuple):
+    """The values `stride * i`, for each integer `i` from `low` to `high` inclusive."""
 
     stride: Poly
     low: Poly
     high: Poly
 
 
-Facts = frozenset[Fact]
+Constraints = frozenset[Constraint]
 Range = tuple[Poly, Poly]
 
-NO_FACTS: Facts = frozenset()
-IMPOSSIBLE = Fact(poly(-1))
+UNCONSTRAINED: Constraints = frozenset()
+IMPOSSIBLE = Constraint(poly(-1))
 
 
-def facts_of(*values: Poly) -> Facts:
-    """That each value is at least 0."""
-    open_ones = (each for each in values if not each.is_constant or each.constant < 0)
-    return frozenset(IMPOSSIBLE if each.is_constant else Fact(each) for each in open_ones)
+def nonnegative(*values: Poly) -> Constraints:
+    """Return the constraints that each value is at least 0."""
+    nontrivial = (each for each in values if not each.is_constant or each.constant < 0)
+    return frozenset(IMPOSSIBLE if each.is_constant else Constraint(each) for each in nontrivial)
 
 
-def common(alternatives: Iterable[Facts]) -> Facts:
+def common_constraints(alternatives: Iterable[Constraints]) -> Constraints:
+    """Return the constraints that hold in every alternative that is possible."""
     possible = [each for each in alternatives if IMPOSSIBLE not in each]
     return frozenset.intersection(*possible) if possible else frozenset([IMPOSSIBLE])
 
 
-def guards(facts: Facts) -> list[Poly]:
-    """The uniform values that the facts show to be at least 0."""
-    return [value for value, is_nonzero in facts if not value.variables and not is_nonzero]
+def uniform_guards(constraints: Constraints) -> list[Poly]:
+    """Return the uniform values that the constraints require to be at least 0."""
+    return [value for value, is_nonzero in constraints if not value.variables and not is_nonzero]
 
 
-class Ranges:
+class RangeAnalysis:
+    """The table of variables, each with a function from constraints to its bounds."""
+
     def __init__(self, budget: Budget) -> None:
-        self.uniforms = Uniforms()
-        self.variables: dict[int, Callable[[Facts], Range]] = {}
+        self.uniforms = UniformSymbols()
+        self.variables: dict[int, Callable[[Constraints], Range]] = {}
         self._budget = budget
-        self._known: dict[tuple[Poly, Facts], Range] = {}
+        self._index_ranges: dict[tuple[Poly, Constraints], Range] = {}
 
-    def variable(self, bounds: Callable[[Facts], Range]) -> Poly:
+    def variable(self, bounds: Callable[[Constraints], Range]) -> Poly:
         number = -1 - len(self.variables)
         self.variables[number] = bounds
         return symbol(number)
 
-    def bounds(self, value: Poly, facts: Facts) -> Range:
-        base, axes = self.axes(value, facts)
+    def bounds(self, value: Poly, constraints: Constraints) -> Range:
+        """Return inclusive lower and upper bounds on `value`, under the constraints."""
+        base, axes = self.axes(value, constraints)
         least = most = base
         for stride, low, high in axes:
             least += self.uniforms.choose(stride, stride * low, stride * high)
             most += self.uniforms.choose(stride, stride * high, stride * low)
         return least, most
 
-    def axes(self, value: Poly, facts: Facts) -> tuple[Poly, list[Axis]]:
-        """A uniform base and axes, whose sums include every value. An axis is as many variables
-        as some fact is about, so that `i < n` bounds `x[i]` whatever `i` is made of."""
-        self._budget.spend(1 + len(value.terms) + len(facts))
-        indexes = {each.value.index(value.variables) for each in facts}
+    def axes(self, value: Poly, constraints: Constraints) -> tuple[Poly, list[SymbolicAxis]]:
+        """Split `value` into a uniform base and axes, whose sums include all its values.
+
+        Variables that a constraint combines form a single axis. So `i < n` bounds the address of
+        `x[i]` even where `i` is `ctaid * ntid + tid`.
+        """
+        self._budget.spend(1 + len(value.terms) + len(constraints))
+        indexes = {each.value.index(value.variables) for each in constraints}
         indexes |= set(map(symbol, value.variables))
         axes = []
         for index in sorted(indexes, key=lambda each: (-len(each.terms), each.terms)):
             if stride := value.multiple_of(index):
-                if (index, facts) not in self._known:
-                    self._known[index, facts] = self._range(index, facts)
-                axes.append(Axis(stride, *self._known[index, facts]))
+                if (index, constraints) not in self._index_ranges:
+                    self._index_ranges[index, constraints] = self._index_range(index, constraints)
+                axes.append(SymbolicAxis(stride, *self._index_ranges[index, constraints]))
                 value -= stride * index
         return value, axes
 
-    def _range(self, index: Poly, facts: Facts) -> Range:
+    def _index_range(self, index: Poly, constraints: Constraints) -> Range:
+        """Return the bounds of `index`, tightened by each constraint that involves it."""
         uniforms = self.uniforms
-        about = {fact: times for fact in facts if (times := fact.value.multiple_of(index))}
-        others = facts.difference(about)
+        on_index = {
+            constraint: coefficient
+            for constraint in constraints
+            if (coefficient := constraint.value.multiple_of(index))
+        }
+        others = constraints.difference(on_index)
         if len(index.terms) == 1:
             low, high = self.variables[min(index.variables)](others)
         else:
             low, high = self.bounds(index, others)
-        for fact in sorted(about, key=lambda each: (each.is_nonzero, each.value.terms)):
-            times = about[fact]
-            rest = fact.value - times * index
-            if not fact.is_nonzero:
-                room = self.bounds(rest, others)[1]
-                above = uniforms.max(low, -uniforms.floor(room, times))
-                below = uniforms.min(high, uniforms.floor(room, -times))
-                low = uniforms.choose(times - 1, above, low)
-                high = uniforms.choose(-times - 1, below, high)
+        for constraint in sorted(on_index, key=lambda each: (each.is_nonzero, each.value.terms)):
+            coefficient = on_index[constraint]
+            rest = constraint.value - coefficient * index
+            if not constraint.is_nonzero:
+                rest_high = self.bounds(rest, others)[1]
+                above = uniforms.max(low, -uniforms.floor(rest_high, coefficient))
+                below = uniforms.min(high, uniforms.floor(rest_high, -coefficient))
+                low = uniforms.choose(coefficient - 1, above, low)
+                high = uniforms.choose(-coefficient - 1, below, high)
             elif not rest.variables:
-                low += self.is_zero(times * low + rest)
-                high -= self.is_zero(times * high + rest)
+                low += self.is_zero(coefficient * low + rest)
+                high -= self.is_zero(coefficient * high + rest)
         return low, high
 
     def is_zero(self, value: Poly) -> Poly:
+        """Return a uniform that is 1 if `value` is 0, and otherwise 0."""
         low, high = self.uniforms.limits(value)
         return self.uniforms.define(f"{value} == 0", int(low == high == 0), int(low <= 0 <= high))
 
-    def hull(self, alternatives: list[tuple[Poly, Facts]]) -> Poly:
-        """A variable that equals one of the values, for which the facts beside it then hold."""
+    def one_of(self, alternatives: list[tuple[Poly, Constraints]]) -> Poly:
+        """Return a variable that equals one of the values, under that value's constraints."""
 
-        def bounds(facts: Facts) -> Range:
-            least, most = far, -far
+        def bounds(constraints: Constraints) -> Range:
+            least, most = infinity, -infinity
             for value, given in alternatives:
-                low, high = self.bounds(value, facts | given)
-                for guard in guards(given - facts):
-                    low = self.uniforms.choose(guard, low, far)
-                    high = self.uniforms.choose(guard, high, -far)
+                low, high = self.bounds(value, constraints | given)
+                for guard in uniform_guards(given - constraints):
+                    low = self.uniforms.choose(guard, low, infinity)
+                    high = self.uniforms.choose(guard, high, -infinity)
                 least, most = self.uniforms.min(least, low), self.uniforms.max(most, high)
             return least, most
 
-        far = ZERO + (1 << 64)
+        infinity = ZERO + (1 << 64)
         return self.variable(bounds)

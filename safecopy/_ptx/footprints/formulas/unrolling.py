@@ -1,8 +1,8 @@
-"""What is known of a loop that the compiler has unrolled without knowing its number of passes.
+"""Describes a loop that the compiler has unrolled without knowing its trip count.
 
-`for (i = first; i < n; i += step)` makes `distance // step + 1` passes, where `distance` is
-`n - 1 - first`. Unrolled by 4, it becomes a loop for `passes % 4` of them, which never tests `i`,
-and then a main loop, which tests only every fourth `i`.
+`for (i = first; i < n; i += step)` makes `distance // step + 1` iterations, where `distance` is `n
+- 1 - first`. Unrolled by 4, it becomes a remainder loop of `iterations % 4` iterations, which never
+tests `i`, followed by a main loop, which tests only every fourth `i`.
 """
 
 from __future__ import annotations
@@ -12,13 +12,15 @@ from typing import NamedTuple
 from .polynomials import Poly
 
 
-class Unrolling(NamedTuple):
-    passes: Poly
+class UnrolledLoop(NamedTuple):
+    """The quantities of an unrolled loop, as the module's docstring names them."""
+
+    iterations: Poly
     factor: int
-    remainder: Poly  # `passes % factor`
+    remainder: Poly  # `iterations % factor`
     distance: Poly
     step: Poly
 
-    def room(self, done: Poly) -> Poly:
-        """At least 0 if another pass is left, after `done` of them."""
+    def distance_left(self, done: Poly) -> Poly:
+        """Return a value that is at least 0 if another iteration follows the first `done`."""
         return self.distance - self.step * done

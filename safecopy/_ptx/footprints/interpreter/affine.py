@@ -1,8 +1,9 @@
-"""Values that stand for many blocks, or many passes of a loop, at once.
+"""Affine values, each of which stands for many thread blocks or loop iterations at once.
 
-A value is a number for each thread, plus multiples of counters and of the roots' addresses. A
-counter takes every value from 0 to its `last`. Whenever a result would not have this form for all
-of them, `last` is lowered until it does. What was worked out before stays true.
+A value is a base number for each thread, plus multiples of induction variables and of root
+addresses. An induction variable takes every value from 0 to its `last`. Whenever a result would not
+be affine over that whole range, `last` is lowered until it is. Results that were computed earlier
+remain valid for the shorter range.
 """
 
 from __future__ import annotations
@@ -14,124 +15,165 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...lowering.steps import Root, wrapped
-from ..arithmetic import Number, extremes, wrap
+from ...lowering.steps import Root, type_limits, wrapped
+from ..arithmetic import Number, min_and_max, wrap
 
-FAR = 1 << 61  # below this, two numbers can be added without wrapping around
+SAFE_MAGNITUDE = 1 << 61  # two numbers below this can be added without overflow
 
 
 @dataclass(eq=False, slots=True)
-class Counter:
+class InductionVariable:
+    """A block index or a loop's iteration number, ranging from 0 to `last` inclusive."""
+
     last: int
-    depth: int  # outer counters keep their range at the cost of inner ones
+    depth: int  # when ranges must shrink, variables of lower depth are shortened least
 
 
-Terms = Mapping[Counter | Root, int]
+Terms = Mapping[InductionVariable | Root, int]
 
 
-class Linear(NamedTuple):
+class Affine(NamedTuple):
+    """`base`, plus each induction variable or root address in `terms` times its coefficient."""
+
     base: Number
     terms: Terms = MappingProxyType({})
 
-    def counters(self) -> dict[Counter, int]:
-        return {key: by for key, by in self.terms.items() if isinstance(key, Counter) and key.last}
+    def induction_vars(self) -> dict[InductionVariable, int]:
+        """Return the terms of the induction variables that still have more than one value."""
+        return {
+            key: factor
+            for key, factor in self.terms.items()
+            if isinstance(key, InductionVariable) and key.last
+        }
 
     def roots(self) -> dict[Root, int]:
-        return {key: by for key, by in self.terms.items() if not isinstance(key, Counter)}
+        return {
+            key: factor
+            for key, factor in self.terms.items()
+            if not isinstance(key, InductionVariable)
+        }
 
     def root(self) -> Root | None:
-        """The root that it is an offset from, if it is one."""
+        """Return the root that this value is an offset from, or None if it is not one."""
         roots = self.roots()
         return next(iter(roots)) if list(roots.values()) == [1] else None
 
-    def varying(self) -> Terms:
-        """The terms, less the counters that are down to one value."""
+    def significant_terms(self) -> Terms:
+        """Return the terms, without the induction variables that can only be 0."""
         pairs = self.terms.items()
-        return {key: by for key, by in pairs if not isinstance(key, Counter) or key.last}
+        return {
+            key: factor
+            for key, factor in pairs
+            if not isinstance(key, InductionVariable) or key.last
+        }
 
 
 class Unknown(NamedTuple):
-    reason: str  # as in "it depends on ..."
+    """A value that cannot be computed."""
+
+    reason: str  # completes "depends on ..." in a report
 
 
-Value = Linear | Unknown
+Value = Affine | Unknown
 
 
-def only(terms: Mapping[Counter, int] | Mapping[Root, int]) -> Terms:
+def as_terms(terms: Mapping[InductionVariable, int] | Mapping[Root, int]) -> Terms:
+    """Convert to the type `Terms`, whose key type is wider."""
     return dict(terms.items())
 
 
-def add(a: Linear, b: Linear, sign: int = 1) -> Linear:
+def add(a: Affine, b: Affine, sign: int = 1) -> Affine:
     base = a.base + b.base if sign > 0 else a.base - b.base
     terms = a.terms
     if b.terms:
-        sums = {key: a.terms.get(key, 0) + sign * by for key, by in b.terms.items()}
-        terms = {key: wrapped(by) for key, by in {**a.terms, **sums}.items() if wrapped(by)}
-    return Linear(wrapped(base) if isinstance(base, int) else base, terms)
+        sums = {key: a.terms.get(key, 0) + sign * factor for key, factor in b.terms.items()}
+        terms = {
+            key: wrapped(factor) for key, factor in {**a.terms, **sums}.items() if wrapped(factor)
+        }
+    return Affine(wrapped(base) if isinstance(base, int) else base, terms)
 
 
-def scale(a: Linear, factor: int) -> Linear:
-    base = a.base * factor
-    terms = {key: product for key, by in a.terms.items() if (product := wrapped(by * factor))}
-    return Linear(wrapped(base) if isinstance(base, int) else base, terms)
+def scale(a: Affine, multiplier: int) -> Affine:
+    base = a.base * multiplier
+    terms = {
+        key: product for key, factor in a.terms.items() if (product := wrapped(factor * multiplier))
+    }
+    return Affine(wrapped(base) if isinstance(base, int) else base, terms)
 
 
-def freeze(counters: Iterable[Counter]) -> None:
-    for counter in counters:
-        counter.last = 0
+def freeze(induction_vars: Iterable[InductionVariable]) -> None:
+    """Restrict each induction variable to the single value 0."""
+    for var in induction_vars:
+        var.last = 0
 
 
-def confine(counters: Mapping[Counter, int], down: int, up: int) -> None:
-    """Shorten the counters until their terms take away at most `down`, and add at most `up`."""
+def confine(induction_vars: Mapping[InductionVariable, int], down: int, up: int) -> None:
+    """Shorten the variables' ranges until their terms sum to between `-down` and `up`."""
     room = {False: down, True: up}
-    for counter, by in sorted(counters.items(), key=lambda pair: pair[0].depth):
-        counter.last = min(counter.last, room[by > 0] // abs(by))
-        room[by > 0] -= counter.last * abs(by)
+    for var, factor in sorted(induction_vars.items(), key=lambda pair: pair[0].depth):
+        var.last = min(var.last, room[factor > 0] // abs(factor))
+        room[factor > 0] -= var.last * abs(factor)
 
 
-def fit(a: Linear, bits: int, signed: bool) -> Linear:
-    """Its value in that type. It has no roots, and a counter that is left never makes it wrap."""
+def wrap_affine(a: Affine, bits: int, signed: bool) -> Affine:
+    """Wrap `a`, which has no roots, to an integer type.
+
+    The induction variables are shortened so that none of their values makes the result wrap again.
+    """
     base = wrap(a.base, bits, signed)
-    counters = {key: step for key, by in a.counters().items() if (step := wrapped(by, bits))}
-    if not counters:
-        return Linear(base)
-    least = max(-(1 << bits - 1), -FAR) if signed else 0
-    most = min((1 << bits - signed) - 1, FAR)
-    low, high = extremes(base)
+    induction_vars = {
+        key: wrapped_factor
+        for key, factor in a.induction_vars().items()
+        if (wrapped_factor := wrapped(factor, bits))
+    }
+    if not induction_vars:
+        return Affine(base)
+    least, most = type_limits(bits, signed)
+    least, most = max(least, -SAFE_MAGNITUDE), min(most, SAFE_MAGNITUDE)
+    low, high = min_and_max(base)
     if low < least or high > most:
-        freeze(counters)
-        return Linear(base)
-    confine(counters, low - least, most - high)
-    return Linear(base, only(counters))
+        freeze(induction_vars)
+        return Affine(base)
+    confine(induction_vars, low - least, most - high)
+    return Affine(base, as_terms(induction_vars))
 
 
-def hold_sign(difference: Linear, also_zero: bool) -> None:
-    """Keep each thread on its side of the line between -1 and 0; or on its side of 0, or on it."""
+def keep_sign(difference: Affine, also_zero: bool) -> None:
+    """Shorten the induction variables so that no thread's `difference` changes sign.
+
+    Normally 0 counts as positive. With `also_zero`, it counts as a third sign.
+    """
     base = np.atleast_1d(difference.base)
     negative, others = base[base < 0], base[base >= 0]
-    up = -1 - int(negative.max()) if len(negative) else 4 * FAR
-    down = int(others.min()) - also_zero if len(others) else 4 * FAR
+    up = -1 - int(negative.max()) if len(negative) else 4 * SAFE_MAGNITUDE
+    down = int(others.min()) - also_zero if len(others) else 4 * SAFE_MAGNITUDE
     if down < 0:
-        freeze(difference.counters())
+        freeze(difference.induction_vars())
     else:
-        confine(difference.counters(), down, up)
+        confine(difference.induction_vars(), down, up)
 
 
-def divide(a: Linear, divisor: int) -> tuple[Linear, Linear]:
-    """The quotient, rounded down, and the remainder."""
-    counters = a.counters()
-    whole = {key: by // divisor for key, by in counters.items() if by % divisor == 0}
-    rest = {key: by for key, by in counters.items() if by % divisor}
+def divide(a: Affine, divisor: int) -> tuple[Affine, Affine]:
+    """Return the floor quotient and remainder, shortening variables to keep both affine."""
+    induction_vars = a.induction_vars()
+    divisible = {
+        key: factor // divisor for key, factor in induction_vars.items() if factor % divisor == 0
+    }
+    rest = {key: factor for key, factor in induction_vars.items() if factor % divisor}
     quotient = a.base // divisor
     remainder = a.base - quotient * divisor
-    low, high = extremes(remainder)
+    low, high = min_and_max(remainder)
     confine(rest, low, divisor - 1 - high)
-    return Linear(quotient, only(whole)), Linear(remainder, only(rest))
+    return Affine(quotient, as_terms(divisible)), Affine(remainder, as_terms(rest))
 
 
-def gap(a: Value, b: Value) -> int | None:
-    """`a - b`, if that is one number for every thread and every value of the counters."""
-    if isinstance(a, Unknown) or isinstance(b, Unknown) or a.varying() != b.varying():
+def constant_difference(a: Value, b: Value) -> int | None:
+    """Return `a - b` if it is the same for all threads and variable values, or else None."""
+    if (
+        isinstance(a, Unknown)
+        or isinstance(b, Unknown)
+        or a.significant_terms() != b.significant_terms()
+    ):
         return None
-    low, high = (0, 0) if a.base is b.base else extremes(a.base - b.base)
+    low, high = (0, 0) if a.base is b.base else min_and_max(a.base - b.base)
     return wrapped(low) if low == high else None

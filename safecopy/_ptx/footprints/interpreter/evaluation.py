@@ -1,4 +1,4 @@
-"""What each step computes from values that may hold counters and addresses."""
+"""Computes the result of a step from affine operands."""
 
 from __future__ import annotations
 
@@ -6,149 +6,174 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...lowering.steps import Step, wrapped
-from ..arithmetic import Number, calculate, extremes, wrap
+from ...lowering.steps import BITWISE_OPS, COMPARISON_OPS, OPAQUE_OPS, Step, wrapped
+from ..arithmetic import Number, calculate, min_and_max, wrap
 from ..launches import Launch
 from . import affine
-from .affine import FAR, Linear, Unknown, Value, add, fit, freeze, only, scale
+from .affine import (
+    SAFE_MAGNITUDE,
+    Affine,
+    Unknown,
+    Value,
+    add,
+    as_terms,
+    freeze,
+    scale,
+    wrap_affine,
+)
 
-ADDRESS = "the address of a variable"
-FLOATS = "floating-point arithmetic"
+_FROM_ADDRESS = "the address of a variable"
+_FROM_FLOATS = "floating-point arithmetic"
 
 
-class Evaluator:
+class AffineEvaluator:
+    """Evaluates steps for one launch, keeping root addresses symbolic wherever it can."""
+
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.used_addresses = False  # so the answer does not hold for other pointers
+        # If True, the results do not hold for other pointer values.
+        self.depends_on_addresses = False
 
     def evaluate(self, step: Step, args: Sequence[Value]) -> Value:
         op = step.op
-        if op == "mov" or (op == "wrap" and step.bits >= 64):
+        if step.is_identity:
             return args[0]
         if op == "select":
             return self._select(*args)
         if op == "symbol":
-            return Linear(0, {step.note: 1})
+            return Affine(0, {step.note: 1})
         if op == "argument":
             return self._argument(step)
-        if op in ("opaque", "blend"):
+        if op in OPAQUE_OPS:
             return Unknown(step.note)
-        known = [arg for arg in args if isinstance(arg, Linear)]
+        known = [arg for arg in args if isinstance(arg, Affine)]
         if len(known) < len(args):
-            return _despite_unknown(step, args)
+            return _with_unknown_operand(step, args)
         if op in ("add", "sub"):
             return add(known[0], known[1], 1 if op == "add" else -1)
         if op in ("min", "max"):
             a, b = known
             test = self.evaluate(step._replace(op="lt"), [a, b] if op == "min" else [b, a])
             return self._select(a, b, test)
-        if op in ("lt", "eq") and step.bits == 64 and (roots := known[0].roots()):
-            if roots == known[1].roots():  # two places in one allocation
+        if op in COMPARISON_OPS and step.bits == 64 and (roots := known[0].roots()):
+            if roots == known[1].roots():  # both point into one allocation: compare the offsets
                 step = step._replace(signed=True)
-                known = [Linear(each.base, only(each.counters())) for each in known]
-            elif op == "eq" and _is_a_root(known[0]) and affine.gap(known[1], Linear(0)) == 0:
-                return Linear(0)
-        numbers = [each for each in map(self.absolute, known) if isinstance(each, Linear)]
-        return _compute(step, numbers) if len(numbers) == len(args) else Unknown(ADDRESS)
+                known = [Affine(each.base, as_terms(each.induction_vars())) for each in known]
+            elif (
+                op == "eq"
+                and _is_a_root(known[0])
+                and affine.constant_difference(known[1], Affine(0)) == 0
+            ):
+                return Affine(0)
+        numbers = [each for each in map(self.absolute, known) if isinstance(each, Affine)]
+        return _compute(step, numbers) if len(numbers) == len(args) else Unknown(_FROM_ADDRESS)
 
-    def absolute(self, value: Linear) -> Value:
-        """The same, with each root's address as a number."""
+    def absolute(self, value: Affine) -> Value:
+        """Substitute each root's address. The address of a module variable is unknown."""
         if not (roots := value.terms and value.roots()):
             return value
-        total = Linear(value.base, only(value.counters()))
+        total = Affine(value.base, as_terms(value.induction_vars()))
         for root, times in roots.items():
             if not isinstance(root, int):
-                return Unknown(ADDRESS)
-            self.used_addresses = True
-            total = add(total, Linear(wrapped(times * self.launch.address(root))))
+                return Unknown(_FROM_ADDRESS)
+            self.depends_on_addresses = True
+            total = add(total, Affine(wrapped(times * self.launch.address(root))))
         return total
 
-    def alike(self, values: Sequence[Value]) -> list[Linear] | Unknown:
-        """The same values, changed so that they differ only in their bases."""
-        known = [value for value in values if isinstance(value, Linear)]
+    def with_same_terms(self, values: Sequence[Value]) -> list[Affine] | Unknown:
+        """Return the values rewritten to differ only in their bases, or else an `Unknown`."""
+        known = [value for value in values if isinstance(value, Affine)]
         if len(known) < len(values):
             return next(value for value in values if isinstance(value, Unknown))
         if any(value.terms != known[0].terms for value in known):
             if any(value.roots() != known[0].roots() for value in known):
-                return self.alike([self.absolute(value) for value in known])
+                return self.with_same_terms([self.absolute(value) for value in known])
             for value in known:
-                freeze(add(Linear(0, value.terms), Linear(0, known[0].terms), -1).counters())
+                freeze(add(Affine(0, value.terms), Affine(0, known[0].terms), -1).induction_vars())
         return known
 
     def _argument(self, step: Step) -> Value:
         offset = int(step.args[0])
         if self.launch.is_pointer(offset, step.bits // 8):
-            return Linear(0, {offset: 1})
+            return Affine(0, {offset: 1})
         number = self.launch.number(offset, step.bits // 8, step.signed)
-        return Unknown("an argument that was not passed") if number is None else Linear(number)
+        return Unknown("an argument that was not passed") if number is None else Affine(number)
 
     def _select(self, chosen: Value, other: Value, test: Value) -> Value:
-        if isinstance(test, Linear):
-            test = self.truth(test)
+        if isinstance(test, Affine):
+            test = self.as_predicate(test)
         if isinstance(test, Unknown):
-            return chosen if affine.gap(chosen, other) == 0 else test
+            return chosen if affine.constant_difference(chosen, other) == 0 else test
         if isinstance(test.base, int):
             return chosen if test.base else other
-        both = self.alike([chosen, other])
+        both = self.with_same_terms([chosen, other])
         if isinstance(both, Unknown):
             return both
-        return Linear(np.where(test.base, both[0].base, both[1].base), both[0].terms)
+        return Affine(np.where(test.base, both[0].base, both[1].base), both[0].terms)
 
-    def truth(self, test: Linear) -> Value:
-        """A predicate with no terms, and as one number if every thread agrees."""
+    def as_predicate(self, test: Affine) -> Value:
+        """Reduce a predicate to a value with no terms, and to one number if all threads agree."""
         value = self.absolute(test)
         if isinstance(value, Unknown):
             return value
-        freeze(value.counters())
+        freeze(value.induction_vars())
         if isinstance(value.base, int):
-            return Linear(value.base)
+            return Affine(value.base)
         count = np.count_nonzero(value.base)
-        return Linear(value.base if 0 < count < len(value.base) else int(count > 0))
+        return Affine(value.base if 0 < count < len(value.base) else int(count > 0))
 
 
-def _is_a_root(value: Linear) -> bool:
-    return value.root() is not None and not value.counters() and extremes(value.base) == (0, 0)
+def _is_a_root(value: Affine) -> bool:
+    return (
+        value.root() is not None
+        and not value.induction_vars()
+        and min_and_max(value.base) == (0, 0)
+    )
 
 
-def _despite_unknown(step: Step, args: Sequence[Value]) -> Value:
-    deciding = 0 if step.op in ("and", "mul") else 1 if (step.op, step.bits) == ("or", 1) else None
-    if deciding is not None and any(affine.gap(arg, Linear(deciding)) == 0 for arg in args):
-        return Linear(deciding)
+def _with_unknown_operand(step: Step, args: Sequence[Value]) -> Value:
+    """Return the unknown operand, unless another decides the result, as 0 does in a product."""
+    absorbing = 0 if step.op in ("and", "mul") else 1 if (step.op, step.bits) == ("or", 1) else None
+    if absorbing is not None and any(
+        affine.constant_difference(arg, Affine(absorbing)) == 0 for arg in args
+    ):
+        return Affine(absorbing)
     return next(arg for arg in args if isinstance(arg, Unknown))
 
 
-def _compute(step: Step, args: list[Linear]) -> Value:
-    if any(arg.terms and arg.counters() for arg in args):
+def _compute(step: Step, args: list[Affine]) -> Value:
+    if any(arg.terms and arg.induction_vars() for arg in args):
         if len(args) == 1 and step.op == "wrap":
-            return fit(args[0], step.bits, step.signed)
-        if len(args) == 2 and (result := _with_counters(step, *args)):
+            return wrap_affine(args[0], step.bits, step.signed)
+        if len(args) == 2 and (result := _compute_affine(step, *args)):
             return result
         for arg in args:
-            freeze(arg.counters())
+            freeze(arg.induction_vars())
     number = calculate(step, [arg.base for arg in args])
     if number is None:
-        return Unknown(FLOATS if step.op == "float" else "a division by zero")
-    return Linear(number)
+        return Unknown(_FROM_FLOATS if step.op == "float" else "a division by zero")
+    return Affine(number)
 
 
-def _with_counters(step: Step, a: Linear, b: Linear) -> Linear | None:
+def _compute_affine(step: Step, a: Affine, b: Affine) -> Affine | None:
+    """Return the result as an affine value, or None if the operation cannot keep it affine."""
     op = step.op
-    if op in ("lt", "eq"):
-        a, b = fit(a, step.bits, step.signed), fit(b, step.bits, step.signed)
-        ends = extremes(a.base) + extremes(b.base)
-        if max(ends) > FAR or min(ends) < (-FAR if step.signed else 0):
+    if op in COMPARISON_OPS:
+        a, b = wrap_affine(a, step.bits, step.signed), wrap_affine(b, step.bits, step.signed)
+        ends = min_and_max(a.base) + min_and_max(b.base)
+        if max(ends) > SAFE_MAGNITUDE or min(ends) < (-SAFE_MAGNITUDE if step.signed else 0):
             return None
         difference = add(a, b, -1)
-        affine.hold_sign(difference, also_zero=op == "eq")
+        affine.keep_sign(difference, also_zero=op == "eq")
         holds = difference.base < 0 if op == "lt" else difference.base == 0
-        return Linear(int(holds) if isinstance(holds, bool) else holds.astype(np.int64))
+        return Affine(int(holds) if isinstance(holds, bool) else holds.astype(np.int64))
     if op in ("mul", "and", "or", "xor") and _depth(b) < _depth(a):
         a, b = b, a
-    freeze(b.counters())
-    if op in ("and", "or", "xor"):
+    freeze(b.induction_vars())
+    if op in BITWISE_OPS:
         return _bitwise(step, a, wrap(b.base, step.bits, True))
     bits, signed = (32, False) if op in ("shl", "shr") else (step.bits, step.signed)
-    low, high = extremes(wrap(b.base, 64 if op == "mul" else bits, signed))
+    low, high = min_and_max(wrap(b.base, 64 if op == "mul" else bits, signed))
     if low != high:
         return None
     if op == "mul":
@@ -156,29 +181,33 @@ def _with_counters(step: Step, a: Linear, b: Linear) -> Linear | None:
     if op == "shl" and 0 <= low < min(step.bits, 63):
         return scale(a, 1 << low)
     if op == "shr" and 0 <= low < min(step.bits, 62):
-        a = fit(a, step.bits, step.signed)
+        a = wrap_affine(a, step.bits, step.signed)
         return affine.divide(a, 1 << low)[0] if a.terms else None
-    if op in ("div", "rem") and 0 < low < FAR:
-        a = fit(a, step.bits, step.signed)
-        if (least := extremes(a.base)[0]) >= 0:
-            affine.confine(a.counters(), least, 4 * FAR)
+    if op in ("div", "rem") and 0 < low < SAFE_MAGNITUDE:
+        a = wrap_affine(a, step.bits, step.signed)
+        if (least := min_and_max(a.base)[0]) >= 0:
+            affine.confine(a.induction_vars(), least, 4 * SAFE_MAGNITUDE)
             return affine.divide(a, low)[op == "rem"]
     return None
 
 
-def _depth(value: Linear) -> int:
-    return min((counter.depth for counter in value.counters()), default=FAR)
+def _depth(value: Affine) -> int:
+    return min((var.depth for var in value.induction_vars()), default=SAFE_MAGNITUDE)
 
 
-def _bitwise(step: Step, a: Linear, mask: Number) -> Linear | None:
-    """The terms that lie wholly above the mask's own bits pass through it, or are cleared."""
-    low, high = extremes(mask)
+def _bitwise(step: Step, a: Affine, mask: Number) -> Affine | None:
+    """Apply a bitwise operation to `a` and a mask, or return None if the result is not affine.
+
+    A term that affects only bits above the mask's width passes through unchanged, or is cleared.
+    The variables of the other terms are frozen.
+    """
+    low, high = min_and_max(mask)
     width = max(high, ~low).bit_length()
     if width > 61 or (low < 0 and (high >= 0 or step.op != "and")):
         return None
     if step.op == "and" and low == high == (1 << width) - 1:
         return affine.divide(a, 1 << width)[1]
-    freeze(counter for counter, by in a.counters().items() if by % (1 << width))
+    freeze(var for var, factor in a.induction_vars().items() if factor % (1 << width))
     base = calculate(step, [a.base, mask])
     assert base is not None
-    return Linear(base, {} if step.op == "and" and low >= 0 else a.terms)
+    return Affine(base, {} if step.op == "and" and low >= 0 else a.terms)

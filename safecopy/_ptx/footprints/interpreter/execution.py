@@ -1,4 +1,4 @@
-"""Runs a kernel's slice for many threads at once, and lists the accesses that they make."""
+"""Runs a kernel's slice for a group of threads, and lists the accesses that they make."""
 
 from __future__ import annotations
 
@@ -9,172 +9,198 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...._bytesets.byte_runs import Integers
-from ...budgets import STEP, Budget, BudgetSpentError
+from ...budgets import STEP_COST, Budget, BudgetSpentError
 from ...flow.control_flow import END
-from ...flow.slices import Slice
+from ...flow.slices import ProgramSlice
 from ...lowering.steps import Step
-from .affine import Counter, Linear, Unknown, Value, gap
-from .evaluation import Evaluator
-from .thread_groups import Group, Strides, by_what_is_known
+from .affine import Affine, InductionVariable, Unknown, Value, constant_difference
+from .evaluation import AffineEvaluator
+from .thread_groups import Strides, ThreadGroup, partition_by_unknowns
 
-MAX_NESTING = 48  # loops and undecided branches, one inside another
-MAX_PASSES = 1 << 40  # of a loop, at one leap
+MAX_NESTING = 48  # the deepest nesting of loops and data-dependent branches
+MAX_ITERATIONS_AT_ONCE = 1 << 40  # the most iterations that one induction variable covers
 
-# The work for each thread, where it is more than an addition's.
-_COSTS = {"div": 8, "rem": 10, "mulhi": 25, "popc": 80, "clz": 90, "brev": 20, "float": 12}
-_COSTS |= dict.fromkeys(("lt", "eq", "min", "max", "shl", "shr", "select"), 4)
+# The budget units that an operation costs for each thread, where that is more than 1.
+_THREAD_COSTS = {"div": 8, "rem": 10, "mulhi": 25, "popc": 80, "clz": 90, "brev": 20, "float": 12}
+_THREAD_COSTS |= dict.fromkeys(("lt", "eq", "min", "max", "shl", "shr", "select"), 4)
 
-Moves = list[tuple[int, Group]]  # the block that each group goes to next
-Stops = Callable[[int], bool]
+Transfers = list[tuple[int, ThreadGroup]]  # groups, each with the block that it goes to next
+StopTest = Callable[[int], bool]
 
 
 @dataclass(eq=False, slots=True)
-class Touch:
+class ExecutedAccess:
+    """One execution of an `access` step by some threads."""
+
     step: Step
     address: Value
     threads: Integers
-    doubt: str | None = None  # what decides whether it happens
+    doubt: str | None = None  # the unknown value that decides whether it happens, if any
 
-    def is_like(self, other: Touch) -> bool:
+    def is_equivalent(self, other: ExecutedAccess) -> bool:
         return (
             (self.step.mode, self.step.size) == (other.step.mode, other.step.size)
             and self.step.sync == other.step.sync
             and np.array_equal(self.threads, other.threads)
-            and gap(self.address, other.address) == 0
+            and constant_difference(self.address, other.address) == 0
         )
 
 
-class Execution:
-    def __init__(self, code: Slice, evaluator: Evaluator, budget: Budget) -> None:
-        self.touches: list[Touch] = []
-        self._code, self._evaluator, self._budget = code, evaluator, budget
-        self._undecided: set[int] = set()  # the branches whose sides are being followed
+class Interpreter:
+    """Runs thread groups through a slice, and collects their `accesses`."""
+
+    def __init__(
+        self, kernel_slice: ProgramSlice, evaluator: AffineEvaluator, budget: Budget
+    ) -> None:
+        self.accesses: list[ExecutedAccess] = []
+        self._slice, self._evaluator, self._budget = kernel_slice, evaluator, budget
+        self._undecided: set[int] = set()  # the data-dependent branches now being explored
         self._depth = 0
 
-    def run(self, group: Group) -> None:
-        """If the budget is spent on the way, the touches so far are still true."""
+    def run(self, group: ThreadGroup) -> None:
+        """Run the group to the end. If the budget runs out, the accesses so far remain valid."""
         self._run([(0, group)], lambda _: False)
 
-    def _run(self, moves: Moves, stops: Stops) -> Moves:
-        """The earliest block goes first, so that threads which parted are together again soon."""
-        waiting: dict[int, list[Group]] = {}
+    def _run(self, transfers: Transfers, stops: StopTest) -> Transfers:
+        """Run the groups until each ends or reaches a block that `stops` accepts; return them.
+
+        The lowest-numbered block runs first, so that threads that diverged reconverge early.
+        """
+        worklist: dict[int, list[ThreadGroup]] = {}
         stopped = []
         while True:
-            for to, group in moves:
+            for to, group in transfers:
                 if to == END or stops(to):
                     stopped.append((to, group))
                 else:
-                    waiting.setdefault(to, []).append(group)
-            if not waiting:
+                    worklist.setdefault(to, []).append(group)
+            if not worklist:
                 return stopped
-            at = min(waiting)
-            if at in self._code.loops:
-                moves = self._loop(at, self._merge(at, waiting.pop(at)), stops)
+            at = min(worklist)
+            if at in self._slice.loops:
+                transfers = self._run_loop(at, self._merge(at, worklist.pop(at)), stops)
             else:
-                kinds = by_what_is_known(waiting.pop(at), self._code.live[at])
-                moves = [move for kind in kinds for move in self._block(at, self._merge(at, kind))]
+                partitions = partition_by_unknowns(worklist.pop(at), self._slice.live[at])
+                transfers = [
+                    transfer
+                    for partition in partitions
+                    for transfer in self._run_block(at, self._merge(at, partition))
+                ]
 
-    def _merge(self, at: int, groups: Sequence[Group]) -> Group:
-        live = self._code.live[at]
+    def _merge(self, at: int, groups: Sequence[ThreadGroup]) -> ThreadGroup:
+        live = self._slice.live[at]
         if len(groups) > 1:
             threads = sum(len(group.threads) for group in groups)
-            self._budget.spend((len(live) + 3) * (STEP * len(groups) // 2 + 4 * threads))
-        return Group.merged(groups, live, self._evaluator)
+            self._budget.spend((len(live) + 3) * (STEP_COST * len(groups) // 2 + 4 * threads))
+        return ThreadGroup.merged(groups, live, self._evaluator)
 
-    def _block(self, at: int, group: Group) -> Moves:
-        block, evaluator, spend = self._code.blocks[at], self._evaluator, self._budget.spend
+    def _run_block(self, at: int, group: ThreadGroup) -> Transfers:
+        block, evaluator, spend = self._slice.blocks[at], self._evaluator, self._budget.spend
         size = len(group.threads)
-        spend(2 * STEP + 100 * len(group.registers))
+        spend(2 * STEP_COST + 100 * len(group.registers))
         for step in block.steps:
             args = [group.value(arg) for arg in step.args]
-            is_wide = any(isinstance(a, Linear) and not isinstance(a.base, int) for a in args)
+            is_per_thread = any(isinstance(a, Affine) and not isinstance(a.base, int) for a in args)
             if step.op == "access":
-                spend(8 * STEP + 12 * size * is_wide)
-                self.touches.append(Touch(step, args[0], group.threads))
+                spend(8 * STEP_COST + 12 * size * is_per_thread)
+                self.accesses.append(ExecutedAccess(step, args[0], group.threads))
             else:
-                has_terms = any(isinstance(arg, Linear) and arg.terms for arg in args)
-                spend(STEP * (1 + has_terms) + (STEP + _COSTS.get(step.op, 1) * size) * is_wide)
+                has_terms = any(isinstance(arg, Affine) and arg.terms for arg in args)
+                array_cost = STEP_COST + _THREAD_COSTS.get(step.op, 1) * size
+                spend(STEP_COST * (1 + has_terms) + array_cost * is_per_thread)
                 group.registers[step.dest] = evaluator.evaluate(step, args)
         if len(block.targets) == 1:
             return [(block.targets[0], group)]
         test = group.value(block.test)
-        test = evaluator.truth(test) if isinstance(test, Linear) else test
-        if isinstance(test, Unknown) and block.passes is not None:
-            return [(block.targets[block.passes], group)]  # a failure would end the context
+        test = evaluator.as_predicate(test) if isinstance(test, Affine) else test
+        if isinstance(test, Unknown) and block.passing_side is not None:
+            # Assume that the assertion holds, since a failure would destroy the context.
+            return [(block.targets[block.passing_side], group)]
         if isinstance(test, Unknown):
-            return self._both_ways(at, group, test)
+            return self._run_both_sides(at, group, test)
         if isinstance(test.base, int):
             return [(block.targets[test.base != 0], group)]
-        spend((len(group.registers) + 2) * (STEP // 4 + 2 * size))
+        spend((len(group.registers) + 2) * (STEP_COST // 4 + 2 * size))
         sides = zip(block.targets, (test.base == 0, test.base != 0), strict=True)
-        return [(to, group.part(chosen, self._code.live[to])) for to, chosen in sides]
+        return [(to, group.subset(chosen, self._slice.live[to])) for to, chosen in sides]
 
-    def _loop(self, head: int, group: Group, stops: Stops) -> Moves:
-        """Where a pass adds a constant to each register, the next stands for all that do the same.
+    def _run_loop(self, header: int, group: ThreadGroup, stops: StopTest) -> Transfers:
+        """Run a loop until every thread has left it, and return where the threads go next.
 
-        If that pass turns out otherwise, its counter is left at 0, which makes it an ordinary one.
+        If an iteration adds a constant stride to each register, the next is run with an induction
+        variable, and stands for all the iterations that behave alike. If that iteration turns out
+        to have other strides, its variable is restricted to 0, which makes it a single iteration.
         """
-        body = self._code.loops[head]
-        left: Moves = []
+        body = self._slice.loops[header]
+        exits: Transfers = []
         strides: Strides | None = None
         while True:
-            self._budget.spend(len(group.registers) * (2 * STEP + 2 * len(group.threads)))
-            counter, is_steady = Counter(MAX_PASSES, self._depth), False
-            before = group.advanced(strides, Linear(0, {counter: 1})) if strides else group
+            self._budget.spend(len(group.registers) * (2 * STEP_COST + 2 * len(group.threads)))
+            var, has_same_strides = InductionVariable(MAX_ITERATIONS_AT_ONCE, self._depth), False
+            before = group.advanced(strides, Affine(0, {var: 1})) if strides else group
             try:
                 with self._nested():
-                    moves = self._block(head, before.copy())
-                    moves = self._run(moves, lambda at: at == head or at not in body or stops(at))
-                left += [(to, each) for to, each in moves if to not in (head, END)]
-                if not (again := [each for to, each in moves if to == head]):
-                    return left
-                after = self._merge(head, again)
-                found = after.strides_from(before)
-                is_steady = bool(strides) and found == strides
+                    transfers = self._run_block(header, before.copy())
+                    transfers = self._run(
+                        transfers, lambda at: at == header or at not in body or stops(at)
+                    )
+                exits += [(to, each) for to, each in transfers if to not in (header, END)]
+                if not (repeating := [each for to, each in transfers if to == header]):
+                    return exits
+                after = self._merge(header, repeating)
+                found = after.strides_since(before)
+                has_same_strides = bool(strides) and found == strides
             finally:
-                counter.last *= is_steady
-            if strides and counter.last:
-                after = group.advanced(strides, Linear(counter.last + 1))
+                var.last *= has_same_strides
+            if strides and var.last:
+                after = group.advanced(strides, Affine(var.last + 1))
             group, strides = after, found
 
-    def _both_ways(self, at: int, group: Group, test: Unknown) -> Moves:
-        """Follows each side of a branch that data decides, up to where they meet."""
+    def _run_both_sides(self, at: int, group: ThreadGroup, test: Unknown) -> Transfers:
+        """Run each side of a data-dependent branch, up to the block where they rejoin.
+
+        Accesses on only one side become doubtful, and registers that the sides leave different
+        become unknown.
+        """
         if at in self._undecided:
-            return []  # the first visit forgot all that can have changed since
-        code, join = self._code, self._code.joins[at]
-        between = code.between(at)
-        written = {step.dest for each in between for step in code.blocks[each].steps}
-        self._budget.spend(STEP * (4 + len(between)) + 200 * len(written))
+            # The branch is in a loop, and its first visit already made every register that the loop
+            # writes unknown.
+            return []
+        kernel_slice, join = self._slice, self._slice.post_dominators[at]
+        between = kernel_slice.blocks_before_join(at)
+        written = {step.dest for each in between for step in kernel_slice.blocks[each].steps}
+        self._budget.spend(STEP_COST * (4 + len(between)) + 200 * len(written))
         after = group.copy()
-        after.registers.update(dict.fromkeys(written & code.live[join], test))
+        after.registers.update(dict.fromkeys(written & kernel_slice.live[join], test))
         if at in between:
             group.registers.update(dict.fromkeys(written, test))
-        marks, ends, certain = [len(self.touches)], [], set[Touch]()
+        boundaries, ends, certain = [len(self.accesses)], [], set[ExecutedAccess]()
         self._undecided.add(at)
         try:
-            for to in code.blocks[at].targets:
+            for to in kernel_slice.blocks[at].targets:
                 with self._nested():
-                    moves = self._run([(to, group.copy())], lambda each: each == join)
-                arrived = [each for to, each in moves if to == join]
+                    transfers = self._run([(to, group.copy())], lambda each: each == join)
+                arrived = [each for to, each in transfers if to == join]
                 ends += [self._merge(join, arrived)] if arrived else []
-                marks.append(len(self.touches))
-            certain = self._on_both_sides(*marks)
+                boundaries.append(len(self.accesses))
+            certain = self._common_accesses(*boundaries)
         finally:
             self._undecided.remove(at)
-            for touch in self.touches[marks[0] :]:
-                touch.doubt = None if touch in certain else touch.doubt or test.reason
+            for access in self.accesses[boundaries[0] :]:
+                access.doubt = None if access in certain else access.doubt or test.reason
         if at not in between and [len(end.threads) for end in ends] == [len(group.threads)] * 2:
-            for name in written & code.live[join]:
-                if gap(ends[0].value(name), ends[1].value(name)) == 0:
+            for name in written & kernel_slice.live[join]:
+                if constant_difference(ends[0].value(name), ends[1].value(name)) == 0:
                     after.registers[name] = ends[0].value(name)
         return [(join, after)]
 
-    def _on_both_sides(self, start: int, middle: int, end: int) -> set[Touch]:
-        ones = [touch for touch in self.touches[start:middle] if not touch.doubt]
-        others = [touch for touch in self.touches[middle:end] if not touch.doubt]
-        threads = sum(len(touch.threads) for touch in others)
-        self._budget.spend(200 * (end - start) + len(ones) * (STEP * len(others) + threads))
-        return {each for a in ones for b in others if a.is_like(b) for each in (a, b)}
+    def _common_accesses(self, start: int, middle: int, end: int) -> set[ExecutedAccess]:
+        """Return the accesses common to `accesses[start:middle]` and `accesses[middle:end]`."""
+        ones = [access for access in self.accesses[start:middle] if not access.doubt]
+        others = [access for access in self.accesses[middle:end] if not access.doubt]
+        threads = sum(len(access.threads) for access in others)
+        self._budget.spend(200 * (end - start) + len(ones) * (STEP_COST * len(others) + threads))
+        return {each for a in ones for b in others if a.is_equivalent(b) for each in (a, b)}
 
     @contextmanager
     def _nested(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Threads that are at one place in a kernel, with their registers."""
+"""Groups of threads that are at the same point in a kernel, with their registers."""
 
 from __future__ import annotations
 
@@ -10,32 +10,39 @@ from numpy.typing import NDArray
 
 from ...._bytesets.byte_runs import Integers
 from ...lowering.steps import Operand
-from .affine import Linear, Unknown, Value, add, gap, scale
-from .evaluation import Evaluator
+from .affine import Affine, Unknown, Value, add, constant_difference, scale
+from .evaluation import AffineEvaluator
 
-Strides = dict[str, int]  # what one pass of a loop adds to each register that it changes
+Strides = dict[str, int]  # what one iteration of a loop adds to each register that it changes
 
 _UNSET = Unknown("a register that was never set")
 
 
 @dataclass(slots=True)
-class Group:
-    threads: Integers  # a number for each, in rising order
+class ThreadGroup:
+    """Threads that the interpreter runs together. A register's array has an element for each."""
+
+    threads: Integers  # the threads' identifiers, in ascending order
     registers: dict[str, Value]
 
     @staticmethod
-    def merged(groups: Sequence[Group], live: Iterable[str], evaluator: Evaluator) -> Group:
+    def merged(
+        groups: Sequence[ThreadGroup], live: Iterable[str], evaluator: AffineEvaluator
+    ) -> ThreadGroup:
+        """Combine groups that have reached the same block, keeping the `live` registers."""
         if len(groups) == 1:
-            return Group(groups[0].threads, {name: groups[0].value(name) for name in live})
+            return ThreadGroup(groups[0].threads, {name: groups[0].value(name) for name in live})
         threads = np.concatenate([group.threads for group in groups])
         order = np.argsort(threads, kind="stable")
         registers: dict[str, Value] = {}
         for name in sorted(live):
-            # A thread that has not set a register is not going to use it.
-            given = [group.value(name) for group in groups]
-            spare = next((value for value in given if value is not _UNSET), _UNSET)
-            spare = Linear(0, spare.terms) if isinstance(spare, Linear) else spare
-            values = evaluator.alike([spare if value is _UNSET else value for value in given])
+            # A thread that has not set a register will not use it, so any value will do.
+            incoming = [group.value(name) for group in groups]
+            filler = next((value for value in incoming if value is not _UNSET), _UNSET)
+            filler = Affine(0, filler.terms) if isinstance(filler, Affine) else filler
+            values = evaluator.with_same_terms(
+                [filler if value is _UNSET else value for value in incoming]
+            )
             if isinstance(values, Unknown):
                 registers[name] = values
             elif all(isinstance(v.base, int) for v in values) and (
@@ -45,50 +52,57 @@ class Group:
             else:
                 pairs = zip(groups, values, strict=True)
                 bases = [np.full(len(g.threads), v.base, np.int64) for g, v in pairs]
-                registers[name] = Linear(np.concatenate(bases)[order], values[0].terms)
-        return Group(threads[order], registers)
+                registers[name] = Affine(np.concatenate(bases)[order], values[0].terms)
+        return ThreadGroup(threads[order], registers)
 
     def value(self, operand: Operand) -> Value:
-        return Linear(operand) if isinstance(operand, int) else self.registers.get(operand, _UNSET)
+        return Affine(operand) if isinstance(operand, int) else self.registers.get(operand, _UNSET)
 
-    def copy(self) -> Group:
-        return Group(self.threads, dict(self.registers))
+    def copy(self) -> ThreadGroup:
+        return ThreadGroup(self.threads, dict(self.registers))
 
-    def part(self, chosen: NDArray[np.bool_], live: Iterable[str]) -> Group:
+    def subset(self, chosen: NDArray[np.bool_], live: Iterable[str]) -> ThreadGroup:
         registers = {name: self.value(name) for name in live}
         for name, value in registers.items():
-            if isinstance(value, Linear) and not isinstance(value.base, int):
-                registers[name] = Linear(value.base[chosen], value.terms)
-        return Group(self.threads[chosen], registers)
+            if isinstance(value, Affine) and not isinstance(value.base, int):
+                registers[name] = Affine(value.base[chosen], value.terms)
+        return ThreadGroup(self.threads[chosen], registers)
 
-    def strides_from(self, before: Group) -> Strides | None:
+    def strides_since(self, before: ThreadGroup) -> Strides | None:
+        """Return what was added to each register since `before`, or None if not all constants."""
         if len(self.threads) != len(before.threads):
             return None
         strides = {}
         for name, old in before.registers.items():
             if old is _UNSET and self.value(name) is not _UNSET:
                 return None
-            stride = 0 if isinstance(old, Unknown) else gap(self.value(name), old)
+            stride = 0 if isinstance(old, Unknown) else constant_difference(self.value(name), old)
             if stride is None:
                 return None
             if stride:
                 strides[name] = stride
         return strides
 
-    def advanced(self, strides: Strides, passes: Linear) -> Group:
+    def advanced(self, strides: Strides, iterations: Affine) -> ThreadGroup:
+        """Return the group as it would be after `iterations` more iterations of a loop."""
         moved = self.copy()
         for name, stride in strides.items():
-            if isinstance(value := self.value(name), Linear):
-                moved.registers[name] = add(value, scale(passes, stride))
+            if isinstance(value := self.value(name), Affine):
+                moved.registers[name] = add(value, scale(iterations, stride))
         return moved
 
 
-def by_what_is_known(groups: list[Group], live: Collection[str]) -> Iterable[list[Group]]:
-    """Sorts out groups that can merge and lose nothing. One unknown value would spoil the rest."""
+def partition_by_unknowns(
+    groups: list[ThreadGroup], live: Collection[str]
+) -> Iterable[list[ThreadGroup]]:
+    """Partition the groups by which of their live registers are unknown.
+
+    Merging groups from different partitions would make a register unknown for all their threads.
+    """
     if len(groups) == 1:
         return [groups]
-    kinds: dict[frozenset[str], list[Group]] = {}
+    partitions: dict[frozenset[str], list[ThreadGroup]] = {}
     for group in groups:
         unknown = (name for name in live if isinstance(group.value(name), Unknown))
-        kinds.setdefault(frozenset(unknown), []).append(group)
-    return kinds.values()
+        partitions.setdefault(frozenset(unknown), []).append(group)
+    return partitions.values()
