@@ -1,4 +1,34 @@
-"""A safety layer for PyCUDA: a race with an async copy becomes a precise error, every time."""
+"""A safety layer for PyCUDA: a race with an async copy becomes a precise error, every time.
+
+An async copy or a kernel launch returns while the GPU is still at work. If the program touches or
+frees that memory before it has waited for the work, safecopy raises a `HazardError` that names both
+lines. It does so even if the work happened to finish in time. Without PyCUDA, it uses a simulator.
+
+There are three ways to use it:
+
+1. Check an existing PyCUDA program as it runs, with `safecopy run train.py`, `pytest --safecopy`,
+   or a call to `install`.
+2. Check source code without running it, with `safecopy check src` or the mypy plugin
+   `safecopy.mypy`.
+3. Write new code with the typed API, which is always checked: `HostBuffer`, `DeviceBuffer`,
+   `Stream` and `Kernel`.
+
+Example:
+    >>> import numpy as np
+    >>> import safecopy as sc
+    >>> device = sc.DeviceBuffer.from_array([1, 2, 3], np.int32)
+    >>> host = sc.HostBuffer.empty(3, np.int32)
+    >>> stream = sc.Stream()
+    >>> pending = device.copy_to_async(host, stream)
+    >>> try:
+    ...     host[0]  # the download is still in flight
+    ... except sc.HazardError as error:
+    ...     print(error.report.kind)
+    read-after-write
+    >>> stream.synchronize()
+    >>> print(host[0])
+    1
+"""
 
 import typing as _typing
 
@@ -129,10 +159,10 @@ __all__ = [
 ]
 
 if not _typing.TYPE_CHECKING:
-    # Each name loads at its first use, so that the command and the pytest plugin do not import
-    # NumPy ahead of the program that they check.
+    # Each public name is imported on first use, so that the command and the pytest plugin do not
+    # import NumPy before the program that they check does.
     def _modules(name):
-        """The modules that may define a public name, the quickest to import first."""
+        """Import and yield the modules that may define a public name, the quickest first."""
         from . import _errors
         from ._reports import model
 

@@ -1,27 +1,26 @@
-"""The one-line swap: `from safecopy import driver as cuda` installs the hooks.
+"""A checked `pycuda.driver`: `from safecopy import driver as cuda`.
 
-What you get is `pycuda.driver` itself.
+Importing this module calls `safecopy.install()`, which hooks PyCUDA. The module that the import
+gives you is `pycuda.driver` itself.
 """
 
-from __future__ import annotations
+import importlib as _importlib
+import sys as _sys
+import typing as _typing
 
-import sys
-from importlib import import_module
-from typing import TYPE_CHECKING
+from ._hooks import patching as _patching
 
-from ._hooks.patching import install, on_uninstall
-
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from pycuda.driver import *  # noqa: F403
 
 
 def _unload() -> None:
-    """After `uninstall`, importing this module again has to install the hooks again."""
+    """Forget this module, so that importing it after `uninstall` installs the hooks again."""
     package, _, name = __name__.rpartition(".")
-    sys.modules.pop(__name__, None)
-    vars(sys.modules[package]).pop(name, None)
+    _sys.modules.pop(__name__, None)
+    vars(_sys.modules[package]).pop(name, None)
 
 
-install()
-on_uninstall(_unload)
-sys.modules[__name__] = import_module("pycuda.driver")
+_patching.install()
+_patching.on_uninstall(_unload)
+_sys.modules[__name__] = _importlib.import_module("pycuda.driver")

@@ -1,8 +1,7 @@
-"""The mypy plugin: `plugins = ["safecopy.mypy"]`. It relays the findings of `safecopy check`.
+"""The mypy plugin, which shows the findings of `safecopy check` as mypy errors.
 
-No documented hook can report once for each module. But mypy analyses the type of every module's
-implicit `__name__`, at line -1, and the hook for that type can report at any line. In case a later
-mypy stops doing so, the plugin fails loudly if it finds that it has not been called.
+Turn it on with `plugins = ["safecopy.mypy"]` in mypy's configuration. A hazard has the error code
+`cuda-hazard`, and code that safecopy could not check has `cuda-unchecked`.
 """
 
 from __future__ import annotations
@@ -27,14 +26,26 @@ from ._static.checker import Checker, Verdict
 from ._static.findings import Finding
 from ._static.sources import CODE
 
-HAZARD = ErrorCode(CODE, "Check for races with asynchronous CUDA work", "safecopy")
-UNCHECKED = ErrorCode("cuda-unchecked", "Report code that safecopy cannot check", "safecopy")
+__all__ = ["plugin"]
 
-_HOOKED = "builtins.str"
-_BROKEN = f"safecopy's plugin cannot report under mypy {mypy_version}: run `safecopy check` instead"
+_HAZARD_CODE = ErrorCode(CODE, "Check for races with asynchronous CUDA work", "safecopy")
+_UNCHECKED_CODE = ErrorCode("cuda-unchecked", "Report code that safecopy cannot check", "safecopy")
+
+_HOOKED = "builtins.str"  # the type of `__name__`
+_HOOK_NOT_CALLED = (
+    f"safecopy's plugin cannot report under mypy {mypy_version}: run `safecopy check` instead"
+)
 
 
-class SafecopyPlugin(Plugin):
+class _SafecopyPlugin(Plugin):
+    """Runs the static analysis on each module that mypy reads, and reports what it finds.
+
+    mypy has no documented hook that can report errors once for each module. But mypy analyses the
+    type of every module's implicit `__name__`, which is `str`, at line -1, and the hook for that
+    type can report at any line. A later mypy might stop doing so. The plugin therefore fails with
+    an error if it finds that the hook has not been called.
+    """
+
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         try:
@@ -42,56 +53,63 @@ class SafecopyPlugin(Plugin):
         except ConfigError as error:
             raise CompileError([f"safecopy: {error}"]) from error
         self._checker = self._new_checker()
-        self._relayed: set[str] = set()
-        self._is_passing_on = False
+        self._reported_modules: set[str] = set()
+        self._is_inside_hook = False  # keeps `_on_type` from being called recursively
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
-        return self._on_type if fullname == _HOOKED and not self._is_passing_on else None
+        return self._on_type if fullname == _HOOKED and not self._is_inside_hook else None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
-        return None if self._relayed else _fail
+        """Make every function call an error if mypy has not called the type hook by then."""
+        return None if self._reported_modules else _report_hook_not_called
 
     def report_config_data(self, ctx: ReportConfigContext) -> object:
-        """A module's cache is stale once its findings change, as a change elsewhere can do."""
+        """Make a module's findings part of its cache key.
+
+        A change in another module can change the findings, and mypy must then report them again.
+        """
         verdict = self._verdict(ctx.path)
         if verdict == Verdict():
             return None
-        if not ctx.is_check and ctx.id not in self._relayed:
-            raise SystemExit(_BROKEN)
+        if not ctx.is_check and ctx.id not in self._reported_modules:
+            raise SystemExit(_HOOK_NOT_CALLED)
         return repr((verdict, self._allows_incomplete))
 
     def _on_type(self, ctx: AnalyzeTypeContext) -> Type:
+        """Report a module's findings at its `__name__`, and let mypy analyse `str` as usual."""
         if ctx.context.line == -1:
-            self._relay(getattr(ctx.api, "api"))  # noqa: B009
-        self._is_passing_on = True
+            self._report_findings(getattr(ctx.api, "api"))  # noqa: B009
+        self._is_inside_hook = True
         try:
             return ctx.api.analyze_type(ctx.type)
         finally:
-            self._is_passing_on = False
+            self._is_inside_hook = False
 
-    def _relay(self, analyzer: Any) -> None:
+    def _report_findings(self, analyzer: Any) -> None:
         module: MypyFile = analyzer.cur_mod_node
-        self._relayed.add(module.fullname)
-        if "__name__" in module.names or not _is_own(module.path):
+        self._reported_modules.add(module.fullname)
+        if "__name__" in module.names or not _is_user_source(module.path):
             return
         if self.options.fine_grained_incremental:
-            self._follow_changes(module, analyzer.modules)
+            self._add_daemon_dependencies(module, analyzer.modules)
         verdict = self._verdict(module.path)
         for finding in verdict.findings:
-            analyzer.fail(finding.message, _context(finding), code=HAZARD)
-        report_gap = analyzer.note if self._allows_incomplete else analyzer.fail
-        for gap in (*verdict.refusals, *verdict.limits):
-            report_gap(gap.message, _context(gap), code=UNCHECKED)
+            analyzer.fail(finding.message, _context(finding), code=_HAZARD_CODE)
+        report_unchecked = analyzer.note if self._allows_incomplete else analyzer.fail
+        for unchecked in (*verdict.refusals, *verdict.limits):
+            report_unchecked(unchecked.message, _context(unchecked), code=_UNCHECKED_CODE)
         for note in verdict.notes:
-            analyzer.note(note.message, _context(note), code=HAZARD)
+            analyzer.note(note.message, _context(note), code=_HAZARD_CODE)
 
     def _verdict(self, path: str) -> Verdict:
-        return self._checker.check(path) if _is_own(path) else Verdict()
+        return self._checker.check(path) if _is_user_source(path) else Verdict()
 
-    def _follow_changes(self, module: MypyFile, modules: dict[str, MypyFile]) -> None:
-        """The daemon looks at a module again only if a name changes in one that it depends on.
+    def _add_daemon_dependencies(self, module: MypyFile, modules: dict[str, MypyFile]) -> None:
+        """Make the mypy daemon check `module` again when the text of a module that it uses changes.
 
-        So each module gets a hidden name that changes with its text.
+        The daemon rechecks a module only if a name changes in a module that it depends on. So each
+        module gets a hidden name that contains a checksum of its text, and depends on all the names
+        of the modules that the analysis can reach from it.
         """
         if self._checker.project.is_stale():
             self._checker = self._new_checker()
@@ -112,8 +130,8 @@ class SafecopyPlugin(Plugin):
         return Checker(list(filter(None, folders)), shadows)
 
 
-def _is_own(path: str) -> bool:
-    """Stubs have no code, and mypy reports nothing in installed packages."""
+def _is_user_source(path: str) -> bool:
+    """Return False for a stub, which has no code, or an installed file, where mypy is silent."""
     is_installed = f"{os.sep}site-packages{os.sep}" in path
     return not path.endswith(".pyi") and not is_installed and os.path.isfile(path)
 
@@ -122,10 +140,11 @@ def _context(finding: Finding) -> Context:
     return Context(finding.line, finding.column - 1)
 
 
-def _fail(ctx: FunctionContext) -> Type:
-    ctx.api.fail(_BROKEN, ctx.context, code=UNCHECKED)
+def _report_hook_not_called(ctx: FunctionContext) -> Type:
+    ctx.api.fail(_HOOK_NOT_CALLED, ctx.context, code=_UNCHECKED_CODE)
     return ctx.default_return_type
 
 
 def plugin(version: str) -> type[Plugin]:
-    return SafecopyPlugin
+    """Return the plugin's class. mypy calls this function, with its own version."""
+    return _SafecopyPlugin

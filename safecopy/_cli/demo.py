@@ -1,4 +1,4 @@
-"""`safecopy demo`: a pipeline with one wait missing, and then with it."""
+"""`safecopy demo`: runs a pipeline with one wait missing, and then with that wait added."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def pipeline(batches: NDArray[np.float32], fixed: bool) -> NDArray[np.float32]:
 
 
 def main() -> int:
+    """Run both versions. Return 0 if the race is caught and the fixed results are right."""
     batches = np.random.default_rng(0).random((8, 1024), np.float32)
     print(f"A three-stream pipeline, on {sc.Device.current().name}.\n\n1. With one wait missing:\n")
     try:
@@ -52,7 +53,7 @@ def main() -> int:
     else:
         print("The race was not caught.")
         return 1
-    right = np.array_equal(pipeline(batches, fixed=True), batches**2)
-    verdict = "match" if right else "DO NOT match"
+    is_correct = np.array_equal(pipeline(batches, fixed=True), batches**2)
+    verdict = "match" if is_correct else "DO NOT match"
     print(f"2. With that fix: no hazard, and the {batches.size} results {verdict} NumPy's.")
-    return 0 if right else 1
+    return 0 if is_correct else 1

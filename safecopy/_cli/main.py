@@ -1,4 +1,4 @@
-"""The `safecopy` command."""
+"""Parses the `safecopy` command line, and dispatches to the subcommand."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .._errors import SafecopyError
 from .._reports.console import remark
 from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS
 from .._runner.outputs import Outputs
-from .._runner.program import Program
+from .._runner.program import UserProgram
 from .._runner.supervisor import Supervisor
 from .._session import settings
 from .._session.control import configure
@@ -23,9 +23,15 @@ from .._tracking import is_compiled
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    # argparse would take -mMODULE for several flags. `_program` gets the word back.
-    masked = [re.sub("^-m(?=.)", "m", word) for word in words] if words[:1] == ["run"] else words
+    """Run the command, and return its exit status. A program under `run` sets the status itself."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    # argparse would read -mMODULE as several one-letter flags, so hide its dash from the parser.
+    # `_program` takes the program and its arguments from the original list.
+    masked = (
+        [re.sub("^-m(?=.)", "m", word) for word in arguments]
+        if arguments[:1] == ["run"]
+        else arguments
+    )
     options = _parser().parse_args(masked)
     try:
         if options.command == "check":
@@ -34,15 +40,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _report(options)
         if options.command == "demo":
             return _demo(options)
-        supervisor = _supervisor(options, words)
+        supervisor = _supervisor(options, arguments)
     except SafecopyError as error:
         remark(str(error))
         return 2
-    supervisor.run()  # whose exceptions are the program's own
+    supervisor.run()  # outside the `try`, because its exceptions belong to the program
     return 0
 
 
-class _Version(argparse.Action):
+class _VersionAction(argparse.Action):
+    """`--version`. Unlike argparse's own action, it looks the version up only when asked."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         from importlib.metadata import PackageNotFoundError, version
 
@@ -57,7 +65,10 @@ class _Version(argparse.Action):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("safecopy", description="Finds races in PyCUDA programs.")
     parser.add_argument(
-        "--version", action=_Version, nargs=0, help="show the version, and whether it is compiled"
+        "--version",
+        action=_VersionAction,
+        nargs=0,
+        help="show the version, and whether it is compiled",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     run = commands.add_parser(
@@ -71,29 +82,49 @@ def _parser() -> argparse.ArgumentParser:
     check = commands.add_parser(
         "check",
         help="check source files, without running them",
-        epilog="Exits 1 after a finding, or else 2 if some code could not be checked.",
+        epilog="Exits 1 if there is a finding, or else 2 if some code could not be checked.",
     )
     check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, or a folder")
     report = commands.add_parser(
         "report",
         help="merge saved JSON reports",
-        epilog=f"Exits {HAZARD_STATUS} if one has a definite hazard, or else 2 if one is left out, "
-        "unfinished or incomplete.",
+        epilog=f"Exits {HAZARD_STATUS} if a report has a definite hazard, or else 2 if a report is "
+        "unreadable, unfinished or incomplete.",
         allow_abbrev=False,
     )
-    report.add_argument("files", nargs="+", type=Path, metavar="FILE", help="from run --json")
+    report.add_argument(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="a report saved by `safecopy run --json`",
+    )
     demo = commands.add_parser("demo", help="show a race, its report and its fix")
     for command in (run, demo):
-        command.add_argument("--backend", choices=settings.CHOICES["backend"])
+        command.add_argument(
+            "--backend",
+            choices=settings.CHOICES["backend"],
+            help="use a GPU (cuda) or the simulator (sim); auto means cuda if PyCUDA is installed",
+        )
     run.add_argument("--debug", action="store_true", help="also catch host accesses from C code")
-    run.add_argument("--on-hazard", choices=settings.CHOICES["on_hazard"])
+    run.add_argument(
+        "--on-hazard",
+        choices=settings.CHOICES["on_hazard"],
+        help="raise an error at a definite hazard, or only warn",
+    )
     for command in (run, report):
-        command.add_argument("--json", type=Path, metavar="FILE", help="save the findings to FILE")
-        command.add_argument("--html", type=Path, metavar="FILE", help="draw them, as one page")
+        command.add_argument(
+            "--json", type=Path, metavar="FILE", help="save the findings to FILE as JSON"
+        )
+        command.add_argument(
+            "--html", type=Path, metavar="FILE", help="draw the findings in FILE, as an HTML page"
+        )
         command.set_defaults(parser=command)
     for command in (run, check, report):
         command.add_argument(
-            "--allow-incomplete", action="store_true", help="do not fail for an incomplete check"
+            "--allow-incomplete",
+            action="store_true",
+            help="do not fail just because part of the program could not be checked",
         )
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a script")
     run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -115,7 +146,8 @@ def _report(options: argparse.Namespace) -> int:
     return report(options.files, options.json, options.html, session.settings.allow_incomplete)
 
 
-def _supervisor(options: argparse.Namespace, words: list[str]) -> Supervisor:
+def _supervisor(options: argparse.Namespace, arguments: list[str]) -> Supervisor:
+    """Prepare for `safecopy run`, without starting the program."""
     _require_distinct_outputs(options)
     outputs = Outputs(*(file and file.absolute() for file in (options.json, options.html)))
     flags = {
@@ -124,22 +156,23 @@ def _supervisor(options: argparse.Namespace, words: list[str]) -> Supervisor:
         "debug": options.debug or None,
         "allow_incomplete": options.allow_incomplete or None,
     }
-    program = _program(options, words)
+    program = _program(options, arguments)
     program.prepare()
     return Supervisor(program, outputs, flags)
 
 
-def _program(options: argparse.Namespace, words: list[str]) -> Program:
-    words, is_module = words[len(words) - len(options.program) :], options.is_module
-    if words[:1] == ["--"]:
-        del words[0]
-    elif words and words[0].startswith("-m") and not is_module:
-        words[0], is_module = words[0].removeprefix("-m"), True
-    if not words:
+def _program(options: argparse.Namespace, arguments: list[str]) -> UserProgram:
+    """Return the program to run. `arguments` is the command line as the user typed it."""
+    arguments, is_module = arguments[len(arguments) - len(options.program) :], options.is_module
+    if arguments[:1] == ["--"]:
+        del arguments[0]
+    elif arguments and arguments[0].startswith("-m") and not is_module:
+        arguments[0], is_module = arguments[0].removeprefix("-m"), True
+    if not arguments:
         options.parser.error("name a script, or with -m a module")
-    program = Program(words[0], is_module, words[1:])
+    program = UserProgram(arguments[0], is_module, arguments[1:])
     if not program.can_be_opened():
-        options.parser.error(f"cannot open {words[0]!r}: it does not exist, or cannot be read")
+        options.parser.error(f"cannot open {arguments[0]!r}: it does not exist, or cannot be read")
     return program
 
 

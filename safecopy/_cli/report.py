@@ -1,4 +1,4 @@
-"""`safecopy report`: saved JSON reports, merged into text, HTML or JSON."""
+"""`safecopy report`: merges saved JSON reports, and shows the result as text, HTML or JSON."""
 
 from __future__ import annotations
 
@@ -23,8 +23,9 @@ def report(
     html_file: Path | None,
     allow_incomplete: bool = False,
 ) -> int:
-    """Returns the exit status."""
-    with suppress(MemoryError):  # and leave the block, so that the reports' memory is freed
+    """Merge `files`, write or print the result, and return the exit status."""
+    # The message is printed outside the block, once the traceback and the reports have been freed.
+    with suppress(MemoryError):
         return _report(files, json_file, html_file, allow_incomplete)
     remark("there is not enough memory to merge these reports.")
     return TROUBLE_STATUS
@@ -34,7 +35,7 @@ def _report(
     files: Sequence[Path], json_file: Path | None, html_file: Path | None, allow_incomplete: bool
 ) -> int:
     for flag, output in (("--json", json_file), ("--html", html_file)):
-        if output and (problem := _why_keep(flag, output, files) or refusal(output)):
+        if output and (problem := _why_not_overwrite(flag, output, files) or refusal(output)):
             remark(problem)
             return TROUBLE_STATUS
 
@@ -45,10 +46,10 @@ def _report(
             remark(problem)
         return TROUBLE_STATUS
     results = merge(list(parts.values()))
-    unnamed = list(_unnamed_children(parts, files))
+    missing_children = list(_missing_child_reports(parts, files))
     if unreadable:
         results.coverage.incomplete.add("a report could not be read, so make it again")
-    if unnamed:
+    if missing_children:
         results.coverage.incomplete.add("a child's report was not named, so merge it too")
 
     left_out = [f"Left out, and not merged: {file}." for file in unreadable]
@@ -57,8 +58,8 @@ def _report(
     if html_file and (problem := save(html_file, to_html(results, left_out))):
         problems.append(problem)
     is_shown = False
-    with suppress(OutputError):  # a hazard keeps its own status
-        for line in (*problems, *unnamed):
+    with suppress(OutputError):  # a hazard decides the status even if printing fails
+        for line in (*problems, *missing_children):
             remark(line)
         is_shown = show(_as_text(results, left_out, in_full=not (json_file or html_file)))
 
@@ -68,8 +69,12 @@ def _report(
     return 0 if is_accepted and is_shown and not problems else TROUBLE_STATUS
 
 
-def _why_keep(flag: str, output: Path, inputs: Sequence[Path]) -> str | None:
-    """After `--html out*.json`, the shell has made the first report the flag's value."""
+def _why_not_overwrite(flag: str, output: Path, inputs: Sequence[Path]) -> str | None:
+    """Return why `output` must be kept, if it is a saved report, or else None.
+
+    With `--html out*.json`, for example, the shell makes the first report the flag's value. Only
+    the output of an earlier merge may be replaced, and only by `--json`.
+    """
     if not os.path.isfile(output) or is_stream(output):
         return None
     if any(os.path.exists(each) and output.samefile(each) for each in inputs):
@@ -81,9 +86,9 @@ def _why_keep(flag: str, output: Path, inputs: Sequence[Path]) -> str | None:
 
 
 def _read_all(files: Sequence[Path]) -> tuple[dict[Path, Results], dict[Path, str]]:
-    """The results of each file that can be read, and the reason for each that cannot."""
+    """Return the results of each file that can be read, and the reason for each that cannot."""
     distinct: dict[str, Path] = {}
-    for file in files:  # patterns may overlap
+    for file in files:  # overlapping shell patterns may name a file twice
         distinct.setdefault(os.path.realpath(file), file)
     parts, unreadable = {}, {}
     for file in distinct.values():
@@ -92,14 +97,15 @@ def _read_all(files: Sequence[Path]) -> tuple[dict[Path, Results], dict[Path, st
         except InvalidReportError as error:
             unreadable[file] = str(error)
             continue
-        if not results.processes:  # the file's name is all that there is to go by
+        if not results.processes:  # the report names no process, so label it by its file
             results.processes = (Process(str(file)),)
             for finding in results.findings:
                 finding.processes = (str(file),)
     return parts, unreadable
 
 
-def _unnamed_children(parts: Mapping[Path, Results], files: Sequence[Path]) -> Iterator[str]:
+def _missing_child_reports(parts: Mapping[Path, Results], files: Sequence[Path]) -> Iterator[str]:
+    """Yield a message for each report whose child processes' reports are not among `files`."""
     named = {file.name for file in files}
     for file, part in parts.items():
         if children := [name for name in part.children if name not in named]:

@@ -1,4 +1,19 @@
-"""Runs a program under the hooks, for `safecopy run`.
+"""Runs a user's program or test suite with PyCUDA checked, for `safecopy run` and `--safecopy`.
 
 It collects the results of every process, writes the reports and sets the exit status.
+
+A reading order:
+
+supervisor      `safecopy run` from start to end
+program         starts the script or module as `python` would
+shadowing       keeps the program's own random.py or queue.py apart from the standard modules
+recorder        one process's results, and the configuration that all the processes share
+outputs         the files of `--json` and `--html`
+shutdown        makes the report at a normal exit
+os_exit         makes the report at `os._exit`
+termination     makes the report at a fatal signal
+children        turns checking on in child processes
+child_results   carries the children's results to the main process
+ranks           finds the MPI rank
+pytest_checker  `pytest --safecopy`
 """

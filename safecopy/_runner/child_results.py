@@ -1,4 +1,4 @@
-"""A private folder in which a run's children leave their results for its first process."""
+"""Carries results from child processes to the main process, through a temporary folder."""
 
 from __future__ import annotations
 
@@ -16,20 +16,33 @@ from .._reports.text import some_of
 
 
 class ChildResults:
+    """The folder in which child processes save their results.
+
+    The process that makes this object owns the folder, and collects from it. A child has a copy of
+    the object, by a fork or a pickle, and identifies itself by a *tag* such as `pid1234`. The file
+    `TAG.json` has the child's latest results, and `TAG.unsaved` exists while the child has newer
+    ones.
+    """
+
     def __init__(self, outer: ChildResults | None = None) -> None:
-        """A spool inside another has a subfolder, so the outer one collects its results too."""
+        """With `outer`, use a subfolder of its folder, so that it collects these results too."""
         self._owner = os.getpid()
         self._outer = outer
         self._folder: Path | None = None
-        self._read: dict[str, tuple[tuple[int, int, int], Results]] = {}
-        self._told: dict[tuple[str, int], int] = {}
+        # By tag: the file's inode, time and size when it was last read, and its results.
+        self._cache: dict[str, tuple[tuple[int, int, int], Results]] = {}
+        # By tag and position: each finding's count when `new_findings` last returned it.
+        self._returned_counts: dict[tuple[str, int], int] = {}
         self._problem: str | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_read": {}, "_told": {}}
+        return vars(self) | {"_cache": {}, "_returned_counts": {}}
 
     def open(self) -> Path | None:
-        """Before a child starts, and no sooner: most programs have none."""
+        """Create the folder if need be, and return it, or None if there is none.
+
+        This is called only when a child is about to start, because most programs have no children.
+        """
         if self._folder is None and os.getpid() == self._owner:
             try:
                 within = self._outer.open() if self._outer else None
@@ -37,13 +50,13 @@ class ChildResults:
             except OSError as error:
                 self._problem = str(error)
                 return None
-            self._folder = self._folder or folder  # unless another thread was quicker
+            self._folder = self._folder or folder  # another thread may have just made a folder
             if self._folder != folder:
                 folder.rmdir()
         return self._folder
 
     def new_tag(self, prefix: str) -> str:
-        """A name for this process that no other of the run has had, though ids are used again."""
+        """Return a tag for this process that is unique in the run, even if its pid was reused."""
         if self._outer:
             return self._outer.new_tag(prefix)
         for attempt in count(1):
@@ -53,13 +66,16 @@ class ChildResults:
         return tag
 
     def mark_unsaved(self, tag: str) -> None:
-        """Until its next `put`, the child has work that a kill would lose."""
+        """Note that a kill would lose some of the child's results, until its next `put`."""
         if self._folder:
             with suppress(OSError):
                 (self._folder / f"{tag}.unsaved").touch()
 
     def put(self, tag: str, results: Results) -> bool:
-        """All or nothing, since the process may be killed at any moment."""
+        """Save a child's results, and return whether that succeeded.
+
+        The file is replaced atomically, because the child may be killed at any moment.
+        """
         if self._folder:
             with suppress(OSError):
                 draft = self._folder / f"{tag}.draft"
@@ -70,24 +86,28 @@ class ChildResults:
         return False
 
     def collect(self) -> dict[str, Results]:
-        """Each child's latest results, by its tag."""
+        """Return each child's latest results, by its tag."""
         for file in self._files("*.json"):
             try:
                 status = file.stat()
                 stamp = status.st_ino, status.st_mtime_ns, status.st_size
-                if file.stem not in self._read or self._read[file.stem][0] != stamp:
-                    self._read[file.stem] = stamp, from_json(file.read_bytes())
+                if file.stem not in self._cache or self._cache[file.stem][0] != stamp:
+                    self._cache[file.stem] = stamp, from_json(file.read_bytes())
             except OSError as error:
                 self._problem = str(error)
-        return {tag: results for tag, (_, results) in self._read.items()}
+        return {tag: results for tag, (_, results) in self._cache.items()}
 
     def as_final(self, tag: str, results: Results) -> Results:
-        """A child that was killed with nothing unsaved, as an idle worker is, counts as ended."""
+        """Return a child's results, marked as ended if the child has nothing unsaved.
+
+        This is for a child that did not end normally. An idle worker that its pool kills has lost
+        nothing, and so counts as ended.
+        """
         ended = not self._files(f"{tag}.unsaved")
         return replace(results, processes=(replace(results.processes[0], ended=ended),))
 
-    def losses(self) -> set[str]:
-        """Why `collect` does not have everything, as reasons for an incomplete run."""
+    def missing_results(self) -> set[str]:
+        """Return the reasons why `collect` lacks some results. Each makes the run incomplete."""
         reasons = set()
         if self._folder and not self._folder.is_dir():
             self._problem = f"{self._folder} was removed"
@@ -103,22 +123,23 @@ class ChildResults:
             )
         return reasons
 
-    def news(self) -> list[Finding]:
-        """The findings that have happened, or happened again, since the last call."""
+    def new_findings(self) -> list[Finding]:
+        """Return the findings that have happened, or happened again, since the last call."""
         fresh = []
         for tag, results in self.collect().items():
             for index, finding in enumerate(results.findings):
-                if finding.count > self._told.get((tag, index), 0):
-                    self._told[tag, index] = finding.count
+                if finding.count > self._returned_counts.get((tag, index), 0):
+                    self._returned_counts[tag, index] = finding.count
                     fresh.append(finding)
         return fresh
 
     def remove(self) -> None:
+        """Delete the folder, if this process owns it and no outer object still has to read it."""
         if self._folder and os.getpid() == self._owner and not self._outer:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder = None
 
     def _files(self, pattern: str) -> list[Path]:
-        with suppress(OSError):  # it may be removed at any moment
+        with suppress(OSError):  # the folder may be removed at any moment
             return sorted(self._folder.rglob(pattern)) if self._folder else []
         return []

@@ -1,8 +1,8 @@
-"""Checking follows into child processes: forks, `multiprocessing`'s children and xdist's workers.
+"""Turns checking on in child processes: forks, `multiprocessing`'s children and xdist's workers.
 
-Each child keeps its results in a private folder, the *spool*, where the first process collects
-them. A pool kills its workers, so a child saves early: at each new hazard, before each result
-that it hands back, and at a signal such as SIGTERM.
+Each child saves its results in a `ChildResults` folder, from which the main process collects them.
+A pool kills its workers, so a child does not wait until it exits to save. It also saves at each new
+hazard, before each value that it returns to a pool, and at a signal such as SIGTERM.
 """
 
 from __future__ import annotations
@@ -19,159 +19,176 @@ from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from .._hooks import Call
 from .._hooks.imports import OnImport
 from .._hooks.startup import enable_checking
 from .._reports.model import Finding
 from .._session.state import session
-from . import shadowing
+from . import os_exit, shadowing
 from .child_results import ChildResults
-from .recorder import Child, Plan
+from .recorder import ChildRecorder, RunConfig
 
-_HOME = str(Path(__file__).parents[2])
+_PACKAGE_PARENT = str(Path(__file__).parents[2])
 
 
-class _Family:
-    """This process's part in a run. A fork inherits it, and becomes a child."""
+class _ChildHooks:
+    """Hooks each way in which this process can start a child, so that the child is checked too.
 
-    def __init__(self, plan: Plan, spool: ChildResults) -> None:
-        self.plan, self.spool = plan, spool  # the spool is for the children that it starts
-        self._first_spool = spool
-        self.child: Child | None = None
-        exit_now = os._exit
+    A process has at most one of these objects. A forked child inherits its parent's, and a spawned
+    child makes its own in `init_child`.
+    """
 
-        @wraps(exit_now)
-        def close_and_exit(status: int) -> NoReturn:
-            try:
-                close()
-            finally:
-                exit_now(status)
-
-        vars(os)["_exit"] = close_and_exit
+    def __init__(self, config: RunConfig, child_results: ChildResults) -> None:
+        self.config = config
+        self.child_results = child_results  # where the next child to start will save
+        self._run_results = child_results  # the same, but never changed by `separate_child_results`
+        self.recorder: ChildRecorder | None = None  # set if this process is itself a child
+        os_exit.wrap(close)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=lambda: self.spool.open(), after_in_child=self._after_fork)
+            os.register_at_fork(
+                before=lambda: self.child_results.open(), after_in_child=self._after_fork
+            )
         session.listeners.append(self._on_finding)
         OnImport("multiprocessing.spawn", self._hook_spawn)
         OnImport("multiprocessing.util", self._hook_fork_server)
-        OnImport("multiprocessing.queues", self._hook_results)
-        if plan.command:  # `pytest --safecopy` alone has its own way to hear from its workers
-            OnImport("execnet.gateway_io", self._hook_workers)
+        OnImport("multiprocessing.queues", self._hook_queues)
+        if config.command:  # without `safecopy run`, the pytest plugin checks its workers itself
+            OnImport("execnet.gateway_io", self._hook_xdist_workers)
 
     def _after_fork(self) -> None:
         session.start_afresh()
-        self.child = Child(self.plan, self.spool)
+        self.recorder = ChildRecorder(self.config, self.child_results)
 
     def _on_finding(self, finding: Finding) -> None:
-        if self.child:
-            self.child.on_finding(finding)
+        if self.recorder:
+            self.recorder.on_finding(finding)
 
     def _hook_spawn(self, spawn: ModuleType) -> None:
+        """Check the children of `multiprocessing`'s spawn method."""
         command_line: Callable[..., list[Any]] = spawn.get_command_line
 
         @wraps(command_line)
         def checked_command_line(**options: Any) -> list[Any]:
-            return self._checked(command_line(**options), self.plan, self.spool)
+            return self._with_checking(command_line(**options), self.config, self.child_results)
 
         vars(spawn)["get_command_line"] = checked_command_line
 
     def _hook_fork_server(self, util: ModuleType) -> None:
+        """Check `multiprocessing`'s fork server, and thereby the children that it forks."""
         start: Callable[[Any, list[Any], Any], int] = util.spawnv_passfds
 
         @wraps(start)
         def start_checked(path: Any, args: list[Any], passfds: Any) -> int:
             if any("from multiprocessing.forkserver import" in str(each) for each in args):
-                args = self._checked(args, self.plan, self.spool)
+                args = self._with_checking(args, self.config, self.child_results)
             return start(path, args, passfds)
 
         vars(util)["spawnv_passfds"] = start_checked
 
-    def _hook_workers(self, gateway_io: ModuleType) -> None:
-        """pytest-xdist starts its workers through execnet."""
+    def _hook_xdist_workers(self, gateway_io: ModuleType) -> None:
+        """Check pytest-xdist's workers, which it starts through execnet."""
         command_line: Callable[[object], list[Any]] = gateway_io.popen_args
-        vars(gateway_io)["popen_args"] = lambda spec: self._checked(
-            command_line(spec), replace(self.plan, in_worker=True), self._first_spool
+        vars(gateway_io)["popen_args"] = lambda spec: self._with_checking(
+            command_line(spec), replace(self.config, in_worker=True), self._run_results
         )
 
-    def _checked(self, command: list[Any], plan: Plan, spool: ChildResults) -> list[Any]:
-        """The command `python -c CODE`, with our code ahead of CODE."""
+    def _with_checking(
+        self, command: list[Any], config: RunConfig, child_results: ChildResults
+    ) -> list[Any]:
+        """Return the command `python -c CODE` with a call to `init_child` inserted before CODE."""
         if os.fsdecode(command[0]) != sys.executable or "-c" not in command:
             return command  # another Python may not have safecopy
-        spool.open()
-        ours = session.settings
-        ours = replace(ours, backend=session.backend_in_use or ours.backend)
-        state = base64.b64encode(zlib.compress(pickle.dumps((plan, spool, ours))))
+        child_results.open()
+        settings = session.settings
+        settings = replace(settings, backend=session.backend_in_use or settings.backend)
+        state = base64.b64encode(zlib.compress(pickle.dumps((config, child_results, settings))))
         path = [each for each in sys.path if isinstance(each, str)]
-        without_program = [each for each in path if each != plan.path_entry]
+        without_program = [each for each in path if each != config.path_entry]
+        # The child imports safecopy without the program's folder on its path, because a module in
+        # that folder may have the name of a standard one. `init_child` then restores the path.
         code = (
-            f"import sys; sys.path[:] = {[*without_program, _HOME]!a}; "
-            f"__import__({__name__!r}, fromlist=['enter']).enter({state!r}, {path!a}); "
+            f"import sys; sys.path[:] = {[*without_program, _PACKAGE_PARENT]!a}; "
+            f"__import__({__name__!r}, fromlist=['init_child'])"
+            f".init_child({state!r}, {path!a}); "
         )
-        at = command.index("-c") + 1
-        return [*command[:at], code + command[at], *command[at + 1 :]]
+        position = command.index("-c") + 1
+        return [*command[:position], code + command[position], *command[position + 1 :]]
 
-    def _hook_results(self, queues: ModuleType) -> None:
-        """The workers of Pool and ProcessPoolExecutor answer through a SimpleQueue."""
-        for name in ("put", "get"):  # a Pool's worker is in `get` when the pool kills it
-            setattr(queues.SimpleQueue, name, self._saving(getattr(queues.SimpleQueue, name)))
+    def _hook_queues(self, queues: ModuleType) -> None:
+        """Make a child save its results before each use of a `SimpleQueue`.
 
-    def _saving(self, method: Call) -> Call:
+        The workers of `Pool` and `ProcessPoolExecutor` return their values with `put`. An idle
+        worker of a `Pool` is blocked in `get` when the pool kills it.
+        """
+        for name in ("put", "get"):
+            method = getattr(queues.SimpleQueue, name)
+            setattr(queues.SimpleQueue, name, self._with_checkpoint(method))
+
+    def _with_checkpoint(self, method: Call) -> Call:
         @wraps(method)
         def save_and_call(*args: Any, **kwargs: Any) -> Any:
-            if self.child:
-                self.child.checkpoint()
+            if self.recorder:
+                self.recorder.checkpoint()
             return method(*args, **kwargs)
 
         return save_and_call
 
 
-_family: _Family | None = None
+_child_hooks: _ChildHooks | None = None
 
 
-def follow(plan: Plan) -> ChildResults:
-    """Check this process's children from now on. Returns where their results will be."""
-    global _family
-    _family = _family or _Family(plan, ChildResults())
-    return _family.spool
+def check_children(config: RunConfig) -> ChildResults:
+    """Check this process's children from now on, and return where their results will be."""
+    global _child_hooks
+    _child_hooks = _child_hooks or _ChildHooks(config, ChildResults())
+    return _child_hooks.child_results
 
 
-def current_plan() -> Plan | None:
-    """The plan of the `safecopy run` that this process is part of, if there is one."""
-    return _family.plan if _family and _family.plan.command else None
+def current_config() -> RunConfig | None:
+    """Return the configuration of the `safecopy run` that this process is part of, or None."""
+    return _child_hooks.config if _child_hooks and _child_hooks.config.command else None
 
 
 @contextmanager
-def following_apart() -> Iterator[ChildResults]:
-    """Gives a spool with only the children that start in the block. An outer one has them too."""
-    outer = _family.spool if _family else None
-    spool = ChildResults(outer)
-    follow(Plan())
-    assert _family is not None
-    _family.spool = spool
+def separate_child_results() -> Iterator[ChildResults]:
+    """Yield a `ChildResults` with only the children that start in the block.
+
+    If an enclosing run was already collecting results, it gets those children's results too.
+    """
+    outer = _child_hooks.child_results if _child_hooks else None
+    child_results = ChildResults(outer)
+    check_children(RunConfig())
+    assert _child_hooks is not None
+    _child_hooks.child_results = child_results
     try:
-        yield spool
+        yield child_results
     finally:
-        spool.remove()
-        _family.spool = outer or ChildResults()
+        child_results.remove()
+        _child_hooks.child_results = outer or ChildResults()
 
 
-def enter(state: bytes, path: list[str]) -> None:
-    """The first thing that a spawned child, a fork server or an xdist worker runs."""
-    global _family
-    plan, spool, inherited = pickle.loads(zlib.decompress(base64.b64decode(state)))
+def init_child(state: bytes, path: list[str]) -> None:
+    """Turn checking on in a spawned child, a fork server or an xdist worker, before its own code.
+
+    `state` is the parent's pickled configuration and settings, and `path` is the parent's
+    `sys.path`.
+    """
+    global _child_hooks
+    config, child_results, inherited = pickle.loads(zlib.decompress(base64.b64decode(state)))
     sys.path[:] = path
-    if plan.path_entry is not None:
-        shadowing.allow(plan.path_entry)
+    if config.path_entry is not None:
+        shadowing.allow(config.path_entry)
     session.use(inherited)
-    atexit.register(close)  # first, so that it runs last
+    atexit.register(close)  # registered first, so that it runs last
     with shadowing.standard_modules():
-        enable_checking(plan.allows_uncomputed)
-    _family = _Family(plan, spool)
-    _family.child = Child(plan, spool)
+        enable_checking(config.allows_uncomputed)
+    _child_hooks = _ChildHooks(config, child_results)
+    _child_hooks.recorder = ChildRecorder(config, child_results)
 
 
 def close() -> None:
     """If this process is a child, save its results for the last time."""
-    if _family and _family.child:
-        _family.child.close()
+    if _child_hooks and _child_hooks.recorder:
+        _child_hooks.recorder.close()

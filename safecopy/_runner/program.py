@@ -21,33 +21,42 @@ from .shutdown import flush_output
 
 STANDARD_INPUT = "-"
 
+# Under `python -P` or `-I`, the interpreter does not put the script's folder on `sys.path`.
 _HAS_FOLDER_ON_PATH = not (getattr(sys.flags, "safe_path", False) or sys.flags.isolated)
 
 sites.set_runner(__name__, __file__)
 
 
 @dataclass(frozen=True)
-class Program:
-    target: str
+class UserProgram:
+    """The script or module that `safecopy run` was given, with its arguments."""
+
+    target: str  # a path, a module's name, or STANDARD_INPUT
     is_module: bool
     arguments: list[str]
 
     @property
     def command(self) -> tuple[str, ...]:
+        """The arguments that `python` would be given to run the program."""
         return (*(["-m"] if self.is_module else []), self.target, *self.arguments)
 
     @property
     def folder(self) -> str:
+        """The folder or zip file that the program's own modules are imported from."""
         if self.is_module:
             return os.getcwd()
         if self.target == STANDARD_INPUT:
             return ""
-        return self._file if self._is_bundle() else os.path.dirname(os.path.realpath(self.target))
+        return (
+            self._file
+            if self._is_folder_or_zip()
+            else os.path.dirname(os.path.realpath(self.target))
+        )
 
     @property
     def path_entry(self) -> str | None:
-        """What the interpreter would put first on `sys.path`."""
-        return self.folder if _HAS_FOLDER_ON_PATH or self._is_bundle() else None
+        """The entry that the interpreter would put first on `sys.path`, if any."""
+        return self.folder if _HAS_FOLDER_ON_PATH or self._is_folder_or_zip() else None
 
     @property
     def _has_file(self) -> bool:
@@ -60,16 +69,18 @@ class Program:
         return os.getcwd() if self.target == "." else os.path.join(os.getcwd(), self.target)
 
     def can_be_opened(self) -> bool:
-        return not self._has_file or self._is_bundle() or os.access(self.target, os.R_OK)
+        return not self._has_file or self._is_folder_or_zip() or os.access(self.target, os.R_OK)
 
-    def _is_bundle(self) -> bool:
-        """A folder or a zip file, whose `__main__.py` is the program."""
+    def _is_folder_or_zip(self) -> bool:
+        """Return whether the target is a folder or a zip file, whose `__main__.py` is run."""
         return self._has_file and pkgutil.get_importer(self._file) is not None
 
     def prepare(self) -> None:
-        """Replace the command's own arguments, and its folder on the path, with the program's."""
+        """Set `sys.argv`, `sys.orig_argv` and `sys.path` as if `python` had started the program."""
         python, *options = sys.orig_argv[: -len(sys.argv)] or [sys.executable]
-        options = [re.sub(r"^(-[a-zA-Z]*)m$", r"\1", each) for each in options]  # -m safecopy
+        # Keep the interpreter's options, but not the -m of `-m safecopy`. It may be joined to
+        # other options, as in -um.
+        options = [re.sub(r"^(-[a-zA-Z]*)m$", r"\1", each) for each in options]
         sys.orig_argv[:] = [python, *(each for each in options if each != "-"), *self.command]
         sys.argv[:] = ["-m" if self.is_module else self.target, *self.arguments]
         if (entry := self.path_entry) is not None:
@@ -77,16 +88,16 @@ class Program:
             shadowing.allow(entry)
 
     def run(self) -> None:
-        """Run its main module. Whatever that raises is left for the interpreter to handle."""
+        """Run the program as `__main__`. Its exceptions are left for the interpreter to handle."""
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main).update(__loader__=BuiltinImporter)
-        if sys.version_info < (3, 14):  # later versions make it at its first use
+        if sys.version_info < (3, 14):  # later versions create `__annotations__` on first use
             vars(main).update(__annotations__={})
         vars(main).update(__builtins__=builtins)
-        run_as_main: Any = vars(runpy)["_run_module_as_main"]  # the one that `python -m` calls
+        run_as_main: Any = vars(runpy)["_run_module_as_main"]  # what `python -m` calls
         if self.is_module:
             run_as_main(self.target)
-        elif self._is_bundle():
+        elif self._is_folder_or_zip():
             run_as_main("__main__", alter_argv=False)
         else:
             self._run_script(vars(main))
@@ -108,4 +119,4 @@ class Program:
                 code = compile(data, file, "exec", dont_inherit=True)
             exec(code, scope)
         finally:
-            flush_output()  # so that a traceback comes after it
+            flush_output()  # so that the program's output comes before any traceback

@@ -1,10 +1,10 @@
-"""What a launcher such as `mpirun` says about this process. MPI itself is never loaded."""
+"""Supports MPI programs through environment variables alone, without loading MPI."""
 
 from __future__ import annotations
 
 import os
 
-# The variable for the rank, and for the number of ranks where the launcher has one.
+# For each launcher: the variable with the rank, and the variable with the number of ranks, if any.
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),  # MPICH and Intel MPI
@@ -15,8 +15,9 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 
-# For a large message, the receiver has the kernel read the sender's memory. On a guarded page that
-# fails in the wrong process, and the sender learns nothing. With these, the sender does the copy.
+# For a large message, the receiver asks the operating system to read the sender's memory directly.
+# If debug mode has guarded those pages, the read fails in the receiver, and the sender never sees
+# the access. These settings turn that mechanism off, so that the sender copies the data itself.
 _NO_SINGLE_COPY = {
     "MPIR_CVAR_CH4_CMA_ENABLE": "0",
     "MPIR_CVAR_CH4_XPMEM_ENABLE": "0",
@@ -27,7 +28,7 @@ _NO_SINGLE_COPY = {
 
 
 def rank() -> int | None:
-    """None unless this is one of several."""
+    """Return this process's rank, or None unless a launcher started it as one of several."""
     for rank_variable, size_variable in _LAUNCHERS:
         number = os.environ.get(rank_variable, "")
         size = os.environ.get(size_variable, "") if size_variable else None
@@ -36,7 +37,10 @@ def rank() -> int | None:
     return None
 
 
-def make_sends_visible() -> None:
-    """Call it before MPI starts. The user's own choices stand."""
+def disable_single_copy() -> None:
+    """Make MPI read a send buffer in the sending process, where debug mode can see the read.
+
+    Call this before MPI starts. A variable that the user has set is left as it is.
+    """
     for name, value in _NO_SINGLE_COPY.items():
         os.environ.setdefault(name, value)

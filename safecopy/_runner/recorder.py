@@ -1,4 +1,4 @@
-"""One process's results, and the files that it keeps up to date."""
+"""Gathers one process's results, and saves them while the program runs and when it ends."""
 
 from __future__ import annotations
 
@@ -21,43 +21,51 @@ from . import shadowing, termination
 from .child_results import ChildResults
 from .outputs import Outputs
 
-MAX_EARLY_PAGES = 20  # after so many findings, the page is drawn again only at the end
-WORKER = "worker"  # how the tag of an xdist worker, or of its child, begins
+MAX_EARLY_PAGES = 20  # with more findings than this, the HTML file is updated only at the end
+WORKER_PREFIX = "worker"  # starts the tag of an xdist worker, and of a worker's child
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What all the processes of a run have in common."""
+class RunConfig:
+    """The configuration that all the processes of a run share."""
 
     outputs: Outputs = field(default_factory=Outputs)
-    command: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()  # the program and its arguments; empty without `safecopy run`
     rank: int | None = None
-    allows_uncomputed: bool = False
+    allows_uncomputed: bool = False  # the simulator may skip a kernel that has no stand-in
     flags: Mapping[str, Any] = field(default_factory=dict)  # the settings on the command line
     path_entry: str | None = None  # the program's own folder, as it is on `sys.path`
-    in_worker: bool = False  # of pytest-xdist, whose results go into the first process's files
+    in_worker: bool = False  # this process is a pytest-xdist worker, or a child of a worker
 
 
-class Recorder:
-    def __init__(self, plan: Plan, is_child: bool = False) -> None:
-        self.plan, self.outputs, self.pid = plan, plan.outputs, os.getpid()
+class ProcessRecorder:
+    """Builds this process's `Results`, and keeps its report files up to date."""
+
+    def __init__(self, config: RunConfig, is_child: bool = False) -> None:
+        self.config, self.outputs, self.pid = config, config.outputs, os.getpid()
         self.lock = ForkSafeLock()
         self._names = Names()
         self._label = f"{'child' if is_child else 'process'} {self.pid}"
-        if plan.rank is not None:
-            self._label = f"{self._label} of rank {plan.rank}" if is_child else f"rank {plan.rank}"
-        if plan.outputs.html or (plan.outputs.json and session.settings.debug):
+        if config.rank is not None:
+            self._label = (
+                f"{self._label} of rank {config.rank}" if is_child else f"rank {config.rank}"
+            )
+        if config.outputs.html or (config.outputs.json and session.settings.debug):
             session.tracker.journal = deque(maxlen=WINDOW)
 
     def remember_names(self) -> None:
-        """While the program's variables are still there."""
+        """Look up the program's variable names now, while its variables still exist.
+
+        They label the picture of a run that has no finding. A finding's picture has names already.
+        """
         if session.tracker.journal and not session.findings:
             self._names = names_in_reach()
 
     def results(self, ended: bool) -> Results:
+        """Return the results so far. `ended` says whether they are this process's final ones."""
         own = session.results()
         findings = [replace(each, processes=(self._label,)) for each in own.findings]
-        process = Process(self._label, self.pid, self.plan.rank, self.plan.command, ended)
+        process = Process(self._label, self.pid, self.config.rank, self.config.command, ended)
         picture = None if findings else picture_of_run(self._names, session.tracker.recent_steps())
         return Results(findings, own.coverage, (process,), picture)
 
@@ -66,7 +74,7 @@ class Recorder:
             self.save()
 
     def save(self) -> list[str]:
-        """Returns what went wrong."""
+        """Save the results so far, and return a message for each file that was not written."""
         if not (self.outputs.json or self.outputs.html):
             return []
         with self.lock.held():
@@ -74,14 +82,20 @@ class Recorder:
 
     @shadowing.standard_modules()
     def write_early(self, results: Results) -> list[str]:
+        """Write the report files before the program has ended, and return the failures."""
         page = results if len(results.findings) <= MAX_EARLY_PAGES else None
         return self.outputs.write(results, page)
 
 
-class Child(Recorder):
-    def __init__(self, plan: Plan, spool: ChildResults) -> None:
-        super().__init__(plan, is_child=True)
-        self._spool = spool
+class ChildRecorder(ProcessRecorder):
+    """The recorder of a child process, which also sends its results to the main process.
+
+    It creates no file until the child has something to report.
+    """
+
+    def __init__(self, config: RunConfig, child_results: ChildResults) -> None:
+        super().__init__(config, is_child=True)
+        self._child_results = child_results
         self._tag: str | None = None
         self._is_saved = True
         self._is_closed = False
@@ -90,7 +104,7 @@ class Child(Recorder):
     def _on_unsaved_work(self) -> None:
         if self._is_saved and not self._is_closed:
             self._is_saved = False
-            self._spool.mark_unsaved(self._claim_tag())
+            self._child_results.mark_unsaved(self._ensure_tag())
 
     def on_finding(self, finding: Finding) -> None:
         self._on_unsaved_work()
@@ -102,17 +116,21 @@ class Child(Recorder):
             return self.write_early(self.results(ended=False))
 
     def checkpoint(self) -> None:
+        """Send the results to the main process, if they have changed since they were last sent."""
         with self.lock.held():
             if not self._is_saved:
                 self.remember_names()
                 self._send(ended=False)
 
     def close(self, *_: object) -> None:
-        if self._tag is None and not session.coverage.incomplete:  # it had nothing to do with CUDA
+        """Make the final report, once. This is called at exit, and at a fatal signal."""
+        if self._tag is None and not session.coverage.incomplete:  # this child never used CUDA
             return
         with self.lock.held():
             if not self._is_closed:
-                self._is_closed = True  # a signal that interrupts the report waits for it
+                # Set first, so that a signal during the report does not start a second one.
+                # `termination.finish` then ends the process with that signal.
+                self._is_closed = True
                 try:
                     self._report()
                 finally:
@@ -123,38 +141,46 @@ class Child(Recorder):
         session.catch_up()
         self.remember_names()
         results = self.results(ended=True)
-        # Its files come first: until it is known to have ended, the first process writes them.
-        self._claim_tag()
-        session.coverage.incomplete |= not_saved(self.outputs.write(results, results))
+        # Write the files before sending the final results. The main process writes a child's
+        # files itself only if it has not received that child's final results.
+        self._ensure_tag()
+        session.coverage.incomplete |= as_incomplete_reasons(self.outputs.write(results, results))
         if not self._send(ended=True):
-            say(summarize(results))
+            print_to_stderr(summarize(results))
 
-    def _claim_tag(self) -> str:
+    def _ensure_tag(self) -> str:
+        """Return this child's tag. The first call also names its files and catches signals."""
         if self._tag is None:
-            self._tag = self._spool.new_tag(WORKER if self.plan.in_worker else "pid")
-            self.outputs = files_of_child(self.plan, self._tag)
+            self._tag = self._child_results.new_tag(
+                WORKER_PREFIX if self.config.in_worker else "pid"
+            )
+            self.outputs = outputs_of_child(self.config, self._tag)
             termination.catch(self.close)
         return self._tag
 
     def _send(self, ended: bool) -> bool:
-        """False if nobody will hear of the results, as when the first process has ended."""
+        """Save the results for the main process, and return whether that succeeded.
+
+        It fails if, for example, the main process has ended and removed the folder.
+        """
         self._is_saved = True
         session.on_next_operation = self._on_unsaved_work
-        return self._spool.put(self._claim_tag(), self.results(ended))
+        return self._child_results.put(self._ensure_tag(), self.results(ended))
 
 
-def files_of_child(plan: Plan, tag: str) -> Outputs:
-    return Outputs() if tag.startswith(WORKER) else plan.outputs.files_only().tagged(tag)
+def outputs_of_child(config: RunConfig, tag: str) -> Outputs:
+    """Return a child's report files. An xdist worker's results go into the main files instead."""
+    return Outputs() if tag.startswith(WORKER_PREFIX) else config.outputs.files_only().tagged(tag)
 
 
-def not_saved(problems: Iterable[str]) -> set[str]:
-    """Failures to write a report, as reasons for an incomplete run."""
+def as_incomplete_reasons(problems: Iterable[str]) -> set[str]:
+    """Turn failures to write a report into reasons why the run is incomplete."""
     return {f"{problem}; save the report somewhere else" for problem in problems}
 
 
-def say(text: str) -> None:
-    """In one write, so that other processes' lines do not land in the middle."""
-    with suppress(OSError, ValueError):  # the program may have closed it
+def print_to_stderr(text: str) -> None:
+    """Print with a single write, so that other processes' output does not land in the middle."""
+    with suppress(OSError, ValueError):  # the program may have closed standard error
         if sys.__stderr__:
             sys.__stderr__.write(f"{text}\n")
             sys.__stderr__.flush()

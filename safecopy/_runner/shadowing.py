@@ -1,4 +1,9 @@
-"""Lets a program have its own random.py or queue.py, while safecopy keeps the standard one."""
+"""Lets a program have its own random.py or queue.py, while safecopy keeps the standard module.
+
+safecopy shares `sys.modules` with the program, and has imported standard modules before the program
+starts. So for each name that the program's folder shadows, `sys.modules` normally has the program's
+module, and the standard one is swapped in for a `standard_modules` block.
+"""
 
 from __future__ import annotations
 
@@ -12,59 +17,71 @@ from types import ModuleType
 from .._system.frames import is_own
 from .._system.locks import ForkSafeLock
 
-_USED_BY_US = {*sys.stdlib_module_names, "tomli", "typing_extensions"}
+_NEEDED_BY_SAFECOPY = {*sys.stdlib_module_names, "tomli", "typing_extensions"}
 
 _lock = ForkSafeLock()
-_shadowed: set[str] = set()
-_set_aside: dict[str, ModuleType] = {}  # the program's modules or the standard ones, in turn
+_shadowed: set[str] = set()  # the names in `_NEEDED_BY_SAFECOPY` that the program's folder also has
+# The modules of those names that are out of `sys.modules` at present: the program's inside a
+# `standard_modules` block, and the standard ones outside.
+_set_aside: dict[str, ModuleType] = {}
 _depth = 0  # how many `standard_modules` blocks are open
 
 
 def allow(folder: str) -> None:
-    """From here on, the modules in this entry of `sys.path` take the place of those we loaded."""
+    """Let the modules in `folder`, an entry of `sys.path`, shadow standard ones from now on."""
     loaded = list(sys.modules)
+    # Plain `python` imports these before the program too, so a program cannot shadow them.
     at_startup = loaded[: loaded.index("site" if "site" in loaded else "__main__") + 1]
-    _shadowed.update(name for name in _USED_BY_US - set(at_startup) if _is_in(folder, name))
+    _shadowed.update(
+        name for name in _NEEDED_BY_SAFECOPY - set(at_startup) if _folder_has_module(folder, name)
+    )
     if _shadowed:
-        _swap()
-        sys.meta_path.insert(0, _Finder(folder))
+        _swap_modules()
+        sys.meta_path.insert(0, _StandardModuleFinder(folder))
 
 
 @contextmanager
 def standard_modules() -> Iterator[None]:
     """In this block, an import gives the standard module and not the program's."""
-    _nest(+1)
+    _change_depth(+1)
     try:
         yield
     finally:
-        _nest(-1)
+        _change_depth(-1)
 
 
-def _is_in(folder: str, name: str) -> bool:
+def _folder_has_module(folder: str, name: str) -> bool:
     if BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name):
         return False
     spec = PathFinder.find_spec(name, [folder])
-    return bool(spec and spec.origin)  # a folder with no __init__.py replaces nothing
+    return bool(spec and spec.origin)  # a folder with no __init__.py shadows nothing
 
 
-def _nest(step: int) -> None:
+def _change_depth(step: int) -> None:
+    """Enter (+1) or leave (-1) a `standard_modules` block. Only the outermost block swaps."""
     global _depth
     if _shadowed:
         with _lock.held():
             was_open, _depth = _depth > 0, _depth + step
             if was_open != (_depth > 0):
-                _swap()
+                _swap_modules()
 
 
-def _swap() -> None:
+def _swap_modules() -> None:
+    """Exchange the shadowed modules in `sys.modules`, and their submodules, with `_set_aside`."""
     global _set_aside
     present = [name for name in list(sys.modules) if name.partition(".")[0] in _shadowed]
     others, _set_aside = _set_aside, {name: sys.modules.pop(name) for name in present}
     sys.modules.update(others)
 
 
-class _Finder(MetaPathFinder):
-    """Imports each of safecopy's modules, many of which load late, in `standard_modules`."""
+class _StandardModuleFinder(MetaPathFinder):
+    """Makes safecopy's imports find the standard modules while the program runs.
+
+    Many of safecopy's modules are imported on first use, so this finder executes each of them in a
+    `standard_modules` block. In such a block, it searches for a shadowed name without the program's
+    folder.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = folder

@@ -1,7 +1,8 @@
-"""Leaves the end of a program to the interpreter, and steps in once, after the exit handlers.
+"""Calls back at the last moment of a normal shutdown at which a report can be made.
 
-The interpreter shows the uncaught exception, works out the status, joins the threads and runs the
-exit handlers. Its next step would be to tear the modules down, after which no report can be made.
+The interpreter ends the program as usual: it shows an uncaught exception, works out the exit
+status, joins the threads and runs the exit handlers. The callback comes next, just before the
+interpreter tears the modules down.
 """
 
 from __future__ import annotations
@@ -20,11 +21,14 @@ from typing import Any, NoReturn
 from .._session import sites
 from .._system.frames import is_own
 
-_ORIGINAL = "\nOriginal exception was:"
+_ORIGINAL_TITLE = "\nOriginal exception was:"
 
 
-class Shutdown:
-    """A context manager around the main module. `on_end` is told whether the status would be 0."""
+class ShutdownWatcher:
+    """A context manager, for running the main module, that calls `on_end` after the exit handlers.
+
+    The argument of `on_end` says whether the program's exit status is going to be 0.
+    """
 
     def __init__(self, on_end: Callable[[bool], None]) -> None:
         self._on_end = on_end
@@ -41,21 +45,26 @@ class Shutdown:
         atexit.register(_AfterExitHandlers(lambda: self._on_end(self._has_succeeded)))
 
     def _intercept_excepthook(self) -> None:
-        """For one call, which takes our frames out of the traceback and sees if the hook exits."""
-        theirs = getattr(sys, "excepthook", sys.__excepthook__)
+        """Wrap `sys.excepthook` for its next call.
+
+        The wrapper removes safecopy's frames from the traceback. It also notes whether the
+        program's hook raises `SystemExit`, which changes the exit status.
+        """
+        original_hook = getattr(sys, "excepthook", sys.__excepthook__)
 
         def excepthook(kind: type[BaseException], error: BaseException, _: object) -> None:
-            sys.excepthook = theirs
-            _hide_our_frames(error)
+            sys.excepthook = original_hook
+            _remove_safecopy_frames(error)
             sys.last_traceback = error.__traceback__
             try:
-                theirs(kind, error, error.__traceback__)
+                original_hook(kind, error, error.__traceback__)
             except SystemExit as ending:
                 self._has_succeeded = _means_success(ending)
                 raise
-            except BaseException as failure:  # shown as the interpreter would, less this frame
-                _hide_our_frames(failure)
-                for title, each in ("Error in sys.excepthook:", failure), (_ORIGINAL, error):
+            except BaseException as failure:
+                # Print what the interpreter prints for a failed hook, but without this frame.
+                _remove_safecopy_frames(failure)
+                for title, each in ("Error in sys.excepthook:", failure), (_ORIGINAL_TITLE, error):
                     print(title, file=sys.stderr)
                     sys.__excepthook__(type(each), each, each.__traceback__)
 
@@ -63,7 +72,11 @@ class Shutdown:
 
 
 class _AfterExitHandlers:
-    """`atexit` drops its handlers only when it has called them all, the earliest included."""
+    """An `atexit` handler that calls `callback` after all the other handlers.
+
+    A handler that was registered earlier runs later than this one. But `atexit` releases its
+    handlers only after it has called them all, so the callback is made from `__del__`.
+    """
 
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback = callback
@@ -73,7 +86,8 @@ class _AfterExitHandlers:
         self._exiting_process = os.getpid()
 
     def __del__(self) -> None:
-        if self._exiting_process == os.getpid():  # a new child of multiprocessing drops them too
+        # A new child of `multiprocessing` also releases the handlers, but is not exiting.
+        if self._exiting_process == os.getpid():
             self._callback()
 
 
@@ -84,19 +98,25 @@ def _means_success(error: BaseException) -> bool:
 
 
 def is_success(status: int) -> bool:
+    """Return whether `status` becomes 0. POSIX keeps only the low byte of an exit status."""
     return (status if sys.platform == "win32" else status % 256) == 0
 
 
 def finalize_main() -> None:
-    """Drop the main module a step ahead of the interpreter, while its finalizers can be checked."""
-    # The interpreter also collects first. That puts a text file ahead of the raw file beneath it in
-    # the collector's list, so the second collection flushes the text before it closes the file.
+    """Finalize the main module's variables, so that what their finalizers do is in the report.
+
+    The interpreter would do this just after the report. If something else still refers to the
+    module, the module is put back in `sys.modules`.
+    """
+    # The interpreter also collects garbage first. Doing so moves an open text file ahead of its raw
+    # file in the collector's list, so that the second collection flushes the text before it closes
+    # the raw file.
     gc.collect()
     for name in ("last_exc", "last_type", "last_value", "last_traceback"):
         vars(sys).pop(name, None)
     if isinstance(sys.modules.get("__main__"), ModuleType):
         main, blank = weakref.ref(sys.modules["__main__"]), ModuleType("__main__")
-        # multiprocessing gives it a second name.
+        # `multiprocessing` registers the main module under a second name.
         names = [name for name, module in sys.modules.copy().items() if module is main()]
         sys.modules.update(dict.fromkeys(names, blank))
         gc.collect()
@@ -104,7 +124,7 @@ def finalize_main() -> None:
 
 
 def flush_output() -> list[Any]:
-    """Returns the standard streams that could not be flushed."""
+    """Flush standard error and output, and return the streams that could not be flushed."""
     broken = []
     for stream in (getattr(sys, name, None) for name in ("stderr", "stdout")):
         try:
@@ -116,16 +136,17 @@ def flush_output() -> list[Any]:
 
 
 def exit_with(status: int) -> NoReturn:
-    """Have the interpreter do the rest of its shutdown, and end with another status."""
-    atexit._clear()  # they have all been called
-    for stream in flush_output():  # left open, it would make the status 120
+    """Make the interpreter finish its shutdown, but with `status` in place of the program's."""
+    atexit._clear()  # the handlers have all run, and must not run again
+    for stream in flush_output():  # if a broken stream stayed open, the status would be 120
         with suppress(Exception):
             stream.close()
     ctypes.pythonapi.Py_Exit(status)
     raise AssertionError("Py_Exit does not return")
 
 
-def _hide_our_frames(error: BaseException | None) -> None:
+def _remove_safecopy_frames(error: BaseException | None) -> None:
+    """Remove safecopy's frames from the tracebacks of `error` and the errors chained to it."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -134,7 +155,7 @@ def _hide_our_frames(error: BaseException | None) -> None:
         while entry:
             module = str(entry.tb_frame.f_globals.get("__name__"))
             if sites.is_runner(module):
-                kept.clear()  # the frames so far are those of the command that started us
+                kept.clear()  # the outer frames belong to the `safecopy` command
             elif not is_own(module):
                 kept.append(entry)
             entry = entry.tb_next

@@ -1,4 +1,4 @@
-"""`safecopy run`: a program under the hooks, then its summary, its files and its exit status."""
+"""`safecopy run`: runs a program with PyCUDA checked, then reports and sets the exit status."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import wraps
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from .._errors import ConfigError
 from .._hooks.startup import enable_checking
@@ -19,115 +18,135 @@ from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Finding, Results
 from .._reports.text import summarize
 from .._session.control import configure
 from .._session.state import session
-from . import children, ranks, shadowing, shutdown, termination
+from . import children, os_exit, ranks, shadowing, shutdown, termination
 from .outputs import Outputs
-from .program import Program
-from .recorder import WORKER, Plan, Recorder, files_of_child, not_saved, say
+from .program import UserProgram
+from .recorder import (
+    WORKER_PREFIX,
+    ProcessRecorder,
+    RunConfig,
+    as_incomplete_reasons,
+    outputs_of_child,
+    print_to_stderr,
+)
 
 
 class Supervisor:
+    """Runs the program in this process, which is the run's *main process*, and reports at its end.
+
+    The report is made however the program ends: normally, through `os._exit`, or by a signal. A
+    forked child inherits this object, so its callbacks check which process they are in.
+    """
+
     @shadowing.standard_modules()
-    def __init__(self, program: Program, outputs: Outputs, flags: Mapping[str, Any]) -> None:
-        """Get ready. Whatever is wrong with the settings or the files is raised here."""
+    def __init__(self, program: UserProgram, outputs: Outputs, flags: Mapping[str, Any]) -> None:
+        """Turn checking on. Raises `ConfigError` for a bad setting or an unwritable report file."""
         session.load(Path(program.folder))
         configure(**flags)
         rank = ranks.rank()
         if rank is not None:
             outputs = outputs.tagged(f"rank{rank}")
             if session.settings.debug:
-                ranks.make_sends_visible()
+                ranks.disable_single_copy()
         simulates = session.settings.backend == "sim"
         self._program = program
-        self._plan = Plan(outputs, program.command, rank, simulates, flags, program.path_entry)
-        self._recorder = Recorder(self._plan)
-        self._verdict: Results | None = None
+        self._config = RunConfig(
+            outputs, program.command, rank, simulates, flags, program.path_entry
+        )
+        self._recorder = ProcessRecorder(self._config)
+        self._final_results: Results | None = None
         if problems := self._recorder.save():
             raise ConfigError(problems[0])
-        self._spool = children.follow(self._plan)
-        enable_checking(self._plan.allows_uncomputed)
+        self._child_results = children.check_children(self._config)
+        enable_checking(self._config.allows_uncomputed)
 
     def run(self) -> None:
-        """Run the program's main module. The rest happens as the interpreter shuts down."""
+        """Run the program's main module. The report is made later, during shutdown."""
         session.listeners.append(self._on_finding)
         atexit.register(self._recorder.remember_names)
-        self._hook_abrupt_exit()
+        os_exit.status_hooks.append(self._on_os_exit)
         termination.catch(self._on_signal)
-        with shutdown.Shutdown(self._on_end):
+        with shutdown.ShutdownWatcher(self._on_end):
             self._program.run()
 
-    def _is_first_process(self) -> bool:
+    def _is_main_process(self) -> bool:
         return os.getpid() == self._recorder.pid
 
     def _on_finding(self, finding: Finding) -> None:
-        if self._is_first_process():
+        if self._is_main_process():
             self._recorder.on_finding(finding)
 
     def _on_end(self, has_succeeded: bool) -> None:
-        if "pycuda" in sys.modules or session.coverage.operations:  # or no finalizer can race
+        # A finalizer can cause a hazard only in a program that has used CUDA.
+        if "pycuda" in sys.modules or session.coverage.operations:
             shutdown.finalize_main()
         shutdown.flush_output()
-        if not self._is_first_process():  # a fork, which has run on to the program's end
+        if not self._is_main_process():  # a forked child that has run to the program's end
             children.close()
         elif status := self._close(has_succeeded):
             shutdown.exit_with(status)
 
-    def _hook_abrupt_exit(self) -> None:
-        exit_now = os._exit
-
-        @wraps(exit_now)
-        def close_and_exit(status: int) -> NoReturn:
-            if self._is_first_process():
-                status = self._close(shutdown.is_success(operator.index(status))) or status
-            exit_now(status)
-
-        vars(os)["_exit"] = close_and_exit
+    def _on_os_exit(self, status: int) -> int:
+        if self._is_main_process():
+            return self._close(shutdown.is_success(operator.index(status))) or status
+        return status
 
     def _on_signal(self, name: str) -> None:
         self._close(False, {f"{name} stopped the program; let it run to its end"})
 
     def _close(self, has_succeeded: bool, reasons: Iterable[str] = ()) -> int | None:
-        """Report, the first time only. Returns the status that replaces the program's, if any."""
+        """Make the final report, once. Return the status that replaces the program's, if any.
+
+        `reasons` are further reasons why the run is incomplete.
+        """
         with self._recorder.lock.held():
-            if self._verdict is None:
-                self._verdict = (
-                    session.results()
-                )  # a signal that interrupts the report waits for it
+            if self._final_results is None:
+                # Set first, so that a signal during the report does not start a second one.
+                # `termination.finish` then ends the process with that signal.
+                self._final_results = session.results()
                 try:
                     session.coverage.incomplete.update(reasons)
-                    self._verdict = self._report()
-                except BaseException as error:  # which must not leave the program's status 0
+                    self._final_results = self._report()
+                except BaseException as error:  # a run whose report failed must not exit 0
                     session.coverage.incomplete.add(f"{error!r} stopped the report; run it again")
-                    say(summarize(self._verdict))
+                    print_to_stderr(summarize(self._final_results))
                 finally:
                     termination.finish()
-        if self._verdict.has_definite_hazard:
+        if self._final_results.has_definite_hazard:
             return HAZARD_STATUS
-        is_refused = self._verdict.coverage.incomplete and not session.settings.allow_incomplete
-        return INCOMPLETE_STATUS if is_refused and has_succeeded else None
+        is_incomplete = (
+            self._final_results.coverage.incomplete and not session.settings.allow_incomplete
+        )
+        return INCOMPLETE_STATUS if is_incomplete and has_succeeded else None
 
     @shadowing.standard_modules()
     def _report(self) -> Results:
+        """Collect the children's results, write the files, print the summary, return the total."""
         session.catch_up()
-        outputs, incomplete = self._plan.outputs, session.coverage.incomplete
+        outputs, incomplete = self._config.outputs, session.coverage.incomplete
         workers: list[Results] = []
-        others: list[Results] = []
-        names: list[str] = []
-        for tag, child in self._spool.collect().items():
-            theirs = files_of_child(self._plan, tag)
-            names += [theirs.json.name] if theirs.json else []
-            if not child.processes[0].ended:  # it was killed before it could write them
-                child = self._spool.as_final(tag, child)
-                incomplete |= not_saved(theirs.write(child, child))
-            (workers if tag.startswith(WORKER) else others).append(child)
-        incomplete |= self._spool.losses()
-        self._spool.remove()
+        other_children: list[Results] = []
+        child_files: list[str] = []
+        for tag, child in self._child_results.collect().items():
+            child_outputs = outputs_of_child(self._config, tag)
+            child_files += [child_outputs.json.name] if child_outputs.json else []
+            if not child.processes[0].ended:  # the child has not written its final files
+                child = self._child_results.as_final(tag, child)
+                incomplete |= as_incomplete_reasons(child_outputs.write(child, child))
+            (workers if tag.startswith(WORKER_PREFIX) else other_children).append(child)
+        incomplete |= self._child_results.missing_results()
+        self._child_results.remove()
 
-        def own() -> Results:  # afresh each time, to include the latest failure to write
+        def main_results() -> Results:
+            """Build the results anew, so that they include the latest failure to write a file."""
             results = merge([self._recorder.results(ended=True), *workers])
-            return replace(results, children=tuple(names), merged=False)
+            return replace(results, children=tuple(child_files), merged=False)
 
-        incomplete |= not_saved(outputs.write(None, merge([own(), *others])))
-        incomplete |= not_saved(outputs.write(own(), None))
-        everything = merge([own(), *others])
-        say(summarize(everything))
+        # The HTML page shows every process. The JSON file only names the children's files.
+        incomplete |= as_incomplete_reasons(
+            outputs.write(None, merge([main_results(), *other_children]))
+        )
+        incomplete |= as_incomplete_reasons(outputs.write(main_results(), None))
+        everything = merge([main_results(), *other_children])
+        print_to_stderr(summarize(everything))
         return everything

@@ -1,11 +1,12 @@
 /* Delays a fatal signal, such as SIGTERM, just long enough for Python to make the final report.
  *
  * A handler written in Python would not do: it runs only between bytecodes, so a process that is
- * inside a long C call would outlive the signal. Here, the first of three things happens:
+ * inside a long C call would survive the signal. With this handler, one of three things happens:
  *
  *   1. The main thread reaches its next bytecode, and makes the report.
- *   2. It is blocked without the GIL, as in a wait for a stream. A new thread makes the report.
- *   3. Nothing gives up the GIL. After a second, the process ends with no report.
+ *   2. The main thread is blocked without the GIL, as in a wait for a stream. A new thread makes
+ *      the report.
+ *   3. The GIL is never released. After a second, the process ends with no report.
  */
 #include <errno.h>
 #include <poll.h>
@@ -33,6 +34,7 @@ static int has_handler(int number, void (*handler)(int)) {
     return sigaction(number, NULL, &action) == 0 && action.sa_handler == handler;
 }
 
+/* End the process with this signal's default action. */
 static void die(int number) {
     sigset_t only;
     sigemptyset(&only);
@@ -42,6 +44,7 @@ static void die(int number) {
     raise(number);
 }
 
+/* The SIGALRM handler, for a report that did not start or did not finish in time. */
 static void on_deadline(int unused) {
     static const char line[] =
         "safecopy: incomplete: a signal ended the program inside a call that did not return, "
@@ -60,13 +63,14 @@ static void *report_from_thread(void *unused) {
 }
 
 static void on_signal(int number) {
-    /* A library's handler may call the one that it replaced. It would not have called SIG_DFL. */
+    /* A library that has replaced this handler may chain to it. The library would not have chained
+     * to SIG_DFL, so such a call must do nothing. */
     if (!has_handler(number, on_signal))
         return;
     if (owner != getpid())
         die(number);
     if (!__sync_bool_compare_and_swap(&received, 0, number))
-        return; /* `timeout` signals both the process and its group */
+        return; /* a repeat: `timeout` signals both the process and its group */
 
     int saved = errno;
     sigset_t deadline;
@@ -76,12 +80,14 @@ static void on_signal(int number) {
     set_handler(SIGALRM, on_deadline);
     pthread_sigmask(SIG_UNBLOCK, &deadline, NULL);
     alarm(SECONDS_TO_START);
-    /* These two take locks, which the interrupted code may hold. The deadline covers that too. */
+    /* These two calls take locks that the interrupted code may hold. If they deadlock, the alarm
+     * ends the process. */
     add_pending_call(report, NULL);
     pthread_create(&thread, NULL, report_from_thread, NULL);
     errno = saved;
 }
 
+/* Make a caught signal call `callback` in this process. `adder` is Py_AddPendingCall. */
 void sc_start(int (*adder)(Callback, void *), Callback callback) {
     add_pending_call = adder;
     report = callback;
@@ -89,22 +95,22 @@ void sc_start(int (*adder)(Callback, void *), Callback callback) {
     owner = getpid();
 }
 
-/* A signal that is ignored, or that has a handler, is left as it is. */
+/* Install the handler for this signal, unless the signal is ignored or already has a handler. */
 void sc_catch(int number) {
     if (has_handler(number, SIG_DFL))
         set_handler(number, on_signal);
 }
 
-/* Returns the signal. */
+/* Extend the deadline, now that the report has started. Returns the signal that was received. */
 int sc_begin_report(void) {
     alarm(SECONDS_TO_REPORT);
     return received;
 }
 
-/* From here on a signal ends the process at once, and so does one that has already come. */
+/* Stop delaying signals. If one has already been received, end the process with it now. */
 void sc_finish(void) {
-    int was_ours = owner == getpid();
+    int was_owner = owner == getpid();
     owner = 0;
-    if (was_ours && received)
+    if (was_owner && received)
         die(received);
 }

@@ -1,7 +1,8 @@
-"""A last call before a signal such as SIGTERM ends the process. termination.c says how.
+"""Calls back just before a signal such as SIGTERM ends the process. termination.c explains how.
 
-The handler is installed beneath Python's `signal` module, so the program still sees SIG_DFL, and a
-handler of its own replaces ours. Where the handler cannot be built, the signals are left alone.
+The handler is installed from C, without the knowledge of Python's `signal` module. So the program
+still sees SIG_DFL, and a handler that the program installs replaces safecopy's. If termination.c
+cannot be compiled, the signals are left alone.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ from typing import Any
 from .._system import c_libraries
 from . import shadowing
 
-# What a scheduler, a terminal, a limit or a closed pipe sends, and is fatal unless it is handled.
+# The signals that a scheduler, a terminal, a resource limit or a closed pipe sends. Each is fatal
+# unless it is handled.
 _NAMES = "SIGTERM SIGHUP SIGINT SIGQUIT SIGUSR1 SIGUSR2 SIGALRM SIGXCPU SIGPIPE".split()
 _SIGNALS = [each for each in signal.Signals if each.name in _NAMES]
 
@@ -26,10 +28,13 @@ _on_signal: Callable[[str], None]
 
 
 def catch(on_signal: Callable[[str], None]) -> None:
-    """`on_signal` gets the signal's name, in any thread or in two, and has to call `finish`."""
+    """Arrange for `on_signal` to be called with the name of a fatal signal that arrives.
+
+    It may be called in any thread, or in two threads at once, and it must call `finish`.
+    """
     global _on_signal
     _on_signal = on_signal
-    # The first process of a container is not ended by a signal that it has no handler for.
+    # Process 1, as in a container, is not ended by a signal for which it has no handler.
     if os.getpid() != 1 and (library := _library()):
         library.sc_start(ctypes.pythonapi.Py_AddPendingCall, _CALLBACK)
         for number in _SIGNALS:
@@ -37,7 +42,8 @@ def catch(on_signal: Callable[[str], None]) -> None:
 
 
 def finish() -> None:
-    """There is nothing more to report. If a signal has come, this ends the process by it."""
+    """Stop delaying signals. If one has already arrived, end the process with that signal now."""
+    # Do not build the library here if `catch` never loaded it.
     if _library.cache_info().currsize and (library := _library()):
         library.sc_finish()
 
@@ -53,6 +59,7 @@ _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_report)
 
 @cache
 def _library() -> ctypes.PyDLL | None:
+    """Load the C library, and wrap `signal.signal` to go with it. Return None if that fails."""
     library = _load() if os.name == "posix" else None
     if library is None:
         return None
@@ -60,7 +67,10 @@ def _library() -> ctypes.PyDLL | None:
 
     @wraps(set_handler)
     def set_and_catch(signalnum: Any, handler: Any) -> Any:
-        """A program's own handler often ends by restoring SIG_DFL and raising the signal again."""
+        """Set a handler, and catch the signal again if the handler is SIG_DFL.
+
+        A program's own handler often ends by restoring SIG_DFL and raising the signal again.
+        """
         previous = set_handler(signalnum, handler)
         if signalnum in _SIGNALS:
             library.sc_catch(signalnum)
