@@ -1,3 +1,5 @@
+"""`pytest --safecopy`, alone and under `safecopy run`."""
+
 import json
 import re
 import sys
@@ -92,14 +94,14 @@ def test_without_the_option_nothing_is_loaded(tmp_path):
 def test_an_incomplete_run_does_not_pass(flags, body, status, tmp_path):
     (tmp_path / "test_it.py").write_text(
         "from safecopy._session.state import session\n"
-        f"def test_it(): session.coverage.incomplete.add('it was dark'); {body}"
+        f"def test_it(): session.coverage.incomplete.add('a test reason'); {body}"
     )
     done = run_pytest(tmp_path, "--safecopy", "--tb=no", *flags)
-    assert done.returncode == status and "it was dark" in done.stdout, done.stdout
+    assert done.returncode == status and "a test reason" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize("flags", [["-n", "2"], ["-n", "2", "--safecopy"], ["--safecopy"]], ids=str)
-def test_safecopy_run_reaches_the_workers_and_hears_from_them(flags, tmp_path):
+def test_safecopy_run_checks_xdist_workers_and_collects_their_results(flags, tmp_path):
     (tmp_path / "conftest.py").write_text(PRELUDE)
     (tmp_path / "test_it.py").write_text(
         "from conftest import cuda, d, h, s\n"
@@ -147,7 +149,7 @@ def test_writes_to_a_file():
     os.write(1, h)
 
 def test_changes_a_source_and_never_waits(view):
-    s.synchronize()  # or the last test's download could be what changes it
+    s.synchronize()  # otherwise the previous test's download could change the source
     cuda.memcpy_htod_async(d, h[:4], s)
     view[0] += 1
 

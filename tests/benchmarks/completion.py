@@ -12,7 +12,7 @@ ROUNDS = 300
 
 
 async def median_times(ways):
-    """In microseconds. The ways take turns, since the link's speed drifts."""
+    """Return each way's median time in µs. They alternate, because the bus's speed drifts."""
     times = {name: [] for name in ways}
     for name in list(ways) * ROUNDS:
         start = time.perf_counter()

@@ -1,6 +1,6 @@
-"""The programs whose steps are timed. Each sets itself up and returns its step.
+"""The programs whose steps are timed. Each function does its set-up, and returns one step.
 
-All are correct. A step has the last one's arguments only where a real program's would.
+All are free of races. A step repeats the previous step's arguments only where a real program would.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ __global__ void clip(float *samples, int start, int count) {
 """
 BLOCK = 256, 1, 1
 WINDOW = 1024  # elements in a small copy: 4 KiB
-PERIOD = 100_003  # steps before an offset or a length comes again
+PERIOD = 100_003  # steps before an offset or a length repeats
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ PROGRAMS = {}
 
 
 def program(batch, plain=None):
-    """`plain` is the same work without safecopy, for a program that uses the typed API."""
+    """Register a program. For a typed one, `plain` does the same work without safecopy."""
 
     def register(make):
         PROGRAMS[make.__name__] = Program(make, batch, plain or make)
@@ -65,7 +65,7 @@ def on_device(size):
     return memory
 
 
-def clipper():
+def clip_launcher():
     clip = module().get_function("clip")
 
     def launch(samples, start, count, stream=None):
@@ -124,14 +124,14 @@ def prepared_launch():
 @program(100)
 def sliding_launch():
     """A launch on a new part of an array, of a new length."""
-    samples, stream, clip = on_device(PERIOD + 2 * WINDOW), cuda.Stream(), clipper()
+    samples, stream, clip = on_device(PERIOD + 2 * WINDOW), cuda.Stream(), clip_launcher()
     return lambda number: clip(samples, number * 7 % PERIOD, WINDOW + number % 997, stream)
 
 
 @program(30)
 def serving():
     """Copy a 512 KiB request into page-locked memory, upload, launch, download, wait and read."""
-    request, stream, clip = np.ones(1 << 17, np.float32), cuda.Stream(), clipper()
+    request, stream, clip = np.ones(1 << 17, np.float32), cuda.Stream(), clip_launcher()
     staging, reply, device = pinned(request.size), pinned(WINDOW), on_device(request.size)
 
     def step(_):
@@ -166,7 +166,7 @@ def power_iteration():
 @program(30)
 def uneven_batches():
     """Four streams share two arrays. A batch, of 80 to 470 KiB, makes a round trip."""
-    share, streams, clip = 1 << 17, [cuda.Stream() for _ in range(4)], clipper()
+    share, streams, clip = 1 << 17, [cuda.Stream() for _ in range(4)], clip_launcher()
     host, device = pinned(4 * share), on_device(4 * share)
 
     def step(number):
@@ -188,7 +188,7 @@ def batch_length(number):
 @program(20)
 def video_frames():
     """1 MiB frames pass through three streams, with new events between. Two are in flight."""
-    size, clip = 1 << 18, clipper()
+    size, clip = 1 << 18, clip_launcher()
     upload, compute, download = cuda.Stream(), cuda.Stream(), cuda.Stream()
     frames, devices = [pinned(size) for _ in "ab"], [on_device(size) for _ in "ab"]
     arrivals = [cuda.Event(), cuda.Event()]
@@ -229,7 +229,7 @@ def image_tiles():
 @program(30)
 def default_stream():
     """No streams and ordinary arrays: a blocking upload, a launch and a blocking download."""
-    data, device, clip = np.ones(4 * WINDOW, np.float32), on_device(4 * WINDOW), clipper()
+    data, device, clip = np.ones(4 * WINDOW, np.float32), on_device(4 * WINDOW), clip_launcher()
 
     def step(number):
         cuda.memcpy_htod(device, data)
@@ -242,8 +242,8 @@ def default_stream():
 @program(20)
 def allocation_churn():
     """Allocate a new size, clear it, launch on it, wait and free it."""
-    stream, clip = cuda.Stream(), clipper()
-    resident = on_device(WINDOW)  # or the driver maps and unmaps its pages at every step
+    stream, clip = cuda.Stream(), clip_launcher()
+    resident = on_device(WINDOW)  # without this, the driver maps and unmaps pages at every step
 
     def step(number, resident=resident):
         count = WINDOW + number % 9973
@@ -259,7 +259,7 @@ def allocation_churn():
 @program(2)
 def four_threads():
     """Each thread has a stream, in which it makes ten uploads and ten launches, and then waits."""
-    pool, clip = ThreadPoolExecutor(4), clipper()
+    pool, clip = ThreadPoolExecutor(4), clip_launcher()
     owned = [(pinned(2 * WINDOW), on_device(WINDOW), cuda.Stream()) for _ in range(4)]
 
     def work(number, host, device, stream):
@@ -307,7 +307,7 @@ def idle_ufunc():
 
 
 def typed():
-    """Imported late, so that the plain figures are from a process that has not loaded safecopy."""
+    """Import safecopy on demand, so that the plain figures come from a process without it."""
     import safecopy
 
     return safecopy

@@ -104,7 +104,7 @@ def main():
     up, compute, down = cuda.Stream(), cuda.Stream(), cuda.Stream()
     n, side, width = np.int32(FRAMES * PIXELS), np.int32(SIDE), np.int32(OBJECT)
     image, probe = (gpuarray.to_gpu(np.ones(k, np.complex64)) for k in (OBJECT**2, PIXELS))
-    wave, spare = (gpuarray.zeros(int(n), np.complex64) for _ in range(2))
+    wave, scratch = (gpuarray.zeros(int(n), np.complex64) for _ in range(2))
     at = gpuarray.to_gpu(np.arange(2 * FRAMES, dtype=np.int32))
     measured, total = gpuarray.zeros(int(n), np.float32), gpuarray.zeros(1, np.float32)
     frames = cuda.pagelocked_zeros(int(n), np.float32)
@@ -118,26 +118,26 @@ def main():
         measured.set_async(frames, up)
         launch(engine, "exit_wave", wave, image, probe, at, side, width)
         for _ in "xy":
-            launch(fourier, "transform_rows", spare, wave, np.float32(-2 * np.pi), side)
-            launch(fourier, "transpose", wave, spare, side)
+            launch(fourier, "transform_rows", scratch, wave, np.float32(-2 * np.pi), side)
+            launch(fourier, "transpose", wave, scratch, side)
         compute.wait_for_event(cuda.Event().record(up))
         launch(scoring, "error", total, wave, measured)
         launch(engine, "project", wave, measured, np.float32(1e-7))
         launch(engine, "update_object", image, wave, probe, at, side, width)
         launch(engine, "update_probe", probe, wave, image, at, side, width)
         for name in FILTERS:
-            launch(engine, name, spare, wave, np.float32(0.5))
-        launch(engine, "blur", spare, wave, np.float32(2), side)
+            launch(engine, name, scratch, wave, np.float32(0.5))
+        launch(engine, "blur", scratch, wave, np.float32(2), side)
         if is_last:
             break
         down.wait_for_event(cuda.Event().record(compute))
-        spare.get_async(down, preview)
+        scratch.get_async(down, preview)
         probe /= np.float32(1 + np.nan_to_num(gpuarray.max(abs(probe)).get()))
         gpuarray.sum(measured * 2 + 1).get()
 
     racing = time.perf_counter()
     try:
-        spare.get_async(down, preview)
+        scratch.get_async(down, preview)
         report = ""
     except Exception as error:
         report = str(error)

@@ -37,16 +37,16 @@ BODIES = {
 def pytest_configure():
     from safecopy._kernels import modules
 
-    folder, introduce = Path(os.environ["KEPT_KERNELS"]).resolve(), modules.register_function
+    folder, original = Path(os.environ["KEPT_KERNELS"]).resolve(), modules.register_function
     folder.mkdir(exist_ok=True)
 
-    def keep(function, module, name):
-        introduce(function, module, name)
+    def register_and_save(function, module, name):
+        original(function, module, name)
         if recipe := modules.module_info_of(module).recipe:
             text = json.dumps([recipe.source, recipe.options, name])
             (folder / f"{hashlib.sha256(text.encode()).hexdigest()}.json").write_text(text)
 
-    modules.register_function = keep
+    modules.register_function = register_and_save
 
 
 def ptx_of(source, options):

@@ -19,8 +19,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-TURNS, TURN = 5, 0.02  # of each mode at each program, and the seconds in one
-PATIENCE = 40  # seconds for any one answer
+TURNS = 5  # how many times each mode runs each program
+TURN_SECONDS = 0.02
+TIMEOUT = 40  # seconds to wait for a worker's answer
 
 failures = []
 
@@ -37,7 +38,7 @@ def command(mode, script, *arguments):
 
 
 class Worker:
-    """A process in one mode. After a failure it is replaced, so the next case has a clean one."""
+    """A process that runs cases in one mode. It is restarted after a failure."""
 
     def __init__(self, mode):
         self.mode = mode
@@ -61,11 +62,11 @@ class Worker:
             self.process.kill()
 
     def send(self, *request):
-        with suppress(BrokenPipeError):  # which `receive` reports
+        with suppress(BrokenPipeError):  # `receive` reports a worker that has ended
             self.process.stdin.write(json.dumps(request).encode() + b"\n")
 
-    def receive(self, case, patience=PATIENCE):
-        is_ready = select.select([self.process.stdout], [], [], patience)[0]
+    def receive(self, case, timeout=TIMEOUT):
+        is_ready = select.select([self.process.stdout], [], [], timeout)[0]
         answer = json.loads((is_ready and self.process.stdout.readline()) or "{}")
         if "result" in answer:
             return answer["result"]
@@ -76,9 +77,9 @@ class Worker:
         self.__enter__()
         raise WorkerError
 
-    def ask(self, case, *request, patience=PATIENCE):
+    def ask(self, case, *request, timeout=TIMEOUT):
         self.send(*request)
-        return self.receive(case, patience)
+        return self.receive(case, timeout)
 
 
 def heading(title, *columns):
@@ -98,7 +99,7 @@ def figure(value):
 
 
 def steps():
-    """The modes take turns, since a shared host's speed drifts."""
+    """Print each program's time for a step. The modes alternate, because a host's speed drifts."""
     has_torch = find_spec("torch") and not options.sim
     modes = ["plain", "checked", "debug", *(["torch", "torch sanitizer"] if has_torch else [])]
     with ExitStack() as stack:
@@ -138,27 +139,29 @@ def time_in_turns(workers, name, batch):
     for _ in range(TURNS):
         for worker in list(times):
             try:
-                times[worker] += worker.ask(name, "take_turn", batch, TURN * options.scale)
+                times[worker] += worker.ask(name, "take_turn", batch, TURN_SECONDS * options.scale)
             except WorkerError:
                 del times[worker]
     return costs | {worker.mode: statistics.quantiles(each)[0] for worker, each in times.items()}
 
 
-def growth(cases, marks, seconds, afresh):
+def growth(cases, call_counts, seconds, restart):
+    """Print a row for each case, with its time and memory after each number of calls."""
     seconds *= options.scale
     with ExitStack() as stack:
         workers = [stack.enter_context(Worker(mode)) for _, mode in cases]
         for worker, (name, _) in zip(workers, cases, strict=True):
-            with suppress(WorkerError):  # so that none is still starting while another is timed
+            with suppress(WorkerError):  # wait for every worker to start before timing any
                 worker.ask(name, "catalog")
         for worker, (name, mode) in zip(workers, cases, strict=True):
             cells = ["failed"]
             with suppress(WorkerError):
-                request = "grow", name, marks, seconds, afresh
+                request = "grow", name, call_counts, seconds, restart
                 cells = [
-                    f"{figure(cost)} µs, {grown:+.1f} MiB" + f" (only {done:,})" * (done < mark)
-                    for (done, cost, grown), mark in zip(
-                        worker.ask(name, *request, patience=seconds + 15), marks, strict=False
+                    f"{figure(cost)} µs, {grown:+.1f} MiB"
+                    + f" (only {done:,})" * (done < call_count)
+                    for (done, cost, grown), call_count in zip(
+                        worker.ask(name, *request, timeout=seconds + 15), call_counts, strict=False
                     )
                 ]
             worker.__exit__()
@@ -166,36 +169,41 @@ def growth(cases, marks, seconds, afresh):
 
 
 def flatness():
-    marks = [10**4, 10**5, 10**6]
+    """Print whether the cost of a call stays constant over a million calls."""
+    call_counts = [10**4, 10**5, 10**6]
     title = "Mean time for a call since the last column, and the process's growth since the start."
-    heading(title, "Program", "Mode", *(f"{mark:,} calls" for mark in marks))
-    growth([("calls_with_waits", "checked"), ("calls_with_no_wait", "checked")], marks, 12, False)
+    heading(title, "Program", "Mode", *(f"{call_count:,} calls" for call_count in call_counts))
+    growth(
+        [("calls_with_waits", "checked"), ("calls_with_no_wait", "checked")], call_counts, 12, False
+    )
 
 
 def shapes():
-    marks = [2000, 20_000]
+    """Print how the cost grows with very many streams, or very many accesses in flight."""
+    call_counts = [2000, 20_000]
     title = "Time for each stream or download, the final wait included, and the process's growth."
-    heading(title, "Program", "Mode", *(f"{mark:,}" for mark in marks))
+    heading(title, "Program", "Mode", *(f"{call_count:,}" for call_count in call_counts))
     names = "chain_of_streams", "readers_of_one_source"
     cases = [(name, mode) for name in names for mode in ("plain", "checked")]
-    growth([*cases, ("one_race_in_warn_mode", "checked")], marks, 3, True)
+    growth([*cases, ("one_race_in_warn_mode", "checked")], call_counts, 3, True)
 
 
 def report():
+    """Print how long a large program takes to get its first report."""
     title = "Seconds in `ptychography.py`, whose race comes as soon as it has started."
     heading(title, "Disk caches", "Its `SourceModule`s", "Until the race", "From race to report")
     with tempfile.TemporaryDirectory() as cache:
-        places = {"XDG_CACHE_HOME": cache, "PYCUDA_CACHE_DIR": cache}
+        cache_variables = {"XDG_CACHE_HOME": cache, "PYCUDA_CACHE_DIR": cache}
         for caches in "Both cold", "Both warm", "Only PyCUDA's warm":
             if caches.startswith("Only"):
                 shutil.rmtree(Path(cache, "safecopy"), ignore_errors=True)
             try:
                 done = subprocess.run(
                     command("checked", "ptychography.py"),
-                    env=os.environ | places,
+                    env=os.environ | cache_variables,
                     capture_output=True,
                     text=True,
-                    timeout=PATIENCE,
+                    timeout=TIMEOUT,
                 )
                 if '"is_reported": true' not in done.stdout:
                     raise WorkerError((done.stdout + done.stderr)[-1200:])
@@ -212,15 +220,17 @@ TABLES = {each.__name__: each for each in (steps, flatness, shapes, report)}
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
-    parser.add_argument("--only", nargs="+", metavar="PROGRAM", help="of those in `steps`")
+    parser.add_argument("--only", nargs="+", metavar="PROGRAM", help="time only these in `steps`")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the time allowed")
-    parser.add_argument("--sim", action="store_true", help="a trial, whose figures mean little")
+    parser.add_argument(
+        "--sim", action="store_true", help="try it on the simulator; the figures mean little"
+    )
     options = parser.parse_args()
     if unknown := set(options.tables) - TABLES.keys():
         parser.error(f"there is no table called {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # so that a checkout does not shadow an installed wheel
-        os.environ["TMPDIR"] = folder  # for what a killed worker leaves
+        os.environ["TMPDIR"] = folder  # so that a killed worker's files are removed too
         subprocess.run([sys.executable, "-c", "import safecopy; print(safecopy.__path__[0])"])
         for table in options.tables or (["steps"] if options.only else TABLES):
             start = time.perf_counter()

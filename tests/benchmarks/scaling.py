@@ -1,4 +1,4 @@
-"""Programs whose cost for each call must not grow. Each yields after its set-up and each call."""
+"""Programs whose cost per call must not grow. Each yields after its set-up and after each call."""
 
 import os
 import warnings

@@ -1,4 +1,4 @@
-"""Those of `programs.py` that PyTorch can express, under the same names."""
+"""The programs of `programs.py` that PyTorch can express, under the same names."""
 
 import numpy as np
 import torch

@@ -35,7 +35,7 @@ def catalog():
 
 
 def prepare(name, batch):
-    """Returns whether this mode has such a program."""
+    """Set the program up, and return whether this mode has such a program."""
     global step, numbers
     synchronize()
     if IS_TORCH:
@@ -49,7 +49,7 @@ def prepare(name, batch):
 
 
 def take_turn(batch, seconds):
-    """Microseconds a step, for each batch."""
+    """Run batches of steps for `seconds`, and return each batch's microseconds per step."""
     times, deadline = [], time.perf_counter() + seconds
     while not times or time.perf_counter() < deadline:
         start = time.perf_counter()
@@ -60,26 +60,26 @@ def take_turn(batch, seconds):
     return times
 
 
-def grow(name, marks, seconds, afresh):
-    """For each mark: how far it got, microseconds a call, and MiB more than at the start.
+def grow(name, call_counts, seconds, restart):
+    """Return, for each call count: the calls made, microseconds per call, and MiB of growth.
 
-    With `afresh`, each mark is a new run, whose final wait is timed too. Without, a time is that of
-    the calls since the last mark.
+    With `restart`, each count is a new run, whose final wait is timed too. Otherwise, each time
+    covers the calls since the previous count.
     """
     rows, calls = [], None
-    for mark in marks:
-        if afresh or calls is None:
+    for call_count in call_counts:
+        if restart or calls is None:
             calls, done = getattr(scaling, name)(), 0
             next(calls)
             before, deadline = scaling.resident_bytes(), time.perf_counter() + seconds
         first, start = done, time.perf_counter()
-        while done < mark and (done == first or time.perf_counter() < deadline):
-            done += len(list(islice(calls, min(100, mark - done))))
+        while done < call_count and (done == first or time.perf_counter() < deadline):
+            done += len(list(islice(calls, min(100, call_count - done))))
         grown = (scaling.resident_bytes() - before) / 2**20
-        if afresh:
+        if restart:
             synchronize()
         rows.append((done, (time.perf_counter() - start) / (done - first) * 1e6, grown))
-        if done < mark:
+        if done < call_count:
             break
     synchronize()
     return rows

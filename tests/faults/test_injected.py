@@ -1,4 +1,4 @@
-"""Each driver call fails in turn, and an interrupt comes at each moment of a wait."""
+"""Each driver call fails in turn, and an interrupt arrives at each possible point of a wait."""
 
 import asyncio
 import ctypes
@@ -25,8 +25,8 @@ from tests.observers.scenes import guards
 
 pytestmark = [
     pytest.mark.sim,
-    # An injected error's traceback holds the simulator's frames, and with them its objects, until
-    # the collector runs: perhaps in the waiter's thread. PyCUDA's own calls have no frames.
+    # An injected error's traceback keeps the simulator's frames, and so its objects, alive until
+    # the collector runs, perhaps in the waiter thread. Real PyCUDA calls have no frames.
     pytest.mark.filterwarnings("ignore:(stream|event) in out-of-thread context"),
 ]
 
@@ -39,107 +39,116 @@ def seven(y):
 
 
 def typed(_):
-    w = SimpleNamespace(stream=sc.Stream(), host=sc.HostBuffer.zeros(1, np.int32))
-    w.device, w.kernel = sc.DeviceBuffer.from_array([7], np.int32), sc.Kernel(SOURCE, "seven")
-    w.download = lambda: w.device.copy_to_async(w.host, w.stream)
-    return w
+    """Return a stream, a host array, a device array holding 7, and a kernel, from the typed API."""
+    env = SimpleNamespace(stream=sc.Stream(), host=sc.HostBuffer.zeros(1, np.int32))
+    env.device, env.kernel = sc.DeviceBuffer.from_array([7], np.int32), sc.Kernel(SOURCE, "seven")
+    env.download = lambda: env.device.copy_to_async(env.host, env.stream)
+    return env
 
 
 def hooked(cuda):
-    w = SimpleNamespace(cuda=cuda, stream=cuda.Stream(), host=cuda.pagelocked_zeros(1, np.int32))
-    w.device = cuda.to_device(np.int32([7]))
-    w.kernel = import_module("pycuda.compiler").SourceModule(SOURCE).get_function("seven")
-    w.download = lambda: cuda.memcpy_dtoh_async(w.host, w.device, w.stream)
-    return w
+    """Return the same objects as `typed`, from PyCUDA under the hooks."""
+    env = SimpleNamespace(cuda=cuda, stream=cuda.Stream(), host=cuda.pagelocked_zeros(1, np.int32))
+    env.device = cuda.to_device(np.int32([7]))
+    env.kernel = import_module("pycuda.compiler").SourceModule(SOURCE).get_function("seven")
+    env.download = lambda: cuda.memcpy_dtoh_async(env.host, env.device, env.stream)
+    return env
 
 
-def replay(w):
+def replay(env):
     stream = sc.Stream(blocking=False)
     with sc.Graph.capture(stream) as graph:
-        w.device.copy_to_async(w.host, stream)
-    graph.replay(w.stream)
+        env.device.copy_to_async(env.host, stream)
+    graph.replay(env.stream)
 
 
-def pooled(w):
+def pooled(env):
     pool = sc.HostPool(max_buffers=1)
     try:
-        w.device.submit_download(w.stream, into=pool).result()
+        env.device.submit_download(env.stream, into=pool).result()
     finally:
-        w.pool = pool
+        env.pool = pool
 
 
-def pointer(w):
-    return np.uintp(w.host.ctypes.data)
+def pointer(env):
+    return np.uintp(env.host.ctypes.data)
 
 
-# Those that queue anything on `host` write 7 to it.
+# Every call here that queues work on `host` writes 7 to it.
 CALLS = {
     typed: {
-        "download": lambda w: w.download(),
-        "launch": lambda w: w.kernel(w.host, grid=1, block=1, stream=w.stream),
-        "blocking copy": lambda w: w.device.copy_to(w.host),
-        "request": lambda w: w.device.submit_download(w.stream, into=w.host).result(),
-        "staged": lambda w: w.device.submit_upload(np.int32([7]), w.stream).result(),
+        "download": lambda env: env.download(),
+        "launch": lambda env: env.kernel(env.host, grid=1, block=1, stream=env.stream),
+        "blocking copy": lambda env: env.device.copy_to(env.host),
+        "request": lambda env: env.device.submit_download(env.stream, into=env.host).result(),
+        "staged": lambda env: env.device.submit_upload(np.int32([7]), env.stream).result(),
         "pool": pooled,
-        "fill": lambda w: sc.PitchedBuffer.empty((3, 2), np.int64).fill(5, w.stream),
-        "buffers": lambda w: [
+        "fill": lambda env: sc.PitchedBuffer.empty((3, 2), np.int64).fill(5, env.stream),
+        "buffers": lambda env: [
             kind.from_array(np.int32([1])).free()
             for kind in (sc.DeviceBuffer, sc.HostBuffer, sc.ManagedBuffer)
         ],
-        "register": lambda w: sc.HostBuffer.register(np.zeros(4096)).free(),
-        "order": lambda w: (w.download(), sc.Stream.default().wait_for(w.stream.record())),
-        "shared event": lambda w: (w.download(), sc.Event(shared=True).record(w.stream).done()),
-        "waits": lambda w: (w.download().wait(sc.Polled(0)), sc.synchronize()),
+        "register": lambda env: sc.HostBuffer.register(np.zeros(4096)).free(),
+        "order": lambda env: (env.download(), sc.Stream.default().wait_for(env.stream.record())),
+        "shared event": lambda env: (
+            env.download(),
+            sc.Event(shared=True).record(env.stream).done(),
+        ),
+        "waits": lambda env: (env.download().wait(sc.Polled(0)), sc.synchronize()),
         "graph": replay,
     },
     hooked: {
-        "download": lambda w: w.download(),
-        "launch": lambda w: w.kernel(pointer(w), block=(1, 1, 1), stream=w.stream),
-        "blocking copy": lambda w: w.cuda.memcpy_dtoh(w.host, w.device),
-        "memset": lambda w: w.cuda.memset_d32_async(w.device, 7, 1, w.stream),
-        "buffers": lambda w: (
-            w.cuda.mem_alloc(4).free(),
-            w.cuda.pagelocked_empty(1, "i4").base.free(),
+        "download": lambda env: env.download(),
+        "launch": lambda env: env.kernel(pointer(env), block=(1, 1, 1), stream=env.stream),
+        "blocking copy": lambda env: env.cuda.memcpy_dtoh(env.host, env.device),
+        "memset": lambda env: env.cuda.memset_d32_async(env.device, 7, 1, env.stream),
+        "buffers": lambda env: (
+            env.cuda.mem_alloc(4).free(),
+            env.cuda.pagelocked_empty(1, "i4").base.free(),
         ),
-        "pool": lambda w: import_module("pycuda.tools").DeviceMemoryPool().allocate(4).free(),
-        "order": lambda w: (
-            w.download(),
-            w.cuda.Stream().wait_for_event(w.cuda.Event().record(w.stream)),
+        "pool": lambda env: import_module("pycuda.tools").DeviceMemoryPool().allocate(4).free(),
+        "order": lambda env: (
+            env.download(),
+            env.cuda.Stream().wait_for_event(env.cuda.Event().record(env.stream)),
         ),
-        "waits": lambda w: (w.download(), w.stream.synchronize(), w.cuda.Context.synchronize()),
+        "waits": lambda env: (
+            env.download(),
+            env.stream.synchronize(),
+            env.cuda.Context.synchronize(),
+        ),
     },
 }
 
-# Each is given what the download returned, and returns the wait.
+# Each entry is given the download's return value, and returns a function that waits for it.
 WAITS = {
     typed: {
-        "pending": lambda w, pending: pending.wait,
-        "polled": lambda w, pending: lambda: pending.wait(sc.Polled(0)),
-        "notified": lambda w, pending: lambda: pending.wait(sc.Notified()),
-        "await": lambda w, pending: lambda: asyncio.run(w.stream.synchronize_async()),
-        "stream": lambda w, _: w.stream.synchronize,
-        "event": lambda w, _: w.stream.record().synchronize,
-        "context": lambda w, _: sc.synchronize,
-        "copy": lambda w, _: lambda: w.download().wait(),
-        "request": lambda w, _: w.device.submit_download(w.stream, into=w.host).result,
+        "pending": lambda env, pending: pending.wait,
+        "polled": lambda env, pending: lambda: pending.wait(sc.Polled(0)),
+        "notified": lambda env, pending: lambda: pending.wait(sc.Notified()),
+        "await": lambda env, pending: lambda: asyncio.run(env.stream.synchronize_async()),
+        "stream": lambda env, _: env.stream.synchronize,
+        "event": lambda env, _: env.stream.record().synchronize,
+        "context": lambda env, _: sc.synchronize,
+        "copy": lambda env, _: lambda: env.download().wait(),
+        "request": lambda env, _: env.device.submit_download(env.stream, into=env.host).result,
     },
     hooked: {
-        "stream": lambda w, _: w.stream.synchronize,
-        "event": lambda w, _: w.cuda.Event().record(w.stream).synchronize,
-        "context": lambda w, _: w.cuda.Context.synchronize,
-        "copy": lambda w, _: lambda: (w.download(), w.stream.synchronize()),
-        "blocking copy": lambda w, _: lambda: w.cuda.memcpy_dtoh(np.int32([0]), w.device),
+        "stream": lambda env, _: env.stream.synchronize,
+        "event": lambda env, _: env.cuda.Event().record(env.stream).synchronize,
+        "context": lambda env, _: env.cuda.Context.synchronize,
+        "copy": lambda env, _: lambda: (env.download(), env.stream.synchronize()),
+        "blocking copy": lambda env, _: lambda: env.cuda.memcpy_dtoh(np.int32([0]), env.device),
     },
 }
 
 
 def each_of(table):
     return pytest.mark.parametrize(
-        "front, story",
+        "front_end, scenario",
         [
-            pytest.param(front, story, id=f"{front.__name__} {name}")
-            for front, stories in table.items()
-            for name, story in stories.items()
+            pytest.param(front_end, scenario, id=f"{front_end.__name__} {name}")
+            for front_end, scenarios in table.items()
+            for name, scenario in scenarios.items()
         ],
     )
 
@@ -148,7 +157,9 @@ def each_of(table):
 def debug(request, cuda):
     sc.configure(debug=request.param)
     sc.declare_kernel("seven", writes=["y"])
-    sc.DeviceBuffer.zeros(1, np.int32).submit_upload(np.int32([0])).result()  # its pool
+    sc.DeviceBuffer.zeros(1, np.int32).submit_upload(
+        np.int32([0])
+    ).result()  # make the staging pool
     yield request.param
     debug_mode.stop()
 
@@ -161,25 +172,25 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-def value_in(host):
-    """As the device has left it, behind the back of every check."""
+def unchecked_value_in(host):
+    """Return the array's first element as the device has left it, bypassing every check."""
     address = host._safecopy.region.start
     return debug_mode.call_unguarded(lambda: ctypes.c_int.from_address(address).value)
 
 
-def is_guarded(host):
+def is_in_flight(host):
     return bool(session.tracker.in_flight(host._safecopy, host._safecopy.region))
 
 
-def host_and_device_blocks():
+def blocks_in_use():
     gc.collect()
     idle = sum(pool.statistics().idle for pool in requests._staging.values())
     return len(_arenas._blocks) - idle
 
 
 def require_no_leak(blocks):
-    for _ in range(200):  # until the waiter has let go
-        if host_and_device_blocks() <= blocks:
+    for _ in range(200):  # the waiter thread may still hold some buffers
+        if blocks_in_use() <= blocks:
             return
         time.sleep(0.01)
     pytest.fail("memory has leaked")
@@ -198,71 +209,71 @@ def require_nothing_held():
     assert not (tracker._submitting or captures.active or tracker.unwaited_actions())
 
 
-def require_an_idle_array(w):
-    view = np.ndarray.view(w.host._tracked(), np.ndarray)
+def require_an_idle_array(env):
+    view = np.ndarray.view(env.host._tracked(), np.ndarray)
     assert guards(view) == "w"
     view.fill(0)
     sc.synchronize()
-    assert w.host[0] == 0 and not session.findings
+    assert env.host[0] == 0 and not session.findings
 
 
 @each_of(CALLS)
-def test_each_driver_call_fails_in_turn(cuda, debug, front, story):
-    context, blocks = cuda.Context.get_current(), host_and_device_blocks()
+def test_each_driver_call_fails_in_turn(cuda, debug, front_end, scenario):
+    context, blocks = cuda.Context.get_current(), blocks_in_use()
     for number in count(1):
-        w = front(cuda)
-        w.host[0], error = 0, None
-        with injection.at(injection.driver_call, [number], fail) as places:
+        env = front_end(cuda)
+        env.host[0], error = 0, None
+        with injection.at(injection.driver_call, [number], fail) as locations:
             try:
-                story(w)
+                scenario(env)
             except (sc.DriverError, _errors.LaunchError) as caught:
                 error = f"{type(caught).__name__}: {caught}"
-        if not places:
+        if not locations:
             break
-        assert error is None or "injected" in error, places
-        assert error is None or error.startswith("LaunchError") == (front is hooked), places
-        was_done, was_guarded = value_in(w.host) == 7, is_guarded(w.host)
+        assert error is None or "injected" in error, locations
+        assert error is None or error.startswith("LaunchError") == (front_end is hooked), locations
+        was_done, was_in_flight = unchecked_value_in(env.host) == 7, is_in_flight(env.host)
         _queues.finish_everything()
-        assert was_done or was_guarded == (value_in(w.host) == 7), places
+        assert was_done or was_in_flight == (unchecked_value_in(env.host) == 7), locations
         sc.synchronize()
         require_nothing_held()
-        require_an_idle_array(w)
-        story(w)
+        require_an_idle_array(env)
+        scenario(env)
         sc.synchronize()
-        assert cuda.Context.get_current() is context, places
-    del w
+        assert cuda.Context.get_current() is context, locations
+    del env
     sc.synchronize()
     assert number > 1
     require_no_leak(blocks)
 
 
 @each_of(WAITS)
-def test_an_interrupt_comes_at_each_moment_of_a_wait(cuda, debug, front, story):
-    blocks, w = host_and_device_blocks(), front(cuda)
+def test_an_interrupt_comes_at_each_moment_of_a_wait(cuda, debug, front_end, scenario):
+    blocks, env = blocks_in_use(), front_end(cuda)
     for number in count(1):
-        if front is typed:
-            sc.DeviceBuffer.empty(1, np.int32).fill_async(0, w.stream)  # dropped in flight
-        wait, was_interrupted = story(w, w.download()), False
-        with injection.at(injection.interruptible, [number], interrupt) as places:
+        if front_end is typed:
+            sc.DeviceBuffer.empty(1, np.int32).fill_async(0, env.stream)  # dropped in flight
+        wait, was_interrupted = scenario(env, env.download()), False
+        with injection.at(injection.interruptible, [number], interrupt) as locations:
             try:
                 wait()
             except KeyboardInterrupt:
                 was_interrupted = True
-        assert was_interrupted == bool(places), places
-        assert is_guarded(w.host) or value_in(w.host) == 7, places
+        assert was_interrupted == bool(locations), locations
+        assert is_in_flight(env.host) or unchecked_value_in(env.host) == 7, locations
         wait()
-        assert w.host[0] == 7, places
+        assert env.host[0] == 7, locations
         sc.synchronize()
         require_nothing_held()
-        require_an_idle_array(w)
-        if not places:
+        require_an_idle_array(env)
+        if not locations:
             break
-    del w, wait
+    del env, wait
     assert number > 2
     require_no_leak(blocks)
 
 
-# Each returns a buffer, and a check that its memory has been given back exactly once.
+# The next three functions each return a buffer, and a check that its memory was released once.
 
 
 def own_memory():
@@ -286,7 +297,7 @@ def registered_array():
     "make, is_freed",
     [(own_memory, False), (registered_array, False), (pool_block, False), (pool_block, True)],
 )
-def test_an_interrupted_wait_still_releases_what_was_given_up_in_flight(debug, make, is_freed):
+def test_an_interrupted_wait_still_releases_buffers_dropped_in_flight(debug, make, is_freed):
     stream, source = sc.Stream(), sc.DeviceBuffer.zeros(1, np.int32)
     for number in count(1):
         buffers, checks = zip(make(), make(), strict=True)
@@ -297,14 +308,14 @@ def test_an_interrupted_wait_still_releases_what_was_given_up_in_flight(debug, m
         del buffer, buffers
         assert not any(is_released() for is_released in checks)
         kept = []  # as a notebook keeps the last traceback
-        with injection.at(injection.interruptible, [number], interrupt) as places:
+        with injection.at(injection.interruptible, [number], interrupt) as locations:
             try:
                 stream.synchronize()
             except KeyboardInterrupt as error:
                 kept.append(error)
         stream.synchronize()
-        assert len(kept) == len(places), places
-        assert all(is_released() for is_released in checks), places
-        if not places:
+        assert len(kept) == len(locations), locations
+        assert all(is_released() for is_released in checks), locations
+        if not locations:
             break
     assert number > 2

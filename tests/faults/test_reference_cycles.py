@@ -54,13 +54,13 @@ def test_numpy_on_a_page_locked_array(cuda, name, is_busy):
 
 @pytest.mark.sim
 @each_of(CALLS)
-def test_a_call_to_the_driver(cuda, front, story):
-    w = front(cuda)
-    assert not keeps_its_callers_variables(lambda: (story(w), sc.synchronize()))
+def test_a_call_to_the_driver(cuda, front_end, scenario):
+    env = front_end(cuda)
+    assert not keeps_its_callers_variables(lambda: (scenario(env), sc.synchronize()))
 
 
 @pytest.mark.sim
 @each_of(WAITS)
-def test_a_wait(cuda, front, story):
-    w = front(cuda)
-    assert not keeps_its_callers_variables(lambda: story(w, w.download())())
+def test_a_wait(cuda, front_end, scenario):
+    env = front_end(cuda)
+    assert not keeps_its_callers_variables(lambda: scenario(env, env.download())())

@@ -1,4 +1,4 @@
-"""A signal handler uses CUDA, or raises, at each moment of a call at which Python could run it."""
+"""A signal handler uses CUDA, or raises, at each point of a call where Python could run it."""
 
 import signal
 from contextlib import suppress
@@ -12,92 +12,104 @@ from safecopy._session.state import session
 from safecopy._system.locks import ForkSafeLock
 from safecopy.sim import _queues
 from tests.faults import injection
-from tests.faults.test_injected import hooked, is_guarded, require_nothing_held, typed, value_in
+from tests.faults.test_injected import (
+    hooked,
+    is_in_flight,
+    require_nothing_held,
+    typed,
+    unchecked_value_in,
+)
 from tests.support import PRELUDE, run
 
 HANDLERS = {
-    (typed, "stream"): lambda w: w.stream.synchronize(),
-    (typed, "context"): lambda w: sc.synchronize(),
-    (hooked, "stream"): lambda w: w.stream.synchronize(),
-    (hooked, "context"): lambda w: w.cuda.Context.synchronize(),
-    (hooked, "event"): lambda w: w.cuda.Event().record(w.stream).synchronize(),
-    (hooked, "blocking copy"): lambda w: w.cuda.memcpy_dtoh(np.int32([0]), w.device),
+    (typed, "stream"): lambda env: env.stream.synchronize(),
+    (typed, "context"): lambda env: sc.synchronize(),
+    (hooked, "stream"): lambda env: env.stream.synchronize(),
+    (hooked, "context"): lambda env: env.cuda.Context.synchronize(),
+    (hooked, "event"): lambda env: env.cuda.Event().record(env.stream).synchronize(),
+    (hooked, "blocking copy"): lambda env: env.cuda.memcpy_dtoh(np.int32([0]), env.device),
 }
 
 
 @pytest.fixture
 def moments(cuda):
-    """Makes the call once for each moment, with the handler run there. Yields after each."""
+    """A generator that repeats `call`, running `handler` one point later each time.
+
+    It yields after each repetition.
+    """
 
     def each_moment(call, handler, reset):
         for number in count(1):
             sc.synchronize()
             reset()
-            with injection.at(injection.interruptible, [number], handler) as places:
+            with injection.at(injection.interruptible, [number], handler) as locations:
                 call()
-            if not places:
+            if not locations:
                 assert number > 2
                 return
-            yield places
+            yield locations
 
     yield each_moment
     sc.synchronize()
 
 
 @pytest.mark.sim
-@pytest.mark.parametrize("front, way", HANDLERS)
-def test_a_handler_that_waits_may_read(cuda, moments, front, way):
-    w = front(cuda)
+@pytest.mark.parametrize("front_end, way", HANDLERS)
+def test_a_handler_that_waits_may_read(cuda, moments, front_end, way):
+    env = front_end(cuda)
 
     def handler():
-        HANDLERS[front, way](w)
-        w.host[0]
+        HANDLERS[front_end, way](env)
+        env.host[0]
 
-    for places in moments(w.download, handler, lambda: w.host.fill(0)):
-        assert not session.findings, places
-        assert is_guarded(w.host) or value_in(w.host) == 7, places
+    for locations in moments(env.download, handler, lambda: env.host.fill(0)):
+        assert not session.findings, locations
+        assert is_in_flight(env.host) or unchecked_value_in(env.host) == 7, locations
         sc.synchronize()
         require_nothing_held()
 
 
+# A hazard inside one of the tracker's own steps cannot be raised, so it is a warning.
 @pytest.mark.sim
-@pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")  # inside a step, it is only logged
-def test_a_handler_that_does_not_wait_races_with_a_copy_that_the_driver_has(cuda, moments):
-    w, was_queued = hooked(cuda), []
+@pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")
+def test_a_handler_that_does_not_wait_races_with_a_queued_copy(cuda, moments):
+    env, was_queued = hooked(cuda), []
 
     def handler():
-        was_queued[:] = [bool(w.stream._lane.queue.operations)]
+        was_queued[:] = [bool(env.stream._lane.queue.operations)]
         with suppress(sc.HazardError):
-            w.host[0]
+            env.host[0]
 
-    for places in moments(w.download, handler, session.findings.clear):
+    for locations in moments(env.download, handler, session.findings.clear):
         sc.synchronize()
-        assert session.findings or not was_queued[0], places
+        assert session.findings or not was_queued[0], locations
 
 
 @pytest.mark.sim
 def test_a_handler_may_read_what_a_blocking_copy_writes(cuda, moments):
-    w = hooked(cuda)
-    for places in moments(lambda: cuda.memcpy_dtoh(w.host, w.device), lambda: w.host[0], int):
-        assert not session.findings, places
+    env = hooked(cuda)
+    for locations in moments(
+        lambda: cuda.memcpy_dtoh(env.host, env.device), lambda: env.host[0], int
+    ):
+        assert not session.findings, locations
 
 
 @pytest.mark.sim
-@pytest.mark.parametrize("front", [typed, hooked])
-def test_a_copy_that_a_handlers_exception_cuts_short_is_not_lost(cuda, moments, front):
-    w = front(cuda)
+@pytest.mark.parametrize("front_end", [typed, hooked])
+def test_a_copy_interrupted_by_a_handlers_exception_is_still_tracked(cuda, moments, front_end):
+    env = front_end(cuda)
 
     def time_out():
         raise TimeoutError
 
     def download():
         with suppress(TimeoutError):
-            w.download()
+            env.download()
 
-    for places in moments(download, time_out, lambda: w.host.fill(0)):
-        was_guarded = is_guarded(w.host)
+    for locations in moments(download, time_out, lambda: env.host.fill(0)):
+        was_in_flight = is_in_flight(env.host)
         _queues.finish_everything()
-        assert was_guarded or value_in(w.host) == 0, places
+        assert was_in_flight or unchecked_value_in(env.host) == 0, locations
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs setitimer")

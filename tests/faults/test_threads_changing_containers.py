@@ -1,4 +1,4 @@
-"""One thread reads a container, ours or the program's, while another thread changes it."""
+"""One thread reads a container of safecopy's or the program's while another changes it."""
 
 import sys
 import threading

@@ -1,4 +1,4 @@
-"""Checking in child processes."""
+"""`safecopy run` and `pytest --safecopy` check child processes too."""
 
 import json
 import os
@@ -36,36 +36,37 @@ MAIN = WORK + "if __name__ == '__main__':\n    "
 METHODS = ["fork", "spawn", "forkserver"]
 
 
-def saved(folder, done):
+def child_reports(folder, done):
+    """Return the JSON report of each child, after checking that the main report lists them all."""
     assert sorted(done.children) == sorted(each.name for each in folder.glob("out.pid*.json"))
     return [json.loads((folder / name).read_text()) for name in done.children]
 
 
 @pytest.fixture
-def spool():
-    """Its path is short enough for forkserver's socket."""
+def short_tmp():
+    """A temporary folder whose path is short enough for the fork server's socket."""
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_each_child_has_a_report_and_the_run_fails(method, tmp_path, spool):
+def test_each_child_has_a_report_and_the_run_fails(method, tmp_path, short_tmp):
     main = f"os.chdir('/'); print(start({method!r}, (work, True), (work, False), (int,)))"
-    done = run(tmp_path, MAIN + main, "--html", "out.html", TMPDIR=str(spool))
+    done = run(tmp_path, MAIN + main, "--html", "out.html", TMPDIR=str(short_tmp))
     assert (done.returncode, done.stdout) == (66, "[0, 0, 0]\n"), done.stderr
     assert done.stderr.count("safecopy:") == 1 and "(definite, 1 time, in child " in done.stderr
     assert "1 hazard; 2 operations checked in 3 processes." in done.stderr
     assert done.hazards == []
-    assert sorted(len(each["hazards"]) for each in saved(tmp_path, done)) == [0, 1]
+    assert sorted(len(each["hazards"]) for each in child_reports(tmp_path, done)) == [0, 1]
     pages = [each.read_text("utf-8") for each in tmp_path.glob("out*.html")]
     assert sorted("step wait missing" in page for page in pages) == [False, True, True]
-    assert not list(spool.glob("safecopy-*"))
+    assert not list(short_tmp.glob("safecopy-*"))
 
 
 @pytest.mark.parametrize(
     ("method", "pool"),
     [
-        ("fork", "context.Pool(2)"),  # whose `with` block terminates its workers
+        ("fork", "context.Pool(2)"),  # a Pool's `with` block terminates its workers
         ("spawn", "context.Pool(1)"),
         ("forkserver", "ProcessPoolExecutor(1, context)"),
     ],
@@ -76,10 +77,10 @@ def test_a_pools_workers_are_counted_in_full(method, pool, tmp_path):
     done = run(tmp_path, MAIN + main)
     assert (done.returncode, done.stdout) == (66, "{'ReadAfterWriteError'}\n"), done.stderr
     assert "6 operations checked" in done.stderr and "(definite, 5 times" in done.stderr
-    assert sum(each["coverage"]["operations"] for each in saved(tmp_path, done)) == 6
+    assert sum(each["coverage"]["operations"] for each in child_reports(tmp_path, done)) == 6
 
 
-def test_a_killed_grandchild_is_heard_with_no_file_asked_for(tmp_path):
+def test_a_killed_grandchilds_hazard_is_reported_without_any_report_file(tmp_path):
     main = "start('fork', (lambda: start('fork', (lambda: [work(1), os.kill(os.getpid(), 9)],)),))"
     (tmp_path / "main.py").write_text(MAIN + main)
     done = python("-m", "safecopy", "run", "main.py", cwd=tmp_path)
@@ -102,11 +103,13 @@ def test_a_child_that_is_killed_with_unsaved_work(number, status, operations, tm
     source += "if __name__ == '__main__': print(start('spawn', (stop, True), (stop, False)))"
     done = run(tmp_path, source)
     assert (done.returncode, done.stdout) == (status, f"[-{number}, -{number}]\n"), done.stderr
-    assert sum(each["coverage"]["operations"] for each in saved(tmp_path, done)) == operations
+    assert (
+        sum(each["coverage"]["operations"] for each in child_reports(tmp_path, done)) == operations
+    )
     assert ("a child process (pid" in done.stderr.splitlines()[-1]) == bool(status)
 
 
-def test_a_killed_child_that_never_used_cuda_is_no_gap(tmp_path):
+def test_a_killed_child_that_never_used_cuda_leaves_the_run_complete(tmp_path):
     done = run(tmp_path, MAIN + "print(start('fork', (lambda: os.kill(os.getpid(), 9),)))")
     assert (done.returncode, done.stdout) == (0, "[-9]\n")
 
@@ -155,13 +158,13 @@ def test_a_module_that_the_fork_server_preloads_is_checked(tmp_path):
 def test_a_fork_does_not_repeat_its_parents_findings(tmp_path):
     done = run(tmp_path, MAIN + "work(True)\n    if os.fork(): os.wait()\n    else: work(False)")
     assert "(definite, 1 time, in process " in done.stderr and len(done.hazards) == 1
-    (child,) = saved(tmp_path, done)
+    (child,) = child_reports(tmp_path, done)
     assert (child["hazards"], child["coverage"]["operations"]) == ([], 1)
     alone = python("-m", "safecopy", "report", "out.json", cwd=tmp_path)
     assert f"leaves out its children, whose reports are {done.children[0]}" in alone.stderr
 
 
-def test_a_child_that_outlives_the_run_speaks_for_itself(tmp_path):
+def test_a_child_that_outlives_the_run_prints_its_own_summary(tmp_path):
     main = "parent = os.getpid()\n    if not os.fork():\n"
     main += "        while os.getppid() == parent: time.sleep(0.01)\n        work(True)"
     done = run(tmp_path, MAIN + main)

@@ -15,7 +15,10 @@ SUMMARY = re.compile(r"^safecopy: .*\n(  .*\n|safecopy: .*\n)*", re.MULTILINE)
 
 
 def compare(project, *arguments, options=(), **more):
-    """Each runs in a fresh copy of the project, at the same path. Returns what `python` did."""
+    """Assert that `python` and `safecopy run` have the same outcome, and return that outcome.
+
+    Each runs in a fresh copy of the project, at the same path.
+    """
     outcomes, folder = [], project.with_name(f"{project.name}-copy")
     for command in (), ("-m", "safecopy", "run"):
         shutil.copytree(project, folder, symlinks=True)
@@ -46,7 +49,7 @@ raise ValueError('the end')
         *("-m app", "-mapp", "app", "app/", "app.zip", "app.zip/inner", "-"),
     ],
 )
-def test_it_starts_the_same(start, tmp_path):
+def test_a_program_starts_the_same(start, tmp_path):
     (tmp_path / "app").mkdir()
     (tmp_path / "app/__main__.py").write_text(SHOW)
     (tmp_path / "link.py").symlink_to("app/__main__.py")
@@ -60,7 +63,7 @@ def test_it_starts_the_same(start, tmp_path):
 
 
 @pytest.mark.parametrize("start", ["-m absent", "empty"])
-def test_it_fails_to_start_the_same(start, tmp_path):
+def test_a_program_fails_to_start_the_same(start, tmp_path):
     (tmp_path / "empty").mkdir()
     assert compare(tmp_path, *start.split())["status"] == 1
 
@@ -105,7 +108,7 @@ LEFT_OPEN = {
 )
 @pytest.mark.parametrize("uses_cuda", [False, True])
 @pytest.mark.parametrize("name", LEFT_OPEN)
-def test_what_it_leaves_open_is_finalized_the_same(name, uses_cuda, tmp_path):
+def test_objects_left_open_are_finalized_the_same(name, uses_cuda, tmp_path):
     cuda = "import safecopy; safecopy.DeviceBuffer.from_array([1]).to_array()\n" * uses_cuda
     (tmp_path / "main.py").write_text(cuda + LEFT_OPEN[name])
     assert compare(tmp_path, "main.py")["log.txt"].startswith(b"first")
@@ -156,7 +159,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("name", ENDINGS)
-def test_it_ends_the_same(name, tmp_path):
+def test_a_program_ends_the_same(name, tmp_path):
     imports = "import atexit, os, signal, sys, threading, time, traceback\n"
     (tmp_path / "main.py").write_text(imports + ENDINGS[name])
     compare(tmp_path, "main.py")
@@ -166,29 +169,29 @@ def test_it_ends_the_same(name, tmp_path):
     "source",
     [b"\xef\xbb\xbfprint(ascii('\xc3\xa9'))\r\n", b"# coding: latin-1\nprint(ascii('\xe9'))"],
 )
-def test_its_source_is_decoded_the_same(source, tmp_path):
+def test_source_is_decoded_the_same(source, tmp_path):
     (tmp_path / "main.py").write_bytes(source)
     assert compare(tmp_path, "main.py")["output"] == "'\\xe9'\n"
 
 
 @pytest.mark.parametrize("start", ["main.py", "-m main"])
-def test_its_own_modules_replace_standard_ones(start, tmp_path):
+def test_a_programs_own_modules_shadow_standard_ones(start, tmp_path):
     for name in "random", "queue", "token", "code", "argparse", "json/__init__", "json/decoder":
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / f"{name}.py").write_text("is_ours = True")
+        (tmp_path / f"{name}.py").write_text("is_local = True")
     (tmp_path / "main.py").write_text(
         "import random, queue, token, code, argparse, json.decoder\n"
         "modules = random, queue, token, code, argparse, json.decoder\n"
-        "print([hasattr(each, 'is_ours') for each in modules])"
+        "print([hasattr(each, 'is_local') for each in modules])"
     )
-    # An interpreter whose `site` imports one of them keeps the standard one, in both runs.
+    # An interpreter whose `site` imports one of these keeps the standard module, in both runs.
     assert "True" in compare(tmp_path, *start.split())["output"]
 
 
-def test_so_do_those_of_a_spawned_child(tmp_path):
-    (tmp_path / "difflib.py").write_text("is_ours = True")
+def test_a_programs_own_modules_shadow_standard_ones_in_a_spawned_child(tmp_path):
+    (tmp_path / "difflib.py").write_text("is_local = True")
     (tmp_path / "main.py").write_text(
-        "import difflib, multiprocessing\nprint(difflib.is_ours, flush=True)\n"
+        "import difflib, multiprocessing\nprint(difflib.is_local, flush=True)\n"
         "if __name__ == '__main__': multiprocessing.get_context('spawn').Process().start()"
     )
     assert compare(tmp_path, "main.py")["output"] == "True\nTrue\n"

@@ -1,4 +1,4 @@
-"""Under `mpirun`."""
+"""`safecopy run` under `mpirun` and other launchers."""
 
 import json
 import os
@@ -8,7 +8,8 @@ import pytest
 from safecopy._runner import ranks
 from tests.support import MPIEXEC, python
 
-# The first fits in one of MPI's own buffers. For the second it would rather use a system call.
+# The small message fits in one of MPI's own buffers. For the large one, MPI would by default have
+# the receiver read the sender's memory with a system call.
 SEND = """\
 import numpy as np, pycuda.autoinit, pycuda.driver as cuda, safecopy
 from mpi4py import MPI
@@ -37,7 +38,7 @@ OPEN_MPI = dict(
     OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
     OMPI_MCA_rmaps_base_oversubscribe="1",
     PRTE_MCA_rmaps_default_mapping_policy=":oversubscribe",
-    # Or it kills the other rank, which may not have written its report yet.
+    # Otherwise Open MPI kills the other rank, which may not have written its report yet.
     OMPI_MCA_orte_abort_on_non_zero_status="0",
     PRTE_MCA_state_base_error_non_zero_exit="0",
 )
@@ -64,7 +65,7 @@ def test_a_send_of_a_buffer_that_is_still_downloading_is_caught(tmp_path):
 
 
 @pytest.mark.mpi
-def test_its_fixed_twin_is_clean(tmp_path):
+def test_a_send_after_a_wait_is_clean(tmp_path):
     done, hazards = two_ranks(tmp_path, SEND.replace("WAIT", "s.synchronize()"))
     assert (done.returncode, hazards) == (0, [[], []]), done.stderr
     assert done.stdout.split() == ["8", "True", "1048576", "True"]

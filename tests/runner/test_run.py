@@ -11,13 +11,13 @@ from safecopy._tracking import tracker
 from tests.support import PRELUDE, RACE, ROOT, python, run
 
 
-def test_an_interrupt_ends_it_by_the_signal(tmp_path):
+def test_an_interrupt_ends_the_run_by_sigint(tmp_path):
     done = run(tmp_path, "raise KeyboardInterrupt")
     assert done.returncode == -signal.SIGINT and done.hazards == []
     assert done.stderr.count("Traceback") == 1
 
 
-CAUGHT = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\n"
+DOWNLOADING = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\n"
 
 
 @pytest.mark.parametrize(
@@ -39,22 +39,22 @@ CAUGHT = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\n"
         "import sys; sys.stdout = open('/dev/full', 'w'); print(1); h[0]",
     ],
 )
-def test_a_definite_hazard_exits_66_however_it_ends(ending, tmp_path):
-    done = run(tmp_path, CAUGHT + ending)
+def test_a_definite_hazard_exits_66_however_the_program_ends(ending, tmp_path):
+    done = run(tmp_path, DOWNLOADING + ending)
     assert done.returncode == 66, done.stderr
     assert done.version == 1 and [each["kind"] for each in done.hazards] == ["read-after-write"]
 
 
 def test_a_hazard_changes_the_status_and_nothing_else(tmp_path):
-    (tmp_path / "library.py").write_text("log = open('theirs.txt', 'w')")
+    (tmp_path / "library.py").write_text("log = open('library.txt', 'w')")
     source = """\
 import atexit, ctypes, library
-log = open('ours.txt', 'w')
+log = open('main.txt', 'w')
 atexit.register(lambda: [print('handler', file=each) for each in (log, library.log)])
 ctypes.CDLL(None).printf(b'from C')
 h[0]
 """
-    done = run(tmp_path, CAUGHT + source)
+    done = run(tmp_path, DOWNLOADING + source)
     assert (done.returncode, done.stdout) == (66, "from C")
     assert [each.read_text() for each in tmp_path.glob("*.txt")] == ["handler\n"] * 2
 
@@ -67,7 +67,8 @@ def test_the_summary_follows_every_exit_handler_and_all_output(tmp_path):
 
 
 INCOMPLETE = (
-    "from safecopy._session.state import session; session.coverage.incomplete.add('it was dark')\n"
+    "from safecopy._session.state import session; "
+    "session.coverage.incomplete.add('a test reason')\n"
 )
 
 
@@ -86,7 +87,7 @@ INCOMPLETE = (
 )
 def test_an_incomplete_run_does_not_exit_0(ending, flags, status, tmp_path):
     done = run(tmp_path, INCOMPLETE + ending, *flags)
-    assert done.returncode == status and "it was dark" in done.stderr.splitlines()[-1]
+    assert done.returncode == status and "a test reason" in done.stderr.splitlines()[-1]
 
 
 def test_a_report_that_cannot_be_written_makes_the_run_incomplete(tmp_path):
@@ -103,7 +104,7 @@ def test_an_interrupt_during_the_report_makes_the_run_incomplete(tmp_path):
 
 
 @pytest.mark.parametrize("flag", ["--json", "--html"])
-def test_a_script_that_is_taken_for_the_report_is_kept(flag, tmp_path):
+def test_a_script_given_as_the_report_file_is_not_overwritten(flag, tmp_path):
     for name in "train", "data.csv":
         (tmp_path / name).write_text("print('started')")
     done = python("-m", "safecopy", "run", flag, "train", "data.csv", cwd=tmp_path)
@@ -117,7 +118,7 @@ def test_a_bad_setting_is_one_line_from_any_command(command, tmp_path):
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and "'maybe'" in done.stderr
 
 
-def test_it_runs_where_there_is_no_fork(tmp_path):
+def test_run_works_on_a_system_without_fork(tmp_path):
     (tmp_path / "main.py").write_text(RACE)
     launcher = "import logging, os, random, runpy; del os.register_at_fork, os.fork; "
     launcher += "runpy.run_module('safecopy', run_name='__main__')"
@@ -139,7 +140,7 @@ def test_safecopy_takes_no_standard_module_from_the_programs_folder(flags, tmp_p
 
 
 def test_the_report_survives_a_crash(tmp_path):
-    done = run(tmp_path, CAUGHT + "import os\ntry: h[0]\nfinally: os.kill(os.getpid(), 9)")
+    done = run(tmp_path, DOWNLOADING + "import os\ntry: h[0]\nfinally: os.kill(os.getpid(), 9)")
     assert done.returncode == -9 and len(done.hazards) == 1
 
 
@@ -177,7 +178,7 @@ def test_only_an_explicit_simulator_lets_a_kernel_go_uncomputed(tmp_path):
 @pytest.mark.parametrize(
     "start", ["from safecopy import driver as cuda", "import safecopy; safecopy.install()"]
 )
-def test_the_other_ways_in(start):
+def test_the_hooks_can_be_installed_without_the_command(start):
     done = python("-c", f"{start}\n{RACE}")
     assert "ReadAfterWriteError" in done.stderr and done.stderr.count("safecopy: 1 hazard") == 1
 
@@ -212,14 +213,14 @@ def test_the_json_format(tmp_path):
     assert {name for name in fields if f"`{name}`" not in manual} == set()
 
 
-def test_the_swap_installs_again_after_an_undo():
+def test_importing_driver_after_uninstall_installs_again():
     again = "from safecopy import driver\nimport safecopy; safecopy.uninstall()\n"
     assert (
         "ReadAfterWriteError" in python("-c", f"{again}from safecopy import driver\n{RACE}").stderr
     )
 
 
-def test_calls_during_the_interpreters_own_exit_go_through():
+def test_calls_during_the_interpreters_own_exit_succeed():
     engine = (
         "class Engine:\n def __del__(self, copy=cuda.memcpy_dtoh_async):\n"
         "  copy(h, d, s); h[0]; s.synchronize(); print('done')\nengine = Engine()"

@@ -8,8 +8,8 @@ import pytest
 from tests.support import PRELUDE, python, run
 
 START = PRELUDE + "import ctypes, os, signal, subprocess, time\ncuda.memcpy_htod(d, h)\n"
-# It signals the program once that has closed the pipe, just before its long call.
-FROM_OUTSIDE = """\
+# A shell sends SIGTERM shortly after the program closes the pipe, just before its long call.
+SEND_SIGTERM = """\
 killer = subprocess.Popen(f'cat; sleep 0.1; kill {os.getpid()}', shell=True, stdin=subprocess.PIPE)
 killer.stdin.close()
 """
@@ -24,8 +24,8 @@ for _ in range(2): ctypes.{}(None).pthread_mutex_lock(lock)
     [
         ("os.kill(os.getpid(), signal.SIGHUP); os.write(1, b'survived')", "SIGHUP"),
         ("signal.setitimer(signal.ITIMER_REAL, 0.01); time.sleep(1000)", "SIGALRM"),
-        (FROM_OUTSIDE + "while True: cuda.memcpy_htod(d, h)", "SIGTERM"),
-        (FROM_OUTSIDE + DEADLOCK.format("CDLL"), "SIGTERM"),
+        (SEND_SIGTERM + "while True: cuda.memcpy_htod(d, h)", "SIGTERM"),
+        (SEND_SIGTERM + DEADLOCK.format("CDLL"), "SIGTERM"),
         (
             "def stop(n, _): signal.signal(n, signal.SIG_DFL); os.kill(os.getpid(), n)\n"
             "signal.signal(signal.SIGTERM, stop); signal.raise_signal(signal.SIGTERM)",
@@ -34,7 +34,7 @@ for _ in range(2): ctypes.{}(None).pthread_mutex_lock(lock)
     ],
     ids=["at once", "asleep", "busy", "blocked in C", "raised again"],
 )
-def test_it_reports_and_ends_by_the_signal(ending, name, tmp_path):
+def test_the_run_reports_and_then_ends_by_the_signal(ending, name, tmp_path):
     done = run(tmp_path, START + ending)
     assert (done.returncode, done.stdout) == (-signal.Signals[name], "")
     assert f"{name} stopped the program" in done.stderr.splitlines()[-1]
@@ -43,8 +43,8 @@ def test_it_reports_and_ends_by_the_signal(ending, name, tmp_path):
 
 
 @pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="needs a GIL")
-def test_a_call_that_keeps_the_gil_does_not_outlive_the_signal(tmp_path):
-    done = run(tmp_path, START + FROM_OUTSIDE + DEADLOCK.format("PyDLL"))
+def test_the_signal_ends_a_call_that_keeps_the_gil(tmp_path):
+    done = run(tmp_path, START + SEND_SIGTERM + DEADLOCK.format("PyDLL"))
     assert done.returncode == -signal.SIGTERM and "there is no summary" in done.stderr
     assert not done.processes[0]["ended"]
 
@@ -56,12 +56,12 @@ def test_with_no_compiler_the_signal_is_left_alone(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.nvcc
-def test_it_reports_from_inside_a_wait_for_a_kernel(tmp_path):
+def test_the_run_reports_from_inside_a_wait_for_a_kernel(tmp_path):
     spin = """\
 from pycuda.compiler import SourceModule
 code = '__global__ void spin() { for (int i = 0; i < 30000; i++) __nanosleep(1000000); }'
-module = SourceModule(code)  # which is kept, since to unload it waits for the kernel
+module = SourceModule(code)  # kept, because unloading a module waits for the kernel
 module.get_function('spin')(block=(1, 1, 1), stream=s)
 """
-    done = run(tmp_path, START + spin + FROM_OUTSIDE + "s.synchronize(); os.write(1, b'survived')")
+    done = run(tmp_path, START + spin + SEND_SIGTERM + "s.synchronize(); os.write(1, b'survived')")
     assert (done.returncode, done.stdout) == (-signal.SIGTERM, "") and done.processes[0]["ended"]

@@ -1,4 +1,4 @@
-"""Threads at work in both front ends, whose garbage is collected in the middle of our own code."""
+"""Many threads use the typed API and the hooks, with garbage collections inside safecopy's code."""
 
 import faulthandler
 import gc
@@ -30,13 +30,13 @@ device_pool.stop_holding()
 shared = sc.DeviceBuffer.from_array([5, 5])
 
 
-def litter(*things):
-    """Leave them for the collector."""
+def leave_as_garbage(*things):
+    """Put the objects in a reference cycle, so that only the garbage collector frees them."""
     cycle = [*things]
     cycle.append(cycle)
 
 
-def is_held(host):
+def is_in_use(host):
     return session.tracker.is_in_use(host._safecopy)
 
 
@@ -47,11 +47,11 @@ def typed(value):
         device.copy_from_async(shared, stream)
     device[:1].fill_async(value, stream)
     pending = device.copy_to_async(host, stream)
-    litter(device, stream.record(), stream)
+    leave_as_garbage(device, stream.record(), stream)
     del device, stream
-    assert is_held(host)
+    assert is_in_use(host)
     assert list(pending.wait(sc.Notified() if value % 2 else None)) == [value, 5]
-    litter(pending)
+    leave_as_garbage(pending)
 
 
 def hooked(value):
@@ -60,10 +60,10 @@ def hooked(value):
     for _ in range(4):
         cuda.memset_d32_async(device, value, 2, stream)
         cuda.memcpy_dtoh_async(host, device, stream)
-    assert is_held(host)
+    assert is_in_use(host)
     cuda.Event().record(stream).synchronize()
     assert host.tolist() == [value] * 2
-    litter(stream, host, device)
+    leave_as_garbage(stream, host, device)
 
 
 def collect():
@@ -71,7 +71,7 @@ def collect():
 
 
 @contextmanager
-def current():
+def current_context():
     context.push()
     try:
         yield
@@ -81,12 +81,13 @@ def current():
 
 def work(seed):
     sample = random.Random(seed).sample
-    moments = {*sample(range(4000), 60), *sample(range(200), 12)}  # the compiled build has fewer
-    with current(), injection.at(injection.in_our_code, moments, collect) as places:
+    # The compiled build has fewer points to inject at, so some of the numbers must be small.
+    moments = {*sample(range(4000), 60), *sample(range(200), 12)}
+    with current_context(), injection.at(injection.in_safecopy, moments, collect) as locations:
         for value in range(2):
             typed(value + seed)
             hooked(value + seed)
-    assert len(places) > 10
+    assert len(locations) > 10
 
 
 def blocks_in_use():
@@ -98,7 +99,7 @@ def threads():
     in_threads(*(lambda seed=seed: work(seed) for seed in range(16)))
     assert not session.tracker.unwaited_actions()
     deadline = time.monotonic() + 30
-    while blocks_in_use() > blocks:  # until the waiter has let go
+    while blocks_in_use() > blocks:  # the waiter thread may still hold some buffers
         assert time.monotonic() < deadline, "something leaked"
         gc.collect()
         host_pool.trim()
@@ -106,7 +107,7 @@ def threads():
 
 def keep_busy():
     def loop():
-        with current():
+        with current_context():
             while True:
                 typed(1)
                 hooked(2)
@@ -137,16 +138,16 @@ def forks():
     assert pending.wait()[0] == 5
 
 
-def leave():
-    global left
+def exit_with_work_in_flight():
+    global kept
     stream, host = sc.Stream(), sc.HostBuffer.from_array([0, 0])
-    left = [shared.copy_to_async(host, stream) for _ in range(4)]
-    left += [shared.submit_download(stream), cuda.Stream()]
-    left += [cuda.pagelocked_empty(2, np.int32), cuda.mem_alloc(8)]
+    kept = [shared.copy_to_async(host, stream) for _ in range(4)]
+    kept += [shared.submit_download(stream), cuda.Stream()]
+    kept += [cuda.pagelocked_empty(2, np.int32), cuda.mem_alloc(8)]
     for _ in range(4):
-        cuda.memcpy_dtoh_async(*left[-2:], left[-3])
+        cuda.memcpy_dtoh_async(*kept[-2:], kept[-3])
     sc.DeviceBuffer.empty(2, np.int32).fill_async(0, stream)
-    litter(*left)
+    leave_as_garbage(*kept)
     keep_busy()
     time.sleep(0.05)
 
@@ -154,8 +155,9 @@ def leave():
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(60, exit=True)
     sys.setswitchinterval(1e-5)
-    typed(1), hooked(1)  # since a thread that is halfway through an import stays so in a child
+    # Finish all imports first. One that a thread is in at a fork would never finish in the child.
+    typed(1), hooked(1)
     gc.freeze()
     gc.disable()  # PyCUDA leaks what is collected in the waiter's thread, which has no context
-    {"threads": threads, "forks": forks, "exit": leave}[sys.argv[1]]()
+    {"threads": threads, "forks": forks, "exit": exit_with_work_in_flight}[sys.argv[1]]()
     print("ended")

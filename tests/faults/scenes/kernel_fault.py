@@ -1,6 +1,6 @@
-"""A kernel faults with work queued behind it. Prints what came of each later call, as JSON lines.
+"""A kernel faults with work queued behind it. Prints each later call's outcome, as JSON lines.
 
-The last wait is not caught, so the program ends with the driver's error and with work in flight.
+The last error is not caught, so the program ends with the driver's error and with work in flight.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ import numpy as np
 import safecopy as sc
 from safecopy._session.state import get_backend
 
-# It waits for the host, so that all the work behind it is queued first; but for 10 s at most.
+# The kernel waits up to 10 s for the host to set a flag, so that later work is queued behind it.
 SOURCE = """
 __global__ void fault(volatile int *open, int how) {
     if (!how) return;
@@ -31,8 +31,11 @@ def stand_in(_, how):
         raise MemoryError("an illegal access")
 
 
-def make_failures_stick():
-    """As on a GPU. The simulator forgets one, so that the tests can share a context."""
+def make_failures_sticky():
+    """Make a fault fail every later call, as on a GPU.
+
+    The simulator normally clears a failure once it is raised, so that tests can share a context.
+    """
     from safecopy.sim._contexts import State
 
     def keep(state, failure):
@@ -68,19 +71,19 @@ def in_a_thread(**calls):
 
 def typed(how):
     kernel, stream = sc.Kernel(SOURCE, "fault", stand_in=stand_in), sc.Stream()
-    flag, host, *spares = (sc.HostBuffer.zeros(1024, np.int32) for _ in range(4))
-    device, idle, scoped, spare = (sc.DeviceBuffer.zeros(1024, np.int32) for _ in range(4))
+    flag, host, *destinations = (sc.HostBuffer.zeros(1024, np.int32) for _ in range(4))
+    device, idle, scoped, upload_target = (sc.DeviceBuffer.zeros(1024, np.int32) for _ in range(4))
     dropped = [sc.DeviceBuffer.zeros(1024, np.int32), sc.Stream(), sc.Event(), sc.HostPool()]
-    for _ in range(4):  # since loading any code would wait for the kernel
+    for _ in range(4):  # load all code now, because loading it later would wait for the kernel
         kernel(flag, 0, grid=1, block=1, stream=stream)
         scoped.copy_from_async(device, stream)
         device.copy_to_async(host, stream).wait()
-    spare.submit_upload(np.zeros(1024, np.int32), stream).result()
+    upload_target.submit_upload(np.zeros(1024, np.int32), stream).result()
 
     kernel(flag, how, grid=1, block=1, stream=stream)
     pending, event = device.copy_to_async(host, stream), stream.record()
-    requests = [device.submit_download(stream, into=each) for each in spares]
-    staged = spare.submit_upload(np.zeros(1024, np.int32), stream)
+    requests = [device.submit_download(stream, into=each) for each in destinations]
+    staged = upload_target.submit_upload(np.zeros(1024, np.int32), stream)
     dropped[0].copy_from_async(device, stream)
     scoped.copy_from_async(device, stream)
     called = threading.Event()
@@ -190,5 +193,5 @@ if __name__ == "__main__":
         from safecopy import sim
 
         sim.stand_in("fault")(stand_in)
-        make_failures_stick()
+        make_failures_sticky()
     {"typed": typed, "hooked": hooked}[sys.argv[1]]({"store": 1, "trap": 2}[sys.argv[2]])

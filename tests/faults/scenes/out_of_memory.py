@@ -1,4 +1,4 @@
-"""Runs out of device memory, with work in flight and after it, and goes on."""
+"""Runs out of device memory, both with and without work in flight, and continues afterwards."""
 
 import gc
 import sys
@@ -45,66 +45,67 @@ class Hooked:
         self.cuda.memcpy_dtoh_async(self.host, device, self.stream)
 
 
-def is_refused(front, size):
-    with pytest.raises(front.error) as caught:
-        front.allocate(size)
+def is_refused(front_end, size):
+    with pytest.raises(front_end.error) as caught:
+        front_end.allocate(size)
     return "out of memory" in str(caught.value.__cause__ or caught.value)
 
 
-def finish(front, value):
+def finish(front_end, value):
     with pytest.raises(sc.ReadAfterWriteError):
-        front.host[0]
-    front.stream.synchronize()
-    assert front.host[0] == front.host[-1] == value
+        front_end.host[0]
+    front_end.stream.synchronize()
+    assert front_end.host[0] == front_end.host[-1] == value
 
 
-def take_it_all(front):
-    hoard, size = [], 1 << 36
+def allocate_all_memory(front_end):
+    allocations, size = [], 1 << 36
     while size >= 16 * MIB:
         try:
-            hoard.append(front.allocate(size))
-        except front.error:
+            allocations.append(front_end.allocate(size))
+        except front_end.error:
             size //= 2
-    return hoard
+    return allocations
 
 
-def main(front):
-    for value in range(4):  # which loads all the code that is needed
-        front.queue(front.device, value)
-    finish(front, 3)
-    at_first = front.free_bytes()
+def main(front_end):
+    for value in range(4):  # load all the code that is needed
+        front_end.queue(front_end.device, value)
+    finish(front_end, 3)
+    at_first = front_end.free_bytes()
 
-    front.queue(front.device, 4)
-    assert is_refused(front, 2 * at_first)
-    finish(front, 4)
-    assert is_refused(front, 2 * at_first)
+    front_end.queue(front_end.device, 4)
+    assert is_refused(front_end, 2 * at_first)
+    finish(front_end, 4)
+    assert is_refused(front_end, 2 * at_first)
 
-    large = front.allocate(at_first * 3 // 5)
-    front.queue(large, 5)
-    assert is_refused(front, at_first * 3 // 5)
-    if isinstance(front, Typed):  # which keeps a dropped buffer until its work is waited for
+    large = front_end.allocate(at_first * 3 // 5)
+    front_end.queue(large, 5)
+    assert is_refused(front_end, at_first * 3 // 5)
+    if isinstance(front_end, Typed):  # the typed API keeps a dropped buffer until a wait
         large = None
-        assert is_refused(front, at_first * 3 // 5)
-    finish(front, 5)
+        assert is_refused(front_end, at_first * 3 // 5)
+    finish(front_end, 5)
     del large
-    front.allocate(at_first * 3 // 5).free()
+    front_end.allocate(at_first * 3 // 5).free()
 
-    block = front.allocate(128 * MIB)
-    front.queue(front.device, 6)
-    hoard = take_it_all(front)
-    assert is_refused(front, 128 * MIB)
-    finish(front, 6)
-    for value in (7, 8, 9):  # the only room is the grave, which debug mode must give up
+    block = front_end.allocate(128 * MIB)
+    front_end.queue(front_end.device, 6)
+    allocations = allocate_all_memory(front_end)
+    assert is_refused(front_end, 128 * MIB)
+    finish(front_end, 6)
+    # The only room is the block just freed, so debug mode must release that from its quarantine.
+    for value in (7, 8, 9):
         block.free()
-        block = front.allocate(128 * MIB)
-        front.queue(block, value)
-        assert is_refused(front, 128 * MIB)
-        finish(front, value)
-    del hoard, block
-    assert front.free_bytes() > at_first - 512 * MIB
+        block = front_end.allocate(128 * MIB)
+        front_end.queue(block, value)
+        assert is_refused(front_end, 128 * MIB)
+        finish(front_end, value)
+    del allocations, block
+    assert front_end.free_bytes() > at_first - 512 * MIB
     print("went on")
 
 
 if __name__ == "__main__":
-    gc.freeze()  # PyCUDA collects at each allocation that fails
+    gc.freeze()  # for speed: PyCUDA collects garbage at each allocation that fails
     main({"typed": Typed, "hooked": Hooked}[sys.argv[1]]())
