@@ -1,4 +1,4 @@
-"""The driver in use: PyCUDA's, or the simulator's. Loading it creates no context."""
+"""Chooses and loads the back end: PyCUDA or the simulator. Loading creates no CUDA context."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ USE_THE_SIMULATOR = "To check the program without a GPU, use --backend sim or SA
 
 
 class DriverQueries(Protocol):
+    """Read-only questions about the driver's state. `LibcudaQueries` documents them."""
+
     def context_id(self, handle: int | None = None) -> int | None: ...
     def primary_device(self, identity: int | None) -> int | None: ...
     def stream_id(self, handle: int) -> int | None: ...
@@ -35,11 +37,14 @@ class DriverQueries(Protocol):
 
 
 class Backend:
+    """A loaded back end, with the same interface for PyCUDA and the simulator."""
+
     def __init__(self, simulated: bool, driver: Any, queries: DriverQueries, package: str) -> None:
         self.simulated = simulated
-        self.driver = driver
+        self.driver = driver  # `pycuda.driver`, or the simulator's version of it
         self.queries = queries
-        self.unhooked = calls_in(driver, EFFECTS)  # each call in the table of effects, with no hook
+        # The original function for each name in `EFFECTS`. Calling one bypasses safecopy's hooks.
+        self.unhooked = calls_in(driver, EFFECTS)
         self.stream_type: type = driver.Stream
         self._package = package
 
@@ -49,10 +54,12 @@ class Backend:
 
     @property
     def extras(self) -> bindings.ExtraCalls:
+        """The driver calls that PyCUDA lacks. On a GPU, the first use imports `cuda-bindings`."""
         return _extras(self.simulated, self.driver)
 
 
-@cache  # a cached_property has a lock before Python 3.12, which a fork can leave held
+# Not a `cached_property`: before Python 3.12 that takes a lock, which a fork can leave held.
+@cache
 def _extras(simulated: bool, driver: Any) -> bindings.ExtraCalls:
     if simulated:
         from ..sim import _extras as simulated_extras
@@ -62,6 +69,7 @@ def _extras(simulated: bool, driver: Any) -> bindings.ExtraCalls:
 
 
 def will_simulate(choice: str) -> bool:
+    """Does this value of the `backend` setting select the simulator?"""
     return choice == "sim" or (choice == "auto" and not has_pycuda())
 
 
@@ -70,7 +78,7 @@ def has_pycuda() -> bool:
 
 
 def gpu_problem() -> str | None:
-    """Why no GPU can be used, or None if one can. This initializes the driver."""
+    """Return the reason why no GPU can be used, or None if one can. This initializes the driver."""
     try:
         driver = _import_pycuda()
     except BackendError as error:
@@ -83,7 +91,7 @@ def gpu_problem() -> str | None:
 
 
 def load(choice: str) -> Backend:
-    """`choice` is the value of the `backend` setting."""
+    """Load the back end that `choice`, a value of the `backend` setting, selects."""
     if will_simulate(choice):
         if choice == "auto":
             print(
@@ -112,10 +120,14 @@ def _import_pycuda() -> Any:
 
 
 def calls_in(driver: Any, names: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    """Look up names such as "mem_alloc" or "Stream.handle" in a driver module.
+
+    A property gives its getter. Names that the module lacks, as the simulator's may, are left out.
+    """
     calls: dict[str, Any] = {}
     for name in names:
         head, _, member = name.partition(".")
-        if head in vars(driver):  # the simulator lacks some
+        if head in vars(driver):
             call = getattr(vars(driver)[head], member) if member else vars(driver)[head]
             calls[name] = call.fget if isinstance(call, property) else call
     return calls

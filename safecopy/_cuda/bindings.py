@@ -1,6 +1,7 @@
-"""The driver calls that PyCUDA lacks, through `cuda-bindings`. `sim.extras` has the same ones.
+"""The driver calls that PyCUDA lacks, made through the `cuda-bindings` package.
 
-Streams, events and graphs are plain handles here, and errors are PyCUDA's.
+Streams, events and graphs are integer handles here, and failures raise PyCUDA's exceptions. The
+simulator implements the same calls in its `_extras` module.
 """
 
 from __future__ import annotations
@@ -18,14 +19,19 @@ _OUT_OF_MEMORY, _NOT_READY = 2, 600
 _DISABLE_TIMING, _INTERPROCESS = 2, 4
 _PORTABLE_AND_MAPPED = 3
 
-imported_by_us: set[str] = set()  # so its presence does not suggest unseen waits
+# CUDA libraries that safecopy imported itself. A report normally notes that an imported CUDA
+# library may have made a wait that safecopy cannot see. The libraries in this set are left out of
+# that note.
+imported_by_safecopy: set[str] = set()
 
 
 class ExtraCalls:
+    """Thin wrappers of the `cuda-bindings` functions that safecopy uses."""
+
     def __init__(self, pycuda: Any) -> None:
         self._pycuda = pycuda
         if "cuda.bindings" not in sys.modules:
-            imported_by_us.add("cuda.bindings")
+            imported_by_safecopy.add("cuda.bindings")
         try:
             self._cuda: Any = import_module("cuda.bindings.driver")
         except ImportError as error:
@@ -35,6 +41,10 @@ class ExtraCalls:
             ) from error
 
     def _call(self, name: str, *arguments: Any) -> Any:
+        """Call a driver function and return its first result, or True if it has no result.
+
+        Returns False for `CUDA_ERROR_NOT_READY`, and raises for any other error.
+        """
         status, *results = getattr(self._cuda, name)(*arguments)
         if int(status) == _NOT_READY:
             return False
@@ -56,6 +66,7 @@ class ExtraCalls:
         self._call("cuEventRecord", event, stream)
 
     def wait_in(self, stream: int, event: int) -> None:
+        """Make the stream's later work wait for the event."""
         self._call("cuStreamWaitEvent", stream, event, 0)
 
     def synchronize(self, event: int) -> None:
@@ -87,7 +98,7 @@ class ExtraCalls:
         height: int,
         stream: int,
     ) -> None:
-        """Each end is its address, its pitch, and whether it is on the host.
+        """Queue a 2-D copy. `destination` and `source` are each (address, pitch, is on the host).
 
         PyCUDA's `Memcpy2D` cannot queue a copy in the default stream without waiting for it.
         """
@@ -101,12 +112,12 @@ class ExtraCalls:
         self._call("cuMemcpy2DAsync", copy, stream)
 
     def begin_capture(self, stream: int) -> None:
-        # In a stricter mode, a free by the garbage collector would ruin the capture.
+        # In a stricter mode, a free by the garbage collector would invalidate the capture.
         relaxed = self._cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._call("cuStreamBeginCapture", stream, relaxed)
 
     def end_capture(self, stream: int) -> int:
-        """Returns an executable graph."""
+        """End the stream's capture, and return the handle of an executable graph."""
         graph = self._call("cuStreamEndCapture", stream)
         try:
             return int(self._call("cuGraphInstantiate", graph, 0))

@@ -1,4 +1,12 @@
 """Turns a compiled module and a launch into the accesses that the launch makes.
 
 It runs the analysis in `_ptx` only as far as a suspected conflict needs.
+
+Reading order:
+
+modules       what is known about each module and kernel: source, PTX and declarations
+footprints    the accesses of one launch, conservative at first and narrowed on demand
+parts         `AccessPart`, the detailed form in which two accesses are compared
+inference     builds a launch's `AccessPart` objects from the PTX analysis
+signalling    decides whether a flag in memory may order two accesses
 """

@@ -1,8 +1,14 @@
-"""What one launch touches, worked out in steps, and only as far as a suspected conflict needs.
+"""Works out what one launch touches, in stages, and only as far as a suspected conflict needs.
 
-At first, a launch may touch the whole of any allocation that its arguments point into. Once its
-kernel has been analysed, formulas give each launch its regions. Where they do not, the engine in
-`ptx` works out bounds for that one launch; and only for a verdict, the bytes themselves.
+Analysing a kernel is slow, and most launches conflict with nothing. So the stages are:
+
+1. Until its kernel has been analysed, a launch gets one conservative access to the whole of each
+   allocation that its arguments point into.
+2. The analysis gives formulas, which cheaply turn any launch's arguments into regions.
+3. Where the formulas do not apply, `_ptx` works out bounds for that one launch.
+4. If the regions still overlap another access, `_verdicts` asks for the exact bytes.
+
+An access that a later stage could shrink has `can_be_narrowed` set, and `narrowed` shrinks it.
 """
 
 from __future__ import annotations
@@ -22,16 +28,20 @@ from .parts import AccessPart
 
 Size = tuple[int, int, int]
 
+# Compiled code reads a `Final` name without a lookup.
 _tracker: Final = session.tracker
 
-# For each allocation, the latest launch of each kernel that was given it and may signal.
-launched: Final[dict[Allocation, dict[KernelInfo, Footprint]]] = {}
-_sweep_at = 0
-_readers: Final[dict[int, Callable[[bytes], tuple[int, ...]]]] = {}  # by the number of words
+# For each allocation, the latest launch of each kernel that was passed the allocation and that may
+# use a flag. `signalling` searches these launches.
+signalling_launches: Final[dict[Allocation, dict[KernelInfo, Footprint]]] = {}
+_prune_threshold = 0  # the size above which freed allocations are dropped from that dictionary
+_word_unpackers: Final[dict[int, Callable[[bytes], tuple[int, ...]]]] = {}  # by word count
 
 
 @mypyc_attr(acyclic=True)
-class _Pointer:
+class _KernelPointer:
+    """An address that a kernel is given. `root` is its argument offset, or a variable's name."""
+
     def __init__(self, root: Root, address: int, allocation: Allocation | None) -> None:
         self.root = root
         self.address = address
@@ -40,7 +50,11 @@ class _Pointer:
 
 @mypyc_attr(acyclic=True)
 class Footprint:
-    """Launches that are sure to touch the same bytes have equal footprints."""
+    """One launch of a kernel, from which the bytes that it touches can be worked out on demand.
+
+    Two footprints are equal only if their launches are sure to touch the same bytes, so a footprint
+    can serve as a cache key.
+    """
 
     def __init__(
         self,
@@ -50,13 +64,17 @@ class Footprint:
         packed: bytes,
         extents: dict[int, Region | None],
     ) -> None:
-        """`extents` has the bytes that some arguments stand for, or None for those to leave out."""
+        """Describe a launch whose arguments, as the driver receives them, are `packed`.
+
+        `extents` maps an argument's offset in `packed` to the region of the buffer or slice that
+        was passed there. It maps to None for an argument to skip, such as a declared one.
+        """
         self.kernel_info = kernel_info
         self.grid = grid
         self.block = block
         self.packed = packed
         self.extents = extents
-        self.pointers: list[_Pointer] = []
+        self.pointers: list[_KernelPointer] = []
         self.unknown_addresses = 0
         self._key: Hashable = None
         self._inference: Inference | None = None
@@ -69,8 +87,9 @@ class Footprint:
 
     def key(self) -> Hashable:
         if self._key is None:
-            kernel, extents = self.kernel_info.analysed, tuple(self.extents.items())
-            packed = kernel.essence(self.packed) if kernel else self.packed  # with no time step
+            kernel, extents = self.kernel_info.cached_analysis, tuple(self.extents.items())
+            # Ignore scalars that no address or branch depends on, such as a time step.
+            packed = kernel.essence(self.packed) if kernel else self.packed
             self._key = self.kernel_info, self.grid, self.block, packed, extents, len(self.pointers)
         return self._key
 
@@ -85,6 +104,7 @@ class Footprint:
         return {each.root: each.address for each in self.pointers}
 
     def launch(self) -> Launch:
+        """Return the launch in the form that the PTX analysis takes."""
         roots = (*self.addresses(), *self.extents)
         pointers = frozenset(root for root in roots if isinstance(root, int))
         return Launch(self.grid, self.block, self.packed, pointers)
@@ -96,7 +116,11 @@ class Footprint:
         return self.inference().parts(whole, exact)
 
     def accesses(self, action: Action) -> list[Access]:
-        """Find the memory that a launch which is being made points to."""
+        """Find the launch's pointers, and return its accesses. Call this once, at launch time.
+
+        The arguments' types may be unknown, so every aligned 8-byte word is tried as an address.
+        The module's variables count as pointers too.
+        """
         kernel_info = self.kernel_info
         for name, address in kernel_info.module.globals.items():
             self._add_pointer(name, address)
@@ -108,27 +132,31 @@ class Footprint:
             offset += 8
         for pointer in self.pointers:
             if kernel_info.may_signal and pointer.allocation is not None:
-                _note_launch(pointer.allocation, self)
-        return self._by_formulas(action, self.pointers)
+                _note_signalling_launch(pointer.allocation, self)
+        return self._accesses_from_formulas(action, self.pointers)
 
     def _add_pointer(self, root: Root, address: int) -> None:
         allocation = _tracker.find(address)
         if allocation is not None:
-            # Another library may have been given the address since: the driver has the last word.
+            # Another library may have been given a freed address, so ask the driver.
             is_foreign = allocation.released and operands.is_known_to_the_driver(address)
-            self.pointers.append(_Pointer(root, address, None if is_foreign else allocation))
+            self.pointers.append(_KernelPointer(root, address, None if is_foreign else allocation))
         elif self._may_be_an_address(root, address) and operands.is_known_to_the_driver(address):
-            self.pointers.append(_Pointer(root, address, None))
+            self.pointers.append(_KernelPointer(root, address, None))
             self.unknown_addresses += 1
 
     def _may_be_an_address(self, root: Root, word: int) -> bool:
+        """Is an untracked value enough like an address to be worth a driver query?"""
         if not 1 << 40 <= word < 1 << 48:
             return False
         is_two_arguments = isinstance(root, int) and root + 4 in (self.kernel_info.offsets or ())
         return not is_two_arguments
 
-    def _by_formulas(self, action: Action, pointers: list[_Pointer]) -> list[Access]:
-        kernel = self.kernel_info.analysed
+    def _accesses_from_formulas(
+        self, action: Action, pointers: list[_KernelPointer]
+    ) -> list[Access]:
+        """Return the accesses through these pointers, as precisely as is known without analysis."""
+        kernel = self.kernel_info.cached_analysis
         regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
         accesses: list[Access] = []
         for pointer in pointers:
@@ -136,7 +164,7 @@ class Footprint:
             if allocation is None:
                 continue
             whole = allocation.region
-            if regions is not None:
+            if regions is not None:  # the formulas apply to this launch
                 for root, mode, start, end, steps in regions:
                     if root == pointer.root:
                         region = Region(pointer.address + start, pointer.address + end, steps)
@@ -146,29 +174,30 @@ class Footprint:
                         if access.region.start < access.region.end:
                             accesses.append(access)
             elif any(each.allocation is allocation for each in accesses):
-                continue
-            elif kernel is None:
-                accesses.append(_rough(Access(action, allocation, whole, Mode.UPDATE, self)))
+                continue  # an earlier pointer has already covered the whole allocation
+            elif kernel is None:  # not even the modes are known
+                accesses.append(_narrowable(Access(action, allocation, whole, Mode.UPDATE, self)))
             else:
                 modes = self.modes(whole)
                 accesses += [
-                    _rough(Access(action, allocation, whole, each, self)) for each in modes
+                    _narrowable(Access(action, allocation, whole, each, self)) for each in modes
                 ]
         return accesses
 
     def narrowed(self, access: Access) -> list[Access]:
+        """Take an access to the next stage. `Mode.UPDATE` marks one made before the analysis."""
         if access.mode is not Mode.UPDATE:
-            return _by_bounds(self, access)
+            return _accesses_from_bounds(self, access)
         pointers = [each for each in self.pointers if each.allocation is access.allocation]
-        return self._by_formulas(access.action, pointers)
+        return self._accesses_from_formulas(access.action, pointers)
 
 
 @mypyc_attr(acyclic=True)
 class DeclaredFootprint(Footprint):
-    """Of one declared argument. The declaration gives its mode, and the PTX its bytes."""
+    """One declared argument of a launch. The declaration gives the mode, and the PTX the bytes."""
 
     def __init__(self, launch: Footprint, declared: Access) -> None:
-        """The access is to the argument's buffer or slice, or to the rest of its allocation."""
+        """`declared` covers a typed buffer or slice, or the rest of a pointer's allocation."""
         super().__init__(
             launch.kernel_info, launch.grid, launch.block, launch.packed, launch.extents
         )
@@ -177,7 +206,9 @@ class DeclaredFootprint(Footprint):
         start = declared.region.start.to_bytes(8, "little")
         for offset, extent in launch.extents.items():
             if extent is None and launch.packed[offset : offset + 8] == start:
-                self.pointers.append(_Pointer(offset, declared.region.start, declared.allocation))
+                self.pointers.append(
+                    _KernelPointer(offset, declared.region.start, declared.allocation)
+                )
 
     def key(self) -> Hashable:
         return self._whole_launch.key(), self._region, self._mode
@@ -190,61 +221,70 @@ class DeclaredFootprint(Footprint):
             )
         return self._inference
 
-    def accesses_like(self, access: Access) -> list[Access]:
-        kernel = self.kernel_info.analysed
+    def declared_accesses(self, access: Access) -> list[Access]:
+        """Return accesses in the declared mode, by the same action as `access`.
+
+        They cover the regions that the formulas give, if those lie within the declared region.
+        Otherwise there is one narrowable access to the whole declared region.
+        """
+        kernel = self.kernel_info.cached_analysis
         regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
         declared, accesses = self._region, []
         for root, _, start, end, steps in regions or ():
             if any(each.root == root for each in self.pointers):
                 region = Region(declared.start + start, declared.start + end, steps)
                 if region.start >= region.end or declared.steps or not declared.covers(region):
-                    return [_rough(access.over(declared, self._mode, self))]
+                    return [_narrowable(access.over(declared, self._mode, self))]
                 accesses.append(access.over(region, self._mode, self))
-        return accesses or [_rough(access.over(declared, self._mode, self))]
+        return accesses or [_narrowable(access.over(declared, self._mode, self))]
 
     def narrowed(self, access: Access) -> list[Access]:
-        accesses = self.accesses_like(access)
-        return _by_bounds(self, access) if accesses[0].can_be_narrowed else accesses
+        accesses = self.declared_accesses(access)
+        return _accesses_from_bounds(self, access) if accesses[0].can_be_narrowed else accesses
 
 
 def narrowed(access: Access) -> list[Access]:
-    """Accesses that hold all that a rough one touches. It takes two rounds at most."""
+    """Return smaller accesses that still cover every byte that a narrowable access touches.
+
+    The results may be narrowable in turn, but the results of a second call never are.
+    """
     footprint = access.footprint
     assert isinstance(footprint, Footprint)
-    if footprint.kernel_info.kernel_if_known() is None:
+    if footprint.kernel_info.try_analyse() is None:
         return [access.over(access.region, access.mode, footprint)]
     return footprint.narrowed(access)
 
 
-def _by_bounds(footprint: Footprint, access: Access) -> list[Access]:
+def _accesses_from_bounds(footprint: Footprint, access: Access) -> list[Access]:
+    """Narrow an access to the bounds that the analysis finds for this one launch."""
     if access.region.steps:
         return [access.over(access.region, access.mode, footprint)]
-    hulls = {
+    spans = {
         (part.may.span.within(access.region), part.mode): None
         for part in footprint.parts(access.allocation.region, False)
         if access.mode in (Mode.UPDATE, part.mode)
     }
-    return [access.over(hull, mode, footprint) for hull, mode in hulls if hull.start < hull.end]
+    return [access.over(span, mode, footprint) for span, mode in spans if span.start < span.end]
 
 
 def _words(packed: bytes) -> tuple[int, ...]:
     count = len(packed) >> 3
-    if (read := _readers.get(count)) is None:
-        read = _readers[count] = Struct(f"{count}Q").unpack_from
+    if (read := _word_unpackers.get(count)) is None:
+        read = _word_unpackers[count] = Struct(f"{count}Q").unpack_from
     return read(packed)
 
 
-def _rough(access: Access) -> Access:
+def _narrowable(access: Access) -> Access:
     access.can_be_narrowed = True
     return access
 
 
-def _note_launch(allocation: Allocation, footprint: Footprint) -> None:
-    global _sweep_at
-    is_new = allocation not in launched
-    launched.setdefault(allocation, {})[footprint.kernel_info] = footprint
-    if is_new and len(launched) > _sweep_at:
-        for each in list(launched):
+def _note_signalling_launch(allocation: Allocation, footprint: Footprint) -> None:
+    global _prune_threshold
+    is_new = allocation not in signalling_launches
+    signalling_launches.setdefault(allocation, {})[footprint.kernel_info] = footprint
+    if is_new and len(signalling_launches) > _prune_threshold:
+        for each in list(signalling_launches):
             if each.freed is not None:
-                launched.pop(each, None)
-        _sweep_at = 2 * len(launched) + 16
+                signalling_launches.pop(each, None)
+        _prune_threshold = 2 * len(signalling_launches) + 16

@@ -1,4 +1,7 @@
-"""What is known of each compiled module and its kernels. PTX is read only when it is needed."""
+"""What is known about each compiled module and its kernels. PTX is read only when it is needed.
+
+A `Recipe` is the source and the compiler options of a module, from which its PTX can be made.
+"""
 
 from __future__ import annotations
 
@@ -18,26 +21,27 @@ from .._session.state import get_backend, session
 from .._system.locks import ForkSafeLock
 from .._tracking import MemorySpace, Mode
 
-MAX_RECIPES = 1024  # compiled, and perhaps not loaded yet
+MAX_RECIPES = 1024  # how many recipes are kept for images that may yet be loaded
 
+# Compiled code reads a `Final` name without a lookup.
 _session: Final = session
-_by_name: Final = declarations.by_name
-_recipes: OrderedDict[bytes, Recipe] = OrderedDict()  # by the digest of the image
+_declarations: Final = declarations.by_name
+_recipes: OrderedDict[bytes, Recipe] = OrderedDict()  # by the SHA-256 of the compiled image
 
 
 class ModuleInfo:
-    """One module: from a recipe, from PTX as text, or with neither from machine code alone."""
+    """What is known about one module: its recipe, its PTX, or for bare machine code, neither."""
 
     def __init__(self, recipe: Recipe | None = None, ptx: str | None = None) -> None:
         self.recipe = recipe
-        self.globals: dict[str, int] = {}  # the address of each
+        self.globals: dict[str, int] = {}  # the address of each tracked variable
         self._ptx = ptx
-        self._is_requested = ptx is not None
+        self._is_ptx_requested = ptx is not None
         self._lock = ForkSafeLock()
-        self._outline: parser.PtxModule | None = None
-        self._analysed: analysis.ModuleAnalysis | None = None
+        self._parsed_ptx: parser.PtxModule | None = None
+        self._analysis: analysis.ModuleAnalysis | None = None
         self.problem: str | None = None  # why there is no PTX, once that is known
-        self.variables: dict[str, bool] = {}  # whether each is a `__constant__`
+        self.variables: dict[str, bool] = {}  # for each variable, whether it is `__constant__`
         if ptx is not None:
             self.variables = signatures.variables_in_ptx(ptx)
         elif recipe:
@@ -46,6 +50,7 @@ class ModuleInfo:
             self.problem = "it was loaded as machine code, or before the hooks"
 
     def track_global(self, module: object, name: str, address: int, size: int) -> None:
+        """Track a `__device__` or `__constant__` variable for as long as `module` lives."""
         if name not in self.globals:
             owner = registry.MemoryOwner(name)
             vars(module).setdefault("_safecopy_globals", []).append(owner)
@@ -53,13 +58,14 @@ class ModuleInfo:
             self.globals = {**self.globals, name: address}
 
     def prefetch(self) -> None:
-        """Have its PTX made in the background, in case a verdict comes to need it."""
-        if self.recipe and not self._is_requested:
-            self._is_requested = True
+        """Start compiling the module's PTX in the background, in case a conflict needs it later."""
+        if self.recipe and not self._is_ptx_requested:
+            self._is_ptx_requested = True
             self.recipe.compile_in_background()
 
-    def _text(self) -> str | None:
-        self._is_requested = True
+    def _ptx_text(self) -> str | None:
+        """Return the PTX, compiling it if necessary. If there is none, `problem` says why."""
+        self._is_ptx_requested = True
         with self._lock.held():
             if self._ptx is None and self.problem is None and self.recipe:
                 try:
@@ -69,76 +75,83 @@ class ModuleInfo:
             return self._ptx
 
     def outline(self) -> parser.PtxModule:
-        """Its PTX, cut into functions. With no PTX, it has none."""
+        """Return the module's PTX, split into functions. With no PTX, the result is empty."""
         with self._lock.held():
-            if self._outline is None:
-                self._outline = parser.PtxModule(self._text() or "")
-            return self._outline
+            if self._parsed_ptx is None:
+                self._parsed_ptx = parser.PtxModule(self._ptx_text() or "")
+            return self._parsed_ptx
 
     def parameters_of(self, kernel: str | None) -> list[parser.PtxParameter] | None:
-        """As its PTX declares them."""
+        """Return a kernel's parameters as the PTX declares them."""
         return arguments.parameters_in(self.outline(), kernel or "")
 
-    def analysed(self) -> analysis.ModuleAnalysis | None:
+    def analyse(self) -> analysis.ModuleAnalysis | None:
         with self._lock.held():
-            if self._analysed is None and (ptx := self._text()) is not None:
-                self._analysed = analysis.ModuleAnalysis(ptx)
-            return self._analysed
+            if self._analysis is None and (ptx := self._ptx_text()) is not None:
+                self._analysis = analysis.ModuleAnalysis(ptx)
+            return self._analysis
 
 
 class KernelInfo:
-    """One kernel."""
+    """What is known about one kernel: its parameters, its declaration and its PTX analysis."""
 
-    def __init__(self, code: ModuleInfo, name: str | None) -> None:
-        self.module = code
+    def __init__(self, module_info: ModuleInfo, name: str | None) -> None:
+        self.module = module_info
         self.name = name
         self.noun = f"the kernel `{name}`" if name else "a kernel"
-        self.offsets: tuple[int, ...] | None = None  # of its arguments, from its first launch
-        self.problem = code.problem
-        self.analysed: analysis.KernelAnalysis | None = (
-            None  # `kernel`, once something has needed it
-        )
-        recipe = code.recipe
+        self.offsets: tuple[int, ...] | None = None  # of the arguments; set by the first launch
+        self.problem = module_info.problem  # why the kernel cannot be analysed, once that is known
+        self.cached_analysis: analysis.KernelAnalysis | None = None  # set by `try_analyse`
+        recipe = module_info.recipe
         self.may_signal = not recipe or any(map(_may_signal, (recipe.source, *recipe.options)))
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
         self._searches: dict[re.Pattern[str], bool] = {}
         self.parameters = (
-            signatures.parameters(code.recipe.source, name) if code.recipe and name else None
+            signatures.parameters(module_info.recipe.source, name)
+            if module_info.recipe and name
+            else None
         )
         self._lock = ForkSafeLock()
 
-    def kernel_if_known(self) -> analysis.KernelAnalysis | None:
-        """Its analysis, for a verdict that can do without one."""
+    def try_analyse(self) -> analysis.KernelAnalysis | None:
+        """Analyse the kernel if necessary, and return the analysis, or None if there can be none.
+
+        Unlike the property below, a failure does not mark the run as incomplete.
+        """
         with self._lock.held():
-            if self.analysed is None and self.problem is None:
-                self._analyse()
-        return self.analysed
+            if self.cached_analysis is None and self.problem is None:
+                self._run_analysis()
+        return self.cached_analysis
 
     @property
     def kernel(self) -> analysis.KernelAnalysis | None:
-        """Its analysis. Ask only to settle a suspected conflict: None makes the run incomplete."""
-        if self.kernel_if_known() is None:
+        """The analysis, for deciding a suspected conflict. Do not use it for anything else.
+
+        If there is no analysis, this is None and the run is marked as incomplete. The summary lists
+        a kernel as unchecked if it has no analysis, or has accesses that could not be traced.
+        """
+        if self.try_analyse() is None:
             session.coverage.incomplete.add(self._why_incomplete())
-        if self.analysed is None or self.analysed.wild:
+        if self.cached_analysis is None or self.cached_analysis.wild:
             self.note_unchecked()
-        return self.analysed
+        return self.cached_analysis
 
     def has_instruction(self, pattern: re.Pattern[str]) -> bool:
-        """In its own PTX, or in that of a function that it may call."""
+        """Does the pattern match the PTX of the kernel, or of a function that it may call?"""
         if pattern not in self._searches:
             functions = self.module.outline().reachable_from(self.name or "")
             self._searches[pattern] = any(pattern.search(each.text) for each in functions)
         return self._searches[pattern]
 
-    def _analyse(self) -> None:
-        module = self.module.analysed()
+    def _run_analysis(self) -> None:
+        module = self.module.analyse()
         kernel = module.kernel(self.name) if module and self.name else None
         if kernel is None:
             self.problem = self.module.problem or "its PTX cannot be read"
         elif self._has_other_offsets_than_its_ptx():
             self.problem = "PTX does not give the offset of a parameter aligned to over 16 bytes"
         else:
-            self.analysed = kernel
+            self.cached_analysis = kernel
 
     def _has_other_offsets_than_its_ptx(self) -> bool:
         parameters = self.module.parameters_of(self.name) or []
@@ -148,16 +161,16 @@ class KernelInfo:
     def _why_incomplete(self) -> str:
         recipe, subject = self.module.recipe, self.noun
         remedy = "declare what it reads and writes"
-        if recipe and not recipe.nvcc:  # one reason for all kernels
+        if recipe and not recipe.nvcc:  # the same text for every kernel, so it is printed once
             subject, remedy = "kernels", "install nvcc, or declare what they read and write"
         elif not recipe and self.module.problem:
             remedy = f"load it from source or PTX with the hooks installed, or {remedy}"
         return f"races with {subject} could not be decided, because {self.problem}: {remedy}"
 
     def declared(self) -> dict[int, Mode | None]:
-        """By position, what is declared under this kernel's name."""
+        """Return the modes declared for this kernel's name, by parameter position."""
         name = self.name or ""
-        declaration = _by_name.get(name) or _session.settings.kernels.get(name)
+        declaration = _declarations.get(name) or _session.settings.kernels.get(name)
         if declaration is not self._declared[0]:
             modes = declaration.by_position(self.noun, self.parameters) if declaration else {}
             self._declared = declaration, modes
@@ -167,7 +180,7 @@ class KernelInfo:
         session.coverage.unchecked_kernels.add(self.name or "(unnamed)")
 
     def may_write(self, root: analysis.Root) -> bool:
-        """As far as `const` tells."""
+        """May the kernel write through this root, going only by `const` and `__constant__`?"""
         if isinstance(root, str):
             return not self.module.variables.get(root, False)
         pairs = zip(self.offsets or (), self.parameters or (), strict=False)
@@ -175,17 +188,18 @@ class KernelInfo:
 
 
 def recording_recipes(compile_plain: Call) -> Call:
-    """PyCUDA's `compile_plain`, such that `module_info_in` knows the source of each image."""
-    return recording(compile_plain, _remember)
+    """Wrap PyCUDA's `compile_plain`, so that `module_info_in` can find each image's recipe."""
+    return recording(compile_plain, _remember_recipe)
 
 
-def _remember(image: bytes, recipe: Recipe) -> None:
+def _remember_recipe(image: bytes, recipe: Recipe) -> None:
     _recipes[hashlib.sha256(image).digest()] = recipe
     if len(_recipes) > MAX_RECIPES:
         _recipes.popitem(last=False)
 
 
 def module_info_in(buffer: Any) -> ModuleInfo:
+    """Describe the module that would be loaded from this image, which is PTX or machine code."""
     image = buffer.encode() if isinstance(buffer, str) else bytes(buffer)
     is_ptx = b".version" in image and b"\0" not in image.rstrip(b"\0")
     ptx = image.rstrip(b"\0").decode(errors="replace") if is_ptx else None
@@ -194,37 +208,42 @@ def module_info_in(buffer: Any) -> ModuleInfo:
 
 @lru_cache(maxsize=1024)
 def _may_signal(text: str) -> bool:
-    """Source with none of these words cannot use a flag, which spares the wait for its PTX."""
+    """Could this source text or compiler option let a kernel use a flag in memory?
+
+    If not, the search for signalling does not have to wait for the kernel's PTX.
+    """
     return bool(re.search(r"(?i)volatile|atomic|asm|__ldcv|__stwt|include(?!\s*<pycuda-)", text))
 
 
 def module_info_of(module: Any, make: Callable[[], ModuleInfo] = ModuleInfo) -> ModuleInfo:
+    """Return the `ModuleInfo` stored on a PyCUDA module, creating it on first use."""
     if "_safecopy_module" not in vars(module):
-        recipe = vars(module).get("_recipe")  # which the simulator keeps
+        recipe = vars(module).get("_recipe")  # only the simulator's modules have this
         vars(module).setdefault("_safecopy_module", ModuleInfo(recipe) if recipe else make())
-    code: ModuleInfo = vars(module)["_safecopy_module"]
-    return code
+    module_info: ModuleInfo = vars(module)["_safecopy_module"]
+    return module_info
 
 
 def register_function(function: Any, module: Any, name: str) -> None:
-    """Note where a function came from. Its module's variables are tracked from now on."""
-    code, loaded = module_info_of(module), get_backend()
-    for variable in code.variables.keys() - code.globals.keys():
+    """Attach a `KernelInfo` to a PyCUDA function, and start tracking its module's variables."""
+    module_info, loaded = module_info_of(module), get_backend()
+    for variable in module_info.variables.keys() - module_info.globals.keys():
         try:
             address, size = loaded.unhooked["Module.get_global"](module, variable)
-        except loaded.driver.Error:  # the name only looked like a variable's
+        except loaded.driver.Error:  # the scan of the source mistook the name for a variable
             continue
-        except NotImplementedError:  # the simulator has no memory for it
+        except NotImplementedError:  # the simulator cannot allocate this variable
             session.coverage.unchecked_kernels.add(name)
         else:
-            code.track_global(module, variable, address, size)
-    profiles = vars(module).setdefault("_safecopy_kernels", {})
-    if name not in profiles:
-        profiles.setdefault(name, KernelInfo(code, name))
-    vars(function)["_safecopy_kernel"] = profiles[name]
+            module_info.track_global(module, variable, address, size)
+    kernels = vars(module).setdefault("_safecopy_kernels", {})
+    if name not in kernels:
+        kernels.setdefault(name, KernelInfo(module_info, name))
+    vars(function)["_safecopy_kernel"] = kernels[name]
 
 
 def kernel_info_of(function: Any) -> KernelInfo:
+    """Return a PyCUDA function's `KernelInfo`, which is blank if it was never registered."""
     kernel_info: KernelInfo | None = getattr(function, "_safecopy_kernel", None)
     return kernel_info or vars(function).setdefault(
         "_safecopy_kernel", KernelInfo(ModuleInfo(), None)

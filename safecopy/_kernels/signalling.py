@@ -1,8 +1,25 @@
-"""Order that a flag in memory may give, which no stream, event or wait shows.
+"""Decides whether a flag in memory may order two accesses that no stream or event orders.
 
-safecopy does not follow the values of flags. So where signalling is possible a race is only a
-possible hazard, and where it is not, the race stays definite. One side has to wait for a flag:
-a kernel spins on it, or the host polls it. The signal itself need not have been queued yet.
+Running kernels can synchronize with each other, or with the host, through memory:
+
+    producer:  data[i] = x;  __threadfence();  *flag = 1;
+    consumer:  while (!*flag);  y = data[i];
+
+The tracker sees a race on `data` here, but the program is correct. safecopy does not follow the
+values of flags, so it cannot prove that. It only asks whether a flag *could* order the two
+accesses. If so, the functions here return a `Doubt`, which makes the hazard a warning instead of an
+error. If not, the hazard stays definite.
+
+A flag orders nothing unless someone waits for it, in one of two ways:
+
+- A kernel *spins*: it repeats a volatile or atomic read until the value changes.
+- The host *polls*: it reads the flag while the kernel runs, directly or with a copy.
+
+The write that sets the flag need not have been queued yet, so a spin is enough for a doubt.
+
+There are two levels of check. `is_flag_traffic`, `poll_doubt` and `spin_doubt` look only at the two
+conflicting accesses. `SignallingLaunches` then looks at other launches, which may spin or set a
+flag on behalf of those two. The table under "Signalling" in docs/kernels.md lists the rules.
 """
 
 from __future__ import annotations
@@ -25,25 +42,31 @@ from .._tracking import (
     Mode,
     StreamState,
 )
-from .footprints import Footprint, launched
+from .footprints import Footprint, signalling_launches
 from .modules import KernelInfo
 from .parts import AccessPart
 
-_SIGNALLING = re.compile(r"\b(atom|red)\.|\.(volatile|cv|wt|relaxed|acquire|release|acq_rel)\b")
+_VOLATILE_OR_ATOMIC_PTX = re.compile(
+    r"\b(atom|red)\.|\.(volatile|cv|wt|relaxed|acquire|release|acq_rel)\b"
+)
 
-# For each stream, the latest tick that a flag which the host has polled can vouch for.
-_polled: WeakKeyDictionary[StreamState, int] = WeakKeyDictionary()
+# For each stream, the latest tick that the host may know to be finished from polling a flag.
+_polled_ticks: WeakKeyDictionary[StreamState, int] = WeakKeyDictionary()
 
 
-def is_no_race(one: AccessPart, other: AccessPart) -> bool:
-    """Volatile and atomic accesses to one flag are meant to overlap."""
+def is_flag_traffic(one: AccessPart, other: AccessPart) -> bool:
+    """Are these both volatile or atomic accesses to a flag? Such accesses are meant to overlap."""
     if not (one.is_volatile_or_atomic and other.is_volatile_or_atomic):
         return False
     return any(each.is_one_word or each.is_polled for each in (one, other))
 
 
-def doubt_between(one: AccessPart, other: AccessPart) -> Doubt | None:
-    """Why two conflicting parts may be in order, or harmless, by what their own kernels do."""
+def spin_doubt(one: AccessPart, other: AccessPart) -> Doubt | None:
+    """Return a doubt if the kernel of either conflicting part uses a flag, and otherwise None.
+
+    That is so if a part reads these very bytes as a flag, if a part comes after a spin in its own
+    kernel, or if both parts are volatile or atomic.
+    """
     for part in (one, other):
         if part.is_polled:
             return _doubt(part.kernel, "reads these bytes as a flag, so the write may be a signal")
@@ -54,34 +77,46 @@ def doubt_between(one: AccessPart, other: AccessPart) -> Doubt | None:
     return None
 
 
-def doubt_of_a_poll(flag: AccessPart, reader: AccessPart, is_the_host: bool) -> Doubt | None:
-    """A copy is more often the download of a result, so it takes more to be a poll."""
+def poll_doubt(flag: AccessPart, reader: AccessPart, reader_is_host: bool) -> Doubt | None:
+    """Return a doubt if `reader` may be the host polling a flag that a kernel writes in `flag`.
+
+    `reader` is a direct access if `reader_is_host`, and otherwise a copy or a memset. The kernel's
+    write must be volatile or atomic. For a direct access, it is then enough that the write is
+    volatile or follows a fence, or that either side is one word. A copy is more likely to be the
+    premature download of a result, so it counts as a poll only if the write follows a fence.
+    """
     if flag.mode is Mode.READ or not flag.sync or reader.kernel:
         return None
-    is_published = Sync.AFTER_FENCE in flag.sync
-    if is_the_host:
+    follows_fence = Sync.AFTER_FENCE in flag.sync
+    if reader_is_host:
         is_a_word = flag.is_one_word or reader.is_one_word
-        is_poll = is_published or is_a_word or Sync.VOLATILE in flag.sync
+        is_poll = follows_fence or is_a_word or Sync.VOLATILE in flag.sync
     else:
-        is_poll = is_published and reader.mode is Mode.READ
+        is_poll = follows_fence and reader.mode is Mode.READ
     is_poll &= flag.is_volatile_or_atomic
     return _doubt(flag.kernel, "may write these bytes as a flag for the host") if is_poll else None
 
 
-def note_poll(signal: Action) -> None:
-    if signal.stream:
-        for stream, tick in {**signal.ordered_after.as_dict(), signal.stream: signal.tick}.items():
-            _polled[stream] = max(tick, _polled.get(stream, 0))
+def note_poll(launch: Action) -> None:
+    """Record that the host has polled a flag that `launch` sets.
+
+    The host may now know that the launch has done its work, and that everything ordered before the
+    launch has finished. So later races with any of that work are only possible hazards.
+    """
+    if launch.stream:
+        for stream, tick in {**launch.ordered_after.as_dict(), launch.stream: launch.tick}.items():
+            _polled_ticks[stream] = max(tick, _polled_ticks.get(stream, 0))
 
 
-class _Given(NamedTuple):
-    """An allocation, and a kernel that has been launched on it."""
+class _FlagCandidate(NamedTuple):
+    """An allocation that may hold a flag, and a kernel that may use the flag."""
 
     allocation: Allocation
-    footprint: Footprint
-    accesses: list[Access]  # all that are in flight there
+    footprint: Footprint  # the kernel's latest launch that was passed the allocation
+    accesses: list[Access]  # all the accesses in flight on the allocation, by any action
 
     def launches(self) -> Iterator[Access]:
+        """Yield the accesses in flight that launches of this kernel make to the allocation."""
         for access in self.accesses:
             footprint = access.footprint
             if (
@@ -91,106 +126,139 @@ class _Given(NamedTuple):
                 yield access
 
     def parts(self) -> list[AccessPart]:
-        is_known = _kernel_if_signalling(self.footprint.kernel_info) is not None
+        """Return what the latest launch does to the allocation, or nothing if it cannot signal."""
+        is_known = _analysis_if_signalling(self.footprint.kernel_info) is not None
         return self.footprint.parts(self.allocation.region, exact=False) if is_known else []
 
 
-class OtherLaunches:
-    """The launches around two racing actions, which may wait or signal on their behalf."""
+class SignallingLaunches:
+    """The launches that may spin on a flag or set one, and so may order two other actions.
+
+    For example, a kernel that only spins delays all the later work in its stream.
+    """
 
     def __init__(self, action: Action) -> None:
-        """`action` is the one being checked, and so not yet in flight."""
-        self._given: list[_Given] = []
-        for allocation, footprints in list(launched.items()):
-            if chosen := [
+        """Collect the launches, for the hazards of `action`, which is not in flight yet."""
+        self._candidates: list[_FlagCandidate] = []
+        for allocation, footprints in list(signalling_launches.items()):
+            if may_signal := [
                 each for each in list(footprints.values()) if _may_signal(each.kernel_info)
             ]:
                 accesses = session.tracker.in_flight(allocation, allocation.region)
-                if action.graph:
+                if action.graph:  # the spin may be part of the graph that is being replayed
                     accesses += action.graph.near(
                         action, allocation.history, allocation.region, Mode.FREE
                     )
-                self._given += (_Given(allocation, each, accesses) for each in chosen)
+                self._candidates += (
+                    _FlagCandidate(allocation, each, accesses) for each in may_signal
+                )
 
     def doubt(self, hazard: Hazard) -> Doubt | None:
+        """Return a doubt if a flag may order the hazard's two accesses, and otherwise None."""
         first = hazard.first.action
-        if _is_polled(first):
+        if _is_covered_by_poll(first):
             return Doubt(None, "the host has polled a flag since the first", DoubtKind.SIGNALLING)
-        for given in self._given:
-            name = given.footprint.kernel_info.name
-            if _holds_back_only_one(given, hazard):
+        for candidate in self._candidates:
+            name = candidate.footprint.kernel_info.name
+            if _spin_precedes_only_one(candidate, hazard):
                 return _doubt(name, "waits for a flag ahead of one of the two")
-            if _may_have_passed_on(given, first):
+            if _host_may_have_waited_for_spin(candidate, first):
                 return _doubt(name, "has waited for a flag that is written after the first")
-            if not first.is_in_flight() and _spins_on_host_memory(given):
-                # Debug mode reports some accesses after the wait, when the spin is over too.
+            if not first.is_in_flight() and _spins_on_host_memory(candidate):
+                # Debug mode reports some host accesses only after the next wait. By then the spin
+                # has finished too, so the checks of launches in flight miss it.
                 return _doubt(name, "has waited for a flag that the host can set")
-            if _tells_the_host(given, first):
+            if _sets_host_flag_after(candidate, first):
                 return _doubt(name, "sets a flag that the host can poll")
         return None
 
 
-def _holds_back_only_one(given: _Given, hazard: Hazard) -> bool:
+def _spin_precedes_only_one(candidate: _FlagCandidate, hazard: Hazard) -> bool:
+    """Is exactly one of the two racing actions ordered after a third launch, which spins?
+
+    The spin delays that action, perhaps until the other action has finished and the flag is set. A
+    spin ahead of both actions, or of neither, cannot order them.
+    """
     first, second = hazard.first.action, hazard.second.action
-    own = hazard.first.origin, hazard.second.origin
-    others = (each.action for each in given.launches() if each.origin not in own)
-    is_between = any(_follows(first, each) != _follows(second, each) for each in others)
-    kernel = _kernel_if_signalling(given.footprint.kernel_info) if is_between else None
+    racing = hazard.first.origin, hazard.second.origin
+    others = (each.action for each in candidate.launches() if each.origin not in racing)
+    precedes_only_one = any(
+        _is_at_or_after(first, each) != _is_at_or_after(second, each) for each in others
+    )
+    kernel = _analysis_if_signalling(candidate.footprint.kernel_info) if precedes_only_one else None
     return kernel is not None and kernel.spins
 
 
-def _may_have_passed_on(given: _Given, first: Action) -> bool:
-    """The host may have waited for a kernel that spun until after `first`."""
-    writes = (each for each in given.accesses if each.mode is not Mode.READ)
-    if not any(_follows(each.action, first) for each in writes):
+def _host_may_have_waited_for_spin(candidate: _FlagCandidate, first: Action) -> bool:
+    """May the host have waited for `first` indirectly, by waiting for a kernel that spins?
+
+    That takes three things: a write to the flag's allocation comes at or after `first`, the kernel
+    spins on that allocation, and the host may have seen the kernel finish.
+    """
+    writes = (each for each in candidate.accesses if each.mode is not Mode.READ)
+    if not any(_is_at_or_after(each.action, first) for each in writes):
         return False
     has_waited = any(
-        not w.waiter and w.serial > first.serial for w in session.tracker.recent_waits()
+        not wait.waiter and wait.serial > first.serial for wait in session.tracker.recent_waits()
     )
-    launches = [each.action for each in given.launches()]
-    # A blocking copy is a wait too, which covers `first` unless its stream is non-blocking.
+    launches = [each.action for each in candidate.launches()]
+    # A blocking copy also waits, but is not among the recent waits. It could have waited for the
+    # spinning kernel and not for `first` only if the stream of `first` is non-blocking.
     has_copied = not launches and first.stream is not None and not first.stream.blocking
-    may_be_over = has_waited or has_copied or any(map(_is_polled, launches))
-    return may_be_over and any(Sync.SPIN in part.sync for part in given.parts())
+    spin_may_be_over = has_waited or has_copied or any(map(_is_covered_by_poll, launches))
+    return spin_may_be_over and any(Sync.SPIN in part.sync for part in candidate.parts())
 
 
-def _spins_on_host_memory(given: _Given) -> bool:
-    is_on_the_host = given.allocation.space is not MemorySpace.DEVICE
-    return is_on_the_host and any(Sync.SPIN in part.sync for part in given.parts())
+def _spins_on_host_memory(candidate: _FlagCandidate) -> bool:
+    """Does the kernel spin on mapped or managed memory, where the host can set the flag?"""
+    is_host_accessible = candidate.allocation.space is not MemorySpace.DEVICE
+    return is_host_accessible and any(Sync.SPIN in part.sync for part in candidate.parts())
 
 
-def _tells_the_host(given: _Given, first: Action) -> bool:
-    """The host can poll its own memory unseen, as through `ctypes`."""
-    if given.allocation.space is MemorySpace.DEVICE:
+def _sets_host_flag_after(candidate: _FlagCandidate, first: Action) -> bool:
+    """Does a launch at or after `first` write a flag in mapped or managed memory?
+
+    The host can poll such a flag in ways that safecopy does not see, such as through `ctypes`.
+    """
+    if candidate.allocation.space is MemorySpace.DEVICE:
         return False
-    return any(_follows(each.action, first) for each in given.launches()) and any(
+    return any(_is_at_or_after(each.action, first) for each in candidate.launches()) and any(
         Sync.AFTER_FENCE in part.sync or (part.mode is Mode.WRITE and part.is_one_word)
-        for part in given.parts()
+        for part in candidate.parts()
         if part.is_volatile_or_atomic and part.mode is not Mode.READ
     )
 
 
-def _follows(action: Action, earlier: Action) -> bool:
-    """Or is the same action."""
+def _is_at_or_after(action: Action, earlier: Action) -> bool:
+    """Is `action` the same as `earlier`, or ordered after it?"""
     return bool(earlier.stream) and action.serial >= earlier.serial and action.follows(earlier)
 
 
-def _is_polled(action: Action) -> bool:
-    return action.stream is not None and action.tick <= _polled.get(action.stream, -1)
+def _is_covered_by_poll(action: Action) -> bool:
+    """Has the host polled a flag that was set by this action, or by work ordered after it?"""
+    return action.stream is not None and action.tick <= _polled_ticks.get(action.stream, -1)
 
 
 def _may_signal(kernel_info: KernelInfo) -> bool:
-    if kernel := kernel_info.analysed:
+    """Could the kernel use a flag? This uses only what is known already, and analyses nothing."""
+    if kernel := kernel_info.cached_analysis:
         return kernel.has_volatile_or_atomic_accesses
     return kernel_info.may_signal
 
 
-def _kernel_if_signalling(kernel_info: KernelInfo) -> KernelAnalysis | None:
-    """A search of its PTX spares a report the analysis of each kernel that cannot signal."""
-    if kernel_info.analysed is None and not kernel_info.has_instruction(_SIGNALLING):
+def _analysis_if_signalling(kernel_info: KernelInfo) -> KernelAnalysis | None:
+    """Return the kernel's analysis, or None if it has none or can be seen not to use a flag.
+
+    A text search of the PTX comes first, so that a report does not pay to analyse every kernel.
+    """
+    if kernel_info.cached_analysis is None and not kernel_info.has_instruction(
+        _VOLATILE_OR_ATOMIC_PTX
+    ):
         return None
-    return kernel_info.kernel_if_known()
+    return kernel_info.try_analyse()
 
 
-def _doubt(kernel: str | None, does: str) -> Doubt:
-    return Doubt(kernel, f"{f'`{kernel}`' if kernel else 'a kernel'} {does}", DoubtKind.SIGNALLING)
+def _doubt(kernel: str | None, behaviour: str) -> Doubt:
+    return Doubt(
+        kernel, f"{f'`{kernel}`' if kernel else 'a kernel'} {behaviour}", DoubtKind.SIGNALLING
+    )

@@ -17,11 +17,39 @@ def configure(
     debug: bool | None = None,
     allow_incomplete: bool | None = None,
 ) -> None:
-    """Change settings. The back end can be chosen only until its first use."""
-    changes = {"backend": backend, "on_hazard": on_hazard}
-    settings = with_changes(
-        session.settings, {**changes, "debug": debug, "allow_incomplete": allow_incomplete}
-    )
+    """Change safecopy's settings for this process.
+
+    A value given here overrides the environment variable, which overrides `[tool.safecopy]` in
+    `pyproject.toml`. An argument that is left as None keeps its current value.
+
+    Args:
+        backend: `"cuda"` for the GPU, or `"sim"` for the simulator. `"auto"`, the initial value,
+            means the GPU if PyCUDA is installed, and otherwise the simulator. The back end can be
+            chosen only until its first use.
+        on_hazard: What a definite hazard does. `"raise"`, the initial value, raises a
+            `HazardError`. `"warn"` issues a `HazardWarning` once for each pair of lines, and lets
+            the call go ahead.
+        debug: Whether to use debug mode, which is slower but catches host accesses from any code, C
+            extensions included. Initially off.
+        allow_incomplete: Whether to accept an incomplete check, such as one that needed `nvcc` and
+            did not find it. `safecopy run` and `pytest --safecopy` then keep their usual exit
+            status, instead of exiting with 67. Initially off.
+
+    Raises:
+        ConfigError: A value is not valid, or a different back end is already in use. No setting is
+            changed.
+
+    Example:
+        >>> sc.configure(on_hazard="warn")
+        >>> sc.configure(on_hazard="raise")
+    """
+    changes = {
+        "backend": backend,
+        "on_hazard": on_hazard,
+        "debug": debug,
+        "allow_incomplete": allow_incomplete,
+    }
+    settings = with_changes(session.settings, changes)
     in_use = session.backend_in_use
     if in_use and backend not in (None, "auto", in_use):
         raise ConfigError(f"the back end is already {in_use!r}; choose it before first use")
@@ -29,6 +57,18 @@ def configure(
 
 
 def summary() -> str:
-    """What has been found so far, how much was checked, and what was not."""
+    """Describe what has been found so far, how much was checked, and what was not checked.
+
+    `safecopy run` prints such a summary when the program ends. Call this function where there is no
+    such end, as in a notebook.
+
+    Returns:
+        Text to print: a verdict, a line for each distinct hazard with its count, and lines for
+        whatever safecopy could not check.
+
+    Example:
+        >>> sc.summary().startswith("safecopy:")
+        True
+    """
     session.catch_up()
     return summarize(session.results())

@@ -1,4 +1,4 @@
-"""What kernels are declared to do to their parameters, which overrides what is inferred."""
+"""Declarations of how a kernel uses its parameters, which override what its PTX shows."""
 
 from __future__ import annotations
 
@@ -12,17 +12,20 @@ from .._tracking import Mode
 if TYPE_CHECKING:
     from .._ptx.syntax.signatures import Parameter
 
-Keys = Iterable[str | int]
+Keys = Iterable[str | int]  # parameters, by name or by position
 
 ROLES = {"reads": Mode.READ, "writes": Mode.WRITE, "atomics": Mode.ATOMIC, "untouched": None}
 
 
 @dataclass(frozen=True)
 class Declaration:
+    """Pairs of a parameter's name or position and its access mode. None means untouched."""
+
     roles: tuple[tuple[str | int, Mode | None], ...] = ()
 
     @staticmethod
     def of(**lists: Keys) -> Declaration:
+        """Build a declaration from lists of parameters, with the keys of `ROLES` as keywords."""
         roles = []
         for role, keys in lists.items():
             for key in keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]:
@@ -32,6 +35,11 @@ class Declaration:
         return Declaration(tuple(roles))
 
     def by_position(self, noun: str, parameters: list[Parameter] | None) -> dict[int, Mode | None]:
+        """Return the mode of each declared parameter by position, checked against a signature.
+
+        `noun` names the kernel in errors, and `parameters` is None if its source cannot be read. A
+        parameter that is declared with two different modes gets `Mode.UPDATE`.
+        """
         modes: dict[int, Mode | None] = {}
         for key, mode in self.roles:
             position = _position(key, noun, parameters)
@@ -44,17 +52,44 @@ class Declaration:
         return modes
 
 
+# What `declare_kernel` has declared, by kernel name.
 by_name: dict[str, Declaration] = {}
 
 
 def declare_kernel(
     name: str, *, reads: Keys = (), writes: Keys = (), atomics: Keys = (), untouched: Keys = ()
 ) -> None:
-    """Say what every kernel called `name` does to some of its parameters, by name or position.
+    """Declare how every kernel called `name` uses some of its pointer parameters.
 
-    A declared access certainly happens, to the bytes that the kernel's PTX shows. With no PTX, it
-    is to the whole of a typed buffer, or from a plain pointer to the end of its allocation. Other
-    parameters are still inferred. A later call replaces this one.
+    safecopy normally infers this from the kernel's PTX. Declare a kernel if there is no PTX, or if
+    inference gives only a possible hazard. The declaration applies to typed `Kernel` objects and to
+    plain PyCUDA launches, including those in code that you cannot edit.
+
+    A declared access is taken to happen for certain, to the bytes that the PTX shows. If there is
+    no PTX, or the PTX does not show the parameter's use, the access is to the whole of a typed
+    buffer or slice, or from a plain pointer to the end of its allocation. Parameters that you do
+    not list are still inferred.
+
+    A declaration replaces any earlier one for `name`, and the kernel's entry in `pyproject.toml`.
+    The lists given to `Kernel` override it.
+
+    Args:
+        name: The kernel's name.
+        reads: The parameters that the kernel reads through. In every list, give a parameter by its
+            position from 0, or by its name. Names need source in which no macro hides the
+            parameters.
+        writes: The parameters that it writes through. A parameter that is read and written goes in
+            both lists.
+        atomics: The parameters that it updates atomically.
+        untouched: The parameters whose memory it does not access.
+
+    Raises:
+        ArgumentError: `name` is not a string, or a list holds something other than names and
+            positions. Other mistakes raise when the kernel is launched: a parameter that does not
+            exist, is not a pointer, or is listed as both used and untouched.
+
+    Example:
+        >>> sc.declare_kernel("gather_rows", reads=["table", "rows"], writes=[0])
     """
     if not isinstance(name, str):
         raise ArgumentError(f"give the kernel's name, not a {type(name).__name__}")
@@ -62,6 +97,7 @@ def declare_kernel(
 
 
 def label(position: int, noun: str, parameters: list[Parameter] | None) -> str:
+    """Describe a parameter for an error message, by its name if that is known."""
     name = parameters[position].name if parameters else None
     return f"parameter {f'`{name}`' if name else position} of {noun}"
 

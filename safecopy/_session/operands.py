@@ -1,4 +1,4 @@
-"""Works out which allocation a pointer or a Python buffer refers to."""
+"""Works out which allocation and which bytes a pointer or a Python buffer refers to."""
 
 from __future__ import annotations
 
@@ -16,16 +16,22 @@ from .state import get_backend, session
 
 HOST_MEMORY, CUDA_ARRAY = 1, 3  # the driver's memory types
 
+# Compiled code reads a `Final` name without a lookup.
 _tracker: Final = session.tracker
 _ndarray: Final = np.ndarray
-# Indexed by an object's address in words, this gives the first word after the object's header.
+# A pointer for reading objects' memory: `_FIRST_FIELDS[id(x) // _WORD]` is the first word after the
+# Python object header of `x`.
 _FIRST_FIELDS: Final[Any] = cast(object.__basicsize__, POINTER(c_size_t))
 _WORD: Final = sizeof(c_size_t)
 
 
 @mypyc_attr(acyclic=True, free_list_len=1)
 class Operand:
-    """Some memory that a call names. Its allocation is None if the tracker does not know it."""
+    """The memory that one argument of a call refers to.
+
+    `allocation` is None for memory that the tracker does not know, such as a pageable array or
+    another library's allocation.
+    """
 
     def __init__(self, allocation: Allocation | None, region: Region, space: MemorySpace) -> None:
         self.allocation = allocation
@@ -33,6 +39,10 @@ class Operand:
         self.space = space
 
     def select(self, offset: int, width: int, axes: list[tuple[int, int]] | None = None) -> Operand:
+        """Return an operand for `width` bytes, at `offset` from the start of this operand.
+
+        With `axes`, a list of (stride, count) pairs, those bytes are repeated along each axis.
+        """
         start = self.region.start + offset
         if not (offset or axes or self.region.steps) and start + width == self.region.end:
             return self
@@ -41,51 +51,60 @@ class Operand:
 
 
 def at_pointer(pointer: Any) -> Operand:
-    """An empty operand at an integer address, or at the start of a PyCUDA allocation."""
-    own = None if isinstance(pointer, int) else registry.allocation_held_by(pointer)
-    if own is not None and own.space is MemorySpace.DEVICE:
-        return Operand(own, Region(own.region.start, own.region.start), own.space)
+    """Return an empty operand at an integer address, or at the start of a PyCUDA allocation."""
+    held = None if isinstance(pointer, int) else registry.allocation_held_by(pointer)
+    if held is not None and held.space is MemorySpace.DEVICE:
+        return Operand(held, Region(held.region.start, held.region.start), held.space)
     address = pointer if isinstance(pointer, int) else index(pointer)
     if address < 0 or address >> 64:
         raise ValueError("it does not fit in a pointer")
     region = Region(address, address)
-    allocation = own or _tracker.find(address)
-    if own is None and (allocation is None or allocation.released):
-        # Another library may have been given the address since, so the driver has the last word.
+    allocation = held or _tracker.find(address)
+    if held is None and (allocation is None or allocation.released):
+        # The address is unknown or freed. Another library may own it, so ask the driver.
         if is_known_to_the_driver(address):
             on_host = get_backend().queries.memory_type(address) == HOST_MEMORY
             return Operand(None, region, MemorySpace.PAGE_LOCKED if on_host else MemorySpace.DEVICE)
-        allocation = allocation or _tracker.find(address - 1)  # one past the end is out of bounds
+        # A pointer just past the end of an allocation is reported as out of that one's bounds.
+        allocation = allocation or _tracker.find(address - 1)
     return Operand(allocation, region, allocation.space if allocation else MemorySpace.DEVICE)
 
 
 def from_pointer_on(pointer: Any) -> Operand:
-    """The rest of the allocation."""
+    """Return an operand from the pointer to the end of its allocation."""
     operand = at_pointer(pointer)
     rest = operand.allocation.region.end - operand.region.start if operand.allocation else 0
     return operand.select(0, rest)
 
 
 def is_known_to_the_driver(address: int) -> bool:
+    """Is the address in live CUDA memory, other than a block that the quarantine holds?"""
     return get_backend().queries.memory_type(address) is not None and not quarantine.holds(address)
 
 
 def in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
-    """The bytes of an array, or of any other Python buffer."""
+    """Return an operand for the bytes of an array, or of any other Python buffer.
+
+    Unless `may_have_gaps`, an array that is not contiguous raises ValueError.
+    """
     array = buffer if isinstance(buffer, _ndarray) else np.asarray(memoryview(buffer))
     region = region_of(array, may_have_gaps or array is not buffer)
     allocation = registry.allocation_of(array) or _tracker.find(region.start)
     if allocation and allocation.released and not _is_view_of(buffer, allocation):
-        allocation = None  # pageable memory now lies where a page-locked block once did
+        allocation = None  # the address of a freed page-locked block has been reused
     if allocation:
         return Operand(allocation, region, allocation.space)
     memory_type = get_backend().queries.memory_type(region.start)
-    places = {None: MemorySpace.PAGEABLE, HOST_MEMORY: MemorySpace.PAGE_LOCKED}
-    return Operand(None, region, places.get(memory_type, MemorySpace.MANAGED))
+    spaces = {None: MemorySpace.PAGEABLE, HOST_MEMORY: MemorySpace.PAGE_LOCKED}
+    return Operand(None, region, spaces.get(memory_type, MemorySpace.MANAGED))
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """NumPy's ABI puts it first in the array's C struct. Every Python accessor is far slower."""
+    """Return the address of an array's data.
+
+    This reads the first field of the array's C struct, which NumPy's ABI guarantees to be the data
+    pointer. Every Python-level accessor is far slower.
+    """
     address: int = _FIRST_FIELDS[id(array) // _WORD]
     return address
 

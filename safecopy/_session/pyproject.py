@@ -17,15 +17,21 @@ else:
 
 MAX_FILE_SIZE = 1 << 20
 
-_OUR_NAMES = ("safecopy", "safecopycuda")  # the import's and the distribution's, in letters alone
-_LIKENESS = 0.85  # which one wrong letter in eight reaches, and `safety` does not
+# The import name and the distribution name, with only their letters.
+_PROJECT_NAMES = ("safecopy", "safecopycuda")
+# The similarity at which a table's name counts as a misspelling. One wrong letter in eight reaches
+# it, and the name of the unrelated tool `safety` does not.
+_MIN_SIMILARITY = 0.85
 
 
 def table_in(file: Path) -> object | None:
-    """None if there is no such table. A table whose name is nearly right is an error."""
+    """Return the file's `[tool.safecopy]` table, or None if it has none.
+
+    Raises ConfigError if a table's name looks like a misspelling of that name.
+    """
     document = _parsed(file)
-    for name, letters in _candidates(document):
-        if get_close_matches(letters, _OUR_NAMES, cutoff=_LIKENESS):
+    for name, letters in _other_tables(document):
+        if get_close_matches(letters, _PROJECT_NAMES, cutoff=_MIN_SIMILARITY):
             raise ConfigError(f"{file}: safecopy does not read [{name}]; name it [tool.safecopy]")
     tools = document.get("tool")
     return tools.get("safecopy") if isinstance(tools, dict) else None
@@ -44,11 +50,11 @@ def _parsed(file: Path) -> Mapping[str, object]:
     except (ValueError, RecursionError) as error:
         if "safecopy" in _letters(data.decode("latin-1")):
             raise ConfigError(f"{file} is not valid TOML in UTF-8: {error}") from error
-        return {}  # it has no settings of ours, so its faults need not stop the program
+        return {}  # a broken file that never mentions safecopy should not stop the program
 
 
-def _candidates(document: Mapping[str, object]) -> Iterator[tuple[str, str]]:
-    """Each table that could be a misnamed `[tool.safecopy]`, and the letters of its tool's name."""
+def _other_tables(document: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    """Yield (name, letters of the tool's name) for each table that may be a misnamed one."""
     for key, value in document.items():
         if _letters(key) not in ("tool", "tools"):
             # `["tool.safecopy"]` is one key, and so is `[tool-safecopy]`.

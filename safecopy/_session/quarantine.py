@@ -1,7 +1,11 @@
-"""Keeps freed device addresses from being used again, so that a stale pointer finds its grave.
+"""Delays the reuse of freed device addresses, so that debug mode can catch stale pointers.
 
-A free is a real one. It is an allocation that lands on a recent grave that is kept, unused, in
-place of the freed one; and the driver is asked again.
+The driver soon gives a freed address to a new allocation. A stale integer pointer would then refer
+to valid memory, and its use after free would go unreported.
+
+Frees are not delayed: the memory really goes back to the driver, and only its address range is
+remembered. If a new allocation overlaps a recently freed range, the quarantine keeps that
+allocation as an unused *block*, and asks the driver for another to give to the program.
 """
 
 from __future__ import annotations
@@ -18,46 +22,53 @@ from .state import get_backend, session
 
 Result = TypeVar("Result")
 
-MAX_GRAVES, MAX_BYTES = 64, 256 << 20
-MAX_BLOCKS = 8  # for one grave, which is given up if they do not fill it
+MAX_GRAVES = 64  # how many of the latest freed ranges are protected
+MAX_BYTES = 256 << 20  # held in one context
+MAX_BLOCKS = 8  # held for one freed range. A range that needs more loses its protection.
 
-_KEY = "_safecopy_quarantine"
+_ATTRIBUTE = "_safecopy_quarantine"
 
 
 @dataclass(frozen=True)
-class _Block:
+class _HeldBlock:
+    """A device allocation that is kept only to occupy its addresses."""
+
     region: Region
     owner: object
 
 
 @dataclass(eq=False)
-class _Held:
-    """One context's blocks, by their graves.
+class _ContextQuarantine:
+    """The blocks that are held in one context, by the freed range that each overlaps.
 
-    A PyCUDA allocation keeps its context alive, and leaks if it is dropped in another thread. So it
-    is the program's own allocations that keep these, and they go with the last of those.
+    A PyCUDA allocation keeps its context alive, and leaks if another thread drops it. So no global
+    refers strongly to this object. Each of the program's allocations in the context does, and the
+    blocks are freed together with the last of those allocations.
     """
 
-    blocks: dict[Region, list[_Block]] = field(default_factory=dict)
+    blocks: dict[Region, list[_HeldBlock]] = field(default_factory=dict)
 
-    def all(self) -> list[_Block]:
+    def all(self) -> list[_HeldBlock]:
         return [block for blocks in list(self.blocks.values()) for block in blocks]
 
     def has_room(self, size: int) -> bool:
         return size + sum(block.region.width for block in self.all()) <= MAX_BYTES
 
-    def let_go_of_the_forgotten(self) -> None:
-        # These are copies, since another thread can run while a region is hashed.
-        for grave in set(list(self.blocks)) - set(_graves.copy()):  # noqa: C414
-            self.blocks.pop(grave, None)
+    def release_expired(self) -> None:
+        """Free the blocks of ranges that have dropped out of the latest frees."""
+        # Copy both containers first: another thread can run while a region is being hashed.
+        for freed in set(list(self.blocks)) - set(_graves.copy()):  # noqa: C414
+            self.blocks.pop(freed, None)
 
 
-# Read this through `copy()`. With no GIL, `list()` of a deque fails if another thread appends.
+# The latest freed ranges. Iterate only over a `copy()`: without the GIL, even `list()` of a deque
+# fails if another thread appends to it.
 _graves: deque[Region] = deque(maxlen=MAX_GRAVES)
-_by_context: WeakValueDictionary[int | None, _Held] = WeakValueDictionary()
+_by_context: WeakValueDictionary[int | None, _ContextQuarantine] = WeakValueDictionary()
 
 
 def add_freed(allocation: Allocation) -> None:
+    """In debug mode, start protecting the addresses of a device allocation that has been freed."""
     if (
         session.observer
         and allocation.space is MemorySpace.DEVICE
@@ -67,72 +78,79 @@ def add_freed(allocation: Allocation) -> None:
 
 
 def holds(address: int) -> bool:
-    held = _by_context.get(get_backend().queries.memory_context(address)) if _by_context else None
-    blocks = held.all() if held else ()
+    """Is the address in a block that the quarantine holds?"""
+    quarantine = (
+        _by_context.get(get_backend().queries.memory_context(address)) if _by_context else None
+    )
+    blocks = quarantine.all() if quarantine else ()
     return any(block.region.start <= address < block.region.end for block in blocks)
 
 
 def allocate(call: Callable[[], Result]) -> Result:
-    """`call` returns a device allocation, or a tuple that starts with one."""
+    """Call an allocator. In debug mode, repeat the call until it avoids the protected ranges.
+
+    `call` returns a PyCUDA device allocation, or a tuple that starts with one.
+    """
     if not session.observer:
         return call()
-    held = _by_context.setdefault(get_backend().queries.context_id(), _Held())
-    held.let_go_of_the_forgotten()
+    quarantine = _by_context.setdefault(get_backend().queries.context_id(), _ContextQuarantine())
+    quarantine.release_expired()
     while True:
         result = making_room(call)
         owner: Any = result[0] if isinstance(result, tuple) else result
-        if not _hold(held, owner):
-            vars(owner)[_KEY] = held
+        if not _try_to_hold(quarantine, owner):
+            vars(owner)[_ATTRIBUTE] = quarantine
             return result
         del result, owner
 
 
 def leave(owner: object) -> None:
-    """An allocation has been freed, though its object lives on."""
-    vars(owner).pop(_KEY, None)
+    """Stop a freed allocation's Python object from keeping its context's blocks alive."""
+    vars(owner).pop(_ATTRIBUTE, None)
 
 
 def making_room(call: Callable[[], Result]) -> Result:
-    """Allocate; and if memory is short, give all that is held back to the driver and try again."""
+    """Call an allocator. If memory runs out, free the context's held blocks and try once more."""
     try:
         return call()
     except get_backend().driver.MemoryError:
-        held = _by_context.get(get_backend().queries.context_id())
-        if not (held and held.blocks):
+        quarantine = _by_context.get(get_backend().queries.context_id())
+        if not (quarantine and quarantine.blocks):
             raise
     _graves.clear()
-    held.blocks.clear()
+    quarantine.blocks.clear()
     return call()
 
 
-def _hold(held: _Held, owner: Any) -> bool:
-    """Keep a new allocation if it lies on a grave, and the limits allow."""
-    block = _block(owner)
-    while block.region.width <= MAX_BYTES and (grave := _grave_under(block.region)):
-        if len(held.blocks.get(grave, ())) >= MAX_BLOCKS:
-            _forget(grave, held)
-        elif not held.has_room(block.region.width):
-            _forget(next(iter(list(held.blocks)), grave), held)
+def _try_to_hold(quarantine: _ContextQuarantine, owner: Any) -> bool:
+    """Hold a new allocation and return True, if it overlaps a freed range and the limits allow."""
+    block = _block_of(owner)
+    while block.region.width <= MAX_BYTES and (freed := _freed_range_overlapping(block.region)):
+        if len(quarantine.blocks.get(freed, ())) >= MAX_BLOCKS:
+            _stop_protecting(freed, quarantine)
+        elif not quarantine.has_room(block.region.width):
+            _stop_protecting(next(iter(list(quarantine.blocks)), freed), quarantine)
         else:
-            blocks, rest = held.blocks.setdefault(grave, []), grave.end - block.region.end
+            blocks, rest = quarantine.blocks.setdefault(freed, []), freed.end - block.region.end
             blocks.append(block)
-            if len(blocks) == 1 and rest > block.region.width and held.has_room(rest):
-                with suppress(get_backend().driver.MemoryError):  # one block to fill it, not many
-                    blocks.append(_block(get_backend().unhooked["mem_alloc"](rest)))
+            if len(blocks) == 1 and rest > block.region.width and quarantine.has_room(rest):
+                # Try to fill the rest of the range with one block instead of many small ones.
+                with suppress(get_backend().driver.MemoryError):
+                    blocks.append(_block_of(get_backend().unhooked["mem_alloc"](rest)))
             return True
     return False
 
 
-def _block(owner: Any) -> _Block:
+def _block_of(owner: Any) -> _HeldBlock:
     extent = get_backend().queries.memory_range(int(owner))
-    return _Block(Region(extent.start, extent.stop), owner)
+    return _HeldBlock(Region(extent.start, extent.stop), owner)
 
 
-def _grave_under(region: Region) -> Region | None:
+def _freed_range_overlapping(region: Region) -> Region | None:
     return next(filter(region.overlaps, _graves.copy()), None)
 
 
-def _forget(grave: Region, held: _Held) -> None:
-    held.blocks.pop(grave, None)
-    with suppress(ValueError, IndexError):  # the second if another thread has freed meanwhile
-        _graves.remove(grave)
+def _stop_protecting(freed: Region, quarantine: _ContextQuarantine) -> None:
+    quarantine.blocks.pop(freed, None)
+    with suppress(ValueError, IndexError):  # IndexError: another thread changed the deque
+        _graves.remove(freed)

@@ -1,7 +1,7 @@
-"""Gives each context, stream, event and allocation its twin in the tracker.
+"""Finds or creates the tracker's record for each context, stream, event and allocation.
 
-A PyCUDA object carries its twin as `_safecopy`, so the typed API and the hooks find the same one.
-Nothing here keeps a PyCUDA object alive.
+A PyCUDA object stores its record in the attribute `_safecopy`, so the typed API and the hooks find
+the same record. Nothing here keeps a PyCUDA object alive.
 """
 
 from __future__ import annotations
@@ -34,25 +34,29 @@ from . import quarantine
 from .sites import here
 from .state import get_backend, session
 
+# Compiled code reads a `Final` name without a lookup.
 _ndarray: Final = np.ndarray
 _tracker: Final = session.tracker
 
 _lock = ForkSafeLock()
 _contexts: WeakValueDictionary[int | None, ContextState] = WeakValueDictionary()
 _streams: WeakValueDictionary[tuple[int | None, int], StreamState] = WeakValueDictionary()
+# The latest result of `current_context_state`, which saves a slow lookup in `_contexts`. It is in a
+# list so that the name can be `Final`.
 _last_context: Final = [ContextState()]
 _stream_numbers = count(1)
 
-# The way back from a twin: a call that gives the stream's own object, or None if that is gone.
+# For each stream state, a function that returns the stream object, or None if it has been
+# collected.
 holders: WeakKeyDictionary[StreamState, Callable[[], object]] = WeakKeyDictionary()
 
 
 @mypyc_attr(native_class=False)
 class MemoryOwner:
-    """Stands in for the holder of memory that has no object of its own."""
+    """An owner to `register` for memory that has no Python object, such as a module's variable."""
 
     def __init__(self, name: str | None = None) -> None:
-        self._safecopy_name = name  # for a report, if the program has no name for it
+        self._safecopy_name = name  # used in reports if no variable refers to the memory
 
 
 def context_state(identity: int | None) -> ContextState:
@@ -62,14 +66,14 @@ def context_state(identity: int | None) -> ContextState:
 
 def current_context_state() -> ContextState:
     identity = get_backend().queries.context_id()
-    context = _last_context[0]  # which spares a slow look in the weak dictionary
+    context = _last_context[0]
     if identity is None or context.identity != identity:
         context = _last_context[0] = context_state(identity)
     return context
 
 
 def stream_state(stream: Any, created: CallSite | None = None) -> StreamState:
-    """The twin of a PyCUDA stream; or for None, of the current context's default stream."""
+    """Return the state of a PyCUDA stream. None means the current context's default stream."""
     if stream is None:
         return current_context_state().default
     state: StreamState | None = getattr(stream, "_safecopy", None)
@@ -81,7 +85,7 @@ def stream_state(stream: Any, created: CallSite | None = None) -> StreamState:
 
 
 def stream_state_at(handle: int, created: CallSite | None) -> StreamState:
-    """The twin of the stream with this handle, whoever made it."""
+    """Return the state of the stream with this handle, even if another library created it."""
     queries = get_backend().queries
     context = context_state(queries.stream_context(handle))
     key = context.identity, queries.stream_id(handle) or handle
@@ -99,6 +103,7 @@ def stream_state_at(handle: int, created: CallSite | None) -> StreamState:
 
 
 def expose_handle(state: StreamState) -> None:
+    """Record that other code has the stream's handle, and so may use or capture the stream."""
     session.coverage.escaped_streams += not state.is_handle_exposed
     state.is_handle_exposed, state.may_be_captured = True, not state.is_default
 
@@ -111,7 +116,7 @@ def event_state(event: Any) -> EventState:
 
 
 def allocation_of(thing: object) -> Allocation | None:
-    """That of a tracked array, or of one of PyCUDA's allocations."""
+    """Return the allocation of a tracked array or of a PyCUDA allocation object, or else None."""
     if not isinstance(thing, _ndarray):
         return allocation_held_by(thing)
     state = getattr(thing, "_safecopy", None)
@@ -119,7 +124,11 @@ def allocation_of(thing: object) -> Allocation | None:
 
 
 def allocation_held_by(owner: object) -> Allocation | None:
-    """Another object may pass attributes on to the owner, but stand for another address."""
+    """Return the allocation that was registered for exactly this object, or else None.
+
+    Having the attribute is not enough: a wrapper may forward attributes to the real owner, and yet
+    stand for a different address.
+    """
     state = getattr(owner, "_safecopy", None)
     if isinstance(state, Allocation) and state.owner is not None and state.owner() is owner:
         return state
@@ -129,7 +138,11 @@ def allocation_held_by(owner: object) -> Allocation | None:
 def new_allocation(
     address: int, size: int, space: MemorySpace, contents: str = "", last: Allocation | None = None
 ) -> Allocation:
-    """A pool's block comes with the `last` allocation that it held."""
+    """Create an allocation record, which `register` then gives to the tracker.
+
+    For a block that a pool reuses, `last` is the block's previous allocation. The two share one
+    history, because the previous owner's work may still be in flight.
+    """
     region = Region(address, address + size)
     if last is not None:
         return Allocation(region, last.history, space, here(), contents, last.context)
@@ -148,31 +161,34 @@ def new_host_allocation(
 
 
 def describe(shape: tuple[int, ...], dtype: object) -> str:
+    """Describe an array's contents for a report, as in "2 x 3 x float32"."""
     return " x ".join(map(str, (*(shape or (1,)), dtype)))
 
 
 def release(allocation: Allocation, free: Action) -> list[Hazard] | None:
+    """Record that the driver has the memory back. Return advisories for async copies in flight."""
     if not allocation.released:
         quarantine.add_freed(allocation)
     return session.tracker.release(allocation, free)
 
 
 def garbage_collection() -> Action:
-    """The action of a free that happens because the memory's last reference has gone."""
+    """Return the action for a free that happens because the memory's last reference has gone."""
     return Action("garbage collection", here(), kind=ActionKind.GARBAGE_COLLECTION)
 
 
 def collected(allocation: Allocation) -> None:
+    """Release an allocation whose owner was garbage collected, and warn of copies in flight."""
     free = garbage_collection()
     advisories = release(allocation, free)
-    if advisories and free.site:  # otherwise the program has ended, and can come to no harm
-        session.judge_late(advisories)
+    if advisories and free.site:  # with no call site the program has ended, so no harm can come
+        session.report_late(advisories)
 
 
 def register(
     owner: object, allocation: Allocation, on_drop: Callable[[Allocation], None] = collected
 ) -> Allocation:
-    """Track the memory that `owner` holds, for as long as `owner` lives."""
+    """Track the memory that `owner` holds, and call `on_drop` when `owner` is collected."""
     allocation.owner = ref(owner)
     _tracker.allocate(allocation)
     token = when_dropped(on_drop, allocation)
@@ -182,7 +198,10 @@ def register(
 
 
 def adopt_device(owner: object) -> Allocation | None:
-    """The twin of one of PyCUDA's device allocations, which it gets now if it has none."""
+    """Return the record of a PyCUDA device allocation, and register it first if it is untracked.
+
+    Returns None if `owner` is not such an allocation, or the driver does not know its address.
+    """
     driver: Any = get_backend().driver
     if allocation := allocation_of(owner):
         return allocation
@@ -201,7 +220,7 @@ def adopt_device(owner: object) -> Allocation | None:
 
 
 def adopt_host(array: object) -> Allocation | None:
-    """Likewise, for any view of one of PyCUDA's page-locked or managed arrays."""
+    """Like `adopt_device`, for any view of one of PyCUDA's page-locked or managed arrays."""
     driver = get_backend().driver
     root: Any = array
     pinned = driver.PagelockedHostAllocation | driver.PooledHostAllocation

@@ -1,4 +1,7 @@
-"""Settings: from `configure` or a flag, else the environment, else `[tool.safecopy]`."""
+"""Reads and validates the settings.
+
+`configure` and command-line flags override the environment, which overrides `[tool.safecopy]`.
+"""
 
 from __future__ import annotations
 
@@ -16,15 +19,19 @@ from .declarations import ROLES, Declaration
 from .pyproject import table_in
 
 CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
-KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)
+KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)  # the kinds of finding that can be ignored
 
 _SWITCHES = ("debug", "allow_incomplete")
-_TRUTH = {"1": True, "true": True, "0": False, "false": False}
+_BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
 
 
 @dataclass(frozen=True)
 class Ignore:
-    """Hazards of these kinds are not reported if either access is in one of these files."""
+    """One `[[tool.safecopy.ignore]]` entry.
+
+    A hazard of one of `kinds` is not reported if either access is in a file that matches one of the
+    patterns in `files`. `root` is the folder of the pyproject.toml.
+    """
 
     root: Path
     files: tuple[str, ...]
@@ -33,6 +40,8 @@ class Ignore:
 
 @dataclass(frozen=True)
 class Settings:
+    """The value of every setting."""
+
     backend: str = "auto"
     on_hazard: str = "raise"
     debug: bool = False
@@ -42,31 +51,40 @@ class Settings:
 
 
 def read_settings(start: Path | None = None) -> Settings:
-    """Read the settings, from the nearest pyproject.toml above `start` or the working directory."""
+    """Read the settings from pyproject.toml and the environment.
+
+    The file is the nearest one with a `[tool.safecopy]` table in or above `start`, or failing that,
+    in or above the working directory.
+    """
     settings = Settings()
     with suppress(FileNotFoundError):  # the working directory may have been deleted
-        settings = (start and _nearest(start.absolute())) or _nearest(Path.cwd()) or settings
+        settings = (
+            (start and _from_nearest_file(start.absolute()))
+            or _from_nearest_file(Path.cwd())
+            or settings
+        )
     for key in CHOICES:
         variable = f"SAFECOPY_{key.upper()}"
         if value := os.environ.get(variable):
-            settings = _with(settings, key, value, variable)
+            settings = _with_setting(settings, key, value, variable)
     for key in _SWITCHES:
         variable = f"SAFECOPY_{key.upper()}"
         if value := os.environ.get(variable):
-            _require_one_of(_TRUTH, value.lower(), f"{variable} has the bad value")
-            settings = _with(settings, key, _TRUTH[value.lower()], variable)
+            _require_one_of(_BOOLEANS, value.lower(), f"{variable} has the bad value")
+            settings = _with_setting(settings, key, _BOOLEANS[value.lower()], variable)
     return settings
 
 
 def with_changes(settings: Settings, changes: Mapping[str, object]) -> Settings:
-    """None is no change."""
+    """Return a copy of the settings with `changes` validated and applied. None means no change."""
     for key, value in changes.items():
         if value is not None:
-            settings = _with(settings, key, value, key)
+            settings = _with_setting(settings, key, value, key)
     return settings
 
 
-def _with(settings: Settings, key: str, value: object, where: str) -> Settings:
+def _with_setting(settings: Settings, key: str, value: object, where: str) -> Settings:
+    """Validate and apply one setting. `where` names the value's source in an error message."""
     if key in CHOICES:
         _require_one_of(CHOICES[key], value, f"{where} has the bad value")
     elif not isinstance(value, bool):
@@ -75,14 +93,14 @@ def _with(settings: Settings, key: str, value: object, where: str) -> Settings:
     return replace(settings, **changes)
 
 
-def _require_one_of(choices: Collection[str], value: object, complaint: str) -> None:
+def _require_one_of(choices: Collection[str], value: object, message: str) -> None:
     if not isinstance(value, str) or value not in choices:
         close = get_close_matches(str(value), choices, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(map(repr, choices))}"
-        raise ConfigError(f"{complaint} {value!r}; {hint}")
+        raise ConfigError(f"{message} {value!r}; {hint}")
 
 
-def _nearest(folder: Path) -> Settings | None:
+def _from_nearest_file(folder: Path) -> Settings | None:
     for file in (each / "pyproject.toml" for each in (folder, *folder.parents)):
         if os.path.isfile(file) and (table := table_in(file)) is not None:
             return _from_table(table, file)
@@ -98,14 +116,14 @@ def _from_table(table: object, file: Path) -> Settings:
         raise ConfigError(
             f"{where} ignore must be a list of tables: write [[tool.safecopy.ignore]]"
         )
-    ignores = tuple(_ignore(entry, file) for entry in entries)
-    settings = Settings(ignores=ignores, kernels=_kernels(table.get("kernels", {}), file))
+    ignores = tuple(_parse_ignore(entry, file) for entry in entries)
+    settings = Settings(ignores=ignores, kernels=_parse_kernels(table.get("kernels", {}), file))
     for key in table.keys() - {"ignore", "kernels"}:
-        settings = _with(settings, key.replace("-", "_"), table[key], f"{where} {key}")
+        settings = _with_setting(settings, key.replace("-", "_"), table[key], f"{where} {key}")
     return settings
 
 
-def _ignore(entry: object, file: Path) -> Ignore:
+def _parse_ignore(entry: object, file: Path) -> Ignore:
     where = f"{file}: [[tool.safecopy.ignore]]"
     entry = _checked_table(entry, ("files", "kinds"), where)
     files, kinds = entry.get("files"), entry.get("kinds", list(KINDS))
@@ -117,7 +135,7 @@ def _ignore(entry: object, file: Path) -> Ignore:
     return Ignore(file.parent, tuple(entry["files"]), tuple(kinds))
 
 
-def _kernels(table: object, file: Path) -> dict[str, Declaration]:
+def _parse_kernels(table: object, file: Path) -> dict[str, Declaration]:
     if not isinstance(table, dict):
         raise ConfigError(f"{file}: write a kernel's roles under [tool.safecopy.kernels.NAME]")
     kernels = {}

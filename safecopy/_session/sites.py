@@ -1,4 +1,8 @@
-"""Finds the program's own frame: the innermost outside safecopy, PyCUDA and NumPy."""
+"""Finds call sites in the user's program, on the stack or in a traceback.
+
+A frame belongs to the program unless it is in a *library*, which here means safecopy, PyCUDA or
+NumPy. The *runner* is the module that starts the program under `safecopy run`.
+"""
 
 from __future__ import annotations
 
@@ -19,23 +23,25 @@ from .state import session
 MAX_CALLERS: Final = 100
 
 _LIBRARIES = (PACKAGE, "pycuda", "numpy")
-_TEST_CALLERS: Final = {"_pytest.python", "_pytest.fixtures"}  # at which a recorded stack ends
+# A recorded stack ends where pytest calls a test or a fixture.
+_TEST_CALLERS: Final = {"_pytest.python", "_pytest.fixtures"}
 
+# Compiled code reads a `Final` name without a lookup.
 _session: Final = session
-_innermost: Final = calling_frame
-_is_library: Final[dict[object, bool]] = {}
-_examples: Final[set[object]] = set()
-_runner: Final[dict[object, str]] = {}  # the name and file of the module that starts the program
+_calling_frame: Final = calling_frame
+_is_library: Final[dict[object, bool]] = {}  # a cache, by module name
+_program_modules: Final[set[object]] = set()  # see `count_as_program`
+_runner: Final[dict[object, str]] = {}  # the runner's file, by its module name
 
 
 def count_as_program(module: str) -> None:
-    """Have reports point at the lines of this module, although it is safecopy's own."""
-    _examples.add(module)
+    """Let reports point at the lines of this module, although it is part of safecopy."""
+    _program_modules.add(module)
     _is_library.clear()
 
 
 def set_runner(module: str, file: str) -> None:
-    """Name the module that starts the program. No frame outside that module's is the program's."""
+    """Name the module that starts the program. Searches of the stack stop at its frames."""
     _runner[module] = file
 
 
@@ -48,16 +54,17 @@ def is_library(module: object) -> bool:
         if len(_is_library) > 4096:
             _is_library.clear()
         package = str(module).partition(".")[0]
-        known = _is_library[module] = package in _LIBRARIES and module not in _examples
+        known = _is_library[module] = package in _LIBRARIES and module not in _program_modules
     return known
 
 
 def here() -> CallSite | None:
-    """None if no code of the program's is running, as when `safecopy run` clears its globals.
+    """Return the call site of the program's innermost frame, with its callers in debug mode.
 
-    Compiled code has no frames, so the search never counts on how deep it is.
+    Returns None if none of the program's code is running, as when `safecopy run` clears the
+    program's globals. Compiled functions have no frames, so this cannot skip a fixed number.
     """
-    frame = _innermost()
+    frame = _calling_frame()
     while frame is not None and is_library(module := frame.f_globals.get("__name__")):
         frame = None if module in _runner else frame.f_back
     if frame is None:
@@ -81,29 +88,35 @@ def _callers(frame: FrameType | None) -> tuple[CallSite, ...]:
 
 
 def from_text(frames: Iterable[tuple[str, str, int]]) -> CallSite | None:
-    """From each frame's file, function and line, innermost first."""
-    homes = tuple(_homes(_LIBRARIES))
-    ends = (*_homes(["_pytest"]), *_runner.values())
-    frames = takewhile(lambda frame: not frame[0].startswith(ends), frames)
-    ours = [CallSite(_code_at(*frame), -1) for frame in frames if not frame[0].startswith(homes)]
-    # The standard library, as in `ctypes.string_at`, touches memory only on its caller's behalf.
-    ours = list(dropwhile(lambda site: _is_standard(site.code.co_filename), ours)) or ours
-    return CallSite(ours[0].code, -1, tuple(ours[1:])) if ours else None
+    """Build a call site from each frame's (file, function, line), given innermost first."""
+    library_folders = tuple(_package_folders(_LIBRARIES))
+    outer_paths = (*_package_folders(["_pytest"]), *_runner.values())
+    frames = takewhile(lambda frame: not frame[0].startswith(outer_paths), frames)
+    sites = [
+        CallSite(_code_at(*frame), -1)
+        for frame in frames
+        if not frame[0].startswith(library_folders)
+    ]
+    # A standard library function such as `ctypes.string_at` touches memory only on behalf of its
+    # caller, so point at the caller.
+    sites = list(dropwhile(lambda site: _is_in_stdlib(site.code.co_filename), sites)) or sites
+    return CallSite(sites[0].code, -1, tuple(sites[1:])) if sites else None
 
 
-def _homes(packages: Iterable[str]) -> Iterator[str]:
+def _package_folders(packages: Iterable[str]) -> Iterator[str]:
     for name in packages:
         yield from (
-            os.path.join(home, "") for home in getattr(sys.modules.get(name), "__path__", ())
+            os.path.join(folder, "") for folder in getattr(sys.modules.get(name), "__path__", ())
         )
 
 
-def _is_standard(file: str) -> bool:
-    home = os.path.join(os.path.dirname(threading.__file__), "")
-    return file.startswith((home, "<frozen ")) and "-packages" not in file.removeprefix(home)
+def _is_in_stdlib(file: str) -> bool:
+    folder = os.path.join(os.path.dirname(threading.__file__), "")
+    return file.startswith((folder, "<frozen ")) and "-packages" not in file.removeprefix(folder)
 
 
 def of_traceback(entry: TracebackType | None) -> CallSite | None:
+    """Return the call site of the program's innermost frame in a traceback."""
     frames = [
         (frame.f_code.co_filename, frame.f_code.co_name, line)
         for frame, line in walk_tb(entry)
@@ -113,16 +126,16 @@ def of_traceback(entry: TracebackType | None) -> CallSite | None:
 
 
 def frames_of(entry: TracebackType | None) -> Iterator[FrameType]:
-    """The program's frames in a traceback, innermost first."""
+    """Yield the program's frames in a traceback, innermost first, without the standard library."""
     for frame, _ in reversed(list(walk_tb(entry))):
         if not (
-            is_library(frame.f_globals.get("__name__")) or _is_standard(frame.f_code.co_filename)
+            is_library(frame.f_globals.get("__name__")) or _is_in_stdlib(frame.f_code.co_filename)
         ):
             yield frame
 
 
 def frames_from(site: CallSite | None) -> Iterator[FrameType]:
-    """The program's frames, less those that it has entered since it was at this site."""
+    """Return the program's frames, starting at the innermost one in the function of `site`."""
 
     def is_deeper(frame: FrameType) -> bool:
         code = frame.f_code
@@ -135,8 +148,8 @@ def frames_from(site: CallSite | None) -> Iterator[FrameType]:
 
 
 def program_frames() -> Iterator[FrameType]:
-    """Innermost first."""
-    frame = _innermost()
+    """Yield the program's frames on the current stack, innermost first."""
+    frame = _calling_frame()
     while frame:
         if not is_library(frame.f_globals.get("__name__")):
             yield frame
@@ -145,5 +158,8 @@ def program_frames() -> Iterator[FrameType]:
 
 @lru_cache(maxsize=4096)
 def _code_at(file: str, name: str, line: int | None) -> CodeType:
-    """For a site with no instruction, which is on its code's first line."""
+    """Make a dummy code object that starts at `line`, for a call site with no real code object.
+
+    A call site whose instruction offset is -1 is taken to be on its code's first line.
+    """
     return compile("0", file, "eval").replace(co_name=name, co_firstlineno=line or 1)

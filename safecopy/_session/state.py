@@ -1,4 +1,4 @@
-"""The one owner of a process's state: its settings, its tracker, and what has been found."""
+"""The `Session` object, which holds a process's settings, back end, tracker and findings."""
 
 from __future__ import annotations
 
@@ -18,52 +18,60 @@ from .._tracking import Access, Action, Certainty, Hazard, Tracker
 from .settings import Settings, read_settings
 
 Result = TypeVar("Result")
-Key = tuple[str, Certainty, Location, Location]  # of a finding: its kind, and its two lines
+# Identifies a finding: its kind, its certainty, and the lines of its first and second accesses.
+FindingKey = tuple[str, Certainty, Location, Location]
 
 
 class Observer(Protocol):
-    """Sees the host's accesses after they have happened, as debug mode's page guards do."""
+    """The interface of debug mode, which detects the host's accesses after they have happened.
+
+    Debug mode is in a higher layer, so the lower layers call it through this protocol.
+    """
 
     def prepare(self, action: Action, accesses: list[Access]) -> None:
-        """The driver is about to get this action."""
+        """Prepare to guard an action's memory. Called just before the action goes to the driver."""
 
     def call_unguarded(self, call: Callable[[], Result]) -> Result:
-        """Make a call whose accesses are the driver's own, or are checked in another way."""
+        """Call a function whose accesses the driver makes, or that have been checked already."""
 
     def mark_reported(self, hazards: list[Hazard]) -> None:
-        """The access of these hazards has been judged, and is about to happen."""
+        """Note that a host access is about to happen, and that its hazards are already reported."""
 
     def unchecked_block(self) -> AbstractContextManager[None]:
-        """For an `unchecked` block."""
+        """Return the context manager to enter for the duration of an `unchecked` block."""
 
     def report(self, can_raise: bool = True) -> None:
-        """Judge what has been seen."""
+        """Report the accesses that have been detected since the last call."""
 
     def report_final(self, can_raise: bool) -> None:
-        """As `report`, with what only a wait would otherwise show."""
+        """Like `report`, but also look for accesses that are normally detected only at a wait."""
 
     def explain(self, error: BaseException) -> BaseException:
-        """The hazard that caused a system call's error, or else that error."""
+        """Return the hazard that made a system call fail with `error`, or else `error` itself."""
 
-    def stop(self) -> None: ...
+    def stop(self) -> None:
+        """Remove all page guards, because debug mode is being turned off."""
 
 
 class Session:
+    """The state that all threads and both front ends share. `session` is the only instance."""
+
     def __init__(self) -> None:
-        self.tracker = Tracker(on_late=self.judge_late)
+        self.tracker = Tracker(on_late=self.report_late)
         self._coverage = Coverage()
-        self._operations = self._host_transfers = 0  # which the coverage does not have yet
-        self.on_next_operation: Callable[[], None] | None = None
+        self._operations = self._host_transfers = 0  # counts not yet added to `_coverage`
+        self.on_next_operation: Callable[[], None] | None = None  # called once, then cleared
         self.has_hooks = False
-        self.has_had_hooks = False  # if so, printing the summary is left to whoever installed them
-        self.findings: dict[Key, Finding] = {}
-        self.listeners: list[Callable[[Finding], None]] = []  # told of every occurrence
+        # Once hooks have been installed, the code that installed them prints the summary.
+        self.has_had_hooks = False
+        self.findings: dict[FindingKey, Finding] = {}
+        self.listeners: list[Callable[[Finding], None]] = []  # called for every occurrence
         self.is_unchecked = ContextVar("safecopy.unchecked", default=False)
         self.loaded_backend: backend.Backend | None = None
         self.observer: Observer | None = None  # debug mode, while it is on
         self._debug_mode: Observer | None = None
         self._settings: Settings | None = None
-        self._judge: Callable[[list[Hazard]], None] | None = None
+        self._report_late: Callable[[list[Hazard]], None] | None = None
 
     @property
     def settings(self) -> Settings:
@@ -76,6 +84,7 @@ class Session:
 
     @property
     def coverage(self) -> Coverage:
+        """The counts of what was and was not checked."""
         operations, self._operations = self._operations, 0
         host_transfers, self._host_transfers = self._host_transfers, 0
         self._coverage.operations += operations
@@ -83,7 +92,11 @@ class Session:
         return self._coverage
 
     def count(self, is_checked: bool, is_host_transfer: bool) -> None:
-        """Count an operation, in fields that compiled code reaches with no lookup."""
+        """Count one operation.
+
+        The counts are kept on the session, whose fields compiled code reaches without a lookup. The
+        `coverage` property adds them to the totals.
+        """
         self._operations += int(is_checked)
         self._host_transfers += int(is_host_transfer)
         if (callback := self.on_next_operation) is not None:
@@ -91,32 +104,34 @@ class Session:
             callback()
 
     def load(self, start: Path | None = None) -> Settings:
+        """Read the settings from pyproject.toml and the environment, and put them in force."""
         settings = read_settings(start)
         self.use(settings)
         return settings
 
     def use(self, settings: Settings) -> None:
+        """Put these settings in force, which may turn debug mode on or off."""
         before, self._settings = self.observer, settings
         self.observer = self._debug_mode if settings.debug else None
         if before and not self.observer:
             before.stop()
 
-    def connect(self, judge: Callable[[list[Hazard]], None], debug_mode: Observer) -> None:
-        """Receive the two parts of higher layers that the session calls.
+    def connect(self, report_late: Callable[[list[Hazard]], None], debug_mode: Observer) -> None:
+        """Receive the two things from higher layers that the session has to call.
 
         Both import NumPy, so they are connected when `_submit` is loaded, and not at start-up.
         """
-        self._judge, self._debug_mode = judge, debug_mode
+        self._report_late, self._debug_mode = report_late, debug_mode
         if self._settings:
             self.use(self._settings)
 
-    def judge_late(self, hazards: list[Hazard]) -> None:
+    def report_late(self, hazards: list[Hazard]) -> None:
         """Report the hazards of an action that has already happened, and so cannot be refused."""
-        assert self._judge is not None  # a hazard needs work that went through `_submit`
-        self._judge(hazards)
+        assert self._report_late is not None  # a hazard implies that `_submit` has been loaded
+        self._report_late(hazards)
 
     def catch_up(self) -> None:
-        """Log what the observer has seen and not yet reported."""
+        """Log the hazards that debug mode has detected but not yet reported, without raising."""
         if self.observer:
             self.observer.report(can_raise=False)
 
@@ -127,12 +142,12 @@ class Session:
         return any(certainty is Certainty.DEFINITE for _, certainty, _, _ in list(self.findings))
 
     def start_afresh(self) -> None:
-        """In a forked child, since what has happened so far is the parent's to report."""
+        """Clear the findings and counts in a forked child, because the parent reports those."""
         self.findings.clear()
         self.on_next_operation = None
         for name, value in asdict(self.coverage).items():
             if isinstance(value, set):
-                getattr(self.coverage, name).clear()  # in place, since the simulator shares one
+                getattr(self.coverage, name).clear()  # in place: the simulator shares one set
             else:
                 setattr(self.coverage, name, 0)
 
@@ -143,19 +158,22 @@ _backend_lock = ForkSafeLock()
 
 
 def get_backend() -> backend.Backend:
-    """The back end in use. The first call loads the one that the settings choose."""
+    """Return the back end. The first call loads the one that the settings choose."""
     return session.loaded_backend or _load_backend()
 
 
 def _load_backend() -> backend.Backend:
     with _backend_lock.held():
-        # Importing PyCUDA may install the hooks, which call this again. The first result is kept.
+        # Importing PyCUDA may install the hooks, which call this function again and load the back
+        # end. If that happens, keep the result of the inner call.
         loaded = session.loaded_backend or backend.load(session.settings.backend)
         session.loaded_backend = loaded = session.loaded_backend or loaded
         return loaded
 
 
-if hasattr(os, "register_at_fork"):  # or a child could find it locked by a thread that it lacks
+# Hold the tracker's lock across a fork. Otherwise the child could inherit it locked by a thread
+# that does not exist in the child.
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=session.tracker.step_lock.lock.acquire,
         after_in_parent=session.tracker.step_lock.lock.release,

@@ -1,4 +1,4 @@
-"""Hazards that the user has asked not to hear of, by a comment or in `[tool.safecopy]`."""
+"""Suppresses hazards at the user's request: by `unchecked`, a comment, or `[tool.safecopy]`."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ _DIRECTIVE = re.compile(
 class IgnoreComments:
     """The `# safecopy: ignore` comments of one file, for the runtime and the static analysis.
 
-    A comment covers every line of the statement that it is in. A block's header is a statement,
-    and so is each decorator. Statements that semicolons join count as one.
+    A comment covers every line of the statement that it is in. A block's header counts as a
+    statement, and so does each decorator. Statements joined by semicolons count as one.
     """
 
     def __init__(self, lines: tuple[str, ...]) -> None:
-        self.mistakes: list[tuple[int, str]] = []  # each with the line of its comment
+        self.mistakes: list[tuple[int, str]] = []  # (line, message) for each malformed comment
         self._kinds: dict[int, frozenset[str]] = {}
-        if not any(map(_DIRECTIVE.search, lines)):  # which is far quicker than the tokenizer
+        if not any(map(_DIRECTIVE.search, lines)):  # skip the slow tokenizer if possible
             return
         spans = statement_spans(lines)
         for line, comment in comments(lines).items():
@@ -41,6 +41,7 @@ class IgnoreComments:
                     self._kinds[covered] = self.kinds_at(covered) | kinds
 
     def kinds_at(self, line: int) -> frozenset[str]:
+        """Return the kinds of hazard that are ignored on this line."""
         return self._kinds.get(line, frozenset())
 
     def _kinds_named(self, directive: re.Match[str], line: int) -> set[str]:
@@ -58,9 +59,22 @@ class IgnoreComments:
 
 @contextmanager
 def unchecked() -> Iterator[None]:
-    """Report no hazard that has an access in this block. Waits in it still count.
+    """Return a context manager in whose block no hazard is reported.
 
-    It covers the current thread or asyncio task only.
+    A hazard is dropped if either of its two accesses is made in the block. So a copy that is queued
+    in the block causes no report after the block either. Waits in the block still order later work.
+    The block covers only the current thread or asyncio task.
+
+    To accept a single known race, put a `# safecopy: ignore` comment on one of its statements.
+
+    Example:
+        >>> stream = sc.Stream()
+        >>> device = sc.DeviceBuffer.zeros(4, np.int32)
+        >>> host = sc.HostBuffer.zeros(4, np.int32)
+        >>> pending = device.copy_to_async(host, stream)
+        >>> with sc.unchecked():
+        ...     progress = host[0]  # races with the download, but is not reported
+        >>> stream.synchronize()
     """
     token = session.is_unchecked.set(True)
     try:
@@ -71,6 +85,7 @@ def unchecked() -> Iterator[None]:
 
 
 def is_suppressed(kind: str, *locations: Location) -> bool:
+    """Does a comment or an ignore setting cover this kind of hazard at any of these locations?"""
     ignores = [each for each in session.settings.ignores if kind in each.kinds]
     return any(
         kind in _comments_in(location.file, lines_of(location.file)).kinds_at(location.line)
@@ -81,6 +96,7 @@ def is_suppressed(kind: str, *locations: Location) -> bool:
 
 @lru_cache(maxsize=256)
 def _comments_in(file: str, lines: tuple[str, ...]) -> IgnoreComments:
+    """Parse a file's ignore comments, and warn of malformed ones. The cache avoids repeats."""
     found = IgnoreComments(lines)
     for line, message in found.mistakes:
         warn_at(UserWarning(message), file, line)
@@ -89,6 +105,11 @@ def _comments_in(file: str, lines: tuple[str, ...]) -> IgnoreComments:
 
 @lru_cache(maxsize=1024)
 def _matches(file: str, ignore: settings.Ignore) -> bool:
+    """Does a pattern match the file, or a folder that contains the file?
+
+    The path is tried as absolute and as relative to `ignore.root`, both with and without symbolic
+    links resolved.
+    """
     spellings = set()
     for normal in (os.path.abspath, os.path.realpath):
         path, root = Path(normal(file)), Path(normal(ignore.root))

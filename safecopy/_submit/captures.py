@@ -1,8 +1,10 @@
-"""The capture of a graph, during which a stream's work is noted and not queued.
+"""Tracks the capture of a CUDA graph, during which a stream's work is recorded and does not run.
 
-A capture is a context of its own, with a tracker of its own, a shadow for each stream in it and an
-empty history for each allocation. So its work races only with itself. What CUDA forbids is refused
-here, before the driver can see it and abandon the capture.
+Captured work can race only with other work in the same graph. The graph as a whole is checked
+against other work each time that it is replayed.
+
+Calls that CUDA forbids during a capture are refused here, before the driver sees them, because the
+driver would invalidate the capture.
 """
 
 from __future__ import annotations
@@ -31,47 +33,60 @@ from .._verdicts.policy import judge
 
 Result = TypeVar("Result")
 
-active: dict[StreamState, Capture] = {}
+active: dict[StreamState, Capture] = {}  # the capture that each capturing stream belongs to
 
 
 class Capture(ContextState):
+    """One capture, from its beginning to its end.
+
+    The captured work is checked by a private tracker, on *shadows* of the real objects: a new
+    stream state for each stream in the capture, and an empty history for each allocation. The
+    capture is the context of the shadow streams, which is how a captured event is recognized.
+    """
+
     def __init__(self, origin: StreamState) -> None:
         super().__init__()
-        self.origin = origin
+        self.origin = origin  # the stream in which the capture began
         self.began = Location.of(here())
-        self.kept: list[object] = []  # what the graph must keep alive
+        self.kept: list[object] = []  # objects that the graph must keep alive
         self.accesses: list[Access] = []
         self._tracker = Tracker(on_late=lambda _: None)
-        self._shadows: dict[StreamState, StreamState] = {}
-        self._histories: dict[History, History] = {}
-        self._originals: dict[Access, Access] = {}
-        self._last: dict[StreamState, Action] = {}
-        self._enter(origin)
+        self._shadow_streams: dict[StreamState, StreamState] = {}
+        self._shadow_histories: dict[History, History] = {}  # the shadow of each real history
+        self._real_accesses: dict[Access, Access] = {}  # the real access behind each shadow
+        self._last_actions: dict[StreamState, Action] = {}  # each stream's latest shadow action
+        self._add_stream(origin)
 
-    def _enter(self, stream: StreamState) -> StreamState:
+    def _add_stream(self, stream: StreamState) -> StreamState:
         active[stream] = self
-        return self._shadows.setdefault(stream, StreamState(self, blocking=False))
+        return self._shadow_streams.setdefault(stream, StreamState(self, blocking=False))
 
     def add(self, action: Action, accesses: Sequence[Access], call: Callable[[], Result]) -> Result:
+        """Check an action against the work captured so far, make its driver call, and record it."""
         assert action.stream is not None
-        shadow = action.copy_in(self._shadows[action.stream])
-        pairs = {self._shadow_of(each, shadow): each.replayed_by(action) for each in accesses}
-        hazards = self._tracker.check(shadow, list(pairs))
+        shadow = action.copy_in(self._shadow_streams[action.stream])
+        real_by_shadow = {
+            self._shadow_of(each, shadow): each.replayed_by(action) for each in accesses
+        }
+        hazards = self._tracker.check(shadow, list(real_by_shadow))
         action.serial, action.tick = shadow.serial, action.stream.ticks + 1
         if hazards:
-            earlier = self._originals
+            # A report must name the real streams and allocations, and not their shadows.
+            earlier = self._real_accesses
             judge(
                 [
                     replace(
-                        each, first=earlier.get(each.first, each.first), second=pairs[each.second]
+                        each,
+                        first=earlier.get(each.first, each.first),
+                        second=real_by_shadow[each.second],
                     )
                     for each in hazards
                 ]
             )
         result = call()
-        self._tracker.commit(shadow, list(pairs))
-        self._originals |= pairs
-        self._last[action.stream] = shadow
+        self._tracker.commit(shadow, list(real_by_shadow))
+        self._real_accesses |= real_by_shadow
+        self._last_actions[action.stream] = shadow
         self.accesses += accesses
         self.kept += [
             call,
@@ -81,91 +96,103 @@ class Capture(ContextState):
 
     def _shadow_of(self, access: Access, action: Action) -> Access:
         real = access.allocation
-        shadow = Allocation(real.region, self._histories.setdefault(real.history, History()))
+        shadow = Allocation(real.region, self._shadow_histories.setdefault(real.history, History()))
         shadow.created, shadow.freed = real.created, real.freed
         return Access(action, shadow, access.region, access.mode, access.footprint)
 
     def record(self, event: EventState, stream: StreamState) -> None:
-        self._tracker.record(event, self._shadows[stream], here())
+        self._tracker.record(event, self._shadow_streams[stream], here())
 
     def wait(self, stream: StreamState, sync_point: SyncPoint) -> None:
-        """A stream that waits for a captured event is captured from then on."""
-        self._tracker.wait(self._enter(stream), sync_point, here())
+        """Record a wait for a captured event. As in CUDA, the stream joins the capture."""
+        self._tracker.wait(self._add_stream(stream), sync_point, here())
 
     def uses(self, allocation: Allocation) -> bool:
-        return allocation.history in self._histories
+        return allocation.history in self._shadow_histories
 
     def loose_end(self) -> Action | None:
-        """Work in another stream that the first one has not waited for."""
-        joined = self._shadows[self.origin].clock()
-        for action in self._last.values():
+        """Return an action in a forked stream that the origin stream has not waited for, if any."""
+        joined = self._shadow_streams[self.origin].clock()
+        for action in self._last_actions.values():
             if action.stream and joined.get(action.stream) < action.tick:
                 return action
         return None
 
     def end(self) -> GraphAccesses:
-        """Captured events go on pointing here, so nothing else may be left."""
-        for stream in self._shadows:
+        """End the capture, and return the graph's accesses.
+
+        Captured events keep this object alive, so it drops its references to the program's memory.
+        """
+        for stream in self._shadow_streams:
             del active[stream]
         graph = GraphAccesses(self.accesses)
-        for history in self._histories.values():
+        for history in self._shadow_histories.values():
             history.clear()
-        self.kept, self.accesses, self._originals, self._histories = [], [], {}, {}
+        self.kept, self.accesses, self._real_accesses, self._shadow_histories = [], [], {}, {}
         return graph
 
-    def refusal(self, what: str) -> CaptureError:
+    def error(self, what: str) -> CaptureError:
         return CaptureError(f"cannot {what} during the capture that began at {self.began}")
 
 
 def of_stream(stream: StreamState) -> Capture | None:
-    """The capture that work in this stream would go into."""
+    """Return the capture that work in this stream would go into, or None.
+
+    Raises CaptureError for the default stream while a blocking stream of its context is captured.
+    """
     for member, capture in list(active.items()) if stream.is_default else ():
         if member.blocking and member.context is stream.context:
-            raise capture.refusal(
-                "use the default stream, which a captured blocking stream orders,"
-            )
+            raise capture.error("use the default stream, which a captured blocking stream orders,")
     return active.get(stream)
 
 
 def is_captured_elsewhere(stream: StreamState) -> bool:
-    """Is other code capturing the stream? Its work then runs only in that code's graph."""
+    """Ask the driver whether the stream is being captured, as another library may be doing."""
     return get_backend().queries.stream_is_capturing(stream.handle)
 
 
 def of_sync_point(sync_point: SyncPoint) -> Capture | None:
+    """Return the capture in which the sync point was recorded, or None."""
     context = sync_point.stream and sync_point.stream.context
     return context if isinstance(context, Capture) else None
 
 
 def for_wait(stream: StreamState, sync_point: SyncPoint) -> Capture | None:
-    """The capture that this stream's wait for `marker` would go into."""
-    ours, theirs = of_stream(stream), of_sync_point(sync_point)
-    if ours and sync_point.stream and theirs is not ours:
-        raise ours.refusal("make a captured stream wait for work outside its graph")
-    if theirs and active.get(theirs.origin) is not theirs:
+    """Return the capture that the stream's wait for `sync_point` would go into, or None.
+
+    Raises CaptureError if CUDA forbids the wait.
+    """
+    stream_capture, event_capture = of_stream(stream), of_sync_point(sync_point)
+    if stream_capture and sync_point.stream and event_capture is not stream_capture:
+        raise stream_capture.error("make a captured stream wait for work outside its graph")
+    if event_capture and active.get(event_capture.origin) is not event_capture:  # it has ended
         refuse_sync_point(sync_point)
-    if theirs and (stream.is_default or stream.context is not theirs.origin.context):
-        raise theirs.refusal("fork into the default stream, or into another context,")
-    return theirs or ours
+    if event_capture and (stream.is_default or stream.context is not event_capture.origin.context):
+        raise event_capture.error("fork into the default stream, or into another context,")
+    return event_capture or stream_capture
 
 
 def keep(stream: StreamState, thing: object) -> None:
+    """If the stream is being captured, make the graph keep `thing` alive."""
     if capture := active.get(stream):
         capture.kept.append(thing)
 
 
 def refuse_stream(stream: StreamState, what: str) -> None:
+    """Raise CaptureError if the stream is being captured. `what` completes "cannot ..."."""
     if active and (capture := of_stream(stream)):
-        raise capture.refusal(what)
+        raise capture.error(what)
 
 
 def refuse_context(context: ContextState) -> None:
+    """Raise CaptureError if any stream of the context is being captured."""
     for member, capture in list(active.items()):
         if member.context is context:
-            raise capture.refusal("synchronize the whole context")
+            raise capture.error("synchronize the whole context")
 
 
 def refuse_sync_point(sync_point: SyncPoint) -> None:
+    """Raise CaptureError if the sync point was recorded in a capture."""
     if of_sync_point(sync_point):
         raise CaptureError(
             f"cannot wait for the work of {Location.of(sync_point.site)}: it was only captured, "
@@ -174,6 +201,7 @@ def refuse_sync_point(sync_point: SyncPoint) -> None:
 
 
 def refuse_free(allocation: Allocation) -> None:
+    """Raise CaptureError if a capture in progress uses the allocation."""
     for capture in list(active.values()):
         if capture.uses(allocation):
-            raise capture.refusal("free a buffer that the graph uses")
+            raise capture.error("free a buffer that the graph uses")

@@ -1,8 +1,12 @@
-"""Finds an upload that CUDA's rules allow, but that the driver gets wrong (measured).
+"""Detects small uploads that the driver starts earlier than CUDA's rules allow.
 
-The driver takes a small async upload's page-locked source during the call itself, if the upload's
-own stream is idle. It overlooks work that only the default stream's rules put ahead of the upload.
-The typed API supplies the missing order. Plain PyCUDA's calls are never changed, and get a warning.
+Measurements show that the driver reads the page-locked source of a small async upload during the
+call itself, if the upload's own stream is idle. It overlooks earlier work that is ordered before
+the upload only by the implicit synchronization with the default stream. If that work writes the
+source, the upload gets stale data.
+
+The typed API adds the missing order. safecopy never changes a plain PyCUDA call, so such a call
+gets a warning instead.
 """
 
 from __future__ import annotations
@@ -24,7 +28,7 @@ from .._tracking.hazards import precedence
 from .._verdicts.policy import judge
 from . import captures
 
-MAX_SIZE = (32 << 10) - 1  # it was seen up to 24 KiB, and not at 32
+MAX_SIZE = (32 << 10) - 1  # early reads were measured at up to 24 KiB, and not at 32 KiB
 
 _DOUBT = Doubt(
     None,
@@ -35,27 +39,29 @@ _DOUBT = Doubt(
 
 
 def overtakes_work(stream: StreamState, source: Operand) -> bool:
-    """Is there work on the source that only the default stream's rules put ahead of the upload?"""
+    """Could an upload overtake a write to `source` that only the default stream orders first?"""
     allocation, tracker = source.allocation, session.tracker
     if not allocation or stream in captures.active:
         return False
-    promised = tracker.with_lock(stream.next_ordered_after)
+    implicit = tracker.with_lock(stream.next_ordered_after)
     writes = tracker.in_flight(allocation, source.region, against=Mode.READ)
     streams = {*allocation.history.forgotten.as_dict(), *(each.action.stream for each in writes)}
-    return any(stream.ordered_after.get(each) < promised.get(each) for each in streams if each)
+    return any(stream.ordered_after.get(each) < implicit.get(each) for each in streams if each)
 
 
 def warn(action: Action, source: Operand) -> None:
+    """Report a possible hazard for each write to `source` that the upload could overtake."""
     stream, allocation, tracker = action.stream, source.allocation, session.tracker
     if not (stream and allocation) or stream in captures.active:
         return
-    own, promised = stream.ordered_after, tracker.with_lock(stream.next_ordered_after)
+    # What the stream is already ordered after, and the same plus the default stream's rules.
+    explicit, implicit = stream.ordered_after, tracker.with_lock(stream.next_ordered_after)
     read = Access(action, allocation, source.region, Mode.READ)
     hazards = [
         Hazard(HazardKind.READ_AFTER_WRITE, write, read, Certainty.POSSIBLE, _DOUBT)
         for write in tracker.in_flight(allocation, source.region, against=Mode.READ)
         if (other := write.action.stream) and other is not stream
-        if own.get(other) < write.action.tick <= promised.get(other)
+        if explicit.get(other) < write.action.tick <= implicit.get(other)
     ]
     if hazards:
         judge(sorted(hazards, key=precedence))

@@ -1,4 +1,4 @@
-"""Declarations of what other libraries do, which safecopy cannot see for itself."""
+"""`declare_access` and `declare_wait`, which tell safecopy what other libraries do."""
 
 from __future__ import annotations
 
@@ -20,11 +20,32 @@ _NOUN = "foreign work"
 def declare_access(
     stream: object, *, reads: Iterable[object] = (), writes: Iterable[object] = ()
 ) -> None:
-    """Say that other code is about to queue work in `stream` that reads and writes this memory.
+    """Declare that other code is about to queue work that reads and writes some memory.
 
-    The work is checked like a kernel of your own. `stream` is a typed, PyCUDA or foreign stream, or
-    None for the default one. Memory is a typed buffer, a PyCUDA allocation, a GPUArray, a
-    page-locked array, an (address, nbytes) pair, or an address, for the rest of its allocation.
+    safecopy cannot see the work that libraries such as cuBLAS or TensorRT queue. Call this just
+    before the library does. The work is checked and recorded like a launch of your own kernel, and
+    is in flight until you wait for it. Nothing is sent to the driver.
+
+    Args:
+        stream: The stream that the work goes in: a `Stream`, a `ForeignStream`, a PyCUDA stream, or
+            None for the default stream.
+        reads: A list of the memory that the work reads. Each item is a typed buffer, a PyCUDA
+            allocation, a `GPUArray`, a page-locked array, an `(address, nbytes)` pair, or an
+            address, which stands for the rest of its allocation.
+        writes: A list of the memory that the work writes, in the same forms.
+
+    Raises:
+        HazardError: The work would race with work in flight, or uses memory that is freed or out of
+            bounds.
+        ArgumentError: `stream` is not a stream (an integer handle is not accepted), `reads` or
+            `writes` is not a list, or an item does not stand for memory.
+
+    Example:
+        >>> stream = sc.Stream()
+        >>> host = sc.HostBuffer.zeros(4, np.float32)
+        >>> sc.declare_access(stream, reads=[host])  # a library is about to upload `host`
+        >>> stream.synchronize()  # without this, the next line raises WriteAfterReadError
+        >>> host[0] = 1
     """
     stream_state = _state_of(stream)
     if not isinstance(stream_state, StreamState):
@@ -38,9 +59,27 @@ def declare_access(
 
 
 def declare_wait(source: object, *, by: object = None) -> None:
-    """Say that other code has waited for `source`: a stream, an event, or None for the default one.
+    """Declare that other code has waited for a stream or an event.
 
-    With `by`, it is that stream that waits. Otherwise it is the host, and the wait is over.
+    safecopy cannot see the waits that other libraries make, and so may report a race that such a
+    wait prevents. Call this just after the library has made its wait. This function does not wait
+    itself, and safecopy takes the declaration on trust.
+
+    Args:
+        source: What was waited for: a typed or PyCUDA stream or event, a `ForeignStream`, or None
+            for the default stream. A wait for the default stream covers the blocking streams too.
+        by: The stream that was made to wait. If None, the host waited, and the wait is over.
+
+    Raises:
+        ArgumentError: `source` is not a stream or an event (an integer handle is not accepted), or
+            `by` is not a stream.
+
+    Example:
+        >>> stream = sc.Stream()
+        >>> host = sc.HostBuffer.zeros(4, np.float32)
+        >>> sc.declare_access(stream, reads=[host])  # a library uploads `host`,
+        >>> sc.declare_wait(stream)  # and then synchronizes the stream
+        >>> host[0] = 1
     """
     awaited, waiter = _state_of(source), None if by is None else _state_of(by)
     if isinstance(waiter, EventState):
@@ -49,7 +88,8 @@ def declare_wait(source: object, *, by: object = None) -> None:
         if waiter is None and not awaited.is_default:
             ordering.wait_for_stream(awaited, lambda: None)
             return
-        # Waiting for the default stream means waiting for the blocking streams too.
+        # Model the wait as a wait for an event that is recorded in the stream now. In the default
+        # stream, such an event follows the work of the blocking streams too.
         stream, awaited = awaited, EventState(timed=False)
         ordering.record(awaited, stream, lambda: None)
     if waiter:
@@ -80,7 +120,7 @@ def _operand(item: Any, mode: Mode, stream_state: StreamState) -> Operand:
         return operand
     if isinstance(item, np.ndarray):
         return operands.in_buffer(item)
-    if hasattr(item, "gpudata"):
+    if hasattr(item, "gpudata"):  # a GPUArray
         axes = list(zip(item.strides, item.shape, strict=True))
         return operands.at_pointer(item.gpudata or 0).select(0, item.dtype.itemsize, axes)
     try:

@@ -1,4 +1,8 @@
-"""Check, call the driver, commit. The typed API and the hooks both go through here."""
+"""Checks copies, memsets, launches and frees, and passes them to the driver.
+
+The typed API and the hooks both call `transfer`, `launch`, `replay` and `free`. Each of those
+describes its call as an `Action` with a list of `Access` objects, and hands them to `submit`.
+"""
 
 from __future__ import annotations
 
@@ -29,22 +33,25 @@ from .._tracking import (
 )
 from .._tracking.accesses import completion
 from .._tracking.index import SAMPLE
-from .._verdicts.policy import advise_on_pageable_copy, is_enough, judge
+from .._verdicts.policy import advise_on_pageable_copy, is_sample_sufficient, judge
 from . import captures, early_reads, ordering
 from .interrupts import is_interrupt
 from .ordering import Arguments
 
 Result = TypeVar("Result")
 
+# Compiled code reads a `Final` name without a lookup.
 _session: Final = session
 _tracker: Final = session.tracker
 _is_unchecked: Final[Callable[[], bool]] = session.is_unchecked.get
 _capturing: Final = captures.active
 
+# The session is in a lower layer, so it cannot import these two itself.
 session.connect(partial(judge, can_refuse=False), debug_mode)
 
 
 def host_action(noun: str = "the host", kind: ActionKind = ActionKind.HOST_ACCESS) -> Action:
+    """Return an action for something that the host does itself, at the program's current line."""
     return Action(noun, here(), None, FreeCheck.NONE, _is_unchecked(), kind=kind)
 
 
@@ -55,77 +62,123 @@ def replay_action(stream: StreamState) -> Action:
 def submit(
     action: Action, accesses: list[Access], call: Callable[..., Result], arguments: Arguments = ()
 ) -> Result:
+    """Check an action for hazards, make its driver call, and record the action in the tracker.
+
+    Every copy, memset, launch, graph replay and explicit free takes these three steps:
+
+    1. Check. `Tracker.begin` compares the action's accesses with the earlier accesses that are
+       still in flight and that the action is not ordered after. If a hazard raises, it does so
+       here, before the driver has been called, so nothing has been queued, written or freed.
+    2. Call. `call(*arguments)` makes the real driver call. No lock is held, so a blocking call does
+       not stall other threads. They can already see the action, and conflict with it.
+    3. Commit. `Tracker.commit` records what the call did. Queued accesses are in flight until the
+       host waits for them. A blocking call also counts as a wait for the work before it.
+
+    If the check or the call fails, the action is abandoned, and later checks do not see it. Work in
+    a stream that is being captured into a graph does not run yet, so it takes a different path.
+
+    Args:
+        action: The call as the tracker sees it: its stream, its call site, and whether it blocks.
+        accesses: The regions of memory that the call reads, writes or frees.
+        call: The function that calls the driver.
+        arguments: The arguments for `call`.
+
+    Returns:
+        The result of `call`.
+
+    Raises:
+        HazardError: The action has a definite hazard, and the `on_hazard` setting is "raise". In
+            debug mode, it may also be an earlier host access that has only just been detected.
+    """
     observer, stream = _session.observer, action.stream
     if observer is not None:
+        # Debug mode: first report the host accesses that the page guards have caught. The driver
+        # may touch guarded pages during the call, which must not count as host accesses.
         observer.report()
         call, arguments = observer.call_unguarded, (partial(call, *arguments),)
     capture = None
     if stream is not None:
         capture = captures.of_stream(stream) if _capturing else None
         if stream.may_be_captured and not capture and captures.is_captured_elsewhere(stream):
+            # The work goes into another library's graph, whose launches safecopy cannot see.
             return call(*arguments)
+    # Count the operation for the summary of what was and was not checked.
     if action.is_unchecked:
         _session.coverage.exempt_operations += 1
     _session.count(
         not action.is_unchecked and (len(accesses) > 0 or action.graph is not None),
-        stream is not None and observer is None and _is_on_the_host(accesses),
+        stream is not None and observer is None and _touches_host_memory(accesses),
     )
     if capture is not None:
+        # The work goes into a `Graph`. It is checked only against the rest of that graph.
         return capture.add(action, accesses, partial(call, *arguments))
     is_queued, action.thread = action.completion is Completion.QUEUED, get_ident()
     try:
+        # Step 1: check. If there are hazards, `begin` does not register the action.
         if hazards := _tracker.begin(action, accesses):
-            accesses = _judged(action, accesses, hazards)
+            accesses = _handle_hazards(action, accesses, hazards)
+            # Nothing was raised: each hazard was dismissed, suppressed or issued as a warning.
             _tracker.begin(action, accesses, regardless=True)
+        # Step 2: call the driver.
         if observer is not None:
             observer.prepare(action, accesses)
         result = call(*arguments)
+        # Step 3: commit.
         _tracker.commit(action, accesses)
     except BaseException as error:
-        # Python runs a signal handler once the driver has returned, or else before it is called.
-        # So work that a handler's exception cuts short counts as queued, and gives no order.
         if not is_interrupt(error):
+            # The action was refused, or the driver call failed.
             _tracker.abandon(action)
             if not is_queued:
                 ordering.note_failed_wait()
         elif _tracker.is_submitting(action):
+            # A signal handler raised, as on Ctrl-C. Python runs a handler either before the driver
+            # is called or after it has returned, and there is no telling which. So assume that the
+            # work was queued, and that the call did not wait for anything.
             action.completion = Completion.QUEUED
             _tracker.commit(action, accesses)
         raise
     if observer is not None and not is_queued:
+        # The call was also a wait, and debug mode detects some host writes only at a wait.
         observer.report()
     return result
 
 
 def check_host(action: Action, accesses: list[Access]) -> None:
-    """For accesses that call no driver, and are over at once."""
+    """Check reads and writes by the host. They finish at once, so there is nothing to commit."""
     if hazards := _tracker.check(action, accesses, is_complete=False):
-        _judged(action, accesses, hazards)
+        _handle_hazards(action, accesses, hazards)
         if _session.observer is not None:
             _session.observer.mark_reported(_tracker.check(action, accesses) or [])
 
 
-def _judged(action: Action, accesses: list[Access], hazards: list[Hazard]) -> list[Access]:
-    """Judge an action, given a sample of its hazards. Returns its accesses, perhaps narrowed.
+def _handle_hazards(action: Action, accesses: list[Access], hazards: list[Hazard]) -> list[Access]:
+    """Raise, warn of or dismiss an action's hazards, and return the accesses to commit.
 
-    A launch that has a part in them is narrowed for good, so that it raises less suspicion.
+    `hazards` comes from a quick search, which stops after `SAMPLE` conflicts with any one line.
+
+    A kernel launch starts out with conservative accesses, which may cover whole allocations. Any
+    such access that is part of a hazard is narrowed to the bytes that the kernel can touch, and the
+    check is repeated. The narrower accesses replace the old ones permanently, so the same false
+    conflict does not come up again.
     """
+    # The search may have stopped early. Do a full search, unless that cannot change the outcome.
     if len(hazards) >= SAMPLE:
-        if is_enough(hazards):
+        if is_sample_sufficient(hazards):
             judge(hazards)
             return accesses
         hazards = _tracker.check(action, accesses) or []
     while not action.is_unchecked:
         earlier = [each.first for each in hazards if each.first.can_be_narrowed]
-        ours = {each.second for each in hazards if each.second.can_be_narrowed}
-        if not (earlier or ours):
+        current = {each.second for each in hazards if each.second.can_be_narrowed}
+        if not (earlier or current):
             break
         for access in earlier:
             if access.can_be_narrowed:
                 access.can_be_narrowed = False
                 _tracker.narrow(access, narrowed(access))
         accesses = [
-            part for each in accesses for part in (narrowed(each) if each in ours else [each])
+            part for each in accesses for part in (narrowed(each) if each in current else [each])
         ]
         hazards = _tracker.check(action, accesses) or []
     if hazards:
@@ -142,9 +195,13 @@ def transfer(
     arguments: Arguments = (),
     is_typed: bool = False,
 ) -> Result:
-    """A copy, or with no source a memset. The driver ignores an empty one, and so do we."""
+    """Submit a copy, or a memset if `source` is None.
+
+    `is_typed` is true for the typed API, which deals with pageable memory and early reads itself,
+    and so needs no warning of either.
+    """
     size = destination.region.end - destination.region.start
-    if not size:
+    if not size:  # the driver ignores an empty transfer, so there is nothing to check
         return call(*arguments)
     free_check = (
         FreeCheck.NONE if not is_async else FreeCheck.STREAM if source is None else FreeCheck.COPY
@@ -171,7 +228,7 @@ def transfer(
 
 
 def may_read_early(stream: StreamState, destination: Operand, source: Operand) -> bool:
-    """Could the driver read this upload's source ahead of the default stream's rules?"""
+    """Is this an upload whose source the driver could read too early? See `early_reads`."""
     return (
         stream.needs_default_stream_order()
         and source.space is MemorySpace.PAGE_LOCKED
@@ -188,7 +245,12 @@ def launch(
     footprint: Footprint | None = None,
     arguments: Arguments = (),
 ) -> Result:
-    """A kernel, or other work that is queued and no more. `uses` are what is declared."""
+    """Submit a kernel launch, or work that another library queues.
+
+    `noun` names the work in reports. `uses` lists the declared accesses. For a kernel, `footprint`
+    gives the accesses of the undeclared arguments, and narrows the declared ones to the bytes that
+    the PTX shows.
+    """
     free_check = FreeCheck.NONE if stream.is_default else FreeCheck.STREAM
     action = Action(noun, here(), stream, free_check, _is_unchecked())
     accesses: list[Access] = []
@@ -209,19 +271,21 @@ def launch(
 
 
 def replay(graph: GraphAccesses, stream: StreamState, call: Callable[[], None]) -> None:
+    """Submit one replay of a captured graph. The tracker takes the accesses from `graph`."""
     action = replay_action(stream)
     action.graph = graph
     submit(action, [], call)
 
 
 def free(action: Action, allocation: Allocation, region: Region, call: Callable[[], None]) -> None:
-    """An explicit free. It is for `call` to tell the tracker what became of the memory."""
+    """Submit an explicit free. `call` must itself tell the tracker that the memory is freed."""
     captures.refuse_free(allocation)
     action.completion = Completion.FINISHED
     submit(action, [Access(action, allocation, region, Mode.FREE)], call)
 
 
 def host_read(operand: Operand) -> None:
+    """Check a read of the operand by the host."""
     action = host_action()
     accesses: list[Access] = []
     _add_access(accesses, action, operand, Mode.READ)
@@ -229,6 +293,7 @@ def host_read(operand: Operand) -> None:
 
 
 def _add_access(accesses: list[Access], action: Action, operand: Operand, mode: Mode) -> None:
+    """Append an access to the operand, unless the operand is empty or its memory is untracked."""
     allocation, region = operand.allocation, operand.region
     if allocation is not None and region.start < region.end:
         accesses.append(Access(action, allocation, region, mode))
@@ -236,15 +301,19 @@ def _add_access(accesses: list[Access], action: Action, operand: Operand, mode: 
         _session.coverage.unknown_addresses += 1
 
 
-def _is_on_the_host(accesses: list[Access]) -> bool:
-    for access in accesses:  # noqa: SIM110, since a generator is slow where this is not compiled
+def _touches_host_memory(accesses: list[Access]) -> bool:
+    for access in accesses:  # noqa: SIM110, because `any` with a generator is slower
         if access.allocation.space is not MemorySpace.DEVICE:
             return True
     return False
 
 
 def _other_context(stream: StreamState, end: Operand) -> tuple[ContextState, ...]:
-    """A copy in the default stream acts in that of its device memory's context too (measured)."""
+    """Return the context that owns one end of a copy, if it is not the stream's own context.
+
+    A copy in the default stream is also ordered in the default stream of the context that owns its
+    device memory. This was measured on a GPU.
+    """
     if end.allocation is None or end.space is not MemorySpace.DEVICE:
         return ()
     owner = end.allocation.context

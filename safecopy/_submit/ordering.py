@@ -1,6 +1,9 @@
-"""Records and waits: call the driver, then tell the tracker. Both front ends go through here.
+"""Event records and waits, which order work, for both the typed API and the hooks.
 
-A host's wait may be a poll, which returns False if the work is not done.
+Each function makes its driver call first, and tells the tracker only if the call succeeds. The call
+for a host wait may be a poll, such as `Stream.is_done`. A poll that returns False orders nothing.
+
+In debug mode, each function also reports the host accesses that have been detected so far.
 """
 
 from __future__ import annotations
@@ -15,8 +18,11 @@ from .._tracking import ContextState, EventState, StreamState, SyncPoint
 from . import captures
 
 Result = TypeVar("Result")
-Arguments = tuple[Any, ...]  # of a driver call, since a `partial` for each would be slow
+# The arguments of a driver call. They are passed beside the function, because making a closure or a
+# `partial` for every call would be slow.
+Arguments = tuple[Any, ...]
 
+# Compiled code reads a `Final` name without a lookup.
 _session: Final = session
 _tracker: Final = session.tracker
 _capturing: Final = captures.active
@@ -25,6 +31,7 @@ _capturing: Final = captures.active
 def record(
     event: EventState, stream: StreamState, call: Callable[..., Result], arguments: Arguments = ()
 ) -> Result:
+    """Record an event in a stream."""
     if _session.observer is not None:
         _session.observer.report()
     capture = captures.of_stream(stream) if _capturing else None
@@ -39,6 +46,7 @@ def record(
 def stream_waits(
     stream: StreamState, event: EventState, call: Callable[..., object], arguments: Arguments = ()
 ) -> None:
+    """Make a stream's later work wait for the event's latest record."""
     if _session.observer is not None:
         _session.observer.report()
     sync_point = event.latest
@@ -48,16 +56,18 @@ def stream_waits(
     call(*arguments)
     if capture is not None:
         capture.wait(stream, sync_point)
-        capture.kept.append((call, arguments))  # and with it the stream, until the capture is over
+        capture.kept.append((call, arguments))  # keeps the stream alive until the capture ends
     else:
         _tracker.wait(stream, sync_point, here(), event)
         if sync_point.stream and sync_point.stream.may_be_captured and not stream.is_default:
-            stream.may_be_captured = True  # a stream that waits for a captured one is captured
+            # If other code is capturing the event's stream, this stream joins that capture.
+            stream.may_be_captured = True
 
 
 def wait_for_stream(
     stream: StreamState, call: Callable[..., Result], arguments: Arguments = ()
 ) -> Result:
+    """Make the host wait for the work that has been queued in a stream so far."""
     if _capturing:
         captures.refuse_stream(stream, "wait for a captured stream")
     return host_wait(_tracker.snapshot(stream), None, call, arguments)
@@ -66,6 +76,7 @@ def wait_for_stream(
 def wait_for_event(
     event: EventState, call: Callable[..., Result], arguments: Arguments = ()
 ) -> Result:
+    """Make the host wait for the event's latest record."""
     sync_point = event.latest
     if _is_captured(sync_point):
         captures.refuse_sync_point(sync_point)
@@ -73,11 +84,13 @@ def wait_for_event(
 
 
 def wait_for_context(context: ContextState, call: Callable[[], Result]) -> Result:
+    """Make the host wait for every stream of a context."""
     captures.refuse_context(context)
     return host_wait(_tracker.snapshot_context(context), None, call)
 
 
 def _is_captured(sync_point: SyncPoint) -> bool:
+    """Was the sync point recorded in a capture? Its stream's context is then a `Capture`."""
     return sync_point.stream is not None and type(sync_point.stream.context) is not ContextState
 
 
@@ -87,7 +100,12 @@ def host_wait(
     call: Callable[..., Result],
     arguments: Arguments = (),
 ) -> Result:
-    site = here()  # now, while the device still works
+    """Make the driver call for a host wait, then mark the work up to `sync_point` as finished.
+
+    The caller takes `sync_point` before the wait, because other threads may queue more work during
+    the wait, and the wait does not cover that work.
+    """
+    site = here()  # before the wait, so that its cost overlaps with the device's work
     try:
         result = call(*arguments)
     except Exception:
@@ -101,6 +119,10 @@ def host_wait(
 
 
 def note_failed_wait() -> None:
-    """A wait that fails gives no order, unless the error has ended all the context's work."""
+    """Account for a wait that raised an error.
+
+    Such a wait orders nothing, unless a sticky error has ended all the context's work. Then none of
+    that work is in flight any more.
+    """
     if get_backend().queries.context_has_faulted():
         _tracker.wait(None, _tracker.snapshot_context(registry.current_context_state()), here())

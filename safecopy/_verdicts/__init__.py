@@ -1,4 +1,10 @@
 """Decides what becomes of a conflict that the tracker has found.
 
 The conflict is dismissed, suppressed, issued as a warning or raised as an error.
+
+Reading order:
+
+policy              suppresses, logs, warns or raises
+kernel_conflicts    compares a kernel's actual bytes with the other access
+variable_names      finds the program's names for the objects in a report
 """

@@ -1,4 +1,9 @@
-"""Settles the hazards that a kernel has a part in: each is none, possible or definite."""
+"""Decides whether a suspected hazard with a kernel is definite, possible or no hazard at all.
+
+The tracker compares regions, and a kernel's regions may include bytes that it never touches. This
+module compares the bytes themselves, first by quick bounds and then by exact footprints. It treats
+a host access through a mask or an index array in the same way.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +21,8 @@ from .._tracking import Access, Action, Certainty, Doubt, Hazard, HazardKind, Mo
 from .._tracking.hazards import conflict, precedence
 from .._tracking.pruning import FORGOTTEN, MAX_DISTINCT
 
-MAX_WORK = 2 * FOR_A_FOOTPRINT  # for one action; after that, bounds have to do
+# Once one action's hazards have cost this much analysis, the rest are compared by bounds alone.
+MAX_WORK_PER_ACTION = 2 * FOR_A_FOOTPRINT
 
 _RACES = (HazardKind.READ_AFTER_WRITE, HazardKind.WRITE_AFTER_WRITE, HazardKind.WRITE_AFTER_READ)
 
@@ -28,19 +34,19 @@ class SelectedBytes:
     touched: ByteSet
 
 
-class _Side(NamedTuple):
-    """All that a verdict depends on, of one access."""
+class _ComparedAccess(NamedTuple):
+    """The facts about one access that a comparison depends on. It serves as a cache key."""
 
     footprint: Hashable
     mode: Mode
     region: Region
-    whole: Region
-    is_the_host: bool
+    whole: Region  # the allocation's region
+    is_host: bool
 
     @staticmethod
-    def of(access: Access) -> _Side:
-        whole, is_the_host = access.allocation.region, access.action.stream is None
-        return _Side(access.footprint, access.mode, access.region, whole, is_the_host)
+    def of(access: Access) -> _ComparedAccess:
+        whole, is_host = access.allocation.region, access.action.stream is None
+        return _ComparedAccess(access.footprint, access.mode, access.region, whole, is_host)
 
     def modes(self) -> set[Mode]:
         if isinstance(self.footprint, Footprint) and self.mode is Mode.UPDATE:
@@ -53,111 +59,144 @@ class _Side(NamedTuple):
             parts = footprint.parts(self.whole, exact)
             return [part for part in parts if self.mode in (Mode.UPDATE, part.mode)]
         if footprint is FORGOTTEN:
-            reason = f"more than {MAX_DISTINCT:,} different launches have followed it unwaited"
+            reason = (
+                f"more than {MAX_DISTINCT:,} different launches were queued after it with no wait"
+            )
             return [AccessPart(self.mode, everything, NOTHING, False, Doubt(None, reason))]
         touched = footprint.touched if isinstance(footprint, SelectedBytes) else everything
         return [AccessPart.exactly(self.mode, touched)]
 
 
-class _Verdict(NamedTuple):
+class _Comparison(NamedTuple):
+    """A conflict that remains after two accesses have been compared in detail."""
+
     kind: HazardKind
     first: tuple[Region, Mode]
     second: tuple[Region, Mode]
     is_definite: bool
     doubt: Doubt | None
-    is_poll: bool  # the second reads a flag that the first sets
+    is_poll: bool  # the second access may be polling a flag that the first sets
 
 
-def settle(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
-    """Those that stand, the one to name first; and the launches whose flags are being polled."""
-    standing: list[Hazard] = []
+def resolve(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
+    """Drop the hazards whose accesses do not really conflict, and set the certainty of the rest.
+
+    Returns the remaining hazards, most important first, and the launches whose flags the action may
+    be polling.
+    """
+    remaining: list[Hazard] = []
     polled: list[Action] = []
-    budget = answers.work + MAX_WORK
+    budget = answers.work + MAX_WORK_PER_ACTION
     for hazard in hazards:
         first, second = hazard.first, hazard.second
         if not (first.footprint or second.footprint):
-            standing.append(hazard)
+            remaining.append(hazard)
             continue
-        sides = _Side.of(first), _Side.of(second)
+        sides = _ComparedAccess.of(first), _ComparedAccess.of(second)
+        # A `SelectedBytes` equals only itself, so caching it would only keep its memory alive.
+        # `__wrapped__` is the function without its cache.
         is_cacheable = not isinstance(second.footprint, SelectedBytes)
         if not (_might_conflict if is_cacheable else _might_conflict.__wrapped__)(*sides):
             continue
         if answers.work >= budget:
-            verdict = _weigh(*sides, exact=False)
+            comparison = _compare(*sides, exact=False)
         else:
-            verdict = (_compare if is_cacheable else _compare.__wrapped__)(*sides)
-        if verdict:
-            standing.append(_judged(hazard, verdict))
-            if verdict.is_poll:
+            comparison = (_compare_exactly if is_cacheable else _compare_exactly.__wrapped__)(
+                *sides
+            )
+        if comparison:
+            remaining.append(_updated_hazard(hazard, comparison))
+            if comparison.is_poll:
                 polled.append(first.action)
-    others = cache(signalling.OtherLaunches)
-    for index, hazard in enumerate(standing):
+    # A race that is still definite may be ordered by a flag that some other launch uses. Those
+    # launches are collected only when needed, and only once.
+    signalling_launches = cache(signalling.SignallingLaunches)
+    for index, hazard in enumerate(remaining):
         is_definite_race = hazard.certainty is Certainty.DEFINITE and hazard.kind in _RACES
-        if is_definite_race and (doubt := others(hazard.second.action).doubt(hazard)):
-            standing[index] = replace(hazard, certainty=Certainty.POSSIBLE, doubt=doubt)
-    return sorted(standing, key=precedence), polled
+        if is_definite_race and (doubt := signalling_launches(hazard.second.action).doubt(hazard)):
+            remaining[index] = replace(hazard, certainty=Certainty.POSSIBLE, doubt=doubt)
+    return sorted(remaining, key=precedence), polled
 
 
 @lru_cache(maxsize=16_384)
-def _might_conflict(first: _Side, second: _Side) -> bool:
+def _might_conflict(first: _ComparedAccess, second: _ComparedAccess) -> bool:
+    """Do the cheap checks, of modes and then of bounds, leave a conflict possible?"""
     if not any(conflict(one, other) for one in first.modes() for other in second.modes()):
         return False
-    return _weigh(first, second, exact=False) is not None
+    return _compare(first, second, exact=False) is not None
 
 
 @lru_cache(maxsize=16_384)
-def _compare(first: _Side, second: _Side) -> _Verdict | None:
-    return _weigh(first, second, exact=True)
+def _compare_exactly(first: _ComparedAccess, second: _ComparedAccess) -> _Comparison | None:
+    return _compare(first, second, exact=True)
 
 
-def _weigh(first: _Side, second: _Side, exact: bool) -> _Verdict | None:
-    verdicts = [
-        _verdict(kind, one, other, first, second)
+def _compare(first: _ComparedAccess, second: _ComparedAccess, exact: bool) -> _Comparison | None:
+    """Compare every pair of parts, and return the most serious conflict, if there is any."""
+    comparisons = [
+        _compare_parts(kind, one, other, first, second)
         for one in first.parts(exact)
         for other in second.parts(exact)
         if (kind := conflict(one.mode, other.mode))
-        and not signalling.is_no_race(one, other)
+        and not signalling.is_flag_traffic(one, other)
         and one.may.meeting(other.may)
     ]
     kinds = list(HazardKind)
     return min(
-        verdicts, key=lambda each: (not each.is_definite, kinds.index(each.kind)), default=None
+        comparisons, key=lambda each: (not each.is_definite, kinds.index(each.kind)), default=None
     )
 
 
-def _verdict(
-    kind: HazardKind, one: AccessPart, other: AccessPart, first: _Side, second: _Side
-) -> _Verdict:
-    if one.kernel and other.kernel:  # a declaration does not say that two launches meet
+def _compare_parts(
+    kind: HazardKind,
+    one: AccessPart,
+    other: AccessPart,
+    first: _ComparedAccess,
+    second: _ComparedAccess,
+) -> _Comparison:
+    """Decide how certain a conflict is between a part of `first` and a part of `second`."""
+    # A declaration says that an access happens, but not that two launches pick the same bytes. So
+    # two launches are compared by what their PTX shows.
+    if one.kernel and other.kernel:
         one, other = one.inferred or one, other.inferred or other
-    poll = flag = None
+    poll = flag_doubt = None
     if kind in _RACES:
-        poll = signalling.doubt_of_a_poll(one, other, second.is_the_host)
-        flag = poll or signalling.doubt_of_a_poll(other, one, first.is_the_host)
-        flag = flag or signalling.doubt_between(one, other)
-    if kind is HazardKind.FREE_IN_FLIGHT:  # which breaks the contract, whatever is touched
-        is_definite = not one.may_be_elsewhere
+        poll = signalling.poll_doubt(one, other, second.is_host)
+        flag_doubt = poll or signalling.poll_doubt(other, one, first.is_host)
+        flag_doubt = flag_doubt or signalling.spin_doubt(one, other)
+    # Memory that a launch in flight may use must not be freed, whichever bytes it touches.
+    if kind is HazardKind.FREE_IN_FLIGHT:
+        is_definite = not one.may_be_other_allocation
     else:
-        is_definite = not flag and _must_meet(one, other)
-    extents = (_extent(one, first), one.mode), (_extent(other, second), other.mode)
-    return _Verdict(kind, *extents, is_definite, flag or one.doubt or other.doubt, bool(poll))
+        is_definite = not flag_doubt and _must_overlap(one, other)
+    extents = (
+        (_reported_region(one, first), one.mode),
+        (_reported_region(other, second), other.mode),
+    )
+    return _Comparison(
+        kind, *extents, is_definite, flag_doubt or one.doubt or other.doubt, bool(poll)
+    )
 
 
-def _must_meet(one: AccessPart, other: AccessPart) -> bool:
-    return bool(one.must.meeting(other.must) or _engulfs(one, other) or _engulfs(other, one))
+def _must_overlap(one: AccessPart, other: AccessPart) -> bool:
+    return bool(
+        one.must.meeting(other.must)
+        or _surely_falls_within(other, one)
+        or _surely_falls_within(one, other)
+    )
 
 
-def _engulfs(one: AccessPart, other: AccessPart) -> bool:
-    """Does `other` certainly happen, somewhere among bytes that `one` certainly touches?"""
-    return other.happens and one.must.holds(other.may.span)
+def _surely_falls_within(inner: AccessPart, outer: AccessPart) -> bool:
+    """Does `inner` certainly happen, somewhere among bytes that `outer` certainly touches?"""
+    return inner.happens and outer.must.holds(inner.may.span)
 
 
-def _extent(part: AccessPart, side: _Side) -> Region:
+def _reported_region(part: AccessPart, side: _ComparedAccess) -> Region:
     return part.may.span.within(side.whole) if side.footprint else side.region
 
 
-def _judged(hazard: Hazard, verdict: _Verdict) -> Hazard:
-    first, second = hazard.first.over(*verdict.first), hazard.second.over(*verdict.second)
-    if verdict.is_definite:
-        return Hazard(verdict.kind, first, second, hazard.certainty, hazard.doubt)
-    return Hazard(verdict.kind, first, second, Certainty.POSSIBLE, verdict.doubt)
+def _updated_hazard(hazard: Hazard, comparison: _Comparison) -> Hazard:
+    first, second = hazard.first.over(*comparison.first), hazard.second.over(*comparison.second)
+    if comparison.is_definite:
+        return Hazard(comparison.kind, first, second, hazard.certainty, hazard.doubt)
+    return Hazard(comparison.kind, first, second, Certainty.POSSIBLE, comparison.doubt)

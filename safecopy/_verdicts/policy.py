@@ -1,4 +1,7 @@
-"""What becomes of a hazard: it is raised, warned of once, or suppressed. All of them are logged."""
+"""Applies the user's settings to a hazard: raises it, warns of it once, or suppresses it.
+
+Hazards that are raised or warned of are logged in `session.findings`. Suppressed ones are counted.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from .._reports.model import PAGEABLE_COPY, Finding
 from .._reports.pictures import picture_of
 from .._reports.sources import Location
 from .._reports.warning import warn_at
-from .._session.state import Key, session
+from .._session.state import FindingKey, session
 from .._session.suppression import is_suppressed
 from .._tracking import Action, Certainty, Hazard
 from .._tracking.hazards import replaces
@@ -24,76 +27,97 @@ from .variable_names import find_names
 
 MAX_PICTURES = 100
 
+# If one of these is imported, a report notes that it may have made a wait that safecopy cannot see.
 _CUDA_LIBRARIES = (
     *("torch", "cupy", "tensorrt", "jax", "tensorflow", "numba.cuda", "skcuda", "pyvkfft"),
     *("onnxruntime", "cuda.bindings", "cuda.core", "cuda.cuda", "cuda.cudart"),
 )
 
-_warned_under: dict[Key, dict[object, object]] = {}  # the warning filters of each time it was shown
+# For each finding, the sets of warning filters under which its warning has been issued.
+_filters_when_warned: dict[FindingKey, dict[object, object]] = {}
 
 
 def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
-    """Deal with the hazards of one action. If this returns, the action may go ahead."""
-    if _is_unheard(hazards):
+    """Report the hazards of one action. If this function returns, the action may go ahead.
+
+    The most important hazard that is real and not suppressed decides the outcome. It raises if it
+    is definite and `on_hazard` is "raise", and is otherwise a warning. `can_refuse` is false for an
+    action that has already happened, which only gets a warning.
+    """
+    if _is_reporting_off(hazards):
         return
-    standing, polled = kernel_conflicts.settle(hazards)
-    for action in polled:  # only now, since a poll does not excuse what is read along with it
+    remaining, polled = kernel_conflicts.resolve(hazards)
+    # Polls are recorded only after the hazards are resolved. A poll may order later reads, but not
+    # the data that the same action reads along with the flag.
+    for action in polled:
         note_poll(action)
-    if heard := _heard(standing):
-        is_definite = heard[0].certainty is Certainty.DEFINITE
+    if reportable := _without_suppressed(remaining):
+        is_definite = reportable[0].certainty is Certainty.DEFINITE
         if is_definite and can_refuse and session.settings.on_hazard == "raise":
-            raise refusal(heard)
-        _warn_once(_key(heard[0]), partial(_explain, heard))
-    elif standing:
+            raise refusal(reportable)
+        _warn_once(_finding_key(reportable[0]), partial(_build_finding, reportable))
+    elif remaining:
         session.coverage.suppressed_hazards += 1
 
 
-def is_enough(sample: Sequence[Hazard]) -> bool:
-    """Can an action be judged by these few of its hazards with each earlier line?
+def is_sample_sufficient(sample: Sequence[Hazard]) -> bool:
+    """Can the full search for an action's hazards be skipped, given a few with each earlier line?
 
-    It can if they are all suppressed, or if they only repeat a definite hazard that was warned of.
+    It can if the sampled hazards are all suppressed, or if they only repeat a definite hazard that
+    has already been issued as a warning.
     """
-    if _is_unheard(sample):
+    if _is_reporting_off(sample):
         return True
-    standing, _ = kernel_conflicts.settle(sample)
-    if not (heard := _heard(standing)):
-        return len(standing) == len(sample) and not any(
+    remaining, _ = kernel_conflicts.resolve(sample)
+    if not (reportable := _without_suppressed(remaining)):
+        return len(remaining) == len(sample) and not any(
             each.first.can_be_narrowed for each in sample
         )
-    is_repeated = heard[0].certainty is Certainty.DEFINITE and _key(heard[0]) in session.findings
+    is_repeated = (
+        reportable[0].certainty is Certainty.DEFINITE
+        and _finding_key(reportable[0]) in session.findings
+    )
     return is_repeated and session.settings.on_hazard == "warn"
 
 
-def _is_unheard(hazards: Sequence[Hazard]) -> bool:
-    """Once Python is finalizing, the summary is out, and too little is left for a report."""
+def _is_reporting_off(hazards: Sequence[Hazard]) -> bool:
+    """Is the action in an `unchecked` block, or is the interpreter shutting down?
+
+    During shutdown the summary has been printed, and too little of Python works to build a report.
+    """
     return sys.is_finalizing() or hazards[0].second.action.is_unchecked
 
 
-def _heard(hazards: Sequence[Hazard]) -> list[Hazard]:
-    """Those that are not suppressed, or overwritten by an access that is."""
-    suppressed = cache(is_suppressed)  # the many accesses that a loop leaves in flight share a line
-    heard, silent = [], []
+def _without_suppressed(hazards: Sequence[Hazard]) -> list[Hazard]:
+    """Return the hazards that should be reported, from a list with the latest accesses first.
+
+    A hazard is left out if either access is unchecked, or if it is suppressed. It is also left out
+    if its earlier access was overwritten by the earlier access of a suppressed hazard.
+    """
+    suppressed = cache(is_suppressed)  # a loop can leave many accesses in flight from one line
+    reportable, suppressed_accesses = [], []
     for hazard in hazards:
         first, second = hazard.first, hazard.second
         actions = dict.fromkeys((first.action, first.origin, second.action, second.origin))
         if any(action.is_unchecked for action in actions):
             continue
         if suppressed(hazard.kind.value, *(Location.of(each.site) for each in actions)):
-            silent.append(first)
-        elif not any(replaces(write, first) for write in silent):
-            heard.append(hazard)
-    return heard
+            suppressed_accesses.append(first)
+        elif not any(replaces(write, first) for write in suppressed_accesses):
+            reportable.append(hazard)
+    return reportable
 
 
 def refusal(hazards: Sequence[Hazard]) -> HazardError:
     """Log the hazards of an action that will not go ahead, and return the error to raise."""
-    key = _key(hazards[0])
-    new = _explain(hazards, illustrated=key not in session.findings)
-    _count(session.findings.setdefault(key, new))
+    key = _finding_key(hazards[0])
+    new = _build_finding(hazards, with_picture=key not in session.findings)
+    _count_occurrence(session.findings.setdefault(key, new))
     return HAZARD_ERRORS[new.report.kind](new.report)
 
 
 def advise_on_pageable_copy(action: Action, size: int) -> None:
+    """Warn, once for each line, that an async copy uses pageable memory."""
     if action.is_unchecked or sys.is_finalizing():
         return
     location = Location.of(action.site)
@@ -102,15 +126,20 @@ def advise_on_pageable_copy(action: Action, size: int) -> None:
         _warn_once(key, lambda: Finding(explain_pageable_copy(action.noun, action.site, size)))
 
 
-def _warn_once(key: Key, make: Callable[[], Finding]) -> None:
-    """A warning that the filters turn into an error is raised every time."""
-    finding = session.findings.get(key) or session.findings.setdefault(key, make())
+def _warn_once(key: FindingKey, build_finding: Callable[[], Finding]) -> None:
+    """Count an occurrence of a finding, and issue its warning unless that has been done already.
+
+    The warning is issued again if the warning filters have changed. If the filters turn it into an
+    error, it is raised every time.
+    """
+    finding = session.findings.get(key) or session.findings.setdefault(key, build_finding())
     if not finding.count:
-        _warned_under.pop(key, None)
-    _count(finding)
+        _filters_when_warned.pop(key, None)
+    _count_occurrence(finding)
     filters = tuple(each for each in warnings.filters if issubclass(HazardWarning, each[2]))
-    shown = _warned_under.setdefault(key, {})
-    if shown.setdefault(filters, token := object()) is token:  # unless another thread was quicker
+    shown = _filters_when_warned.setdefault(key, {})
+    # Only the first caller with these filters gets its own token back, even if threads race.
+    if shown.setdefault(filters, token := object()) is token:
         try:
             warn_at(HazardWarning(finding.report), key[3].file, key[3].line)
         except HazardWarning:
@@ -118,22 +147,26 @@ def _warn_once(key: Key, make: Callable[[], Finding]) -> None:
             raise
 
 
-def _count(finding: Finding) -> None:
+def _count_occurrence(finding: Finding) -> None:
     finding.count += 1
     for listener in list(session.listeners):
         listener(finding)
 
 
-def _key(hazard: Hazard) -> Key:
+def _finding_key(hazard: Hazard) -> FindingKey:
     first, second = (Location.of(access.origin.site) for access in (hazard.first, hazard.second))
     return hazard.kind.value, hazard.certainty, first, second
 
 
-def _explain(hazards: Sequence[Hazard], illustrated: bool = True) -> Finding:
+def _build_finding(hazards: Sequence[Hazard], with_picture: bool = True) -> Finding:
     libraries = [name for name in _CUDA_LIBRARIES if name in sys.modules]
-    libraries = [name for name in libraries if name not in bindings.imported_by_us]
+    libraries = [name for name in libraries if name not in bindings.imported_by_safecopy]
     names = find_names(hazards[0])
     finding = Finding(explain(hazards, names, session.tracker.recent_waits(), libraries))
-    if illustrated and session.tracker.journal is not None and len(session.findings) < MAX_PICTURES:
+    if (
+        with_picture
+        and session.tracker.journal is not None
+        and len(session.findings) < MAX_PICTURES
+    ):
         finding.picture = picture_of(hazards[0], names, session.tracker.recent_steps())
     return finding

@@ -1,7 +1,8 @@
-"""Finds the names that the program has for a hazard's buffers, streams and events.
+"""Finds the program's own names for the buffers, streams and events in a hazard.
 
-An object that stands for one of those holds its twin in the tracker as `_safecopy`. The search
-reads dictionaries only, so none of the program's code runs.
+The search goes through the program's variables for objects whose `_safecopy` attribute holds a
+tracker record. It reads instance dictionaries and built-in containers directly, so that it does not
+trigger the program's properties or `__getattr__` methods.
 """
 
 from __future__ import annotations
@@ -25,19 +26,21 @@ from .._system.frames import PACKAGE, is_own
 from .._tracking import Allocation, EventState, Hazard, StreamState
 
 MAX_FRAMES = 8
-MAX_DEPTH = 3
+MAX_DEPTH = 3  # attribute and item lookups from a variable
 MAX_ITEMS = 256  # of one container
 MAX_OBJECTS = 5_000  # for one frame
 
 _NAME = re.compile(r"[^\W\d]\w*")
 
-_elsewhere: ContextVar[Sequence[dict[str, object]]] = ContextVar("safecopy.scopes", default=())
+# The scopes to search in place of the current stack. See `searching`.
+_saved_scopes: ContextVar[Sequence[dict[str, object]]] = ContextVar("safecopy.scopes", default=())
 
 
 def find_names(hazard: Hazard) -> Names:
+    """Return the names to use in a hazard's report. Names in its two statements are preferred."""
     sites = (hazard.first.origin.site, hazard.second.origin.site)
     statements = "".join(line for site in sites for line in Location.of(site).statement())
-    scopes = _elsewhere.get() or map(variables, program_frames())
+    scopes = _saved_scopes.get() or map(variables, program_frames())
     names = _search(islice(scopes, MAX_FRAMES), set(re.findall(r"\w+", statements)))
     names.context = get_backend().queries.context_id()
     buffer = names.of.get(hazard.second.allocation)
@@ -50,29 +53,36 @@ def find_names(hazard: Hazard) -> Names:
 
 @contextmanager
 def searching(scopes: Sequence[dict[str, object]]) -> Iterator[None]:
-    """For a hazard that is reported after its frames have left the stack. Innermost first."""
-    token = _elsewhere.set(scopes or _elsewhere.get())
+    """Make `find_names` search these scopes, given innermost first, instead of the stack.
+
+    This is for a hazard that is reported after its frames have returned.
+    """
+    token = _saved_scopes.set(scopes or _saved_scopes.get())
     try:
         yield
     finally:
-        _elsewhere.reset(token)
+        _saved_scopes.reset(token)
 
 
 def mentioned(scope: dict[str, object], words: set[str]) -> list[object]:
-    """The objects in reach that can be spelled with these words."""
+    """Return the objects in a scope that can be reached by expressions made only of `words`."""
     wanted = {name: thing for name, thing in scope.items() if name in words}
     return [thing for text, thing in _reachable(wanted) if words.issuperset(_NAME.findall(text))]
 
 
 def names_in_reach() -> Names:
-    """With no hazard to go by: the names among the main module's variables."""
+    """Return the names found among the main module's variables, for use without a hazard."""
     return _search([dict(vars(sys.modules["__main__"]))], set())
 
 
 def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
-    """The innermost scope comes first."""
+    """Find the best name for each tracker record in the scopes, which come innermost first.
 
-    def awkwardness(name: Name) -> tuple[bool, bool, bool, int]:
+    The best name is for the whole allocation, is in the innermost scope, uses only `words`, and has
+    the fewest lookups, in that order of importance.
+    """
+
+    def rank(name: Name) -> tuple[bool, bool, bool, int]:
         unmentioned = not words.issuperset(_NAME.findall(name.text))
         return name.partial, not name.in_scope, unmentioned, len(re.findall(r"[.\[]", name.text))
 
@@ -88,13 +98,13 @@ def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
             if type(state) in (Allocation, StreamState, EventState):
                 typed = is_own(type(thing).__module__) and not get_backend().defines(type(thing))
                 name = Name(
-                    text.removesuffix(".gpudata"), index == 0, typed, _is_part(thing, state)
+                    text.removesuffix(".gpudata"), index == 0, typed, _is_partial_view(thing, state)
                 )
-                names.of[state] = min(names.of.get(state, name), name, key=awkwardness)
+                names.of[state] = min(names.of.get(state, name), name, key=rank)
     return names
 
 
-def _is_part(thing: Any, state: object) -> bool:
+def _is_partial_view(thing: Any, state: object) -> bool:
     if not isinstance(state, Allocation):
         return False
     size = state.region.end - state.region.start
@@ -102,11 +112,13 @@ def _is_part(thing: Any, state: object) -> bool:
 
 
 def variables(frame: FrameType) -> dict[str, object]:
+    """Return a copy of a frame's local and global variables."""
     local = frame.f_locals
     found = dict(local)
     found |= {key: each for key, each in frame.f_globals.copy().items() if key not in found}
-    # Before Python 3.13, asking for a function's locals leaves a copy of them in its frame, which
-    # would keep buffers alive. Empty it, unless the program holds it too, through locals().
+    # Before Python 3.13, reading a function's `f_locals` leaves a dictionary of them in its frame,
+    # which would keep buffers alive. Empty that dictionary, unless the program also holds it
+    # through `locals()`, or a tracer is active.
     is_copy = type(local) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
     if is_copy and sys.getrefcount(local) <= 3 and frame.f_trace is None:
         local.clear()
@@ -114,7 +126,7 @@ def variables(frame: FrameType) -> dict[str, object]:
 
 
 def _reachable(scope: dict[str, object]) -> Iterator[tuple[str, object]]:
-    """Each variable, then their attributes and items, and so on, with an expression for each."""
+    """Yield (expression, object) for variables, then their attributes and items, and so on."""
     queue = deque((0, name, thing) for name, thing in scope.items() if str(name).isidentifier())
     for _ in range(MAX_OBJECTS):
         if not queue:
@@ -122,11 +134,12 @@ def _reachable(scope: dict[str, object]) -> Iterator[tuple[str, object]]:
         depth, text, thing = queue.popleft()
         yield text, thing
         if depth < MAX_DEPTH and not text.startswith("__") and len(queue) < MAX_OBJECTS:
-            with suppress(RuntimeError):  # another thread is changing it, so its items get no name
-                queue += ((depth + 1, text + step, part) for step, part in _parts(thing))
+            with suppress(RuntimeError):  # skip a container that another thread is changing
+                queue += ((depth + 1, text + step, child) for step, child in _children(thing))
 
 
-def _parts(thing: Any) -> list[tuple[str, object]]:
+def _children(thing: Any) -> list[tuple[str, object]]:
+    """Return an object's items or attributes, each with the suffix that reaches it, as in "[0]"."""
     kind = type(thing)
     for sequence in (list, tuple, deque):
         if issubclass(kind, sequence):
@@ -137,14 +150,17 @@ def _parts(thing: Any) -> list[tuple[str, object]]:
         return [(f"[{key!r}]", item) for key, item in pairs if type(key) in (str, int)]
     if issubclass(kind, type | ModuleType | FunctionType):
         return []
-    hidden = "_" if is_own(kind.__module__) else "_safecopy"
+    hidden_prefix = "_" if is_own(kind.__module__) else "_safecopy"
     pairs = list(islice(_attributes(thing).items(), MAX_ITEMS))
     return [
-        (f".{key}", item) for key, item in pairs if type(key) is str and not key.startswith(hidden)
+        (f".{key}", item)
+        for key, item in pairs
+        if type(key) is str and not key.startswith(hidden_prefix)
     ]
 
 
 def _attributes(thing: object) -> dict[str, Any]:
+    """Return an object's instance dictionary, without running any of the program's code."""
     if not type(thing).__dictoffset__:
         return {}
     slot = inspect.getattr_static(type(thing), "__dict__", None)

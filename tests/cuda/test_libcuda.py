@@ -1,4 +1,4 @@
-"""The calls that go straight to the driver, against cuda.h and a library that is built from it."""
+"""The ctypes driver queries, tested against a fake driver library that is built from cuda.h."""
 
 import ctypes
 import re
@@ -38,7 +38,7 @@ def fake(tmp_path_factory):
     return Driver(tmp_path_factory.mktemp("driver"))
 
 
-def test_a_context_outlives_just_the_errors_that_cuda_h_says_end_it(fake):
+def test_a_context_keeps_its_id_after_exactly_the_errors_that_cuda_h_calls_fatal(fake):
     rule = subprocess.run(["nvcc", "-M", FAKE], capture_output=True, text=True, check=True).stdout
     header = Path(re.search(r"\S+/cuda\.h\b", rule)[0]).read_text(errors="replace")
     errors = header[header.index("enum cudaError_enum") : header.index("} CUresult;")]
@@ -56,7 +56,7 @@ def test_a_context_outlives_just_the_errors_that_cuda_h_says_end_it(fake):
         (2, {1}, (range(1), range(16, 18))),
         (0, {0}, ()),
         (2, set(), None),
-        (-1, {1}, None),  # for which the query fails
+        (-1, {1}, None),  # a negative count makes the fake's query fail
     ],
 )
 def test_a_kernels_layout_is_read_from_a_captured_launch(fake, count, accepted_sizes, layout):

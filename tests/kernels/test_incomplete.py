@@ -1,4 +1,4 @@
-"""A run is incomplete only if a verdict needed PTX that could not be had."""
+"""A run is incomplete only if deciding a conflict needed PTX that was not available."""
 
 import numpy as np
 import pytest
@@ -26,7 +26,7 @@ def no_nvcc(monkeypatch):
 
 
 def race(kernel, scene, doubt):
-    """Returns the one reason why the run is incomplete."""
+    """Race a download against the kernel, and return the reason why the run is incomplete."""
     a, b, _, s, t = scene
     kernel(a, b, stream=s, **ONE)
     with pytest.warns(sc.HazardWarning, match=doubt):
@@ -36,7 +36,7 @@ def race(kernel, scene, doubt):
 
 
 @pytest.mark.sim
-def test_with_no_compiler(no_nvcc, scene):
+def test_incomplete_with_no_compiler(no_nvcc, scene):
     assert race(add_kernel(), scene, "nvcc is not on the PATH") == (
         "races with kernels could not be decided, because nvcc is not on the PATH: "
         "install nvcc, or declare what they read and write"
@@ -45,13 +45,13 @@ def test_with_no_compiler(no_nvcc, scene):
 
 @pytest.mark.sim
 @pytest.mark.nvcc
-def test_after_a_failed_compile(scene):
+def test_incomplete_after_a_failed_compile(scene):
     reason = race(add_kernel(SOURCE.replace("+=", "+= typo +")), scene, "nvcc failed")
     assert "the kernel `add`" in reason and '"typo" is undefined' in reason
 
 
 @pytest.mark.nvcc
-def test_with_machine_code_alone(scene):
+def test_incomplete_with_machine_code_alone(scene):
     function = add_kernel().inner
     vars(function)["_safecopy_kernel"] = modules.KernelInfo(modules.ModuleInfo(), "add")
     reason = race(sc.Kernel(function, stand_in=lambda *_: None), scene, "machine code")
@@ -59,7 +59,7 @@ def test_with_machine_code_alone(scene):
 
 
 @pytest.mark.sim
-def test_when_only_const_says_that_there_is_no_race(no_nvcc, scene):
+def test_incomplete_when_only_const_rules_out_a_race(no_nvcc, scene):
     a, b, shared, s, t = scene
     add = add_kernel()
     add(a, shared, stream=s, **ONE)
@@ -68,7 +68,7 @@ def test_when_only_const_says_that_there_is_no_race(no_nvcc, scene):
 
 
 @pytest.mark.sim
-def test_not_when_all_the_work_is_ordered(no_nvcc, scene):
+def test_complete_when_all_the_work_is_ordered(no_nvcc, scene):
     a, b, _, s, t = scene
     add = add_kernel()
     for _ in range(20):
@@ -86,7 +86,7 @@ def test_not_when_all_the_work_is_ordered(no_nvcc, scene):
 
 
 @pytest.mark.sim
-def test_not_when_the_kernel_is_declared_in_full(no_nvcc, scene):
+def test_complete_when_the_kernel_is_declared_in_full(no_nvcc, scene):
     a, b, shared, s, t = scene
     add = add_kernel(reads=["out", "in"], writes=["out"])
     add(a, shared, stream=s, **ONE)
@@ -97,7 +97,7 @@ def test_not_when_the_kernel_is_declared_in_full(no_nvcc, scene):
 
 
 @pytest.mark.nvcc
-def test_not_when_the_ptx_itself_leaves_a_doubt(scene):
+def test_complete_when_the_ptx_itself_leaves_a_doubt(scene):
     a, b, _, s, t = scene
     source = "__global__ void add(int *out, int **rows) { if (*rows) **rows = 1; }"
     add_kernel(source)(a, b, stream=s, **ONE)

@@ -30,7 +30,7 @@ __global__ void scatter(int *out, int *where) { out[where[I]] = 1; }
 __global__ void maybe(int *out, int on) { if (on) out[I] = 1; }
 __global__ void either(int *a, int *b, int first) { (first ? a : b)[I] = 1; }
 __global__ void pair(Pair p) { p.out[I] = p.scale * p.in[I]; }
-__global__ void table(int **rows, int *spare) { if (rows[0]) rows[0][I] = 1; }
+__global__ void table(int **rows, int *unused) { if (rows[0]) rows[0][I] = 1; }
 __global__ void count() { counter = 1; }
 """
 NAMES = "fill timed add scatter maybe either pair table count".split()
@@ -90,7 +90,7 @@ def test_roles(launch, scene):
     a[32:].to_array(t)
 
 
-def test_even_and_odd_elements_never_meet(launch, scene):
+def test_even_and_odd_elements_do_not_conflict(launch, scene):
     a, _, _, s, t = scene
     for _ in range(3):
         launch("fill", a, 0, 2, stream=s)
@@ -109,7 +109,7 @@ def test_scalars_decide_whether_and_where(launch, scene):
     a.free()
 
 
-def test_an_index_from_data_is_definite_only_against_the_whole(launch, scene):
+def test_an_index_from_data_is_definite_only_against_the_whole_allocation(launch, scene):
     a, where, _, s, t = scene
     launch("scatter", a, where, stream=s)
     with pytest.warns(sc.HazardWarning, match=r'possible(.|\n)*declare_kernel\("scatter"'):
@@ -130,18 +130,18 @@ def test_a_typed_slice_bounds_what_cannot_be_worked_out(typed, scene):
         a[:32].fill(0, t)
 
 
-def test_a_kernel_that_overruns_its_slice_is_followed_there(typed, scene):
+def test_a_kernels_accesses_beyond_its_slice_are_checked(typed, scene):
     a, _, _, s, t = scene
     typed("timed", a[:16], 1, stream=s)
     with refused(sc.WriteAfterWriteError):
         a[16:].fill(0, t)
 
 
-def test_a_pointer_from_memory_makes_the_rest_unknown(launch, scene):
-    spare, _, _, s, t = scene
-    launch("table", sc.DeviceBuffer.zeros(1, np.uint64), spare, stream=s)
+def test_a_pointer_from_memory_makes_the_other_arguments_roles_unknown(launch, scene):
+    unused, _, _, s, t = scene
+    launch("table", sc.DeviceBuffer.zeros(1, np.uint64), unused, stream=s)
     with pytest.warns(sc.HazardWarning, match="possible"):
-        spare.to_array(t)
+        unused.to_array(t)
     assert "at most warnings: `table`" in sc.summary()
 
 
@@ -218,7 +218,7 @@ def test_ordered_work_needs_no_ptx_and_its_memory_is_bounded(plain, scene, monke
         a[32:].to_array(t)
 
 
-def test_a_steady_pipeline_pays_once(launch, scene):
+def test_repeated_launches_reuse_cached_comparisons(launch, scene):
     a, _, _, s, t = scene
 
     def one_round():
@@ -229,21 +229,21 @@ def test_a_steady_pipeline_pays_once(launch, scene):
         one_round()
     before = (
         kernel_conflicts._might_conflict.cache_info().misses,
-        kernel_conflicts._compare.cache_info().misses,
+        kernel_conflicts._compare_exactly.cache_info().misses,
     )
     one_round()
     assert before == (
         kernel_conflicts._might_conflict.cache_info()[1],
-        kernel_conflicts._compare.cache_info()[1],
+        kernel_conflicts._compare_exactly.cache_info()[1],
     )
 
 
 def test_launches_that_never_wait_are_not_each_compared_with_all_the_rest(launch, monkeypatch):
     count, streams = 200, (sc.Stream(), sc.Stream())
     a, b = (sc.DeviceBuffer.zeros(32 * count, np.int32) for _ in range(2))
-    suspected, settle = [], kernel_conflicts.settle
+    suspected, resolve = [], kernel_conflicts.resolve
     monkeypatch.setattr(
-        kernel_conflicts, "settle", lambda found: suspected.extend(found) or settle(found)
+        kernel_conflicts, "resolve", lambda found: suspected.extend(found) or resolve(found)
     )
     for step in range(count):
         launch("fill", a, 32 * step, 1, stream=streams[step % 2])
@@ -277,7 +277,7 @@ def test_declared_launches_may_touch_different_parts_of_one_buffer(launch, scene
         launch("fill", a, 0, 0, stream=t)
 
 
-def test_a_declaration_does_not_say_that_two_indexes_from_data_meet(launch, scene):
+def test_two_declared_launches_with_indexes_from_data_are_only_a_possible_hazard(launch, scene):
     a, where, _, s, t = scene
     sc.declare_kernel("scatter", writes=["out"])
     launch("scatter", a, where, stream=s)

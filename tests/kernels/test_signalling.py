@@ -1,6 +1,6 @@
-"""Work that signals through a flag is never stopped, and work that cannot signal still is.
+"""A race that a flag in memory could order is only a warning. Any other race still raises.
 
-Every flag is set before its kernel is launched, so nothing here waits on a real GPU.
+Every flag is set before its kernel is launched, so no kernel here really spins on a GPU.
 """
 
 import warnings
@@ -76,72 +76,74 @@ class Scene:
 
 
 @pytest.fixture
-def it():
+def scene():
     return Scene()
 
 
 @contextmanager
 def only_warned(reason):
-    with warnings.catch_warnings(record=True) as heard:
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
-    (report,) = (each.message.report for each in heard)
+    (report,) = (each.message.report for each in caught)
     assert report.certainty == "possible" and reason in " ".join(report.notes)
     assert "deadlock" in report.fix and "call " not in report.fix
 
 
-def test_a_flag_itself_is_no_race(it):
+def test_a_flag_itself_is_no_race(scene):
     for _ in range(4):
-        launch("wait", it.flag, stream=it.s)
-        launch("set", it.flag, stream=it.t)
-        launch("set", it.flag, stream=it.u)
-        launch("cancellable", it.flag, it.out, stream=it.s)
+        launch("wait", scene.flag, stream=scene.s)
+        launch("set", scene.flag, stream=scene.t)
+        launch("set", scene.flag, stream=scene.u)
+        launch("cancellable", scene.flag, scene.out, stream=scene.s)
 
 
 @pytest.mark.parametrize("options", [(), ("-G",)], ids=["optimized", "debug"])
 @pytest.mark.parametrize("order", [1, -1], ids=["producer first", "consumer first"])
 @pytest.mark.parametrize("way", WAYS)
-def test_data_behind_a_flag(it, way, order, options):
+def test_data_that_a_flag_protects(scene, way, order, options):
     first, second = [
-        lambda: launch(f"produce_{way}", it.data, it.flag, stream=it.s, options=options),
-        lambda: launch(f"consume_{way}", it.data, it.flag, it.out, stream=it.t, options=options),
+        lambda: launch(f"produce_{way}", scene.data, scene.flag, stream=scene.s, options=options),
+        lambda: launch(
+            f"consume_{way}", scene.data, scene.flag, scene.out, stream=scene.t, options=options
+        ),
     ][::order]
     first()
     with only_warned(f"`consume_{way}` waits for a flag"):
         second()
 
 
-def test_data_under_a_lock(it):
-    launch("locked", it.data, it.flag, stream=it.s)
+def test_data_under_a_lock(scene):
+    launch("locked", scene.data, scene.flag, stream=scene.s)
     with only_warned("`locked` waits for a flag"):
-        launch("locked", it.data, it.flag, stream=it.t)
+        launch("locked", scene.data, scene.flag, stream=scene.t)
 
 
-def test_a_chain_through_a_third_kernel(it):
-    launch("produce_volatile", it.data, it.flag, stream=it.s)
-    launch("relay", it.flag, it.other_flag, stream=it.u)
+def test_a_chain_through_a_third_kernel(scene):
+    launch("produce_volatile", scene.data, scene.flag, stream=scene.s)
+    launch("relay", scene.flag, scene.other_flag, stream=scene.u)
     with only_warned("waits for a flag"):
-        launch("consume_volatile", it.data, it.other_flag, it.out, stream=it.t)
+        launch("consume_volatile", scene.data, scene.other_flag, scene.out, stream=scene.t)
 
 
-def test_kernels_that_only_wait_and_only_signal(it):
-    launch("fill", it.data, stream=it.s)
-    launch("set", it.flag, stream=it.s)
-    launch("wait", it.flag, stream=it.t)
+def test_kernels_that_only_wait_and_only_signal(scene):
+    launch("fill", scene.data, stream=scene.s)
+    launch("set", scene.flag, stream=scene.s)
+    launch("wait", scene.flag, stream=scene.t)
     with only_warned("`wait` waits for a flag"):
-        launch("copy", it.data, it.out, stream=it.t)
+        launch("copy", scene.data, scene.out, stream=scene.t)
     with refused(sc.ReadAfterWriteError):
-        it.data.to_array(it.u)
+        scene.data.to_array(scene.u)
 
 
-def test_copies_on_both_sides_of_a_flag(it):
+def test_copies_on_both_sides_of_a_flag(scene):
     host = sc.HostBuffer.zeros(32, np.int32)
-    launch("wait", it.flag, stream=it.t)
-    it.data.copy_from_async(host, it.t)
+    launch("wait", scene.flag, stream=scene.t)
+    scene.data.copy_from_async(host, scene.t)
     with only_warned("`wait` waits for a flag"):
         host.array[:] = 7
     with only_warned("`wait` waits for a flag"):
-        it.data.fill_async(1, it.s)
+        scene.data.fill_async(1, scene.s)
 
 
 def test_a_write_that_debug_mode_reports_after_the_wait(tmp_path):
@@ -160,60 +162,60 @@ def test_a_write_that_debug_mode_reports_after_the_wait(tmp_path):
     assert (done.returncode, [each["certainty"] for each in done.hazards]) == (0, ["possible"])
 
 
-def test_declared_kernels_may_signal_too(it):
+def test_declared_kernels_may_signal_too(scene):
     sc.declare_kernel("produce_volatile", writes=[0, 1])
     sc.declare_kernel("consume_volatile", reads=[0, 1])
-    launch("produce_volatile", it.data, it.flag, stream=it.s)
+    launch("produce_volatile", scene.data, scene.flag, stream=scene.s)
     with only_warned("`consume_volatile` waits for a flag"):
-        launch("consume_volatile", it.data, it.flag, it.out, stream=it.t)
+        launch("consume_volatile", scene.data, scene.flag, scene.out, stream=scene.t)
 
 
-def test_a_signal_that_is_not_queued_yet(it):
-    launch("wait", it.flag, stream=it.t)
-    launch("copy", it.data, it.out, stream=it.t)
+def test_a_signal_that_is_not_queued_yet(scene):
+    launch("wait", scene.flag, stream=scene.t)
+    launch("copy", scene.data, scene.out, stream=scene.t)
     with only_warned("`wait` waits for a flag"):
-        launch("fill", it.data, stream=it.s)
+        launch("fill", scene.data, stream=scene.s)
 
 
-def test_a_flag_behind_a_stored_pointer(it):
-    table = sc.DeviceBuffer.from_array(np.uint64([it.flag.address]))
-    launch("fill", it.data, stream=it.s)
-    launch("wait_behind", table, stream=it.t)
+def test_a_flag_behind_a_stored_pointer(scene):
+    table = sc.DeviceBuffer.from_array(np.uint64([scene.flag.address]))
+    launch("fill", scene.data, stream=scene.s)
+    launch("wait_behind", table, stream=scene.t)
     with only_warned("`wait_behind` waits for a flag"):
-        launch("copy", it.data, it.out, stream=it.t)
+        launch("copy", scene.data, scene.out, stream=scene.t)
 
 
-def test_a_wait_inside_a_graph(it):
-    with sc.Graph.capture(it.t) as graph:
-        launch("wait", it.flag, stream=it.t)
-        launch("copy", it.data, it.out, stream=it.t)
-    launch("produce_volatile", it.data, it.flag, stream=it.s)
+def test_a_wait_inside_a_graph(scene):
+    with sc.Graph.capture(scene.t) as graph:
+        launch("wait", scene.flag, stream=scene.t)
+        launch("copy", scene.data, scene.out, stream=scene.t)
+    launch("produce_volatile", scene.data, scene.flag, stream=scene.s)
     with only_warned("`wait` waits for a flag"):
-        graph.replay(it.t)
+        graph.replay(scene.t)
 
 
-def test_the_host_waits_for_the_kernel_that_waited(it):
-    launch("wait", it.flag, stream=it.t)
-    launch("produce_volatile", it.data, it.flag, stream=it.s)
-    it.t.synchronize()
+def test_the_host_waits_for_a_kernel_that_spins(scene):
+    launch("wait", scene.flag, stream=scene.t)
+    launch("produce_volatile", scene.data, scene.flag, stream=scene.s)
+    scene.t.synchronize()
     with only_warned("`wait` has waited for a flag"):
-        it.data.to_array(it.t)
+        scene.data.to_array(scene.t)
 
 
 @pytest.mark.parametrize("name", ["wait", "cancellable"])
-def test_a_memset_or_a_copy_sets_the_flag(it, name):
+def test_a_memset_or_a_copy_sets_the_flag(scene, name):
     one = sc.HostBuffer.from_array(np.int32([1]))
-    launch(name, it.flag, *[it.out][: name != "wait"], stream=it.s)
+    launch(name, scene.flag, *[scene.out][: name != "wait"], stream=scene.s)
     with only_warned("as a flag"):
-        it.flag.fill_async(1, it.t)
+        scene.flag.fill_async(1, scene.t)
     with only_warned("as a flag"):
-        it.flag.copy_from_async(one, it.t)
+        scene.flag.copy_from_async(one, scene.t)
 
 
 @pytest.mark.parametrize("kind", [sc.HostBuffer, sc.ManagedBuffer])
-def test_the_host_feeds_a_running_kernel(it, kind):
+def test_the_host_writes_data_and_a_flag_for_a_running_kernel(scene, kind):
     data, flag = kind.zeros(32, np.int32), kind.from_array(np.int32([1]))
-    launch("consume_volatile", data, flag, it.out, stream=it.s)
+    launch("consume_volatile", data, flag, scene.out, stream=scene.s)
     with only_warned("waits for a flag"):
         data.array[:] = 7
     with only_warned("as a flag"):
@@ -221,106 +223,106 @@ def test_the_host_feeds_a_running_kernel(it, kind):
 
 
 @pytest.mark.parametrize("kind", [sc.HostBuffer, sc.ManagedBuffer])
-def test_the_host_polls_a_running_kernel(it, kind):
+def test_the_host_polls_a_running_kernel(scene, kind):
     data, flag = kind.zeros(32, np.int32), kind.zeros(1, np.int32)
-    launch("produce_volatile", data, flag, stream=it.s)
+    launch("produce_volatile", data, flag, stream=scene.s)
     with only_warned("as a flag for the host"):
         flag.array[0]
     with only_warned("the host has polled"):
         data.array.sum()
 
 
-def test_the_host_polls_a_flag_of_each_thread(it):
+def test_the_host_polls_a_flag_of_each_thread(scene):
     flags = sc.HostBuffer.zeros(32, np.int32)
-    launch("fill_volatile", flags, stream=it.s)
+    launch("fill_volatile", flags, stream=scene.s)
     with only_warned("as a flag for the host"):
         flags.array.all()
 
 
-def test_a_poll_that_is_not_seen(it):
+def test_a_poll_that_is_not_seen(scene):
     data, flag = sc.HostBuffer.zeros(32, np.int32), sc.HostBuffer.zeros(1, np.int32)
-    launch("fill", data, stream=it.s)
-    launch("set", flag, stream=it.s)
+    launch("fill", data, stream=scene.s)
+    launch("set", flag, stream=scene.s)
     with only_warned("`set` sets a flag that the host can poll"):
         data.array.sum()
 
 
-def test_a_poll_by_download_vouches_only_for_earlier_work(it):
-    launch("produce_add", it.data, it.flag, stream=it.s)
-    launch("fill", it.out, stream=it.s)
+def test_a_poll_by_download_covers_only_earlier_work(scene):
+    launch("produce_add", scene.data, scene.flag, stream=scene.s)
+    launch("fill", scene.out, stream=scene.s)
     with refused(sc.ReadAfterWriteError):
-        it.data.to_array(it.t)
+        scene.data.to_array(scene.t)
     with only_warned("as a flag for the host"):
-        it.flag.to_array(it.t)
+        scene.flag.to_array(scene.t)
     with only_warned("the host has polled"):
-        it.data.to_array(it.t)
+        scene.data.to_array(scene.t)
     with refused(sc.ReadAfterWriteError):
-        it.out.to_array(it.t)
+        scene.out.to_array(scene.t)
 
 
 @pytest.mark.parametrize("kind", [sc.DeviceBuffer, sc.ManagedBuffer])
-def test_a_shared_counter_orders_nothing(it, kind):
+def test_a_shared_counter_orders_nothing(scene, kind):
     total = kind.zeros(1, np.int32)
-    launch("count", it.data, total, stream=it.s)
-    launch("count", it.out, total, stream=it.t)
+    launch("count", scene.data, total, stream=scene.s)
+    launch("count", scene.out, total, stream=scene.t)
     with refused(sc.WriteAfterWriteError):
-        launch("count", it.data, total, stream=it.t)
+        launch("count", scene.data, total, stream=scene.t)
 
 
-def test_a_result_that_was_not_waited_for(it):
+def test_a_result_that_was_not_waited_for(scene):
     shared = sc.ManagedBuffer.zeros(32, np.int32)
-    launch("count", it.data, it.flag, stream=it.s)
-    launch("set", it.other_flag, stream=it.s)
-    launch("fill_volatile", it.out, stream=it.s)
-    launch("histogram", shared, stream=it.s)
-    for result in (it.flag, it.other_flag, it.out):
+    launch("count", scene.data, scene.flag, stream=scene.s)
+    launch("set", scene.other_flag, stream=scene.s)
+    launch("fill_volatile", scene.out, stream=scene.s)
+    launch("histogram", shared, stream=scene.s)
+    for result in (scene.flag, scene.other_flag, scene.out):
         with refused(sc.ReadAfterWriteError):
-            result.to_array(it.t)
+            result.to_array(scene.t)
     with refused(sc.ReadAfterWriteError):
         shared.array.sum()
     with refused(sc.WriteAfterWriteError):
-        it.flag.fill_async(0, it.t)
+        scene.flag.fill_async(0, scene.t)
 
 
-def test_volatile_data_is_not_a_flag(it):
-    launch("copy_volatile", it.data, it.out, stream=it.s)
+def test_volatile_data_is_not_a_flag(scene):
+    launch("copy_volatile", scene.data, scene.out, stream=scene.s)
     with refused(sc.WriteAfterReadError):
-        launch("fill", it.data, stream=it.t)
+        launch("fill", scene.data, stream=scene.t)
     with only_warned("volatile or atomic accesses"):
-        launch("fill_volatile", it.data, stream=it.t)
+        launch("fill_volatile", scene.data, stream=scene.t)
 
 
-def test_a_read_before_the_spin_or_with_none(it):
-    launch("produce_volatile", it.data, it.flag, stream=it.s)
+def test_a_read_before_the_spin_or_with_no_spin_is_definite(scene):
+    launch("produce_volatile", scene.data, scene.flag, stream=scene.s)
     with refused(sc.ReadAfterWriteError):
-        launch("copy", it.data, it.out, stream=it.t)
+        launch("copy", scene.data, scene.out, stream=scene.t)
     with refused(sc.ReadAfterWriteError):
-        launch("read_early", it.data, it.flag, it.out, stream=it.t)
+        launch("read_early", scene.data, scene.flag, scene.out, stream=scene.t)
 
 
-def test_a_wait_ahead_of_both_or_of_neither(it):
-    launch("wait", it.flag, stream=it.u)
-    launch("wait", it.other_flag, stream=it.s)
-    it.t.wait_for(it.s)
-    launch("fill", it.data, stream=it.s)
+def test_a_spin_ahead_of_both_accesses_or_of_neither_orders_nothing(scene):
+    launch("wait", scene.flag, stream=scene.u)
+    launch("wait", scene.other_flag, stream=scene.s)
+    scene.t.wait_for(scene.s)
+    launch("fill", scene.data, stream=scene.s)
     with refused(sc.ReadAfterWriteError):
-        launch("copy", it.data, it.out, stream=it.t)
+        launch("copy", scene.data, scene.out, stream=scene.t)
 
 
-def test_a_flag_excuses_no_free(it):
-    launch("consume_volatile", it.data, it.flag, it.out, stream=it.s)
-    for buffer in (it.data, it.flag):
+def test_a_free_in_flight_is_definite_despite_a_flag(scene):
+    launch("consume_volatile", scene.data, scene.flag, scene.out, stream=scene.s)
+    for buffer in (scene.data, scene.flag):
         with refused(sc.FreeInFlightError):
             buffer.free()
 
 
-def test_a_report_analyses_only_the_bystanders_that_can_signal(it):
-    bystander, waiter = (
+def test_a_report_analyses_only_the_other_kernels_that_can_signal(scene):
+    unrelated, waiter = (
         sc.Kernel(SOURCE, name, stand_in=lambda *_: None) for name in ("fill", "wait_in_a_call")
     )
-    launch("fill", it.data, stream=it.s)
-    bystander(it.other_flag, grid=1, block=1, stream=it.t)
-    waiter(it.flag, grid=1, block=1, stream=it.t)
+    launch("fill", scene.data, stream=scene.s)
+    unrelated(scene.other_flag, grid=1, block=1, stream=scene.t)
+    waiter(scene.flag, grid=1, block=1, stream=scene.t)
     with only_warned("`wait_in_a_call` waits for a flag"):
-        launch("copy", it.data, it.out, stream=it.t)
-    assert bystander._launcher._profile.analysed is None
+        launch("copy", scene.data, scene.out, stream=scene.t)
+    assert unrelated._launcher._profile.cached_analysis is None

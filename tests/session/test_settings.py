@@ -29,7 +29,7 @@ def load(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
-def test_the_settings_of_the_first_release_open_whole(load, tmp_path, newline, encoding):
+def test_every_setting_of_the_first_release_still_loads(load, tmp_path, newline, encoding):
     vendored = ("vendor/", "*/site-packages/oldlib/*"), ("free-in-flight", "pageable-copy")
     scatter = Declaration.of(reads=[1], writes=["out"], atomics=["count"], untouched=["flag"])
     assert load(RELEASED.replace("\n", newline), encoding) == settings.Settings(
@@ -53,7 +53,7 @@ def test_the_settings_of_the_first_release_open_whole(load, tmp_path, newline, e
     ],
 )
 @pytest.mark.parametrize("table", ["[{}]\ndebug = true", "[tool.safecopy]\n[[{}.ignore]]"])
-def test_a_misnamed_table_is_named(load, name, table):
+def test_a_misnamed_table_is_an_error(load, name, table):
     hint = f"pyproject.toml: safecopy does not read [{name}]; name it [tool.safecopy]"
     with pytest.raises(sc.ConfigError, match=re.escape(hint)):
         load(table.format(name))
@@ -76,7 +76,7 @@ def test_other_tools_tables_are_left_alone(load, text):
 @pytest.mark.parametrize(
     ("text", "encoding"), [("[tool.SafeCopy\n", "utf-8"), ("[tool.safecopy]\n", "utf-16")]
 )
-def test_a_file_of_ours_that_cannot_be_parsed_is_named(load, text, encoding):
+def test_invalid_toml_that_mentions_safecopy_is_an_error(load, text, encoding):
     with pytest.raises(sc.ConfigError, match="is not valid TOML in UTF-8"):
         load(text, encoding)
 

@@ -1,4 +1,4 @@
-"""A small upload that only the default stream puts behind the download into its source."""
+"""A small upload that only the default stream's rules order after a download into its source."""
 
 from contextlib import nullcontext
 from unittest import mock
@@ -21,27 +21,27 @@ def buffers(size=64):
     return sevens, sc.HostBuffer.zeros(size, np.uint8), sc.DeviceBuffer.zeros(size, np.uint8)
 
 
-def pair(to_default):
+def stream_pair(to_default):
     streams = sc.Stream(), sc.Stream.default()
     return streams if to_default else streams[::-1]
 
 
-def plain(stream):
+def pycuda_stream(stream):
     return stream._raw
 
 
 @pytest.mark.parametrize("to_default", [True, False])
 @pytest.mark.parametrize("earlier_runs", [0, 4], ids=["new", "repeated"])
 def test_plain_pycuda_is_warned(cuda, to_default, earlier_runs):
-    (sevens, host, sink), (first, second) = buffers(), pair(to_default)
+    (sevens, host, sink), (first, second) = buffers(), stream_pair(to_default)
     array = host.array
     for _ in range(earlier_runs):
         sevens.copy_to_async(host, first).wait()
-        cuda.memcpy_htod_async(sink.inner, array, plain(second))
+        cuda.memcpy_htod_async(sink.inner, array, pycuda_stream(second))
         sc.synchronize()
     sevens.copy_to_async(host, first)
     with pytest.warns(sc.HazardWarning, match=EARLY) as caught:
-        cuda.memcpy_htod_async(sink.inner, array, plain(second))
+        cuda.memcpy_htod_async(sink.inner, array, pycuda_stream(second))
     (report,) = (each.message.report for each in caught)
     assert (report.kind, report.certainty) == ("read-after-write", "possible")
     assert "synchronize() before line" in report.fix and "copy_to_async" in report.first.source
@@ -50,13 +50,13 @@ def test_plain_pycuda_is_warned(cuda, to_default, earlier_runs):
 @pytest.mark.parametrize("way", ["large", "busy", "event", "one stream"])
 def test_what_the_driver_gets_right_is_left_alone(cuda, way):
     sevens, host, sink = buffers(early_reads.MAX_SIZE + 1 if way == "large" else 64)
-    first, second = pair(to_default=False)
+    first, second = stream_pair(to_default=False)
     sevens.copy_to_async(host, second if way == "one stream" else first)
     if way == "busy":
         sink.fill_async(0, second)
     if way == "event":
         second.wait_for(first)
-    cuda.memcpy_htod_async(sink.inner, host.array, plain(second))
+    cuda.memcpy_htod_async(sink.inner, host.array, pycuda_stream(second))
     assert (sink.to_array(second) == 7).all()
 
 
@@ -74,9 +74,9 @@ UPLOADS = {
 @pytest.mark.parametrize("to_default", [True, False])
 @pytest.mark.parametrize("earlier_runs", [0, 4], ids=["new", "repeated"])
 @pytest.mark.parametrize("way", UPLOADS)
-def test_a_typed_upload_is_given_the_order(way, earlier_runs, to_default, size):
-    """The simulator keeps the rule anyway, so there only the extra record can be seen."""
-    (sevens, host, sink), (first, second) = buffers(size), pair(to_default)
+def test_a_typed_upload_gets_the_missing_order(way, earlier_runs, to_default, size):
+    """The simulator never reads early, so on it only the call that adds the order is tested."""
+    (sevens, host, sink), (first, second) = buffers(size), stream_pair(to_default)
     follow = copies._follow_the_default_stream
     with mock.patch.object(copies, follow.__name__, wraps=follow) as spy:
         for _ in range(earlier_runs):
@@ -90,8 +90,8 @@ def test_a_typed_upload_is_given_the_order(way, earlier_runs, to_default, size):
     assert spy.call_count == (size < 32 << 10)
 
 
-def test_the_supplied_order_hides_no_race():
-    (sevens, host, sink), (first, second) = buffers(), pair(to_default=False)
+def test_the_added_order_hides_no_race():
+    (sevens, host, sink), (first, second) = buffers(), stream_pair(to_default=False)
     sevens.copy_to_async(host, first)
     sink.copy_from_async(host, second)
     with refused(sc.ReadAfterWriteError):

@@ -59,7 +59,7 @@ def test_bad_declarations(parts):
     host[0] = 1
 
 
-def test_an_unchecked_block_excuses_its_own_accesses_and_keeps_its_waits(cuda, parts):
+def test_an_unchecked_block_suppresses_its_own_accesses_and_keeps_its_waits(cuda, parts):
     stream, host, device = parts
     with sc.unchecked():
         cuda.memcpy_dtoh_async(host[:4], device, stream)

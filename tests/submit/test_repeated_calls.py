@@ -1,4 +1,4 @@
-"""A call that has been made often is checked as it was the first time."""
+"""A call that is repeated many times is checked just as it was the first time."""
 
 import gc
 import sys
@@ -16,7 +16,7 @@ from safecopy._session.state import session
 from tests.support import in_threads, is_allocated, refused
 
 N = 64
-OFTEN = range(4)
+REPEATS = range(4)
 SOURCE = """
 __global__ void put(float *y, float value) { y[threadIdx.x] = value; }
 """
@@ -88,9 +88,9 @@ def api(request, mode, cuda):
 
 @pytest.fixture(params=["upload", "download", "launch"])
 def call(request, api):
-    """One that has been made often enough in the stream `s`, and is in flight."""
+    """Return a method that has been called several times in the stream `s`, and is in flight."""
     method = getattr(api, request.param)
-    for _ in OFTEN:
+    for _ in REPEATS:
         method(api.s)
     return method
 
@@ -111,7 +111,7 @@ def test_a_repeat_is_in_flight_until_a_wait_after_it(api, call):
 
 
 @pytest.mark.parametrize("times", [1, 4], ids=["a new call", "a repeated one"])
-def test_a_repeated_call_meets_another_streams_work(api, call, times):
+def test_a_repeated_call_conflicts_with_another_streams_work(api, call, times):
     for _ in range(times):
         api.s.synchronize()
         api.launch(api.t, 2)
@@ -126,7 +126,7 @@ def test_a_repeated_call_meets_another_streams_work(api, call, times):
 
 
 def test_an_idle_array_is_guarded_again_by_each_repeat(api):
-    for _ in OFTEN:
+    for _ in REPEATS:
         api.download(api.s)
         for use in (lambda h: h[0], lambda h: h + 1, np.sum, np.sqrt, lambda h: h.fill(0)):
             with refused(sc.HazardError):
@@ -148,7 +148,7 @@ def test_a_freed_buffer_is_refused_whatever_has_its_address(api, call):
         successor.free()
 
 
-def test_it_keeps_no_buffer_or_stream_alive(api, call):
+def test_a_repeated_call_keeps_no_buffer_or_stream_alive(api, call):
     api.s.synchronize()
     address, others = api.address(), [weakref.ref(each) for each in (api.host, api.s, api.kernel)]
     del api.device, api.host, api.s, api.kernel
@@ -159,7 +159,7 @@ def test_it_keeps_no_buffer_or_stream_alive(api, call):
 def test_a_buffer_dropped_under_a_repeat_lives_until_the_wait(stream):
     host, device = sc.HostBuffer.zeros(N, np.float32), sc.DeviceBuffer.empty(N, np.float32)
     address = device.address
-    for _ in OFTEN:
+    for _ in REPEATS:
         device.copy_from_async(host, stream)
     del device
     assert is_allocated(address)
@@ -167,7 +167,7 @@ def test_a_buffer_dropped_under_a_repeat_lives_until_the_wait(stream):
     assert not is_allocated(address)
 
 
-def test_an_unchecked_run_is_exempt_and_the_next_is_not(api, call):
+def test_a_repeat_after_an_unchecked_one_is_checked(api, call):
     api.s.synchronize()
     with sc.unchecked():
         call(api.s)
@@ -178,7 +178,7 @@ def test_an_unchecked_run_is_exempt_and_the_next_is_not(api, call):
         api.launch(api.t)
 
 
-def test_a_change_of_mode_loses_nothing(api, call):
+def test_switching_debug_mode_loses_no_hazard(api, call):
     for debug in (True, False, True, False):
         sc.configure(debug=debug)
         call(api.s)
@@ -187,9 +187,9 @@ def test_a_change_of_mode_loses_nothing(api, call):
         api.s.synchronize()
 
 
-def test_uninstalling_ends_it(cuda):
+def test_a_repeat_after_uninstalling_is_not_tracked(cuda):
     api, upload = Hooked(cuda), cuda.memcpy_htod_async
-    for _ in OFTEN:
+    for _ in REPEATS:
         upload(api.device, api.host, api.s)
     sc.uninstall()
     upload(api.device, api.host, api.s)
@@ -197,9 +197,9 @@ def test_uninstalling_ends_it(cuda):
     assert not session.tracker.unwaited_actions()
 
 
-def test_another_thread_and_another_context_may_make_it(driver):
+def test_a_call_can_be_repeated_from_another_thread_or_context(driver):
     api = Typed(None)
-    for _ in OFTEN:
+    for _ in REPEATS:
         api.launch(None, 3)
         api.download(None)
     in_threads(lambda: (api.launch(None, 3), api.download(None)))
@@ -223,7 +223,7 @@ def test_the_line_is_that_of_the_latest_run(ends, stream):
     def deeper():
         return device.copy_to_async(host, stream) and line()
 
-    for _ in OFTEN:
+    for _ in REPEATS:
         device.copy_to_async(host, stream)
     for copy in [deeper, deeper, lambda: device.copy_to_async(host, stream) and line(), deeper]:
         expected = copy()
@@ -261,23 +261,23 @@ def test_each_pending_waits_for_its_own_run(ends, stream):
     assert last.wait()[1] == 2
 
 
-def test_an_overrun_that_was_let_through_is_found_again(cuda):
+def test_an_overrun_that_was_suppressed_is_found_on_another_line(cuda):
     s, host = cuda.Stream(), cuda.pagelocked_zeros(8, np.uint8)
     pool = import_module("pycuda.tools").DeviceMemoryPool()
-    device = pool.allocate(1022)  # whose block is larger, so that the driver has no complaint
+    device = pool.allocate(1022)  # the real block is larger, so the driver accepts the overrun
     end = int(device) + 1015
-    for _ in OFTEN:
+    for _ in REPEATS:
         cuda.memcpy_htod_async(end, host, s)  # safecopy: ignore
     with refused(sc.OutOfBoundsError):
         cuda.memcpy_htod_async(end, host, s)
     s.synchronize()
 
 
-def test_a_pools_block_keeps_a_repeat_for_its_next_owner(cuda):
+def test_a_repeat_is_still_in_flight_for_a_pool_blocks_next_owner(cuda):
     pool, s, t = import_module("pycuda.tools").DeviceMemoryPool(), cuda.Stream(), cuda.Stream()
     block = pool.allocate(16)
     address = int(block)
-    for _ in OFTEN:
+    for _ in REPEATS:
         cuda.memset_d8_async(address, 0, 16, s)
     block.free()
     with refused(sc.UseAfterFreeError):
@@ -288,28 +288,28 @@ def test_a_pools_block_keeps_a_repeat_for_its_next_owner(cuda):
     s.synchronize()
 
 
-def test_a_pointer_that_was_another_librarys_is_checked_once_it_is_ours(cuda):
+def test_another_librarys_address_is_checked_once_a_tracked_allocation_reuses_it(cuda):
     source = "__global__ void both(float *y, float *z) { y[0] = z[0] = 1; }"
     sim.stand_in("both")(lambda *_: None)
     both = import_module("pycuda.compiler").SourceModule(source).get_function("both")
-    s, ours, first = cuda.Stream(), cuda.mem_alloc(4), cuda.mem_alloc(4)
+    s, tracked, first = cuda.Stream(), cuda.mem_alloc(4), cuda.mem_alloc(4)
     address = int(first)
     first.free()
-    theirs = registry.get_backend().unhooked["mem_alloc"](4)
-    assert int(theirs) == address
-    for _ in OFTEN:
-        both(ours, np.uintp(address), block=(1, 1, 1), stream=s)
+    foreign = registry.get_backend().unhooked["mem_alloc"](4)
+    assert int(foreign) == address
+    for _ in REPEATS:
+        both(tracked, np.uintp(address), block=(1, 1, 1), stream=s)
     s.synchronize()
-    theirs.free()
+    foreign.free()
     second = cuda.mem_alloc(4)
     assert int(second) == address
-    both(ours, np.uintp(address), block=(1, 1, 1), stream=s)
+    both(tracked, np.uintp(address), block=(1, 1, 1), stream=s)
     with refused(sc.FreeInFlightError):
         second.free()
     s.synchronize()
 
 
-def test_a_holder_that_passes_attributes_on_is_not_taken_for_its_allocation(cuda):
+def test_a_wrapper_that_forwards_attributes_is_not_mistaken_for_its_allocation(cuda):
     class Offset(cuda.PointerHolderBase):
         def get_pointer(self):
             return int(device) + 8
@@ -318,7 +318,7 @@ def test_a_holder_that_passes_attributes_on_is_not_taken_for_its_allocation(cuda
             return getattr(device, name)
 
     device, s, t = cuda.mem_alloc(16), cuda.Stream(), cuda.Stream()
-    for _ in OFTEN:
+    for _ in REPEATS:
         cuda.memset_d8_async(device, 0, 8, s)
     cuda.memset_d8_async(int(device) + 8, 0, 8, t)
     with refused(sc.WriteAfterWriteError):
@@ -328,7 +328,7 @@ def test_a_holder_that_passes_attributes_on_is_not_taken_for_its_allocation(cuda
 
 def test_views_with_the_same_ends_are_not_confused(stream):
     host, device = sc.HostBuffer.from_array([1, 2, 3]), sc.DeviceBuffer.from_array([0, 0, 0])
-    for _ in OFTEN:
+    for _ in REPEATS:
         device.copy_from_async(host[:], stream)
     with refused(sc.LayoutError):
         device.copy_from_async(host[::-1], stream)
@@ -347,11 +347,11 @@ def test_scalars_that_compare_equal_are_not_confused(stream):
         api.kernel(api.device, np.int32(0), grid=1, block=N, stream=stream)
 
 
-def test_a_struct_is_taken_by_value_and_its_array_is_let_go(stream):
+def test_a_struct_is_taken_by_value_and_its_array_is_not_kept_alive(stream):
     source = "struct P { float x; }; __global__ void k(float *y, P p) { y[0] = p.x; }"
     kernel = sc.Kernel(source, "k", stand_in=lambda y, p: y.fill(p["x"]))
     device, structs = sc.DeviceBuffer.empty(1, np.float32), np.ones(2, [("x", np.float32)])
-    for _ in OFTEN:
+    for _ in REPEATS:
         kernel(device, structs[0], grid=1, block=1, stream=stream)
     structs[0] = (2,)
     kernel(device, structs[1], grid=1, block=1, stream=stream)
@@ -361,9 +361,9 @@ def test_a_struct_is_taken_by_value_and_its_array_is_let_go(stream):
 
 def test_a_new_declaration_counts_at_once(api):
     sc.declare_kernel("put", reads=["y"])
-    if isinstance(api, Typed):  # whose stand-in would find a declared read to be read-only
+    if isinstance(api, Typed):  # the stand-in `put` cannot write to an argument declared as read
         api.kernel = sc.Kernel(SOURCE, "put", stand_in=lambda *_: None)
-    for _ in OFTEN:
+    for _ in REPEATS:
         api.launch(api.s)
     api.download(api.t)
     sc.declare_kernel("put", writes=["y"])
@@ -381,9 +381,10 @@ def test_a_global_that_is_found_later_counts_at_once(cuda):
     module = import_module("pycuda.compiler").SourceModule(source)
     kernel = sc.Kernel(module.get_function("count"), stand_in=lambda _: None)
     y, s = sc.DeviceBuffer.empty(1, np.int32), sc.Stream()
-    for _ in OFTEN:
+    for _ in REPEATS:
         kernel(y, grid=1, block=1, stream=s)
-    total = cuda.mem_alloc(4)  # in its place, since the simulator cannot find one in a macro
+    # A substitute for the variable, because the simulator cannot find one that a macro declares.
+    total = cuda.mem_alloc(4)
     kernel._launcher._profile.module.track_global(module, "total", int(total), 4)
     kernel(y, grid=1, block=1, stream=s)
     with refused(sc.WriteAfterReadError):
@@ -391,9 +392,9 @@ def test_a_global_that_is_found_later_counts_at_once(cuda):
     s.synchronize()
 
 
-def test_a_captured_run_is_only_noted(ends):
+def test_a_captured_repeat_is_in_flight_only_once_it_is_replayed(ends):
     (device, host), stream = ends, sc.Stream(blocking=False)
-    for _ in OFTEN:
+    for _ in REPEATS:
         device.copy_to_async(host, stream).wait()
     with sc.Graph.capture(stream) as graph:
         device.copy_to_async(host, stream)
@@ -427,7 +428,7 @@ def test_a_hooked_launch_tells_the_two_zeros_apart(cuda):
 
 
 @pytest.mark.parametrize("grid", [1.0, (1.0, 1)])
-def test_a_size_that_equals_a_good_one_is_still_refused(stream, grid):
+def test_a_float_grid_is_refused_after_an_equal_integer_grid(stream, grid):
     api = Typed(None)
     for good in [1, (1, 1)] * 4:
         api.kernel(api.device, 0.0, grid=good, block=N, stream=stream)

@@ -100,7 +100,7 @@ def test_a_bad_setting_is_named_before_the_program_starts(text, message, tmp_pat
     assert message in done.stderr and "pyproject.toml" in done.stderr
 
 
-def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
+def test_a_flag_overrides_the_environment_which_overrides_the_file(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.safecopy]\non-hazard = 'warn'")
     source = RACE + "print('went on')"
     assert run(tmp_path, source).stdout
@@ -129,7 +129,7 @@ def test_a_pageable_async_copy_is_one_advisory_for_each_line(tmp_path):
     ]
 
 
-def test_the_summary_never_passes_a_program_it_saw_nothing_of(tmp_path):
+def test_the_summary_says_when_nothing_was_checked(tmp_path):
     assert run(tmp_path, "pass").stderr.startswith("safecopy: nothing was checked.")
 
 
@@ -141,8 +141,8 @@ def test_the_summary_says_what_was_not_checked(tmp_path):
         "module = SourceModule('__global__ void k(int *x) {}')\n"
         "k = module.get_function('k'); del k._safecopy_kernel  # as if loaded before the hooks\n"
         "k(d, block=(1, 1, 1))\n"
-        "theirs = safecopy._session.state.get_backend().unhooked['mem_alloc'](8)\n"
-        "cuda.memset_d8(int(theirs), 0, 4)\n"
+        "foreign = safecopy._session.state.get_backend().unhooked['mem_alloc'](8)\n"
+        "cuda.memset_d8(int(foreign), 0, 4)\n"
         "with safecopy.unchecked(): cuda.memset_d8(d, 0, 4)",
     )
     for phrase in (
@@ -183,7 +183,7 @@ def test_auto_with_a_broken_pycuda_is_an_error_that_names_the_simulator(source, 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("source", ["import pycuda.autoinit", "import safecopy as sc; sc.Stream()"])
-def test_so_is_a_missing_device(source, tmp_path):
+def test_auto_with_no_device_is_an_error_that_names_the_simulator(source, tmp_path):
     done = run(tmp_path, source, "--backend", "auto", CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 1 and "--backend sim" in done.stderr
 
@@ -240,9 +240,9 @@ def test_a_repeated_warning_looks_at_only_a_few_earlier_accesses(second, stream,
     host, device = sc.HostBuffer.zeros(300, np.int32), sc.DeviceBuffer.zeros(1, np.int32)
     source = "__global__ void total(int *x, int n) { for (int i = 1; i < n; i++) x[0] += x[i]; }"
     total, other = sc.Kernel(source, "total", stand_in=lambda *_: None), sc.Stream()
-    sizes, settle = [], kernel_conflicts.settle
+    sizes, resolve = [], kernel_conflicts.resolve
     monkeypatch.setattr(
-        kernel_conflicts, "settle", lambda some: sizes.append(len(some)) or settle(some)
+        kernel_conflicts, "resolve", lambda some: sizes.append(len(some)) or resolve(some)
     )
     for i in range(1, 300):
         device.copy_to_async(host[i : i + 1], stream)
