@@ -10,7 +10,7 @@ from itertools import count
 from weakref import WeakSet
 
 from .._system.finalizers import when_dropped
-from . import _arenas, _queues, _recordings
+from . import _arenas, _captures, _queues
 from ._constants import ATTRIBUTES, device_attribute
 from ._errors import LaunchError, LogicError, absent, no_attribute, unsigned
 from ._queues import Busy, Point, Queue
@@ -137,7 +137,7 @@ class Context:
     @staticmethod
     def synchronize() -> None:
         state = current()._state
-        _recordings.refuse(state.queues.__contains__, "the context was synchronized")
+        _captures.refuse(state.queues.__contains__, "the context was synchronized")
         with _queues.atomically():
             state.wait(state.ends())
 

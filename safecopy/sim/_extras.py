@@ -6,7 +6,7 @@ import os
 import struct
 from dataclasses import dataclass, field
 
-from . import _arenas, _errors, _queues, _recordings, _transfers
+from . import _arenas, _captures, _errors, _queues, _transfers
 from ._constants import event_flags
 from ._contexts import current, handles
 from ._queues import Point, Queue
@@ -18,7 +18,7 @@ _MAGIC = b"an event of safecopy's simulator".ljust(48)
 
 @dataclass
 class _Graph:
-    nodes: list[_recordings.Node]
+    nodes: list[_captures.Node]
     last_launch: list[Point] = field(default_factory=list)
 
 
@@ -104,14 +104,14 @@ def copy_rows(
 
 def begin_capture(stream: int) -> None:
     lane = lane_at(stream)
-    if lane.is_default or lane.queue in _recordings.active:
+    if lane.is_default or lane.queue in _captures.active:
         raise _errors.invalid_argument("cuStreamBeginCapture")
-    _recordings.Recording(lane.queue).join(lane.queue)
+    _captures.Recording(lane.queue).join(lane.queue)
 
 
 def end_capture(stream: int) -> int:
     handle = next(handles)
-    _graphs[handle] = _Graph(_recordings.active[lane_at(stream).queue].end())
+    _graphs[handle] = _Graph(_captures.active[lane_at(stream).queue].end())
     return handle
 
 
@@ -122,7 +122,7 @@ def launch_graph(graph: int, stream: int) -> None:
         lane.act(None, launched.last_launch)
         start = lane.end()
         branches: dict[Queue, Queue] = {}
-        ends: dict[_recordings.Node, Point] = {}
+        ends: dict[_captures.Node, Point] = {}
         for node in launched.nodes:
             branch = branches.setdefault(node.queue, Queue())
             _queues.submit(branch, node.run, [*start, *(ends[each] for each in node.after)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import _arenas, _contexts, _recordings
+from . import _arenas, _captures, _contexts
 from ._constants import memory_type as _types
 from ._streams import by_handle, lane_of
 
@@ -37,7 +37,7 @@ def stream_is_blocking(handle: int) -> bool:
 
 
 def stream_is_capturing(handle: int) -> bool:
-    return handle in by_handle and by_handle[handle]._lane.queue in _recordings.active
+    return handle in by_handle and by_handle[handle]._lane.queue in _captures.active
 
 
 def context_has_faulted() -> bool:

@@ -9,11 +9,11 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from .._system.finalizers import when_dropped
-from . import _errors, _queues, _recordings
+from . import _captures, _errors, _queues
+from ._captures import Node, Recording
 from ._constants import event_flags
 from ._contexts import State, clean_up, current, handles
 from ._queues import Point, Queue
-from ._recordings import Node, Recording
 
 by_handle: WeakValueDictionary[int, Stream] = WeakValueDictionary()
 
@@ -39,11 +39,11 @@ class Lane:
     def act(self, run: Callable[[], object] | None, after: Iterable[Point] = ()) -> None:
         with _queues.atomically():
             if self.is_default:
-                _recordings.refuse(
+                _captures.refuse(
                     lambda queue: queue.blocking and queue in self.state.queues,
                     "the default stream would depend on a capturing blocking stream",
                 )
-            if recording := _recordings.active.get(self.queue):
+            if recording := _captures.active.get(self.queue):
                 recording.add(self.queue, run)
             else:
                 after = [*self.implied(), *after]
@@ -52,7 +52,7 @@ class Lane:
                 _queues.submit(self.queue, run, after)
 
     def wait(self, polling: bool = False) -> bool:
-        if recording := _recordings.active.get(self.queue):
+        if recording := _captures.active.get(self.queue):
             raise recording.ruin("the stream was synchronized")
         return self.state.wait(self.end(), polling)
 
@@ -134,7 +134,7 @@ class Event:
             raise _errors.invalid_handle("cuEventRecord")
         with _queues.atomically():
             times = self._times = []
-            if recording := _recordings.active.get(lane.queue):
+            if recording := _captures.active.get(lane.queue):
                 self._captured = recording, frozenset(recording.tails[lane.queue])
                 self._points = []
                 return
@@ -143,10 +143,10 @@ class Event:
             self._captured, self._points = None, lane.end() + lane.implied()
 
     def _hold(self, lane: Lane) -> None:
-        ours = _recordings.active.get(lane.queue)
+        ours = _captures.active.get(lane.queue)
         if self._captured:
             theirs, tail = self._captured
-            if _recordings.active.get(theirs.origin) is not theirs or ours not in (None, theirs):
+            if _captures.active.get(theirs.origin) is not theirs or ours not in (None, theirs):
                 raise (ours or theirs).ruin("the event is from another capture")
             theirs.join(lane.queue, tail)
         elif lane.is_default:

@@ -7,7 +7,7 @@ from __future__ import annotations
 import sys
 from typing import Any, NoReturn
 
-from .. import _conveniences, _errors
+from .. import _errors, _python_helpers
 from .._constants import (
     ctx_flags,
     device_attribute,
@@ -17,26 +17,6 @@ from .._constants import (
     memory_type,
 )
 from .._contexts import Context, Device, init
-from .._conveniences import (
-    ArgumentHandler,
-    In,
-    InOut,
-    Out,
-    aligned_empty,
-    aligned_empty_like,
-    aligned_zeros,
-    aligned_zeros_like,
-    from_device,
-    from_device_like,
-    managed_empty_like,
-    managed_zeros,
-    managed_zeros_like,
-    mem_alloc_like,
-    pagelocked_empty_like,
-    pagelocked_zeros,
-    pagelocked_zeros_like,
-    to_device,
-)
 from .._copies import (
     memcpy_dtod,
     memcpy_dtod_async,
@@ -59,7 +39,6 @@ from .._copies import (
     memset_d32,
     memset_d32_async,
 )
-from .._descriptors import Memcpy2D, Memcpy3D, Memcpy3DPeer
 from .._errors import CompileError, Error, LaunchError, LogicError, MemoryError, RuntimeError
 from .._kernels import Function, Module
 from .._memory import (
@@ -83,9 +62,30 @@ from .._pools import (
     PooledHostAllocation,
     bitlog2,
 )
+from .._python_helpers import (
+    ArgumentHandler,
+    In,
+    InOut,
+    Out,
+    aligned_empty,
+    aligned_empty_like,
+    aligned_zeros,
+    aligned_zeros_like,
+    from_device,
+    from_device_like,
+    managed_empty_like,
+    managed_zeros,
+    managed_zeros_like,
+    mem_alloc_like,
+    pagelocked_empty_like,
+    pagelocked_zeros,
+    pagelocked_zeros_like,
+    to_device,
+)
 from .._streams import Event, Stream
+from .._strided_copies import Memcpy2D, Memcpy3D, Memcpy3DPeer
 
-_conveniences.driver = sys.modules[__name__]
+_python_helpers.driver = sys.modules[__name__]
 
 HostAllocation = PagelockedHostAllocation
 CUDA_DEBUGGING = False
