@@ -1,4 +1,4 @@
-"""Keeps 64 downloads in flight over 4 streams, while another task goes on ticking."""
+"""Keeps 64 downloads in flight over 4 streams, while a timer task measures the loop's delays."""
 
 import asyncio
 import sys
@@ -12,7 +12,7 @@ STREAMS, IN_FLIGHT, FRAMES = 4, 64, 1024
 
 
 async def fetch(frames, stream, pixels):
-    """One of the 64: download a frame, use it, and take the next."""
+    """Download frames into `pixels` and use them, one at a time. 64 of these run at once."""
     total = 0
     for frame in frames:
         await frame.copy_to_async(pixels, stream)
@@ -32,7 +32,7 @@ async def main(size):
     video.fill(1)
     frames = iter(video.chunks(size))
     streams = [sc.Stream(blocking=False) for _ in range(STREAMS)]
-    # Page-locking is slow, and would hold the loop up. So it comes first.
+    # Page-locking is slow, and would block the event loop, so allocate before the tasks start.
     buffers = [sc.HostBuffer.empty(size, np.uint8) for _ in range(IN_FLIGHT)]
 
     gaps, start = [], time.perf_counter()

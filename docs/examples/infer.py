@@ -6,7 +6,7 @@ import pycuda.driver as cuda
 
 
 def execute(bindings, stream_handle):
-    """Where TensorRT would queue the network. This one leaves its input as the scores."""
+    """Replaces the TensorRT call that would queue the network. The input serves as the scores."""
 
 
 stream, done = cuda.Stream(), cuda.Event()

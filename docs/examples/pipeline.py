@@ -38,12 +38,12 @@ for i, batch in enumerate(data):
     slot.uploaded.synchronize()  # the slot's last upload has read `staging`
     slot.staging[:] = batch
 
-    upload.wait_for(slot.computed)  # its last launch has read `x`
+    upload.wait_for(slot.computed)  # the slot's last launch has read `x`
     slot.x.copy_from_async(slot.staging, upload)
     slot.uploaded.record(upload)
 
     compute.wait_for(slot.uploaded)  # this upload has written `x`
-    compute.wait_for(slot.downloaded)  # its last download has read `y`
+    compute.wait_for(slot.downloaded)  # the slot's last download has read `y`
     scale(slot.y, slot.x, 3.0, grid=SIZE // 256, block=256, stream=compute)
     slot.computed.record(compute)
 
