@@ -1,14 +1,25 @@
-"""Every example in the README and the manual runs, and every report in them is a real one."""
+"""The examples in the README, the manual and the docstrings run, and the reports shown are real.
 
+The strict build of the site checks the links in the manual and the changelog.
+"""
+
+import doctest
+import inspect
 import re
-from concurrent.futures import Future
 
+import numpy as np
 import pytest
 
 import safecopy as sc
+from safecopy import sim
 from tests.support import ROOT, python, run
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (sc, sim)
+    for name in module.__all__
+}
 
 
 def blocks(page, language):
@@ -44,7 +55,7 @@ def test_the_inference_walk_through(tmp_path):
     racy = (ROOT / "docs/examples/infer.py").read_text()
     record, wait = "    done.record(stream)\n", "    done.synchronize()\n"
     fixed = racy.replace(record, "").replace(wait, record + wait)
-    before, after = (each.partition("\n")[2] for each in blocks("drop-in.md", "console"))
+    before, after = (each.partition("\n")[2] for each in blocks("getting-started.md", "console"))
     assert output(racy).endswith(before) and output(fixed) == after
     assert blocks("README.md", "text")[0] in before
 
@@ -54,19 +65,68 @@ def test_the_settings_example_is_accepted(tmp_path):
     assert run(tmp_path, "pass").returncode == 0
 
 
-def test_every_public_name_is_in_the_manual():
-    text = "".join(
-        PAGES[f"{page}.md"].read_text() for page in "api rules async graphs interop".split()
-    )
-    classes = [getattr(sc, name) for name in sc.__all__ if not name.endswith(("Error", "Warning"))]
-    members = {name for each in classes if isinstance(each, type) for name in dir(each)}
-    members -= set(dir(Future))
-    names = {*sc.__all__, *(name for name in members if not name.startswith("_"))}
-    assert names - set(re.findall(r"\w+", text)) == set()
+def own_members(public):
+    """Return a class's members by name, except those that it inherits from outside safecopy."""
+    bases = reversed(getattr(public, "__mro__", ()))
+    own_bases = [base for base in bases if base.__module__.partition(".")[0] == "safecopy"]
+    return {name: getattr(public, name) for base in own_bases for name in vars(base)}
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
-        content = (PAGES[page].parent / (target or page)).read_bytes()
+def docstrings_with_examples():
+    """Return each such docstring of a public name or its members, once even if it is inherited."""
+    names = {}
+    for name, public in PUBLIC.items():
+        names.setdefault(inspect.getdoc(public), name)
+        for member_name, member in own_members(public).items():
+            if inspect.isroutine(member) or isinstance(member, property):
+                names.setdefault(inspect.getdoc(member), f"{name}.{member_name}")
+    return {name: text for text, name in names.items() if ">>> " in (text or "")}
+
+
+DOCTESTS = docstrings_with_examples()
+
+
+@pytest.mark.parametrize("name", DOCTESTS)
+def test_the_examples_in_a_docstring_run(name):
+    test = doctest.DocTestParser().get_doctest(DOCTESTS[name], {"np": np, "sc": sc}, name, None, 0)
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    failures = []
+    try:
+        runner.run(test, out=failures.append)
+    finally:
+        sc.uninstall()
+    assert not failures, "".join(failures)
+
+
+def test_the_main_classes_have_examples():
+    main = "HostBuffer DeviceBuffer Stream Kernel Graph".split()
+    assert {f"safecopy.{name}" for name in main} <= DOCTESTS.keys()
+
+
+def test_the_api_reference_lists_every_public_name_once():
+    listed = re.findall(r"^\.\. auto\w+:: (\S+)$", PAGES["api-reference.md"].read_text(), re.M)
+    assert sorted(listed) == sorted(PUBLIC)
+
+
+def test_the_api_reference_describes_every_public_member():
+    """The reference shows a member if it has a docstring or is under its class's `Attributes:`."""
+
+    def is_described(public, name, member):
+        has_docstring = inspect.isroutine(member) or isinstance(member, property)
+        if has_docstring and inspect.getdoc(member):
+            return True
+        return re.search(rf"^ +{name}\b.*:", inspect.getdoc(public), re.M)
+
+    missing = [
+        f"{public_name}.{name}"
+        for public_name, public in PUBLIC.items()
+        for name, member in own_members(public).items()
+        if not name.startswith("_") and not is_described(public, name, member)
+    ]
+    assert missing == []
+
+
+def test_the_links_in_the_readme_lead_somewhere():
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES["README.md"].read_text()):
+        content = (ROOT / (target or "README.md")).read_bytes()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in content.lower()
