@@ -265,7 +265,7 @@ def launch(
             _session.coverage.unchecked_launches += 1
             kernel_info.note_unchecked()
         for access in accesses:
-            inferred += DeclaredFootprint(footprint, access).accesses_like(access)
+            inferred += DeclaredFootprint(footprint, access).declared_accesses(access)
         accesses = inferred
     return submit(action, accesses, call, arguments)
 
