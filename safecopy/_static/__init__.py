@@ -1,5 +1,7 @@
 """Finds hazards in source code, without running or importing it.
 
+`safecopy check` and the mypy plugin both use this analysis.
+
 The analysis interprets a file's syntax tree once, for all paths at the same time: each effect
 is recorded with the condition under which it happens. A hazard is reported if some choice of
 the conditions leads to it. What cannot be told is taken to be a wait. Read it in this order:

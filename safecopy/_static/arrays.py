@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from .._ndarray.numpy_functions import ALL_UNTOUCHED, FIRST_UNTOUCHED
 from .._tracking import MemorySpace, Mode
 from . import unknown, work
 from .flights import DEFAULT
@@ -35,16 +36,6 @@ SLICES = [Const(f"<a slice of {each}>") for each in ("everything", "some", "step
 EVERYTHING, SOME, STEPPED, NOTHING = SLICES
 ANY_DIMENSIONS = 64  # so that indexing gives a view, and only a use of that is an access
 
-NO_ACCESS = set(
-    """
-    shape ndim size result_type can_cast common_type iscomplexobj isrealobj shares_memory isscalar
-    may_share_memory einsum_path tril_indices_from triu_indices_from diag_indices_from setflags
-    broadcast_arrays split array_split hsplit vsplit dsplit unstack conj conjugate diag einsum
-    meshgrid require isfortran iterable byte_bounds as_ctypes as_strided ndarray nditer broadcast
-    ndenumerate real imag getfield asmatrix asfortranarray real_if_close from_dlpack masked_array
-    as_array min_scalar_type iscomplex isreal rename_fields
-    """.split()
-)
 RESHAPES = set("reshape ravel ascontiguousarray".split())  # a view, if the array is contiguous
 VIEWS = set("view asarray asanyarray squeeze expand_dims atleast_1d atleast_2d atleast_3d".split())
 REORDERINGS = set(
@@ -71,6 +62,15 @@ _OUT_POSITIONS = {
     **dict.fromkeys("negative abs absolute sqrt square exp log sin cos tanh".split(), 1),
 }
 LIKES = set("empty_like zeros_like ones_like full_like".split())
+_UNTOUCHED = {name.partition(".")[2] for name in FIRST_UNTOUCHED | ALL_UNTOUCHED}
+# The other calls that read no element, or of which the source code does not show whether they do.
+NO_ACCESS = (_UNTOUCHED - VIEWS - REORDERINGS - LIKES) | set(
+    """
+    as_array as_ctypes as_strided asfortranarray asmatrix broadcast byte_bounds conj conjugate diag
+    einsum from_dlpack getfield iscomplex isfortran isreal isscalar iterable masked_array meshgrid
+    min_scalar_type ndarray ndenumerate nditer real_if_close require setflags unstack
+    """.split()
+)
 _SHAPED = set("empty zeros ones full".split())
 _FRESH = set("array arange linspace copy astype flatten concatenate stack".split())
 
