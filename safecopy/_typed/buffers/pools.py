@@ -67,7 +67,7 @@ _Returned = deque[tuple[_PoolBlock, Allocation]]
 
 
 class HostPool:
-    """A pool that reuses page-locked memory for `HostBuffer`s.
+    """A pool that reuses page-locked memory for host buffers.
 
     Page-locking is slow, and freeing page-locked memory waits for the whole device, so a pool keeps
     the blocks that it has allocated. A block becomes idle, and can be reused, once its buffer is
