@@ -166,7 +166,7 @@ def free(original: Call) -> Call:
         def call() -> None:
             original(owner)
             registry.release(allocation, action)
-            quarantine.leave(owner)
+            quarantine.detach(owner)
 
         operations.free(action, allocation, allocation.region, call)
 

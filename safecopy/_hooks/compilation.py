@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._kernels import modules
-from .._kernels.modules import module_info_in
+from .._kernels.modules import module_info_from_image
 from . import Call
 
 compile_plain = modules.recording_recipes
@@ -17,7 +17,7 @@ compile_plain = modules.recording_recipes
 def module_from_buffer(original: Call) -> Call:
     def hook(buffer: Any, *args: Any, **kwargs: Any) -> Any:
         module = original(buffer, *args, **kwargs)
-        modules.module_info_of(module, partial(module_info_in, buffer))
+        modules.module_info_of(module, partial(module_info_from_image, buffer))
         return module
 
     return hook
@@ -27,7 +27,9 @@ def module_from_file(original: Call) -> Call:
     def hook(filename: Any, /) -> Any:
         module = original(filename)
         with suppress(OSError):
-            modules.module_info_of(module, partial(module_info_in, Path(filename).read_bytes()))
+            modules.module_info_of(
+                module, partial(module_info_from_image, Path(filename).read_bytes())
+            )
         return module
 
     return hook
@@ -36,7 +38,7 @@ def module_from_file(original: Call) -> Call:
 def add_data(original: Call) -> Call:
     def hook(linker: Any, /, data: Any, *args: Any, **kwargs: Any) -> None:
         original(linker, data, *args, **kwargs)
-        if not (module_info := module_info_in(data)).problem:
+        if not (module_info := module_info_from_image(data)).problem:
             vars(linker).setdefault("_safecopy_inputs", []).append(module_info)
 
     return hook

@@ -48,7 +48,7 @@ def launch(original: Call) -> Call:
             offset = _offset_of(position, kernel_info)
             if address := int.from_bytes(data[offset : offset + 8], "little"):
                 extents[offset] = None
-                uses += [(operands.from_pointer_on(address), mode)] if mode else []
+                uses += [(operands.to_end_of_allocation(address), mode)] if mode else []
         footprint = Footprint(kernel_info, grid_size, block_size, data, extents)
         operations.launch(kernel_info.noun, stream_state, uses, original, footprint, arguments)
 

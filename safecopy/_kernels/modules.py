@@ -188,7 +188,7 @@ class KernelInfo:
 
 
 def recording_recipes(compile_plain: Call) -> Call:
-    """Wrap PyCUDA's `compile_plain`, so that `module_info_in` can find each image's recipe."""
+    """Wrap PyCUDA's `compile_plain`, so that `module_info_from_image` can find each image's recipe."""
     return recording(compile_plain, _remember_recipe)
 
 
@@ -198,7 +198,7 @@ def _remember_recipe(image: bytes, recipe: Recipe) -> None:
         _recipes.popitem(last=False)
 
 
-def module_info_in(buffer: Any) -> ModuleInfo:
+def module_info_from_image(buffer: Any) -> ModuleInfo:
     """Describe the module that would be loaded from this image, which is PTX or machine code."""
     image = buffer.encode() if isinstance(buffer, str) else bytes(buffer)
     is_ptx = b".version" in image and b"\0" not in image.rstrip(b"\0")

@@ -58,7 +58,7 @@ class _ChildHooks:
             OnImport("execnet.gateway_io", self._hook_xdist_workers)
 
     def _after_fork(self) -> None:
-        session.start_afresh()
+        session.reset_after_fork()
         self.recorder = ChildRecorder(self.config, self.child_results)
 
     def _on_finding(self, finding: Finding) -> None:

@@ -16,7 +16,7 @@ from .._reports.pictures import WINDOW, picture_of_run
 from .._reports.text import summarize
 from .._session.state import session
 from .._system.locks import ForkSafeLock
-from .._verdicts.variable_names import names_in_reach
+from .._verdicts.variable_names import names_in_main_module
 from . import shadowing, termination
 from .child_results import ChildResults
 from .outputs import Outputs
@@ -59,7 +59,7 @@ class ProcessRecorder:
         They label the picture of a run that has no finding. A finding's picture has names already.
         """
         if session.tracker.journal and not session.findings:
-            self._names = names_in_reach()
+            self._names = names_in_main_module()
 
     def results(self, ended: bool) -> Results:
         """Return the results so far. `ended` says whether they are this process's final ones."""
@@ -138,7 +138,7 @@ class ChildRecorder(ProcessRecorder):
 
     @shadowing.standard_modules()
     def _report(self) -> None:
-        session.catch_up()
+        session.log_detected_hazards()
         self.remember_names()
         results = self.results(ended=True)
         # Write the files before sending the final results. The main process writes a child's

@@ -122,7 +122,7 @@ class Supervisor:
     @shadowing.standard_modules()
     def _report(self) -> Results:
         """Collect the children's results, write the files, print the summary, return the total."""
-        session.catch_up()
+        session.log_detected_hazards()
         outputs, incomplete = self._config.outputs, session.coverage.incomplete
         workers: list[Results] = []
         other_children: list[Results] = []

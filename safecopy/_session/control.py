@@ -70,5 +70,5 @@ def summary() -> str:
         >>> sc.summary().startswith("safecopy:")
         True
     """
-    session.catch_up()
+    session.log_detected_hazards()
     return summarize(session.results())

@@ -70,7 +70,7 @@ def at_pointer(pointer: Any) -> Operand:
     return Operand(allocation, region, allocation.space if allocation else MemorySpace.DEVICE)
 
 
-def from_pointer_on(pointer: Any) -> Operand:
+def to_end_of_allocation(pointer: Any) -> Operand:
     """Return an operand from the pointer to the end of its allocation."""
     operand = at_pointer(pointer)
     rest = operand.allocation.region.end - operand.region.start if operand.allocation else 0

@@ -22,7 +22,7 @@ from .state import get_backend, session
 
 Result = TypeVar("Result")
 
-MAX_GRAVES = 64  # how many of the latest freed ranges are protected
+MAX_FREED_RANGES = 64  # how many of the latest freed ranges are protected
 MAX_BYTES = 256 << 20  # held in one context
 MAX_BLOCKS = 8  # held for one freed range. A range that needs more loses its protection.
 
@@ -57,13 +57,13 @@ class _ContextQuarantine:
     def release_expired(self) -> None:
         """Free the blocks of ranges that have dropped out of the latest frees."""
         # Copy both containers first: another thread can run while a region is being hashed.
-        for freed in set(list(self.blocks)) - set(_graves.copy()):  # noqa: C414
+        for freed in set(list(self.blocks)) - set(_freed_ranges.copy()):  # noqa: C414
             self.blocks.pop(freed, None)
 
 
 # The latest freed ranges. Iterate only over a `copy()`: without the GIL, even `list()` of a deque
 # fails if another thread appends to it.
-_graves: deque[Region] = deque(maxlen=MAX_GRAVES)
+_freed_ranges: deque[Region] = deque(maxlen=MAX_FREED_RANGES)
 _by_context: WeakValueDictionary[int | None, _ContextQuarantine] = WeakValueDictionary()
 
 
@@ -74,7 +74,7 @@ def add_freed(allocation: Allocation) -> None:
         and allocation.space is MemorySpace.DEVICE
         and allocation.region.width <= MAX_BYTES
     ):
-        _graves.append(allocation.region)
+        _freed_ranges.append(allocation.region)
 
 
 def holds(address: int) -> bool:
@@ -104,7 +104,7 @@ def allocate(call: Callable[[], Result]) -> Result:
         del result, owner
 
 
-def leave(owner: object) -> None:
+def detach(owner: object) -> None:
     """Stop a freed allocation's Python object from keeping its context's blocks alive."""
     vars(owner).pop(_ATTRIBUTE, None)
 
@@ -117,7 +117,7 @@ def making_room(call: Callable[[], Result]) -> Result:
         quarantine = _by_context.get(get_backend().queries.context_id())
         if not (quarantine and quarantine.blocks):
             raise
-    _graves.clear()
+    _freed_ranges.clear()
     quarantine.blocks.clear()
     return call()
 
@@ -147,10 +147,10 @@ def _block_of(owner: Any) -> _HeldBlock:
 
 
 def _freed_range_overlapping(region: Region) -> Region | None:
-    return next(filter(region.overlaps, _graves.copy()), None)
+    return next(filter(region.overlaps, _freed_ranges.copy()), None)
 
 
 def _stop_protecting(freed: Region, quarantine: _ContextQuarantine) -> None:
     quarantine.blocks.pop(freed, None)
     with suppress(ValueError, IndexError):  # IndexError: another thread changed the deque
-        _graves.remove(freed)
+        _freed_ranges.remove(freed)

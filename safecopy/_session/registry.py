@@ -48,7 +48,7 @@ _stream_numbers = count(1)
 
 # For each stream state, a function that returns the stream object, or None if it has been
 # collected.
-holders: WeakKeyDictionary[StreamState, Callable[[], object]] = WeakKeyDictionary()
+stream_objects: WeakKeyDictionary[StreamState, Callable[[], object]] = WeakKeyDictionary()
 
 
 @mypyc_attr(native_class=False)
@@ -79,7 +79,7 @@ def stream_state(stream: Any, created: CallSite | None = None) -> StreamState:
     state: StreamState | None = getattr(stream, "_safecopy", None)
     if state is None:
         state = stream_state_at(get_backend().unhooked["Stream.handle"](stream), created)
-        holders[state] = ref(stream)
+        stream_objects[state] = ref(stream)
         vars(stream)["_safecopy"] = state
     return state
 

@@ -130,7 +130,7 @@ class Session:
         assert self._report_late is not None  # a hazard implies that `_submit` has been loaded
         self._report_late(hazards)
 
-    def catch_up(self) -> None:
+    def log_detected_hazards(self) -> None:
         """Log the hazards that debug mode has detected but not yet reported, without raising."""
         if self.observer:
             self.observer.report(can_raise=False)
@@ -141,7 +141,7 @@ class Session:
     def has_definite_hazard(self) -> bool:
         return any(certainty is Certainty.DEFINITE for _, certainty, _, _ in list(self.findings))
 
-    def start_afresh(self) -> None:
+    def reset_after_fork(self) -> None:
         """Clear the findings and counts in a forked child, because the parent reports those."""
         self.findings.clear()
         self.on_next_operation = None

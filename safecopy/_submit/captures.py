@@ -110,7 +110,7 @@ class Capture(ContextState):
     def uses(self, allocation: Allocation) -> bool:
         return allocation.history in self._shadow_histories
 
-    def loose_end(self) -> Action | None:
+    def unjoined_action(self) -> Action | None:
         """Return an action in a forked stream that the origin stream has not waited for, if any."""
         joined = self._shadow_streams[self.origin].clock()
         for action in self._last_actions.values():

@@ -129,6 +129,6 @@ def _operand(item: Any, mode: Mode, stream_state: StreamState) -> Operand:
             if int(size) < 0:
                 raise ValueError("its size is negative")
             return operands.at_pointer(pointer).select(0, int(size))
-        return operands.from_pointer_on(item)
+        return operands.to_end_of_allocation(item)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"cannot tell which memory {item!r} stands for: {error}") from error

@@ -107,7 +107,7 @@ class Graph:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         capture, context = self._capture, self._context
         assert capture is not None
-        kept, accesses, unjoined = capture.kept, capture.accesses, capture.loose_end()
+        kept, accesses, unjoined = capture.kept, capture.accesses, capture.unjoined_action()
         graph_accesses, extras = capture.end(), context.backend.extras
         try:
             handle = context.call(extras.end_capture, self.stream._handle)

@@ -70,7 +70,7 @@ def mentioned(scope: dict[str, object], words: set[str]) -> list[object]:
     return [thing for text, thing in _reachable(wanted) if words.issuperset(_NAME.findall(text))]
 
 
-def names_in_reach() -> Names:
+def names_in_main_module() -> Names:
     """Return the names found among the main module's variables, for use without a hazard."""
     return _search([dict(vars(sys.modules["__main__"]))], set())
 

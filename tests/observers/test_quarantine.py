@@ -16,8 +16,8 @@ from tests.support import is_allocated
 
 
 @pytest.fixture(autouse=True)
-def no_graves(debug):
-    quarantine._graves.clear()
+def no_freed_ranges(debug):
+    quarantine._freed_ranges.clear()
 
 
 def stale_pointer(cuda, size):
@@ -56,8 +56,8 @@ def test_typed_buffers_too(cuda):
 
 def test_only_the_latest_frees_are_held_back(cuda):
     keeper = cuda.mem_alloc(512)
-    pointers = [stale_pointer(cuda, 512) for _ in range(3 * quarantine.MAX_GRAVES)]
-    assert len(set(pointers[-quarantine.MAX_GRAVES :])) == quarantine.MAX_GRAVES
+    pointers = [stale_pointer(cuda, 512) for _ in range(3 * quarantine.MAX_FREED_RANGES)]
+    assert len(set(pointers[-quarantine.MAX_FREED_RANGES :])) == quarantine.MAX_FREED_RANGES
     assert len(set(pointers)) < len(pointers) and int(keeper) not in pointers
 
 

@@ -71,7 +71,7 @@ def compile_recorded(compiler, source, **options):
     image = recipes.with_globals(compiler.compile, compile_plain=hook)(
         source, arch="sm_90", **options
     )
-    return image, modules.module_info_in(image).recipe
+    return image, modules.module_info_from_image(image).recipe
 
 
 @pytest.mark.nvcc

@@ -98,7 +98,7 @@ def _waitable_for(
         return None
     if stream_state.is_default:
         return streams.Stream._of(context, None)
-    stream_object: Any = registry.holders.get(stream_state, lambda: None)()
+    stream_object: Any = registry.stream_objects.get(stream_state, lambda: None)()
     if isinstance(stream_object, context.backend.driver.Stream):
         return streams.Stream._of(context, stream_object)
     if stream_object is not None:

@@ -42,5 +42,5 @@ def _load(backend: Backend, source: str, **options: Any) -> Any:
     compile_plain = modules.recording_recipes(compiler.compile_plain)
     image = with_globals(compiler.compile, compile_plain=compile_plain)(source, **options)
     module = backend.driver.module_from_buffer(image)
-    modules.module_info_of(module, partial(modules.module_info_in, image))
+    modules.module_info_of(module, partial(modules.module_info_from_image, image))
     return module

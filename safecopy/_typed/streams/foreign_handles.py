@@ -38,7 +38,7 @@ def open_stream(stream: object) -> BaseStream:
         stream_state = context.state.default
     else:
         stream_state = context.call(registry.stream_state_at, handle, here())
-        registry.holders.setdefault(stream_state, lambda: stream)
+        registry.stream_objects.setdefault(stream_state, lambda: stream)
     registry.expose_handle(stream_state)
     return BaseStream(context, stream_state, [None], handle)
 
