@@ -126,8 +126,8 @@ class Footprint:
             self._add_pointer(name, address)
         offset = 0
         for word in _words(self.packed):
-            is_left_out = self.extents and offset in self.extents and self.extents[offset] is None
-            if word < 1 << 61 and not is_left_out:
+            is_skipped = self.extents and offset in self.extents and self.extents[offset] is None
+            if word < 1 << 61 and not is_skipped:
                 self._add_pointer(offset, word)
             offset += 8
         for pointer in self.pointers:

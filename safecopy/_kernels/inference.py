@@ -21,11 +21,11 @@ from .parts import AccessPart
 
 MAX_ALIGNMENT_BITS = 21  # an allocation's start is taken to be aligned to at most 2 MiB
 
-_NEXT_ALLOCATION = "its pointer may be to before the start of the next allocation"
+_NEXT_ALLOCATION = "its pointer may be meant for the next allocation, as `array - 1` is"
 
 
 class Inference:
-    """Answers what one launch does to an allocation, through its undeclared pointers."""
+    """Works out what one launch does to an allocation, through its undeclared pointers."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Inference:
         return {mode for root in self._roots_into(whole) for mode in self._modes_of(root, kernel)}
 
     def parts(self, whole: Region, exact: bool) -> list[AccessPart]:
-        """Return the launch's parts in the allocation: quick bounds, or if `exact`, a footprint."""
+        """Return the launch's parts in the allocation: quick bounds, or else the exact bytes."""
         if exact:
             return list(self._parts(whole, exact))
         if whole not in self._cached_bounds:
@@ -106,7 +106,7 @@ class Inference:
         if is_unbounded:  # the bounds may be as wide as the index's type, so clamp them
             clamp_to = limit.span if may.span.overlaps(limit.span) else whole
             may = ByteSet.of_region(may.span.within(clamp_to))
-        if use.doubt and must and not may.span.covers(must.span):  # it provably overruns
+        if use.doubt and must and not may.span.covers(must.span):  # a certain overrun
             may = ByteSet.of_region(whole)
         if not may.span.overlaps(whole):
             return None
@@ -136,7 +136,7 @@ class Inference:
 
 
 class DeclaredInference(Inference):
-    """Answers for a declared argument: the declaration gives the mode, and the PTX the bytes."""
+    """An `Inference` for a declared argument, which takes only the bytes from the PTX."""
 
     def __init__(
         self,

@@ -106,17 +106,13 @@ class KernelInfo:
         self.may_signal = not recipe or any(map(_may_signal, (recipe.source, *recipe.options)))
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
         self._searches: dict[re.Pattern[str], bool] = {}
-        self.parameters = (
-            signatures.parameters(module_info.recipe.source, name)
-            if module_info.recipe and name
-            else None
-        )
+        self.parameters = signatures.parameters(recipe.source, name) if recipe and name else None
         self._lock = ForkSafeLock()
 
     def try_analyse(self) -> analysis.KernelAnalysis | None:
         """Analyse the kernel if necessary, and return the analysis, or None if there can be none.
 
-        Unlike the property below, a failure does not mark the run as incomplete.
+        Unlike with the `kernel` property, a failure does not mark the run as incomplete.
         """
         with self._lock.held():
             if self.cached_analysis is None and self.problem is None:

@@ -25,7 +25,7 @@ class AccessPart:
         doubt: Why `may` and `must` differ.
         kernel: The kernel's name, or None for a copy, a memset or a host access.
         sync: Whether the access is volatile or atomic, and how it relates to spins and fences.
-        may_be_elsewhere: Whether the pointer may really belong to the next allocation.
+        may_be_other_allocation: Whether the pointer may really belong to the next allocation.
         inferred: What the PTX alone shows, where a declaration claims more bytes than that.
     """
 

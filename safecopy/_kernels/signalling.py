@@ -127,8 +127,8 @@ class _FlagCandidate(NamedTuple):
 
     def parts(self) -> list[AccessPart]:
         """Return what the latest launch does to the allocation, or nothing if it cannot signal."""
-        is_known = _analysis_if_signalling(self.footprint.kernel_info) is not None
-        return self.footprint.parts(self.allocation.region, exact=False) if is_known else []
+        can_signal = _analysis_if_signalling(self.footprint.kernel_info) is not None
+        return self.footprint.parts(self.allocation.region, exact=False) if can_signal else []
 
 
 class SignallingLaunches:

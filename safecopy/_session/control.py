@@ -40,8 +40,13 @@ def configure(
             changed.
 
     Example:
-        >>> sc.configure(on_hazard="warn")
-        >>> sc.configure(on_hazard="raise")
+        >>> sc.configure(on_hazard="warn")  # list every race in one run
+        >>> try:
+        ...     sc.configure(on_hazard="warning")
+        ... except sc.ConfigError as error:
+        ...     print(error)
+        on_hazard has the bad value 'warning'; did you mean 'warn'?
+        >>> sc.configure(on_hazard="raise")  # stop at the first definite hazard again
     """
     changes = {
         "backend": backend,
@@ -67,8 +72,10 @@ def summary() -> str:
         whatever safecopy could not check.
 
     Example:
-        >>> sc.summary().startswith("safecopy:")
-        True
+        >>> device = sc.DeviceBuffer.zeros(4, np.int32)
+        >>> values = device.to_array()
+        >>> print(sc.summary())
+        safecopy: no hazard in the ... operations checked.
     """
     session.log_detected_hazards()
     return summarize(session.results())

@@ -39,6 +39,7 @@ def declare_access(
             bounds.
         ArgumentError: `stream` is not a stream (an integer handle is not accepted), `reads` or
             `writes` is not a list, or an item does not stand for memory.
+        CaptureError: `stream` is the default stream, and a blocking stream is being captured.
 
     Example:
         >>> stream = sc.Stream()
@@ -73,6 +74,8 @@ def declare_wait(source: object, *, by: object = None) -> None:
     Raises:
         ArgumentError: `source` is not a stream or an event (an integer handle is not accepted), or
             `by` is not a stream.
+        CaptureError: CUDA forbids such a wait during a graph capture, as it does a host wait for
+            the captured stream.
 
     Example:
         >>> stream = sc.Stream()

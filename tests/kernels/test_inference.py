@@ -79,7 +79,7 @@ def scene():
     return *buffers, sc.Stream(), sc.Stream()
 
 
-def test_roles(launch, scene):
+def test_reads_and_writes_are_inferred_for_each_argument(launch, scene):
     a, b, c, s, t = scene
     launch("add", a, c, stream=s)
     launch("add", b, c, stream=t)
@@ -99,7 +99,7 @@ def test_even_and_odd_elements_do_not_conflict(launch, scene):
         launch("fill", a, 62, 0, stream=t)
 
 
-def test_scalars_decide_whether_and_where(launch, scene):
+def test_scalar_arguments_decide_which_buffers_are_accessed(launch, scene):
     a, b, _, s, t = scene
     launch("maybe", a, 0, stream=s)
     launch("either", a, b, 0, stream=s)
@@ -122,7 +122,7 @@ def test_an_index_from_data_is_definite_only_against_the_whole_allocation(launch
             use()
 
 
-def test_a_typed_slice_bounds_what_cannot_be_worked_out(typed, scene):
+def test_an_index_from_data_is_assumed_to_stay_in_a_typed_slice(typed, scene):
     a, where, _, s, t = scene
     typed("scatter", a[:32], where, stream=s)
     typed("scatter", a[32:], where, stream=t)
@@ -154,7 +154,7 @@ def test_a_struct_of_pointers(launch, scene):
         b.to_array(t)
 
 
-def test_a_global_that_the_host_never_asked_for(launch, scene):
+def test_a_module_variable_is_tracked_without_get_global(launch, scene):
     *_, s, t = scene
     launch("count", stream=s)
     with refused(sc.WriteAfterWriteError, "wrote `counter` while"):
@@ -189,7 +189,7 @@ def test_an_earlier_launch_is_not_hidden_by_a_later_one(launch, scene):
         a[:2].to_array(t)
 
 
-def test_in_a_graph(launch, scene):
+def test_launches_in_a_graph_are_compared_by_their_bytes(launch, scene):
     a, _, _, s, t = scene
     with sc.Graph.capture(s) as graph:
         t.wait_for(s)

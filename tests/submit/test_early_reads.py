@@ -48,7 +48,7 @@ def test_plain_pycuda_is_warned(cuda, to_default, earlier_runs):
 
 
 @pytest.mark.parametrize("way", ["large", "busy", "event", "one stream"])
-def test_what_the_driver_gets_right_is_left_alone(cuda, way):
+def test_an_upload_that_the_driver_orders_correctly_gets_no_warning(cuda, way):
     sevens, host, sink = buffers(early_reads.MAX_SIZE + 1 if way == "large" else 64)
     first, second = stream_pair(to_default=False)
     sevens.copy_to_async(host, second if way == "one stream" else first)

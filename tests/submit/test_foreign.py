@@ -1,3 +1,5 @@
+"""The work and waits of other libraries, as declared by the program, and `unchecked` blocks."""
+
 import numpy as np
 import pytest
 
@@ -7,13 +9,13 @@ from tests.support import in_threads, refused
 
 
 @pytest.fixture
-def parts(cuda):
+def scene(cuda):
     yield cuda.Stream(), cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)
     sc.uninstall()  # so that the buffers are not collected in flight
 
 
-def test_a_declared_access_is_checked_like_a_kernel(cuda, parts):
-    stream, host, device = parts
+def test_a_declared_access_is_checked_like_a_kernel(cuda, scene):
+    stream, host, device = scene
     other = cuda.Stream()
     sc.declare_access(stream, reads=[host[:4]], writes=[(int(device) + 16, 16)])
     host[4] = host[0]
@@ -27,8 +29,8 @@ def test_a_declared_access_is_checked_like_a_kernel(cuda, parts):
 
 
 @pytest.mark.parametrize("source", ["stream", "event", "default"])
-def test_a_declared_wait_gives_order(cuda, parts, source):
-    stream, host, device = parts
+def test_a_declared_wait_gives_order(cuda, scene, source):
+    stream, host, device = scene
     cuda.memcpy_dtoh_async(host, device, stream)
     source = {"stream": stream, "event": cuda.Event().record(stream), "default": None}[source]
     other = cuda.Stream(1)
@@ -48,8 +50,8 @@ def test_typed_objects_can_be_declared(stream):
         device.free()
 
 
-def test_bad_declarations(parts):
-    stream, host, _ = parts
+def test_a_bad_declaration_is_refused_and_records_nothing(scene):
+    stream, host, _ = scene
     with refused(sc.ArgumentError, "not its handle"):
         sc.declare_wait(stream.handle)
     with refused(sc.ArgumentError, r"reads=\[buffer\]"):
@@ -59,8 +61,8 @@ def test_bad_declarations(parts):
     host[0] = 1
 
 
-def test_an_unchecked_block_suppresses_its_own_accesses_and_keeps_its_waits(cuda, parts):
-    stream, host, device = parts
+def test_an_unchecked_block_suppresses_its_own_accesses_and_keeps_its_waits(cuda, scene):
+    stream, host, device = scene
     with sc.unchecked():
         cuda.memcpy_dtoh_async(host[:4], device, stream)
     host[0]

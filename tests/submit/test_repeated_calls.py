@@ -136,7 +136,7 @@ def test_an_idle_array_is_guarded_again_by_each_repeat(api):
         assert np.sqrt(api.host)[0] == 2
 
 
-def test_a_freed_buffer_is_refused_whatever_has_its_address(api, call):
+def test_a_freed_buffer_is_refused_even_if_its_address_is_reused(api, call):
     api.s.synchronize()
     api.device.free()
     successor = api.allocate()
@@ -156,7 +156,7 @@ def test_a_repeated_call_keeps_no_buffer_or_stream_alive(api, call):
     assert not is_allocated(address) and [each() for each in others] == [None] * 3
 
 
-def test_a_buffer_dropped_under_a_repeat_lives_until_the_wait(stream):
+def test_a_buffer_dropped_with_a_repeat_in_flight_lives_until_the_wait(stream):
     host, device = sc.HostBuffer.zeros(N, np.float32), sc.DeviceBuffer.empty(N, np.float32)
     address = device.address
     for _ in REPEATS:
@@ -217,7 +217,7 @@ def test_a_call_can_be_repeated_from_another_thread_or_context(driver):
     assert api.host[0] == 3
 
 
-def test_the_line_is_that_of_the_latest_run(ends, stream):
+def test_a_report_gives_the_line_of_the_latest_repeat(ends, stream):
     device, host = ends
 
     def deeper():
@@ -232,7 +232,7 @@ def test_the_line_is_that_of_the_latest_run(ends, stream):
         assert caught.value.report.first.line == expected
 
 
-def test_the_line_is_the_innermost_when_one_caller_reaches_it_in_two_ways(stream):
+def test_a_report_gives_the_innermost_line_when_one_call_site_has_two_callees(stream):
     device, host = sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.from_array([0, 0])
 
     def inner():
@@ -406,7 +406,7 @@ def test_a_captured_repeat_is_in_flight_only_once_it_is_replayed(ends):
 
 @pytest.mark.parametrize("times", [1, 4])
 @pytest.mark.parametrize("path", [None, ""], ids=["with nvcc", "without"])
-def test_a_free_under_a_kernel_that_may_use_it_is_definite(stream, monkeypatch, times, path):
+def test_freeing_memory_that_a_kernel_may_use_is_definite(stream, monkeypatch, times, path):
     source = "__global__ void k(int *y, int *x) { if (x[0]) y[x[1]] = 1; }"
     kernel = sc.Kernel(source + f"// {path!r}", "k", stand_in=lambda *_: None)
     if path is not None:
