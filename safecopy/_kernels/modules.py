@@ -184,7 +184,7 @@ class KernelInfo:
 
 
 def recording_recipes(compile_plain: Call) -> Call:
-    """Wrap PyCUDA's `compile_plain`, so that `module_info_from_image` can find each image's recipe."""
+    """Wrap PyCUDA's `compile_plain`, so that each compiled image's recipe is remembered."""
     return recording(compile_plain, _remember_recipe)
 
 
