@@ -1,4 +1,4 @@
-"""Reading `[tool.safecopy]`."""
+"""Reading the settings from `[tool.safecopy]`, the environment and the command line."""
 
 import re
 
@@ -8,7 +8,7 @@ import safecopy as sc
 from safecopy._session import settings
 from safecopy._session.declarations import Declaration
 from safecopy._session.state import session
-from tests.support import ROOT
+from tests.support import RACE, ROOT, run
 
 RELEASED = (ROOT / "tests/reports/saved/3ccb69a-settings.toml").read_text()
 
@@ -86,3 +86,46 @@ def test_allow_incomplete_comes_from_the_file_or_the_environment(load, monkeypat
     assert load(text).allow_incomplete
     monkeypatch.setenv("SAFECOPY_ALLOW_INCOMPLETE", "0")
     assert not load(text).allow_incomplete
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "[tool.safecopy]\non_hazard = 'warn'",
+            "unknown key 'on_hazard'; did you mean 'on-hazard'",
+        ),
+        ("[tool.safecopy]\nbackend = 3", "backend has the bad value 3"),
+        ("[tool.safecopy]\nignore = 'x'", "list of tables"),
+        ("[tool.safecopy]\nignore = ['x']", "must be a table, not 'x'"),
+        ("[[tool.safecopy.ignore]]\nfiles = 'a.py'", "files to be a list of strings, not 'a.py'"),
+        ("[[tool.safecopy.ignore]]\nfile = ['a']", "unknown key 'file'"),
+        ("[[tool.safecopy.ignore]]\nfiles = ['a']\nkinds = ['race']", "bad value 'race'"),
+        ("[tool.safecopy", "not valid TOML"),
+        pytest.param("[tool.safecopy]\nx = " + "[" * 5000, "not valid TOML", id="deep"),
+        pytest.param("#" * (2 << 20), "larger than", id="large"),
+    ],
+)
+def test_a_bad_setting_is_named_before_the_program_starts(text, message, tmp_path):
+    (tmp_path / "pyproject.toml").write_text(text)
+    done = run(tmp_path, "print('started')")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr and "pyproject.toml" in done.stderr
+
+
+def test_a_flag_overrides_the_environment_which_overrides_the_file(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.safecopy]\non-hazard = 'warn'")
+    source = RACE + "print('went on')"
+    assert run(tmp_path, source).stdout
+    assert not run(tmp_path, source, SAFECOPY_ON_HAZARD="raise").stdout
+    assert run(tmp_path, source, "--on-hazard", "warn", SAFECOPY_ON_HAZARD="raise").stdout
+    assert (
+        "SAFECOPY_ON_HAZARD has the bad value 'x'"
+        in run(tmp_path, source, SAFECOPY_ON_HAZARD="x").stderr
+    )
+
+
+def test_settings_load_in_a_working_directory_that_is_gone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert session.load().on_hazard == "raise"
