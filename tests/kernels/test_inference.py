@@ -15,7 +15,7 @@ from safecopy._ptx.compiler.recipes import NoPtxError, Recipe, to_ptx
 from safecopy._session.state import session
 from safecopy._tracking import history, pruning
 from safecopy._verdicts import kernel_conflicts
-from tests.support import refused, run
+from tests.support import refused, run_forked
 
 pytestmark = pytest.mark.nvcc
 
@@ -364,7 +364,7 @@ def test_declarations_in_the_settings(tmp_path):
         ("[tool.safecopy.kernels.k]\nreads = [0]", 0, []),
     ]:
         (tmp_path / "pyproject.toml").write_text(settings)
-        done = run(tmp_path, program)
+        done = run_forked(tmp_path, program)
         assert (done.returncode, [each["certainty"] for each in done.hazards]) == (
             status,
             certainties,
@@ -374,7 +374,7 @@ def test_declarations_in_the_settings(tmp_path):
         ("k.reads = [1.5]", "1.5"),
     ]:
         (tmp_path / "pyproject.toml").write_text(f"[tool.safecopy.kernels]\n{settings}")
-        assert complaint in run(tmp_path, program).stderr
+        assert complaint in run_forked(tmp_path, program).stderr
 
 
 @pytest.mark.sim

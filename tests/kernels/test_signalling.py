@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from tests.support import refused, run
+from tests.support import refused, run_forked
 
 pytestmark = pytest.mark.nvcc
 
@@ -158,7 +158,7 @@ def test_a_write_that_debug_mode_reports_after_the_wait(tmp_path):
         unseen[0] = 7
         stream.synchronize()
     """
-    done = run(tmp_path, program, "--debug")
+    done = run_forked(tmp_path, program, "--debug")
     assert (done.returncode, [each["certainty"] for each in done.hazards]) == (0, ["possible"])
 
 

@@ -8,7 +8,7 @@ import safecopy as sc
 from safecopy._session import settings
 from safecopy._session.declarations import Declaration
 from safecopy._session.state import session
-from tests.support import RACE, ROOT, run
+from tests.support import RACE, ROOT, run_forked
 
 RELEASED = (ROOT / "tests/reports/saved/3ccb69a-settings.toml").read_text()
 
@@ -108,7 +108,7 @@ def test_allow_incomplete_comes_from_the_file_or_the_environment(load, monkeypat
 )
 def test_a_bad_setting_is_named_before_the_program_starts(text, message, tmp_path):
     (tmp_path / "pyproject.toml").write_text(text)
-    done = run(tmp_path, "print('started')")
+    done = run_forked(tmp_path, "print('started')")
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and "pyproject.toml" in done.stderr
 
@@ -116,12 +116,12 @@ def test_a_bad_setting_is_named_before_the_program_starts(text, message, tmp_pat
 def test_a_flag_overrides_the_environment_which_overrides_the_file(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.safecopy]\non-hazard = 'warn'")
     source = RACE + "print('went on')"
-    assert run(tmp_path, source).stdout
-    assert not run(tmp_path, source, SAFECOPY_ON_HAZARD="raise").stdout
-    assert run(tmp_path, source, "--on-hazard", "warn", SAFECOPY_ON_HAZARD="raise").stdout
+    assert run_forked(tmp_path, source).stdout
+    assert not run_forked(tmp_path, source, SAFECOPY_ON_HAZARD="raise").stdout
+    assert run_forked(tmp_path, source, "--on-hazard", "warn", SAFECOPY_ON_HAZARD="raise").stdout
     assert (
         "SAFECOPY_ON_HAZARD has the bad value 'x'"
-        in run(tmp_path, source, SAFECOPY_ON_HAZARD="x").stderr
+        in run_forked(tmp_path, source, SAFECOPY_ON_HAZARD="x").stderr
     )
 
 

@@ -1,14 +1,14 @@
 """The summary says what was not checked."""
 
-from tests.support import PRELUDE, run
+from tests.support import PRELUDE, run_forked
 
 
 def test_the_summary_says_when_nothing_was_checked(tmp_path):
-    assert run(tmp_path, "pass").stderr.startswith("safecopy: nothing was checked.")
+    assert run_forked(tmp_path, "pass").stderr.startswith("safecopy: nothing was checked.")
 
 
 def test_the_summary_says_what_was_not_checked(tmp_path):
-    done = run(
+    done = run_forked(
         tmp_path,
         PRELUDE + "import safecopy; from pycuda.compiler import SourceModule\n"
         "cuda.memset_d8(d, 0, 4); s.handle; s.handle\n"

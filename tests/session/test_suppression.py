@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import PRELUDE, RACE, python, run
+from tests.support import PRELUDE, RACE, python, run_forked
 
 DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)"
 
@@ -26,13 +26,13 @@ DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)"
     ],
 )
 def test_a_comment_suppresses_its_own_hazards_only(lines, status, tmp_path):
-    done = run(tmp_path, PRELUDE + lines)
+    done = run_forked(tmp_path, PRELUDE + lines)
     assert done.returncode == status, done.stderr
     assert ("Suppressed: 1 hazard" in done.stderr) == (status == 0)
 
 
 def test_a_comment_with_an_unknown_kind_is_named(tmp_path):
-    done = run(tmp_path, PRELUDE + f"{DOWNLOAD}\nh[0]  # safecopy: ignore[raw]")
+    done = run_forked(tmp_path, PRELUDE + f"{DOWNLOAD}\nh[0]  # safecopy: ignore[raw]")
     assert (
         done.returncode == 66
         and "main.py:4: UserWarning: safecopy: ignore[...] names 'raw'" in done.stderr
@@ -54,7 +54,7 @@ def test_files_can_be_ignored_in_pyproject(entry, status, tmp_path):
     (tmp_path / "vendor/lib.py").write_text(RACE)
     text = f"[[tool.safecopy.ignore]]\n{entry}\n".replace("\n", "\r\n")
     (tmp_path / "pyproject.toml").write_bytes(text.encode("utf-8-sig"))
-    assert run(tmp_path, "import vendor.lib").returncode == status
+    assert run_forked(tmp_path, "import vendor.lib").returncode == status
 
 
 @pytest.mark.parametrize("path", ["../vendor/lib.py", "../../link/vendor/lib.py"])

@@ -6,13 +6,13 @@ import pytest
 import safecopy as sc
 from safecopy._session.state import session
 from safecopy._verdicts import kernel_conflicts
-from tests.support import PRELUDE, run
+from tests.support import PRELUDE, run_forked
 
 
 def test_warn_mode_reports_each_pair_of_lines_once_with_a_count(tmp_path):
     download = "cuda.memcpy_dtoh_async(h, d, s)"
     source = PRELUDE + f"{download}\nfor i in range(5): h[i]\nh[0] = 1\nprint('went on')"
-    done = run(tmp_path, source, "--on-hazard", "warn")
+    done = run_forked(tmp_path, source, "--on-hazard", "warn")
     assert (done.returncode, done.stdout) == (66, "went on\n")
     assert [(each["kind"], each["count"]) for each in done.hazards] == [
         ("read-after-write", 5),
@@ -25,7 +25,7 @@ def test_warn_mode_reports_each_pair_of_lines_once_with_a_count(tmp_path):
 
 
 def test_a_pageable_async_copy_is_one_advisory_for_each_line(tmp_path):
-    done = run(
+    done = run_forked(
         tmp_path,
         PRELUDE + "for _ in range(3): cuda.memcpy_htod_async(d, bytes(8), s)\ns.synchronize()",
     )
