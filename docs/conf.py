@@ -47,5 +47,11 @@ def navigation(index):
     return directives
 
 
+def hide_refusing_constructor(app, what, name, obj, options, signature, returns):
+    """Show no arguments for a class that only safecopy can create."""
+    return ("", None) if what == "class" and "NoReturn" in (signature or "") else None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", hide_refusing_constructor)
     app.connect("source-read", add_directives)

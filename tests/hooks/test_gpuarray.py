@@ -43,6 +43,18 @@ def test_transfers_are_checked(first, second, kind, tmp_path):
     assert (done.returncode, found) == ((66, [(kind, 7, 8)]) if kind else (0, [])), done.stderr
 
 
+@pytest.mark.pycuda_modules
+def test_an_empty_array_is_adopted_with_the_shape_and_dtype_that_are_given(tmp_path):
+    source = f"""{PRELUDE}
+empty = gpuarray.empty(0, np.float32)
+adopted = sc.DeviceBuffer.adopt(empty, (0, 3), np.int8)
+print(adopted.shape, adopted.dtype)
+sc.DeviceBuffer.adopt(empty, 1)
+"""
+    done = run(tmp_path, source, PYTHONPATH=SOURCE)
+    assert done.stdout == "(0, 3) int8\n" and "ShapeError: shape (1,)" in done.stderr
+
+
 @pytest.mark.gpu
 def test_installing_after_gpuarray_updates_its_default_allocator():
     late = (

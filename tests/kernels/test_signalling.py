@@ -325,4 +325,4 @@ def test_a_report_analyses_only_the_other_kernels_that_can_signal(scene):
     waiter(scene.flag, grid=1, block=1, stream=scene.t)
     with only_warned("`wait_in_a_call` waits for a flag"):
         launch("copy", scene.data, scene.out, stream=scene.t)
-    assert unrelated._launcher._profile.cached_analysis is None
+    assert unrelated._launcher._kernel_info.cached_analysis is None

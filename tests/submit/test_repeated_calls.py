@@ -385,7 +385,7 @@ def test_a_global_that_is_found_later_counts_at_once(cuda):
         kernel(y, grid=1, block=1, stream=s)
     # A substitute for the variable, because the simulator cannot find one that a macro declares.
     total = cuda.mem_alloc(4)
-    kernel._launcher._profile.module.track_global(module, "total", int(total), 4)
+    kernel._launcher._kernel_info.module.track_global(module, "total", int(total), 4)
     kernel(y, grid=1, block=1, stream=s)
     with refused(sc.WriteAfterReadError):
         cuda.memset_d32_async(int(total), 0, 1, cuda.Stream(1))

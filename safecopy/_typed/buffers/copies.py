@@ -192,7 +192,7 @@ def _check_end(end: object, allow_arrays: bool) -> None:
         )
     raise _errors.PageableMemoryError(
         "an async copy needs page-locked memory, and this array is pageable. Pin a copy of it with "
-        "HostBuffer.from_array(array), or use copy_from or copy_to, which take any array."
+        "HostBuffer.from_array(array), or use copy_from or copy_to, which take pageable arrays."
     )
 
 

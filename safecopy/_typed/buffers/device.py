@@ -184,7 +184,10 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
             shape = inner.shape if shape is None else shape
             dtype = inner.dtype if dtype is None else dtype
             if inner.gpudata is None:  # a GPUArray with no elements has no memory
-                return _allocate(DeviceBuffer, inner.shape, inner.dtype)
+                shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
+                if prod(shape):
+                    raise ShapeError(f"shape {shape} of {dtype} does not fit in 0 bytes")
+                return _allocate(DeviceBuffer, shape, dtype)
             while getattr(owner, "base", None) is not None and hasattr(owner.base, "gpudata"):
                 owner = owner.base
             pointer, owner = inner.gpudata, owner.gpudata

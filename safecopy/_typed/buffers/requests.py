@@ -63,9 +63,7 @@ class Request(Future[B]):
     """
 
     _buffer: Any
-    _completion_lock: (
-        threading.Lock
-    )  # acquired for good by the one thread that completes the future
+    _completion_lock: threading.Lock  # taken, and never released, by the thread that completes it
     _driver_event: DriverEvent | None = None  # None if the copy could not be queued
     _watch: waiter.Watch | None = None
     _may_still_run = False  # the wait failed, but the device may still be copying

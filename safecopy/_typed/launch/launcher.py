@@ -40,7 +40,7 @@ class Launcher:
         self.context = context
         self.resource = DriverResource(function, context)
         self.binder = binder
-        self._profile = kernel_info
+        self._kernel_info = kernel_info
         self._modes = modes  # as declared for this `Kernel`, by position
         self._stand_in = stand_in
         self._default_stream = resolve(None, context)
@@ -48,19 +48,20 @@ class Launcher:
     def launch(
         self, arguments: tuple[Any, ...], grid: Any, block: Any, stream: Any, shared: Any
     ) -> None:
-        context, kernel_info, noun = self.context, self._profile, self.binder.noun
+        context, kernel_info, noun = self.context, self._kernel_info, self.binder.noun
         if not isinstance(stream, Stream):
             stream = self._default_stream if stream is None else resolve(stream, context)
-        base_stream: BaseStream = (
-            stream  # typed as the compiled base class, for fast attribute access
-        )
+        base_stream: BaseStream = stream  # the compiled base class has faster attribute access
         stream_state = base_stream._state
         if base_stream._context.state is not context.state:
             context.require_alive()
             base_stream._context.require_alive()
             raise ContextError(f"{noun} can be launched only in a stream of its own context")
         grid_size, block_size = _dimensions("grid", grid), _dimensions("block", block)
-        shared_size = _integer(shared)
+        try:
+            shared_size = _integer(shared)
+        except TypeError as error:
+            raise ArgumentError(f"shared is a whole number of bytes, not {shared!r}") from error
         if not 0 <= shared_size < 1 << 32:
             raise ShapeError(f"cannot give a block {shared} bytes of shared memory")
         modes = kernel_info.declared() | self._modes if self._modes else kernel_info.declared()

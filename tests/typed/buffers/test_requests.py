@@ -1,7 +1,9 @@
 import asyncio
 import concurrent.futures as futures
+import inspect
 import queue
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -131,6 +133,42 @@ def test_as_completed_gives_order_only_for_what_it_has_handed_over(ends):
     requests.remove(next(futures.as_completed(requests)))
     with refused(sc.ReadAfterWriteError):
         requests[0]._buffer[0]
+
+
+def test_wait_gives_order_if_it_was_imported_before_safecopy():
+    source = """
+from concurrent.futures import wait
+import safecopy as sc
+host = sc.HostBuffer.zeros(2, int)
+wait([sc.DeviceBuffer.from_array([1, 2]).submit_download(sc.Stream(), into=host)])
+print(host[1])
+"""
+    assert python("-c", source).stdout == "2\n"
+
+
+def test_other_futures_are_waited_for_as_before():
+    finished, running = futures.Future(), futures.Future()
+    finished.set_result(1)
+    both = [finished, running]
+    assert futures.wait(fs=both, return_when=futures.FIRST_COMPLETED) == ({finished}, {running})
+    assert list(inspect.signature(futures.wait).parameters) == ["fs", "timeout", "return_when"]
+    with pytest.raises(futures.TimeoutError):
+        list(futures.as_completed(both, timeout=0))
+
+
+def test_as_completed_does_not_keep_a_future_that_it_has_yielded():
+    both = [futures.Future(), futures.Future()]
+    both[0].set_result(1)
+    iterator = futures.as_completed(both)
+    del both
+    yielded = weakref.ref(next(iterator))
+    assert yielded() is None
+
+
+@pytest.mark.parametrize("cls", [sc.Pending, sc.Work, sc.Request])
+def test_what_only_safecopy_creates_cannot_be_constructed(cls):
+    with refused(sc.ArgumentError, cls.__name__):
+        cls()
 
 
 def test_polling_runs_no_callback_in_the_pollers_thread(ends, stream):

@@ -141,6 +141,7 @@ def test_a_parameter_that_is_not_declared_is_inferred(x, y, stream):
         ("scale(y, sc.DeviceBuffer.zeros(8, '>f4'), 1, **one)", sc.DtypeError, ">f4"),
         ("scale(y, x, 1, grid=0, block=8)", sc.ShapeError, "grid"),
         ("scale(y, x, 1, grid=1.5, block=8)", sc.ArgumentError, "grid"),
+        ("scale(y, x, 1, shared=1.5, **one)", sc.ArgumentError, "shared"),
         ("scale(y, x, 1, grid=1, block=4096)", sc.DriverError, "invalid argument"),
         ("sc.Kernel(SOURCE, 'scale', reads=['z'])", sc.ArgumentError, r"'z'; it takes \(y, x, k\)"),
         ("sc.Kernel(SOURCE, 'scale', reads=['k'])", sc.ArgumentError, "not a pointer"),
