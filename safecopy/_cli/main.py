@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._cuda import backend
 from .._errors import SafecopyError
-from .._reports.console import remark
+from .._reports.console import print_error
 from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS
 from .._runner.outputs import Outputs
 from .._runner.program import UserProgram
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _demo(options)
         supervisor = _supervisor(options, arguments)
     except SafecopyError as error:
-        remark(str(error))
+        print_error(str(error))
         return 2
     supervisor.run()  # outside the `try`, because its exceptions belong to the program
     return 0

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .._reports.console import TROUBLE_STATUS, OutputError, remark, show
-from .._reports.files import is_stream, refusal, save
+from .._reports.console import ERROR_STATUS, OutputError, print_error, print_output
+from .._reports.files import is_stream, save, why_not_writable
 from .._reports.html.page import to_html
 from .._reports.json_format import read, to_json
 from .._reports.json_validation import InvalidReportError
@@ -27,24 +27,26 @@ def report(
     # The message is printed outside the block, once the traceback and the reports have been freed.
     with suppress(MemoryError):
         return _report(files, json_file, html_file, allow_incomplete)
-    remark("there is not enough memory to merge these reports.")
-    return TROUBLE_STATUS
+    print_error("there is not enough memory to merge these reports.")
+    return ERROR_STATUS
 
 
 def _report(
     files: Sequence[Path], json_file: Path | None, html_file: Path | None, allow_incomplete: bool
 ) -> int:
     for flag, output in (("--json", json_file), ("--html", html_file)):
-        if output and (problem := _why_not_overwrite(flag, output, files) or refusal(output)):
-            remark(problem)
-            return TROUBLE_STATUS
+        if output and (
+            problem := _why_not_overwrite(flag, output, files) or why_not_writable(output)
+        ):
+            print_error(problem)
+            return ERROR_STATUS
 
     parts, unreadable = _read_all(files)
     problems = [f"{file} is left out: {reason}" for file, reason in unreadable.items()]
     if not parts:
         for problem in problems:
-            remark(problem)
-        return TROUBLE_STATUS
+            print_error(problem)
+        return ERROR_STATUS
     results = merge(list(parts.values()))
     missing_children = list(_missing_child_reports(parts, files))
     if unreadable:
@@ -60,13 +62,13 @@ def _report(
     is_shown = False
     with suppress(OutputError):  # a hazard decides the status even if printing fails
         for line in (*problems, *missing_children):
-            remark(line)
-        is_shown = show(_as_text(results, left_out, in_full=not (json_file or html_file)))
+            print_error(line)
+        is_shown = print_output(_as_text(results, left_out, in_full=not (json_file or html_file)))
 
     if results.has_definite_hazard:
         return HAZARD_STATUS
     is_accepted = allow_incomplete or not why_incomplete(results)
-    return 0 if is_accepted and is_shown and not problems else TROUBLE_STATUS
+    return 0 if is_accepted and is_shown and not problems else ERROR_STATUS
 
 
 def _why_not_overwrite(flag: str, output: Path, inputs: Sequence[Path]) -> str | None:

@@ -8,26 +8,26 @@ from typing import TextIO
 
 from .text import printable
 
-TROUBLE_STATUS = 2
+ERROR_STATUS = 2
 
 
 class OutputError(SystemExit):
     """An output is closed or full. Unless it is caught, the command ends with status 2."""
 
     def __init__(self) -> None:
-        super().__init__(TROUBLE_STATUS)
+        super().__init__(ERROR_STATUS)
 
 
-def show(text: str) -> bool:
+def print_output(text: str) -> bool:
     """Print to standard output. False if the reader of a pipe has left, as `head` does."""
     try:
         return _print(text, sys.stdout)
     except OSError as error:
-        remark(f"cannot write to standard output: {error.strerror}")
+        print_error(f"cannot write to standard output: {error.strerror}")
         raise OutputError from None
 
 
-def remark(text: str) -> None:
+def print_error(text: str) -> None:
     """Print one line to standard error."""
     try:
         _print(f"safecopy: {printable(text)}", sys.stderr)

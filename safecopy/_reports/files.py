@@ -24,7 +24,7 @@ _CANNOT_RENAME = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXD
 
 def save(file: Path, text: str, may_be_empty: bool = True) -> str | None:
     """Returns what went wrong, if anything did."""
-    if problem := refusal(file, may_be_empty):
+    if problem := why_not_writable(file, may_be_empty):
         return problem
     try:
         if is_stream(file):
@@ -38,7 +38,7 @@ def save(file: Path, text: str, may_be_empty: bool = True) -> str | None:
     return None
 
 
-def refusal(file: Path, may_be_empty: bool = True) -> str | None:
+def why_not_writable(file: Path, may_be_empty: bool = True) -> str | None:
     """Why a report may not be written to `file`, or None if it may."""
     if not os.path.exists(file) or is_stream(file):
         return None

@@ -15,7 +15,7 @@ from .picture_rows import Entry, Row, Storyboard
 from .sources import Location
 from .text import counted
 
-WINDOW = 256  # steps that the journal keeps
+JOURNAL_LENGTH = 256  # steps that the journal keeps
 LAST_ROWS = 10  # drawn before the second access
 CLEAN_ROWS = 32  # drawn of a run with no hazard
 ROWS_BEFORE, ROWS_AFTER = 6, 3  # drawn around the first access
@@ -29,7 +29,7 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
     is_race = hazard.kind.value not in _NO_WAIT_HELPS
 
     first = board.row_of(earlier)
-    is_cut, has_left = len(journal) >= WINDOW, first is None
+    is_cut, has_left = len(journal) >= JOURNAL_LENGTH, first is None
     if first is None:  # it has left the window, or was never in the journal
         first = board.work(earlier, [hazard.first])
         if hazard.kind is HazardKind.OUT_OF_BOUNDS:

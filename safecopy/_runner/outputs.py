@@ -39,7 +39,9 @@ class Outputs:
         Until a write has succeeded, neither file is written if either may not be overwritten.
         """
         named = [file for file in (self.json, self.html) if file]
-        if not self._written and (refusals := list(filter(None, map(files.refusal, named)))):
+        if not self._written and (
+            refusals := list(filter(None, map(files.why_not_writable, named)))
+        ):
             return refusals
         problems = (
             self._save(self.json, for_json, to_json),

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._reports.model import Finding, Process, Results
 from .._reports.names import Names
-from .._reports.pictures import WINDOW, picture_of_run
+from .._reports.pictures import JOURNAL_LENGTH, picture_of_run
 from .._reports.text import summarize
 from .._session.state import session
 from .._system.locks import ForkSafeLock
@@ -51,7 +51,7 @@ class ProcessRecorder:
                 f"{self._label} of rank {config.rank}" if is_child else f"rank {config.rank}"
             )
         if config.outputs.html or (config.outputs.json and session.settings.debug):
-            session.tracker.journal = deque(maxlen=WINDOW)
+            session.tracker.journal = deque(maxlen=JOURNAL_LENGTH)
 
     def remember_names(self) -> None:
         """Look up the program's variable names now, while its variables still exist.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from .._reports.console import TROUBLE_STATUS, OutputError, remark, show
+from .._reports.console import ERROR_STATUS, OutputError, print_error, print_output
 from .._reports.text import counted, printable
 from .._session.state import session
 from . import files
@@ -32,11 +32,11 @@ def check(paths: Sequence[str]) -> int:
     is_allowed = (
         tally.allows_incomplete and not tally.stopped_by and all(map(os.path.lexists, paths))
     )
-    status = TROUBLE_STATUS if tally.gaps() and not is_allowed else 0
+    status = ERROR_STATUS if tally.gaps() and not is_allowed else 0
     try:
-        remark(tally.summary())
+        print_error(tally.summary())
     except OutputError:
-        status = TROUBLE_STATUS
+        status = ERROR_STATUS
     return FINDING_STATUS if tally.hazards else status
 
 
@@ -87,4 +87,4 @@ class _Tally:
 
 def _print(path: str, finding: Finding, severity: str, suffix: str = "") -> None:
     place = f"{path}:{finding.line}:{finding.column}"
-    show(printable(f"{place}: {severity}: {finding.message}{suffix}"))
+    print_output(printable(f"{place}: {severity}: {finding.message}{suffix}"))

@@ -9,14 +9,14 @@ import pytest
 import safecopy as sc
 from safecopy._reports.model import Report, ReportedAccess
 from safecopy._reports.names import Names
-from safecopy._reports.pictures import WINDOW, picture_of_run, sketch
+from safecopy._reports.pictures import JOURNAL_LENGTH, picture_of_run, sketch
 from safecopy._session.state import session
 from tests.support import RACE, run
 
 
 @pytest.fixture(autouse=True)
 def journal(monkeypatch):
-    monkeypatch.setattr(session.tracker, "journal", deque(maxlen=WINDOW))
+    monkeypatch.setattr(session.tracker, "journal", deque(maxlen=JOURNAL_LENGTH))
     return session.tracker.journal
 
 
@@ -51,7 +51,7 @@ def test_an_event_recorded_too_early(cuda):
     ]
 
 
-@pytest.mark.parametrize("between", [40, 2 * WINDOW])
+@pytest.mark.parametrize("between", [40, 2 * JOURNAL_LENGTH])
 def test_the_first_access_is_drawn_however_long_ago(cuda, journal, between):
     slow, busy = cuda.Stream(), cuda.Stream()
     host, device, other = cuda.pagelocked_zeros(8, np.int32), *map(cuda.mem_alloc, (32, 32))
@@ -62,7 +62,7 @@ def test_the_first_access_is_drawn_however_long_ago(cuda, journal, between):
         host[0]
     slow.synchronize()
     steps = story()
-    gap = "27 more steps" if between < WINDOW else "more steps"
+    gap = "27 more steps" if between < JOURNAL_LENGTH else "more steps"
     assert steps[0] == ("first", "`slow`", "download") and ("", "the host", gap) in steps
     assert steps[-2] == ("missing", "the host", "wait for `slow`", 0) and len(steps) < 20
 
