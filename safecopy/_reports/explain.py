@@ -17,7 +17,7 @@ from .._tracking import (
     Region,
     Wait,
 )
-from . import advice
+from . import fixes
 from .model import PAGEABLE_COPY, Report, ReportedAccess
 from .names import Names
 from .sources import Location
@@ -53,7 +53,7 @@ def explain(
     buffer = names.buffer(second.allocation)
     notes = [_describe(second, names)]
     notes += _on_graphs(hazard)
-    notes += filter(None, [advice.HOW_CAUGHT.get(second.origin.kind)])
+    notes += filter(None, [fixes.HOW_CAUGHT.get(second.origin.kind)])
     here = f"line {Location.of(second.action.site).line}"
 
     if hazard.kind is HazardKind.OUT_OF_BOUNDS:
@@ -80,14 +80,14 @@ def explain(
             notes.append("Today's driver waits before it frees, but CUDA does not promise that.")
         if hazard.doubt and hazard.doubt.kind is DoubtKind.EARLY_READ:
             notes.append(hazard.doubt.reason)
-            fix = advice.wait_on_the_host(hazard, names)
+            fix = fixes.wait_on_the_host(hazard, names)
         else:
-            near_miss = advice.near_miss(hazard, advice.leading_up_to(hazard, waits))
-            notes += advice.notes(hazard, near_miss, names, libraries)
-            fix = advice.fix(hazards, near_miss, names)
+            near_miss = fixes.near_miss(hazard, fixes.leading_up_to(hazard, waits))
+            notes += fixes.notes(hazard, near_miss, names, libraries)
+            fix = fixes.fix(hazards, near_miss, names)
 
     if hazard.doubt and hazard.doubt.kind is not DoubtKind.EARLY_READ:
-        notes += advice.on_doubt(hazard.doubt, names)
+        notes += fixes.on_doubt(hazard.doubt, names)
     earlier = _side(first, names, "allocates" if hazard.kind is HazardKind.OUT_OF_BOUNDS else None)
     kind, certainty = hazard.kind.value, hazard.certainty.value
     later, stack = _side(second, names), stack_of(second.allocation.created)
@@ -117,7 +117,7 @@ def _describe(access: Access, names: Names) -> str:
     if allocation not in names.of:
         return f"That buffer is {facts}."
     origin = f", allocated at {Location.of(allocation.created)}" if allocation.created else ""
-    return advice.sentence(f"{names.buffer(allocation)} is {facts}{origin}")
+    return fixes.sentence(f"{names.buffer(allocation)} is {facts}{origin}")
 
 
 def _on_graphs(hazard: Hazard) -> Iterator[str]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from .._tracking import Hazard, HazardKind, StreamState, Wait
-from . import advice
-from .advice import HOST
+from . import fixes
+from .fixes import HOST
 from .explain import stack_of
 from .model import Picture, PictureStep, Report, ReportedAccess
 from .names import Names
@@ -24,7 +24,7 @@ _NO_WAIT_HELPS = (HazardKind.USE_AFTER_FREE.value, HazardKind.OUT_OF_BOUNDS.valu
 
 
 def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Picture:
-    board = Storyboard(names, advice.leading_up_to(hazard, journal))
+    board = Storyboard(names, fixes.leading_up_to(hazard, journal))
     rows, earlier, later = board.rows, hazard.first.action, hazard.second.action
     is_race = hazard.kind.value not in _NO_WAIT_HELPS
 
@@ -45,7 +45,7 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
     kept.update(() if has_left else rows[max(at - ROWS_BEFORE, 0) : at + ROWS_AFTER + 1])
     if is_race:
         waits = [row.subject for row in rows if isinstance(row.subject, Wait)]
-        if (wait := advice.near_miss(hazard, waits)) and (near_miss := board.row_of(wait)):
+        if (wait := fixes.near_miss(hazard, waits)) and (near_miss := board.row_of(wait)):
             near_miss.role = "near-miss"
             kept |= {near_miss, *near_miss.after}
         assert earlier.stream is not None
