@@ -1,13 +1,15 @@
-"""A hazard, in words and in a picture. Read it in this order:
+"""Turns hazards into reports, and shows or stores reports as text, JSON or HTML.
+It never inspects the running program: the caller supplies the names of the program's variables.
 
-    model                              what a report says, as plain data
-    sources, names, advice, explain    from a hazard to a report
-    storyboard, pictures               from the tracker's journal to a picture
-    text, console, warning             reports as text, printed or issued as a warning
-    shapes, document                   as JSON, and back
-    markup, arrows, diagram, page      as HTML
-    files                              writing either to a file
-    merging, command                   `safecopy report`
+A good order to read the modules in:
 
-It knows nothing of the running program: `runtime.naming` finds the names that it is given.
+    model                           what a report says, as plain data
+    sources, names                  source text, and names for buffers, streams and events
+    near_misses, notes, fixes       the parts of a report
+    explain                         from a hazard to a `Report`
+    picture_rows, pictures          from the tracker's journal to a `Picture`
+    text, warning, console          reports as text, and how text is issued or printed
+    json_validation, json_format    results to JSON and back
+    html                            results as an HTML page
+    files, merging                  writing a report file, and merging several results
 """

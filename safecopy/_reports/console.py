@@ -1,4 +1,4 @@
-"""What `check` and `report` print, in whatever encoding the terminal has."""
+"""Prints for `safecopy check` and `safecopy report`, even if an output is closed or not UTF-8."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from typing import TextIO
 
 from .text import printable
 
-ERROR_STATUS = 2
+ERROR_STATUS = 2  # the exit status of a command that could not do all of its job
 
 
 class OutputError(SystemExit):
-    """An output is closed or full. Unless it is caught, the command ends with status 2."""
+    """Standard output or error is closed or full. If uncaught, this exits with `ERROR_STATUS`."""
 
     def __init__(self) -> None:
         super().__init__(ERROR_STATUS)
 
 
 def print_output(text: str) -> bool:
-    """Print to standard output. False if the reader of a pipe has left, as `head` does."""
+    """Print to standard output. Return False if a pipe's reader has closed it, as `head` does."""
     try:
         return _print(text, sys.stdout)
     except OSError as error:
@@ -42,7 +42,8 @@ def _print(text: str, stream: TextIO | None) -> bool:
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except OSError as error:
-        # Python flushes the stream again at exit, and would then end with its own status 120.
+        # Python flushes the stream again at exit, and exits with status 120 if that fails.
+        # Redirect the stream to the null device so that the flush succeeds.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if isinstance(error, BrokenPipeError):
             return False

@@ -1,4 +1,8 @@
-"""Writes a report's file. Only a report is ever replaced, and a failed write leaves the old one."""
+"""Writes a JSON or HTML report to a file.
+
+An existing file is replaced only if it is a report or is empty, and a failed write leaves the
+file's old contents.
+"""
 
 from __future__ import annotations
 
@@ -14,32 +18,37 @@ from .json_format import contents_of, is_saved_report
 from .json_validation import InvalidReportError
 from .sources import short_path
 
-_PAGE = re.compile(
+_HTML_REPORT = re.compile(
     rb'<!doctype html>\s*<html lang="en"><head>(<meta [^>]*>)*<title>safecopy: .*</html>\s*',
     re.DOTALL,
 )
-# With these a file may still be writable: its folder is read-only, or it is a mount point.
+# After one of these errors the file itself may still be writable: for example, its folder is
+# read-only, or the file is a mount point.
 _CANNOT_RENAME = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
 
 
 def save(file: Path, text: str, may_be_empty: bool = True) -> str | None:
-    """Returns what went wrong, if anything did."""
+    """Write `text` to `file`. Return a message if that is refused or fails, and otherwise None."""
     if problem := why_not_writable(file, may_be_empty):
         return problem
     try:
         if is_stream(file):
-            _send(file, text.encode())
-        elif _is_held_open(file):  # a rename would lose what is then written to the descriptor
-            _overwrite(file, text.encode())
+            _write_to_stream(file, text.encode())
+        elif _is_held_open(file):  # after a rename, writes to the open descriptor would be lost
+            _overwrite_in_place(file, text.encode())
         else:
-            _replace(Path(os.path.realpath(file)), text.encode())
+            _replace_atomically(Path(os.path.realpath(file)), text.encode())
     except OSError as error:
         return f"cannot write {short_path(str(file))}: {error.strerror}"
     return None
 
 
 def why_not_writable(file: Path, may_be_empty: bool = True) -> str | None:
-    """Why a report may not be written to `file`, or None if it may."""
+    """Return why a report may not be written to `file`, or None if it may.
+
+    Pass `may_be_empty=False` if a report has already been written there. An empty file then means
+    that the program has since opened the file for its own output.
+    """
     if not os.path.exists(file) or is_stream(file):
         return None
     name = short_path(str(file))
@@ -50,14 +59,14 @@ def why_not_writable(file: Path, may_be_empty: bool = True) -> str | None:
     try:
         data = contents_of(file)
     except InvalidReportError as error:
-        return f"the report would overwrite {name}, which may be no safecopy report: {error}"
-    if (may_be_empty and not data) or _PAGE.fullmatch(data) or is_saved_report(data):
+        return f"the report would overwrite {name}, which may not be a safecopy report: {error}"
+    if (may_be_empty and not data) or _HTML_REPORT.fullmatch(data) or is_saved_report(data):
         return None
     return f"the report would overwrite {name}, which is not a safecopy report; name another file"
 
 
 def is_stream(file: Path) -> bool:
-    """A pipe, a terminal, /dev/null, or wherever this process's standard output or error goes."""
+    """Is `file` a pipe, a terminal, /dev/null, or this process's standard output or error?"""
     try:
         mode = file.stat().st_mode
     except OSError:
@@ -66,66 +75,78 @@ def is_stream(file: Path) -> bool:
 
 
 def _standard_descriptor(file: Path) -> int | None:
+    """Return 1 or 2 if standard output or standard error goes to `file`."""
     return next((each for each in (1, 2) if _refers_to(each, file)), None)
 
 
 def _is_held_open(file: Path) -> bool:
     try:
         return any(_refers_to(int(each), file) for each in os.listdir("/dev/fd"))
-    except OSError:  # Windows has no such list, and itself refuses to rename over an open file
+    except OSError:  # Windows has no /dev/fd, but it refuses to rename over an open file anyway
         return False
 
 
 def _refers_to(descriptor: int, file: Path) -> bool:
     try:
         status = os.fstat(descriptor)
-        # On Windows, no pipe or device has an inode number to tell it by.
+        # On Windows, pipes and devices all have inode number 0, so they cannot be compared.
         return bool(status.st_ino) and os.path.samestat(status, file.stat())
     except OSError:
         return False
 
 
-def _send(file: Path, data: bytes) -> None:
-    """To open /dev/stdout again would start at offset 0, on top of the program's own output."""
+def _write_to_stream(file: Path, data: bytes) -> None:
+    """Write to a file for which `is_stream` is true.
+
+    Standard output and error are written through their existing descriptors. Opening /dev/stdout
+    again would start at offset 0, and overwrite the program's own output.
+    """
     descriptor = _standard_descriptor(file)
-    printed = {1: sys.__stdout__, 2: sys.__stderr__}[descriptor] if descriptor else None
-    if printed:
+    buffered = {1: sys.__stdout__, 2: sys.__stderr__}[descriptor] if descriptor else None
+    if buffered:
         with suppress(ValueError):  # the program has closed or detached it
-            printed.flush()
+            buffered.flush()
     with open(descriptor or file, "wb", closefd=not descriptor) as stream:
         stream.write(data)
 
 
-def _replace(file: Path, data: bytes) -> None:
-    draft = file.with_name(f".safecopy-{os.urandom(8).hex()}.tmp")
+def _replace_atomically(file: Path, data: bytes) -> None:
+    """Write a temporary file and rename it to `file`, so that a kill cannot leave half a report."""
+    temporary = file.with_name(f".safecopy-{os.urandom(8).hex()}.tmp")
     try:
-        with draft.open("xb") as stream:
-            _copy_permissions(file, draft)
+        with temporary.open("xb") as stream:
+            _copy_permissions(file, temporary)
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(file)
+        temporary.replace(file)
     except OSError as error:
         if error.errno not in _CANNOT_RENAME or not os.path.exists(file):
             raise
-        _overwrite(file, data)
+        _overwrite_in_place(file, data)
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
-def _copy_permissions(file: Path, draft: Path) -> None:
-    """As far as this user and this file system allow. A first report has those of the umask."""
+def _copy_permissions(file: Path, temporary: Path) -> None:
+    """Copy the mode, group and owner of `file`, as far as the user and the file system allow.
+
+    If `file` does not exist, the temporary file keeps the mode that the umask gave it.
+    """
     with suppress(OSError):
         status = file.stat()
-        draft.chmod(stat.S_IMODE(status.st_mode))
+        temporary.chmod(stat.S_IMODE(status.st_mode))
         if hasattr(os, "chown"):
-            os.chown(draft, -1, status.st_gid)  # which any member of the group may do
-            os.chown(draft, status.st_uid, -1)
+            os.chown(temporary, -1, status.st_gid)  # any member of the group may do this
+            os.chown(temporary, status.st_uid, -1)
 
 
-def _overwrite(file: Path, data: bytes) -> None:
-    """In place. The old bytes keep their disk space, so even a full disk can take them back."""
+def _overwrite_in_place(file: Path, data: bytes) -> None:
+    """Overwrite `file` in place, and restore its old contents if that fails.
+
+    The file is not truncated first, so it keeps its blocks and can be restored on a full disk.
+    """
 
     def write(contents: bytes) -> None:
         with file.open("r+b") as stream:

@@ -1,4 +1,7 @@
-"""Results as JSON, and back. Later versions may add fields, and never change the meaning of one."""
+"""Converts results to JSON and back.
+
+A later release may add fields to the format, but never changes the meaning of a field.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +19,9 @@ MAX_FILE_SIZE = 64 << 20
 MAX_DEPTH = 64
 
 _CERTAINTIES = tuple(each.value for each in Certainty)
-_OPTIONAL_WORDS = {"message": "", "notes": [], "fix": ""}
-_OPTIONAL_SIDE = {"source": "", "access": "", "where": ""}
+# Defaults for the fields that the dataclasses require, but that a JSON file may leave out.
+_REPORT_DEFAULTS = {"message": "", "notes": [], "fix": ""}
+_ACCESS_DEFAULTS = {"source": "", "access": "", "where": ""}
 
 
 def to_json(results: Results, indent: int | None = 2) -> str:
@@ -32,10 +36,10 @@ def to_json(results: Results, indent: int | None = 2) -> str:
     ]
     others = {name: value for name, value in vars(results).items() if name != "findings"}
     document = {"version": VERSION, "hazards": hazards, **others}
-    return json.dumps(document, indent=indent, default=_plain) + "\n"
+    return json.dumps(document, indent=indent, default=_to_serializable) + "\n"
 
 
-def _plain(value: Any) -> object:
+def _to_serializable(value: Any) -> object:
     if isinstance(value, set):
         return sorted(value)
     return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
@@ -46,10 +50,11 @@ def read(file: Path) -> Results:
 
 
 def contents_of(file: Path) -> bytes:
+    """Return a file's bytes. Raises `InvalidReportError` if it is unreadable or too large."""
     data = bytearray()
     try:
         with file.open("rb") as stream:
-            # In pieces, since `read(n)` allocates n bytes however short the file is.
+            # Read in pieces, since `read(n)` allocates n bytes however short the file is.
             while len(data) <= MAX_FILE_SIZE and (piece := stream.read(1 << 16)):
                 data += piece
     except OSError as error:
@@ -60,7 +65,7 @@ def contents_of(file: Path) -> bytes:
 
 
 def is_saved_report(data: bytes) -> bool:
-    """Whether this is whole JSON with the fields that every release of safecopy writes."""
+    """Is `data` a complete JSON document with the fields that every release of safecopy writes?"""
     try:
         document = json.loads(data)
     except (ValueError, RecursionError):
@@ -72,23 +77,27 @@ def is_saved_report(data: bytes) -> bool:
 
 
 def from_json(data: str | bytes) -> Results:
-    document = _parsed(data)
+    """Parse and validate a saved report. Raises `InvalidReportError` if it is not valid."""
+    document = _parse(data)
     if not isinstance(document, dict) or type(document.get("version")) is not int:
         raise InvalidReportError(
-            "it is not a safecopy report: it has no whole number as its version"
+            "it is not a safecopy report: its version is missing, or is not a whole number"
         )
     if document["version"] > VERSION:
         raise InvalidReportError(
-            f"it is of version {document['version']}, newer than the version {VERSION} that this "
-            "safecopy reads; upgrade safecopy"
+            f"it has format version {document['version']}, newer than the version {VERSION} that "
+            "this safecopy reads; upgrade safecopy"
         )
     if document["version"] < VERSION or not isinstance(document.get("hazards"), list):
         raise InvalidReportError(f"it is damaged: it needs version {VERSION} and a list of hazards")
     results = Results(
-        [_finding(each, f"hazards[{index}]") for index, each in enumerate(document["hazards"])],
+        [
+            _build_finding(each, f"hazards[{index}]")
+            for index, each in enumerate(document["hazards"])
+        ],
         build(Coverage, document.get("coverage", {}), "coverage"),
         build(tuple[Process, ...], document.get("processes", []), "processes"),
-        _picture(document.get("picture"), "picture"),
+        _build_picture(document.get("picture"), "picture"),
         build(tuple[str, ...], document.get("children", []), "children"),
         build(bool, document.get("merged", False), "merged"),
     )
@@ -100,13 +109,16 @@ def from_json(data: str | bytes) -> Results:
 
 
 def _lacked_ptx(results: Results) -> bool:
-    """Release 0.1.0 has no `incomplete`. If nvcc failed there, only a hazard's note may say so."""
+    """Did any kernel have no PTX, in a report that has no `incomplete` field to say so?
+
+    Release 0.1.0 writes such reports. If nvcc failed, a hazard's note may be the only sign of that.
+    """
     notes = (note for finding in results.findings for note in finding.report.notes)
     is_noted = any("there is no PTX for it" in note for note in notes)
     return is_noted or results.coverage.unchecked_launches > 0
 
 
-def _parsed(data: str | bytes) -> object:
+def _parse(data: str | bytes) -> object:
     too_deep = InvalidReportError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
     if not data.strip():
         raise InvalidReportError("it is empty")
@@ -121,19 +133,19 @@ def _parsed(data: str | bytes) -> object:
     return document
 
 
-def _finding(hazard: Any, path: str) -> Finding:
-    fields = _with_defaults(hazard, _OPTIONAL_WORDS)
+def _build_finding(hazard: Any, path: str) -> Finding:
+    fields = _with_defaults(hazard, _REPORT_DEFAULTS)
     for side in ("first", "second"):
         if isinstance(fields, dict) and side in fields:
-            fields[side] = _with_defaults(fields[side], _OPTIONAL_SIDE)
+            fields[side] = _with_defaults(fields[side], _ACCESS_DEFAULTS)
     report = build(Report, fields, path)
     if report.certainty not in _CERTAINTIES:
         choices = ", ".join(_CERTAINTIES)
-        raise InvalidReportError(f"it is damaged: {path}.certainty is none of {choices}")
+        raise InvalidReportError(f"it is damaged: {path}.certainty should be one of {choices}")
     return Finding(
         report,
         build(int, hazard.get("count", 1), f"{path}.count"),
-        _picture(hazard.get("picture"), f"{path}.picture"),
+        _build_picture(hazard.get("picture"), f"{path}.picture"),
         build(tuple[str, ...], hazard.get("processes", []), f"{path}.processes"),
     )
 
@@ -142,14 +154,15 @@ def _with_defaults(value: object, defaults: dict[str, Any]) -> Any:
     return defaults | value if isinstance(value, dict) else value
 
 
-def _picture(value: object, path: str) -> Picture | None:
+def _build_picture(value: object, path: str) -> Picture | None:
     if value is None:
         return None
     picture = build(Picture, value, path)
     for index, step in enumerate(picture.steps):
-        is_forward = any(earlier >= index for earlier in (*step.after, *step.implied))
-        if step.lane >= len(picture.lanes) or is_forward:
+        refers_forward = any(earlier >= index for earlier in (*step.after, *step.implied))
+        if step.lane >= len(picture.lanes) or refers_forward:
             raise InvalidReportError(
-                f"it is damaged: {path}.steps[{index}] names no lane, or no earlier step"
+                f"it is damaged: {path}.steps[{index}] has a `lane` that is out of range, "
+                "or waits for a step that does not come before it"
             )
     return picture

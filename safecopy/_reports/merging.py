@@ -10,7 +10,10 @@ from .model import Coverage, Finding, Results
 
 
 def merge(parts: Sequence[Results]) -> Results:
-    """Hazards of one kind and certainty between the same two lines become one, with a count."""
+    """Return the sum of `parts`.
+
+    Findings with the same kind, certainty and pair of lines become one, and their counts are added.
+    """
     findings: dict[tuple[object, ...], Finding] = {}
     labels: defaultdict[tuple[object, ...], list[str]] = defaultdict(list)
     for finding in (each for part in parts for each in part.findings):
@@ -20,7 +23,8 @@ def merge(parts: Sequence[Results]) -> Results:
         total = findings.setdefault(key, Finding(report))
         total.count += finding.count
         labels[key] += finding.processes
-        if finding.picture and not total.picture:  # its words and its picture belong together
+        if finding.picture and not total.picture:
+            # Take the report too, so that the text and the picture describe the same occurrence.
             total.report, total.picture = report, finding.picture
     for key, total in findings.items():
         total.processes = tuple(dict.fromkeys(labels[key]))

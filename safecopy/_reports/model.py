@@ -1,33 +1,81 @@
-"""What a report says. It is plain data, and holds on to nothing of the program's."""
+"""What a report says, as plain data that keeps none of the program's objects alive.
+
+The names of these fields are also the keys of the JSON format (docs/reports.md), so they are fixed.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-PAGEABLE_COPY = "pageable-copy"  # the one kind that is no race, and only ever an advisory
+PAGEABLE_COPY = "pageable-copy"  # the kind of the advisory for an async copy of pageable memory
 HAZARD_STATUS = 66  # the exit status after a definite hazard
 INCOMPLETE_STATUS = 67  # the exit status of a run that safecopy could not check in full
 
 
 @dataclass(frozen=True)
 class ReportedAccess:
-    """One of a hazard's two accesses."""
+    """One of the two accesses in a `Report`.
+
+    Attributes:
+        file: The path of the source file that made the access, or "<unknown>".
+        line: The line number in that file, or 0 if it is not known.
+        source: The text of the statement, joined into one line. Empty if it cannot be read.
+        access: What was done to which bytes of the allocation, as in "writes bytes 0-4000".
+        where: Which stream made the access, as in "on the default stream", or "on the host".
+        stack: In debug mode, a line of text for each frame, innermost first. Otherwise empty.
+    """
 
     file: str
     line: int
     source: str
-    access: str  # as in "writes bytes 0-4000"
-    where: str  # as in "on `stream`"
-    stack: tuple[str, ...] = ()  # in debug mode, its frames, innermost first
+    access: str
+    where: str
+    stack: tuple[str, ...] = ()
 
     @property
     def description(self) -> str:
+        """`access` and `where` as one phrase, as in "reads bytes 0-4, on the host"."""
         return ", ".join(filter(None, (self.access, self.where)))
 
 
 @dataclass(frozen=True)
 class Report:
-    """What a `HazardError` or a `HazardWarning` says, field by field."""
+    """The description of one hazard, which is the `report` of a `HazardError` or `HazardWarning`.
+
+    A report is immutable, can be pickled, and keeps no buffer or stream alive. The wording of
+    `message`, `notes` and `fix` may change between releases, so rely on `kind` and `certainty`.
+
+    Attributes:
+        kind: "read-after-write", "write-after-read", "write-after-write", "free-in-flight",
+            "use-after-free", "out-of-bounds" or "pageable-copy".
+        certainty: "definite" if the program is wrong, "possible" if safecopy cannot tell, or
+            "advisory" if the code works with today's driver but CUDA does not promise that it will.
+        message: One sentence that says what happened to which buffer.
+        first: The earlier access. For "use-after-free" this is the free, for "out-of-bounds" the
+            allocation, and for "pageable-copy" the same as `second`. An access has a `file`, a
+            `line`, the `source` text of its statement, and a `stack` like `allocation_stack`. Its
+            `access` is a phrase such as "reads bytes 0-4", its `where` is a phrase such as
+            "on the host", and its `description` joins those two.
+        second: The later access, at which the hazard was found.
+        notes: Sentences that give the details, such as the buffer's size, or why a wait that the
+            program made does not order the two accesses.
+        fix: A change to the program that removes the hazard.
+        allocation_stack: In debug mode, the stack of the call that allocated the memory, as a line
+            of text for each frame, innermost first. Otherwise empty.
+
+    Example:
+        >>> device, host = sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.from_array([0, 0])
+        >>> pending = device.copy_to_async(host, sc.Stream())
+        >>> try:
+        ...     host[0]
+        ... except sc.HazardError as error:
+        ...     report = error.report
+        >>> report.kind, report.certainty
+        ('read-after-write', 'definite')
+        >>> report.second.description
+        'reads bytes 0-8, on the host'
+        >>> _ = pending.wait()
+    """
 
     kind: str
     certainty: str
@@ -40,34 +88,35 @@ class Report:
 
     @property
     def is_definite(self) -> bool:
+        """Whether `certainty` is "definite"."""
         return self.certainty == "definite"
 
 
 @dataclass(frozen=True)
 class PictureStep:
-    """One row of a picture."""
+    """One row of a picture, which shows one call."""
 
     kind: str  # "work", "record", "wait", or "gap" for steps that are left out
-    lane: int
+    lane: int  # the step's column, as an index into `Picture.lanes`
     title: str
     detail: str = ""
-    role: str = ""  # "first", "second", "missing" or "near-miss"
+    role: str = ""  # "first" or "second" for an access, "missing" or "near-miss" for a wait
     file: str = ""
     line: int = 0
-    after: tuple[int, ...] = ()  # the earlier steps that it waits for
-    implied: tuple[int, ...] = ()  # those that it follows by the default stream's rules
-    blocks: bool = False  # the host waits for it
+    after: tuple[int, ...] = ()  # the indices of the earlier steps that this step waits for
+    implied: tuple[int, ...] = ()  # the steps that it follows by the default stream's rules
+    blocks: bool = False  # the call returned only when its work was done
     source: tuple[str, ...] = ()  # the lines around `line`
-    source_start: int = 0
+    source_start: int = 0  # the line number of `source[0]`
     stack: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Picture:
-    """Steps in the order of their calls. Lane 0 is the host."""
+    """A sequence diagram of calls, with a column for the host and one for each stream."""
 
-    lanes: tuple[str, ...]
-    steps: tuple[PictureStep, ...]
+    lanes: tuple[str, ...]  # the headings of the columns, starting with the host's
+    steps: tuple[PictureStep, ...]  # in the order in which the calls were made
 
 
 @dataclass
@@ -76,36 +125,38 @@ class Finding:
 
     report: Report
     count: int = 0
-    picture: Picture | None = None  # what led up to its first occurrence
-    processes: tuple[str, ...] = ()  # the labels of those that it happened in
+    picture: Picture | None = None  # the steps that led to the first occurrence
+    processes: tuple[str, ...] = ()  # the labels of the processes in which the hazard happened
 
 
 @dataclass(slots=True)
 class Coverage:
     """What was checked, and what could not be."""
 
-    operations: int = 0
-    unknown_addresses: int = 0
-    escaped_streams: int = 0
-    unchecked_launches: int = 0
-    exempt_operations: int = 0
-    suppressed_hazards: int = 0
-    host_transfers: int = 0  # that put host memory in flight outside debug mode
-    partly_guarded: int = 0
-    unguarded: set[str] = field(default_factory=set)  # the reasons
-    never_waited: set[str] = field(default_factory=set)
-    unchecked_kernels: set[str] = field(default_factory=set)
-    uncomputed_kernels: set[str] = field(default_factory=set)
-    incomplete: set[str] = field(default_factory=set)  # why safecopy could not do its job
+    operations: int = 0  # copies, memsets, launches and frees that were checked
+    unknown_addresses: int = 0  # accesses to memory that safecopy does not track
+    escaped_streams: int = 0  # streams whose handle was given to other code
+    unchecked_launches: int = 0  # launches of a kernel that has no PTX
+    exempt_operations: int = 0  # operations inside `unchecked()`
+    suppressed_hazards: int = 0  # hazards ignored because of a comment or a setting
+    host_transfers: int = 0  # outside debug mode, accesses to host memory by work in flight
+    partly_guarded: int = 0  # in debug mode, accesses that left part of a page unguarded
+    unguarded: set[str] = field(default_factory=set)  # what debug mode could not guard, and why
+    never_waited: set[str] = field(default_factory=set)  # in debug mode, work in flight at exit
+    unchecked_kernels: set[str] = field(default_factory=set)  # kernels not checked in full
+    uncomputed_kernels: set[str] = field(default_factory=set)  # kernels that the simulator skipped
+    incomplete: set[str] = field(default_factory=set)  # the reasons why the check is incomplete
 
 
 @dataclass(frozen=True)
 class Process:
+    """A process that contributed to some `Results`."""
+
     label: str  # as in "rank 1"
     pid: int = 0
-    rank: int | None = None
+    rank: int | None = None  # under MPI
     command: tuple[str, ...] = ()
-    ended: bool = True  # or it was stopped, or is still running, and its counts may be behind
+    ended: bool = True  # if false, it was killed or is still running, so its counts may be too low
 
     @property
     def is_child(self) -> bool:
@@ -114,14 +165,14 @@ class Process:
 
 @dataclass
 class Results:
-    """All that one process found, or that several did."""
+    """The findings and coverage of one process, or of several processes after a merge."""
 
     findings: list[Finding] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
     processes: tuple[Process, ...] = ()
     picture: Picture | None = None  # the last steps of a run with no finding
-    children: tuple[str, ...] = ()  # the names of its children's JSON files
-    merged: bool = False
+    children: tuple[str, ...] = ()  # the names of the child processes' JSON files
+    merged: bool = False  # these results are the output of `merge`
 
     @property
     def has_definite_hazard(self) -> bool:

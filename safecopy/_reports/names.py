@@ -1,4 +1,7 @@
-"""What to call things: the program's own names where it has them, and labels where it has none."""
+"""Chooses what a report calls each buffer, stream and event.
+
+That is the name of the program's variable if there is one, and otherwise a label like "stream 2".
+"""
 
 from __future__ import annotations
 
@@ -7,30 +10,34 @@ from dataclasses import dataclass, field
 from .._tracking import Allocation, EventState, StreamState
 from .sources import Location, assigned_name
 
-_MAKERS = {
-    StreamState: "Stream",
-    EventState: "Event",
-    Allocation: "",
-}  # a word in the call that makes one
+HOST = "the host"
+
+# Text that is in the name of any function that creates such an object.
+_CONSTRUCTOR_WORDS = {StreamState: "Stream", EventState: "Event", Allocation: ""}
 
 
 @dataclass(frozen=True)
 class Name:
+    """An expression by which the program reaches an object, such as `buffers[0]`."""
+
     text: str
-    in_scope: bool = True  # at the second access, so that a fix can use it
-    typed: bool = False  # it names one of safecopy's objects, and not one of PyCUDA's
-    partial: bool = False  # it names a view, and not the whole allocation
+    in_scope: bool = True  # the expression is valid at the second access, so a fix can use it
+    typed: bool = False  # the object is from safecopy's typed API, and not from PyCUDA
+    partial: bool = False  # the object is a view of only part of the allocation
 
 
 @dataclass
 class Names:
-    of: dict[object, Name] = field(default_factory=dict)
-    driver: str = "pycuda.driver"
-    library: str = "safecopy"
-    context: int | None = None  # the identity of the current one
+    """The names that were found in the program, for use in one report or picture."""
+
+    of: dict[object, Name] = field(default_factory=dict)  # by Allocation, StreamState or EventState
+    driver: str = "pycuda.driver"  # the program's name for that module, such as "cuda"
+    library: str = "safecopy"  # the program's name for this package, such as "sc"
+    context: int | None = None  # the identity of the current CUDA context
     typed: bool = False  # whether a fix should be written with the typed API
 
-    def code(self, thing: object) -> Name | None:
+    def in_scope(self, thing: object) -> Name | None:
+        """Return the name of `thing` if the code in a fix can use that name."""
         name = self.of.get(thing)
         return name if name and name.in_scope else None
 
@@ -47,8 +54,8 @@ class Names:
         created = f" (created at {Location.of(stream.created)})" if stream.created else ""
         return f"stream {stream.number}{created}"
 
-    def is_the_programs(self, event: EventState) -> bool:
-        """Or is it one that a typed call recorded, and that nothing names?"""
+    def is_user_event(self, event: EventState) -> bool:
+        """False for an event that a typed call recorded internally, unless a variable holds it."""
         return bool(event.created) or event in self.of
 
     def event(self, event: EventState) -> str:
@@ -56,20 +63,24 @@ class Names:
         return f"`{name.text}`" if name else "an event"
 
     def brief(self, thing: Allocation | StreamState | EventState) -> str:
-        """For a picture, which has little room, and may be drawn after the variables are gone."""
+        """Return a short name for use in a picture.
+
+        A picture may be drawn after the variables are gone. The name is then guessed from the
+        assignment statement that created `thing`.
+        """
         if isinstance(thing, StreamState) and thing.is_default:
             return "the default stream"
         if name := self.of.get(thing):
             return f"`{name.text}`"
-        if assigned := assigned_name(thing.created, _MAKERS[type(thing)]):
+        if assigned := assigned_name(thing.created, _CONSTRUCTOR_WORDS[type(thing)]):
             return f"`{assigned}`"
         if isinstance(thing, StreamState):
             return f"stream {thing.number}"
         noun = "an event" if isinstance(thing, EventState) else "a buffer"
         return f"{noun} of line {Location.of(thing.created).line}" if thing.created else noun
 
-    def lane(self, stream: StreamState) -> str:
-        """Several streams may come from one assignment, so a guessed name keeps its number."""
+    def column_heading(self, stream: StreamState) -> str:
+        """A guessed name gets the stream's number, since one assignment may create many streams."""
         brief = self.brief(stream)
         is_guessed = stream not in self.of and brief.startswith("`")
         return f"{brief} #{stream.number}" if is_guessed else brief

@@ -1,4 +1,4 @@
-"""The steps that led up to a hazard, or that ended a clean run, as data to draw."""
+"""Builds the `Picture` of the steps that led to a hazard, or of the last steps of a clean run."""
 
 from __future__ import annotations
 
@@ -6,46 +6,48 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from .._tracking import Hazard, HazardKind, StreamState, Wait
-from . import fixes
-from .fixes import HOST
 from .explain import stack_of
 from .model import Picture, PictureStep, Report, ReportedAccess
-from .names import Names
-from .picture_rows import Entry, Row, Storyboard
+from .names import HOST, Names
+from .near_misses import find_near_miss, steps_before_second_access
+from .picture_rows import JournalEntry, Row, RowBuilder
 from .sources import Location
 from .text import counted
 
-JOURNAL_LENGTH = 256  # steps that the journal keeps
-LAST_ROWS = 10  # drawn before the second access
-CLEAN_ROWS = 32  # drawn of a run with no hazard
-ROWS_BEFORE, ROWS_AFTER = 6, 3  # drawn around the first access
+JOURNAL_LENGTH = 256  # entries that the tracker's journal keeps
+LAST_ROWS = 10  # rows drawn before the second access
+CLEAN_RUN_ROWS = 32  # rows drawn for a run with no hazard
+ROWS_BEFORE, ROWS_AFTER = 6, 3  # rows drawn around the first access
 
-_NO_WAIT_HELPS = (HazardKind.USE_AFTER_FREE.value, HazardKind.OUT_OF_BOUNDS.value)
+# The kinds of hazard that no wait would fix.
+_NOT_RACES = (HazardKind.USE_AFTER_FREE.value, HazardKind.OUT_OF_BOUNDS.value)
 
 
-def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Picture:
-    board = Storyboard(names, fixes.leading_up_to(hazard, journal))
-    rows, earlier, later = board.rows, hazard.first.action, hazard.second.action
-    is_race = hazard.kind.value not in _NO_WAIT_HELPS
+def picture_of(hazard: Hazard, names: Names, journal: Sequence[JournalEntry]) -> Picture:
+    """Draw the two accesses, the steps near each, and for a race the wait that is missing."""
+    builder = RowBuilder(names, steps_before_second_access(hazard, journal))
+    rows, earlier, later = builder.rows, hazard.first.action, hazard.second.action
+    is_race = hazard.kind.value not in _NOT_RACES
 
-    first = board.row_of(earlier)
-    is_cut, has_left = len(journal) >= JOURNAL_LENGTH, first is None
-    if first is None:  # it has left the window, or was never in the journal
-        first = board.work(earlier, [hazard.first])
+    first = builder.row_of(earlier)
+    is_journal_full = len(journal) >= JOURNAL_LENGTH
+    was_dropped = is_journal_full and first is None
+    if first is None:  # the journal has dropped the first access, or never had it
+        first = builder.make_work_row(earlier, [hazard.first])
         if hazard.kind is HazardKind.OUT_OF_BOUNDS:
             first.detail = f"of {names.brief(hazard.first.allocation)}"
-        rows.insert(_place_of(first, rows, is_cut), first)
-    second = board.add_work(later, [hazard.second])
+        rows.insert(_insertion_index(first, rows, is_journal_full), first)
+    second = builder.add_work(later, [hazard.second])
     first.role, second.role = "first", "second"
-    first.detail = board.work(earlier, [hazard.first]).detail if is_race else first.detail
+    if is_race:  # show only the access that races, and not the action's other accesses
+        first.detail = builder.make_work_row(earlier, [hazard.first]).detail
 
     at = rows.index(first)
-    has_left = has_left and is_cut
     kept = {first, *rows[at:][-LAST_ROWS - 1 :]}
-    kept.update(() if has_left else rows[max(at - ROWS_BEFORE, 0) : at + ROWS_AFTER + 1])
+    kept.update(() if was_dropped else rows[max(at - ROWS_BEFORE, 0) : at + ROWS_AFTER + 1])
     if is_race:
         waits = [row.subject for row in rows if isinstance(row.subject, Wait)]
-        if (wait := fixes.near_miss(hazard, waits)) and (near_miss := board.row_of(wait)):
+        if (wait := find_near_miss(hazard, waits)) and (near_miss := builder.row_of(wait)):
             near_miss.role = "near-miss"
             kept |= {near_miss, *near_miss.after}
         assert earlier.stream is not None
@@ -53,26 +55,27 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[Entry]) -> Pictur
         missing = Row("wait", later.stream, later.site, title, role="missing", after=[first])
         rows.insert(-1, missing)
         kept.add(missing)
-    cut_at = 1 if has_left else 0 if is_cut else None
-    return _picture(rows, kept, cut_at, names, [earlier.stream, later.stream])
+    cut_at = 1 if was_dropped else 0 if is_journal_full else None
+    return _build_picture(rows, kept, cut_at, names, [earlier.stream, later.stream])
 
 
-def picture_of_run(names: Names, journal: Sequence[Entry]) -> Picture | None:
-    recent = journal[-2 * CLEAN_ROWS :]  # a typed call is two entries, and one row
-    rows, cut_at = Storyboard(names, recent).rows, 0 if len(recent) < len(journal) else None
-    return _picture(rows, set(rows[-CLEAN_ROWS:]), cut_at, names, []) if rows else None
+def picture_of_run(names: Names, journal: Sequence[JournalEntry]) -> Picture | None:
+    """Draw the last steps of a run that had no hazard. Returns None if there were no steps."""
+    recent = journal[-2 * CLEAN_RUN_ROWS :]  # a typed call is two entries, and one row
+    rows, cut_at = RowBuilder(names, recent).rows, 0 if len(recent) < len(journal) else None
+    return _build_picture(rows, set(rows[-CLEAN_RUN_ROWS:]), cut_at, names, []) if rows else None
 
 
-def sketch(report: Report) -> Picture:
-    """A picture of the two accesses alone, for a report that was saved with none."""
-    lanes = [HOST]
+def minimal_picture(report: Report) -> Picture:
+    """Draw only the two accesses and any missing wait, for a report that has no saved picture."""
+    columns = [HOST]
 
     def step(side: ReportedAccess, role: str) -> PictureStep:
-        lane = side.where.removeprefix("on ") or HOST
-        lanes.extend({lane} - {*lanes})
+        column = side.where.removeprefix("on ") or HOST
+        columns.extend({column} - {*columns})
         return PictureStep(
             "work",
-            lanes.index(lane),
+            columns.index(column),
             side.access or f"the {role} access",
             role=role,
             file=side.file,
@@ -84,16 +87,20 @@ def sketch(report: Report) -> Picture:
 
     first, second = step(report.first, "first"), step(report.second, "second")
     steps = [first, PictureStep("gap", 0, "any steps in between"), second]
-    if report.kind not in _NO_WAIT_HELPS:
-        title = f"wait for {lanes[first.lane]}" if first.lane else "wait for it"
+    if report.kind not in _NOT_RACES:
+        title = f"wait for {columns[first.lane]}" if first.lane else "wait for the first access"
         wait = replace(second, kind="wait", title=title, role="missing", after=(0,), stack=())
         steps.insert(2, wait)
-    return Picture(tuple(lanes), tuple(steps))
+    return Picture(tuple(columns), tuple(steps))
 
 
-def _place_of(first: Row, rows: Sequence[Row], is_cut: bool) -> int:
-    """Where a step with no entry belongs. One with no serial either goes by its line."""
-    if first.stream is None and not is_cut:
+def _insertion_index(first: Row, rows: Sequence[Row], is_journal_full: bool) -> int:
+    """Return the index in `rows` for a first access that is not in the journal.
+
+    If the journal has dropped nothing, a host action such as an allocation is placed by its line
+    number, since it has no serial number to sort by. In every other case the row goes at the top.
+    """
+    if first.stream is None and not is_journal_full:
         here = Location.of(first.site)
         for index in reversed(range(len(rows))):
             there = Location.of(rows[index].site)
@@ -102,19 +109,23 @@ def _place_of(first: Row, rows: Sequence[Row], is_cut: bool) -> int:
     return 0
 
 
-def _picture(
+def _build_picture(
     rows: Sequence[Row],
     kept: set[Row],
     cut_at: int | None,
     names: Names,
     leading: Iterable[StreamState | None],
 ) -> Picture:
-    """`cut_at` is the row before which an unknown number of steps have left the journal."""
+    """Draw the rows that are in `kept`, with a "gap" step for each run of other rows.
+
+    The journal has dropped an unknown number of steps just before `rows[cut_at]`. The host gets the
+    first column, and the streams in `leading` get the next ones.
+    """
     shown = [row for row in rows if row in kept]
     streams = dict.fromkeys((None, *leading, *(row.stream for row in shown)))
-    lanes = {stream: index for index, stream in enumerate(streams)}
+    columns = {stream: index for index, stream in enumerate(streams)}
     steps: list[PictureStep] = []
-    numbers: dict[Row, int] = {}
+    indices: dict[Row, int] = {}
     skipped, is_unknown = 0, False
     for index, row in enumerate(rows):
         is_unknown = is_unknown or index == cut_at
@@ -125,24 +136,25 @@ def _picture(
             title = "more steps" if is_unknown else counted(skipped, "more step")
             steps.append(PictureStep("gap", 0, title))
         skipped, is_unknown = 0, False
-        numbers[row] = len(steps)
-        steps.append(_step(row, lanes[row.stream], numbers))
-    return Picture(tuple(names.lane(each) if each else HOST for each in lanes), tuple(steps))
+        indices[row] = len(steps)
+        steps.append(_build_step(row, columns[row.stream], indices))
+    headings = (names.column_heading(each) if each else HOST for each in columns)
+    return Picture(tuple(headings), tuple(steps))
 
 
-def _step(row: Row, lane: int, numbers: dict[Row, int]) -> PictureStep:
+def _build_step(row: Row, column: int, indices: dict[Row, int]) -> PictureStep:
     location = Location.of(row.site)
     start, source = location.excerpt()
     return PictureStep(
         row.kind,
-        lane,
+        column,
         row.title,
         row.detail,
         row.role,
         location.file,
         location.line,
-        tuple(numbers[each] for each in row.after if each in numbers),
-        tuple(numbers[each] for each in row.implied if each in numbers),
+        tuple(indices[each] for each in row.after if each in indices),
+        tuple(indices[each] for each in row.implied if each in indices),
         row.blocks,
         source,
         start,

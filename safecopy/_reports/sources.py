@@ -1,4 +1,4 @@
-"""From a site to its file, its line and the text of its statement."""
+"""Finds the file, line and source text of a `CallSite`."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from typing import Any
 
 from .._tracking import CallSite
 
-MAX_PARSED_LINES = 50_000  # in a longer file, a statement is taken to be its one line
-EXCERPT_MARGIN = 4
+MAX_PARSED_LINES = 50_000  # a longer file is not tokenized, so each line counts as a statement
+EXCERPT_MARGIN = 4  # lines shown before and after the line of a call
 MAX_EXCERPT_WIDTH = 400
 
 
@@ -39,17 +39,18 @@ class Location:
         return f"{short_path(self.file)}:{self.line}"
 
     def seen_from(self, other: Location) -> str:
+        """Return "line 7" if `other` is in the same file, and otherwise "file.py:7"."""
         return f"line {self.line}" if self.file == other.file else str(self)
 
     def statement(self) -> list[str]:
-        """The lines of the statement, or of the header of a block, that this line is part of."""
+        """Return the lines of the statement, or of the block's header, that includes this line."""
         lines = lines_of(self.file)
         parsed = statement_spans(lines) if len(lines) <= MAX_PARSED_LINES else {}
         first, last = parsed.get(self.line, (self.line, self.line))
         return list(lines[max(first - 1, 0) : last])
 
     def excerpt(self) -> tuple[int, tuple[str, ...]]:
-        """The lines around this one, and the number of the first of them."""
+        """Return the lines around this one, as (the number of the first line, the lines)."""
         start = max(self.line - EXCERPT_MARGIN, 1)
         lines = lines_of(self.file)[start - 1 : self.line + EXCERPT_MARGIN]
         return start, tuple(line.rstrip()[:MAX_EXCERPT_WIDTH] for line in lines)
@@ -57,14 +58,18 @@ class Location:
 
 @lru_cache(maxsize=1024)
 def assigned_name(site: CallSite | None, callee: str = "") -> str | None:
-    """The variable that takes the result of the call at `site`, if `callee` is in that call."""
+    """Return the variable that the result of the call at `site` is assigned to.
+
+    Returns None if there is not exactly one, or if the function's name does not contain `callee`.
+    """
     lines = Location.of(site).statement()
     if site is None or not lines:
         return None
     is_indented = lines[0].lstrip("\f")[:1].isspace()
-    opening = "if 1:\n" if is_indented else ""  # which keeps the columns as they are
+    # An indented statement is parsed inside a block, since dedenting it would shift its columns.
+    header = "if 1:\n" if is_indented else ""
     try:
-        nodes = ast.walk(ast.parse(opening + "".join(lines)))
+        nodes = ast.walk(ast.parse(header + "".join(lines)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     pairs: list[tuple[ast.expr, ast.expr]] = []
@@ -78,7 +83,8 @@ def assigned_name(site: CallSite | None, callee: str = "") -> str | None:
                 pairs += zip(target.elts, value.elts, strict=False)
             else:
                 pairs.append((target, value))
-    positions: Any = getattr(site.code, "co_positions", tuple)()  # from Python 3.11
+    # From Python 3.11, the column at which the call ends tells apart several calls on one line.
+    positions: Any = getattr(site.code, "co_positions", tuple)()
     *_, end = next(islice(positions, site.offset // 2, None), (None,))
     names = [
         ast.unparse(target)
@@ -90,6 +96,7 @@ def assigned_name(site: CallSite | None, callee: str = "") -> str | None:
 
 
 def short_path(file: str) -> str:
+    """Return a path relative to site-packages or the working directory, if it is in either."""
     _, is_installed, within = file.rpartition(os.path.join("site-packages", ""))
     if is_installed:
         return within
@@ -100,7 +107,11 @@ def short_path(file: str) -> str:
 
 
 def lines_of(file: str) -> tuple[str, ...]:
-    """linecache knows a notebook's cells, but gives nothing for a file that it cannot decode."""
+    """Return a source file's lines, or no lines if it cannot be read.
+
+    `linecache` is tried first because it has a notebook's cells. It returns nothing for a file that
+    it cannot decode, so such a file is read directly.
+    """
     return tuple(linecache.getlines(file)) or _read_lines(file)
 
 
@@ -113,23 +124,25 @@ def _read_lines(file: str) -> tuple[str, ...]:
 
 
 def decode_lines(source: bytes) -> tuple[str, ...]:
-    """A module's lines, numbered as the compiler numbers them.
+    """Decode a module's source, and split it into lines where Python's compiler would.
 
-    Bytes that are not valid are replaced, since older Pythons import a module with such a comment.
+    Invalid bytes are replaced, since older Pythons import a module that has them in a comment.
     """
-    opening = (line.decode(errors="replace").encode() for line in source.splitlines(keepends=True))
-    encoding, _ = tokenize.detect_encoding(partial(next, opening, b""))
+    valid_lines = (
+        line.decode(errors="replace").encode() for line in source.splitlines(keepends=True)
+    )
+    encoding, _ = tokenize.detect_encoding(partial(next, valid_lines, b""))
     return tuple(io.TextIOWrapper(io.BytesIO(source), encoding, errors="replace"))
 
 
 def comments(lines: Iterable[str]) -> dict[int, str]:
-    """The comment on each line that has one."""
+    """Return the comments in the source, by line number."""
     return {each.start[0]: each.string for each in _tokens(lines) if each.type == tokenize.COMMENT}
 
 
 @lru_cache(maxsize=16)
 def statement_spans(lines: tuple[str, ...]) -> dict[int, tuple[int, int]]:
-    """For each line of a logical line, the first and the last line of it."""
+    """Map each line number to the first and last line numbers of the logical line that has it."""
     spans: dict[int, tuple[int, int]] = {}
     first = 0
     for token in _tokens(lines):

@@ -1,4 +1,4 @@
-"""Reports and the closing summary, as text."""
+"""Formats a report, or the summary of a run, as text."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from .model import Coverage, Report, Results
 from .sources import Location
 
 MAX_SOURCE_WIDTH = 100
-MAX_LABELS = 4
+MAX_LABELS = 4  # listed by `some_of`
 
 
 def render(report: Report) -> str:
+    """Return the full text of a report, which is the message of its error or warning."""
     sides = list(dict.fromkeys((report.first, report.second)))
-    lefts = [str(Location(side.file, side.line)) for side in sides]
+    locations = [str(Location(side.file, side.line)) for side in sides]
     sources = [_shorten(printable(side.source)) for side in sides]
     lines = [report.message, ""]
-    for side, place, source in zip(sides, lefts, sources, strict=True):
-        left = f"{place:<{max(map(len, lefts))}}  {source:<{max(map(len, sources))}}"
+    for side, place, source in zip(sides, locations, sources, strict=True):
+        left = f"{place:<{max(map(len, locations))}}  {source:<{max(map(len, sources))}}"
         lines.append(f"  {left}   {side.description}")
     lines += ["", *(f"  {note}" for note in report.notes)]
     lines += [f"  Fix: {report.fix}"] if report.fix else []
@@ -26,12 +27,13 @@ def render(report: Report) -> str:
         ("The second access", report.second.stack),
         ("The allocation", report.allocation_stack),
     ):
-        if len(stack) > 1:  # or it says nothing new
+        if len(stack) > 1:  # a single frame would only repeat the line shown above
             lines += ["", f"  {title}, innermost first:", *(f"    {frame}" for frame in stack)]
     return "\n".join(map(printable, lines))
 
 
 def summarize(results: Results, remarks: Sequence[str] = ()) -> str:
+    """Return the verdict, a line for each finding, `remarks`, and what was not checked."""
     lines = [f"safecopy: {verdict(results)}"]
     for finding in results.findings:
         report = finding.report
@@ -46,6 +48,7 @@ def summarize(results: Results, remarks: Sequence[str] = ()) -> str:
 
 
 def verdict(results: Results) -> str:
+    """Return the summary's first line, as in "1 hazard; 2 operations checked."."""
     findings, processes = results.findings, results.processes
     scope = f" in {counted(len(processes), 'process')}" if len(processes) > 1 else ""
     if len(processes) == 1 and processes[0].rank is not None:
@@ -65,9 +68,9 @@ def verdict(results: Results) -> str:
 
 
 def why_incomplete(results: Results) -> list[str]:
-    """The reasons why these results cannot show that a program is free of hazards."""
+    """Return the reasons why these results cannot show that a program is free of hazards."""
     reasons = sorted(results.coverage.incomplete)
-    # A pool terminates its workers as a matter of course, after they have saved their results.
+    # Children do not count: a process pool routinely kills workers that have saved their results.
     unfinished = [each.label for each in results.processes if not (each.ended or each.is_child)]
     if unfinished:
         reasons.append(f"{some_of(unfinished)} had not ended, so let the program run to its end")
@@ -75,37 +78,37 @@ def why_incomplete(results: Results) -> list[str]:
 
 
 def caveats(results: Results) -> Iterator[str]:
-    """What a verdict does not cover."""
-    yield from _gaps(results.coverage)
+    """Yield a line for each thing that the verdict does not cover."""
+    yield from _coverage_gaps(results.coverage)
     if stopped := [each.label for each in results.processes if each.is_child and not each.ended]:
-        yield f"Stopped or still running, so counted only until last saved: {some_of(stopped)}."
+        yield f"Stopped or still running, so the counts may be too low: {some_of(stopped)}."
 
 
 def places(report: Report) -> str:
+    """Return where the two accesses are, as in "main.py:6 and main.py:8"."""
     sides = (Location(side.file, side.line) for side in (report.first, report.second))
     return " and ".join(map(str, dict.fromkeys(sides)))
 
 
 def some_of(labels: Sequence[str]) -> str:
+    """List the first few labels, and say how many more there are."""
     rest = len(labels) - MAX_LABELS
     return ", ".join(labels[:MAX_LABELS]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-def _gaps(coverage: Coverage) -> list[str]:
-    gaps = (
-        (coverage.unknown_addresses, "access", "to memory that safecopy does not know"),
-        (coverage.unchecked_launches, "launch", "of a kernel that has no PTX"),
-        (
-            coverage.escaped_streams,
-            "stream",
-            "whose handle went to other code, for that code's work",
-        ),
-        (coverage.exempt_operations, "operation", "inside safecopy.unchecked()"),
+def _coverage_gaps(coverage: Coverage) -> list[str]:
+    unchecked = (
+        (coverage.unknown_addresses, "access", "{} to memory that safecopy does not know"),
+        (coverage.unchecked_launches, "launch", "{} of a kernel that has no PTX"),
+        (coverage.escaped_streams, "stream", "other code's work in {} whose handle it was given"),
+        (coverage.exempt_operations, "operation", "{} inside safecopy.unchecked()"),
     )
-    lines = [f"Not checked: {counted(n, noun)} {rest}." for n, noun, rest in gaps if n]
+    lines = [f"Not checked: {text.format(counted(n, noun))}." for n, noun, text in unchecked if n]
     if coverage.unchecked_kernels:
         kernels = _listed(coverage.unchecked_kernels)
-        lines.append(f"Not checked in full, so their races are at most warnings: {kernels}.")
+        lines.append(
+            f"Kernels not checked in full, so their races are at most warnings: {kernels}."
+        )
     if coverage.host_transfers:
         lines.append(
             "Not checked: host accesses from C code, or through a plain ndarray view. "
@@ -114,7 +117,7 @@ def _gaps(coverage: Coverage) -> list[str]:
     if coverage.partly_guarded:
         lines.append(
             f"Not guarded: part of a page, in {counted(coverage.partly_guarded, 'access')}. "
-            "There, a checksum catches only a changed source."
+            "In that part, only a write to a copy's source is caught, by a checksum."
         )
     lines += [f"Not guarded: {reason}." for reason in sorted(coverage.unguarded)]
     lines += [f"Never waited for: {work}." for work in sorted(coverage.never_waited)]
@@ -127,7 +130,7 @@ def _gaps(coverage: Coverage) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that the program's text cannot steer a terminal."""
+    """Escape unprintable characters, so that the program's text cannot send terminal commands."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
@@ -142,5 +145,6 @@ def _shorten(source: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 launch" or "2,000 launches"."""
     plural = "" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s"
     return f"{number:,} {noun}{plural}"

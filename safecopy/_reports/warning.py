@@ -1,4 +1,4 @@
-"""Issues a warning at a line of the program, with that line's control characters spelled out."""
+"""Issues a warning at a line of the program, with control characters in that line escaped."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ def warn_at(warning: Warning, file: str, line: int) -> None:
         if message is warning:
             source = printable(linecache.getline(file, line).strip())
             show(warning, type(warning), printable(file), line, None, source)
-        else:  # another thread's
+        else:  # a warning that another thread issued meanwhile
             show(message, *arguments, **options)
 
     vars(warnings)["showwarning"] = show_printable
     try:
         warnings.warn_explicit(warning, type(warning), file, line)
     finally:
-        if warnings.showwarning is show_printable:  # unless another thread has since set its own
+        if warnings.showwarning is show_printable:  # another thread may have set its own hook
             warnings.showwarning = show

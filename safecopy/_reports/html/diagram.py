@@ -1,4 +1,4 @@
-"""A picture as HTML: a table with a column for each lane, over an SVG of its arrows."""
+"""Renders a picture as HTML: a table of steps over an SVG of arrows, and a panel of source."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from ..text import printable
 from .arrows import NARROW, WIDE, arrows
 from .markup import Markup, prose, tag
 
-MAX_LANES_BESIDE_SOURCE = 4
-MAX_WIDE_LANES = 5
+MAX_COLUMNS_BESIDE_SOURCE = 4
+MAX_WIDE_COLUMNS = 5
 
-_ROLES = {
+_ROLE_BADGES = {
     "first": "first access",
     "second": "second access",
     "missing": "missing",
@@ -23,27 +23,28 @@ _ROLES = {
 
 
 def diagram(picture: Picture, name: str) -> Markup:
-    """`name` is unique in the page."""
+    """Render a picture. `name` is the prefix of its element ids, and must be unique in the page."""
     steps = picture.steps
-    real = [index for index, step in enumerate(steps) if step.kind != "gap"]
-    chosen = real[-1] if real else None
-    heads = (
-        tag("th", tag("div", prose(lane), title=lane.replace("`", "")), scope="col")
-        for lane in picture.lanes
+    calls = [index for index, step in enumerate(steps) if step.kind != "gap"]
+    selected = calls[-1] if calls else None
+    headings = (
+        tag("th", tag("div", prose(column), title=column.replace("`", "")), scope="col")
+        for column in picture.lanes
     )
     rows = (
-        _row(step, len(picture.lanes), f"{name}-{index}", index == chosen)
+        _row(step, len(picture.lanes), f"{name}-{index}", index == selected)
         for index, step in enumerate(steps)
     )
-    table = tag("table", tag("thead", tag("tr", tag("td"), heads)), tag("tbody", rows))
-    sources = (_source(steps[index], f"{name}-{index}", index == chosen) for index in real)
-    grid = WIDE if len(picture.lanes) <= MAX_WIDE_LANES else NARROW
+    table = tag("table", tag("thead", tag("tr", tag("td"), headings)), tag("tbody", rows))
+    sources = (_source_panel(steps[index], f"{name}-{index}", index == selected) for index in calls)
+    grid = WIDE if len(picture.lanes) <= MAX_WIDE_COLUMNS else NARROW
     canvas = tag("div", arrows(picture, grid), table, class_=f"canvas {grid.name}")
+    has_room_for_source = len(picture.lanes) <= MAX_COLUMNS_BESIDE_SOURCE
     return tag(
         "div",
-        tag("div", tag("div", canvas, class_="lanes"), _legend(picture), class_="drawing"),
+        tag("div", tag("div", canvas, class_="columns"), _legend(picture), class_="drawing"),
         tag("aside", sources, aria_live="polite", aria_label="Source"),
-        class_="picture" if len(picture.lanes) <= MAX_LANES_BESIDE_SOURCE else "picture crowded",
+        class_="picture" if has_room_for_source else "picture source-below",
     )
 
 
@@ -54,7 +55,7 @@ def _legend(picture: Picture) -> Markup:
         ("plain", "waits for", any(step.after and not step.role for step in steps)),
         ("implied", "ordered by the default stream", any(step.implied for step in steps)),
         ("missing", "the missing wait", is_race),
-        ("flight", "still in flight", is_race),
+        ("in-flight", "still in flight", is_race),
     )
     used = (tag("span", words, class_=f"key {style}") for style, words, is_used in keys if is_used)
     hint = tag("span", "Calls run from top to bottom. Click a step for its source.")
@@ -62,30 +63,32 @@ def _legend(picture: Picture) -> Markup:
 
 
 def stack(title: str, frames: tuple[str, ...]) -> Markup:
-    if len(frames) < 2:  # it would say nothing new
+    """Render a call stack as a collapsible list."""
+    if len(frames) < 2:  # a single frame would only repeat the line that is already shown
         return Markup()
     listed = tag("ol", (tag("li", frame) for frame in frames))
     summary = tag("summary", f"{title}, innermost first")
     return tag("details", summary, listed, class_="stack", open=True)
 
 
-def _row(step: PictureStep, lanes: int, name: str, is_chosen: bool) -> Markup:
+def _row(step: PictureStep, columns: int, name: str, is_selected: bool) -> Markup:
     if step.kind == "gap":
-        return tag("tr", tag("td"), tag("td", tag("span", step.title), colspan=lanes), class_="gap")
-    role = step.role if step.role in _ROLES else None
+        label = tag("td", tag("span", step.title), colspan=columns)
+        return tag("tr", tag("td"), label, class_="gap")
+    role = step.role if step.role in _ROLE_BADGES else None
     box = tag(
         "button",
-        tag("span", _ROLES[role], class_="badge") if role else "",
+        tag("span", _ROLE_BADGES[role], class_="badge") if role else "",
         tag("span", prose(step.title), class_="title"),
         tag("span", prose(step.detail), class_="detail") if step.detail else "",
         type="button",
         title=" ".join((step.title, step.detail)).replace("`", ""),
         class_=f"step {step.kind if step.kind in ('record', 'wait') else 'work'} {role or 'plain'}",
         aria_controls=name,
-        aria_expanded=str(is_chosen).lower(),
+        aria_expanded=str(is_selected).lower(),
     )
     place = tag("div", tag("span", os.path.basename(step.file)), tag("b", f":{step.line}"))
-    before, after = step.lane, lanes - step.lane - 1
+    before, after = step.lane, columns - step.lane - 1
     return tag(
         "tr",
         tag("th", place if step.line and role != "missing" else "", scope="row"),
@@ -95,7 +98,8 @@ def _row(step: PictureStep, lanes: int, name: str, is_chosen: bool) -> Markup:
     )
 
 
-def _source(step: PictureStep, name: str, is_chosen: bool) -> Markup:
+def _source_panel(step: PictureStep, name: str, is_selected: bool) -> Markup:
+    """Render the source around a step's call. A missing wait is shown as an added comment."""
     is_missing = step.role == "missing"
     lines = []
     excerpt = textwrap.dedent("\n".join(printable(line.expandtabs()) for line in step.source))
@@ -110,9 +114,9 @@ def _source(step: PictureStep, name: str, is_chosen: bool) -> Markup:
         "div",
         tag("h3", str(Location(step.file, step.line)) if step.line else "Outside the program"),
         tag("p", prose(step.title), prose(f": {step.detail}") if step.detail else ""),
-        tag("div", lines, class_="code") if lines else tag("p", "Its source is not available."),
-        stack("Its stack", step.stack),
+        tag("div", lines, class_="code") if lines else tag("p", "The source is not available."),
+        stack("The call stack", step.stack),
         id=name,
-        class_=f"source {step.role if step.role in _ROLES else 'plain'}",
-        hidden=not is_chosen,
+        class_=f"source {step.role if step.role in _ROLE_BADGES else 'plain'}",
+        hidden=not is_selected,
     )

@@ -1,4 +1,4 @@
-"""HTML in which the program's text stays text: a plain string is always escaped."""
+"""Builds HTML. Every string that is not a `Markup` is escaped, so no report can inject a tag."""
 
 from __future__ import annotations
 
@@ -6,16 +6,21 @@ from collections.abc import Iterable
 
 from ..text import printable
 
-# Not `html.escape`: by now the program's folder leads `sys.path`, and it may have an html.py.
+# `html.escape` is not used because this module is imported late, when the program's folder is first
+# in `sys.path`, and that folder may have an html.py of its own.
 _ENTITIES = {ord(each): f"&#{ord(each)};" for each in "&<>\"'"}
 
 
 class Markup(str):
-    """HTML that is safe as it stands."""
+    """A string that is already HTML, and is not escaped again."""
 
 
 def tag(name: str, *children: str | Iterable[str], **attributes: object) -> Markup:
-    """In an attribute's name `_` stands for `-`. One that is None or False is left out."""
+    """Return an HTML element.
+
+    In an attribute's name, `_` becomes `-`, and a trailing `_` (as in `class_`) is dropped. An
+    attribute whose value is None or False is left out.
+    """
     pairs = "".join(
         f' {key.strip("_").replace("_", "-")}="{"" if value is True else _escaped(str(value))}"'
         for key, value in attributes.items()
@@ -30,9 +35,9 @@ def join(*children: str | Iterable[str]) -> Markup:
 
 
 def prose(text: str) -> Markup:
-    """A report's words, with what is between backticks as code."""
+    """Return a report's text as HTML, with each part between backticks in a <code> element."""
     parts = text.split("`")
-    if len(parts) % 2 == 0:  # a name has a backtick of its own
+    if len(parts) % 2 == 0:  # the backticks do not pair up, because a name contains one
         return join(text)
     return join(tag("code", part) if index % 2 else part for index, part in enumerate(parts))
 

@@ -1,21 +1,22 @@
 "use strict";
+// Selecting a step, by a click or with the up and down keys, shows that step's source panel.
 for (const picture of document.querySelectorAll(".picture")) {
   const steps = [...picture.querySelectorAll("button.step")];
-  const choose = (chosen) => {
-    picture.classList.add("engaged");
+  const select = (selected) => {
+    picture.classList.add("has-selection");
     for (const step of steps) {
-      step.setAttribute("aria-expanded", step === chosen);
-      document.getElementById(step.getAttribute("aria-controls")).hidden = step !== chosen;
+      step.setAttribute("aria-expanded", step === selected);
+      document.getElementById(step.getAttribute("aria-controls")).hidden = step !== selected;
     }
   };
   steps.forEach((step, index) => {
-    step.addEventListener("click", () => choose(step));
+    step.addEventListener("click", () => select(step));
     step.addEventListener("keydown", (event) => {
       const next = steps[index + { ArrowUp: -1, ArrowDown: 1 }[event.key]];
       if (next) {
         event.preventDefault();
         next.focus();
-        choose(next);
+        select(next);
       }
     });
   });

@@ -1,4 +1,4 @@
-"""Results as one HTML page, which loads nothing and runs no script but its own."""
+"""Renders results as one HTML page, which loads no other file and runs only its own script."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from ..model import PAGEABLE_COPY, Finding, Results
-from ..pictures import sketch
+from ..pictures import minimal_picture
 from ..sources import Location
 from ..text import caveats, counted, places, some_of, verdict, why_incomplete
 from .arrows import NARROW, WIDE
@@ -31,7 +31,7 @@ def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
     body = tag(
         "body",
         _header(results, remarks),
-        _contents(findings) if len(findings) > 1 else "",
+        _table_of_contents(findings) if len(findings) > 1 else "",
         tag("main", sections),
         tag("script", script),
     )
@@ -48,7 +48,7 @@ def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
 
 @cache
 def _assets() -> tuple[Markup, Markup, str]:
-    """The style sheet, the script, and a policy that allows those two alone."""
+    """Return the style sheet, the script, and a Content-Security-Policy that allows only those."""
     style, script = (
         Path(__file__).with_name(name).read_text(encoding="utf-8")
         for name in ("page.css", "page.js")
@@ -71,18 +71,18 @@ def _header(results: Results, remarks: Sequence[str]) -> Markup:
     state = "clean" if is_clean else "possible"
     commands = dict.fromkeys(" ".join(each.command) for each in results.processes if each.command)
     gaps = [tag("li", prose(line)) for line in (*remarks, *caveats(results))]
-    words = verdict(results)
+    headline = verdict(results)
     return tag(
         "header",
         tag("p", tag("b", "safecopy"), tag("code", some_of(list(commands)))),
-        tag("h1", words[0].upper() + words[1:]),
+        tag("h1", headline[0].upper() + headline[1:]),
         (tag("p", tag("b", "The check is incomplete:"), prose(f" {each}.")) for each in reasons),
         tag("ul", gaps) if gaps else "",
         class_="definite" if results.has_definite_hazard else state,
     )
 
 
-def _contents(findings: Sequence[Finding]) -> Markup:
+def _table_of_contents(findings: Sequence[Finding]) -> Markup:
     entries = (
         tag(
             "li",
@@ -116,7 +116,9 @@ def _section(finding: Finding, name: str, show_processes: bool) -> Markup:
         tag("table", sides, class_="sides"),
         tag("ul", (tag("li", prose(note)) for note in report.notes), class_="notes"),
         tag("p", tag("b", "Fix: "), prose(report.fix), class_="fix") if report.fix else "",
-        diagram(finding.picture or sketch(report), name) if report.kind != PAGEABLE_COPY else "",
+        diagram(finding.picture or minimal_picture(report), name)
+        if report.kind != PAGEABLE_COPY
+        else "",
         stack("The allocation", report.allocation_stack),
         id=name,
         class_=report.certainty,
