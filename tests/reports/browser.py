@@ -15,7 +15,7 @@ KEYS = {"Tab": 9, "Enter": 13, "ArrowUp": 38, "ArrowDown": 40}
 
 
 def pipe():
-    """Clear of descriptors 3 and 4, which the shell is about to replace."""
+    """Return a pipe that avoids descriptors 3 and 4, which the shell redirects for Chromium."""
     ends = os.pipe()
     moved = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, 10) for each in ends]
     for each in ends:
@@ -25,16 +25,16 @@ def pipe():
 
 class Browser:
     def __init__(self, profile):
-        (its_input, self._commands), (self._answers, its_output) = pipe(), pipe()
+        (child_input, self._commands), (self._answers, child_output) = pipe(), pipe()
         as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
-        wiring = f'exec "$@" 3<&{its_input} 4>&{its_output}'
+        redirect = f'exec "$@" 3<&{child_input} 4>&{child_output}'
         self._process = subprocess.Popen(
-            ["bash", "-c", wiring, "-", CHROMIUM, *FLAGS, *as_root, f"--user-data-dir={profile}"],
-            pass_fds=(its_input, its_output),
+            ["bash", "-c", redirect, "-", CHROMIUM, *FLAGS, *as_root, f"--user-data-dir={profile}"],
+            pass_fds=(child_input, child_output),
             stderr=subprocess.DEVNULL,
         )
-        os.close(its_input)
-        os.close(its_output)
+        os.close(child_input)
+        os.close(child_output)
         self._numbers, self._unread, self._session, self.events = count(1), b"", {}, []
         target = self.call("Target.createTarget", url="about:blank")
         self._session = self.call("Target.attachToTarget", flatten=True, **target)
@@ -42,7 +42,7 @@ class Browser:
             self.call(f"{domain}.enable")
 
     def close(self):
-        os.close(self._commands)  # at which it quits
+        os.close(self._commands)  # Chromium quits when its input ends
         self._process.wait(60)
         os.close(self._answers)
 

@@ -44,7 +44,7 @@ def test_an_output_that_cannot_be_written(command, status, cause):
 
 
 @pytest.mark.parametrize(("file", "status"), [("clean.json", 2), ("race.json", 66)])
-def test_a_reader_that_has_left_gets_no_message(file, status):
+def test_a_broken_pipe_gives_no_error_message(file, status):
     reader, writer = os.pipe()
     os.close(reader)
     command = [sys.executable, "-m", "safecopy", "report", os.path.abspath(file)]
@@ -65,7 +65,7 @@ def test_a_small_report_needs_little_memory():
     assert python("-c", WITH_16_MIB_TO_SPARE, "report", "clean.json").returncode == 0
 
 
-def test_a_shortage_of_memory_is_named():
+def test_running_out_of_memory_gives_a_plain_message():
     Path("big.json").write_text(f"[{'[],' * 2_000_000}[]]")
     done = python("-c", WITH_16_MIB_TO_SPARE, "report", "big.json")
     assert done.returncode == 2

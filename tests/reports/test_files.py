@@ -1,4 +1,4 @@
-"""A report replaces only a report, and a failed write leaves the last good one."""
+"""Only an earlier report is ever overwritten, and a failed write leaves that report intact."""
 
 import json
 import os
@@ -13,18 +13,18 @@ import pytest
 from safecopy._reports.files import save
 from safecopy._reports.model import Process, Results
 from safecopy._runner.outputs import Outputs
-from tests.support import PRELUDE, RACE, python, run
+from tests.support import PRELUDE, RACE, python, run_forked
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
 EARLY, FINAL = (Results(processes=(Process("process 1", ended=each),)) for each in (False, True))
 SAVED = Path(__file__).with_name("saved")
 REPORT, PAGE = ((SAVED / f"3ccb69a-no-ptx.{each}").read_bytes() for each in ("json", "html"))
-NO_REPORTS = {
+NOT_REPORTS = {
     "script": b"#!/usr/bin/env python\nprint('training')\n",
     "binary": bytes(range(256)),
     "settings": b'{"steps": 3}',
-    "alike": b'{"version": 1, "hazards": ["flood"]}',
+    "similar JSON": b'{"version": 1, "hazards": ["flood"]}',
     "deep": b"[" * 100_000,
     "page": b"<!doctype html>\n<html><head><title>safecopy: notes</title></head></html>",
     "report and log": REPORT + b"loss 0.3\n",
@@ -33,7 +33,7 @@ NO_REPORTS = {
 
 
 @pytest.mark.parametrize("flag", ["json", "html"])
-@pytest.mark.parametrize("content", NO_REPORTS.values(), ids=NO_REPORTS)
+@pytest.mark.parametrize("content", NOT_REPORTS.values(), ids=NOT_REPORTS)
 def test_no_other_file_is_replaced(report, flag, content):
     for name in ("train", "train.rank1"):
         Path(name).write_bytes(content)
@@ -61,7 +61,7 @@ def test_an_empty_file_or_a_report_is_replaced(tmp_path, content):
 def test_a_refused_command_line_changes_nothing(tmp_path):
     (tmp_path / "out.json").write_bytes(REPORT)
     (tmp_path / "train").write_text("print('the script')")
-    done = run(tmp_path, "print('started')", "--html", "train")
+    done = run_forked(tmp_path, "print('started')", "--html", "train")
     assert (done.returncode, done.stdout) == (2, "") and "would overwrite train" in done.stderr
     assert (tmp_path / "out.json").read_bytes() == REPORT
     assert (tmp_path / "train").read_text() == "print('the script')"
@@ -71,8 +71,8 @@ def test_a_refused_command_line_changes_nothing(tmp_path):
 def test_a_file_that_the_program_has_since_written_is_kept(tmp_path, flushed):
     outputs = Outputs(tmp_path / "out.json", tmp_path / "out.html")
     assert outputs.write(EARLY, EARLY) == []
-    with outputs.json.open("w") as theirs:
-        print("loss 0.3", file=theirs, flush=flushed)
+    with outputs.json.open("w") as programs_file:
+        print("loss 0.3", file=programs_file, flush=flushed)
         (problem,) = outputs.write(FINAL, FINAL)
     assert "not a safecopy report" in problem and outputs.json.read_text() == "loss 0.3\n"
     assert "<h1>Nothing was checked" in outputs.html.read_text("utf-8")
@@ -81,8 +81,8 @@ def test_a_file_that_the_program_has_since_written_is_kept(tmp_path, flushed):
 def test_text_that_the_program_appends_and_has_not_flushed_is_kept(tmp_path):
     outputs = Outputs(tmp_path / "out.json")
     outputs.write(EARLY, None)
-    with outputs.json.open("a") as theirs:
-        print("loss 0.3", file=theirs)
+    with outputs.json.open("a") as programs_file:
+        print("loss 0.3", file=programs_file)
         outputs.write(FINAL, None)
     assert outputs.json.read_text().endswith("}\nloss 0.3\n")
 
@@ -114,7 +114,7 @@ def test_a_folder_is_refused_at_the_start(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("folder_mode", "file_mode", "room", "problem"),
+    ("folder_mode", "file_mode", "size_limit", "problem"),
     [
         (0o777, 0o666, 3000, "File too large"),
         (0o777, 0o444, 9000, "it is read-only"),
@@ -123,15 +123,15 @@ def test_a_folder_is_refused_at_the_start(tmp_path):
         (0o555, 0o666, 1000, "File too large"),  # less than the old report takes
     ],
 )
-def test_a_write_succeeds_or_changes_nothing(folder_mode, file_mode, room, problem):
+def test_a_write_succeeds_or_changes_nothing(folder_mode, file_mode, size_limit, problem):
     source = f"""
         import os, pathlib, resource
         from safecopy._reports.files import save
-        os.getuid() or os.setuid(65534)  # permissions do not bind root
-        resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
+        os.getuid() or os.setuid(65534)  # root ignores permissions
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({size_limit}, {size_limit}))
         print(save(pathlib.Path("out.json"), "x" * 5000))
     """
-    with tempfile.TemporaryDirectory() as folder:  # which, unlike tmp_path, others can reach
+    with tempfile.TemporaryDirectory() as folder:  # other users cannot reach tmp_path
         file = Path(folder, "out.json")
         file.write_bytes(REPORT)
         file.chmod(file_mode)

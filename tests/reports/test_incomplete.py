@@ -10,7 +10,7 @@ from safecopy._reports.html.page import to_html
 from safecopy._reports.model import Coverage, Process, Results
 from safecopy._reports.text import summarize
 from safecopy._session.state import session
-from tests.support import PRELUDE, run
+from tests.support import PRELUDE, run_forked
 
 REASON = "nvcc is not on the <PATH>, so add it"
 LAST_LINE = "safecopy: the check is incomplete: "
@@ -25,7 +25,7 @@ def store(name, results):
     return name
 
 
-def test_the_first_and_the_last_line_say_so():
+def test_the_summarys_first_and_last_lines_say_that_the_check_is_incomplete():
     incomplete = results(REASON, "a worker\x1b died")
     incomplete.coverage.suppressed_hazards = 1
     assert summarize(incomplete).splitlines() == [
@@ -36,7 +36,7 @@ def test_the_first_and_the_last_line_say_so():
     assert summarize(results()) == "safecopy: no hazard in the 4 operations checked."
 
 
-def test_the_page_says_so():
+def test_the_page_says_that_the_check_is_incomplete():
     page = to_html(results(REASON))
     assert "<h1>Incomplete check" in page and '<header class="possible">' in page
     assert "The check is incomplete:</b> nvcc is not on the &#60;PATH&#62;, so add it." in page
@@ -52,7 +52,7 @@ def test_the_page_says_so():
         (results(children=("out.pid7.json",)), "a child's report was not named"),
     ],
 )
-def test_report_passes_it_only_if_allowed(report, incomplete, cause):
+def test_an_incomplete_check_passes_only_with_allow_incomplete(report, incomplete, cause):
     files = store("clean.json", results()), store("out.json", incomplete)
     for arguments in ([*files, "--json", "all.json"], ["all.json"]):
         status, text, _ = report(*arguments)
@@ -71,7 +71,7 @@ def test_a_terminated_worker_leaves_the_check_complete(report):
 
 
 def test_the_files_of_a_killed_run_do_not_pass(report, tmp_path):
-    run(tmp_path, PRELUDE + "import os; os.kill(os.getpid(), 9)", "--html", "out.html")
+    run_forked(tmp_path, PRELUDE + "import os; os.kill(os.getpid(), 9)", "--html", "out.html")
     status, text, _ = report("out.json")
     assert status == 2 and "had not ended" in text.splitlines()[-1]
     assert "<h1>Incomplete check" in Path("out.html").read_text("utf-8")
@@ -89,7 +89,9 @@ def test_a_released_report_of_kernels_with_no_ptx_does_not_pass(report, saved):
 
 
 @pytest.mark.parametrize(("doubt", "status"), [("there is no PTX for it", 2), ("it loops", 0)])
-def test_nor_does_one_where_only_a_note_says_so(report, saved, doubt, status):
+def test_a_released_report_does_not_pass_if_only_a_note_mentions_missing_ptx(
+    report, saved, doubt, status
+):
     old = json.loads((saved / "3ccb69a-race.json").read_text()) | {"children": []}
     note = f"What `fill` touches is not certain: {doubt}."
     old["hazards"][0] |= {"certainty": "possible", "notes": [note]}

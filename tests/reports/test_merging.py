@@ -1,4 +1,4 @@
-"""`safecopy report`."""
+"""`safecopy report` reads, validates and merges saved reports."""
 
 import codecs
 import json
@@ -10,10 +10,10 @@ import pytest
 from safecopy._reports import json_format
 from safecopy._reports.merging import merge
 from safecopy._reports.model import Coverage, Finding, Results
-from tests.support import RACE, run
+from tests.support import RACE, run_forked
 
 RELEASED = Path(__file__).with_name("saved") / "release-0.1.0.json"
-BARE = {
+MINIMAL_HAZARD = {
     "kind": "write-after-read",
     "certainty": "possible",
     "first": {"file": "infer.py", "line": 41},
@@ -21,31 +21,33 @@ BARE = {
 }
 
 
-def having(**fields):
-    return json.dumps({"version": 1, "hazards": [BARE | fields]})
+def report_json(**fields):
+    """Return the JSON of a report with one minimal hazard, which also has `fields`."""
+    return json.dumps({"version": 1, "hazards": [MINIMAL_HAZARD | fields]})
 
 
-def is_within(part, whole):
+def is_subset(part, whole):
+    """Is the JSON value `part` equal to `whole`, except for keys that only `whole` has?"""
     if isinstance(part, dict):
-        return all(is_within(value, whole[key]) for key, value in part.items())
+        return all(is_subset(value, whole[key]) for key, value in part.items())
     if isinstance(part, list):
-        return len(part) == len(whole) and all(map(is_within, part, whole))
+        return len(part) == len(whole) and all(map(is_subset, part, whole))
     return part == whole
 
 
-def test_a_report_of_the_last_release_opens_whole(report):
+def test_a_report_of_the_last_release_loses_no_field(report):
     status, text, errors = report("old.json")
     assert (status, errors) == (66, "")
     assert "/app/app.py:7  best = scores.argmax()" in text and "Fix: call stream.sync" in text
     assert report("old.json", "--json", "new.json", "--html", "new.html")[0] == 66
-    assert is_within(json.loads(RELEASED.read_text()), json.loads(Path("new.json").read_text()))
+    assert is_subset(json.loads(RELEASED.read_text()), json.loads(Path("new.json").read_text()))
     assert 'class="step wait missing"' in Path("new.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["3ccb69a-race.json", "3ccb69a-no-ptx.json"])
 def test_every_field_of_a_released_report_is_read(saved, name):
     again = json_format.to_json(json_format.read(saved / name))
-    assert is_within(json.loads((saved / name).read_text()), json.loads(again))
+    assert is_subset(json.loads((saved / name).read_text()), json.loads(again))
 
 
 def test_merging_is_linear_in_the_processes_that_share_a_hazard():
@@ -56,7 +58,7 @@ def test_merging_is_linear_in_the_processes_that_share_a_hazard():
             hashed.append(self)
             return super().__hash__()
 
-    shared = json_format.from_json(having()).findings[0].report
+    shared = json_format.from_json(report_json()).findings[0].report
     labels = tuple(Label(f"rank {rank}") for rank in range(500))
     parts = [Results([Finding(shared, 1, processes=(each,))], Coverage(2)) for each in labels]
     merged = merge(parts)
@@ -66,7 +68,7 @@ def test_merging_is_linear_in_the_processes_that_share_a_hazard():
 
 def test_duplicates_are_counted_and_a_file_named_twice_is_not(report):
     shutil.copy("old.json", "other.json")
-    Path("bare.json").write_text(having())
+    Path("bare.json").write_text(report_json())
     _, text, _ = report("old.json", "other.json", "./old.json", "bare.json")
     assert "safecopy: 1 hazard and 2 warnings; 8 operations checked in 3 processes." in text
     assert "read-after-write (definite, 6 times, in old.json, other.json) at" in text
@@ -74,7 +76,7 @@ def test_duplicates_are_counted_and_a_file_named_twice_is_not(report):
 
 
 def test_a_saved_picture_is_drawn_without_its_source_file(report, tmp_path):
-    run(tmp_path, RACE, "--debug", "--html", "direct.html")
+    run_forked(tmp_path, RACE, "--debug", "--html", "direct.html")
     Path("main.py").unlink()
     assert report("out.json", "--html", "again.html", "--json", "all.json")[0] == 66
     assert Path("again.html").read_bytes() == Path("direct.html").read_bytes()
@@ -100,12 +102,21 @@ STEP = {"kind": "wait", "lane": 0, "title": ""}
         ('{"version": 1, "hazards": [7]}', "hazards[0] should be an object"),
         ('{"version": 1, "hazards": [{}]}', "hazards[0] has no kind"),
         ('{"version": 1, "hazards": [], "coverage": {"operations": NaN}}', "coverage.operations"),
-        (having(first={"file": "a.py", "line": "3"}), "hazards[0].first.line should be a whole"),
-        (having(count=-1), "hazards[0].count should be a whole number"),
-        (having(notes="one"), "hazards[0].notes should be a list"),
-        (having(certainty="Definite"), "certainty is none of definite"),
-        (having(picture={"lanes": [], "steps": [STEP]}), "picture.steps[0] names no lane"),
-        (having(picture={"lanes": [""], "steps": [STEP | {"after": [5]}]}), "no earlier step"),
+        (
+            report_json(first={"file": "a.py", "line": "3"}),
+            "hazards[0].first.line should be a whole",
+        ),
+        (report_json(count=-1), "hazards[0].count should be a whole number"),
+        (report_json(notes="one"), "hazards[0].notes should be a list"),
+        (report_json(certainty="Definite"), "certainty should be one of definite"),
+        (
+            report_json(picture={"lanes": [], "steps": [STEP]}),
+            "picture.steps[0] has a `lane` that is out",
+        ),
+        (
+            report_json(picture={"lanes": [""], "steps": [STEP | {"after": [5]}]}),
+            "does not come before it",
+        ),
         ("[" * 100_000, "deeper than the limit of 64 levels"),
         ("[" * 65 + "]" * 65, "deeper than the limit of 64 levels"),
     ],
@@ -114,7 +125,7 @@ STEP = {"kind": "wait", "lane": 0, "title": ""}
 def test_a_bad_file_is_named_and_the_rest_are_merged(report, content, reason):
     if content is not None:
         Path("bad.json").write_text(content, errors="surrogateescape")
-    Path("good.json").write_text(having())
+    Path("good.json").write_text(report_json())
     status, text, errors = report("bad.json", "good.json", "--html", "page.html")
     assert status == 2 and errors.startswith("safecopy: bad.json is left out") and reason in errors
     assert "1 warning" in text and "Left out, and not merged: bad.json" in text
@@ -131,7 +142,7 @@ def test_the_size_limit(report):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_unknown_fields_and_other_encodings_are_fine(report, encoding):
-    later = having(news=[{}], message="Größe", first=BARE["first"] | {"column": 3})
+    later = report_json(news=[{}], message="Größe", first=MINIMAL_HAZARD["first"] | {"column": 3})
     later = json.dumps(json.loads(later) | {"more": 1, "coverage": {"new": {}}}, ensure_ascii=False)
     Path("later.json").write_bytes(codecs.encode(later, encoding))
     status, text, errors = report("later.json")
@@ -151,7 +162,7 @@ def test_a_report_is_never_overwritten(report, flag, output):
 
 
 def test_its_own_output_is_replaced_and_a_failure_to_write_is_named(report):
-    Path("good.json").write_text(having())
+    Path("good.json").write_text(report_json())
     for _ in range(2):
         assert report("good.json", "--json", "all.json", "--html", "all.html")[::2] == (0, "")
     status, _, errors = report("good.json", "--html", "no/page.html")

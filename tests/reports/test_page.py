@@ -6,9 +6,9 @@ import pytest
 
 from safecopy._cli.main import main
 from tests.reports.browser import Browser
-from tests.support import PRELUDE, ROOT, run
+from tests.support import PRELUDE, ROOT, run_forked
 
-pytestmark = pytest.mark.chromium
+pytestmark = [pytest.mark.chromium, pytest.mark.slow]
 
 SHOWN = ".source:not([hidden])"
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'><style>*{display:none}</style>"
@@ -23,7 +23,7 @@ def chromium(tmp_path_factory):
 
 @pytest.fixture
 def browser(chromium):
-    """Whatever the test opens has to load nothing else, and to break no rule of its policy."""
+    """Checks afterwards that the page loaded no other file, and logged no error."""
     yield chromium
     assert len(chromium.seen("Network.requestWillBeSent")) == 1
     assert chromium.seen("Log.entryAdded") == chromium.seen("Runtime.exceptionThrown") == []
@@ -33,7 +33,7 @@ def browser(chromium):
 def example(tmp_path_factory):
     folder = tmp_path_factory.mktemp("example")
     source = (ROOT / "docs/examples/two_streams.py").read_text()
-    assert run(folder, source, "--debug", "--html", "out.html").returncode == 66
+    assert run_forked(folder, source, "--debug", "--html", "out.html").returncode == 66
     return folder / "out.html"
 
 
@@ -47,11 +47,11 @@ def test_the_race_and_its_missing_wait_are_drawn(browser, example):
     assert browser.each(".step .title", "e.innerText") == [
         *("upload", "record ready", "copy", "wait for ready", "wait for work", "download")
     ]
-    lanes = [middle(box, "x") for box in browser.boxes("thead th")]
+    columns = [middle(box, "x") for box in browser.boxes("thead th")]
     roles = ("record", "first", "near-miss", "missing", "second")
     record, first, near_miss, missing, second = (browser.boxes(f".step.{r}")[0] for r in roles)
-    assert middle(first, "x") == lanes[1]
-    assert middle(second, "x") == middle(missing, "x") == lanes[2]
+    assert middle(first, "x") == columns[1]
+    assert middle(second, "x") == middle(missing, "x") == columns[2]
     assert first["bottom"] < missing["top"] < missing["bottom"] < second["top"]
     for style, start, end in (("missing", first, missing), ("near-miss", record, near_miss)):
         (line,), (tip,) = (browser.boxes(f".arrow.{style} {each}") for each in ("path", "polygon"))
@@ -80,13 +80,13 @@ def test_a_click_or_a_key_shows_the_source(browser, example):
     assert browser.each("[aria-expanded=true]", "e.classList.contains('missing')") == [True]
 
 
-def test_the_programs_text_stays_text(browser, tmp_path):
+def test_the_programs_text_is_escaped(browser, tmp_path):
     key = HOSTILE + "\u202e\x1b\udc80"
     source = PRELUDE + f"streams = {{{key!a}: s}}; del s\n"
     source += f"cuda.memcpy_dtoh_async(h, d, streams[{key!a}])\nh[0]  # {HOSTILE}\u202e\x1b\n"
     folder = tmp_path / "<b>\udc80"
     folder.mkdir()
-    run(folder, source, "--html", "out.html")
+    run_forked(folder, source, "--html", "out.html")
     (tmp_path / "out.html").write_bytes((folder / "out.html").read_bytes())
     browser.open(tmp_path / "out.html")
     assert browser.each(f"{SHOWN} .here code", "e.innerText") == [f"h[0]  # {HOSTILE}\\u202e\\x1b"]
@@ -94,16 +94,18 @@ def test_the_programs_text_stays_text(browser, tmp_path):
     assert browser.each("img, script, style", "e.localName") == ["style", "script"]
 
 
-def test_every_string_of_a_saved_report_stays_text(browser, example, tmp_path):
-    def poisoned(value):
+def test_every_string_of_a_saved_report_is_escaped(browser, example, tmp_path):
+    def with_hostile_strings(value):
         if isinstance(value, dict):
-            return {k: v if k == "certainty" else poisoned(v) for k, v in value.items()}
+            return {k: v if k == "certainty" else with_hostile_strings(v) for k, v in value.items()}
         if isinstance(value, list):
-            return [poisoned(each) for each in value]
+            return [with_hostile_strings(each) for each in value]
         return f"{HOSTILE}\u202e\0\ud800" if isinstance(value, str) else value
 
     saved, page = tmp_path / "saved.json", tmp_path / "page.html"
-    saved.write_text(json.dumps(poisoned(json.loads(example.with_suffix(".json").read_text()))))
+    saved.write_text(
+        json.dumps(with_hostile_strings(json.loads(example.with_suffix(".json").read_text())))
+    )
     assert main(["report", str(saved), "--html", str(page)]) == 66
     browser.open(page)
     assert browser.each("img, script, style", "e.localName") == ["style", "script"]
@@ -125,7 +127,7 @@ def test_many_streams_long_names_and_several_hazards(browser, tmp_path):
     source = PRELUDE + f"{name} = [cuda.Stream() for _ in range(12)]\n"
     source += f"for each in {name}: cuda.memset_d8_async(cuda.mem_alloc(4), 0, 4, each)\n"
     source += f"cuda.memcpy_dtoh_async(h, d, {name}[0])\nh[0]\nh[1] = 0\n"
-    run(tmp_path, source, "--on-hazard", "warn", "--html", "out.html")
+    run_forked(tmp_path, source, "--on-hazard", "warn", "--html", "out.html")
     browser.open(tmp_path / "out.html")
     assert browser.each("nav a", "!!document.querySelector(e.hash + ' .missing')") == [True, True]
     assert len(browser.boxes("#hazard-1 thead th")) > 6
@@ -136,7 +138,7 @@ def test_many_streams_long_names_and_several_hazards(browser, tmp_path):
 
 def test_a_clean_run(browser, tmp_path):
     source = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\ns.synchronize()"
-    assert run(tmp_path, source, "--html", "out.html").returncode == 0
+    assert run_forked(tmp_path, source, "--html", "out.html").returncode == 0
     browser.open(tmp_path / "out.html")
     assert browser.each("h1", "e.innerText") == ["No hazard in the 1 operation checked."]
     assert browser.each(".step .title", "e.innerText") == ["download", "wait for s"]

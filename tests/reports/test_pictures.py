@@ -1,4 +1,4 @@
-"""What a picture holds, as data."""
+"""The steps and columns of a `Picture`, before it is rendered."""
 
 from collections import deque
 from contextlib import suppress
@@ -9,9 +9,9 @@ import pytest
 import safecopy as sc
 from safecopy._reports.model import Report, ReportedAccess
 from safecopy._reports.names import Names
-from safecopy._reports.pictures import JOURNAL_LENGTH, picture_of_run, sketch
+from safecopy._reports.pictures import JOURNAL_LENGTH, minimal_picture, picture_of_run
 from safecopy._session.state import session
-from tests.support import RACE, run
+from tests.support import RACE, run_forked
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +20,8 @@ def journal(monkeypatch):
     return session.tracker.journal
 
 
-def story(picture=None):
-    """Each step as its role, lane and title, and the steps that it follows."""
+def steps_of(picture=None):
+    """Return each step as its role, column and title, and the indices of the steps it follows."""
     picture = picture or next(iter(session.findings.values())).picture
     return [
         (step.role, picture.lanes[step.lane], step.title, *step.after, *step.implied)
@@ -40,7 +40,7 @@ def test_an_event_recorded_too_early(cuda):
     with pytest.raises(sc.ReadAfterWriteError):
         host[0]
     copies.synchronize()
-    assert story() == [
+    assert steps_of() == [
         ("", "the default stream", "memset"),
         ("", "`copies`", "upload", 0),
         ("", "`copies`", "record `done`"),
@@ -61,7 +61,7 @@ def test_the_first_access_is_drawn_however_long_ago(cuda, journal, between):
     with pytest.raises(sc.ReadAfterWriteError):
         host[0]
     slow.synchronize()
-    steps = story()
+    steps = steps_of()
     gap = "27 more steps" if between < JOURNAL_LENGTH else "more steps"
     assert steps[0] == ("first", "`slow`", "download") and ("", "the host", gap) in steps
     assert steps[-2] == ("missing", "the host", "wait for `slow`", 0) and len(steps) < 20
@@ -75,7 +75,7 @@ def test_a_typed_call_is_one_step(ends, stream, journal):
     early.wait()
     with pytest.raises(sc.ReadAfterWriteError):
         host[0]
-    assert story()[:3] == [
+    assert steps_of()[:3] == [
         ("", "`stream`", "upload"),
         ("first", "`stream`", "download"),
         ("near-miss", "the host", "wait for `early`", 0),
@@ -88,7 +88,7 @@ def test_no_wait_is_offered_where_none_would_help(cuda):
     for target in (small, freed):
         with suppress(sc.HazardError):
             cuda.memset_d8(target, 0, 8)
-    past_the_end, after_free = (story(each.picture) for each in session.findings.values())
+    past_the_end, after_free = (steps_of(each.picture) for each in session.findings.values())
     assert [title for _, _, title in past_the_end] == ["allocation", "frees `freed`", "memset"]
     assert [role for role, _, _ in after_free] == ["first", "second"]
 
@@ -101,7 +101,7 @@ def test_a_race_inside_a_graph_being_captured(ends, stream, journal):
         other.wait_for(stream)
         device.copy_from_async(host, other)
         device.copy_to_async(host, stream)
-    assert [step[:2] for step in story()] == [
+    assert [step[:2] for step in steps_of()] == [
         *[("first", "`other`"), ("missing", "`stream`"), ("second", "`stream`")]
     ]
 
@@ -119,13 +119,13 @@ def test_a_run_is_drawn_with_names_from_its_source(cuda, journal):
     ]
 
 
-def test_a_report_with_no_picture_is_sketched():
+def test_a_report_with_no_picture_gets_a_minimal_one():
     first, second = (
         ReportedAccess("a.py", 1, "f()", "writes", "on `s`"),
         ReportedAccess("a.py", 2, "g()", "reads", ""),
     )
-    picture = sketch(Report("read-after-write", "definite", "", first, second, (), ""))
-    assert [step for step in story(picture) if step[0]] == [
+    picture = minimal_picture(Report("read-after-write", "definite", "", first, second, (), ""))
+    assert [step for step in steps_of(picture) if step[0]] == [
         ("first", "`s`", "writes"),
         ("missing", "the host", "wait for `s`", 0),
         ("second", "the host", "reads"),
@@ -135,12 +135,12 @@ def test_a_report_with_no_picture_is_sketched():
 def test_a_late_report_leaves_out_the_wait_that_came_too_late(tmp_path):
     source = RACE.replace("dtoh_async(h, d", "htod_async(d, h").removesuffix("h[0]\n")
     source += "np.asarray(h)[0] = 1\ns.synchronize()"
-    (hazard,) = run(tmp_path, source, "--debug", CC="false").hazards
+    (hazard,) = run_forked(tmp_path, source, "--debug", CC="false").hazards
     assert [step["role"] for step in hazard["picture"]["steps"]] == ["first", "missing", "second"]
     assert not any("was synchronized" in note for note in hazard["notes"])
 
 
 def test_the_journal_is_off_unless_it_is_wanted(tmp_path):
     source = "from safecopy._session.state import *; print(session.tracker.journal)\n" + RACE
-    done = run(tmp_path, source)
+    done = run_forked(tmp_path, source)
     assert done.stdout == "None\n" and done.hazards[0]["picture"] is None

@@ -1,3 +1,5 @@
+"""The text of a report: its names, its notes, and whether its fix works."""
+
 import pickle
 import re
 import weakref
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from tests.support import PRELUDE, follow_fix, run
+from tests.support import PRELUDE, follow_fix, run_forked
 
 INFER = """\
 import numpy as np, pycuda.autoinit, pycuda.driver as cuda
@@ -20,7 +22,7 @@ best = scores.argmax()
 """
 
 
-def test_the_designs_report(tmp_path):
+def test_the_full_text_of_a_report(tmp_path):
     assert (
         """\
 ReadAfterWriteError: the host read `scores` while a download was still writing it
@@ -32,7 +34,7 @@ ReadAfterWriteError: the host read `scores` while a download was still writing i
   `done` was synchronized at line 7, but it was recorded at line 5, before line 6.
   Fix: record `done` after line 6, or call stream.synchronize() before line 8.
 """
-        in run(tmp_path, INFER).stderr
+        in run_forked(tmp_path, INFER).stderr
     )
 
 
@@ -51,7 +53,7 @@ TYPED = (
             PRELUDE
             + DOWNLOAD
             + "t = cuda.Stream(); t.wait_for_event(cuda.Event().record(s))\nh[0]",
-            "`t` waited for an event at line 4, but that does not hold back the host",
+            "`t` waited for an event at line 4, but that does not make the host wait",
         ),
         (PRELUDE + DOWNLOAD + "del s\nh[0]", "on stream 1 (created at main.py:2)"),
         (
@@ -80,14 +82,14 @@ TYPED = (
     ],
 )
 def test_a_report_explains_and_its_fix_works(source, phrase, tmp_path):
-    done = run(tmp_path, source)
+    done = run_forked(tmp_path, source)
     assert phrase in done.stderr
-    fixed = run(tmp_path, follow_fix(source, done.hazards[0]))
+    fixed = run_forked(tmp_path, follow_fix(source, done.hazards[0]))
     assert fixed.returncode == 0, fixed.stderr
 
 
-def test_the_programs_text_stays_text(tmp_path):
-    done = run(
+def test_control_characters_are_escaped_in_text_but_kept_in_json(tmp_path):
+    done = run_forked(
         tmp_path,
         PRELUDE
         + DOWNLOAD
@@ -108,18 +110,18 @@ def test_an_error_can_be_pickled(stream):
 
 
 def test_finding_names_runs_none_of_the_programs_code_and_keeps_nothing(stream):
-    class Touchy:
+    class FailsOnAttributeAccess:
         def __getattribute__(self, name):
             pytest.fail(f"asked for {name}")
 
-    touchy, bystander = Touchy(), np.zeros(1)  # noqa: F841
-    alive = weakref.ref(bystander)
+    never_inspected, unrelated = FailsOnAttributeAccess(), np.zeros(1)  # noqa: F841
+    alive = weakref.ref(unrelated)
     host = sc.HostBuffer.zeros(1, np.int8)
     sc.DeviceBuffer.zeros(1, np.int8).copy_to_async(host, stream)
     sc.configure(on_hazard="warn")
     with pytest.warns(sc.HazardWarning, match="`host`"):
         host[0]
-    del bystander
+    del unrelated
     assert alive() is None
 
 
@@ -151,8 +153,8 @@ def test_finding_names_runs_none_of_the_programs_code_and_keeps_nothing(stream):
         ),
     ],
 )
-def test_a_report_speaks_only_of_what_the_program_did(source, present, absent, tmp_path):
-    report = run(tmp_path, f"{TYPED}s = sc.Stream()\n{source}").stderr
+def test_a_report_mentions_only_calls_that_the_program_made(source, present, absent, tmp_path):
+    report = run_forked(tmp_path, f"{TYPED}s = sc.Stream()\n{source}").stderr
     assert present in report and absent not in report
 
 
@@ -162,17 +164,17 @@ def test_a_wait_after_another_threads_access_is_no_near_miss(tmp_path):
         "t = threading.Thread(target=lambda: view.sum())\n"
         "d.copy_to_async(h, s)\nt.start(); t.join(); s.synchronize()"
     )
-    (hazard,) = run(tmp_path, source, "--debug").hazards
+    (hazard,) = run_forked(tmp_path, source, "--debug").hazards
     assert "thread" in hazard["message"] and "was synchronized" not in " ".join(hazard["notes"])
 
 
 @pytest.mark.sim
-def test_a_wait_that_began_before_the_work_is_said_to(tmp_path):
+def test_a_note_says_if_the_wait_began_before_the_work(tmp_path):
     source = (
         f"{TYPED}s, other = sc.Stream(), sc.DeviceBuffer.zeros(8, 'i4')\n"
         "def meanwhile(_): d.copy_to_async(h, s)\n"
         "sc.Kernel('__global__ void k(int *a) {}', 'k', writes=['a'], stand_in=meanwhile)"
         "(other, grid=1, block=1, stream=s)\ns.synchronize()\nh[0]"
     )
-    report = run(tmp_path, source).stderr
+    report = run_forked(tmp_path, source).stderr
     assert "`s` was synchronized at line 6, but that wait began before line 4." in report

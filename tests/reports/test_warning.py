@@ -1,4 +1,4 @@
-"""A warning shows its source line as text, however it is displayed."""
+"""Control characters in a warning's file name and source line are escaped, wherever it is shown."""
 
 import logging
 import warnings
