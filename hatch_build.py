@@ -19,8 +19,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COMPILED = {
     "_tracking": """
-        accesses addresses clocks graphs hazards history index journal pruning regions step_lock
-        tracker
+        accesses addresses call_sites checks clocks graphs hazards history idle_callbacks index
+        journal pruning regions step_lock tracker
     """,
     "_cuda": "backend libcuda",
     "_session": "operands registry sites state",

@@ -35,7 +35,8 @@ from .accesses import (
     MemorySpace,
     Mode,
 )
-from .clocks import CallSite, ContextState, EventState, StreamState, SyncPoint
+from .call_sites import CallSite
+from .clocks import ContextState, EventState, StreamState, SyncPoint
 from .graphs import GraphAccesses
 from .hazards import Certainty, Doubt, DoubtKind, Hazard, HazardKind
 from .history import History

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING
 
-from .clocks import NOTHING, CallSite, Clock, ContextState, StreamState
+from .call_sites import CallSite
+from .clocks import NOTHING, Clock, ContextState, StreamState
 from .mypyc_hints import mypyc_attr
 from .regions import Region
 

@@ -10,30 +10,12 @@ everything that is queued later, so no other clock needs to mention it.
 from __future__ import annotations
 
 from itertools import count
-from types import CodeType
 from typing import Final
 
+from .call_sites import CallSite
 from .mypyc_hints import mypyc_attr
 
 _keys: Final = count()
-
-
-@mypyc_attr(acyclic=True)
-class CallSite:
-    """A place in the program, kept in the form that is cheapest to take."""
-
-    def __init__(self, code: CodeType, offset: int, callers: tuple[CallSite, ...] | None = None):
-        self.code = code
-        self.offset = offset
-        self.callers = callers  # innermost first, in debug mode
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, CallSite) and self.code is other.code and self.offset == other.offset
-        )
-
-    def __hash__(self) -> int:
-        return id(self.code) + self.offset
 
 
 @mypyc_attr(acyclic=True)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .accesses import Access, Action
-from .clocks import CallSite, EventState, StreamState, SyncPoint
+from .call_sites import CallSite
+from .clocks import EventState, StreamState, SyncPoint
 from .history import History
 from .mypyc_hints import mypyc_attr
 

@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from heapq import heappop, heappush
 from itertools import count
 from threading import get_ident
 from typing import Any, Final, TypeVar
 
 from .accesses import Access, Action, Allocation, Completion, FreeCheck, MemorySpace, Mode
 from .addresses import AddressMap
+from .call_sites import CallSite
+from .checks import are_serialized, committed_conflicts, is_surely_safe
 from .clocks import (
     NOTHING,
-    CallSite,
     Clock,
     ContextState,
     EventState,
@@ -29,6 +29,7 @@ from .clocks import (
 )
 from .hazards import Certainty, Hazard, HazardKind, between, invalid, precedence
 from .history import History
+from .idle_callbacks import IdleCallbacks
 from .index import Search
 from .journal import Changes, CommittedAction, EventRecord, Wait
 from .regions import Region
@@ -56,8 +57,7 @@ class Tracker:
         self._submitting: dict[Action, list[Access]] = {}  # begun, and not yet committed
         self._waits: deque[Wait] = deque(maxlen=RECENT_WAITS)
         self._changes: Changes | None = None
-        # For each stream, a heap of the histories with callbacks, by the tick that each waits for.
-        self._awaited: dict[StreamState, list[tuple[int, int, History]]] = {}
+        self._idle_callbacks = IdleCallbacks(self.step_lock)
 
     def with_lock(self, query: Callable[..., Value], *arguments: Any) -> Value:
         return self.step_lock.read(query, *arguments)
@@ -125,7 +125,7 @@ class Tracker:
             return False
         self._place(action)
         for access in accesses:
-            if not _is_apart(action, access.allocation, access.region, access.mode):
+            if not is_surely_safe(action, access.allocation, access.region, access.mode):
                 return False
         self._submitting[action] = accesses
         if len(self._submitting) == 1 and self.step_lock.is_unchanged(stamp):
@@ -152,7 +152,7 @@ class Tracker:
         if (graph := action.graph) is not None:
             action.ordered_after, accesses = join(action.ordered_after, graph.last_replay), []
             for each in graph.summaries:
-                if self._submitting or not _is_apart(
+                if self._submitting or not is_surely_safe(
                     action, each.allocation, each.region, each.mode
                 ):
                     accesses += graph.made_by(action, each.allocation)
@@ -170,9 +170,11 @@ class Tracker:
 
     def _rivals(self, access: Access, is_complete: bool) -> list[Access]:
         action, history = access.action, access.allocation.history
-        rivals = _search(history, Search(action, access.region, access.mode, is_complete))
+        rivals = committed_conflicts(
+            history, Search(action, access.region, access.mode, is_complete)
+        )
         for other, accesses in self._submitting.copy().items():
-            if other.thread != get_ident() and not _take_turns(other.stream, action.stream):
+            if other.thread != get_ident() and not are_serialized(other.stream, action.stream):
                 rivals += [each for each in accesses if each.allocation.history is history]
                 if other.graph is not None:
                     rivals += other.graph.near(other, history, access.region, access.mode)
@@ -338,13 +340,8 @@ class Tracker:
             stream.finish(tick)
         if self._changes is not None:
             self._changes.waited += ticks
-        for stream in ticks if self._awaited else ():
-            heap = self._awaited.get(stream, [])
-            while heap and heap[0][0] <= stream.waited:
-                self._call_back_when_idle(heap[0][2])
-                heappop(heap)
-            if not heap:
-                self._awaited.pop(stream, None)
+        if self._idle_callbacks.waiting:
+            self._idle_callbacks.after_wait(ticks)
 
     # Memory
 
@@ -372,7 +369,7 @@ class Tracker:
     def is_range_safe(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
         """True only if a host access in `mode` to these bytes is no hazard."""
         stamp, region = self.step_lock.stamp(), Region(start, end)
-        if not self._submitting and _is_apart(_HOST, allocation, region, mode):
+        if not self._submitting and is_surely_safe(_HOST, allocation, region, mode):
             return self.step_lock.is_unchanged(stamp)
         if stamp < 0:  # a check might be postponed
             return False
@@ -399,7 +396,7 @@ class Tracker:
     ) -> list[Access]:
         """The accesses to the region; or with `against`, those that conflict with that mode."""
         search = Search(_HOST, region, against, True)
-        return self.step_lock.read(_search, allocation.history, search)
+        return self.step_lock.read(committed_conflicts, allocation.history, search)
 
     def allocate(self, allocation: Allocation) -> None:
         """A block from a pool comes with its last owner's `history`, and keeps it."""
@@ -422,7 +419,7 @@ class Tracker:
 
         The callback must be safe to repeat: if an interrupt cuts it short, it is called again.
         """
-        self.step_lock.run(self._when_idle, allocation.history, callback)
+        self.step_lock.run(self._idle_callbacks.add, allocation.history, callback)
 
     def forget(self) -> None:
         """Report no hazard with the work now in flight. Its memory stays busy until a wait."""
@@ -469,23 +466,7 @@ class Tracker:
             self._changes.cleared.append(history)
         history.forgotten = forgotten
         history.clear()
-        self._call_back_when_idle(history)
-
-    def _when_idle(self, history: History, callback: Callable[[], None]) -> None:
-        history.when_idle.append(callback)
-        self._call_back_when_idle(history)
-
-    def _call_back_when_idle(self, history: History) -> None:
-        if not history.when_idle:
-            return
-        for clock in history.writes, history.reads, history.forgotten:
-            unwaited = clock.first_unwaited()
-            if unwaited.stream is not None:
-                entry = unwaited.tick, _next_serial(), history
-                heappush(self._awaited.setdefault(unwaited.stream, []), entry)
-                return
-        self.step_lock.afterwards += history.when_idle
-        history.when_idle = []
+        self._idle_callbacks.update(history)
 
 
 # To bind one of these to the tracker would take a tenth of its step's time.
@@ -494,35 +475,3 @@ _mark_freed: Final = Tracker._mark_freed
 _commit: Final = Tracker._commit
 _record: Final = Tracker._record
 _wait: Final = Tracker._wait
-
-
-def _is_apart(action: Action, allocation: Allocation, region: Region, mode: Mode) -> bool:
-    """True only if the access is valid, and conflicts with nothing that has been committed."""
-    if allocation.freed is not None or not allocation.region.covers(region):
-        return False
-    return allocation.history.is_apart(action, region.start, region.end, mode)
-
-
-def _search(history: History, search: Search) -> list[Access]:
-    """With a replay's own accesses in place of their outline."""
-    if history.may_conflict(search.action, search.mode):
-        history.search(search)
-    if not search.found:
-        return search.found
-    found: list[Access] = []
-    for access in search.found:
-        action = access.action
-        if action.graph is None:
-            found.append(access)
-        else:
-            found += action.graph.near(action, history, search.region, search.mode)
-    return found
-
-
-def _take_turns(one: StreamState | None, other: StreamState | None) -> bool:
-    """Do two actions that are queued at the same moment still run one after the other?"""
-    if one is None or other is None or one.context is not other.context:
-        return False
-    return one is other or (
-        one.blocking and other.blocking and (one.is_default or other.is_default)
-    )

@@ -1,0 +1,41 @@
+"""The checks that the tracker makes on one access, or on one pair of streams."""
+
+from __future__ import annotations
+
+from .accesses import Access, Action, Allocation, Mode
+from .clocks import StreamState
+from .history import History
+from .index import Search
+from .regions import Region
+
+
+def is_surely_safe(action: Action, allocation: Allocation, region: Region, mode: Mode) -> bool:
+    """True only if the access is valid, and conflicts with nothing that has been committed."""
+    if allocation.freed is not None or not allocation.region.covers(region):
+        return False
+    return allocation.history.is_apart(action, region.start, region.end, mode)
+
+
+def committed_conflicts(history: History, search: Search) -> list[Access]:
+    """With a replay's own accesses in place of their outline."""
+    if history.may_conflict(search.action, search.mode):
+        history.search(search)
+    if not search.found:
+        return search.found
+    found: list[Access] = []
+    for access in search.found:
+        action = access.action
+        if action.graph is None:
+            found.append(access)
+        else:
+            found += action.graph.near(action, history, search.region, search.mode)
+    return found
+
+
+def are_serialized(one: StreamState | None, other: StreamState | None) -> bool:
+    """Do two actions that are queued at the same moment still run one after the other?"""
+    if one is None or other is None or one.context is not other.context:
+        return False
+    return one is other or (
+        one.blocking and other.blocking and (one.is_default or other.is_default)
+    )
