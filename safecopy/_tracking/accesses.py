@@ -7,7 +7,7 @@ from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING
 
 from .call_sites import CallSite
-from .clocks import NOTHING, Clock, ContextState, StreamState
+from .clocks import EMPTY_CLOCK, Clock, ContextState, StreamState
 from .mypyc_hints import mypyc_attr
 from .regions import Region
 
@@ -107,7 +107,7 @@ class Action:
         self.is_interrupted = False  # a signal handler or a finalizer has used CUDA during the call
         self.serial = 0
         self.tick = 0
-        self.ordered_after = NOTHING
+        self.ordered_after = EMPTY_CLOCK
         self.sync_points = 0  # as its stream had it when the action was queued
 
     def copy_in(self, stream: StreamState | None) -> Action:

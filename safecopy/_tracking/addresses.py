@@ -34,10 +34,12 @@ class AddressMap:
         if start == end:
             return []
         self.lowest, self.highest = min(self.lowest, start), max(self.highest, end)
-        last = self.by_start.get(start)
-        if last is not None and not last.released and last.region.end >= end:  # as from a pool
+        previous = self.by_start.get(start)
+        if (
+            previous is not None and not previous.released and previous.region.end >= end
+        ):  # as from a pool
             self.by_start[start], self.last_found = allocation, None
-            return [last]
+            return [previous]
         first = self.find(start)
         low = bisect_left(self._starts, start if first is None else first.region.start)
         high = bisect_left(self._starts, end, low)

@@ -13,7 +13,7 @@ def is_surely_safe(action: Action, allocation: Allocation, region: Region, mode:
     """True only if the access is valid, and conflicts with nothing that has been committed."""
     if allocation.freed is not None or not allocation.region.covers(region):
         return False
-    return allocation.history.is_apart(action, region.start, region.end, mode)
+    return allocation.history.is_surely_conflict_free(action, region.start, region.end, mode)
 
 
 def committed_conflicts(history: History, search: Search) -> list[Access]:

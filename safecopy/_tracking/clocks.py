@@ -55,7 +55,7 @@ class Clock:
     def first_unwaited(self) -> Clock:
         """One tick that the host has not waited for, or else `NOTHING`."""
         if self.is_waited():
-            return NOTHING
+            return EMPTY_CLOCK
         if self.even is None or self.odd is None:
             return self
         return (self.odd if self.even.is_waited() else self.even).first_unwaited()
@@ -76,19 +76,19 @@ class Clock:
     def half(self, depth: int, bit: int) -> Clock:
         """The streams whose keys have this bit at this depth."""
         if self.stream is not None:
-            return self if self.stream.key >> depth & 1 == bit else NOTHING
+            return self if self.stream.key >> depth & 1 == bit else EMPTY_CLOCK
         half = self.odd if bit else self.even
-        return NOTHING if half is None else half
+        return EMPTY_CLOCK if half is None else half
 
 
-NOTHING: Final = Clock(None, 0, None, None)
+EMPTY_CLOCK: Final = Clock(None, 0, None, None)
 
 
 def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
     """The latest tick of each stream. It drops the waited ticks that it comes across."""
-    if _is_void(one):
-        return NOTHING if _is_void(other) else other
-    if one is other or _is_void(other):
+    if _is_known_waited(one):
+        return EMPTY_CLOCK if _is_known_waited(other) else other
+    if one is other or _is_known_waited(other):
         return one
     if one.stream is not None and one.stream is other.stream:
         return one if one.tick >= other.tick else other
@@ -101,10 +101,10 @@ def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
     return Clock(None, 0, even, odd)
 
 
-def _is_void(clock: Clock) -> bool:
+def _is_known_waited(clock: Clock) -> bool:
     if clock.stream is not None:
         return clock.tick <= clock.stream.waited
-    return clock is NOTHING or clock.was_waited
+    return clock is EMPTY_CLOCK or clock.was_waited
 
 
 @mypyc_attr(weakrefs=True, allow_interpreted_subclasses=True)
@@ -113,10 +113,10 @@ class ContextState:
 
     def __init__(self, identity: int | None = None) -> None:
         self.identity = identity
-        self.actions = 0
+        self.action_count = 0
         self.unwaited: set[StreamState] = set()
         # The blocking streams that have moved on since the default stream's last action.
-        self.past_default: set[StreamState] = set()
+        self.ahead_of_default: set[StreamState] = set()
         self.default = StreamState(self)
 
 
@@ -142,14 +142,16 @@ class StreamState:
         self.may_be_captured = False  # by other code, whose graph would then get the stream's work
         self.ticks = 0
         self.waited = 0
-        self.acted = 0  # its context's count of actions, at its own last one
-        self.ordered_after = NOTHING
-        self.default_seen = 0  # the default stream's tick when this stream last followed it
+        self.last_action_number = 0  # its context's count of actions, at its own last one
+        self.ordered_after = EMPTY_CLOCK
+        self.followed_default_tick = (
+            0  # the default stream's tick when this stream last followed it
+        )
         # How often a tick has been handed out to be waited for. No wait can tell apart two actions
         # that were queued with no mark between them.
         self.sync_points = 0
-        self._clock = NOTHING
-        self._clock_at = 0  # the tick that it is up to
+        self._cached_clock = EMPTY_CLOCK
+        self._cached_tick = 0  # the tick that it is up to
 
     @property
     def is_default(self) -> bool:
@@ -161,17 +163,19 @@ class StreamState:
 
     def clock(self) -> Clock:
         """Everything queued here so far, and all that it follows."""
-        if self._clock_at != self.ticks:
-            self._clock = join(self.ordered_after, Clock(self, self.add_sync_point(), None, None))
-            self._clock_at = self.ticks
-        return self._clock
+        if self._cached_tick != self.ticks:
+            self._cached_clock = join(
+                self.ordered_after, Clock(self, self.add_sync_point(), None, None)
+            )
+            self._cached_tick = self.ticks
+        return self._cached_clock
 
     def needs_default_stream_order(self) -> bool:
         """Would the default stream's rules put an action here behind any more work?"""
         default = self.context.default
         if self is default:
-            return len(self.context.past_default) > 0
-        return self.blocking and self.default_seen < default.ticks > default.waited
+            return len(self.context.ahead_of_default) > 0
+        return self.blocking and self.followed_default_tick < default.ticks > default.waited
 
     def next_ordered_after(self) -> Clock:
         """What an action queued now would follow, besides this stream's own past."""
@@ -179,12 +183,12 @@ class StreamState:
             return self.ordered_after
         context = self.context
         if self is context.default:
-            return join_streams(context.past_default, self.ordered_after)
-        if self in context.past_default:
+            return join_streams(context.ahead_of_default, self.ordered_after)
+        if self in context.ahead_of_default:
             return join(self.ordered_after, context.default.clock())
         return context.default.clock()  # which has followed all that this stream has
 
-    def enqueue(self, after: Clock = NOTHING, is_wait: bool = False) -> None:
+    def enqueue(self, after: Clock = EMPTY_CLOCK, is_wait: bool = False) -> None:
         """Queue an action, which obeys the default stream's rules and also follows `after`.
 
         A wait is like one, except that it does not put a stream behind the default stream.
@@ -192,38 +196,41 @@ class StreamState:
         context = self.context
         default = context.default
         if self is default or not is_wait:
-            self.ordered_after, self.default_seen = self.next_ordered_after(), default.ticks
-        if after is not NOTHING:
+            self.ordered_after, self.followed_default_tick = (
+                self.next_ordered_after(),
+                default.ticks,
+            )
+        if after is not EMPTY_CLOCK:
             self.ordered_after = join(self.ordered_after, after)
         self.ticks += 1
-        self.acted = context.actions = context.actions + 1
+        self.last_action_number = context.action_count = context.action_count + 1
         context.unwaited.add(self)
         if self is default:
-            context.past_default.clear()
+            context.ahead_of_default.clear()
         elif self.blocking:
-            context.past_default.add(self)
+            context.ahead_of_default.add(self)
 
     def finish(self, tick: int) -> None:
         """The host has waited for this stream up to `tick`."""
         if tick > self.waited:
             self.waited = tick
         if self.waited == self.ticks:
-            self.ordered_after = self._clock = NOTHING
+            self.ordered_after = self._cached_clock = EMPTY_CLOCK
             self.context.unwaited.discard(self)
-            self.context.past_default.discard(self)
+            self.context.ahead_of_default.discard(self)
 
 
-def join_streams(streams: set[StreamState], joined: Clock = NOTHING) -> Clock:
+def join_streams(streams: set[StreamState], joined: Clock = EMPTY_CLOCK) -> Clock:
     """Join their clocks, each of which may be large.
 
     The stream that acted last comes first, since it may follow most of the others. And many may
     share the default stream's clock, which is joined only once.
     """
-    ticks = NOTHING
+    ticks = EMPTY_CLOCK
     seen: set[Clock] = set()
     listed = list(streams)
     if len(listed) > 2:
-        listed.sort(key=lambda each: -each.acted)
+        listed.sort(key=lambda each: -each.last_action_number)
     for stream in listed:
         if joined.get(stream) < stream.ticks:
             ticks = join(ticks, Clock(stream, stream.add_sync_point(), None, None))
@@ -245,7 +252,7 @@ class SyncPoint:
         stream: StreamState | None = None,
         site: CallSite | None = None,
         tick: int = 0,
-        ordered_after: Clock = NOTHING,
+        ordered_after: Clock = EMPTY_CLOCK,
     ) -> None:
         self.stream = stream
         self.site = site

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .accesses import Access, Action, Allocation, Mode
-from .clocks import NOTHING, ContextState, StreamState
+from .clocks import EMPTY_CLOCK, ContextState, StreamState
 from .history import History
 from .index import Index, Search
 from .regions import Region
@@ -17,25 +17,27 @@ from .regions import Region
 
 class GraphAccesses:
     def __init__(self, accesses: Iterable[Access]) -> None:
-        self.last_replay = NOTHING  # which the next one follows
+        self.last_replay = EMPTY_CLOCK  # which the next one follows
         self._by_allocation: dict[Allocation, list[Access]] = {}
         self._indexes: dict[History, Index] = {}
-        unending = Action(
+        never_finished = Action(
             "a graph", None, StreamState(ContextState())
         )  # so that a search finds them all
-        unending.tick = 1
+        never_finished.tick = 1
         for captured in accesses:
-            access = captured.replayed_by(unending)
+            access = captured.replayed_by(never_finished)
             access.is_logged = True
             self._by_allocation.setdefault(access.allocation, []).append(access)
             self._indexes.setdefault(access.allocation.history, Index()).add(access)
         self.summaries: list[Access] = []
-        for allocation, own in self._by_allocation.items():
-            hull = Region(min(a.region.start for a in own), max(a.region.end for a in own))
-            mode = Mode.READ if all(each.mode is Mode.READ for each in own) else Mode.UPDATE
-            self.summaries.append(Access(unending, allocation, hull, mode, object()))
+        for allocation, group in self._by_allocation.items():
+            span = Region(min(a.region.start for a in group), max(a.region.end for a in group))
+            mode = Mode.READ if all(each.mode is Mode.READ for each in group) else Mode.UPDATE
+            self.summaries.append(Access(never_finished, allocation, span, mode, object()))
 
-    def made_by(self, action: Action, allocation: Allocation | None = None) -> list[Access]:
+    def replayed_accesses(
+        self, action: Action, allocation: Allocation | None = None
+    ) -> list[Access]:
         """The accesses to one allocation, or to all, in the order of capture."""
         chosen = list(self._by_allocation) if allocation is None else [allocation]
         return _replayed(

@@ -19,7 +19,7 @@ class HazardKind(Enum):
     WRITE_AFTER_READ = "write-after-read"
 
 
-_KINDS = list(HazardKind)
+_KINDS_BY_PRECEDENCE = list(HazardKind)
 
 
 class Certainty(Enum):
@@ -52,13 +52,13 @@ class Hazard:
     doubt: Doubt | None = None
 
 
-def conflicts(first: Mode, second: Mode) -> bool:
+def modes_conflict(first: Mode, second: Mode) -> bool:
     return first is not second or not (first is Mode.READ or first is Mode.ATOMIC)
 
 
 def conflict(first: Mode, second: Mode) -> HazardKind | None:
     """The hazard between two accesses that overlap and are not ordered."""
-    if not conflicts(first, second):
+    if not modes_conflict(first, second):
         return None
     if first is Mode.FREE:
         return HazardKind.USE_AFTER_FREE
@@ -69,7 +69,7 @@ def conflict(first: Mode, second: Mode) -> HazardKind | None:
     return HazardKind.WRITE_AFTER_WRITE if second is Mode.WRITE else HazardKind.READ_AFTER_WRITE
 
 
-def between(first: Access, second: Access) -> Hazard | None:
+def hazard_between(first: Access, second: Access) -> Hazard | None:
     """The hazard, if any, between two accesses to one allocation that are not ordered."""
     kind = conflict(first.mode, second.mode)
     if kind is HazardKind.FREE_IN_FLIGHT and first.action.free_check is FreeCheck.NONE:
@@ -77,7 +77,7 @@ def between(first: Access, second: Access) -> Hazard | None:
     return Hazard(kind, first, second) if kind and first.region.overlaps(second.region) else None
 
 
-def invalid(access: Access) -> Hazard | None:
+def invalid_memory_hazard(access: Access) -> Hazard | None:
     """The hazard in an access to memory that is not, or is no longer, the program's."""
     allocation = access.allocation
     whole = allocation.region
@@ -105,6 +105,6 @@ def replaces(write: Access, earlier: Access) -> bool:
 
 def precedence(hazard: Hazard) -> tuple[bool, bool, int, int]:
     """A sort key: definite first; then invalid memory, then the conflict with the latest action."""
-    rank = _KINDS.index(hazard.kind)
+    rank = _KINDS_BY_PRECEDENCE.index(hazard.kind)
     is_race = hazard.kind not in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
     return hazard.certainty is not Certainty.DEFINITE, is_race, -hazard.first.action.serial, rank

@@ -30,7 +30,7 @@ class IdleCallbacks:
         self.waiting: dict[StreamState, list[tuple[int, int, History]]] = {}
 
     def add(self, history: History, callback: Callable[[], None]) -> None:
-        history.when_idle.append(callback)
+        history.idle_callbacks.append(callback)
         self.update(history)
 
     def after_wait(self, ticks: dict[StreamState, int]) -> None:
@@ -45,7 +45,7 @@ class IdleCallbacks:
 
     def update(self, history: History) -> None:
         """File the history under an unwaited tick, or if it is idle, schedule its callbacks."""
-        if not history.when_idle:
+        if not history.idle_callbacks:
             return
         for clock in history.writes, history.reads, history.forgotten:
             unwaited = clock.first_unwaited()
@@ -53,5 +53,5 @@ class IdleCallbacks:
                 entry = unwaited.tick, _next_tie_breaker(), history
                 heappush(self.waiting.setdefault(unwaited.stream, []), entry)
                 return
-        self._step_lock.afterwards += history.when_idle
-        history.when_idle = []
+        self._step_lock.due_callbacks += history.idle_callbacks
+        history.idle_callbacks = []

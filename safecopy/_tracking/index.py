@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .accesses import Access, Action, Mode
-from .clocks import NOTHING, Clock, join
-from .hazards import conflicts
+from .clocks import EMPTY_CLOCK, Clock, join
+from .hazards import modes_conflict
 from .mypyc_hints import mypyc_attr
 from .regions import Region
 
@@ -40,7 +40,7 @@ class Search:
         elif (
             access.region.start < self.region.end
             and self.region.start < access.region.end
-            and conflicts(access.mode, self.mode)
+            and modes_conflict(access.mode, self.mode)
             and not self.action.follows(access.action)
             and access.region.overlaps(self.region)
         ):
@@ -56,51 +56,51 @@ class Index:
         region, action = access.region, access.action
         level = (region.end - region.start).bit_length()
         pitch = region.steps[0][0] if region.steps else 0
-        start, end = region.folded(pitch) if pitch else (0, 0)
-        folded_level = (end - start).bit_length()
+        start, end = region.modulo(pitch) if pitch else (0, 0)
+        column_level = (end - start).bit_length()
         call = access.origin.site, action.free_check, action.is_unchecked, action.graph is None
-        key = call, access.mode, access.footprint is None, level, pitch, folded_level
+        key = call, access.mode, access.footprint is None, level, pitch, column_level
         grid = self._grids.get(key)
         if grid is None:
-            grid = self._grids[key] = _Grid(access.mode, level, pitch, folded_level)
+            grid = self._grids[key] = _Grid(access.mode, level, pitch, column_level)
         self.accesses.append(access)
         grid.clock = join(grid.clock, Clock(action.stream, action.tick, None, None))
         cell = grid.cells.setdefault(region.start >> level, {})
-        cell.setdefault(start >> folded_level, []).append(access)
+        cell.setdefault(start >> column_level, []).append(access)
 
     def search(self, search: Search) -> None:
         for grid in self._grids.values():
-            if conflicts(grid.mode, search.mode) and not search.action.follows_all(grid.clock):
+            if modes_conflict(grid.mode, search.mode) and not search.action.follows_all(grid.clock):
                 grid.search(search)
 
 
 class _Grid:
-    def __init__(self, mode: Mode, level: int, pitch: int, folded_level: int):
+    def __init__(self, mode: Mode, level: int, pitch: int, column_level: int):
         self.mode = mode
         self.level = level
         self.pitch = pitch  # 0 for contiguous accesses
-        self.folded_level = folded_level
-        self.clock = NOTHING  # of all its accesses
+        self.column_level = column_level
+        self.clock = EMPTY_CLOCK  # of all its accesses
         self.cells: dict[int, dict[int, list[Access]]] = {}
 
     def search(self, search: Search) -> None:
         region = search.region
-        enough = -1 if search.is_complete else len(search.found) + SAMPLE
+        limit = -1 if search.is_complete else len(search.found) + SAMPLE
         for cell in _cells_near(self.cells, self.level, region.start, region.end):
             for accesses in self._columns_near(cell, region):
                 for access in reversed(accesses):
                     search.consider(access)
                     # A replay's outline may stand for no conflict at all.
-                    if len(search.found) == enough and access.action.graph is None:
+                    if len(search.found) == limit and access.action.graph is None:
                         return
 
     def _columns_near(self, cell: dict[int, list[Access]], region: Region) -> list[list[Access]]:
         if not self.pitch:
             return list(cell.values())
-        start, end = region.folded(self.pitch)
+        start, end = region.modulo(self.pitch)
         columns: dict[int, list[Access]] = {}
-        for turn in (-self.pitch, 0, self.pitch):  # either of the two may run on past the fold
-            for column in _cells_near(cell, self.folded_level, start + turn, end + turn):
+        for shift in (-self.pitch, 0, self.pitch):  # either of the two may run on past the fold
+            for column in _cells_near(cell, self.column_level, start + shift, end + shift):
                 columns[id(column)] = column
         return list(columns.values())
 

@@ -15,9 +15,9 @@ FORGOTTEN = object()  # the footprint of merged launches
 def pruned(accesses: list[Access]) -> list[Access]:
     """Each line's accesses stay in their order, oldest first."""
     by_line: dict[object, list[Access]] = {}
-    alike: list[Access] = []
+    group: list[Access] = []
     for access in reversed(accesses):
-        if not (alike and _are_alike(alike[0], access)):
+        if not (group and _are_in_one_group(group[0], access)):
             action = access.action
             line = (
                 action.site,
@@ -26,25 +26,25 @@ def pruned(accesses: list[Access]) -> list[Access]:
                 access.mode,
                 access.allocation,
             )
-            alike = by_line.setdefault(line, [])
-        alike.append(access)
+            group = by_line.setdefault(line, [])
+        group.append(access)
     kept: list[Access] = []
-    for alike in by_line.values():
-        alike = _without_repeats(alike)
-        kept += _merged(alike) if len(alike) > MAX_DISTINCT else alike
+    for group in by_line.values():
+        group = _without_repeats(group)
+        kept += _merge_group(group) if len(group) > MAX_DISTINCT else group
     kept.reverse()
     return kept
 
 
-def _are_alike(one: Access, other: Access) -> bool:
+def _are_in_one_group(one: Access, other: Access) -> bool:
     ours, theirs = one.action, other.action
     if ours.site is None or theirs.site is None or one.allocation is not other.allocation:
         return False
     is_one_line = ours.site.code is theirs.site.code and ours.site.offset == theirs.site.offset
-    is_held_alike = (
+    is_checked_alike = (
         ours.free_check is theirs.free_check and ours.is_unchecked == theirs.is_unchecked
     )
-    return is_one_line and is_held_alike and one.mode is other.mode
+    return is_one_line and is_checked_alike and one.mode is other.mode
 
 
 def _newest_first(accesses: list[Access]) -> list[Access]:
@@ -67,7 +67,7 @@ def _without_repeats(accesses: list[Access]) -> list[Access]:
     return kept
 
 
-def _merged(accesses: list[Access]) -> list[Access]:
+def _merge_group(accesses: list[Access]) -> list[Access]:
     kept: list[Access] = []
     copies: dict[object, list[Access]] = {}
     launches: dict[object, list[Access]] = {}
@@ -79,27 +79,27 @@ def _merged(accesses: list[Access]) -> list[Access]:
             copies.setdefault((action.stream, action.sync_points), []).append(access)
         else:
             launches.setdefault((action.stream, access.region), []).append(access)
-    for alike in copies.values():
-        kept += _newest_first(_joined(alike))
-    for alike in map(_newest_first, launches.values()):
-        kept += alike[:MAX_DISTINCT]
-        if len(alike) > MAX_DISTINCT:
-            newest = alike[MAX_DISTINCT]
+    for group in copies.values():
+        kept += _newest_first(_merge_adjacent(group))
+    for group in map(_newest_first, launches.values()):
+        kept += group[:MAX_DISTINCT]
+        if len(group) > MAX_DISTINCT:
+            newest = group[MAX_DISTINCT]
             kept.append(newest.over(newest.region, newest.mode, FORGOTTEN))
     for access in kept:
         access.is_logged = True
     return kept
 
 
-def _joined(accesses: list[Access]) -> list[Access]:
+def _merge_adjacent(accesses: list[Access]) -> list[Access]:
     """Any wait covers all of these or none, so those that meet can be one access."""
-    joined: list[Access] = []
+    merged: list[Access] = []
     for access in sorted(accesses, key=lambda each: each.region.start):
-        if joined and access.region.start <= joined[-1].region.end:
-            last = joined[-1]
+        if merged and access.region.start <= merged[-1].region.end:
+            last = merged[-1]
             newest = last if last.action.tick > access.action.tick else access
             region = Region(last.region.start, max(last.region.end, access.region.end))
-            joined[-1] = newest.over(region, access.mode)
+            merged[-1] = newest.over(region, access.mode)
         else:
-            joined.append(access)
-    return joined
+            merged.append(access)
+    return merged

@@ -57,7 +57,7 @@ class Region:
         """The bytes in one row."""
         return self.end - self.start - sum(stride * (count - 1) for stride, count in self.steps)
 
-    def folded(self, pitch: int) -> tuple[int, int]:
+    def modulo(self, pitch: int) -> tuple[int, int]:
         """A range that holds all our bytes, if addresses a `pitch` apart are taken for the same."""
         start = self.start % pitch
         skipped = sum(stride * (count - 1) for stride, count in self.steps if stride % pitch == 0)

@@ -28,19 +28,19 @@ class StepLock(Generic[Result]):
         self._acquire: Callable[[], object] = self.lock.acquire
         self._release: Callable[[], object] = self.lock.release
         self.is_inside = False
-        self._entries = 0
+        self._entry_count = 0
         self.postponed: list[Callable[[], Result | None]] = []
         self.epilogue: Callable[[], None] | None = None  # of each step, with the lock held
         # Called with the lock let go. A callback that raises is called a second time.
-        self.afterwards: list[Callable[[], object]] = []
+        self.due_callbacks: list[Callable[[], object]] = []
 
-    def stamp(self) -> int:
+    def version(self) -> int:
         """For a reader with no lock: what it has read holds if `is_unchanged(stamp)` afterwards."""
-        entries = self._entries
+        entries = self._entry_count
         return -1 if self.is_inside or self.postponed else entries
 
-    def is_unchanged(self, stamp: int) -> bool:
-        return stamp == self._entries
+    def is_unchanged(self, version: int) -> bool:
+        return version == self._entry_count
 
     def run(
         self, step: Callable[[Unpack[Arguments]], Result | None], *arguments: Unpack[Arguments]
@@ -55,16 +55,16 @@ class StepLock(Generic[Result]):
                     self.postponed.append(partial(step, *arguments))
                     return None
                 self.is_inside = has_entered = True
-                self._entries += 1
-                self._catch_up()
+                self._entry_count += 1
+                self._run_postponed()
                 result = step(*arguments)
-                self._catch_up()
+                self._run_postponed()
                 if self.epilogue is not None:
                     self.epilogue()
-                if not self.afterwards:
+                if not self.due_callbacks:
                     return result
                 # This thread calls them, so that they are over by the time that its step returns.
-                due, self.afterwards = self.afterwards[::-1], []
+                due, self.due_callbacks = self.due_callbacks[::-1], []
             finally:
                 if has_entered:
                     self.is_inside = False
@@ -77,7 +77,7 @@ class StepLock(Generic[Result]):
                 del due[-1]
         except BaseException:
             if due:
-                self._recover(due)
+                self._retry_callback(due)
             raise
         return result
 
@@ -88,8 +88,8 @@ class StepLock(Generic[Result]):
             self._acquire()
             if not self.is_inside:
                 self.is_inside = has_entered = True
-                self._entries += 1
-                self._catch_up()
+                self._entry_count += 1
+                self._run_postponed()
             return query(*arguments)
         finally:
             if has_entered:
@@ -99,7 +99,7 @@ class StepLock(Generic[Result]):
             except RuntimeError:
                 pass
 
-    def _recover(self, due: list[Callable[[], object]]) -> None:
+    def _retry_callback(self, due: list[Callable[[], object]]) -> None:
         """Repeat the callback that an interrupt may have cut short, and keep the others."""
         try:
             due.pop()()
@@ -107,12 +107,12 @@ class StepLock(Generic[Result]):
             self.read(self._put_back, due)
 
     def _put_back(self, due: list[Callable[[], object]]) -> None:
-        self.afterwards += due[::-1]
+        self.due_callbacks += due[::-1]
 
-    def _catch_up(self) -> None:
+    def _run_postponed(self) -> None:
         while self.postponed:
             if result := self.postponed.pop(0)():
-                self.afterwards.append(partial(self._report_once, [result]))
+                self.due_callbacks.append(partial(self._report_once, [result]))
 
     def _report_once(self, results: list[Result]) -> None:
         if results:

@@ -18,7 +18,7 @@ from .addresses import AddressMap
 from .call_sites import CallSite
 from .checks import are_serialized, committed_conflicts, is_surely_safe
 from .clocks import (
-    NOTHING,
+    EMPTY_CLOCK,
     Clock,
     ContextState,
     EventState,
@@ -27,7 +27,14 @@ from .clocks import (
     join,
     join_streams,
 )
-from .hazards import Certainty, Hazard, HazardKind, between, invalid, precedence
+from .hazards import (
+    Certainty,
+    Hazard,
+    HazardKind,
+    hazard_between,
+    invalid_memory_hazard,
+    precedence,
+)
 from .history import History
 from .idle_callbacks import IdleCallbacks
 from .index import Search
@@ -62,16 +69,16 @@ class Tracker:
     def with_lock(self, query: Callable[..., Value], *arguments: Any) -> Value:
         return self.step_lock.read(query, *arguments)
 
-    def watch(self, watcher: Callable[[Changes], None] | None) -> None:
+    def watch(self, listener: Callable[[Changes], None] | None) -> None:
         """Tell it of each step's changes, before any other thread can take a step."""
 
-        def tell() -> None:
+        def notify() -> None:
             changes = self._changes
-            if watcher and changes and (changes.added or changes.waited or changes.cleared):
-                watcher(changes)
+            if listener and changes and (changes.added or changes.waited or changes.cleared):
+                listener(changes)
                 self._changes = Changes()  # only now, so that after an interrupt it is told again
 
-        self._changes, self.step_lock.epilogue = (Changes(), tell) if watcher else (None, None)
+        self._changes, self.step_lock.epilogue = (Changes(), notify) if listener else (None, None)
 
     def after_fork(self) -> None:
         """In a child, for which the parent took the lock. Other threads' calls never end there."""
@@ -93,7 +100,7 @@ class Tracker:
         self, action: Action, accesses: list[Access], regardless: bool = False
     ) -> list[Hazard] | None:
         """A sample of the hazards. Unless there are any, other threads now conflict with it."""
-        if self._begins_alone(action, accesses):
+        if self._try_begin_without_lock(action, accesses):
             return []
         return self.step_lock.run(self._begin, action, accesses, regardless)
 
@@ -109,13 +116,13 @@ class Tracker:
     def narrow(self, access: Access, parts: list[Access]) -> None:
         self.step_lock.run(access.allocation.history.narrow, access, parts)
 
-    def _begins_alone(self, action: Action, accesses: list[Access]) -> bool:
+    def _try_begin_without_lock(self, action: Action, accesses: list[Access]) -> bool:
         """Begin with no lock, if the action is surely clear and no other is being checked.
 
         The action is published before the others are counted, so of two racing threads at least
         one sees the other.
         """
-        stamp, stream = self.step_lock.stamp(), action.stream
+        version, stream = self.step_lock.version(), action.stream
         if (
             stream is None
             or stream.needs_default_stream_order()
@@ -123,22 +130,22 @@ class Tracker:
             or action.graph
         ):
             return False
-        self._place(action)
+        self._assign_order(action)
         for access in accesses:
             if not is_surely_safe(action, access.allocation, access.region, access.mode):
                 return False
         self._submitting[action] = accesses
-        if len(self._submitting) == 1 and self.step_lock.is_unchanged(stamp):
+        if len(self._submitting) == 1 and self.step_lock.is_unchanged(version):
             return True
         del self._submitting[action]
         return False
 
-    def _place(self, action: Action) -> None:
+    def _assign_order(self, action: Action) -> None:
         """Work out what the action would follow."""
         action.serial = _next_serial()
         if (stream := action.stream) is not None:
-            is_a_wait = action.completion is not Completion.QUEUED
-            action.tick = stream.add_sync_point() if is_a_wait else stream.ticks
+            host_waits = action.completion is not Completion.QUEUED
+            action.tick = stream.add_sync_point() if host_waits else stream.ticks
             action.ordered_after = stream.next_ordered_after()
             for context in action.other_contexts:
                 action.ordered_after = join(
@@ -147,40 +154,40 @@ class Tracker:
                 action.ordered_after = join(action.ordered_after, context.default.clock())
 
     def _check(self, action: Action, accesses: list[Access], is_complete: bool) -> list[Hazard]:
-        self._enter_interrupted()
-        self._place(action)
+        self._commit_interrupted_calls()
+        self._assign_order(action)
         if (graph := action.graph) is not None:
             action.ordered_after, accesses = join(action.ordered_after, graph.last_replay), []
             for each in graph.summaries:
                 if self._submitting or not is_surely_safe(
                     action, each.allocation, each.region, each.mode
                 ):
-                    accesses += graph.made_by(action, each.allocation)
+                    accesses += graph.replayed_accesses(action, each.allocation)
         hazards: list[Hazard] = []
         for access in accesses:
-            if (hazard := invalid(access)) is not None:
+            if (hazard := invalid_memory_hazard(access)) is not None:
                 hazards.append(hazard)
             elif self._submitting or access.allocation.history.may_conflict(action, access.mode):
-                for earlier in self._rivals(access, is_complete):
-                    if (hazard := between(earlier, access)) is not None:
+                for earlier in self._unordered_accesses(access, is_complete):
+                    if (hazard := hazard_between(earlier, access)) is not None:
                         hazards.append(hazard)
         if len(hazards) > 1:
             hazards.sort(key=precedence)
         return hazards
 
-    def _rivals(self, access: Access, is_complete: bool) -> list[Access]:
+    def _unordered_accesses(self, access: Access, is_complete: bool) -> list[Access]:
         action, history = access.action, access.allocation.history
-        rivals = committed_conflicts(
+        unordered = committed_conflicts(
             history, Search(action, access.region, access.mode, is_complete)
         )
         for other, accesses in self._submitting.copy().items():
             if other.thread != get_ident() and not are_serialized(other.stream, action.stream):
-                rivals += [each for each in accesses if each.allocation.history is history]
+                unordered += [each for each in accesses if each.allocation.history is history]
                 if other.graph is not None:
-                    rivals += other.graph.near(other, history, access.region, access.mode)
-        return rivals
+                    unordered += other.graph.near(other, history, access.region, access.mode)
+        return unordered
 
-    def _enter_interrupted(self) -> None:
+    def _commit_interrupted_calls(self) -> None:
         """For a signal handler or a finalizer that runs in the middle of its own thread's call.
 
         The driver may have that call already. So the handler sees a copy of it as queued, which
@@ -191,13 +198,13 @@ class Tracker:
         for action, accesses in self._submitting.copy().items():
             if action.thread == get_ident() and not action.is_interrupted:
                 if action.stream is not None and action.completion is not Completion.FINISHED:
-                    early = action.copy_in(action.stream)
-                    early.serial, early.ordered_after = _next_serial(), action.ordered_after
+                    duplicate = action.copy_in(action.stream)
+                    duplicate.serial, duplicate.ordered_after = _next_serial(), action.ordered_after
                     copies = [
-                        Access(early, each.allocation, each.region, each.mode, each.footprint)
+                        Access(duplicate, each.allocation, each.region, each.mode, each.footprint)
                         for each in accesses
                     ]
-                    self._commit(early, copies)
+                    self._commit(duplicate, copies)
                 action.is_interrupted = True
 
     def _begin(self, action: Action, accesses: list[Access], regardless: bool) -> list[Hazard]:
@@ -217,14 +224,14 @@ class Tracker:
             # Only what was there at `begin`: other threads may have queued more since.
             self._finish(join(action.ordered_after, Clock(stream, action.tick, None, None)))
         if stream is not None and action.completion is not Completion.FINISHED:
-            self._queue(action, stream, accesses)
+            self._log_action(action, stream, accesses)
         if action in self._submitting:  # only now, since `is_allocation_safe` takes no lock
             del self._submitting[action]
 
-    def _queue(self, action: Action, stream: StreamState, accesses: list[Access]) -> None:
+    def _log_action(self, action: Action, stream: StreamState, accesses: list[Access]) -> None:
         graph = action.graph
         stream.enqueue(
-            action.ordered_after if action.other_contexts or graph is not None else NOTHING
+            action.ordered_after if action.other_contexts or graph is not None else EMPTY_CLOCK
         )
         action.tick, action.ordered_after, action.sync_points = (
             stream.ticks,
@@ -238,14 +245,18 @@ class Tracker:
         if graph is not None:
             graph.last_replay = stream.clock()
             accesses = [summary.replayed_by(action) for summary in graph.summaries]
-        own = Clock(stream, action.tick, None, None)
+        action_clock = Clock(stream, action.tick, None, None)
         for access in accesses:
             allocation = access.allocation
             if not allocation.released:
-                allocation.history.add(access, own)
-                is_watched = allocation.space is not MemorySpace.DEVICE and not action.is_unchecked
-                if self._changes is not None and is_watched:
-                    made = [access] if graph is None else graph.made_by(action, allocation)
+                allocation.history.add(access, action_clock)
+                is_of_interest = (
+                    allocation.space is not MemorySpace.DEVICE and not action.is_unchecked
+                )
+                if self._changes is not None and is_of_interest:
+                    made = (
+                        [access] if graph is None else graph.replayed_accesses(action, allocation)
+                    )
                     self._changes.added += made
 
     # Order
@@ -258,9 +269,9 @@ class Tracker:
 
     def snapshot(self, stream: StreamState) -> SyncPoint:
         """What synchronizing the stream waits for. Take it before the wait, not after."""
-        stamp = self.step_lock.stamp()
+        version = self.step_lock.version()
         sync_point = SyncPoint(stream, None, stream.add_sync_point(), stream.ordered_after)
-        if self._submitting or not self.step_lock.is_unchanged(stamp):
+        if self._submitting or not self.step_lock.is_unchanged(version):
             self.step_lock.run(self._snapshot, sync_point, stream)
         return sync_point
 
@@ -294,7 +305,7 @@ class Tracker:
         return sorted(actions, key=lambda action: action.serial)
 
     def _record(self, event: EventState, sync_point: SyncPoint, stream: StreamState) -> None:
-        self._enter_interrupted()
+        self._commit_interrupted_calls()
         # With no time to take, the driver queues nothing in an ordinary stream: the event then
         # follows the default stream, but the stream itself does not.
         if event.timed or stream.is_default:
@@ -310,11 +321,11 @@ class Tracker:
             self.journal.append(EventRecord(event, sync_point))
 
     def _snapshot(self, sync_point: SyncPoint, stream: StreamState) -> None:
-        self._enter_interrupted()
+        self._commit_interrupted_calls()
         sync_point.tick, sync_point.ordered_after = stream.add_sync_point(), stream.ordered_after
 
     def _snapshot_context(self, sync_point: SyncPoint, context: ContextState) -> None:
-        self._enter_interrupted()
+        self._commit_interrupted_calls()
         sync_point.ordered_after = join_streams(context.unwaited)
 
     def _wait(self, wait: Wait) -> None:
@@ -352,8 +363,8 @@ class Tracker:
             allocation = self._addresses.by_start.get(address)
         if allocation is not None and not (self.step_lock.postponed or self.step_lock.is_inside):
             return allocation
-        is_beyond = not self._addresses.lowest <= address < self._addresses.highest
-        if is_beyond and not self.step_lock.postponed:
+        is_outside_all = not self._addresses.lowest <= address < self._addresses.highest
+        if is_outside_all and not self.step_lock.postponed:
             return None
         return self.step_lock.read(self._addresses.find, address)
 
@@ -368,22 +379,22 @@ class Tracker:
 
     def is_range_safe(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
         """True only if a host access in `mode` to these bytes is no hazard."""
-        stamp, region = self.step_lock.stamp(), Region(start, end)
+        version, region = self.step_lock.version(), Region(start, end)
         if not self._submitting and is_surely_safe(_HOST, allocation, region, mode):
-            return self.step_lock.is_unchanged(stamp)
-        if stamp < 0:  # a check might be postponed
+            return self.step_lock.is_unchanged(version)
+        if version < 0:  # a check might be postponed
             return False
         return not self.check(_HOST, [Access(_HOST, allocation, region, mode)], False)
 
     def is_in_use(self, allocation: Allocation) -> bool:
         """Must the allocation be kept from the driver, for the sake of work that may be running?"""
         in_flight = self.in_flight(allocation, allocation.region)
-        is_held = any(each.action.free_check is not FreeCheck.NONE for each in in_flight)
-        return is_held or not allocation.history.forgotten.is_waited()
+        forbids_free = any(each.action.free_check is not FreeCheck.NONE for each in in_flight)
+        return forbids_free or not allocation.history.forgotten.is_waited()
 
     def unfinished(self, allocation: Allocation, region: Region) -> dict[StreamState, int]:
         """Ticks that follow all the unwaited work on the region, forgotten or not."""
-        ticks, covered = allocation.history.forgotten, NOTHING
+        ticks, covered = allocation.history.forgotten, EMPTY_CLOCK
         in_flight = self.in_flight(allocation, region)
         for action in sorted({each.action for each in in_flight}, key=lambda each: -each.serial):
             if action.stream is not None and action.tick > covered.get(action.stream):
@@ -428,7 +439,7 @@ class Tracker:
     def _allocate(self, allocation: Allocation) -> None:
         for old in self._addresses.add(allocation):
             if old.history is not allocation.history:
-                self._clear(old.history, NOTHING)
+                self._clear(old.history, EMPTY_CLOCK)
 
     def _mark_freed(self, allocation: Allocation, free: Action) -> None:
         if allocation.freed is None:
@@ -445,7 +456,7 @@ class Tracker:
             if earlier.action.free_check is FreeCheck.COPY
         ]
         allocation.released = True
-        self._clear(allocation.history, NOTHING)  # the driver has finished with the memory
+        self._clear(allocation.history, EMPTY_CLOCK)  # the driver has finished with the memory
         self._addresses.add_tombstone(allocation)
         return sorted(advisories, key=precedence)
 
@@ -459,7 +470,7 @@ class Tracker:
         self._waits.clear()
         for allocation in self._addresses.by_start.values():
             if not allocation.history.is_waited():
-                self._clear(allocation.history, allocation.history.unfinished())
+                self._clear(allocation.history, allocation.history.all_work())
 
     def _clear(self, history: History, forgotten: Clock) -> None:
         if self._changes is not None and not history.is_waited():

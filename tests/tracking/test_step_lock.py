@@ -20,54 +20,54 @@ def is_free(lock):
 
 def test_an_inner_step_runs_after_the_outer_one_and_its_result_comes_late():
     log = []
-    exclusion = StepLock(lambda result: log.append((result, is_free(exclusion.lock))))
-    exclusion.epilogue = partial(log.append, "epilogue")
+    step_lock = StepLock(lambda result: log.append((result, is_free(step_lock.lock))))
+    step_lock.epilogue = partial(log.append, "epilogue")
 
     def outer():
-        assert exclusion.run(log.append, "inner") is None
-        assert exclusion.run(str, "late") is None
-        assert exclusion.read(len, log) == 0
-        assert exclusion.run(log.append, "after a query") is None
+        assert step_lock.run(log.append, "inner") is None
+        assert step_lock.run(str, "late") is None
+        assert step_lock.read(len, log) == 0
+        assert step_lock.run(log.append, "after a query") is None
         log.append("outer")
         return "result"
 
-    assert exclusion.run(outer) == "result"
+    assert step_lock.run(outer) == "result"
     assert log == ["outer", "inner", "after a query", "epilogue", ("late", True)]
 
 
 @pytest.mark.parametrize("way", ["run", "read"])
 def test_a_step_that_interrupts_a_query_comes_before_whatever_is_next(way):
-    exclusion, log = StepLock(pytest.fail), []
-    exclusion.read(exclusion.run, log.append, "step")
+    step_lock, log = StepLock(pytest.fail), []
+    step_lock.read(step_lock.run, log.append, "step")
     assert log == []
-    assert getattr(exclusion, way)(len, log) == 1
+    assert getattr(step_lock, way)(len, log) == 1
 
 
 def test_a_callback_that_raises_leaves_the_others_for_the_next_step():
-    exclusion, log = StepLock(pytest.fail), []
-    exclusion.afterwards.append(lambda: 1 / 0)
+    step_lock, log = StepLock(pytest.fail), []
+    step_lock.due_callbacks.append(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        exclusion.run(exclusion.afterwards.append, partial(log.append, "called"))
+        step_lock.run(step_lock.due_callbacks.append, partial(log.append, "called"))
     assert log == []
-    exclusion.run(int)
+    step_lock.run(int)
     assert log == ["called"]
 
 
 def test_a_callback_that_is_cut_short_is_repeated_before_the_interrupt_goes_on():
-    exclusion, callback = StepLock(pytest.fail), Mock(side_effect=[KeyboardInterrupt, None])
+    step_lock, callback = StepLock(pytest.fail), Mock(side_effect=[KeyboardInterrupt, None])
     with pytest.raises(KeyboardInterrupt):
-        exclusion.run(exclusion.afterwards.append, callback)
+        step_lock.run(step_lock.due_callbacks.append, callback)
     assert callback.call_count == 2
-    exclusion.run(int)
+    step_lock.run(int)
     assert callback.call_count == 2
 
 
 def test_a_late_result_whose_warning_is_an_error_is_reported_once():
     on_late = Mock(side_effect=UserWarning)
-    exclusion = StepLock(on_late)
+    step_lock = StepLock(on_late)
     with pytest.raises(UserWarning):
-        exclusion.run(exclusion.run, str, "late")
-    exclusion.run(int)
+        step_lock.run(step_lock.run, str, "late")
+    step_lock.run(int)
     on_late.assert_called_once_with("late")
 
 
