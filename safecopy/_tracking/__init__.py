@@ -1,26 +1,35 @@
-"""The model: which accesses are in flight, and what is ordered after them.
+"""Tracks which accesses are in flight and what is ordered after them, and finds the hazards.
+It works on plain integers, imports neither CUDA nor NumPy, and returns hazards as values.
 
-It works on plain integers, knows neither CUDA nor NumPy, and returns hazards as values.
-Read it in this order:
+An *action* is one call, such as a copy, and it makes *accesses* to *regions* of *allocations*. An
+action in a stream is *in flight* until the host has waited for it, whether or not the GPU has
+finished it. A new access is a *hazard* if it overlaps an access in flight, is not ordered after
+that access, and the two are not both reads or both atomic. So is an access to freed memory, or
+outside its allocation.
 
-    regions      which bytes an access touches
-    clocks       what each stream follows, and what the host has waited for
-    accesses     actions, accesses and allocations
-    hazards      when two accesses conflict
-    index        how the accesses near a region are found among many
-    history      one allocation's accesses in flight
-    pruning      which of them a history can do without
-    batches      a graph's accesses, which are indexed once
-    steps        what the tracker is told
-    addresses    which allocation an address belongs to
-    exclusion    one step at a time, among threads and finalizers
-    tracker      all of it together
+In reading order:
+
+    regions         which bytes an access touches
+    clocks          vector clocks: what each stream is ordered after, and what the host waited for
+    accesses        actions, accesses and allocations; `call_sites` says where a call was made
+    hazards         the kinds of hazard, and when two accesses conflict
+    history         one allocation's accesses in flight
+    checks          compares one access with a history
+    step_lock       runs the tracker's updates one at a time, and lets readers skip the lock
+    tracker         the class that the rest of safecopy calls
+
+The rest can be read as needed:
+
+    index           searches a long history quickly
+    pruning         shortens a long history
+    graphs          the accesses of a CUDA graph, which are indexed once for all its replays
+    addresses       which allocation an address belongs to
+    idle_callbacks  calls back when an allocation has no more work in flight
+    journal         records of what the tracker was told, for reports and for debug mode
+    mypyc_hints     options for the compiler
 
 These modules are compiled with mypyc, which builds an object quickly only if its `__init__` is
-written out. So the classes that every call makes are not dataclasses.
-
-A KeyboardInterrupt may cut a step short. Only two steps then need care, and both are simply made
-again: a commit, since to log an access twice does no harm, and the host's wait.
+written out. So the classes that every call instantiates are not dataclasses.
 """
 
 from types import FunctionType
@@ -76,4 +85,5 @@ __all__ = [
 
 
 def is_compiled() -> bool:
+    """Return whether this is the build that mypyc compiled."""
     return not isinstance(Tracker.begin, FunctionType)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Mode(IntEnum):
+    """What an access does to its bytes."""
+
     READ = 1
     WRITE = 2
     UPDATE = 3  # a read and a write
@@ -25,11 +27,11 @@ class Mode(IntEnum):
 
 
 class FreeCheck(IntEnum):
-    """How firmly an action in flight objects to a free of its memory."""
+    """What is reported if memory is freed while an action that uses it is in flight."""
 
-    NONE = 0  # a plain call in the default stream
-    STREAM = 1  # other asynchronous work: an explicit free is a hazard
-    COPY = 2  # an async copy: collecting the memory earns an advisory as well
+    NONE = 0  # nothing. For a call without `_async` in the default stream.
+    STREAM = 1  # an explicit free is a hazard. For other asynchronous work, except copies.
+    COPY = 2  # the same, and a free by garbage collection is an advisory. For an async copy.
 
 
 class MemorySpace(Enum):
@@ -56,13 +58,16 @@ class ActionKind(Enum):
 class Completion(Enum):
     """How far an action has got when its call returns."""
 
-    QUEUED = 1
-    STAGED = 2  # all that it follows is finished, but it may not be
-    FINISHED = 3
+    QUEUED = 1  # the host has waited for nothing
+    STAGED = 2  # the host has waited for all that the action follows, but not for the action
+    FINISHED = 3  # the host has waited for the action too
 
 
 def completion(source: MemorySpace | None, destination: MemorySpace, is_async: bool) -> Completion:
-    """How far a transfer has got when its call returns. A memset has no source."""
+    """Return how far a transfer has got when its call returns. A memset has no source.
+
+    This is the table of copies in docs/rules.md.
+    """
     is_from_the_host = source is MemorySpace.PAGE_LOCKED or source is MemorySpace.PAGEABLE
     if destination is MemorySpace.PAGEABLE or (
         is_from_the_host and destination is MemorySpace.PAGE_LOCKED
@@ -78,7 +83,7 @@ def completion(source: MemorySpace | None, destination: MemorySpace, is_async: b
 
 @mypyc_attr(acyclic=True)
 class Action:
-    """One call: a copy, memset or launch in `timeline`, or with none, something the host does."""
+    """One call: a copy, memset or launch in `stream`, or with no stream, a host access or free."""
 
     def __init__(
         self,
@@ -90,28 +95,30 @@ class Action:
         completion: Completion = Completion.QUEUED,
         kind: ActionKind = ActionKind.CALL,
     ) -> None:
-        self.noun = noun  # what a report calls it. Code tests `kind`, and never this text.
+        self.noun = noun  # what a report calls the action. Code tests `kind`, never this text.
         self.kind = kind
         self.site = site
         self.stream = stream
         self.free_check = free_check
-        self.is_unchecked = is_unchecked  # the user asked not to hear of its hazards
+        self.is_unchecked = is_unchecked  # the user turned off reports of its hazards
         self.completion = completion
-        self.other_contexts: tuple[
-            ContextState, ...
-        ] = ()  # other contexts in whose default streams it also acts
-        self.graph: GraphAccesses | None = None  # for a graph's replay, which has no other accesses
-        self.may_signal = False  # a kernel that may set a flag, or wait for one
-        self.thread = 0  # that is making the call
+        # A copy in the default stream that accesses another context's memory is also an action in
+        # that context's default stream.
+        self.other_contexts: tuple[ContextState, ...] = ()
+        self.graph: GraphAccesses | None = None  # set for a replay, which has no other accesses
+        self.may_signal = False  # a kernel that may set a flag in memory, or wait for one
+        self.thread = 0  # the ID of the thread that is making the call
+
         # The tracker fills in the rest.
         self.is_interrupted = False  # a signal handler or a finalizer has used CUDA during the call
-        self.serial = 0
+        self.serial = 0  # increases with every action and wait that the tracker is told of
+        # The action's own tick once it is queued. Until then, the latest tick of its stream.
         self.tick = 0
-        self.ordered_after = EMPTY_CLOCK
-        self.sync_points = 0  # as its stream had it when the action was queued
+        self.ordered_after = EMPTY_CLOCK  # what it follows, besides its stream's earlier work
+        self.sync_points = 0  # `stream.sync_points` when the action was queued
 
     def copy_in(self, stream: StreamState | None) -> Action:
-        """The same call, of which the tracker has not been told."""
+        """Return a copy of this action in `stream`, without the fields that the tracker fills in."""
         other = Action(
             self.noun, self.site, stream, self.free_check, self.is_unchecked, kind=self.kind
         )
@@ -126,7 +133,7 @@ class Action:
         return self.stream is not None and self.tick > self.stream.waited
 
     def follows(self, earlier: Action) -> bool:
-        """Is this ordered after `earlier`, which is in flight?"""
+        """Return whether this action is ordered after `earlier`, which must be in flight."""
         stream = earlier.stream
         assert stream is not None
         if stream is self.stream:
@@ -134,7 +141,11 @@ class Action:
         return self.ordered_after.get(stream) >= earlier.tick
 
     def follows_all(self, clock: Clock) -> bool:
-        """Is this, as its stream's latest action, ordered after all that the clock stands for?"""
+        """Return whether this action is ordered after all the work in `clock`.
+
+        The action must be the newest in its stream, since it is taken to follow every tick of that
+        stream. An action of the host follows only what the host has waited for.
+        """
         stream, even, odd = clock.stream, clock.even, clock.odd
         if stream is not None:
             if stream is self.stream or clock.tick <= stream.waited:
@@ -160,19 +171,21 @@ class Allocation:
         context: ContextState | None = None,
     ) -> None:
         self.region = region
-        self.history = history  # which it shares with other owners of the same memory
+        self.history = history  # shared by the successive owners of a block from a pool
         self.space = space
         self.created = created
-        self.contents = contents  # as in "1000 x float32", or nothing for plain bytes
+        self.contents = contents  # such as "1000 x float32", or empty for plain bytes
         self.context = context
-        self.padding = 0  # bytes after it that nobody else has
+        self.padding = 0  # how many bytes after `region` are known to belong to nothing else
         self.owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
-        self.freed: Action | None = None  # from then on, any access is a hazard
-        self.released = False  # the driver has it back, and may give its address to anyone
+        self.freed: Action | None = None  # the free, after which any access is a hazard
+        self.released = False  # the driver has the memory back, and may reuse the address
 
 
 @mypyc_attr(acyclic=True)
 class Access:
+    """One action's use of one region of one allocation."""
+
     def __init__(
         self,
         action: Action,
@@ -186,23 +199,24 @@ class Access:
         self.allocation = allocation
         self.region = region
         self.mode = mode
-        # With a footprint it is uncertain: it may touch any part of its region, or none.
+        # Set for a kernel's access, which may touch any part of its region, or none. The tracker
+        # only compares footprints for equality, and leaves their meaning to its callers.
         self.footprint = footprint
-        self.captured = captured  # in a graph, the call that put it there
-        self.can_be_narrowed = False  # its footprint could give a smaller region, at some cost
-        self.is_logged = False  # in its allocation's history, and not since narrowed
+        self.captured = captured  # in a graph, the captured call that makes this access
+        self.can_be_narrowed = False  # more analysis of the footprint may give a smaller region
+        self.is_logged = False  # added to a history, and not since replaced by narrower accesses
 
     @property
     def origin(self) -> Action:
-        """The call that asked for this access."""
+        """The call that asked for this access: in a replay of a graph, the captured call."""
         return self.action if self.captured is None else self.captured
 
     def over(self, region: Region, mode: Mode, footprint: Hashable | None = None) -> Access:
-        """Another access of the same call to the same allocation."""
+        """Return another access by the same call to the same allocation."""
         return Access(self.action, self.allocation, region, mode, footprint, self.captured)
 
     def replayed_by(self, action: Action) -> Access:
-        """This captured access, as made by a replay of its graph."""
+        """Return this captured access as it is made by `action`, a replay of its graph."""
         return Access(action, self.allocation, self.region, self.mode, self.footprint, self.origin)
 
     def is_in_flight(self) -> bool:

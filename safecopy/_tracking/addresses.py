@@ -1,4 +1,4 @@
-"""Which allocation an address belongs to, or belonged to last."""
+"""Finds the allocation that holds an address, or that held it last."""
 
 from __future__ import annotations
 
@@ -11,14 +11,20 @@ MAX_TOMBSTONES = 16_384
 
 
 class AddressMap:
-    """Allocations that do not overlap. A released one stays as a tombstone, until displaced."""
+    """Allocations by address. No two overlap.
+
+    A released allocation stays in the map as a *tombstone*, so that a use after free can be
+    reported. A tombstone goes when a new allocation overlaps it, or when it is the oldest of too
+    many.
+    """
 
     def __init__(self) -> None:
         self.by_start: dict[int, Allocation] = {}
-        self.lowest, self.highest = 1 << 61, 0  # of all the allocations that it has ever had
-        self.last_found: Allocation | None = None
-        self._starts: list[int] = []  # sorted. After an interrupt, one may have no allocation.
-        self._tombstones: OrderedDict[Allocation, None] = OrderedDict()
+        self.lowest, self.highest = 1 << 61, 0  # the bounds of all allocations ever added
+        self.last_found: Allocation | None = None  # a cache for `Tracker.find`
+        # The keys of `by_start`, sorted. After an interrupt, some may be missing from `by_start`.
+        self._starts: list[int] = []
+        self._tombstones: OrderedDict[Allocation, None] = OrderedDict()  # oldest first
 
     def find(self, address: int) -> Allocation | None:
         index = bisect_right(self._starts, address)
@@ -29,15 +35,14 @@ class AddressMap:
         return allocation
 
     def add(self, allocation: Allocation) -> list[Allocation]:
-        """Add an allocation, and return those that it displaces."""
+        """Add an allocation. Remove those that it overlaps, and return them."""
         start, end = allocation.region.start, allocation.region.end
         if start == end:
             return []
         self.lowest, self.highest = min(self.lowest, start), max(self.highest, end)
         previous = self.by_start.get(start)
-        if (
-            previous is not None and not previous.released and previous.region.end >= end
-        ):  # as from a pool
+        if previous is not None and not previous.released and previous.region.end >= end:
+            # A pool is reusing a block. Nothing else can overlap, and `_starts` stays as it is.
             self.by_start[start], self.last_found = allocation, None
             return [previous]
         first = self.find(start)

@@ -9,12 +9,15 @@ from .mypyc_hints import mypyc_attr
 
 @mypyc_attr(acyclic=True)
 class CallSite:
-    """A place in the program, kept in the form that is cheapest to take."""
+    """A place in the program, as a code object and a bytecode offset.
+
+    These are cheaper to get than a file and a line, which are worked out only when they are needed.
+    """
 
     def __init__(self, code: CodeType, offset: int, callers: tuple[CallSite, ...] | None = None):
         self.code = code
         self.offset = offset
-        self.callers = callers  # innermost first, in debug mode
+        self.callers = callers  # the stack, innermost first. Kept only in debug mode.
 
     def __eq__(self, other: object) -> bool:
         return (

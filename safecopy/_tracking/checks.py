@@ -10,14 +10,21 @@ from .regions import Region
 
 
 def is_surely_safe(action: Action, allocation: Allocation, region: Region, mode: Mode) -> bool:
-    """True only if the access is valid, and conflicts with nothing that has been committed."""
+    """Return true only if the access is to valid memory and conflicts with nothing committed.
+
+    False means only that a full check is needed. This leaves the history as it is, and takes no
+    lock.
+    """
     if allocation.freed is not None or not allocation.region.covers(region):
         return False
     return allocation.history.is_surely_conflict_free(action, region.start, region.end, mode)
 
 
 def committed_conflicts(history: History, search: Search) -> list[Access]:
-    """With a replay's own accesses in place of their outline."""
+    """Run the search on the history, and return the accesses that conflict.
+
+    A graph's summary is replaced by those of the graph's own accesses that conflict.
+    """
     if history.may_conflict(search.action, search.mode):
         history.search(search)
     if not search.found:
@@ -33,7 +40,10 @@ def committed_conflicts(history: History, search: Search) -> list[Access]:
 
 
 def are_serialized(one: StreamState | None, other: StreamState | None) -> bool:
-    """Do two actions that are queued at the same moment still run one after the other?"""
+    """Return whether CUDA runs two actions one after the other, whichever is queued first.
+
+    That is so in one stream, and between a context's default stream and its blocking streams.
+    """
     if one is None or other is None or one.context is not other.context:
         return False
     return one is other or (

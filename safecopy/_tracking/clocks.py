@@ -1,10 +1,24 @@
-"""Happens-before, by vector clocks.
+"""Vector clocks, which say what is ordered after what, and the state of streams and events.
 
-A stream's actions are numbered by *ticks*. A clock maps streams to the last tick of each that
-something follows.
+Everything that is queued in a stream gets that stream's next *tick*: 1, 2, 3 and so on. That
+includes a wait for an event, and most event records. A *clock* maps streams to ticks, and stands
+for all the work in each of those streams up to that tick. X *follows* Y means that X is ordered
+after Y.
 
-The host's clock is spread over the streams, as `waited`. What the host has waited for precedes
-everything that is queued later, so no other clock needs to mention it.
+Each stream has a clock, `ordered_after`, of the work that its latest action follows. A *sync point*
+is a stream's tick and clock, saved so that something can wait for them later. For example:
+
+    copy in A               the copy has tick 1 in A
+    record event E in A     E's sync point has tick 2 in A
+    B waits for E           B.ordered_after is now {A: 2}
+    kernel in B             follows the copy, because {A: 2} includes tick 1 in A
+    synchronize B           sets B.waited = 2 and A.waited = 2, so nothing is in flight
+
+Order is transitive: a stream that waits for a sync point takes over its whole clock as well as its
+tick. So one lookup in one clock tells whether an action follows another.
+
+The host has no `Clock`. Instead, each stream has `waited`, the last tick that the host has waited
+for. Work up to that tick precedes everything that is queued later, so any clock may leave it out.
 """
 
 from __future__ import annotations
@@ -20,10 +34,16 @@ _keys: Final = count()
 
 @mypyc_attr(acyclic=True)
 class Clock:
-    """One stream's tick, or a pair of clocks: a binary trie on the bits of the streams' keys.
+    """An immutable map from streams to ticks, stored as a binary trie on the bits of `stream.key`.
 
-    A clock never changes, and `join` shares all that it can. So a stream that follows thousands of
-    others costs a few nodes, and not a copy of their ticks.
+    A node is one of three things:
+
+    - a leaf, which has one `stream` and its `tick`;
+    - a branch, whose `even` and `odd` halves hold the streams whose next key bit is 0 and 1;
+    - `EMPTY_CLOCK`, which has neither.
+
+    `join` reuses every node that it can. So a stream that follows thousands of others costs a few
+    new nodes, and not a copy of all their ticks.
     """
 
     def __init__(
@@ -33,16 +53,17 @@ class Clock:
         self.tick = tick
         self.even = even
         self.odd = odd
-        self.was_waited = False  # for a pair, once `is_waited` has found it so
+        self.was_waited = False  # in a branch, caches a true result of `is_waited`
 
     def get(self, stream: StreamState) -> int:
+        """Return the stream's tick, or 0 if the clock does not have the stream."""
         clock, bits = self, stream.key
         while (half := clock.odd if bits & 1 else clock.even) is not None:
             clock, bits = half, bits >> 1
         return clock.tick if clock.stream is stream else 0
 
     def is_waited(self) -> bool:
-        """Has the host waited for all of it?"""
+        """Return whether the host has waited for every tick in the clock."""
         if self.stream is not None:
             return self.tick <= self.stream.waited
         even, odd = self.even, self.odd
@@ -53,7 +74,7 @@ class Clock:
         return self.was_waited
 
     def first_unwaited(self) -> Clock:
-        """One tick that the host has not waited for, or else `NOTHING`."""
+        """Return one leaf that the host has not waited for, or `EMPTY_CLOCK` if there is none."""
         if self.is_waited():
             return EMPTY_CLOCK
         if self.even is None or self.odd is None:
@@ -61,6 +82,7 @@ class Clock:
         return (self.odd if self.even.is_waited() else self.even).first_unwaited()
 
     def as_dict(self, with_waited: bool = False) -> dict[StreamState, int]:
+        """Return the ticks. Those that the host has waited for are left out, unless `with_waited`."""
         ticks: dict[StreamState, int] = {}
         self._add_to(ticks, with_waited)
         return ticks
@@ -74,7 +96,7 @@ class Clock:
                 self.odd._add_to(ticks, with_waited)
 
     def half(self, depth: int, bit: int) -> Clock:
-        """The streams whose keys have this bit at this depth."""
+        """Return the part of this node, which is at `depth`, whose keys have `bit` at that depth."""
         if self.stream is not None:
             return self if self.stream.key >> depth & 1 == bit else EMPTY_CLOCK
         half = self.odd if bit else self.even
@@ -85,7 +107,10 @@ EMPTY_CLOCK: Final = Clock(None, 0, None, None)
 
 
 def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
-    """The latest tick of each stream. It drops the waited ticks that it comes across."""
+    """Return a clock that has, for each stream, the later of its ticks in the two clocks.
+
+    The result may leave out ticks that the host has waited for. `depth` is for the recursion.
+    """
     if _is_known_waited(one):
         return EMPTY_CLOCK if _is_known_waited(other) else other
     if one is other or _is_known_waited(other):
@@ -102,6 +127,7 @@ def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
 
 
 def _is_known_waited(clock: Clock) -> bool:
+    """Like `Clock.is_waited`, but for a branch, use only the cached answer and do not descend."""
     if clock.stream is not None:
         return clock.tick <= clock.stream.waited
     return clock is EMPTY_CLOCK or clock.was_waited
@@ -109,20 +135,25 @@ def _is_known_waited(clock: Clock) -> bool:
 
 @mypyc_attr(weakrefs=True, allow_interpreted_subclasses=True)
 class ContextState:
-    """A set of streams, with the default stream that orders the blocking ones."""
+    """One CUDA context: its default stream, and which of its streams have work in flight.
+
+    CUDA orders an action in the default stream after the earlier work of all blocking streams, and
+    before their later work.
+    """
 
     def __init__(self, identity: int | None = None) -> None:
-        self.identity = identity
-        self.action_count = 0
-        self.unwaited: set[StreamState] = set()
-        # The blocking streams that have moved on since the default stream's last action.
+        self.identity = identity  # the back end's ID for the context
+        self.action_count = 0  # the ticks of all its streams together
+        self.unwaited: set[StreamState] = set()  # the streams that have work in flight
+        # The blocking streams with work in flight that was queued after the default stream's last
+        # action. The default stream's next action follows these.
         self.ahead_of_default: set[StreamState] = set()
         self.default = StreamState(self)
 
 
 @mypyc_attr(weakrefs=True)
 class StreamState:
-    """One stream. It outlives the real stream for as long as any of its work is in flight."""
+    """One CUDA stream. This outlives the real stream for as long as its work is in flight."""
 
     def __init__(
         self,
@@ -134,35 +165,37 @@ class StreamState:
     ) -> None:
         self.context = context
         self.blocking = blocking
-        self.number = number
+        self.number = number  # what reports call the stream
         self.created = created
         self.handle = handle
-        self.key: int = next(_keys)
-        self.is_handle_exposed = False  # other code has its handle, and may wait for it unseen
-        self.may_be_captured = False  # by other code, whose graph would then get the stream's work
-        self.ticks = 0
-        self.waited = 0
-        self.last_action_number = 0  # its context's count of actions, at its own last one
-        self.ordered_after = EMPTY_CLOCK
-        self.followed_default_tick = (
-            0  # the default stream's tick when this stream last followed it
-        )
-        # How often a tick has been handed out to be waited for. No wait can tell apart two actions
-        # that were queued with no mark between them.
+        self.key: int = next(_keys)  # unique, and gives the stream's place in a `Clock`
+        # Other code has the stream's handle, and so may wait for it without safecopy seeing.
+        self.is_handle_exposed = False
+        # Other code may be capturing the stream. Work would then go into that code's graph.
+        self.may_be_captured = False
+        self.ticks = 0  # the tick of the latest action
+        self.waited = 0  # the last tick that the host has waited for
+        self.last_action_number = 0  # `context.action_count` at this stream's latest action
+        self.ordered_after = EMPTY_CLOCK  # what the latest action follows
+        # The default stream's tick when this stream was last ordered after it.
+        self.followed_default_tick = 0
+        # How many times a tick has been saved for something to wait for. If this count is the same
+        # for two actions, every wait covers both or neither, so their accesses can be merged.
         self.sync_points = 0
-        self._cached_clock = EMPTY_CLOCK
-        self._cached_tick = 0  # the tick that it is up to
+        self._cached_clock = EMPTY_CLOCK  # the result of `clock()` at `_cached_tick`
+        self._cached_tick = 0
 
     @property
     def is_default(self) -> bool:
         return self is self.context.default
 
     def add_sync_point(self) -> int:
+        """Note that something may wait for the current tick, and return that tick."""
         self.sync_points += 1
         return self.ticks
 
     def clock(self) -> Clock:
-        """Everything queued here so far, and all that it follows."""
+        """Return a clock of all the work queued in this stream, and all that the work follows."""
         if self._cached_tick != self.ticks:
             self._cached_clock = join(
                 self.ordered_after, Clock(self, self.add_sync_point(), None, None)
@@ -171,14 +204,14 @@ class StreamState:
         return self._cached_clock
 
     def needs_default_stream_order(self) -> bool:
-        """Would the default stream's rules put an action here behind any more work?"""
+        """Return whether the default stream's rule adds to what the next action here follows."""
         default = self.context.default
         if self is default:
             return len(self.context.ahead_of_default) > 0
         return self.blocking and self.followed_default_tick < default.ticks > default.waited
 
     def next_ordered_after(self) -> Clock:
-        """What an action queued now would follow, besides this stream's own past."""
+        """Return what an action queued now would follow, besides this stream's earlier work."""
         if not self.needs_default_stream_order():
             return self.ordered_after
         context = self.context
@@ -186,12 +219,14 @@ class StreamState:
             return join_streams(context.ahead_of_default, self.ordered_after)
         if self in context.ahead_of_default:
             return join(self.ordered_after, context.default.clock())
-        return context.default.clock()  # which has followed all that this stream has
+        # The default stream already follows all of this stream's work, so no join is needed.
+        return context.default.clock()
 
     def enqueue(self, after: Clock = EMPTY_CLOCK, is_wait: bool = False) -> None:
-        """Queue an action, which obeys the default stream's rules and also follows `after`.
+        """Add a tick, for an action that obeys the default stream's rule and follows `after`.
 
-        A wait is like one, except that it does not put a stream behind the default stream.
+        `is_wait` means that the action is a wait for an event. Such a wait does not order a
+        blocking stream after the default stream.
         """
         context = self.context
         default = context.default
@@ -211,7 +246,7 @@ class StreamState:
             context.ahead_of_default.add(self)
 
     def finish(self, tick: int) -> None:
-        """The host has waited for this stream up to `tick`."""
+        """Note that the host has waited for this stream up to `tick`."""
         if tick > self.waited:
             self.waited = tick
         if self.waited == self.ticks:
@@ -221,10 +256,11 @@ class StreamState:
 
 
 def join_streams(streams: set[StreamState], joined: Clock = EMPTY_CLOCK) -> Clock:
-    """Join their clocks, each of which may be large.
+    """Return `joined`, joined with all the work queued in `streams` and all that it follows.
 
-    The stream that acted last comes first, since it may follow most of the others. And many may
-    share the default stream's clock, which is joined only once.
+    Each stream's clock may be large, so this avoids joining most of them. The stream with the most
+    recent action comes first, because it may already follow most of the others, which are then
+    skipped. And a clock that many streams share, such as the default stream's, is joined only once.
     """
     ticks = EMPTY_CLOCK
     seen: set[Clock] = set()
@@ -242,9 +278,11 @@ def join_streams(streams: set[StreamState], joined: Clock = EMPTY_CLOCK) -> Cloc
 
 @mypyc_attr(acyclic=True)
 class SyncPoint:
-    """A snapshot to wait for: a stream up to `tick`, and all that is `behind` it.
+    """The work that a wait covers: `stream` up to `tick`, and everything in `ordered_after`.
 
-    With no stream, it stands for a whole context, or for an event that was never recorded.
+    A sync point is made when an event is recorded, and just before the host waits for a stream or a
+    context. Work that is queued later is not part of it. `stream` is None for a whole context, and
+    for an event that was never recorded.
     """
 
     def __init__(
@@ -258,16 +296,21 @@ class SyncPoint:
         self.site = site
         self.tick = tick
         self.ordered_after = ordered_after
-        self.sync_points = 0  # its stream's, with its own
+        self.sync_points = 0  # for a record, `stream.sync_points` just after this one was added
 
     def clock(self) -> Clock:
+        """Return the covered work as one clock, for a wait."""
         if self.stream is None:
             return self.ordered_after
-        self.stream.add_sync_point()  # so that it cannot be withdrawn
+        self.stream.add_sync_point()  # changes the count, so that `withdraw` does nothing
         return join(self.ordered_after, Clock(self.stream, self.tick, None, None))
 
     def withdraw(self) -> None:
-        """It will never be waited for. If it is the last thing in its stream, its mark can go."""
+        """Note that nothing will ever wait for this sync point.
+
+        If its stream has had no tick and no other sync point since, the stream stops counting this
+        one. The accesses before and after it can then be merged.
+        """
         stream = self.stream
         if (
             stream is not None
@@ -277,7 +320,7 @@ class SyncPoint:
             stream.sync_points -= 1
 
     def as_dict(self) -> dict[StreamState, int]:
-        """For a report, which also needs what has been waited for since."""
+        """Return the covered ticks for a report, including those that the host has waited for."""
         ticks = self.ordered_after.as_dict(with_waited=True)
         if self.stream is not None:
             ticks[self.stream] = self.tick
@@ -289,7 +332,11 @@ _NEVER_RECORDED: Final = SyncPoint()
 
 @mypyc_attr(acyclic=True)
 class EventState:
-    """One event. Each record replaces `latest`, and a wait uses the marker of its own moment."""
+    """One CUDA event.
+
+    Each record replaces `latest`. A wait uses the sync point that was `latest` when the wait was
+    called.
+    """
 
     def __init__(
         self,
@@ -297,6 +344,6 @@ class EventState:
         created: CallSite | None = None,
         latest: SyncPoint = _NEVER_RECORDED,
     ) -> None:
-        self.timed = timed
+        self.timed = timed  # false if it was made with `DISABLE_TIMING`
         self.created = created
         self.latest = latest

@@ -1,7 +1,8 @@
-"""A graph's accesses, which are made again and again, all in one action.
+"""The accesses of a CUDA graph, all of which each replay makes in one action.
 
-They are indexed once. A replay logs one access for each allocation, its *outline*,
-and the accesses behind it are listed only when it seems to conflict.
+Logging them all at every replay would be slow. So they are indexed once, and a replay logs only one
+*summary* for each allocation: an access that spans all the graph's accesses to that allocation. The
+individual accesses are looked at only when a summary conflicts with something.
 """
 
 from __future__ import annotations
@@ -17,12 +18,12 @@ from .regions import Region
 
 class GraphAccesses:
     def __init__(self, accesses: Iterable[Access]) -> None:
-        self.last_replay = EMPTY_CLOCK  # which the next one follows
+        self.last_replay = EMPTY_CLOCK  # CUDA orders each replay of a graph after the last one
         self._by_allocation: dict[Allocation, list[Access]] = {}
         self._indexes: dict[History, Index] = {}
-        never_finished = Action(
-            "a graph", None, StreamState(ContextState())
-        )  # so that a search finds them all
+        # A search finds only accesses in flight, so the indexed ones belong to an action in a
+        # private stream that nothing ever waits for.
+        never_finished = Action("a graph", None, StreamState(ContextState()))
         never_finished.tick = 1
         for captured in accesses:
             access = captured.replayed_by(never_finished)
@@ -33,19 +34,24 @@ class GraphAccesses:
         for allocation, group in self._by_allocation.items():
             span = Region(min(a.region.start for a in group), max(a.region.end for a in group))
             mode = Mode.READ if all(each.mode is Mode.READ for each in group) else Mode.UPDATE
+            # A unique footprint marks the summary as inexact, and keeps pruning from taking another
+            # graph's summary for a repeat of it.
             self.summaries.append(Access(never_finished, allocation, span, mode, object()))
 
     def replayed_accesses(
         self, action: Action, allocation: Allocation | None = None
     ) -> list[Access]:
-        """The accesses to one allocation, or to all, in the order of capture."""
+        """Return the replay `action`'s accesses to one allocation, or to all, in capture order."""
         chosen = list(self._by_allocation) if allocation is None else [allocation]
         return _replayed(
             [access for each in chosen for access in self._by_allocation[each]], action
         )
 
     def near(self, action: Action, history: History, region: Region, mode: Mode) -> list[Access]:
-        """Those that conflict with `mode` in the region, the last one captured first."""
+        """Return the replay `action`'s accesses that conflict with an access in `mode` to `region`.
+
+        The one that was captured last comes first.
+        """
         search = Search(Action("the host", None), region, mode, True)
         if history in self._indexes:
             self._indexes[history].search(search)

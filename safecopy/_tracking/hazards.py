@@ -9,7 +9,7 @@ from .accesses import Access, Action, FreeCheck, Mode
 
 
 class HazardKind(Enum):
-    """In order of precedence, for when one pair of actions conflicts in several ways."""
+    """Listed in order of precedence, for when one pair of actions conflicts in several ways."""
 
     USE_AFTER_FREE = "use-after-free"
     OUT_OF_BOUNDS = "out-of-bounds"
@@ -36,7 +36,7 @@ class DoubtKind(Enum):
 
 @dataclass(frozen=True)
 class Doubt:
-    """Why a kernel's part in a hazard is not certain."""
+    """Why a hazard is only possible, and the name of the kernel that makes it so, if any."""
 
     kernel: str | None
     reason: str
@@ -46,18 +46,19 @@ class Doubt:
 @dataclass(frozen=True)
 class Hazard:
     kind: HazardKind
-    first: Access
-    second: Access
+    first: Access  # the earlier access, or for invalid memory, the free or the allocation
+    second: Access  # the access that is being checked
     certainty: Certainty = Certainty.DEFINITE
     doubt: Doubt | None = None
 
 
 def modes_conflict(first: Mode, second: Mode) -> bool:
+    """Return whether accesses in these modes can race: all but two reads, or two atomics."""
     return first is not second or not (first is Mode.READ or first is Mode.ATOMIC)
 
 
 def conflict(first: Mode, second: Mode) -> HazardKind | None:
-    """The hazard between two accesses that overlap and are not ordered."""
+    """Return the kind of hazard between two overlapping, unordered accesses in these modes."""
     if not modes_conflict(first, second):
         return None
     if first is Mode.FREE:
@@ -70,7 +71,7 @@ def conflict(first: Mode, second: Mode) -> HazardKind | None:
 
 
 def hazard_between(first: Access, second: Access) -> Hazard | None:
-    """The hazard, if any, between two accesses to one allocation that are not ordered."""
+    """Return the hazard, if any, between two accesses to one allocation that are not ordered."""
     kind = conflict(first.mode, second.mode)
     if kind is HazardKind.FREE_IN_FLIGHT and first.action.free_check is FreeCheck.NONE:
         return None
@@ -78,7 +79,7 @@ def hazard_between(first: Access, second: Access) -> Hazard | None:
 
 
 def invalid_memory_hazard(access: Access) -> Hazard | None:
-    """The hazard in an access to memory that is not, or is no longer, the program's."""
+    """Return the hazard, if the access is to freed memory or goes outside its allocation."""
     allocation = access.allocation
     whole = allocation.region
     if allocation.freed is not None:
@@ -91,7 +92,10 @@ def invalid_memory_hazard(access: Access) -> Hazard | None:
 
 
 def replaces(write: Access, earlier: Access) -> bool:
-    """Would whatever conflicts with `earlier`, a free included, conflict with `write` as well?"""
+    """Return whether `write` surely overwrites all the bytes of `earlier`, and follows it.
+
+    If so, whatever conflicts with `earlier`, a free included, also conflicts with `write`.
+    """
     action = write.action
     return (
         write.mode in (Mode.WRITE, Mode.UPDATE)
@@ -104,7 +108,11 @@ def replaces(write: Access, earlier: Access) -> bool:
 
 
 def precedence(hazard: Hazard) -> tuple[bool, bool, int, int]:
-    """A sort key: definite first; then invalid memory, then the conflict with the latest action."""
+    """Return a sort key that puts first the hazard that a report should name.
+
+    Definite hazards come first. Among equals, a use of invalid memory comes before a race, and then
+    the hazard with the most recent earlier action comes first.
+    """
     rank = _KINDS_BY_PRECEDENCE.index(hazard.kind)
     is_race = hazard.kind not in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
     return hazard.certainty is not Certainty.DEFINITE, is_race, -hazard.first.action.serial, rank

@@ -1,8 +1,14 @@
-"""One allocation's accesses in flight.
+"""One allocation's accesses in flight, kept so that a new access can be checked quickly.
 
-Two clocks, of its reads and of its writes, show that most new accesses are ordered after all the
-earlier ones that matter. Only otherwise is the log of accesses searched, and only a long log that
-is searched gets an index. A wait changes nothing here: the log is pruned as it grows.
+A check has up to three stages:
+
+1. Two clocks, `reads` and `writes`, summarize all the accesses. Most new accesses are ordered
+   after the clocks that matter to them, and so conflict with nothing.
+2. Otherwise the new access is compared with each entry in the *log*, the list of accesses.
+3. If a search finds the log long, the entries move to an `Index`, which is searched instead.
+
+A wait does not update any history. It only raises `StreamState.waited`, and the log's entries up to
+that tick are no longer in flight. They are skipped by searches, and removed as the log grows.
 """
 
 from __future__ import annotations
@@ -15,36 +21,51 @@ from .hazards import modes_conflict
 from .index import Index, Search
 from .pruning import pruned
 
-MAX_UNINDEXED = 24
-MIN_PRUNED = 256  # entries that are logged between one pruning and the next
+MAX_UNINDEXED = 24  # the longest log that is searched entry by entry
+MIN_PRUNED = 256  # the fewest entries to log between one pruning and the next
 
 
 class History:
+    """The accesses to one block of memory, and two clocks that summarize them.
+
+    An action that follows `writes` follows every logged access that is not a read. An action that
+    follows both `writes` and `reads` follows every logged access.
+    """
+
     def __init__(self) -> None:
-        # Whatever follows one of these follows every access of that kind.
         self.reads = EMPTY_CLOCK
         self.writes = EMPTY_CLOCK
-        self.forgotten = EMPTY_CLOCK  # work that is no hazard, but may still be running
+        # Work that `Tracker.forget` removed from the log. It causes no hazards, but it may still be
+        # running, so the memory must not be freed yet.
+        self.forgotten = EMPTY_CLOCK
         self.idle_callbacks: list[Callable[[], None]] = []
-        self._index: Index | None = None  # the older part of the log
+        self._index: Index | None = None  # holds the entries that are older than those in `_log`
         self._log: list[Access] = []
-        self._until_pruning = MIN_PRUNED
-        self._is_log_in_use = False  # so a finalizer's search must not rearrange it
+        self._until_pruning = MIN_PRUNED  # counts down as entries are logged
+        # True while the log is being searched or rearranged. A search by a finalizer that
+        # interrupts that work must not rearrange the log.
+        self._is_log_in_use = False
 
     def is_waited(self) -> bool:
+        """Return whether the host has waited for every logged access."""
         return self.reads.is_waited() and self.writes.is_waited()
 
     def all_work(self) -> Clock:
+        """Return a clock that covers all the work on the memory, including forgotten work."""
         return join(join(self.reads, self.writes), self.forgotten)
 
     def may_conflict(self, action: Action, mode: Mode) -> bool:
-        """It is safe with no lock."""
+        """Return false if the two clocks rule out a conflict. This is safe without the lock."""
         if mode is not Mode.READ and not action.follows_all(self.reads):
             return True
         return not action.follows_all(self.writes)
 
     def is_surely_conflict_free(self, action: Action, start: int, end: int, mode: Mode) -> bool:
-        """True only if nothing conflicts with these bytes. It changes nothing."""
+        """Return true only if nothing logged conflicts with an access from `start` to `end`.
+
+        This is for callers that do not hold the lock, so it leaves the log as it is. It gives up,
+        and returns false, if the clocks do not settle the matter and the log is long or indexed.
+        """
         if not self.may_conflict(action, mode):
             return True
         if self._index is not None or len(self._log) > MAX_UNINDEXED:
@@ -61,7 +82,7 @@ class History:
         return True
 
     def add(self, access: Access, action_clock: Clock) -> None:
-        """Log an access of its stream's latest action, whose tick is `own`."""
+        """Log an access by the newest action in its stream. `action_clock` has that action's tick."""
         action = access.action
         if self.is_waited():
             self.clear()
@@ -73,27 +94,31 @@ class History:
                 action_clock if action.follows_all(self.reads) else join(self.reads, action_clock)
             )
             if self.writes.even is not None and action.follows_all(self.writes):
-                self.writes = (
-                    action_clock  # so that the next reader need not go through all those streams
-                )
+                # The writes are in several streams, and this read follows them all. Its one tick
+                # can stand for them, which makes the next reader's check cheaper.
+                self.writes = action_clock
         else:
             self.writes = (
                 action_clock if action.follows_all(self.writes) else join(self.writes, action_clock)
             )
             if action.follows_all(self.reads):
-                self.reads = EMPTY_CLOCK
+                self.reads = EMPTY_CLOCK  # whatever follows this write follows those reads too
         self._append(access)
         if self._until_pruning <= 0:
             self._prune_and_index()
 
     def narrow(self, access: Access, parts: list[Access]) -> None:
-        """Put in an access's place others of its action, which hold all that it touches."""
+        """Replace a logged access with `parts`, which must hold every byte that it really touches.
+
+        The parts belong to the same action, so the two clocks stay as they are.
+        """
         if access.is_in_flight():
             for part in parts:
                 self._append(part)
             access.is_logged = False
 
     def search(self, search: Search) -> None:
+        """Add to `search.found` the logged accesses that conflict with the search's access."""
         was_in_use = self._is_log_in_use
         if not was_in_use and (len(self._log) > MAX_UNINDEXED or self._until_pruning <= 0):
             self._prune_and_index(for_search=True)
@@ -104,11 +129,14 @@ class History:
             if self._index is not None:
                 stale = search.stale
                 self._index.search(search)
+                # Finished accesses in the index slow every search, so each one that is met brings
+                # the next pruning closer.
                 self._until_pruning -= search.stale - stale
         finally:
             self._is_log_in_use = was_in_use
 
     def accesses(self) -> list[Access]:
+        """Return the accesses in flight."""
         logged = ([] if self._index is None else self._index.accesses) + self._log
         return [access for access in logged if access.is_in_flight()]
 
@@ -123,7 +151,11 @@ class History:
         self._until_pruning -= 1
 
     def _prune_and_index(self, for_search: bool = False) -> None:
-        """An access is in its new place before it leaves the old one."""
+        """Prune the log if that is due. Then, for a search, move a long log to the index.
+
+        Each access is put in its new place before it is removed from the old one, so that an
+        interrupt cannot lose it and a finalizer's search cannot miss it.
+        """
         try:
             self._is_log_in_use = True
             if self._until_pruning <= 0:

@@ -1,11 +1,13 @@
-"""Finds the earlier accesses that a new one conflicts with, among any number of them.
+"""Finds the accesses in flight that a new access conflicts with, without visiting all of them.
 
-The accesses of one line that have about one size share a *grid*, whose cells are `2 ** level` wide:
-wider than they are. An access is kept in the cell where it starts, so it ends there or in the next.
+Accesses that have the same call site, the same mode and about the same size share a *grid*. A grid
+divides addresses into *cells* of `2 ** level` bytes, which is more than the size of any of its
+accesses. An access is stored in the cell where it starts, so it ends in that cell or the next. A
+search therefore visits only the cells that its region overlaps, and one cell before them.
 
-The first and last bytes of a matrix's columns cannot tell them apart. So within a cell, strided
-accesses are folded at their pitch, which lays each one's rows on top of each other, and are kept
-by where they then start.
+The columns of a matrix all have nearly the same first and last byte, so they fall in the same
+cells. To tell them apart, a cell divides strided accesses into *columns* in the same way, by their
+addresses modulo the *pitch*, which is their innermost stride.
 """
 
 from __future__ import annotations
@@ -19,12 +21,16 @@ from .hazards import modes_conflict
 from .mypyc_hints import mypyc_attr
 from .regions import Region
 
-SAMPLE = 4  # of one grid's conflicts, for a search that does not need them all
+SAMPLE = 4  # how many conflicts an incomplete search takes from each grid
 
 
 @mypyc_attr(acyclic=True)
 class Search:
-    """For the accesses in flight that conflict with an access, and that it does not follow."""
+    """A search for the conflicts of one access, and its results.
+
+    It finds the accesses in flight that overlap `region`, conflict with `mode`, and are not ordered
+    before `action`. Unless `is_complete`, it may stop after `SAMPLE` results from each grid.
+    """
 
     def __init__(self, action: Action, region: Region, mode: Mode, is_complete: bool) -> None:
         self.action = action
@@ -32,9 +38,10 @@ class Search:
         self.mode = mode
         self.is_complete = is_complete
         self.found: list[Access] = []
-        self.stale = 0  # accesses that it has come across, and that are over
+        self.stale = 0  # how many of the accesses considered were no longer in flight
 
     def consider(self, access: Access) -> None:
+        """Add the access to `found` if it conflicts."""
         if not access.is_in_flight():
             self.stale += 1
         elif (
@@ -58,6 +65,8 @@ class Index:
         pitch = region.steps[0][0] if region.steps else 0
         start, end = region.modulo(pitch) if pitch else (0, 0)
         column_level = (end - start).bit_length()
+        # Accesses that would be reported differently get different grids, so that an incomplete
+        # search still finds some of each.
         call = access.origin.site, action.free_check, action.is_unchecked, action.graph is None
         key = call, access.mode, access.footprint is None, level, pitch, column_level
         grid = self._grids.get(key)
@@ -80,8 +89,8 @@ class _Grid:
         self.level = level
         self.pitch = pitch  # 0 for contiguous accesses
         self.column_level = column_level
-        self.clock = EMPTY_CLOCK  # of all its accesses
-        self.cells: dict[int, dict[int, list[Access]]] = {}
+        self.clock = EMPTY_CLOCK  # an action that follows this follows all the grid's accesses
+        self.cells: dict[int, dict[int, list[Access]]] = {}  # by cell, then by column
 
     def search(self, search: Search) -> None:
         region = search.region
@@ -90,23 +99,25 @@ class _Grid:
             for accesses in self._columns_near(cell, region):
                 for access in reversed(accesses):
                     search.consider(access)
-                    # A replay's outline may stand for no conflict at all.
+                    # Never stop at a graph's summary, which may turn out to hold no conflict.
                     if len(search.found) == limit and access.action.graph is None:
                         return
 
     def _columns_near(self, cell: dict[int, list[Access]], region: Region) -> list[list[Access]]:
+        """Return the columns of the cell that may hold an access which overlaps `region`."""
         if not self.pitch:
             return list(cell.values())
         start, end = region.modulo(self.pitch)
         columns: dict[int, list[Access]] = {}
-        for shift in (-self.pitch, 0, self.pitch):  # either of the two may run on past the fold
+        # Either this range or a stored one may wrap round, so look one pitch to each side as well.
+        for shift in (-self.pitch, 0, self.pitch):
             for column in _cells_near(cell, self.column_level, start + shift, end + shift):
                 columns[id(column)] = column
         return list(columns.values())
 
 
 def _cells_near(cells: dict[int, Any], level: int, start: int, end: int) -> Iterator[Any]:
-    """Those that may hold a range which overlaps this one."""
+    """Yield the cells, or columns, that may hold a range which overlaps `start` to `end`."""
     first, last = (start >> level) - 1, end >> level
     if last - first < len(cells):
         for position in range(last, first - 1, -1):

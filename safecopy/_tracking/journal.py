@@ -1,4 +1,4 @@
-"""What the tracker is told, and what it tells those who watch it."""
+"""Records of what the tracker was told, for reports, and of what a step changed, for debug mode."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from .mypyc_hints import mypyc_attr
 
 @mypyc_attr(acyclic=True)
 class Wait:
-    """A wait by a stream, or with none by the host, kept to explain why it did not help."""
+    """A wait by the stream `waiter`, or by the host if `waiter` is None.
+
+    Recent waits are kept so that a report can explain why a wait did not order the two accesses.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,7 @@ class Wait:
 
 @dataclass
 class CommittedAction:
-    """An action that went ahead."""
+    """An action that the driver accepted."""
 
     action: Action
     accesses: Sequence[Access]
@@ -46,9 +49,10 @@ class EventRecord:
 
 
 class Changes:
-    """What one step has done to the accesses in flight."""
+    """What one step did to the accesses in flight."""
 
     def __init__(self) -> None:
-        self.added: list[Access] = []  # to memory that the host can touch, unless exempt
-        self.waited: list[StreamState] = []
-        self.cleared: list[History] = []  # whose memory is gone, or whose work is forgotten
+        # New accesses to memory that the host can touch, except those of unchecked actions.
+        self.added: list[Access] = []
+        self.waited: list[StreamState] = []  # streams whose `waited` has increased
+        self.cleared: list[History] = []  # emptied: their memory is gone, or their work forgotten

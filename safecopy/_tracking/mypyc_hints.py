@@ -1,7 +1,8 @@
-"""`mypyc_attr`, which only the compiler reads, with no package to install for it.
+"""Provides `mypyc_attr`, which only the compiler reads, with no need for `mypy_extensions`.
 
-The garbage collector skips an `acyclic` object, which makes it cheaper. A cycle through one has to
-be broken by hand: a history is cleared with its memory, and a stream's clocks by the wait for it.
+`acyclic=True` hides a class's objects from the garbage collector, which makes them cheaper. A
+reference cycle through such an object must be broken explicitly: a history is cleared when its
+memory is released, and a stream's clocks are cleared when the host has waited for all its work.
 """
 
 from typing import TYPE_CHECKING

@@ -1,6 +1,13 @@
 """Shortens a log of accesses in flight, so that a program that never waits stays in bounded memory.
 
-An access is only ever left to a later one of the same line, so pruning changes no report's lines.
+Accesses are grouped by call site, allocation, mode and the way that they are checked. An access is
+dropped only if a later one in its group stands in for it, so pruning does not change which lines a
+report names. Within a group:
+
+1. An access is dropped if a later one repeats it exactly and is ordered after it.
+2. If more than `MAX_DISTINCT` remain, they are merged. Copies whose bytes are adjacent become
+   one access, which loses no precision. The oldest kernel launches become one access with an
+   unknown footprint, so a hazard with them is only possible, and not definite.
 """
 
 from __future__ import annotations
@@ -8,15 +15,16 @@ from __future__ import annotations
 from .accesses import Access
 from .regions import Region
 
-MAX_DISTINCT = 4096  # accesses of one line to one allocation, beyond which they are merged
-FORGOTTEN = object()  # the footprint of merged launches
+MAX_DISTINCT = 4096  # a group with more distinct accesses than this is merged
+FORGOTTEN = object()  # the footprint of an access that stands for many merged launches
 
 
 def pruned(accesses: list[Access]) -> list[Access]:
-    """Each line's accesses stay in their order, oldest first."""
+    """Return the accesses to keep. Each group's accesses are given and returned oldest first."""
     by_line: dict[object, list[Access]] = {}
     group: list[Access] = []
     for access in reversed(accesses):
+        # Neighbours are usually in one group, and comparing them is cheaper than hashing a key.
         if not (group and _are_in_one_group(group[0], access)):
             action = access.action
             line = (
@@ -52,13 +60,17 @@ def _newest_first(accesses: list[Access]) -> list[Access]:
 
 
 def _without_repeats(accesses: list[Access]) -> list[Access]:
-    """Newest first. What conflicts with an access also conflicts with a repeat that follows it."""
+    """Drop each access that a later one repeats and follows. The lists are newest first.
+
+    Whatever conflicts with the dropped access also conflicts with the repeat.
+    """
     kept: list[Access] = []
     repeats: dict[object, list[Access]] = {}
     for access in accesses:
         key = access.region if access.footprint is None else (access.region, access.footprint)
         later = repeats.setdefault(key, [])
-        # A repeat in the same stream is among the last few, unless there are very many streams.
+        # Try only the 64 nearest repeats. Unless there are very many streams, those include any
+        # repeat in the same stream.
         if not any(
             later[-1 - at].action.follows(access.action) for at in range(min(len(later), 64))
         ):
@@ -68,6 +80,7 @@ def _without_repeats(accesses: list[Access]) -> list[Access]:
 
 
 def _merge_group(accesses: list[Access]) -> list[Access]:
+    """Merge a group's copies, and its oldest launches. Replays and strided copies are all kept."""
     kept: list[Access] = []
     copies: dict[object, list[Access]] = {}
     launches: dict[object, list[Access]] = {}
@@ -92,7 +105,12 @@ def _merge_group(accesses: list[Access]) -> list[Access]:
 
 
 def _merge_adjacent(accesses: list[Access]) -> list[Access]:
-    """Any wait covers all of these or none, so those that meet can be one access."""
+    """Merge the accesses that overlap or touch, giving each result the newest of their actions.
+
+    The accesses must be in one stream with no sync point between them, so that any wait covers all
+    of them or none. `_bytesets.merge_ranges` would not do, since it does not keep track of the
+    actions.
+    """
     merged: list[Access] = []
     for access in sorted(accesses, key=lambda each: each.region.start):
         if merged and access.region.start <= merged[-1].region.end:

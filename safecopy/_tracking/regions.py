@@ -1,4 +1,4 @@
-"""Sets of bytes, contiguous or strided, and the exact test for whether two of them meet."""
+"""Sets of bytes, contiguous or strided, and an exact test for whether two of them overlap."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from .mypyc_hints import mypyc_attr
 
 @mypyc_attr(acyclic=True)
 class Region:
-    """The bytes from `start` up to `end`, or with `steps`, evenly spaced rows of them.
+    """The bytes from `start` up to `end`, or with `steps`, evenly spaced rows within that range.
 
-    Each step is a (stride, count), innermost first, that repeats everything before it.
+    Each step is a (stride, count), innermost first, and repeats the pattern that the steps before
+    it describe. For example, `Region(0, 24, ((10, 3),))` is bytes 0-3, 10-13 and 20-23.
     """
 
     def __init__(self, start: int, end: int, steps: tuple[tuple[int, int], ...] = ()) -> None:
@@ -36,7 +37,10 @@ class Region:
 
     @staticmethod
     def strided(start: int, width: int, axes: Iterable[Sequence[SupportsIndex]]) -> Region:
-        """`width` bytes at `start`, repeated along each (stride, count), in any order or sign."""
+        """Return `width` bytes at `start`, repeated along each (stride, count) in `axes`.
+
+        The axes may be in any order, and a stride may be negative.
+        """
         listed = [(index(axis[0]), index(axis[1])) for axis in axes]
         if width == 0 or any(count == 0 for _, count in listed):
             return Region(start, start)
@@ -54,11 +58,14 @@ class Region:
 
     @property
     def width(self) -> int:
-        """The bytes in one row."""
+        """The number of bytes in one row."""
         return self.end - self.start - sum(stride * (count - 1) for stride, count in self.steps)
 
     def modulo(self, pitch: int) -> tuple[int, int]:
-        """A range that holds all our bytes, if addresses a `pitch` apart are taken for the same."""
+        """Return a (start, end) range that holds every byte's address modulo `pitch`.
+
+        The range may extend past `pitch`, which means that it wraps round to 0.
+        """
         start = self.start % pitch
         skipped = sum(stride * (count - 1) for stride, count in self.steps if stride % pitch == 0)
         return start, start + min(self.end - self.start - skipped, pitch)
@@ -68,8 +75,9 @@ class Region:
             return False
         if not self.steps and not other.steps:
             return True
-        # Count our rows from the front and theirs from the back. Two rows then meet exactly
-        # when the strides taken on both sides add up to a number between `low` and `high`.
+        # A row of `self` starts at `self.start + a`, and a row of `other` ends at `other.end - b`,
+        # where `a` and `b` are sums of that region's strides. The two rows overlap exactly when
+        # `low <= a + b <= high`, so the rows need not be listed.
         high = other.end - 1 - self.start
         low = high - (self.width - 1) - (other.width - 1)
         most: Counter[int] = Counter()
@@ -78,19 +86,25 @@ class Region:
         return _can_add_up(sorted(most.items(), reverse=True), low, high)
 
     def within(self, whole: Region) -> Region:
-        """The contiguous part of `whole` that holds all our bytes there."""
+        """Return the range from `start` to `end`, gaps included, clipped to `whole`."""
         start = max(self.start, whole.start)
         return Region(start, max(start, min(self.end, whole.end)))
 
     def covers(self, other: Region) -> bool:
-        """True only if every byte of `other` is ours. A strided region admits only to itself."""
+        """Return true only if every byte of `other` is in this region.
+
+        To stay cheap, a strided region returns true only for an equal region.
+        """
         if self.steps:
             return self == other
         return self.start <= other.start and other.end <= self.end
 
 
 def _can_add_up(terms: list[tuple[int, int]], low: int, high: int) -> bool:
-    """Can each (stride, most) be taken 0 to `most` times, for a sum from `low` to `high`?"""
+    """Return whether multiples of the strides can add up to a number from `low` to `high`.
+
+    Each term is a (stride, most), largest stride first, and may be taken from 0 to `most` times.
+    """
     if not terms:
         return low <= 0 <= high
     if high - high % gcd(*(stride for stride, _ in terms)) < low:

@@ -1,8 +1,11 @@
-"""Runs the tracker's steps one at a time, among threads and among finalizers.
+"""Runs the tracker's *steps*, the functions that change its state, one at a time.
 
-A lock keeps other threads out. It cannot keep out a finalizer, which the garbage collector starts
-on the thread that holds the lock, halfway through a step. A step asked for in that way is
-postponed until the interrupted one has ended.
+A lock keeps other threads out. It cannot keep out a finalizer or a signal handler, which Python may
+run halfway through a step, on the thread that holds the lock. A step that such code asks for is
+*postponed* until the interrupted step has ended.
+
+A reader can do without the lock, as with a seqlock. It takes `version()`, reads, and then trusts
+what it has read only if `is_unchanged(version)`.
 """
 
 from __future__ import annotations
@@ -20,32 +23,42 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class StepLock(Generic[Result]):
-    """The lock is taken inside `try`, since in Python 3.14 an interrupt can leak a `with` lock."""
+    """A lock for steps. `on_late_result` gets each postponed step's result, unless it is empty.
+
+    The methods acquire the lock inside `try`, and not by `with`, because in Python 3.14 an
+    interrupt can leave a `with` statement's lock held.
+    """
 
     def __init__(self, on_late_result: Callable[[Result], object]) -> None:
         self._on_late_result = on_late_result
         self.lock = threading.RLock()
         self._acquire: Callable[[], object] = self.lock.acquire
         self._release: Callable[[], object] = self.lock.release
-        self.is_inside = False
-        self._entry_count = 0
+        self.is_inside = False  # some thread is running a step or a query
+        self._entry_count = 0  # how many steps and queries have begun
         self.postponed: list[Callable[[], Result | None]] = []
-        self.epilogue: Callable[[], None] | None = None  # of each step, with the lock held
-        # Called with the lock let go. A callback that raises is called a second time.
+        self.epilogue: Callable[[], None] | None = (
+            None  # called after each step, with the lock held
+        )
+        # Called after the step, with the lock released. One that raises is called a second time.
         self.due_callbacks: list[Callable[[], object]] = []
 
     def version(self) -> int:
-        """For a reader with no lock: what it has read holds if `is_unchanged(stamp)` afterwards."""
+        """Return a number for `is_unchanged`, or -1 if a step is running or postponed."""
         entries = self._entry_count
         return -1 if self.is_inside or self.postponed else entries
 
     def is_unchanged(self, version: int) -> bool:
+        """Return whether `version` is not -1, and no step or query has begun since it was taken."""
         return version == self._entry_count
 
     def run(
         self, step: Callable[[Unpack[Arguments]], Result | None], *arguments: Unpack[Arguments]
     ) -> Result | None:
-        """Return the step's result; or if it must wait, None now and the result to the callback."""
+        """Run a step with the lock held and return its result, then call any `due_callbacks`.
+
+        If this thread is already inside a step or a query, postpone the step and return None.
+        """
         has_entered = False
         due: list[Callable[[], object]] | None = None
         try:
@@ -63,14 +76,14 @@ class StepLock(Generic[Result]):
                     self.epilogue()
                 if not self.due_callbacks:
                     return result
-                # This thread calls them, so that they are over by the time that its step returns.
+                # Take the callbacks for this thread, so that they have run before `run` returns.
                 due, self.due_callbacks = self.due_callbacks[::-1], []
             finally:
                 if has_entered:
                     self.is_inside = False
-                try:  # noqa: SIM105, since to call `suppress` would let an interrupt in
+                try:  # noqa: SIM105, because an interrupt could arrive in a call to `suppress`
                     self._release()
-                except RuntimeError:  # the interrupt came while it waited for the lock
+                except RuntimeError:  # an interrupt came before the lock was acquired
                     pass
             while due:
                 due[-1]()
@@ -82,7 +95,10 @@ class StepLock(Generic[Result]):
         return result
 
     def read(self, query: Callable[..., Value], *arguments: Any) -> Value:
-        """Answer a query that changes nothing, at once, even for a finalizer."""
+        """Call `query` with the lock held, and return its result.
+
+        A query is never postponed. If a finalizer asks for one, it may see a step half done.
+        """
         has_entered = False
         try:
             self._acquire()
@@ -100,7 +116,7 @@ class StepLock(Generic[Result]):
                 pass
 
     def _retry_callback(self, due: list[Callable[[], object]]) -> None:
-        """Repeat the callback that an interrupt may have cut short, and keep the others."""
+        """Repeat the callback that an interrupt may have cut short, and keep the rest for later."""
         try:
             due.pop()()
         finally:
@@ -115,5 +131,6 @@ class StepLock(Generic[Result]):
                 self.due_callbacks.append(partial(self._report_once, [result]))
 
     def _report_once(self, results: list[Result]) -> None:
+        """Report a late result. The list is emptied first, so a retry reports nothing."""
         if results:
             self._on_late_result(results.pop())

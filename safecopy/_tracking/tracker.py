@@ -1,8 +1,22 @@
-"""The tracker: told of every action and wait, it answers with the hazards.
+"""The tracker, which is told of every action, wait, allocation and free, and returns the hazards.
 
-An action takes two calls, so that the driver runs between them with no lock held. `begin` finds
-its hazards and changes no order. Then `commit` says that it happened, or `abandon` that it did not.
-An action that is learned of only afterwards takes `check` and `commit`.
+An action takes two calls, so that the driver can be called between them with no lock held:
+
+1. `begin` returns the action's hazards, and changes no order. If there are none, the action is
+   now *submitting*: it is in no history yet, but other threads' accesses are checked against it.
+2. `commit` says that the driver accepted the action. It gives the action a tick and logs its
+   accesses. Or `abandon` says that the action did not happen.
+
+An action that safecopy learns of only afterwards takes `check` and `commit`. A read or write by the
+host is over at once, so it takes only `check`.
+
+Most public methods hand a private method of the same name to `StepLock`, which runs it as a *step*.
+The most frequent calls first try to answer without the lock: `begin`, `snapshot`, `find`,
+`is_allocation_safe` and `is_range_safe`.
+
+A KeyboardInterrupt may cut a step short. Only two steps then need repair, and both are simply run
+again: a commit, by the caller, since logging an access twice does no harm; and a host wait, by
+`_finish`.
 """
 
 from __future__ import annotations
@@ -44,16 +58,17 @@ from .step_lock import StepLock
 
 Value = TypeVar("Value")
 
-RECENT_WAITS = 32
+RECENT_WAITS = 32  # how many waits are kept for reports
 
 _next_serial: Final[Callable[[], int]] = count(1).__next__
-_HOST: Final = Action("the host", None)  # for a query, which follows only what the host does
+_HOST: Final = Action("the host", None)  # the action in queries about what the host may access
 
 
 class Tracker:
-    """Safe to call from any thread, and from a finalizer or a signal handler that interrupts it.
+    """May be called from any thread, and from a finalizer or a signal handler.
 
-    One that interrupts a step cannot be refused: its hazards go to `on_late`, just afterwards.
+    A call that interrupts a step is postponed, and returns None in place of its hazards. Its action
+    therefore cannot be refused. The hazards go to `on_late` just after the interrupted step.
     """
 
     def __init__(self, on_late: Callable[[list[Hazard]], object]) -> None:
@@ -63,25 +78,30 @@ class Tracker:
         self._addresses = AddressMap()
         self._submitting: dict[Action, list[Access]] = {}  # begun, and not yet committed
         self._waits: deque[Wait] = deque(maxlen=RECENT_WAITS)
-        self._changes: Changes | None = None
+        self._changes: Changes | None = None  # collected only while there is a listener
         self._idle_callbacks = IdleCallbacks(self.step_lock)
 
     def with_lock(self, query: Callable[..., Value], *arguments: Any) -> Value:
+        """Call `query` while no other thread can run a step, and return its result."""
         return self.step_lock.read(query, *arguments)
 
     def watch(self, listener: Callable[[Changes], None] | None) -> None:
-        """Tell it of each step's changes, before any other thread can take a step."""
+        """Pass each step's changes to `listener`, before the lock is released. None stops that."""
 
         def notify() -> None:
             changes = self._changes
             if listener and changes and (changes.added or changes.waited or changes.cleared):
                 listener(changes)
-                self._changes = Changes()  # only now, so that after an interrupt it is told again
+                # Reset last, so that if the listener is interrupted, it gets the changes again.
+                self._changes = Changes()
 
         self._changes, self.step_lock.epilogue = (Changes(), notify) if listener else (None, None)
 
     def after_fork(self) -> None:
-        """In a child, for which the parent took the lock. Other threads' calls never end there."""
+        """Release, in a child process, the lock that the parent took before it forked.
+
+        The child has no other threads, so the actions that they were submitting are dropped.
+        """
         self._submitting.clear()
         self.step_lock.lock.release()
 
@@ -90,37 +110,53 @@ class Tracker:
     def check(
         self, action: Action, accesses: list[Access], is_complete: bool = True
     ) -> list[Hazard] | None:
-        """The hazards, the one to name first. A host read or write needs no other call.
+        """Return the action's hazards, with the one that a report should name first.
 
-        Unless `is_complete`, there may be only a few of the hazards with each earlier line.
+        Unless `is_complete`, the list may have only a few of the hazards with each earlier call
+        site.
         """
         return self.step_lock.run(self._check, action, accesses, is_complete)
 
     def begin(
         self, action: Action, accesses: list[Access], regardless: bool = False
     ) -> list[Hazard] | None:
-        """A sample of the hazards. Unless there are any, other threads now conflict with it."""
+        """Return the action's hazards, as `check` does when `is_complete` is false.
+
+        If there are none, or if `regardless` is true, the action is submitting until `commit` or
+        `abandon`.
+        """
         if self._try_begin_without_lock(action, accesses):
             return []
         return self.step_lock.run(self._begin, action, accesses, regardless)
 
     def commit(self, action: Action, accesses: list[Access]) -> None:
+        """Note that the driver accepted the action, and any wait that the call implies."""
         self.step_lock.run(_commit, self, action, accesses)
 
     def abandon(self, action: Action) -> None:
+        """Note that the action was refused, or that its driver call failed."""
         self.step_lock.run(self._abandon, action)
 
     def is_submitting(self, action: Action) -> bool:
         return action in self._submitting
 
     def narrow(self, access: Access, parts: list[Access]) -> None:
+        """Replace a logged access with `parts`, which must hold every byte that it really touches."""
         self.step_lock.run(access.allocation.history.narrow, access, parts)
 
     def _try_begin_without_lock(self, action: Action, accesses: list[Access]) -> bool:
-        """Begin with no lock, if the action is surely clear and no other is being checked.
+        """The fast path of `begin`. Return true if the action has no hazard and is now submitting.
 
-        The action is published before the others are counted, so of two racing threads at least
-        one sees the other.
+        This checks the histories without the lock, adds the action to `_submitting`, and only then
+        looks for other threads. No action of another thread can be missed:
+
+        - If it was committed before `version` was taken, it is in the histories.
+        - If it has been committed or checked under the lock since, the version has changed.
+        - If it is submitting, `_submitting` has more than one entry.
+        - If it starts submitting later, its own thread finds this action in `_submitting`.
+
+        False means that `begin` must take the lock. That includes every action whose order takes
+        more than reading its own stream's clock.
         """
         version, stream = self.step_lock.version(), action.stream
         if (
@@ -141,10 +177,11 @@ class Tracker:
         return False
 
     def _assign_order(self, action: Action) -> None:
-        """Work out what the action would follow."""
+        """Fill in what the action would follow if it were queued now."""
         action.serial = _next_serial()
         if (stream := action.stream) is not None:
             host_waits = action.completion is not Completion.QUEUED
+            # A blocking call waits for the stream's current tick, which makes that a sync point.
             action.tick = stream.add_sync_point() if host_waits else stream.ticks
             action.ordered_after = stream.next_ordered_after()
             for context in action.other_contexts:
@@ -158,6 +195,7 @@ class Tracker:
         self._assign_order(action)
         if (graph := action.graph) is not None:
             action.ordered_after, accesses = join(action.ordered_after, graph.last_replay), []
+            # Check the graph's individual accesses only where a summary may conflict.
             for each in graph.summaries:
                 if self._submitting or not is_surely_safe(
                     action, each.allocation, each.region, each.mode
@@ -176,6 +214,10 @@ class Tracker:
         return hazards
 
     def _unordered_accesses(self, access: Access, is_complete: bool) -> list[Access]:
+        """Return the committed accesses that conflict, and those that other threads are submitting.
+
+        The latter may not overlap `access`, so the caller must test each one.
+        """
         action, history = access.action, access.allocation.history
         unordered = committed_conflicts(
             history, Search(action, access.region, access.mode, is_complete)
@@ -188,10 +230,12 @@ class Tracker:
         return unordered
 
     def _commit_interrupted_calls(self) -> None:
-        """For a signal handler or a finalizer that runs in the middle of its own thread's call.
+        """Commit a duplicate of any action that this thread is in the middle of submitting.
 
-        The driver may have that call already. So the handler sees a copy of it as queued, which
-        the handler's waits cover. The driver may also get it later, so it is still committed.
+        There is such an action only if a signal handler or a finalizer is using CUDA between its
+        `begin` and its `commit`. The driver may already have the action, so the duplicate makes the
+        handler's accesses conflict with it and the handler's waits cover it. The driver may instead
+        get the action after the handler returns, so the original is still committed as usual.
         """
         if not self._submitting:
             return
@@ -221,14 +265,18 @@ class Tracker:
             self.journal.append(CommittedAction(action, accesses))
         stream = action.stream
         if stream is not None and action.completion is not Completion.QUEUED:
-            # Only what was there at `begin`: other threads may have queued more since.
+            # The call blocked, so it was also a wait. It covers only the work that was queued at
+            # `begin`, because other threads may have queued more since.
             self._finish(join(action.ordered_after, Clock(stream, action.tick, None, None)))
         if stream is not None and action.completion is not Completion.FINISHED:
             self._log_action(action, stream, accesses)
-        if action in self._submitting:  # only now, since `is_allocation_safe` takes no lock
+        # This comes last, so that a reader with no lock always finds the action either here or in
+        # the histories.
+        if action in self._submitting:
             del self._submitting[action]
 
     def _log_action(self, action: Action, stream: StreamState, accesses: list[Access]) -> None:
+        """Give the action its stream's next tick, and add its accesses to their histories."""
         graph = action.graph
         stream.enqueue(
             action.ordered_after if action.other_contexts or graph is not None else EMPTY_CLOCK
@@ -238,7 +286,7 @@ class Tracker:
             stream.ordered_after,
             stream.sync_points,
         )
-        if action.may_signal:
+        if action.may_signal:  # other work may wait for this kernel by way of a flag in memory
             stream.add_sync_point()
         for context in action.other_contexts:
             context.default.enqueue(stream.clock())
@@ -259,23 +307,31 @@ class Tracker:
                     )
                     self._changes.added += made
 
-    # Order
+    # Events and waits
 
     def record(self, event: EventState, stream: StreamState, site: CallSite | None) -> None:
+        """Note that the event was recorded in the stream, and give it a new sync point."""
         sync_point = SyncPoint(None, site)
         self.step_lock.run(_record, self, event, sync_point, stream)
-        if sync_point.stream is None:  # postponed, and the finalizer may be about to wait for it
+        if sync_point.stream is None:
+            # The step was postponed, but the calling finalizer may be about to wait for the event.
+            # That wait is postponed too, so the sync point is filled in before it is used.
             event.latest = sync_point
 
     def snapshot(self, stream: StreamState) -> SyncPoint:
-        """What synchronizing the stream waits for. Take it before the wait, not after."""
+        """Return the work that synchronizing the stream would wait for.
+
+        Call this before the wait, because other threads may queue more work during the wait.
+        """
         version = self.step_lock.version()
         sync_point = SyncPoint(stream, None, stream.add_sync_point(), stream.ordered_after)
         if self._submitting or not self.step_lock.is_unchanged(version):
+            # The values may be inconsistent, or may lack an interrupted call. Take them again.
             self.step_lock.run(self._snapshot, sync_point, stream)
         return sync_point
 
     def snapshot_context(self, context: ContextState) -> SyncPoint:
+        """Return the work that synchronizing the context would wait for. Call it before the wait."""
         sync_point = SyncPoint()
         self.step_lock.run(self._snapshot_context, sync_point, context)
         return sync_point
@@ -287,16 +343,18 @@ class Tracker:
         site: CallSite | None,
         event: EventState | None = None,
     ) -> None:
-        """A stream will wait for `marker`; or with no stream, the host has done so."""
+        """Order the stream `waiter` after `sync_point`. None means that the host has waited for it."""
         self.step_lock.run(_wait, self, Wait(_next_serial(), site, waiter, sync_point, event))
 
     def recent_waits(self) -> list[Wait]:
         return self.step_lock.read(list, self._waits)
 
     def recent_steps(self) -> list[CommittedAction | EventRecord | Wait]:
+        """Return the entries of `journal`, oldest first."""
         return self.step_lock.read(list, self.journal or ())
 
     def unwaited_actions(self) -> list[Action]:
+        """Return the actions that have logged accesses in flight, oldest first."""
         return self.step_lock.read(self._unwaited_actions)
 
     def _unwaited_actions(self) -> list[Action]:
@@ -306,8 +364,8 @@ class Tracker:
 
     def _record(self, event: EventState, sync_point: SyncPoint, stream: StreamState) -> None:
         self._commit_interrupted_calls()
-        # With no time to take, the driver queues nothing in an ordinary stream: the event then
-        # follows the default stream, but the stream itself does not.
+        # For an event with `DISABLE_TIMING`, the driver queues nothing, except in the default
+        # stream. The event then follows the default stream's work, but its stream does not.
         if event.timed or stream.is_default:
             stream.enqueue()
         sync_point.stream, sync_point.tick, sync_point.ordered_after = (
@@ -316,7 +374,7 @@ class Tracker:
             stream.next_ordered_after(),
         )
         sync_point.sync_points = stream.sync_points
-        event.latest = sync_point  # only now, since other threads read it with no lock
+        event.latest = sync_point  # set last, because other threads read it with no lock
         if self.journal is not None:
             self.journal.append(EventRecord(event, sync_point))
 
@@ -338,11 +396,13 @@ class Tracker:
             self._finish(wait.sync_point.clock())
 
     def _finish(self, clock: Clock) -> None:
-        """The host has waited for all that the clock stands for."""
+        """Note that the host has waited for all the work in `clock`."""
         ticks = clock.as_dict()
         try:
             self._finish_streams(ticks)
-        except BaseException:  # a signal handler's; no later wait would come back to these streams
+        except BaseException:
+            # A signal handler raised. Finish the job now: a stream that is already marked as waited
+            # for is left out of later waits, so its callbacks would never run.
             self._finish_streams(ticks)
             raise
 
@@ -357,7 +417,7 @@ class Tracker:
     # Memory
 
     def find(self, address: int) -> Allocation | None:
-        """The allocation that holds `address`, or the tombstone of the last one that did."""
+        """Return the allocation that holds `address`, or the released one that held it last."""
         allocation = self._addresses.last_found
         if allocation is None or not allocation.region.start <= address < allocation.region.end:
             allocation = self._addresses.by_start.get(address)
@@ -369,31 +429,38 @@ class Tracker:
         return self.step_lock.read(self._addresses.find, address)
 
     def is_allocation_safe(self, allocation: Allocation | None, mode: Mode = Mode.WRITE) -> bool:
-        """True only if no host access in `mode` to the allocation is a hazard. Takes no lock."""
+        """Return true only if no host access in `mode` to the allocation is a hazard.
+
+        This never takes the lock. False means only that a closer check is needed.
+        """
         if allocation is None:
             return True
-        # `_submitting` is read first, since an action that is committed leaves it last.
+        # Read `_submitting` before the history. A commit adds an action to the history before it
+        # removes the action from `_submitting`, so one of the two reads sees the action.
         if self._submitting or self.step_lock.postponed or allocation.freed is not None:
             return False
         return not allocation.history.may_conflict(_HOST, mode)
 
     def is_range_safe(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
-        """True only if a host access in `mode` to these bytes is no hazard."""
+        """Return true only if a host access in `mode` from `start` to `end` is no hazard."""
         version, region = self.step_lock.version(), Region(start, end)
         if not self._submitting and is_surely_safe(_HOST, allocation, region, mode):
             return self.step_lock.is_unchanged(version)
-        if version < 0:  # a check might be postponed
+        if version < 0:  # a step is running or postponed, so `check` might be postponed too
             return False
         return not self.check(_HOST, [Access(_HOST, allocation, region, mode)], False)
 
     def is_in_use(self, allocation: Allocation) -> bool:
-        """Must the allocation be kept from the driver, for the sake of work that may be running?"""
+        """Return whether freeing the allocation must wait for work that may still be running."""
         in_flight = self.in_flight(allocation, allocation.region)
         forbids_free = any(each.action.free_check is not FreeCheck.NONE for each in in_flight)
         return forbids_free or not allocation.history.forgotten.is_waited()
 
     def unfinished(self, allocation: Allocation, region: Region) -> dict[StreamState, int]:
-        """Ticks that follow all the unwaited work on the region, forgotten or not."""
+        """Return the ticks to wait for, to cover all the work on `region`, forgotten or not.
+
+        An action is left out if a later action that is included already follows it.
+        """
         ticks, covered = allocation.history.forgotten, EMPTY_CLOCK
         in_flight = self.in_flight(allocation, region)
         for action in sorted({each.action for each in in_flight}, key=lambda each: -each.serial):
@@ -405,35 +472,48 @@ class Tracker:
     def in_flight(
         self, allocation: Allocation, region: Region, against: Mode = Mode.FREE
     ) -> list[Access]:
-        """The accesses to the region; or with `against`, those that conflict with that mode."""
+        """Return the accesses in flight that overlap `region` and conflict with mode `against`.
+
+        The default is a free, which conflicts with every access.
+        """
         search = Search(_HOST, region, against, True)
         return self.step_lock.read(committed_conflicts, allocation.history, search)
 
     def allocate(self, allocation: Allocation) -> None:
-        """A block from a pool comes with its last owner's `history`, and keeps it."""
+        """Add an allocation, in place of any that it overlaps.
+
+        The histories of those are cleared, unless the new allocation shares one. A block from a
+        pool does, because its previous owner's work may still be running.
+        """
         self.step_lock.run(_allocate, self, allocation)
 
     def mark_freed(self, allocation: Allocation, free: Action) -> None:
-        """The program gave the memory up, but the driver does not have it: its history stays."""
+        """Note that the program freed the memory, but that the driver does not have it back yet.
+
+        The history is kept, as for a block that has returned to a pool.
+        """
         self.step_lock.run(_mark_freed, self, allocation, free)
 
     def release(self, allocation: Allocation, free: Action) -> list[Hazard] | None:
-        """The driver has the memory back. Returns an advisory for each async copy in flight."""
+        """Note that the driver has the memory back. Return an advisory per async copy in flight."""
         return self.step_lock.run(self._release, allocation, free)
 
     def destroy(self, context: ContextState, free: Action) -> None:
-        """A context is gone, and with it its memory and its work."""
+        """Note that a context is gone: its work is finished, and its memory is released."""
         self.step_lock.run(self._destroy, context, free)
 
     def when_idle(self, allocation: Allocation, callback: Callable[[], None]) -> None:
-        """Call back, with no lock held, once the host has waited for all the allocation's work.
+        """Call `callback`, with no lock held, once the host has waited for the allocation's work.
 
         The callback must be safe to repeat: if an interrupt cuts it short, it is called again.
         """
         self.step_lock.run(self._idle_callbacks.add, allocation.history, callback)
 
     def forget(self) -> None:
-        """Report no hazard with the work now in flight. Its memory stays busy until a wait."""
+        """Stop reporting hazards with the work that is now in flight, as between two tests.
+
+        That work may still be running, so its memory stays in use until the host waits for it.
+        """
         self.step_lock.run(self._forget)
 
     def _allocate(self, allocation: Allocation) -> None:
@@ -473,6 +553,7 @@ class Tracker:
                 self._clear(allocation.history, allocation.history.all_work())
 
     def _clear(self, history: History, forgotten: Clock) -> None:
+        """Empty a history. `forgotten` is the work on its memory that may still be running."""
         if self._changes is not None and not history.is_waited():
             self._changes.cleared.append(history)
         history.forgotten = forgotten
@@ -480,7 +561,8 @@ class Tracker:
         self._idle_callbacks.update(history)
 
 
-# To bind one of these to the tracker would take a tenth of its step's time.
+# The most frequent steps, as plain functions. Making a bound method for each call would take a
+# tenth of the step's time.
 _allocate: Final = Tracker._allocate
 _mark_freed: Final = Tracker._mark_freed
 _commit: Final = Tracker._commit
