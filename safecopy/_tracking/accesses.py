@@ -118,7 +118,7 @@ class Action:
         self.sync_points = 0  # `stream.sync_points` when the action was queued
 
     def copy_in(self, stream: StreamState | None) -> Action:
-        """Return a copy of this action in `stream`, without the fields that the tracker fills in."""
+        """Return a copy of this action in `stream`, of which the tracker has not been told."""
         other = Action(
             self.noun, self.site, stream, self.free_check, self.is_unchecked, kind=self.kind
         )
@@ -199,8 +199,8 @@ class Access:
         self.allocation = allocation
         self.region = region
         self.mode = mode
-        # Set for a kernel's access, which may touch any part of its region, or none. The tracker
-        # only compares footprints for equality, and leaves their meaning to its callers.
+        # Set if the access may touch only part of its region, or none, as a kernel's may. The
+        # tracker only compares footprints for equality, and leaves their meaning to its callers.
         self.footprint = footprint
         self.captured = captured  # in a graph, the captured call that makes this access
         self.can_be_narrowed = False  # more analysis of the footprint may give a smaller region

@@ -82,7 +82,7 @@ class Clock:
         return (self.odd if self.even.is_waited() else self.even).first_unwaited()
 
     def as_dict(self, with_waited: bool = False) -> dict[StreamState, int]:
-        """Return the ticks. Those that the host has waited for are left out, unless `with_waited`."""
+        """Return the ticks that the host has not waited for, or with `with_waited`, all of them."""
         ticks: dict[StreamState, int] = {}
         self._add_to(ticks, with_waited)
         return ticks
@@ -96,7 +96,7 @@ class Clock:
                 self.odd._add_to(ticks, with_waited)
 
     def half(self, depth: int, bit: int) -> Clock:
-        """Return the part of this node, which is at `depth`, whose keys have `bit` at that depth."""
+        """Return the part of this node whose keys have `bit` at `depth`, the node's own depth."""
         if self.stream is not None:
             return self if self.stream.key >> depth & 1 == bit else EMPTY_CLOCK
         half = self.odd if bit else self.even
@@ -137,8 +137,8 @@ def _is_known_waited(clock: Clock) -> bool:
 class ContextState:
     """One CUDA context: its default stream, and which of its streams have work in flight.
 
-    CUDA orders an action in the default stream after the earlier work of all blocking streams, and
-    before their later work.
+    The *default stream's rule* is that CUDA orders an action in the default stream after the
+    earlier work of all blocking streams, and before their later work.
     """
 
     def __init__(self, identity: int | None = None) -> None:
@@ -231,10 +231,8 @@ class StreamState:
         context = self.context
         default = context.default
         if self is default or not is_wait:
-            self.ordered_after, self.followed_default_tick = (
-                self.next_ordered_after(),
-                default.ticks,
-            )
+            ordered_after = self.next_ordered_after()
+            self.ordered_after, self.followed_default_tick = ordered_after, default.ticks
         if after is not EMPTY_CLOCK:
             self.ordered_after = join(self.ordered_after, after)
         self.ticks += 1

@@ -81,8 +81,8 @@ class History:
                 return False
         return True
 
-    def add(self, access: Access, action_clock: Clock) -> None:
-        """Log an access by the newest action in its stream. `action_clock` has that action's tick."""
+    def add(self, access: Access, latest: Clock) -> None:
+        """Log an access by the newest action in its stream, whose tick is the clock `latest`."""
         action = access.action
         if self.is_waited():
             self.clear()
@@ -90,17 +90,13 @@ class History:
         while 0 < len(log) <= MAX_UNINDEXED and not log[0].is_in_flight():
             log.pop(0)
         if access.mode is Mode.READ:
-            self.reads = (
-                action_clock if action.follows_all(self.reads) else join(self.reads, action_clock)
-            )
+            self.reads = latest if action.follows_all(self.reads) else join(self.reads, latest)
             if self.writes.even is not None and action.follows_all(self.writes):
                 # The writes are in several streams, and this read follows them all. Its one tick
                 # can stand for them, which makes the next reader's check cheaper.
-                self.writes = action_clock
+                self.writes = latest
         else:
-            self.writes = (
-                action_clock if action.follows_all(self.writes) else join(self.writes, action_clock)
-            )
+            self.writes = latest if action.follows_all(self.writes) else join(self.writes, latest)
             if action.follows_all(self.reads):
                 self.reads = EMPTY_CLOCK  # whatever follows this write follows those reads too
         self._append(access)

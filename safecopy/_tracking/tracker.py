@@ -67,8 +67,9 @@ _HOST: Final = Action("the host", None)  # the action in queries about what the 
 class Tracker:
     """May be called from any thread, and from a finalizer or a signal handler.
 
-    A call that interrupts a step is postponed, and returns None in place of its hazards. Its action
-    therefore cannot be refused. The hazards go to `on_late` just after the interrupted step.
+    If such code interrupts a step, its own steps are postponed, and return None in place of their
+    hazards. Its actions therefore cannot be refused. The hazards go to `on_late` just after the
+    interrupted step.
     """
 
     def __init__(self, on_late: Callable[[list[Hazard]], object]) -> None:
@@ -141,7 +142,7 @@ class Tracker:
         return action in self._submitting
 
     def narrow(self, access: Access, parts: list[Access]) -> None:
-        """Replace a logged access with `parts`, which must hold every byte that it really touches."""
+        """Replace a logged access with `parts`, which must hold every byte that it can touch."""
         self.step_lock.run(access.allocation.history.narrow, access, parts)
 
     def _try_begin_without_lock(self, action: Action, accesses: list[Access]) -> bool:
@@ -281,11 +282,8 @@ class Tracker:
         stream.enqueue(
             action.ordered_after if action.other_contexts or graph is not None else EMPTY_CLOCK
         )
-        action.tick, action.ordered_after, action.sync_points = (
-            stream.ticks,
-            stream.ordered_after,
-            stream.sync_points,
-        )
+        action.tick, action.ordered_after = stream.ticks, stream.ordered_after
+        action.sync_points = stream.sync_points
         if action.may_signal:  # other work may wait for this kernel by way of a flag in memory
             stream.add_sync_point()
         for context in action.other_contexts:
@@ -298,14 +296,12 @@ class Tracker:
             allocation = access.allocation
             if not allocation.released:
                 allocation.history.add(access, action_clock)
-                is_of_interest = (
-                    allocation.space is not MemorySpace.DEVICE and not action.is_unchecked
-                )
-                if self._changes is not None and is_of_interest:
-                    made = (
+                host_can_touch = allocation.space is not MemorySpace.DEVICE
+                if self._changes is not None and host_can_touch and not action.is_unchecked:
+                    added = (
                         [access] if graph is None else graph.replayed_accesses(action, allocation)
                     )
-                    self._changes.added += made
+                    self._changes.added += added
 
     # Events and waits
 
@@ -326,12 +322,13 @@ class Tracker:
         version = self.step_lock.version()
         sync_point = SyncPoint(stream, None, stream.add_sync_point(), stream.ordered_after)
         if self._submitting or not self.step_lock.is_unchanged(version):
-            # The values may be inconsistent, or may lack an interrupted call. Take them again.
+            # A step may have run between the reads, or this thread may have interrupted an action
+            # that it is submitting. Take the values again, under the lock.
             self.step_lock.run(self._snapshot, sync_point, stream)
         return sync_point
 
     def snapshot_context(self, context: ContextState) -> SyncPoint:
-        """Return the work that synchronizing the context would wait for. Call it before the wait."""
+        """Like `snapshot`, for all the streams of a context."""
         sync_point = SyncPoint()
         self.step_lock.run(self._snapshot_context, sync_point, context)
         return sync_point
@@ -343,7 +340,10 @@ class Tracker:
         site: CallSite | None,
         event: EventState | None = None,
     ) -> None:
-        """Order the stream `waiter` after `sync_point`. None means that the host has waited for it."""
+        """Note a wait for `sync_point`: queued in the stream `waiter`, or finished by the host.
+
+        `waiter` is None for the host. `site` and `event` are kept only for reports.
+        """
         self.step_lock.run(_wait, self, Wait(_next_serial(), site, waiter, sync_point, event))
 
     def recent_waits(self) -> list[Wait]:
@@ -418,6 +418,7 @@ class Tracker:
 
     def find(self, address: int) -> Allocation | None:
         """Return the allocation that holds `address`, or the released one that held it last."""
+        # Without the lock, try the last allocation found, and then one that starts at `address`.
         allocation = self._addresses.last_found
         if allocation is None or not allocation.region.start <= address < allocation.region.end:
             allocation = self._addresses.by_start.get(address)
