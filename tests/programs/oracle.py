@@ -1,7 +1,7 @@
 """Happens-before by brute force: a graph of operations, and a list of accesses for every byte.
 
-It is written from the rules in docs/rules.md, shares no code with the tracker, and forgets nothing.
-It also runs each accepted step at once, which gives the program's sequential result.
+The oracle is written from the rules in docs/rules.md, shares no code with the tracker, and prunes
+nothing. It also runs each accepted step at once, which gives the program's sequential result.
 """
 
 from collections import defaultdict
@@ -38,7 +38,7 @@ class Node:
 
 
 class Oracle:
-    """Each method returns None, or the (kind, step) of the hazard that refuses it."""
+    """Each step's method returns None, or for a hazard, its kind and the earlier step's index."""
 
     def __init__(self):
         self.step = -1
@@ -49,7 +49,7 @@ class Oracle:
         self.freed = {}
         names = enumerate(DEVICE + PINNED + PAGEABLE)
         self.data = {name: list(range(i * SIZE, (i + 1) * SIZE)) for i, name in names}
-        self.seen = []
+        self.seen = []  # the values that each host read returned
 
     def past(self, *streams):
         return {each for s in streams for node in self.queues[s] for each in node.before | {node}}
@@ -66,6 +66,7 @@ class Oracle:
                 )
         if any(max(part.offsets) >= SIZE for part in (*reads, *writes)):
             return "out-of-bounds", None
+        # The digit ranks the hazards with one earlier step, and is cut off the result.
         kinds = {(False, True): "3 read-after-write", (True, True): "2 write-after-write"}
         found = [
             (node.step, kinds.get((writing, wrote), "1 write-after-read"))

@@ -1,4 +1,4 @@
-"""Play the steps of a random program on plain PyCUDA, or on the typed API."""
+"""Run the steps of a random program on plain PyCUDA, or on the typed API."""
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Player:
         self.view(part)[...] = value
 
 
-class Raw(Player):
+class PyCudaPlayer(Player):
     def __init__(self, cuda):
         super().__init__()
         self.cuda, self.buffers = cuda, initial_data()
@@ -60,7 +60,7 @@ class Raw(Player):
     def host_array(self, name):
         return self.buffers[name]
 
-    def end(self, part):
+    def operand(self, part):
         if part.buffer not in DEVICE:
             return self.view(part)
         return int(self.buffers[part.buffer]) + part.start
@@ -71,22 +71,22 @@ class Raw(Player):
             copy = self.cuda.Memcpy2D()
             for end, part in (("dst", to), ("src", source)):
                 kind = "device" if part.buffer in DEVICE else "host"
-                getattr(copy, f"set_{end}_{kind}")(self.end(part))
+                getattr(copy, f"set_{end}_{kind}")(self.operand(part))
                 setattr(copy, f"{end}_pitch", part.pitch)
             copy.width_in_bytes, copy.height = to.width, to.rows
             copy(stream or False)
             return
-        way = "to".join("d" if part.buffer in DEVICE else "h" for part in (source, to))
-        arguments = [self.end(to), self.end(source), *[to.width] * (way == "dtod")]
+        direction = "to".join("d" if part.buffer in DEVICE else "h" for part in (source, to))
+        arguments = [self.operand(to), self.operand(source), *[to.width] * (direction == "dtod")]
         self.call(f"memcpy_{way}", arguments, stream, is_async)
 
     def memset(self, to, value, stream, is_async):
         stream = self.streams.get(stream)
         if to.rows > 1:
-            arguments = [self.end(to), to.pitch, value, to.width, to.rows]
+            arguments = [self.operand(to), to.pitch, value, to.width, to.rows]
             self.call("memset_d2d8", arguments, stream, is_async)
         else:
-            self.call("memset_d8", [self.end(to), value, to.width], stream, is_async)
+            self.call("memset_d8", [self.operand(to), value, to.width], stream, is_async)
 
     def call(self, name, arguments, stream, is_async):
         getattr(self.cuda, name + "_async" * is_async)(*arguments, *[stream] * is_async)
@@ -116,7 +116,7 @@ class Raw(Player):
         ).tolist()
 
 
-class Typed(Player):
+class TypedPlayer(Player):
     def __init__(self):
         super().__init__()
         kinds = {
@@ -133,14 +133,14 @@ class Typed(Player):
     def host_array(self, name):
         return self.buffers[name] if name in PAGEABLE else self.buffers[name].array
 
-    def end(self, part):
+    def operand(self, part):
         return self.buffers[part.buffer][part.start : part.start + part.width]
 
     def copy(self, to, source, stream, is_async):
-        self.end(to).copy_from_async(self.end(source), self.streams[stream])
+        self.operand(to).copy_from_async(self.operand(source), self.streams[stream])
 
     def memset(self, to, value, stream, is_async):
-        self.end(to).fill_async(value, self.streams[stream])
+        self.operand(to).fill_async(value, self.streams[stream])
 
     def free(self, name):
         self.buffers[name].free()

@@ -19,9 +19,9 @@ from tests.tracking.worlds import needs_frames
 
 SOURCES = {
     "move": "__global__ void move(int *y, int *x, int at) { y[at + threadIdx.x] = x[at]; }",
-    "comb": "__global__ void comb(int *y, int *x, int at) { y[at + 2 * threadIdx.x] = 0; }",
-    "tally": "__global__ void tally(int *y, int *x, int at) { atomicAdd(y + at, x[at]); }",
-    "pick": "__global__ void pick(int *y, int *x, int at) { y[x[at] & 3] = 0; }",
+    "stride": "__global__ void stride(int *y, int *x, int at) { y[at + 2 * threadIdx.x] = 0; }",
+    "total": "__global__ void total(int *y, int *x, int at) { atomicAdd(y + at, x[at]); }",
+    "scatter": "__global__ void scatter(int *y, int *x, int at) { y[x[at] & 3] = 0; }",
 }
 
 
@@ -60,8 +60,8 @@ def new():
 
 
 def reports(seed):
-    """For each step, what it was told of."""
-    rng, heard = random.Random(seed), []
+    """Run a random program. Return each step's line number, source and findings."""
+    rng, results = random.Random(seed), []
     lines = [random_line(rng) for _ in range(rng.randint(4, 14))]
     streams = [sc.Stream.default(), sc.Stream(), *(sc.Stream(blocking=False) for _ in "xy")]
     names = dict(globals(), s=streams, e=[sc.Event(), sc.Event()], d=[new(), new()], p=None)
@@ -72,16 +72,14 @@ def reports(seed):
         session.findings.clear()
         with sc.unchecked() if rng.random() < 0.03 else nullcontext(), warnings.catch_warnings():
             warnings.simplefilter("ignore", sc.HazardWarning)
-            with (
-                suppress(sc.HazardError),
-                variable_names.searching([{}]),
-            ):  # since names are slow to find
+            # Search no variables for names, since that is slow.
+            with suppress(sc.HazardError), variable_names.searching([{}]):
                 exec(compile("\n" * index + line, "<program>", "exec"), names)
         found = [(kind, how, first.line) for kind, how, first, _ in session.findings]
-        heard.append((index + 1, line, found))
+        results.append((index + 1, line, found))
     sc.synchronize()
     session.findings.clear()
-    return heard
+    return results
 
 
 def whole_allocations(footprint, action, find=footprints.Footprint.accesses):

@@ -24,7 +24,7 @@ from tests.programs.oracle import (
     Oracle,
     Part,
 )
-from tests.programs.players import Raw, Typed
+from tests.programs.players import PyCudaPlayer, TypedPlayer
 
 pytestmark = pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")  # the advisories
 
@@ -36,7 +36,7 @@ __global__ void spin(long long cycles) {
 
 
 def random_step(rng, typed):
-    """A step that the front end can say, as (method, *arguments)."""
+    """Return a step as (method, *arguments). With `typed`, one that the typed API can express."""
     streams = (None, *BLOCKING, *NON_BLOCKING)
     stream, event = rng.choice(streams), rng.choice(TIMED if typed else TIMED + UNTIMED)
     rows = 1 if typed or rng.random() < 0.7 else rng.randint(2, 3)
@@ -67,8 +67,8 @@ def random_step(rng, typed):
     return rng.choices(list(steps), list(steps.values()))[0]
 
 
-def judged(rng, typed, length=40, repeats=0):
-    """A program as (step, the oracle's verdict), and the oracle at its end."""
+def random_program(rng, typed, length=40, repeats=0):
+    """Return a list of (step, the oracle's verdict), and the oracle after the last step."""
     oracle, program = Oracle(), []
     while len(program) < length:
         is_repeat = program and rng.random() < repeats
@@ -83,7 +83,7 @@ def judged(rng, typed, length=40, repeats=0):
 
 
 def play(player, index, step):
-    """Play a step so that a report gives its index as the line. Returns the verdict."""
+    """Run a step so that a report gives its index as the line number, and return the verdict."""
     method, *arguments = step
     bound = getattr(player, method)
     try:
@@ -94,7 +94,7 @@ def play(player, index, step):
     return None
 
 
-def outcome(player, oracle):
+def assert_same_result(player, oracle):
     player.synchronize()
     live = [name for name in oracle.data if name not in oracle.freed]
     assert player.seen == oracle.seen
@@ -104,12 +104,12 @@ def outcome(player, oracle):
 
 
 @pytest.fixture(autouse=True)
-def players_are_a_library(monkeypatch):
-    """So that a location is the program's line, and not a line of the player."""
+def treat_players_as_a_library(monkeypatch):
+    """Make reports name the program's line, and not a line in players.py."""
     monkeypatch.setattr("tests.programs.players.__name__", "pycuda.players")
 
 
-programs = st.randoms(use_true_random=True)  # which Hypothesis seeds
+programs = st.randoms(use_true_random=True)  # seeded by Hypothesis
 
 
 @pytest.mark.slow
@@ -117,12 +117,12 @@ programs = st.randoms(use_true_random=True)  # which Hypothesis seeds
 @pytest.mark.parametrize("style", [(40, 0), (80, 0.8)], ids=["varied", "repetitive"])
 @given(rng=programs)
 def test_the_tracker_agrees_with_the_oracle_at_every_step(cuda, typed, style, rng):
-    program, oracle = judged(rng, typed, *style)
-    player = Typed() if typed else Raw(cuda)
+    program, oracle = random_program(rng, typed, *style)
+    player = TypedPlayer() if typed else PyCudaPlayer(cuda)
     try:
         for index, (step, verdict) in enumerate(program):
             assert play(player, index, step) == verdict, program[: index + 1]
-        outcome(player, oracle)
+        assert_same_result(player, oracle)
     finally:
         player.synchronize()
         session.findings.clear()
@@ -131,19 +131,19 @@ def test_the_tracker_agrees_with_the_oracle_at_every_step(cuda, typed, style, rn
 @pytest.mark.sim
 @given(rng=programs)
 def test_what_is_accepted_gives_the_same_bytes_under_every_schedule(driver, rng):
-    program, oracle = judged(rng, typed=False)
+    program, oracle = random_program(rng, typed=False)
     for seed in (None, *range(8)):
         sim.set_schedule(seed)
-        player = Raw(driver)
+        player = PyCudaPlayer(driver)
         for (method, *arguments), verdict in program:
             if verdict is None:
                 getattr(player, method)(*arguments)
-        outcome(player, oracle)
+        assert_same_result(player, oracle)
 
 
-def goes_wrong_unchecked(player, seed, before_each=lambda step: None):
-    """Does a program give wrong bytes, if its races are played too?"""
-    program, _ = judged(random.Random(seed), typed=False)
+def gives_wrong_bytes_unchecked(player, seed, before_each=lambda step: None):
+    """Return whether a program gives wrong bytes when its racing steps are run too."""
+    program, _ = random_program(random.Random(seed), typed=False)
     oracle = Oracle()
     oracle.hazard = lambda *_, **__: None
     for step, verdict in program:
@@ -155,7 +155,7 @@ def goes_wrong_unchecked(player, seed, before_each=lambda step: None):
             getattr(oracle, method)(*arguments)
             getattr(player, method)(*arguments)
     try:
-        outcome(player, oracle)
+        assert_same_result(player, oracle)
     except AssertionError:
         return True
     return False
@@ -163,57 +163,59 @@ def goes_wrong_unchecked(player, seed, before_each=lambda step: None):
 
 @pytest.mark.sim
 def test_the_refused_steps_are_races_that_the_simulator_can_show(driver):
-    assert sum(goes_wrong_unchecked(Raw(driver), seed) for seed in range(40)) >= 20
+    assert sum(gives_wrong_bytes_unchecked(PyCudaPlayer(driver), seed) for seed in range(40)) >= 20
 
 
 @pytest.fixture
-def hold_up():
-    """At random, keeps a step's stream busy for a millisecond or two, unseen by the tracker."""
+def delay_stream():
+    """At random, keep a step's stream busy for a millisecond or two, without the tracker seeing."""
     kernel, rng = sc.Kernel(SPIN, "spin"), random.Random(0)
     launch = get_backend().unhooked["Function._launch_kernel"]
 
-    def hold_up(player, step):
+    def delay_stream(player, step):
         if step[0] in ("copy", "memset") and rng.random() < 0.4:
             stream, cycles = player.streams.get(step[3]), np.int64(rng.randrange(4_000_000))
             raw = stream._raw if isinstance(stream, sc.Stream) else stream
             launch(kernel.inner, (1, 1, 1), (1, 1, 1), cycles.tobytes(), 0, raw)
 
-    return hold_up
+    return delay_stream
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("typed", [False, True], ids=["hooked", "typed"])
 @pytest.mark.parametrize("style", [(40, 0), (80, 0.8)], ids=["varied", "repetitive"])
-def test_what_is_accepted_gives_the_same_bytes_with_streams_held_up(cuda, hold_up, typed, style):
+def test_what_is_accepted_gives_the_same_bytes_with_delayed_streams(
+    cuda, delay_stream, typed, style
+):
     warned_of = 0
     for seed in range(100):
-        program, oracle = judged(random.Random(seed), typed, *style)
-        player = Typed() if typed else Raw(cuda)
+        program, oracle = random_program(random.Random(seed), typed, *style)
+        player = TypedPlayer() if typed else PyCudaPlayer(cuda)
         for index, (step, verdict) in enumerate(program):
             if verdict is None:
-                hold_up(player, step)
+                delay_stream(player, step)
                 assert play(player, index, step) is None, program[: index + 1]
         player.synchronize()
         if any(each.report.certainty == "possible" for each in session.findings.values()):
             warned_of += 1  # an early read, which the driver really gets wrong
         else:
-            outcome(player, oracle)
+            assert_same_result(player, oracle)
         session.findings.clear()
     assert warned_of <= (0 if typed else 10)
 
 
 @pytest.mark.gpu
-def test_the_refused_steps_are_races_that_streams_held_up_can_show(driver, hold_up):
-    players = (Raw(driver) for _ in range(60))
+def test_the_refused_steps_are_races_that_delayed_streams_can_show(driver, delay_stream):
+    players = (PyCudaPlayer(driver) for _ in range(60))
     wrong = [
-        goes_wrong_unchecked(player, seed, partial(hold_up, player))
+        gives_wrong_bytes_unchecked(player, seed, partial(delay_stream, player))
         for seed, player in enumerate(players)
     ]
     assert sum(wrong) >= 6
 
 
-def test_the_programs_meet_every_verdict():
-    programs = (judged(random.Random(seed), typed=False)[0] for seed in range(100))
+def test_the_programs_produce_every_verdict():
+    programs = (random_program(random.Random(seed), typed=False)[0] for seed in range(100))
     verdicts = Counter(verdict and verdict[0] for program in programs for _, verdict in program)
     assert len(verdicts) == 7 and min(verdicts.values()) >= 10
     assert verdicts[None] > verdicts.total() / 2

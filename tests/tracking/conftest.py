@@ -5,7 +5,7 @@ from tests.tracking.worlds import World
 
 @pytest.fixture(autouse=True)
 def fresh_start():
-    """In place of the suite's: these tests share no tracker, and use no back end."""
+    """Overrides the suite's fixture, because these tests use no session and no back end."""
 
 
 @pytest.fixture

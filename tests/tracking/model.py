@@ -1,6 +1,8 @@
-"""What the tracker should conclude, by brute force: it has no clocks, and replaces nothing.
+"""What the tracker should conclude, worked out by brute force, with no clocks and no pruning.
 
-Sets of actions and sets of bytes are both integers, with one bit for each member.
+A set of actions is an integer with one bit for each action's number, and a set of bytes is an
+integer with one bit for each address. A *past* is a set of actions: some work, and all that it
+follows.
 """
 
 from collections import defaultdict
@@ -22,6 +24,8 @@ def bytes_of(region):
 
 @dataclass(frozen=True)
 class Use:
+    """An access without its action."""
+
     allocation: Allocation
     region: Region
     mode: Mode
@@ -31,7 +35,7 @@ class Use:
     def touched(self):
         return self.footprint or bytes_of(self.region)
 
-    def invalidity(self, freed):
+    def invalid_memory_kind(self, freed):
         if self.allocation in freed:
             return HazardKind.USE_AFTER_FREE
         is_outside = bytes_of(self.region) & ~bytes_of(self.allocation.region)
@@ -39,11 +43,9 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Fact:
-    """A use that has been queued."""
-
+class QueuedUse:
     use: Use
-    number: int  # of its action
+    number: int  # the number of its action
     past: int  # its action, and all that it follows
     free_check: FreeCheck
     is_unchecked: bool
@@ -61,10 +63,10 @@ class Fact:
 
 class Model:
     def __init__(self):
-        self.past = defaultdict(int)  # of each stream
-        self.replayed = defaultdict(int)  # of each graph
+        self.past = defaultdict(int)  # each stream's past
+        self.replayed = defaultdict(int)  # the past of each graph's last replay
         self.waited = 0
-        self.facts = []
+        self.queued = []
         self.forgotten = []
         self.freed = set()
 
@@ -82,6 +84,7 @@ class Model:
         return self.past[stream] | (self.past[context.default] if stream.blocking else 0)
 
     def before(self, action):
+        """Return the set of actions that `action` would follow."""
         past = self.replayed[action.graph] if action.graph else 0
         for stream in filter(
             None, [action.stream, *(each.default for each in action.other_contexts)]
@@ -91,19 +94,20 @@ class Model:
 
     def in_flight(self, allocation, region=None):
         return [
-            fact
-            for fact in self.facts
-            if fact.use.allocation.history is allocation.history
-            and (not region or bytes_of(fact.use.region) & bytes_of(region))
+            earlier
+            for earlier in self.queued
+            if earlier.use.allocation.history is allocation.history
+            and (not region or bytes_of(earlier.use.region) & bytes_of(region))
         ]
 
-    def unseen(self, allocation):
-        """Its work that was forgotten, and has not been waited for."""
+    def forgotten_uses(self, allocation):
+        """Return the allocation's work that was forgotten, and has not been waited for."""
         return [
             each for each in self.forgotten if each.use.allocation.history is allocation.history
         ]
 
-    def rivals(self, action, use):
+    def races(self, action, use):
+        """Return the queued uses that `use` conflicts with and does not follow."""
         before, nearby = self.before(action), self.in_flight(use.allocation, use.region)
         return [each for each in nearby if each.race_with(use) and not before >> each.number & 1]
 
@@ -113,8 +117,8 @@ class Model:
             self.past[stream] = past
         if action.graph:
             self.replayed[action.graph] = past
-        self.facts += [
-            Fact(use, int(action.noun), past, action.free_check, action.is_unchecked)
+        self.queued += [
+            QueuedUse(use, int(action.noun), past, action.free_check, action.is_unchecked)
             for use in uses
             if not use.allocation.released
         ]
@@ -133,16 +137,20 @@ class Model:
 
     def finish(self, past):
         self.waited |= past
-        self.facts = [fact for fact in self.facts if not self.waited >> fact.number & 1]
-        self.forgotten = [fact for fact in self.forgotten if not self.waited >> fact.number & 1]
+        self.queued = [earlier for earlier in self.queued if not self.waited >> earlier.number & 1]
+        self.forgotten = [
+            earlier for earlier in self.forgotten if not self.waited >> earlier.number & 1
+        ]
 
     def release(self, allocation):
         self.freed.add(allocation)
         ended = self.in_flight(allocation)
-        self.facts = [fact for fact in self.facts if fact not in ended]
-        self.forgotten = [each for each in self.forgotten if each not in self.unseen(allocation)]
+        self.queued = [earlier for earlier in self.queued if earlier not in ended]
+        self.forgotten = [
+            each for each in self.forgotten if each not in self.forgotten_uses(allocation)
+        ]
         return ended
 
     def forget(self):
-        self.forgotten += self.facts
-        self.facts.clear()
+        self.forgotten += self.queued
+        self.queued.clear()

@@ -1,7 +1,7 @@
 """Random programs, on which the tracker has to agree with `model.py` at every step.
 
-A program repeats a few calls, so that its logs are pruned, and goes ahead with most of its
-hazards, as one that is only warned does. `PROGRAMS=5000` plays more.
+A program repeats a few calls, so that its logs are pruned. It goes ahead with most actions that
+have hazards, as a program does under `on_hazard="warn"`. `PROGRAMS=5000` plays more programs.
 """
 
 import os
@@ -39,6 +39,7 @@ from tests.tracking.worlds import site
 PROGRAMS = int(os.environ.get("PROGRAMS", 200))
 STEPS, SIZE = 80, 24
 MODES = [Mode.READ, Mode.READ, Mode.WRITE, Mode.WRITE, Mode.UPDATE, Mode.ATOMIC]
+# Each program sets some of these, so that even short logs are pruned and indexed.
 LIMITS = [
     (history, "MIN_PRUNED", -1000),
     (history, "MAX_UNINDEXED", 1),
@@ -74,25 +75,29 @@ def touched(access):
     return access.footprint if is_known else bytes_of(access.region)
 
 
-def assert_stand_for(accesses, facts, within):
-    """Byte by byte: none is invented, and each fact is there or left to a later one."""
+def assert_same_bytes(accesses, expected, within):
+    """Compare the tracker's accesses with the model's uses, on the bytes in `within`.
+
+    Pruning may have merged accesses. So each byte of an access must come from a use that is no
+    later, and each byte of a use must be in an access that is no earlier.
+    """
     for access in accesses:
-        alike = [each for each in facts if each.use.mode is access.mode]
+        alike = [each for each in expected if each.use.mode is access.mode]
         earlier = (bytes_of(each.use.region) for each in alike if each.number <= number_of(access))
         assert not bytes_of(access.region) & within & ~reduce(or_, earlier, 0), "invented"
-    for fact in facts:
-        heirs = (
+    for queued in expected:
+        later_bytes = (
             touched(each)
             for each in accesses
-            if each.mode is fact.use.mode and number_of(each) >= fact.number
+            if each.mode is queued.use.mode and number_of(each) >= queued.number
             if (each.action.free_check, each.action.is_unchecked)
-            == (fact.free_check, fact.is_unchecked)
+            == (queued.free_check, queued.is_unchecked)
         )
-        assert not fact.use.touched & within & ~reduce(or_, heirs, 0), f"lost: {fact}"
+        assert not queued.use.touched & within & ~reduce(or_, later_bytes, 0), f"lost: {fact}"
 
 
 class Program:
-    """Each step is played on both. An action's noun is its number."""
+    """Plays each step on both the tracker and the model. An action's noun holds its number."""
 
     def __init__(self, random):
         self.random, self.numbers = random, count(1)
@@ -102,20 +107,20 @@ class Program:
         self.streams += [self.new_stream() for _ in range(random.randint(1, 3))]
         self.blocks = [self.allocate(SIZE * (2 * i + 1)) for i in range(random.randint(1, 3))]
         self.shapes = [self.new_shape() for _ in range(random.randint(1, 5))]
-        self.uncertainty = random.choice([0, 0.3, 1])
-        self.care = random.choice([0, 0.7, 0.95])
+        self.chance_of_footprint = random.choice([0, 0.3, 1])
+        self.chance_of_ordering = random.choice([0, 0.7, 0.95])
         self.calls = [self.new_call() for _ in range(random.randint(2, 8))]
         self.lines = random.choice([1, 1, 3])
         self.graphs, self.sync_points = [], []
-        self.waiting = {}  # each callback's allocation, until it is called
+        self.waiting = {}  # the allocation of each idle callback that has not been called
         self.due, self.called = set(), []
 
     def play(self):
         choice = self.random.choice
         weights = {
             self.repeat: 20,
-            self.act: choice([0, 2, 8]),
-            self.touch: 2,
+            self.act_with_variations: choice([0, 2, 8]),
+            self.access_from_host: 2,
             self.replay: choice([0, 0, 4]),
             self.record: 4,
             self.withdraw: 2,
@@ -123,7 +128,7 @@ class Program:
             self.synchronize: choice([0, 1, 5]),
             self.recycle: choice([0, 1]),
             self.free: choice([0, 0.5]),
-            self.await_idleness: choice([0, 1]),
+            self.add_idle_callback: choice([0, 1]),
             self.change_a_call: choice([0, 2]),
             self.end_a_context: 0.1,
             self.forget: 0.1,
@@ -156,7 +161,7 @@ class Program:
         offset += random.choice([-1, 1]) if may_overrun and random.random() < 0.03 else 0
         region = Region.strided(block.region.start + offset, width, axes)
         footprint = None
-        if random.random() < self.uncertainty:
+        if random.random() < self.chance_of_footprint:
             footprint = bytes_of(region) & 1 << region.start + random.randrange(4) or None
         return Use(block, region, random.choice(MODES), footprint)
 
@@ -169,7 +174,7 @@ class Program:
         uses, accesses = [], []
         for serial in range(self.random.randint(1, 3)):
             use = self.new_use(may_overrun=False)
-            if not use.invalidity(()):
+            if not use.invalid_memory_kind(()):
                 uses.append(use)
                 action = Action("", None, self.streams[0])
                 action.serial = serial
@@ -188,13 +193,13 @@ class Program:
     def repeat(self):
         call = self.random.choice(self.calls)
         action = self.new_action(call.stream, call.free_check)
-        is_racy = any(self.model.rivals(action, use) for use in call.uses)
-        if is_racy and self.random.random() < self.care:
+        is_racy = any(self.model.races(action, use) for use in call.uses)
+        if is_racy and self.random.random() < self.chance_of_ordering:
             for stream in self.streams:
                 self.order(stream, call.stream)
         self.perform(action, call.uses)
 
-    def act(self):
+    def act_with_variations(self):
         random = self.random
         call = random.choice([random.choice(self.calls), self.new_call()])
         action = self.new_action(call.stream, call.free_check, is_unchecked=random.random() < 0.1)
@@ -218,7 +223,7 @@ class Program:
         self.perform(action, uses)
 
     def perform(self, action, uses):
-        """As `runtime.operations` does."""
+        """Check, begin and commit the action, as `operations.submit` does."""
         accesses = [] if action.graph else accesses_of(action, uses)
         hazards = self.tracker.check(action, accesses)
         self.compare_hazards(action, uses, hazards)
@@ -232,11 +237,11 @@ class Program:
         self.tracker.commit(action, accesses)
         if action.completion is not Completion.QUEUED:
             self.model.finish(self.model.before(action))
-            self.note_idleness()
+            self.note_due_callbacks()
         if action.completion is not Completion.FINISHED:
             self.model.queue(action, uses)
 
-    def touch(self, use=None):
+    def access_from_host(self, use=None):
         action, uses = self.new_action(None), [use or self.new_use()]
         self.compare_hazards(action, uses, self.tracker.check(action, accesses_of(action, uses)))
 
@@ -277,21 +282,23 @@ class Program:
         self.model.finish(past)
 
     def recycle(self):
-        """A block goes back to its pool, and out again."""
+        """Return a block to its pool, and allocate it again."""
         block = self.random.choice(self.blocks)
         self.tracker.mark_freed(block, self.new_action(None))
         self.model.freed.add(block)
         assert not self.tracker.is_allocation_safe(block)
-        self.succeed(block, history=block.history)
+        self.replace_block(block, history=block.history)
 
     def free(self):
         block = self.random.choice(self.blocks)
-        self.touch(Use(block, block.region, Mode.FREE))
+        self.access_from_host(Use(block, block.region, Mode.FREE))
         advisories = self.tracker.release(block, self.new_action(None))
-        copies = [fact for fact in self.model.release(block) if fact.free_check is FreeCheck.COPY]
+        copies = [
+            queued for queued in self.model.release(block) if queued.free_check is FreeCheck.COPY
+        ]
         assert bool(advisories) == bool(copies)
         assert not copies or number_of(advisories[0].first) == max(each.number for each in copies)
-        self.succeed(block)
+        self.replace_block(block)
 
     def end_a_context(self):
         context = self.random.choice(self.contexts)
@@ -300,17 +307,17 @@ class Program:
         for block in [each for each in self.blocks if each.context is context]:
             assert block.released
             self.model.release(block)
-            self.succeed(block)
+            self.replace_block(block)
         assert not any(block.freed for block in self.blocks)
 
-    def succeed(self, block, **fields):
-        """Some calls go on using the old one."""
+    def replace_block(self, block, **fields):
+        """Allocate a new block at the same address. Some calls go on using the old block."""
         self.blocks[self.blocks.index(block)] = self.allocate(block.region.start, **fields)
         for i, call in enumerate(self.calls):
             if any(use.allocation is block for use in call.uses) and self.random.random() < 0.8:
                 self.calls[i] = self.new_call()
 
-    def await_idleness(self):
+    def add_idle_callback(self):
         key, block = next(self.numbers), self.random.choice(self.blocks)
         self.waiting[key] = block
         self.tracker.when_idle(block, lambda: self.called.append(key))
@@ -328,14 +335,14 @@ class Program:
         invalid, latest = [], 0
         for use in set(uses):
             found = [each for each in hazards if use_of(each.second) == use]
-            if kind := use.invalidity(self.model.freed):
+            if kind := use.invalid_memory_kind(self.model.freed):
                 assert {each.kind for each in found} == {kind}
                 invalid += found
                 continue
-            rivals = self.model.rivals(action, use)
-            assert_stand_for([each.first for each in found], rivals, bytes_of(use.region))
-            assert {each.kind for each in found} == {fact.race_with(use) for fact in rivals}
-            latest = max([latest, *(fact.number for fact in rivals)])
+            races = self.model.races(action, use)
+            assert_same_bytes([each.first for each in found], races, bytes_of(use.region))
+            assert {each.kind for each in found} == {queued.race_with(use) for queued in races}
+            latest = max([latest, *(queued.number for queued in races)])
         assert all(each.certainty is Certainty.DEFINITE for each in hazards)
         if hazards:
             assert hazards[0] in invalid if invalid else number_of(hazards[0].first) >= latest
@@ -344,8 +351,8 @@ class Program:
     def compare(self):
         self.compare_callbacks()
         block = self.random.choice(self.blocks)
-        facts = self.model.in_flight(block)
-        assert self.tracker.is_allocation_safe(block) == (not facts)
+        expected = self.model.in_flight(block)
+        assert self.tracker.is_allocation_safe(block) == (not expected)
         if self.random.random() < 0.3:
             self.compare_in_flight(self.new_use())
 
@@ -353,22 +360,24 @@ class Program:
         block, region = use.allocation, use.region
         accesses = self.tracker.in_flight(block, region)
         unwaited = self.tracker.unwaited_actions()
-        assert_stand_for(accesses, self.model.in_flight(block, region), bytes_of(region))
-        if not region.steps and not use.invalidity(self.model.freed):
-            is_clear = self.tracker.is_range_safe(block, region.start, region.end, use.mode)
-            assert is_clear == (not self.model.rivals(Action("", None), use))
-        holds = [fact.free_check for fact in self.model.in_flight(block, block.region)]
-        assert self.tracker.is_in_use(block) == (any(holds) or bool(self.model.unseen(block)))
+        assert_same_bytes(accesses, self.model.in_flight(block, region), bytes_of(region))
+        if not region.steps and not use.invalid_memory_kind(self.model.freed):
+            is_safe = self.tracker.is_range_safe(block, region.start, region.end, use.mode)
+            assert is_safe == (not self.model.races(Action("", None), use))
+        free_checks = [queued.free_check for queued in self.model.in_flight(block, block.region)]
+        assert self.tracker.is_in_use(block) == (
+            any(free_checks) or bool(self.model.forgotten_uses(block))
+        )
         assert {each.action for each in accesses} <= set(unwaited)
         assert not any(self.model.waited >> int(each.noun) & 1 for each in unwaited)
 
-    def note_idleness(self):
+    def note_due_callbacks(self):
         for key, block in self.waiting.items():
-            if not (self.model.in_flight(block) or self.model.unseen(block)):
+            if not (self.model.in_flight(block) or self.model.forgotten_uses(block)):
                 self.due.add(key)
 
     def compare_callbacks(self):
-        self.note_idleness()
+        self.note_due_callbacks()
         assert sorted(self.called) == sorted(self.due)
         for key in self.due:
             del self.waiting[key]

@@ -75,7 +75,7 @@ def test_a_use_after_free_names_the_first_free(w):
     assert first.region == w.memory.region
 
 
-def test_an_advisory_names_the_collection_and_comes_once(w):
+def test_an_advisory_names_the_garbage_collection_and_is_given_once(w):
     w.do(w.stream(), READ)
     free = Action("the collector", None)
     [hazard] = w.tracker.release(w.memory, free)
@@ -86,7 +86,7 @@ def test_an_advisory_names_the_collection_and_comes_once(w):
     assert w.release(w.memory) == []
 
 
-def test_of_one_actions_conflicts_a_read_of_unwritten_bytes_is_named_first(w):
+def test_read_after_write_is_named_first_among_the_hazards_with_one_action(w):
     action, accesses = w.plan(w.stream(), READ)
     w.perform(action, [*accesses, Access(action, w.memory, Region(100, 200), WRITE)])
     hazards = w.tracker.check(*w.plan(None, UPDATE, 0, 200))
@@ -118,10 +118,10 @@ def test_a_context_keeps_its_identity():
     assert ContextState(7).identity == 7
 
 
-def test_a_watcher_hears_of_all_that_a_step_and_its_finalizers_add(w):
-    heard, stream = [], w.stream()
+def test_the_listener_gets_the_accesses_that_postponed_steps_add(w):
+    starts, stream = [], w.stream()
     w.memory.space = MemorySpace.PAGE_LOCKED
-    w.tracker.watch(lambda changes: heard.extend(each.region.start for each in changes.added))
+    w.tracker.watch(lambda changes: starts.extend(each.region.start for each in changes.added))
 
     def finalizer():
         w.do(stream, READ, 1, 2)
@@ -130,4 +130,4 @@ def test_a_watcher_hears_of_all_that_a_step_and_its_finalizers_add(w):
 
     w.tracker.with_lock(finalizer)
     w.synchronize(stream)
-    assert heard == [1, 2, 3]
+    assert starts == [1, 2, 3]

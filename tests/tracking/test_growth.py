@@ -76,7 +76,7 @@ def a_chain_that_the_context_waits_for(w, n):
     w.tracker.wait(None, w.tracker.snapshot_context(w.context), None)
 
 
-def two_chains_that_keep_meeting(w, n):
+def two_chains_that_wait_for_each_other(w, n):
     last = [w.stream(), w.stream()]
     for _ in range(n):
         before, last = last, [w.stream(), w.stream()]
@@ -128,7 +128,7 @@ def one_line_against_ever_more_streams(w, n):
         w.tracker.commit(action, accesses)
 
 
-def the_host_behind_a_stream(w, n):
+def the_host_waits_for_one_event_at_a_time(w, n):
     stream, sync_points = w.stream(), []
     for i in range(n):
         w.do(stream, WRITE, *chunk(i))
@@ -159,18 +159,18 @@ def buffers_dropped_in_flight(w, n):
         a_sliding_window_beside_another_stream,
         a_chain_of_fresh_streams,
         a_chain_that_the_context_waits_for,
-        two_chains_that_keep_meeting,
+        two_chains_that_wait_for_each_other,
         many_streams_that_read_one_source,
         many_streams_that_write_one_buffer_and_are_joined,
         the_default_stream_among_many,
         one_line_against_ever_more_accesses,
         one_line_against_ever_more_streams,
-        the_host_behind_a_stream,
+        the_host_waits_for_one_event_at_a_time,
         buffers_dropped_in_flight,
     ],
 )
 def test_a_step_costs_about_the_same_in_a_program_ten_times_as_long(program, monkeypatch):
-    """A clock's depth grows with the logarithm of its streams, which here adds up to half."""
+    """The margin allows for a clock's depth, which grows with the logarithm of its streams."""
     monkeypatch.setattr(history, "MIN_PRUNED", 16)
     short, long = (lines_run(lambda n=n: program(World(), n)) / n for n in (100, 1000))
     assert long < 1.8 * short

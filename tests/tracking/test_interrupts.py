@@ -1,4 +1,4 @@
-"""A KeyboardInterrupt at each line of a step in turn: nothing is lost, and nothing is left."""
+"""Raises KeyboardInterrupt at each line of a step in turn. The tracker must stay correct."""
 
 import sys
 from functools import partial
@@ -22,14 +22,14 @@ def limits(request, monkeypatch):
         monkeypatch.setattr(history, "MAX_UNINDEXED", 0)
 
 
-def is_interrupted(step, moment):
+def is_interrupted(step, line_number):
     lines = count()
 
     def trace(frame, event, _):
         # Python does not interrupt the plain stores with which `StepLock` cleans up.
         path = frame.f_code.co_filename
         is_ours = "safecopy/_tracking" in path and "step_lock" not in path
-        if event == "line" and is_ours and next(lines) == moment:
+        if event == "line" and is_ours and next(lines) == line_number:
             raise KeyboardInterrupt
         return trace
 
@@ -44,11 +44,11 @@ def is_interrupted(step, moment):
     return False
 
 
-def footprints_met(w):
+def footprints_in_flight(w):
     return {each.first.footprint for each in w.tracker.check(*w.plan(None, READ))}
 
 
-def assert_it_goes_on_working(w, stream):
+def assert_tracker_still_works(w, stream):
     idle = []
     for footprint in None, "again":
         assert w.do(stream, WRITE, rows=ROWS, footprint=footprint) == []
@@ -69,31 +69,31 @@ def busy_world():
 
 
 @pytest.mark.parametrize("footprint", [None, "c"])
-def test_an_interrupted_commit_may_be_made_again(footprint):
-    def attempt(moment):
+def test_an_interrupted_commit_can_be_repeated(footprint):
+    def attempt(line_number):
         w, stream = busy_world()
         action, accesses = w.plan(stream, WRITE, rows=ROWS, footprint=footprint)
         w.tracker.begin(action, accesses)
-        if not is_interrupted(lambda: w.tracker.commit(action, accesses), moment):
+        if not is_interrupted(lambda: w.tracker.commit(action, accesses), line_number):
             return False
-        if w.tracker.is_submitting(action):  # as `runtime.operations` does
+        if w.tracker.is_submitting(action):  # as `operations.submit` does
             w.tracker.commit(action, accesses)
-        assert footprints_met(w) == {"a", "b", footprint}
-        assert_it_goes_on_working(w, stream)
+        assert footprints_in_flight(w) == {"a", "b", footprint}
+        assert_tracker_still_works(w, stream)
         return True
 
-    assert next(moment for moment in count() if not attempt(moment)) > 30
+    assert next(line_number for line_number in count() if not attempt(line_number)) > 30
 
 
 @pytest.mark.parametrize("way", ["wait", "search"])
 def test_an_interrupted_wait_or_search_loses_nothing(way):
-    def attempt(moment):
+    def attempt(line_number):
         w, stream = busy_world()
-        step = partial(w.synchronize, stream) if way == "wait" else partial(footprints_met, w)
-        if not is_interrupted(step, moment):
+        step = partial(w.synchronize, stream) if way == "wait" else partial(footprints_in_flight, w)
+        if not is_interrupted(step, line_number):
             return False
-        assert footprints_met(w) == {"a", "b"} or stream.waited == stream.ticks
-        assert_it_goes_on_working(w, stream)
+        assert footprints_in_flight(w) == {"a", "b"} or stream.waited == stream.ticks
+        assert_tracker_still_works(w, stream)
         return True
 
-    assert next(moment for moment in count() if not attempt(moment)) > 30
+    assert next(line_number for line_number in count() if not attempt(line_number)) > 30

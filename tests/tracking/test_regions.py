@@ -52,7 +52,7 @@ def test_rows_that_are_evenly_spaced_are_one_step():
     assert Region.strided(0, 1, [(2, 2), (5, 2), (20, 2), (40, 2)]).steps[1:] == ((5, 2), (20, 4))
 
 
-def test_interleaved_regions_are_told_apart_without_listing_their_rows():
+def test_interleaved_regions_are_compared_without_listing_their_rows():
     evens = Region.strided(0, 4, [(8, 10**15)])
     assert not evens.overlaps(Region.strided(4, 4, [(8, 10**15)]))
     assert not evens.overlaps(Region.strided(4, 4, [(24, 10**14)]))

@@ -1,4 +1,4 @@
-"""Steps that are asked for from within a step, as a finalizer's are."""
+"""Steps that are requested in the middle of another step, as a finalizer's may be."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,7 +10,7 @@ from safecopy._tracking import EventState, Mode
 from safecopy._tracking.step_lock import StepLock
 
 
-def is_free(lock):
+def is_unlocked(lock):
     def attempt():
         return lock.acquire(blocking=False) and not lock.release()
 
@@ -20,7 +20,7 @@ def is_free(lock):
 
 def test_an_inner_step_runs_after_the_outer_one_and_its_result_comes_late():
     log = []
-    step_lock = StepLock(lambda result: log.append((result, is_free(step_lock.lock))))
+    step_lock = StepLock(lambda result: log.append((result, is_unlocked(step_lock.lock))))
     step_lock.epilogue = partial(log.append, "epilogue")
 
     def outer():
@@ -36,7 +36,7 @@ def test_an_inner_step_runs_after_the_outer_one_and_its_result_comes_late():
 
 
 @pytest.mark.parametrize("way", ["run", "read"])
-def test_a_step_that_interrupts_a_query_comes_before_whatever_is_next(way):
+def test_a_step_that_interrupts_a_query_runs_before_the_next_step_or_query(way):
     step_lock, log = StepLock(pytest.fail), []
     step_lock.read(step_lock.run, log.append, "step")
     assert log == []
@@ -53,7 +53,7 @@ def test_a_callback_that_raises_leaves_the_others_for_the_next_step():
     assert log == ["called"]
 
 
-def test_a_callback_that_is_cut_short_is_repeated_before_the_interrupt_goes_on():
+def test_an_interrupted_callback_is_repeated_before_the_interrupt_propagates():
     step_lock, callback = StepLock(pytest.fail), Mock(side_effect=[KeyboardInterrupt, None])
     with pytest.raises(KeyboardInterrupt):
         step_lock.run(step_lock.due_callbacks.append, callback)
@@ -95,9 +95,9 @@ def test_a_finalizers_snapshot_holds_what_its_stream_follows(w):
     assert w.do(None, Mode.READ) == []
 
 
-def test_a_forked_child_forgets_other_threads_calls_and_frees_the_lock(w):
+def test_a_forked_child_drops_other_threads_calls_and_releases_the_lock(w):
     w.tracker.begin(*w.plan(w.stream(), Mode.WRITE))
     w.tracker.step_lock.lock.acquire()
     w.tracker.after_fork()
-    assert is_free(w.tracker.step_lock.lock)
+    assert is_unlocked(w.tracker.step_lock.lock)
     assert w.do(None, Mode.READ) == []

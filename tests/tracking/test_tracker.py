@@ -26,7 +26,7 @@ from tests.tracking.worlds import RAW, WAR, WAW, World, needs_frames, replay_of
 READ, WRITE, UPDATE, ATOMIC, FREE = Mode
 
 
-def test_it_imports_neither_numpy_nor_cuda():
+def test_the_package_imports_neither_numpy_nor_cuda():
     code = "import sys, safecopy._tracking; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "safecopy._tracking.tracker" in done.stdout
@@ -50,9 +50,9 @@ def test_the_kind_of_each_pair_of_modes(first, outcomes):
 
 
 def test_a_refused_or_abandoned_action_orders_nothing(w):
-    a, b, loose = w.stream(), w.stream(), w.stream(blocking=False)
+    a, b, non_blocking = w.stream(), w.stream(), w.stream(blocking=False)
     w.do(a, WRITE)
-    w.do(loose, WRITE, 200, 300)
+    w.do(non_blocking, WRITE, 200, 300)
     assert w.do(w.default, WRITE, 200, 300) == WAW
     action, accesses = w.plan(w.default, WRITE, 400, 500)
     w.tracker.begin(action, accesses)
@@ -89,7 +89,7 @@ def test_a_blocking_call_covers_only_what_was_there_when_it_began(w):
     assert w.do(None, READ, 200, 300) == RAW
 
 
-def test_an_action_conflicts_from_its_beginning(w):
+def test_an_action_conflicts_before_it_is_committed(w):
     stream = w.stream()
     w.tracker.begin(*w.plan(stream, WRITE))
     assert not w.tracker.is_allocation_safe(w.memory)
@@ -97,7 +97,7 @@ def test_an_action_conflicts_from_its_beginning(w):
     assert w.do(stream, READ) == w.do(w.default, READ) == []
 
 
-def test_a_free_remembers_async_use_behind_a_plain_write(w):
+def test_a_free_conflicts_with_async_work_that_a_default_stream_write_follows(w):
     w.do(w.stream(), WRITE)
     w.do(w.default, WRITE, free_check=FreeCheck.NONE)
     assert w.do(None, FREE) == [HazardKind.FREE_IN_FLIGHT]
@@ -106,14 +106,14 @@ def test_a_free_remembers_async_use_behind_a_plain_write(w):
 @pytest.mark.parametrize(
     ("free_check", "advised"), [(FreeCheck.NONE, 0), (FreeCheck.STREAM, 0), (FreeCheck.COPY, 1)]
 )
-def test_collection_is_an_advisory_only_under_a_copy(w, free_check, advised):
+def test_garbage_collection_is_an_advisory_only_during_an_async_copy(w, free_check, advised):
     w.do(w.default, WRITE, free_check=free_check)
     hazards = w.tracker.release(w.memory, Action("a free", None))
     assert [each.certainty for each in hazards] == [Certainty.ADVISORY] * advised
     assert w.do(w.default, READ) == [HazardKind.USE_AFTER_FREE]
 
 
-def test_an_exempt_write_hides_no_earlier_access(w):
+def test_an_unchecked_write_hides_no_earlier_access(w):
     stream = w.stream()
     w.do(stream, WRITE)
     w.do(stream, WRITE, is_unchecked=True)
@@ -124,9 +124,9 @@ def test_an_exempt_write_hides_no_earlier_access(w):
 def test_a_tombstone_lasts_until_its_address_is_used_again(w):
     w.tracker.release(w.memory, Action("a free", None))
     assert w.tracker.find(5) is w.memory
-    newcomer = Allocation(Region(100, 200), History())
-    w.tracker.allocate(newcomer)
-    assert [w.tracker.find(each) for each in (5, 100, 199, 200)] == [None, newcomer, newcomer, None]
+    new = Allocation(Region(100, 200), History())
+    w.tracker.allocate(new)
+    assert [w.tracker.find(each) for each in (5, 100, 199, 200)] == [None, new, new, None]
 
 
 def test_only_the_newest_tombstones_are_kept(w, monkeypatch):
@@ -137,7 +137,7 @@ def test_only_the_newest_tombstones_are_kept(w, monkeypatch):
     assert [w.tracker.find(block.region.start) for block in blocks] == [None, *blocks[1:]]
 
 
-def test_idleness_is_announced_once_the_last_access_is_waited_for(w):
+def test_an_idle_callback_runs_once_the_last_access_is_waited_for(w):
     a, b, calls = w.stream(), w.stream(), []
     w.do(a, READ)
     w.do(b, READ)
@@ -167,19 +167,23 @@ def test_of_racing_threads_exactly_one_goes_ahead(w):
 
 @needs_frames
 def test_a_finalizer_may_interrupt_any_line_of_the_tracker():
-    """A trace function plays the finalizer, at each line in turn."""
+    """A trace function acts as the finalizer, at each line in turn."""
 
-    def attempt(moment):
+    def attempt(line_number):
         w, lines, seen = World(), count(), []
-        a, b, doomed, contested = w.stream(), w.stream(False), w.allocate(), w.allocate()
-        w.do(a, WRITE, memory=doomed)
-        w.do(b, WRITE, memory=contested)
+        a, b, to_free, shared = w.stream(), w.stream(False), w.allocate(), w.allocate()
+        w.do(a, WRITE, memory=to_free)
+        w.do(b, WRITE, memory=shared)
 
         def trace(frame, event, _):
-            if event == "line" and "tracking" in frame.f_code.co_filename and next(lines) == moment:
-                w.tracker.release(doomed, Action("a free", None))
+            if (
+                event == "line"
+                and "tracking" in frame.f_code.co_filename
+                and next(lines) == line_number
+            ):
+                w.tracker.release(to_free, Action("a free", None))
                 w.do(b, WRITE, 500, 600)
-                seen.append(w.do(w.stream(False), READ, memory=contested))
+                seen.append(w.do(w.stream(False), READ, memory=shared))
             return trace
 
         previous = sys.gettrace()
@@ -193,12 +197,12 @@ def test_a_finalizer_may_interrupt_any_line_of_the_tracker():
         if seen:
             assert w.do(None, READ, 0, 200) == []
             assert w.do(None, READ, 500, 600) == RAW
-            assert w.do(a, READ, memory=doomed) == [HazardKind.USE_AFTER_FREE]
+            assert w.do(a, READ, memory=to_free) == [HazardKind.USE_AFTER_FREE]
             late = [each.kind for each in w.late if each.certainty is Certainty.DEFINITE]
             assert seen[0] + late == RAW
         return seen
 
-    assert next(moment for moment in count() if not attempt(moment)) > 100
+    assert next(line_number for line_number in count() if not attempt(line_number)) > 100
 
 
 @needs_frames
@@ -224,38 +228,41 @@ def test_an_allocation_displaces_those_that_it_overlaps_and_ends_their_work(w):
     for block in blocks:
         w.tracker.allocate(block)
         w.do(w.stream(), WRITE, 0, 10, memory=block)
-    newcomer = Allocation(Region(-30, -20), History())
-    w.tracker.allocate(newcomer)
+    new = Allocation(Region(-30, -20), History())
+    w.tracker.allocate(new)
     w.tracker.allocate(Allocation(Region(-35, -35), History()))
     found = [w.tracker.find(address) for address in (-41, -40, -31, -30, -21, -20, -10)]
-    assert found == [None, blocks[0], blocks[0], newcomer, newcomer, blocks[2], None]
+    assert found == [None, blocks[0], blocks[0], new, new, blocks[2], None]
     assert [w.tracker.is_allocation_safe(block) for block in blocks] == [False, True, False]
 
 
-def test_a_displaced_tombstone_takes_nothing_with_it(w, monkeypatch):
+def test_dropping_old_tombstones_keeps_the_allocations_that_replaced_them(w, monkeypatch):
     monkeypatch.setattr(addresses, "MAX_TOMBSTONES", 1)
     early, late, last = w.allocate(), w.allocate(), w.allocate()
     w.release(early)
-    heirs = [Allocation(early.region, History()), Allocation(late.region, History())]
-    for heir in heirs:
-        w.tracker.allocate(heir)
+    replacements = [Allocation(early.region, History()), Allocation(late.region, History())]
+    for replacement in replacements:
+        w.tracker.allocate(replacement)
     w.release(late)
     w.release(last)
-    assert [w.tracker.find(each.region.start) for each in (early, late, last)] == [*heirs, last]
+    assert [w.tracker.find(each.region.start) for each in (early, late, last)] == [
+        *replacements,
+        last,
+    ]
 
 
-def test_memory_that_is_not_tracked_is_quiet(w):
+def test_untracked_memory_is_safe(w):
     assert w.tracker.is_allocation_safe(None)
 
 
-def test_actions_that_are_underway_together_conflict_unless_their_streams_take_turns(w):
-    blocking, loose, elsewhere = w.stream(), w.stream(False), ContextState().default
+def test_actions_submitted_together_conflict_unless_their_streams_are_serialized(w):
+    blocking, non_blocking, other_default = w.stream(), w.stream(False), ContextState().default
     for first, second, kinds in [
-        (loose, loose, []),
+        (non_blocking, non_blocking, []),
         (w.default, blocking, []),
-        (w.default, loose, WAW),
-        (loose, w.default, WAW),
-        (elsewhere, w.default, WAW),
+        (w.default, non_blocking, WAW),
+        (non_blocking, w.default, WAW),
+        (other_default, w.default, WAW),
         (None, blocking, WAW),
     ]:
         action, accesses = w.plan(first, WRITE)
@@ -265,7 +272,7 @@ def test_actions_that_are_underway_together_conflict_unless_their_streams_take_t
         w.tracker.abandon(action)
 
 
-def test_a_replay_and_an_action_that_is_underway_see_each_other(w):
+def test_a_replay_conflicts_with_an_action_that_is_submitting(w):
     graph = w.graph(WRITE)
     for action, accesses in w.plan(None, FREE), (replay_of(graph, w.stream()), []):
         w.tracker.begin(action, accesses)
@@ -274,13 +281,13 @@ def test_a_replay_and_an_action_that_is_underway_see_each_other(w):
         w.tracker.abandon(action)
 
 
-def test_a_replay_that_is_underway_hides_nothing_in_flight(w):
+def test_a_replay_that_is_submitting_hides_nothing_in_flight(w):
     w.do(w.stream(), READ)
     w.tracker.begin(replay_of(w.graph(READ), w.stream()), [])
     assert w.do(None, WRITE) == 2 * WAR
 
 
-def test_an_action_that_goes_ahead_regardless_is_underway(w):
+def test_an_action_that_begins_despite_hazards_is_submitting(w):
     w.do(w.stream(), WRITE)
     action, accesses = w.plan(w.stream(), WRITE)
     assert w.tracker.begin(action, accesses, regardless=True)
@@ -288,9 +295,9 @@ def test_an_action_that_goes_ahead_regardless_is_underway(w):
 
 
 def test_the_default_stream_goes_on_following_what_it_has_waited_for(w):
-    loose = w.stream(blocking=False)
-    w.do(loose, WRITE)
-    w.order(loose, w.default)
+    non_blocking = w.stream(blocking=False)
+    w.do(non_blocking, WRITE)
+    w.order(non_blocking, w.default)
     w.order(w.stream(False), w.stream())
     assert w.do(w.default, READ) == []
 
@@ -302,7 +309,7 @@ def test_a_copy_between_contexts_follows_both_default_streams(w):
     assert w.do(w.default, READ, other_contexts=(other,)) == []
 
 
-def test_a_sample_of_the_hazards_passes_over_no_replay(w):
+def test_an_incomplete_search_does_not_stop_at_a_graphs_summary(w):
     stream, gaps = w.stream(), dict(start=0, end=10, rows=(90, 2))
     for graph in [w.graph(WRITE), *(w.graph(WRITE, **gaps) for _ in range(40))]:
         assert w.replay(stream, graph) == []

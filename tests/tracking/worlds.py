@@ -1,4 +1,4 @@
-"""A tracker with some memory, on plain integers."""
+"""`World`, a tracker with one context and one allocation, and shorthands for driving it."""
 
 from itertools import count
 
@@ -21,7 +21,7 @@ from safecopy._tracking import (
     is_compiled,
 )
 
-needs_frames = pytest.mark.skipif(is_compiled(), reason="it traces or patches compiled code")
+needs_frames = pytest.mark.skipif(is_compiled(), reason="the test traces or patches compiled code")
 
 RAW, WAR, WAW = (
     [HazardKind.READ_AFTER_WRITE],
@@ -50,6 +50,7 @@ class World:
         self.memory = self.allocate()
 
     def line(self):
+        """Return a new call site."""
         return site(next(self.starts))
 
     def stream(self, blocking=True):
@@ -64,7 +65,11 @@ class World:
     def plan(
         self, stream, mode, start=0, end=100, free_check=FreeCheck.COPY, memory=None, **fields
     ):
-        """With `rows`, a (stride, count), the range is repeated."""
+        """Return an action and its one access, without telling the tracker.
+
+        `start` and `end` are offsets in `memory`. With `rows`, a (stride, count), that range is
+        repeated.
+        """
         memory, rows = memory or self.memory, fields.pop("rows", None)
         footprint = fields.pop("footprint", None)
         action = Action("work", None, stream, free_check)
@@ -76,7 +81,7 @@ class World:
         return action, [Access(action, memory, region, mode, footprint=footprint)]
 
     def do(self, *args, **kwargs):
-        """The kinds of the hazards. With none, the action has happened."""
+        """Plan an action, and return the kinds of its hazards. If it has none, commit it."""
         return self.perform(*self.plan(*args, **kwargs))
 
     def perform(self, action, accesses):
@@ -106,5 +111,5 @@ class World:
         return event.latest
 
     def order(self, first, second):
-        """One stream waits for another."""
+        """Make the stream `second`, or the host for None, wait for the stream `first`."""
         self.tracker.wait(second, self.record(first), None)
