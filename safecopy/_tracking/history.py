@@ -35,8 +35,8 @@ class History:
     def __init__(self) -> None:
         self.reads = EMPTY_CLOCK
         self.writes = EMPTY_CLOCK
-        # Work that `Tracker.forget` removed from the log. It causes no hazards, but it may still be
-        # running, so the memory must not be freed yet.
+        # Work that `Tracker.forget` removed from the log.
+        # It causes no hazards, but it may still be running, so the memory must not be freed yet.
         self.forgotten = EMPTY_CLOCK
         self.idle_callbacks: list[Callable[[], None]] = []
         self._index: Index | None = None  # holds the entries that are older than those in `_log`

@@ -123,8 +123,8 @@ class Tracker:
     ) -> list[Hazard] | None:
         """Return the action's hazards, as `check` does when `is_complete` is false.
 
-        If there are none, or if `regardless` is true, the action is submitting until `commit` or
-        `abandon`.
+        If there are none, or if `regardless` is true, the action is submitting until
+        `commit` or `abandon`.
         """
         if self._try_begin_without_lock(action, accesses):
             return []

@@ -78,7 +78,7 @@ class PyCudaPlayer(Player):
             return
         direction = "to".join("d" if part.buffer in DEVICE else "h" for part in (source, to))
         arguments = [self.operand(to), self.operand(source), *[to.width] * (direction == "dtod")]
-        self.call(f"memcpy_{way}", arguments, stream, is_async)
+        self.call(f"memcpy_{direction}", arguments, stream, is_async)
 
     def memset(self, to, value, stream, is_async):
         stream = self.streams.get(stream)

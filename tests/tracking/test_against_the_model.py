@@ -93,7 +93,7 @@ def assert_same_bytes(accesses, expected, within):
             if (each.action.free_check, each.action.is_unchecked)
             == (queued.free_check, queued.is_unchecked)
         )
-        assert not queued.use.touched & within & ~reduce(or_, later_bytes, 0), f"lost: {fact}"
+        assert not queued.use.touched & within & ~reduce(or_, later_bytes, 0), f"lost: {queued}"
 
 
 class Program:
