@@ -57,7 +57,7 @@ class Search:
 class Index:
     def __init__(self) -> None:
         self.accesses: list[Access] = []
-        self._grids: dict[object, _Grid] = {}
+        self._grids: dict[object, _AccessGrid] = {}
 
     def add(self, access: Access) -> None:
         region, action = access.region, access.action
@@ -71,7 +71,7 @@ class Index:
         key = call, access.mode, access.footprint is None, level, pitch, column_level
         grid = self._grids.get(key)
         if grid is None:
-            grid = self._grids[key] = _Grid(access.mode, level, pitch, column_level)
+            grid = self._grids[key] = _AccessGrid(access.mode, level, pitch, column_level)
         self.accesses.append(access)
         grid.clock = join(grid.clock, Clock(action.stream, action.tick, None, None))
         cell = grid.cells.setdefault(region.start >> level, {})
@@ -83,7 +83,7 @@ class Index:
                 grid.search(search)
 
 
-class _Grid:
+class _AccessGrid:
     def __init__(self, mode: Mode, level: int, pitch: int, column_level: int):
         self.mode = mode
         self.level = level

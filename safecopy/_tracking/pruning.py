@@ -21,23 +21,23 @@ FORGOTTEN = object()  # the footprint of an access that stands for many merged l
 
 def pruned(accesses: list[Access]) -> list[Access]:
     """Return the accesses to keep. Each group's accesses are given and returned oldest first."""
-    by_line: dict[object, list[Access]] = {}
+    groups: dict[object, list[Access]] = {}
     group: list[Access] = []
     for access in reversed(accesses):
         # Neighbours are usually in one group, and comparing them is cheaper than hashing a key.
         if not (group and _are_in_one_group(group[0], access)):
             action = access.action
-            line = (
+            key = (
                 action.site,
                 action.free_check,
                 action.is_unchecked,
                 access.mode,
                 access.allocation,
             )
-            group = by_line.setdefault(line, [])
+            group = groups.setdefault(key, [])
         group.append(access)
     kept: list[Access] = []
-    for group in by_line.values():
+    for group in groups.values():
         group = _without_repeats(group)
         kept += _merge_group(group) if len(group) > MAX_DISTINCT else group
     kept.reverse()

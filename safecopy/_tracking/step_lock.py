@@ -37,9 +37,8 @@ class StepLock(Generic[Result]):
         self.is_inside = False  # some thread is running a step or a query
         self._entry_count = 0  # how many steps and queries have begun
         self.postponed: list[Callable[[], Result | None]] = []
-        self.epilogue: Callable[[], None] | None = (
-            None  # called after each step, with the lock held
-        )
+        # Called at the end of each step, with the lock held.
+        self.epilogue: Callable[[], None] | None = None
         # Called after the step, with the lock released. One that raises is called a second time.
         self.due_callbacks: list[Callable[[], object]] = []
 
