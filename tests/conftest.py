@@ -83,7 +83,7 @@ def fresh_start():
     declarations.by_name.clear()
     session.coverage.__init__()
     yield
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
     sim.set_schedule(None)
     if session.backend_in_use and get_backend().driver.Context.get_current():
         sc.synchronize()

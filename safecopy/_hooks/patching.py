@@ -115,7 +115,7 @@ def uninstall() -> None:
         if _undo:
             undo, _undo = _undo, None
             undo.close()
-            session.tracker.forget()
+            session.tracker.forget_work_in_flight()
 
 
 def on_uninstall(callback: Callable[[], object]) -> None:

@@ -234,9 +234,9 @@ class DeclaredFootprint(Footprint):
             if any(each.root == root for each in self.pointers):
                 region = Region(declared.start + start, declared.start + end, steps)
                 if region.start >= region.end or declared.steps or not declared.covers(region):
-                    return [_narrowable(access.over(declared, self._mode, self))]
-                accesses.append(access.over(region, self._mode, self))
-        return accesses or [_narrowable(access.over(declared, self._mode, self))]
+                    return [_narrowable(access.with_region(declared, self._mode, self))]
+                accesses.append(access.with_region(region, self._mode, self))
+        return accesses or [_narrowable(access.with_region(declared, self._mode, self))]
 
     def narrowed(self, access: Access) -> list[Access]:
         accesses = self.declared_accesses(access)
@@ -251,20 +251,22 @@ def narrowed(access: Access) -> list[Access]:
     footprint = access.footprint
     assert isinstance(footprint, Footprint)
     if footprint.kernel_info.try_analyse() is None:
-        return [access.over(access.region, access.mode, footprint)]
+        return [access.with_region(access.region, access.mode, footprint)]
     return footprint.narrowed(access)
 
 
 def _accesses_from_bounds(footprint: Footprint, access: Access) -> list[Access]:
     """Narrow an access to the bounds that the analysis finds for this one launch."""
     if access.region.steps:
-        return [access.over(access.region, access.mode, footprint)]
+        return [access.with_region(access.region, access.mode, footprint)]
     spans = {
         (part.may.span.within(access.region), part.mode): None
         for part in footprint.parts(access.allocation.region, False)
         if access.mode in (Mode.UPDATE, part.mode)
     }
-    return [access.over(span, mode, footprint) for span, mode in spans if span.start < span.end]
+    return [
+        access.with_region(span, mode, footprint) for span, mode in spans if span.start < span.end
+    ]
 
 
 def _words(packed: bytes) -> tuple[int, ...]:

@@ -146,7 +146,7 @@ class SignallingLaunches:
             ]:
                 accesses = session.tracker.in_flight(allocation, allocation.region)
                 if action.graph:  # the spin may be part of the graph that is being replayed
-                    accesses += action.graph.near(
+                    accesses += action.graph.conflicting(
                         action, allocation.history, allocation.region, Mode.FREE
                     )
                 self._candidates += (

@@ -140,13 +140,15 @@ def _selected_accesses(
         if with_footprint:
             selected.append(byte_runs.merge_runs([runs]))
         found = [(hazard, _conflicting_run(hazard, runs)) for hazard in remaining]
-        accesses += [hazard.second.over(run, hazard.second.mode) for hazard, run in found if run]
+        accesses += [
+            hazard.second.with_region(run, hazard.second.mode) for hazard, run in found if run
+        ]
         remaining = [hazard for hazard, run in found if not run]
         if not (remaining or with_footprint):
             break
     if with_footprint and (touched := ByteSet.of_parts(selected, [])):
         accesses.append(
-            with_footprint.second.over(
+            with_footprint.second.with_region(
                 touched.span, with_footprint.second.mode, SelectedBytes(touched)
             )
         )

@@ -47,7 +47,7 @@ def _start() -> Guards:
         if _active is None:
             ours = _installed()
             if not _has_ended:
-                session.tracker.watch(ours.follow)
+                session.tracker.set_change_listener(ours.follow)
             _active = ours
         return _active
 
@@ -70,7 +70,7 @@ def stop() -> None:
     """Lift every guard. The next call in debug mode starts afresh."""
     global _active
     if ours := _active:
-        session.tracker.watch(None)
+        session.tracker.set_change_listener(None)
         session.tracker.with_lock(ours.lift_all)
         _active = None
 

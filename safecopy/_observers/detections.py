@@ -61,7 +61,7 @@ class Catches:
         for source, region in changes:
             if _shared_checksum(source) in self._heard:  # a guard has caught it already
                 continue
-            first = source.over(region, Mode.READ)
+            first = source.with_region(region, Mode.READ)
             action = Action("something on the host", sites.here(), kind=ActionKind.CHANGED_CHECKSUM)
             second = Access(action, first.allocation, region, Mode.WRITE)
             if self._hear(first, action.site) == 1:

@@ -69,7 +69,7 @@ class InFlight:
             if entry is not None and not entry.is_over and _can_join(entry.access, access):
                 other = entry.access.region
                 both = Region(min(region.start, other.start), max(region.end, other.end))
-                access = access.over(both, access.mode)
+                access = access.with_region(both, access.mode)
                 key, entry.is_all_guarded = _key(access), False
                 known.pop(entry.key, None)
                 if key in known:

@@ -50,7 +50,7 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
         return None
     uses, _ = pages.certain(first)
     region, mode = next((use for use in uses if use[1] is not Mode.READ), uses[0])
-    first = first.over(region, mode)
+    first = first.with_region(region, mode)
     is_source = mode is Mode.READ
     second = Access(action, first.allocation, region, Mode.WRITE if is_source else Mode.READ)
     hazard = Hazard(

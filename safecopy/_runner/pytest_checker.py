@@ -61,7 +61,7 @@ class PytestChecker:
     def pytest_runtest_logstart(self) -> None:
         """Before each test, forget the hazards and the work in flight that precede it."""
         self._has_hazard_outside_tests |= bool(self._take_new_reports())
-        session.tracker.forget()
+        session.tracker.forget_work_in_flight()
 
     @pytest.hookimpl(hookwrapper=True)  # pluggy has `wrapper` only from 1.1
     def pytest_runtest_makereport(

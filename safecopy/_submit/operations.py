@@ -118,7 +118,7 @@ def submit(
         if hazards := _tracker.begin(action, accesses):
             accesses = _handle_hazards(action, accesses, hazards)
             # Nothing was raised: each hazard was dismissed, suppressed or issued as a warning.
-            _tracker.begin(action, accesses, regardless=True)
+            _tracker.begin(action, accesses, despite_hazards=True)
         # Step 2: call the driver.
         if observer is not None:
             observer.prepare(action, accesses)

@@ -211,7 +211,7 @@ class Access:
         """The call that asked for this access: in a replay of a graph, the captured call."""
         return self.action if self.captured is None else self.captured
 
-    def over(self, region: Region, mode: Mode, footprint: Hashable | None = None) -> Access:
+    def with_region(self, region: Region, mode: Mode, footprint: Hashable | None = None) -> Access:
         """Return another access by the same call to the same allocation."""
         return Access(self.action, self.allocation, region, mode, footprint, self.captured)
 

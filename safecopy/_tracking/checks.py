@@ -35,7 +35,7 @@ def committed_conflicts(history: History, search: Search) -> list[Access]:
         if action.graph is None:
             found.append(access)
         else:
-            found += action.graph.near(action, history, search.region, search.mode)
+            found += action.graph.conflicting(action, history, search.region, search.mode)
     return found
 
 

@@ -47,7 +47,9 @@ class GraphAccesses:
             [access for each in chosen for access in self._by_allocation[each]], action
         )
 
-    def near(self, action: Action, history: History, region: Region, mode: Mode) -> list[Access]:
+    def conflicting(
+        self, action: Action, history: History, region: Region, mode: Mode
+    ) -> list[Access]:
         """Return the replay `action`'s accesses that conflict with an access in `mode` to `region`.
 
         The one that was captured last comes first.

@@ -35,7 +35,7 @@ class History:
     def __init__(self) -> None:
         self.reads = EMPTY_CLOCK
         self.writes = EMPTY_CLOCK
-        # Work that `Tracker.forget` removed from the log.
+        # Work that `Tracker.forget_work_in_flight` removed from the log.
         # It causes no hazards, but it may still be running, so the memory must not be freed yet.
         self.forgotten = EMPTY_CLOCK
         self.idle_callbacks: list[Callable[[], None]] = []

@@ -16,7 +16,7 @@ from .accesses import Access
 from .regions import Region
 
 MAX_DISTINCT = 4096  # a group with more distinct accesses than this is merged
-FORGOTTEN = object()  # the footprint of an access that stands for many merged launches
+MERGED_FOOTPRINT = object()  # the footprint of an access that stands for many merged launches
 
 
 def pruned(accesses: list[Access]) -> list[Access]:
@@ -98,7 +98,7 @@ def _merge_group(accesses: list[Access]) -> list[Access]:
         kept += group[:MAX_DISTINCT]
         if len(group) > MAX_DISTINCT:
             newest = group[MAX_DISTINCT]
-            kept.append(newest.over(newest.region, newest.mode, FORGOTTEN))
+            kept.append(newest.with_region(newest.region, newest.mode, MERGED_FOOTPRINT))
     for access in kept:
         access.is_logged = True
     return kept
@@ -117,7 +117,7 @@ def _merge_adjacent(accesses: list[Access]) -> list[Access]:
             last = merged[-1]
             newest = last if last.action.tick > access.action.tick else access
             region = Region(last.region.start, max(last.region.end, access.region.end))
-            merged[-1] = newest.over(region, access.mode)
+            merged[-1] = newest.with_region(region, access.mode)
         else:
             merged.append(access)
     return merged

@@ -86,7 +86,7 @@ class Tracker:
         """Call `query` while no other thread can run a step, and return its result."""
         return self.step_lock.read(query, *arguments)
 
-    def watch(self, listener: Callable[[Changes], None] | None) -> None:
+    def set_change_listener(self, listener: Callable[[Changes], None] | None) -> None:
         """Pass each step's changes to `listener`, before the lock is released. None stops that."""
 
         def notify() -> None:
@@ -119,16 +119,16 @@ class Tracker:
         return self.step_lock.run(self._check, action, accesses, is_complete)
 
     def begin(
-        self, action: Action, accesses: list[Access], regardless: bool = False
+        self, action: Action, accesses: list[Access], despite_hazards: bool = False
     ) -> list[Hazard] | None:
         """Return the action's hazards, as `check` does when `is_complete` is false.
 
-        If there are none, or if `regardless` is true, the action is submitting until
+        If there are none, or if `despite_hazards` is true, the action is submitting until
         `commit` or `abandon`.
         """
         if self._try_begin_without_lock(action, accesses):
             return []
-        return self.step_lock.run(self._begin, action, accesses, regardless)
+        return self.step_lock.run(self._begin, action, accesses, despite_hazards)
 
     def commit(self, action: Action, accesses: list[Access]) -> None:
         """Note that the driver accepted the action, and any wait that the call implies."""
@@ -227,7 +227,7 @@ class Tracker:
             if other.thread != get_ident() and not are_serialized(other.stream, action.stream):
                 unordered += [each for each in accesses if each.allocation.history is history]
                 if other.graph is not None:
-                    unordered += other.graph.near(other, history, access.region, access.mode)
+                    unordered += other.graph.conflicting(other, history, access.region, access.mode)
         return unordered
 
     def _commit_interrupted_calls(self) -> None:
@@ -252,9 +252,9 @@ class Tracker:
                     self._commit(duplicate, copies)
                 action.is_interrupted = True
 
-    def _begin(self, action: Action, accesses: list[Access], regardless: bool) -> list[Hazard]:
+    def _begin(self, action: Action, accesses: list[Access], despite_hazards: bool) -> list[Hazard]:
         hazards = self._check(action, accesses, False)
-        if regardless or not hazards:
+        if despite_hazards or not hazards:
             self._submitting[action] = accesses
         return hazards
 
@@ -457,7 +457,7 @@ class Tracker:
         forbids_free = any(each.action.free_check is not FreeCheck.NONE for each in in_flight)
         return forbids_free or not allocation.history.forgotten.is_waited()
 
-    def unfinished(self, allocation: Allocation, region: Region) -> dict[StreamState, int]:
+    def ticks_to_wait_for(self, allocation: Allocation, region: Region) -> dict[StreamState, int]:
         """Return the ticks to wait for, to cover all the work on `region`, forgotten or not.
 
         An action is left out if a later action that is included already follows it.
@@ -510,7 +510,7 @@ class Tracker:
         """
         self.step_lock.run(self._idle_callbacks.add, allocation.history, callback)
 
-    def forget(self) -> None:
+    def forget_work_in_flight(self) -> None:
         """Stop reporting hazards with the work that is now in flight, as between two tests.
 
         That work may still be running, so its memory stays in use until the host waits for it.

@@ -19,7 +19,7 @@ from .._kernels.parts import AccessPart
 from .._ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
 from .._tracking import Access, Action, Certainty, Doubt, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
-from .._tracking.pruning import FORGOTTEN, MAX_DISTINCT
+from .._tracking.pruning import MAX_DISTINCT, MERGED_FOOTPRINT
 
 # Once one action's hazards have cost this much analysis, the rest are compared by bounds alone.
 MAX_WORK_PER_ACTION = 2 * FOR_A_FOOTPRINT
@@ -58,7 +58,7 @@ class _ComparedAccess(NamedTuple):
         if isinstance(footprint, Footprint):
             parts = footprint.parts(self.whole, exact)
             return [part for part in parts if self.mode in (Mode.UPDATE, part.mode)]
-        if footprint is FORGOTTEN:
+        if footprint is MERGED_FOOTPRINT:
             reason = (
                 f"more than {MAX_DISTINCT:,} different launches were queued after it with no wait"
             )
@@ -196,7 +196,10 @@ def _reported_region(part: AccessPart, side: _ComparedAccess) -> Region:
 
 
 def _updated_hazard(hazard: Hazard, comparison: _Comparison) -> Hazard:
-    first, second = hazard.first.over(*comparison.first), hazard.second.over(*comparison.second)
+    first, second = (
+        hazard.first.with_region(*comparison.first),
+        hazard.second.with_region(*comparison.second),
+    )
     if comparison.is_definite:
         return Hazard(comparison.kind, first, second, hazard.certainty, hazard.doubt)
     return Hazard(comparison.kind, first, second, Certainty.POSSIBLE, comparison.doubt)

@@ -25,7 +25,7 @@ def env(cuda):
         device=cuda.mem_alloc(64),
         other_device=cuda.mem_alloc(64),
     )
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
 
 
 def kernel(source):

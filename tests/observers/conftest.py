@@ -15,7 +15,7 @@ def debug(fresh_start):
     sc.configure(debug=True)
     yield
     debug_mode.report()  # a test leaves nothing unreported
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
     debug_mode.stop()
 
 

@@ -16,7 +16,7 @@ def test_it_keeps_no_guard_and_no_checksum(api, repeats):
     for _ in range(repeats):
         api.download(result)
         api.upload(source[: PAGE + 8])
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
     assert guards(result_view) + guards(source_view) == "www"
     source_view[:] = result_view[0] + 1
     api.stream.synchronize()
@@ -26,7 +26,7 @@ def test_it_keeps_no_guard_and_no_checksum(api, repeats):
 def test_a_forgotten_download_that_lands_is_not_taken_for_the_hosts_write(api):
     host, view = api.host(PAGE)
     api.download(host)
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
     api.upload(host[:8])
     api.stream.synchronize()
     assert view[0] == 7
@@ -39,7 +39,7 @@ def test_a_forgotten_download_that_lands_is_not_taken_for_the_hosts_write(api):
 def test_a_forgotten_upload_does_not_stop_a_later_checksum(api):
     host, view = api.host(PAGE)
     api.upload(host)
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
     api.upload(host[:8])
     view[0] = 1
     with caught(sc.WriteAfterReadError):
@@ -49,7 +49,7 @@ def test_a_forgotten_upload_does_not_stop_a_later_checksum(api):
 def test_later_work_on_the_same_pages_is_guarded(api):
     host, view = api.host(PAGE)
     api.download(host)
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
     api.upload(host)
     assert guards(view) == "r"
     api.stream.synchronize()
@@ -60,6 +60,6 @@ def test_later_work_on_the_same_pages_is_guarded(api):
 def test_it_is_not_blamed_for_a_system_calls_failure(api):
     host, _ = api.host(PAGE)
     api.download(host)
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
     unrelated = OSError(errno.EFAULT, "bad address")
     assert debug_mode.explain(unrelated) is unrelated

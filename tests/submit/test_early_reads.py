@@ -64,7 +64,7 @@ UPLOADS = {
     "async": lambda sink, host, stream: sink.copy_from_async(host, stream),
     "request": lambda sink, host, stream: sink.submit_upload(host, stream),
     "forgotten": lambda sink, host, stream: (
-        session.tracker.forget(),
+        session.tracker.forget_work_in_flight(),
         sink.copy_from_async(host, stream),
     ),
 }

@@ -71,7 +71,7 @@ def number_of(access):
 
 
 def touched(access):
-    is_known = access.footprint not in (None, pruning.FORGOTTEN)
+    is_known = access.footprint not in (None, pruning.MERGED_FOOTPRINT)
     return access.footprint if is_known else bytes_of(access.region)
 
 
@@ -233,7 +233,7 @@ class Program:
         if hazards and self.random.random() < 0.3:
             return
         if hazards:
-            self.tracker.begin(action, accesses, regardless=True)
+            self.tracker.begin(action, accesses, despite_hazards=True)
         self.tracker.commit(action, accesses)
         if action.completion is not Completion.QUEUED:
             self.model.finish(self.model.before(action))
@@ -326,7 +326,7 @@ class Program:
         self.calls[self.random.randrange(len(self.calls))] = self.new_call()
 
     def forget(self):
-        self.tracker.forget()
+        self.tracker.forget_work_in_flight()
         self.model.forget()
 
     # Comparisons

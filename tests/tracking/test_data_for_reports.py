@@ -53,7 +53,7 @@ def test_only_the_latest_waits_are_kept(w):
     assert [each.site.offset for each in w.tracker.recent_waits()] == [*range(100)][
         -tracker.RECENT_WAITS :
     ]
-    w.tracker.forget()
+    w.tracker.forget_work_in_flight()
     assert w.tracker.recent_waits() == []
 
 
@@ -121,7 +121,9 @@ def test_a_context_keeps_its_identity():
 def test_the_listener_gets_the_accesses_that_postponed_steps_add(w):
     starts, stream = [], w.stream()
     w.memory.space = MemorySpace.PAGE_LOCKED
-    w.tracker.watch(lambda changes: starts.extend(each.region.start for each in changes.added))
+    w.tracker.set_change_listener(
+        lambda changes: starts.extend(each.region.start for each in changes.added)
+    )
 
     def finalizer():
         w.do(stream, READ, 1, 2)

@@ -124,7 +124,7 @@ def one_line_against_ever_more_accesses(w, n):
 def one_line_against_ever_more_streams(w, n):
     for _ in range(n):
         action, accesses = w.plan(w.stream(), WRITE)
-        w.tracker.begin(action, accesses, regardless=True)
+        w.tracker.begin(action, accesses, despite_hazards=True)
         w.tracker.commit(action, accesses)
 
 

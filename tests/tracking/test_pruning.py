@@ -3,7 +3,7 @@
 import pytest
 
 from safecopy._tracking import GraphAccesses, Mode, Region, history, pruning
-from safecopy._tracking.pruning import FORGOTTEN
+from safecopy._tracking.pruning import MERGED_FOOTPRINT
 from tests.tracking.worlds import RAW
 
 READ, WRITE = Mode.READ, Mode.WRITE
@@ -34,7 +34,7 @@ def test_the_oldest_launches_are_merged_into_one(w):
     launch(w, stream, "ab")
     w.order(stream, other)
     launch(w, stream, "cde")
-    assert [each.footprint for each in conflicts_of_a_read(w)] == ["e", "d", "c", FORGOTTEN]
+    assert [each.footprint for each in conflicts_of_a_read(w)] == ["e", "d", "c", MERGED_FOOTPRINT]
     assert [each.footprint for each in conflicts_of_a_read(w, other)] == ["e", "d", "c"]
 
 
@@ -80,7 +80,7 @@ def test_a_narrowed_access_conflicts_only_in_its_parts(w):
     stream = w.stream()
     launch(w, stream, "a")
     [whole] = conflicts_of_a_read(w)
-    w.tracker.narrow(whole, [whole.over(Region(10, 20), WRITE, "a")])
+    w.tracker.narrow(whole, [whole.with_region(Region(10, 20), WRITE, "a")])
     assert (w.do(None, READ, 0, 10), w.do(None, READ, 0, 11)) == ([], RAW)
     w.synchronize(stream)
     assert w.do(None, READ) == []

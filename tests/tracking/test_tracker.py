@@ -290,7 +290,7 @@ def test_a_replay_that_is_submitting_hides_nothing_in_flight(w):
 def test_an_action_that_begins_despite_hazards_is_submitting(w):
     w.do(w.stream(), WRITE)
     action, accesses = w.plan(w.stream(), WRITE)
-    assert w.tracker.begin(action, accesses, regardless=True)
+    assert w.tracker.begin(action, accesses, despite_hazards=True)
     assert w.tracker.is_submitting(action)
 
 

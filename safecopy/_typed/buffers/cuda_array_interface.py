@@ -56,7 +56,7 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     If a single stream has that work, its own handle is used where possible. Otherwise an extra
     stream is made to wait for each of the streams. The storage keeps the exported stream alive.
     """
-    ticks = session.tracker.unfinished(storage.allocation, region)
+    ticks = session.tracker.ticks_to_wait_for(storage.allocation, region)
     if not ticks:
         return None
     sources = [_waitable_for(stream_state, tick) for stream_state, tick in ticks.items()]

@@ -140,7 +140,7 @@ class HostPool:
             self._collect()
             used = dict(self._in_use)
             busy = sum(
-                bool(session.tracker.unfinished(each, each.region)) for each in used.values()
+                bool(session.tracker.ticks_to_wait_for(each, each.region)) for each in used.values()
             )
             taken = sum(block.size for block in used)
             now = len(used), busy, self._blocks - len(used), taken, self._bytes - taken
