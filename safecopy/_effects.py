@@ -1,4 +1,7 @@
-"""What each PyCUDA call reads, writes and waits for.
+"""A table of what each PyCUDA call reads, writes and waits for.
+
+The hooks and the static analysis are both built from `EFFECTS`. `HARMLESS` lists every other public
+name, so that a test can show that none has been overlooked.
 
 Names are those of `pycuda.driver`, with a method as "Class.method". Parameter names are PyCUDA's
 own, since callers may use them as keywords.
@@ -13,7 +16,7 @@ from ._tracking import MemorySpace
 
 
 class Addressing(Enum):
-    """How a call names one end of a transfer."""
+    """The kind of argument that gives the source or the destination of a transfer."""
 
     POINTER = auto()  # an allocation, or an integer address
     BUFFER = auto()  # a Python buffer, which also gives the length
@@ -22,16 +25,22 @@ class Addressing(Enum):
 
 @dataclass(frozen=True)
 class TransferEnd:
+    """The source or the destination of a transfer."""
+
     parameter: str
     side: Addressing
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """A copy, or with no source a memset.
+    """A copy, or a memset if `source` is None.
 
-    It moves `count` units; a row of them `height` times, `pitch` apart, if it has those
-    parameters. With no `count`, it moves the whole of its Python buffer.
+    Attributes:
+        parameters: The names of the call's parameters, in order. If they include `height` and
+            `pitch`, the call writes `height` rows of `count` elements, `pitch` bytes apart.
+        count: The parameter that gives the number of elements. If None, the call copies the whole
+            of its Python buffer.
+        unit: The size of an element, in bytes.
     """
 
     parameters: tuple[str, ...]
@@ -47,45 +56,46 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Allocate:
+    """A call that returns a new allocation."""
+
     space: MemorySpace
     pooled: bool = False
 
 
 class Effect(Enum):
+    """What a call does, if it is neither a `Transfer` nor an `Allocate`."""
+
     INITIALIZE = auto()
     NEW_STREAM = auto()
     NEW_EVENT = auto()
-    EXPOSE_STREAM = auto()  # other code can now work and wait in the stream, unseen
+    EXPOSE_STREAM = auto()  # given the handle, other code can queue work and wait, unseen
     RECORD = auto()
-    STREAM_WAITS = auto()
-    WAIT_FOR_STREAM = auto()  # for these three, a result of False means that it did not
+    STREAM_WAITS = auto()  # the stream waits for an event, and the host does not
+    # The host waits. For the next three, a call that returns False found the work unfinished.
+    WAIT_FOR_STREAM = auto()
     WAIT_FOR_EVENT = auto()
     WAIT_FOR_CONTEXT = auto()
     WAIT_FOR_BOTH_EVENTS = auto()
     DESTROY_CONTEXT = auto()
     ALLOCATE_PITCHED = auto()
-    EXPOSE_GLOBAL = auto()
+    EXPOSE_GLOBAL = auto()  # returns the address of a module's variable
     FREE = auto()
     RETURN_TO_POOL = auto()
     EMPTY_POOL = auto()
-    SET_SOURCE_BUFFER = auto()  # a copy descriptor never gives its host pointers back
+    SET_SOURCE_BUFFER = auto()  # hooked because a descriptor's host pointers cannot be read back
     SET_DESTINATION_BUFFER = auto()
-    DESCRIBED_COPY = auto()
-    READ_BUFFER = auto()  # the host copies it, ahead of the upload
-    PACK_ARGUMENTS = auto()
+    DESCRIBED_COPY = auto()  # runs a copy descriptor, such as a `Memcpy2D`
+    READ_BUFFER = auto()  # the host reads a buffer, to copy it before uploading the copy
+    PACK_ARGUMENTS = auto()  # packs a kernel's arguments into bytes, and then launches
     LAUNCH = auto()
-    ATTACH = auto()
+    ATTACH = auto()  # attaches managed memory to a stream
 
 
 def _transfers() -> dict[str, Transfer]:
-    to_pointer, from_pointer = (
-        TransferEnd("dest", Addressing.POINTER),
-        TransferEnd("src", Addressing.POINTER),
-    )
-    to_buffer, from_buffer = (
-        TransferEnd("dest", Addressing.BUFFER),
-        TransferEnd("src", Addressing.BUFFER),
-    )
+    to_pointer = TransferEnd("dest", Addressing.POINTER)
+    from_pointer = TransferEnd("src", Addressing.POINTER)
+    to_buffer = TransferEnd("dest", Addressing.BUFFER)
+    from_buffer = TransferEnd("src", Addressing.BUFFER)
     array = TransferEnd("ary", Addressing.ARRAY)
     peer = ("dest", "src", "size", "dest_context", "src_context")
     table = {
@@ -159,7 +169,7 @@ EFFECTS: dict[str, Transfer | Allocate | Effect] = {
     "ManagedAllocation.attach": Effect.ATTACH,
 }
 
-# Every other public name, by the reason that it needs no hook. A class stands for its members.
+# Every other public name, grouped by why it needs no hook. A class stands for all its members.
 _HARMLESS = {
     "is written in Python, on top of the calls above": """
         ArgumentHandler In Out InOut from_device from_device_like mem_alloc_like

@@ -1,4 +1,4 @@
-"""The table of effects has to account for the whole of PyCUDA's driver."""
+"""The table of effects, and the simulator, must cover every public name of `pycuda.driver`."""
 
 from pathlib import Path
 
@@ -38,14 +38,14 @@ def test_every_public_name_is_handled_or_harmless(names):
     assert EFFECTS.keys() & HARMLESS.keys() == set()
 
 
-def test_the_simulator_has_or_disowns_every_name():
+def test_the_simulator_defines_every_public_name():
     missing = {name for name in recorded() if not hasattr(simulated, name)}
     assert (
         missing == {"annotations", "np", "os", "ManagedAllocationOrStub"} - vars(simulated).keys()
     )
 
 
-def test_and_every_method_of_the_classes_that_it_has():
+def test_the_simulator_has_every_method_of_the_main_classes():
     classes = "Context Device Event Function Memcpy2D Memcpy3DPeer Module Stream DeviceMemoryPool"
     for name in classes.split():
         assert set(recorded()[name]) <= set(dir(getattr(simulated, name)))

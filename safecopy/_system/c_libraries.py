@@ -23,12 +23,22 @@ class BuildError(Exception):
 
 
 def load(name: str, sources: list[Path]) -> ctypes.PyDLL:
-    """The library built from `sources`, which lists its headers too. Calls keep the GIL."""
-    chosen, texts = os.environ.get("CC"), [each.read_bytes() for each in sources]
-    path = caches.path_for(f".{name}.so", texts, chosen, platform.machine(), platform.libc_ver())
-    if library := _cached(path):
+    """Load a C library, compiling it first unless it is cached. Calls into it keep the GIL.
+
+    Args:
+        name: The library's name, for its file.
+        sources: The C files and their headers. A change to any of them causes a new build.
+
+    Raises:
+        BuildError: The compiler failed, or could not be run.
+    """
+    configured_compiler, contents = os.environ.get("CC"), [each.read_bytes() for each in sources]
+    path = caches.path_for(
+        f".{name}.so", contents, configured_compiler, platform.machine(), platform.libc_ver()
+    )
+    if library := _load_cached(path):
         return library
-    compiler = chosen or next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")
+    compiler = configured_compiler or next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")
     try:
         with tempfile.TemporaryDirectory() as folder:
             built = Path(folder, f"{name}.so")
@@ -37,17 +47,21 @@ def load(name: str, sources: list[Path]) -> ctypes.PyDLL:
             subprocess.run([*shlex.split(compiler), *flags], capture_output=True, check=True)
             code = built.read_bytes()
             caches.store(path, code + hashlib.sha256(code).digest())
-            return _cached(path) or ctypes.PyDLL(str(built))  # either may forbid running code
+            # Try both copies, since either folder may be mounted `noexec`.
+            return _load_cached(path) or ctypes.PyDLL(str(built))
     except subprocess.CalledProcessError as error:
-        said = error.stderr.decode(errors="replace").strip().partition("\n")[0][:200]
-        reason = said or f"status {error.returncode}"
+        first_line = error.stderr.decode(errors="replace").strip().partition("\n")[0][:200]
+        reason = first_line or f"status {error.returncode}"
         raise BuildError(f"the C compiler `{compiler}` failed: {reason}") from error
     except (OSError, ValueError) as error:
         raise BuildError(f"the C compiler `{compiler}` could not be run ({error})") from error
 
 
-def _cached(path: Path | None) -> ctypes.PyDLL | None:
-    """To load a damaged library can crash the process, so the file ends with its own digest."""
+def _load_cached(path: Path | None) -> ctypes.PyDLL | None:
+    """Load the cached library, or return None if it is missing, damaged or cannot be loaded.
+
+    Loading a damaged library can crash the process, so each file ends with a digest of the rest.
+    """
     with suppress(OSError):
         data = path.read_bytes() if path else b""
         if hashlib.sha256(data[:-_DIGEST_SIZE]).digest() == data[-_DIGEST_SIZE:]:

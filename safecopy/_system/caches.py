@@ -1,4 +1,4 @@
-"""Files that are slow to make, kept from one run to the next."""
+"""Keeps files that are slow to build in the user's cache folder, from one run to the next."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def path_for(suffix: str, *ingredients: object) -> Path | None:
-    """Where the file that is made from these belongs, or None if there is no home for it."""
-    digest = hashlib.sha256(ascii(ingredients).encode()).hexdigest()
+def path_for(suffix: str, *inputs: object) -> Path | None:
+    """Return the path for the file that is built from `inputs`, or None with no cache folder."""
+    digest = hashlib.sha256(ascii(inputs).encode()).hexdigest()
     try:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         return Path(home, "safecopy", digest[:32] + suffix).absolute()
@@ -21,13 +21,13 @@ def path_for(suffix: str, *ingredients: object) -> Path | None:
 
 
 def opened(path: Path) -> BinaryIO:
-    """The file, open for reading and locking. A missing one is made, empty."""
+    """Open the file for reading and locking. If it is missing, create it empty."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o644), "rb")
 
 
 def store(path: Path | None, data: bytes) -> None:
-    """Put the whole file there or none of it. A cache that cannot be written only costs time."""
+    """Write the file atomically. Errors are ignored, since a missing file is only built again."""
     if path is None:
         return
     with suppress(OSError):

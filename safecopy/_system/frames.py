@@ -13,14 +13,15 @@ OWN_PREFIX = f"{PACKAGE}."
 
 
 def is_own(module_name: object) -> bool:
-    """Is this the name of one of safecopy's submodules?"""
+    """Return whether this is the name of one of safecopy's submodules."""
     return str(module_name).startswith(OWN_PREFIX)
 
 
 def calling_frame() -> FrameType | None:
-    """None if there is only C code beneath, as in an `atexit` callback.
+    """Return the innermost Python frame of the callers.
 
-    Compiled code cannot call `_getframe(0)` itself: Python 3.15 then gives a frame with no code.
+    Return None if all the callers are C or compiled code, as in an `atexit` callback. Compiled code
+    cannot call `_getframe(0)` itself: Python 3.15 then gives a frame with no code.
     """
     try:
         return _getframe(1)

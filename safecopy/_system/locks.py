@@ -9,7 +9,10 @@ from weakref import WeakSet
 
 
 class _InterruptSafeLock(RLock):  # type: ignore[misc]
-    """It inherits `__exit__`, which is written in C and so cannot be interrupted."""
+    """An `RLock` that an interrupt cannot leave held at either end of a `with` block.
+
+    The inherited `__exit__` is written in C, and so cannot be interrupted.
+    """
 
     def __enter__(self) -> None:  # type: ignore[override]
         # From Python 3.14, `with` can be interrupted just after an `__enter__` written in C.
@@ -30,31 +33,32 @@ class ForkSafeLock:
 
     def __init__(self) -> None:
         self._lock = _InterruptSafeLock()
-        _all.add(self)
+        _all_locks.add(self)
 
     def held(self) -> _InterruptSafeLock:
-        # A child finalizes its lost threads' objects before it calls the `register_at_fork` hooks.
-        if _forking and any(parent != os.getpid() for parent in _forking):
+        # A forked child finalizes the objects of the parent's other threads before it calls the
+        # `register_at_fork` hooks, and those finalizers may need a lock.
+        if _forking_pids and any(parent != os.getpid() for parent in _forking_pids):
             _replace_held_locks()
         return self._lock
 
 
-_all: WeakSet[ForkSafeLock] = WeakSet()
-_forking: list[int] = []  # the parent's process ID, once for each fork in progress
+_all_locks: WeakSet[ForkSafeLock] = WeakSet()
+_forking_pids: list[int] = []  # the parent's process ID, once for each fork in progress
 
 
 def _replace_held_locks() -> None:
-    for each in list(_all):
+    for each in list(_all_locks):
         if each._lock.acquire(blocking=False):
             each._lock.release()
         else:
             each._lock = _InterruptSafeLock()
-    _forking.clear()
+    _forking_pids.clear()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=lambda: _forking.append(os.getpid()),
-        after_in_parent=_forking.pop,
+        before=lambda: _forking_pids.append(os.getpid()),
+        after_in_parent=_forking_pids.pop,
         after_in_child=_replace_held_locks,
     )

@@ -1,7 +1,7 @@
 """A `cached_property` with no lock.
 
-Before Python 3.12, the one in `functools` holds a lock for the whole class while it computes. A
-child that is forked at that moment inherits the lock without its thread, and hangs on it.
+Before Python 3.12, `functools.cached_property` holds a lock for the whole class while it computes a
+value. If another thread forks at that moment, the lock stays held in the child, which then hangs.
 """
 
 from __future__ import annotations
