@@ -1,16 +1,25 @@
-"""Debug mode: catches the host's accesses from any code, and stale device pointers.
+"""Implements debug mode, which detects racing host accesses from any code, even C extensions.
 
-handler.c, native   the fault handler, and building and calling it
-libc_hooks.c        lets system calls through the guards, and keeps the handler in place
-devices             what the GPUs allow
-pages               which bytes of an access can be guarded
-counts.c            the protection of each page, from the readers and writers of its bytes
-in_flight           which accesses each wait ends
-checksums           the fallback for the rest
-catches             turns faults and changed checksums into hazards
-guards              keeps all those in step with the tracker
-system_calls        explains a system call that the hooks missed, and that failed on a guard
-excepthooks         shows that in place of the uncaught error
-watch               starts it all, and reports what is caught
-quarantine          holds freed device addresses back
+It protects the pages of host memory that is in flight, and uses checksums where it cannot.
+
+A *page guard* is a protection set with `mprotect`: a source allows only reads, and a destination
+allows nothing. A forbidden access faults. The fault handler records the fault and *opens* the
+guard, so that the access can finish, and the guard is *closed* again afterwards. A guard is
+*lifted*, which removes it for good, when the host waits for the work.
+
+A reading order:
+
+debug_mode      the entry points: starts and stops debug mode, and raises its hazards
+guards          updates the page guards and checksums after each step of the tracker
+in_flight       lists the accesses in flight, and finds those that a wait has ended
+pages           selects the bytes of an access that can be guarded
+checksums       detects a changed source in memory that has no guard
+detections      turns faults and changed checksums into hazards
+devices         queries the GPU attributes that rule out guards or checksums
+fault_handler   builds and calls the C library, which is the next three files
+handler.c       sets page protections, and handles the faults
+counts.c        derives each page's protection from the readers and writers of its bytes
+libc_hooks.c    lets system calls use guarded pages, and keeps the fault handler installed
+system_calls    finds the hazard behind an unhooked system call that failed on a guard
+excepthooks     prints that hazard in place of the uncaught `OSError`
 """

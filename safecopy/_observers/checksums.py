@@ -1,4 +1,7 @@
-"""For a source that no guard covers: shows afterwards that it changed while it was being read."""
+"""Detects that the host changed a source while it was in flight, in memory with no page guard.
+
+A checksum is computed when the work is queued, and compared when the host waits for the work.
+"""
 
 from __future__ import annotations
 
@@ -11,111 +14,137 @@ import numpy as np
 from .._session.state import get_backend
 from .._tracking import Access, MemorySpace, Region
 from . import devices
-from .in_flight import Entry
+from .in_flight import InFlightEntry
 
-CELL = 1 << 14  # bytes: a write looks only at the sums in the cells that it meets
+BUCKET_SIZE = 1 << 14  # checksums are indexed by address, in buckets of this many bytes
 
-Change = tuple[Access, Region]  # a source, and the summed part of it that has changed
+ChangedSource = tuple[Access, Region]  # a source, and the part of it whose checksum has changed
 
-_memory = memoryview((ctypes.c_uint8 * sys.maxsize).from_address(0))
+_address_space = memoryview((ctypes.c_uint8 * sys.maxsize).from_address(0))
 
 
-class _Sum:
-    def __init__(self, entry: Entry, region: Region) -> None:
+class _Checksum:
+    def __init__(self, entry: InFlightEntry, region: Region) -> None:
         self.entry = entry
-        self.access = entry.access  # as it was when the sum was taken
+        self.access = entry.access  # saved, because `entry.access` can be replaced later
         self.region = region
-        self.cells = _cells(region)
-        self.value = _sum(region)
+        self.buckets = _buckets(region)
+        self.value = _crc32(region)
 
     def extend(self, longer: Region) -> bool:
-        """Grow to a region that starts where this one does, if that needs no further cell."""
+        """Try to grow to `longer`, by summing only the added bytes. Return whether that worked.
+
+        `longer` must have the same start, and must not reach into another bucket.
+        """
         start, end = self.region.start, self.region.end
-        if longer.start != start or not end < longer.end <= self.cells.stop * CELL:
+        if longer.start != start or not end < longer.end <= self.buckets.stop * BUCKET_SIZE:
             return False
-        self.region, self.value = longer, zlib.crc32(_memory[end : longer.end], self.value)
+        self.region, self.value = longer, zlib.crc32(_address_space[end : longer.end], self.value)
         return True
 
 
 class Checksums:
-    def __init__(self) -> None:
-        self.watched: dict[Entry, list[_Sum]] = {}
-        self._by_cell: dict[int, dict[_Sum, None]] = {}
+    """The checksums of the sources in flight.
 
-    def renew(self, entry: Entry, regions: list[Region]) -> list[Change]:
-        """Watch these parts of an entry, in place of its earlier ones."""
-        sums = self.watched.get(entry)
-        if sums and len(sums) == len(regions):
-            is_same = len(sums) == 1 or [each.region for each in sums[:-1]] == regions[:-1]
-            if is_same and sums[-1].extend(regions[-1]):
+    Each public method returns the changed sources among the checksums that it compared.
+    """
+
+    def __init__(self) -> None:
+        self.by_entry: dict[InFlightEntry, list[_Checksum]] = {}
+        self._by_bucket: dict[int, dict[_Checksum, None]] = {}
+
+    def replace(self, entry: InFlightEntry, regions: list[Region]) -> list[ChangedSource]:
+        """Compare and drop the entry's checksums, and compute new ones for `regions`.
+
+        If the only difference is that the last region has grown, its checksum is just extended.
+        """
+        checksums = self.by_entry.get(entry)
+        if checksums and len(checksums) == len(regions):
+            is_rest_unchanged = (
+                len(checksums) == 1 or [each.region for each in checksums[:-1]] == regions[:-1]
+            )
+            if is_rest_unchanged and checksums[-1].extend(regions[-1]):
                 return []
         changed = self.end(entry)
         for region in regions:
             self._add(entry, region)
         return changed
 
-    def _add(self, entry: Entry, region: Region) -> None:
+    def _add(self, entry: InFlightEntry, region: Region) -> None:
         if (
             entry.access.allocation.space is not MemorySpace.MANAGED
             or devices.can_read_managed_memory()
         ):
-            new = _Sum(entry, region)
-            for cell in new.cells:  # first, so that after an interrupt a write still finds it
-                self._by_cell.setdefault(cell, {})[new] = None
-            self.watched.setdefault(entry, []).append(new)
+            new = _Checksum(entry, region)
+            # Fill the index first, so that `exclude` finds the checksum even after an interrupt.
+            for bucket in new.buckets:
+                self._by_bucket.setdefault(bucket, {})[new] = None
+            self.by_entry.setdefault(entry, []).append(new)
 
-    def end(self, entry: Entry) -> list[Change]:
-        sums = self.watched.pop(entry, [])
-        for each in sums:
-            self._unlist(each)
-        return _changed(sums)
+    def end(self, entry: InFlightEntry) -> list[ChangedSource]:
+        """Compare and drop the entry's checksums."""
+        checksums = self.by_entry.pop(entry, [])
+        for each in checksums:
+            self._remove_from_buckets(each)
+        return _find_changes(checksums)
 
-    def make_way(self, written: Region) -> list[Change]:
-        """Stop watching the bytes that are about to be changed legally."""
-        cells, by_cell = _cells(written), self._by_cell
-        chosen = cells if len(cells) < len(by_cell) else filter(cells.__contains__, by_cell)
-        near = {each: None for cell in chosen for each in by_cell.get(cell, ())}
-        changed: list[Change] = []
-        for each in near:
-            region, sums = each.region, self.watched.get(each.entry, [])
-            if each in sums and region.overlaps(written):
-                sums.remove(each)
-                self._unlist(each)
-                changed += _changed([each])
-                if not region.steps and region.width <= CELL:  # it may be of several accesses
+    def exclude(self, written: Region) -> list[ChangedSource]:
+        """Compare and drop the checksums that overlap `written`, before an expected write."""
+        buckets, by_bucket = _buckets(written), self._by_bucket
+        candidates = (
+            buckets if len(buckets) < len(by_bucket) else filter(buckets.__contains__, by_bucket)
+        )
+        nearby = {each: None for bucket in candidates for each in by_bucket.get(bucket, ())}
+        changed: list[ChangedSource] = []
+        for each in nearby:
+            region, checksums = each.region, self.by_entry.get(each.entry, [])
+            if each in checksums and region.overlaps(written):
+                checksums.remove(each)
+                self._remove_from_buckets(each)
+                changed += _find_changes([each])
+                # A small region may be several joined accesses, so keep checking its other bytes.
+                if not region.steps and region.width <= BUCKET_SIZE:
                     for start, end in (region.start, written.start), (written.end, region.end):
                         if start < end:
                             self._add(each.entry, Region(start, end))
         return changed
 
-    def verify(self) -> list[Change]:
-        """Go on watching, from the present contents."""
-        return [change for sums in self.watched.values() for change in _changed(sums)]
+    def verify(self) -> list[ChangedSource]:
+        """Compare every checksum, and update each to the memory's current contents."""
+        return [
+            change for checksums in self.by_entry.values() for change in _find_changes(checksums)
+        ]
 
-    def _unlist(self, ended: _Sum) -> None:
-        for cell in ended.cells:
-            del self._by_cell[cell][ended]
-            if not self._by_cell[cell]:
-                del self._by_cell[cell]
-
-
-def _cells(region: Region) -> range:
-    return range(region.start // CELL, (region.end - 1) // CELL + 1)
+    def _remove_from_buckets(self, ended: _Checksum) -> None:
+        for bucket in ended.buckets:
+            del self._by_bucket[bucket][ended]
+            if not self._by_bucket[bucket]:
+                del self._by_bucket[bucket]
 
 
-def _changed(sums: list[_Sum]) -> list[Change]:
-    """Since they were last asked. Their one allocation can also go unseen, with its context."""
-    changed: list[Change] = []
-    if sums and not sums[0].access.allocation.released:
-        for each in sums if get_backend().queries.memory_type(sums[0].region.start) else ():
-            before, each.value = each.value, _sum(each.region)
+def _buckets(region: Region) -> range:
+    return range(region.start // BUCKET_SIZE, (region.end - 1) // BUCKET_SIZE + 1)
+
+
+def _find_changes(checksums: list[_Checksum]) -> list[ChangedSource]:
+    """Recompute these checksums, which are of one allocation, and return those that differ.
+
+    Freed memory must not be read. The driver is asked too whether the memory still exists, because
+    destroying a context can free it without the tracker's knowledge.
+    """
+    changed: list[ChangedSource] = []
+    if checksums and not checksums[0].access.allocation.released:
+        for each in (
+            checksums if get_backend().queries.memory_type(checksums[0].region.start) else ()
+        ):
+            before, each.value = each.value, _crc32(each.region)
             if each.value != before:
                 changed.append((each.access, each.region))
     return changed
 
 
-def _sum(region: Region) -> int:
-    data = _memory[region.start : region.end]
+def _crc32(region: Region) -> int:
+    data = _address_space[region.start : region.end]
     if not region.steps:
         return zlib.crc32(data)
     strides, counts = zip(*reversed(region.steps), strict=True)

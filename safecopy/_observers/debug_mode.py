@@ -1,4 +1,7 @@
-"""Debug mode's life in the process: it starts, reports what the guards caught, and ends."""
+"""The entry points of debug mode: starting, stopping, and raising the hazards that it detects.
+
+While debug mode is on, this module is `session.observer`.
+"""
 
 from __future__ import annotations
 
@@ -28,121 +31,143 @@ from .guards import Guards
 
 Result = TypeVar("Result")
 
-MAX_LISTED = 20
-MAX_PUT_OFF = 10_000  # interruptions that find no place to raise, before the next call has to
+MAX_UNWAITED_LISTED = 20  # lines in the summary's list of work that was never waited for
+# How often `_on_fault` tries again to find a frame in which it can raise. After that, the hazard is
+# left for the next checked call to raise.
+MAX_RAISE_RETRIES = 10_000
 
-# A hazard is not raised in a frame of these packages.
-_BYSTANDERS = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"} - {"__main__"}
+# `_on_fault` does not raise a hazard in a frame of these packages.
+_NO_RAISE_PACKAGES = {*sys.stdlib_module_names, "_pytest", "pluggy", "xdist", "execnet"}
+_NO_RAISE_PACKAGES.discard("__main__")
 
-_exclusion = session.tracker.step_lock
+_step_lock = session.tracker.step_lock
 _lock = ForkSafeLock()
 _active: Guards | None = None
-_put_off = 0
-_has_ended = False
+_raise_retries = 0
+_is_exiting = False
 
 
 def _start() -> Guards:
     global _active
     with _lock.held():
         if _active is None:
-            ours = _installed()
-            if not _has_ended:
-                session.tracker.set_change_listener(ours.follow)
-            _active = ours
+            guards = _process_guards()
+            if not _is_exiting:
+                session.tracker.watch(guards.apply_changes)
+            _active = guards
         return _active
 
 
 @cache
-def _installed() -> Guards:
-    ours = Guards(_interrupt)
+def _process_guards() -> Guards:
+    """Return the process's one `Guards`. The first call also installs the process-wide hooks."""
+    guards = Guards(_on_fault)
     if get_backend().simulated:
         from ..sim import _queues
 
-        _queues.run_work_through(_as_the_device)
+        _queues.run_work_through(_run_simulated_work)
     atexit.register(_at_exit)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
     excepthooks.install(explain)
-    return ours
+    return guards
 
 
 def stop() -> None:
-    """Lift every guard. The next call in debug mode starts afresh."""
+    """Lift every guard and stop following the tracker. A later call in debug mode restarts."""
     global _active
-    if ours := _active:
-        session.tracker.set_change_listener(None)
-        session.tracker.with_lock(ours.lift_all)
+    if guards := _active:
+        session.tracker.watch(None)
+        session.tracker.with_lock(guards.lift_all)
         _active = None
 
 
 def call_unguarded(call: Callable[[], Result]) -> Result:
-    """Call the driver, which may touch guarded pages on the device's behalf."""
+    """Return `call()`, without recording this thread's faults during the call.
+
+    This is for accesses that are legal or already checked. For example, the driver may access
+    guarded pages from the host in order to carry out a copy.
+    """
     handler = _active.handler if _active else None
     if handler is None:
         return call()
     try:
-        handler.excuse()
+        handler.begin_exemption()
         return call()
     finally:
-        handler.stop_excusing()
+        handler.end_exemption()
 
 
-def _as_the_device(work: Callable[[], Result]) -> Result:
-    """The simulator's queued work can run in any call, and has the host's own page tables."""
+def _run_simulated_work(work: Callable[[], Result]) -> Result:
+    """Run the simulator's queued work, which faults on page guards as a real GPU would not.
+
+    The work can run during any call, so first make sure that the fault handler is installed.
+    """
     if _active and _active.handler:
-        _active.handler.step_in()
+        _active.handler.ensure_installed()
     return call_unguarded(work)
 
 
 def prepare(action: Action, accesses: list[Access]) -> None:
+    """Call this just before an action is passed to the driver."""
     (_active or _start()).prepare(action, accesses)
 
 
 def report(can_raise: bool = True) -> None:
-    """Deal with what has been caught. Only the first hazard is raised, and the rest are logged."""
-    ours = _active or _start()
-    if _exclusion.postponed and _judge_later(ours) and can_raise:
-        return
-    if ours.alarm.value and ours.handler:
-        session.tracker.with_lock(ours.collect)
-        ours.handler.close_opened()
-    if ours.catches.unreported:
-        _judge_all(ours, can_raise)
+    """Report the hazards that have been detected, according to the `on_hazard` setting.
 
+    Args:
+        can_raise: If false, every hazard is reported as a warning.
 
-def _judge_later(ours: Guards) -> bool:
-    """For a signal handler or a finalizer that has interrupted the tracker. False for any other.
-
-    Its wait is postponed, so the guards are still up. What they catch from here on is judged by a
-    step that is postponed behind that wait.
+    Raises:
+        HazardError: For the first hazard. Any others are only recorded.
     """
-    with _exclusion.lock:
-        if not _exclusion.is_inside:
+    guards = _active or _start()
+    if _step_lock.postponed and _postpone_if_inside_tracker(guards) and can_raise:
+        return
+    if guards.needs_attention.value and guards.handler:
+        session.tracker.with_lock(guards.collect_faults)
+        guards.handler.close_opened()
+    if guards.detections.unreported:
+        _judge_all(guards, can_raise)
+
+
+def _postpone_if_inside_tracker(guards: Guards) -> bool:
+    """Postpone the report if the caller has interrupted a step of the tracker. Return whether so.
+
+    Such a caller is a signal handler or a finalizer. If it has waited for the GPU, the tracker has
+    postponed that wait, and the guards that the wait should lift are still in place. Faults from
+    now on may therefore be legal. They are set aside, and examined by a step that runs after the
+    wait.
+    """
+    with _step_lock.lock:
+        if not _step_lock.is_inside:
             return False
-        ours.verify()
+        guards.verify()
         faults: list[fault_handler.Fault] = []
-        ours.catches.after_wait = faults
-        _exclusion.run(_judge_after_wait, ours, faults)
+        guards.detections.faults_after_wait = faults
+        _step_lock.run(_resolve_faults_after_wait, guards, faults)
         return True
 
 
-def _judge_after_wait(ours: Guards, faults: list[fault_handler.Fault]) -> None:
+def _resolve_faults_after_wait(guards: Guards, faults: list[fault_handler.Fault]) -> None:
     try:
-        if _exclusion.epilogue:
-            _exclusion.epilogue()  # which lifts the guards that the wait has ended
-        ours.collect()
+        if _step_lock.epilogue:
+            _step_lock.epilogue()  # lifts the guards of the work that the wait has ended
+        guards.collect_faults()
     finally:
-        if ours.catches.after_wait is faults:  # or the handler has made a later wait
-            ours.catches.after_wait = None
+        # A later postponed wait may have set a list of its own, which has to stay.
+        if guards.detections.faults_after_wait is faults:
+            guards.detections.faults_after_wait = None
     for fault in faults:
-        ours.catches.add_fault(fault, (), ())
+        guards.detections.add_fault(fault, (), ())
 
 
-def _judge_all(ours: Guards, can_raise: bool) -> None:
+def _judge_all(guards: Guards, can_raise: bool) -> None:
     first = None
     while True:
         try:
-            hazards = ours.catches.unreported.popleft()
+            hazards = guards.detections.unreported.popleft()
         except IndexError:
             break
         frames = islice(sites.frames_from(hazards[0].second.action.site), variable_names.MAX_FRAMES)
@@ -156,62 +181,69 @@ def _judge_all(ours: Guards, can_raise: bool) -> None:
 
 
 def report_final(can_raise: bool) -> None:
-    """At the end of a test or of the program: report what even a wait would have shown."""
+    """Like `report`, but compare all checksums first. For the end of a test or of the program."""
     if _active:
         session.tracker.with_lock(_active.verify)
         report(can_raise)
 
 
 def mark_reported(hazards: Sequence[Hazard]) -> None:
+    """Keep debug mode from reporting again the hazards that another check has reported."""
     definite = [each for each in hazards if each.certainty is Certainty.DEFINITE]
     session.tracker.with_lock((_active or _start()).mark_reported, definite)
 
 
 @contextmanager
 def unchecked_block() -> Iterator[None]:
-    """Let this thread's accesses through.
+    """Allow this thread's accesses during the block, for `safecopy.unchecked`.
 
-    Only lifting the guards lets its system calls through too, but other threads need them up.
+    An unhooked system call succeeds only if the guards are open. Other threads need them closed, so
+    they are all opened only if the program has no other thread.
     """
-    ours = _active or _start()
-    session.tracker.with_lock(ours.verify)
+    guards = _active or _start()
+    session.tracker.with_lock(guards.verify)
     with ExitStack() as undo:
-        undo.callback(session.tracker.with_lock, ours.checksums.verify)
-        if handler := ours.handler:
-            handler.excuse()
-            undo.callback(handler.stop_excusing)
+        # At the end, update the checksums and ignore what the block has changed.
+        undo.callback(session.tracker.with_lock, guards.checksums.verify)
+        if handler := guards.handler:
+            handler.begin_exemption()
+            undo.callback(handler.end_exemption)
             if sum(not each.name.startswith("safecopy-") for each in threading.enumerate()) == 1:
                 handler.suspend(1)
                 undo.callback(handler.suspend, -1)
         yield
 
 
-def _interrupt() -> None:
-    global _put_off
-    ours = _active
-    if not (ours and ours.handler and (ours.alarm.value or ours.catches.unreported)):
-        _put_off = 0
+def _on_fault() -> None:
+    """Raise the hazard in the main thread. Python calls this between bytecodes, after a fault."""
+    global _raise_retries
+    guards = _active
+    if not (
+        guards and guards.handler and (guards.needs_attention.value or guards.detections.unreported)
+    ):
+        _raise_retries = 0
     elif _can_raise_in(sys._getframe().f_back):
-        _put_off = 0
-        session.tracker.with_lock(ours.collect)
-        if ours.catches.unreported or not ours.catches.is_looping:
+        _raise_retries = 0
+        session.tracker.with_lock(guards.collect_faults)
+        if guards.detections.unreported or not guards.detections.is_repeating:
             report()
-    elif _put_off < MAX_PUT_OFF:
-        _put_off += 1
-        ours.handler.schedule()
+    elif _raise_retries < MAX_RAISE_RETRIES:
+        _raise_retries += 1
+        guards.handler.schedule_callback()
     else:
-        _put_off = 0
-        ours.handler.close_opened()
+        _raise_retries = 0
+        guards.handler.close_opened()
 
 
 def _can_raise_in(frame: FrameType | None) -> bool:
-    if _exclusion.is_inside:  # the compiled tracker has no frames for the search below to find
+    """Return whether `frame` is the program's own code, and was not called by safecopy."""
+    if _step_lock.is_inside:  # the compiled tracker has no frames for the search below to find
         return False
     module = frame and frame.f_globals.get("__name__")
-    if not frame or sites.is_library(module) or str(module).partition(".")[0] in _BYSTANDERS:
+    if not frame or sites.is_library(module) or str(module).partition(".")[0] in _NO_RAISE_PACKAGES:
         return False
     if module == "__main__" and frame.f_globals is not vars(sys.modules["__main__"]):
-        return False  # the command that has started the program, which has now ended
+        return False  # this is the launcher's `__main__`, so the program itself has ended
     # If safecopy called the program, as for a callback, the exception would pass through safecopy.
     while frame and not sites.is_runner(module := frame.f_globals.get("__name__")):
         if is_own(module):
@@ -221,32 +253,36 @@ def _can_raise_in(frame: FrameType | None) -> bool:
 
 
 def explain(error: BaseException) -> BaseException:
-    """The hazard, if this is a system call's failure on a guarded page; and otherwise the error."""
-    if _active and isinstance(error, OSError) and system_calls.could_be_ours(error):
-        return system_calls.explain(error, session.tracker.with_lock(list, _active.recent)) or error
+    """Return the hazard that made a system call fail with `error`, or else `error` itself."""
+    if _active and isinstance(error, OSError) and system_calls.is_efault(error):
+        guarded = session.tracker.with_lock(list, _active.recently_guarded)
+        return system_calls.explain(error, guarded) or error
     return error
 
 
 def _after_fork() -> None:
-    """The work in flight is the parent's, and CUDA's memory may not even be mapped here."""
-    ours = _installed()
-    ours.lift_all()
-    ours.catches.unreported.clear()
+    """Lift the guards in a forked child.
+
+    The work in flight belongs to the parent, and CUDA's memory may not even be mapped in the child.
+    """
+    guards = _process_guards()
+    guards.lift_all()
+    guards.detections.unreported.clear()
 
 
 def _at_exit() -> None:
-    global _has_ended
-    _has_ended = True
+    global _is_exiting
+    _is_exiting = True
     if not (_active and session.observer):
         stop()
         return
     for action in session.tracker.unwaited_actions():
-        if len(session.coverage.never_waited) < MAX_LISTED:
+        if len(session.coverage.never_waited) < MAX_UNWAITED_LISTED:
             session.coverage.never_waited.add(f"{action.noun} at {Location.of(action.site)}")
     try:
         with variable_names.searching([dict(vars(sys.modules["__main__"]))]):
             report_final(can_raise=True)
-    except HazardError as error:  # which has nowhere left to go
+    except HazardError as error:  # raising from an exit handler would not set the exit status
         sys.excepthook(type(error), error.with_traceback(None), None)
         fault_handler.exit_with(HAZARD_STATUS)
     finally:

@@ -1,4 +1,4 @@
-"""Turns faults and changed checksums into hazards, and leaves out those heard of already."""
+"""Turns faults and changed checksums into hazards, leaving out those already reported."""
 
 from __future__ import annotations
 
@@ -12,29 +12,36 @@ from .._session import sites
 from .._session.state import session
 from .._tracking import Access, Action, ActionKind, CallSite, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
-from .checksums import Change
+from .checksums import ChangedSource
 from .fault_handler import Fault
 
-MAX_REMEMBERED = 1024
-MAX_REPEATS = 100  # of one line's faults on one access, before its guard stays open for a while
+MAX_REMEMBERED = 1024  # keys in `Detections._occurrences`
+# After one line has faulted this often on one access, the guard is left open until the next checked
+# call.
+MAX_REPEATS = 100
 
 
-class Catches:
+class Detections:
     def __init__(self) -> None:
-        self.unreported: deque[list[Hazard]] = deque()  # for each access of the host's
-        self.is_looping = False  # the last fault was one of many at its line
-        # While the tracker has postponed a wait: the faults that have come since that wait.
-        self.after_wait: list[Fault] | None = None
-        self._heard: OrderedDict[object, int] = OrderedDict()
+        self.unreported: deque[list[Hazard]] = deque()  # one list for each racing host access
+        self.is_repeating = False  # whether the latest fault exceeded `MAX_REPEATS`
+        # While a wait is postponed, the faults since that wait. Otherwise None.
+        self.faults_after_wait: list[Fault] | None = None
+        self._occurrences: OrderedDict[object, int] = OrderedDict()
 
     def add_fault(self, fault: Fault, added: Sequence[Access], dropped: Sequence[Access]) -> None:
-        """It came before the tracker's last step, which added and dropped those accesses."""
+        """Queue the hazards between the faulting access and the work that was in flight then.
+
+        The fault happened before the tracker's latest step. So the accesses that the step `added`
+        are ignored, and those that it `dropped` still count.
+        """
         allocation = session.tracker.find(fault.address) or session.tracker.find(
             fault.address & -PAGESIZE
         )
         if allocation is None:
             return
-        address = min(fault.address, allocation.region.end - 1)  # wide loads reach into the slack
+        # A vector load can fault in the padding after the allocation.
+        address = min(fault.address, allocation.region.end - 1)
         byte, mode = Region(address, address + 1), Mode.WRITE if fault.is_write else Mode.READ
         site = sites.from_text(fault.frames) or sites.here()
         second = Access(_action_of(fault, site), allocation, byte, mode)
@@ -47,40 +54,44 @@ class Catches:
             and first.region.overlaps(byte)
             if (kind := conflict(first.mode, mode))
         ]
-        # A thread that runs no Python can go on faulting while the main thread's line moves on.
-        counts = [self._hear(each.first, site if fault.thread else None) for each in hazards]
+        # A thread that runs no Python is given the main thread's line, which can change while that
+        # thread keeps faulting. So its faults are counted without a line.
+        counts = [
+            self._count_occurrence(each.first, site if fault.thread else None) for each in hazards
+        ]
+        # A write also changes the source's checksum, which must not be reported as well.
         for hazard in hazards if fault.is_write else ():
-            self._heard[_shared_checksum(hazard.first)] = 1
-        self.is_looping = min(counts, default=0) > MAX_REPEATS
+            self._occurrences[_checksum_key(hazard.first)] = 1
+        self.is_repeating = min(counts, default=0) > MAX_REPEATS
         if 1 in counts:
             self.unreported.append(sorted(hazards, key=precedence))
 
-    def add_changes(self, changes: Iterable[Change]) -> None:
-        if self.after_wait is not None:  # that wait may have allowed the change
+    def add_changes(self, changes: Iterable[ChangedSource]) -> None:
+        if self.faults_after_wait is not None:  # the postponed wait may have made the change legal
             return
         for source, region in changes:
-            if _shared_checksum(source) in self._heard:  # a guard has caught it already
+            if _checksum_key(source) in self._occurrences:  # already reported as a fault
                 continue
             first = source.with_region(region, Mode.READ)
             action = Action("something on the host", sites.here(), kind=ActionKind.CHANGED_CHECKSUM)
             second = Access(action, first.allocation, region, Mode.WRITE)
-            if self._hear(first, action.site) == 1:
+            if self._count_occurrence(first, action.site) == 1:
                 self.unreported.append([Hazard(HazardKind.WRITE_AFTER_READ, first, second)])
 
     def mark_reported(self, hazard: Hazard) -> None:
-        self._hear(hazard.first, hazard.second.action.site)
+        self._count_occurrence(hazard.first, hazard.second.action.site)
 
-    def _hear(self, first: Access, site: CallSite | None) -> int:
-        """How often this line has now met this access."""
+    def _count_occurrence(self, first: Access, site: CallSite | None) -> int:
+        """Count one more conflict between this line and the access `first`. Return the total."""
         key = first.action.serial, Location.of(site) if site else None
-        count = self._heard[key] = self._heard.get(key, 0) + 1
-        while len(self._heard) > MAX_REMEMBERED:
-            self._heard.popitem(last=False)
+        count = self._occurrences[key] = self._occurrences.get(key, 0) + 1
+        while len(self._occurrences) > MAX_REMEMBERED:
+            self._occurrences.popitem(last=False)
         return count
 
 
-def _shared_checksum(access: Access) -> object:
-    """The same for all the accesses that may have been joined, and so have one checksum."""
+def _checksum_key(access: Access) -> object:
+    """Return a key that is equal for accesses that `InFlight` may join under one checksum."""
     action, page = access.action, access.region.start // PAGESIZE
     return action.stream, action.sync_points, action.site, access.allocation, page
 

@@ -1,4 +1,4 @@
-"""What the GPUs allow debug mode to do with host memory. The driver has to be initialized."""
+"""Queries the GPU attributes that limit debug mode. The driver must be initialized first."""
 
 from __future__ import annotations
 
@@ -6,19 +6,22 @@ from functools import cache
 
 from .._session.state import get_backend
 
-# By their numbers in cuda.h, since PyCUDA 2021.1 has no name for the second.
+# The attributes' values in cuda.h. PyCUDA 2021.1 has no name for the second.
 _CONCURRENT_MANAGED_ACCESS = 89
 _PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES = 100
 
 
 @cache
 def can_read_managed_memory() -> bool:
-    """Without concurrent access, the host faults if it touches any while a kernel runs."""
+    """Return whether the host may read managed memory while a kernel runs.
+
+    On a GPU without concurrent managed access, such a read crashes the process.
+    """
     return all(_of_every_device(_CONCURRENT_MANAGED_ACCESS))
 
 
 def uses_host_page_tables() -> bool:
-    """Then a page that is protected from the host is protected from the GPU too."""
+    """Return whether any GPU uses the host's page tables, and so would fault on a page guard."""
     return any(_of_every_device(_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES))
 
 

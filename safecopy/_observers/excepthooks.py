@@ -1,4 +1,4 @@
-"""Shows a hazard in place of an uncaught error that it caused, wherever that error ends up."""
+"""Prints a hazard in place of the uncaught error that it caused, in any thread or finalizer."""
 
 from __future__ import annotations
 
@@ -9,25 +9,33 @@ from typing import Any
 
 
 def install(explain: Callable[[BaseException], BaseException]) -> None:
-    """`explain` returns the hazard, or the error itself."""
-    in_main, in_thread, in_finalizer = sys.excepthook, threading.excepthook, sys.unraisablehook
+    """Wrap Python's three hooks for uncaught exceptions.
+
+    Args:
+        explain: Returns the hazard that caused an error, or else the error itself.
+    """
+    previous_excepthook, previous_unraisablehook = sys.excepthook, sys.unraisablehook
+    previous_thread_hook = threading.excepthook
 
     def excepthook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        found = explain(error)
-        in_main(*((kind, error, traceback) if found is error else (type(found), found, None)))
+        explained = explain(error)
+        if explained is error:
+            previous_excepthook(kind, error, traceback)
+        else:
+            previous_excepthook(type(explained), explained, None)
 
     def thread_hook(details: Any) -> None:
-        found = details.exc_value and explain(details.exc_value)
-        if found is not details.exc_value:
-            details = threading.ExceptHookArgs((type(found), found, None, details.thread))
-        in_thread(details)
+        explained = details.exc_value and explain(details.exc_value)
+        if explained is not details.exc_value:
+            details = threading.ExceptHookArgs((type(explained), explained, None, details.thread))
+        previous_thread_hook(details)
 
     def unraisablehook(details: Any) -> None:
-        found = details.exc_value and explain(details.exc_value)
-        if found is details.exc_value:
-            in_finalizer(details)
+        explained = details.exc_value and explain(details.exc_value)
+        if explained is details.exc_value:
+            previous_unraisablehook(details)
         else:
-            sys.excepthook(type(found), found, None)
+            sys.excepthook(type(explained), explained, None)
 
     sys.excepthook, sys.unraisablehook = excepthook, unraisablehook
     threading.excepthook = thread_hook

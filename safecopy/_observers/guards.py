@@ -1,4 +1,4 @@
-"""Keeps page guards and checksums in step with the tracker."""
+"""Updates the page guards and checksums to match the accesses that the tracker has in flight."""
 
 from __future__ import annotations
 
@@ -14,231 +14,252 @@ from .._system.c_libraries import BuildError
 from .._tracking import Access, Action, Allocation, Changes, Hazard, MemorySpace, Mode, Region
 from . import devices, pages, system_calls
 from .checksums import Checksums
-from .detections import Catches
-from .fault_handler import Handler
-from .in_flight import Entry, InFlight, Span
+from .detections import Detections
+from .fault_handler import FaultHandler
+from .in_flight import InFlight, InFlightEntry, Span
 
-MAX_RECENT = 256
+MAX_RECENT = 256  # the length of `Guards.recently_guarded`
 
-_INSTEAD = "There, a checksum catches only a changed source"
+_CHECKSUM_LIMIT = "There, a checksum catches only a changed source"
 _NO_COMPILER = "debug mode could not build its page guards, so install a C compiler or set CC"
 
 
 class Guards:
-    """Its methods run one at a time, under the tracker's lock, except for `prepare`."""
+    """The state of debug mode. Call every method but `prepare` with the tracker's lock held."""
 
     def __init__(self, on_fault: Callable[[], None]) -> None:
-        self.catches, self.checksums = Catches(), Checksums()
-        self.recent: deque[Access] = deque(maxlen=MAX_RECENT)  # that were guarded, oldest first
+        self.detections, self.checksums = Detections(), Checksums()
+        # The candidates for the cause of a failed system call, oldest first.
+        self.recently_guarded: deque[Access] = deque(maxlen=MAX_RECENT)
         self._in_flight = InFlight()
-        # Forgotten writes that may still land, which a checksum would take for the host's.
-        self._forgotten: list[Access] = []
-        self._is_following = False
-        self.handler: Handler | None = None
-        self._guarding: Handler | None = None  # the handler, once pages may be guarded
-        self._has_chosen = False  # between page guards and checksums
-        self._why_not = "pages that the system refused to guard"
+        # Writes that the tracker has forgotten, but that may still be running. A checksum would
+        # mistake their effect for a write by the host.
+        self._forgotten_writes: list[Access] = []
+        self._is_applying_changes = False
+        self.handler: FaultHandler | None = None
+        # `handler`, once page guards have been chosen.
+        self._enabled_handler: FaultHandler | None = None
+        self._has_chosen_method = False  # between page guards and checksums
+        self._unguarded_reason = "pages that the system refused to guard"
         self._build_failure: str | None = None
         if sys.platform == "linux":
             try:
-                self.handler = Handler(on_fault)
+                self.handler = FaultHandler(on_fault)
             except BuildError as error:
                 self._build_failure = str(error)
-        self.alarm = self.handler.alarm if self.handler else ctypes.c_int()
+        self.needs_attention = self.handler.needs_attention if self.handler else ctypes.c_int()
 
     def prepare(self, action: Action, accesses: list[Access]) -> None:
-        """The driver is about to get this action."""
-        is_on_the_host, written = False, []
+        """Get ready for an action that is about to be passed to the driver."""
+        uses_host_memory, written = False, []
         for access in accesses if action.graph is None else action.graph.summaries:
             if access.allocation.space is not MemorySpace.DEVICE:
-                is_on_the_host = True
+                uses_host_memory = True
                 if access.footprint is not None:
-                    pages.certain(access)  # which is slow the first time
-                if self.checksums.watched and _may_write(access):
+                    pages.certain_uses(access)  # fill the cache now, outside the tracker's lock
+                if self.checksums.by_entry and _may_write(access):
                     written.append(access.region)
-        if is_on_the_host:
-            if not self._has_chosen:
-                session.tracker.with_lock(self._choose)
+        if uses_host_memory:
+            if not self._has_chosen_method:
+                session.tracker.with_lock(self._choose_method)
             if self.handler:
-                self.handler.step_in()
+                self.handler.ensure_installed()
             for region in written:
-                session.tracker.with_lock(self._make_way, region)
+                session.tracker.with_lock(self._exclude_from_checksums, region)
 
-    def _choose(self) -> None:
-        """Use page guards if they are safe and available. The driver has to be initialized."""
-        if self._has_chosen:
+    def _choose_method(self) -> None:
+        """Choose page guards if they are safe and available. The driver must be initialized."""
+        if self._has_chosen_method:
             return
         if devices.uses_host_page_tables():
-            self._build_failure = None  # a compiler would be of no use
+            self._build_failure = None  # a compiler would not help, so do not ask for one
             self._fall_back("the GPU uses the host's page tables, so a guard could fault the GPU")
         elif self.handler:
-            self._guarding = self.handler
+            self._enabled_handler = self.handler
         else:
             self._fall_back(self._build_failure or "page guards need Linux")
-        self._has_chosen = True
+        self._has_chosen_method = True
 
     def _fall_back(self, reason: str) -> None:
-        self._why_not = f"host memory, since {reason}"
+        self._unguarded_reason = f"host memory, since {reason}"
         print(
             f"safecopy: {reason}. Debug mode falls back to checksums, which catch only a source "
             "that has changed, at the next wait.",
             file=sys.stderr,
         )
 
-    def follow(self, changes: Changes) -> None:
-        """After an interrupt, it is told of the same changes again, and counts everything anew."""
-        was_interrupted, self._is_following = self._is_following, True
+    def apply_changes(self, changes: Changes) -> None:
+        """Update the guards and checksums after a step of the tracker.
+
+        If an interrupt cuts this call short, the tracker passes the same changes again. The counts
+        of readers and writers are then unreliable, so all guards are lifted and rebuilt.
+        """
+        was_interrupted, self._is_applying_changes = self._is_applying_changes, True
         in_flight = self._in_flight
-        in_flight.follow(changes)
+        in_flight.apply_changes(changes)
         dropped = [entry.access for entry in in_flight.ended]
-        if dropped and (error := sys.exc_info()[1]) and system_calls.could_be_ours(error):
-            system_calls.note_suspects(error, self.recent, dropped)
-        if self.alarm.value:
-            self.collect(changes.added, dropped)
+        if dropped and (error := sys.exc_info()[1]) and system_calls.is_efault(error):
+            system_calls.remember_ended_actions(error, self.recently_guarded, dropped)
+        if self.needs_attention.value:
+            self.collect_faults(changes.added, dropped)
         if was_interrupted:
             self._lift_guards()
-            in_flight.renewed = in_flight.entries()
-            for entry in in_flight.renewed + in_flight.ended:
-                entry.spans, entry.is_all_guarded = [], False
+            in_flight.updated = in_flight.entries()
+            for entry in in_flight.updated + in_flight.ended:
+                entry.spans, entry.is_fully_guarded = [], False
         if dropped:
             self._end(in_flight.ended)
-        for entry in in_flight.renewed:
-            if entry.is_all_guarded:
-                self.recent.append(entry.access)
-            elif not entry.is_over:
+        for entry in in_flight.updated:
+            if entry.is_fully_guarded:
+                self.recently_guarded.append(entry.access)
+            elif not entry.has_ended:
                 self._guard(entry)
-        if self.alarm.value:  # another thread has faulted meanwhile
-            self.collect((), dropped)
-        in_flight.renewed, in_flight.ended = [], []
-        self._is_following = False
+        if self.needs_attention.value:  # another thread has faulted meanwhile
+            self.collect_faults((), dropped)
+        in_flight.updated, in_flight.ended = [], []
+        self._is_applying_changes = False
 
-    def _guard(self, entry: Entry) -> None:
-        """The entry is new, or has grown, or its access has been repeated."""
+    def _guard(self, entry: InFlightEntry) -> None:
+        """Guard an entry that is new, has grown or has been repeated.
+
+        The *remainder* of a source, which is the bytes outside its guarded pages, gets checksums.
+        """
         access = entry.access
         allocation = access.allocation
-        uses, is_all = pages.certain(access)
+        uses, is_complete = pages.certain_uses(access)
         is_guarded = allocation.space is MemorySpace.PAGE_LOCKED and self._protect(entry, uses)
         if allocation.space is MemorySpace.MANAGED:
-            session.coverage.unguarded.add(f"managed memory. {_INSTEAD}")
+            session.coverage.unguarded.add(f"managed memory. {_CHECKSUM_LIMIT}")
         elif not is_guarded:
-            session.coverage.unguarded.add(f"{self._why_not}. {_INSTEAD}")
+            session.coverage.unguarded.add(f"{self._unguarded_reason}. {_CHECKSUM_LIMIT}")
             if self._build_failure:
                 session.coverage.incomplete.add(_NO_COMPILER)
-        elif not is_all:
+        elif not is_complete:
             session.coverage.unguarded.add(
                 "a kernel's scattered or uncertain accesses to host memory"
             )
-        has_guard = has_rest = False
+        has_guard = has_remainder = False
         sources: list[Region] = []
         for region, mode in uses:
             start = region.start + -region.start % PAGESIZE
-            end = _end_of(region, allocation) & -PAGESIZE
-            has_pages = is_guarded and start < end
-            has_guard |= has_pages
-            rests = [region]
-            if has_pages and not region.steps:
-                rests = [Region(region.start, start), Region(end, region.end)]
-            for rest in rests:
-                if rest.start < rest.end:
-                    has_rest = True
-                    if mode is Mode.READ and not self._may_be_written(allocation, rest):
-                        sources.append(rest)
-        if sources or entry in self.checksums.watched:
-            self.catches.add_changes(self.checksums.renew(entry, sources))
+            end = _padded_end(region, allocation) & -PAGESIZE
+            has_whole_pages = is_guarded and start < end
+            has_guard |= has_whole_pages
+            remainders = [region]
+            if has_whole_pages and not region.steps:
+                remainders = [Region(region.start, start), Region(end, region.end)]
+            for remainder in remainders:
+                if remainder.start < remainder.end:
+                    has_remainder = True
+                    if mode is Mode.READ and not self._may_be_written(allocation, remainder):
+                        sources.append(remainder)
+        if sources or entry in self.checksums.by_entry:
+            self.detections.add_changes(self.checksums.replace(entry, sources))
         if has_guard:
-            self.recent.append(access)
-        if is_guarded and has_rest:
+            self.recently_guarded.append(access)
+        if is_guarded and has_remainder:
             session.coverage.partly_guarded += 1
-        entry.is_all_guarded = has_guard and not has_rest
+        entry.is_fully_guarded = has_guard and not has_remainder
 
-    def _protect(self, entry: Entry, uses: list[pages.Use]) -> bool:
-        """Count these bytes in place of the entry's, which they cover. False if a guard fails."""
-        handler, allocation = self._guarding, entry.access.allocation
+    def _protect(self, entry: InFlightEntry, uses: list[pages.Use]) -> bool:
+        """Replace the entry's spans with those of `uses`, which cover them, and protect the pages.
+
+        Return False if page guards are not in use, or if some page could not be guarded.
+        """
+        handler, allocation = self._enabled_handler, entry.access.allocation
         if handler is None:
             return False
         spans: list[Span] = []
         for region, mode in uses:
-            for row in pages.rows(region) if region.steps else [region]:
+            for row in pages.guardable_rows(region) if region.steps else [region]:
                 if row.start < row.end:
-                    spans.append((row.start, _end_of(row, allocation), mode is not Mode.READ))
+                    spans.append((row.start, _padded_end(row, allocation), mode is not Mode.READ))
         for start, end, is_write in entry.spans:
-            handler.count(start, end, is_write, -1)
-        entry.spans = [span for span in spans if handler.count(*span, 1)]
-        return _update(handler, spans) and len(entry.spans) == len(spans)
+            handler.count_span(start, end, is_write, -1)
+        entry.spans = [span for span in spans if handler.count_span(*span, 1)]
+        return _update_pages(handler, spans) and len(entry.spans) == len(spans)
 
-    def _end(self, entries: list[Entry]) -> None:
+    def _end(self, entries: list[InFlightEntry]) -> None:
+        """Lift the guards and compare the checksums of entries that are no longer in flight."""
         spans: list[Span] = []
         for entry in entries:
             spans += entry.spans
             entry.spans = []
             if pages.is_forgotten(entry.access) and _may_write(entry.access):
-                self._forgotten.append(entry.access)
-            if entry in self.checksums.watched:
-                self.catches.add_changes(self.checksums.end(entry))
-        if handler := self._guarding:
-            for start, end, is_write in sorted(spans, reverse=True):  # which moves the fewest edges
-                handler.count(start, end, is_write, -1)
-            _update(handler, spans)
+                self._forgotten_writes.append(entry.access)
+            if entry in self.checksums.by_entry:
+                self.detections.add_changes(self.checksums.end(entry))
+        if handler := self._enabled_handler:
+            # Highest address first, so that counts.c shifts the fewest array elements.
+            for start, end, is_write in sorted(spans, reverse=True):
+                handler.count_span(start, end, is_write, -1)
+            _update_pages(handler, spans)
 
     def _may_be_written(self, allocation: Allocation, region: Region) -> bool:
-        if self._forgotten:
-            self._forgotten = [
+        """Return whether GPU work may still write to the region, which rules out a checksum."""
+        if self._forgotten_writes:
+            self._forgotten_writes = [
                 each
-                for each in self._forgotten
+                for each in self._forgotten_writes
                 if each.action.is_in_flight() and not each.allocation.released
             ]
-            if any(each.region.overlaps(region) for each in self._forgotten):
+            if any(each.region.overlaps(region) for each in self._forgotten_writes):
                 return True
         if allocation.history.writes.is_waited():
             return False
         return any(map(_may_write, session.tracker.in_flight(allocation, region, Mode.READ)))
 
-    def _make_way(self, written: Region) -> None:
-        self.catches.add_changes(self.checksums.make_way(written))
+    def _exclude_from_checksums(self, written: Region) -> None:
+        self.detections.add_changes(self.checksums.exclude(written))
 
     def mark_reported(self, hazards: Iterable[Hazard]) -> None:
-        """An access that has been judged is about to happen, and is not to be caught again."""
+        """Avoid detecting these hazards again when their second accesses go ahead."""
         for hazard in hazards:
-            self.catches.mark_reported(hazard)
+            self.detections.mark_reported(hazard)
             if hazard.second.mode is not Mode.READ:
-                self._make_way(hazard.second.region)
+                self._exclude_from_checksums(hazard.second.region)
 
-    def collect(self, added: Sequence[Access] = (), dropped: Sequence[Access] = ()) -> None:
+    def collect_faults(self, added: Sequence[Access] = (), dropped: Sequence[Access] = ()) -> None:
+        """Pass the recorded faults to `Detections.add_fault`, which explains the arguments."""
         faults = self.handler.take_faults() if self.handler else []
-        if self.catches.after_wait is not None:
-            self.catches.after_wait += faults
+        if self.detections.faults_after_wait is not None:
+            self.detections.faults_after_wait += faults
             return
         for fault in faults:
-            self.catches.add_fault(fault, added, dropped)
+            self.detections.add_fault(fault, added, dropped)
 
     def verify(self) -> None:
-        """Catch all that can be caught without a wait."""
-        self.collect()
-        self.catches.add_changes(self.checksums.verify())
+        """Collect the faults and compare every checksum now, without waiting for the GPU."""
+        self.collect_faults()
+        self.detections.add_changes(self.checksums.verify())
 
     def lift_all(self) -> None:
         self._lift_guards()
         self.checksums, self._in_flight = Checksums(), InFlight()
-        self.recent.clear()
+        self.recently_guarded.clear()
 
     def _lift_guards(self) -> None:
-        if self._guarding:
-            self._guarding.lift_all()
+        if self._enabled_handler:
+            self._enabled_handler.lift_all()
 
 
-def _update(handler: Handler, spans: list[Span]) -> bool:
-    """Neighbours are brought up to date together, in one system call if they are alike."""
-    is_done, start, end = True, 0, 0
+def _update_pages(handler: FaultHandler, spans: list[Span]) -> bool:
+    """Update the protection of the spans' pages. Return False if some could not be guarded.
+
+    Spans on the same or adjacent pages are updated together, so that a run of pages with one
+    protection costs one `mprotect`.
+    """
+    succeeded, start, end = True, 0, 0
     for next_start, next_end, _ in sorted(spans):
         if next_start // PAGESIZE > (end - 1) // PAGESIZE + 1:
-            is_done &= start == end or bool(handler.update(start, end))
+            succeeded &= start == end or bool(handler.update_pages(start, end))
             start = next_start
         end = max(end, next_end)
-    return (start == end or bool(handler.update(start, end))) and is_done
+    return (start == end or bool(handler.update_pages(start, end))) and succeeded
 
 
-def _end_of(region: Region, allocation: Allocation) -> int:
-    """With the rest of its last page, if it ends the allocation and nobody else has those bytes."""
+def _padded_end(region: Region, allocation: Allocation) -> int:
+    """Return the region's end, plus the padding on its last page if it ends the allocation."""
     if region.end < allocation.region.end:
         return region.end
     return region.end + min(allocation.padding, -region.end % PAGESIZE)

@@ -1,7 +1,11 @@
-/* Page guards. A fault on a guarded page is noted, the guard is opened, and the access goes on.
+/* Sets page guards, and handles the faults on them.
  *
- * It needs no Python headers: the few functions of Python's that it calls are handed to it.
- * None of them runs in the handler but Py_AddPendingCall and faulthandler's own stack dump, which
+ * The SIGSEGV handler records a fault, opens the guard so that the access can finish, and
+ * schedules a Python callback. Python then takes the recorded faults, and closes the guard
+ * again.
+ *
+ * The file needs no Python headers: sc_start receives pointers to the few Python functions that
+ * it calls. The signal handler calls only Py_AddPendingCall and faulthandler's stack dump, which
  * both work without the GIL.
  */
 #define _GNU_SOURCE
@@ -25,10 +29,11 @@
 #define MAX_GUARDS 16384 /* each can cost two of the 65,530 mappings that Linux allows */
 #define MAX_FAULTS 64
 #define MAX_TEXT (1 << 20)
-#define PATIENCE 1000 /* naps of 0.1 ms, for the main thread's stack */
-#define PER_THREAD static __thread __attribute__((tls_model("initial-exec"))) /* never allocated */
+#define MAX_DUMP_SLEEPS 1000 /* sleeps of 0.1 ms, while waiting for the main thread's stack */
+/* With this TLS model, an access never calls malloc, and so is safe in a signal handler. */
+#define PER_THREAD static __thread __attribute__((tls_model("initial-exec")))
 
-/* Not every system says whether a fault was a write: ARM and some sandboxes do not. */
+/* Not every system reports whether a fault was a write: ARM and some sandboxes do not. */
 #if defined(__x86_64__)
 #define INSTRUCTION(context) (context)->uc_mcontext.gregs[REG_RIP]
 #elif defined(__aarch64__)
@@ -37,33 +42,38 @@
 #define INSTRUCTION(context) 0
 #endif
 #if defined(__x86_64__) && !defined(NO_ERROR_CODE)
-#define SAYS_WRITE(context) ((context)->uc_mcontext.gregs[REG_ERR] & 2)
+#define HAS_WRITE_BIT(context) ((context)->uc_mcontext.gregs[REG_ERR] & 2)
 #else
-#define SAYS_WRITE(context) 0
+#define HAS_WRITE_BIT(context) 0
 #endif
 
 enum { OPEN = PROT_READ | PROT_WRITE };
 
-struct guard { uintptr_t start, end; int protection, now; };
+/* A run of guarded pages. `current` differs from `protection` while the guard is open. */
+struct guard { uintptr_t start, end; int protection, current; };
+
+/* fault_handler.py reads this layout. `is_call` means a system call, and `is_native` a thread
+ * that runs no Python. `dump_start` and `dump_end` are offsets into `stack_text`. */
 struct fault {
     uint64_t address, instruction, is_write, is_call, thread, is_native, dump_start, dump_end;
 };
 
 static struct guard guards[MAX_GUARDS]; /* in order of address */
 static struct fault faults[MAX_FAULTS];
-static char text[MAX_TEXT]; /* the faults' Python stacks */
-static size_t text_size;
+static char stack_text[MAX_TEXT]; /* the faults' Python stacks */
+static size_t stack_text_size;
 static atomic_int guard_count;
 static int fault_count, is_any_opened, suspensions;
-static int open_calls; /* system calls under way that need the opened guards to stay open */
-unsigned long sc_generation; /* counts the changes of protection */
-static atomic_flag busy = ATOMIC_FLAG_INIT;
-int sc_alarm; /* there are faults to take, or guards to close */
+static int open_calls; /* nonzero while a system call needs the opened guards to stay open */
+unsigned long sc_protection_changes; /* the number of calls to mprotect */
+static atomic_flag spin_lock = ATOMIC_FLAG_INIT;
+int sc_needs_attention; /* whether Python has faults to take, or guards to close */
 
-static struct sigaction previous, oldest;
+static struct sigaction previous_action; /* the SIGSEGV handler that ours replaced most recently */
+static struct sigaction original_action; /* the SIGSEGV handler from before sc_start */
 static int dump_signal;
-static pid_t process;
-static atomic_int is_wanted, is_scheduled, is_dump_wanted, is_dump_done;
+static pid_t process_id;
+static atomic_int is_callback_wanted, is_callback_scheduled, is_dump_wanted, is_dump_done;
 static pthread_t main_thread;
 static void (*dump_stack)(int);
 static int (*add_pending_call)(int (*)(void *), void *);
@@ -71,37 +81,40 @@ static void *(*call_python)(void *);
 static void (*release_python)(void *);
 static void *callback;
 
-PER_THREAD int excused, is_passing_on, has_unblocked;
-PER_THREAD volatile int is_inside; /* so a hook that runs meanwhile must not take the lock */
-PER_THREAD unsigned long retried_at;
+PER_THREAD int exemptions, is_forwarding, has_unblocked;
+/* Nonzero while this thread holds the lock or dumps its stack. A libc hook that runs meanwhile
+ * would deadlock if it took the lock. */
+PER_THREAD volatile int must_not_lock;
+PER_THREAD unsigned long retried_at; /* sc_protection_changes at this thread's last retry */
 
 static void lock(void) {
-    is_inside++;
-    while (atomic_flag_test_and_set(&busy)) sched_yield();
+    must_not_lock++;
+    while (atomic_flag_test_and_set(&spin_lock)) sched_yield();
 }
 
 static void unlock(void) {
-    sc_alarm = fault_count || is_any_opened;
-    atomic_flag_clear(&busy);
-    is_inside--;
+    sc_needs_attention = fault_count || is_any_opened;
+    atomic_flag_clear(&spin_lock);
+    must_not_lock--;
 }
 
 /* The table of guards */
 
 static void install_handler(void);
 
-static int apply(uintptr_t start, uintptr_t end, int protection) {
-    sc_generation++;
+static int call_mprotect(uintptr_t start, uintptr_t end, int protection) {
+    sc_protection_changes++;
     return !mprotect((void *)start, end - start, protection);
 }
 
-static int set(struct guard *guard, int now) {
-    if (guard->now != now && apply(guard->start, guard->end, now)) guard->now = now;
-    return guard->now == now;
+static int set_protection(struct guard *guard, int current) {
+    if (guard->current != current && call_mprotect(guard->start, guard->end, current))
+        guard->current = current;
+    return guard->current == current;
 }
 
-/* The first guard that ends after an address. */
-static struct guard *from(uintptr_t address) {
+/* Return the first guard that ends after the address, or else the end of the table. */
+static struct guard *first_guard_after(uintptr_t address) {
     int low = 0, high = guard_count;
     while (low < high) {
         int middle = (low + high) / 2;
@@ -115,83 +128,89 @@ static int starts_before(const struct guard *guard, uintptr_t address) {
     return guard < guards + guard_count && guard->start < address;
 }
 
-/* Returns 0 if some pages are left with less protection than they should have. */
+/* Give pages a protection, and replace, trim or split the guards that they overlap. Returns 0 if
+ * some pages are left with less protection than they should have. */
 static int protect(uintptr_t start, uintptr_t end, int protection) {
-    struct guard *first = from(start), *beyond = first, pieces[3];
-    int count = 0, now = suspensions ? OPEN : protection, is_right = 1, is_done = 1;
+    struct guard *first = first_guard_after(start), *past_last = first, pieces[3];
+    int count = 0, current = suspensions ? OPEN : protection, is_unchanged = 1, succeeded = 1;
     uintptr_t guarded = 0;
-    for (; starts_before(beyond, end); beyond++) {
-        guarded += (beyond->end < end ? beyond->end : end)
-            - (beyond->start > start ? beyond->start : start);
-        is_right &= beyond->now == now;
+    for (; starts_before(past_last, end); past_last++) {
+        guarded += (past_last->end < end ? past_last->end : end)
+            - (past_last->start > start ? past_last->start : start);
+        is_unchanged &= past_last->current == current;
     }
-    is_right &= now == OPEN || guarded == end - start;
-    if (guard_count - (beyond - first) > MAX_GUARDS - 3) { /* no room to add one, or to split one */
-        if (first < beyond && first->start < start) start = first->start, is_done = 0;
-        if (first < beyond && beyond[-1].end > end) end = beyond[-1].end, is_done = 0;
-        if (protection != OPEN) is_done = 0;
+    is_unchanged &= current == OPEN || guarded == end - start;
+    /* The table is too full to add or split a guard, so open whole guards instead. */
+    if (guard_count - (past_last - first) > MAX_GUARDS - 3) {
+        if (first < past_last && first->start < start) start = first->start, succeeded = 0;
+        if (first < past_last && past_last[-1].end > end) end = past_last[-1].end, succeeded = 0;
+        if (protection != OPEN) succeeded = 0;
     }
-    if (!is_right && now != OPEN) install_handler();
-    if (is_done && !is_right) is_done = apply(start, end, now);
-    if (!is_done) apply(start, end, protection = OPEN);
+    if (!is_unchanged && current != OPEN) install_handler();
+    if (succeeded && !is_unchanged) succeeded = call_mprotect(start, end, current);
+    if (!succeeded) call_mprotect(start, end, protection = OPEN);
 
-    if (first < beyond && first->start < start) pieces[count] = *first, pieces[count++].end = start;
-    if (protection != OPEN) pieces[count++] = (struct guard){start, end, protection, now};
-    if (first < beyond && beyond[-1].end > end)
-        pieces[count] = beyond[-1], pieces[count++].start = end;
-    memmove(first + count, beyond, (guards + guard_count - beyond) * sizeof *guards);
+    if (first < past_last && first->start < start)
+        pieces[count] = *first, pieces[count++].end = start;
+    if (protection != OPEN) pieces[count++] = (struct guard){start, end, protection, current};
+    if (first < past_last && past_last[-1].end > end)
+        pieces[count] = past_last[-1], pieces[count++].start = end;
+    memmove(first + count, past_last, (guards + guard_count - past_last) * sizeof *guards);
     memcpy(first, pieces, count * sizeof *guards);
-    guard_count += count - (beyond - first);
-    return is_done;
+    guard_count += count - (past_last - first);
+    return succeeded;
 }
 
-static void set_all(void) {
+/* Close every guard, or open every guard during a suspension. While a system call needs opened
+ * guards, closing is left for later. */
+static void restore_all(void) {
     is_any_opened = open_calls && !suspensions;
     for (struct guard *guard = guards; !is_any_opened && guard < guards + guard_count; guard++)
-        set(guard, suspensions ? OPEN : guard->protection);
+        set_protection(guard, suspensions ? OPEN : guard->protection);
 }
 
 static void lift_all(void) {
     sc_clear_counts();
     for (; guard_count; guard_count--)
-        apply(guards[guard_count - 1].start, guards[guard_count - 1].end, OPEN);
+        call_mprotect(guards[guard_count - 1].start, guards[guard_count - 1].end, OPEN);
 }
 
-/* The forking thread has the lock, and is the child's main thread. */
+/* Runs in the child. The thread that forked holds the lock, and is now the main thread. */
 static void after_fork(void) {
     lift_all();
-    fault_count = text_size = open_calls = is_scheduled = 0;
-    process = getpid(), main_thread = pthread_self();
+    fault_count = stack_text_size = open_calls = is_callback_scheduled = 0;
+    process_id = getpid(), main_thread = pthread_self();
     unlock();
 }
 
 /* Python stacks
  *
- * faulthandler can only write a stack to a descriptor, and the program is free to close or reuse
- * any descriptor. So the stack is written by a short-lived child, which shares our memory and the
- * calling thread's state, but has its own table of descriptors. It sends no SIGCHLD, and the
- * program's `wait` does not see it. */
+ * faulthandler can only write a stack to a file descriptor, and the program is free to close or
+ * reuse any descriptor. So a short-lived child process writes the stack. The child shares this
+ * process's memory and the calling thread's state, but has its own table of descriptors. It
+ * sends no SIGCHLD, and the program's `wait` does not see it.
+ */
 
 static int dump_in_child(void *unused) {
-    close(0); /* which makes 0, where faulthandler writes, the next descriptor */
+    close(0); /* so that the new file gets descriptor 0, which faulthandler writes to */
     if (syscall(SYS_memfd_create, "safecopy-stack", 0) != 0) return 1;
     dump_stack(dump_signal);
-    ssize_t size = pread(0, text + text_size, MAX_TEXT - text_size, 0);
-    if (size > 0) text_size += size;
+    ssize_t size = pread(0, stack_text + stack_text_size, MAX_TEXT - stack_text_size, 0);
+    if (size > 0) stack_text_size += size;
     return size < 0;
 }
 
-/* Add this thread's stack to the text. Returns 0 if the system did not allow that. */
+/* Append this thread's Python stack to `stack_text`. Returns 0 if the system refused. */
 static int dump_own_stack(void) {
     static _Alignas(16) char stack[1 << 17];
     sigset_t all, before;
     int status = 1;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    is_inside++;
+    must_not_lock++;
     pid_t child = clone(dump_in_child, stack + sizeof stack, CLONE_VM | CLONE_VFORK, NULL);
     if (child > 0) waitpid(child, &status, __WCLONE);
-    is_inside--;
+    must_not_lock--;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return !status;
 }
@@ -205,51 +224,57 @@ static void on_dump_request(int signal) {
     errno = saved;
 }
 
-/* A thread with no Python stack, such as OpenMP's, is taken to work for the main thread's line.
- * Only the main thread itself can read its stack safely. */
+/* A thread with no Python stack, such as OpenMP's, is assumed to be working for the main
+ * thread's current line. Only the main thread can read its own stack safely, so a signal asks it
+ * to. */
 static void dump_main_stack(void) {
-    struct sigaction now;
-    sigaction(dump_signal, NULL, &now);
-    if (now.sa_handler != on_dump_request) return; /* the program has taken the signal over */
+    struct sigaction current;
+    sigaction(dump_signal, NULL, &current);
+    /* The program has installed its own handler for the signal. */
+    if (current.sa_handler != on_dump_request) return;
     is_dump_done = 0;
     is_dump_wanted = 1;
     pthread_kill(main_thread, dump_signal);
-    for (int naps = 0; !is_dump_done; naps++) {
-        if (naps >= PATIENCE && atomic_exchange(&is_dump_wanted, 0)) return;
+    for (int sleeps = 0; !is_dump_done; sleeps++) {
+        if (sleeps >= MAX_DUMP_SLEEPS && atomic_exchange(&is_dump_wanted, 0)) return;
         nanosleep(&(struct timespec){0, 100000}, NULL);
     }
 }
 
-/* The handler */
+/* The fault handler */
 
-static int tell_python(void *);
+static int run_callback(void *);
 
-void sc_schedule(void) {
-    is_wanted = 1;
-    if (!atomic_exchange(&is_scheduled, 1) && add_pending_call(tell_python, NULL)) is_scheduled = 0;
+/* Have Python call `callback` in the main thread, as soon as it can. */
+void sc_schedule_callback(void) {
+    is_callback_wanted = 1;
+    if (!atomic_exchange(&is_callback_scheduled, 1) && add_pending_call(run_callback, NULL))
+        is_callback_scheduled = 0;
 }
 
-/* Python 3.13 can lose sight of a call that is added while one runs, so that waits until after. */
-static int tell_python(void *unused) {
-    is_wanted = 0;
+/* Python 3.13 can miss a pending call that is added while another is running. So a request that
+ * arrives during the callback is scheduled only after the callback has returned. */
+static int run_callback(void *unused) {
+    is_callback_wanted = 0;
     void *result = call_python(callback);
     if (result) release_python(result);
-    is_scheduled = 0;
-    if (is_wanted) sc_schedule();
+    is_callback_scheduled = 0;
+    if (is_callback_wanted) sc_schedule_callback();
     return result ? 0 : -1;
 }
 
-static void note(struct fault new) {
+static void record_fault(struct fault new) {
     if (fault_count == MAX_FAULTS) return;
-    new.thread = pthread_self(), new.dump_start = text_size;
-    new.is_native = dump_own_stack() && text_size == new.dump_start;
+    new.thread = pthread_self(), new.dump_start = stack_text_size;
+    new.is_native = dump_own_stack() && stack_text_size == new.dump_start;
     if (new.is_native && !pthread_equal(main_thread, pthread_self())) dump_main_stack();
-    new.dump_end = text_size;
+    new.dump_end = stack_text_size;
     faults[fault_count++] = new;
 }
 
-/* A write that was taken for a read is let read, and so faults once more. Is this that fault? */
-static int turn_into_write(uintptr_t address, uintptr_t instruction) {
+/* Without a write bit, a write is first recorded as a read. Reads are then allowed, and the same
+ * instruction faults again. If this is such a second fault, correct the record and return 1. */
+static int upgrade_to_write(uintptr_t address, uintptr_t instruction) {
     for (struct fault *old = faults; old < faults + fault_count; old++)
         if (old->thread == pthread_self() && old->instruction == instruction
             && old->address == address)
@@ -257,129 +282,143 @@ static int turn_into_write(uintptr_t address, uintptr_t instruction) {
     return 0;
 }
 
-/* Is the fault ours? A guard may have gone since, so after any change the access is tried again. */
-static int absorb(uintptr_t address, const ucontext_t *context) {
-    int is_ours = 0, is_noted = 0;
+/* Returns 1 if the access should be tried again, or 0 for a real crash.
+ *
+ * Another thread may have opened or lifted the guard since the fault. So a fault that no guard
+ * explains is a crash only if no protection has changed since this thread's last retry.
+ */
+static int handle_guard_fault(uintptr_t address, const ucontext_t *context) {
+    int is_ours = 0, is_recorded = 0;
     lock();
-    struct guard *guard = from(address);
-    if (starts_before(guard, address + 1) && guard->now != OPEN) {
-        /* Another thread may have let reads through since, if it is not a source's guard. */
-        int is_write = SAYS_WRITE(context) || guard->protection == PROT_READ;
-        if (!is_write && guard->now == PROT_READ && retried_at != sc_generation) {
-            is_ours = 1, retried_at = sc_generation;
+    struct guard *guard = first_guard_after(address);
+    if (starts_before(guard, address + 1) && guard->current != OPEN) {
+        /* A source's guard faults only on a write. A destination's guard that now allows reads
+         * may have been opened by another thread after a read faulted, so retry before assuming
+         * a write. */
+        int is_write = HAS_WRITE_BIT(context) || guard->protection == PROT_READ;
+        if (!is_write && guard->current == PROT_READ && retried_at != sc_protection_changes) {
+            is_ours = 1, retried_at = sc_protection_changes;
         } else {
-            is_write |= guard->now == PROT_READ;
-            is_noted = !excused;
-            if (is_noted && !(is_write && turn_into_write(address, INSTRUCTION(context))))
-                note((struct fault){address, INSTRUCTION(context), is_write});
-            is_ours = set(guard, is_write || excused ? OPEN : PROT_READ);
+            is_write |= guard->current == PROT_READ;
+            is_recorded = !exemptions;
+            if (is_recorded && !(is_write && upgrade_to_write(address, INSTRUCTION(context))))
+                record_fault((struct fault){address, INSTRUCTION(context), is_write});
+            is_ours = set_protection(guard, is_write || exemptions ? OPEN : PROT_READ);
             is_any_opened = 1;
         }
-    } else if (retried_at != sc_generation) {
-        is_ours = 1, retried_at = sc_generation;
+    } else if (retried_at != sc_protection_changes) {
+        is_ours = 1, retried_at = sc_protection_changes;
     }
     unlock();
-    if (is_noted) sc_schedule();
+    if (is_recorded) sc_schedule_callback();
     return is_ours;
 }
 
 static void on_fault(int, siginfo_t *, void *);
-static int is_ours(const struct sigaction *action) { return action->sa_sigaction == on_fault; }
+static int is_our_action(const struct sigaction *action) {
+    return action->sa_sigaction == on_fault;
+}
 
-/* A real crash goes to the handler that we displaced. If that one displaced us earlier, it may
- * hand the crash back, and then it goes to the handler from before us both. */
-static void pass_on(int signal, siginfo_t *details, void *context) {
-    struct sigaction ours, now, next = is_passing_on ? oldest : previous;
-    struct sigaction standard = {.sa_handler = SIG_DFL};
-    sigaction(signal, next.sa_flags & SA_RESETHAND ? &standard : &next, &ours);
+/* Forward a real crash to the handler that ours replaced. If that handler had replaced ours
+ * earlier, it may forward the crash back. The crash then goes to the original handler. */
+static void forward_crash(int signal, siginfo_t *details, void *context) {
+    struct sigaction ours, current, next = is_forwarding ? original_action : previous_action;
+    struct sigaction default_action = {.sa_handler = SIG_DFL};
+    sigaction(signal, next.sa_flags & SA_RESETHAND ? &default_action : &next, &ours);
     if (next.sa_handler == SIG_DFL || next.sa_handler == SIG_IGN) {
-        if (details->si_code <= 0) raise(signal); /* it was sent, and so will not come again */
+        /* A signal from kill or raise does not recur on return, as a fault does. */
+        if (details->si_code <= 0) raise(signal);
         return;
     }
-    is_passing_on = 1;
+    is_forwarding = 1;
     if (next.sa_flags & SA_SIGINFO) next.sa_sigaction(signal, details, context);
     else next.sa_handler(signal);
-    sigaction(signal, NULL, &now);
-    if (now.sa_handler == next.sa_handler) { /* it has dealt with the fault */
-        is_passing_on = 0;
+    sigaction(signal, NULL, &current);
+    if (current.sa_handler == next.sa_handler) { /* still installed, so it has handled the fault */
+        is_forwarding = 0;
         sigaction(signal, &ours, NULL);
     }
 }
 
 static void on_fault(int signal, siginfo_t *details, void *context) {
     int saved = errno;
-    if (details->si_code <= 0 || !absorb((uintptr_t)details->si_addr, context))
-        pass_on(signal, details, context);
+    if (details->si_code <= 0 || !handle_guard_fault((uintptr_t)details->si_addr, context))
+        forward_crash(signal, details, context);
     errno = saved;
 }
 
-/* Get in front of any handler that has been installed since, past the hooks. */
+/* Install our handler, and remember any other that was installed without the libc hooks. */
 static void install_handler(void) {
     struct sigaction displaced, ours = {.sa_sigaction = on_fault};
     ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
     sigaction(SIGSEGV, &ours, &displaced);
-    if (!is_ours(&displaced)) previous = displaced;
+    if (!is_our_action(&displaced)) previous_action = displaced;
 }
 
-/* For libc_hooks.c */
+/* Called by libc_hooks.c */
 
-/* As `sigaction`, but for the handler behind ours. A child of `vfork` shares these variables. */
+/* Like sigaction for SIGSEGV, but gets and sets the handler that crashes are forwarded to. A
+ * child of vfork shares these variables with its parent, so it gets the real sigaction. */
 int sc_exchange_segv_action(const struct sigaction *new, struct sigaction *old) {
-    if (is_passing_on || getpid() != process) return sigaction(SIGSEGV, new, old);
+    if (is_forwarding || getpid() != process_id) return sigaction(SIGSEGV, new, old);
     install_handler();
-    struct sigaction before = previous;
-    if (new) previous = is_ours(new) ? oldest : *new;
+    struct sigaction before = previous_action;
+    if (new) previous_action = is_our_action(new) ? original_action : *new;
     if (old) *old = before;
     return 0;
 }
 
-static int forbids(const struct guard *guard, int is_write) {
+static int forbids_access(const struct guard *guard, int is_write) {
     return is_write || guard->protection == PROT_NONE;
 }
 
-/* Open the guards that would fail a system call. Returns 1 if there are any. */
+/* Open the guards that would make a system call fail. Returns 1 if there are any. */
 int sc_open_for_call(const void *buffer, size_t size, int is_write) {
-    if (!guard_count || !size || is_inside) return 0;
+    if (!guard_count || !size || must_not_lock) return 0;
     uintptr_t start = (uintptr_t)buffer;
     int is_opened = 0;
     lock();
-    for (struct guard *guard = from(start); starts_before(guard, start + size); guard++)
-        if (forbids(guard, is_write)) is_opened |= set(guard, OPEN);
+    struct guard *guard = first_guard_after(start);
+    for (; starts_before(guard, start + size); guard++)
+        if (forbids_access(guard, is_write)) is_opened |= set_protection(guard, OPEN);
     open_calls += is_opened, is_any_opened |= is_opened;
     unlock();
     return is_opened;
 }
 
-/* Note the faults that the call's access would have made. */
-void sc_note_call(const void *buffer, size_t size, int is_write) {
-    if (excused || !size) return;
+/* Record a fault for each guard that forbids the system call's access. */
+void sc_record_call(const void *buffer, size_t size, int is_write) {
+    if (exemptions || !size) return;
     uintptr_t start = (uintptr_t)buffer;
     int saved = errno;
     lock();
-    for (struct guard *guard = from(start); starts_before(guard, start + size); guard++)
-        if (forbids(guard, is_write) && !suspensions)
-            note((struct fault){MAX(start, guard->start), .is_write = is_write, .is_call = 1});
+    struct guard *guard = first_guard_after(start);
+    for (; starts_before(guard, start + size); guard++)
+        if (forbids_access(guard, is_write) && !suspensions)
+            record_fault(
+                (struct fault){MAX(start, guard->start), .is_write = is_write, .is_call = 1});
     unlock();
-    sc_schedule();
+    sc_schedule_callback();
     errno = saved;
 }
 
-/* `opened` is the sum of what `sc_open_for_call` returned for the call. */
+/* Close the guards again. `opened` is the sum of the call's results from sc_open_for_call. */
 void sc_close_after_call(int opened) {
     int saved = errno;
     lock();
     open_calls -= opened;
-    set_all();
+    restore_all();
     unlock();
     errno = saved;
 }
 
-/* For Python */
+/* Called by Python */
 
-/* Before a copy: undo what other code has done where the hooks could not see it. */
-void sc_step_in(void) {
+/* Called before a copy, to undo what the libc hooks could not intercept: hook newly loaded
+ * libraries, replace any SIGSEGV handler of theirs, and unblock SIGSEGV in this thread. */
+void sc_ensure_installed(void) {
     if (sc_hook_libraries()) install_handler();
-    is_passing_on = 0; /* a handler that leaves by longjmp never comes back to say so */
+    is_forwarding = 0; /* still set if the other handler left by longjmp */
     if (!has_unblocked) {
         sigset_t segv;
         sigemptyset(&segv);
@@ -388,53 +427,56 @@ void sc_step_in(void) {
     }
 }
 
-/* faulthandler has been told to dump the current thread's stack into descriptor 0 on `signal`. */
+/* The caller must have registered faulthandler to dump the current thread's stack to descriptor
+ * 0 on `signal`. `add`, `call` and `release` are Py_AddPendingCall, PyObject_CallNoArgs and
+ * Py_DecRef, and `function` is the Python callback. */
 void sc_start(int signal, pthread_t main, void *add, void *call, void *release, void *function) {
     struct sigaction found, request = {.sa_handler = on_dump_request, .sa_flags = SA_RESTART};
     sigaction(signal, &request, &found);
-    sigaction(SIGSEGV, NULL, &oldest);
+    sigaction(SIGSEGV, NULL, &original_action);
     pthread_atfork(lock, unlock, after_fork);
     dump_stack = found.sa_handler, dump_signal = signal;
-    process = getpid(), main_thread = main;
+    process_id = getpid(), main_thread = main;
     add_pending_call = add, call_python = call, release_python = release, callback = function;
     sc_clear_counts();
-    sc_step_in();
+    sc_ensure_installed();
 }
 
-/* Give whole pages a protection. Returns 0 if that failed, and they are left open. */
+/* Give whole pages a protection, for counts.c. Returns 0 on failure, which leaves them open. */
 int sc_protect(uintptr_t start, uintptr_t end, int protection) {
     lock();
-    int is_done = protect(start, end, protection);
+    int succeeded = protect(start, end, protection);
     unlock();
-    return is_done;
+    return succeeded;
 }
 
 /* Close the guards that faults have opened. */
-void sc_close(void) {
+void sc_close_opened(void) {
     lock();
-    if (is_any_opened) set_all();
+    if (is_any_opened) restore_all();
     unlock();
 }
 
-/* With 1, keep every guard open; and with -1, undo that. */
+/* A `change` of 1 keeps every guard open, until a matching call with -1. */
 void sc_suspend(int change) {
     lock();
     suspensions += change;
-    set_all();
+    restore_all();
     unlock();
 }
 
-/* While a thread is excused its faults are not noted, since it is the driver that makes them. */
-void sc_excuse(void) { excused++; }
-void sc_stop_excusing(void) { if (!--excused && is_any_opened) sc_close(); }
+/* While a thread is exempt, as during a driver call, its faults open guards but are not
+ * recorded. Exemptions nest. */
+void sc_begin_exemption(void) { exemptions++; }
+void sc_end_exemption(void) { if (!--exemptions && is_any_opened) sc_close_opened(); }
 
-/* Hand over the faults, and the text of their stacks. */
-int sc_take(struct fault *taken, char *taken_text) {
+/* Copy out the recorded faults and their stacks, and clear them. Returns the number of faults. */
+int sc_take_faults(struct fault *taken, char *taken_text) {
     lock();
     int count = fault_count;
     memcpy(taken, faults, count * sizeof *faults);
-    memcpy(taken_text, text, text_size);
-    fault_count = text_size = 0;
+    memcpy(taken_text, stack_text, stack_text_size);
+    fault_count = stack_text_size = 0;
     unlock();
     return count;
 }

@@ -1,11 +1,11 @@
-/* What the C files call of each other. */
+/* The functions that the C files call in one another. */
 #include <signal.h>
 #include <stddef.h>
 #include <stdint.h>
 
 /* handler.c */
 int sc_open_for_call(const void *buffer, size_t size, int is_write);
-void sc_note_call(const void *buffer, size_t size, int is_write);
+void sc_record_call(const void *buffer, size_t size, int is_write);
 void sc_close_after_call(int opened);
 int sc_exchange_segv_action(const struct sigaction *new, struct sigaction *old);
 int sc_protect(uintptr_t start, uintptr_t end, int protection);

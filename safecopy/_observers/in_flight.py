@@ -1,7 +1,7 @@
-"""The host memory that is in flight, by stream, so that a wait finds the guards that it lifts.
+"""Lists the accesses to host memory that are in flight, and finds those that a wait has ended.
 
-A program that never waits stays in bounded memory: an access takes the place of one that it
-repeats, and joins one that it touches if no wait can tell the two apart.
+The list stays bounded even if the program never waits. An access replaces an earlier one that it
+repeats. It is joined with an adjacent or overlapping one if every wait would end both or neither.
 """
 
 from __future__ import annotations
@@ -15,32 +15,36 @@ from .._tracking.history import History
 Span = tuple[int, int, bool]  # a start, an end, and whether the bytes are written
 
 
-class Entry:
+class InFlightEntry:
+    """One access in flight, or several that have been joined."""
+
     def __init__(self, access: Access, stream: StreamState) -> None:
-        self.access = access  # the latest, over the bytes of all that have joined
+        self.access = access  # the latest access, widened to the bytes of all the joined ones
         self.stream = stream
-        self.key: object = None  # by which a repeat finds it
-        self.page_key: object = None  # by which an access that starts on the same page finds it
-        self.is_over = False
-        # The guards fill in the rest.
-        self.spans: list[Span] = []  # that are counted
-        self.is_all_guarded = False
+        self.repeat_key: object = None  # finds this entry for a repeat of its access
+        self.page_key: object = None  # finds this entry for an access that starts on the same page
+        self.has_ended = False
+        # `Guards` sets these two.
+        self.spans: list[Span] = []  # the spans that counts.c has counted for this entry
+        self.is_fully_guarded = False
 
 
 class InFlight:
-    """After an interrupt, it may be told of the same changes again."""
+    """The entries in flight, indexed by stream and by allocation history."""
 
     def __init__(self) -> None:
-        # For the guards to take.
-        self.renewed: list[Entry] = []
-        self.ended: list[Entry] = []
-        self._queues: dict[StreamState, OrderedDict[Entry, None]] = {}  # oldest first
-        self._by_history: dict[History, dict[object, Entry]] = {}  # under both of their keys
+        # The results of `apply_changes`. `Guards` processes these lists and then empties them.
+        self.updated: list[InFlightEntry] = []
+        self.ended: list[InFlightEntry] = []
+        self._queues: dict[StreamState, OrderedDict[InFlightEntry, None]] = {}  # oldest first
+        # Each entry under both its keys.
+        self._by_history: dict[History, dict[object, InFlightEntry]] = {}
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[InFlightEntry]:
         return [entry for queue in self._queues.values() for entry in queue]
 
-    def follow(self, changes: Changes) -> None:
+    def apply_changes(self, changes: Changes) -> None:
+        """Add and end entries. After an interrupt, it is safe to pass the same changes again."""
         for access in changes.added:
             if access.action.stream is not None:
                 self._add(access, access.action.stream)
@@ -54,10 +58,10 @@ class InFlight:
 
     def _add(self, access: Access, stream: StreamState) -> None:
         allocation, region = access.allocation, access.region
-        known = self._by_history.setdefault(allocation.history, {})
-        key = _key(access)
-        entry = known.get(key)
-        if entry is None or entry.is_over:
+        by_key = self._by_history.setdefault(allocation.history, {})
+        key = _repeat_key(access)
+        entry = by_key.get(key)
+        if entry is None or entry.has_ended:
             page_key = (
                 stream,
                 allocation,
@@ -65,59 +69,63 @@ class InFlight:
                 region.start // PAGESIZE,
                 access.action.site,
             )
-            entry = known.get(page_key)
-            if entry is not None and not entry.is_over and _can_join(entry.access, access):
+            entry = by_key.get(page_key)
+            if entry is not None and not entry.has_ended and _can_join(entry.access, access):
                 other = entry.access.region
-                both = Region(min(region.start, other.start), max(region.end, other.end))
-                access = access.with_region(both, access.mode)
-                key, entry.is_all_guarded = _key(access), False
-                known.pop(entry.key, None)
-                if key in known:
-                    self._end(known[key])
+                joined = Region(min(region.start, other.start), max(region.end, other.end))
+                access = access.over(joined, access.mode)
+                key, entry.is_fully_guarded = _repeat_key(access), False
+                by_key.pop(entry.repeat_key, None)
+                if key in by_key:
+                    self._end(by_key[key])
             else:
-                entry = Entry(access, stream)
-            entry.access, entry.key, entry.page_key = access, key, page_key
-            known[key] = known[page_key] = entry
+                entry = InFlightEntry(access, stream)
+            entry.access, entry.repeat_key, entry.page_key = access, key, page_key
+            by_key[key] = by_key[page_key] = entry
         entry.access = access
         queue = self._queues.get(stream)
         if queue is None:
             queue = self._queues[stream] = OrderedDict()
         queue[entry] = None
         queue.move_to_end(entry)
-        self.renewed.append(entry)
+        self.updated.append(entry)
 
-    def _end(self, entry: Entry) -> None:
+    def _end(self, entry: InFlightEntry) -> None:
         self.ended.append(entry)
-        entry.is_over = True
+        entry.has_ended = True
         if (queue := self._queues.get(entry.stream)) is not None:
             queue.pop(entry, None)
             if not queue:
                 del self._queues[entry.stream]
         history = entry.access.allocation.history
-        if (known := self._by_history.get(history)) is not None:
-            for key in entry.key, entry.page_key:
-                if known.get(key) is entry:
-                    del known[key]
-            if not known:
+        if (by_key := self._by_history.get(history)) is not None:
+            for key in entry.repeat_key, entry.page_key:
+                if by_key.get(key) is entry:
+                    del by_key[key]
+            if not by_key:
                 del self._by_history[history]
 
 
-def _key(access: Access) -> object:
+def _repeat_key(access: Access) -> object:
     return access.action.stream, access.allocation, access.mode, access.region, access.footprint
 
 
 def _can_join(earlier: Access, later: Access) -> bool:
-    """Sources stay apart beside a write, since bytes that it may change can have no checksum."""
+    """Return whether one entry can stand for both accesses.
+
+    Sources are not joined while a write to their allocation is in flight. Bytes that the write may
+    change can have no checksum, and joining would take the checksum from their neighbours too.
+    """
     return (
         earlier.action.sync_points == later.action.sync_points
         and earlier.action.site == later.action.site
         and earlier.region.start <= later.region.end
         and later.region.start <= earlier.region.end
-        and _is_plain(earlier)
-        and _is_plain(later)
+        and _is_simple_range(earlier)
+        and _is_simple_range(later)
         and (later.mode is not Mode.READ or later.allocation.history.writes.is_waited())
     )
 
 
-def _is_plain(access: Access) -> bool:
+def _is_simple_range(access: Access) -> bool:
     return access.footprint is None and access.captured is None and not access.region.steps

@@ -1,12 +1,14 @@
-/* Hooks on the functions of libc's that would otherwise turn a page guard into a failure.
+/* Hooks the libc functions that would otherwise turn a page guard into a failure or a crash.
  *
- * - A system call makes no fault on a guarded page: it fails with EFAULT, or stops short. So the
- *   hook on an I/O function opens the guards on its buffer, notes the access, and lets it go on.
- * - A fault kills a thread that has blocked SIGSEGV. So the hooks leave that signal unblocked.
- * - Another SIGSEGV handler would take a guard's fault for a crash. So it is kept behind ours.
+ * - A system call does not fault on a guarded page: it fails with EFAULT, or transfers fewer bytes.
+ *   So the hook on an I/O function opens the guards on the buffer, and records the access.
+ * - A fault ends the process if the thread has blocked SIGSEGV. So the hooks never block it.
+ * - Another SIGSEGV handler would mistake a guard's fault for a crash. So the hooks keep safecopy's
+ *   handler installed, and it forwards real crashes to the other one.
  *
- * Each loaded library calls libc through a table of addresses, its global offset table. A hook is
- * installed by replacing the entry there. This library's own table is left alone.
+ * Each loaded library calls libc through a table of addresses, its global offset table. A hook
+ * is installed by replacing the entry there. This library's own table is left alone, so its
+ * calls reach the real functions.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -35,24 +37,30 @@
 
 enum { READS_BUFFER, WRITES_BUFFER };
 
+/* Open the guards on the call's buffers, and record the reads. Returns the number of buffers
+ * that had a guard to open. */
 static int before_io(const struct iovec *parts, long count, int is_write) {
     int opened = 0;
     for (long n = 0; parts && n < count; n++) {
         if (!sc_open_for_call(parts[n].iov_base, parts[n].iov_len, is_write)) continue;
-        if (!is_write) sc_note_call(parts[n].iov_base, parts[n].iov_len, is_write);
+        if (!is_write) sc_record_call(parts[n].iov_base, parts[n].iov_len, is_write);
         opened++;
     }
     return opened;
 }
 
-/* A call that fills a buffer may have been given more room than it used. */
-static void after_io(const struct iovec *parts, long count, int is_write, long done, int opened) {
-    for (long n = 0; is_write && n < count && done > 0; done -= parts[n++].iov_len)
-        sc_note_call(parts[n].iov_base, MIN((size_t)done, parts[n].iov_len), is_write);
+/* Record the writes, and close the guards. A call may fill only part of its buffers, so the
+ * bytes that it wrote are known only afterwards. */
+static void after_io(const struct iovec *parts, long count, int is_write, long transferred,
+                     int opened) {
+    for (long n = 0; is_write && n < count && transferred > 0; transferred -= parts[n++].iov_len)
+        sc_record_call(parts[n].iov_base, MIN((size_t)transferred, parts[n].iov_len), is_write);
     sc_close_after_call(opened);
 }
 
-/* The call's result counts items of `unit` bytes. */
+/* Define hook_NAME, whose parameters are the macro's variable arguments. It calls `name` with
+ * `arguments`. `parts` and `count` give the buffers, and the result counts items of `unit`
+ * bytes. */
 #define IO_HOOK(name, is_write, parts, count, unit, arguments, ...) \
     static ssize_t hook_##name(__VA_ARGS__) { \
         int opened = before_io(parts, count, is_write); \
@@ -88,7 +96,7 @@ VECTOR_HOOK(readv, WRITES_BUFFER, (file, parts, count))
 VECTOR_HOOK(writev, READS_BUFFER, (file, parts, count))
 VECTOR_HOOK(preadv, WRITES_BUFFER, (file, parts, count, offset), off_t offset)
 VECTOR_HOOK(pwritev, READS_BUFFER, (file, parts, count, offset), off_t offset)
-#ifdef RWF_NOWAIT /* which came with these two, in glibc 2.26 */
+#ifdef RWF_NOWAIT /* added in glibc 2.26, together with these two functions */
 VECTOR_HOOK(preadv2, WRITES_BUFFER, (file, parts, count, offset, flags), off_t offset, int flags)
 VECTOR_HOOK(pwritev2, READS_BUFFER, (file, parts, count, offset, flags), off_t offset, int flags)
 #endif
@@ -150,11 +158,11 @@ static void *hook_named(const char *name) {
 }
 
 struct library {
-    uintptr_t base, read_only_start, read_only_end; /* the pages that the loader has protected */
-    uintptr_t tags[DT_NUM];                         /* its dynamic section */
+    uintptr_t base, read_only_start, read_only_end; /* the pages made read-only by RELRO */
+    uintptr_t tags[DT_NUM];                         /* the dynamic section's values, by tag */
 };
 
-/* glibc has added the base to the addresses in a dynamic section, and other loaders have not. */
+/* glibc's loader adds the base to the addresses in a dynamic section. Other loaders do not. */
 static const void *address_of(const struct library *library, int tag) {
     uintptr_t value = library->tags[tag];
     return (void *)(value < library->base ? library->base + value : value);
@@ -181,7 +189,8 @@ static void hook_relocations(const struct library *library, int table_tag, int s
     }
 }
 
-/* Returns 1, which ends the walk, if more libraries have been loaded than `loads` counts. */
+/* A callback for dl_iterate_phdr. Returns 1, which ends the iteration, if another library has
+ * been loaded since `loads` was counted. */
 static int hook_library(struct dl_phdr_info *info, size_t size, void *loads) {
     if (info->dlpi_adds != *(unsigned long long *)loads) return 1;
     struct library library = {.base = info->dlpi_addr};
@@ -189,7 +198,7 @@ static int hook_library(struct dl_phdr_info *info, size_t size, void *loads) {
     for (int n = 0; n < info->dlpi_phnum; n++) {
         const ElfW(Phdr) *part = &info->dlpi_phdr[n];
         uintptr_t start = library.base + part->p_vaddr, end = start + part->p_memsz;
-        if (start <= (uintptr_t)hooks && (uintptr_t)hooks < end) return 0; /* it is this library */
+        if (start <= (uintptr_t)hooks && (uintptr_t)hooks < end) return 0; /* skip this library */
         if (part->p_type == PT_GNU_RELRO)
             library.read_only_start = start & page_mask, library.read_only_end = end & page_mask;
         if (part->p_type != PT_DYNAMIC) continue;
@@ -206,12 +215,13 @@ static int count_loads(struct dl_phdr_info *info, size_t size, void *loads) {
     return 1;
 }
 
-/* It is quick, and returns 0, unless a library has been loaded since the last time. */
+/* Hook every loaded library. Returns 0, quickly, if none has been loaded since the last call. */
 int sc_hook_libraries(void) {
     static _Atomic unsigned long long loads_hooked;
     unsigned long long loads, before = loads_hooked;
     while (dl_iterate_phdr(count_loads, &loads), loads != loads_hooked) {
-        /* A library is listed before its table is filled in. This waits for such a load to end. */
+        /* A library is listed before its table is filled in. dlopen waits for any load in
+         * progress to finish. */
         dlclose(dlopen(NULL, RTLD_LAZY));
         if (!dl_iterate_phdr(hook_library, &loads)) loads_hooked = loads;
     }

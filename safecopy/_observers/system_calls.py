@@ -1,4 +1,8 @@
-"""A system call that goes past libc_hooks.c fails on a guarded page. This finds the hazard."""
+"""Finds the hazard behind a system call that failed with EFAULT on a guarded page.
+
+Only calls that libc_hooks.c does not intercept fail in this way. The error does not say which
+buffer the call used, so the conflicting access has to be guessed.
+"""
 
 from __future__ import annotations
 
@@ -17,19 +21,29 @@ from .._verdicts import policy, variable_names
 from . import pages
 
 
-def could_be_ours(error: BaseException | None) -> bool:
+def is_efault(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno == errno.EFAULT
 
 
-def note_suspects(error: BaseException, guarded: Iterable[Access], dropped: list[Access]) -> None:
-    """A `finally` block is lifting guards, on the error's way out."""
+def remember_ended_actions(
+    error: BaseException, guarded: Iterable[Access], dropped: list[Access]
+) -> None:
+    """Record on `error` the guarded actions that end while it propagates.
+
+    A `finally` block may wait for the work before `explain` sees the error. `explain` still has to
+    know that the work was in flight when the call failed.
+    """
     ended = {each.action for each in dropped}
     actions = (each.action for each in guarded if each.action in ended)
     vars(error).setdefault("_safecopy_ended", set()).update(actions)
 
 
 def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
-    """Blame the latest of the guarded accesses, or better, of those that the failed line names."""
+    """Return the hazard that most likely caused `error`, or None if no access is a likely cause.
+
+    Among the `guarded` accesses, prefer one that was in flight, then one to a buffer that the
+    failed line mentions, then the latest.
+    """
     scopes = [variable_names.variables(frame) for frame in sites.frames_of(error.__traceback__)]
     site = sites.of_traceback(error.__traceback__)
     action = Action("a system call", site, kind=ActionKind.SYSTEM_CALL)
@@ -39,16 +53,17 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     ]
     ended = vars(error).get("_safecopy_ended", ())
 
-    def suspicion(access: Access) -> tuple[bool, bool]:
+    def evidence(access: Access) -> tuple[bool, bool]:
         was_in_flight = access.action in ended or access.action.is_in_flight()
         return was_in_flight, any(access.region.overlaps(each) for each in regions if each)
 
-    suspects = [each for each in reversed(guarded) if not pages.is_forgotten(each)]
-    first = max(suspects, key=suspicion, default=None)
-    # One sign is enough, since another thread may have passed the error on after a wait.
-    if first is None or not any(suspicion(first)):
+    candidates = [each for each in reversed(guarded) if not pages.is_forgotten(each)]
+    first = max(candidates, key=evidence, default=None)
+    # Either piece of evidence is enough. The error may come from another thread, and the work may
+    # have been waited for since.
+    if first is None or not any(evidence(first)):
         return None
-    uses, _ = pages.certain(first)
+    uses, _ = pages.certain_uses(first)
     region, mode = next((use for use in uses if use[1] is not Mode.READ), uses[0])
     first = first.with_region(region, mode)
     is_source = mode is Mode.READ
@@ -62,13 +77,13 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     return found
 
 
-def _region_of(thing: object) -> Region | None:
-    if isinstance(thing, np.ndarray):
-        return operands.region_of(thing)
-    if isinstance(thing, memoryview):
+def _region_of(value: object) -> Region | None:
+    if isinstance(value, np.ndarray):
+        return operands.region_of(value)
+    if isinstance(value, memoryview):
         try:
-            return operands.region_of(np.asarray(thing))
-        except (ValueError, BufferError):  # it has been released
+            return operands.region_of(np.asarray(value))
+        except (ValueError, BufferError):  # the memoryview has been released
             return None
-    allocation = registry.allocation_of(thing) if is_own(type(thing).__module__) else None
+    allocation = registry.allocation_of(value) if is_own(type(value).__module__) else None
     return allocation.region if allocation else None

@@ -7,39 +7,39 @@ import pytest
 import safecopy as sc
 from safecopy._observers import debug_mode
 from safecopy._session.state import session
-from tests.observers.scenes import Plain, Typed
+from tests.observers.scenes import PyCudaApi, TypedApi
 
 
 @pytest.fixture
 def debug(fresh_start):
     sc.configure(debug=True)
     yield
-    debug_mode.report()  # a test leaves nothing unreported
-    session.tracker.forget_work_in_flight()
+    debug_mode.report()  # raises any hazard that the test has left unreported
+    session.tracker.forget()
     debug_mode.stop()
 
 
 @pytest.fixture
 def plain(debug, cuda):
-    scene = Plain(cuda)
-    yield scene
+    front_end = PyCudaApi(cuda)
+    yield front_end
     cuda.Context.synchronize()
 
 
 @pytest.fixture
 def typed(debug):
-    return Typed()
+    return TypedApi()
 
 
 @pytest.fixture(params=["plain", "typed"])
 def api(request):
-    """Each front end, behind one small interface."""
+    """Run the test with PyCUDA's API and with the typed API."""
     return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")
 def extension(tmp_path_factory):
-    """The path of a C library that does what other people's libraries do."""
+    """The path of the library built from extension.c."""
     built = tmp_path_factory.mktemp("extension") / "extension.so"
     source = Path(__file__).with_name("extension.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", built, source], check=True)

@@ -1,4 +1,4 @@
-"""What the tests of debug mode share."""
+"""Helpers for the tests of debug mode."""
 
 import ctypes
 import linecache
@@ -12,21 +12,21 @@ import pytest
 import safecopy as sc
 from safecopy._session.state import session
 
-PAGE = PAGESIZE // 4  # elements
-MOST = 16 * PAGE
+PAGE = PAGESIZE // 4  # the number of int32 elements in a page
+MAX_ELEMENTS = 16 * PAGE
 
 
-class Plain:
-    """PyCUDA's calls. A download brings sevens."""
+class PyCudaApi:
+    """Copies through PyCUDA's own API. A download fills its destination with sevens."""
 
     def __init__(self, cuda):
         self.cuda, self.stream, self.kept = cuda, cuda.Stream(), []
-        self.sevens, self.sink = cuda.mem_alloc(4 * MOST), cuda.mem_alloc(4 * MOST)
-        cuda.memset_d32(self.sevens, 7, MOST)
+        self.sevens, self.sink = cuda.mem_alloc(4 * MAX_ELEMENTS), cuda.mem_alloc(4 * MAX_ELEMENTS)
+        cuda.memset_d32(self.sevens, 7, MAX_ELEMENTS)
         cuda.Context.synchronize()
 
     def host(self, size):
-        """A page-locked buffer of zeros, and a view of it that no subclass sees."""
+        """Return a page-locked buffer of zeros, and a view of it as a plain, unchecked ndarray."""
         array = self.cuda.pagelocked_zeros(size, np.int32)
         self.kept.append(array)
         return array, np.asarray(array)
@@ -44,13 +44,13 @@ class Plain:
         return self.cuda.Event().record(self.stream)
 
 
-class Typed:
-    """The same, in the typed API."""
+class TypedApi:
+    """The methods of `PyCudaApi`, through the typed API."""
 
     def __init__(self):
         self.stream = sc.Stream()
-        self.sevens = sc.DeviceBuffer.from_array(np.full(MOST, 7, np.int32))
-        self.sink = sc.DeviceBuffer.empty(MOST, np.int32)
+        self.sevens = sc.DeviceBuffer.from_array(np.full(MAX_ELEMENTS, 7, np.int32))
+        self.sink = sc.DeviceBuffer.empty(MAX_ELEMENTS, np.int32)
 
     def host(self, size):
         buffer = sc.HostBuffer.zeros(size, np.int32)
@@ -69,18 +69,19 @@ class Typed:
         return self.stream.record()
 
 
-def next_call():
+def checked_call():
+    """Make a call that raises any hazard that debug mode has detected."""
     sc.Event().record(sc.Stream())
 
 
 @contextmanager
 def caught(error):
-    """The block makes the access that is marked `# second`, and it is raised by the next call."""
+    """Expect `error` in the block or from the next checked call, for a line marked `# second`."""
     with pytest.raises(error) as raised:
         try:
             yield raised
         finally:
-            next_call()
+            checked_call()
     second = raised.value.report.second
     assert "# second" in linecache.getline(second.file, second.line), raised.value
 
@@ -90,14 +91,17 @@ def address(view, index=0):
 
 
 def guards(view):
-    """For each page of an array, as the system sees it: `-`, `r` or `w`. It makes no fault."""
+    """Return a character for each page: `-` for no access, `r` for read-only, `w` for writable.
+
+    The pages are probed with unhooked system calls, which fail on a guard and cause no fault.
+    """
     libc, (out, into) = ctypes.CDLL(None), os.pipe()
     seen = ""
     for index in range(0, view.size, PAGE):
         byte, one = address(view, index), ctypes.c_size_t(1)
         if libc.write(into, byte, one) < 0:
             seen += "-"
-        else:  # it puts the same byte back
+        else:  # reading from the pipe writes the same byte back
             seen += "r" if libc.read(out, byte, one) < 0 else "w"
             if seen[-1] == "r":
                 os.close(out), os.close(into)
@@ -107,5 +111,5 @@ def guards(view):
 
 
 def assert_clean():
-    next_call()
+    checked_call()
     assert not session.findings, sc.summary()

@@ -1,4 +1,4 @@
-"""Host accesses that no ndarray subclass sees: each is caught at its line, and finishes."""
+"""A host access that bypasses the ndarray subclass is reported at its line, and still completes."""
 
 import ctypes
 import hashlib
@@ -13,7 +13,7 @@ import pytest
 import safecopy as sc
 from safecopy._session.state import session
 from tests.gates import eventually
-from tests.observers.scenes import PAGE, address, assert_clean, caught, guards, next_call
+from tests.observers.scenes import PAGE, address, assert_clean, caught, checked_call, guards
 
 READS = {
     "np.array": lambda view: np.array(view),  # second
@@ -53,7 +53,7 @@ def test_a_read_races_with_a_download_and_not_with_an_upload(plain, read, size):
 
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=list(WRITES))
-def test_a_write_races_with_both_and_is_made(api, write):
+def test_a_write_races_with_an_upload_or_a_download_and_still_completes(api, write):
     host, view = api.host(2 * PAGE)
     api.upload(host)
     with caught(sc.WriteAfterReadError):
@@ -77,7 +77,7 @@ def test_the_report_names_both_lines_and_the_buffer(plain):
     stream.synchronize()
 
 
-def test_it_is_raised_with_no_further_call(api):
+def test_a_hazard_is_raised_with_no_further_call(api):
     host, view = api.host(4)
     api.download(host)
     with pytest.raises(sc.ReadAfterWriteError):
@@ -93,7 +93,7 @@ def test_an_access_that_safecopy_makes_for_the_program_is_raised_on_its_return(a
         other[:] = view  # second
 
 
-def test_it_is_not_raised_in_code_that_has_interrupted_the_tracker(api):
+def test_a_hazard_is_not_raised_in_code_that_has_interrupted_the_tracker(api):
     def finalizer():
         view[0]  # second
         for _ in range(100):
@@ -112,7 +112,7 @@ def test_an_index_in_flight_is_reported_once(typed):
     typed.download(index)
     with pytest.raises(sc.ReadAfterWriteError):
         values[index]
-    next_call()
+    checked_call()
 
 
 def test_c_code(api, c_code):
@@ -125,7 +125,7 @@ def test_c_code(api, c_code):
     assert raised.value.report.second.access == "writes bytes 36-37"
 
 
-def test_threads_that_run_no_python_work_for_the_main_threads_line(api, c_code):
+def test_a_thread_that_runs_no_python_is_reported_at_the_main_threads_line(api, c_code):
     host, view = api.host(PAGE)
     api.upload(host)
     with caught(sc.WriteAfterReadError) as raised:
@@ -147,7 +147,7 @@ def test_a_python_thread_is_named_with_its_own_line(api, c_code):
     thread = threading.Thread(target=work, name="loader")
     with caught(sc.ReadAfterWriteError) as raised:
         thread.start()
-        eventually(next_call)
+        eventually(checked_call)
     may_end.set()
     thread.join()
     assert "in thread 'loader'" in raised.value.report.message
@@ -222,13 +222,13 @@ def test_warn_mode_warns_once_for_each_line_and_goes_on(api):
     sc.configure(on_hazard="warn")
     host, view = api.host(PAGE)
     api.download(host)
-    with warnings.catch_warnings(record=True) as heard:
+    with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
-        host[0]  # which the subclass sees, and the guard must not report again
+        host[0]  # reported by the ndarray subclass, so the guard must not report it again
         for index in range(PAGE):
             view[index]
-        next_call()
-    assert [each.message.report.second.source[:4] for each in heard] == ["host", "view"]
+        checked_call()
+    assert [each.message.report.second.source[:4] for each in warned] == ["host", "view"]
     assert [each.count for each in session.findings.values()] == [1, 1]
 
 

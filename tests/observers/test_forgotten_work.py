@@ -1,4 +1,4 @@
-"""Work that the tracker has forgotten may still be running, but it is the cause of no hazard."""
+"""Work that the tracker has forgotten may still be running, but causes no hazard."""
 
 import errno
 
@@ -11,7 +11,7 @@ from tests.observers.scenes import PAGE, assert_clean, caught, guards
 
 
 @pytest.mark.parametrize("repeats", [1, 4])
-def test_it_keeps_no_guard_and_no_checksum(api, repeats):
+def test_forgotten_work_keeps_no_guard_and_no_checksum(api, repeats):
     (result, result_view), (source, source_view) = api.host(PAGE), api.host(2 * PAGE)
     for _ in range(repeats):
         api.download(result)
@@ -23,7 +23,7 @@ def test_it_keeps_no_guard_and_no_checksum(api, repeats):
     assert_clean()
 
 
-def test_a_forgotten_download_that_lands_is_not_taken_for_the_hosts_write(api):
+def test_a_forgotten_download_is_not_mistaken_for_a_host_write(api):
     host, view = api.host(PAGE)
     api.download(host)
     session.tracker.forget_work_in_flight()
@@ -57,7 +57,7 @@ def test_later_work_on_the_same_pages_is_guarded(api):
     assert_clean()
 
 
-def test_it_is_not_blamed_for_a_system_calls_failure(api):
+def test_forgotten_work_is_not_blamed_for_a_failed_system_call(api):
     host, _ = api.host(PAGE)
     api.download(host)
     session.tracker.forget_work_in_flight()

@@ -1,4 +1,4 @@
-"""Which pages are guarded and when, and what stands in where they cannot be."""
+"""Which pages are guarded and when, and how checksums cover the memory that has no guard."""
 
 import ctypes
 import gc
@@ -48,7 +48,7 @@ def test_a_wait_lifts_only_what_it_covers(api):
 
 
 def expected_guards(view, spans):
-    """A model that looks at every element. A level is 1 for a source, and 2 for a destination."""
+    """Compute the guards element by element. A span's level is 1 if read, and 2 if written."""
     levels = np.zeros(len(view), int)
     for start, end, level in spans:
         levels[start:end] = np.maximum(levels[start:end], level)
@@ -78,10 +78,11 @@ def test_the_guards_are_always_those_of_the_work_in_flight(api, seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_so_they_are_for_unaligned_copies_in_two_streams_with_few_events(api, seed):
+def test_the_guards_match_unaligned_copies_in_two_streams_with_few_events(api, seed):
     choose, streams = random.Random(seed), [api.stream, api.new_stream()]
     host, view = api.host(4 * PAGE - 7)
-    queues, writes_from = [[], []], 2 * PAGE + 256 * seed  # only the first stream goes beyond it
+    # Only the first stream uses the elements from `writes_from` on.
+    queues, writes_from = [[], []], 2 * PAGE + 256 * seed
     for _ in range(200):
         side = choose.randrange(2)
         if choose.random() < 0.06:
@@ -101,7 +102,9 @@ def test_so_they_are_for_unaligned_copies_in_two_streams_with_few_events(api, se
 
 
 def changes_of_protection():
-    return ctypes.c_ulong.in_dll(debug_mode._installed().handler._library, "sc_generation").value
+    return ctypes.c_ulong.in_dll(
+        debug_mode._process_guards().handler._library, "sc_protection_changes"
+    ).value
 
 
 @pytest.mark.parametrize(
@@ -114,7 +117,7 @@ def changes_of_protection():
     ],
     ids=["repeats", "a sliding window", "backwards", "rows with gaps"],
 )
-def test_the_system_is_called_only_for_a_page_whose_protection_changes(api, starts, size, changes):
+def test_mprotect_is_called_only_for_a_page_whose_protection_changes(api, starts, size, changes):
     host, _ = api.host(4 * PAGE)
     before = changes_of_protection()
     for start in starts:
@@ -125,21 +128,21 @@ def test_the_system_is_called_only_for_a_page_whose_protection_changes(api, star
 
 
 @pytest.mark.parametrize("order", [list, reversed, lambda each: sorted(each, key=str)])
-def test_a_window_that_is_never_waited_for_keeps_little(plain, order):
+def test_a_sliding_window_that_is_never_waited_for_keeps_few_entries(plain, order):
     host, _ = plain.host(2 * PAGE)
     for start in order(range(0, PAGE, 3)):
         plain.upload(host[start : start + PAGE // 2])
-    ours = debug_mode._installed()
-    assert len(ours._in_flight.entries()) < 10 and len(ours.checksums.watched) < 10
+    state = debug_mode._process_guards()
+    assert len(state._in_flight.entries()) < 10 and len(state.checksums.by_entry) < 10
 
 
-def test_so_does_a_loop_of_rows_and_events(plain):
+def test_a_loop_of_rows_and_events_keeps_one_entry(plain):
     host, _ = plain.host(PAGE)
     for _ in range(50):
         for start in range(0, 40, 10):
             plain.upload(host[start : start + 10])
         plain.record()
-    assert len(debug_mode._installed()._in_flight.entries()) == 1
+    assert len(debug_mode._process_guards()._in_flight.entries()) == 1
 
 
 @pytest.mark.parametrize("index", [10, 25, 49])
@@ -153,7 +156,7 @@ def test_rows_that_share_a_checksum_are_all_watched(api, index):
         api.stream.synchronize()  # second
 
 
-def test_a_row_is_free_after_its_own_event(api):
+def test_a_row_may_be_written_after_a_wait_for_its_own_event(api):
     (host, view), events = api.host(PAGE), []
     for start in range(0, 30, 10):
         api.upload(host[start : start + 10])
@@ -212,7 +215,7 @@ def test_a_copy_that_the_driver_refuses_leaves_no_guard(plain):
     assert guards(view) == "w"
 
 
-def test_a_refused_copy_leaves_no_guard(api):
+def test_a_copy_that_raises_a_hazard_leaves_no_guard(api):
     (host, _), (other, view) = api.host(PAGE), api.host(PAGE)
     api.upload(host)
     with pytest.raises(sc.WriteAfterWriteError):
@@ -242,7 +245,7 @@ def test_switching_debug_mode_off_lifts_every_guard(api):
 def test_the_drivers_own_accesses_are_legal(plain):
     host, view = plain.host(4)
     plain.download(host)
-    plain.cuda.memcpy_htod(plain.sink, host)  # which the default stream orders
+    plain.cuda.memcpy_htod(plain.sink, host)  # ordered after the download, by the default stream
     plain.upload(host)
     plain.cuda.memcpy_dtoh(host, plain.sink)
     assert_clean()
@@ -259,13 +262,14 @@ def test_small_arrays_have_pages_of_their_own(api):
 def test_padding_changes_nothing_else_about_an_array(plain):
     cuda, mapped = plain.cuda, plain.cuda.host_alloc_flags.DEVICEMAP
     sc.configure(debug=False)
-    spoiler = cuda.pagelocked_empty(1, np.int32, mem_flags=mapped)  # of the next one's alignment
+    # This allocation would leave the next one unaligned, but for padding.
+    unpadded = cuda.pagelocked_empty(1, np.int32, mem_flags=mapped)
     sc.configure(debug=True)
     array = cuda.pagelocked_zeros(range(2, 4), np.int32, order="F", mem_flags=mapped)
     assert (
         array.shape == (2, 3) and array.flags.f_contiguous and array.ctypes.data % (4 * PAGE) == 0
     )
-    assert type(array.base) is type(spoiler.base) and array.base.get_flags() & mapped
+    assert type(array.base) is type(unpadded.base) and array.base.get_flags() & mapped
     assert array.base.get_device_pointer() == array.ctypes.data
 
 
@@ -293,7 +297,7 @@ def test_a_checksum_covers_a_source_on_a_shared_page(api):
     assert "A checksum shows" in str(raised.value)
 
 
-def test_a_source_that_later_work_overwrites_has_not_changed_wrongly(api):
+def test_a_source_that_later_work_overwrites_is_not_reported(api):
     host, view = api.host(PAGE)
     api.upload(host[10:20])
     api.download(host[15:30])
@@ -342,7 +346,7 @@ def test_managed_memory_has_checksums_and_the_summary_says_so(typed):
 
 @pytest.mark.gpu
 def test_the_driver_takes_a_device_attribute_by_its_number(driver):
-    """As it has to, where PyCUDA has no name for it."""
+    """`devices` relies on this for an attribute that PyCUDA has no name for."""
     warp_size, unnamed = 10, 102  # the second is VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
     assert set(devices._of_every_device(warp_size)) == {32}
     assert set(devices._of_every_device(unnamed)) == {1}

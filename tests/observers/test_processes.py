@@ -1,4 +1,4 @@
-"""Debug mode in whole programs: their ends, their crashes, their forks, and its fallbacks."""
+"""Debug mode in whole programs: exits, crashes, forks, and the fallback to checksums."""
 
 import signal
 import textwrap
@@ -28,7 +28,8 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 cuda.memcpy_dtoh_async(h, d, s)
 ctypes.string_at(8, 1)
 """
-# It calls libc through a pointer, which no hook replaces. Like a C extension, it shows no frame.
+# This `write` calls libc through a pointer, which bypasses the hooks. Its file name keeps it out of
+# reports, as if it were a C extension.
 RAW_WRITE = """
     import ctypes
     def write(file, array):
@@ -143,14 +144,14 @@ def test_an_uncaught_failure_of_an_unhooked_system_call_in_any_thread(tmp_path):
         ("from faulthandler import enable", "enable()", True),
     ],
 )
-def test_a_real_crash_is_as_it_would_have_been(tmp_path, before, after, is_dumped):
+def test_a_real_crash_behaves_as_without_debug_mode(tmp_path, before, after, is_dumped):
     source = f"import faulthandler\n{before}\n{SETUP}{CATCH}races()\n{after}\nraces()\n{CRASH}"
     done = run(tmp_path, source, "--debug", PYTHONFAULTHANDLER="")
     assert done.returncode == -signal.SIGSEGV and done.stdout == "caught\n" * 2, done.stderr
     assert done.stderr.count("Fatal Python error: Segmentation fault") == is_dumped
 
 
-def test_a_signal_that_is_sent_is_no_fault(tmp_path):
+def test_a_sigsegv_from_raise_ends_the_process(tmp_path):
     source = CRASH.replace("ctypes.string_at(8, 1)", "import signal; signal.raise_signal(11)")
     assert debug(tmp_path, source).returncode == -signal.SIGSEGV
 
@@ -178,7 +179,7 @@ def test_a_handler_that_expects_its_faults_goes_on_working(tmp_path, extension):
     assert done.returncode == 66 and done.stdout == "caught\n" * 3, done.stderr
 
 
-def test_a_handler_that_is_set_while_work_is_in_flight_stays_behind_ours(tmp_path, extension):
+def test_a_handler_that_is_set_while_work_is_in_flight_gets_only_real_crashes(tmp_path, extension):
     source = f"""
         import signal, subprocess
         library = ctypes.CDLL({extension!r})
@@ -188,7 +189,7 @@ def test_a_handler_that_is_set_while_work_is_in_flight_stays_behind_ours(tmp_pat
         view[0]
         cuda.Event().record(s)
         library.install_handler(1)
-        subprocess.run("true")  # whose child resets every handler, in memory that it shares
+        subprocess.run("true")  # its vfork child shares our memory, and resets every handler
         library.poke_in_parallel(ctypes.c_void_p(view.ctypes.data))
         s.synchronize()
     """
@@ -225,7 +226,7 @@ def test_a_thread_may_block_every_signal_before_the_first_allocation(tmp_path):
     assert run(tmp_path, textwrap.dedent(source) + SETUP + race, "--debug").returncode == 66
 
 
-def test_the_programs_descriptors_have_the_numbers_that_they_would_have_had():
+def test_debug_mode_keeps_no_file_descriptor_open():
     source = """
         import os, numpy as np, safecopy as sc
         host, device = sc.HostBuffer.zeros(4, np.int32), sc.DeviceBuffer.zeros(4, np.int32)
@@ -282,7 +283,7 @@ def test_races_are_caught_whatever_becomes_of_the_descriptors(tmp_path, change):
     assert (tmp_path / "log.txt").read_text() == f"before, {'.' * 29} after"
 
 
-def test_the_program_hears_of_no_child_process(tmp_path):
+def test_the_program_cannot_see_the_child_that_dumps_a_stack(tmp_path):
     source = """
         import signal
         signal.signal(signal.SIGCHLD, lambda *_: print("SIGCHLD"))
@@ -340,7 +341,7 @@ def test_a_forked_child_has_no_guards_and_its_parent_keeps_them(tmp_path):
     assert done.stdout == "0\n" and done.seen == [("write-after-read", "array[8000] = 1")]
 
 
-def test_a_write_is_told_from_a_read_where_the_system_does_not_say(tmp_path):
+def test_a_write_is_told_from_a_read_without_the_faults_write_bit(tmp_path):
     source = """
         cuda.memcpy_dtoh_async(h, d, s)
         view.sum()
@@ -354,7 +355,7 @@ def test_a_write_is_told_from_a_read_where_the_system_does_not_say(tmp_path):
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_with_no_compiler_it_says_so_and_checksums_stand_in(tmp_path, compiler):
+def test_with_no_compiler_debug_mode_prints_a_notice_and_uses_checksums(tmp_path, compiler):
     source = """
         cuda.memcpy_htod_async(d, h, s)
         s.synchronize()
@@ -412,7 +413,7 @@ def test_where_the_gpu_uses_the_hosts_page_tables_no_page_is_protected(tmp_path,
     assert not done.coverage["incomplete"]
 
 
-def test_it_imports_and_runs_with_no_fork_and_no_page_guards(tmp_path):
+def test_debug_mode_runs_on_a_system_with_no_fork_and_no_page_guards(tmp_path):
     source = """
         import concurrent.futures.thread, faulthandler, os, random, signal, sys, numpy as np
         del os.register_at_fork, os.fork, faulthandler.register, signal.SIGRTMAX
@@ -438,7 +439,8 @@ def test_the_handler_is_cached_and_a_damaged_one_is_built_again(tmp_path):
     (cached,) = tmp_path.glob("safecopy/*.page_guards.so")
     whole, node = cached.read_bytes(), cached.stat().st_ino
     assert is_caught() and cached.stat().st_ino == node
-    cached.write_bytes(whole[:5000])  # to load this would end the process with SIGBUS
+    # Loading this truncated file would end the process with SIGBUS.
+    cached.write_bytes(whole[:5000])
     assert is_caught() and cached.stat().st_size == len(whole)
 
 

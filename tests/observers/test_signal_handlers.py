@@ -10,20 +10,20 @@ import safecopy as sc
 from safecopy._observers import debug_mode
 from safecopy._session.state import session
 from tests.faults import injection
-from tests.observers.scenes import PAGE, assert_clean, guards, next_call
+from tests.observers.scenes import PAGE, assert_clean, checked_call, guards
 
 pytestmark = pytest.mark.sim
 
 
 @pytest.fixture(autouse=True)
 def no_retries(monkeypatch):
-    """Each further try to raise a caught fault would count as more moments."""
-    monkeypatch.setattr(debug_mode, "MAX_PUT_OFF", 0)
+    """Each retry at raising a hazard would add more points at which to inject the handler."""
+    monkeypatch.setattr(debug_mode, "MAX_RAISE_RETRIES", 0)
 
 
 def at_each_moment(before, call, handler):
     def once():
-        sys.setprofile(None)  # which would make the rest slow
+        sys.setprofile(None)  # profiling would slow down the rest of the call
         handler()
 
     for number in count(1):
@@ -53,7 +53,7 @@ def test_after_its_waits_a_handler_may_read_and_write(plain, size, interrupted):
 
     call = (lambda: plain.download(result)) if interrupted == "a copy" else other.synchronize
     for places in at_each_moment(queue, call, handler):
-        source_view[1] += 1  # which the handler's waits allow too
+        source_view[1] += 1  # also legal, after the handler's waits
         sc.synchronize()
         assert not session.findings, places
         assert guards(result_view) + guards(source_view) == "ww", places
@@ -76,5 +76,5 @@ def test_a_handler_that_waits_for_the_wrong_stream_is_caught(plain):
 
     for places in at_each_moment(queue, lambda: plain.cuda.Event().record(other), handler):
         sc.synchronize()
-        next_call()
+        checked_call()
         assert session.findings, places

@@ -1,4 +1,4 @@
-"""A system call makes no fault on a guarded page. It is made in full, and caught all the same."""
+"""A system call on a guarded page causes no fault. It must complete, and still be reported."""
 
 import ctypes
 import errno
@@ -14,9 +14,9 @@ import safecopy as sc
 from safecopy._observers import debug_mode
 from safecopy._session.state import session
 from tests.gates import eventually
-from tests.observers.scenes import PAGE, address, assert_clean, caught, guards, next_call
+from tests.observers.scenes import PAGE, address, assert_clean, caught, checked_call, guards
 
-SIZE = 12 * PAGE  # bytes, of three pages
+SIZE = 12 * PAGE  # three pages, in bytes
 READS = {
     "write": lambda view, file, _: file.write(view),
     "pwrite": lambda view, file, _: os.pwrite(file.fileno(), view, 0),
@@ -54,13 +54,13 @@ def pair():
 @pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")
 @pytest.mark.parametrize("first", [0, PAGE], ids=["all guarded", "the first page unguarded"])
 @pytest.mark.parametrize("name", [*READS, *WRITES])
-def test_in_warn_mode_a_racy_call_is_made_in_full(plain, file, pair, name, first):
+def test_in_warn_mode_a_racy_call_transfers_all_its_bytes(plain, file, pair, name, first):
     sc.configure(on_hazard="warn")
     host, view = plain.host(3 * PAGE)
     (plain.download if name in READS else plain.upload)(host[first:])
     before = guards(view)
     assert (READS | WRITES)[name](view, file, pair) == SIZE
-    next_call()
+    checked_call()
     (finding,) = session.findings.values()
     assert finding.report.kind == ("read-after-write" if name in READS else "write-after-read")
     assert finding.report.second.line == (READS | WRITES)[name].__code__.co_firstlineno
@@ -84,7 +84,7 @@ def test_a_source_may_be_read(api, file, pair):
     assert_clean()
 
 
-def test_room_that_a_call_does_not_fill_is_not_written(api, pair):
+def test_the_part_of_a_buffer_that_a_call_does_not_fill_is_not_reported(api, pair):
     host, view = api.host(4 * PAGE)
     api.upload(host[3 * PAGE :])
     assert pair.recv_into(view) == SIZE
@@ -107,7 +107,7 @@ def test_an_ignored_line_makes_its_call(api, file):
     assert guards(view) == "---"
 
 
-def test_a_blocked_call_in_unchecked_outlasts_other_threads_calls(api):
+def test_guards_stay_open_for_a_blocked_call_while_other_threads_make_calls(api):
     (host, view), (other, other_view) = api.host(3 * PAGE), api.host(PAGE)
     api.upload(host)
     api.download(other)
@@ -138,7 +138,7 @@ def unhooked(name, file, view):
 
 
 def explained(error):
-    """As if `unhooked` were written in C, and so had no frame."""
+    """Call `debug_mode.explain` as if `unhooked` were written in C, and so had no frame."""
     error.__traceback__.tb_next = None
     return debug_mode.explain(error)
 
@@ -154,7 +154,7 @@ def test_the_failure_of_an_unhooked_call_is_explained(api, file):
     assert found.report.second.source == 'unhooked("write", file, view)'
 
 
-def test_the_buffer_that_the_line_names_comes_before_the_latest(api, file):
+def test_the_buffer_that_the_line_names_is_blamed_before_the_latest(api, file):
     (result, view), (source, _) = api.host(PAGE), api.host(PAGE)
     raw = {"result": memoryview(view)}
     api.download(result)
@@ -164,7 +164,7 @@ def test_the_buffer_that_the_line_names_comes_before_the_latest(api, file):
     assert "read `result` while a download" in str(explained(failed.value))
 
 
-def test_with_no_name_it_is_the_latest_that_is_still_guarded(api, file):
+def test_with_no_name_the_latest_access_that_is_still_guarded_is_blamed(api, file):
     (source, view), (result, _), other = api.host(PAGE), api.host(PAGE), api.new_stream()
     unnamed = [view].pop
     api.upload(source)
@@ -175,7 +175,7 @@ def test_with_no_name_it_is_the_latest_that_is_still_guarded(api, file):
     assert "wrote `source` while an upload" in str(explained(failed.value))
 
 
-def test_a_wait_on_the_errors_way_out_does_not_hide_it(api, file):
+def test_a_wait_in_a_finally_block_does_not_hide_the_hazard(api, file):
     host, view = api.host(PAGE)
     unnamed = [view].pop
     api.download(host)
