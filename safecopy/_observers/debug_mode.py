@@ -255,7 +255,7 @@ def _can_raise_in(frame: FrameType | None) -> bool:
 def explain(error: BaseException) -> BaseException:
     """Return the hazard that made a system call fail with `error`, or else `error` itself."""
     if _active and isinstance(error, OSError) and system_calls.is_efault(error):
-        guarded = session.tracker.with_lock(list, _active.recently_guarded)
+        guarded: list[Access] = session.tracker.with_lock(list, _active.recently_guarded)
         return system_calls.explain(error, guarded) or error
     return error
 
