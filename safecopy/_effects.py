@@ -1,7 +1,7 @@
 """A table of what each PyCUDA call reads, writes and waits for.
 
-The hooks and the static analysis are both built from `EFFECTS`. `HARMLESS` lists every other public
-name, so that a test can show that none has been overlooked.
+The hooks and the static analysis are both built from `EFFECTS`. `PYTHON_WRAPPERS` and `HARMLESS`
+list every other public name, so that a test can show that none has been overlooked.
 
 Names are those of `pycuda.driver`, with a method as "Class.method". Parameter names are PyCUDA's
 own, since callers may use them as keywords.
@@ -169,16 +169,20 @@ EFFECTS: dict[str, Transfer | Allocate | Effect] = {
     "ManagedAllocation.attach": Effect.ATTACH,
 }
 
+# These need no hook, because PyCUDA implements them in Python on top of the calls above.
+PYTHON_WRAPPERS = frozenset(
+    """
+    ArgumentHandler In Out InOut from_device from_device_like mem_alloc_like
+    pagelocked_zeros pagelocked_empty_like pagelocked_zeros_like
+    managed_zeros managed_empty_like managed_zeros_like
+    matrix_to_array np_to_array gpuarray_to_array make_multichannel_2d_array matrix_to_texref
+    Function.prepare Function.prepared_call Function.prepared_timed_call
+    Function.prepared_async_call
+    """.split()
+)
+
 # Every other public name, grouped by why it needs no hook. A class stands for all its members.
 _HARMLESS = {
-    "is written in Python, on top of the calls above": """
-        ArgumentHandler In Out InOut from_device from_device_like mem_alloc_like
-        pagelocked_zeros pagelocked_empty_like pagelocked_zeros_like
-        managed_zeros managed_empty_like managed_zeros_like
-        matrix_to_array np_to_array gpuarray_to_array make_multichannel_2d_array matrix_to_texref
-        Function.prepare Function.prepared_call Function.prepared_timed_call
-        Function.prepared_async_call
-    """,
     "is another name for a class above": "HostAllocation ManagedAllocationOrStub",
     "gives ordinary pageable memory": """
         aligned_empty aligned_zeros aligned_empty_like aligned_zeros_like AlignedHostAllocation
@@ -239,4 +243,4 @@ _HARMLESS = {
     """,
 }
 
-HARMLESS = {name: reason for reason, names in _HARMLESS.items() for name in names.split()}
+HARMLESS = frozenset(name for names in _HARMLESS.values() for name in names.split())

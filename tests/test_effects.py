@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from safecopy._effects import EFFECTS, HARMLESS
+from safecopy._effects import EFFECTS, HARMLESS, PYTHON_WRAPPERS
 from safecopy._session.state import get_backend
 from safecopy.sim._pycuda import driver as simulated
+
+NEEDS_NO_HOOK = HARMLESS | PYTHON_WRAPPERS
 
 
 def recorded():
@@ -30,12 +32,12 @@ def test_every_public_name_is_handled_or_harmless(names):
     everything = {
         full
         for name, members in names().items()
-        if name not in HARMLESS
+        if name not in NEEDS_NO_HOOK
         for full in [f"{name}.{member}" for member in members] or [name]
     }
     assert len(everything) > 150
-    assert everything - EFFECTS.keys() - HARMLESS.keys() == set()
-    assert EFFECTS.keys() & HARMLESS.keys() == set()
+    assert everything - EFFECTS.keys() - NEEDS_NO_HOOK == set()
+    assert EFFECTS.keys() & NEEDS_NO_HOOK == set()
 
 
 def test_the_simulator_defines_every_public_name():
