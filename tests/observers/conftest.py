@@ -7,7 +7,7 @@ import pytest
 import safecopy as sc
 from safecopy._observers import debug_mode
 from safecopy._session.state import session
-from tests.observers.scenes import PyCudaApi, TypedApi
+from tests.observers.support import PyCudaApi, TypedApi
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 import safecopy as sc
 from safecopy._session.state import session
 from tests.gates import eventually
-from tests.observers.scenes import PAGE, address, assert_clean, caught, checked_call, guards
+from tests.observers.support import PAGE, address, assert_clean, caught, checked_call, guards
 
 READS = {
     "np.array": lambda view: np.array(view),  # second

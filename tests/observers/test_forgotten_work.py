@@ -7,7 +7,7 @@ import pytest
 import safecopy as sc
 from safecopy._observers import debug_mode
 from safecopy._session.state import session
-from tests.observers.scenes import PAGE, assert_clean, caught, guards
+from tests.observers.support import PAGE, assert_clean, caught, guards
 
 
 @pytest.mark.parametrize("repeats", [1, 4])

@@ -15,7 +15,7 @@ from safecopy import sim
 from safecopy._observers import debug_mode, devices
 from safecopy._session.state import session
 from tests.faults import injection
-from tests.observers.scenes import PAGE, assert_clean, caught, guards
+from tests.observers.support import PAGE, assert_clean, caught, guards
 
 WAITS = {
     "the stream": lambda api: api.stream.synchronize(),

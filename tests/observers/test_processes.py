@@ -393,7 +393,7 @@ def test_where_the_gpu_uses_the_hosts_page_tables_no_page_is_protected(tmp_path,
         from safecopy.sim._constants import ATTRIBUTES
         ATTRIBUTES["PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES"] = 1
         import numpy as np, pycuda.autoinit, pycuda.driver as cuda
-        from tests.observers.scenes import guards
+        from tests.observers.support import guards
         s, h, d = cuda.Stream(), cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)
         view = np.asarray(h)
         for repeat in range(5):

@@ -10,7 +10,7 @@ import safecopy as sc
 from safecopy._observers import debug_mode
 from safecopy._session.state import session
 from tests.faults import injection
-from tests.observers.scenes import PAGE, assert_clean, checked_call, guards
+from tests.observers.support import PAGE, assert_clean, checked_call, guards
 
 pytestmark = pytest.mark.sim
 

@@ -14,7 +14,7 @@ import safecopy as sc
 from safecopy._observers import debug_mode
 from safecopy._session.state import session
 from tests.gates import eventually
-from tests.observers.scenes import PAGE, address, assert_clean, caught, checked_call, guards
+from tests.observers.support import PAGE, address, assert_clean, caught, checked_call, guards
 
 SIZE = 12 * PAGE  # three pages, in bytes
 READS = {
