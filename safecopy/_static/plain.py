@@ -194,8 +194,7 @@ PROPERTIES: dict[str, Step] = {
 def is_harmless(name: str) -> bool:
     """Does this name of PyCUDA's, which has no row, neither queue nor wait?"""
     member = name.removeprefix(f"{DRIVER}.")
-    reason = HARMLESS.get(member) or HARMLESS.get(member.partition(".")[0])
-    return bool(reason and "written in Python" not in reason) or name.startswith(_QUIET)
+    return member in HARMLESS or member.partition(".")[0] in HARMLESS or name.startswith(_QUIET)
 
 
 _QUIET = ("pycuda.autoinit.device.", "pycuda.tools.", "pycuda.characterize.", "pycuda.compiler.")

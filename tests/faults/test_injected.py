@@ -21,7 +21,7 @@ from safecopy._submit import captures
 from safecopy._typed.buffers import requests
 from safecopy.sim import _arenas, _errors, _queues
 from tests.faults import injection
-from tests.observers.scenes import guards
+from tests.observers.support import guards
 
 pytestmark = [
     pytest.mark.sim,
