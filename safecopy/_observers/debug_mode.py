@@ -53,7 +53,7 @@ def _start() -> Guards:
         if _active is None:
             guards = _process_guards()
             if not _is_exiting:
-                session.tracker.watch(guards.apply_changes)
+                session.tracker.set_change_listener(guards.apply_changes)
             _active = guards
         return _active
 
@@ -77,7 +77,7 @@ def stop() -> None:
     """Lift every guard and stop following the tracker. A later call in debug mode restarts."""
     global _active
     if guards := _active:
-        session.tracker.watch(None)
+        session.tracker.set_change_listener(None)
         session.tracker.with_lock(guards.lift_all)
         _active = None
 

@@ -73,7 +73,7 @@ class InFlight:
             if entry is not None and not entry.has_ended and _can_join(entry.access, access):
                 other = entry.access.region
                 joined = Region(min(region.start, other.start), max(region.end, other.end))
-                access = access.over(joined, access.mode)
+                access = access.with_region(joined, access.mode)
                 key, entry.is_fully_guarded = _repeat_key(access), False
                 by_key.pop(entry.repeat_key, None)
                 if key in by_key:

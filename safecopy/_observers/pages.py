@@ -18,7 +18,7 @@ CertainUses = tuple[list[Use], bool]
 
 
 def is_forgotten(access: Access) -> bool:
-    """Return whether the access was queued before a call of `Tracker.forget`."""
+    """Return whether the access was queued before a call of `Tracker.forget_work_in_flight`."""
     action, forgotten = access.action, access.allocation.history.forgotten
     return action.stream is not None and action.tick <= forgotten.get(action.stream)
 

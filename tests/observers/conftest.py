@@ -15,7 +15,7 @@ def debug(fresh_start):
     sc.configure(debug=True)
     yield
     debug_mode.report()  # raises any hazard that the test has left unreported
-    session.tracker.forget()
+    session.tracker.forget_work_in_flight()
     debug_mode.stop()
 
 
