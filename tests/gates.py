@@ -31,13 +31,15 @@ def held(stream):
     gc.collect()
     flag = sc.HostBuffer.zeros(1, np.int32)
     if get_backend().simulated:
-        lane = stream._raw._lane
-        lane.act(None)
-        (gate,), poll = lane.end(), _queues.poll
+        cu_stream = stream._raw._cu_stream
+        cu_stream.enqueue(None)
+        (gate,), poll = cu_stream.end(), _queues.poll
 
         def gated(points):
             with _queues.atomically():
-                return _queues._goals(points).get(gate.queue, 0) < gate.count and poll(points)
+                return _queues._required_counts(points).get(gate.queue, 0) < gate.count and poll(
+                    points
+                )
 
         with mock.patch.object(_queues, "poll", gated):
             yield

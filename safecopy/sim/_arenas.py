@@ -21,7 +21,7 @@ SHARED_MAPPING = 32 << 20  # small blocks share mappings of this size; a large o
 MAX_UNUSED = 256 << 20  # beyond this, unused mappings are unmapped before another is made
 ALIGNMENT = 512
 
-State = Any  # the state of the context that owns a block, which `_contexts` defines
+CuContext = Any  # the state of the context that owns a block, which `_contexts` defines
 Kind = Literal["device", "page-locked", "managed"]
 
 _DRIVER_CALLS = {
@@ -37,7 +37,7 @@ class Block:
     start: int
     size: int
     kind: Kind
-    state: State
+    cu_context: CuContext
     arena: Arena | None  # none for the program's own memory, which it has registered
 
 
@@ -121,12 +121,12 @@ _blocks: list[Block] = []
 HOST = Arena()
 
 
-def allocate(size: int, kind: Kind, state: State) -> Block:
-    arena = HOST if kind == "page-locked" else state.arena
+def allocate(size: int, kind: Kind, cu_context: CuContext) -> Block:
+    arena = HOST if kind == "page-locked" else cu_context.arena
     for make_room in (gc.collect, _unmap_unused, None):
         with atomically():
             if (start := arena.take(size)) is not None:
-                block = Block(start, size, kind, state, arena)
+                block = Block(start, size, kind, cu_context, arena)
                 insort(_blocks, block, key=_start)
                 return block
         if make_room:
@@ -140,14 +140,14 @@ def _unmap_unused() -> None:
             arena.unmap_unused()
 
 
-def register(start: int, size: int, state: State) -> None:
+def register(start: int, size: int, cu_context: CuContext) -> None:
     with atomically():
         before = bisect_right(_blocks, start + size - 1, key=_start) - 1
         if before >= 0 and _blocks[before].start + _blocks[before].size > start:
             raise _errors.LogicError(
                 "cuMemHostRegister failed: part of the range is already mapped"
             )
-        insort(_blocks, Block(start, size, "page-locked", state, None), key=_start)
+        insort(_blocks, Block(start, size, "page-locked", cu_context, None), key=_start)
 
 
 def release(block: Block) -> None:
@@ -158,9 +158,9 @@ def release(block: Block) -> None:
                 block.arena.give_back(block.start, block.size)
 
 
-def release_all(state: State) -> None:
+def release_all(cu_context: CuContext) -> None:
     with atomically():
-        for block in [each for each in _blocks if each.state is state]:
+        for block in [each for each in _blocks if each.cu_context is cu_context]:
             release(block)
 
 

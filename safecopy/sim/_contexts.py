@@ -18,11 +18,11 @@ from ._queues import Busy, Point, Queue
 DEVICES = (_arenas.Arena(), _arenas.Arena())
 
 handles = count(0x1000, 0x10)
-alive: dict[int, State] = {}
-primaries: dict[int, State] = {}
+alive: dict[int, CuContext] = {}
+primaries: dict[int, CuContext] = {}
 
 
-class State:
+class CuContext:
     """The driver's side of a context. Several `Context` objects may share a primary one."""
 
     def __init__(self, ordinal: int) -> None:
@@ -90,22 +90,22 @@ _stack = _Stack()
     *("get_cache_config", "set_cache_config", "get_shared_config", "set_shared_config"),
 )
 class Context:
-    def __init__(self, state: State) -> None:
-        state.users += 1
-        self._state = state
+    def __init__(self, cu_context: CuContext) -> None:
+        cu_context.users += 1
+        self._cu_context = cu_context
         self._thread = threading.get_ident()
-        self._attached = [state]
+        self._attached = [cu_context]
         self._token = when_dropped(partial(_detach, self._attached))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Context) and self._state is other._state
+        return isinstance(other, Context) and self._cu_context is other._cu_context
 
     def __hash__(self) -> int:
         return id(self)
 
     @property
     def handle(self) -> int:
-        return self._state.handle
+        return self._cu_context.handle
 
     def push(self) -> None:
         if self.handle not in alive:
@@ -132,21 +132,21 @@ class Context:
 
     @staticmethod
     def get_device() -> Device:
-        return Device(current()._state.ordinal)
+        return Device(current()._cu_context.ordinal)
 
     @staticmethod
     def synchronize() -> None:
-        state = current()._state
-        _captures.refuse(state.queues.__contains__, "the context was synchronized")
+        cu_context = current()._cu_context
+        _captures.refuse(cu_context.queues.__contains__, "the context was synchronized")
         with _queues.atomically():
-            state.wait(state.ends())
+            cu_context.wait(cu_context.ends())
 
     @staticmethod
     def enable_peer_access(peer: Context, flags: int = 0) -> None:
         """Simulated devices always reach each other's memory."""
 
 
-def _detach(attached: list[State]) -> None:
+def _detach(attached: list[CuContext]) -> None:
     if attached:
         attached.pop().leave()
 
@@ -210,16 +210,16 @@ class Device:
 
     def make_context(self, flags: int = 0) -> Context:
         unsigned(flags)
-        context = Context(State(self._ordinal))
+        context = Context(CuContext(self._ordinal))
         context.push()
         return context
 
     def retain_primary_context(self) -> Context:
         with _queues.atomically():
-            state = primaries.get(self._ordinal)
-            if state is None or not state.is_alive:
-                state = primaries[self._ordinal] = State(self._ordinal)
-            return Context(state)
+            cu_context = primaries.get(self._ordinal)
+            if cu_context is None or not cu_context.is_alive:
+                cu_context = primaries[self._ordinal] = CuContext(self._ordinal)
+            return Context(cu_context)
 
 
 def init(flags: int = 0) -> None:

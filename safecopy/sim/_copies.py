@@ -10,7 +10,7 @@ from . import _errors, _transfers
 from ._contexts import Context
 from ._errors import unsigned
 from ._memory import Pointer, address_of
-from ._streams import Lane, Stream, lane_of
+from ._streams import CuStream, Stream, resolve_stream
 from ._transfers import End, end_at
 
 Address = Pointer | int
@@ -25,42 +25,42 @@ def _on_host(buffer: Any, writable: bool) -> End:
     return end_at(_transfers.start_of(array), (array.nbytes,), (1,), on_host=True)
 
 
-def _upload(dest: Address, src: Any, lane: Lane, is_async: bool) -> None:
+def _upload(dest: Address, src: Any, cu_stream: CuStream, is_async: bool) -> None:
     source = _on_host(src, writable=False)
-    _transfers.copy(_on_device(dest, source.data.size), source, lane, is_async)
+    _transfers.copy(_on_device(dest, source.data.size), source, cu_stream, is_async)
 
 
-def _download(dest: Any, src: Address, lane: Lane, is_async: bool) -> None:
+def _download(dest: Any, src: Address, cu_stream: CuStream, is_async: bool) -> None:
     destination = _on_host(dest, writable=True)
-    _transfers.copy(destination, _on_device(src, destination.data.size), lane, is_async)
+    _transfers.copy(destination, _on_device(src, destination.data.size), cu_stream, is_async)
 
 
-def _between(dest: Address, src: Address, size: int, lane: Lane, is_async: bool) -> None:
-    _transfers.copy(_on_device(dest, size), _on_device(src, size), lane, is_async)
+def _between(dest: Address, src: Address, size: int, cu_stream: CuStream, is_async: bool) -> None:
+    _transfers.copy(_on_device(dest, size), _on_device(src, size), cu_stream, is_async)
 
 
 def memcpy_htod(dest: Address, src: Any) -> None:
-    _upload(dest, src, lane_of(None), False)
+    _upload(dest, src, resolve_stream(None), False)
 
 
 def memcpy_htod_async(dest: Address, src: Any, stream: Stream | None = None) -> None:
-    _upload(dest, src, lane_of(stream), True)
+    _upload(dest, src, resolve_stream(stream), True)
 
 
 def memcpy_dtoh(dest: Any, src: Address) -> None:
-    _download(dest, src, lane_of(None), False)
+    _download(dest, src, resolve_stream(None), False)
 
 
 def memcpy_dtoh_async(dest: Any, src: Address, stream: Stream | None = None) -> None:
-    _download(dest, src, lane_of(stream), True)
+    _download(dest, src, resolve_stream(stream), True)
 
 
 def memcpy_dtod(dest: Address, src: Address, size: int) -> None:
-    _between(dest, src, size, lane_of(None), False)
+    _between(dest, src, size, resolve_stream(None), False)
 
 
 def memcpy_dtod_async(dest: Address, src: Address, size: int, stream: Stream | None = None) -> None:
-    _between(dest, src, size, lane_of(stream), True)
+    _between(dest, src, size, resolve_stream(stream), True)
 
 
 def memcpy_peer(
@@ -70,7 +70,7 @@ def memcpy_peer(
     dest_context: Context | None = None,
     src_context: Context | None = None,
 ) -> None:
-    _between(dest, src, size, lane_of(None), False)
+    _between(dest, src, size, resolve_stream(None), False)
 
 
 def memcpy_peer_async(
@@ -81,7 +81,7 @@ def memcpy_peer_async(
     src_context: Context | None = None,
     stream: Stream | None = None,
 ) -> None:
-    _between(dest, src, size, lane_of(stream), True)
+    _between(dest, src, size, resolve_stream(stream), True)
 
 
 def _memsets(bits: int) -> tuple[Callable[..., None], ...]:
@@ -89,28 +89,34 @@ def _memsets(bits: int) -> tuple[Callable[..., None], ...]:
     unit = bits // 8
 
     def fill(
-        dest: Address, pitch: int, data: int, width: int, height: int, lane: Lane, is_async: bool
+        dest: Address,
+        pitch: int,
+        data: int,
+        width: int,
+        height: int,
+        cu_stream: CuStream,
+        is_async: bool,
     ) -> None:
         address, row = address_of(dest), unit * unsigned(width)
         pattern = unsigned(data, bits).to_bytes(unit, sys.byteorder)
         if address % unit or (unsigned(height) > 1 and (unsigned(pitch) < row or pitch % unit)):
             raise _errors.invalid_argument("cuMemset")
         destination = end_at(address, (height, row), (pitch, 1), on_host=False)
-        _transfers.fill(destination, pattern, lane, is_async)
+        _transfers.fill(destination, pattern, cu_stream, is_async)
 
     def flat(dest: Address, data: int, size: int) -> None:
-        fill(dest, 0, data, size, 1, lane_of(None), False)
+        fill(dest, 0, data, size, 1, resolve_stream(None), False)
 
     def flat_async(dest: Address, data: int, size: int, stream: Stream | None = None) -> None:
-        fill(dest, 0, data, size, 1, lane_of(stream), True)
+        fill(dest, 0, data, size, 1, resolve_stream(stream), True)
 
     def rows(dest: Address, pitch: int, data: int, width: int, height: int) -> None:
-        fill(dest, pitch, data, width, height, lane_of(None), False)
+        fill(dest, pitch, data, width, height, resolve_stream(None), False)
 
     def rows_async(
         dest: Address, pitch: int, data: int, width: int, height: int, stream: Stream | None = None
     ) -> None:
-        fill(dest, pitch, data, width, height, lane_of(stream), True)
+        fill(dest, pitch, data, width, height, resolve_stream(stream), True)
 
     return flat, flat_async, rows, rows_async
 

@@ -10,7 +10,7 @@ from . import _arenas, _captures, _errors, _queues, _transfers
 from ._constants import event_flags
 from ._contexts import current, handles
 from ._queues import Point, Queue
-from ._streams import Event, lane_at
+from ._streams import Event, resolve_handle
 
 _EXPORTED = struct.Struct("48s2Q")
 _MAGIC = b"an event of safecopy's simulator".ljust(48)
@@ -39,13 +39,13 @@ def destroy_event(event: int) -> None:
 
 
 def record(event: int, stream: int) -> None:
-    _events[event]._record(lane_at(stream))
+    _events[event]._record(resolve_handle(stream))
     if event in _shared:
         _catch_up(event)
 
 
 def wait_in(stream: int, event: int) -> None:
-    _events[event]._hold(lane_at(stream))
+    _events[event]._hold(resolve_handle(stream))
 
 
 def synchronize(event: int) -> None:
@@ -77,7 +77,7 @@ def _catch_up(event: int) -> None:
 
 
 def register(address: int, size: int) -> None:
-    _arenas.register(address, size, current()._state)
+    _arenas.register(address, size, current()._cu_context)
 
 
 def unregister(address: int) -> None:
@@ -99,36 +99,36 @@ def copy_rows(
         _transfers.end_at(address, (height, width), (pitch, 1), on_host)
         for address, pitch, on_host in (destination, source)
     )
-    _transfers.copy(to, origin, lane_at(stream), is_async=True)
+    _transfers.copy(to, origin, resolve_handle(stream), is_async=True)
 
 
 def begin_capture(stream: int) -> None:
-    lane = lane_at(stream)
-    if lane.is_default or lane.queue in _captures.active:
+    cu_stream = resolve_handle(stream)
+    if cu_stream.is_default or cu_stream.queue in _captures.active:
         raise _errors.invalid_argument("cuStreamBeginCapture")
-    _captures.Recording(lane.queue).join(lane.queue)
+    _captures.Recording(cu_stream.queue).join(cu_stream.queue)
 
 
 def end_capture(stream: int) -> int:
     handle = next(handles)
-    _graphs[handle] = _Graph(_captures.active[lane_at(stream).queue].end())
+    _graphs[handle] = _Graph(_captures.active[resolve_handle(stream).queue].end())
     return handle
 
 
 def launch_graph(graph: int, stream: int) -> None:
     """Each captured stream gets a queue of its own, so that unordered branches stay unordered."""
-    launched, lane = _graphs[graph], lane_at(stream)
+    launched, cu_stream = _graphs[graph], resolve_handle(stream)
     with _queues.atomically():
-        lane.act(None, launched.last_launch)
-        start = lane.end()
+        cu_stream.enqueue(None, launched.last_launch)
+        start = cu_stream.end()
         branches: dict[Queue, Queue] = {}
         ends: dict[_captures.Node, Point] = {}
         for node in launched.nodes:
             branch = branches.setdefault(node.queue, Queue())
             _queues.submit(branch, node.run, [*start, *(ends[each] for each in node.after)])
             ends[node] = branch.end()
-        lane.act(None, [branch.end() for branch in branches.values()])
-        launched.last_launch = lane.end()
+        cu_stream.enqueue(None, [branch.end() for branch in branches.values()])
+        launched.last_launch = cu_stream.end()
 
 
 def destroy_graph(graph: int) -> None:

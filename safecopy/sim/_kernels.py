@@ -16,9 +16,9 @@ from .._ptx.syntax import signatures
 from .._ptx.syntax.arguments import pack, prepared_layout, pycuda_layout
 from . import _arenas, _errors
 from ._constants import MAX_BLOCK, MAX_GRID, MAX_THREADS
-from ._contexts import Context, State, current
+from ._contexts import Context, CuContext, current
 from ._memory import DeviceAllocation, ManagedAllocation, Pointer, mem_alloc
-from ._streams import Stream, lane_of
+from ._streams import Stream, resolve_stream
 
 StandIn = TypeVar("StandIn", bound=Callable[..., object])
 
@@ -154,15 +154,15 @@ class Function:
     def _launch_kernel(
         self, grid: Any, block: Any, arguments: Arguments, shared: int, stream: Stream | None
     ) -> None:
-        lane = lane_of(stream)
-        if lane.state is not self._module._context._state:
+        cu_stream = resolve_stream(stream)
+        if cu_stream.cu_context is not self._module._context._cu_context:
             raise _errors.invalid_handle("cuLaunchKernel")
         for sizes, limits in ((grid, MAX_GRID), (block, MAX_BLOCK)):
             fits = (0 < _errors.unsigned(n) <= most for n, most in zip(sizes, limits, strict=False))
             if len(sizes) > 3 or not all(fits) or prod(block) > MAX_THREADS:
                 raise _errors.invalid_argument("cuLaunchKernel")
         compute = arguments.compute or self._computation(arguments.values)
-        lane.act(compute and partial(self._compute, compute, lane.state))
+        cu_stream.enqueue(compute and partial(self._compute, compute, cu_stream.cu_context))
 
     def _computation(self, values: list[Any]) -> Callable[[], object] | None:
         if function := _stand_ins.get(self._name):
@@ -184,12 +184,14 @@ class Function:
             )
         return None
 
-    def _compute(self, compute: Callable[[], object], state: State) -> None:
+    def _compute(self, compute: Callable[[], object], cu_context: CuContext) -> None:
         try:
             compute()
         except Exception as error:
-            state.failure = _errors.LaunchError(f"the stand-in for `{self._name}` raised {error!r}")
-            state.failure.__cause__ = error
+            cu_context.failure = _errors.LaunchError(
+                f"the stand-in for `{self._name}` raised {error!r}"
+            )
+            cu_context.failure.__cause__ = error
 
 
 def _value(index: int, arg: Any) -> Any:

@@ -15,7 +15,7 @@ from . import _arenas, _errors, _queues
 from ._constants import mem_attach_flags
 from ._contexts import clean_up, current
 from ._errors import unsigned
-from ._streams import Stream, lane_of
+from ._streams import Stream, resolve_stream
 
 Shape = int | Iterable[int]
 
@@ -47,7 +47,7 @@ def release(block: _arenas.Block) -> None:
 
 def _allocate(size: int, kind: _arenas.Kind) -> tuple[int, Callable[[], None]]:
     context = current()
-    block = _arenas.allocate(size, kind, context._state)
+    block = _arenas.allocate(size, kind, context._cu_context)
     return block.start, partial(clean_up, context, f"{kind} allocation", partial(release, block))
 
 
@@ -83,7 +83,7 @@ class ManagedAllocation(DeviceAllocation):
         return self._address
 
     def attach(self, mem_flags: int, stream: Stream | None = None) -> None:
-        lane_of(stream).act(None)
+        resolve_stream(stream).enqueue(None)
 
 
 class HostPointer(Owner):
@@ -116,7 +116,7 @@ def mem_alloc_pitch(width: int, height: int, access_size: int) -> tuple[DeviceAl
 
 
 def mem_get_info() -> tuple[int, int]:
-    return _arenas.CAPACITY - current()._state.arena.used, _arenas.CAPACITY
+    return _arenas.CAPACITY - current()._cu_context.arena.used, _arenas.CAPACITY
 
 
 def mem_get_address_range(pointer: Pointer | int, /) -> tuple[int, int]:

@@ -89,12 +89,12 @@ class _Pool:
         try:
             block = self._bins[number].pop()
         except IndexError:
-            state = (self._context or current())._state
+            cu_context = (self._context or current())._cu_context
             try:
-                block = _arenas.allocate(self.alloc_size(number), self._kind, state)
+                block = _arenas.allocate(self.alloc_size(number), self._kind, cu_context)
             except _errors.MemoryError:
                 self._managed -= _empty(self._bins)
-                block = _arenas.allocate(self.alloc_size(number), self._kind, state)
+                block = _arenas.allocate(self.alloc_size(number), self._kind, cu_context)
             self._managed += block.size
         self._active[block] = size
         return block

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from . import _arenas, _captures, _contexts
 from ._constants import memory_type as _types
-from ._streams import by_handle, lane_of
+from ._streams import by_handle, resolve_stream
 
 
 def context_id(handle: int | None = None) -> int | None:
@@ -17,9 +17,9 @@ def context_id(handle: int | None = None) -> int | None:
 
 
 def primary_device(identity: int | None) -> int | None:
-    states = _contexts.primaries.values()
+    primaries = _contexts.primaries.values()
     return next(
-        (each.ordinal for each in states if each.is_alive and each.handle == identity), None
+        (each.ordinal for each in primaries if each.is_alive and each.handle == identity), None
     )
 
 
@@ -29,28 +29,28 @@ def stream_id(handle: int) -> int | None:
 
 def stream_context(handle: int) -> int | None:
     stream = by_handle.get(handle)
-    return context_id(stream._lane.state.handle) if stream else None
+    return context_id(stream._cu_stream.cu_context.handle) if stream else None
 
 
 def stream_is_blocking(handle: int) -> bool:
-    return by_handle[handle]._lane.queue.blocking
+    return by_handle[handle]._cu_stream.queue.blocking
 
 
 def stream_is_capturing(handle: int) -> bool:
-    return handle in by_handle and by_handle[handle]._lane.queue in _captures.active
+    return handle in by_handle and by_handle[handle]._cu_stream.queue in _captures.active
 
 
 def context_has_faulted() -> bool:
     """True once for each fault, since a simulated context goes on working afterwards."""
-    state = _contexts.alive.get(context_id() or 0)
-    if not (state and state.has_faulted):
+    cu_context = _contexts.alive.get(context_id() or 0)
+    if not (cu_context and cu_context.has_faulted):
         return False
-    state.has_faulted = False
+    cu_context.has_faulted = False
     return True
 
 
 def default_stream_is_done() -> bool:
-    return lane_of(None).wait(polling=True)
+    return resolve_stream(None).wait(polling=True)
 
 
 def parameter_layout(stream: int, launch: Callable[[memoryview], object]) -> None:
@@ -66,7 +66,7 @@ def memory_type(address: int) -> int | None:
 
 def memory_context(address: int) -> int | None:
     block = _arenas.find(address)
-    return block.state.handle if block else None
+    return block.cu_context.handle if block else None
 
 
 def memory_range(address: int) -> range:

@@ -118,7 +118,7 @@ def finish(points: Iterable[Point], share: float = 1.0) -> bool:
     with atomically():
         needed = {
             (queue, position + 1): queue.operations[position - queue.finished]
-            for queue, goal in _goals(points).items()
+            for queue, goal in _required_counts(points).items()
             for position in range(queue.finished, goal)
             if position >= queue.finished  # unless a signal handler has just waited for it
         }
@@ -137,7 +137,7 @@ def finish_everything() -> None:
         finish([queue.end() for queue in list(_busy)])
 
 
-def _goals(points: Iterable[Point]) -> dict[Queue, int]:
+def _required_counts(points: Iterable[Point]) -> dict[Queue, int]:
     """How far each queue has to get."""
     goals: dict[Queue, int] = {}
     wanted = list(points)

@@ -8,7 +8,7 @@ from . import _errors, _transfers
 from ._constants import memory_type
 from ._contexts import Context
 from ._memory import Pointer, address_of
-from ._streams import Stream, lane_of
+from ._streams import Stream, resolve_stream
 
 
 @_errors.absent("set_src_unified", "set_dst_unified", "set_src_array", "set_dst_array")
@@ -36,7 +36,7 @@ class _Descriptor:
 
     def _run(self, depth: int, stream: Stream | None) -> None:
         destination, source = self._end("dst", depth), self._end("src", depth)
-        _transfers.copy(destination, source, lane_of(stream), is_async=stream is not None)
+        _transfers.copy(destination, source, resolve_stream(stream), is_async=stream is not None)
 
     def _end(self, end: str, depth: int) -> _transfers.End:
         x, y, z, pitch, rows, kind = (

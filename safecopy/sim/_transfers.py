@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _arenas, _errors, _queues
-from ._streams import Lane
+from ._streams import CuStream
 
 
 @dataclass(frozen=True)
@@ -51,34 +51,38 @@ def start_of(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])  # `ctypes` imports, which fails during exit
 
 
-def copy(destination: End, source: End, lane: Lane, is_async: bool) -> None:
+def copy(destination: End, source: End, cu_stream: CuStream, is_async: bool) -> None:
     if not destination.data.size:
         return
     kinds = source.kind, destination.kind
     data = source.data.copy() if source.kind == "pageable" else source.data
     with _queues.atomically():
         # A copy in the default stream acts in that of its memory's context as well.
-        blocks = [end.block for end in (source, destination) if end.block and lane.is_default]
-        owners = dict.fromkeys(block.state for block in blocks if block.kind == "device")
-        others = [Lane(state, state.default) for state in owners if state is not lane.state]
+        blocks = [end.block for end in (source, destination) if end.block and cu_stream.is_default]
+        owners = dict.fromkeys(block.cu_context for block in blocks if block.kind == "device")
+        others = [
+            CuStream(cu_context, cu_context.default)
+            for cu_context in owners
+            if cu_context is not cu_stream.cu_context
+        ]
         after = [point for other in others for point in other.implied() + other.end()]
         is_staged = kinds == ("pageable", "device") and not is_async
         if is_staged:
-            lane.state.wait(lane.implied() + lane.end() + after)
-        lane.act(partial(destination.data.__setitem__, ..., data), after)
+            cu_stream.cu_context.wait(cu_stream.implied() + cu_stream.end() + after)
+        cu_stream.enqueue(partial(destination.data.__setitem__, ..., data), after)
         for other in others:
-            other.act(None, lane.end())
+            other.enqueue(None, cu_stream.end())
         needs_the_host = destination.kind == "pageable" or set(kinds) <= {"pageable", "page-locked"}
         returns_early = is_async or is_staged or kinds == ("device", "device")
         if needs_the_host or not returns_early:
-            lane.state.wait(lane.end())
+            cu_stream.cu_context.wait(cu_stream.end())
 
 
-def fill(destination: End, pattern: bytes, lane: Lane, is_async: bool) -> None:
+def fill(destination: End, pattern: bytes, cu_stream: CuStream, is_async: bool) -> None:
     if not destination.data.size:
         return
     elements = destination.data.view(f"u{len(pattern)}")
     run: Callable[[], None] = partial(elements.fill, np.frombuffer(pattern, elements.dtype)[0])
-    lane.act(run)
+    cu_stream.enqueue(run)
     if not is_async and destination.kind != "device":
-        lane.state.wait(lane.end())
+        cu_stream.cu_context.wait(cu_stream.end())

@@ -76,7 +76,7 @@ def test_a_handler_that_does_not_wait_races_with_a_queued_copy(cuda, moments):
     env, was_queued = hooked(cuda), []
 
     def handler():
-        was_queued[:] = [bool(env.stream._lane.queue.operations)]
+        was_queued[:] = [bool(env.stream._cu_stream.queue.operations)]
         with suppress(sc.HazardError):
             env.host[0]
 

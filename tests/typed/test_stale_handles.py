@@ -27,7 +27,7 @@ pending = graph.replay(stream)
 if how == "detach":
     context.detach()
 elif loaded.simulated:
-    loaded.driver.Context.get_current()._state.destroy()
+    loaded.driver.Context.get_current()._cu_context.destroy()
 else:
     from cuda.bindings import driver
     (status,) = driver.cuDevicePrimaryCtxReset(0)

@@ -36,12 +36,12 @@ def make_failures_sticky():
 
     The simulator normally clears a failure once it is raised, so that tests can share a context.
     """
-    from safecopy.sim._contexts import State
+    from safecopy.sim._contexts import CuContext
 
     def keep(state, failure):
         vars(state)["failure"] = vars(state).get("failure") or failure
 
-    State.failure = property(lambda state: vars(state)["failure"], keep)
+    CuContext.failure = property(lambda state: vars(state)["failure"], keep)
 
 
 def attempt(must_fail, **calls):
