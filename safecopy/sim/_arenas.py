@@ -17,7 +17,7 @@ from . import _errors
 from ._queues import atomically
 
 CAPACITY = 4 << 30  # of each memory
-SHARED_MAPPING = 32 << 20  # small blocks share mappings of this size; a large one gets its own
+SHARED_MAPPING_SIZE = 32 << 20  # small blocks share mappings of this size; a large one gets its own
 MAX_UNUSED = 256 << 20  # beyond this, unused mappings are unmapped before another is made
 ALIGNMENT = 512
 
@@ -49,29 +49,31 @@ class Mapping:
         self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private to a forked child
         base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self.addresses = range(base, base + size)
-        self._holes = [self.addresses]
+        self._free_ranges = [self.addresses]
 
     @property
     def is_unused(self) -> bool:
-        return self._holes == [self.addresses]
+        return self._free_ranges == [self.addresses]
 
-    def take(self, size: int) -> int | None:
-        for index, hole in enumerate(self._holes):
-            if size <= len(hole):
-                self._holes[index : index + 1] = [hole[size:]] if size < len(hole) else []
-                return hole.start
+    def allocate(self, size: int) -> int | None:
+        for index, free_range in enumerate(self._free_ranges):
+            if size <= len(free_range):
+                self._free_ranges[index : index + 1] = (
+                    [free_range[size:]] if size < len(free_range) else []
+                )
+                return free_range.start
         return None
 
-    def give_back(self, start: int, size: int) -> None:
-        holes, stop = self._holes, start + size
-        low = high = bisect_right(holes, start, key=_start)
-        if low and holes[low - 1].stop == start:
+    def free(self, start: int, size: int) -> None:
+        ranges, stop = self._free_ranges, start + size
+        low = high = bisect_right(ranges, start, key=_start)
+        if low and ranges[low - 1].stop == start:
             low -= 1
-            start = holes[low].start
-        if high < len(holes) and holes[high].start == stop:
-            stop = holes[high].stop
+            start = ranges[low].start
+        if high < len(ranges) and ranges[high].start == stop:
+            stop = ranges[high].stop
             high += 1
-        holes[low:high] = [range(start, stop)]
+        ranges[low:high] = [range(start, stop)]
 
 
 class Arena:
@@ -86,34 +88,40 @@ class Arena:
         self._mappings: list[Mapping] = []
         _arenas.append(self)
 
-    def take(self, size: int) -> int | None:
+    def allocate(self, size: int) -> int | None:
         size += -size % ALIGNMENT
         if self.used + size > CAPACITY:
             return None
-        length = SHARED_MAPPING if size <= SHARED_MAPPING // 8 else size + -size % mmap.PAGESIZE
+        mapping_size = (
+            SHARED_MAPPING_SIZE
+            if size <= SHARED_MAPPING_SIZE // 8
+            else size + -size % mmap.PAGESIZE
+        )
         # A block in a much larger mapping would keep all of it from being unmapped.
-        starts = (each.take(size) for each in self._mappings if each.size <= 2 * length)
-        start = next(filter(None, starts), None) or self._take_from_new_mapping(size, length)
+        starts = (each.allocate(size) for each in self._mappings if each.size <= 2 * mapping_size)
+        start = next(filter(None, starts), None) or self._allocate_in_new_mapping(
+            size, mapping_size
+        )
         self.used += size if start else 0
         return start
 
-    def give_back(self, start: int, size: int) -> None:
+    def free(self, start: int, size: int) -> None:
         size += -size % ALIGNMENT
         self.used -= size
-        next(each for each in self._mappings if start in each.addresses).give_back(start, size)
+        next(each for each in self._mappings if start in each.addresses).free(start, size)
 
     def unmap_unused(self) -> None:
         self._mappings = [each for each in self._mappings if not each.is_unused]
 
-    def _take_from_new_mapping(self, size: int, length: int) -> int | None:
+    def _allocate_in_new_mapping(self, size: int, mapping_size: int) -> int | None:
         if sum(each.size for each in self._mappings if each.is_unused) > MAX_UNUSED:
             self.unmap_unused()
         try:
-            mapping = Mapping(length)
+            mapping = Mapping(mapping_size)
         except OSError:  # the process is at its limit, as under `ulimit -v`
             return None
         self._mappings.append(mapping)
-        return mapping.take(size)
+        return mapping.allocate(size)
 
 
 _arenas: list[Arena] = []
@@ -125,7 +133,7 @@ def allocate(size: int, kind: Kind, cu_context: CuContext) -> Block:
     arena = HOST if kind == "page-locked" else cu_context.arena
     for make_room in (gc.collect, _unmap_unused, None):
         with atomically():
-            if (start := arena.take(size)) is not None:
+            if (start := arena.allocate(size)) is not None:
                 block = Block(start, size, kind, cu_context, arena)
                 insort(_blocks, block, key=_start)
                 return block
@@ -155,7 +163,7 @@ def release(block: Block) -> None:
         if find(block.start) is block:
             del _blocks[bisect_right(_blocks, block.start, key=_start) - 1]
             if block.arena:
-                block.arena.give_back(block.start, block.size)
+                block.arena.free(block.start, block.size)
 
 
 def release_all(cu_context: CuContext) -> None:
@@ -173,10 +181,10 @@ def find(address: int) -> Block | None:
 
 
 def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
-    return np.asarray(_Window(address, size))
+    return np.asarray(_RawBytes(address, size))
 
 
-class _Window:
+class _RawBytes:
     def __init__(self, address: int, size: int) -> None:
         self.__array_interface__ = {
             "version": 3,

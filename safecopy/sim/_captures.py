@@ -10,39 +10,41 @@ from ._queues import Queue
 
 
 @dataclass(eq=False)
-class Node:
+class GraphNode:
     queue: Queue
     run: Callable[[], object] | None
-    after: frozenset[Node]
+    after: frozenset[GraphNode]
 
 
 @dataclass(eq=False)
-class Recording:
+class StreamCapture:
     origin: Queue
-    nodes: list[Node] = field(default_factory=list)
-    tails: dict[Queue, set[Node]] = field(default_factory=dict)  # what the next node follows
-    is_ruined: bool = False
+    nodes: list[GraphNode] = field(default_factory=list)
+    dependencies: dict[Queue, set[GraphNode]] = field(
+        default_factory=dict
+    )  # what the next node follows
+    is_invalidated: bool = False
 
-    def join(self, queue: Queue, tail: frozenset[Node] = frozenset()) -> None:
+    def join(self, queue: Queue, nodes: frozenset[GraphNode] = frozenset()) -> None:
         active[queue] = self
-        self.tails.setdefault(queue, set()).update(tail)
+        self.dependencies.setdefault(queue, set()).update(nodes)
 
     def add(self, queue: Queue, run: Callable[[], object] | None) -> None:
-        if self.is_ruined:
-            raise self.ruin("an earlier call failed")
-        self.nodes.append(Node(queue, run, frozenset(self.tails[queue])))
-        self.tails[queue] = {self.nodes[-1]}
+        if self.is_invalidated:
+            raise self.invalidate("an earlier call failed")
+        self.nodes.append(GraphNode(queue, run, frozenset(self.dependencies[queue])))
+        self.dependencies[queue] = {self.nodes[-1]}
 
-    def ruin(self, why: str) -> LogicError:
-        self.is_ruined = True
-        return LogicError(f"operation not permitted when stream is capturing: {why}")
+    def invalidate(self, reason: str) -> LogicError:
+        self.is_invalidated = True
+        return LogicError(f"operation not permitted when stream is capturing: {reason}")
 
-    def end(self) -> list[Node]:
-        for queue in self.tails:
+    def end(self) -> list[GraphNode]:
+        for queue in self.dependencies:
             del active[queue]
-        if self.is_ruined:
+        if self.is_invalidated:
             raise LogicError("cuStreamEndCapture failed: a previous error during capture")
-        joined = set(self.tails[self.origin])
+        joined = set(self.dependencies[self.origin])
         for node in reversed(self.nodes):
             if node not in joined:
                 raise LogicError("cuStreamEndCapture failed: capturing stream has unjoined work")
@@ -50,10 +52,10 @@ class Recording:
         return self.nodes
 
 
-active: dict[Queue, Recording] = {}
+active: dict[Queue, StreamCapture] = {}
 
 
-def refuse(queues: Callable[[Queue], bool], why: str) -> None:
-    for queue, recording in list(active.items()):
-        if queues(queue):
-            raise recording.ruin(why)
+def forbid_while_capturing(is_affected: Callable[[Queue], bool], reason: str) -> None:
+    for queue, capture in list(active.items()):
+        if is_affected(queue):
+            raise capture.invalidate(reason)

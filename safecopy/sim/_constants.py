@@ -44,14 +44,14 @@ class memory_type(IntEnum):
     UNIFIED = 4
 
 
-class _Partial(EnumMeta):
+class _PartialEnumMeta(EnumMeta):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_") or name not in cls.__members__:
             raise no_attribute(cls.__name__, name)
         return cls.__members__[name]
 
 
-class device_attribute(IntEnum, metaclass=_Partial):
+class device_attribute(IntEnum, metaclass=_PartialEnumMeta):
     MAX_THREADS_PER_BLOCK = 1
     MAX_BLOCK_DIM_X = 2
     MAX_BLOCK_DIM_Y = 3
@@ -86,8 +86,8 @@ MAX_GRID = (2**31 - 1, 65_535, 65_535)
 # Any attribute not here is a capability that the device has, and so reads 1.
 ATTRIBUTES = {
     "MAX_THREADS_PER_BLOCK": MAX_THREADS,
-    **{f"MAX_BLOCK_DIM_{axis}": most for axis, most in zip("XYZ", MAX_BLOCK, strict=True)},
-    **{f"MAX_GRID_DIM_{axis}": most for axis, most in zip("XYZ", MAX_GRID, strict=True)},
+    **{f"MAX_BLOCK_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_BLOCK, strict=True)},
+    **{f"MAX_GRID_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_GRID, strict=True)},
     "MAX_SHARED_MEMORY_PER_BLOCK": 49_152,
     "TOTAL_CONSTANT_MEMORY": 65_536,
     "WARP_SIZE": 32,

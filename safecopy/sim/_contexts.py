@@ -12,8 +12,8 @@ from weakref import WeakSet
 from .._system.finalizers import when_dropped
 from . import _arenas, _captures, _queues
 from ._constants import ATTRIBUTES, device_attribute
-from ._errors import LaunchError, LogicError, absent, no_attribute, unsigned
-from ._queues import Busy, Point, Queue
+from ._errors import LaunchError, LogicError, no_attribute, unsigned, unsimulated_methods
+from ._queues import BusyQueues, Queue, QueuePoint
 
 DEVICES = (_arenas.Arena(), _arenas.Arena())
 
@@ -29,47 +29,49 @@ class CuContext:
         self.handle = next(handles)
         self.ordinal = ordinal
         self.arena = DEVICES[ordinal]
-        self.users = 0
-        self.busy = Busy()
-        self.blocking = Busy()  # those with work that the default stream has not followed
-        self.default = Queue(listed_in=(self.busy,))
+        self.reference_count = 0
+        self.busy = BusyQueues()
+        self.busy_blocking = (
+            BusyQueues()
+        )  # those with work that the default stream has not followed
+        self.default = Queue(busy_sets=(self.busy,))
         self.queues = WeakSet([self.default])
         self.failure: LaunchError | None = None
         self.has_faulted = False
         alive[self.handle] = self
 
     def new_queue(self, blocking: bool) -> Queue:
-        lists = (self.busy, self.blocking) if blocking else (self.busy,)
+        busy_sets = (self.busy, self.busy_blocking) if blocking else (self.busy,)
         with _queues.atomically():
-            self.queues.add(queue := Queue(blocking=blocking, listed_in=lists))
+            self.queues.add(queue := Queue(blocking=blocking, busy_sets=busy_sets))
         return queue
 
-    def ends(self) -> list[Point]:
+    def queue_ends(self) -> list[QueuePoint]:
         with _queues.atomically():
             return [queue.end() for queue in list(self.busy)]
 
-    def wait(self, points: list[Point], polling: bool = False) -> bool:
+    def wait(self, points: list[QueuePoint], polling: bool = False) -> bool:
         """Wait or poll, and then report a kernel that failed, until a wait has done so."""
         done = _queues.poll(points) if polling else _queues.finish(points)
         with _queues.atomically():
             failure, self.failure = self.failure, self.failure if polling else None
         if failure:
-            _queues.finish(self.ends() + points)  # a fault ends all work
+            _queues.finish(self.queue_ends() + points)  # a fault ends all work
             self.has_faulted = True
             raise LaunchError(*failure.args) from failure.__cause__
         return done
 
-    def leave(self) -> None:
+    def release(self) -> None:
         with _queues.atomically():
-            self.users -= 1
-            if not self.users:
+            self.reference_count -= 1
+            if not self.reference_count:
                 self.destroy()
 
     def destroy(self) -> None:
         """The end of the context, even while it has users, as when its device is reset."""
         with _queues.atomically():
             if alive.pop(self.handle, None):
-                _queues.finish(self.ends())
+                _queues.finish(self.queue_ends())
                 _arenas.release_all(self)
 
     @property
@@ -77,21 +79,21 @@ class CuContext:
         return self.handle in alive
 
 
-class _Stack(threading.local):
+class _ContextStack(threading.local):
     def __init__(self) -> None:
         self.contexts: list[Context] = []
 
 
-_stack = _Stack()
+_stack = _ContextStack()
 
 
-@absent(
+@unsimulated_methods(
     *("attach", "get_api_version", "disable_peer_access", "get_limit", "set_limit"),
     *("get_cache_config", "set_cache_config", "get_shared_config", "set_shared_config"),
 )
 class Context:
     def __init__(self, cu_context: CuContext) -> None:
-        cu_context.users += 1
+        cu_context.reference_count += 1
         self._cu_context = cu_context
         self._thread = threading.get_ident()
         self._attached = [cu_context]
@@ -137,9 +139,11 @@ class Context:
     @staticmethod
     def synchronize() -> None:
         cu_context = current()._cu_context
-        _captures.refuse(cu_context.queues.__contains__, "the context was synchronized")
+        _captures.forbid_while_capturing(
+            cu_context.queues.__contains__, "the context was synchronized"
+        )
         with _queues.atomically():
-            cu_context.wait(cu_context.ends())
+            cu_context.wait(cu_context.queue_ends())
 
     @staticmethod
     def enable_peer_access(peer: Context, flags: int = 0) -> None:
@@ -148,7 +152,7 @@ class Context:
 
 def _detach(attached: list[CuContext]) -> None:
     if attached:
-        attached.pop().leave()
+        attached.pop().release()
 
 
 def current() -> Context:
@@ -158,17 +162,19 @@ def current() -> Context:
     return context
 
 
-def clean_up(context: Context, what: str, release: Callable[[], None] | None = None) -> None:
+def clean_up(context: Context, description: str, release: Callable[[], None] | None = None) -> None:
     """Destroy something as PyCUDA does, which it cannot from another thread without its context."""
     if not context._attached:
         return
     if Context.get_current() is not context and threading.get_ident() != context._thread:
-        warnings.warn(f"{what} in out-of-thread context could not be cleaned up", stacklevel=1)
+        warnings.warn(
+            f"{description} in out-of-thread context could not be cleaned up", stacklevel=1
+        )
     elif release:
         release()
 
 
-@absent("pci_bus_id")
+@unsimulated_methods("pci_bus_id")
 class Device:
     def __init__(self, ordinal: int) -> None:
         if not isinstance(ordinal, int) or not 0 <= ordinal < len(DEVICES):

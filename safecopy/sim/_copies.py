@@ -11,32 +11,34 @@ from ._contexts import Context
 from ._errors import unsigned
 from ._memory import Pointer, address_of
 from ._streams import CuStream, Stream, resolve_stream
-from ._transfers import End, end_at
+from ._transfers import TransferOperand, operand_at
 
 Address = Pointer | int
 
 
-def _on_device(pointer: Address, size: int) -> End:
-    return end_at(address_of(pointer), (unsigned(size),), (1,), on_host=False)
+def _device_operand(pointer: Address, size: int) -> TransferOperand:
+    return operand_at(address_of(pointer), (unsigned(size),), (1,), on_host=False)
 
 
-def _on_host(buffer: Any, writable: bool) -> End:
-    array = _transfers.exported(buffer, writable)
-    return end_at(_transfers.start_of(array), (array.nbytes,), (1,), on_host=True)
+def _host_operand(buffer: Any, writable: bool) -> TransferOperand:
+    array = _transfers.buffer_as_array(buffer, writable)
+    return operand_at(_transfers.data_address(array), (array.nbytes,), (1,), on_host=True)
 
 
 def _upload(dest: Address, src: Any, cu_stream: CuStream, is_async: bool) -> None:
-    source = _on_host(src, writable=False)
-    _transfers.copy(_on_device(dest, source.data.size), source, cu_stream, is_async)
+    source = _host_operand(src, writable=False)
+    _transfers.copy(_device_operand(dest, source.data.size), source, cu_stream, is_async)
 
 
 def _download(dest: Any, src: Address, cu_stream: CuStream, is_async: bool) -> None:
-    destination = _on_host(dest, writable=True)
-    _transfers.copy(destination, _on_device(src, destination.data.size), cu_stream, is_async)
+    destination = _host_operand(dest, writable=True)
+    _transfers.copy(destination, _device_operand(src, destination.data.size), cu_stream, is_async)
 
 
-def _between(dest: Address, src: Address, size: int, cu_stream: CuStream, is_async: bool) -> None:
-    _transfers.copy(_on_device(dest, size), _on_device(src, size), cu_stream, is_async)
+def _copy_on_device(
+    dest: Address, src: Address, size: int, cu_stream: CuStream, is_async: bool
+) -> None:
+    _transfers.copy(_device_operand(dest, size), _device_operand(src, size), cu_stream, is_async)
 
 
 def memcpy_htod(dest: Address, src: Any) -> None:
@@ -56,11 +58,11 @@ def memcpy_dtoh_async(dest: Any, src: Address, stream: Stream | None = None) -> 
 
 
 def memcpy_dtod(dest: Address, src: Address, size: int) -> None:
-    _between(dest, src, size, resolve_stream(None), False)
+    _copy_on_device(dest, src, size, resolve_stream(None), False)
 
 
 def memcpy_dtod_async(dest: Address, src: Address, size: int, stream: Stream | None = None) -> None:
-    _between(dest, src, size, resolve_stream(stream), True)
+    _copy_on_device(dest, src, size, resolve_stream(stream), True)
 
 
 def memcpy_peer(
@@ -70,7 +72,7 @@ def memcpy_peer(
     dest_context: Context | None = None,
     src_context: Context | None = None,
 ) -> None:
-    _between(dest, src, size, resolve_stream(None), False)
+    _copy_on_device(dest, src, size, resolve_stream(None), False)
 
 
 def memcpy_peer_async(
@@ -81,12 +83,12 @@ def memcpy_peer_async(
     src_context: Context | None = None,
     stream: Stream | None = None,
 ) -> None:
-    _between(dest, src, size, resolve_stream(stream), True)
+    _copy_on_device(dest, src, size, resolve_stream(stream), True)
 
 
-def _memsets(bits: int) -> tuple[Callable[..., None], ...]:
+def _make_memsets(bits: int) -> tuple[Callable[..., None], ...]:
     """The four memsets of one element size: flat, by rows, and the async form of each."""
-    unit = bits // 8
+    element_size = bits // 8
 
     def fill(
         dest: Address,
@@ -97,11 +99,13 @@ def _memsets(bits: int) -> tuple[Callable[..., None], ...]:
         cu_stream: CuStream,
         is_async: bool,
     ) -> None:
-        address, row = address_of(dest), unit * unsigned(width)
-        pattern = unsigned(data, bits).to_bytes(unit, sys.byteorder)
-        if address % unit or (unsigned(height) > 1 and (unsigned(pitch) < row or pitch % unit)):
+        address, row_bytes = address_of(dest), element_size * unsigned(width)
+        pattern = unsigned(data, bits).to_bytes(element_size, sys.byteorder)
+        if address % element_size or (
+            unsigned(height) > 1 and (unsigned(pitch) < row_bytes or pitch % element_size)
+        ):
             raise _errors.invalid_argument("cuMemset")
-        destination = end_at(address, (height, row), (pitch, 1), on_host=False)
+        destination = operand_at(address, (height, row_bytes), (pitch, 1), on_host=False)
         _transfers.fill(destination, pattern, cu_stream, is_async)
 
     def flat(dest: Address, data: int, size: int) -> None:
@@ -121,6 +125,6 @@ def _memsets(bits: int) -> tuple[Callable[..., None], ...]:
     return flat, flat_async, rows, rows_async
 
 
-memset_d8, memset_d8_async, memset_d2d8, memset_d2d8_async = _memsets(8)
-memset_d16, memset_d16_async, memset_d2d16, memset_d2d16_async = _memsets(16)
-memset_d32, memset_d32_async, memset_d2d32, memset_d2d32_async = _memsets(32)
+memset_d8, memset_d8_async, memset_d2d8, memset_d2d8_async = _make_memsets(8)
+memset_d16, memset_d16_async, memset_d2d16, memset_d2d16_async = _make_memsets(16)
+memset_d32, memset_d32_async, memset_d2d32, memset_d2d32_async = _make_memsets(32)

@@ -37,27 +37,27 @@ class NotSimulatedError(NotImplementedError):
     """Real PyCUDA can do this, and the simulator cannot."""
 
 
-def not_simulated(what: str) -> NotSimulatedError:
-    return NotSimulatedError(f"{what} is not simulated: it needs a GPU and --backend cuda")
+def not_simulated(feature: str) -> NotSimulatedError:
+    return NotSimulatedError(f"{feature} is not simulated: it needs a GPU and --backend cuda")
 
 
-class _AbsentAttributeError(NotSimulatedError, AttributeError):
+class _MissingAttributeError(NotSimulatedError, AttributeError):
     pass
 
 
 def no_attribute(owner: str, name: str) -> AttributeError:
-    return _AbsentAttributeError(f"{owner}.{name} does not exist, or is not simulated")
+    return _MissingAttributeError(f"{owner}.{name} does not exist, or is not simulated")
 
 
-def absent(*names: str) -> Callable[[Class], Class]:
+def unsimulated_methods(*names: str) -> Callable[[Class], Class]:
     """Give a class those of PyCUDA's methods that can only say that they are not simulated."""
 
-    def refuse(what: str, *_: object, **__: object) -> None:
-        raise not_simulated(what)
+    def raise_not_simulated(feature: str, *_: object, **__: object) -> None:
+        raise not_simulated(feature)
 
     def decorate(cls: Class) -> Class:
         for name in names:
-            setattr(cls, name, staticmethod(partial(refuse, f"{cls.__name__}.{name}")))
+            setattr(cls, name, staticmethod(partial(raise_not_simulated, f"{cls.__name__}.{name}")))
         return cls
 
     return decorate

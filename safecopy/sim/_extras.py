@@ -9,22 +9,22 @@ from dataclasses import dataclass, field
 from . import _arenas, _captures, _errors, _queues, _transfers
 from ._constants import event_flags
 from ._contexts import current, handles
-from ._queues import Point, Queue
+from ._queues import Queue, QueuePoint
 from ._streams import Event, resolve_handle
 
-_EXPORTED = struct.Struct("48s2Q")
+_IPC_HANDLE = struct.Struct("48s2Q")
 _MAGIC = b"an event of safecopy's simulator".ljust(48)
 
 
 @dataclass
-class _Graph:
-    nodes: list[_captures.Node]
-    last_launch: list[Point] = field(default_factory=list)
+class _GraphExec:
+    nodes: list[_captures.GraphNode]
+    last_launch: list[QueuePoint] = field(default_factory=list)
 
 
 _events: dict[int, Event] = {}
-_shared: set[int] = set()
-_graphs: dict[int, _Graph] = {}
+_interprocess_events: set[int] = set()
+_graphs: dict[int, _GraphExec] = {}
 
 
 def new_event(interprocess: bool) -> int:
@@ -35,17 +35,17 @@ def new_event(interprocess: bool) -> int:
 
 def destroy_event(event: int) -> None:
     del _events[event]
-    _shared.discard(event)
+    _interprocess_events.discard(event)
 
 
 def record(event: int, stream: int) -> None:
     _events[event]._record(resolve_handle(stream))
-    if event in _shared:
-        _catch_up(event)
+    if event in _interprocess_events:
+        _finish_recorded_work(event)
 
 
 def wait_in(stream: int, event: int) -> None:
-    _events[event]._hold(resolve_handle(stream))
+    _events[event]._make_stream_wait(resolve_handle(stream))
 
 
 def synchronize(event: int) -> None:
@@ -57,21 +57,21 @@ def query(event: int) -> bool:
 
 
 def export_event(event: int) -> bytes:
-    _shared.add(event)
-    _catch_up(event)
-    return _EXPORTED.pack(_MAGIC, os.getpid(), event)
+    _interprocess_events.add(event)
+    _finish_recorded_work(event)
+    return _IPC_HANDLE.pack(_MAGIC, os.getpid(), event)
 
 
 def import_event(exported: bytes) -> int:
-    magic, process, _ = _EXPORTED.unpack(exported)
+    magic, process, _ = _IPC_HANDLE.unpack(exported)
     if magic != _MAGIC or process == os.getpid():
         raise _errors.invalid_argument("cuIpcOpenEventHandle")
     handle = new_event(interprocess=True)
-    _shared.add(handle)
+    _interprocess_events.add(handle)
     return handle
 
 
-def _catch_up(event: int) -> None:
+def _finish_recorded_work(event: int) -> None:
     """Another process cannot make our work run. So it runs at once, and their waits are short."""
     _queues.finish(_events[event]._points)
 
@@ -95,23 +95,23 @@ def copy_rows(
     height: int,
     stream: int,
 ) -> None:
-    to, origin = (
-        _transfers.end_at(address, (height, width), (pitch, 1), on_host)
+    dst, src = (
+        _transfers.operand_at(address, (height, width), (pitch, 1), on_host)
         for address, pitch, on_host in (destination, source)
     )
-    _transfers.copy(to, origin, resolve_handle(stream), is_async=True)
+    _transfers.copy(dst, src, resolve_handle(stream), is_async=True)
 
 
 def begin_capture(stream: int) -> None:
     cu_stream = resolve_handle(stream)
     if cu_stream.is_default or cu_stream.queue in _captures.active:
         raise _errors.invalid_argument("cuStreamBeginCapture")
-    _captures.Recording(cu_stream.queue).join(cu_stream.queue)
+    _captures.StreamCapture(cu_stream.queue).join(cu_stream.queue)
 
 
 def end_capture(stream: int) -> int:
     handle = next(handles)
-    _graphs[handle] = _Graph(_captures.active[resolve_handle(stream).queue].end())
+    _graphs[handle] = _GraphExec(_captures.active[resolve_handle(stream).queue].end())
     return handle
 
 
@@ -122,7 +122,7 @@ def launch_graph(graph: int, stream: int) -> None:
         cu_stream.enqueue(None, launched.last_launch)
         start = cu_stream.end()
         branches: dict[Queue, Queue] = {}
-        ends: dict[_captures.Node, Point] = {}
+        ends: dict[_captures.GraphNode, QueuePoint] = {}
         for node in launched.nodes:
             branch = branches.setdefault(node.queue, Queue())
             _queues.submit(branch, node.run, [*start, *(ends[each] for each in node.after)])

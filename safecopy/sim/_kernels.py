@@ -60,7 +60,7 @@ class Arguments(bytes):
         return arguments
 
 
-@_errors.absent("get_texref", "get_surfref")
+@_errors.unsimulated_methods("get_texref", "get_surfref")
 class Module:
     def __init__(self, recipe: Recipe) -> None:
         self._context = current()
@@ -69,8 +69,8 @@ class Module:
         self._globals: dict[str, tuple[DeviceAllocation, int]] = {}
 
     def get_function(self, name: str) -> Function:
-        may_be_hidden = "##" in self._code or "#include" in self._code
-        if not may_be_hidden and not re.search(rf"\b{re.escape(name)}\b", self._code):
+        may_be_generated = "##" in self._code or "#include" in self._code
+        if not may_be_generated and not re.search(rf"\b{re.escape(name)}\b", self._code):
             raise _errors.LogicError("cuModuleGetFunction failed: named symbol not found")
         return Function(self, name)
 
@@ -89,7 +89,9 @@ class Module:
         return int(allocation), size
 
 
-@_errors.absent("prepared_timed_call", "param_set_texref", "get_attribute", "set_attribute")
+@_errors.unsimulated_methods(
+    "prepared_timed_call", "param_set_texref", "get_attribute", "set_attribute"
+)
 class Function:
     def __init__(self, module: Module, name: str) -> None:
         self._module = module
@@ -112,24 +114,24 @@ class Function:
             raise ValueError("must specify block size")
         if len(block) != 3:
             raise TypeError("a block has three dimensions")
-        values = [_value(index, arg) for index, arg in enumerate(args)]
+        values = [_argument_value(index, arg) for index, arg in enumerate(args)]
         arguments = Arguments.of(pack(values, pycuda_layout(values)), values)
         for arg in args:
             if hasattr(arg, "pre_call"):
                 arg.pre_call(stream)
         self._launch_kernel(grid, block, arguments, shared, stream)
-        results = [arg for arg in args if hasattr(arg, "post_call")]
-        if results and stream is None:
+        outputs = [arg for arg in args if hasattr(arg, "post_call")]
+        if outputs and stream is None:
             Context.synchronize()
-        for result in results:
-            result.post_call(stream)
+        for output in outputs:
+            output.post_call(stream)
         return None
 
     def prepare(
         self, arg_types: Sequence[Any], texrefs: Sequence[object] | None = None
     ) -> Function:
         self.texrefs = texrefs or []
-        self.arg_format = "".join(map(_format, arg_types))
+        self.arg_format = "".join(map(_struct_format, arg_types))
         return self
 
     def prepared_call(self, grid: Any, block: Any, *args: Any, shared_size: int = 0) -> None:
@@ -158,7 +160,9 @@ class Function:
         if cu_stream.cu_context is not self._module._context._cu_context:
             raise _errors.invalid_handle("cuLaunchKernel")
         for sizes, limits in ((grid, MAX_GRID), (block, MAX_BLOCK)):
-            fits = (0 < _errors.unsigned(n) <= most for n, most in zip(sizes, limits, strict=False))
+            fits = (
+                0 < _errors.unsigned(n) <= limit for n, limit in zip(sizes, limits, strict=False)
+            )
             if len(sizes) > 3 or not all(fits) or prod(block) > MAX_THREADS:
                 raise _errors.invalid_argument("cuLaunchKernel")
         compute = arguments.compute or self._computation(arguments.values)
@@ -194,7 +198,7 @@ class Function:
             cu_context.failure.__cause__ = error
 
 
-def _value(index: int, arg: Any) -> Any:
+def _argument_value(index: int, arg: Any) -> Any:
     if isinstance(arg, np.ndarray) and isinstance(arg.base, ManagedAllocation):
         return np.uintp(int(arg.base))
     if isinstance(arg, np.number | np.void | np.ndarray):
@@ -210,7 +214,7 @@ def _value(index: int, arg: Any) -> Any:
     raise TypeError(f"invalid type on parameter #{index} (0-based)")
 
 
-def _format(arg_type: Any) -> str:
+def _struct_format(arg_type: Any) -> str:
     if isinstance(arg_type, str):
         return arg_type
     if isinstance(arg_type, type) and issubclass(arg_type, np.number):

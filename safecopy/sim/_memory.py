@@ -20,23 +20,23 @@ from ._streams import Stream, resolve_stream
 Shape = int | Iterable[int]
 
 
-class Owner:
+class BaseAllocation:
     """Gives its memory back once: when it is told to, or else when it is dropped."""
 
-    def __init__(self, address: int, give_back: Callable[[], None]) -> None:
+    def __init__(self, address: int, free: Callable[[], None]) -> None:
         self._address = address
-        self._duties = [give_back]
-        self._token = when_dropped(partial(_discharge, self._duties))
+        self._pending_free = [free]
+        self._token = when_dropped(partial(_free_once, self._pending_free))
 
     def free(self) -> None:
-        if not self._duties:
+        if not self._pending_free:
             raise _errors.invalid_handle(f"{type(self).__name__}.free")
-        _discharge(self._duties)
+        _free_once(self._pending_free)
 
 
-def _discharge(duties: list[Callable[[], None]]) -> None:
-    if duties:
-        duties.pop()()
+def _free_once(pending_free: list[Callable[[], None]]) -> None:
+    if pending_free:
+        pending_free.pop()()
 
 
 def release(block: _arenas.Block) -> None:
@@ -74,7 +74,7 @@ class PointerHolderBase(Pointer):
         return int(self.get_pointer())
 
 
-class DeviceAllocation(Owner, Pointer):
+class DeviceAllocation(BaseAllocation, Pointer):
     pass
 
 
@@ -86,7 +86,7 @@ class ManagedAllocation(DeviceAllocation):
         resolve_stream(stream).enqueue(None)
 
 
-class HostPointer(Owner):
+class HostPointer(BaseAllocation):
     def get_device_pointer(self) -> int:
         return self._address
 
@@ -127,44 +127,44 @@ def mem_get_address_range(pointer: Pointer | int, /) -> tuple[int, int]:
     return block.start, block.size
 
 
-def array_in(
-    allocate: Callable[[int], Owner], shape: Shape, dtype: DTypeLike, order: str
+def allocate_array(
+    allocate: Callable[[int], BaseAllocation], shape: Shape, dtype: DTypeLike, order: str
 ) -> NDArray[Any]:
     """An array whose `base` is its allocation itself, as PyCUDA's are."""
     dtype = np.dtype(dtype)
     shape = (unsigned(shape),) if isinstance(shape, int) else tuple(map(unsigned, shape))
     if order not in ("C", "F"):
         raise _errors.LogicError("numpy_empty failed: unrecognized order specifier")
-    owner = allocate(dtype.itemsize * prod(shape))
-    by_column = tuple(dtype.itemsize * prod(shape[:axis]) for axis in range(len(shape)))
-    vars(owner)["__array_interface__"] = {
+    allocation = allocate(dtype.itemsize * prod(shape))
+    fortran_strides = tuple(dtype.itemsize * prod(shape[:axis]) for axis in range(len(shape)))
+    vars(allocation)["__array_interface__"] = {
         "version": 3,
-        "data": (owner._address, False),
+        "data": (allocation._address, False),
         "shape": shape,
-        "strides": by_column if order == "F" else None,
+        "strides": fortran_strides if order == "F" else None,
         "typestr": f"|V{dtype.itemsize}",
         "descr": dtype,
     }
-    return np.asarray(owner)
+    return np.asarray(allocation)
 
 
 def pagelocked_empty(
     shape: Shape, dtype: DTypeLike, order: str = "C", mem_flags: int = 0
 ) -> NDArray[Any]:
-    def allocate(size: int) -> Owner:
+    def allocate(size: int) -> BaseAllocation:
         allocation = PagelockedHostAllocation(*_allocate(max(size, 1), "page-locked"))
         allocation._flags = unsigned(mem_flags)
         return allocation
 
-    return array_in(allocate, shape, dtype, order)
+    return allocate_array(allocate, shape, dtype, order)
 
 
 def managed_empty(
     shape: Shape, dtype: DTypeLike, order: str = "C", mem_flags: int = 0
 ) -> NDArray[Any]:
-    def allocate(size: int) -> Owner:
+    def allocate(size: int) -> BaseAllocation:
         if not size or mem_flags not in (mem_attach_flags.GLOBAL, mem_attach_flags.HOST):
             raise _errors.invalid_argument("cuMemAllocManaged")
         return ManagedAllocation(*_allocate(size, "managed"))
 
-    return array_in(allocate, shape, dtype, order)
+    return allocate_array(allocate, shape, dtype, order)

@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 from .._system.finalizers import when_dropped
 from . import _arenas, _errors
 from ._contexts import Context, current
-from ._memory import Owner, Pointer, array_in, release
+from ._memory import BaseAllocation, Pointer, allocate_array, release
 
-_FINE_BITS = 4  # each power of two is split into 16 sizes
+_MANTISSA_BITS = 4  # each power of two is split into 16 sizes
 
 Bins = defaultdict[int, list[_arenas.Block]]
 
@@ -23,8 +23,8 @@ def bitlog2(value: int) -> int:
     return max(value.bit_length() - 1, 0)
 
 
-class _Pooled(Owner):
-    def __init__(self, pool: _Pool, size: int) -> None:
+class _PooledAllocation(BaseAllocation):
+    def __init__(self, pool: _MemoryPool, size: int) -> None:
         block = pool._take(_errors.unsigned(size))
         super().__init__(block.start, partial(pool._put_back, block, size))
         self._size = size
@@ -33,23 +33,23 @@ class _Pooled(Owner):
         return self._size
 
 
-class PooledDeviceAllocation(_Pooled, Pointer):
+class PooledDeviceAllocation(_PooledAllocation, Pointer):
     pass
 
 
-class PooledHostAllocation(_Pooled):
+class PooledHostAllocation(_PooledAllocation):
     pass
 
 
-class _Pool:
+class _MemoryPool:
     def __init__(self, kind: _arenas.Kind, context: Context | None) -> None:
         self._kind = kind
         self._context = context
         self._holding = True
         self._bins: Bins = defaultdict(list)
         self._active: dict[_arenas.Block, int] = {}
-        self._managed = 0
-        self._token = when_dropped(partial(_empty, self._bins))
+        self._managed_bytes = 0
+        self._token = when_dropped(partial(_free_bins, self._bins))
 
     @property
     def held_blocks(self) -> int:
@@ -65,24 +65,26 @@ class _Pool:
 
     @property
     def managed_bytes(self) -> int:
-        return self._managed
+        return self._managed_bytes
 
     def bin_number(self, size: int) -> int:
-        power = bitlog2(size)
-        return power << _FINE_BITS | (size << _FINE_BITS >> power) % (1 << _FINE_BITS)
+        exponent = bitlog2(size)
+        return exponent << _MANTISSA_BITS | (size << _MANTISSA_BITS >> exponent) % (
+            1 << _MANTISSA_BITS
+        )
 
     def alloc_size(self, bin_number: int) -> int:
         """The largest size in the bin."""
-        power, fine = divmod(bin_number, 1 << _FINE_BITS)
-        smallest = ((1 << _FINE_BITS) + fine) << power >> _FINE_BITS
-        return smallest + max((1 << power >> _FINE_BITS) - 1, 0)
+        exponent, mantissa = divmod(bin_number, 1 << _MANTISSA_BITS)
+        smallest = ((1 << _MANTISSA_BITS) + mantissa) << exponent >> _MANTISSA_BITS
+        return smallest + max((1 << exponent >> _MANTISSA_BITS) - 1, 0)
 
     def free_held(self) -> None:
-        self._managed -= _empty(self._bins)
+        self._managed_bytes -= _free_bins(self._bins)
 
     def stop_holding(self) -> None:
         self._holding = False
-        self._managed -= _empty(self._bins)
+        self._managed_bytes -= _free_bins(self._bins)
 
     def _take(self, size: int) -> _arenas.Block:
         number = self.bin_number(size)
@@ -93,9 +95,9 @@ class _Pool:
             try:
                 block = _arenas.allocate(self.alloc_size(number), self._kind, cu_context)
             except _errors.MemoryError:
-                self._managed -= _empty(self._bins)
+                self._managed_bytes -= _free_bins(self._bins)
                 block = _arenas.allocate(self.alloc_size(number), self._kind, cu_context)
-            self._managed += block.size
+            self._managed_bytes += block.size
         self._active[block] = size
         return block
 
@@ -104,11 +106,11 @@ class _Pool:
         if self._holding:
             self._bins[self.bin_number(size)].append(block)
         else:
-            self._managed -= block.size
+            self._managed_bytes -= block.size
             release(block)
 
 
-def _empty(bins: Bins) -> int:
+def _free_bins(bins: Bins) -> int:
     """Free the held blocks, and return how many bytes they had."""
     held = [blocks.pop() for blocks in list(bins.values()) for _ in range(len(blocks))]
     for block in held:
@@ -116,7 +118,7 @@ def _empty(bins: Bins) -> int:
     return sum(block.size for block in held)
 
 
-class DeviceMemoryPool(_Pool):
+class DeviceMemoryPool(_MemoryPool):
     def __init__(self) -> None:
         super().__init__("device", current())
 
@@ -129,9 +131,9 @@ class PageLockedAllocator:
         _errors.unsigned(flags)
 
 
-class PageLockedMemoryPool(_Pool):
+class PageLockedMemoryPool(_MemoryPool):
     def __init__(self, allocator: PageLockedAllocator | None = None) -> None:
         super().__init__("page-locked", None)
 
     def allocate(self, shape: Iterable[int], dtype: DTypeLike, order: str = "C") -> NDArray[Any]:
-        return array_in(partial(PooledHostAllocation, self), tuple(shape), dtype, order)
+        return allocate_array(partial(PooledHostAllocation, self), tuple(shape), dtype, order)

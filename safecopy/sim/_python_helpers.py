@@ -16,7 +16,7 @@ from ._memory import DeviceAllocation, Shape
 driver: Any = None  # the simulator's `pycuda.driver`, which sets this when it is imported
 
 
-def _family(empty: str) -> tuple[Callable[..., NDArray[Any]], ...]:
+def _variants_of(empty: str) -> tuple[Callable[..., NDArray[Any]], ...]:
     """The `zeros`, `empty_like` and `zeros_like` that go with one of the `*_empty` functions."""
 
     def zeros(shape: Shape, dtype: DTypeLike, *args: Any, **kwargs: Any) -> NDArray[Any]:
@@ -42,14 +42,16 @@ def _order(array: NDArray[Any]) -> str:
 def aligned_empty(
     shape: Shape, dtype: DTypeLike, order: Any = "C", alignment: int = 4096
 ) -> NDArray[Any]:
-    model = np.empty(shape if isinstance(shape, int) else tuple(shape), dtype)
-    room = np.empty(model.nbytes + alignment, np.uint8)
-    return np.ndarray(model.shape, model.dtype, room, -room.ctypes.data % alignment, order=order)
+    template = np.empty(shape if isinstance(shape, int) else tuple(shape), dtype)
+    storage = np.empty(template.nbytes + alignment, np.uint8)
+    return np.ndarray(
+        template.shape, template.dtype, storage, -storage.ctypes.data % alignment, order=order
+    )
 
 
-pagelocked_zeros, pagelocked_empty_like, pagelocked_zeros_like = _family("pagelocked_empty")
-managed_zeros, managed_empty_like, managed_zeros_like = _family("managed_empty")
-aligned_zeros, aligned_empty_like, aligned_zeros_like = _family("aligned_empty")
+pagelocked_zeros, pagelocked_empty_like, pagelocked_zeros_like = _variants_of("pagelocked_empty")
+managed_zeros, managed_empty_like, managed_zeros_like = _variants_of("managed_empty")
+aligned_zeros, aligned_empty_like, aligned_zeros_like = _variants_of("aligned_empty")
 
 
 def mem_alloc_like(ary: NDArray[Any]) -> DeviceAllocation:

@@ -28,7 +28,7 @@ T = TypeVar("T")
 MAX_DEPTH = 10_000  # a real queue fills up too, and then the host is held until there is room
 
 # Queues that have work. Unlike a dict, it is as quick to list after many removals as before.
-Busy = OrderedDict["Queue", None]
+BusyQueues = OrderedDict["Queue", None]
 
 
 @dataclass(eq=False)
@@ -36,14 +36,14 @@ class Queue:
     operations: deque[Operation] = field(default_factory=deque)
     finished: int = 0
     blocking: bool = False  # it is ordered with its context's default stream
-    listed_in: tuple[Busy, ...] = ()  # it joins these with each operation, until it is idle
+    busy_sets: tuple[BusyQueues, ...] = ()  # it joins these with each operation, until it is idle
 
-    def end(self) -> Point:
-        return Point(self, self.finished + len(self.operations))
+    def end(self) -> QueuePoint:
+        return QueuePoint(self, self.finished + len(self.operations))
 
 
 @dataclass(frozen=True)
-class Point:
+class QueuePoint:
     """The moment at which a queue has finished `count` operations."""
 
     queue: Queue
@@ -57,14 +57,14 @@ class Point:
 @dataclass(frozen=True)
 class Operation:
     serial: int
-    after: list[Point]
+    after: list[QueuePoint]
     work: Iterator[object] | None  # `next` does the work, if that has not been started
 
 
 _locks: dict[int, threading.RLock] = {}  # by process, since a child lacks its parent's threads
 _serials = count()
-_busy = Busy()
-_candidates: list[Point] = []  # with a seed, the end of each operation that may not have run
+_busy = BusyQueues()
+_candidates: list[QueuePoint] = []  # with a seed, the end of each operation that may not have run
 _random: random.Random | None = None
 
 _Wrapper = Callable[[Callable[[], object]], object]
@@ -98,38 +98,42 @@ def atomically() -> Iterator[None]:
                 gc.enable()
 
 
-def submit(queue: Queue, run: Callable[[], object] | None, after: Iterable[Point] = ()) -> None:
+def submit(
+    queue: Queue, run: Callable[[], object] | None, after: Iterable[QueuePoint] = ()
+) -> None:
     with atomically():
         unreached = [point for point in after if not point.reached]
         operation = Operation(next(_serials), unreached, starmap(run, [()]) if run else None)
         try:
             queue.operations.append(operation)
         finally:
-            _update_lists(queue)
+            _update_busy_sets(queue)
         if len(queue.operations) > MAX_DEPTH:
-            finish([Point(queue, queue.finished + 1)])
+            finish([QueuePoint(queue, queue.finished + 1)])
         if _random:
             _candidates.append(queue.end())
             _run_some(_random)
 
 
-def finish(points: Iterable[Point], share: float = 1.0) -> bool:
+def finish(points: Iterable[QueuePoint], fraction: float = 1.0) -> bool:
     """Run what it takes to reach the points, or a share of it. True if there was nothing to run."""
     with atomically():
         needed = {
             (queue, position + 1): queue.operations[position - queue.finished]
-            for queue, goal in _required_counts(points).items()
-            for position in range(queue.finished, goal)
+            for queue, required in _required_counts(points).items()
+            for position in range(queue.finished, required)
             if position >= queue.finished  # unless a signal handler has just waited for it
         }
-        for queue, operation in islice(_in_order(needed), max(1, int(len(needed) * share))):
+        for queue, operation in islice(
+            _execution_order(needed), max(1, int(len(needed) * fraction))
+        ):
             _run(queue, operation)
         return not needed
 
 
-def poll(points: Iterable[Point]) -> bool:
+def poll(points: Iterable[QueuePoint]) -> bool:
     """Are the points reached? Asking moves the work along, so a polling loop ends."""
-    return finish(points, share=0.5)
+    return finish(points, fraction=0.5)
 
 
 def finish_everything() -> None:
@@ -137,53 +141,55 @@ def finish_everything() -> None:
         finish([queue.end() for queue in list(_busy)])
 
 
-def _required_counts(points: Iterable[Point]) -> dict[Queue, int]:
+def _required_counts(points: Iterable[QueuePoint]) -> dict[Queue, int]:
     """How far each queue has to get."""
-    goals: dict[Queue, int] = {}
-    wanted = list(points)
-    while wanted:
-        point = wanted.pop()
+    counts: dict[Queue, int] = {}
+    unvisited = list(points)
+    while unvisited:
+        point = unvisited.pop()
         queue = point.queue
-        known = goals.get(queue, queue.finished)
+        known = counts.get(queue, queue.finished)
         if point.count > known:
-            goals[queue] = point.count
+            counts[queue] = point.count
             for position in range(known, point.count):
                 if position >= queue.finished:
-                    wanted += queue.operations[position - queue.finished].after
-    return goals
+                    unvisited += queue.operations[position - queue.finished].after
+    return counts
 
 
-def _in_order(needed: dict[tuple[Queue, int], Operation]) -> Iterator[tuple[Queue, Operation]]:
+def _execution_order(
+    needed: dict[tuple[Queue, int], Operation],
+) -> Iterator[tuple[Queue, Operation]]:
     """A topological sort. Each operation is keyed by the point that its end reaches."""
-    followers, blockers = defaultdict(list), {}
+    successors, in_degree = defaultdict(list), {}
     for (queue, end), operation in needed.items():
         earlier = {(queue, end - 1), *((point.queue, point.count) for point in operation.after)}
-        blockers[queue, end] = 0
+        in_degree[queue, end] = 0
         for each in filter(needed.__contains__, earlier):
-            blockers[queue, end] += 1
-            followers[each].append((queue, end))
-    ready = sorted((-needed[key].serial, key) for key, left in blockers.items() if not left)
+            in_degree[queue, end] += 1
+            successors[each].append((queue, end))
+    ready = sorted((-needed[key].serial, key) for key, left in in_degree.items() if not left)
     while ready:
-        _, key = _pop_any(ready, _random) if _random else heappop(ready)
+        _, key = _pop_random(ready, _random) if _random else heappop(ready)
         yield key[0], needed[key]
-        for follower in followers[key]:
-            blockers[follower] -= 1
-            if not blockers[follower]:
-                heappush(ready, (-needed[follower].serial, follower))
+        for successor in successors[key]:
+            in_degree[successor] -= 1
+            if not in_degree[successor]:
+                heappush(ready, (-needed[successor].serial, successor))
 
 
-def _run_some(chance: random.Random) -> None:
+def _run_some(rng: random.Random) -> None:
     """Move some queues on by one operation each, with whatever that has to follow."""
-    while chance.random() < 0.3:
+    while rng.random() < 0.3:
         while _candidates:
-            if not (point := _pop_any(_candidates, chance)).reached:
+            if not (point := _pop_random(_candidates, rng)).reached:
                 _candidates.append(point)
-                finish([Point(point.queue, min(point.queue.finished + 1, point.count))])
+                finish([QueuePoint(point.queue, min(point.queue.finished + 1, point.count))])
                 break
 
 
-def _pop_any(items: list[T], chance: random.Random) -> T:
-    index = chance.randrange(len(items))
+def _pop_random(items: list[T], rng: random.Random) -> T:
+    index = rng.randrange(len(items))
     items[index], items[-1] = items[-1], items[index]
     return items.pop()
 
@@ -196,12 +202,12 @@ def _run(queue: Queue, operation: Operation) -> None:
         queue.finished += 1
         del queue.operations[0]
     if not queue.operations:
-        _update_lists(queue)
+        _update_busy_sets(queue)
 
 
-def _update_lists(queue: Queue) -> None:
-    for busy in _busy, *queue.listed_in:
+def _update_busy_sets(queue: Queue) -> None:
+    for busy_set in _busy, *queue.busy_sets:
         if queue.operations:
-            busy[queue] = None
+            busy_set[queue] = None
         else:
-            busy.pop(queue, None)
+            busy_set.pop(queue, None)

@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 
 from .._system.finalizers import when_dropped
 from . import _captures, _errors, _queues
-from ._captures import Node, Recording
+from ._captures import GraphNode, StreamCapture
 from ._constants import event_flags
 from ._contexts import CuContext, clean_up, current, handles
-from ._queues import Point, Queue
+from ._queues import Queue, QueuePoint
 
 by_handle: WeakValueDictionary[int, Stream] = WeakValueDictionary()
 
@@ -29,34 +29,34 @@ class CuStream:
     def is_default(self) -> bool:
         return self.queue is self.cu_context.default
 
-    def implied(self) -> list[Point]:
+    def implicit_dependencies(self) -> list[QueuePoint]:
         """What an action here follows by the default stream's rules."""
         with _queues.atomically():
             if self.is_default:
-                return [queue.end() for queue in list(self.cu_context.blocking)]
+                return [queue.end() for queue in list(self.cu_context.busy_blocking)]
             return [self.cu_context.default.end()] if self.queue.blocking else []
 
-    def enqueue(self, run: Callable[[], object] | None, after: Iterable[Point] = ()) -> None:
+    def enqueue(self, run: Callable[[], object] | None, after: Iterable[QueuePoint] = ()) -> None:
         with _queues.atomically():
             if self.is_default:
-                _captures.refuse(
+                _captures.forbid_while_capturing(
                     lambda queue: queue.blocking and queue in self.cu_context.queues,
                     "the default stream would depend on a capturing blocking stream",
                 )
-            if recording := _captures.active.get(self.queue):
-                recording.add(self.queue, run)
+            if capture := _captures.active.get(self.queue):
+                capture.add(self.queue, run)
             else:
-                after = [*self.implied(), *after]
+                after = [*self.implicit_dependencies(), *after]
                 if self.is_default:
-                    self.cu_context.blocking.clear()
+                    self.cu_context.busy_blocking.clear()
                 _queues.submit(self.queue, run, after)
 
     def wait(self, polling: bool = False) -> bool:
-        if recording := _captures.active.get(self.queue):
-            raise recording.ruin("the stream was synchronized")
+        if capture := _captures.active.get(self.queue):
+            raise capture.invalidate("the stream was synchronized")
         return self.cu_context.wait(self.end(), polling)
 
-    def end(self) -> list[Point]:
+    def end(self) -> list[QueuePoint]:
         with _queues.atomically():
             return [self.queue.end()]
 
@@ -106,18 +106,18 @@ class Stream:
     def wait_for_event(self, event: Event) -> None:
         if not isinstance(event, Event):
             raise TypeError(f"expected an Event, not {type(event).__name__}")
-        event._hold(resolve_stream(self))
+        event._make_stream_wait(resolve_stream(self))
 
 
-@_errors.absent("ipc_handle", "from_ipc_handle")
+@_errors.unsimulated_methods("ipc_handle", "from_ipc_handle")
 class Event:
     def __init__(self, flags: int = 0) -> None:
         context = current()
         self._cu_context = context._cu_context
         self._timed = not _errors.unsigned(flags) & event_flags.DISABLE_TIMING
-        self._points: list[Point] = []
+        self._points: list[QueuePoint] = []
         self._times: list[float] = []
-        self._captured: tuple[Recording, frozenset[Node]] | None = None
+        self._captured: tuple[StreamCapture, frozenset[GraphNode]] | None = None
         self._token = when_dropped(partial(clean_up, context, "event"))
 
     def record(self, stream: Stream | None = None) -> Event:
@@ -136,41 +136,45 @@ class Event:
             raise _errors.invalid_handle("cuEventRecord")
         with _queues.atomically():
             times = self._times = []
-            if recording := _captures.active.get(cu_stream.queue):
-                self._captured = recording, frozenset(recording.tails[cu_stream.queue])
+            if capture := _captures.active.get(cu_stream.queue):
+                self._captured = capture, frozenset(capture.dependencies[cu_stream.queue])
                 self._points = []
                 return
             if self._timed or cu_stream.is_default:
                 cu_stream.enqueue(lambda: times.append(time.perf_counter()))
-            self._captured, self._points = None, cu_stream.end() + cu_stream.implied()
+            self._captured, self._points = None, cu_stream.end() + cu_stream.implicit_dependencies()
 
-    def _hold(self, cu_stream: CuStream) -> None:
-        ours = _captures.active.get(cu_stream.queue)
+    def _make_stream_wait(self, cu_stream: CuStream) -> None:
+        stream_capture = _captures.active.get(cu_stream.queue)
         if self._captured:
-            theirs, tail = self._captured
-            if _captures.active.get(theirs.origin) is not theirs or ours not in (None, theirs):
-                raise (ours or theirs).ruin("the event is from another capture")
-            theirs.join(cu_stream.queue, tail)
+            event_capture, nodes = self._captured
+            if _captures.active.get(
+                event_capture.origin
+            ) is not event_capture or stream_capture not in (None, event_capture):
+                raise (stream_capture or event_capture).invalidate(
+                    "the event is from another capture"
+                )
+            event_capture.join(cu_stream.queue, nodes)
         elif cu_stream.is_default:
             cu_stream.enqueue(None, self._points)
-        elif not ours:  # in any other stream, a wait does not follow the default stream
+        elif not stream_capture:  # in any other stream, a wait does not follow the default stream
             _queues.submit(cu_stream.queue, None, self._points)
         elif self._points:
-            raise ours.ruin("it would depend on work outside the capture")
+            raise stream_capture.invalidate("it would depend on work outside the capture")
 
     def _wait(self, polling: bool) -> bool:
         if self._captured:
-            raise self._captured[0].ruin("the event was recorded in a capturing stream")
+            raise self._captured[0].invalidate("the event was recorded in a capturing stream")
         return self._cu_context.wait(self._points, polling)
 
     def time_since(self, start: Event) -> float:
-        return _milliseconds(start, self)
+        return _elapsed_milliseconds(start, self)
 
     def time_till(self, end: Event) -> float:
-        return _milliseconds(self, end)
+        return _elapsed_milliseconds(self, end)
 
 
-def _milliseconds(start: Event, end: Event) -> float:
+def _elapsed_milliseconds(start: Event, end: Event) -> float:
     if not (start._timed and start._points and end._timed and end._points):
         raise _errors.invalid_handle("cuEventElapsedTime")
     if not _queues.poll(start._points + end._points):

@@ -11,20 +11,22 @@ from ._memory import Pointer, address_of
 from ._streams import Stream, resolve_stream
 
 
-@_errors.absent("set_src_unified", "set_dst_unified", "set_src_array", "set_dst_array")
-class _Descriptor:
+@_errors.unsimulated_methods("set_src_unified", "set_dst_unified", "set_src_array", "set_dst_array")
+class _CopyDescriptor:
     src_memory_type = dst_memory_type = 0
     src_device = dst_device = _src_host = _dst_host = 0
     src_x_in_bytes = dst_x_in_bytes = src_y = dst_y = src_pitch = dst_pitch = 0
     width_in_bytes = height = 0
 
     def set_src_host(self, buffer: Any) -> None:
-        self._src_host = _transfers.start_of(_transfers.exported(buffer, contiguous=False))
+        self._src_host = _transfers.data_address(
+            _transfers.buffer_as_array(buffer, contiguous=False)
+        )
         self.src_memory_type = memory_type.HOST
 
     def set_dst_host(self, buffer: Any) -> None:
-        self._dst_host = _transfers.start_of(
-            _transfers.exported(buffer, writable=True, contiguous=False)
+        self._dst_host = _transfers.data_address(
+            _transfers.buffer_as_array(buffer, writable=True, contiguous=False)
         )
         self.dst_memory_type = memory_type.HOST
 
@@ -35,12 +37,12 @@ class _Descriptor:
         self.dst_device, self.dst_memory_type = address_of(pointer), memory_type.DEVICE
 
     def _run(self, depth: int, stream: Stream | None) -> None:
-        destination, source = self._end("dst", depth), self._end("src", depth)
+        destination, source = self._operand("dst", depth), self._operand("src", depth)
         _transfers.copy(destination, source, resolve_stream(stream), is_async=stream is not None)
 
-    def _end(self, end: str, depth: int) -> _transfers.End:
+    def _operand(self, side: str, depth: int) -> _transfers.TransferOperand:
         x, y, z, pitch, rows, kind = (
-            _errors.unsigned(getattr(self, f"{end}_{field}", 0))
+            _errors.unsigned(getattr(self, f"{side}_{field}", 0))
             for field in ("x_in_bytes", "y", "z", "pitch", "height", "memory_type")
         )
         width, height = _errors.unsigned(self.width_in_bytes), _errors.unsigned(self.height)
@@ -48,17 +50,19 @@ class _Descriptor:
         if not kind or (height > 1 and x + width > pitch) or (depth > 1 and y + height > rows):
             raise _errors.invalid_argument("cuMemcpy")
         on_host = kind == memory_type.HOST
-        base = getattr(self, f"_{end}_host" if on_host else f"{end}_device")
+        base = getattr(self, f"_{side}_host" if on_host else f"{side}_device")
         start = base + (z * rows + y) * pitch + x
-        return _transfers.end_at(start, (depth, height, width), (rows * pitch, pitch, 1), on_host)
+        return _transfers.operand_at(
+            start, (depth, height, width), (rows * pitch, pitch, 1), on_host
+        )
 
 
-class Memcpy2D(_Descriptor):
+class Memcpy2D(_CopyDescriptor):
     def __call__(self, aligned: Stream | int | None) -> None:
         self._run(1, aligned if isinstance(aligned, Stream) else None)
 
 
-class _Volume(_Descriptor):
+class _CopyDescriptor3D(_CopyDescriptor):
     src_z = dst_z = src_height = dst_height = src_lod = dst_lod = depth = 0
 
     def __call__(self, *stream: Stream) -> None:
@@ -67,11 +71,11 @@ class _Volume(_Descriptor):
         self._run(_errors.unsigned(self.depth), stream[0] if stream else None)
 
 
-class Memcpy3D(_Volume):
+class Memcpy3D(_CopyDescriptor3D):
     pass
 
 
-class Memcpy3DPeer(_Volume):
+class Memcpy3DPeer(_CopyDescriptor3D):
     def set_src_context(self, context: Context) -> None:
         """An address is enough to find its context."""
 

@@ -15,7 +15,7 @@ from ._streams import CuStream
 
 
 @dataclass(frozen=True)
-class End:
+class TransferOperand:
     """One end of a transfer: its bytes, and their block unless they are pageable."""
 
     data: NDArray[np.uint8]
@@ -26,17 +26,21 @@ class End:
         return self.block.kind if self.block else "pageable"
 
 
-def end_at(address: int, shape: tuple[int, ...], strides: tuple[int, ...], on_host: bool) -> End:
+def operand_at(
+    address: int, shape: tuple[int, ...], strides: tuple[int, ...], on_host: bool
+) -> TransferOperand:
     if 0 in shape:
-        return End(np.empty(shape, np.uint8), None)
+        return TransferOperand(np.empty(shape, np.uint8), None)
     span = 1 + sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
     block = _arenas.find(address)
     if address + span > block.start + block.size if block else not on_host:
         raise _errors.invalid_argument("cuMemcpy")
-    return End(np.ndarray(shape, np.uint8, _arenas.bytes_at(address, span), 0, strides), block)
+    return TransferOperand(
+        np.ndarray(shape, np.uint8, _arenas.bytes_at(address, span), 0, strides), block
+    )
 
 
-def exported(buffer: Any, writable: bool = False, contiguous: bool = True) -> NDArray[Any]:
+def buffer_as_array(buffer: Any, writable: bool = False, contiguous: bool = True) -> NDArray[Any]:
     """An array over a Python buffer's own memory."""
     array = np.asarray(buffer if isinstance(buffer, np.ndarray) else memoryview(buffer))
     if contiguous and not array.flags.forc:
@@ -47,38 +51,46 @@ def exported(buffer: Any, writable: bool = False, contiguous: bool = True) -> ND
     return array
 
 
-def start_of(array: NDArray[Any]) -> int:
+def data_address(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])  # `ctypes` imports, which fails during exit
 
 
-def copy(destination: End, source: End, cu_stream: CuStream, is_async: bool) -> None:
+def copy(
+    destination: TransferOperand, source: TransferOperand, cu_stream: CuStream, is_async: bool
+) -> None:
     if not destination.data.size:
         return
     kinds = source.kind, destination.kind
     data = source.data.copy() if source.kind == "pageable" else source.data
     with _queues.atomically():
         # A copy in the default stream acts in that of its memory's context as well.
-        blocks = [end.block for end in (source, destination) if end.block and cu_stream.is_default]
+        blocks = [
+            each.block for each in (source, destination) if each.block and cu_stream.is_default
+        ]
         owners = dict.fromkeys(block.cu_context for block in blocks if block.kind == "device")
-        others = [
+        other_defaults = [
             CuStream(cu_context, cu_context.default)
             for cu_context in owners
             if cu_context is not cu_stream.cu_context
         ]
-        after = [point for other in others for point in other.implied() + other.end()]
+        after = [
+            point
+            for other in other_defaults
+            for point in other.implicit_dependencies() + other.end()
+        ]
         is_staged = kinds == ("pageable", "device") and not is_async
         if is_staged:
-            cu_stream.cu_context.wait(cu_stream.implied() + cu_stream.end() + after)
+            cu_stream.cu_context.wait(cu_stream.implicit_dependencies() + cu_stream.end() + after)
         cu_stream.enqueue(partial(destination.data.__setitem__, ..., data), after)
-        for other in others:
+        for other in other_defaults:
             other.enqueue(None, cu_stream.end())
-        needs_the_host = destination.kind == "pageable" or set(kinds) <= {"pageable", "page-locked"}
+        always_blocks = destination.kind == "pageable" or set(kinds) <= {"pageable", "page-locked"}
         returns_early = is_async or is_staged or kinds == ("device", "device")
-        if needs_the_host or not returns_early:
+        if always_blocks or not returns_early:
             cu_stream.cu_context.wait(cu_stream.end())
 
 
-def fill(destination: End, pattern: bytes, cu_stream: CuStream, is_async: bool) -> None:
+def fill(destination: TransferOperand, pattern: bytes, cu_stream: CuStream, is_async: bool) -> None:
     if not destination.data.size:
         return
     elements = destination.data.view(f"u{len(pattern)}")

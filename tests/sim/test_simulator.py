@@ -19,7 +19,7 @@ def context():
     context.detach()
 
 
-def winner():
+def last_value_written():
     a, b, memory = cuda.Stream(), cuda.Stream(), cuda.mem_alloc(1)
     cuda.memset_d8_async(memory, 1, 1, a)
     cuda.memset_d8_async(memory, 2, 1, b)
@@ -27,15 +27,15 @@ def winner():
 
 
 def test_by_default_racing_work_runs_in_reverse():
-    assert winner() == 1
+    assert last_value_written() == 1
 
 
 def test_a_seed_picks_one_order_and_seeds_differ():
-    def winners():
-        return [sim.set_schedule(seed) or winner() for seed in range(20)]
+    def results():
+        return [sim.set_schedule(seed) or last_value_written() for seed in range(20)]
 
-    assert winners() == winners()
-    assert set(winners()) == {1, 2}
+    assert results() == results()
+    assert set(results()) == {1, 2}
 
 
 def test_a_queue_that_is_never_waited_for_stays_bounded(monkeypatch):
@@ -48,21 +48,21 @@ def test_a_queue_that_is_never_waited_for_stays_bounded(monkeypatch):
 
 def test_freed_neighbours_join_up_again():
     arena = _arenas.Arena()
-    starts = [arena.take(1000) for _ in range(4)]
+    starts = [arena.allocate(1000) for _ in range(4)]
     assert [each - starts[0] for each in starts] == [0, 1024, 2048, 3072]
     for index in (0, 2, 1):
-        arena.give_back(starts[index], 1000)
-    assert arena.take(3000) == starts[0]
+        arena.free(starts[index], 1000)
+    assert arena.allocate(3000) == starts[0]
 
 
 def test_a_freed_large_block_stays_mapped_and_is_kept_for_the_next_large_one():
-    arena, large = _arenas.Arena(), 3 * _arenas.SHARED_MAPPING
-    start = arena.take(large)
+    arena, large = _arenas.Arena(), 3 * _arenas.SHARED_MAPPING_SIZE
+    start = arena.allocate(large)
     _arenas.bytes_at(start, 1)[0] = 7
-    arena.give_back(start, large)
-    assert arena.take(1) not in range(start, start + large)
-    assert arena.take(2 * large) and _arenas.bytes_at(start, 1)[0] == 7
-    assert arena.take(large) == start
+    arena.free(start, large)
+    assert arena.allocate(1) not in range(start, start + large)
+    assert arena.allocate(2 * large) and _arenas.bytes_at(start, 1)[0] == 7
+    assert arena.allocate(large) == start
 
 
 def test_the_whole_capacity_can_be_had_again_and_no_more():
@@ -75,7 +75,7 @@ def test_the_whole_capacity_can_be_had_again_and_no_more():
             block.free()
 
 
-MEASURING = """\
+MEASURE_ADDRESS_SPACE = """\
 import resource
 from safecopy.sim._pycuda import driver as cuda
 from safecopy.sim._pycuda import autoinit
@@ -101,7 +101,7 @@ for allocate in (cuda.mem_alloc, lambda size: cuda.pagelocked_empty(size, "u1"))
     except cuda.MemoryError as error:
         print(error, cuda.mem_get_info() == free)
 """
-    done = python("-c", MEASURING + source)
+    done = python("-c", MEASURE_ADDRESS_SPACE + source)
     assert done.stdout.splitlines() == [
         f"{call} failed: out of memory True" for call in ("cuMemAlloc", "cuMemHostAlloc")
     ], done.stderr
@@ -110,7 +110,7 @@ for allocate in (cuda.mem_alloc, lambda size: cuda.pagelocked_empty(size, "u1"))
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_growing_buffer_does_not_keep_its_earlier_sizes_mapped():
     source = "for size in range(10, 101): cuda.mem_alloc(size * MIB).free()\n"
-    done = python("-c", MEASURING + source + "print(mapped() - before)")
+    done = python("-c", MEASURE_ADDRESS_SPACE + source + "print(mapped() - before)")
     assert int(done.stdout) <= _arenas.MAX_UNUSED + (101 << 20)
 
 

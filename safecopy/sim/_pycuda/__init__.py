@@ -14,32 +14,34 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 # PyCUDA's modules that this package replaces, each by its own module of the same name.
-_OURS = ("driver", "_driver", "compiler", "autoinit", "autoprimaryctx")
-_OURS_IF_MISSING = ("tools",)
+_REPLACED = ("driver", "_driver", "compiler", "autoinit", "autoprimaryctx")
+_REPLACED_IF_MISSING = ("tools",)
 _NEEDS_PYCUDA = (
     *("characterize", "compyte", "cumath", "curandom", "elementwise", "gl", "gpuarray"),
     *("reduction", "scan", "sparse"),
 )
 
 
-class _Finder(MetaPathFinder, Loader):
+class _PycudaFinder(MetaPathFinder, Loader):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         package, _, module = name.partition(".")
         if package != "pycuda":
             return None
-        if module not in _OURS:
+        if module not in _REPLACED:
             others = (finder for finder in sys.meta_path if finder is not self)
             specs = (finder.find_spec(name, path) for finder in (others if path is None else ()))
             real = next(filter(None, specs), None) or PathFinder.find_spec(name, path)
-            if real or (module and module not in _NEEDS_PYCUDA and module not in _OURS_IF_MISSING):
+            if real or (
+                module and module not in _NEEDS_PYCUDA and module not in _REPLACED_IF_MISSING
+            ):
                 return real
         return ModuleSpec(name, self, is_package=not module)
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if (short := name.removeprefix("pycuda.")) in _OURS + _OURS_IF_MISSING:
+        if (short := name.removeprefix("pycuda.")) in _REPLACED + _REPLACED_IF_MISSING:
             sys.modules[name] = import_module(f".{short.lstrip('_')}", __name__)
         elif name == "pycuda":
             vars(module).update(VERSION=(2026, 1), VERSION_STATUS="", VERSION_TEXT="2026.1")
@@ -51,5 +53,5 @@ class _Finder(MetaPathFinder, Loader):
 
 
 def impersonate() -> None:
-    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+    if not any(isinstance(finder, _PycudaFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _PycudaFinder())

@@ -103,7 +103,7 @@ def have_gl_ext() -> bool:
     return False
 
 
-class _Absent(type):
+class _NotSimulatedMeta(type):
     """Stands for a name that is not simulated: it can be imported, and fails when it is used."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
@@ -133,4 +133,4 @@ _NOT_SIMULATED = """
 def __getattr__(name: str) -> Any:
     if name not in _NOT_SIMULATED.split():
         raise AttributeError(f"module 'pycuda.driver' has no attribute {name!r}")
-    return _Absent(name, (), {})
+    return _NotSimulatedMeta(name, (), {})
