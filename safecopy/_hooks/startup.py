@@ -25,9 +25,9 @@ def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
     else:
         watcher = OnImport("pycuda.driver", _install_hooks, hint=backend.USE_THE_SIMULATOR)
     if allow_uncomputed:
-        from ..sim import _kernels
+        from ..sim import _stand_ins
 
-        session.coverage.uncomputed_kernels = _kernels.allow_uncomputed()
+        session.coverage.uncomputed_kernels = _stand_ins.allow_uncomputed()
 
     def disable_checking() -> None:
         if watcher:

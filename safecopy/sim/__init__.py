@@ -3,7 +3,7 @@
 It holds real bytes and really defers queued work, so an unchecked race gives wrong data.
 """
 
-from ._kernels import stand_in
 from ._queues import set_schedule
+from ._stand_ins import stand_in
 
 __all__ = ["set_schedule", "stand_in"]

@@ -3,48 +3,21 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .._ptx.compiler.recipes import Recipe
 from .._ptx.syntax import signatures
 from .._ptx.syntax.arguments import pack, prepared_layout, pycuda_layout
-from . import _arenas, _errors
+from . import _arenas, _errors, _stand_ins
 from ._constants import MAX_BLOCK, MAX_GRID, MAX_THREADS
-from ._contexts import Context, CuContext, current
+from ._contexts import Context, current
 from ._memory import DeviceAllocation, ManagedAllocation, Pointer, mem_alloc
 from ._streams import Stream, resolve_stream
-
-StandIn = TypeVar("StandIn", bound=Callable[..., object])
-
-_stand_ins: dict[str, Callable[..., object]] = {}
-_uncomputed: set[str] | None = None
-
-
-def stand_in(name: str) -> Callable[[StandIn], StandIn]:
-    """Make the decorated function compute every launch of the PyCUDA kernel called `name`.
-
-    It is called once for each launch, with the kernel's arguments. A pointer arrives as a flat
-    array that runs to the end of its allocation: of its C type if that is plain, or else of bytes.
-    """
-
-    def register(function: StandIn) -> StandIn:
-        _stand_ins[name] = function
-        return function
-
-    return register
-
-
-def allow_uncomputed() -> set[str]:
-    """Let a kernel with no stand-in do nothing. Returns the growing set of those that did."""
-    global _uncomputed
-    _uncomputed = set()
-    return _uncomputed
 
 
 class Arguments(bytes):
@@ -165,37 +138,9 @@ class Function:
             )
             if len(sizes) > 3 or not all(fits) or prod(block) > MAX_THREADS:
                 raise _errors.invalid_argument("cuLaunchKernel")
-        compute = arguments.compute or self._computation(arguments.values)
-        cu_stream.enqueue(compute and partial(self._compute, compute, cu_stream.cu_context))
-
-    def _computation(self, values: list[Any]) -> Callable[[], object] | None:
-        if function := _stand_ins.get(self._name):
-            known = self._parameters or []
-            if len(known) != len(values):
-                known = [signatures.UNKNOWN] * len(values)
-            return partial(function, *map(_for_stand_in, values, known))
-        if _uncomputed is None:
-            raise _errors.NotSimulatedError(
-                f"the simulator cannot compute the kernel `{self._name}`. Give it a Python "
-                "stand-in, or check launches without computing them: safecopy run --backend sim"
-            )
-        if self._name not in _uncomputed:
-            _uncomputed.add(self._name)
-            print(
-                f"safecopy: the kernel `{self._name}` was not computed, since the simulator has no "
-                "stand-in for it. Results that depend on it are wrong.",
-                file=sys.stderr,
-            )
-        return None
-
-    def _compute(self, compute: Callable[[], object], cu_context: CuContext) -> None:
-        try:
-            compute()
-        except Exception as error:
-            cu_context.failure = _errors.LaunchError(
-                f"the stand-in for `{self._name}` raised {error!r}"
-            )
-            cu_context.failure.__cause__ = error
+        name = self._name
+        compute = arguments.compute or _stand_ins.bind(name, self._parameters, arguments.values)
+        cu_stream.enqueue(compute and partial(_stand_ins.run, name, compute, cu_stream.cu_context))
 
 
 def _argument_value(index: int, arg: Any) -> Any:
@@ -228,13 +173,3 @@ def _prepared_value(dtype: np.dtype[Any], arg: Any) -> Any:
     if dtype.kind == "V":  # which PyCUDA cuts or pads to the prepared size
         return np.void(bytes(memoryview(arg))[: dtype.itemsize].ljust(dtype.itemsize, b"\0"))
     return dtype.type(int(arg) if isinstance(arg, Pointer) else arg)
-
-
-def _for_stand_in(value: Any, parameter: signatures.Parameter) -> Any:
-    may_point = isinstance(value, np.uintp | np.intp) and parameter.is_pointer is not False
-    block = _arenas.find(int(value)) if may_point else None
-    if block is None:
-        return value
-    dtype = parameter.dtype or np.dtype(np.uint8)
-    size = block.start + block.size - int(value)
-    return _arenas.bytes_at(int(value), size - size % dtype.itemsize).view(dtype)
