@@ -1,6 +1,7 @@
-"""A simulated CUDA driver, with PyCUDA's interface. It knows nothing of the tracker.
+"""A simulated CUDA driver with PyCUDA's interface, for running programs with no GPU. It stores real
+data and runs queued work later, so a race that is not checked gives wrong results.
 
-It holds real bytes and really defers queued work, so an unchecked race gives wrong data.
+The simulator imports nothing from the race tracker, so tests can use it to check the tracker.
 """
 
 from ._queues import set_schedule

@@ -1,4 +1,8 @@
-"""The simulated memories. Addresses are real ones, and are used again as a driver would."""
+"""The allocator of simulated device, managed and page-locked memory.
+
+A simulated device pointer is a real address in this process. As in the driver, the address of a
+freed block is reused by later allocations.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +20,14 @@ from numpy.typing import NDArray
 from . import _errors
 from ._queues import atomically
 
-CAPACITY = 4 << 30  # of each memory
-SHARED_MAPPING_SIZE = 32 << 20  # small blocks share mappings of this size; a large one gets its own
-MAX_UNUSED = 256 << 20  # beyond this, unused mappings are unmapped before another is made
+CAPACITY = 4 << 30  # bytes in each arena
+# Small blocks share mappings of this size. A large block gets a mapping of its own.
+SHARED_MAPPING_SIZE = 32 << 20
+# If an arena's unused mappings exceed this many bytes, it unmaps them before it makes another.
+MAX_UNUSED = 256 << 20
 ALIGNMENT = 512
 
-CuContext = Any  # the state of the context that owns a block, which `_contexts` defines
+CuContext = Any  # `_contexts.CuContext`, which cannot be imported here without a circle
 Kind = Literal["device", "page-locked", "managed"]
 
 _DRIVER_CALLS = {
@@ -34,19 +40,22 @@ _start = attrgetter("start")
 
 @dataclass(eq=False)
 class Block:
+    """One live allocation, or one registered range of host memory."""
+
     start: int
     size: int
     kind: Kind
     cu_context: CuContext
-    arena: Arena | None  # none for the program's own memory, which it has registered
+    arena: Arena | None  # None for host memory that the program has registered
 
 
 class Mapping:
-    """One range of the process's address space, handed out by first fit."""
+    """One `mmap` of the process's address space, with a first-fit allocator."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private to a forked child
+        # With ACCESS_COPY, a forked child gets its own copy of the memory.
+        self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self.addresses = range(base, base + size)
         self._free_ranges = [self.addresses]
@@ -65,6 +74,7 @@ class Mapping:
         return None
 
     def free(self, start: int, size: int) -> None:
+        """Add a range to the free ranges, and merge it with adjacent ones."""
         ranges, stop = self._free_ranges, start + size
         low = high = bisect_right(ranges, start, key=_start)
         if low and ranges[low - 1].stop == start:
@@ -77,10 +87,10 @@ class Mapping:
 
 
 class Arena:
-    """One device's memory, or the host's page-locked memory. It maps more as it needs more.
+    """One device's memory, or the host's page-locked memory. Mappings are added on demand.
 
-    Freed memory stays mapped, so that its address is used again and a stale pointer does not crash
-    the process. It is unmapped only to make room for a new mapping.
+    Freed memory stays mapped, so that its address is reused and a stale pointer does not crash the
+    process. Memory is unmapped only to make room for a new mapping.
     """
 
     def __init__(self) -> None:
@@ -89,6 +99,7 @@ class Arena:
         _arenas.append(self)
 
     def allocate(self, size: int) -> int | None:
+        """Return the address of `size` free bytes, or None if the arena is out of memory."""
         size += -size % ALIGNMENT
         if self.used + size > CAPACITY:
             return None
@@ -97,7 +108,7 @@ class Arena:
             if size <= SHARED_MAPPING_SIZE // 8
             else size + -size % mmap.PAGESIZE
         )
-        # A block in a much larger mapping would keep all of it from being unmapped.
+        # Much larger mappings are skipped: one small block would keep the whole mapping in use.
         starts = (each.allocate(size) for each in self._mappings if each.size <= 2 * mapping_size)
         start = next(filter(None, starts), None) or self._allocate_in_new_mapping(
             size, mapping_size
@@ -118,18 +129,19 @@ class Arena:
             self.unmap_unused()
         try:
             mapping = Mapping(mapping_size)
-        except OSError:  # the process is at its limit, as under `ulimit -v`
+        except OSError:  # the process has run out of address space, as under `ulimit -v`
             return None
         self._mappings.append(mapping)
         return mapping.allocate(size)
 
 
 _arenas: list[Arena] = []
-_blocks: list[Block] = []
+_blocks: list[Block] = []  # all live blocks, sorted by address
 HOST = Arena()
 
 
 def allocate(size: int, kind: Kind, cu_context: CuContext) -> Block:
+    """Allocate a block. If memory is short, retry after collecting garbage and after unmapping."""
     arena = HOST if kind == "page-locked" else cu_context.arena
     for make_room in (gc.collect, _unmap_unused, None):
         with atomically():
@@ -159,6 +171,7 @@ def register(start: int, size: int, cu_context: CuContext) -> None:
 
 
 def release(block: Block) -> None:
+    """Free or unregister a block, unless that has been done already."""
     with atomically():
         if find(block.start) is block:
             del _blocks[bisect_right(_blocks, block.start, key=_start) - 1]
@@ -173,6 +186,7 @@ def release_all(cu_context: CuContext) -> None:
 
 
 def find(address: int) -> Block | None:
+    """Return the live block that contains `address`, if there is one."""
     with atomically():
         index = bisect_right(_blocks, address, key=_start) - 1
         if index >= 0 and address < _blocks[index].start + _blocks[index].size:
@@ -181,6 +195,7 @@ def find(address: int) -> Block | None:
 
 
 def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
+    """Return a writable array over the memory at `address`. The range is not checked."""
     return np.asarray(_RawBytes(address, size))
 
 

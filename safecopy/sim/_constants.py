@@ -45,6 +45,8 @@ class memory_type(IntEnum):
 
 
 class _PartialEnumMeta(EnumMeta):
+    """For an enum that lacks some of PyCUDA's members: the error says they are not simulated."""
+
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_") or name not in cls.__members__:
             raise no_attribute(cls.__name__, name)
@@ -83,7 +85,7 @@ MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 
-# Any attribute not here is a capability that the device has, and so reads 1.
+# The attributes that are not listed are capabilities that the device has, so their value is 1.
 ATTRIBUTES = {
     "MAX_THREADS_PER_BLOCK": MAX_THREADS,
     **{f"MAX_BLOCK_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_BLOCK, strict=True)},

@@ -1,4 +1,4 @@
-"""Devices, contexts, and each thread's stack of them."""
+"""Devices, contexts, and each thread's stack of contexts."""
 
 from __future__ import annotations
 
@@ -18,26 +18,28 @@ from ._queues import BusyQueues, Queue, QueuePoint
 DEVICES = (_arenas.Arena(), _arenas.Arena())
 
 handles = count(0x1000, 0x10)
-alive: dict[int, CuContext] = {}
-primaries: dict[int, CuContext] = {}
+alive: dict[int, CuContext] = {}  # by handle
+primaries: dict[int, CuContext] = {}  # by device ordinal
 
 
 class CuContext:
-    """The driver's side of a context. Several `Context` objects may share a primary one."""
+    """The driver's state for one context, which a `CUcontext` handle refers to.
+
+    PyCUDA's `Context` wraps this. Several `Context` objects may share one primary context.
+    """
 
     def __init__(self, ordinal: int) -> None:
         self.handle = next(handles)
         self.ordinal = ordinal
         self.arena = DEVICES[ordinal]
         self.reference_count = 0
-        self.busy = BusyQueues()
-        self.busy_blocking = (
-            BusyQueues()
-        )  # those with work that the default stream has not followed
+        self.busy = BusyQueues()  # the streams with unfinished work
+        # The blocking streams with work that the default stream is not yet ordered after.
+        self.busy_blocking = BusyQueues()
         self.default = Queue(busy_sets=(self.busy,))
         self.queues = WeakSet([self.default])
-        self.failure: LaunchError | None = None
-        self.has_faulted = False
+        self.failure: LaunchError | None = None  # a kernel's fault, until a wait reports it
+        self.has_faulted = False  # a fault was raised; `context_has_faulted` resets this
         alive[self.handle] = self
 
     def new_queue(self, blocking: bool) -> Queue:
@@ -47,16 +49,21 @@ class CuContext:
         return queue
 
     def queue_ends(self) -> list[QueuePoint]:
+        """Return the point at the end of each stream that has unfinished work."""
         with _queues.atomically():
             return [queue.end() for queue in list(self.busy)]
 
     def wait(self, points: list[QueuePoint], polling: bool = False) -> bool:
-        """Wait or poll, and then report a kernel that failed, until a wait has done so."""
+        """Wait for the points or poll them. Return whether they had been reached before the call.
+
+        If a kernel has failed, this raises `LaunchError`. A wait then clears the failure. A poll
+        does not, so the next poll or wait raises the error again.
+        """
         done = _queues.poll(points) if polling else _queues.finish(points)
         with _queues.atomically():
             failure, self.failure = self.failure, self.failure if polling else None
         if failure:
-            _queues.finish(self.queue_ends() + points)  # a fault ends all work
+            _queues.finish(self.queue_ends() + points)  # after a fault, no work is in flight
             self.has_faulted = True
             raise LaunchError(*failure.args) from failure.__cause__
         return done
@@ -68,7 +75,7 @@ class CuContext:
                 self.destroy()
 
     def destroy(self) -> None:
-        """The end of the context, even while it has users, as when its device is reset."""
+        """Destroy the context even if it is still referenced, as a device reset does."""
         with _queues.atomically():
             if alive.pop(self.handle, None):
                 _queues.finish(self.queue_ends())
@@ -96,7 +103,7 @@ class Context:
         cu_context.reference_count += 1
         self._cu_context = cu_context
         self._thread = threading.get_ident()
-        self._attached = [cu_context]
+        self._attached = [cu_context]  # emptied on detach; shared with the finalizer
         self._token = when_dropped(partial(_detach, self._attached))
 
     def __eq__(self, other: object) -> bool:
@@ -147,7 +154,7 @@ class Context:
 
     @staticmethod
     def enable_peer_access(peer: Context, flags: int = 0) -> None:
-        """Simulated devices always reach each other's memory."""
+        """Do nothing: simulated devices can always access each other's memory."""
 
 
 def _detach(attached: list[CuContext]) -> None:
@@ -163,7 +170,11 @@ def current() -> Context:
 
 
 def clean_up(context: Context, description: str, release: Callable[[], None] | None = None) -> None:
-    """Destroy something as PyCUDA does, which it cannot from another thread without its context."""
+    """Call `release` to destroy a resource of `context`, in the cases where PyCUDA would.
+
+    Nothing is done if the context has been detached. In a thread that did not create the context
+    and in which it is not current, PyCUDA warns and leaks the resource, and so does this function.
+    """
     if not context._attached:
         return
     if Context.get_current() is not context and threading.get_ident() != context._thread:

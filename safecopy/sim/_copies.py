@@ -87,7 +87,7 @@ def memcpy_peer_async(
 
 
 def _make_memsets(bits: int) -> tuple[Callable[..., None], ...]:
-    """The four memsets of one element size: flat, by rows, and the async form of each."""
+    """Return the four memsets for one element size: 1-D, 1-D async, 2-D and 2-D async."""
     element_size = bits // 8
 
     def fill(

@@ -1,4 +1,4 @@
-"""PyCUDA's exceptions, and its strictness about integers."""
+"""PyCUDA's exceptions, the errors for what is not simulated, and PyCUDA's check of integers."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class CompileError(Error):
 
 
 class NotSimulatedError(NotImplementedError):
-    """Real PyCUDA can do this, and the simulator cannot."""
+    """The program used a feature of PyCUDA that the simulator lacks."""
 
 
 def not_simulated(feature: str) -> NotSimulatedError:
@@ -50,7 +50,7 @@ def no_attribute(owner: str, name: str) -> AttributeError:
 
 
 def unsimulated_methods(*names: str) -> Callable[[Class], Class]:
-    """Give a class those of PyCUDA's methods that can only say that they are not simulated."""
+    """Return a class decorator that adds these methods. Each one raises `NotSimulatedError`."""
 
     def raise_not_simulated(feature: str, *_: object, **__: object) -> None:
         raise not_simulated(feature)
@@ -72,7 +72,10 @@ def invalid_handle(call: str) -> LogicError:
 
 
 def unsigned(value: object, bits: int = 64) -> int:
-    """PyCUDA takes a Python int where C has an unsigned one, and refuses even NumPy's."""
+    """Return `value` if PyCUDA would accept it for an unsigned C parameter, and raise if not.
+
+    PyCUDA accepts only a Python int. It rejects even NumPy's integers.
+    """
     if not isinstance(value, int):
         raise TypeError(f"expected a Python int, not {type(value).__name__}")
     if not 0 <= value < 1 << bits:

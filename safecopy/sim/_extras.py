@@ -1,4 +1,7 @@
-"""The simulator's side of the driver calls that PyCUDA lacks. They work on plain handles."""
+"""The simulator's version of `ExtraCalls`: the driver calls that PyCUDA lacks.
+
+Streams, events and graphs are integer handles here.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,14 @@ from ._contexts import current, handles
 from ._queues import Queue, QueuePoint
 from ._streams import Event, resolve_handle
 
-_IPC_HANDLE = struct.Struct("48s2Q")
+_IPC_HANDLE = struct.Struct("48s2Q")  # `_MAGIC`, the id of the exporting process, and the event
 _MAGIC = b"an event of safecopy's simulator".ljust(48)
 
 
 @dataclass
 class _GraphExec:
     nodes: list[_captures.GraphNode]
+    # The end of the previous launch. CUDA orders the launches of one executable graph.
     last_launch: list[QueuePoint] = field(default_factory=list)
 
 
@@ -72,7 +76,11 @@ def import_event(exported: bytes) -> int:
 
 
 def _finish_recorded_work(event: int) -> None:
-    """Another process cannot make our work run. So it runs at once, and their waits are short."""
+    """Run the work before an interprocess event's record now.
+
+    Simulated work runs only when this process waits for it, so a wait in another process could not
+    make it run. Since the work is done at once, the other process has nothing to wait for.
+    """
     _queues.finish(_events[event]._points)
 
 
@@ -116,7 +124,10 @@ def end_capture(stream: int) -> int:
 
 
 def launch_graph(graph: int, stream: int) -> None:
-    """Each captured stream gets a queue of its own, so that unordered branches stay unordered."""
+    """Queue the graph's nodes in the stream.
+
+    Each captured stream gets a queue of its own, so that unordered branches stay unordered.
+    """
     launched, cu_stream = _graphs[graph], resolve_handle(stream)
     with _queues.atomically():
         cu_stream.enqueue(None, launched.last_launch)

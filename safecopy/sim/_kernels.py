@@ -1,4 +1,4 @@
-"""Modules and launches. A kernel is computed only by a Python stand-in that the user gives."""
+"""PyCUDA's `Module` and `Function`. A launch queues a call of the kernel's Python stand-in."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from ._streams import Stream, resolve_stream
 
 
 class Arguments(bytes):
-    """A launch's packed arguments, which remember their values for the stand-in's sake."""
+    """A launch's packed arguments, together with the unpacked values that a stand-in needs."""
 
     values: list[Any]
-    compute: Callable[[], object] | None = None
+    compute: Callable[[], object] | None = None  # a typed `Kernel`'s stand-in, with its arguments
 
     @staticmethod
     def of(packed: bytes, values: list[Any]) -> Arguments:
@@ -42,6 +42,7 @@ class Module:
         self._globals: dict[str, tuple[DeviceAllocation, int]] = {}
 
     def get_function(self, name: str) -> Function:
+        # A kernel's name may come from token pasting or from a header, which are not expanded here.
         may_be_generated = "##" in self._code or "#include" in self._code
         if not may_be_generated and not re.search(rf"\b{re.escape(name)}\b", self._code):
             raise _errors.LogicError("cuModuleGetFunction failed: named symbol not found")
@@ -124,7 +125,7 @@ class Function:
         raise _errors.no_attribute("Function", name)
 
     def set_cache_config(self, preference: object) -> None:
-        """There is no cache to configure."""
+        """Do nothing: the simulator has no cache."""
 
     def _launch_kernel(
         self, grid: Any, block: Any, arguments: Arguments, shared: int, stream: Stream | None
@@ -133,9 +134,8 @@ class Function:
         if cu_stream.cu_context is not self._module._context._cu_context:
             raise _errors.invalid_handle("cuLaunchKernel")
         for sizes, limits in ((grid, MAX_GRID), (block, MAX_BLOCK)):
-            fits = (
-                0 < _errors.unsigned(n) <= limit for n, limit in zip(sizes, limits, strict=False)
-            )
+            pairs = zip(sizes, limits, strict=False)
+            fits = (0 < _errors.unsigned(size) <= limit for size, limit in pairs)
             if len(sizes) > 3 or not all(fits) or prod(block) > MAX_THREADS:
                 raise _errors.invalid_argument("cuLaunchKernel")
         name = self._name
@@ -144,6 +144,7 @@ class Function:
 
 
 def _argument_value(index: int, arg: Any) -> Any:
+    """Convert an argument of `Function.__call__` to the NumPy value that the kernel receives."""
     if isinstance(arg, np.ndarray) and isinstance(arg.base, ManagedAllocation):
         return np.uintp(int(arg.base))
     if isinstance(arg, np.number | np.void | np.ndarray):
@@ -160,6 +161,7 @@ def _argument_value(index: int, arg: Any) -> Any:
 
 
 def _struct_format(arg_type: Any) -> str:
+    """Return the `struct` format of one of the types given to `Function.prepare`."""
     if isinstance(arg_type, str):
         return arg_type
     if isinstance(arg_type, type) and issubclass(arg_type, np.number):
@@ -170,6 +172,7 @@ def _struct_format(arg_type: Any) -> str:
 
 
 def _prepared_value(dtype: np.dtype[Any], arg: Any) -> Any:
-    if dtype.kind == "V":  # which PyCUDA cuts or pads to the prepared size
+    """Convert an argument of a prepared call to the type that it was prepared with."""
+    if dtype.kind == "V":  # a struct, which PyCUDA truncates or pads to the prepared size
         return np.void(bytes(memoryview(arg))[: dtype.itemsize].ljust(dtype.itemsize, b"\0"))
     return dtype.type(int(arg) if isinstance(arg, Pointer) else arg)

@@ -1,4 +1,4 @@
-"""Allocations: on the device, page-locked, and managed."""
+"""PyCUDA's allocations of device, page-locked and managed memory."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ Shape = int | Iterable[int]
 
 
 class BaseAllocation:
-    """Gives its memory back once: when it is told to, or else when it is dropped."""
+    """An allocation that is freed once: by `free`, or else when the object is dropped."""
 
     def __init__(self, address: int, free: Callable[[], None]) -> None:
         self._address = address
-        self._pending_free = [free]
+        self._pending_free = [free]  # emptied by the free; shared with the finalizer
         self._token = when_dropped(partial(_free_once, self._pending_free))
 
     def free(self) -> None:
@@ -40,19 +40,20 @@ def _free_once(pending_free: list[Callable[[], None]]) -> None:
 
 
 def release(block: _arenas.Block) -> None:
-    """Today's driver waits for all work before it frees anything."""
+    """Free a block. Like current drivers, first wait for all queued work."""
     _queues.finish_everything()
     _arenas.release(block)
 
 
 def _allocate(size: int, kind: _arenas.Kind) -> tuple[int, Callable[[], None]]:
+    """Allocate in the current context. Return the address, and a function that frees it."""
     context = current()
     block = _arenas.allocate(size, kind, context._cu_context)
     return block.start, partial(clean_up, context, f"{kind} allocation", partial(release, block))
 
 
 class Pointer:
-    """What PyCUDA takes, besides an int, where it wants a device address."""
+    """The base of the objects that PyCUDA accepts as a device address, besides an int."""
 
     _address: int
 
@@ -130,7 +131,7 @@ def mem_get_address_range(pointer: Pointer | int, /) -> tuple[int, int]:
 def allocate_array(
     allocate: Callable[[int], BaseAllocation], shape: Shape, dtype: DTypeLike, order: str
 ) -> NDArray[Any]:
-    """An array whose `base` is its allocation itself, as PyCUDA's are."""
+    """Return an array over a new allocation. As in PyCUDA, its `base` is the allocation object."""
     dtype = np.dtype(dtype)
     shape = (unsigned(shape),) if isinstance(shape, int) else tuple(map(unsigned, shape))
     if order not in ("C", "F"):

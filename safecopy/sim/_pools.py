@@ -1,4 +1,7 @@
-"""PyCUDA's memory pools. A returned block goes to the next caller, whatever is still using it."""
+"""PyCUDA's memory pools.
+
+As in PyCUDA, a freed block can be allocated again at once, even if queued work still uses it.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,9 @@ from . import _arenas, _errors
 from ._contexts import Context, current
 from ._memory import BaseAllocation, Pointer, allocate_array, release
 
-_MANTISSA_BITS = 4  # each power of two is split into 16 sizes
+_MANTISSA_BITS = 4  # there are 16 bins from each power of two to the next
 
-Bins = defaultdict[int, list[_arenas.Block]]
+Bins = defaultdict[int, list[_arenas.Block]]  # the blocks held for reuse, by bin number
 
 
 def bitlog2(value: int) -> int:
@@ -47,7 +50,7 @@ class _MemoryPool:
         self._context = context
         self._holding = True
         self._bins: Bins = defaultdict(list)
-        self._active: dict[_arenas.Block, int] = {}
+        self._active: dict[_arenas.Block, int] = {}  # the requested size of each block in use
         self._managed_bytes = 0
         self._token = when_dropped(partial(_free_bins, self._bins))
 
@@ -74,7 +77,7 @@ class _MemoryPool:
         )
 
     def alloc_size(self, bin_number: int) -> int:
-        """The largest size in the bin."""
+        """Return the largest size that belongs to the bin."""
         exponent, mantissa = divmod(bin_number, 1 << _MANTISSA_BITS)
         smallest = ((1 << _MANTISSA_BITS) + mantissa) << exponent >> _MANTISSA_BITS
         return smallest + max((1 << exponent >> _MANTISSA_BITS) - 1, 0)

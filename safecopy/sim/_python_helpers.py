@@ -1,6 +1,7 @@
-"""The helpers that PyCUDA writes in Python.
+"""The parts of `pycuda.driver` that PyCUDA writes in Python rather than C++.
 
-Like PyCUDA's, they reach the driver through its module, and so pass through any hook placed there.
+Like PyCUDA's versions, these look up the driver's functions in the `pycuda.driver` module, so their
+calls go through any hooks that are installed there.
 """
 
 from __future__ import annotations
@@ -13,11 +14,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from ._memory import DeviceAllocation, Shape
 
-driver: Any = None  # the simulator's `pycuda.driver`, which sets this when it is imported
+driver: Any = None  # the simulator's `pycuda.driver`, which assigns itself here on import
 
 
 def _variants_of(empty: str) -> tuple[Callable[..., NDArray[Any]], ...]:
-    """The `zeros`, `empty_like` and `zeros_like` that go with one of the `*_empty` functions."""
+    """Return `zeros`, `empty_like` and `zeros_like` for the `*_empty` function with this name."""
 
     def zeros(shape: Shape, dtype: DTypeLike, *args: Any, **kwargs: Any) -> NDArray[Any]:
         array: NDArray[Any] = getattr(driver, empty)(shape, dtype, *args, **kwargs)
@@ -78,7 +79,7 @@ def from_device_like(devptr: Any, other_ary: NDArray[Any]) -> NDArray[Any]:
 
 
 class ArgumentHandler:
-    """Its copies go in the default stream, whichever stream the launch is in."""
+    """The base of `In` and `Out`. They copy in the default stream, whatever the launch's stream."""
 
     def __init__(self, ary: NDArray[Any]) -> None:
         self.array = ary

@@ -1,4 +1,4 @@
-"""The simulator's answers to the driver queries for which PyCUDA has no call."""
+"""The simulator's version of `DriverQueries`: the queries for which PyCUDA has no call."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def stream_is_capturing(handle: int) -> bool:
 
 
 def context_has_faulted() -> bool:
-    """True once for each fault, since a simulated context goes on working afterwards."""
+    """Return True only once for each fault, since a simulated context stays usable after one."""
     cu_context = _contexts.alive.get(context_id() or 0)
     if not (cu_context and cu_context.has_faulted):
         return False
@@ -54,7 +54,7 @@ def default_stream_is_done() -> bool:
 
 
 def parameter_layout(stream: int, launch: Callable[[memoryview], object]) -> None:
-    """The simulator compiles nothing, and so cannot tell."""
+    """Return None: the simulator compiles nothing, so it does not know the layout."""
 
 
 def memory_type(address: int) -> int | None:

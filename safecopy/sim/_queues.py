@@ -1,8 +1,8 @@
-"""Queued work, and the scheduler that decides when it runs.
+"""The streams' queues of work, and the scheduler that decides when the work runs.
 
-By default an operation runs only once something waits for it, and of two that are free to run,
-the one queued later goes first: the order most likely to show a race. With a seed, operations run
-at random moments, in a random order that CUDA allows.
+By default, an operation runs only when the host waits for it. Of two operations that are ready to
+run, the one that was queued later runs first, since that order is the most likely to expose a race.
+With a seed, operations run at random times, in a random order that CUDA allows.
 """
 
 from __future__ import annotations
@@ -25,26 +25,32 @@ from .._system import finalizers
 
 T = TypeVar("T")
 
-MAX_DEPTH = 10_000  # a real queue fills up too, and then the host is held until there is room
+# The most operations in a queue. As on a GPU, queuing more blocks the host until one is done.
+MAX_DEPTH = 10_000
 
-# Queues that have work. Unlike a dict, it is as quick to list after many removals as before.
+# An ordered set of queues that have unfinished work. A plain dict would be slow to iterate over
+# after many removals.
 BusyQueues = OrderedDict["Queue", None]
 
 
 @dataclass(eq=False)
 class Queue:
-    operations: deque[Operation] = field(default_factory=deque)
-    finished: int = 0
-    blocking: bool = False  # it is ordered with its context's default stream
-    busy_sets: tuple[BusyQueues, ...] = ()  # it joins these with each operation, until it is idle
+    """The operations of one stream, which run in order."""
+
+    operations: deque[Operation] = field(default_factory=deque)  # unfinished, oldest first
+    finished: int = 0  # how many operations have finished
+    blocking: bool = False  # whether the stream is ordered with its context's default stream
+    # The queue is added to these sets with each new operation, and removed when it becomes idle.
+    busy_sets: tuple[BusyQueues, ...] = ()
 
     def end(self) -> QueuePoint:
+        """Return the point at which all the operations queued so far have finished."""
         return QueuePoint(self, self.finished + len(self.operations))
 
 
 @dataclass(frozen=True)
 class QueuePoint:
-    """The moment at which a queue has finished `count` operations."""
+    """A position in a queue, which is reached when `count` of its operations have finished."""
 
     queue: Queue
     count: int
@@ -56,15 +62,18 @@ class QueuePoint:
 
 @dataclass(frozen=True)
 class Operation:
-    serial: int
-    after: list[QueuePoint]
-    work: Iterator[object] | None  # `next` does the work, if that has not been started
+    serial: int  # increases in the order of submission, across all queues
+    after: list[QueuePoint]  # dependencies, besides the previous operation in the queue
+    # A one-item iterator. The first `next` does the work, so a nested call cannot repeat the work.
+    work: Iterator[object] | None
 
 
-_locks: dict[int, threading.RLock] = {}  # by process, since a child lacks its parent's threads
+# By process id. A forked child needs a new lock, since the thread that held the old one is gone.
+_locks: dict[int, threading.RLock] = {}
 _serials = count()
 _busy = BusyQueues()
-_candidates: list[QueuePoint] = []  # with a seed, the end of each operation that may not have run
+# Only with a seed: the point after each operation that may not have run yet.
+_candidates: list[QueuePoint] = []
 _random: random.Random | None = None
 
 _Wrapper = Callable[[Callable[[], object]], object]
@@ -72,13 +81,36 @@ _run_work: _Wrapper = methodcaller("__call__")
 
 
 def run_work_through(wrapper: _Wrapper) -> None:
-    """Have `wrapper` call each piece of work, and so surround all the device's memory accesses."""
+    """Run all simulated device work as `wrapper(work)`, to tell its accesses from the host's."""
     global _run_work
     _run_work = wrapper
 
 
 def set_schedule(seed: int | None) -> None:
-    """Run queued work in a random order drawn from `seed`; or with None, as late as possible."""
+    """Choose when, and in what order, the simulator runs queued work.
+
+    Every schedule obeys CUDA's ordering rules, so a program with no race gives the same results
+    under all of them. The schedule applies to the whole process, and has no effect on a GPU. The
+    environment variable `SAFECOPY_SIM_SEED` sets the seed when the simulator is loaded.
+
+    Args:
+        seed: An integer makes work run at random times and in a random order. The same seed and the
+            same calls give the same schedule. None restores the default: work runs as late as CUDA
+            allows, and of two operations that are ready, the one that was queued later runs first.
+
+    Example:
+        >>> from safecopy.sim import set_schedule
+        >>> stream, device = sc.Stream(), sc.DeviceBuffer.empty(2, np.int32)
+        >>> for seed in range(3):
+        ...     set_schedule(seed)
+        ...     _ = device.fill_async(seed, stream)
+        ...     stream.synchronize()
+        ...     print(device.to_array())
+        [0 0]
+        [1 1]
+        [2 2]
+        >>> set_schedule(None)
+    """
     global _random
     _random = None if seed is None else random.Random(seed)
     _candidates.clear()
@@ -86,7 +118,10 @@ def set_schedule(seed: int | None) -> None:
 
 @contextmanager
 def atomically() -> Iterator[None]:
-    """A real driver call is one step to Python: no other thread or finalizer comes in between."""
+    """Keep other threads out of the simulator, and postpone finalizers, until the block ends.
+
+    A real driver call is made in C, so Python code never sees the driver's state half updated.
+    """
     lock = _locks.get(os.getpid()) or _locks.setdefault(os.getpid(), threading.RLock())
     with finalizers.postponed(), lock:
         collecting = gc.isenabled()
@@ -101,6 +136,7 @@ def atomically() -> Iterator[None]:
 def submit(
     queue: Queue, run: Callable[[], object] | None, after: Iterable[QueuePoint] = ()
 ) -> None:
+    """Queue an operation that calls `run` once the points in `after` have been reached."""
     with atomically():
         unreached = [point for point in after if not point.reached]
         operation = Operation(next(_serials), unreached, starmap(run, [()]) if run else None)
@@ -116,13 +152,16 @@ def submit(
 
 
 def finish(points: Iterable[QueuePoint], fraction: float = 1.0) -> bool:
-    """Run what it takes to reach the points, or a share of it. True if there was nothing to run."""
+    """Run the operations that are needed to reach the points, or the first `fraction` of them.
+
+    Returns True if the points had already been reached.
+    """
     with atomically():
         needed = {
             (queue, position + 1): queue.operations[position - queue.finished]
             for queue, required in _required_counts(points).items()
             for position in range(queue.finished, required)
-            if position >= queue.finished  # unless a signal handler has just waited for it
+            if position >= queue.finished  # a signal handler's wait may have run it meanwhile
         }
         for queue, operation in islice(
             _execution_order(needed), max(1, int(len(needed) * fraction))
@@ -132,7 +171,10 @@ def finish(points: Iterable[QueuePoint], fraction: float = 1.0) -> bool:
 
 
 def poll(points: Iterable[QueuePoint]) -> bool:
-    """Are the points reached? Asking moves the work along, so a polling loop ends."""
+    """Return whether the points have been reached.
+
+    If not, this also runs half of the remaining work, so that a polling loop ends.
+    """
     return finish(points, fraction=0.5)
 
 
@@ -142,7 +184,7 @@ def finish_everything() -> None:
 
 
 def _required_counts(points: Iterable[QueuePoint]) -> dict[Queue, int]:
-    """How far each queue has to get."""
+    """Return how many operations each queue must have finished for the points to be reached."""
     counts: dict[Queue, int] = {}
     unvisited = list(points)
     while unvisited:
@@ -160,7 +202,10 @@ def _required_counts(points: Iterable[QueuePoint]) -> dict[Queue, int]:
 def _execution_order(
     needed: dict[tuple[Queue, int], Operation],
 ) -> Iterator[tuple[Queue, Operation]]:
-    """A topological sort. Each operation is keyed by the point that its end reaches."""
+    """Yield the operations in a topological order: the latest ready one first, or a random one.
+
+    The key of each operation in `needed` is the queue and count of the point just after it.
+    """
     successors, in_degree = defaultdict(list), {}
     for (queue, end), operation in needed.items():
         earlier = {(queue, end - 1), *((point.queue, point.count) for point in operation.after)}
@@ -179,7 +224,7 @@ def _execution_order(
 
 
 def _run_some(rng: random.Random) -> None:
-    """Move some queues on by one operation each, with whatever that has to follow."""
+    """Run the next operation, with its dependencies, in a random number of random queues."""
     while rng.random() < 0.3:
         while _candidates:
             if not (point := _pop_random(_candidates, rng)).reached:
@@ -195,7 +240,12 @@ def _pop_random(items: list[T], rng: random.Random) -> T:
 
 
 def _run(queue: Queue, operation: Operation) -> None:
-    """A signal handler may wait in the middle of this. So work is done before it counts as done."""
+    """Run an operation, and then remove it from its queue.
+
+    A signal handler may interrupt this function and wait for the same operation. So the operation
+    counts as finished only after its work has run, and the handler's wait may already have removed
+    it.
+    """
     if operation.work:
         _run_work(partial(next, operation.work, None))
     if queue.operations and queue.operations[0] is operation:

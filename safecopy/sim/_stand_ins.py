@@ -16,14 +16,43 @@ from ._contexts import CuContext
 StandIn = TypeVar("StandIn", bound=Callable[..., object])
 
 _by_name: dict[str, Callable[..., object]] = {}
-_uncomputed: set[str] | None = None
+_uncomputed: set[str] | None = None  # None unless `allow_uncomputed` has been called
 
 
 def stand_in(name: str) -> Callable[[StandIn], StandIn]:
-    """Make the decorated function compute every launch of the PyCUDA kernel called `name`.
+    """Return a decorator that registers a Python function as the stand-in for a PyCUDA kernel.
 
-    It is called once for each launch, with the kernel's arguments. A pointer arrives as a flat
-    array that runs to the end of its allocation: of its C type if that is plain, or else of bytes.
+    The simulator cannot run CUDA code, so it calls the stand-in in place of the kernel. On a GPU,
+    the stand-in is ignored. A typed `Kernel` takes its stand-in as `stand_in=` instead.
+
+    The stand-in is called once for each launch, not once for each thread, with the kernel's
+    arguments. A pointer arrives as a flat array that extends to the end of its allocation. The
+    array has the pointer's element type if that is a plain C type such as `int`, and holds bytes
+    otherwise. An exception in the stand-in behaves like a fault in the kernel: every poll raises
+    the driver's `LaunchError`, and so does the next wait.
+
+    Args:
+        name: The kernel's name, as given to `get_function`. The stand-in is used for the kernels of
+            this name in all modules, and replaces any earlier stand-in for the name.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        >>> from safecopy.sim import stand_in
+        >>> @stand_in("iota")
+        ... def iota_in_python(x):
+        ...     x[:] = np.arange(len(x))
+        >>> device = sc.Device.current()  # makes a context current, like `pycuda.autoinit`
+        >>> sc.install()
+        >>> import pycuda.driver as cuda
+        >>> from pycuda.compiler import SourceModule
+        >>> module = SourceModule("__global__ void iota(int *x) { x[threadIdx.x] = threadIdx.x; }")
+        >>> result = np.empty(4, np.int32)
+        >>> module.get_function("iota")(cuda.Out(result), block=(4, 1, 1))
+        >>> result.tolist()
+        [0, 1, 2, 3]
+        >>> sc.uninstall()
     """
 
     def register(function: StandIn) -> StandIn:
@@ -34,7 +63,10 @@ def stand_in(name: str) -> Callable[[StandIn], StandIn]:
 
 
 def allow_uncomputed() -> set[str]:
-    """Let a kernel with no stand-in do nothing. Returns the growing set of those that did."""
+    """From now on, let a launch of a kernel with no stand-in do nothing, instead of raising.
+
+    Returns a set, to which the name of each such kernel is added when it is launched.
+    """
     global _uncomputed
     _uncomputed = set()
     return _uncomputed
@@ -43,6 +75,10 @@ def allow_uncomputed() -> set[str]:
 def bind(
     name: str, parameters: Sequence[signatures.Parameter] | None, values: list[Any]
 ) -> Callable[[], object] | None:
+    """Return a call of the kernel's stand-in with one launch's arguments.
+
+    If the kernel has no stand-in, this raises, or returns None after `allow_uncomputed`.
+    """
     if function := _by_name.get(name):
         known = parameters or []
         if len(known) != len(values):
@@ -64,6 +100,7 @@ def bind(
 
 
 def run(name: str, compute: Callable[[], object], cu_context: CuContext) -> None:
+    """Call a stand-in. If it raises, store the error in the context as a kernel's fault."""
     try:
         compute()
     except Exception as error:
@@ -72,6 +109,7 @@ def run(name: str, compute: Callable[[], object], cu_context: CuContext) -> None
 
 
 def _pointer_as_array(value: Any, parameter: signatures.Parameter) -> Any:
+    """Return a pointer as an array up to the end of its allocation, and any other value as is."""
     may_point = isinstance(value, np.uintp | np.intp) and parameter.is_pointer is not False
     block = _arenas.find(int(value)) if may_point else None
     if block is None:

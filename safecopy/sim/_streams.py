@@ -1,4 +1,4 @@
-"""Streams and events, and the default stream's rules."""
+"""Streams, events, and the implicit ordering between the default stream and blocking streams."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ by_handle: WeakValueDictionary[int, Stream] = WeakValueDictionary()
 
 @dataclass(frozen=True)
 class CuStream:
-    """Where work goes: a stream's queue, or a context's default one."""
+    """The driver's state for one stream, or for a context's default stream. `Stream` wraps this."""
 
     cu_context: CuContext
     queue: Queue
@@ -30,13 +30,18 @@ class CuStream:
         return self.queue is self.cu_context.default
 
     def implicit_dependencies(self) -> list[QueuePoint]:
-        """What an action here follows by the default stream's rules."""
+        """Return the work in other streams that a new action in this stream is ordered after.
+
+        The default stream is ordered after all blocking streams, and a blocking stream is ordered
+        after the default stream.
+        """
         with _queues.atomically():
             if self.is_default:
                 return [queue.end() for queue in list(self.cu_context.busy_blocking)]
             return [self.cu_context.default.end()] if self.queue.blocking else []
 
     def enqueue(self, run: Callable[[], object] | None, after: Iterable[QueuePoint] = ()) -> None:
+        """Queue an action, or capture it. If `run` is None, the action only adds dependencies."""
         with _queues.atomically():
             if self.is_default:
                 _captures.forbid_while_capturing(
@@ -73,7 +78,7 @@ def resolve_stream(stream: Stream | None) -> CuStream:
 
 
 def resolve_handle(handle: int) -> CuStream:
-    if handle in (0, 1):
+    if handle in (0, 1):  # the null stream and CU_STREAM_LEGACY
         return resolve_stream(None)
     if handle not in by_handle:
         raise _errors.invalid_handle("a call on a stream")
@@ -86,9 +91,8 @@ class Stream:
         if _errors.unsigned(flags) > 1:
             raise _errors.invalid_argument("cuStreamCreate")
         self._handle = next(handles)
-        self._cu_stream = CuStream(
-            context._cu_context, context._cu_context.new_queue(blocking=not flags)
-        )
+        cu_context = context._cu_context
+        self._cu_stream = CuStream(cu_context, cu_context.new_queue(blocking=not flags))
         self._token = when_dropped(partial(clean_up, context, "stream"))
         with _queues.atomically():
             by_handle[self._handle] = self
@@ -115,8 +119,9 @@ class Event:
         context = current()
         self._cu_context = context._cu_context
         self._timed = not _errors.unsigned(flags) & event_flags.DISABLE_TIMING
-        self._points: list[QueuePoint] = []
-        self._times: list[float] = []
+        self._points: list[QueuePoint] = []  # the work that the latest record represents
+        self._times: list[float] = []  # gets one timestamp when that record runs
+        # If the latest record was captured: the capture, and the nodes that the record represents.
         self._captured: tuple[StreamCapture, frozenset[GraphNode]] | None = None
         self._token = when_dropped(partial(clean_up, context, "event"))
 
@@ -140,6 +145,8 @@ class Event:
                 self._captured = capture, frozenset(capture.dependencies[cu_stream.queue])
                 self._points = []
                 return
+            # As measured on a real driver, recording an untimed event does not order a blocking
+            # stream after the default stream. The event itself is ordered after both streams.
             if self._timed or cu_stream.is_default:
                 cu_stream.enqueue(lambda: times.append(time.perf_counter()))
             self._captured, self._points = None, cu_stream.end() + cu_stream.implicit_dependencies()
@@ -148,16 +155,15 @@ class Event:
         stream_capture = _captures.active.get(cu_stream.queue)
         if self._captured:
             event_capture, nodes = self._captured
-            if _captures.active.get(
-                event_capture.origin
-            ) is not event_capture or stream_capture not in (None, event_capture):
-                raise (stream_capture or event_capture).invalidate(
-                    "the event is from another capture"
-                )
+            has_ended = _captures.active.get(event_capture.origin) is not event_capture
+            if has_ended or stream_capture not in (None, event_capture):
+                capture = stream_capture or event_capture
+                raise capture.invalidate("the event is from another capture")
             event_capture.join(cu_stream.queue, nodes)
         elif cu_stream.is_default:
             cu_stream.enqueue(None, self._points)
-        elif not stream_capture:  # in any other stream, a wait does not follow the default stream
+        elif not stream_capture:
+            # Not `enqueue`: a wait for an event does not order a stream after the default stream.
             _queues.submit(cu_stream.queue, None, self._points)
         elif self._points:
             raise stream_capture.invalidate("it would depend on work outside the capture")

@@ -1,4 +1,4 @@
-"""`Memcpy2D` and `Memcpy3D`: copies that are described field by field, and then called."""
+"""`Memcpy2D` and `Memcpy3D`. The program sets such an object's fields, and calls it to copy."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ class _CopyDescriptor:
         _transfers.copy(destination, source, resolve_stream(stream), is_async=stream is not None)
 
     def _operand(self, side: str, depth: int) -> _transfers.TransferOperand:
+        """Return the memory that the fields describe for one `side`, which is "src" or "dst"."""
         x, y, z, pitch, rows, kind = (
             _errors.unsigned(getattr(self, f"{side}_{field}", 0))
             for field in ("x_in_bytes", "y", "z", "pitch", "height", "memory_type")
@@ -77,6 +78,6 @@ class Memcpy3D(_CopyDescriptor3D):
 
 class Memcpy3DPeer(_CopyDescriptor3D):
     def set_src_context(self, context: Context) -> None:
-        """An address is enough to find its context."""
+        """Do nothing: the simulator finds the context from the address."""
 
     set_dst_context = set_src_context

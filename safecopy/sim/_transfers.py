@@ -1,4 +1,7 @@
-"""Moves bytes, and decides how long the host is held, as measured on a real driver."""
+"""Queues copies and memsets, and decides which of them block the host.
+
+The rules for blocking were measured on a real driver, and are listed in docs/rules.md.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,10 @@ from ._streams import CuStream
 
 @dataclass(frozen=True)
 class TransferOperand:
-    """One end of a transfer: its bytes, and their block unless they are pageable."""
+    """The source or the destination of a copy or a memset."""
 
     data: NDArray[np.uint8]
-    block: _arenas.Block | None
+    block: _arenas.Block | None  # None for pageable memory
 
     @property
     def kind(self) -> str:
@@ -29,19 +32,19 @@ class TransferOperand:
 def operand_at(
     address: int, shape: tuple[int, ...], strides: tuple[int, ...], on_host: bool
 ) -> TransferOperand:
+    """Return the bytes at `address`. They must lie within one block, or be pageable host memory."""
     if 0 in shape:
         return TransferOperand(np.empty(shape, np.uint8), None)
     span = 1 + sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
     block = _arenas.find(address)
     if address + span > block.start + block.size if block else not on_host:
         raise _errors.invalid_argument("cuMemcpy")
-    return TransferOperand(
-        np.ndarray(shape, np.uint8, _arenas.bytes_at(address, span), 0, strides), block
-    )
+    data = np.ndarray(shape, np.uint8, _arenas.bytes_at(address, span), 0, strides)
+    return TransferOperand(data, block)
 
 
 def buffer_as_array(buffer: Any, writable: bool = False, contiguous: bool = True) -> NDArray[Any]:
-    """An array over a Python buffer's own memory."""
+    """Return an array that shares a Python buffer's memory, or raise what PyCUDA would."""
     array = np.asarray(buffer if isinstance(buffer, np.ndarray) else memoryview(buffer))
     if contiguous and not array.flags.forc:
         raise ValueError("ndarray is not contiguous")
@@ -52,7 +55,8 @@ def buffer_as_array(buffer: Any, writable: bool = False, contiguous: bool = True
 
 
 def data_address(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])  # `ctypes` imports, which fails during exit
+    # `array.ctypes` would import a module, which fails while the interpreter is exiting.
+    return int(array.__array_interface__["data"][0])
 
 
 def copy(
@@ -61,9 +65,11 @@ def copy(
     if not destination.data.size:
         return
     kinds = source.kind, destination.kind
+    # The driver reads a pageable source into a staging buffer before the call returns.
     data = source.data.copy() if source.kind == "pageable" else source.data
     with _queues.atomically():
-        # A copy in the default stream acts in that of its memory's context as well.
+        # A copy in the default stream that accesses another context's device memory is also an
+        # action in that context's default stream.
         blocks = [
             each.block for each in (source, destination) if each.block and cu_stream.is_default
         ]
@@ -78,6 +84,7 @@ def copy(
             for other in other_defaults
             for point in other.implicit_dependencies() + other.end()
         ]
+        # A blocking upload from pageable memory waits for earlier work, but not for its own write.
         is_staged = kinds == ("pageable", "device") and not is_async
         if is_staged:
             cu_stream.cu_context.wait(cu_stream.implicit_dependencies() + cu_stream.end() + after)

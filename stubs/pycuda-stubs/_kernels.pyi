@@ -1,7 +1,7 @@
-"""Modules, their functions, and launches.
+"""CUDA modules, their kernels, and launches.
 
-A kernel's arguments are `object`: mypy infers that type for the items of a mixed list, so anything
-narrower would reject `kernel(*arguments)`.
+A kernel's arguments have the type `object`. mypy infers that type for the items of a mixed list, so
+anything narrower would reject `kernel(*arguments)`.
 """
 
 from collections.abc import Callable, Iterable
@@ -42,7 +42,7 @@ class Linker(BoostObject):
     def link_module(self) -> Module: ...
 
 class Function(BoostObject):
-    # The first form lets `**sizes`, a dict of just the block and the grid, through.
+    # This overload accepts `kernel(**sizes)`, where the dict holds only `block` and `grid`.
     @overload
     def __call__(self, *args: object, block: Dimensions, grid: Dimensions = (1, 1)) -> None: ...
     @overload
@@ -79,7 +79,8 @@ class Function(BoostObject):
     def get_attribute(self, attribute: function_attribute, /) -> int: ...
     def set_attribute(self, attribute: function_attribute, value: int, /) -> None: ...
     def set_cache_config(self, config: func_cache, /) -> None: ...
-    # Any member of `function_attribute`, in either case; and after `prepare`, what it was given.
+    # Any member of `function_attribute`, in upper or lower case, and the attributes that `prepare`
+    # sets.
     def __getattr__(self, name: str) -> Any: ...
 
 class ArgumentHandler:

@@ -174,7 +174,7 @@ class PageLockedAllocator(BoostObject):
 
 class PageLockedMemoryPool(_Pool):
     def __init__(self, allocator: PageLockedAllocator = ..., /) -> None: ...
-    # Unlike `pagelocked_empty`, this takes no bare int for a shape.
+    # Unlike `pagelocked_empty`, this does not accept an int as the shape.
     @overload
     def allocate(
         self, shape: Iterable[int], dtype: KnownDType[_T], order: str = "C"

@@ -1,4 +1,4 @@
-"""The vocabulary of these stubs. None of it exists at run time.
+"""Type aliases and base classes for these stubs. None of them exists at run time.
 
 PyCUDA's C++ layer takes only Python's own `int` for a size, an address or a flag. It refuses
 NumPy's integers, so those parameters are `int`, and not `SupportsIndex`.
@@ -34,8 +34,9 @@ class AllocatedArray(np.ndarray[Any, np.dtype[_T_co]]):
 # The `Any` lets a variable that first held such an array hold an ordinary one later.
 HostArray: TypeAlias = AllocatedArray[_T] | Any
 
-# These two share no member, which is what tells a copy's ends apart. A protocol with `__int__`
-# would not do for the first, since an ndarray has that method too.
+# No type is both a `DevicePointer` and `HostMemory`, so a type checker rejects a copy whose source
+# and destination are swapped. `DevicePointer` cannot be a protocol with `__int__`, since an ndarray
+# has that method too.
 DevicePointer: TypeAlias = (
     int | DeviceAllocation | PooledDeviceAllocation | PointerHolderBase | IPCMemoryHandle
 )
@@ -51,7 +52,7 @@ Allocator: TypeAlias = Callable[[int], SupportsInt]
 
 JitOptions: TypeAlias = Iterable[tuple[jit_option, int]]
 MessageHandler: TypeAlias = Callable[[bool, str, str], object]
-# PyCUDA copies these with a slice and then appends to the copy, so a tuple fails.
+# PyCUDA copies the options with a slice and then appends to the copy, so a tuple fails.
 CompilerOptions: TypeAlias = list[str]
 Switch: TypeAlias = bool | Literal[0, 1]
 IncludeDirs: TypeAlias = Sequence[str]

@@ -82,7 +82,7 @@ def get_elwise_kernel(
     after_loop: str = "",
 ) -> Function: ...
 
-# The kernels behind `gpuarray` and `cumath`
+# The kernels that `gpuarray` and `cumath` use
 
 def get_take_kernel(
     dtype: DTypeLike, idx_dtype: DTypeLike, vec_count: int = 1

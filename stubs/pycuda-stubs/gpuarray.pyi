@@ -22,7 +22,7 @@ _T = TypeVar("_T", bound=np.generic, default=Any)
 _T_co = TypeVar("_T_co", bound=np.generic, covariant=True, default=Any)
 
 _Real: TypeAlias = float | np.integer[Any] | np.floating[Any]
-# An ndarray stands for a scalar if it has no dimensions, as the result of `sum(a).get()` does.
+# A 0-dimensional ndarray, such as the result of `sum(a).get()`, is accepted as a scalar.
 _Value: TypeAlias = Scalar | NDArray[Any]
 _Operand: TypeAlias = GPUArray[Any] | _Value
 _Axis: TypeAlias = int | np.integer[Any] | slice | EllipsisType | None
@@ -38,7 +38,7 @@ class _Flags:
 class _VectorTypes(type):
     def __getattr__(cls, name: str) -> Any: ...
 
-# `vec.float4` is a dtype, and `vec.make_float4(x, y, z, w)` a value of it.
+# `vec.float4` is a dtype, and `vec.make_float4(x, y, z, w)` makes a value of that dtype.
 class vec(metaclass=_VectorTypes): ...
 
 class GPUArray(Generic[_T_co]):
@@ -137,7 +137,7 @@ class GPUArray(Generic[_T_co]):
     @overload
     def view(self, dtype: DTypeLike | None) -> GPUArray[Any]: ...
 
-    # Arithmetic. Where dtypes mix, the result's depends on NumPy's version and on the device.
+    # Arithmetic. With mixed dtypes, the result's dtype depends on the NumPy version and the device.
     @overload
     def __add__(self, other: GPUArray[_T_co]) -> GPUArray[_T_co]: ...
     @overload
@@ -331,7 +331,7 @@ def multi_take_put(
     src_offsets: Sequence[int] | None = None,
 ) -> list[GPUArray[_T]]: ...
 
-# Choosing, element by element
+# Elementwise selection
 
 def if_positive(
     criterion: GPUArray[Any],
@@ -373,7 +373,7 @@ def logical_not(
     x: _Operand, /, out: GPUArray[np.bool_] | None = None, *, allocator: Allocator = ...
 ) -> GPUArray[np.bool_]: ...
 
-# Reductions. Each gives an array with no dimensions, still on the device.
+# Reductions. Each returns a 0-dimensional array on the device.
 
 @overload
 def sum(

@@ -1,4 +1,4 @@
-"""The simulator's work is linear in the program's, as counted in lines run."""
+"""The number of lines that the simulator executes grows linearly with the program's calls."""
 
 import gc
 import sys
@@ -45,13 +45,13 @@ def dropped_streams(count, work):
     busy_streams(count, work)
 
 
-def readers_of_one_event(count, work):
+def many_streams_wait_for_one_event(count, work):
     work(source := cuda.Stream())
     event = cuda.Event().record(source)
     busy_streams(count, lambda stream: (stream.wait_for_event(event), work(stream)))
 
 
-def one_stream_behind_many(count, work):
+def one_stream_waits_for_many(count, work):
     last = cuda.Stream()
     for stream in busy_streams(count, work):
         last.wait_for_event(cuda.Event().record(stream))
@@ -109,12 +109,12 @@ def graph_of_many_branches(count, work):
     _extras.destroy_graph(graph)
 
 
-SHAPES = [
+PROGRAMS = [
     chain,
     chain_that_is_polled,
     dropped_streams,
-    readers_of_one_event,
-    one_stream_behind_many,
+    many_streams_wait_for_one_event,
+    one_stream_waits_for_many,
     each_stream_waited_for,
     each_stream_polled,
     default_stream_among_blocking_ones,
@@ -126,13 +126,13 @@ SHAPES = [
 ]
 
 
-def play(shape, count):
+def run_program(program, count):
     memory = cuda.mem_alloc(1)
-    shape(count, partial(cuda.memset_d8_async, memory, 1, 1))
+    program(count, partial(cuda.memset_d8_async, memory, 1, 1))
     cuda.Context.synchronize()
 
 
-def lines_run(shape, count):
+def lines_run(program, count):
     lines = 0
 
     def trace(*_):
@@ -143,19 +143,19 @@ def lines_run(shape, count):
     previous = sys.gettrace()
     sys.settrace(trace)
     try:
-        play(shape, count)
+        run_program(program, count)
     finally:
         sys.settrace(previous)
     return lines
 
 
 @pytest.mark.parametrize("seed", [None, 1])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_ten_times_the_program_is_ten_times_the_work(shape, seed, monkeypatch):
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_ten_times_the_program_is_ten_times_the_work(program, seed, monkeypatch):
     monkeypatch.setattr(_queues, "MAX_DEPTH", 20)
     sim.set_schedule(seed)
     gc.collect()
-    assert lines_run(shape, 300) < 12 * lines_run(shape, 30)
+    assert lines_run(program, 300) < 12 * lines_run(program, 30)
 
 
 def test_a_chain_may_be_longer_than_the_recursion_limit():
@@ -166,7 +166,7 @@ def test_a_chain_may_be_longer_than_the_recursion_limit():
 
 
 @pytest.mark.parametrize("seed", [None, 1])
-def test_nothing_is_kept_of_streams_that_were_waited_for_and_dropped(seed):
+def test_streams_that_were_waited_for_and_dropped_leak_no_objects(seed):
     sim.set_schedule(seed)
     memory, counts = cuda.mem_alloc(1), []
     for rounds in 50, 500:

@@ -1,4 +1,4 @@
-"""What only the simulator does."""
+"""Behaviour that is specific to the simulator: its scheduler, its allocator and its stand-ins."""
 
 import sys
 
@@ -20,6 +20,7 @@ def context():
 
 
 def last_value_written():
+    """Race two memsets of one byte, first 1 and then 2, and return the value that remains."""
     a, b, memory = cuda.Stream(), cuda.Stream(), cuda.mem_alloc(1)
     cuda.memset_d8_async(memory, 1, 1, a)
     cuda.memset_d8_async(memory, 2, 1, b)
@@ -46,7 +47,7 @@ def test_a_queue_that_is_never_waited_for_stays_bounded(monkeypatch):
     assert memory[0] == 3
 
 
-def test_freed_neighbours_join_up_again():
+def test_adjacent_freed_blocks_are_merged():
     arena = _arenas.Arena()
     starts = [arena.allocate(1000) for _ in range(4)]
     assert [each - starts[0] for each in starts] == [0, 1024, 2048, 3072]
@@ -65,7 +66,7 @@ def test_a_freed_large_block_stays_mapped_and_is_kept_for_the_next_large_one():
     assert arena.allocate(large) == start
 
 
-def test_the_whole_capacity_can_be_had_again_and_no_more():
+def test_the_whole_capacity_can_be_allocated_repeatedly_but_not_exceeded():
     for count in (4, 1):
         size = cuda.mem_get_info()[0] // count // _arenas.ALIGNMENT * _arenas.ALIGNMENT
         blocks = [cuda.mem_alloc(size) for _ in range(count)]
@@ -128,7 +129,7 @@ def test_a_stand_in_that_fails_is_reported_at_the_wait():
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
-def test_plain_globals_have_memory():
+def test_only_globals_of_plain_c_types_are_simulated():
     module = SourceModule("__constant__ float taps[2][3]; __device__ Thing thing;")
     address, size = module.get_global("taps")
     assert size == 24 and not cuda.from_device(address, 6, np.float32).any()
@@ -152,12 +153,12 @@ def test_what_is_not_simulated_says_so(use):
         eval(use)
 
 
-def test_it_does_not_load_the_tracker():
+def test_the_simulator_does_not_import_the_tracker():
     done = python("-c", "import sys, safecopy.sim._pycuda.driver; print(*sys.modules)")
     assert "safecopy.sim._queues" in done.stdout and "safecopy._tracking" not in done.stdout
 
 
-def test_the_default_stream_follows_blocking_streams_after_it_has_waited_for_an_event():
+def test_the_default_stream_is_still_ordered_after_blocking_streams_after_an_event_wait():
     stream, memory = cuda.Stream(), cuda.to_device(np.uint8([0]))
     cuda.memset_d8_async(memory, 1, 1, stream)
     _extras.wait_in(0, event := _extras.new_event(interprocess=False))

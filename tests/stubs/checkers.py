@@ -23,7 +23,10 @@ class Rejection:
 
 
 def check(checker, folder, *, interpreter=None, strict=False):
-    """The errors in `folder`, given this checkout or else only what `interpreter` has installed."""
+    """Return the errors that the type checker finds in `folder`.
+
+    Imports are resolved in this checkout, or, if `interpreter` is given, only in its environment.
+    """
     pytest.importorskip(checker)
     environment = {**os.environ, "MYPYPATH": "", "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
     roots = [str(ROOT), str(ROOT / "stubs")] if interpreter is None else []

@@ -18,7 +18,7 @@ from pycuda import curandom
 curandom.rand(8)
 cuda.Event().record(cuda.Stream().handle)
 """
-# Stands in for an installed PyCUDA: untyped, and with modules that the stubs leave out.
+# A fake installed PyCUDA, with no types, and with modules that the stubs leave out.
 UNTYPED_PYCUDA = {
     "__init__.py": "",
     "driver.py": "",
@@ -46,7 +46,7 @@ def output(interpreter, code):
 
 
 def install(kind, folder):
-    """A new environment with nothing but safecopy in it: its Python and its site-packages."""
+    """Make a virtual environment with only safecopy. Return its Python and its site-packages."""
     venv.create(folder / "environment", symlinks=True)
     interpreter = folder / "environment/bin/python"
     site = Path(output(interpreter, "import site; print(site.getsitepackages()[0])"))
@@ -63,14 +63,14 @@ def test_the_wheel_holds_every_stub_and_marks_them_partial(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["wheel", "editable"])
-def test_with_no_c_compiler_the_build_is_pure(kind, tmp_path):
+def test_with_no_c_compiler_the_build_is_pure_python(kind, tmp_path):
     with build(kind, tmp_path, compile="", CC="false") as wheel:
         assert wheel.filename.endswith("py3-none-any.whl")
         assert not [name for name in wheel.namelist() if name.endswith(".so")]
 
 
 @pytest.mark.parametrize("kind", ["wheel", "editable"])
-def test_the_stubs_do_not_pass_for_pycuda(kind, tmp_path):
+def test_the_stubs_do_not_make_pycuda_importable(kind, tmp_path):
     interpreter, _ = install(kind, tmp_path)
     code = "from importlib.util import find_spec as f; print(bool(f('safecopy')), f('pycuda'))"
     assert output(interpreter, code) == "True None"
@@ -87,6 +87,6 @@ def test_checkers_find_the_stubs(checker, kind, with_pycuda, tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/program.py").write_text(PROGRAM)
     rejections = check(checker, tmp_path / "project", interpreter=interpreter)
-    # With no PyCUDA, a module that has no stubs is rightly missing.
+    # Without PyCUDA, an error is expected on line 2, which imports a module that has no stubs.
     found = [each for each in rejections if with_pycuda or each.line != 2]
     assert [each.line for each in found] == [6] and "Stream" in found[0].message, rejections

@@ -31,14 +31,14 @@ def stub_functions(body, prefix=""):
 
 
 def test_the_keywords_of_the_compiled_functions():
-    """stubtest cannot see these. Boost.Python gives them only in a docstring."""
+    """stubtest cannot check these keywords, since Boost.Python lists them only in docstrings."""
     stubbed = {}
     for path in STUBS.glob("_[a-z]*.pyi"):
         for name, node in stub_functions(ast.parse(path.read_text()).body):
             keywords = [each.arg for each in node.args.args if each.arg != "self"]
             stubbed[name] = list(dict.fromkeys([*stubbed.get(name, []), *keywords]))
 
-    # In a new process, where no hook has been installed.
+    # This runs in a new process, where safecopy's hooks have not replaced any function.
     code = """if True:
         import pycuda._driver as driver
         for name, each in vars(driver).items():

@@ -20,11 +20,11 @@ MISTAKES = lines(
         ("arithmetic_example.py", [46]),  # a float in the grid
         ("demo_struct.py", [66, 67, 79]),  # the block given to prepare(), not to prepared_call()
         ("reduction-perf.py", [28]),  # get_dot_kernel() without its last dtype
-        ("test_driver.py", [739, 755]),  # compute_mode.EXCLUSIVE, which went with CUDA 8
+        ("test_driver.py", [739, 755]),  # compute_mode.EXCLUSIVE, which CUDA 8 removed
     ]
 )
 
-# Correct code that a checker cannot follow once values have types, whatever the stubs say.
+# Correct code that is too dynamic for a type checker. Any stubs would cause these errors.
 DYNAMIC = lines(
     [
         # One variable holds several types, as in `a = a.get()`.
@@ -48,7 +48,8 @@ DYNAMIC = lines(
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_the_stubs_add_only_the_known_errors(checker, tmp_path):
     programs = [*Path(SOURCE).glob("examples/**/*.py"), *Path(SOURCE).glob("test/**/*.py")]
-    # Untyped code draws many errors by itself. A copy that cannot find PyCUDA shows which.
+    # These programs have many type errors that the stubs do not cause. To identify those, each
+    # program is also checked as a copy in which PyCUDA cannot be imported.
     for program in programs:
         text = program.read_text()
         (tmp_path / program.name).write_text(text)

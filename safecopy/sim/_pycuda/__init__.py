@@ -1,7 +1,8 @@
-"""Makes `import pycuda...` give the simulator.
+"""Makes `import pycuda` and its submodules load the simulator. The modules that need a driver or a
+compiler are replaced by those in this package.
 
-The modules that need a driver or a compiler are the simulator's own. Where PyCUDA's Python modules
-are present, the rest (`gpuarray`, `elementwise` and so on) load from there, on top of these.
+If PyCUDA's Python modules can be found, the others (`gpuarray`, `elementwise` and so on) are loaded
+from PyCUDA, and call the simulated driver.
 """
 
 from __future__ import annotations
@@ -13,9 +14,11 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-# PyCUDA's modules that this package replaces, each by its own module of the same name.
+# PyCUDA's modules that are replaced by this package's module of the same name. `driver` also
+# replaces `_driver`.
 _REPLACED = ("driver", "_driver", "compiler", "autoinit", "autoprimaryctx")
 _REPLACED_IF_MISSING = ("tools",)
+# Without PyCUDA's Python modules, importing one of these raises an error that says what to install.
 _NEEDS_PYCUDA = (
     *("characterize", "compyte", "cumath", "curandom", "elementwise", "gl", "gpuarray"),
     *("reduction", "scan", "sparse"),
@@ -53,5 +56,6 @@ class _PycudaFinder(MetaPathFinder, Loader):
 
 
 def impersonate() -> None:
+    """Install the import hook that resolves `pycuda` to the simulator."""
     if not any(isinstance(finder, _PycudaFinder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _PycudaFinder())

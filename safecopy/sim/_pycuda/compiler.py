@@ -1,4 +1,4 @@
-"""The simulator's `pycuda.compiler`. Source is kept as text, and never compiled to run."""
+"""The simulator's `pycuda.compiler`. It keeps a module's source, and builds no code to run."""
 
 from __future__ import annotations
 

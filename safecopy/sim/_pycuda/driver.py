@@ -104,7 +104,7 @@ def have_gl_ext() -> bool:
 
 
 class _NotSimulatedMeta(type):
-    """Stands for a name that is not simulated: it can be imported, and fails when it is used."""
+    """Makes the placeholder for a name that is not simulated. Importing works; any use raises."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         raise _errors.not_simulated(f"pycuda.driver.{cls.__name__}")

@@ -1,4 +1,4 @@
-"""The simulator's `pycuda.tools`, for when PyCUDA's own is not there."""
+"""The simulator's `pycuda.tools`, which is used only if PyCUDA's own cannot be found."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def make_default_context(ctx_maker: Callable[[Device], Context] | None = None) -
 
 
 def clear_context_caches() -> None:
-    """Nothing is cached for a simulated context."""
+    """Do nothing: the simulator caches nothing for a context."""
 
 
 def __getattr__(name: str) -> object:

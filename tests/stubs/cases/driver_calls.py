@@ -47,7 +47,7 @@ rows(aligned=True)
 planes()
 planes(stream)
 
-# Swapped ends
+# Source and destination swapped
 cuda.memcpy_htod(pageable, device)  # error
 cuda.memcpy_htod_async(pinned, device, stream)  # error
 cuda.memcpy_htod_async(pinned, on_gpu.gpudata, stream)  # error
@@ -99,7 +99,7 @@ kernel.prepare([np.intp, None, np.dtype(F)])
 assert_type(kernel.prepared_timed_call((1, 1), (8, 1, 1))(), float)
 assert_type(DynamicModule().add_source("").link().get_function("k"), cuda.Function)
 
-# Host arrays keep their dtype, give their allocation, and mix with ordinary arrays.
+# Host arrays keep their dtype, have their allocation as `base`, and mix with ordinary arrays.
 singles: NDArray[F] = cuda.pagelocked_zeros_like(pageable)
 doubles: NDArray[np.float64] = pinned  # error
 from_pool = tools.PageLockedMemoryPool().allocate((8,), F)

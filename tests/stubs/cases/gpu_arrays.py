@@ -19,7 +19,7 @@ a = gpuarray.to_gpu(singles)
 double = ElementwiseKernel("float *x", "x[i] *= 2", preamble="")
 total = ReductionKernel(F, neutral="0", reduce_expr="a + b", arguments="float *in")
 
-# The dtype is followed.
+# Results have the right dtype.
 assert_type(a, GPUArray[F])
 assert_type(gpuarray.empty((2, 4), F), GPUArray[F])
 assert_type(gpuarray.zeros(8), GPUArray[np.float64])
