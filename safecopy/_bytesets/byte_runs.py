@@ -2,6 +2,10 @@
 
 A *run* is a contiguous range of bytes. `Runs` holds many, as one array of starts and one of ends.
 Runs are *merged* if they are sorted, none is empty, and no two touch.
+
+A *strided region* is a `Region` with `steps`: a *row* of `width` bytes, repeated along one or more
+*axes*. Each axis is a (stride, count) in `steps`, innermost first. For example,
+`Region(0, 24, ((10, 3),))` has three rows, which *expand* to the runs 0-3, 10-13 and 20-23.
 """
 
 from __future__ import annotations
@@ -52,7 +56,11 @@ def merge_ranges(ranges: Iterable[tuple[int, int]], max_gap: int = 0) -> list[tu
 
 
 def strided_region(start: int, width: int, axes: Iterable[tuple[int, int]]) -> Region:
-    """Like `Region.strided`, but also combine two axes if the outer one only extends the inner."""
+    """Return the region of `width` bytes at `start`, repeated along (stride, count) axes.
+
+    Unlike `Region.strided`, this combines two axes if the outer one only extends the inner: the
+    axes (8, 4) and (32, 2) become (8, 8).
+    """
     region = Region.strided(start, width, axes)
     steps: list[tuple[int, int]] = []
     for stride, count in region.steps:
@@ -110,6 +118,7 @@ def overlap_of_regions(one: Region, other: Region) -> Region | None:
         return None
     if not one.steps and not other.steps:
         return Region(max(one.start, other.start), min(one.end, other.end))
+    # Halve the region that has the larger outermost stride, until neither is strided.
     if not one.steps or (other.steps and other.steps[-1] > one.steps[-1]):
         one, other = other, one
     first, second = split_in_half(one)
@@ -121,6 +130,7 @@ def overlap_of_runs(one: Runs, other: Runs) -> Region | None:
     (starts, ends), (other_starts, other_ends) = one, other
     if not len(other_starts):
         return None
+    # For each run of `one`, the first run of `other` that ends after its start, or else the last.
     following = np.minimum(np.searchsorted(other_ends, starts, "right"), len(other_ends) - 1)
     low = np.maximum(starts, other_starts[following])
     high = np.minimum(ends, other_ends[following])
@@ -128,6 +138,7 @@ def overlap_of_runs(one: Runs, other: Runs) -> Region | None:
 
 
 def _first_nonempty(low: Integers, high: Integers) -> Region | None:
+    """Return the first range from `low[i]` to `high[i]` that has any bytes, or None."""
     hits = np.flatnonzero(low < high)
     return Region(int(low[hits[0]]), int(high[hits[0]])) if len(hits) else None
 
@@ -138,10 +149,9 @@ def region_meets_runs(region: Region, runs: Runs) -> Region | None:
     A region with several axes is halved repeatedly, until it has few enough rows to expand, or few
     enough runs nearby to test them one by one.
     """
-    near = slice(
-        np.searchsorted(runs[1], region.start, "right"), np.searchsorted(runs[0], region.end)
-    )
-    starts, ends = runs[0][near], runs[1][near]
+    starts, ends = runs
+    near = slice(np.searchsorted(ends, region.start, "right"), np.searchsorted(starts, region.end))
+    starts, ends = starts[near], ends[near]
     if len(region.steps) == 1:
         ((stride, count),) = region.steps
         row = ((starts - region.start - region.width) // stride + 1).clip(0, count - 1)

@@ -1,4 +1,9 @@
-"""`ByteSet`, an immutable set of bytes of any shape."""
+"""`ByteSet`, an immutable set of bytes of any shape.
+
+A *run* is a contiguous range of bytes. *Merged* runs are sorted and do not touch, and are held as
+an array of starts and an array of ends. A *strided region* is a `Region` of evenly spaced rows. To
+*expand* one is to list its rows as runs.
+"""
 
 from __future__ import annotations
 
@@ -81,6 +86,7 @@ class ByteSet:
         )
 
     def shifted(self, by: int) -> ByteSet:
+        """Return the set with `by` added to every address, in constant time."""
         if not self:
             return self
         return ByteSet(_shifted_region(self.span, by), self._runs, self._regions, self._shift + by)
@@ -89,6 +95,7 @@ class ByteSet:
         """Return some run of bytes that is in both sets, or None."""
         if not self.span.overlaps(other.span):
             return None
+        # Shifting runs copies them, so let `other` be the set with fewer, and shift only that.
         if len(other._runs[0]) > len(self._runs[0]):
             self, other = other, self
         other = other.shifted(-self._shift)._with_shift_applied()
@@ -114,9 +121,11 @@ class ByteSet:
         return f"<ByteSet of {parts} in {self.span.start}-{self.span.end}>"
 
     def _with_shift_applied(self) -> ByteSet:
+        """Return an equal set whose `_runs` and `_regions` include the shift."""
         if not (by := self._shift):
             return self
-        runs = (self._runs[0] + by, self._runs[1] + by)
+        starts, ends = self._runs
+        runs = (starts + by, ends + by)
         return ByteSet(
             self.span, runs, tuple(_shifted_region(region, by) for region in self._regions)
         )

@@ -1,4 +1,9 @@
-"""Collects the accesses of a launch into sets of bytes."""
+"""Collects the accesses of a launch into sets of bytes.
+
+A *run* is a contiguous range of bytes. Offsets are relative to the root's address. A *doubt* is the
+reason, worded for a report, why an access is only possible and not certain. The *budget* is the
+work that the analysis of the launch may still do, in units of about a nanosecond.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +23,7 @@ from .interpreter.affine import Affine
 from .launches import Use
 from .strided_intervals import NO_ROOT, StridedInterval, wrap_interval
 
-TOO_LARGE = "the launch is too large to work out"
+TOO_LARGE = "the launch is too large to work out"  # a doubt
 RUN_COST = 110  # the budget units for sorting one run in among the others
 MAX_REGIONS_PER_ACCESS = 64
 MAX_OFFSET = 1 << 59  # from a root's address, in either direction
@@ -36,12 +41,12 @@ class _ByteParts:
 class FootprintAccumulator:
     """The certain and the possible bytes of one root, mode and `Sync`, as they are found."""
 
-    happens: bool = False
-    doubt: str | None = None
+    happens: bool = False  # some access is certain to happen, even if its address is unknown
+    doubt: str | None = None  # the first doubt that was recorded
     _certain: _ByteParts = field(default_factory=_ByteParts)
     _possible: _ByteParts = field(default_factory=_ByteParts)
-    _is_unbounded: bool = False
-    _has_bounds: bool = False
+    _is_unbounded: bool = False  # some access may be at any offset
+    _has_inexact_addresses: bool = False  # `add_bounds` has been called
 
     def add(self, offsets: Affine, size: int, doubt: str | None, budget: Budget) -> bool:
         """Add an access of `size` bytes at each of `offsets`. With a `doubt`, it is only possible.
@@ -63,6 +68,8 @@ class FootprintAccumulator:
         starts, ends = byte_runs.merge_runs([(starts, starts + shape.width)])
         widths, gaps = ends - starts, np.diff(starts)
         is_evenly_spaced = len(gaps) > 1 and (widths == widths[0]).all() and (gaps == gaps[0]).all()
+        # Choose the cheapest exact form: one region, runs, a region for each run, or a run for each
+        # row. If the budget allows none of them, record only the first row of each run.
         if is_evenly_spaced:
             axes = [(int(gaps[0]), len(starts)), *shape.steps]
             parts.regions.append(strided_region(int(starts[0]), int(widths[0]), axes))
@@ -86,11 +93,12 @@ class FootprintAccumulator:
 
     def add_bounds(self, offsets: StridedInterval | None, size: int, doubt: str) -> None:
         """Add a possible access of `size` bytes somewhere in `offsets`, or anywhere if None."""
-        self.doubt, self._has_bounds = self.doubt or doubt, True
-        offsets = offsets and wrap_interval(offsets._replace(roots=NO_ROOT), 64, True)
+        self.doubt, self._has_inexact_addresses = self.doubt or doubt, True
+        offsets = offsets and wrap_interval(offsets._replace(roots=NO_ROOT), 64, signed=True)
         if not offsets or not size or (offsets.low < -MAX_OFFSET and offsets.high > MAX_OFFSET):
             self._is_unbounded = True
             return
+        # Drop the offsets beyond `MAX_OFFSET`, which no allocation can contain.
         stride = offsets.stride or 1
         low = offsets.low + max(0, -MAX_OFFSET - offsets.low) // stride * stride
         count = (min(offsets.high, MAX_OFFSET) - low) // stride + 1
@@ -98,25 +106,32 @@ class FootprintAccumulator:
             self._possible.regions.append(strided_region(low, size, [(stride, count)]))
 
     def result(self, root: Root, mode: Mode, sync: Sync) -> Use:
+        """Return the `Use` for all that has been added."""
         certain, possible = self._certain, self._possible
-        must, is_simple = _union([certain])
+        must, has_few_regions = _union([certain])
         if self._is_unbounded:
-            return Use(root, mode, sync, None, must.simplified(), self.happens, self.doubt, False)
-        if is_simple and all(map(must.holds, _covering_regions(possible))):
-            return Use(root, mode, sync, must, must, self.happens, None, True)
-        may, is_simple = _union([certain, possible])
-        may = may if is_simple else ByteSet.of_region(may.span)
-        doubt, is_placed = self.doubt or TOO_LARGE, is_simple and not self._has_bounds
+            must = must.simplified()
+            return Use(root, mode, sync, None, must, self.happens, self.doubt, is_placed=False)
+        if has_few_regions and all(map(must.holds, _covering_regions(possible))):
+            # Every possible byte is also certain, so the footprint is exact.
+            return Use(root, mode, sync, must, must, self.happens, doubt=None, is_placed=True)
+        may, has_few_regions = _union([certain, possible])
+        may = may if has_few_regions else ByteSet.of_region(may.span)
+        doubt, is_placed = (
+            self.doubt or TOO_LARGE,
+            has_few_regions and not self._has_inexact_addresses,
+        )
         return Use(root, mode, sync, may, must.simplified(), self.happens, doubt, is_placed)
 
 
 def _covering_regions(parts: _ByteParts) -> Iterable[Region]:
+    """Yield regions that contain all the bytes of `parts`, and perhaps more."""
     yield from parts.regions
     yield from (Region(int(starts[0]), int(ends[-1])) for starts, ends in parts.runs)
 
 
 def _union(all_parts: list[_ByteParts]) -> tuple[ByteSet, bool]:
-    """Return the union of the parts, and whether it has few enough regions to be compared."""
+    """Return the union of the parts, and whether it is within `byte_sets.MAX_REGIONS`."""
     runs = [each for parts in all_parts for each in parts.runs]
     found = ByteSet.of_parts(runs, [each for parts in all_parts for each in parts.regions])
     return found, found.simplified() is found

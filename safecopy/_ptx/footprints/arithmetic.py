@@ -1,4 +1,4 @@
-"""Computes the result of a step from known operands.
+"""Computes the result of a `Step` (one operation of the lowered PTX) from known operands.
 
 A `Number` is one integer that all threads share, or an array with an integer for each thread. Every
 value is held as the signed 64-bit integer that has the same bits.
@@ -17,6 +17,7 @@ from . import floats
 
 Number = int | Integers
 
+# Operations whose result is the same, in its low bits, for any width and signedness.
 _UNTYPED_OPS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -35,6 +36,7 @@ _BIT_REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(25
 
 
 def wrap(number: Number, bits: int, signed: bool) -> Number:
+    """Return `number` wrapped around to the range of an integer type."""
     if bits >= 64:
         return number
     if isinstance(number, int):
@@ -62,6 +64,7 @@ def calculate(step: Step, numbers: Sequence[Number]) -> Number | None:
 
 
 def _calculate_typed(step: Step, arrays: Sequence[Integers]) -> Any:
+    """Calculate an operation that first wraps its operands to the step's type."""
     op, bits = step.op, step.bits
     dtype = np.int64 if step.signed or bits < 64 else np.uint64
     a, *rest = (np.asarray(wrap(each, bits, step.signed)).view(dtype) for each in arrays)
@@ -76,8 +79,9 @@ def _calculate_typed(step: Step, arrays: Sequence[Integers]) -> Any:
         return _high_half(arrays[0], arrays[1], step.signed)
     if op in ("popc", "clz"):
         a = a.view(np.uint64)
-        for shift in (1, 2, 4, 8, 16, 32) if op == "clz" else ():
-            a = a | a >> np.uint64(shift)
+        if op == "clz":  # set every bit below the highest 1, which leaves only leading zeros
+            for shift in (1, 2, 4, 8, 16, 32):
+                a = a | a >> np.uint64(shift)
         ones = np.unpackbits(a.view(np.uint8)).reshape(-1, 64).sum(1, np.int64)
         return ones if op == "popc" else bits - ones
     if op == "brev":
@@ -88,6 +92,7 @@ def _calculate_typed(step: Step, arrays: Sequence[Integers]) -> Any:
 
 
 def _divide(op: str, a: Any, b: Any) -> Any:
+    """Calculate `div` or `rem`, rounding towards zero. Return None if any divisor is 0."""
     if not b.all():
         return None
     with np.errstate(over="ignore"):

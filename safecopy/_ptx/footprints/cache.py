@@ -19,9 +19,10 @@ class FootprintCache:
         self.reset()
 
     def reset(self) -> None:
-        """Empty the cache and replace its lock, which after a fork may be held by a lost thread."""
+        """Empty the cache and replace its lock, in case a thread held it during a fork."""
+        # Each footprint with its size in bytes, least recently used first.
         self._entries: OrderedDict[Hashable, tuple[Sequence[Use], int]] = OrderedDict()
-        self._size = 0
+        self._size = 0  # the sum of those sizes
         self._lock = ForkSafeLock()
 
     def get(self, key: Hashable) -> Sequence[Use] | None:
@@ -29,13 +30,17 @@ class FootprintCache:
             if key not in self._entries:
                 return None
             self._entries.move_to_end(key)
-            return self._entries[key][0]
+            uses, _ = self._entries[key]
+            return uses
 
     def put(self, key: Hashable, uses: Sequence[Use], work: int) -> None:
+        """Store a footprint that took `work` budget units to compute."""
         size = 1000 + sum(each.memory_size for use in uses for each in {use.may, use.must} if each)
         with self._lock.held():
             self.work += work
-            self._size += size - self._entries.pop(key, ((), 0))[1]
+            _, replaced_size = self._entries.pop(key, ((), 0))
+            self._size += size - replaced_size
             self._entries[key] = uses, size
             while self._size > MAX_CACHE_BYTES and len(self._entries) > 1:
-                self._size -= self._entries.popitem(last=False)[1][1]
+                _, (_, evicted_size) = self._entries.popitem(last=False)
+                self._size -= evicted_size

@@ -40,7 +40,11 @@ _EXACT_OPERATIONS: _Table = {
 
 
 def calculate(instruction: str, arrays: Sequence[Integers]) -> Any:
-    """Return the bits of the instruction's result, or None if a GPU might give different ones."""
+    """Return the bits of the instruction's result, or None if a GPU might give different ones.
+
+    `instruction` is a PTX opcode such as `cvt.rzi.s32.f32`, whose last word is its operands' type.
+    `arrays` holds the bits of each operand.
+    """
     *words, kind = (word for word in instruction.split(".") if word != "ftz")
     with np.errstate(all="ignore"):
         if kind in _FLOATS:
@@ -55,12 +59,15 @@ def calculate(instruction: str, arrays: Sequence[Integers]) -> Any:
             return None
         if result.dtype.kind != "f":
             return result
+        # A NaN's bits differ between NumPy and a GPU.
         return None if np.isnan(result).any() else result.view(f"i{result.itemsize}")
 
 
 def _result(words: list[str], kind: str, args: list[Any]) -> Any:
+    """Evaluate the opcode `words` on operands of the PTX type `kind`; None if not modelled."""
     match words, args:
         case ["setp", test], [a, b] if test[:2] in _COMPARISONS:
+            # If an operand is NaN, only the unordered tests, such as `ltu`, are true.
             return np.where(
                 np.isnan(a) | np.isnan(b), test.endswith("u"), _COMPARISONS[test[:2]](a, b)
             )

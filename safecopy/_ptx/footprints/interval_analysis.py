@@ -2,7 +2,13 @@
 
 All threads are analysed together, so the cost does not depend on the size of the launch. Each
 abstract value records the step and operands that produced it. When a branch condition narrows one
-value, the values computed from it are therefore recomputed and narrowed too.
+value, the values computed from it are therefore recomputed and narrowed too. For example, if `i` is
+from 0 to 1023, a branch on `i < 100` narrows `i` to 0..99, and an earlier `4 * i` to 0..396.
+
+A `Step` is one operation of the lowered PTX. A *block* is a basic block, identified by its number
+(`at`, `to`). A loop is rerun until the intervals at its first block, the *header*, stop growing. To
+make that quick, an interval that grows is *widened*: extended to the next *threshold*, a value at
+which a loop may end.
 """
 
 from __future__ import annotations
@@ -21,7 +27,8 @@ from .launches import Launch
 from .strided_intervals import ANY, StridedInterval, clip, constant, join, wrap_interval
 
 MAX_DEPTH = 24  # the longest chain of steps that an abstract value records
-# After this many, a value that still grows is widened without thresholds.
+# After this many widenings, a value that still grows is widened without thresholds. After three
+# more, it may be any number.
 MAX_THRESHOLD_WIDENINGS = 8
 
 
@@ -32,10 +39,10 @@ class AbstractValue:
     interval: StridedInterval
     step: Step | None = None
     args: Sequence[AbstractValue] = ()
-    depth: int = 0
+    depth: int = 0  # the length of the longest chain of steps recorded through `args`
 
 
-AbstractState = dict[str, AbstractValue]
+AbstractState = dict[str, AbstractValue]  # by register
 
 
 class IntervalAnalysis:
@@ -44,10 +51,11 @@ class IntervalAnalysis:
     def __init__(self, kernel_slice: ProgramSlice, launch: Launch, budget: Budget) -> None:
         self.addresses: dict[Step, StridedInterval] = {}  # for each access that may happen
         self._slice, self._launch, self._budget = kernel_slice, launch, budget
-        # Thresholds for widening: the neighbours of constants in comparisons, where loops may end.
+        # The thresholds: one less and one more than each constant in a comparison.
         self._thresholds: set[int] = set()
-        self._header_states: dict[int, AbstractState] = {}
-        self._widenings: Counter[tuple[int, str]] = Counter()
+        self._header_states: dict[int, AbstractState] = {}  # each header's latest entry state
+        self._widenings: Counter[tuple[int, str]] = Counter()  # by (header, register)
+        # The states that enter each block, by (source block, index in the source's targets).
         edges: dict[int, dict[tuple[int, int], AbstractState]] = {
             0: {(-1, 0): _initial_state(launch)}
         }
@@ -81,12 +89,17 @@ class IntervalAnalysis:
     def _join_and_widen(
         self, at: int, name: str, incoming: list[AbstractValue], is_revisit: bool
     ) -> AbstractValue:
-        """Join a register's incoming values, and widen the result if it has grown in a loop."""
+        """Join a register's incoming values, and widen the result if it has grown in a loop.
+
+        With `is_revisit`, `at` is a header, and `incoming[0]` is the value from its previous visit.
+        """
         old = new = incoming[0].interval
         for value in incoming:
             new = join(new, value.interval)
         if not is_revisit:
             return AbstractValue(new)
+        # Returning the same object tells `_entry_state` that nothing changed. The first revisit
+        # must make a new one: the old one may record a step that holds only before the loop.
         if new == old and self._widenings[at, name]:
             return incoming[0]
         self._widenings[at, name] += 1
@@ -139,17 +152,18 @@ class IntervalAnalysis:
             unknown = (
                 strided_intervals.type_interval(step.bits, step.signed) if step.bits < 64 else ANY
             )
+            # An opaque step has operands only if its result may be an address.
             return AbstractValue(
                 unknown._replace(roots=strided_intervals.UNKNOWN_ROOT) if args else unknown
             )
         if step.op == "sub" and (division := _remainder_pattern(*args)) and division.step:
             return self._evaluate(division.step._replace(op="rem"), division.args)
-        for arg in args if step.op in COMPARISON_OPS else ():
-            if (
-                arg.interval.is_constant
-                and abs(limit := wrap_interval(arg.interval, step.bits, True).low) < 1 << 60
-            ):
-                self._thresholds |= {limit - 1, limit + 1}
+        if step.op in COMPARISON_OPS:
+            for arg in args:
+                if arg.interval.is_constant:
+                    limit = wrap_interval(arg.interval, step.bits, signed=True).low
+                    if abs(limit) < 1 << 60:
+                        self._thresholds |= {limit - 1, limit + 1}
         result = strided_intervals.evaluate(step, [arg.interval for arg in args])
         depth = 1 + max(arg.depth for arg in args)
         is_leaf = result.is_constant or depth > MAX_DEPTH
@@ -185,27 +199,30 @@ def _remainder_pattern(dividend: AbstractValue, product: AbstractValue) -> Abstr
     if product.step and product.step.op == "mul":
         for quotient, divisor in (product.args, product.args[::-1]):
             if quotient.step and quotient.step.op == "div" and quotient.args[0] is dividend:
-                is_same = (
-                    divisor.interval.is_constant and divisor.interval == quotient.args[1].interval
-                )
+                _, div_divisor = quotient.args
+                is_same = divisor.interval.is_constant and divisor.interval == div_divisor.interval
                 return quotient if is_same and quotient.step.bits == product.step.bits else None
     return None
 
 
 def _value_of(state: AbstractState, operand: Operand) -> AbstractValue:
+    """Return an operand's value. A register that was never set may hold anything."""
     if isinstance(operand, int):
         return AbstractValue(constant(operand))
     return state.get(operand) or AbstractValue(ANY._replace(roots=strided_intervals.UNKNOWN_ROOT))
 
 
 def _assume(test: AbstractValue, truth: int, refined: dict[AbstractValue, AbstractValue]) -> bool:
-    """Add to `refined` what follows if `test` equals `truth`. Return False if it cannot."""
+    """Add to `refined` what follows if the predicate `test` equals `truth`, which is 0 or 1.
+
+    `refined` maps values to their narrowed versions. Return False if `test` cannot equal `truth`.
+    """
     if test.interval.is_constant:
         return bool(test.interval.low) == bool(truth)
     if test in refined or test.step is None:
         return True
     refined[test], step = AbstractValue(constant(truth)), test.step
-    if step.op == "xor" and test.args[1].interval == constant(1):
+    if step.op == "xor" and test.args[1].interval == constant(1):  # a negation
         return _assume(test.args[0], 1 - truth, refined)
     if (step.op, truth) in (("and", 1), ("or", 0)):
         return all(_assume(arg, truth, refined) for arg in test.args)
@@ -216,11 +233,11 @@ def _assume(test: AbstractValue, truth: int, refined: dict[AbstractValue, Abstra
     )
     if step.op == "lt" and truth:
         narrowed = clip(a, a.low, b.high - 1), clip(b, a.low + 1, b.high)
-    elif step.op == "lt":
+    elif step.op == "lt":  # a >= b
         narrowed = clip(a, b.low, a.high), clip(b, b.low, a.high)
-    elif truth:
+    elif truth:  # a == b
         narrowed = clip(a, b.low, b.high), clip(b, a.low, a.high)
-    else:
+    else:  # a != b
         narrowed = _without(a, b), _without(b, a)
     for value, old, new in zip(test.args, (a, b), narrowed, strict=True):
         if new is None:
@@ -243,7 +260,7 @@ def _narrow(
 ) -> None:
     """Record in `refined` that `value`, wrapped to the type of `typed_step`, lies in `new`."""
     shift = strided_intervals.wrap_shift(value.interval, typed_step.bits, typed_step.signed)
-    if shift is None:
+    if shift is None:  # wrapping cannot be undone, so only the low bits of `value` are known
         if typed_step.op != "wrap":  # a `wrap` drops high bits that other steps may need
             refined[value] = AbstractValue(new)
         return

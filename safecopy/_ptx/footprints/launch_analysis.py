@@ -1,4 +1,10 @@
-"""Computes one launch's footprint: exactly as far as possible, and with bounds for the rest."""
+"""Computes one launch's footprint: exactly as far as possible, and with bounds for the rest.
+
+The *slice* is the part of the kernel that addresses depend on. A `step` here is one of its memory
+accesses, and the step's *target* lists the roots through which it may go. A *doubt* or *reason* is
+a clause for a report that says why a footprint is inexact; its "it" is the kernel or the access. A
+`Budget` is the work that an analysis may still do, in units of about a nanosecond.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +66,8 @@ class LaunchAnalysis:
                     offsets, step.size, reason
                 )
         uses = (accumulator.result(*key) for key, accumulator in self._accumulators.items())
-        self.uses = tuple(use for use in uses if use.may is None or use.may)
+        self.uses = tuple(use for use in uses if use.may is None or use.may)  # omit the empty ones
+        # If True, the result does not hold for other values of the pointer arguments.
         self.depends_on_addresses = self._evaluator.depends_on_addresses
 
     def _interpret(self) -> bool:
@@ -79,6 +86,7 @@ class LaunchAnalysis:
                 try:
                     interpreter.run(group)
                 finally:
+                    # Even if the budget has run out, the accesses so far are valid.
                     for access in interpreter.accesses:
                         self._add_access(access)
         except BudgetSpentError:
@@ -86,6 +94,7 @@ class LaunchAnalysis:
         return True
 
     def _add_access(self, access: ExecutedAccess) -> None:
+        """Record the bytes of an interpreted access, or mark the access as needing bounds."""
         step, address = access.step, access.address
         doubt = f"whether it happens depends on {access.doubt}" if access.doubt else None
         if isinstance(address, Unknown):
@@ -99,7 +108,10 @@ class LaunchAnalysis:
             self._add_for_each_root(step, address, doubt)
 
     def _add_for_each_root(self, step: Step, address: Affine, doubt: str | None) -> None:
-        """Add an access whose address is known, but is not an offset from one of its roots."""
+        """Add an access whose address is known, but is not an offset from one of its roots.
+
+        The offset from each root is found by subtracting that root's actual address.
+        """
         for root in self._roots(step):
             offsets = self._evaluator.absolute(add(address, Affine(0, {root: 1}), -1))
             if isinstance(offsets, Unknown):
@@ -112,6 +124,7 @@ class LaunchAnalysis:
                 self._accumulators[root, step.mode, step.sync].happens |= not doubt
 
     def _add(self, step: Step, root: Root, offsets: Affine, doubt: str | None) -> None:
+        """Add an access at known offsets. If they cannot all be listed, it also needs bounds."""
         accumulator = self._accumulators[root, step.mode, step.sync]
         is_listed = accumulator.add(offsets, step.size, doubt, self._budget)
         if not is_listed and step not in self._inexact:
@@ -125,21 +138,26 @@ class LaunchAnalysis:
             self._accumulators[roots[0], step.mode, step.sync].happens = True
 
     def _roots(self, step: Step) -> list[Root]:
-        """Return the roots that the access may use, without arguments that are not pointers."""
+        """Return the roots that the access may use, except null and non-pointer arguments."""
         roots = sorted(self._targets[step].roots, key=str)
         return [root for root in roots if isinstance(root, str) or self._launch.is_pointer(root)]
 
     def _stays_in_roots(self, step: Step) -> bool:
-        """Return whether the access is certain to go through a root that is known."""
+        """Return whether the access is certain to go through a root, and not to other memory.
+
+        Only then does an access that is certain to happen show that the root is used.
+        """
         target, found = self._targets[step], (self._intervals or {}).get(step)
-        is_sure = found is not None and bool(found.roots) and found.roots <= target.roots
-        return not target.elsewhere and (is_sure or len(target.roots) == 1)
+        intervals_show_root = (
+            found is not None and bool(found.roots) and found.roots <= target.roots
+        )
+        return not target.elsewhere and (intervals_show_root or len(target.roots) == 1)
 
     def _bounds(self, step: Step) -> Mapping[Root, StridedInterval | None]:
         """Map each root that the access may use to its offsets, or to None if unbounded."""
         if self._intervals is not None:
             if (found := self._intervals.get(step)) is None:
-                return {}
+                return {}  # no thread of this launch reaches the access
             if found.roots and found.roots <= self._targets[step].roots:
                 return dict.fromkeys(sorted(found.roots, key=str), found)
         return dict.fromkeys(self._roots(step))

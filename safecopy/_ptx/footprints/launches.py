@@ -23,7 +23,8 @@ class Launch:
         return size == 8 and offset in self.pointers and self.address(offset) != 0
 
     def address(self, offset: int) -> int:
-        return self.number(offset, 8, True) or 0
+        """Return the pointer argument at `offset`, or 0 if the arguments are too short."""
+        return self.number(offset, 8, signed=True) or 0
 
     def number(self, offset: int, size: int, signed: bool) -> int | None:
         """Return the integer argument at `offset`, or None if the arguments are too short.
@@ -45,11 +46,11 @@ class Use:
 
     root: Root
     mode: Mode
-    sync: Sync
+    sync: Sync  # the part that these accesses play in signalling through flags in memory
     may: ByteSet | None  # a superset of the bytes accessed; None if there is no bound
     must: ByteSet  # a subset of the bytes accessed
     happens: bool  # some such access is certain to happen, even if its address is unknown
     doubt: str | None  # why `may` and `must` differ, or None if they are equal
-    # Every address is known: `may` is exactly the bytes accessed if all data-dependent conditions
-    # allow it.
+    # True if every address is known, and the only doubt is whether the accesses happen. `may` is
+    # then exactly the bytes accessed if all data-dependent conditions allow it.
     is_placed: bool

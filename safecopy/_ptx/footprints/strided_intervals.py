@@ -1,4 +1,10 @@
-"""Strided intervals: the abstract domain of the interval analysis, and its transfer functions."""
+"""Strided intervals: the abstract domain of the interval analysis, and its transfer functions.
+
+A *transfer function* gives the interval of the result of a `Step` (one operation of the lowered
+PTX) from the intervals of its operands. For example, if `tid` is from 0 to 31, then `x + 4 * tid`
+is `StridedInterval(0, 124, 4, {x})`, where `x` is a root. To *wrap* a number to a type is to reduce
+it to that type's range, as a C cast does.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +25,8 @@ UNKNOWN_ROOT: Roots = frozenset(["(any root)"])
 class StridedInterval(NamedTuple):
     """The numbers `low`, `low + stride`, ... up to `high`, optionally added to a root's address.
 
-    A register that it describes equals one of those values in its significant bits.
+    A register that it describes equals one of those values in its significant bits: the low 32, if
+    a 32-bit instruction wrote it.
     """
 
     low: int
@@ -36,6 +43,7 @@ def interval(low: int, high: int, stride: int = 1, roots: Roots = NO_ROOT) -> St
     """Make a normalised `StridedInterval`. One that is too wide for 64 bits becomes `ANY`."""
     if high - low >= 1 << 64 or roots == UNKNOWN_ROOT:
         return ANY._replace(roots=roots)
+    # Only the low 64 bits matter, so move very large numbers back towards 0.
     shift = wrapped(low) - low if abs(low) > 1 << 64 else 0
     return StridedInterval(low + shift, high + shift, 0 if low == high else stride, roots)
 
@@ -48,11 +56,12 @@ def type_interval(bits: int, signed: bool) -> StridedInterval:
     return StridedInterval(*type_limits(bits, signed))
 
 
-ANY = type_interval(64, True)
+ANY = type_interval(64, signed=True)
 
 
 def join(a: StridedInterval, b: StridedInterval) -> StridedInterval:
     """Return a strided interval that contains both `a` and `b`."""
+    # Pointers can be joined with pointers, and plain numbers with plain numbers.
     are_compatible = bool(a.roots) == bool(b.roots) and UNKNOWN_ROOT not in (a.roots, b.roots)
     roots, stride = (
         a.roots | b.roots if are_compatible else UNKNOWN_ROOT,
@@ -80,6 +89,7 @@ def wrap_interval(a: StridedInterval, bits: int, signed: bool) -> StridedInterva
     if (shift := wrap_shift(a, bits, signed)) is not None:
         return StridedInterval(a.low + shift, a.high + shift, a.stride)
     low, high = type_limits(bits, signed)
+    # The result spans the whole type, but wrapping preserves any alignment to a power of 2.
     stride = gcd(a.stride, 1 << bits) if not a.roots else 1
     return StridedInterval(low + (a.low - low) % stride, high - (high - a.low) % stride, stride)
 
@@ -96,6 +106,7 @@ def evaluate(step: Step, args: Sequence[StridedInterval]) -> StridedInterval:
         return interval(a.low + b.low, a.high + b.high, gcd(a.stride, b.stride), roots)
     if op == "sub":
         a, b = args
+        # The difference of two pointers with the same root is a plain number.
         cancels = a.roots == b.roots != UNKNOWN_ROOT and len(a.roots) == 1
         roots = a.roots if not b.roots else NO_ROOT if cancels else UNKNOWN_ROOT
         return interval(a.low - b.high, a.high - b.low, gcd(a.stride, b.stride), roots)
@@ -113,17 +124,18 @@ def evaluate(step: Step, args: Sequence[StridedInterval]) -> StridedInterval:
     if op in ("popc", "clz"):
         return StridedInterval(0, step.bits)
     if op == "brev":
-        return type_interval(step.bits, False)
+        return type_interval(step.bits, signed=False)
     if op == "float":
         return StridedInterval(0, 1) if step.note.startswith("setp") else ANY
     if op in BITWISE_OPS:
-        return _bitwise(op, *(wrap_interval(arg, step.bits, step.bits > 1) for arg in args))
-    count = wrap_interval(args[1], 32, False)
+        return _bitwise(op, *(wrap_interval(arg, step.bits, signed=step.bits > 1) for arg in args))
+    count = wrap_interval(args[1], 32, signed=False)
     a, b = (wrap_interval(arg, step.bits, step.signed) for arg in args)
     return _evaluate_typed(step, a, count if op in ("shl", "shr") else b)
 
 
 def _compare(step: Step, a: StridedInterval, b: StridedInterval) -> StridedInterval:
+    """Evaluate `a < b` or `a == b`. The result is 0, 1, or the interval of both."""
     if (
         step.op == "eq"
         and b == constant(0)
@@ -154,6 +166,7 @@ def _bitwise(op: str, a: StridedInterval, b: StridedInterval) -> StridedInterval
 
 
 def _evaluate_typed(step: Step, a: StridedInterval, b: StridedInterval) -> StridedInterval:
+    """Evaluate an operation on operands that have already been wrapped to the step's type."""
     match step.op:
         case "min" | "max":
             pick = min if step.op == "min" else max

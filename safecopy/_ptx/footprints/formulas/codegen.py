@@ -1,4 +1,16 @@
-"""Generates, for each kernel, a Python function from a launch to regions that cover its accesses.
+"""Generates a kernel's *region function*, which maps a launch to regions that cover its accesses.
+
+For `i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) x[i] = 0;` the source amounts to this:
+
+    def regions(grid, block, arguments):
+        n, = unpack(arguments)
+        threads = block[0] * grid[0]
+        if not threads <= 2**31: return None
+        return [(x, WRITE, 0, 4 * min(threads, n), ())]
+
+The `if` checks a *requirement*: an assumption that the formulas depend on, here
+that `i` does not overflow. A *uniform* is a value that is the same for all threads, such as
+`threads`; in the real source, the uniforms are named `u0`, `u1` and so on.
 
 No text from the PTX reaches the source that is passed to `exec`: it contains only numbers and
 generated names. Roots and modes are passed to the function as globals.
@@ -23,7 +35,9 @@ from .polynomials import Poly, nonnegative_test, poly
 from .ranges import Constraints, uniform_guards
 from .symbolic_execution import SymbolicExecution
 
+# A root, a mode, and a `Region`'s start, end and steps, relative to the root's address.
 Entry = tuple[Root, Mode, int, int, tuple[tuple[int, int], ...]]
+# Takes (grid, block, packed arguments). Returns None if the formulas do not apply to the launch.
 RegionFunction = Callable[
     [tuple[int, int, int], tuple[int, int, int], bytes], Sequence[Entry] | None
 ]
@@ -49,16 +63,17 @@ def generate_region_function(
 
 
 def _region_steps(width: int, *axes: tuple[int, int]) -> tuple[tuple[int, int], ...]:
-    """Return a `Region`'s steps for (stride, count) axes. The generated code calls this.
+    """Return `Region.steps` for `width` bytes repeated along (stride, count) axes.
 
-    Rows that would touch or interleave are merged into one, which keeps overlap tests fast.
+    Region functions call this, under the name `steps`. Rows that would touch or interleave are
+    merged into one, which keeps overlap tests fast.
     """
     steps: tuple[tuple[int, int], ...] = ()
     for stride, count in sorted(axes):
         if count > 1 and stride:
             is_apart = stride > width or (stride == width and steps)
             steps = (*steps, (stride, count)) if is_apart else ()
-            width += stride * (count - 1)
+            width += stride * (count - 1)  # the extent of the axes so far
     return steps
 
 
@@ -78,6 +93,7 @@ class _FunctionSource:
         """Add the definitions of the uniforms and arguments in use, and compile the function."""
         lines = [*self._lines, "return found"]
         needed = set(re.findall(r"\w+", " ".join(lines)))
+        # An expression uses only earlier uniforms, so one backward pass finds all that are needed.
         for expression, number in reversed(self._uniforms.expressions.items()):
             if f"u{number}" in needed:
                 needed.update(re.findall(r"\w+", expression))
@@ -93,7 +109,10 @@ class _FunctionSource:
         return regions
 
     def _unpacking(self, fields: list[tuple[int, str, str]]) -> Iterator[str]:
-        """Yield the lines that unpack the arguments: one, unless some of the fields overlap."""
+        """Yield the lines that unpack the (offset, `struct` format, name) fields, given in order.
+
+        One line is enough unless some of the fields overlap.
+        """
         while fields:
             layout, names, end, overlapping = "<", "", 0, []
             for at, letter, name in fields:
@@ -106,7 +125,7 @@ class _FunctionSource:
             fields = overlapping
 
     def _global_name(self, value: object) -> str:
-        """Return the name of a global of the generated function that holds `value`."""
+        """Return the name of a global of the region function that holds `value`."""
         name = next(
             (k for k, v in self._globals.items() if v == value), f"name{len(self._globals)}"
         )
@@ -116,14 +135,15 @@ class _FunctionSource:
     def _merged_accesses(
         self, targets: Mapping[Step, AccessTarget]
     ) -> Iterator[tuple[str, Poly, int, Constraints]]:
-        """Yield (source of root and mode, offset, size, constraints), joining nearby accesses."""
+        """Yield (root and mode as source, offset, size, constraints), joining nearby accesses."""
+        # Accesses whose offsets differ only by a constant are grouped, as (start, end) pairs.
         groups: dict[tuple[str, Poly, Constraints], list[tuple[int, int]]] = defaultdict(list)
         for step, address, constraints in self._execution.accesses:
             for root in sorted(targets[step].roots, key=str):
                 offset = (
                     address - self._execution.address(root)
                     if step.size
-                    else self._evaluator.unknown()
+                    else self._evaluator.unknown()  # an access of unknown size may reach anywhere
                 )
                 key = (
                     f"{self._global_name(root)}, {self._global_name(step.mode)}",
@@ -138,10 +158,15 @@ class _FunctionSource:
     def _entry(
         self, root_and_mode: str, offset: Poly, size: int, constraints: Constraints
     ) -> tuple[str, str]:
-        """Return the source of one result entry, and of the test for whether a launch has it."""
+        """Return the source of one `Entry`, and of the test for whether a launch has it.
+
+        The test is "" if every launch has the entry.
+        """
         evaluator, uniforms, tests = self._evaluator, self._uniforms, uniform_guards(constraints)
         low, high = evaluator.bounds(offset, constraints)
         if evaluator.may_wrap_around(offset):
+            # The offset may come from data. `margin` is at least 0 if its bounds are narrow enough
+            # to be of use. Otherwise the region is unbounded.
             margin = uniforms.min(
                 low - high + (MAX_DATA_RANGE - 2), uniforms.min(low, -high) + UNBOUNDED
             )
@@ -156,6 +181,7 @@ class _FunctionSource:
         ]
         width, strided = poly(size), []
         for stride, count in sorted(axes, key=lambda axis: uniforms.limits(axis[0])[1]):
+            # If the rows along this axis touch in every launch, they form one wider row.
             if uniforms.limits(width - stride)[0] >= 0:
                 width += stride * (count - 1)
             else:
@@ -166,6 +192,8 @@ class _FunctionSource:
 
     def _requirement_checks(self) -> Iterator[str]:
         """Yield the lines that return None for a launch that violates a requirement."""
+        # Of requirements that differ only in their constant term, the least constant implies the
+        # others. The key is (the other terms, the test for whether the requirement applies).
         strictest: dict[tuple[Poly, str], int] = {}
         for value, constraints in dict.fromkeys(self._evaluator.requirements):
             low = self._evaluator.bounds(value, constraints)[0]
@@ -173,7 +201,8 @@ class _FunctionSource:
             strictest[key] = min(low.constant, strictest.get(key, low.constant))
         for (rest, applies), constant in strictest.items():
             if holds := self._all_nonnegative([rest + constant]):
-                yield f"if not {holds}{applies and ' and '}{applies}: return None"
+                fails = f"not {holds} and {applies}" if applies else f"not {holds}"
+                yield f"if {fails}: return None"
 
     def _all_nonnegative(self, values: list[Poly]) -> str:
         """Return the source of a test that all values are at least 0, or "" if they always are."""

@@ -2,7 +2,10 @@
 
 A symbol is identified by an integer. A symbol from 0 up is *uniform*: it has one value for a whole
 launch. A negative symbol is a *variable*, such as a thread's index. A term has at most one
-variable, which is the first of its symbols.
+variable, which is the first of its symbols. A polynomial with no variables is also called uniform.
+
+For example, if `ntid` is symbol 0, `tid` is -1 and `ctaid` is -2, then `ctaid * ntid + tid + 5` has
+the terms `((-2, 0), 1)`, `((-1,), 1)` and `((), 5)`. In Python source, symbol 0 is written `u0`.
 """
 
 from __future__ import annotations
@@ -14,14 +17,15 @@ Monomial = tuple[int, ...]  # the symbols of a product, sorted
 
 
 class Poly:
-    """An immutable polynomial with integer coefficients. `str` gives a uniform one's source."""
+    """An immutable polynomial with integer coefficients. If uniform, `str` gives its source."""
 
     def __init__(self, terms: Iterable[tuple[Monomial, int]]) -> None:
         sums: dict[Monomial, int] = {}
         for symbols, factor in terms:
             sums[symbols] = sums.get(symbols, 0) + factor
+        # (symbols, factor) pairs, none with a factor of 0.
         self.terms = tuple(sorted(term for term in sums.items() if term[1]))
-        self.constant = sums.get((), 0)
+        self.constant = sums.get((), 0)  # the term that has no symbols
         self.variables = {each[0] for each, _ in self.terms if each and each[0] < 0}
         self.is_constant = len(self.terms) == bool(self.constant)
 
@@ -60,15 +64,17 @@ class Poly:
         return gcd(*(factor for _, factor in self.terms))
 
     def divided(self, divisor: int) -> Poly:
+        """Divide each term's factor by `divisor`, rounding down."""
         return Poly((symbols, factor // divisor) for symbols, factor in self.terms)
 
     def coefficient(self, variable: int) -> Poly:
+        """Return the uniform polynomial by which `variable` is multiplied."""
         return Poly((each[1:], factor) for each, factor in self.terms if each[:1] == (variable,))
 
     def index(self, variables: set[int]) -> Poly:
         """Return the terms in `variables` divided by their simplest coefficient; 0 if inexact.
 
-        For `first + 4 * step * (ctaid * ntid + tid)`, the result is `ctaid * ntid + tid`.
+        For `first + 4 * pitch * (ctaid * ntid + tid)`, the result is `ctaid * ntid + tid`.
         """
         varying = [term for term in self.terms if term[0] and term[0][0] in variables]
         if not varying:
@@ -81,10 +87,14 @@ class Poly:
         return index if index * Poly([(tuple(shared), unit)]) == Poly(varying) else ZERO
 
     def multiple_of(self, index: Poly) -> Poly:
-        """Return the `c` for which `self - c * index` has none of the index's variables, or 0."""
+        """Return the `c` for which `self - c * index` has none of the index's variables.
+
+        For `x + 4 * (ctaid * ntid + tid)` and the index `ctaid * ntid + tid`, that is 4. The result
+        is 0 if no such `c` is found.
+        """
         if index.variables <= self.variables:
             for symbols, factor in index.terms:
-                if len(symbols) == factor == 1:
+                if len(symbols) == factor == 1:  # a variable on its own, such as `tid`
                     times = self.coefficient(symbols[0])
                     return ZERO if (self - times * index).variables & index.variables else times
         return ZERO
@@ -109,8 +119,8 @@ class UniformSymbols:
     """
 
     def __init__(self) -> None:
-        self.expressions: dict[str, int] = {}
-        self._limits: list[tuple[int, int]] = []
+        self.expressions: dict[str, int] = {}  # each symbol's number, by its Python expression
+        self._limits: list[tuple[int, int]] = []  # each symbol's least and greatest value
 
     def define(self, expression: str, low: int, high: int) -> Poly:
         """Return the symbol for a Python expression whose value is from `low` to `high`."""
@@ -133,8 +143,9 @@ class UniformSymbols:
         return least, most
 
     def named(self, value: Poly) -> Poly:
-        """Return `value` as a single symbol, so that the generated code computes it once."""
-        is_simple = value.is_constant or [(len(s), by) for s, by in value.terms] == [(1, 1)]
+        """Return `value` as a single symbol, so that the region function computes it once."""
+        shape = [(len(symbols), factor) for symbols, factor in value.terms]
+        is_simple = value.is_constant or shape == [(1, 1)]  # a constant, or already one symbol
         return value if is_simple else self.define(str(value), *self.limits(value))
 
     def choose(self, test: Poly, chosen: Poly, other: Poly) -> Poly:
@@ -166,6 +177,7 @@ class UniformSymbols:
         low, high = self.limits(a)
         if not b.is_constant or b.constant <= 0:
             return self.define(f"{a} // ({b} or 1)", -max(-low, high), max(-low, high))
+        # If `b` divides every term but the constant, the quotient is itself a polynomial.
         if (a - a.constant).content % b.constant == 0:
             return a.divided(b.constant)
         return self.define(f"{a} // {b}", low // b.constant, high // b.constant)

@@ -1,6 +1,13 @@
 """Bounds a polynomial over all the threads that satisfy some path constraints.
 
-The bounds are uniform polynomials. If no thread satisfies the constraints, they are arbitrary.
+*Path constraints* are the branch conditions that hold at a point in the kernel. A *variable*, such
+as `tid`, differs between threads or loop iterations. A *uniform* polynomial has no variables, and
+so has one value for a whole launch. An *index* is a variable, or a sum of variables that is bounded
+as a whole, such as `ctaid * ntid + tid`.
+
+For example, under the constraint `n - 1 - tid >= 0`, the bounds of `4 * tid` are 0 and
+`4 * min(ntid - 1, n - 1)`. Bounds are always uniform. If no thread satisfies the constraints, the
+bounds are arbitrary.
 """
 
 from __future__ import annotations
@@ -28,10 +35,10 @@ class SymbolicAxis(NamedTuple):
 
 
 Constraints = frozenset[Constraint]
-Range = tuple[Poly, Poly]
+Range = tuple[Poly, Poly]  # inclusive lower and upper bounds
 
 UNCONSTRAINED: Constraints = frozenset()
-IMPOSSIBLE = Constraint(poly(-1))
+IMPOSSIBLE = Constraint(poly(-1))  # `-1 >= 0`, which marks a path that no thread takes
 
 
 def nonnegative(*values: Poly) -> Constraints:
@@ -47,7 +54,10 @@ def common_constraints(alternatives: Iterable[Constraints]) -> Constraints:
 
 
 def uniform_guards(constraints: Constraints) -> list[Poly]:
-    """Return the uniform values that the constraints require to be at least 0."""
+    """Return the uniform values that the constraints require to be at least 0.
+
+    In a launch where one of them is negative, no thread satisfies the constraints.
+    """
     return [value for value, is_nonzero in constraints if not value.variables and not is_nonzero]
 
 
@@ -57,10 +67,12 @@ class RangeAnalysis:
     def __init__(self, budget: Budget) -> None:
         self.uniforms = UniformSymbols()
         self.variables: dict[int, Callable[[Constraints], Range]] = {}
-        self._budget = budget
+        self._budget = budget  # limits the work on one kernel; `spend` raises when it is used up
+        # The cache of `_index_range`.
         self._index_ranges: dict[tuple[Poly, Constraints], Range] = {}
 
     def variable(self, bounds: Callable[[Constraints], Range]) -> Poly:
+        """Return a new variable, whose range under any constraints is given by `bounds`."""
         number = -1 - len(self.variables)
         self.variables[number] = bounds
         return symbol(number)
@@ -84,6 +96,7 @@ class RangeAnalysis:
         indexes = {each.value.index(value.variables) for each in constraints}
         indexes |= set(map(symbol, value.variables))
         axes = []
+        # Longer indexes come first, so that a sum is taken before the variables in it.
         for index in sorted(indexes, key=lambda each: (-len(each.terms), each.terms)):
             if stride := value.multiple_of(index):
                 if (index, constraints) not in self._index_ranges:
@@ -101,6 +114,7 @@ class RangeAnalysis:
             if (coefficient := constraint.value.multiple_of(index))
         }
         others = constraints.difference(on_index)
+        # Start from the range that the other constraints allow.
         if len(index.terms) == 1:
             low, high = self.variables[min(index.variables)](others)
         else:
@@ -109,12 +123,15 @@ class RangeAnalysis:
             coefficient = on_index[constraint]
             rest = constraint.value - coefficient * index
             if not constraint.is_nonzero:
+                # Solve `coefficient * index + rest >= 0` for `index`. That gives a lower bound if
+                # the coefficient is positive, and an upper bound if it is negative.
                 rest_high = self.bounds(rest, others)[1]
-                above = uniforms.max(low, -uniforms.floor(rest_high, coefficient))
-                below = uniforms.min(high, uniforms.floor(rest_high, -coefficient))
-                low = uniforms.choose(coefficient - 1, above, low)
-                high = uniforms.choose(-coefficient - 1, below, high)
+                raised_low = uniforms.max(low, -uniforms.floor(rest_high, coefficient))
+                lowered_high = uniforms.min(high, uniforms.floor(rest_high, -coefficient))
+                low = uniforms.choose(coefficient - 1, raised_low, low)
+                high = uniforms.choose(-coefficient - 1, lowered_high, high)
             elif not rest.variables:
+                # `!= 0` excludes one value, which matters only at an end of the range.
                 low += self.is_zero(coefficient * low + rest)
                 high -= self.is_zero(coefficient * high + rest)
         return low, high
@@ -131,6 +148,7 @@ class RangeAnalysis:
             least, most = infinity, -infinity
             for value, given in alternatives:
                 low, high = self.bounds(value, constraints | given)
+                # In a launch that rules this alternative out, give it an empty range.
                 for guard in uniform_guards(given - constraints):
                     low = self.uniforms.choose(guard, low, infinity)
                     high = self.uniforms.choose(guard, high, -infinity)

@@ -1,8 +1,19 @@
-"""Computes each step's result as a polynomial that equals it in its significant bits.
+"""Computes the result of each `Step` (one operation of the lowered PTX) as a polynomial.
 
-Index arithmetic is assumed not to wrap around. Each such assumption is recorded as a *requirement*,
-which the generated function checks for each launch. A *wrapping* variable, such as one computed
-from data, is expected to wrap around. It gets a wider range, and no requirement.
+The polynomial equals the register in its *significant bits*: the low 32 for a 32-bit instruction,
+and so on. Its symbols are *uniform*, with one value for a whole launch, or are *variables*, which
+differ between threads or loop iterations. For example:
+
+    int i = blockIdx.x * blockDim.x + threadIdx.x;   the polynomial `ctaid * ntid + tid`
+    if (i < n)                                       a `Predicate`; if true, `n - 1 - i >= 0`
+        x[i] = 0;                                    the address `x + 4 * i`
+
+That holds only if `i` does not overflow an `int`. So the evaluator records the *requirement*
+`2**31 - 1 - i >= 0`. The function that `codegen` generates for the kernel checks every requirement
+for each launch, and gives no result if one fails.
+
+A *wrapping* variable, such as a hash or a value loaded from memory, is expected to overflow. Where
+it does, it gets the whole range of its type, and there is no requirement.
 """
 
 from __future__ import annotations
@@ -26,6 +37,7 @@ from .ranges import (
 )
 from .unrolling import UnrolledLoop
 
+# A polynomial with more terms, or with more symbols in a term, is treated as unknown.
 MAX_TERMS, MAX_DEGREE = 64, 8
 # A 32-bit index that is multiplied by this much is taken for a hash, which is meant to wrap.
 HASH_FACTOR = 1 << 26
@@ -44,6 +56,7 @@ Value = Poly | Predicate
 
 
 def as_predicate(value: Value) -> Predicate:
+    """Convert a number that is 0 or 1 to a predicate. One with variables implies nothing."""
     if isinstance(value, Predicate):
         return value
     return (
@@ -57,17 +70,23 @@ class SymbolicEvaluator(RangeAnalysis):
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget)
         self.constraints = UNCONSTRAINED  # the path constraints at the step being evaluated
-        # Each polynomial must be at least 0 wherever its constraints hold.
+        # Each requirement is a polynomial that must be at least 0 wherever its constraints hold.
         self.requirements: list[tuple[Poly, Constraints]] = []
-        self.wrapping: set[int] = set()
-        # Candidate unrolled loops, by their remainder. Any `x & 3` may be such a remainder.
-        self.unrollings: dict[Poly, UnrolledLoop] = {}
-        # The dividend and divisor of each quotient.
-        self._divisions: dict[Poly, tuple[Poly, Poly]] = {}
-        self._derived: dict[Hashable, Poly] = {}
-        # The same, for floor divisions by a constant.
-        self._quotients: dict[Poly, tuple[Poly, int]] = {}
-        # Maps the polynomial `a - a / b * b` to a function that makes the variable for `a % b`.
+        self._wrapping_variables: set[int] = set()
+        # The compiler computes the leftover iterations of a loop unrolled by 4 as `count & 3`. So
+        # for each such `and`, this maps its result to the loop that it would imply.
+        # `symbolic_execution` looks here for a match when it reaches a real loop.
+        self.unrolled_loops: dict[Poly, UnrolledLoop] = {}
+        # Maps the result of a `div` or `shr` step to its (dividend, divisor). It is used only to
+        # find an unrolled loop's distance and increment from its iteration count.
+        self._division_operands: dict[Poly, tuple[Poly, Poly]] = {}
+        # The cache of `_derived_variable`, so that equal operations give the same variable.
+        self._derived_variables: dict[Hashable, Poly] = {}
+        # Maps each variable for `a // d`, where `d` is a constant, to `(a, d)`. It is used to
+        # combine the shifts with which the compiler divides by a constant into one division.
+        self._constant_floors: dict[Poly, tuple[Poly, int]] = {}
+        # The compiler writes `a % b` as `a - a / b * b`. This maps that polynomial to a function
+        # that makes a variable for `a % b`, which has much tighter bounds.
         self._remainders: dict[Poly, Callable[[], Poly]] = {}
 
     def require(self, *values: Poly) -> None:
@@ -75,13 +94,14 @@ class SymbolicEvaluator(RangeAnalysis):
         self.requirements += [(value, self.constraints) for value in values]
 
     def may_wrap_around(self, *values: Poly) -> bool:
-        return any(value.variables & self.wrapping for value in values)
+        """Return whether any value has a wrapping variable, and so must be allowed to overflow."""
+        return any(value.variables & self._wrapping_variables for value in values)
 
     def unknown(self, bits: int = 64, signed: bool = True) -> Poly:
         """Return a new wrapping variable that may have any value of the type."""
         low, high = type_limits(bits, signed)
         value = self.variable(lambda _: (poly(low), poly(high)))
-        self.wrapping |= value.variables
+        self._wrapping_variables |= value.variables
         return value
 
     def merge(self, alternatives: Iterable[tuple[Value, Constraints]]) -> Value:
@@ -96,15 +116,15 @@ class SymbolicEvaluator(RangeAnalysis):
         numbers = [
             (value, constraints) for value, constraints in possible if isinstance(value, Poly)
         ]
-        if len(numbers) < len(possible):
-            sides = (
-                [as_predicate(v)[side] | constraints for v, constraints in possible]
-                for side in (0, 1)
+        if len(numbers) < len(possible):  # some alternative is a predicate
+            tests = [(as_predicate(value), constraints) for value, constraints in possible]
+            return Predicate(
+                common_constraints(test.if_false | constraints for test, constraints in tests),
+                common_constraints(test.if_true | constraints for test, constraints in tests),
             )
-            return Predicate(*map(common_constraints, sides))
         merged = self.one_of(numbers)
         if self.may_wrap_around(*(value for value, _ in numbers)):
-            self.wrapping |= merged.variables
+            self._wrapping_variables |= merged.variables
         return merged
 
     def evaluate(self, step: Step, args: list[Value]) -> Value:
@@ -115,10 +135,12 @@ class SymbolicEvaluator(RangeAnalysis):
             return self.unknown(min(step.bits, 64), step.signed)
         if op == "select":
             if len(numbers) == 3 and not any(each.variables for each in numbers):
-                return self.uniforms.choose(numbers[2] - 1, numbers[0], numbers[1])
-            test = as_predicate(args[2])
-            return self.merge([(args[0], test.if_true), (args[1], test.if_false)])
-        if len(numbers) < len(args):
+                first, second, condition = numbers
+                return self.uniforms.choose(condition - 1, first, second)
+            chosen, other, test = args
+            if_false, if_true = as_predicate(test)
+            return self.merge([(chosen, if_true), (other, if_false)])
+        if len(numbers) < len(args):  # some operand is a predicate
             return _predicate_logic(op, args) if op in _PYTHON_OPERATORS else self.unknown()
         if op == "wrap":
             return self._wrap(numbers[0], step.bits, step.signed)
@@ -132,27 +154,34 @@ class SymbolicEvaluator(RangeAnalysis):
         if op in _PYTHON_OPERATORS:
             value, factor = self._bitwise(step, a, b), b.constant + 1
             if op == "and" and b.is_constant and factor in UNROLL_FACTORS:
-                division = self._divisions.get(a - 1, (a - 1, poly(1)))
-                self.unrollings[value] = UnrolledLoop(a, factor, value, *division)
+                # `a` may be an iteration count, `distance // increment + 1`. If no division
+                # produced it, the increment is 1.
+                distance, increment = self._division_operands.get(a - 1, (a - 1, poly(1)))
+                self.unrolled_loops[value] = UnrolledLoop(a, factor, value, distance, increment)
             return value
         return self._arithmetic(step, a, b)
 
     def _derived_variable(self, key: Hashable, bounds: Callable[..., Range], *args: Poly) -> Poly:
-        """Return the variable for an operation, whose range is computed from its operands'.
+        """Return a variable for the result of an operation that is not a polynomial, such as `%`.
 
-        `bounds` receives the lower and the upper bound of each operand in turn.
+        `key` identifies the operation, and `args` are its operands. `bounds` computes the result's
+        range. It receives the lower and the upper bound of each operand in turn.
         """
-        if (key, args) not in self._derived:
-            self._derived[key, args] = value = self.variable(
+        if (key, args) not in self._derived_variables:
+            self._derived_variables[key, args] = value = self.variable(
                 lambda constraints: bounds(
                     *(end for arg in args for end in self.bounds(arg, constraints))
                 )
             )
-            self.wrapping |= value.variables if self.may_wrap_around(*args) else set()
-        return self._derived[key, args]
+            self._wrapping_variables |= value.variables if self.may_wrap_around(*args) else set()
+        return self._derived_variables[key, args]
 
     def _wrap(self, a: Poly, bits: int, signed: bool, may_wrap: bool = False) -> Poly:
-        """Return `a` wrapped to an integer type, or `a` itself with a requirement that it fits."""
+        """Return `a` wrapped to an integer type, or `a` itself with a requirement that it fits.
+
+        With `may_wrap`, overflow of an `a` that has variables is normal, so nothing is required.
+        The same goes for types of fewer than 32 bits.
+        """
         (least, most), uniforms = type_limits(bits, signed), self.uniforms
         if not a.variables:
             low, high = uniforms.limits(a)
@@ -162,24 +191,30 @@ class SymbolicEvaluator(RangeAnalysis):
                 self.require(-a + most)
                 return a
             a = uniforms.named(a)
-            outside = f"({a} - {least} & {most - least}) + {least}"
-            return uniforms.define(f"{a} if {least} <= {a} <= {most} else {outside}", least, most)
-        may_wrap |= bits == 32 and any(s and abs(by) >= HASH_FACTOR for s, by in a.terms)
+            overflowed = f"({a} - {least} & {most - least}) + {least}"
+            return uniforms.define(
+                f"{a} if {least} <= {a} <= {most} else {overflowed}", least, most
+            )
+        may_wrap |= bits == 32 and any(
+            symbols and abs(factor) >= HASH_FACTOR for symbols, factor in a.terms
+        )
         if bits >= 32 and not may_wrap and not self.may_wrap_around(a):
             self.require(a - least, -a + most)
             return a
 
         def bounds(low: Poly, high: Poly) -> Range:
+            # At least 0 if the operand's whole range is within the type's.
             fits = uniforms.min(low - least, -high + most)
             return uniforms.choose(fits, low, poly(least)), uniforms.choose(fits, high, poly(most))
 
         value = self._derived_variable((bits, signed), bounds, a)
-        self._derived[(bits, signed), (value,)] = value
-        self.wrapping |= value.variables
+        self._derived_variables[(bits, signed), (value,)] = value  # wrapping again changes nothing
+        self._wrapping_variables |= value.variables
         return value
 
     def _compare(self, step: Step, a: Poly, b: Poly) -> Value:
-        size = 1 << step.bits
+        """Evaluate `a < b` or `a == b`, in the step's type."""
+        size = 1 << step.bits  # the number of values of the type
 
         def wrap(value: Poly) -> Poly:
             return self._wrap(value, step.bits, step.signed)
@@ -193,13 +228,15 @@ class SymbolicEvaluator(RangeAnalysis):
                 return Predicate()
             a, b = wrap(a), wrap(b)
         elif step.op == "eq":
+            # Numbers less than `size` apart are equal exactly if their significant bits are.
             self.require(a - b + (size - 1), b - a + (size - 1))
         elif step.signed or (a.variables and b.variables):
             a, b = wrap(a), wrap(b)
         elif a.variables:
             return self._unsigned_less_than(a, wrap(b), size)
         else:
-            return Predicate(*self._unsigned_less_than(b, wrap(a) + 1, size)[::-1])
+            opposite = self._unsigned_less_than(b, wrap(a) + 1, size)  # `b <= a`
+            return Predicate(if_false=opposite.if_true, if_true=opposite.if_false)
         if step.op == "eq":
             return Predicate(
                 frozenset([Constraint(a - b, is_nonzero=True)]), nonnegative(a - b, b - a)
@@ -211,68 +248,80 @@ class SymbolicEvaluator(RangeAnalysis):
 
         The compiler writes `0 <= a && a < limit` as one such comparison.
         """
-        if size < 1 << 32:
+        if size < 1 << 32:  # narrow types often overflow, so nothing is inferred
             return Predicate()
-        if self.uniforms.limits(low := self.bounds(a, self.constraints)[0])[0] >= 0:
+        low, _ = self.bounds(a, self.constraints)
+        if self.uniforms.limits(low)[0] >= 0:  # `a` is not negative in any launch
             self.require(-a + (size - 1))
             return Predicate(nonnegative(a - limit), nonnegative(limit - a - 1))
+        # A negative `a` is compared as `a + size`, which is required to fail the test.
         self.require(-a + (size - 1), a - limit + size)
         wrap_offset = self.uniforms.choose(low, ZERO, poly(size))
         return Predicate(nonnegative(a + wrap_offset - limit), nonnegative(limit - a - 1, a))
 
     def _bitwise(self, step: Step, a: Poly, b: Poly) -> Poly:
+        """Evaluate `and`, `or` or `xor` on numbers."""
         op, bits, uniforms = step.op, step.bits, self.uniforms
         if not a.variables and not b.variables:
-            a, b = (self._wrap(each, bits, bits > 1) for each in (a, b))
+            a, b = (self._wrap(each, bits, signed=bits > 1) for each in (a, b))
             (low, high), (least, most) = uniforms.limits(a), uniforms.limits(b)
+            # Both operands, and so the result, are from `-top` to `top - 1`.
             top = 1 << max(high, most, ~low, ~least).bit_length()
             ends = (
                 (0, most) if op == "and" and least >= 0 else (-top * (min(low, least) < 0), top - 1)
             )
             return uniforms.define(f"{a} {_PYTHON_OPERATORS[op]} {b}", *ends)
-        a, b = (a, b) if a.variables else (b, a)
+        a, b = (a, b) if a.variables else (b, a)  # now `a` has variables
         mask = wrapped(b.constant, bits) if b.is_constant and bits > 1 else None
-        for upper, lower in ((a, b), (b, a)) if op != "and" else ():
-            first, last = map(uniforms.limits, self.bounds(lower, UNCONSTRAINED))
-            if first[0] >= 0 and last[1] < upper.content & -upper.content:
-                return a + b  # the operands have no set bit in common
+        if op != "and":
+            for upper, lower in ((a, b), (b, a)):
+                (least, _), (_, most) = map(uniforms.limits, self.bounds(lower, UNCONSTRAINED))
+                alignment = upper.content & -upper.content  # a power of 2 that divides `upper`
+                if least >= 0 and most < alignment:
+                    return a + b  # the operands have no set bit in common
         if op == "and" and mask is not None and mask < 0 and -mask & ~mask == 0:
-            return self._floor(a, -mask) * -mask
+            return self._floor(a, -mask) * -mask  # `a & -8` rounds down to a multiple of 8
         if op == "and" and not b.variables:
 
             def masked(low: Poly, high: Poly, limit: Poly, _: Poly) -> Range:
                 return ZERO, uniforms.choose(low, uniforms.min(high, limit), limit)
 
-            return self._derived_variable("mask", masked, a, self._wrap(b, bits, False))
-        a, b = (self._wrap(each, bits, False, may_wrap=True) for each in (a, b))
-        return self._derived_variable(op, lambda _, high, __, most: (ZERO, high + most), a, b)
+            return self._derived_variable("mask", masked, a, self._wrap(b, bits, signed=False))
+        a, b = (self._wrap(each, bits, signed=False, may_wrap=True) for each in (a, b))
+        # No bitwise operation on unsigned numbers gives more than their sum.
+        return self._derived_variable(
+            op, lambda _, a_high, __, b_high: (ZERO, a_high + b_high), a, b
+        )
 
     def _arithmetic(self, step: Step, a: Poly, b: Poly) -> Poly:
+        """Evaluate `add`, `sub`, `mul`, `mulhi`, `div`, `rem`, `shl`, `shr`, `min` or `max`."""
         op, bits, uniforms = step.op, step.bits, self.uniforms
         if op in ("add", "sub"):
             total = a + b if op == "add" else a - b
             if total in self._remainders:
                 return self._remainders[total]()
             return total if len(total.terms) <= MAX_TERMS else self.unknown()
+        # A shift is a multiplication or a division, so replace `b` with `1 << b`.
         if op in ("shl", "shr"):
             if b.variables:
                 return self.unknown()
-            count = uniforms.min(self._wrap(b, 32, False), poly(64))
+            count = uniforms.min(self._wrap(b, 32, signed=False), poly(64))
             b = uniforms.define(f"1 << {count}", *(1 << end for end in uniforms.limits(count)))
         if op in ("mul", "shl"):
             return self._product(a, b)
         if op == "shr" and b == poly(1 << bits - 1) and a.variables and not self.may_wrap_around(a):
+            # A signed division extracts the sign bit like this. Require that bit to be 0.
             self.require(a := self._fold_quotients(a), b - a - 1)
-            # This extracts the sign of a dividend, which has just been required not to be negative.
             return ZERO
         if op == "shr":
             fitted = self._wrap(folded := self._fold_quotients(a), bits, step.signed)
             if not b.is_constant:
-                return self._quotient(fitted, b)
+                return self._unrecorded_floor(fitted, b)
             quotient = self._floor(fitted, b.constant)
-            self._divisions[quotient] = fitted, b
+            self._division_operands[quotient] = fitted, b
+            # If `a` was folded and then needed no wrapping, record it in its original form.
             if a != folded == fitted:
-                self._quotients[quotient] = a, b.constant
+                self._constant_floors[quotient] = a, b.constant
             return quotient
         if op in ("div", "rem") and not b.variables and not b.is_constant:
             # No need to wrap `b`: it is required to be positive below.
@@ -286,7 +335,13 @@ class SymbolicEvaluator(RangeAnalysis):
             pick = uniforms.min if op == "min" else uniforms.max
             if not a.variables and not b.variables:
                 return pick(a, b)
-            return self._derived_variable(op, lambda p, q, r, s: (pick(p, r), pick(q, s)), a, b)
+            return self._derived_variable(
+                op,
+                lambda a_low, a_high, b_low, b_high: (pick(a_low, b_low), pick(a_high, b_high)),
+                a,
+                b,
+            )
+        # Only `div` and `rem` remain. They round towards zero, and need a positive uniform divisor.
         if b.variables:
             return self.unknown()
         self.require(b - 1)
@@ -304,23 +359,27 @@ class SymbolicEvaluator(RangeAnalysis):
             a,
             b,
         )
-        self._divisions[quotient] = a, b
+        self._division_operands[quotient] = a, b
         self._remainders[a - quotient * b] = lambda: self._remainder(a, b)
         return quotient
 
     def _product(self, a: Poly, b: Poly) -> Poly:
         def bounds(*ends: Poly) -> Range:
-            low, high, least, most = map(self.uniforms.named, ends)
-            corners = low * least, low * most, high * least, high * most
+            a_low, a_high, b_low, b_high = map(self.uniforms.named, ends)
+            corners = a_low * b_low, a_low * b_high, a_high * b_low, a_high * b_high
             return reduce(self.uniforms.min, corners), reduce(self.uniforms.max, corners)
 
-        if a.variables and b.variables:
-            return self._wrap(self._derived_variable("mul", bounds, a, b), 64, True, may_wrap=True)
+        if a.variables and b.variables:  # a term cannot have two variables
+            return self._wrap(
+                self._derived_variable("mul", bounds, a, b), 64, signed=True, may_wrap=True
+            )
         product = Poly((symbols, wrapped(factor)) for symbols, factor in (a * b).terms)
         is_small = all(len(symbols) <= MAX_DEGREE for symbols, _ in product.terms)
         return product if is_small and len(product.terms) <= MAX_TERMS else self.unknown()
 
     def _remainder(self, a: Poly, b: Poly) -> Poly:
+        """Return a variable for C's `a % b`, which has the sign of `a`. `b` is positive."""
+
         def bounds(low: Poly, high: Poly, *_: Poly) -> Range:
             least = uniforms.max(uniforms.min(low, ZERO), -b + 1)
             return least, uniforms.min(uniforms.max(high, ZERO), b - 1)
@@ -328,7 +387,8 @@ class SymbolicEvaluator(RangeAnalysis):
         uniforms = self.uniforms
         return self._derived_variable("rem", bounds, a, b)
 
-    def _quotient(self, a: Poly, b: Poly) -> Poly:
+    def _unrecorded_floor(self, a: Poly, b: Poly) -> Poly:
+        """Return `a // b`, for a positive uniform `b`. Unlike `_floor`, it combines nothing."""
         floor = self.uniforms.floor
         if not a.variables:
             return floor(a, b)
@@ -339,38 +399,49 @@ class SymbolicEvaluator(RangeAnalysis):
     def _floor(self, a: Poly, divisor: int) -> Poly:
         """Return `a // divisor`, and record it so that a later remainder can be recognised.
 
-        The compiler divides by a constant with a multiplication and shifts, so successive divisions
-        are combined, and the source's divisor is recovered from the multiplier.
+        The compiler writes the unsigned `x / 3` as `x * 0xAAAAAAAB >> 33`, and may shift in several
+        stages. So successive divisions are combined into one, and `true_divisor`, here 3, is
+        recovered from the multiplier, which is `a.content`.
         """
-        if a in self._quotients:
-            a, divisor = self._quotients[a][0], self._quotients[a][1] * divisor
-        quotient = self._quotient(a, poly(divisor))
+        if a in self._constant_floors:
+            a, earlier_divisor = self._constant_floors[a]
+            divisor *= earlier_divisor
+        quotient = self._unrecorded_floor(a, poly(divisor))
         if a.variables:
-            self._quotients[quotient] = a, divisor
+            self._constant_floors[quotient] = a, divisor
             dividend, true_divisor = a.divided(a.content), -(-divisor // a.content)
+            # `quotient` is `dividend // true_divisor` as long as `0 <= dividend` and
+            # `dividend * error < divisor`.
             error = a.content * true_divisor - divisor
 
             def remainder() -> Poly:
                 self.require(dividend, -dividend * error + (divisor - 1))
                 return self._remainder(dividend, poly(true_divisor))
 
+            # A real division by a constant is exact for dividends up to about 2**30, or more.
             if error << 30 <= divisor and not self.may_wrap_around(a):
                 self._remainders[dividend - quotient * true_divisor] = remainder
         return quotient
 
     def _fold_quotients(self, a: Poly) -> Poly:
-        """Rewrite `x + y // d` as `(x * d + y) // d`, where `x` and `y` share a variable."""
+        """Rewrite `x + y // d` as `(x * d + y) // d`, where `x` and `y` share a variable.
+
+        The compiler divides by some constants, such as 7, with sums of this form. As one quotient,
+        the sum has tighter bounds, and `_floor` can recover the divisor.
+        """
         for variable in sorted(a.variables):
             times, quotient = a.coefficient(variable), symbol(variable)
-            if quotient in self._quotients and times in (poly(1), poly(-1)):
-                (top, divisor), rest = self._quotients[quotient], a - times * quotient
-                if rest.variables & top.variables:
-                    top = top if times == poly(1) else -top + (divisor - 1)
-                    return self._floor(self._fold_quotients(rest * divisor + top), divisor)
+            if quotient in self._constant_floors and times in (poly(1), poly(-1)):
+                (dividend, divisor), rest = self._constant_floors[quotient], a - times * quotient
+                if rest.variables & dividend.variables:
+                    # `-(y // d)` equals `(-y + d - 1) // d`.
+                    dividend = dividend if times == poly(1) else -dividend + (divisor - 1)
+                    return self._floor(self._fold_quotients(rest * divisor + dividend), divisor)
         return a
 
 
 def _predicate_logic(op: str, args: list[Value]) -> Predicate:
+    """Evaluate `and`, `or` or `xor` on predicates. `xor` is understood only as `p ^ 1`: not p."""
     a, b = map(as_predicate, args)
     if op == "xor":
         return Predicate(a.if_true, a.if_false) if args[1] == poly(1) else Predicate()

@@ -1,8 +1,9 @@
 """Describes a loop that the compiler has unrolled without knowing its trip count.
 
-`for (i = first; i < n; i += step)` makes `distance // step + 1` iterations, where `distance` is `n
-- 1 - first`. Unrolled by 4, it becomes a remainder loop of `iterations % 4` iterations, which never
-tests `i`, followed by a main loop, which tests only every fourth `i`.
+`for (i = first; i < n; i += increment)` makes `distance // increment + 1` iterations, where
+`distance` is `(n - 1) - first`. Unrolled by a `factor` of 4, it becomes a *remainder loop* of
+`iterations % 4` iterations, which never tests `i`, followed by a *main loop*, which tests only
+every fourth `i`.
 """
 
 from __future__ import annotations
@@ -19,8 +20,8 @@ class UnrolledLoop(NamedTuple):
     factor: int
     remainder: Poly  # `iterations % factor`
     distance: Poly
-    step: Poly
+    increment: Poly
 
     def distance_left(self, done: Poly) -> Poly:
         """Return a value that is at least 0 if another iteration follows the first `done`."""
-        return self.distance - self.step * done
+        return self.distance - self.increment * done

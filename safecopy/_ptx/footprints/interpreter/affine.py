@@ -4,6 +4,10 @@ A value is a base number for each thread, plus multiples of induction variables 
 addresses. An induction variable takes every value from 0 to its `last`. Whenever a result would not
 be affine over that whole range, `last` is lowered until it is. Results that were computed earlier
 remain valid for the shorter range.
+
+For example, with 4 threads in each of 100 blocks, `i = 4 * ctaid + tid` has the base `[0, 1, 2, 3]`
+and the term `4 * v`, where `v.last` is 99. Evaluating `i < 42` lowers `v.last` to 9, because blocks
+0 to 9 all get the same result as block 0.
 """
 
 from __future__ import annotations
@@ -26,10 +30,12 @@ class InductionVariable:
     """A block index or a loop's iteration number, ranging from 0 to `last` inclusive."""
 
     last: int
-    depth: int  # when ranges must shrink, variables of lower depth are shortened least
+    # A loop's nesting level, or negative for a block index. `confine` gives variables of lower
+    # depth the longest ranges.
+    depth: int
 
 
-Terms = Mapping[InductionVariable | Root, int]
+Terms = Mapping[InductionVariable | Root, int]  # the coefficient of each variable or root
 
 
 class Affine(NamedTuple):
@@ -83,6 +89,7 @@ def as_terms(terms: Mapping[InductionVariable, int] | Mapping[Root, int]) -> Ter
 
 
 def add(a: Affine, b: Affine, sign: int = 1) -> Affine:
+    """Return `a + b`, or with a `sign` of -1, `a - b`, wrapping at 64 bits."""
     base = a.base + b.base if sign > 0 else a.base - b.base
     terms = a.terms
     if b.terms:
@@ -109,8 +116,9 @@ def freeze(induction_vars: Iterable[InductionVariable]) -> None:
 
 def confine(induction_vars: Mapping[InductionVariable, int], down: int, up: int) -> None:
     """Shorten the variables' ranges until their terms sum to between `-down` and `up`."""
-    room = {False: down, True: up}
-    for var, factor in sorted(induction_vars.items(), key=lambda pair: pair[0].depth):
+    room = {False: down, True: up}  # what is left of each limit, by whether a factor is positive
+    for var in sorted(induction_vars, key=lambda each: each.depth):
+        factor = induction_vars[var]
         var.last = min(var.last, room[factor > 0] // abs(factor))
         room[factor > 0] -= var.last * abs(factor)
 
@@ -141,13 +149,15 @@ def wrap_affine(a: Affine, bits: int, signed: bool) -> Affine:
 def keep_sign(difference: Affine, also_zero: bool) -> None:
     """Shorten the induction variables so that no thread's `difference` changes sign.
 
-    Normally 0 counts as positive. With `also_zero`, it counts as a third sign.
+    Normally 0 counts as positive. With `also_zero`, it counts as a third sign. A comparison then
+    has the same result for every value of the variables.
     """
     base = np.atleast_1d(difference.base)
     negative, others = base[base < 0], base[base >= 0]
+    # How far the values may rise, and fall, before one of them changes sign.
     up = -1 - int(negative.max()) if len(negative) else 4 * SAFE_MAGNITUDE
     down = int(others.min()) - also_zero if len(others) else 4 * SAFE_MAGNITUDE
-    if down < 0:
+    if down < 0:  # with `also_zero`, some thread's difference is 0, so any change alters its sign
         freeze(difference.induction_vars())
     else:
         confine(difference.induction_vars(), down, up)

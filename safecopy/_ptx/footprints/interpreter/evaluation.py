@@ -1,4 +1,10 @@
-"""Computes the result of a step from affine operands."""
+"""Computes the result of a `Step` (one operation of the lowered PTX) from affine operands.
+
+An `Affine` value is a *base* number for each thread, plus *terms*: multiples of root addresses and
+of induction variables, which stand for ranges of thread blocks or loop iterations. Where a result
+would not be affine over a variable's whole range, the range is shortened. To *freeze* a variable is
+to shorten its range to the single value 0. The docstring of `affine` has an example.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +28,7 @@ from .affine import (
     wrap_affine,
 )
 
+# Reasons for an `Unknown`. A report prints them after "depends on".
 _FROM_ADDRESS = "the address of a variable"
 _FROM_FLOATS = "floating-point arithmetic"
 
@@ -31,7 +38,8 @@ class AffineEvaluator:
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        # If True, the results do not hold for other pointer values.
+        # Set once a pointer argument's actual address is used, so that the results do not hold for
+        # a launch with other pointers.
         self.depends_on_addresses = False
 
     def evaluate(self, step: Step, args: Sequence[Value]) -> Value:
@@ -64,7 +72,7 @@ class AffineEvaluator:
                 and _is_a_root(known[0])
                 and affine.constant_difference(known[1], Affine(0)) == 0
             ):
-                return Affine(0)
+                return Affine(0)  # a root is never null
         numbers = [each for each in map(self.absolute, known) if isinstance(each, Affine)]
         return _compute(step, numbers) if len(numbers) == len(args) else Unknown(_FROM_ADDRESS)
 
@@ -81,18 +89,23 @@ class AffineEvaluator:
         return total
 
     def with_same_terms(self, values: Sequence[Value]) -> list[Affine] | Unknown:
-        """Return the values rewritten to differ only in their bases, or else an `Unknown`."""
+        """Return the values rewritten to differ only in their bases, or else an `Unknown`.
+
+        One `Affine` can then hold a different one of the values for each thread.
+        """
         known = [value for value in values if isinstance(value, Affine)]
         if len(known) < len(values):
             return next(value for value in values if isinstance(value, Unknown))
         if any(value.terms != known[0].terms for value in known):
             if any(value.roots() != known[0].roots() for value in known):
                 return self.with_same_terms([self.absolute(value) for value in known])
+            # Freeze each induction variable whose coefficient differs between the values.
             for value in known:
                 freeze(add(Affine(0, value.terms), Affine(0, known[0].terms), -1).induction_vars())
         return known
 
     def _argument(self, step: Step) -> Value:
+        """Read a kernel argument. A pointer becomes a root, and anything else a number."""
         offset = int(step.args[0])
         if self.launch.is_pointer(offset, step.bits // 8):
             return Affine(0, {offset: 1})
@@ -100,6 +113,7 @@ class AffineEvaluator:
         return Unknown("an argument that was not passed") if number is None else Affine(number)
 
     def _select(self, chosen: Value, other: Value, test: Value) -> Value:
+        """Return `chosen` for the threads whose `test` is true, and `other` for the rest."""
         if isinstance(test, Affine):
             test = self.as_predicate(test)
         if isinstance(test, Unknown):
@@ -124,6 +138,7 @@ class AffineEvaluator:
 
 
 def _is_a_root(value: Affine) -> bool:
+    """Return whether `value` is exactly a root's address, with no offset, in every thread."""
     return (
         value.root() is not None
         and not value.induction_vars()
@@ -142,12 +157,13 @@ def _with_unknown_operand(step: Step, args: Sequence[Value]) -> Value:
 
 
 def _compute(step: Step, args: list[Affine]) -> Value:
+    """Evaluate a step on operands that have no roots, keeping induction variables if possible."""
     if any(arg.terms and arg.induction_vars() for arg in args):
         if len(args) == 1 and step.op == "wrap":
             return wrap_affine(args[0], step.bits, step.signed)
         if len(args) == 2 and (result := _compute_affine(step, *args)):
             return result
-        for arg in args:
+        for arg in args:  # the result is not affine, so only the bases can be used
             freeze(arg.induction_vars())
     number = calculate(step, [arg.base for arg in args])
     if number is None:
@@ -161,20 +177,22 @@ def _compute_affine(step: Step, a: Affine, b: Affine) -> Affine | None:
     if op in COMPARISON_OPS:
         a, b = wrap_affine(a, step.bits, step.signed), wrap_affine(b, step.bits, step.signed)
         ends = min_and_max(a.base) + min_and_max(b.base)
+        # Give up if `a - b` might overflow, or an unsigned operand is held as a negative number.
         if max(ends) > SAFE_MAGNITUDE or min(ends) < (-SAFE_MAGNITUDE if step.signed else 0):
             return None
         difference = add(a, b, -1)
         affine.keep_sign(difference, also_zero=op == "eq")
         holds = difference.base < 0 if op == "lt" else difference.base == 0
         return Affine(int(holds) if isinstance(holds, bool) else holds.astype(np.int64))
-    if op in ("mul", "and", "or", "xor") and _depth(b) < _depth(a):
+    # Only `a` keeps its induction variables. If the order is free, keep those of lower depth.
+    if op in ("mul", "and", "or", "xor") and _lowest_depth(b) < _lowest_depth(a):
         a, b = b, a
     freeze(b.induction_vars())
     if op in BITWISE_OPS:
-        return _bitwise(step, a, wrap(b.base, step.bits, True))
+        return _bitwise(step, a, wrap(b.base, step.bits, signed=True))
     bits, signed = (32, False) if op in ("shl", "shr") else (step.bits, step.signed)
     low, high = min_and_max(wrap(b.base, 64 if op == "mul" else bits, signed))
-    if low != high:
+    if low != high:  # `b` differs between threads, but a coefficient cannot
         return None
     if op == "mul":
         return scale(a, low)
@@ -185,13 +203,16 @@ def _compute_affine(step: Step, a: Affine, b: Affine) -> Affine | None:
         return affine.divide(a, 1 << low)[0] if a.terms else None
     if op in ("div", "rem") and 0 < low < SAFE_MAGNITUDE:
         a = wrap_affine(a, step.bits, step.signed)
+        # `divide` rounds down and PTX towards zero, so `a` must not be or become negative.
         if (least := min_and_max(a.base)[0]) >= 0:
             affine.confine(a.induction_vars(), least, 4 * SAFE_MAGNITUDE)
-            return affine.divide(a, low)[op == "rem"]
+            quotient, remainder = affine.divide(a, low)
+            return remainder if op == "rem" else quotient
     return None
 
 
-def _depth(value: Affine) -> int:
+def _lowest_depth(value: Affine) -> int:
+    """Return the lowest `depth` of the value's induction variables; a huge number if none."""
     return min((var.depth for var in value.induction_vars()), default=SAFE_MAGNITUDE)
 
 
@@ -203,10 +224,12 @@ def _bitwise(step: Step, a: Affine, mask: Number) -> Affine | None:
     """
     low, high = min_and_max(mask)
     width = max(high, ~low).bit_length()
+    # Above `width`, the mask's bits must be all 0 in every thread, or for `and`, all 1.
     if width > 61 or (low < 0 and (high >= 0 or step.op != "and")):
         return None
     if step.op == "and" and low == high == (1 << width) - 1:
-        return affine.divide(a, 1 << width)[1]
+        _, remainder = affine.divide(a, 1 << width)  # `a & 7` is `a % 8`
+        return remainder
     freeze(var for var, factor in a.induction_vars().items() if factor % (1 << width))
     base = calculate(step, [a.base, mask])
     assert base is not None

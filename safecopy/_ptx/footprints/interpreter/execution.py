@@ -1,4 +1,11 @@
-"""Runs a kernel's slice for a group of threads, and lists the accesses that they make."""
+"""Runs a kernel's slice for a group of threads, and lists the accesses that they make.
+
+The *slice* is the part of the kernel that addresses depend on. A *block* here is one of its basic
+blocks, identified by its number (`at`, `to`), and a *header* is the first block of a loop. A `Step`
+is one operation in a block. A branch is *data-dependent* if its test is `Unknown`, as when it was
+loaded from memory. The `Budget` is the work that may still be done, in units of about a nanosecond;
+spending more raises `BudgetSpentError`.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +32,7 @@ _THREAD_COSTS = {"div": 8, "rem": 10, "mulhi": 25, "popc": 80, "clz": 90, "brev"
 _THREAD_COSTS |= dict.fromkeys(("lt", "eq", "min", "max", "shl", "shr", "select"), 4)
 
 Transfers = list[tuple[int, ThreadGroup]]  # groups, each with the block that it goes to next
-StopTest = Callable[[int], bool]
+StopTest = Callable[[int], bool]  # whether a group should stop on reaching a block
 
 
 @dataclass(eq=False, slots=True)
@@ -35,9 +42,14 @@ class ExecutedAccess:
     step: Step
     address: Value
     threads: Integers
-    doubt: str | None = None  # the unknown value that decides whether it happens, if any
+    # If it may not happen, the words that complete "whether it happens depends on ...".
+    doubt: str | None = None
 
     def is_equivalent(self, other: ExecutedAccess) -> bool:
+        """Return whether both make the same access from the same threads.
+
+        An access that both sides of a branch make is certain, whichever side is taken.
+        """
         return (
             (self.step.mode, self.step.size) == (other.step.mode, other.step.size)
             and self.step.sync == other.step.sync
@@ -55,7 +67,7 @@ class Interpreter:
         self.accesses: list[ExecutedAccess] = []
         self._slice, self._evaluator, self._budget = kernel_slice, evaluator, budget
         self._undecided: set[int] = set()  # the data-dependent branches now being explored
-        self._depth = 0
+        self._depth = 0  # the number of loops and data-dependent branches now being run
 
     def run(self, group: ThreadGroup) -> None:
         """Run the group to the end. If the budget runs out, the accesses so far remain valid."""
@@ -80,6 +92,8 @@ class Interpreter:
             if at in self._slice.loops:
                 transfers = self._run_loop(at, self._merge(at, worklist.pop(at)), stops)
             else:
+                # Groups with different unknown registers run separately, to keep what each one
+                # knows.
                 partitions = partition_by_unknowns(worklist.pop(at), self._slice.live[at])
                 transfers = [
                     transfer
@@ -151,8 +165,10 @@ class Interpreter:
                 found = after.strides_since(before)
                 has_same_strides = bool(strides) and found == strides
             finally:
-                var.last *= has_same_strides
+                if not has_same_strides:
+                    var.last = 0
             if strides and var.last:
+                # Skip all the iterations that `var` stood for.
                 after = group.advanced(strides, Affine(var.last + 1))
             group, strides = after, found
 
@@ -172,8 +188,10 @@ class Interpreter:
         self._budget.spend(STEP_COST * (4 + len(between)) + 200 * len(written))
         after = group.copy()
         after.registers.update(dict.fromkeys(written & kernel_slice.live[join], test))
-        if at in between:
+        if at in between:  # the branch is in a loop, which may run any number of times
             group.registers.update(dict.fromkeys(written, test))
+        # `boundaries` delimits each side's part of `self.accesses`. `ends` gets the group with
+        # which each side reaches the join.
         boundaries, ends, certain = [len(self.accesses)], [], set[ExecutedAccess]()
         self._undecided.add(at)
         try:
@@ -188,6 +206,7 @@ class Interpreter:
             self._undecided.remove(at)
             for access in self.accesses[boundaries[0] :]:
                 access.doubt = None if access in certain else access.doubt or test.reason
+        # If every thread rejoins on both sides, a register on which they agree stays known.
         if at not in between and [len(end.threads) for end in ends] == [len(group.threads)] * 2:
             for name in written & kernel_slice.live[join]:
                 if constant_difference(ends[0].value(name), ends[1].value(name)) == 0:
@@ -204,6 +223,7 @@ class Interpreter:
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
+        """Count one more level of nesting. Too many are treated like a spent budget."""
         if self._depth >= MAX_NESTING:
             raise BudgetSpentError
         self._depth += 1

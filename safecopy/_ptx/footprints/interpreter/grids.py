@@ -1,7 +1,12 @@
 """Divides a launch's grid into groups of threads for the interpreter.
 
 Where possible, one block is run with induction variables for its indices, and so stands for a whole
-box of blocks. The remaining blocks are run thread by thread.
+*box* of blocks: a range of indices along each of x, y and z. That is an *affine run*. Running it
+shortens the variables to the blocks that behave alike, and the rest of the box is tried again.
+Small boxes are run *thread by thread*, with an array element for every thread of every block.
+
+For example, with `if (i < n)` in a grid of 1000 blocks, one affine run covers the blocks that are
+wholly below `n`, another the block that contains `n`, and a third the blocks above it.
 """
 
 from __future__ import annotations
@@ -39,6 +44,7 @@ def cover_grid(launch: Launch) -> Iterator[ThreadGroup]:
         if short_runs == MAX_SHORT_AFFINE_RUNS or _block_count(box) * size <= MIN_AFFINE_THREADS:
             remaining.append(box)
             continue
+        # The depths are negative, so that block indices take priority over any loop's variable.
         induction_vars = [
             InductionVariable(len(side) - 1, axis - 3) for axis, side in enumerate(box)
         ]
@@ -48,6 +54,7 @@ def cover_grid(launch: Launch) -> Iterator[ThreadGroup]:
         yield _make_group(launch, np.arange(size), blocks)
         done = tuple(side[: each.last + 1] for side, each in zip(box, induction_vars, strict=True))
         short_runs += _block_count(done) * size < THREADS_PER_GROUP
+        # What is left of the box forms at most three boxes, one for each axis.
         for axis in range(3):
             rest = (*done[:axis], box[axis][len(done[axis]) :], *box[axis + 1 :])
             boxes += [rest] if _block_count(rest) else []
@@ -56,6 +63,7 @@ def cover_grid(launch: Launch) -> Iterator[ThreadGroup]:
 
 
 def _thread_by_thread(launch: Launch, box: Box) -> Iterator[ThreadGroup]:
+    """Yield groups of whole blocks that cover the box, without induction variables."""
     size, count = prod(launch.block), _block_count(box)
     at_once = max(1, THREADS_PER_GROUP // size)
     for chunk in _scattered_order(-(-count // at_once)):
@@ -74,6 +82,8 @@ def _scattered_order(count: int) -> Iterator[int]:
     If the budget runs out, the part that was run is then spread over the whole grid.
     """
     yield count - 1
+    # Stepping by the golden ratio spreads the indices evenly. A stride that is coprime to
+    # `count - 1` reaches each index once.
     stride = int(0.618 * count) + 1
     while gcd(stride, count - 1) > 1 and count > 1:
         stride += 1
@@ -81,6 +91,7 @@ def _scattered_order(count: int) -> Iterator[int]:
 
 
 def _make_group(launch: Launch, threads: Integers, blocks: Sequence[Affine]) -> ThreadGroup:
+    """Return a group with its special registers set. `blocks` holds `ctaid` for x, y and z."""
     size = prod(launch.block)
     registers: dict[str, Value] = {}
     for axis, index in enumerate(_unravel(np.arange(size), launch.block)):
@@ -93,6 +104,7 @@ def _make_group(launch: Launch, threads: Integers, blocks: Sequence[Affine]) -> 
 
 
 def _unravel(numbers: Integers, sizes: Sequence[int]) -> list[Integers]:
+    """Convert linear indices to one array of coordinates for each axis, with x varying fastest."""
     return [numbers // prod(sizes[:axis]) % size for axis, size in enumerate(sizes)]
 
 

@@ -1,4 +1,9 @@
-"""Groups of threads that are at the same point in a kernel, with their registers."""
+"""Groups of threads that are at the same point in a kernel, with their registers.
+
+A register's value is `Unknown`, or is an `Affine`: a *base*, which is one number or an array with a
+number for each thread, plus *terms* that all the threads share. A register is *live* at a point if
+later code may read it.
+"""
 
 from __future__ import annotations
 
@@ -62,6 +67,7 @@ class ThreadGroup:
         return ThreadGroup(self.threads, dict(self.registers))
 
     def subset(self, chosen: NDArray[np.bool_], live: Iterable[str]) -> ThreadGroup:
+        """Return the threads for which `chosen` is true, with only the `live` registers."""
         registers = {name: self.value(name) for name in live}
         for name, value in registers.items():
             if isinstance(value, Affine) and not isinstance(value.base, int):
@@ -69,7 +75,10 @@ class ThreadGroup:
         return ThreadGroup(self.threads[chosen], registers)
 
     def strides_since(self, before: ThreadGroup) -> Strides | None:
-        """Return what was added to each register since `before`, or None if not all constants."""
+        """Return what was added to each register since `before`, one loop iteration earlier.
+
+        Return None if a thread has left the loop, or some register did not change by a constant.
+        """
         if len(self.threads) != len(before.threads):
             return None
         strides = {}
