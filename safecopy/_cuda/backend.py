@@ -46,7 +46,7 @@ class Backend:
         # The original function for each name in `EFFECTS`. Calling one bypasses safecopy's hooks.
         self.unhooked = calls_in(driver, EFFECTS)
         self.stream_type: type = driver.Stream
-        self._package = package
+        self._package = package  # the name of the package that defines the back end's classes
 
     def defines(self, kind: type) -> bool:
         """Is this one of PyCUDA's classes, or the simulator's version of one?"""
@@ -105,11 +105,12 @@ def load(choice: str) -> Backend:
             if not seed.isdecimal():
                 raise ConfigError(f"SAFECOPY_SIM_SEED has the bad value {seed!r}; use an integer")
             sim.set_schedule(int(seed))
-        return Backend(True, driver, _queries, sim.__name__)
+        return Backend(simulated=True, driver=driver, queries=_queries, package=sim.__name__)
     real = _import_pycuda()
     if real.get_driver_version() < 12_000:
         raise BackendError(f"safecopy needs a driver for CUDA 12 or later. {USE_THE_SIMULATOR}")
-    return Backend(False, real, libcuda.LibcudaQueries(real.Error), "pycuda")
+    queries = libcuda.LibcudaQueries(real.Error)
+    return Backend(simulated=False, driver=real, queries=queries, package="pycuda")
 
 
 def _import_pycuda() -> Any:

@@ -15,9 +15,10 @@ from .._errors import BackendError
 
 IPC_HANDLE_SIZE = 64
 
-_OUT_OF_MEMORY, _NOT_READY = 2, 600
-_DISABLE_TIMING, _INTERPROCESS = 2, 4
-_PORTABLE_AND_MAPPED = 3
+# Values from cuda.h.
+_OUT_OF_MEMORY, _NOT_READY = 2, 600  # `CUresult`
+_DISABLE_TIMING, _INTERPROCESS = 2, 4  # flags of `cuEventCreate`
+_PORTABLE_AND_MAPPED = 3  # flags of `cuMemHostRegister`
 
 # CUDA libraries that safecopy imported itself. A report normally notes that an imported CUDA
 # library may have made a wait that safecopy cannot see. The libraries in this set are left out of

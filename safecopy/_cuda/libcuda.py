@@ -16,7 +16,7 @@ from typing import Any
 _POINTER_CONTEXT, _POINTER_MEMORY_TYPE, _RANGE_START, _RANGE_SIZE = 1, 2, 11, 12
 _STREAM_NON_BLOCKING = 1
 _CAPTURE_RELAXED = 2
-_STACK_SIZE = 0
+_STACK_SIZE = 0  # a `CUlimit`
 _INVALID_VALUE, _NOT_READY = 1, 600
 # The "sticky" errors, which make a context unusable. After one, any later call may return it.
 _STICKY_ERRORS = frozenset((226, 700, 702, 710, *range(714, 720), 721, 810, 911))
@@ -34,7 +34,7 @@ class LibcudaQueries:
         # let another thread take it at every query.
         self._cuda = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         self._get_context_id = self._cuda.cuCtxGetId
-        self._error = error
+        self._error = error  # PyCUDA's exception class for a failed driver call
         # Context ids by handle. After a sticky error, the driver cannot be asked for the id.
         self._context_ids: dict[int | None, int] = {}
 
@@ -98,6 +98,7 @@ class LibcudaQueries:
 
     def context_has_faulted(self) -> bool:
         """Has a sticky error ended all the current context's work?"""
+        # The limit does not matter. This is just a call that returns the error and does not wait.
         return self._cuda.cuCtxGetLimit(_Output(), _STACK_SIZE) in _STICKY_ERRORS
 
     def default_stream_is_done(self) -> bool:
@@ -114,7 +115,8 @@ class LibcudaQueries:
         """Return the byte range of each parameter of a kernel, without running the kernel.
 
         `launch` is called with packed arguments, and must queue the kernel in `stream`, which must
-        be idle. Returns None if the driver cannot give the layout, as before CUDA 12.4.
+        be idle. The launch is only captured. Returns None if the driver cannot give the layout, as
+        before CUDA 12.4.
         """
         if not hasattr(self._cuda, "cuFuncGetParamInfo"):
             return None

@@ -10,6 +10,7 @@ from .._session.state import get_backend, session
 from .._system.finalizers import when_dropped
 from .allocations import all_pools
 
+# Holds each worker thread's `token`, which Python drops when that thread ends.
 _thread = threading.local()
 
 

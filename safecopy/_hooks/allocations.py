@@ -43,19 +43,21 @@ class _Blocks:
     def __init__(self, size: int) -> None:
         self.size = size  # the pool's `managed_bytes`, as last seen
         self.lock = ForkSafeLock()
-        self.by_address: dict[int, Allocation] = {}
+        self.by_address: dict[int, Allocation] = {}  # each block's latest allocation
         self.holding = True  # False after `stop_holding`: a returned block is then really freed
 
     @staticmethod
     def of(pool: Any) -> _Blocks:
         """Return the record of a pool's blocks, which is made at the first call."""
+        # The pool stores its record, and a token that calls `release_held` when it is dropped.
         entry: tuple[_Blocks, object] | None = getattr(pool, "_safecopy_blocks", None)
         if entry is None:
             new = _Blocks(pool.managed_bytes)
             with _pools_lock.held():
                 _pools.add(pool)
             entry = vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
-        return entry[0]
+        blocks, _ = entry
+        return blocks
 
     def on_block_dropped(self, allocation: Allocation) -> None:
         _session.tracker.mark_freed(allocation, registry.garbage_collection())
@@ -79,7 +81,10 @@ def allocate(original: Call, effect: Allocate) -> Call:
         if not _session.has_hooks:  # a GPUArray's `allocator` can outlive `uninstall`
             return original(*args, **kwargs)
         result = _call_allocator(original, effect, args, kwargs)
-        return _register(result, _address_of(result), space, args, None, registry.collected)[0]
+        result, _ = _register(
+            result, _address_of(result), space, args, previous=None, on_drop=registry.collected
+        )
+        return result
 
     def pool_hook(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _session.has_hooks:
@@ -89,7 +94,8 @@ def allocate(original: Call, effect: Allocate) -> Call:
             result = _call_allocator(MethodType(original, pool), effect, args, kwargs)
             before, blocks.size = blocks.size, pool.managed_bytes
             # PyCUDA does not say what the pool did, so infer that from its size. If the size is
-            # unchanged, the pool reused a held block.
+            # unchanged, the pool reused a held block. After `stop_holding` it has none to reuse,
+            # which -1 stands for.
             grown = blocks.size - before if blocks.holding else -1
             if grown and grown < len(getattr(result, "base", result)):
                 # The pool grew by less than the new block, so it has freed its held blocks, as
@@ -113,8 +119,9 @@ def _call_allocator(original: Call, effect: Allocate, args: Any, kwargs: Any) ->
     call = partial(original, *args, **kwargs)
     if effect.space is MemorySpace.DEVICE and not effect.pooled:
         return quarantine.allocate(call)
-    is_new_on_host = effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"
-    if effect.space is MemorySpace.PAGE_LOCKED and is_new_on_host:
+    # `padding` supports only these two allocators of page-locked memory.
+    can_be_padded = effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"
+    if effect.space is MemorySpace.PAGE_LOCKED and can_be_padded:
         return padding.allocate(original, effect.pooled, *args, **kwargs)
     return quarantine.making_room(call)
 
@@ -133,6 +140,7 @@ def _register(
 ) -> tuple[Any, Allocation]:
     """Start to track a new allocation. Return the object for the program, and the allocation.
 
+    `args` are the allocator's arguments, of which the first is the size for device memory.
     `previous` is the allocation that last occupied the same block of a pool.
     """
     if isinstance(result, _ndarray):

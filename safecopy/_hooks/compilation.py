@@ -36,6 +36,8 @@ def module_from_file(original: Call) -> Call:
 
 
 def add_data(original: Call) -> Call:
+    """Hook `Linker.add_data`, to save each input that has PTX for `link_module`."""
+
     def hook(linker: Any, /, data: Any, *args: Any, **kwargs: Any) -> None:
         original(linker, data, *args, **kwargs)
         if not (module_info := module_info_from_image(data)).problem:
@@ -76,7 +78,7 @@ def get_global(original: Call) -> Call:
     return hook
 
 
-# These calls queue no work, and so are not in the table of effects.
+# These calls queue no work, and so are not in `EFFECTS`, from which the other hooks are made.
 HOOKS = {
     "module_from_buffer": module_from_buffer,
     "module_from_file": module_from_file,

@@ -23,7 +23,8 @@ from .streams import checked_stream_state
 def _prepared_offsets(function: Any) -> tuple[int, ...]:
     """Return the byte offset of each argument of a prepared function, or () if it is not one."""
     with suppress(AttributeError, TypeError):
-        return offsets(prepared_layout(function.arg_format)[1])
+        _, layout = prepared_layout(function.arg_format)
+        return offsets(layout)
     return ()
 
 
@@ -35,7 +36,7 @@ def launch(original: Call) -> Call:
         stream_state = checked_stream_state(stream)
         grid_size, block_size = _size(grid), _size(block)
         if stream_state is None or not (grid_size[0] and block_size[0]):
-            original(*arguments)
+            original(*arguments)  # unchecked. A first dimension of 0 marks an invalid size.
             return
         kernel_info = modules.kernel_info_of(function)
         data = packed if isinstance(packed, bytes) else bytes(packed)
@@ -43,7 +44,7 @@ def launch(original: Call) -> Call:
             kernel_info.offsets = _prepared_offsets(function)
         # A declared pointer is checked as declared, and is left out of the inferred footprint.
         uses: list[tuple[Operand, Mode]] = []
-        extents: dict[int, Region | None] = {}
+        extents: dict[int, Region | None] = {}  # has the byte offset of each declared pointer
         for position, mode in kernel_info.declared().items():
             offset = _offset_of(position, kernel_info)
             if address := int.from_bytes(data[offset : offset + 8], "little"):
@@ -66,6 +67,7 @@ def _size(size: Any) -> Size:
 
 
 def _dimension(size: tuple[Any, ...], axis: int) -> int:
+    """Return a grid's or block's length on one axis: 1 if it is left out, 0 if it is invalid."""
     if axis >= len(size):
         return 1
     given = size[axis]
@@ -74,6 +76,7 @@ def _dimension(size: tuple[Any, ...], axis: int) -> int:
 
 
 def _offset_of(position: int, kernel_info: modules.KernelInfo) -> int:
+    """Return the byte offset of a declared parameter among the packed arguments."""
     starts = kernel_info.offsets or ()
     if position >= len(starts):
         raise ArgumentError(

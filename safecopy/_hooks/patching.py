@@ -1,4 +1,4 @@
-"""Installs a hook on each PyCUDA call in the table of effects, and removes the hooks again.
+"""Installs a hook on each PyCUDA call in the table `EFFECTS`, and removes the hooks again.
 
 The hooks are set on PyCUDA's own modules and classes. There are no proxy objects, so every library
 that uses PyCUDA is covered, and every object keeps its type.
@@ -51,7 +51,7 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
 }
 
 _lock = ForkSafeLock()
-_undo: ExitStack | None = None
+_undo: ExitStack | None = None  # closing it removes the hooks. None while they are not installed.
 
 
 def install() -> None:
@@ -138,10 +138,9 @@ def install_hooks() -> bool:
         _undo = undo = ExitStack()
         session.has_hooks = session.has_had_hooks = True
         undo.callback(setattr, session, "has_hooks", False)
-        hooks = {}
-        for name, original in (
-            loaded.unhooked | backend.calls_in(loaded.driver, compilation.HOOKS)
-        ).items():
+        hooks = {}  # of module-level functions, which other modules may have imported by name
+        originals = loaded.unhooked | backend.calls_in(loaded.driver, compilation.HOOKS)
+        for name, original in originals.items():
             owner, _, member = name.rpartition(".")
             replacement = _hook_for(name, original)
             replacement.__name__ = replacement.__qualname__ = original.__name__
@@ -189,7 +188,7 @@ def _hook_for(name: str, original: Call) -> Call:
 
 
 def _patch(undo: ExitStack, target: object, name: str, function: Call) -> None:
-    """Set `target.name` to `function`, and add the step that restores it to `undo`."""
+    """Set `target.name` to `function`, and make `undo` restore the old value."""
     before = inspect.getattr_static(target, name)
     if name in vars(target):
         undo.callback(setattr, target, name, before)

@@ -30,6 +30,8 @@ def checked_stream_state(stream: object) -> StreamState | None:
 
 
 def initialize(original: Call) -> Call:
+    """Hook `init`, so that its failure suggests the simulator."""
+
     def hook(*args: Any, **kwargs: Any) -> None:
         try:
             original(*args, **kwargs)
@@ -53,13 +55,16 @@ def new_event(original: Call) -> Call:
 
     def hook(*args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
+        # `args[0]` is the new event. The flags follow it, or are given by keyword.
         flags = args[1] if len(args) > 1 else kwargs.get("flags", 0)
-        args[0]._safecopy = EventState(not flags & disable_timing, here())
+        args[0]._safecopy = EventState(timed=not flags & disable_timing, created=here())
 
     return hook
 
 
 def expose_stream(original: Call) -> Call:
+    """Hook `Stream.handle`, by which the program can give the stream to another library."""
+
     def hook(stream: Any) -> Any:
         handle = original(stream)
         registry.expose_handle(registry.stream_state(stream))
@@ -142,6 +147,8 @@ def destroy_context(original: Call) -> Call:
 
 
 def attach(original: Call) -> Call:
+    """Hook a managed allocation's `attach`, which is queued in a stream but accesses no bytes."""
+
     def hook(allocation: Any, /, mem_flags: Any, stream: Any = None) -> None:
         call = partial(original, allocation, mem_flags, stream)
         if stream_state := checked_stream_state(stream):

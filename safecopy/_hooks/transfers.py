@@ -49,6 +49,7 @@ def transfer(original: Call, effect: Transfer) -> Call:
             if stream_state is not None:
                 destination = destination_locator.locate(values)
                 source = None if source_locator is None else source_locator.locate(values)
+                # A call with no count parameter transfers the whole of its host buffer.
                 buffer = destination if destination_locator.is_buffer or source is None else source
                 width = buffer.region.end - buffer.region.start
                 if count_at >= 0:
@@ -82,6 +83,7 @@ class _OperandLocator:
         if self.is_buffer:
             return _in_buffer(value, may_have_gaps=False)
         operand = operands.at_pointer(value)
+        # Memory that was allocated before the hooks were installed is tracked from now on.
         if operand.allocation is not None or not (adopted := registry.adopt_device(value)):
             return operand
         _warn_if_array_is_untracked(adopted)
@@ -112,6 +114,7 @@ def described_copy(original: Call) -> Call:
 
     def hook(descriptor: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = partial(original, descriptor, *args, **kwargs)
+        # The copy is asynchronous if, and only if, it is given a stream.
         streams = [each for each in args if isinstance(each, get_backend().driver.Stream)]
         stream = streams[0] if streams else None
         try:
@@ -147,6 +150,7 @@ def _descriptor_operand(descriptor: Any, end: str) -> Operand:
 
 
 def _in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
+    """Like `operands.in_buffer`, but start to track a PyCUDA array that is not yet tracked."""
     operand = operands.in_buffer(buffer, may_have_gaps)
     is_known = operand.allocation is not None or operand.space is MemorySpace.PAGEABLE
     if is_known or not (adopted := registry.adopt_host(buffer)):

@@ -33,6 +33,10 @@ _CHECKED: Final = full_check.CheckedArray
 _CONTAINERS: Final = full_check.CONTAINERS
 _NUMBERS: Final = (int, float, np.number, complex)
 
+# Values for `is_method` in `NumpyFunction.of`, whose cache would be slower with a keyword.
+_AS_METHOD: Final = True
+_AS_FUNCTION: Final = False
+
 
 def _unwrap_if_safe(value: Any, mode: Mode) -> Any:
     """Return what to pass to NumPy for `value`, or `NEEDS_FULL_CHECK`.
@@ -52,6 +56,7 @@ def _unwrap_if_safe(value: Any, mode: Mode) -> Any:
 
 
 def _are_numbers(values: Any) -> bool:
+    """Is this a short sequence of plain numbers, and so certain to hide no tracked array?"""
     return len(values) <= MAX_ITEMS and all(isinstance(each, _NUMBERS) for each in values)
 
 
@@ -72,7 +77,7 @@ def _run(function: Any, info: Any, args: Any, kwargs: dict[str, Any], dispatched
     written = info.written
     plain: list[Any] = []
     keywords: dict[str, Any] = {}
-    is_unwrapped = dispatched_on is None
+    is_unwrapped = dispatched_on is None  # whether `dispatched_on` was found among the arguments
     for each in args:
         plain.append(view := _unwrap_if_safe(each, _WRITE if len(plain) in written else _READ))
         if view is NEEDS_FULL_CHECK:
@@ -88,6 +93,7 @@ def _run(function: Any, info: Any, args: Any, kwargs: dict[str, Any], dispatched
         return full_check.run(function, info, args, kwargs, dispatched_on)
     result = call_as_caller(function, plain, keywords)
     kind = type(result)
+    # The result may be, or hold, a view of a tracked array's memory. Such a view must be tracked.
     if (kind is _NDARRAY and result.base is not None) or kind is tuple or kind is list:
         views, given = [*plain, *keywords.values()], [*args, *kwargs.values()]
         originals = [(view, given[at]) for at, view in enumerate(views) if view is not given[at]]
@@ -108,7 +114,7 @@ def _run_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[s
             if view is NEEDS_FULL_CHECK:
                 return full_check.run_ufunc(ufunc, method, inputs, options)
     plain: list[Any] = []
-    mode = _WRITE if method == "at" else _READ
+    mode = _WRITE if method == "at" else _READ  # `ufunc.at` updates its first input in place
     for each in inputs:
         plain.append(view := out_view if each is out else _unwrap_if_safe(each, mode))
         if view is NEEDS_FULL_CHECK:
@@ -130,7 +136,7 @@ def checked_method(method: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*args: Any, **kwargs: Any) -> Any:
         nonlocal info
         if info is None:
-            info = roles.NumpyFunction.of(method, True)
+            info = roles.NumpyFunction.of(method, _AS_METHOD)
         return _run(method, info, args, kwargs, None)
 
     checked.__name__, checked.__doc__ = method.__name__, method.__doc__
@@ -173,7 +179,7 @@ def _define_numpy_protocols() -> None:
         return _run_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(array: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _run(function, roles.NumpyFunction.of(function, False), args, kwargs, array)
+        return _run(function, roles.NumpyFunction.of(function, _AS_FUNCTION), args, kwargs, array)
 
     _CHECKED.__array_ufunc__, _CHECKED.__array_function__ = __array_ufunc__, __array_function__
 

@@ -50,7 +50,7 @@ class CallArguments:
     __slots__ = ("originals", "touches")
 
     def __init__(self) -> None:
-        self.touches: list[HostAccess] = []
+        self.touches: list[HostAccess] = []  # the accesses that the call will make
         # Each plain view that was made, with the checked array that it replaces.
         self.originals: list[tuple[Any, CheckedArray]] = []
 
@@ -110,6 +110,7 @@ class CallArguments:
 
 
 def _may_hold_checked(values: Collection[Any]) -> bool:
+    """Could the items be or contain a `CheckedArray`? If not, `unwrap` need not visit each one."""
     kinds = set(map(type, values))
     # `TrackedArray` compares equal to `np.ndarray`, so the set has only whichever came first.
     if np.ndarray in kinds and any(map(isinstance, values, repeat(CheckedArray))):
@@ -144,6 +145,7 @@ def run(
         return rewrap(apply(), call.originals)
 
     if info.calls_back:
+        # The callback is the first argument, whether given by position or by keyword.
         arguments, key = (plain, 0) if plain else (keywords, info.parameters[0])
         arguments[key] = call.wrap_callback(arguments[key])  # type: ignore[index]
     call.assign_roles(info.roles(plain, keywords), info.default)

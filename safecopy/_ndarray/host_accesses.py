@@ -110,12 +110,15 @@ def _exact_accesses(
 
 
 def _is_covered(access: Access, conflicts: list[Hazard]) -> bool:
-    """Return whether every byte of `access` certainly conflicts with some earlier access."""
+    """Return whether every byte of `access` certainly conflicts with some earlier access.
+
+    If so, touching any element is a definite hazard, and it does not matter which one is touched.
+    """
     span = Region(access.region.start, access.region.end)
     certain: list[ByteSet] = []
     for first in (each.first for each in conflicts):
         if isinstance(first.footprint, Footprint):
-            parts = first.footprint.parts(first.allocation.region, True)
+            parts = first.footprint.parts(first.allocation.region, exact=True)
             certain += (part.must for part in parts if conflict(part.mode, access.mode))
         elif not first.footprint:
             if first.region.covers(access.region):

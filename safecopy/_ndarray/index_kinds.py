@@ -23,6 +23,7 @@ def is_basic(key: Any) -> bool:
     """Return whether the index makes a view or picks a single element, rather than copying."""
     if isinstance(key, tuple):
         return all(_is_basic_part(each) for each in key)
+    # A list of strings names fields of a structured array, which gives a view too.
     return _is_basic_part(key) or (isinstance(key, list) and bool(key) and isinstance(key[0], str))
 
 

@@ -24,7 +24,8 @@ def rewrap(result: Any, originals: list[tuple[Any, Any]], views: bool = True) ->
     for plain, original in originals:
         if result is plain:
             return original
-    for plain, original in originals if views else []:
-        if result.base is plain or np.may_share_memory(result, plain):
-            return original._tracked()._track(result)
+    if views:
+        for plain, original in originals:
+            if result.base is plain or np.may_share_memory(result, plain):
+                return original._tracked()._track(result)
     return result

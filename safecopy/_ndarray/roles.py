@@ -33,6 +33,7 @@ from .rules import (
     writes,
 )
 
+# The functions and methods whose use of their arguments safecopy knows.
 _KNOWN = frozenset(RULES).union(
     numpy_functions.READ_ALL,
     numpy_functions.VIEW_OR_COPY,
@@ -71,6 +72,8 @@ class NumpyFunction:
     @staticmethod
     @lru_cache(maxsize=1024)
     def of(function: Callable[..., Any], is_method: bool) -> NumpyFunction:
+        # `own_name` is always "ndarray.x" for a method. `name` becomes "numpy.x" if the tables and
+        # rules list only the function.
         name = own_name = (
             f"ndarray.{function.__name__}" if is_method else numpy_functions.name_of(function)
         )

@@ -118,6 +118,7 @@ def _copyto(target: Any, given: NamedArguments) -> Roles:
 
 
 def _scatter(target: Any, written: Role) -> Roles:
+    """Yield the roles of the target of `put`, `putmask` or `place`, which write some elements."""
     yield target, written
     # If the target is not contiguous and aligned, NumPy works on a copy and writes all of it back.
     # That would undo a download into any element, so it counts as a read of the whole target.
@@ -226,6 +227,7 @@ def _where(condition: Any, given: NamedArguments) -> Roles:
 @_rule(numpy="select")
 def _select(conditions: Any, given: NamedArguments) -> Roles:
     def chosen(array: Array, number: int | None) -> Iterator[Runs]:
+        """Select where condition `number` is the first true one, or for None, where none is."""
         is_undecided = ~reduce(np.logical_or, conditions[:number], np.False_)
         return masked(array, is_undecided if number is None else is_undecided & conditions[number])
 
@@ -260,11 +262,13 @@ def _choices(choices: Any, chosen: Callable[[Array, int], Iterator[Runs]]) -> Ro
 @_rule(numpy="piecewise")
 def _piecewise(array: Any, given: NamedArguments) -> Roles:
     def passed_on(array: Array) -> Iterator[Runs]:
+        """Select the pieces that go to a function. A piece that gets a constant is not read."""
         pieces = np.array(given.condlist, bool, ndmin=min(array.ndim + 1, 2))
         for piece, function in zip([*pieces, ~pieces.any(0)], given.funclist, strict=False):
             yield from indexed(array, piece) if callable(function) else ()
 
     yield array, reads(passed_on)
+    # The arguments after `funclist` are passed on to the functions.
     yield from ((each, MAY_READ) for each in given.positional[3:])
 
 
@@ -288,6 +292,7 @@ def _imaginary(array: Array) -> Iterable[Runs]:
 
 
 def _triangle(given: NamedArguments) -> Role:
+    """Return the role of a symmetric matrix, of which only one triangle is read."""
     return reads(_upper if given.upper or given.UPLO in ("U", "u") else _lower)
 
 
@@ -406,6 +411,7 @@ def _histogram(_: Any, given: NamedArguments) -> Roles:
 def _bin_edges(samples: Any, given: NamedArguments) -> Roles:
     yield given.weights, UNTOUCHED
     is_counted = isinstance(given.bins, int | np.integer | None)
+    # The samples are read only to estimate the number of bins, or to find a range not given.
     if not isinstance(given.bins, str) and not (is_counted and given.range is None):
         yield samples, UNTOUCHED
 

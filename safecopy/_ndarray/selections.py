@@ -24,7 +24,7 @@ Array = NDArray[Any]
 # any order.
 Selection = Callable[[Array], Iterable[Runs]]
 
-BATCH = 1 << 13
+BATCH = 1 << 13  # how many indexes, or runs, are processed at a time
 
 
 def regions(array: Array) -> list[Region]:
@@ -48,6 +48,7 @@ def indexed(array: Array, key: Any) -> Iterator[Runs]:
         return _at_positions(array, _true_positions(parts[0]), parts[0].ndim)
     if any(_is_mask(each) and not each.any() for each in parts):
         return iter(())
+    # Rewrite the index so that it has exactly one slice or integer array for each axis.
     per_axis: list[Any] = []
     for each in parts:
         if _is_mask(each):
@@ -58,6 +59,7 @@ def indexed(array: Array, key: Any) -> Iterator[Runs]:
     before, after = per_axis[:ellipsis_at], per_axis[ellipsis_at + 1 :]
     per_axis = [*before, *[slice(None)] * (array.ndim - len(before) - len(after)), *after]
 
+    # The integer arrays give byte offsets. At each offset, the sliced axes span one subarray.
     sliced = [axis for axis, each in enumerate(per_axis) if isinstance(each, slice)]
     listed = [axis for axis in range(array.ndim) if axis not in sliced]
     view = index_kinds.view_at(
@@ -99,7 +101,7 @@ def taken(array: Array, indices: Any, axis: Any = None, mode: Any = None) -> Ite
     if axis is None or not array.ndim:
         return _at_positions(array, _in_bounds(indices, array.size, mode))
     view = np.moveaxis(array, axis, 0)
-    return _at_positions(view, _in_bounds(indices, len(view), mode), 1)
+    return _at_positions(view, _in_bounds(indices, len(view), mode), axes=1)
 
 
 def compressed(array: Array, condition: Any, axis: Any = None) -> Iterator[Runs]:
@@ -107,7 +109,7 @@ def compressed(array: Array, condition: Any, axis: Any = None) -> Iterator[Runs]
     positions = _true_positions(np.asarray(condition))
     if axis is None or not array.ndim:
         return _at_positions(array, positions)
-    return _at_positions(np.moveaxis(array, axis, 0), positions, 1)
+    return _at_positions(np.moveaxis(array, axis, 0), positions, axes=1)
 
 
 def cycled(values: Array, mask: Any) -> Iterator[Runs]:
@@ -191,7 +193,10 @@ def _in_bounds(indices: Any, size: int, mode: Any) -> Iterator[Array]:
     Unless `mode` wraps or clips, NumPy uses the indices before the first one that is out of range,
     and then raises.
     """
-    for (batch,) in _batches([indices], np.int64) if size else ():
+    if not size:
+        return
+    for (batch,) in _batches([indices], np.int64):
+        # NumPy also accepts the modes as the integers of its C API.
         if mode in ("clip", 0):
             yield batch.clip(0, size - 1)
         elif mode in ("wrap", 1) or not (is_bad := (batch < -size) | (batch >= size)).any():

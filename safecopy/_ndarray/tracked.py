@@ -89,6 +89,7 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
     get_flags = _allocation_method("get_flags")
 
     def __array_finalize__(self, parent: Any) -> None:
+        """Track a new array if it is a view of `parent`. NumPy calls this for each new instance."""
         self._safecopy = self._base = None
         if type(parent) is not TrackedArray:
             return
@@ -117,7 +118,10 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
     def _touch(
         self, mode: Mode, key: Any = ..., elements: Selection | Share | None = None
     ) -> list[HostAccess]:
-        """Return the accesses to check for `self[key]`: none if the quick test passes."""
+        """Return the accesses to check for `self[key]`: none if `is_safe` rules out a hazard.
+
+        For a basic index, `elements` can restrict the access to some elements of `self[key]`.
+        """
         if is_safe(self, self._safecopy, mode, key):
             return []
         if index_kinds.is_basic(key):
@@ -139,7 +143,7 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
                 if not is_allocation_safe(allocation := self._safecopy):
                     if not is_safe(self, allocation, _READ, key):
                         check(self._touch(_READ, key))
-                    if self.dtype.names:
+                    if self.dtype.names:  # a structured element is a view, so it needs checks too
                         return tracked_record(self._track(index_kinds.view_at(_plain(self), key)))
                 return _getitem(self, key)
             if not index_kinds.is_basic(key):

@@ -50,4 +50,5 @@ def _relay_at(frame: FrameType) -> CodeType:
         file, name, line = code.co_filename, code.co_name, frame.f_lineno or 1
         relay = _RELAY.replace(co_filename=file, co_name=name, co_firstlineno=line)
         cached = _relays[key] = relay, code
-    return cached[0]
+    relay, _ = cached
+    return relay

@@ -20,6 +20,7 @@ BUCKET_SIZE = 1 << 14  # checksums are indexed by address, in buckets of this ma
 
 ChangedSource = tuple[Access, Region]  # a source, and the part of it whose checksum has changed
 
+# All of the process's memory, so that a slice by addresses gives the bytes there without a copy.
 _address_space = memoryview((ctypes.c_uint8 * sys.maxsize).from_address(0))
 
 
@@ -51,7 +52,7 @@ class Checksums:
 
     def __init__(self) -> None:
         self.by_entry: dict[InFlightEntry, list[_Checksum]] = {}
-        self._by_bucket: dict[int, dict[_Checksum, None]] = {}
+        self._by_bucket: dict[int, dict[_Checksum, None]] = {}  # each value is an ordered set
 
     def replace(self, entry: InFlightEntry, regions: list[Region]) -> list[ChangedSource]:
         """Compare and drop the entry's checksums, and compute new ones for `regions`.
@@ -91,6 +92,7 @@ class Checksums:
     def exclude(self, written: Region) -> list[ChangedSource]:
         """Compare and drop the checksums that overlap `written`, before an expected write."""
         buckets, by_bucket = _buckets(written), self._by_bucket
+        # Go through the region's buckets or the occupied buckets, whichever are fewer.
         candidates = (
             buckets if len(buckets) < len(by_bucket) else filter(buckets.__contains__, by_bucket)
         )
@@ -133,10 +135,11 @@ def _find_changes(checksums: list[_Checksum]) -> list[ChangedSource]:
     destroying a context can free it without the tracker's knowledge.
     """
     changed: list[ChangedSource] = []
-    if checksums and not checksums[0].access.allocation.released:
-        for each in (
-            checksums if get_backend().queries.memory_type(checksums[0].region.start) else ()
-        ):
+    if not checksums or checksums[0].access.allocation.released:
+        return changed
+    is_known_to_the_driver = get_backend().queries.memory_type(checksums[0].region.start)
+    if is_known_to_the_driver:
+        for each in checksums:
             before, each.value = each.value, _crc32(each.region)
             if each.value != before:
                 changed.append((each.access, each.region))

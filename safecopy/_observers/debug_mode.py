@@ -42,9 +42,9 @@ _NO_RAISE_PACKAGES.discard("__main__")
 
 _step_lock = session.tracker.step_lock
 _lock = ForkSafeLock()
-_active: Guards | None = None
-_raise_retries = 0
-_is_exiting = False
+_active: Guards | None = None  # set from debug mode's first use until `stop`
+_raise_retries = 0  # how often in a row `_on_fault` has rescheduled itself
+_is_exiting = False  # `_at_exit` has begun, so no more guards may be set
 
 
 def _start() -> Guards:
@@ -151,6 +151,7 @@ def _postpone_if_inside_tracker(guards: Guards) -> bool:
 
 
 def _resolve_faults_after_wait(guards: Guards, faults: list[fault_handler.Fault]) -> None:
+    """Turn into hazards the faults that were set aside, now that the postponed wait has run."""
     try:
         if _step_lock.epilogue:
             _step_lock.epilogue()  # lifts the guards of the work that the wait has ended
@@ -160,10 +161,11 @@ def _resolve_faults_after_wait(guards: Guards, faults: list[fault_handler.Fault]
         if guards.detections.faults_after_wait is faults:
             guards.detections.faults_after_wait = None
     for fault in faults:
-        guards.detections.add_fault(fault, (), ())
+        guards.detections.add_fault(fault, added=(), dropped=())
 
 
 def _judge_all(guards: Guards, can_raise: bool) -> None:
+    """Report every detected hazard. If any of them raise, raise the first error at the end."""
     first = None
     while True:
         try:
@@ -208,8 +210,9 @@ def unchecked_block() -> Iterator[None]:
         if handler := guards.handler:
             handler.begin_exemption()
             undo.callback(handler.end_exemption)
-            if sum(not each.name.startswith("safecopy-") for each in threading.enumerate()) == 1:
-                handler.suspend(1)
+            threads = threading.enumerate()
+            if sum(not each.name.startswith("safecopy-") for each in threads) == 1:
+                handler.suspend(1)  # opens every guard, until the matching `suspend(-1)`
                 undo.callback(handler.suspend, -1)
         yield
 
@@ -221,15 +224,17 @@ def _on_fault() -> None:
     if not (
         guards and guards.handler and (guards.needs_attention.value or guards.detections.unreported)
     ):
-        _raise_retries = 0
+        _raise_retries = 0  # there is nothing to report
     elif _can_raise_in(sys._getframe().f_back):
         _raise_retries = 0
         session.tracker.with_lock(guards.collect_faults)
+        # `report` also closes the guards. Skip it for a line that keeps faulting with no new
+        # hazard, so that the line's loop runs at full speed.
         if guards.detections.unreported or not guards.detections.is_repeating:
             report()
     elif _raise_retries < MAX_RAISE_RETRIES:
         _raise_retries += 1
-        guards.handler.schedule_callback()
+        guards.handler.schedule_callback()  # Python will call this function again
     else:
         _raise_retries = 0
         guards.handler.close_opened()

@@ -22,11 +22,15 @@ MAX_REPEATS = 100
 
 
 class Detections:
+    """The hazards that debug mode has detected, from their detection until they are reported."""
+
     def __init__(self) -> None:
         self.unreported: deque[list[Hazard]] = deque()  # one list for each racing host access
         self.is_repeating = False  # whether the latest fault exceeded `MAX_REPEATS`
         # While a wait is postponed, the faults since that wait. Otherwise None.
         self.faults_after_wait: list[Fault] | None = None
+        # How often each (action in flight, host's line) has conflicted. Only the first time is
+        # reported. A key from `_checksum_key` marks a source whose change a fault has reported.
         self._occurrences: OrderedDict[object, int] = OrderedDict()
 
     def add_fault(self, fault: Fault, added: Sequence[Access], dropped: Sequence[Access]) -> None:
@@ -35,6 +39,7 @@ class Detections:
         The fault happened before the tracker's latest step. So the accesses that the step `added`
         are ignored, and those that it `dropped` still count.
         """
+        # If the address is in no allocation, it may be in the padding of one on the same page.
         allocation = session.tracker.find(fault.address) or session.tracker.find(
             fault.address & -PAGESIZE
         )
@@ -59,14 +64,16 @@ class Detections:
         counts = [
             self._count_occurrence(each.first, site if fault.thread else None) for each in hazards
         ]
-        # A write also changes the source's checksum, which must not be reported as well.
-        for hazard in hazards if fault.is_write else ():
-            self._occurrences[_checksum_key(hazard.first)] = 1
+        if fault.is_write:
+            # The write also changes the source's checksum, which must not be reported as well.
+            for hazard in hazards:
+                self._occurrences[_checksum_key(hazard.first)] = 1
         self.is_repeating = min(counts, default=0) > MAX_REPEATS
-        if 1 in counts:
+        if 1 in counts:  # at least one of the conflicts is new
             self.unreported.append(sorted(hazards, key=precedence))
 
     def add_changes(self, changes: Iterable[ChangedSource]) -> None:
+        """Queue a hazard for each source whose checksum has changed, unless it is a repeat."""
         if self.faults_after_wait is not None:  # the postponed wait may have made the change legal
             return
         for source, region in changes:
@@ -103,6 +110,7 @@ def _action_of(fault: Fault, site: CallSite | None) -> Action:
     else:
         noun = "the host's code"
         kind = ActionKind.PAGE_FAULT if is_main else ActionKind.PAGE_FAULT_IN_THREAD
+    # The noun is the subject of a report's sentence: "the host's code, in thread 'a', writes ...".
     return Action(noun if is_main else f"{noun}, in {_thread_name(fault.thread)},", site, kind=kind)
 
 

@@ -24,9 +24,11 @@ _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 
 @dataclass(frozen=True)
 class Fault:
+    """One access by the host to a guarded page."""
+
     address: int
     is_write: bool
-    is_system_call: bool
+    is_system_call: bool  # the access was by a system call that libc_hooks.c intercepted
     thread: int | None  # None for a thread that runs no Python. `frames` are then the main thread's
     frames: list[tuple[str, str, int]]  # file, function and line, innermost first
 

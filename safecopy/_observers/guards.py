@@ -1,4 +1,16 @@
-"""Updates the page guards and checksums to match the accesses that the tracker has in flight."""
+"""Updates the page guards and checksums to match the accesses that the tracker has in flight.
+
+An *entry* is one access in flight, or several that have been joined. Its *spans* are the byte
+ranges for which it is counted as a reader or a writer. The C library derives each page's protection
+from those counts, so to *lift* an entry's guards is to subtract its spans and update their pages.
+
+A *source* is host memory that work in flight reads. Where a source has no guard it gets a
+*checksum*, a CRC that is computed when the work is queued. If the CRC differs when the host waits
+for the work, the host has written to the source.
+
+An access is *forgotten* once `Tracker.forget_work_in_flight` has dropped it, as between two tests.
+It causes no more hazards and loses its guards, although the GPU may still be running it.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +19,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from mmap import PAGESIZE
+from typing import Final
 
 from .._kernels.footprints import Footprint
 from .._session.state import session
@@ -20,6 +33,11 @@ from .in_flight import InFlight, InFlightEntry, Span
 
 MAX_RECENT = 256  # the length of `Guards.recently_guarded`
 
+_ADD: Final = 1  # the changes that `FaultHandler.count_span` can make to a count
+_SUBTRACT: Final = -1
+
+# The summary lists the memory that had no guards. This sentence follows an item such as "managed
+# memory."
 _CHECKSUM_LIMIT = "There, a checksum catches only a changed source"
 _NO_COMPILER = "debug mode could not build its page guards, so install a C compiler or set CC"
 
@@ -35,22 +53,30 @@ class Guards:
         # Writes that the tracker has forgotten, but that may still be running. A checksum would
         # mistake their effect for a write by the host.
         self._forgotten_writes: list[Access] = []
-        self._is_applying_changes = False
+        self._is_applying_changes = False  # stays true if `apply_changes` is interrupted
+        # The C library, or None if it could not be built or this is not Linux.
         self.handler: FaultHandler | None = None
-        # `handler`, once page guards have been chosen.
-        self._enabled_handler: FaultHandler | None = None
+        # Equal to `handler` if pages are being guarded. None until `_choose_method` has run, and
+        # for good if that chose checksums alone.
+        self._handler_if_guarding: FaultHandler | None = None
         self._has_chosen_method = False  # between page guards and checksums
-        self._unguarded_reason = "pages that the system refused to guard"
-        self._build_failure: str | None = None
+        # The summary's words for the page-locked memory that got no guard.
+        self._unguarded_memory = "pages that the system refused to guard"
+        self._build_failure: str | None = None  # why the C library could not be built
         if sys.platform == "linux":
             try:
                 self.handler = FaultHandler(on_fault)
             except BuildError as error:
                 self._build_failure = str(error)
+        # A variable of the C library, nonzero while there are faults to collect or guards to close.
         self.needs_attention = self.handler.needs_attention if self.handler else ctypes.c_int()
 
     def prepare(self, action: Action, accesses: list[Access]) -> None:
-        """Get ready for an action that is about to be passed to the driver."""
+        """Get ready for an action that is about to be passed to the driver.
+
+        If the action uses host memory, this makes sure that faults will be handled. It also drops
+        the checksums of the bytes that the action may write, which would otherwise blame the host.
+        """
         uses_host_memory, written = False, []
         for access in accesses if action.graph is None else action.graph.summaries:
             if access.allocation.space is not MemorySpace.DEVICE:
@@ -75,13 +101,14 @@ class Guards:
             self._build_failure = None  # a compiler would not help, so do not ask for one
             self._fall_back("the GPU uses the host's page tables, so a guard could fault the GPU")
         elif self.handler:
-            self._enabled_handler = self.handler
+            self._handler_if_guarding = self.handler
         else:
             self._fall_back(self._build_failure or "page guards need Linux")
         self._has_chosen_method = True
 
     def _fall_back(self, reason: str) -> None:
-        self._unguarded_reason = f"host memory, since {reason}"
+        """Tell the user why there will be checksums only. `reason` is a clause in lower case."""
+        self._unguarded_memory = f"host memory, since {reason}"
         print(
             f"safecopy: {reason}. Debug mode falls back to checksums, which catch only a source "
             "that has changed, at the next wait.",
@@ -98,19 +125,20 @@ class Guards:
         in_flight = self._in_flight
         in_flight.apply_changes(changes)
         dropped = [entry.access for entry in in_flight.ended]
+        # This step may be a wait in a `finally` block, after a system call failed on a guard.
         if dropped and (error := sys.exc_info()[1]) and system_calls.is_efault(error):
             system_calls.remember_ended_actions(error, self.recently_guarded, dropped)
         if self.needs_attention.value:
             self.collect_faults(changes.added, dropped)
         if was_interrupted:
-            self._lift_guards()
+            self._unprotect_all_pages()
             in_flight.updated = in_flight.entries()
             for entry in in_flight.updated + in_flight.ended:
                 entry.spans, entry.is_fully_guarded = [], False
         if dropped:
-            self._end(in_flight.ended)
+            self._stop_watching(in_flight.ended)
         for entry in in_flight.updated:
-            if entry.is_fully_guarded:
+            if entry.is_fully_guarded:  # a repeat of an access whose guards are already in place
                 self.recently_guarded.append(entry.access)
             elif not entry.has_ended:
                 self._guard(entry)
@@ -131,7 +159,7 @@ class Guards:
         if allocation.space is MemorySpace.MANAGED:
             session.coverage.unguarded.add(f"managed memory. {_CHECKSUM_LIMIT}")
         elif not is_guarded:
-            session.coverage.unguarded.add(f"{self._unguarded_reason}. {_CHECKSUM_LIMIT}")
+            session.coverage.unguarded.add(f"{self._unguarded_memory}. {_CHECKSUM_LIMIT}")
             if self._build_failure:
                 session.coverage.incomplete.add(_NO_COMPILER)
         elif not is_complete:
@@ -141,6 +169,7 @@ class Guards:
         has_guard = has_remainder = False
         sources: list[Region] = []
         for region, mode in uses:
+            # Round inwards, to the whole pages in the region.
             start = region.start + -region.start % PAGESIZE
             end = _padded_end(region, allocation) & -PAGESIZE
             has_whole_pages = is_guarded and start < end
@@ -162,11 +191,12 @@ class Guards:
         entry.is_fully_guarded = has_guard and not has_remainder
 
     def _protect(self, entry: InFlightEntry, uses: list[pages.Use]) -> bool:
-        """Replace the entry's spans with those of `uses`, which cover them, and protect the pages.
+        """Give the entry new spans for the (region, mode) pairs in `uses`, and protect their pages.
 
+        The new spans must cover the old ones, because only the new spans' pages are updated.
         Return False if page guards are not in use, or if some page could not be guarded.
         """
-        handler, allocation = self._enabled_handler, entry.access.allocation
+        handler, allocation = self._handler_if_guarding, entry.access.allocation
         if handler is None:
             return False
         spans: list[Span] = []
@@ -175,24 +205,28 @@ class Guards:
                 if row.start < row.end:
                     spans.append((row.start, _padded_end(row, allocation), mode is not Mode.READ))
         for start, end, is_write in entry.spans:
-            handler.count_span(start, end, is_write, -1)
-        entry.spans = [span for span in spans if handler.count_span(*span, 1)]
+            handler.count_span(start, end, is_write, _SUBTRACT)
+        entry.spans = [span for span in spans if handler.count_span(*span, _ADD)]
         return _update_pages(handler, spans) and len(entry.spans) == len(spans)
 
-    def _end(self, entries: list[InFlightEntry]) -> None:
-        """Lift the guards and compare the checksums of entries that are no longer in flight."""
+    def _stop_watching(self, entries: list[InFlightEntry]) -> None:
+        """Lift the guards of entries that were waited for, freed or forgotten.
+
+        Their checksums are compared one last time, and each difference is queued as a hazard.
+        """
         spans: list[Span] = []
         for entry in entries:
             spans += entry.spans
             entry.spans = []
             if pages.is_forgotten(entry.access) and _may_write(entry.access):
+                # The GPU may still be writing, so later sources must get no checksum here.
                 self._forgotten_writes.append(entry.access)
             if entry in self.checksums.by_entry:
                 self.detections.add_changes(self.checksums.end(entry))
-        if handler := self._enabled_handler:
+        if handler := self._handler_if_guarding:  # otherwise no entry has any spans
             # Highest address first, so that counts.c shifts the fewest array elements.
             for start, end, is_write in sorted(spans, reverse=True):
-                handler.count_span(start, end, is_write, -1)
+                handler.count_span(start, end, is_write, _SUBTRACT)
             _update_pages(handler, spans)
 
     def _may_be_written(self, allocation: Allocation, region: Region) -> bool:
@@ -213,7 +247,7 @@ class Guards:
         self.detections.add_changes(self.checksums.exclude(written))
 
     def mark_reported(self, hazards: Iterable[Hazard]) -> None:
-        """Avoid detecting these hazards again when their second accesses go ahead."""
+        """Note hazards that were reported before the host's access, so they are not repeated."""
         for hazard in hazards:
             self.detections.mark_reported(hazard)
             if hazard.second.mode is not Mode.READ:
@@ -223,6 +257,7 @@ class Guards:
         """Pass the recorded faults to `Detections.add_fault`, which explains the arguments."""
         faults = self.handler.take_faults() if self.handler else []
         if self.detections.faults_after_wait is not None:
+            # A postponed wait may make these faults legal, so they are examined after that wait.
             self.detections.faults_after_wait += faults
             return
         for fault in faults:
@@ -234,13 +269,15 @@ class Guards:
         self.detections.add_changes(self.checksums.verify())
 
     def lift_all(self) -> None:
-        self._lift_guards()
+        """Lift every guard, and drop every entry and checksum without comparing the checksums."""
+        self._unprotect_all_pages()
         self.checksums, self._in_flight = Checksums(), InFlight()
         self.recently_guarded.clear()
 
-    def _lift_guards(self) -> None:
-        if self._enabled_handler:
-            self._enabled_handler.lift_all()
+    def _unprotect_all_pages(self) -> None:
+        """Unprotect every page and reset the C library's counts, but keep the entries."""
+        if self._handler_if_guarding:
+            self._handler_if_guarding.lift_all()
 
 
 def _update_pages(handler: FaultHandler, spans: list[Span]) -> bool:
@@ -266,6 +303,7 @@ def _padded_end(region: Region, allocation: Allocation) -> int:
 
 
 def _may_write(access: Access) -> bool:
+    """Could the access change its bytes? For a kernel, the footprint may show that it cannot."""
     if isinstance(access.footprint, Footprint) and access.mode is Mode.UPDATE:
         return bool(access.footprint.modes(access.allocation.region) - {Mode.READ})
     return access.mode is not Mode.READ

@@ -23,10 +23,10 @@ class InFlightEntry:
         self.stream = stream
         self.repeat_key: object = None  # finds this entry for a repeat of its access
         self.page_key: object = None  # finds this entry for an access that starts on the same page
-        self.has_ended = False
+        self.has_ended = False  # the access has been waited for, freed or forgotten
         # `Guards` sets these two.
         self.spans: list[Span] = []  # the spans that counts.c has counted for this entry
-        self.is_fully_guarded = False
+        self.is_fully_guarded = False  # its guards leave no bytes over that need a checksum
 
 
 class InFlight:
@@ -37,7 +37,7 @@ class InFlight:
         self.updated: list[InFlightEntry] = []
         self.ended: list[InFlightEntry] = []
         self._queues: dict[StreamState, OrderedDict[InFlightEntry, None]] = {}  # oldest first
-        # Each entry under both its keys.
+        # For each allocation's history, its entries, each under its `repeat_key` and `page_key`.
         self._by_history: dict[History, dict[object, InFlightEntry]] = {}
 
     def entries(self) -> list[InFlightEntry]:
@@ -57,6 +57,7 @@ class InFlight:
                 self._end(entry)
 
     def _add(self, access: Access, stream: StreamState) -> None:
+        """Put the access in the entry that it repeats, or in one that it can join, or a new one."""
         allocation, region = access.allocation, access.region
         by_key = self._by_history.setdefault(allocation.history, {})
         key = _repeat_key(access)
@@ -76,7 +77,7 @@ class InFlight:
                 access = access.with_region(joined, access.mode)
                 key, entry.is_fully_guarded = _repeat_key(access), False
                 by_key.pop(entry.repeat_key, None)
-                if key in by_key:
+                if key in by_key:  # the joined entry now repeats another one, which it replaces
                     self._end(by_key[key])
             else:
                 entry = InFlightEntry(access, stream)
@@ -128,4 +129,5 @@ def _can_join(earlier: Access, later: Access) -> bool:
 
 
 def _is_simple_range(access: Access) -> bool:
+    """Is the access contiguous, exact, and not part of a graph? Only such accesses are joined."""
     return access.footprint is None and access.captured is None and not access.region.steps

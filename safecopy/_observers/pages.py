@@ -13,12 +13,15 @@ from .._tracking import Access, Mode, Region
 
 MAX_ROWS = 1024  # a strided access with more rows is not guarded
 
-Use = tuple[Region, Mode]
-CertainUses = tuple[list[Use], bool]
+Use = tuple[Region, Mode]  # bytes that an access certainly touches, and how
+CertainUses = tuple[list[Use], bool]  # an access's uses, and whether it touches nothing else
 
 
 def is_forgotten(access: Access) -> bool:
-    """Return whether the access was queued before a call of `Tracker.forget_work_in_flight`."""
+    """Return whether the access was queued before a call of `Tracker.forget_work_in_flight`.
+
+    Such an access must cause no hazard, although the GPU may still be running it.
+    """
     action, forgotten = access.action, access.allocation.history.forgotten
     return action.stream is not None and action.tick <= forgotten.get(action.stream)
 
@@ -29,13 +32,15 @@ def certain_uses(access: Access) -> CertainUses:
     if isinstance(access.footprint, Footprint):
         return _certain_uses_of_launch(access.footprint, whole, access.mode)
     if access.footprint or (region.steps and not whole.covers(region)):
-        return [], False
+        return [], False  # the bytes are unknown, or strided and partly out of bounds
     return [(region if region.steps else region.within(whole), access.mode)], True
 
 
 @lru_cache(maxsize=16_384)
 def _certain_uses_of_launch(footprint: Footprint, whole: Region, mode: Mode) -> CertainUses:
-    parts = [each for each in footprint.parts(whole, True) if mode in (Mode.UPDATE, each.mode)]
+    parts = [
+        each for each in footprint.parts(whole, exact=True) if mode in (Mode.UPDATE, each.mode)
+    ]
     contiguous = [each for each in parts if each.must and each.must.holds(each.must.span)]
     uses = [(each.must.span.within(whole), each.mode) for each in contiguous]
     return uses, all(each.must.holds(each.may.span) for each in parts)

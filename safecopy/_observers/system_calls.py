@@ -64,7 +64,9 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     if first is None or not any(evidence(first)):
         return None
     uses, _ = pages.certain_uses(first)
-    region, mode = next((use for use in uses if use[1] is not Mode.READ), uses[0])
+    # Prefer bytes that the work writes, since their guard makes any system call fail.
+    written = ((region, mode) for region, mode in uses if mode is not Mode.READ)
+    region, mode = next(written, uses[0])
     first = first.with_region(region, mode)
     is_source = mode is Mode.READ
     second = Access(action, first.allocation, region, Mode.WRITE if is_source else Mode.READ)
@@ -78,6 +80,7 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
 
 
 def _region_of(value: object) -> Region | None:
+    """Return the memory of an array, a memoryview or a typed buffer, or None for anything else."""
     if isinstance(value, np.ndarray):
         return operands.region_of(value)
     if isinstance(value, memoryview):

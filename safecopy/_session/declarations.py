@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Keys = Iterable[str | int]  # parameters, by name or by position
 
+# The keywords of a declaration, and the access mode that each one declares.
 ROLES = {"reads": Mode.READ, "writes": Mode.WRITE, "atomics": Mode.ATOMIC, "untouched": None}
 
 
@@ -28,7 +29,9 @@ class Declaration:
         """Build a declaration from lists of parameters, with the keys of `ROLES` as keywords."""
         roles = []
         for role, keys in lists.items():
-            for key in keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]:
+            is_list = isinstance(keys, Iterable) and not isinstance(keys, str)
+            listed = keys if is_list else [keys]  # one parameter may be given without a list
+            for key in listed:
                 if not isinstance(key, str | int) or isinstance(key, bool):
                     raise ArgumentError(f"{role} takes parameters' names or positions, not {key!r}")
                 roles.append((key, ROLES[role]))

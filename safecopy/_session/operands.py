@@ -78,7 +78,10 @@ def to_end_of_allocation(pointer: Any) -> Operand:
 
 
 def is_known_to_the_driver(address: int) -> bool:
-    """Is the address in live CUDA memory, other than a block that the quarantine holds?"""
+    """Is the address in live CUDA memory, other than a block that the quarantine holds?
+
+    If so, an address that the tracker has as freed or unknown belongs to another library.
+    """
     return get_backend().queries.memory_type(address) is not None and not quarantine.holds(address)
 
 
@@ -111,7 +114,7 @@ def address_of(array: NDArray[Any]) -> int:
 
 def region_of(array: NDArray[Any], may_have_gaps: bool = True) -> Region:
     start = address_of(array)
-    if array.flags.forc:
+    if array.flags.forc:  # contiguous, in Fortran or C order
         return Region(start, start + array.nbytes)
     if not may_have_gaps:
         raise ValueError("the array is not contiguous")
@@ -119,6 +122,7 @@ def region_of(array: NDArray[Any], may_have_gaps: bool = True) -> Region:
 
 
 def _is_view_of(buffer: Any, allocation: Allocation) -> bool:
+    """Was the buffer made from the allocation's own array, and not just given the same address?"""
     while buffer is not None and registry.allocation_of(buffer) is not allocation:
         buffer = buffer.obj if isinstance(buffer, memoryview) else getattr(buffer, "base", None)
     return buffer is not None

@@ -54,7 +54,10 @@ def _parsed(file: Path) -> Mapping[str, object]:
 
 
 def _other_tables(document: Mapping[str, object]) -> Iterator[tuple[str, str]]:
-    """Yield (name, letters of the tool's name) for each table that may be a misnamed one."""
+    """Yield each table that may be a misspelling of `[tool.safecopy]`.
+
+    Each is given as its name for a message, and the letters to compare with "safecopy".
+    """
     for key, value in document.items():
         if _letters(key) not in ("tool", "tools"):
             # `["tool.safecopy"]` is one key, and so is `[tool-safecopy]`.

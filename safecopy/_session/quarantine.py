@@ -26,6 +26,7 @@ MAX_FREED_RANGES = 64  # how many of the latest freed ranges are protected
 MAX_BYTES = 256 << 20  # held in one context
 MAX_BLOCKS = 8  # held for one freed range. A range that needs more loses its protection.
 
+# The attribute by which each of the program's allocations keeps its context's quarantine alive.
 _ATTRIBUTE = "_safecopy_quarantine"
 
 
@@ -34,7 +35,7 @@ class _HeldBlock:
     """A device allocation that is kept only to occupy its addresses."""
 
     region: Region
-    owner: object
+    owner: object  # PyCUDA's allocation object. Dropping it frees the block.
 
 
 @dataclass(eq=False)
@@ -101,7 +102,7 @@ def allocate(call: Callable[[], Result]) -> Result:
         if not _try_to_hold(quarantine, owner):
             vars(owner)[_ATTRIBUTE] = quarantine
             return result
-        del result, owner
+        del result, owner  # only the quarantine may refer to the block, so that it can free it
 
 
 def detach(owner: object) -> None:
@@ -129,7 +130,8 @@ def _try_to_hold(quarantine: _ContextQuarantine, owner: Any) -> bool:
         if len(quarantine.blocks.get(freed, ())) >= MAX_BLOCKS:
             _stop_protecting(freed, quarantine)
         elif not quarantine.has_room(block.region.width):
-            _stop_protecting(next(iter(list(quarantine.blocks)), freed), quarantine)
+            oldest = next(iter(list(quarantine.blocks)), freed)
+            _stop_protecting(oldest, quarantine)
         else:
             blocks, rest = quarantine.blocks.setdefault(freed, []), freed.end - block.region.end
             blocks.append(block)

@@ -39,12 +39,13 @@ _ndarray: Final = np.ndarray
 _tracker: Final = session.tracker
 
 _lock = ForkSafeLock()
+# Contexts by their id in the driver, and streams by (context's id, stream's id).
 _contexts: WeakValueDictionary[int | None, ContextState] = WeakValueDictionary()
 _streams: WeakValueDictionary[tuple[int | None, int], StreamState] = WeakValueDictionary()
 # The latest result of `current_context_state`, which saves a slow lookup in `_contexts`. It is in a
 # list so that the name can be `Final`.
 _last_context: Final = [ContextState()]
-_stream_numbers = count(1)
+_stream_numbers = count(1)  # the numbers by which reports refer to streams
 
 # For each stream state, a function that returns the stream object, or None if it has been
 # collected.
@@ -193,6 +194,7 @@ def register(
     _tracker.allocate(allocation)
     token = when_dropped(on_drop, allocation)
     attributes = owner.__dict__
+    # `on_drop` is called when the token is dropped, and only `owner` refers to the token.
     attributes["_safecopy"], attributes["_safecopy_token"] = allocation, token
     return allocation
 

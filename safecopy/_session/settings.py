@@ -21,7 +21,7 @@ from .pyproject import table_in
 CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
 KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)  # the kinds of finding that can be ignored
 
-_SWITCHES = ("debug", "allow_incomplete")
+_SWITCHES = ("debug", "allow_incomplete")  # the settings that are true or false
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -94,6 +94,7 @@ def _with_setting(settings: Settings, key: str, value: object, where: str) -> Se
 
 
 def _require_one_of(choices: Collection[str], value: object, message: str) -> None:
+    """Raise ConfigError for a value not in `choices`, as "<message> <value>; <suggestion>"."""
     if not isinstance(value, str) or value not in choices:
         close = get_close_matches(str(value), choices, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(map(repr, choices))}"

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import dropwhile, takewhile
+from itertools import dropwhile
 from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
 from typing import Final
@@ -21,6 +21,7 @@ from .._tracking import CallSite
 from .state import session
 
 MAX_CALLERS: Final = 100
+_FIRST_LINE: Final = -1  # a call site with this instruction offset is on its code's first line
 
 _LIBRARIES = (PACKAGE, "pycuda", "numpy")
 # A recorded stack ends where pytest calls a test or a fixture.
@@ -50,6 +51,7 @@ def is_runner(module: object) -> bool:
 
 
 def is_library(module: object) -> bool:
+    """Is this the name of a module whose frames a report skips, to reach the program's line?"""
     if (known := _is_library.get(module)) is None:
         if len(_is_library) > 4096:
             _is_library.clear()
@@ -91,16 +93,16 @@ def from_text(frames: Iterable[tuple[str, str, int]]) -> CallSite | None:
     """Build a call site from each frame's (file, function, line), given innermost first."""
     library_folders = tuple(_package_folders(_LIBRARIES))
     outer_paths = (*_package_folders(["_pytest"]), *_runner.values())
-    frames = takewhile(lambda frame: not frame[0].startswith(outer_paths), frames)
-    sites = [
-        CallSite(_code_at(*frame), -1)
-        for frame in frames
-        if not frame[0].startswith(library_folders)
-    ]
+    sites = []
+    for file, function, line in frames:
+        if file.startswith(outer_paths):  # pytest or the runner, which called the program
+            break
+        if not file.startswith(library_folders):
+            sites.append(CallSite(_code_at(file, function, line), _FIRST_LINE))
     # A standard library function such as `ctypes.string_at` touches memory only on behalf of its
     # caller, so point at the caller.
     sites = list(dropwhile(lambda site: _is_in_stdlib(site.code.co_filename), sites)) or sites
-    return CallSite(sites[0].code, -1, tuple(sites[1:])) if sites else None
+    return CallSite(sites[0].code, _FIRST_LINE, tuple(sites[1:])) if sites else None
 
 
 def _package_folders(packages: Iterable[str]) -> Iterator[str]:
@@ -158,8 +160,5 @@ def program_frames() -> Iterator[FrameType]:
 
 @lru_cache(maxsize=4096)
 def _code_at(file: str, name: str, line: int | None) -> CodeType:
-    """Make a dummy code object that starts at `line`, for a call site with no real code object.
-
-    A call site whose instruction offset is -1 is taken to be on its code's first line.
-    """
+    """Make a dummy code object that starts at `line`, for a call site with no real one."""
     return compile("0", file, "eval").replace(co_name=name, co_firstlineno=line or 1)

@@ -32,7 +32,7 @@ class Observer(Protocol):
         """Prepare to guard an action's memory. Called just before the action goes to the driver."""
 
     def call_unguarded(self, call: Callable[[], Result]) -> Result:
-        """Call a function whose accesses the driver makes, or that have been checked already."""
+        """Return `call()`, whose host accesses are the driver's own or are already checked."""
 
     def mark_reported(self, hazards: list[Hazard]) -> None:
         """Note that a host access is about to happen, and that its hazards are already reported."""
@@ -54,24 +54,26 @@ class Observer(Protocol):
 
 
 class Session:
-    """The state that all threads and both front ends share. `session` is the only instance."""
+    """The state that all threads, the typed API and the hooks share. `session` is the only one."""
 
     def __init__(self) -> None:
         self.tracker = Tracker(on_late=self.report_late)
         self._coverage = Coverage()
         self._operations = self._host_transfers = 0  # counts not yet added to `_coverage`
         self.on_next_operation: Callable[[], None] | None = None  # called once, then cleared
-        self.has_hooks = False
-        # Once hooks have been installed, the code that installed them prints the summary.
+        self.has_hooks = False  # the hooks are installed on PyCUDA now
+        # The hooks have been installed at some time. Whatever installed them is then responsible
+        # for the summary at exit, so debug mode does not print one.
         self.has_had_hooks = False
         self.findings: dict[FindingKey, Finding] = {}
-        self.listeners: list[Callable[[Finding], None]] = []  # called for every occurrence
+        self.listeners: list[Callable[[Finding], None]] = []  # called each time a finding occurs
+        # True in an `unchecked` block.
         self.is_unchecked = ContextVar("safecopy.unchecked", default=False)
         self.loaded_backend: backend.Backend | None = None
         self.observer: Observer | None = None  # debug mode, while it is on
-        self._debug_mode: Observer | None = None
+        self._debug_mode: Observer | None = None  # debug mode, on or off. Set by `connect`.
         self._settings: Settings | None = None
-        self._report_late: Callable[[list[Hazard]], None] | None = None
+        self._report_late: Callable[[list[Hazard]], None] | None = None  # set by `connect`
 
     @property
     def settings(self) -> Settings:
@@ -92,8 +94,10 @@ class Session:
         return self._coverage
 
     def count(self, is_checked: bool, is_host_transfer: bool) -> None:
-        """Count one operation.
+        """Count one operation for the summary.
 
+        `is_host_transfer` means that it queues work on host memory while debug mode is off, so that
+        a racing access to that memory from C code would be missed.
         The counts are kept on the session, whose fields compiled code reaches without a lookup. The
         `coverage` property adds them to the totals.
         """

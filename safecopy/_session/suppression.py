@@ -29,7 +29,7 @@ class IgnoreComments:
 
     def __init__(self, lines: tuple[str, ...]) -> None:
         self.mistakes: list[tuple[int, str]] = []  # (line, message) for each malformed comment
-        self._kinds: dict[int, frozenset[str]] = {}
+        self._kinds: dict[int, frozenset[str]] = {}  # the ignored kinds of hazard, by line
         if not any(map(_DIRECTIVE.search, lines)):  # skip the slow tokenizer if possible
             return
         spans = statement_spans(lines)
@@ -96,7 +96,7 @@ def is_suppressed(kind: str, *locations: Location) -> bool:
 
 @lru_cache(maxsize=256)
 def _comments_in(file: str, lines: tuple[str, ...]) -> IgnoreComments:
-    """Parse a file's ignore comments, and warn of malformed ones. The cache avoids repeats."""
+    """Parse a file's ignore comments, and warn of malformed ones: once, thanks to the cache."""
     found = IgnoreComments(lines)
     for line, message in found.mistakes:
         warn_at(UserWarning(message), file, line)

@@ -5,6 +5,9 @@ against other work each time that it is replayed.
 
 Calls that CUDA forbids during a capture are refused here, before the driver sees them, because the
 driver would invalidate the capture.
+
+A *blocking stream* is one made without the `NON_BLOCKING` flag. CUDA implicitly orders its work
+with the work in its context's default stream.
 """
 
 from __future__ import annotations
@@ -49,7 +52,7 @@ class Capture(ContextState):
         self.origin = origin  # the stream in which the capture began
         self.began = Location.of(here())
         self.kept: list[object] = []  # objects that the graph must keep alive
-        self.accesses: list[Access] = []
+        self.accesses: list[Access] = []  # of all the work captured so far, to real allocations
         self._tracker = Tracker(on_late=lambda _: None)
         self._shadow_streams: dict[StreamState, StreamState] = {}
         self._shadow_histories: dict[History, History] = {}  # the shadow of each real history
@@ -58,6 +61,7 @@ class Capture(ContextState):
         self._add_stream(origin)
 
     def _add_stream(self, stream: StreamState) -> StreamState:
+        """Make the stream part of this capture, and return its shadow."""
         active[stream] = self
         return self._shadow_streams.setdefault(stream, StreamState(self, blocking=False))
 
@@ -69,6 +73,7 @@ class Capture(ContextState):
             self._shadow_of(each, shadow): each.replayed_by(action) for each in accesses
         }
         hazards = self._tracker.check(shadow, list(real_by_shadow))
+        # The session's tracker never sees the real action, so number the action here.
         action.serial, action.tick = shadow.serial, action.stream.ticks + 1
         if hazards:
             # A report must name the real streams and allocations, and not their shadows.
@@ -88,6 +93,7 @@ class Capture(ContextState):
         self._real_accesses |= real_by_shadow
         self._last_actions[action.stream] = shadow
         self.accesses += accesses
+        # A replay needs the call's arguments, and the objects that own the memory, to be alive.
         self.kept += [
             call,
             *(each.allocation.owner() for each in accesses if each.allocation.owner),
@@ -108,10 +114,14 @@ class Capture(ContextState):
         self._tracker.wait(self._add_stream(stream), sync_point, here())
 
     def uses(self, allocation: Allocation) -> bool:
+        """Does captured work access the allocation? If so, the allocation must not be freed."""
         return allocation.history in self._shadow_histories
 
     def unjoined_action(self) -> Action | None:
-        """Return an action in a forked stream that the origin stream has not waited for, if any."""
+        """Return a captured action that the origin stream is not ordered after, if there is one.
+
+        CUDA refuses to end a capture until the origin has waited for every other stream in it.
+        """
         joined = self._shadow_streams[self.origin].clock()
         for action in self._last_actions.values():
             if action.stream and joined.get(action.stream) < action.tick:
@@ -132,6 +142,7 @@ class Capture(ContextState):
         return graph
 
     def error(self, what: str) -> CaptureError:
+        """Return the error for a forbidden call. `what` is a verb phrase that follows "cannot"."""
         return CaptureError(f"cannot {what} during the capture that began at {self.began}")
 
 
@@ -139,15 +150,19 @@ def of_stream(stream: StreamState) -> Capture | None:
     """Return the capture that work in this stream would go into, or None.
 
     Raises CaptureError for the default stream while a blocking stream of its context is captured.
+    Work in the default stream would have to wait for the captured work, which does not run.
     """
-    for member, capture in list(active.items()) if stream.is_default else ():
-        if member.blocking and member.context is stream.context:
-            raise capture.error("use the default stream, which a captured blocking stream orders,")
+    if stream.is_default:
+        for captured_stream, capture in list(active.items()):  # another thread may change `active`
+            if captured_stream.blocking and captured_stream.context is stream.context:
+                raise capture.error(  # "cannot ... during the capture that began at <line>"
+                    "use the default stream, which waits for a captured blocking stream,"
+                )
     return active.get(stream)
 
 
 def is_captured_elsewhere(stream: StreamState) -> bool:
-    """Ask the driver whether the stream is being captured, as another library may be doing."""
+    """Is another library capturing the stream? Ask only about a stream that is not in `active`."""
     return get_backend().queries.stream_is_capturing(stream.handle)
 
 
@@ -165,10 +180,12 @@ def for_wait(stream: StreamState, sync_point: SyncPoint) -> Capture | None:
     stream_capture, event_capture = of_stream(stream), of_sync_point(sync_point)
     if stream_capture and sync_point.stream and event_capture is not stream_capture:
         raise stream_capture.error("make a captured stream wait for work outside its graph")
-    if event_capture and active.get(event_capture.origin) is not event_capture:  # it has ended
-        refuse_sync_point(sync_point)
+    if event_capture and active.get(event_capture.origin) is not event_capture:
+        refuse_sync_point(sync_point)  # the event was recorded in a capture that has since ended
     if event_capture and (stream.is_default or stream.context is not event_capture.origin.context):
-        raise event_capture.error("fork into the default stream, or into another context,")
+        raise event_capture.error(  # "cannot ... during the capture that began at <line>"
+            "fork into the default stream, or into another context,"
+        )
     return event_capture or stream_capture
 
 
@@ -186,8 +203,8 @@ def refuse_stream(stream: StreamState, what: str) -> None:
 
 def refuse_context(context: ContextState) -> None:
     """Raise CaptureError if any stream of the context is being captured."""
-    for member, capture in list(active.items()):
-        if member.context is context:
+    for captured_stream, capture in list(active.items()):
+        if captured_stream.context is context:
             raise capture.error("synchronize the whole context")
 
 

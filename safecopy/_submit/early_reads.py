@@ -39,12 +39,18 @@ _DOUBT = Doubt(
 
 
 def overtakes_work(stream: StreamState, source: Operand) -> bool:
-    """Could an upload overtake a write to `source` that only the default stream orders first?"""
+    """Could an upload in `stream`, queued now, read `source` before an earlier write has finished?
+
+    That is so if only the implicit synchronization with the default stream orders the upload after
+    the write. The typed API asks in order to add an explicit wait.
+    """
     allocation, tracker = source.allocation, session.tracker
     if not allocation or stream in captures.active:
         return False
+    # What the stream is ordered after once the implicit synchronization is counted.
     implicit = tracker.with_lock(stream.next_ordered_after)
     writes = tracker.in_flight(allocation, source.region, against=Mode.READ)
+    # The streams that may be writing. Forgotten work may still be running, so it counts too.
     streams = {*allocation.history.forgotten.as_dict(), *(each.action.stream for each in writes)}
     return any(stream.ordered_after.get(each) < implicit.get(each) for each in streams if each)
 
@@ -54,7 +60,7 @@ def warn(action: Action, source: Operand) -> None:
     stream, allocation, tracker = action.stream, source.allocation, session.tracker
     if not (stream and allocation) or stream in captures.active:
         return
-    # What the stream is already ordered after, and the same plus the default stream's rules.
+    # What the stream is ordered after, without and with the default stream's implicit order.
     explicit, implicit = stream.ordered_after, tracker.with_lock(stream.next_ordered_after)
     read = Access(action, allocation, source.region, Mode.READ)
     hazards = [

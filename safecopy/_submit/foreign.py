@@ -14,7 +14,7 @@ from .._session.state import get_backend
 from .._tracking import EventState, Mode, StreamState
 from . import operations, ordering
 
-_NOUN = "foreign work"
+_NOUN = "foreign work"  # what reports call the work that `declare_access` declares
 
 
 def declare_access(
@@ -53,6 +53,7 @@ def declare_access(
         raise ArgumentError("foreign work is queued in a stream, not in an event")
     uses = []
     for keyword, items, mode in (("reads", reads, Mode.READ), ("writes", writes, Mode.WRITE)):
+        # An array or a buffer is iterable too, but here it means that the list was left out.
         if hasattr(items, "dtype") or not isinstance(items, Iterable):
             raise ArgumentError(f"{keyword} takes a list: write {keyword}=[buffer]")
         uses += [(_operand(item, mode, stream_state), mode) for item in items]
@@ -117,6 +118,7 @@ def _state_of(thing: object) -> StreamState | EventState:
 
 
 def _operand(item: Any, mode: Mode, stream_state: StreamState) -> Operand:
+    """Return the memory that one item of `reads` or `writes` stands for."""
     if hasattr(item, "_operand"):  # a typed buffer
         item._storage.context.require_alive()
         operand: Operand = item._operand(mode, _NOUN, stream_state)

@@ -105,10 +105,9 @@ def submit(
     # Count the operation for the summary of what was and was not checked.
     if action.is_unchecked:
         _session.coverage.exempt_operations += 1
-    _session.count(
-        not action.is_unchecked and (len(accesses) > 0 or action.graph is not None),
-        stream is not None and observer is None and _touches_host_memory(accesses),
-    )
+    is_checked = not action.is_unchecked and (len(accesses) > 0 or action.graph is not None)
+    is_host_transfer = stream is not None and observer is None and _touches_host_memory(accesses)
+    _session.count(is_checked, is_host_transfer)
     if capture is not None:
         # The work goes into a `Graph`. It is checked only against the rest of that graph.
         return capture.add(action, accesses, partial(call, *arguments))
@@ -149,6 +148,7 @@ def check_host(action: Action, accesses: list[Access]) -> None:
     if hazards := _tracker.check(action, accesses, is_complete=False):
         _handle_hazards(action, accesses, hazards)
         if _session.observer is not None:
+            # The access goes ahead. Keep debug mode from reporting any of its hazards again.
             _session.observer.mark_reported(_tracker.check(action, accesses) or [])
 
 
@@ -261,7 +261,7 @@ def launch(
         action.kind, action.may_signal = ActionKind.KERNEL_LAUNCH, kernel_info.may_signal
         if footprint.unknown_addresses:
             _session.coverage.unknown_addresses += footprint.unknown_addresses
-        if inferred and kernel_info.problem is not None:
+        if inferred and kernel_info.problem is not None:  # the kernel could not be analysed
             _session.coverage.unchecked_launches += 1
             kernel_info.note_unchecked()
         for access in accesses:
@@ -309,7 +309,7 @@ def _touches_host_memory(accesses: list[Access]) -> bool:
 
 
 def _other_context(stream: StreamState, end: Operand) -> tuple[ContextState, ...]:
-    """Return the context that owns one end of a copy, if it is not the stream's own context.
+    """Return `(context,)` if another context than the stream's owns this end of a copy, else `()`.
 
     A copy in the default stream is also ordered in the default stream of the context that owns its
     device memory. This was measured on a GPU.
@@ -321,6 +321,7 @@ def _other_context(stream: StreamState, end: Operand) -> tuple[ContextState, ...
 
 
 def _noun(source: Operand | None, destination: Operand) -> str:
+    """Return what reports call a transfer."""
     if source is None:
         return "a memset"
     if (source.space is MemorySpace.DEVICE) == (destination.space is MemorySpace.DEVICE):

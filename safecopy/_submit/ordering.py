@@ -103,7 +103,8 @@ def host_wait(
     """Make the driver call for a host wait, then mark the work up to `sync_point` as finished.
 
     The caller takes `sync_point` before the wait, because other threads may queue more work during
-    the wait, and the wait does not cover that work.
+    the wait, and the wait does not cover that work. `event` is the event that is waited for, if
+    any, and is kept only for reports.
     """
     site = here()  # before the wait, so that its cost overlaps with the device's work
     try:
@@ -111,7 +112,7 @@ def host_wait(
     except Exception:
         note_failed_wait()
         raise
-    if result is not False:
+    if result is not False:  # False is from a poll that found the work unfinished
         _tracker.wait(None, sync_point, site, event)
     if _session.observer is not None:
         _session.observer.report()
@@ -121,8 +122,8 @@ def host_wait(
 def note_failed_wait() -> None:
     """Account for a wait that raised an error.
 
-    Such a wait orders nothing, unless a sticky error has ended all the context's work. Then none of
-    that work is in flight any more.
+    Such a wait orders nothing, unless the error is sticky, as an illegal address is. A sticky error
+    ends all the context's work, so none of that work is in flight any more.
     """
     if get_backend().queries.context_has_faulted():
         _tracker.wait(None, _tracker.snapshot_context(registry.current_context_state()), here())

@@ -31,7 +31,7 @@ class FreeCheck(IntEnum):
 
     NONE = 0  # nothing. For a call without `_async` in the default stream.
     STREAM = 1  # an explicit free is a hazard. For other asynchronous work, except copies.
-    COPY = 2  # the same, and a free by garbage collection is an advisory. For an async copy.
+    COPY = 2  # as `STREAM`, and a free by garbage collection is an advisory. For an async copy.
 
 
 class MemorySpace(Enum):
@@ -50,8 +50,8 @@ class ActionKind(Enum):
     GARBAGE_COLLECTION = auto()  # a free that the program did not ask for
     END_OF_BLOCK = auto()  # a free by a `with` block. Its site is the start of the block.
     PAGE_FAULT = auto()  # an access by the main thread that debug mode's page guards caught
-    PAGE_FAULT_IN_THREAD = auto()  # the same, by another thread
-    SYSTEM_CALL = auto()  # the same, made by a system call
+    PAGE_FAULT_IN_THREAD = auto()  # an access by another thread that the page guards caught
+    SYSTEM_CALL = auto()  # an access by a system call that the page guards caught
     CHANGED_CHECKSUM = auto()  # a host write that debug mode found by comparing checksums
 
 
@@ -146,6 +146,7 @@ class Action:
         The action must be the newest in its stream, since it is taken to follow every tick of that
         stream. An action of the host follows only what the host has waited for.
         """
+        # A clock is a tree: a leaf has one stream and its tick, and a branch has two halves.
         stream, even, odd = clock.stream, clock.even, clock.odd
         if stream is not None:
             if stream is self.stream or clock.tick <= stream.waited:

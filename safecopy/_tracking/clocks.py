@@ -164,7 +164,7 @@ class StreamState:
         handle: int = 0,
     ) -> None:
         self.context = context
-        self.blocking = blocking
+        self.blocking = blocking  # made without `NON_BLOCKING`, so the default stream orders it
         self.number = number  # what reports call the stream
         self.created = created
         self.handle = handle
@@ -208,6 +208,7 @@ class StreamState:
         default = self.context.default
         if self is default:
             return len(self.context.ahead_of_default) > 0
+        # The default stream's latest action is in flight, and this stream does not follow it yet.
         return self.blocking and self.followed_default_tick < default.ticks > default.waited
 
     def next_ordered_after(self) -> Clock:

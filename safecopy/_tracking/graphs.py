@@ -20,6 +20,8 @@ class GraphAccesses:
     def __init__(self, accesses: Iterable[Access]) -> None:
         self.last_replay = EMPTY_CLOCK  # CUDA orders each replay of a graph after the last one
         self._by_allocation: dict[Allocation, list[Access]] = {}
+        # The same accesses as in `_by_allocation`, for searches. The key is a history, because
+        # successive allocations in one block of a pool share their memory and their history.
         self._indexes: dict[History, Index] = {}
         # A search finds only accesses in flight, so the indexed ones belong to an action in a
         # private stream that nothing ever waits for.
@@ -54,7 +56,7 @@ class GraphAccesses:
 
         The one that was captured last comes first.
         """
-        search = Search(Action("the host", None), region, mode, True)
+        search = Search(Action("the host", None), region, mode, is_complete=True)
         if history in self._indexes:
             self._indexes[history].search(search)
         return _replayed(search.found, action)[::-1]

@@ -38,7 +38,7 @@ class History:
         # Work that `Tracker.forget_work_in_flight` removed from the log.
         # It causes no hazards, but it may still be running, so the memory must not be freed yet.
         self.forgotten = EMPTY_CLOCK
-        self.idle_callbacks: list[Callable[[], None]] = []
+        self.idle_callbacks: list[Callable[[], None]] = []  # see `Tracker.when_idle`
         self._index: Index | None = None  # holds the entries that are older than those in `_log`
         self._log: list[Access] = []
         self._until_pruning = MIN_PRUNED  # counts down as entries are logged
@@ -82,7 +82,10 @@ class History:
         return True
 
     def add(self, access: Access, latest: Clock) -> None:
-        """Log an access by the newest action in its stream, whose tick is the clock `latest`."""
+        """Log an access, whose action must be the newest in its stream.
+
+        `latest` is a clock that holds only that action's stream and tick.
+        """
         action = access.action
         if self.is_waited():
             self.clear()
@@ -159,6 +162,7 @@ class History:
                 self._index, self._until_pruning = None, len(self._log) + MIN_PRUNED
             if for_search:
                 self._log[:] = [access for access in self._log if access.is_in_flight()]
+                # Index at half the limit, or a log just under it would soon be filtered again.
                 if 2 * len(self._log) > MAX_UNINDEXED:
                     index = self._index = self._index or Index()
                     for access in self._log:

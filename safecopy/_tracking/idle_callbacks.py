@@ -37,9 +37,12 @@ class IdleCallbacks:
         """Update the histories that are filed under a tick which the host has now waited for."""
         for stream in ticks:
             heap = self.waiting.get(stream, [])
-            while heap and heap[0][0] <= stream.waited:
-                self.update(heap[0][2])
-                heappop(heap)
+            while heap:
+                tick, _, history = heap[0]
+                if tick > stream.waited:
+                    break
+                self.update(history)
+                heappop(heap)  # only now, so that an interrupt cannot lose the history
             if not heap:
                 self.waiting.pop(stream, None)
 

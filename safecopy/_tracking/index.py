@@ -55,6 +55,8 @@ class Search:
 
 
 class Index:
+    """Accesses to one block of memory, sorted into grids."""
+
     def __init__(self) -> None:
         self.accesses: list[Access] = []
         self._grids: dict[object, _AccessGrid] = {}
@@ -62,7 +64,7 @@ class Index:
     def add(self, access: Access) -> None:
         region, action = access.region, access.action
         level = (region.end - region.start).bit_length()
-        pitch = region.steps[0][0] if region.steps else 0
+        pitch = region.steps[0][0] if region.steps else 0  # the stride of the innermost step
         start, end = region.modulo(pitch) if pitch else (0, 0)
         column_level = (end - start).bit_length()
         # Accesses that would be reported differently get different grids, so that an incomplete
@@ -86,15 +88,15 @@ class Index:
 class _AccessGrid:
     def __init__(self, mode: Mode, level: int, pitch: int, column_level: int):
         self.mode = mode
-        self.level = level
+        self.level = level  # a cell spans `2 ** level` bytes
         self.pitch = pitch  # 0 for contiguous accesses
-        self.column_level = column_level
+        self.column_level = column_level  # a column spans `2 ** column_level` bytes of the pitch
         self.clock = EMPTY_CLOCK  # an action that follows this follows all the grid's accesses
         self.cells: dict[int, dict[int, list[Access]]] = {}  # by cell, then by column
 
     def search(self, search: Search) -> None:
         region = search.region
-        limit = -1 if search.is_complete else len(search.found) + SAMPLE
+        limit = -1 if search.is_complete else len(search.found) + SAMPLE  # -1 is never reached
         for cell in _cells_near(self.cells, self.level, region.start, region.end):
             for accesses in self._columns_near(cell, region):
                 for access in reversed(accesses):
@@ -119,6 +121,7 @@ class _AccessGrid:
 def _cells_near(cells: dict[int, Any], level: int, start: int, end: int) -> Iterator[Any]:
     """Yield the cells, or columns, that may hold a range which overlaps `start` to `end`."""
     first, last = (start >> level) - 1, end >> level
+    # Go through the positions in the range or the occupied positions, whichever are fewer.
     if last - first < len(cells):
         for position in range(last, first - 1, -1):
             if position in cells:

@@ -45,6 +45,7 @@ def pruned(accesses: list[Access]) -> list[Access]:
 
 
 def _are_in_one_group(one: Access, other: Access) -> bool:
+    """Return true only if `pruned` would give the two accesses equal keys."""
     ours, theirs = one.action, other.action
     if ours.site is None or theirs.site is None or one.allocation is not other.allocation:
         return False

@@ -50,6 +50,7 @@ class Region:
         for stride, count in sorted((abs(stride), count) for stride, count in listed if count > 1):
             touches_the_last_row = not steps and stride <= end - start
             end += stride * (count - 1)
+            # If this stride is the previous step's stride times its count, extend that step.
             if steps and stride == steps[-1][0] * steps[-1][1]:
                 steps[-1] = (steps[-1][0], steps[-1][1] * count)
             elif not touches_the_last_row:
@@ -80,7 +81,7 @@ class Region:
         # `low <= a + b <= high`, so the rows need not be listed.
         high = other.end - 1 - self.start
         low = high - (self.width - 1) - (other.width - 1)
-        most: Counter[int] = Counter()
+        most: Counter[int] = Counter()  # how many times each stride can occur in `a + b`
         for stride, count in self.steps + other.steps:
             most[stride] += count - 1
         return _can_add_up(sorted(most.items(), reverse=True), low, high)
@@ -107,11 +108,12 @@ def _can_add_up(terms: list[tuple[int, int]], low: int, high: int) -> bool:
     """
     if not terms:
         return low <= 0 <= high
+    # Every sum is a multiple of the strides' gcd, so the range must hold such a multiple.
     if high - high % gcd(*(stride for stride, _ in terms)) < low:
         return False
     (stride, most), *rest = terms
-    reach = sum(stride * most for stride, most in rest)
-    fewest = max(0, -((reach - low) // stride))
+    reach = sum(stride * most for stride, most in rest)  # the largest sum of the other terms
+    fewest = max(0, -((reach - low) // stride))  # with fewer of this stride, `low` is out of reach
     return any(
         _can_add_up(rest, low - taken * stride, high - taken * stride)
         for taken in range(fewest, min(most, high // stride) + 1)

@@ -4,6 +4,8 @@ A lock keeps other threads out. It cannot keep out a finalizer or a signal handl
 run halfway through a step, on the thread that holds the lock. A step that such code asks for is
 *postponed* until the interrupted step has ended.
 
+A *query* is a function that is run with the lock held, but is never postponed.
+
 A reader can do without the lock, as with a seqlock. It takes `version()`, reads, and then trusts
 what it has read only if `is_unchanged(version)`.
 """
@@ -59,7 +61,7 @@ class StepLock(Generic[Result]):
         If this thread is already inside a step or a query, postpone the step and return None.
         """
         has_entered = False
-        due: list[Callable[[], object]] | None = None
+        due: list[Callable[[], object]] | None = None  # callbacks still to run, the next one last
         try:
             try:
                 self._acquire()

@@ -139,6 +139,7 @@ class Tracker:
         self.step_lock.run(self._abandon, action)
 
     def is_submitting(self, action: Action) -> bool:
+        """Is the action between `begin` and its `commit` or `abandon`? Asked after an interrupt."""
         return action in self._submitting
 
     def narrow(self, access: Access, parts: list[Access]) -> None:
@@ -185,6 +186,7 @@ class Tracker:
             # A blocking call waits for the stream's current tick, which makes that a sync point.
             action.tick = stream.add_sync_point() if host_waits else stream.ticks
             action.ordered_after = stream.next_ordered_after()
+            # A copy between contexts is also an action in each other context's default stream.
             for context in action.other_contexts:
                 action.ordered_after = join(
                     action.ordered_after, context.default.next_ordered_after()
@@ -195,6 +197,7 @@ class Tracker:
         self._commit_interrupted_calls()
         self._assign_order(action)
         if (graph := action.graph) is not None:
+            # CUDA orders each replay of a graph after the previous one.
             action.ordered_after, accesses = join(action.ordered_after, graph.last_replay), []
             # Check the graph's individual accesses only where a summary may conflict.
             for each in graph.summaries:
@@ -253,7 +256,7 @@ class Tracker:
                 action.is_interrupted = True
 
     def _begin(self, action: Action, accesses: list[Access], despite_hazards: bool) -> list[Hazard]:
-        hazards = self._check(action, accesses, False)
+        hazards = self._check(action, accesses, is_complete=False)
         if despite_hazards or not hazards:
             self._submitting[action] = accesses
         return hazards
@@ -350,7 +353,7 @@ class Tracker:
         return self.step_lock.read(list, self._waits)
 
     def recent_steps(self) -> list[CommittedAction | EventRecord | Wait]:
-        """Return the entries of `journal`, oldest first."""
+        """Return the actions, event records and waits in `journal`, oldest first."""
         return self.step_lock.read(list, self.journal or ())
 
     def unwaited_actions(self) -> list[Action]:
@@ -422,6 +425,7 @@ class Tracker:
         allocation = self._addresses.last_found
         if allocation is None or not allocation.region.start <= address < allocation.region.end:
             allocation = self._addresses.by_start.get(address)
+        # A step that is running or postponed may be replacing that allocation.
         if allocation is not None and not (self.step_lock.postponed or self.step_lock.is_inside):
             return allocation
         is_outside_all = not self._addresses.lowest <= address < self._addresses.highest
@@ -449,7 +453,7 @@ class Tracker:
             return self.step_lock.is_unchanged(version)
         if version < 0:  # a step is running or postponed, so `check` might be postponed too
             return False
-        return not self.check(_HOST, [Access(_HOST, allocation, region, mode)], False)
+        return not self.check(_HOST, [Access(_HOST, allocation, region, mode)], is_complete=False)
 
     def is_in_use(self, allocation: Allocation) -> bool:
         """Return whether freeing the allocation must wait for work that may still be running."""
@@ -458,9 +462,10 @@ class Tracker:
         return forbids_free or not allocation.history.forgotten.is_waited()
 
     def ticks_to_wait_for(self, allocation: Allocation, region: Region) -> dict[StreamState, int]:
-        """Return the ticks to wait for, to cover all the work on `region`, forgotten or not.
+        """Return, for each stream, the tick to wait for so that no work on `region` is running.
 
-        An action is left out if a later action that is included already follows it.
+        This includes the work that `forget_work_in_flight` dropped. An action is left out if a
+        later action that is included already follows it.
         """
         ticks, covered = allocation.history.forgotten, EMPTY_CLOCK
         in_flight = self.in_flight(allocation, region)
@@ -475,9 +480,9 @@ class Tracker:
     ) -> list[Access]:
         """Return the accesses in flight that overlap `region` and conflict with mode `against`.
 
-        The default is a free, which conflicts with every access.
+        The default is a free, which conflicts with every access. `Mode.READ` gives all but reads.
         """
-        search = Search(_HOST, region, against, True)
+        search = Search(_HOST, region, against, is_complete=True)
         return self.step_lock.read(committed_conflicts, allocation.history, search)
 
     def allocate(self, allocation: Allocation) -> None:
@@ -496,7 +501,10 @@ class Tracker:
         self.step_lock.run(_mark_freed, self, allocation, free)
 
     def release(self, allocation: Allocation, free: Action) -> list[Hazard] | None:
-        """Note that the driver has the memory back. Return an advisory per async copy in flight."""
+        """Note that the driver has the memory back.
+
+        Return an advisory hazard for each async copy to or from the memory that is still in flight.
+        """
         return self.step_lock.run(self._release, allocation, free)
 
     def destroy(self, context: ContextState, free: Action) -> None:

@@ -3,6 +3,10 @@
 The tracker compares regions, and a kernel's regions may include bytes that it never touches. This
 module compares the bytes themselves, first by quick bounds and then by exact footprints. It treats
 a host access through a mask or an index array in the same way.
+
+An access is compared in *parts* (`AccessPart`). Each part has one mode, the bytes that it `may`
+touch, and the bytes that it `must` touch. A *flag* is a word in memory that a kernel sets and other
+code polls, which can order two accesses in a way that the tracker does not see.
 """
 
 from __future__ import annotations
@@ -49,16 +53,19 @@ class _ComparedAccess(NamedTuple):
         return _ComparedAccess(access.footprint, access.mode, access.region, whole, is_host)
 
     def modes(self) -> set[Mode]:
+        """Return the modes of the access's parts, without the cost of working out their bytes."""
         if isinstance(self.footprint, Footprint) and self.mode is Mode.UPDATE:
             return self.footprint.modes(self.whole)
         return {self.mode}
 
     def parts(self, exact: bool) -> list[AccessPart]:
+        """Return the access's parts. Unless `exact`, a kernel's parts have only quick bounds."""
         footprint, everything = self.footprint, ByteSet.of_region(self.region)
         if isinstance(footprint, Footprint):
             parts = footprint.parts(self.whole, exact)
             return [part for part in parts if self.mode in (Mode.UPDATE, part.mode)]
         if footprint is MERGED_FOOTPRINT:
+            # Pruning merged old launches and lost their bytes. In a report, "it" is the launch.
             reason = (
                 f"more than {MAX_DISTINCT:,} different launches were queued after it with no wait"
             )
@@ -71,6 +78,7 @@ class _Comparison(NamedTuple):
     """A conflict that remains after two accesses have been compared in detail."""
 
     kind: HazardKind
+    # The region and the mode to report for the earlier access, and for the later one.
     first: tuple[Region, Mode]
     second: tuple[Region, Mode]
     is_definite: bool
@@ -81,15 +89,15 @@ class _Comparison(NamedTuple):
 def resolve(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
     """Drop the hazards whose accesses do not really conflict, and set the certainty of the rest.
 
-    Returns the remaining hazards, most important first, and the launches whose flags the action may
-    be polling.
+    All the hazards must have the same later action. Returns the remaining hazards, most important
+    first, and the launches whose flags that action may be polling.
     """
     remaining: list[Hazard] = []
     polled: list[Action] = []
-    budget = answers.work + MAX_WORK_PER_ACTION
+    budget = answers.work + MAX_WORK_PER_ACTION  # `answers.work` is the PTX analysis done so far
     for hazard in hazards:
         first, second = hazard.first, hazard.second
-        if not (first.footprint or second.footprint):
+        if not (first.footprint or second.footprint):  # both regions are exact already
             remaining.append(hazard)
             continue
         sides = _ComparedAccess.of(first), _ComparedAccess.of(second)
@@ -155,8 +163,8 @@ def _compare_parts(
     second: _ComparedAccess,
 ) -> _Comparison:
     """Decide how certain a conflict is between a part of `first` and a part of `second`."""
-    # A declaration says that an access happens, but not that two launches pick the same bytes. So
-    # two launches are compared by what their PTX shows.
+    # `declare_kernel` says that an access happens, but not that two launches pick the same bytes.
+    # So two launches are compared by what their PTX shows.
     if one.kernel and other.kernel:
         one, other = one.inferred or one, other.inferred or other
     poll = flag_doubt = None
@@ -192,6 +200,7 @@ def _surely_falls_within(inner: AccessPart, outer: AccessPart) -> bool:
 
 
 def _reported_region(part: AccessPart, side: _ComparedAccess) -> Region:
+    """Return the bytes that a report shows for the access `side`, of which `part` conflicts."""
     return part.may.span.within(side.whole) if side.footprint else side.region
 
 

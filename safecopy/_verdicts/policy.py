@@ -1,6 +1,7 @@
 """Applies the user's settings to a hazard: raises it, warns of it once, or suppresses it.
 
 Hazards that are raised or warned of are logged in `session.findings`. Suppressed ones are counted.
+Hazards with the same kind, certainty and pair of lines are occurrences of one finding.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from .._tracking.hazards import replaces
 from . import kernel_conflicts
 from .variable_names import find_names
 
-MAX_PICTURES = 100
+MAX_PICTURES = 100  # only this many findings get a picture of their streams for the HTML page
 
 # If one of these is imported, a report notes that it may have made a wait that safecopy cannot see.
 _CUDA_LIBRARIES = (
@@ -33,7 +34,8 @@ _CUDA_LIBRARIES = (
     *("onnxruntime", "cuda.bindings", "cuda.core", "cuda.cuda", "cuda.cudart"),
 )
 
-# For each finding, the sets of warning filters under which its warning has been issued.
+# For each finding, the states of `warnings.filters` under which its warning has been issued. Each
+# state maps to a token that identifies the call of `_count_and_warn` that issued the warning.
 _filters_when_warned: dict[FindingKey, dict[object, object]] = {}
 
 
@@ -55,21 +57,24 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
         is_definite = reportable[0].certainty is Certainty.DEFINITE
         if is_definite and can_refuse and session.settings.on_hazard == "raise":
             raise refusal(reportable)
-        _warn_once(_finding_key(reportable[0]), partial(_build_finding, reportable))
+        _count_and_warn(_finding_key(reportable[0]), partial(_build_finding, reportable))
     elif remaining:
         session.coverage.suppressed_hazards += 1
 
 
 def is_sample_sufficient(sample: Sequence[Hazard]) -> bool:
-    """Can the full search for an action's hazards be skipped, given a few with each earlier line?
+    """Can the full search for an action's hazards be skipped, because it would report nothing new?
 
-    It can if the sampled hazards are all suppressed, or if they only repeat a definite hazard that
-    has already been issued as a warning.
+    `sample` is the result of a quick search, which finds a few hazards with each earlier line. The
+    sample is enough if its hazards are all suppressed, or if the most important one repeats a
+    definite hazard that has already been issued as a warning.
     """
     if _is_reporting_off(sample):
         return True
     remaining, _ = kernel_conflicts.resolve(sample)
     if not (reportable := _without_suppressed(remaining)):
+        # Suppression goes by line, so it also covers the hazards outside the sample. Dismissal goes
+        # by bytes, so a hazard that was dismissed, or that narrowing may dismiss, shows nothing.
         return len(remaining) == len(sample) and not any(
             each.first.can_be_narrowed for each in sample
         )
@@ -89,15 +94,16 @@ def _is_reporting_off(hazards: Sequence[Hazard]) -> bool:
 
 
 def _without_suppressed(hazards: Sequence[Hazard]) -> list[Hazard]:
-    """Return the hazards that should be reported, from a list with the latest accesses first.
+    """Return the hazards that should be reported. `hazards` must be sorted by `precedence`.
 
-    A hazard is left out if either access is unchecked, or if it is suppressed. It is also left out
-    if its earlier access was overwritten by the earlier access of a suppressed hazard.
+    A hazard is left out if either access is unchecked, or if it is suppressed. Suppressing a hazard
+    with a write also leaves out the hazards with older accesses whose bytes that write overwrites.
     """
     suppressed = cache(is_suppressed)  # a loop can leave many accesses in flight from one line
     reportable, suppressed_accesses = [], []
     for hazard in hazards:
         first, second = hazard.first, hazard.second
+        # In a graph's replay, `action` is the replay and `origin` is the captured call.
         actions = dict.fromkeys((first.action, first.origin, second.action, second.origin))
         if any(action.is_unchecked for action in actions):
             continue
@@ -122,28 +128,39 @@ def advise_on_pageable_copy(action: Action, size: int) -> None:
         return
     location = Location.of(action.site)
     key = (PAGEABLE_COPY, Certainty.ADVISORY, location, location)
+    # A logged finding was not suppressed, so its repeats skip that slower test.
     if key in session.findings or not is_suppressed(PAGEABLE_COPY, location):
-        _warn_once(key, lambda: Finding(explain_pageable_copy(action.noun, action.site, size)))
+        _count_and_warn(key, lambda: Finding(explain_pageable_copy(action.noun, action.site, size)))
 
 
-def _warn_once(key: FindingKey, build_finding: Callable[[], Finding]) -> None:
-    """Count an occurrence of a finding, and issue its warning unless that has been done already.
+def _count_and_warn(key: FindingKey, build_finding: Callable[[], Finding]) -> None:
+    """Count an occurrence of a finding, and warn of it once for each state of the warning filters.
 
-    The warning is issued again if the warning filters have changed. If the filters turn it into an
-    error, it is raised every time.
+    So a warning that one filter hid is still shown after the program changes the filters. If the
+    filters turn the warning into an error, it is raised at every occurrence.
+
+    `build_finding` is slow, and is called only if `key` is not yet in `session.findings`.
     """
     finding = session.findings.get(key) or session.findings.setdefault(key, build_finding())
     if not finding.count:
+        # The finding is new. If `session.findings` was cleared, as after a fork, an earlier finding
+        # may have had this key, and its warnings do not count.
         _filters_when_warned.pop(key, None)
     _count_occurrence(finding)
-    filters = tuple(each for each in warnings.filters if issubclass(HazardWarning, each[2]))
-    shown = _filters_when_warned.setdefault(key, {})
-    # Only the first caller with these filters gets its own token back, even if threads race.
-    if shown.setdefault(filters, token := object()) is token:
+    filters = tuple(
+        (action, message, category, module, line)
+        for action, message, category, module, line in warnings.filters
+        if issubclass(HazardWarning, category)
+    )
+    warned_under, token = _filters_when_warned.setdefault(key, {}), object()
+    # `setdefault` is atomic, so of several racing threads only one gets its own token back.
+    is_first_under_these_filters = warned_under.setdefault(filters, token) is token
+    if is_first_under_these_filters:
+        _, _, _, second_access = key
         try:
-            warn_at(HazardWarning(finding.report), key[3].file, key[3].line)
-        except HazardWarning:
-            del shown[filters]
+            warn_at(HazardWarning(finding.report), second_access.file, second_access.line)
+        except HazardWarning:  # a filter made it an error, which the next occurrence must raise too
+            del warned_under[filters]
             raise
 
 

@@ -44,8 +44,10 @@ def find_names(hazard: Hazard) -> Names:
     names = _search(islice(scopes, MAX_FRAMES), set(re.findall(r"\w+", statements)))
     names.context = get_backend().queries.context_id()
     buffer = names.of.get(hazard.second.allocation)
+    # Suggest fixes in the typed API or in PyCUDA's, whichever the program seems to use.
     names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
     allocation = hazard.second.allocation
+    # If no variable refers to the memory, use the name that its owner was given, if any.
     if name := _attributes(allocation.owner and allocation.owner()).get("_safecopy_name"):
         names.of.setdefault(allocation, Name(name, in_scope=False))
     return names
@@ -79,7 +81,9 @@ def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
     """Find the best name for each tracker record in the scopes, which come innermost first.
 
     The best name is for the whole allocation, is in the innermost scope, uses only `words`, and has
-    the fewest lookups, in that order of importance.
+    the fewest lookups, in that order of importance. `words` are the words in the hazard's two
+    statements. The search also finds the names under which the program imported the driver module
+    and safecopy.
     """
 
     def rank(name: Name) -> tuple[bool, bool, bool, int]:
@@ -98,13 +102,17 @@ def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
             if type(state) in (Allocation, StreamState, EventState):
                 typed = is_own(type(thing).__module__) and not get_backend().defines(type(thing))
                 name = Name(
-                    text.removesuffix(".gpudata"), index == 0, typed, _is_partial_view(thing, state)
+                    text.removesuffix(".gpudata"),  # name the `GPUArray`, and not its allocation
+                    in_scope=index == 0,
+                    typed=typed,
+                    partial=_is_partial_view(thing, state),
                 )
                 names.of[state] = min(names.of.get(state, name), name, key=rank)
     return names
 
 
 def _is_partial_view(thing: Any, state: object) -> bool:
+    """Is `thing` only a slice of its allocation? A name for the whole is better in a report."""
     if not isinstance(state, Allocation):
         return False
     size = state.region.end - state.region.start
@@ -120,6 +128,7 @@ def variables(frame: FrameType) -> dict[str, object]:
     # which would keep buffers alive. Empty that dictionary, unless the program also holds it
     # through `locals()`, or a tracer is active.
     is_copy = type(local) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    # The three expected references are the frame's, `local`, and the argument of `getrefcount`.
     if is_copy and sys.getrefcount(local) <= 3 and frame.f_trace is None:
         local.clear()
     return found
@@ -150,6 +159,7 @@ def _children(thing: Any) -> list[tuple[str, object]]:
         return [(f"[{key!r}]", item) for key, item in pairs if type(key) in (str, int)]
     if issubclass(kind, type | ModuleType | FunctionType):
         return []
+    # A name in a report must not go through safecopy's private attributes.
     hidden_prefix = "_" if is_own(kind.__module__) else "_safecopy"
     pairs = list(islice(_attributes(thing).items(), MAX_ITEMS))
     return [
