@@ -9,6 +9,9 @@ Analysing a kernel is slow, and most launches conflict with nothing. So the stag
 4. If the regions still overlap another access, `_verdicts` asks for the exact bytes.
 
 An access that a later stage could shrink has `can_be_narrowed` set, and `narrowed` shrinks it.
+
+`whole` is always the region of a whole allocation. An argument is *declared* if the program has
+said how the kernel uses it. A *flag* is a word through which a kernel signals to other work.
 """
 
 from __future__ import annotations
@@ -34,7 +37,7 @@ _tracker: Final = session.tracker
 # For each allocation, the latest launch of each kernel that was passed the allocation and that may
 # use a flag. `signalling` searches these launches.
 signalling_launches: Final[dict[Allocation, dict[KernelInfo, Footprint]]] = {}
-_prune_threshold = 0  # the size above which freed allocations are dropped from that dictionary
+_prune_threshold = 0  # above this size, `signalling_launches` drops its freed allocations
 _word_unpackers: Final[dict[int, Callable[[bytes], tuple[int, ...]]]] = {}  # by word count
 
 
@@ -74,10 +77,10 @@ class Footprint:
         self.block = block
         self.packed = packed
         self.extents = extents
-        self.pointers: list[_KernelPointer] = []
-        self.unknown_addresses = 0
-        self._key: Hashable = None
-        self._inference: Inference | None = None
+        self.pointers: list[_KernelPointer] = []  # filled by `accesses`
+        self.unknown_addresses = 0  # how many of the pointers are to memory that was never tracked
+        self._key: Hashable = None  # the cached result of `key`
+        self._inference: Inference | None = None  # the cached result of `inference`
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Footprint) and self.key() == other.key()
@@ -86,9 +89,10 @@ class Footprint:
         return hash(self.key())
 
     def key(self) -> Hashable:
+        """Return everything that decides which bytes the launch touches."""
         if self._key is None:
             kernel, extents = self.kernel_info.cached_analysis, tuple(self.extents.items())
-            # Ignore scalars that no address or branch depends on, such as a time step.
+            # Ignore scalars that no address or branch depends on, such as a scale factor.
             packed = kernel.essence(self.packed) if kernel else self.packed
             self._key = self.kernel_info, self.grid, self.block, packed, extents, len(self.pointers)
         return self._key
@@ -127,7 +131,7 @@ class Footprint:
         offset = 0
         for word in _words(self.packed):
             is_skipped = self.extents and offset in self.extents and self.extents[offset] is None
-            if word < 1 << 61 and not is_skipped:
+            if word < 1 << 61 and not is_skipped:  # no address is as large as that
                 self._add_pointer(offset, word)
             offset += 8
         for pointer in self.pointers:
@@ -136,6 +140,7 @@ class Footprint:
         return self._accesses_from_formulas(action, self.pointers)
 
     def _add_pointer(self, root: Root, address: int) -> None:
+        """Add `address` to `pointers`, if the tracker or the driver knows memory there."""
         allocation = _tracker.find(address)
         if allocation is not None:
             # Another library may have been given a freed address, so ask the driver.
@@ -147,15 +152,20 @@ class Footprint:
 
     def _may_be_an_address(self, root: Root, word: int) -> bool:
         """Is an untracked value enough like an address to be worth a driver query?"""
-        if not 1 << 40 <= word < 1 << 48:
+        if not 1 << 40 <= word < 1 << 48:  # the usual range of the driver's addresses
             return False
+        # If another argument starts halfway through the word, the word is not one pointer.
         is_two_arguments = isinstance(root, int) and root + 4 in (self.kernel_info.offsets or ())
         return not is_two_arguments
 
     def _accesses_from_formulas(
         self, action: Action, pointers: list[_KernelPointer]
     ) -> list[Access]:
-        """Return the accesses through these pointers, as precisely as is known without analysis."""
+        """Return the accesses through these pointers. This never starts the kernel's analysis.
+
+        They come from the formulas if the kernel has been analysed and the formulas apply.
+        Otherwise they cover whole allocations, and can be narrowed.
+        """
         kernel = self.kernel_info.cached_analysis
         regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
         accesses: list[Access] = []
@@ -169,7 +179,7 @@ class Footprint:
                     if root == pointer.root:
                         region = Region(pointer.address + start, pointer.address + end, steps)
                         access = Access(action, allocation, region, mode, self)
-                        if not whole.covers(region):
+                        if not whole.covers(region):  # clip it; a later stage may do better
                             access.region, access.can_be_narrowed = region.within(whole), True
                         if access.region.start < access.region.end:
                             accesses.append(access)
@@ -185,7 +195,11 @@ class Footprint:
         return accesses
 
     def narrowed(self, access: Access) -> list[Access]:
-        """Take an access to the next stage. `Mode.UPDATE` marks one made before the analysis."""
+        """Return the accesses that replace `access` at the next stage.
+
+        An access from stage 1 is recognised by its mode, `Mode.UPDATE`, and goes to the formulas.
+        Any other goes to the bounds.
+        """
         if access.mode is not Mode.UPDATE:
             return _accesses_from_bounds(self, access)
         pointers = [each for each in self.pointers if each.allocation is access.allocation]
@@ -203,6 +217,7 @@ class DeclaredFootprint(Footprint):
         )
         self._whole_launch = launch
         self._region, self._mode = declared.region, declared.mode
+        # Find the roots for this argument: the declared arguments that hold its start address.
         start = declared.region.start.to_bytes(8, "little")
         for offset, extent in launch.extents.items():
             if extent is None and launch.packed[offset : offset + 8] == start:
@@ -225,7 +240,7 @@ class DeclaredFootprint(Footprint):
         """Return accesses in the declared mode, by the same action as `access`.
 
         They cover the regions that the formulas give, if those lie within the declared region.
-        Otherwise there is one narrowable access to the whole declared region.
+        Otherwise, or if that region is strided, there is one narrowable access to all of it.
         """
         kernel = self.kernel_info.cached_analysis
         regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
@@ -250,18 +265,18 @@ def narrowed(access: Access) -> list[Access]:
     """
     footprint = access.footprint
     assert isinstance(footprint, Footprint)
-    if footprint.kernel_info.try_analyse() is None:
+    if footprint.kernel_info.try_analyse() is None:  # return a copy that is not narrowable
         return [access.with_region(access.region, access.mode, footprint)]
     return footprint.narrowed(access)
 
 
 def _accesses_from_bounds(footprint: Footprint, access: Access) -> list[Access]:
     """Narrow an access to the bounds that the analysis finds for this one launch."""
-    if access.region.steps:
+    if access.region.steps:  # it is strided, and a contiguous span would add the gaps
         return [access.with_region(access.region, access.mode, footprint)]
-    spans = {
+    spans = {  # a dictionary, to drop duplicates and keep the order
         (part.may.span.within(access.region), part.mode): None
-        for part in footprint.parts(access.allocation.region, False)
+        for part in footprint.parts(access.allocation.region, exact=False)
         if access.mode in (Mode.UPDATE, part.mode)
     }
     return [
@@ -270,6 +285,7 @@ def _accesses_from_bounds(footprint: Footprint, access: Access) -> list[Access]:
 
 
 def _words(packed: bytes) -> tuple[int, ...]:
+    """Return the packed arguments as unsigned 8-byte integers, ignoring any bytes left over."""
     count = len(packed) >> 3
     if (read := _word_unpackers.get(count)) is None:
         read = _word_unpackers[count] = Struct(f"{count}Q").unpack_from
@@ -282,6 +298,7 @@ def _narrowable(access: Access) -> Access:
 
 
 def _note_signalling_launch(allocation: Allocation, footprint: Footprint) -> None:
+    """Add a launch to `signalling_launches`, and prune that whenever its size has doubled."""
     global _prune_threshold
     is_new = allocation not in signalling_launches
     signalling_launches.setdefault(allocation, {})[footprint.kernel_info] = footprint

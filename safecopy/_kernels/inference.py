@@ -3,6 +3,10 @@
 A *root* is where a pointer comes from: an offset in the packed arguments, or the name of a module
 variable. The analysis gives bytes relative to a root. `whole` is always the region of the
 allocation that is being asked about.
+
+A root's *extent* is the region of the typed buffer or slice that was passed there, if one was. With
+`exact`, the analysis gets a large budget and finds the exact bytes where it can. Without, it gives
+quick *bounds*. An argument is *declared* if the program has said how the kernel uses it.
 """
 
 from __future__ import annotations
@@ -21,6 +25,7 @@ from .parts import AccessPart
 
 MAX_ALIGNMENT_BITS = 21  # an allocation's start is taken to be aligned to at most 2 MiB
 
+# A report prints this after "What the kernel touches is not certain:".
 _NEXT_ALLOCATION = "its pointer may be meant for the next allocation, as `array - 1` is"
 
 
@@ -36,12 +41,12 @@ class Inference:
     ) -> None:
         self.kernel_info, self._launch = kernel_info, launch
         self._addresses, self._extents = addresses, extents
-        self._cached_bounds: dict[Region, list[AccessPart]] = {}
+        self._cached_bounds: dict[Region, list[AccessPart]] = {}  # by the allocation's region
 
     def modes(self, whole: Region) -> set[Mode]:
         """Return the modes in which the kernel may access the allocation, in any launch."""
         kernel = self.kernel_info.kernel
-        if kernel is None:
+        if kernel is None:  # with no analysis, only `const` can rule out a write
             may_write = any(map(self.kernel_info.may_write, self._roots_into(whole)))
             return {Mode.READ, Mode.WRITE} if may_write else {Mode.READ}
         return {mode for root in self._roots_into(whole) for mode in self._modes_of(root, kernel)}
@@ -60,11 +65,13 @@ class Inference:
 
     def _modes_of(self, root: Root, kernel: analysis.KernelAnalysis) -> frozenset[Mode]:
         """Return the root's own modes, plus the modes of accesses whose root is unknown."""
+        # No pointer can write to a `__constant__` variable.
         is_constant = isinstance(root, str) and not self.kernel_info.may_write(root)
-        wild = kernel.wild & {Mode.READ} if is_constant else kernel.wild
-        return kernel.roles.get(root, frozenset()) | wild
+        untraced = kernel.wild & {Mode.READ} if is_constant else kernel.wild
+        return kernel.roles.get(root, frozenset()) | untraced
 
     def _parts(self, whole: Region, exact: bool) -> Iterator[AccessPart]:
+        """Yield the parts for each root that points into the allocation, without any caching."""
         kernel_info, kernel = self.kernel_info, self.kernel_info.kernel
         roots = self._roots_into(whole)
         uses = (kernel.footprint if exact else kernel.bounds)(self._launch, roots) if kernel else ()
@@ -82,11 +89,11 @@ class Inference:
             for mode in unknown_modes:
                 part = AccessPart(
                     mode,
-                    anywhere,
-                    NOTHING,
-                    False,
-                    Doubt(kernel_info.name, reason),
-                    kernel_info.name,
+                    may=anywhere,
+                    must=NOTHING,
+                    happens=False,
+                    doubt=Doubt(kernel_info.name, reason),
+                    kernel=kernel_info.name,
                 )
                 yield self._doubt_if_near_next_allocation(part, root, whole)
             for use in uses:
@@ -96,9 +103,9 @@ class Inference:
     def _part(self, use: Use, whole: Region, exact: bool) -> AccessPart | None:
         """Convert one result of the analysis to a part. Return None if it misses the allocation."""
         address, name = self._addresses[use.root], self.kernel_info.name
-        # An unknown index is assumed to stay within `limit`. That is the typed slice only for an
-        # exact footprint. Bounds use the whole allocation, because the exact footprint may still
-        # show that the kernel overruns the slice.
+        # An unknown index is assumed to stay within `limit`. For an exact footprint, that is the
+        # root's extent, if it has one. Bounds use the whole allocation, because the exact footprint
+        # may still show that the kernel overruns the extent.
         limit = ByteSet.of_region((exact and self._extents.get(use.root)) or whole)
         may = limit if use.may is None else use.may.shifted(address)
         must = use.must.shifted(address)
@@ -117,12 +124,13 @@ class Inference:
     def _doubt_if_near_next_allocation(
         self, part: AccessPart, root: Root, whole: Region
     ) -> AccessPart:
-        """Make a part uncertain if its pointer is nearer the next allocation's start than its own.
+        """Make a part uncertain if its pointer is nearer the next allocation than `whole.start`.
 
         Code that indexes from 1 passes `array - 1`. That address may lie in the allocation before
         `array`, although the kernel never touches that allocation.
         """
         address = self._addresses[root]
+        # The allocation is not in doubt for a module variable, a typed buffer or a certain access.
         if isinstance(root, str) or self._extents.get(root) or part.must.span.overlaps(whole):
             return part
         # The next allocation would start at this one's end, rounded up to some power of two.
@@ -136,7 +144,10 @@ class Inference:
 
 
 class DeclaredInference(Inference):
-    """An `Inference` for a declared argument, which takes only the bytes from the PTX."""
+    """An `Inference` for one declared argument.
+
+    The declaration gives the mode and the outer region. The PTX gives the bytes within the region.
+    """
 
     def __init__(
         self,
@@ -146,7 +157,7 @@ class DeclaredInference(Inference):
         region: Region,
         mode: Mode,
     ) -> None:
-        super().__init__(kernel_info, launch, addresses, {})
+        super().__init__(kernel_info, launch, addresses, extents={})
         self._region, self._mode = region, mode
 
     def modes(self, whole: Region) -> set[Mode]:
@@ -166,7 +177,7 @@ class DeclaredInference(Inference):
             if (part := self._part(use, whole, exact)) is None:
                 continue
             # For an argument declared as read and written, the PTX can tell which bytes are only
-            # read.
+            # read. But if the PTX shows nothing except reads, the declared write still counts.
             is_read = self._mode is Mode.UPDATE and use.mode is Mode.READ
             mode = Mode.READ if is_read and len(inferred_modes) > 1 else self._mode
             # Drop the kernel's name, or the report would advise declaring a declared kernel.
@@ -179,8 +190,9 @@ class DeclaredInference(Inference):
     def _made_certain(self, part: AccessPart, is_placed: bool) -> AccessPart:
         """Treat every byte that a declared access may touch as certainly touched.
 
-        `is_placed` means that only a condition was in doubt, and not the addresses. Otherwise the
-        inferred part is kept too, for comparisons with other launches.
+        `is_placed` means that the analysis knows every address, and is unsure only whether each
+        access happens. If it is False, the uncertain part is kept too, in the result's `inferred`,
+        for comparisons with other launches.
         """
         if is_placed:
             return replace(part, must=part.may, happens=True)

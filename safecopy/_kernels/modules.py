@@ -1,6 +1,8 @@
 """What is known about each compiled module and its kernels. PTX is read only when it is needed.
 
-A `Recipe` is the source and the compiler options of a module, from which its PTX can be made.
+A `Recipe` is the source and the compiler options of a module, from which its PTX can be made. An
+*image* is the machine code or PTX from which the driver loads a module. A *declaration* is the
+program's statement of which parameters a kernel reads and writes.
 """
 
 from __future__ import annotations
@@ -36,10 +38,10 @@ class ModuleInfo:
         self.recipe = recipe
         self.globals: dict[str, int] = {}  # the address of each tracked variable
         self._ptx = ptx
-        self._is_ptx_requested = ptx is not None
+        self._is_ptx_requested = ptx is not None  # if so, `prefetch` has nothing to do
         self._lock = ForkSafeLock()
-        self._parsed_ptx: parser.PtxModule | None = None
-        self._analysis: analysis.ModuleAnalysis | None = None
+        self._parsed_ptx: parser.PtxModule | None = None  # the cached result of `outline`
+        self._analysis: analysis.ModuleAnalysis | None = None  # the cached result of `analyse`
         self.problem: str | None = None  # why there is no PTX, once that is known
         self.variables: dict[str, bool] = {}  # for each variable, whether it is `__constant__`
         if ptx is not None:
@@ -52,9 +54,11 @@ class ModuleInfo:
     def track_global(self, module: object, name: str, address: int, size: int) -> None:
         """Track a `__device__` or `__constant__` variable for as long as `module` lives."""
         if name not in self.globals:
+            # The allocation is tracked until `owner` is collected, which is when the module is.
             owner = registry.MemoryOwner(name)
             vars(module).setdefault("_safecopy_globals", []).append(owner)
             registry.register(owner, registry.new_allocation(address, size, MemorySpace.DEVICE))
+            # Replace the dictionary, since a launch in another thread may be iterating over it.
             self.globals = {**self.globals, name: address}
 
     def prefetch(self) -> None:
@@ -98,14 +102,17 @@ class KernelInfo:
     def __init__(self, module_info: ModuleInfo, name: str | None) -> None:
         self.module = module_info
         self.name = name
-        self.noun = f"the kernel `{name}`" if name else "a kernel"
+        self.noun = f"the kernel `{name}`" if name else "a kernel"  # what a report calls it
         self.offsets: tuple[int, ...] | None = None  # of the arguments; set by the first launch
         self.problem = module_info.problem  # why the kernel cannot be analysed, once that is known
         self.cached_analysis: analysis.KernelAnalysis | None = None  # set by `try_analyse`
         recipe = module_info.recipe
-        self.may_signal = not recipe or any(map(_may_signal, (recipe.source, *recipe.options)))
+        # Whether the kernel may signal through a flag in memory, going only by its source text.
+        self.may_signal = not recipe or any(map(_text_may_signal, (recipe.source, *recipe.options)))
+        # The latest declaration that `declared` found, and the modes that it returned for it.
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
-        self._searches: dict[re.Pattern[str], bool] = {}
+        self._instruction_matches: dict[re.Pattern[str], bool] = {}  # caches `has_instruction`
+        # The parameters as the CUDA C source declares them, or None if they are not known.
         self.parameters = signatures.parameters(recipe.source, name) if recipe and name else None
         self._lock = ForkSafeLock()
 
@@ -121,7 +128,7 @@ class KernelInfo:
 
     @property
     def kernel(self) -> analysis.KernelAnalysis | None:
-        """The analysis, for deciding a suspected conflict. Do not use it for anything else.
+        """The analysis, for deciding a suspected conflict. For anything else, use `try_analyse`.
 
         If there is no analysis, this is None and the run is marked as incomplete. The summary lists
         a kernel as unchecked if it has no analysis, or has accesses that could not be traced.
@@ -134,27 +141,36 @@ class KernelInfo:
 
     def has_instruction(self, pattern: re.Pattern[str]) -> bool:
         """Does the pattern match the PTX of the kernel, or of a function that it may call?"""
-        if pattern not in self._searches:
+        if pattern not in self._instruction_matches:
             functions = self.module.outline().reachable_from(self.name or "")
-            self._searches[pattern] = any(pattern.search(each.text) for each in functions)
-        return self._searches[pattern]
+            self._instruction_matches[pattern] = any(
+                pattern.search(each.text) for each in functions
+            )
+        return self._instruction_matches[pattern]
 
     def _run_analysis(self) -> None:
+        """Set either `cached_analysis` or `problem`."""
         module = self.module.analyse()
         kernel = module.kernel(self.name) if module and self.name else None
         if kernel is None:
             self.problem = self.module.problem or "its PTX cannot be read"
-        elif self._has_other_offsets_than_its_ptx():
+        elif self._ptx_offsets_may_be_wrong():
             self.problem = "PTX does not give the offset of a parameter aligned to over 16 bytes"
         else:
             self.cached_analysis = kernel
 
-    def _has_other_offsets_than_its_ptx(self) -> bool:
+    def _ptx_offsets_may_be_wrong(self) -> bool:
+        """May the analysis look for an argument at another offset than a launch puts it?
+
+        The offset of a parameter aligned to over 16 bytes depends on the GPU. With such a
+        parameter, the offsets computed from the PTX count only if the first launch used the same.
+        """
         parameters = self.module.parameters_of(self.name) or []
         assumed = arguments.offsets(arguments.ptx_layout(parameters))
         return not arguments.is_portable(parameters) and assumed != self.offsets
 
     def _why_incomplete(self) -> str:
+        """Return the summary's message for a race that needed this kernel's missing analysis."""
         recipe, subject = self.module.recipe, self.noun
         remedy = "declare what it reads and writes"
         if recipe and not recipe.nvcc:  # the same text for every kernel, so it is printed once
@@ -167,10 +183,11 @@ class KernelInfo:
         """Return the modes declared for this kernel's name, by parameter position."""
         name = self.name or ""
         declaration = _declarations.get(name) or _session.settings.kernels.get(name)
-        if declaration is not self._declared[0]:
+        cached_declaration, modes = self._declared
+        if declaration is not cached_declaration:
             modes = declaration.by_position(self.noun, self.parameters) if declaration else {}
             self._declared = declaration, modes
-        return self._declared[1]
+        return modes
 
     def note_unchecked(self) -> None:
         session.coverage.unchecked_kernels.add(self.name or "(unnamed)")
@@ -203,7 +220,7 @@ def module_info_from_image(buffer: Any) -> ModuleInfo:
 
 
 @lru_cache(maxsize=1024)
-def _may_signal(text: str) -> bool:
+def _text_may_signal(text: str) -> bool:
     """Could this source text or compiler option let a kernel use a flag in memory?
 
     If not, the search for signalling does not have to wait for the kernel's PTX.
@@ -222,18 +239,18 @@ def module_info_of(module: Any, make: Callable[[], ModuleInfo] = ModuleInfo) -> 
 
 def register_function(function: Any, module: Any, name: str) -> None:
     """Attach a `KernelInfo` to a PyCUDA function, and start tracking its module's variables."""
-    module_info, loaded = module_info_of(module), get_backend()
+    module_info, backend = module_info_of(module), get_backend()
     for variable in module_info.variables.keys() - module_info.globals.keys():
         try:
-            address, size = loaded.unhooked["Module.get_global"](module, variable)
-        except loaded.driver.Error:  # the scan of the source mistook the name for a variable
+            address, size = backend.unhooked["Module.get_global"](module, variable)
+        except backend.driver.Error:  # the scan of the source mistook the name for a variable
             continue
         except NotImplementedError:  # the simulator cannot allocate this variable
             session.coverage.unchecked_kernels.add(name)
         else:
             module_info.track_global(module, variable, address, size)
     kernels = vars(module).setdefault("_safecopy_kernels", {})
-    if name not in kernels:
+    if name not in kernels:  # if two threads both get here, `setdefault` keeps one `KernelInfo`
         kernels.setdefault(name, KernelInfo(module_info, name))
     vars(function)["_safecopy_kernel"] = kernels[name]
 

@@ -1,4 +1,8 @@
-"""`AccessPart`, the detailed form in which a kernel's access is compared with another access."""
+"""`AccessPart`, the detailed form in which a kernel's access is compared with another access.
+
+A *flag* is a word of memory through which running kernels signal to each other or to the host. A
+*spin* is a loop in which a kernel waits for a flag to change.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +29,10 @@ class AccessPart:
         doubt: Why `may` and `must` differ.
         kernel: The kernel's name, or None for a copy, a memset or a host access.
         sync: Whether the access is volatile or atomic, and how it relates to spins and fences.
-        may_be_other_allocation: Whether the pointer may really belong to the next allocation.
-        inferred: What the PTX alone shows, where a declaration claims more bytes than that.
+        may_be_other_allocation: Whether the kernel's pointer may be meant for the allocation at
+            the next higher address, as `array - 1` is.
+        inferred: For a declared argument whose addresses are uncertain, this part as it was before
+            the declaration made all its bytes certain. Comparisons with other launches use it.
     """
 
     mode: Mode
@@ -42,7 +48,7 @@ class AccessPart:
     @staticmethod
     def exactly(mode: Mode, touched: ByteSet) -> AccessPart:
         """Return a part that certainly touches all these bytes and no others."""
-        return AccessPart(mode, touched, touched, True)
+        return AccessPart(mode, may=touched, must=touched, happens=True)
 
     @property
     def is_volatile_or_atomic(self) -> bool:
@@ -50,6 +56,7 @@ class AccessPart:
 
     @property
     def is_one_word(self) -> bool:
+        """Is the part small enough to be a flag?"""
         return self.may.span.end - self.may.span.start <= MAX_FLAG_BYTES
 
     @property
@@ -59,10 +66,10 @@ class AccessPart:
         return Sync.SPIN in self.sync or (self.mode is Mode.READ and is_a_flag)
 
     def uncertain_if_signalling(self) -> AccessPart:
-        """Return this part, with `must` emptied if the part is to a flag or comes after a spin.
+        """Return this part, with `must` emptied if it polls a flag or comes after a spin.
 
         Correct code may touch such bytes with no stream ordering, so an overlap with them does not
         prove a race.
         """
-        is_shared = self.is_polled or Sync.AFTER_SPIN in self.sync
-        return replace(self, must=NOTHING) if is_shared else self
+        may_be_ordered_by_flag = self.is_polled or Sync.AFTER_SPIN in self.sync
+        return replace(self, must=NOTHING) if may_be_ordered_by_flag else self

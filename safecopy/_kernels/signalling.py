@@ -20,6 +20,8 @@ The write that sets the flag need not have been queued yet, so a spin is enough 
 There are two levels of check. `is_flag_traffic`, `poll_doubt` and `spin_doubt` look only at the two
 conflicting accesses. `SignallingLaunches` then looks at other launches, which may spin or set a
 flag on behalf of those two. The table under "Signalling" in docs/kernels.md lists the rules.
+
+`first` is always the action of a hazard's earlier access.
 """
 
 from __future__ import annotations
@@ -46,6 +48,7 @@ from .footprints import Footprint, signalling_launches
 from .modules import KernelInfo
 from .parts import AccessPart
 
+# Matches a PTX instruction that is volatile or atomic, or that acts as if it were.
 _VOLATILE_OR_ATOMIC_PTX = re.compile(
     r"\b(atom|red)\.|\.(volatile|cv|wt|relaxed|acquire|release|acq_rel)\b"
 )
@@ -80,10 +83,11 @@ def spin_doubt(one: AccessPart, other: AccessPart) -> Doubt | None:
 def poll_doubt(flag: AccessPart, reader: AccessPart, reader_is_host: bool) -> Doubt | None:
     """Return a doubt if `reader` may be the host polling a flag that a kernel writes in `flag`.
 
-    `reader` is a direct access if `reader_is_host`, and otherwise a copy or a memset. The kernel's
-    write must be volatile or atomic. For a direct access, it is then enough that the write is
-    volatile or follows a fence, or that either side is one word. A copy is more likely to be the
-    premature download of a result, so it counts as a poll only if the write follows a fence.
+    If `reader_is_host`, host code accesses the memory directly. Otherwise `reader` is a copy or a
+    memset. In both cases the kernel's write must be volatile or atomic. For a direct access, it is
+    then enough that the write is volatile or follows a fence, or that either side is one word. A
+    copy is more likely to be the premature download of a result, so it counts as a poll only if the
+    write follows a fence.
     """
     if flag.mode is Mode.READ or not flag.sync or reader.kernel:
         return None
@@ -113,11 +117,11 @@ class _FlagCandidate(NamedTuple):
 
     allocation: Allocation
     footprint: Footprint  # the kernel's latest launch that was passed the allocation
-    accesses: list[Access]  # all the accesses in flight on the allocation, by any action
+    all_accesses: list[Access]  # the accesses in flight on the allocation, by any action
 
-    def launches(self) -> Iterator[Access]:
+    def kernel_accesses(self) -> Iterator[Access]:
         """Yield the accesses in flight that launches of this kernel make to the allocation."""
-        for access in self.accesses:
+        for access in self.all_accesses:
             footprint = access.footprint
             if (
                 isinstance(footprint, Footprint)
@@ -138,7 +142,10 @@ class SignallingLaunches:
     """
 
     def __init__(self, action: Action) -> None:
-        """Collect the launches, for the hazards of `action`, which is not in flight yet."""
+        """Collect the launches. `action` is the new action, whose hazards `doubt` will be given.
+
+        `action` is not in flight yet, so the tracker does not list its accesses.
+        """
         self._candidates: list[_FlagCandidate] = []
         for allocation, footprints in list(signalling_launches.items()):
             if may_signal := [
@@ -146,6 +153,7 @@ class SignallingLaunches:
             ]:
                 accesses = session.tracker.in_flight(allocation, allocation.region)
                 if action.graph:  # the spin may be part of the graph that is being replayed
+                    # A free conflicts with everything, so this finds all the graph's accesses.
                     accesses += action.graph.conflicting(
                         action, allocation.history, allocation.region, Mode.FREE
                     )
@@ -180,8 +188,9 @@ def _spin_precedes_only_one(candidate: _FlagCandidate, hazard: Hazard) -> bool:
     spin ahead of both actions, or of neither, cannot order them.
     """
     first, second = hazard.first.action, hazard.second.action
+    # A graph's replay is one action, so its launches are told apart by `origin`, the captured call.
     racing = hazard.first.origin, hazard.second.origin
-    others = (each.action for each in candidate.launches() if each.origin not in racing)
+    others = (each.action for each in candidate.kernel_accesses() if each.origin not in racing)
     precedes_only_one = any(
         _is_at_or_after(first, each) != _is_at_or_after(second, each) for each in others
     )
@@ -192,20 +201,20 @@ def _spin_precedes_only_one(candidate: _FlagCandidate, hazard: Hazard) -> bool:
 def _host_may_have_waited_for_spin(candidate: _FlagCandidate, first: Action) -> bool:
     """May the host have waited for `first` indirectly, by waiting for a kernel that spins?
 
-    That takes three things: a write to the flag's allocation comes at or after `first`, the kernel
+    Three things must hold: a write to the flag's allocation comes at or after `first`, the kernel
     spins on that allocation, and the host may have seen the kernel finish.
     """
-    writes = (each for each in candidate.accesses if each.mode is not Mode.READ)
+    writes = (each for each in candidate.all_accesses if each.mode is not Mode.READ)
     if not any(_is_at_or_after(each.action, first) for each in writes):
         return False
-    has_waited = any(
+    has_waited = any(  # a wait with no `waiter` is the host's, and `serial` is the order of calls
         not wait.waiter and wait.serial > first.serial for wait in session.tracker.recent_waits()
     )
-    launches = [each.action for each in candidate.launches()]
+    launches = [each.action for each in candidate.kernel_accesses()]  # those still in flight
     # A blocking copy also waits, but is not among the recent waits. It could have waited for the
     # spinning kernel and not for `first` only if the stream of `first` is non-blocking.
-    has_copied = not launches and first.stream is not None and not first.stream.blocking
-    spin_may_be_over = has_waited or has_copied or any(map(_is_covered_by_poll, launches))
+    may_have_copied = not launches and first.stream is not None and not first.stream.blocking
+    spin_may_be_over = has_waited or may_have_copied or any(map(_is_covered_by_poll, launches))
     return spin_may_be_over and any(Sync.SPIN in part.sync for part in candidate.parts())
 
 
@@ -222,7 +231,8 @@ def _sets_host_flag_after(candidate: _FlagCandidate, first: Action) -> bool:
     """
     if candidate.allocation.space is MemorySpace.DEVICE:
         return False
-    return any(_is_at_or_after(each.action, first) for each in candidate.launches()) and any(
+    launches = (each.action for each in candidate.kernel_accesses())
+    return any(_is_at_or_after(each, first) for each in launches) and any(
         Sync.AFTER_FENCE in part.sync or (part.mode is Mode.WRITE and part.is_one_word)
         for part in candidate.parts()
         if part.is_volatile_or_atomic and part.mode is not Mode.READ
@@ -259,6 +269,9 @@ def _analysis_if_signalling(kernel_info: KernelInfo) -> KernelAnalysis | None:
 
 
 def _doubt(kernel: str | None, behaviour: str) -> Doubt:
-    return Doubt(
-        kernel, f"{f'`{kernel}`' if kernel else 'a kernel'} {behaviour}", DoubtKind.SIGNALLING
-    )
+    """Return a doubt whose reason is the kernel's name followed by `behaviour`.
+
+    In `behaviour`, "the first", "the other" and "the two" refer to the report's two accesses.
+    """
+    subject = f"`{kernel}`" if kernel else "a kernel"
+    return Doubt(kernel, f"{subject} {behaviour}", DoubtKind.SIGNALLING)

@@ -12,8 +12,10 @@ It also obtains that PTX from nvcc, and parses kernel signatures.
     footprints   the bytes that one launch touches
     analysis     runs the stages on demand, and caches the results
 
-Three terms are used throughout:
+These terms are used throughout:
 
+    step         one operation of a lowered kernel, such as an addition or an access
+    packed       a launch's packed arguments are the one buffer in which the driver receives them
     root         the base of a pointer: a pointer argument (identified by its offset in the
                  packed arguments) or a module variable (identified by its name)
     role         the modes (read, write, atomic) in which a kernel may access memory through a root

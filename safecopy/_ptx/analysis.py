@@ -1,4 +1,8 @@
-"""The entry point of the PTX analysis: a kernel's roles, and the footprints of its launches."""
+"""The entry point of the PTX analysis: a kernel's roles, and the footprints of its launches.
+
+A *step* is one operation of the lowered kernel. A *slice* is the steps and branches on which some
+of the kernel's accesses depend.
+"""
 
 from __future__ import annotations
 
@@ -22,17 +26,18 @@ from .footprints.launch_analysis import LaunchAnalysis
 from .footprints.launches import Launch, Use
 from .lowering.inlining import lower_kernel
 from .lowering.steps import Root, Step, Sync
+from .lowering.used_bytes import ALL_BITS
 from .syntax.parser import PtxModule, UnsupportedPtxError
 
 __all__ = ["ByteSet", "KernelAnalysis", "Launch", "ModuleAnalysis", "Root", "Sync", "Use"]
 
 # Budgets for analysing one launch, in units of about a nanosecond.
-BOUNDS_BUDGET = 10_000_000
-FOR_A_FOOTPRINT = 180_000_000
+BOUNDS_BUDGET = 10_000_000  # for `KernelAnalysis.bounds`
+FOR_A_FOOTPRINT = 180_000_000  # for `KernelAnalysis.footprint`
 
 _TargetsAndSlice = tuple[dict[Step, AccessTarget], ProgramSlice | None]
 
-answers = FootprintCache()
+answers = FootprintCache()  # the results of `bounds` and `footprint`, for all kernels
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=answers.reset)
@@ -52,13 +57,13 @@ class KernelAnalysis:
         mark_cas_initial_reads(self._points_to)
         roles = KernelRoles(self._points_to)
         self.roles = roles.modes  # for each root, the modes in which the kernel may use it
-        self.wild = roles.anywhere_modes  # the modes in which it may access any memory at all
-        self.doubt = roles.doubt  # why it may access any memory, if it may
+        self.wild = roles.anywhere_modes  # the modes of accesses that have no known root
+        self.doubt = roles.doubt  # why an access has no known root; None if `wild` is empty
         steps = self._points_to.kernel.steps
         self.has_volatile_or_atomic_accesses = any(step.sync for step in steps)
         self.spins = any(Sync.SPIN in step.sync for step in steps)  # whether it may wait for a flag
-        self._targets = roles.targets
-        self._slices: dict[frozenset[Root], _TargetsAndSlice] = {}
+        self._targets = roles.targets  # the roots that each `access` step may go through
+        self._slices: dict[frozenset[Root], _TargetsAndSlice] = {}  # the cache of `_slice_for`
         # Stands for this kernel in cache keys, so that the cache does not keep the kernel alive.
         self._identity = object()
 
@@ -78,9 +83,9 @@ class KernelAnalysis:
     def regions(self) -> RegionFunction:
         """A function from (grid, block, arguments) to regions that cover the launch's accesses.
 
-        Each entry of its result is a root, a mode, and a `Region`'s start, end and steps, relative
-        to the root's address. The function returns None for a launch to which its formulas do not
-        apply, as when an index wraps around.
+        Each entry of its result is (root, mode, start, end, strides). The last three are the
+        arguments of a `Region`, relative to the root's address. The function returns None for a
+        launch to which its formulas do not apply, as when an index wraps around.
         """
         targets, kernel_slice = self._slice_for(frozenset(self.roles))
         return generate_region_function(None if self.wild else kernel_slice, targets)
@@ -93,17 +98,19 @@ class KernelAnalysis:
     @cached_property
     def _relevant_bits(self) -> int:
         """A mask of the bits in the packed arguments that can affect the footprint."""
-        kernel_slice = None if self.wild else self._slice_for(frozenset(self.roles))[1]
+        if self.wild:
+            return ALL_BITS
+        _, kernel_slice = self._slice_for(frozenset(self.roles))
         if kernel_slice is None:
-            return -1
-        fields = kernel_slice.arguments + [
-            (root, 8) for root in self.roles if isinstance(root, int)
-        ]
+            return ALL_BITS
+        pointers = [(root, 8) for root in self.roles if isinstance(root, int)]
+        fields = kernel_slice.arguments + pointers  # the (offset, size) of each relevant argument
         return reduce(or_, ((1 << 8 * size) - 1 << 8 * at for at, size in fields if at >= 0), 0)
 
     def _analyse_launch(
         self, launch: Launch, roots: Iterable[Root] | None, units: int
     ) -> Sequence[Use]:
+        """Return the launch's accesses through `roots`: cached, or found on a budget of `units`."""
         wanted = frozenset(self.roles if roots is None else self.roles.keys() & roots)
         if not wanted:
             return ()
@@ -147,6 +154,7 @@ class KernelAnalysis:
 
     @cached_property
     def _promoted_steps(self) -> list[Step]:
+        """The kernel's steps, with its parameters and local variables held in registers."""
         return promote_to_registers(self._points_to)
 
 

@@ -6,7 +6,7 @@ Work is counted and never timed, so that a verdict is the same on every run and 
 from __future__ import annotations
 
 # In the budget for a launch, one unit is about a nanosecond on one core.
-STEP_COST = 7_000  # the fixed cost of interpreting one step, for any number of threads
+STEP_COST = 7_000  # the fixed cost of interpreting one `Step` of a kernel, for any thread count
 
 
 class BudgetSpentError(Exception):

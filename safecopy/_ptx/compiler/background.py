@@ -1,12 +1,12 @@
 """Fills the PTX cache while the program runs. Its progress affects only speed, never results.
 
 The work is done by a daemon process, so that the program gains no thread, and no child that
-`os.wait` could return. The program sends compilations to the daemon through a socket, and the
-daemon exits when the socket closes.
+`os.wait` could return. The program sends compilations to the daemon through a socket, which is the
+daemon's standard input. The daemon exits when the socket closes.
 
-The daemon holds an exclusive lock on a cache entry while it compiles that entry. A program that
-needs the entry waits for a shared lock. If the entry is then still missing, the program compiles
-it, as it would without a daemon.
+A cache *entry* is the file for one compilation's PTX. The daemon holds an exclusive lock on an
+entry while it compiles that entry. A program that needs the entry waits for a shared lock. If the
+entry is then still empty, the program compiles it, as it would without a daemon.
 """
 
 from __future__ import annotations
@@ -56,12 +56,16 @@ class _DaemonClient:
         self._socket: socket.socket | None = None
         self._lock = ForkSafeLock()
 
-    def set_program_waiting(self, is_waiting: bool) -> None:
-        """Tell the daemon whether the program is blocked on it, and so leaves its core free."""
+    def set_program_waiting(self, *, is_waiting: bool) -> None:
+        """Tell the daemon whether the program is waiting for it, which leaves a core idle."""
         if self._socket:
             self.send(is_waiting)
 
     def send(self, message: Compilation | bool) -> None:
+        """Send a compilation to run, or whether the program is waiting.
+
+        After one failure the socket stays closed, so all later messages are dropped.
+        """
         with self._lock.held(), suppress(OSError), ExitStack() as on_failure:
             # Close on any exception: even an interrupt can leave half a message in the socket.
             on_failure.callback(self.close)
@@ -89,7 +93,7 @@ class _DaemonClient:
         if self._socket:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
-                self._socket.recv(1)
+                self._socket.recv(1)  # the daemon sends nothing, so this returns when it exits
         self.close()
 
     def close(self) -> None:
@@ -98,6 +102,7 @@ class _DaemonClient:
 
 
 def _reset_after_fork() -> None:
+    """Close a child's copy of the socket, which would keep its parent's daemon running."""
     global _daemon
     _daemon.close()
     _daemon = _DaemonClient()
@@ -132,15 +137,17 @@ def locked_against_daemons(compilation: Compilation) -> Iterator[None]:
 
 
 def _lock_shared(file: BinaryIO) -> None:
+    """Take a shared lock on a cache entry. If that means waiting, tell the daemon first."""
     try:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         try:
-            # The daemon can use the idle core for the next module, which the same check may need.
-            _daemon.set_program_waiting(True)
+            # The daemon can use the idle core for the next module. A race between two kernels may
+            # need that module's PTX too.
+            _daemon.set_program_waiting(is_waiting=True)
             fcntl.flock(file, fcntl.LOCK_SH)
         finally:
-            _daemon.set_program_waiting(False)
+            _daemon.set_program_waiting(is_waiting=False)
 
 
 def serve() -> None:
@@ -172,11 +179,8 @@ def serve() -> None:
 def _run_worker() -> None:
     """Compile what the program sends, on half of the cores, or on all while the program waits."""
     queue: SimpleQueue[Compilation] = SimpleQueue()
-    always, while_program_waits, cores = (
-        threading.Event(),
-        threading.Event(),
-        len(os.sched_getaffinity(0)),
-    )
+    cores = len(os.sched_getaffinity(0))
+    always, while_program_waits = threading.Event(), threading.Event()  # when a thread may compile
     always.set()
     for slot in range(min(MAX_COMPILERS, cores)):
         may_run = always if slot < max(1, cores // 2) else while_program_waits
@@ -185,12 +189,18 @@ def _run_worker() -> None:
         message = pickle.load(sys.stdin.buffer)
         if isinstance(message, Compilation):
             queue.put(message)
+        elif message:  # a bool, from `set_program_waiting`
+            while_program_waits.set()
         else:
-            (while_program_waits.set if message else while_program_waits.clear)()
+            while_program_waits.clear()
 
 
 def _compile_each(queue: SimpleQueue[Compilation], slot: int, may_run: threading.Event) -> None:
-    """Run one compiler thread. The slot's lock file limits the compilers of all daemons."""
+    """Run one compiler thread, whose number is `slot`.
+
+    The threads that have this number in all daemons take turns, through one lock file. So at most
+    `MAX_COMPILERS` compilers run at once.
+    """
     while may_run.wait() and (entry := (compilation := queue.get()).entry):
         with (
             suppress(OSError, NoPtxError),
@@ -198,5 +208,7 @@ def _compile_each(queue: SimpleQueue[Compilation], slot: int, may_run: threading
         ):
             fcntl.flock(slot_lock, fcntl.LOCK_EX)
             with caches.opened(entry) as file:
+                # If the entry is locked, another process is dealing with it. This then raises
+                # `OSError`, and the compilation is skipped.
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 compilation.ptx()

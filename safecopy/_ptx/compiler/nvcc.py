@@ -67,27 +67,31 @@ class Compilation:
         with suppress(OSError, zlib.error):  # zlib's checksum detects a damaged entry
             data = zlib.decompress(self.entry.read_bytes() if self.entry else b"")
             headers, digest, ptx = json.loads(data)
-            if digest == _digest(headers):
+            if digest == _digest_of_headers(headers):
                 return str(ptx)
         return None
 
     def store(self, output: NvccOutput) -> None:
+        """Write the cache file, with a digest by which `_cached` can detect a changed header."""
         with suppress(OSError):
-            data = json.dumps([output.headers, _digest(output.headers), output.ptx])
+            data = json.dumps([output.headers, _digest_of_headers(output.headers), output.ptx])
             caches.store(self.entry, zlib.compress(data.encode()))
 
     def input_digest(self) -> bytes:
         """Return a digest of all that nvcc would use: its version, the options and the headers."""
         with self._working_folder() as folder:
             # With --keep, the file names in a dry run's output are the same every time.
-            steps = self._run(folder, "--ptx", "--dryrun", "--keep")
-            return hashlib.sha256(steps + self._run(folder, "--preprocess")).digest()
+            commands = self._run(folder, "--ptx", "--dryrun", "--keep")
+            return hashlib.sha256(commands + self._run(folder, "--preprocess")).digest()
 
     @contextmanager
     def _working_folder(self) -> Iterator[Path]:
-        """Provide a temporary folder that contains the source as `kernel.cu`."""
+        """Provide a temporary folder that contains the source as `kernel.cu`.
+
+        A failure to run nvcc or to read its files in the `with` block becomes a `NoPtxError`.
+        """
         try:
-            # A TemporaryDirectory would also be removed by a child that is forked meanwhile.
+            # A TemporaryDirectory would be removed early if a forked child exited meanwhile.
             folder = Path(tempfile.mkdtemp()).resolve()
             try:
                 (folder / "kernel.cu").write_text(self.source, "utf-8", "replace")
@@ -98,7 +102,7 @@ class Compilation:
             raise NoPtxError(f"nvcc failed: {error}") from error
 
     def _run(self, folder: Path, *flags: str) -> bytes:
-        """Run nvcc and return its output, with the temporary folder's path removed."""
+        """Run nvcc and return its output, without the path of `folder`, which varies by run."""
         done = subprocess.run(
             [self.nvcc, *self.options, "kernel.cu", *flags],
             cwd=folder,
@@ -115,7 +119,7 @@ class Compilation:
         return output.replace(os.fsencode(folder), b"")
 
 
-def _digest(headers: Iterable[str]) -> str:
+def _digest_of_headers(headers: Iterable[str]) -> str:
     digest = hashlib.sha256()
     for header in map(Path, headers):
         digest.update(hashlib.sha256(header.read_bytes() if header.is_file() else b"").digest())

@@ -2,6 +2,9 @@
 
 The sources of PTX, in order of preference, are the program's own run of nvcc, the cache, a run in
 the background, and a run at the moment when the PTX is needed. All four give the same PTX.
+
+An *image* is a module's machine code. *Installed headers* are those of CUDA, the host compiler and
+PyCUDA, which are assumed not to change while the program runs. Any other header is a *user header*.
 """
 
 from __future__ import annotations
@@ -24,13 +27,15 @@ from . import background
 from .nvcc import Compilation, NvccOutput
 from .nvcc import NoPtxError as NoPtxError
 
+# Options that choose the machine code to generate. Each has a value. A run for PTX omits them.
 _MACHINE_CODE_OPTIONS = ("-code", "--gpu-code", "-gencode", "--generate-code")
+# Environment variables that act as further options to nvcc or its preprocessor.
 _OPTION_VARIABLES = (
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
     *("CPATH", "CPLUS_INCLUDE_PATH"),
 )
-_PATH = re.compile(r"[/\\]|\.\.")
-_PYCUDA_HEADERS = re.compile(r"-I.*[/\\]pycuda[/\\]cuda")
+_PATH_SYNTAX = re.compile(r"[/\\]|\.\.")  # a slash, a backslash or `..`
+_PYCUDA_INCLUDE_OPTION = re.compile(r"-I.*[/\\]pycuda[/\\]cuda")
 # An include of anything but a plain relative name: an absolute path, a `..` or a macro.
 _INCLUDE_BY_PATH = re.compile(r'(?:#\s*|__has_)include\b(?!\s*[<"]\w[\w/-]*(?:\.\w+)?[>"])')
 
@@ -58,24 +63,23 @@ class Recipe:
         found = shutil.which(str(nvcc))
         self.nvcc = os.path.abspath(found) if found else None
         self.problem = None if found else f"{nvcc} is not on the PATH"  # why there can be no PTX
-        self.ptx: str | None = None
-        options, environment = (
-            tuple(_without_machine_code_options(self.options)),
-            tuple(os.environ.items()),
-        )
+        self.ptx: str | None = None  # set only if this constructor obtains the PTX
+        options = tuple(_without_machine_code_options(self.options))
+        environment = tuple(os.environ.items())
         self.compilation = Compilation(self.nvcc or "", source, options, environment)
         if not self.nvcc:
             return
-        # The program's own headers may later change or be deleted, so a source that may include
-        # them is compiled at once.
-        must_compile_now = self._may_include_own_headers()
+        # A user header may later change or be deleted, so a source that may include one is compiled
+        # at once.
+        must_compile_now = self._may_include_user_headers()
         try:
+            # `version` goes in the cache key, so that a new compiler or header gets a new entry.
             if image:
                 version = hashlib.sha256(image).digest()
+            elif must_compile_now:
+                version = self.compilation.input_digest()
             else:
-                version = (
-                    self.compilation.input_digest() if must_compile_now else _version_of(self.nvcc)
-                )
+                version = _compiler_fingerprint(self.nvcc)
             variables = list(map(os.environ.get, _OPTION_VARIABLES))
             entry = caches.path_for(".ptx.json.z", self.nvcc, source, options, variables, version)
             self.compilation = replace(self.compilation, entry=entry)
@@ -107,15 +111,19 @@ class Recipe:
         folders = [*include_dirs, *(os.path.join(folder, "cuda") for folder in package_folders)]
         return Recipe(wrapped, (*options, "-arch", arch, *(f"-I{each}" for each in folders)), nvcc)
 
-    def _may_include_own_headers(self) -> bool:
-        """Return whether the source may include headers other than the installed ones.
+    def _may_include_user_headers(self) -> bool:
+        """Return whether the source may include a user header, and so must be compiled at once.
 
-        nvcc runs in an empty folder, so that takes a path in an option or in an `#include`.
+        nvcc runs in an empty folder. It can therefore find a user header only if it is given a
+        path: by an `#include`, by an option such as `-I`, or by an environment variable. The `-I`
+        option for PyCUDA's headers, which PyCUDA always adds, does not count.
         """
-        words = [*self.options, *(os.environ.get(name, "") for name in _OPTION_VARIABLES)]
-        paths = [word for word in words if _PATH.search(word)]
-        return bool(_INCLUDE_BY_PATH.search(self.source)) or not all(
-            map(_PYCUDA_HEADERS.fullmatch, paths)
+        if _INCLUDE_BY_PATH.search(self.source):
+            return True
+        options = [*self.options, *(os.environ.get(name, "") for name in _OPTION_VARIABLES)]
+        return any(
+            _PATH_SYNTAX.search(each) and not _PYCUDA_INCLUDE_OPTION.fullmatch(each)
+            for each in options
         )
 
 
@@ -135,13 +143,13 @@ def _compile_once(compilation: Compilation) -> str:
 def recording(compile_plain: Call, record: Callable[[bytes, Recipe], object]) -> Call:
     """Wrap PyCUDA's `compile_plain`, so that it passes each image and its recipe to `record`.
 
-    nvcc produces PTX as a step towards machine code, and `--keep` leaves that PTX in PyCUDA's
-    temporary folder. The flag is added only to nvcc's command line, because PyCUDA's cache is keyed
-    on the options.
+    nvcc produces PTX on the way to machine code, and `--keep` leaves that PTX in PyCUDA's temporary
+    folder. The flag is added where PyCUDA starts nvcc, in `call_capture_output`. Adding it to
+    `options` would change the key of PyCUDA's cache.
     """
 
     def hook(source: Any, options: Any, keep: Any, nvcc: Any, *args: Any, **kwargs: Any) -> Any:
-        output = None
+        output = None  # stays None if PyCUDA finds the image in its cache
 
         def run(command: list[str], *args: Any, **kwargs: Any) -> Any:
             nonlocal output
@@ -161,7 +169,7 @@ def recording(compile_plain: Call, record: Callable[[bytes, Recipe], object]) ->
 
 def with_globals(function: Call, **replacements: object) -> Call:
     """Return a copy of `function` with some globals replaced. The original is unaffected."""
-    if not isinstance(function, FunctionType):
+    if not isinstance(function, FunctionType):  # other callables have no globals to replace
         return function
     scope = {**function.__globals__, **replacements}
     copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
@@ -169,7 +177,7 @@ def with_globals(function: Call, **replacements: object) -> Call:
     return copy
 
 
-def _version_of(nvcc: str) -> bytes:
+def _compiler_fingerprint(nvcc: str) -> bytes:
     """Return bytes that change when nvcc or gcc does. Asking either for its version is slow."""
     programs = map(os.stat, filter(None, [nvcc, shutil.which("gcc")]))
     return ascii([(each.st_size, each.st_mtime_ns) for each in programs]).encode()
@@ -179,6 +187,6 @@ def _without_machine_code_options(options: Sequence[str]) -> Iterator[str]:
     remaining = iter(options)
     for option in remaining:
         if option in _MACHINE_CODE_OPTIONS:
-            next(remaining, None)
+            next(remaining, None)  # skip the option's value too
         elif option.partition("=")[0] not in _MACHINE_CODE_OPTIONS:
             yield option

@@ -19,17 +19,20 @@ MAX_COPIES = 64  # registers followed back from one expected value
 def mark_cas_initial_reads(points_to: PointsTo) -> None:
     """Make a read atomic if a compare-and-swap on the same memory expects the value read."""
     steps = points_to.kernel.steps
+    # Lowering gives each compare-and-swap a `store` of the value that it expects, noted as "cas".
     swaps = [index for index, step in enumerate(steps) if (step.op, step.note) == ("store", "cas")]
     if not swaps:
         return
-    writers = defaultdict(list)
-    stored: dict[object, list[Operand]] = defaultdict(list)  # the values put in each frame cell
+    writers = defaultdict(list)  # the indices of the steps that write each register
+    # The values stored to local variables and parameters, by the cells that the store may address.
+    stored: dict[object, list[Operand]] = defaultdict(list)
     for index, step in enumerate(steps):
         writers[step.dest].append(index)
         if step.op == "store" and any(
             each.kind == "frame" for each in points_to.origins(step.args[0])
         ):
-            stored[frozenset(points_to.cells(step))].append(step.args[2])
+            _, _, value = step.args
+            stored[frozenset(points_to.cells(step))].append(value)
 
     def reads_copied_to(register: Operand) -> Iterator[int]:
         """Yield the index of each access whose value may be copied, unchanged, to `register`."""
@@ -38,9 +41,9 @@ def mark_cas_initial_reads(points_to: PointsTo) -> None:
             for index in writers.get(str(worklist.pop()), ()):
                 step = steps[index]
                 if step.op == "load" and steps[index - 1].op == "access":
-                    yield index - 1
+                    yield index - 1  # a PTX load is lowered to an `access` and then a `load`
                 sources = set(step.args[:1] if step.op in COPY_OPS else ())
-                if step.op == "load" and step.note != "global":
+                if step.op == "load" and step.note != "global":  # it may reload a local variable
                     sources = set(stored[frozenset(points_to.cells(step))])
                 worklist += sources - seen
                 seen.update(sources)

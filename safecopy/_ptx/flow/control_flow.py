@@ -1,6 +1,8 @@
 """Builds the control-flow graph, and finds its loops, post-dominators and control dependences.
 
-A basic block is identified by its index in the list of blocks.
+A basic block is identified by its index in the list of blocks, often named `at`. Its *targets* are
+the blocks that can run next. An *assertion* is a block with two targets, of which exactly one
+always leads to a trap. `spend` charges work to a budget, and raises an error if it runs out.
 """
 
 from __future__ import annotations
@@ -20,10 +22,7 @@ MAX_BASIC_BLOCKS = 20_000
 
 @dataclass
 class BasicBlock:
-    """Steps that run in sequence, followed by a jump to one target or a branch between two.
-
-    An *assertion* is a block with two targets, of which exactly one always leads to a trap.
-    """
+    """Steps that run in sequence, followed by a jump to one target or a branch between two."""
 
     steps: list[Step] = field(default_factory=list)
     test: Operand = 0  # with two targets, the first follows if this is 0, else the second
@@ -34,7 +33,9 @@ class BasicBlock:
 
 def basic_blocks(steps: Iterable[Step]) -> list[BasicBlock]:
     """Split the steps into basic blocks, in reverse postorder."""
-    blocks, labels, jumps = [BasicBlock()], {}, []
+    blocks = [BasicBlock()]
+    labels: dict[str, int] = {}  # the block that starts at each label
+    jumps: list[tuple[BasicBlock, str]] = []  # targets to add once all labels are known
     for step in steps:
         if step.op not in ("label", "jump", "branch", "exit", "trap"):
             blocks[-1].steps.append(step)
@@ -58,6 +59,7 @@ def basic_blocks(steps: Iterable[Step]) -> list[BasicBlock]:
 
 
 def _mark_assertions(blocks: list[BasicBlock]) -> list[BasicBlock]:
+    """Set `fails` and `passing_side` on blocks that are in reverse postorder, and return them."""
     for block in reversed(blocks):
         failing = [to != END and blocks[to].fails for to in block.targets]
         block.fails |= all(failing)
@@ -124,7 +126,7 @@ def post_dominators(
     found, changed = {END: END}, True
     while changed:
         changed = False
-        for at in order[-2::-1]:
+        for at in order[-2::-1]:  # reverse postorder, without `END`
             join, *others = (to for to in targets[at] if to in found)
             for other in others:
                 while join != other:
@@ -143,7 +145,7 @@ def control_dependences(
 ) -> dict[int, list[int]]:
     """Map each block to the branches that decide whether it runs.
 
-    `joins` is the result of `post_dominators`.
+    A branch is identified by the block that it ends. `joins` is the result of `post_dominators`.
     """
     found: dict[int, list[int]] = {at: [] for at in range(len(targets))}
     for at, each in enumerate(targets):
@@ -165,9 +167,11 @@ def loop_body(header: int, predecessors_of: Mapping[int, Sequence[int]]) -> set[
 def _postorder(start: int, successors: Callable[[int], Iterable[int]]) -> list[int]:
     order, seen, path = [], {start}, [(start, iter(successors(start)))]
     while path:
-        following = next((at for at in path[-1][1] if at not in seen), None)
+        current, remaining = path[-1]
+        following = next((at for at in remaining if at not in seen), None)
         if following is None:
-            order.append(path.pop()[0])
+            order.append(current)
+            path.pop()
         else:
             seen.add(following)
             path.append((following, iter(successors(following))))

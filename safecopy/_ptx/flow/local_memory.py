@@ -1,4 +1,9 @@
-"""Promotes parameters and local variables to registers, as a compiler's mem2reg pass does."""
+"""Promotes parameters and local variables to registers, as a compiler's mem2reg pass does.
+
+A *frame* is one such parameter or variable, which PTX addresses as memory. A *cell* is the (offset,
+size) that a load or store addresses in a frame. A frame is split into *pieces* wherever a cell
+begins or ends, and each piece becomes one register. `lowering.steps` lists the kinds of step.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,7 @@ from ..lowering.steps import FROM_DATA, SPECIAL_REGISTERS, Root, Step
 from ..syntax.parser import UnsupportedPtxError
 from .points_to import PointsTo
 
-_FROM_LOCAL_ARRAY = "an array in local memory"
+_FROM_LOCAL_ARRAY = "an array in local memory"  # a report prints this after "depends on"
 
 
 def promote_to_registers(points_to: PointsTo) -> list[Step]:
@@ -40,20 +45,21 @@ def promote_to_registers(points_to: PointsTo) -> list[Step]:
 
 
 class _FrameRegisters:
-    """Splits each frame wherever a load or store begins or ends. Each piece is one register."""
+    """Splits each frame into pieces, and rewrites loads and stores to use their registers."""
 
     def __init__(self, points_to: PointsTo) -> None:
         self._points_to = points_to
-        self._written: set[Root] = set()
+        self._written: set[Root] = set()  # the frames and roots that some store may write to
         boundaries: dict[Root, set[int]] = defaultdict(set)
         for step in points_to.kernel.steps:
-            for origin, (offset, size) in (
-                points_to.cells(step) if step.op in ("load", "store") else ()
-            ):
+            if step.op not in ("load", "store"):
+                continue
+            for origin, (offset, size) in points_to.cells(step):
                 if origin.kind == "frame" and offset is not None:
                     boundaries[origin.name] |= {offset, offset + size}
                 if step.op == "store":
                     self._written.add(origin.name)
+        # For each frame, the offsets at which its pieces begin and end.
         self._boundaries = {frame: sorted(offsets) for frame, offsets in boundaries.items()}
 
     def load(self, step: Step) -> Iterator[Step]:
@@ -69,12 +75,13 @@ class _FrameRegisters:
             return
         frame, offset = location
         if (parameter := self._points_to.kernel.parameters.get(str(frame))) is not None:
+            # The value is the launch's argument, unless the kernel overwrites or overruns it.
             if frame in self._written or not 0 <= offset <= len(parameter) - step.bits // 8:
                 yield step._replace(op="opaque", args=(), note=FROM_DATA)
             else:
                 yield step._replace(op="argument", args=(parameter.start + offset,))
             return
-        total = ""
+        total = ""  # the register that holds the pieces so far, each shifted into its place
         for register, start, end in self._pieces(frame, offset, step.bits // 8):
             part = fresh()
             yield Step("wrap", part, (register,), 8 * (end - start))
@@ -85,28 +92,35 @@ class _FrameRegisters:
         yield step._replace(op="wrap", args=(total,))
 
     def store(self, step: Step) -> Iterator[Step]:
-        """Yield the steps that replace a store. An inexact store makes its pieces opaque."""
+        """Yield the steps that replace a store.
+
+        If its location is not known exactly, each piece that it may write gets an opaque value.
+        """
         if location := self._exact_location(step):
             frame, offset = location
+            _, _, value = step.args
             for register, start, _ in self._pieces(frame, offset, step.bits // 8):
                 if start == offset:
-                    yield Step("mov", register, (step.args[2],))
+                    yield Step("mov", register, (value,))
                 else:
-                    yield Step("shr", register, (step.args[2], 8 * (start - offset)))
+                    yield Step("shr", register, (value, 8 * (start - offset)))
             return
         for origin, cell in self._points_to.cells(step):
             for register, _, _ in self._pieces(origin.name, *cell):
                 yield Step("opaque", register, note=_FROM_LOCAL_ARRAY)
 
     def _exact_location(self, step: Step) -> tuple[Root, int] | None:
-        """Return the frame and offset that the step addresses, if both are known exactly."""
+        """Return the frame and offset that the step addresses, if both are known exactly.
+
+        Return None for an escaped frame too, since it may be written through an unknown pointer.
+        """
         match list(self._points_to.cells(step)):
             case [(origin, (int(offset), _))] if origin.kind == "frame" and step.bits <= 64:
                 return None if origin.name in self._points_to.escaped else (origin.name, offset)
         return None
 
     def _pieces(self, frame: Root, offset: int | None, size: int) -> list[tuple[str, int, int]]:
-        """Return (register, start, end) of each piece of a cell; all if `offset` is None."""
+        """Return (register, start, end) for each piece of a cell, or with no offset, of a frame."""
         boundaries = self._boundaries.get(frame, [])
         if offset is not None:
             boundaries = boundaries[

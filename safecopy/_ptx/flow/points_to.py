@@ -1,8 +1,12 @@
 """A flow-insensitive points-to analysis: where each register may point, in any launch.
 
-PTX does not distinguish pointers from integers. So each origin has a rank, which says how likely
-the value is to be an address. A sum points where its higher-ranked operand does, or on a tie, where
-either does.
+An *origin* is one place that a register may point into. PTX does not distinguish pointers from
+integers. So each origin has a rank, which says how likely the value is to be an address. A sum
+points where its higher-ranked operand does, or on a tie, where either does.
+
+A *frame* is a local variable or a parameter that PTX addresses as memory, and a *cell* is a range
+of bytes in a frame. The analysis follows pointers through cells, unless the frame has *escaped*:
+its address has gone where the analysis cannot follow it. `lowering.steps` lists the kinds of step.
 """
 
 from __future__ import annotations
@@ -25,7 +29,9 @@ class Origin(NamedTuple):
     """One place that a register may point into."""
 
     rank: int
-    kind: str  # "null", "root", "frame", "private" or "unknown"
+    # "root", "frame", "unknown", "null" for a literal too small to be an address, or "private" for
+    # memory that no other launch or copy can reach, such as shared memory.
+    kind: str
     name: Root = ""  # the root or symbol; for an unknown origin, the reason to give in a report
     offset: int | None = None  # the offset within a frame, if it is known
 
@@ -40,10 +46,11 @@ PRIVATE = Origin(ADDRESS, "private")
 _NULLS, _INTEGERS = frozenset([NULL]), frozenset([FROM_INTEGER])
 
 
-def _cells_overlap(one: Cell, other: Cell) -> bool:
-    if one[0] is None or other[0] is None:
+def _cells_may_overlap(one: Cell, other: Cell) -> bool:
+    (offset, size), (other_offset, other_size) = one, other
+    if offset is None or other_offset is None:
         return True
-    return one[0] < other[0] + other[1] and other[0] < one[0] + one[1]
+    return offset < other_offset + other_size and other_offset < offset + size
 
 
 class PointsTo:
@@ -54,8 +61,10 @@ class PointsTo:
         self.registers: dict[str, Origins] = dict.fromkeys(SPECIAL_REGISTERS, _INTEGERS)
         # Frames whose address has escaped, so their contents are unknown.
         self.escaped: set[Root] = set()
-        self._frames: dict[Root, dict[Cell, Origins]] = defaultdict(dict)
-        self._work, self._changed = 0, True
+        # The origins of the values that may be stored in each cell of each frame.
+        self._frame_contents: dict[Root, dict[Cell, Origins]] = defaultdict(dict)
+        self._work = 0  # counts towards `MAX_WORK`
+        self._changed = True  # whether the latest pass over the steps found anything new
         while self._changed:
             self._changed, escaped = False, len(self.escaped)
             for step in kernel.steps:
@@ -69,8 +78,9 @@ class PointsTo:
 
     def cells(self, step: Step) -> Iterator[tuple[Origin, Cell]]:
         """Yield each origin that a load or store may address, with the cell within it."""
-        for origin in self.origins(step.args[0]) - _NULLS:
-            offset = None if origin.offset is None else origin.offset + int(step.args[1])
+        address, displacement = step.args[:2]
+        for origin in self.origins(address) - _NULLS:
+            offset = None if origin.offset is None else origin.offset + int(displacement)
             yield origin, (offset, step.bits // 8)
 
     def _spend(self, work: int) -> None:
@@ -79,25 +89,28 @@ class PointsTo:
             raise UnsupportedPtxError
 
     def _visit(self, step: Step) -> None:
+        """Add the origins that the step gives to a register or a cell, and note any escape."""
         self._spend(3)
         if step.dest:
             old, new = self.origins(step.dest), frozenset(self._result(step))
-            if not new <= old and (merged := _merged(old, new)) != old:
+            if not new <= old and (merged := _widened_union(old, new)) != old:
                 self.registers[step.dest], self._changed = merged, True
         elif step.op == "access_anywhere":
             self._escape(origin for arg in step.args for origin in self.origins(arg))
         elif step.op == "store":
-            value = self.origins(step.args[2])
+            _, _, stored = step.args
+            value = self.origins(stored)
             for origin, cell in self.cells(step):
                 if origin.kind != "frame" or origin.name in self.escaped:
                     self._escape(value)
                     continue
-                frame = self._frames[origin.name]
+                frame = self._frame_contents[origin.name]
                 old = frame.get(cell, frozenset())
-                frame[cell] = _merged(old, value)
+                frame[cell] = _widened_union(old, value)
                 self._changed |= frame[cell] != old
 
     def _escape(self, origins: Iterable[Origin]) -> None:
+        """Mark every frame among the origins as escaped."""
         for origin in origins:
             if origin.kind == "frame" and origin.name not in self.escaped:
                 self.escaped.add(origin.name)
@@ -120,7 +133,8 @@ class PointsTo:
         if op == "generic":
             return [each if each == NULL else each._replace(rank=ADDRESS) for each in args[0]]
         if op in ("opaque_pointer", "printf_argument"):
-            # The integers among `printf`'s arguments are not the ones that it prints as strings.
+            # An argument of `printf` that is a plain integer is printed as a number, so nothing is
+            # read through it.
             numbers = NULL if op == "printf_argument" else FROM_INTEGER
             return [
                 numbers if each == FROM_INTEGER else each._replace(offset=None) for each in args[0]
@@ -133,6 +147,8 @@ class PointsTo:
             return [
                 each for a in args[0] for b in args[1] for each in self._origins_of_sum(step, a, b)
             ]
+        # Any other operation gives an integer. Except after a comparison, that integer may still
+        # encode a frame's address, which can no longer be followed.
         if op not in COMPARISON_OPS:
             self._escape(origin for arg in args for origin in arg)
         return _INTEGERS
@@ -140,16 +156,18 @@ class PointsTo:
     def _origins_of_sum(self, step: Step, a: Origin, b: Origin) -> Iterator[Origin]:
         """Yield the origins of a sum, difference or bitwise combination of `a` and `b`."""
         if step.op == "sub" and b.rank >= WIDE:
+            # `b` may be a pointer. A difference within one object, or a negation, is an integer.
             same = a.kind != "unknown" and (a.kind, a.name) == (b.kind, b.name)
             yield FROM_INTEGER if same or a == NULL else a._replace(offset=None)
             return
-        for origin, other, literal in ((a, b, step.args[1]), (b, a, step.args[0])):
+        left, right = step.args[:2]  # the operands whose origins are `a` and `b`
+        for origin, other, addend in ((a, b, right), (b, a, left)):
             if origin.rank < other.rank:
                 continue
             if origin.offset is None:
                 yield origin
-            elif isinstance(literal, int) and _is_addition(step.op, origin.offset, literal):
-                yield origin._replace(offset=origin.offset + literal)
+            elif isinstance(addend, int) and _is_addition(step.op, origin.offset, addend):
+                yield origin._replace(offset=origin.offset + addend)
             else:
                 yield origin._replace(offset=None)
 
@@ -157,11 +175,14 @@ class PointsTo:
         """Yield the origins of a value that is loaded from `cell` of `origin`."""
         offset, size = cell
         if origin.kind != "frame" or origin.name in self.escaped:
+            # The value is not followed, so any frame whose address was stored here escapes too.
             self._escape(
-                each for contents in self._frames[origin.name].values() for each in contents
+                each for contents in self._frame_contents[origin.name].values() for each in contents
             )
             yield FROM_MEMORY if size == 8 else FROM_INTEGER
         elif (parameter := self.kernel.parameters.get(str(origin.name))) is not None:
+            # Eight bytes of a kernel parameter are a root. At an unknown offset, they may be any
+            # aligned word of the parameter.
             starts = (
                 parameter[: len(parameter) - 7 : 8]
                 if offset is None
@@ -170,11 +191,13 @@ class PointsTo:
             self._spend(len(starts))
             yield from [Origin(WIDE, "root", at) for at in starts] if size == 8 else _INTEGERS
         else:
-            self._spend(len(self._frames[origin.name]))
-            for other, contents in self._frames[origin.name].items():
-                if size == other[1] == 8 and (offset == other[0] or None in (offset, other[0])):
+            self._spend(len(self._frame_contents[origin.name]))
+            for other, contents in self._frame_contents[origin.name].items():
+                other_offset, other_size = other
+                may_coincide = offset == other_offset or None in (offset, other_offset)
+                if size == other_size == 8 and may_coincide:  # a whole pointer is loaded back
                     yield from contents
-                elif _cells_overlap(cell, other):
+                elif _cells_may_overlap(cell, other):  # part of a pointer cannot be followed
                     self._escape(contents)
                     yield FROM_INTEGER
 
@@ -187,7 +210,7 @@ def _is_addition(op: str, offset: int, literal: int) -> bool:
     return op == "add" or (op == "or" and 0 <= literal < 8 and not offset & literal)
 
 
-def _merged(old: Origins, new: Origins) -> Origins:
+def _widened_union(old: Origins, new: Origins) -> Origins:
     """Return the union, widening several offsets in one frame to an unknown offset.
 
     The widening makes the analysis terminate on a loop that advances a pointer.

@@ -1,4 +1,7 @@
-"""Finds the modes in which a kernel may access memory through each root, in any launch."""
+"""Finds the modes in which a kernel may access memory through each root, in any launch.
+
+An *untraced* access is one whose address may come from no known root, so it may touch any memory.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +23,9 @@ class KernelRoles:
     """A summary of all the accesses of a kernel, by root."""
 
     def __init__(self, points_to: PointsTo) -> None:
-        self.modes: dict[Root, frozenset[Mode]] = {}
-        # The modes of accesses to unknown memory.
-        self.anywhere_modes: frozenset[Mode] = frozenset()
-        self.doubt: str | None = None  # why the first such access could not be traced to a root
+        self.modes: dict[Root, frozenset[Mode]] = {}  # of the accesses through each root
+        self.anywhere_modes: frozenset[Mode] = frozenset()  # of the untraced accesses
+        self.doubt: str | None = None  # why the first untraced access has no known root
         self.targets: dict[Step, AccessTarget] = {}  # for each access that may go through a root
         for step in points_to.kernel.steps:
             if step.op == "access_anywhere":
@@ -32,6 +34,7 @@ class KernelRoles:
                 self._add_access(step, points_to)
 
     def _add_access(self, step: Step, points_to: PointsTo) -> None:
+        # An address with no origin, such as a register that nothing sets, may be anything.
         origins = points_to.origins(step.args[0]) or {FROM_INTEGER}
         roots = frozenset(origin.name for origin in origins if origin.kind == "root")
         for root in roots:

@@ -1,4 +1,9 @@
-"""Computes the program slice that determines which addresses a kernel accesses."""
+"""Computes the program slice that determines which addresses a kernel accesses.
+
+A *block* here is a basic block, identified by its index `at`. A branch is identified by the block
+that it ends, and its *join* is the block where its paths meet again. An *assertion* is a branch of
+which one side always traps.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +32,7 @@ class ProgramSlice:
         self.predecessors = cfg.predecessors(block.targets for block in self.blocks)
         self.loops: dict[int, set[int]] = {}  # the blocks of each loop, by its header
         for header, predecessors in self.predecessors.items():
-            if max(predecessors) >= header:
+            if max(predecessors) >= header:  # only a loop's back edge leads to an earlier block
                 self.loops[header] = cfg.loop_body(header, self.predecessors)
                 self._spend(len(self.loops[header]))
         self.live = self._liveness()  # the registers that are live on entry to each block
@@ -45,6 +50,7 @@ class ProgramSlice:
         return cfg.reachable(successors(at), successors)
 
     def _sliced(self, blocks: list[BasicBlock]) -> list[BasicBlock]:
+        """Remove the steps and branches that no access depends on, and return the blocks left."""
         targets = cfg.normal_successors(blocks)
         joins = cfg.post_dominators(targets, self._spend)
         registers, branches = _dependences(
@@ -52,7 +58,7 @@ class ProgramSlice:
         )
         for at, block in enumerate(blocks):
             block.steps = [s for s in block.steps if s.op == "access" or s.dest in registers]
-            if at not in branches:
+            if at not in branches:  # neither side matters, so go straight to the join
                 block.test, block.targets, block.passing_side = 0, (joins[at],), None
         for block in reversed(blocks):  # bypass the blocks that slicing has left empty
             block.targets = tuple(
@@ -83,7 +89,7 @@ def _dependences(
     blocks: Sequence[BasicBlock], control_dependences: dict[int, list[int]]
 ) -> tuple[set[str], set[int]]:
     """Return the registers and the branches that some access depends on."""
-    writers = defaultdict(list)
+    writers = defaultdict(list)  # for each register, (block, operands) of each step that writes it
     for at, block in enumerate(blocks):
         for step in block.steps:
             if step.dest or step.op == "access":
@@ -102,10 +108,11 @@ def _dependences(
         for register in set(_registers(operands)) - registers:
             registers.add(register)
             worklist += writers[register]
-        for branch in () if at in reached else control_dependences[at]:
-            branches.add(branch)
-            worklist.append((branch, (blocks[branch].test,)))
-        reached.add(at)
+        if at not in reached:
+            reached.add(at)
+            for branch in control_dependences[at]:
+                branches.add(branch)
+                worklist.append((branch, (blocks[branch].test,)))
     return registers, branches
 
 

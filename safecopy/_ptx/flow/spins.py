@@ -5,6 +5,9 @@ It can block a kernel until other work sets the flag, which orders the two witho
 event. Three such loops need no other work in order to finish, and are not spins: taking work items
 from a counter, retrying an `atomicCAS` with the value that it returned, and probing successive
 slots of a hash table.
+
+A *step* is one operation of the lowered kernel; `lowering.steps` lists them. The first operand of
+an `access`, `load` or `store` step is its address. A *block* is a basic block, with the index `at`.
 """
 
 from __future__ import annotations
@@ -35,24 +38,25 @@ def mark_signalling_accesses(points_to: PointsTo) -> None:
     sync_accesses = [step for step in steps if step.sync and step in accesses]
     if not sync_accesses:
         return
-    loaded = {step.args[0] for step in steps if step.op == "load"}
-    reads = [step for step in sync_accesses if step.args[0] in loaded]
+    load_addresses = {step.args[0] for step in steps if step.op == "load"}
+    # `reads` return a value to the kernel, and may also write. `pure_reads` change nothing.
+    reads = [step for step in sync_accesses if step.args[0] in load_addresses]
     try:
         analysis = _SpinAnalysis(points_to, sync_accesses)
-        loads = set(filter(analysis.only_reads, reads))
-        spins = {read for read in reads if analysis.is_spin(read, read in loads)}
-        after_spin = analysis.after_spins(spins) | analysis.addressed_by(loads)
+        pure_reads = set(filter(analysis.only_reads, reads))
+        spins = {read for read in reads if analysis.is_spin(read, only_reads=read in pure_reads)}
+        after_spin = analysis.after_spins(spins) | analysis.addressed_by(pure_reads)
         fenced = analysis.after(lambda step: step.op == "fence")
     except (UnsupportedPtxError, BudgetSpentError):
-        # The kernel is too complex to analyse, so assume that every such read is a spin.
-        loads, spins, after_spin, fenced = set(), set(reads), accesses, accesses
+        # The kernel is too complex to analyse, so assume that all of `reads` are spins.
+        pure_reads, spins, after_spin, fenced = set(), set(reads), accesses, accesses
     # Every volatile or atomic access to a flag's memory is marked, because the compiler may peel
     # off a spin's first read, and the kernel may also set the flag.
     flags = {points_to.origins(read.args[0]) for read in spins}
     for index, step in enumerate(steps):
         if step not in accesses:
             continue
-        mode, sync = Mode.READ if step in loads else step.mode, step.sync
+        mode, sync = Mode.READ if step in pure_reads else step.mode, step.sync
         if step.sync and mode is not Mode.READ and step in fenced:
             sync |= Sync.AFTER_FENCE
         if step.sync and points_to.origins(step.args[0]) in flags:
@@ -63,6 +67,7 @@ def mark_signalling_accesses(points_to: PointsTo) -> None:
 
 
 def _is_global(step: Step, points_to: PointsTo) -> bool:
+    """Return whether the step may address global memory, where other work can set a flag."""
     return any(origin.kind in ("root", "unknown") for origin in points_to.origins(step.args[0]))
 
 
@@ -82,7 +87,8 @@ class _SpinAnalysis:
         self._control_dependences = cfg.control_dependences(
             targets, cfg.post_dominators(targets, self._spend), self._spend
         )
-        self._block_of: dict[Step, int] = {}
+        self._block_of: dict[Step, int] = {}  # the block of each reachable `access` step
+        # For each register, the (block, step) of each step that writes it.
         self._writers: dict[Operand, list[tuple[int, Step]]] = defaultdict(list)
         for at, block in enumerate(self._blocks):
             for step in block.steps:
@@ -90,13 +96,16 @@ class _SpinAnalysis:
                     self._block_of[step] = at
                 elif step.dest:
                     self._writers[step.dest].append((at, step))
-        # These two are keyed by an instruction's address register.
+        # By an instruction's address register: the registers that the instruction loads from global
+        # memory, and the values that it stores.
         self._loaded_registers: dict[Operand, set[Operand]] = defaultdict(set)
         self._stored_values: dict[Operand, list[Operand]] = defaultdict(list)
-        self._loaded_from: dict[Operand, Operand] = {}  # the address of each loaded register
+        # For each register that is loaded from global memory, the register that holds the address.
+        self._loaded_from: dict[Operand, Operand] = {}
         for step in points_to.kernel.steps:
             if step.op == "store":
-                self._stored_values[step.args[0]].append(step.args[2])
+                address, _, value = step.args
+                self._stored_values[address].append(value)
             elif step.op == "load" and _is_global(step, points_to):
                 self._loaded_registers[step.args[0]].add(step.dest)
                 self._loaded_from[step.dest] = step.args[0]
@@ -105,11 +114,13 @@ class _SpinAnalysis:
         """Return whether the access leaves memory unchanged, as `atomicAdd(flag, 0)` does."""
         if read.operation not in ("add", "or"):
             return read.mode is Mode.READ
+        # Adding or or-ing changes nothing if the value is just a copy of the literal 0.
         sources = self._data_dependences(self._stored_values[read.args[0]])
         is_copied = all(step.op in COPY_OPS for step in self._definitions(sources))
         return is_copied and {each for each in sources if each not in self._writers} == {0}
 
     def is_spin(self, read: Step, only_reads: bool) -> bool:
+        """Return whether the access may be a spin. `only_reads` says that it changes nothing."""
         block_index = self._block_of.get(read)
         if block_index is None or not self._can_repeat(block_index, avoiding=set()):
             return False
@@ -121,7 +132,7 @@ class _SpinAnalysis:
         if deciding & self._loaded_registers[read.args[0]]:
             return True
         # One thread may read the flag for all, and pass the value on through shared memory or a
-        # vote. The loop's condition is then opaque.
+        # vote. The loop's condition is then opaque: the analysis cannot tell where it comes from.
         depends_on_opaque = any(
             step.op == "opaque" and step.dest not in self._loaded_from
             for step in self._definitions(deciding)
@@ -158,9 +169,13 @@ class _SpinAnalysis:
         return {access for access in self._block_of if access.args[0] in derived}
 
     def _is_work_counter(self, read: Step) -> bool:
-        """Return whether this is a counter that moves one way only, unlike a semaphore."""
+        """Return whether the atomic takes work items from a counter, and so waits for nothing.
+
+        The kernel moves such a counter one way only. It would move a semaphore both ways.
+        """
 
         def direction(write: Step) -> tuple[str, bool]:
+            """Return the atomic's operation, and whether its operand may be negative."""
             sources = self._data_dependences(self._stored_values[write.args[0]])
             is_negated = any(step.op == "sub" for step in self._definitions(sources))
             is_negative = any(isinstance(each, int) and each >> 31 for each in sources)
@@ -174,9 +189,10 @@ class _SpinAnalysis:
         } == {direction(read)}
 
     def _is_cas_retry(self, read: Step) -> bool:
-        """Return whether this compare-and-swap replaces a value that it read earlier with data.
+        """Return whether the atomic is a compare-and-swap that retries an update, and not a lock.
 
-        A lock, by contrast, swaps in a constant or a thread's index.
+        A retry expects a value that was read from the same memory, and swaps in one computed from
+        memory or from an argument. A lock swaps in a constant or a thread's index.
         """
         if read.operation != "cas":
             return False
@@ -189,9 +205,12 @@ class _SpinAnalysis:
         return is_computed and any(self._has_same_origins(each, read) for each in addresses)
 
     def _is_table_probe(self, read: Step) -> bool:
-        """Return whether the address advances in every iteration, regardless of the value read."""
+        """Return whether the atomic probes the slots of a hash table, and so is not waiting.
+
+        A probe's address advances in every iteration, regardless of the value read.
+        """
         sources = self._data_dependences(read.args)
-        increments = {
+        increments = {  # the blocks that add to a register on which the address depends
             at
             for register in sources
             for at, step in self._writers.get(register, ())
@@ -201,6 +220,7 @@ class _SpinAnalysis:
         return ignores_result and not self._can_repeat(self._block_of[read], avoiding=increments)
 
     def _has_same_origins(self, address: Operand, access: Step) -> bool:
+        """Return whether both addresses may point into just the same places, such as one root."""
         return self._points_to.origins(address) == self._points_to.origins(access.args[0])
 
     def _successors(self, at: int) -> list[int]:
@@ -216,6 +236,7 @@ class _SpinAnalysis:
         return block_index in cfg.reachable(successors(block_index), successors)
 
     def _definitions(self, registers: Iterable[Operand]) -> list[Step]:
+        """Return the steps that write any of the registers."""
         return [step for each in registers for _, step in self._writers.get(each, ())]
 
     def _data_dependences(self, operands: Iterable[Operand]) -> set[Operand]:

@@ -1,4 +1,9 @@
-"""Emits steps, and resolves the names and operands of PTX statements."""
+"""Emits steps, and resolves the names and operands of PTX statements.
+
+A *step* is one operation of the intermediate representation in `steps`. An *opaque* value is one
+that the analysis cannot compute. A *frame* is a local variable or a parameter that PTX addresses as
+memory. `text` is always an operand as it is written in the PTX.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +33,7 @@ class LoweredKernel:
     symbols: dict[str, str] = field(default_factory=dict)
     # Each parameter's bytes in the packed arguments.
     parameters: dict[str, range] = field(default_factory=dict)
-    name_count: int = 0
+    name_count: int = 0  # how many names `fresh` has returned
 
     def fresh(self) -> str:
         """Return a new, unique name for a register or a label."""
@@ -50,7 +55,7 @@ class StepBuilder:
         self.parameter_frames = parameter_frames  # maps each formal parameter to the caller's frame
         self.used_bytes = UsedBytes(body.statements)
         self.suffix = kernel.fresh()  # makes this copy's names unique, and labels its end
-        self.scope: Scope = (0,)
+        self.scope: Scope = (0,)  # the braces around the statement that is being lowered
 
     def emit(self, step: Step) -> None:
         if len(self.kernel.steps) >= MAX_STEPS:
@@ -67,7 +72,7 @@ class StepBuilder:
 
     def assign(self, text: str, value: Operand) -> None:
         """Set the PTX register named `text` to `value`."""
-        if text == "_":
+        if text == "_":  # PTX's name for a discarded result
             return
         dest, last = self.resolve(text, "reg"), self.kernel.steps[-1:]
         if last and last[0].dest == value == f"#{self.kernel.name_count}":
@@ -77,9 +82,13 @@ class StepBuilder:
             self.emit(Step("mov", dest, (value,)))
 
     def assign_unknown(self, text: str, reason: str) -> None:
-        """Give every register in the operand `text` an opaque value."""
+        """Give an opaque value to every register in `text`, such as `{%r1,%r2}` or `%r1|%p1`.
+
+        A report prints `reason` after the words "depends on".
+        """
         for name in elements(text.replace("|", ",")):
-            if self._find(name)[1] == "reg":
+            _, space = self._find(name)
+            if space == "reg":
                 self.assign(name, self.make("opaque", note=reason))
 
     @contextmanager
@@ -95,22 +104,29 @@ class StepBuilder:
         return self.make("opaque", note=FROM_DATA)
 
     def resolve(self, text: str, space: str) -> str:
-        """Return the unique name for `text`, which must be declared in the state space `space`."""
+        """Return a name for `text` that is unique in the kernel, across scopes and inlined calls.
+
+        `text` must be declared in the state space `space`.
+        """
         name, found = self._find(text)
         if found != space:
             raise UnsupportedPtxError
         return name
 
     def value(self, text: str, bits: int = 64) -> Operand:
-        """Return the literal or register for the PTX operand `text`, emitting steps if needed."""
+        """Return the literal or register for the PTX operand `text`, emitting steps if needed.
+
+        `bits` matters only for a double-precision literal, which a 32-bit instruction narrows.
+        """
         text = text.strip("[]")
         if (literal := integer(text)) is not None:
             return wrapped(literal)
         if number := _FLOAT.fullmatch(text):
-            if number[2] and bits == 32:
-                narrow = struct.pack("<f", *struct.unpack(">d", bytes.fromhex(number[2])))
+            single, double = number.groups()  # one of them is the bit pattern, in hexadecimal
+            if double and bits == 32:
+                narrow = struct.pack("<f", *struct.unpack(">d", bytes.fromhex(double)))
                 return int.from_bytes(narrow, "little")
-            return wrapped(int(number[1] or number[2], 16))
+            return wrapped(int(single or double, 16))
         if text.count("+") == 1:
             return self.make("add", *map(self.value, text.split("+")))
         if text.startswith("!"):
@@ -125,7 +141,7 @@ class StepBuilder:
             return self.make("symbol", note=name)
         if text in SPECIAL_REGISTERS:
             return text
-        if text == "%laneid":
+        if text == "%laneid":  # the thread's linear index in its block, modulo 32
             rows = self.make("add", self.make("mul", "%tid.z", "%ntid.y"), "%tid.y")
             return self.make(
                 "and", self.make("add", self.make("mul", rows, "%ntid.x"), "%tid.x"), 31
@@ -133,8 +149,8 @@ class StepBuilder:
         return 32 if text == "WARP_SZ" else self.make("opaque", note=f"`{text[:40]}`")
 
     def _find(self, text: str) -> tuple[str, str | None]:
-        """Return the unique name for `text`, and its state space, or None if it is undeclared."""
-        numbered = text.rstrip("0123456789") + "<"
+        """Return (unique name, state space) for `text`. The space is None if it is undeclared."""
+        numbered = text.rstrip("0123456789") + "<"  # `%r3` may be declared by `%r<4>`
         for scope_id in self.scope:
             names = self.body.names
             if space := names.get((scope_id, text)) or names.get((scope_id, numbered)):

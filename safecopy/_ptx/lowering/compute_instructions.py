@@ -1,4 +1,7 @@
-"""Lowers the instructions that only compute a value."""
+"""Lowers the PTX instructions that only compute a value, to the operations listed in `steps`.
+
+A result is *opaque* if the analysis cannot compute it.
+"""
 
 from __future__ import annotations
 
@@ -33,13 +36,9 @@ def lower_compute(builder: StepBuilder, statement: Statement) -> None:
     """Lower one of the `COMPUTE_OPCODES`. A result that is not modelled becomes opaque."""
     target, *sources = statement.operands
     if statement.opcode == "mov" and "{" in target + sources[0]:
-        _pack_or_unpack(
-            builder,
-            elements(target),
-            elements(sources[0]),
-            operand_types(statement.modifiers)[0][1],
-        )
-    elif (
+        _, bits = operand_types(statement.modifiers)[0]
+        _pack_or_unpack(builder, elements(target), elements(sources[0]), bits)
+    elif (  # several results, written `{a,b}` or `a|b`, are not modelled
         "{" in target or "|" in target or (result := _lower_expression(builder, statement)) is None
     ):
         builder.assign_unknown(target, f"the instruction `{statement.opcode}`")
@@ -72,14 +71,17 @@ def _lower_expression(builder: StepBuilder, statement: Statement) -> Operand | N
     """Emit the steps for an instruction's result and return it, or None if it is not modelled."""
     opcode, modifiers = statement.opcode, statement.modifiers
     types = operand_types(modifiers)
-    if not types or types[-1][1] > 64 or any("{" in text for text in statement.operands):
+    if not types or any("{" in text for text in statement.operands):
         return None
-    letter, bits = types[-1]
+    letter, bits = types[-1]  # the type of the source operands
+    if bits > 64:
+        return None
     args = [builder.value(text, bits) for text in statement.operands[1:]]
-    if letter == "p":
+    if letter == "p":  # PTX may write a true predicate as -1, but a step needs 1
         args = [arg & 1 if isinstance(arg, int) else arg for arg in args]
 
     def typed(op: str, *args: Operand) -> str:
+        """Emit a step that has the type of this instruction's source operands."""
         args = tuple(wrapped(arg) if isinstance(arg, int) else arg for arg in args)
         return builder.make(op, *args, bits=bits, signed=letter == "s")
 
@@ -90,14 +92,13 @@ def _lower_expression(builder: StepBuilder, statement: Statement) -> Operand | N
             return None
         return builder.make("float", *args, note=".".join((opcode, *modifiers)))
     if any(word in ("sat", "relu", "pack") or word.endswith(("x2", "x4")) for word in modifiers):
-        return None
+        return None  # saturating and packed (SIMD) arithmetic are not modelled
     if _DIRECT_OPS.get(opcode) == len(args):
         return typed(opcode, *args)
     match opcode, args:
         case "cvt", [a] if len(types) == 2:
-            return builder.make(
-                "wrap", typed("wrap", a), bits=types[0][1], signed=types[0][0] == "s"
-            )
+            to_letter, to_bits = types[0]
+            return builder.make("wrap", typed("wrap", a), bits=to_bits, signed=to_letter == "s")
         case "neg", [a]:
             return typed("sub", 0, a)
         case "not", [a]:
@@ -117,10 +118,11 @@ def _lower_expression(builder: StepBuilder, statement: Statement) -> Operand | N
         case "mul24" | "mad24", [a, b, *addend] if modifiers[0] == "lo":
             a, b = (builder.make("wrap", each, bits=24, signed=letter == "s") for each in (a, b))
             return builder.make("add", typed("mul", a, b), addend[0] if addend else 0)
-        case "shf", [low, high, int(count)] if 0 < count < 32:
+        case "shf", [low, high, int(count)] if 0 < count < 32:  # a funnel shift
             right = count if modifiers[0] == "r" else 32 - count
             return typed("add", typed("shr", low, right), typed("shl", high, 32 - right))
         case "setp", [a, b, *other] if modifiers[0] in _COMPARISONS:
+            # As in `setp.lt.and`, a second modifier combines the test with the predicate `other`.
             op, swapped, negated = _COMPARISONS[modifiers[0]]
             test = typed(op, b, a) if swapped else typed(op, a, b)
             test = builder.make("xor", test, 1) if negated else test
@@ -128,8 +130,10 @@ def _lower_expression(builder: StepBuilder, statement: Statement) -> Operand | N
                 return None
             return builder.make(modifiers[1], test, other[0], bits=1) if other else test
         case "bfe", [a, int(at), int(width)] if at >= 0 and 0 < width <= bits - at:
+            # Extract `width` bits of `a`, starting at bit `at`.
             return builder.make("wrap", typed("shr", a, at), bits=width, signed=letter == "s")
         case "bfi", [a, b, int(at), int(width)] if at >= 0 and 0 < width <= bits - at:
+            # Insert the low `width` bits of `a` into `b`, starting at bit `at`.
             cleared = typed("sub", b, typed("and", b, (1 << width) - 1 << at))
             return typed("add", cleared, typed("mul", typed("and", a, (1 << width) - 1), 1 << at))
     return None

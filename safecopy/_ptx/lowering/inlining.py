@@ -1,4 +1,9 @@
-"""Lowers a kernel's control flow, and inlines every function that it calls."""
+"""Lowers a kernel's control flow to `Step` objects, and inlines every function that it calls.
+
+PTX passes each argument and result of a call in a `.param` variable, which it addresses as memory.
+Such a variable is called a *frame* here. `stack` lists the calls that are being inlined, starting
+with the kernel itself.
+"""
 
 from __future__ import annotations
 
@@ -59,17 +64,17 @@ def _inline(module: PtxModule, kernel: LoweredKernel, stack: list[_InlinedCall])
         builder.scope = statement.scope
         for read in speculation.reads.get(at, ()):
             _emit_speculated_read(builder, read)
-        if at in speculation.loads:
+        if at in speculation.loads:  # its access is emitted where the value is used
             lower_load_or_store(builder, statement, emits_access=False)
         elif statement.guard is None:
             _lower_statement(builder, statement, stack)
         elif statement.opcode == "bra":
             label = builder.resolve(statement.operands[0], "label")
             builder.emit(Step("branch", "", (builder.value(statement.guard),), note=label))
-        else:
+        else:  # skip the statement if its guard is false
             with builder.skipped_if(builder.make("xor", builder.value(statement.guard), 1)):
                 _lower_statement(builder, statement, stack)
-    builder.emit(Step("label", note=builder.suffix))
+    builder.emit(Step("label", note=builder.suffix))  # `ret` jumps here
 
 
 def _emit_speculated_read(builder: StepBuilder, read: SpeculatedRead) -> None:
@@ -82,12 +87,13 @@ def _emit_speculated_read(builder: StepBuilder, read: SpeculatedRead) -> None:
 
 
 def _lower_statement(builder: StepBuilder, statement: Statement, stack: list[_InlinedCall]) -> None:
+    """Lower one statement. The caller deals with its guard."""
     match statement.opcode, statement.operands:
         case ":" | "bra" as opcode, [label]:
             builder.emit(
                 Step("label" if opcode == ":" else "jump", note=builder.resolve(label, "label"))
             )
-        case "brx", [index, table]:
+        case "brx", [index, table]:  # a `switch`: one branch for each case, the last unconditional
             for case, label in enumerate(builder.body.branch_tables[table]):
                 test = builder.make("eq", builder.value(index), case, bits=32)
                 last = case == len(builder.body.branch_tables[table]) - 1
@@ -110,6 +116,7 @@ def _lower_statement(builder: StepBuilder, statement: Statement, stack: list[_In
 
 
 def _lower_call(builder: StepBuilder, statement: Statement, stack: list[_InlinedCall]) -> None:
+    """Lower `call (results), name, (inputs)`, in which either list may be absent."""
     operands = list(statement.operands)
     results = elements(operands.pop(0)) if operands[0].startswith("(") else []
     name, inputs = operands[0], elements(operands[1]) if operands[1:] else []
@@ -134,13 +141,17 @@ def _lower_call(builder: StepBuilder, statement: Statement, stack: list[_Inlined
         # second copy's parameters, and the second copy's results flow back.
         _copy_pointers(builder, active_copies[-1].inputs, call.inputs)
         _copy_pointers(builder, call.results, active_copies[-1].results)
+        # If any code so far can end the thread, the call that is not inlined may do so too.
         with builder.skipped_if(builder.unknown_value()):
             if "exit" in (step.op for step in builder.kernel.steps):
                 builder.emit(Step("exit"))
 
 
 def _copy_pointers(builder: StepBuilder, targets: list[str], sources: list[str]) -> None:
-    """Make each target frame hold unknown values that may point wherever its source's do."""
+    """Fill each target frame with unknown values, which may point wherever its source's values do.
+
+    Copying a frame to itself thus discards its numbers, but keeps the roots of its pointers.
+    """
     for target, source in zip(targets, sources, strict=True):
         loaded = _load_at_unknown_offset(builder, builder.make("symbol", note=source))
         value = builder.make("opaque_pointer", loaded, note=FROM_DATA)
@@ -149,6 +160,7 @@ def _copy_pointers(builder: StepBuilder, targets: list[str], sources: list[str])
 
 
 def _load_at_unknown_offset(builder: StepBuilder, frame: Operand) -> Operand:
+    """Return a register that may hold any of the values in the frame at the address `frame`."""
     return builder.make("load", builder.make("add", frame, builder.unknown_value()), 0)
 
 
@@ -165,18 +177,20 @@ def _lower_external_call(builder: StepBuilder, call: _InlinedCall) -> None:
         case "free", _:
             pass
         case "vprintf", [template, values]:
+            # `printf` reads its format, and any string that it prints. The lengths are unknown.
             with builder.skipped_if(builder.unknown_value()):
-                emit_access(builder, builder.make("load", template, 0), Mode.READ, 0)
+                emit_access(builder, builder.make("load", template, 0), Mode.READ, size=0)
                 if builder.module.may_print_strings:
                     value = _load_at_unknown_offset(builder, builder.make("load", values, 0))
                     string = builder.make("printf_argument", value, note=FROM_PRINTF)
-                    emit_access(builder, string, Mode.READ, 0)
+                    emit_access(builder, string, Mode.READ, size=0)
         case name, _:
-            indirect = name.startswith("%")
+            indirect = name.startswith("%")  # the callee is a register
             reason = "it calls through a pointer" if indirect else f"it calls `{name[:60]}`"
             emit_unknown_effects(
                 builder, reason, *(_load_at_unknown_offset(builder, frame) for frame in frames)
             )
+            # The result may be any pointer, like a value that is loaded from global memory.
             result = builder.make("load", result, 0, note="global")
     for frame in call.results:
         builder.emit(

@@ -1,4 +1,8 @@
-"""Lowers the instructions that access memory or synchronize threads."""
+"""Lowers the PTX instructions that access memory or synchronize threads, to `Step` objects.
+
+An `access` step records which global memory an instruction touches. Separate `load` and `store`
+steps record where its values flow. A *frame* is a local variable or a parameter in memory.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,9 @@ _RELEASES = frozenset(("release", "acq_rel"))
 _ORDERINGS = _RELEASES | {"relaxed", "acquire"}
 _ATOMIC_OPERATIONS = frozenset("add inc dec min max and or xor exch cas".split())
 _MATRIX_SHAPE = re.compile(r"m(?P<m>\d\d?)n(?P<n>\d\d?)k(?P<k>\d\d?)")
-_MATRIX_DIMENSIONS = {"a": "mk", "b": "kn", "c": "mn", "d": "mn"}  # each matrix's rows and columns
+# For each `wmma` matrix, the groups of `_MATRIX_SHAPE` that count its rows and its columns.
+_MATRIX_DIMENSIONS = {"a": "mk", "b": "kn", "c": "mn", "d": "mn"}
+# For each texture or surface opcode, its mode, and why the kernel may then access any memory.
 _TEXTURES = {
     "tex": (Mode.READ, "it reads a texture"),
     "tld4": (Mode.READ, "it reads a texture"),
@@ -37,7 +43,9 @@ def emit_access(
 ) -> None:
     """Emit an `access` step, unless the state space rules out global memory.
 
-    A volatile or atomic access to another space becomes a barrier, since it may be how a thread
+    A `size` of 0 means that the length is unknown. `operation` is an atomic's, such as "add".
+
+    A volatile or atomic access to non-global memory becomes a barrier, since it may be how a thread
     waits for others of its block.
     """
     if space not in _NON_GLOBAL_SPACES:
@@ -48,7 +56,11 @@ def emit_access(
 
 
 def emit_unknown_effects(builder: StepBuilder, reason: str, *pointers: Operand) -> None:
-    """Emit steps for unknown code, which may access any memory and may end the thread."""
+    """Emit steps for unknown code, which may access any memory and may end the thread.
+
+    `pointers` are the values that the code is given. A report prints `reason` after "What the
+    kernel touches is not certain:".
+    """
     for mode in (Mode.READ, Mode.WRITE, Mode.ATOMIC):
         builder.emit(Step("access_anywhere", "", pointers, note=reason, mode=mode))
     with builder.skipped_if(builder.unknown_value()):
@@ -56,6 +68,7 @@ def emit_unknown_effects(builder: StepBuilder, reason: str, *pointers: Operand) 
 
 
 def lower_unknown(builder: StepBuilder, statement: Statement) -> None:
+    """Lower an unrecognised instruction, which may access any memory and set any operand."""
     names = [name for text in statement.operands for name in elements(text)]
     reason = f"it uses the unknown instruction `{statement.opcode[:40]}`"
     emit_unknown_effects(builder, reason, *map(builder.value, names))
@@ -64,12 +77,14 @@ def lower_unknown(builder: StepBuilder, statement: Statement) -> None:
 
 
 def _state_space(statement: Statement) -> str:
+    """Return the instruction's state space, or "" for a generic or constant address."""
     return next(
         (word for word in statement.modifiers if word in (*_NON_GLOBAL_SPACES, "global")), ""
     )
 
 
 def _address(builder: StepBuilder, text: str) -> Operand:
+    """Return a new register that holds the address in an operand such as `[%rd1+8]`."""
     if not (text.startswith("[") and text.endswith("]")):
         raise UnsupportedPtxError
     address = builder.value(text)
@@ -81,6 +96,7 @@ def _mode_and_sync(statement: Statement) -> tuple[Mode, Sync]:
     is_load = statement.opcode in ("ld", "ldu")
     if statement.opcode in ("atom", "red") or _ORDERINGS.intersection(statement.modifiers):
         return Mode.READ if is_load else Mode.ATOMIC, Sync.ATOMIC
+    # The cache operators `cv` (fetch again) and `wt` (write through) act as `volatile` does.
     is_volatile = {"volatile", "cv", "wt"}.intersection(statement.modifiers)
     return Mode.READ if is_load else Mode.WRITE, Sync.VOLATILE if is_volatile else Sync.NONE
 
@@ -90,7 +106,8 @@ def lower_load_or_store(
 ) -> None:
     """Lower `ld`, `ldu` and `st`; and `atom` and `red`, which both load and store.
 
-    `emits_access` is False for a speculated load, whose access is emitted where its value is used.
+    `emits_access` is False for a load that the compiler has hoisted out of a condition. The access
+    of such a load is emitted where its value is used.
     """
     operands = list(statement.operands)
     targets = elements(operands.pop(0)) if statement.opcode in ("ld", "ldu", "atom") else []
@@ -98,6 +115,7 @@ def lower_load_or_store(
     mode, sync = _mode_and_sync(statement)
     sources = [] if mode is Mode.READ else elements(operands[0])
     letter, bits = operand_types(statement.modifiers)[-1]
+    # A release is also a fence, unless its scope is only the block (`cta`).
     if _RELEASES.intersection(statement.modifiers) and "cta" not in statement.modifiers:
         builder.emit(Step("fence"))
     if sync or sources:
@@ -106,6 +124,7 @@ def lower_load_or_store(
             builder, address, mode, bits // 8 * len(sources or targets), space, sync, operation
         )
     elif emits_access and space not in _NON_GLOBAL_SPACES:
+        # A plain load counts only for the bytes that the kernel goes on to use.
         for start, end in merge_ranges((at, at + 1) for at in builder.used_bytes.of(statement)):
             emit_access(
                 builder,
@@ -136,6 +155,11 @@ def _lower_cvta(builder: StepBuilder, statement: Statement) -> None:
 
 
 def _lower_async_copy(builder: StepBuilder, statement: Statement) -> None:
+    """Lower a `cp` instruction.
+
+    `cp.async.ca` and `cp.async.cg` read up to 16 bytes of global memory into shared memory. The
+    forms that only commit or await copies access nothing. Any other form is treated as unknown.
+    """
     if statement.modifiers[:2] in (("async", "ca"), ("async", "cg")):
         _, source, size, *rest = statement.operands
         # A further operand can shorten or cancel the read.
@@ -146,6 +170,7 @@ def _lower_async_copy(builder: StepBuilder, statement: Statement) -> None:
 
 
 def _lower_wmma(builder: StepBuilder, statement: Statement) -> None:
+    """Lower a tensor-core instruction: a load, a store or a multiplication of matrices."""
     first, second, *_ = statement.operands
     if statement.modifiers[0] == "store":
         _emit_tile_accesses(builder, statement, _address(builder, first), Mode.WRITE)
@@ -169,10 +194,12 @@ def _emit_tile_accesses(
         emit_access(builder, address, mode, 0, space)
         return
     dimensions = _MATRIX_DIMENSIONS[modifiers[1]]
+    # A line is a row of a row-major matrix, and otherwise a column. `length` counts its elements.
     lines, length = (
         int(shape[each]) for each in (dimensions if "row" in modifiers else dimensions[::-1])
     )
-    size, stride = types[-1][1] // 8, statement.operands[2:]
+    _, bits = types[-1]
+    size, stride = bits // 8, statement.operands[2:]  # the stride operand is optional
     pitch = builder.make("wrap", builder.value(stride[0]), bits=32) if stride else length
     for line in range(lines):
         start = builder.make("add", address, builder.make("mul", pitch, line * size))
@@ -192,7 +219,7 @@ def _lower_barrier_or_hint(builder: StepBuilder, statement: Statement) -> None:
         builder.emit(Step("barrier"))
     elif statement.opcode in ("membar", "fence") and {"gl", "gpu", "sys"} & {*statement.modifiers}:
         builder.emit(Step("fence"))
-    if "red" in statement.modifiers:
+    if "red" in statement.modifiers:  # `bar.red` has a result, as `__syncthreads_or` does
         builder.assign_unknown(statement.operands[0], "a vote among threads")
 
 

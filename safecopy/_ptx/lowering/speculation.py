@@ -1,8 +1,9 @@
 """Finds speculated loads: those that the compiler may have hoisted out of a condition.
 
-A load from a module variable at a fixed offset cannot fault. So the compiler turns `flag ? table[1]
-: 0` into an unconditional load and a select. To match the source, such a read is counted where its
-value is used, and only under the conditions that select it.
+A load from a module variable at a fixed offset cannot fault. So the compiler turns
+`flag ? table[1] : 0` into an unconditional load and a select. To match the source, such a read is
+*counted* (added to the footprint) where its value is used, and only under the conditions that
+select it. `at` is a statement's index in its function.
 """
 
 from __future__ import annotations
@@ -26,10 +27,10 @@ WORK_PER_READ = 64  # charged for each read that is moved, since it adds steps
 
 _REGISTER = re.compile(r"%\w+")
 _FIXED_ADDRESS = re.compile(r"\[([\w$]+)(?:\+(\d{1,18}))?\]")
-_ENDS_A_BLOCK = (":", "bra", "brx", "call", "ret", "exit", "trap")
-# No other thread is involved.
+_ENDS_A_BASIC_BLOCK = (":", "bra", "brx", "call", "ret", "exit", "trap")
+# The compute opcodes, except those that pass an operand to other threads of the warp.
 _PURE = COMPUTE_OPCODES - {"shfl", "vote", "redux", "match", "mma", "movmatrix"}
-_WRITE_ONLY_FIRST_OPERAND = COMPUTE_OPCODES | {"ld", "ldu", "atom"}
+_FIRST_OPERAND_IS_RESULT = COMPUTE_OPCODES | {"ld", "ldu", "atom"}
 
 
 @dataclass(frozen=True)
@@ -57,40 +58,48 @@ class SpeculatedLoads:
         # The reads that count at each statement.
         self.reads: dict[int, list[SpeculatedRead]] = defaultdict(list)
         self._statements = statements = body.statements
-        values_at = (_reads_if_speculable(each, variables, used) for each in statements)
-        loads = {at: values for at, values in enumerate(values_at) if values}
-        self._users: dict[str, list[int]] = defaultdict(list)
+        reads_at = (_reads_if_speculable(each, variables, used) for each in statements)
+        candidates = {at: reads for at, reads in enumerate(reads_at) if reads}
+        if not candidates:
+            return
+        # For each register, the indices of the statements that read it and that write it.
+        self._readers: dict[str, list[int]] = defaultdict(list)
         self._writers: dict[str, list[int]] = defaultdict(list)
-        for at, each in enumerate(statements) if loads else ():
+        for at, each in enumerate(statements):
             for name in _registers_written(each):
                 self._writers[name].append(at)
             for name in _registers_read(each):
-                self._users[name].append(at)
-        self._blocks = list(accumulate(each.opcode in _ENDS_A_BLOCK for each in statements))
+                self._readers[name].append(at)
+        # For each statement, the number of the basic block that control is in just after it.
+        self._block_numbers = list(
+            accumulate(each.opcode in _ENDS_A_BASIC_BLOCK for each in statements)
+        )
         self._work_left = BASE_WORK + WORK_PER_STATEMENT * len(statements)
-        for at, values in loads.items():
-            uses = {name: self._use_sites(at, name) for name, reads in values.items() if reads}
+        for at, reads in candidates.items():  # `reads` and `uses` are by destination register
+            uses = {name: self._use_sites(at, name) for name in reads if reads[name]}
             work = WORK_PER_READ * sum(map(len, uses.values()))
-            if work <= self._work_left and any(found != {_UseSite(at)} for found in uses.values()):
+            is_any_read_moved = any(found != {_UseSite(at)} for found in uses.values())
+            if is_any_read_moved and work <= self._work_left:
                 self._work_left -= work
                 self.loads.add(at)
                 for name, found in uses.items():
                     for use, conditions in sorted(found):
-                        self.reads[use] += (replace(r, conditions=conditions) for r in values[name])
+                        self.reads[use] += (replace(r, conditions=conditions) for r in reads[name])
 
     def _use_sites(self, load: int, register: str) -> set[_UseSite]:
-        """Return where the loaded value, or a value computed from it, has an effect.
+        """Return where the value in `register`, or a value computed from it, has an effect.
 
+        `load` is the index of the statement that loads the register.
         Return the load itself if the value is certain to be used, or cannot be followed.
         """
-        in_place, found = {_UseSite(load)}, set[_UseSite]()
+        at_the_load, found = {_UseSite(load)}, set[_UseSite]()
         if not self._is_set_once(register):
-            return in_place
+            return at_the_load
         worklist: list[tuple[str, tuple[str, ...]]] = [(register, ())]
         seen = set(worklist)
         while worklist:
             name, conditions = worklist.pop()
-            for at in self._users[name]:
+            for at in self._readers[name]:
                 statement = self._statements[at]
                 needs = (*conditions, *self._conditions(statement, name))
                 results = _registers_written(statement)
@@ -101,11 +110,13 @@ class SpeculatedLoads:
                     worklist += new
                 else:
                     found.add(_UseSite(at, needs))
-                is_certain = _UseSite(at) in found and self._blocks[at - 1] == self._blocks[load]
+                # An unconditional use in the load's own basic block is certain to happen.
+                is_same_block = self._block_numbers[at - 1] == self._block_numbers[load]
+                is_certain = _UseSite(at) in found and is_same_block
                 self._work_left -= 1
                 if is_certain or len(seen) + len(found) > MAX_USES or self._work_left < 0:
-                    return in_place
-        return found or in_place
+                    return at_the_load
+        return found or at_the_load
 
     def _conditions(self, statement: Statement, name: str) -> Iterator[str]:
         """Yield the predicates that must hold for the register `name` to affect the statement."""
@@ -115,12 +126,14 @@ class SpeculatedLoads:
             case "selp", [_, chosen, other, test] if chosen != other:
                 needs.append(test if name == chosen else f"!{test}")
             case "and" | "or" as opcode, [_, a, b] if is_logic:
+                # One side matters only if the other is true for `and`, or false for `or`.
                 needs.append(("!" if opcode == "or" else "") + (b if name == a else a))
         for need in needs:
             if (test := need.removeprefix("!")) != name and self._is_set_once(test):
                 yield need
 
     def _is_set_once(self, register: str) -> bool:
+        """Return whether one statement writes the register, so all its uses get that result."""
         return len(self._writers[register]) == 1
 
 
@@ -130,17 +143,21 @@ def _reads_if_speculable(
     """Map each destination register to its reads, if the statement could be a speculated load."""
     if statement.opcode != "ld" or statement.guard or len(statement.operands) != 2:
         return {}
-    address, types = (
-        _FIXED_ADDRESS.fullmatch(statement.operands[1]),
-        operand_types(statement.modifiers),
-    )
-    if not (address and types and statement.modifiers[0] == variables.get(address[1]) != "shared"):
+    address = _FIXED_ADDRESS.fullmatch(statement.operands[1])
+    types = operand_types(statement.modifiers)
+    if not (address and types):
         return {}
-    start, size = int(address[2] or 0), types[-1][1] // 8
+    variable, offset = address.groups()
+    # The first modifier must be the variable's state space, which rules out `ld.volatile`.
+    space = variables.get(variable)
+    if statement.modifiers[0] != space or space == "shared":
+        return {}
+    _, bits = types[-1]
+    start, size = int(offset or 0), bits // 8
     offsets = used.of(statement)
     return {
         name: [
-            SpeculatedRead(address[1], start + low, high - low)
+            SpeculatedRead(variable, start + low, high - low)
             for low, high in merge_ranges((at, at + 1) for at in offsets if at // size == index)
         ]
         for index, name in enumerate(elements(statement.operands[0]))
@@ -154,5 +171,6 @@ def _registers_written(statement: Statement) -> list[str]:
 
 
 def _registers_read(statement: Statement) -> set[str]:
-    operands = statement.operands[statement.opcode in _WRITE_ONLY_FIRST_OPERAND :]
+    first_source = 1 if statement.opcode in _FIRST_OPERAND_IS_RESULT else 0
+    operands = statement.operands[first_source:]
     return set(_REGISTER.findall(" ".join((statement.guard or "", *operands))))

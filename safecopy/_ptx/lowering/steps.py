@@ -1,10 +1,10 @@
 """The intermediate representation: the few operations to which all of PTX is lowered.
 
-A register holds an integer. Only its low bits are significant, as many as the type of the
-instruction that wrote it has. So `add`, `sub`, `mul`, `and`, `or`, `xor`, `mov` and `select` need
-no type. The other arithmetic operations first wrap their operands to the type that `bits` and
-`signed` give, and `wrap` does nothing else. A predicate is 0 or 1, and a float is held as its bit
-pattern. The operations that are not integer arithmetic are these:
+A register holds an integer. If an n-bit instruction wrote it, only its low n bits are significant.
+So `add`, `sub`, `mul`, `and`, `or`, `xor`, `mov` and `select` need no type. The other arithmetic
+operations first wrap their operands to the type that `bits` and `signed` give, and `wrap` does
+nothing else. A predicate is 0 or 1, and a float is held as its bit pattern. The operations that are
+not integer arithmetic are these:
 
     label, jump, branch   `note` is the label; a branch is taken if its operand is not 0
     exit                  the thread ends
@@ -22,7 +22,8 @@ pattern. The operations that are not integer arithmetic are these:
     generic               PTX's `cvta`, which shows that its operand is an address in space `note`
     opaque                a number that cannot be computed; `note` says what it depends on
     opaque_pointer        like `opaque`, but it may point wherever its operand does
-    printf_argument       like `opaque_pointer`, but integer operands are not taken for addresses
+    printf_argument       an `opaque_pointer` for a value that `printf` may print as a string; if
+                          the operand is a plain integer, the result points nowhere
 
 A PTX load or store thus becomes an `access`, from which footprints are computed, and `load` or
 `store` steps, which the points-to analysis follows.
@@ -41,7 +42,7 @@ Operand = str | int  # a register or a literal
 # Notes for opaque values. A report prints them after "depends on".
 FROM_DATA = "data"
 FROM_PRINTF = "what `printf` prints as a string"
-# These are set before the first step.
+# The thread and block indices and sizes. They have their values before the kernel's first step.
 SPECIAL_REGISTERS = frozenset(
     f"%{name}.{letter}" for name in ("tid", "ntid", "ctaid", "nctaid") for letter in "xyz"
 )
@@ -68,13 +69,13 @@ class Step(NamedTuple):
 
     op: str
     dest: str = ""  # the register that receives the result, if there is one
-    args: tuple[Operand, ...] = ()
-    bits: int = 64
+    args: tuple[Operand, ...] = ()  # the operands
+    bits: int = 64  # with `signed`, the integer type of the operands
     signed: bool = False
-    note: str = ""
-    mode: Mode = Mode.READ
-    size: int = 0
-    sync: Sync = Sync.NONE
+    note: str = ""  # its meaning depends on `op`
+    mode: Mode = Mode.READ  # only for `access` and `access_anywhere`
+    size: int = 0  # for an `access`, its length in bytes
+    sync: Sync = Sync.NONE  # only for an `access`
     operation: str = ""  # for an atomic access, its operation, such as "add" or "cas"
 
     @property

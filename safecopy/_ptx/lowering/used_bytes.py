@@ -19,6 +19,7 @@ ALL_BITS = -1
 MAX_DEPTH = 16  # the longest chain of instructions that is followed from a load
 
 _REGISTER = re.compile(r"%?[\w$]+")
+# The opcodes for which `_used_by` can tell which bits of an operand affect the result.
 _TRACKED_OPCODES = frozenset("mov cvt and or xor add sub mul mad selp shl shr bfe bfi prmt".split())
 
 
@@ -26,6 +27,7 @@ class UsedBytes:
     """The demanded-bits analysis of one function."""
 
     def __init__(self, statements: list[Statement]) -> None:
+        # The statements that have each register among their operands, as a source or a result.
         self._mentions: dict[str, list[Statement]] = defaultdict(list)
         for statement in statements:
             for name in set(_REGISTER.findall(" ".join(statement.operands))):
@@ -33,7 +35,10 @@ class UsedBytes:
         self._used_bits = cache(self._find_used_bits)
 
     def of(self, load: Statement) -> list[int]:
-        """Return the offsets of the used bytes, or of all bytes if the value is never used."""
+        """Return the offsets, from the load's address, of the bytes that the kernel uses.
+
+        If the kernel uses none of them, return the offsets of all the loaded bytes.
+        """
         targets, (letter, bits) = elements(load.operands[0]), operand_types(load.modifiers)[-1]
         masks = [_before_extension(self._used_bits(t, 0), bits, letter == "s") for t in targets]
         mask, everything = _concatenated(masks, bits * len(masks)), range(bits // 8 * len(masks))
@@ -41,8 +46,11 @@ class UsedBytes:
         return used or list(everything)
 
     def _find_used_bits(self, register: str, depth: int) -> int:
-        """Return a mask of the register's bits that some instruction depends on."""
-        if register == "_":
+        """Return a mask of the register's bits that some instruction depends on.
+
+        `depth` is the number of instructions that have been followed from the load.
+        """
+        if register == "_":  # PTX's name for a discarded result
             return 0
         if depth > MAX_DEPTH or not _REGISTER.fullmatch(register):
             return ALL_BITS
@@ -58,7 +66,8 @@ class UsedBytes:
         """Return a mask of the bits that the statement needs from its operand at `position`."""
         types = operand_types(statement.modifiers)
         if statement.opcode == "st" and types and position == 1:
-            return _low_mask(types[-1][1])
+            _, stored_bits = types[-1]
+            return _low_mask(stored_bits)
         # Any other modifier, as in `cvt.sat` or `prmt.f4e`, changes which bits matter.
         others = set(statement.modifiers[: -len(types)]) - {"lo"}
         if statement.opcode not in _TRACKED_OPCODES or not types or others:
@@ -72,10 +81,12 @@ class UsedBytes:
             return _union([whole >> at & _low_mask(bits // len(parts)) for at in shifts])
         if any("f" in kind for kind, _ in types):
             return ALL_BITS
+        # `wanted` is the bits of this statement's result that later instructions use.
         wanted, is_signed = self._used_bits(target, depth), letter == "s"
         match statement.opcode, [integer(each) for each in sources]:
             case "cvt", _:
-                narrowed = _before_extension(wanted, types[0][1], types[0][0] == "s")
+                to_letter, to_bits = types[0]
+                narrowed = _before_extension(wanted, to_bits, to_letter == "s")
                 return _before_extension(narrowed, bits, is_signed)
             case "and", [_, int(mask)]:
                 return wanted & mask
@@ -83,9 +94,9 @@ class UsedBytes:
                 return wanted & ~mask
             case "and" | "or" | "xor", _:
                 return wanted
-            case "add" | "sub" | "mul" | "mad", _:
+            case "add" | "sub" | "mul" | "mad", _:  # a bit also depends on all lower bits, by carry
                 return _low_mask((wanted & _low_mask(bits)).bit_length())
-            case "selp", _ if position < 3:
+            case "selp", _ if position < 3:  # either value, but not the predicate
                 return wanted
             case "shl", [_, int(count)] if 0 <= count < bits:
                 return (wanted & _low_mask(bits)) >> count
@@ -100,6 +111,7 @@ class UsedBytes:
                     else wanted & ~(_low_mask(width) << at)
                 )
             case "prmt", [_, _, int(selector)]:
+                # Each hexadecimal digit of the selector picks one of the two sources' eight bytes.
                 chosen = [selector >> 4 * at & 7 for at in range(4) if wanted >> 8 * at & 0xFF]
                 return _union([0xFF << 8 * each for each in chosen]) >> 32 * (position - 1)
         return ALL_BITS

@@ -23,7 +23,7 @@ def lay_out(fields: Iterable[tuple[int, int]]) -> Layout:
     """Lay out (size, alignment) fields as C lays out the members of a struct."""
     layout, end = [], 0
     for size, alignment in fields:
-        start = end + -end % alignment
+        start = end + -end % alignment  # `end`, rounded up
         end = start + size
         layout.append(range(start, end))
     return tuple(layout)
@@ -86,4 +86,5 @@ def prepared_layout(arg_format: str) -> tuple[list[np.dtype[Any]], Layout]:
 
 
 def _pycuda_alignment(dtype: np.dtype[Any]) -> int:
+    """Return a scalar's alignment. PyCUDA aligns a complex number as it does the real part."""
     return dtype.itemsize // 2 if dtype.kind == "c" else dtype.alignment

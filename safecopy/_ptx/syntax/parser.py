@@ -1,4 +1,8 @@
-"""Parses PTX text into variables, functions and statements."""
+"""Parses PTX text into variables, functions and statements.
+
+A *state space* is PTX's term for where a name is stored, such as "reg", "shared" or "global". A
+*modifier* is a dotted word after an opcode, such as `global` and `u32` in `ld.global.u32`.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +21,13 @@ _USED_BYTES = re.compile(r'\.pragma\s+"used_bytes_mask\s+(\w+)"')
 _INTEGER = re.compile(r"-?(0[xX][\da-fA-F]{1,16}|0[bB][01]{1,64}|[1-9]\d{0,19}|0)U?")
 _TYPE = re.compile(r"([bsuf]|bf)(8|16|32|64|128)(x2)?")
 _NAME = r"[A-Za-z_$%][\w$]*"
+# A function's header. The groups are its kind, results, name and parameters.
 _HEADER = re.compile(rf"\.(entry|func)\b\s*(?:\(([^()]*)\)\s*)?({_NAME})\s*(?:\(([^()]*)\))?")
 _VARIABLE = re.compile(r"\.(global|const|shared)\s")
+# A name in a declaration, and the `<` that follows it in a numbered set such as `%r<4>`.
 _DECLARED = re.compile(rf"(?<![.\w$%])({_NAME})(<)?")
 _BRACE_LABEL_OR_STATEMENT = re.compile(rf"\s*(?:([{{}}])|({_NAME})\s*:(?!:)|([^;]*);)")
+# The groups are the guard, the opcode with its modifiers (or a directive), and the operands.
 _STATEMENT = re.compile(rf"(?:@(!?{_NAME})\s+)?([a-z][\w.:]*|\.\w+)(.*)", re.DOTALL)
 _OPERAND = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}(?:\|\S+)?|\([^()]*\)|[^,\s][^,]*")
 # PTX lists a string's characters as decimal numbers. This matches "%s", with optional flags, width
@@ -59,8 +66,8 @@ class FunctionBody:
     """The parsed body of a function."""
 
     statements: list[Statement] = field(default_factory=list)
-    # Maps (scope, name) to the name's state space, or to "label". The declaration `%r<4>`, which
-    # declares `%r0` to `%r3`, is stored under the name `%r<`.
+    # Maps (position of the enclosing brace, name) to the name's state space, or to "label". The
+    # declaration `%r<4>`, which declares `%r0` to `%r3`, is stored under the name `%r<`.
     names: dict[tuple[int, str], str] = field(default_factory=dict)
     # The `.branchtargets` lists, to which a `switch` is compiled, by label.
     branch_tables: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -71,9 +78,9 @@ class PtxFunction:
     """A kernel or device function, with its parts still as unparsed text."""
 
     is_kernel: bool
-    results: str
-    parameters: str
-    text: str
+    results: str  # the `.param` declarations of its return values
+    parameters: str  # the `.param` declarations of its inputs
+    text: str  # its body, without the outer braces
 
 
 class PtxModule:
@@ -85,12 +92,15 @@ class PtxModule:
     def __init__(self, text: str) -> None:
         self.functions: dict[str, PtxFunction] = {}
         self.variables: dict[str, str] = {}  # the state space of each variable
-        self._bodies: dict[str, FunctionBody] = {}
+        self._bodies: dict[str, FunctionBody] = {}  # the cache of `body`
         text = text if len(text) <= MAX_TEXT else ""
+        # Strings are dropped, so a `used_bytes_mask` pragma is first rewritten without its quotes.
         text = _IGNORED_TEXT.sub(" ", _USED_BYTES.sub(r".used_bytes \1", text))
         # `printf` reads through a pointer argument only for "%s". If the module has no string
         # literals (`$str`), the format is unknown and may contain one.
         self.may_print_strings = "$str" not in text or bool(_STRING_FORMAT.search(text))
+        # Split the text into top-level definitions, each of which ends with `}` or `;`. The current
+        # one begins at `start`, and its outermost `{` is at `brace_at`.
         depth = start = brace_at = 0
         for delimiter in re.finditer(r"[{};]", text):
             if delimiter[0] == "{":
@@ -106,10 +116,10 @@ class PtxModule:
                 start = delimiter.end()
 
     def _define(self, head: str, text: str | None) -> None:
-        """Record a top-level definition. `text` is what its braces enclose, if it has any."""
+        """Record a top-level definition: `head { text }`, or `head;` if `text` is None."""
         if header := _HEADER.search(head):
             kind, results, name, inputs = header.groups("")
-            if text is not None:
+            if text is not None:  # not just a prototype
                 self.functions[name] = PtxFunction(kind == "entry", results, inputs, text)
         elif space := _VARIABLE.search(head):
             for name, _ in _DECLARED.findall(head[space.end() :].partition("=")[0]):
@@ -118,7 +128,7 @@ class PtxModule:
     def reachable_from(self, name: str) -> list[PtxFunction]:
         """Return the named function, and every function that it refers to, transitively."""
         names = [name] if name in self.functions else []
-        for each in names:
+        for each in names:  # `names` grows during the loop
             named = self.functions.keys() & re.findall(_NAME, self.functions[each].text)
             names += named.difference(names)
         return [self.functions[each] for each in names]
@@ -131,7 +141,10 @@ class PtxModule:
 
 @lru_cache(maxsize=1024)
 def operand_types(modifiers: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
-    """Return each type among the modifiers as (letter, bits). For example, `s32` is ("s", 32)."""
+    """Return each type among the modifiers as (letter, bits). For example, `s32` is ("s", 32).
+
+    Where there are two, as in `cvt.u64.u32`, the first is the result's and the last the source's.
+    """
     found = filter(None, map(_TYPE.fullmatch, modifiers))
     sized = tuple((kind[1], int(kind[2]) * (2 if kind[3] else 1)) for kind in found)
     return (("p", 1),) if "pred" in modifiers else sized
@@ -149,13 +162,15 @@ def integer(text: str) -> int | None:
 
 def read_parameters(text: str) -> list[PtxParameter]:
     """Parse a comma-separated list of `.param` declarations."""
+    if not text.strip():
+        return []
     found = []
-    for declaration in text.split(",") if text.strip() else ():
+    for declaration in text.split(","):
         kind = re.search(r"\.[bsuf](8|16|32|64|128)\b", declaration)
         name = _DECLARED.search(declaration)
         if not kind or not name or ".param" not in declaration:
             raise UnsupportedPtxError
-        count = re.search(r"\[(\d{1,5})\]", declaration)
+        count = re.search(r"\[(\d{1,5})\]", declaration)  # the length, if it is an array
         # What follows `.ptr` is the alignment of the memory pointed to.
         alignment = re.search(r"\.align\s+([1-9]\d{0,3})\b", declaration.partition(".ptr")[0])
         size = int(kind[1]) // 8
@@ -180,16 +195,17 @@ def _read_body(text: str) -> FunctionBody:
         if not token or not 0 < len(scope) <= MAX_SCOPES:
             raise UnsupportedPtxError
         at = token.end()
-        if token[1]:
-            scope = (at, *scope) if token[1] == "{" else scope[1:]
-        elif token[2]:
-            label = token[2]
+        brace, new_label, statement = token.groups("")
+        if brace:
+            scope = (at, *scope) if brace == "{" else scope[1:]
+        elif new_label:
+            label = new_label
             body.names[scope[0], label] = "label"
             body.statements.append(Statement(":", (), (label,), None, scope))
-        elif token[3].startswith(".used_bytes "):
-            used_bytes = integer(token[3].split()[-1])
-        elif token[3]:
-            _read_statement(body, token[3], scope, label, used_bytes or -1)
+        elif statement.startswith(".used_bytes "):  # a pragma, which applies to the next statement
+            used_bytes = integer(statement.split()[-1])
+        elif statement:
+            _read_statement(body, statement, scope, label, used_bytes or -1)
             used_bytes = None
     return body
 
@@ -197,6 +213,10 @@ def _read_body(text: str) -> FunctionBody:
 def _read_statement(
     body: FunctionBody, text: str, scope: Scope, label: str, used_bytes: int
 ) -> None:
+    """Add a declaration or an instruction to `body`.
+
+    `label` is the latest label, which is the name of a `.branchtargets` list that follows it.
+    """
     if not (statement := _STATEMENT.fullmatch(text)):
         raise UnsupportedPtxError
     guard, word, rest = statement.groups()
@@ -208,6 +228,7 @@ def _read_statement(
     if word == ".branchtargets":
         body.branch_tables[label] = operands
     elif word not in (".pragma", ".callprototype", ".calltargets"):
+        # A qualifier is dropped, so that `shared::cta` is `shared`.
         opcode, *modifiers = (part.partition("::")[0] for part in word.split("."))
         body.statements.append(
             Statement(opcode, tuple(modifiers), operands, guard, scope, used_bytes)

@@ -74,13 +74,14 @@ def parameters(source: str, name: str) -> list[Parameter] | None:
     if len(definitions) != 1:
         return None
     text = definitions.pop().strip()
-    if "#" in text:
+    if "#" in text:  # a directive such as `#ifdef` may add or remove parameters
         return None
     if text in ("", "void"):
         return []
+    # Template arguments are dropped, since they may contain commas.
     declarations = re.sub(r"<[^<>]*>", "", text).split(",")
     if any(each.strip() in macros or "<" in each for each in declarations):
-        return None
+        return None  # a macro or a nested template leaves the number of parameters in doubt
     return [_parameter(each, macros) for each in declarations]
 
 
@@ -91,22 +92,26 @@ def variables(source: str) -> dict[str, bool]:
         r"\b__(?:device|constant|managed)__\b[^;(){}=]{0,400}(?=[;=])", code_only(source)
     ):
         for declarator in re.sub(r"\[[^\]]*\]", "", text).split(","):
+            # The name is the last word, once array lengths are dropped.
             found.update(dict.fromkeys(re.findall(r"\w+", declarator)[-1:], "__constant__" in text))
     return found
 
 
 def variables_in_ptx(ptx: str) -> dict[str, bool]:
-    """Like `variables`, for a module that is given as PTX."""
+    """Map each module variable that the PTX declares to whether it is a `__constant__`."""
     declaration = r"^(?:\.visible +)?\.(global|const) +(?:\.\S+ +|\d+ +)+(\w+)"
     return {name: space == "const" for space, name in re.findall(declaration, ptx, re.MULTILINE)}
 
 
 def _parameter(declaration: str, macros: set[str]) -> Parameter:
-    levels = declaration.count("*") + ("[" in declaration)
+    """Parse one parameter, such as `const float *x`. A type that uses a macro gets no dtype."""
+    levels = declaration.count("*") + ("[" in declaration)  # of indirection
     words = re.findall(r"[\w:]+", declaration.partition("[")[0])
     words = [word for word in words if word not in _QUALIFIERS]
+    # The last word is the name, unless all the words make a type, as `unsigned int` does.
     is_named = len(words) > 1 and dtype_of(" ".join(words)) is None
     name = words.pop() if is_named else None
     dtype = None if levels > 1 or macros.intersection(words) else dtype_of(" ".join(words))
     is_const = levels == 1 and "const" in re.findall(r"\w+", declaration.partition("*")[0])
-    return Parameter(name, True if levels else None if dtype is None else False, dtype, is_const)
+    is_pointer = None if dtype is None and not levels else levels > 0
+    return Parameter(name, is_pointer, dtype, is_const)
