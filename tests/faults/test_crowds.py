@@ -9,6 +9,7 @@ from tests.support import python
 pytestmark = pytest.mark.sim
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("debug", ["0", "1"], ids=["normal", "debug"])
 @pytest.mark.parametrize("scene", ["threads", "forks", "exit"])
 def test_the_program_ends_with_no_error(scene, debug):

@@ -247,6 +247,7 @@ def test_each_driver_call_fails_in_turn(cuda, debug, front_end, scenario):
     require_no_leak(blocks)
 
 
+@pytest.mark.slow
 @each_of(WAITS)
 def test_an_interrupt_comes_at_each_moment_of_a_wait(cuda, debug, front_end, scenario):
     blocks, env = blocks_in_use(), front_end(cuda)
@@ -293,6 +294,7 @@ def registered_array():
     return sc.HostBuffer.register(array), lambda: _arenas.find(array.ctypes.data) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make, is_freed",
     [(own_memory, False), (registered_array, False), (pool_block, False), (pool_block, True)],

@@ -53,6 +53,7 @@ def moments(cuda):
     sc.synchronize()
 
 
+@pytest.mark.slow
 @pytest.mark.sim
 @pytest.mark.parametrize("front_end, way", HANDLERS)
 def test_a_handler_that_waits_may_read(cuda, moments, front_end, way):
@@ -70,6 +71,7 @@ def test_a_handler_that_waits_may_read(cuda, moments, front_end, way):
 
 
 # A hazard inside one of the tracker's own steps cannot be raised, so it is a warning.
+@pytest.mark.slow
 @pytest.mark.sim
 @pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")
 def test_a_handler_that_does_not_wait_races_with_a_queued_copy(cuda, moments):

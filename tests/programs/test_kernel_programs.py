@@ -88,6 +88,7 @@ def whole_allocations(footprint, action, find=footprints.Footprint.accesses):
     return [Access(action, each, each.region, Mode.UPDATE, footprint) for each in allocations]
 
 
+@pytest.mark.slow
 @needs_frames
 @pytest.mark.nvcc
 @pytest.mark.parametrize("debug", [False, True], ids=["normal", "debug"])

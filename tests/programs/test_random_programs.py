@@ -128,6 +128,7 @@ def test_the_tracker_agrees_with_the_oracle_at_every_step(cuda, typed, style, rn
         session.findings.clear()
 
 
+@pytest.mark.slow
 @pytest.mark.sim
 @given(rng=programs)
 def test_what_is_accepted_gives_the_same_bytes_under_every_schedule(driver, rng):

@@ -71,6 +71,7 @@ def damaged(text, rng):
     return "".join(pieces)
 
 
+@pytest.mark.slow
 def test_random_damage(kernels):
     outcomes = set()
     for seed in range(TRIALS):

@@ -76,6 +76,7 @@ def is_inside(certain, found):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "names"), [(SOURCE, NAMES), (USUAL, USUAL_NAMES)], ids="su")
 def test_every_byte_that_is_touched_is_in_a_region(build, source, names):
     missed, answered = [], 0

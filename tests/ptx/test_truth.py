@@ -132,12 +132,14 @@ def compare(machine, module, count, monkeypatch, names=NAMES):
     return "\n".join(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", BUILDS)
 def test_against_an_emulation(emulation, build, monkeypatch):
     disagreements = compare(emulation, module_of(SOURCE, build), 3, monkeypatch)
     assert not disagreements, disagreements
 
 
+@pytest.mark.slow
 def test_every_architecture_against_an_emulation(emulation, monkeypatch):
     """Most architectures give identical PTX, which is compared only once."""
     texts = {re.sub(r"\.target .*", "", ptx_of(HANDWRITTEN, arch=a)): a for a in ARCHITECTURES}

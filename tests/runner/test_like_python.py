@@ -42,6 +42,7 @@ raise ValueError('the end')
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start",
     [
@@ -102,6 +103,7 @@ LEFT_OPEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
     reason="free-threaded Python finalizes in order of address, and can itself lose the text",
@@ -158,6 +160,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENDINGS)
 def test_a_program_ends_the_same(name, tmp_path):
     imports = "import atexit, os, signal, sys, threading, time, traceback\n"

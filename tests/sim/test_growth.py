@@ -149,6 +149,7 @@ def lines_run(program, count):
     return lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [None, 1])
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_ten_times_the_program_is_ten_times_the_work(program, seed, monkeypatch):

@@ -96,6 +96,7 @@ def run(prelude, lines):
     yield accepted, []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "texts", [(PLAIN, PLAIN_STEPS), (TYPED, TYPED_STEPS)], ids=["plain", "typed"]
 )

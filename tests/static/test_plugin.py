@@ -59,11 +59,13 @@ def test_cold_and_warm(project):
     agrees_as_the_helper_changes(project, "mypy")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(version.startswith("1."), reason="this mypy has no parallel mode")
 def test_in_parallel(project):
     agrees_as_the_helper_changes(project, "mypy", "--num-workers=2", "--local-partial-types")
 
 
+@pytest.mark.slow
 def test_under_the_daemon(project):
     # With or without the plugin, the daemon hangs where one package's imports are skipped.
     (project / "mypy.ini").write_text(FILES["mypy.ini"].replace("= skip", "= normal"))

@@ -62,6 +62,7 @@ def test_the_wheel_holds_every_stub_and_marks_them_partial(tmp_path):
         assert wheel.read("pycuda-stubs/py.typed") == b"partial\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["wheel", "editable"])
 def test_with_no_c_compiler_the_build_is_pure_python(kind, tmp_path):
     with build(kind, tmp_path, compile="", CC="false") as wheel:
@@ -76,6 +77,7 @@ def test_the_stubs_do_not_make_pycuda_importable(kind, tmp_path):
     assert output(interpreter, code) == "True None"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", CHECKERS)
 @pytest.mark.parametrize(("kind", "with_pycuda"), [("wheel", False), ("editable", True)])
 def test_checkers_find_the_stubs(checker, kind, with_pycuda, tmp_path):

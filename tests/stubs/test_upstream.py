@@ -44,6 +44,7 @@ DYNAMIC = lines(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SOURCE, reason="needs PYCUDA_SOURCE, PyCUDA's unpacked source archive")
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_the_stubs_add_only_the_known_errors(checker, tmp_path):

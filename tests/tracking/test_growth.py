@@ -149,6 +149,7 @@ def buffers_dropped_in_flight(w, n):
     assert len(idle) == n
 
 
+@pytest.mark.slow
 @needs_frames
 @pytest.mark.parametrize(
     "program",
