@@ -27,7 +27,7 @@ TrackedArray = Any
 
 MAX_NESTING = 64  # NumPy's own limit on dimensions
 
-CONTAINERS = (list, tuple, deque)
+CONTAINERS: tuple[type[Collection[Any]], ...] = (list, tuple, deque)
 
 
 class CheckedArray:
