@@ -36,7 +36,8 @@ def launch(original: Call) -> Call:
         stream_state = checked_stream_state(stream)
         grid_size, block_size = _size(grid), _size(block)
         if stream_state is None or not (grid_size[0] and block_size[0]):
-            original(*arguments)  # unchecked. A first dimension of 0 marks an invalid size.
+            # The stream or a size is invalid (`_size` then gives 0), so let PyCUDA raise.
+            original(*arguments)
             return
         kernel_info = modules.kernel_info_of(function)
         data = packed if isinstance(packed, bytes) else bytes(packed)
@@ -44,12 +45,14 @@ def launch(original: Call) -> Call:
             kernel_info.offsets = _prepared_offsets(function)
         # A declared pointer is checked as declared, and is left out of the inferred footprint.
         uses: list[tuple[Operand, Mode]] = []
-        extents: dict[int, Region | None] = {}  # has the byte offset of each declared pointer
+        # By its offset in `data`, None for each pointer that `Footprint` is to leave out.
+        extents: dict[int, Region | None] = {}
         for position, mode in kernel_info.declared().items():
             offset = _offset_of(position, kernel_info)
             if address := int.from_bytes(data[offset : offset + 8], "little"):
                 extents[offset] = None
-                uses += [(operands.to_end_of_allocation(address), mode)] if mode else []
+                if mode is not None:  # None means that it is declared as not accessed
+                    uses.append((operands.to_end_of_allocation(address), mode))
         footprint = Footprint(kernel_info, grid_size, block_size, data, extents)
         operations.launch(kernel_info.noun, stream_state, uses, original, footprint, arguments)
 

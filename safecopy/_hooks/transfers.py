@@ -86,7 +86,7 @@ class _OperandLocator:
         # Memory that was allocated before the hooks were installed is tracked from now on.
         if operand.allocation is not None or not (adopted := registry.adopt_device(value)):
             return operand
-        _warn_if_array_is_untracked(adopted)
+        _warn_if_array_is_untracked(adopted)  # managed memory has an ndarray, which stays plain
         return operands.at_pointer(value)
 
 

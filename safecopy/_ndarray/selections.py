@@ -224,13 +224,14 @@ def _subarrays(array: Array, axes: Iterable[int], offsets: Iterable[Any]) -> Ite
     """Select the subarray that spans `axes` at each byte offset. The offsets come in batches."""
     if not array.size:
         return
-    slices = _regions(array, [(array.strides[axis], array.shape[axis]) for axis in axes])
+    at_offset_zero = _regions(array, [(array.strides[axis], array.shape[axis]) for axis in axes])
     for batch in offsets:
-        for region in slices:
+        for region in at_offset_zero:
+            # The starts of all the region's runs. The second argument would clip them.
             for starts, _ in byte_runs.chunks(region, region):
-                step = max(1, BATCH // len(starts))
-                for at in range(0, len(batch), step):
-                    moved = np.add.outer(batch[at : at + step], starts).ravel()
+                at_once = max(1, BATCH // len(starts))
+                for at in range(0, len(batch), at_once):
+                    moved = np.add.outer(batch[at : at + at_once], starts).ravel()
                     yield moved, moved + region.width
 
 

@@ -204,7 +204,7 @@ def _execution_order(
 ) -> Iterator[tuple[Queue, Operation]]:
     """Yield the operations in a topological order: the latest ready one first, or a random one.
 
-    The key of each operation in `needed` is the queue and count of the point just after it.
+    The key of each operation in `needed` is its queue and its position there, counted from 1.
     """
     successors, in_degree = defaultdict(list), {}
     for (queue, end), operation in needed.items():

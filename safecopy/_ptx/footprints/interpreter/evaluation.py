@@ -98,10 +98,13 @@ class AffineEvaluator:
             return next(value for value in values if isinstance(value, Unknown))
         if any(value.terms != known[0].terms for value in known):
             if any(value.roots() != known[0].roots() for value in known):
+                # Replace each root by its address in this launch, which is a plain number.
                 return self.with_same_terms([self.absolute(value) for value in known])
-            # Freeze each induction variable whose coefficient differs between the values.
+            # Freeze each induction variable whose coefficient differs between the values. Its terms
+            # are then always 0, so the values themselves need no change.
             for value in known:
-                freeze(add(Affine(0, value.terms), Affine(0, known[0].terms), -1).induction_vars())
+                difference = add(Affine(0, value.terms), Affine(0, known[0].terms), -1)
+                freeze(difference.induction_vars())
         return known
 
     def _argument(self, step: Step) -> Value:
