@@ -19,9 +19,9 @@ from .._effects import EFFECTS, Allocate, Effect, Transfer
 from .._errors import BackendError
 from .._session.control import summary
 from .._session.state import get_backend, session
+from .._system.imports import OnImport
 from .._system.locks import ForkSafeLock
 from . import Call, allocations, compilation, launches, packing, streams, transfers
-from .imports import OnImport
 from .rebinding import rebind
 
 _HOOKS: dict[Effect, Callable[[Call], Call]] = {

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from .._cuda import backend
 from .._session.state import get_backend, session
-from .imports import OnImport
+from .._system.imports import OnImport
 
 
 def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._observers import debug_mode
+from .._observers import guard_control
 from .._tracking import Mode
 from . import numpy_functions, roles
 from .host_accesses import HostAccess, check, is_allocation_safe
@@ -154,7 +154,7 @@ def run(
     if info.name in numpy_functions.VIEW_OR_COPY and only_reads and none_freed:
         # Only the result shows whether NumPy made a view or read the data. A read changes nothing,
         # so it is safe to call first and raise afterwards.
-        result = debug_mode.call_unguarded(apply)
+        result = guard_control.call_unguarded(apply)
         check((access for access in call.touches if _was_read(access, result)), info.doubt)
     else:
         result = _call_checked(apply, check(call.touches, info.doubt))
@@ -174,4 +174,4 @@ def _call_checked(apply: Callable[[], Any], is_partial: bool) -> Any:
     If the call uses only part of an array, NumPy may still load the other elements and discard
     them. Debug mode's page guards must not report those loads.
     """
-    return debug_mode.call_unguarded(apply) if is_partial else apply()
+    return guard_control.call_unguarded(apply) if is_partial else apply()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._bytesets import byte_runs
 from .._kernels.footprints import Footprint
-from .._observers import debug_mode
+from .._observers import guard_control
 from .._ptx.analysis import ByteSet
 from .._session.state import session
 from .._submit import operations
@@ -102,7 +102,7 @@ def _exact_accesses(
     try:
         # This reads the index, which may itself be in flight. The index has an access of its own
         # that reports that, so the page guards must not.
-        return debug_mode.call_unguarded(partial(_selected_accesses, array, elements, conflicts))
+        return guard_control.call_unguarded(partial(_selected_accesses, array, elements, conflicts))
     except IndexError:
         return []  # NumPy is about to raise its own error for this index
     except (OverflowError, TypeError, ValueError):

@@ -9,7 +9,7 @@ guard, so that the access can finish, and the guard is *closed* again afterwards
 
 A reading order:
 
-debug_mode      the entry points: starts and stops debug mode, and raises its hazards
+guard_control      the entry points: starts and stops debug mode, and raises its hazards
 guards          updates the page guards and checksums after each step of the tracker
 in_flight       lists the accesses in flight, and finds those that a wait has ended
 pages           selects the bytes of an access that can be guarded

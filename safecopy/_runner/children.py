@@ -22,10 +22,10 @@ from types import ModuleType
 from typing import Any
 
 from .._hooks import Call
-from .._hooks.imports import OnImport
 from .._hooks.startup import enable_checking
 from .._reports.model import Finding
 from .._session.state import session
+from .._system.imports import OnImport
 from . import os_exit, shadowing
 from .child_results import ChildResults
 from .recorder import ChildRecorder, RunConfig

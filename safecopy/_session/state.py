@@ -71,7 +71,7 @@ class Session:
         self.is_unchecked = ContextVar("safecopy.unchecked", default=False)
         self.loaded_backend: backend.Backend | None = None
         self.observer: Observer | None = None  # debug mode, while it is on
-        self._debug_mode: Observer | None = None  # debug mode, on or off. Set by `connect`.
+        self._guard_control: Observer | None = None  # debug mode, on or off. Set by `connect`.
         self._settings: Settings | None = None
         self._report_late: Callable[[list[Hazard]], None] | None = None  # set by `connect`
 
@@ -116,16 +116,16 @@ class Session:
     def use(self, settings: Settings) -> None:
         """Put these settings in force, which may turn debug mode on or off."""
         before, self._settings = self.observer, settings
-        self.observer = self._debug_mode if settings.debug else None
+        self.observer = self._guard_control if settings.debug else None
         if before and not self.observer:
             before.stop()
 
-    def connect(self, report_late: Callable[[list[Hazard]], None], debug_mode: Observer) -> None:
+    def connect(self, report_late: Callable[[list[Hazard]], None], guard_control: Observer) -> None:
         """Receive the two things from higher layers that the session has to call.
 
         Both import NumPy, so they are connected when `_submit` is loaded, and not at start-up.
         """
-        self._report_late, self._debug_mode = report_late, debug_mode
+        self._report_late, self._guard_control = report_late, guard_control
         if self._settings:
             self.use(self._settings)
 

@@ -12,7 +12,7 @@ from threading import get_ident
 from typing import Final, TypeVar
 
 from .._kernels.footprints import DeclaredFootprint, Footprint, narrowed
-from .._observers import debug_mode
+from .._observers import guard_control
 from .._session.operands import Operand
 from .._session.sites import here
 from .._session.state import session
@@ -47,7 +47,7 @@ _is_unchecked: Final[Callable[[], bool]] = session.is_unchecked.get
 _capturing: Final = captures.active
 
 # The session is in a lower layer, so it cannot import these two itself.
-session.connect(partial(judge, can_refuse=False), debug_mode)
+session.connect(partial(judge, can_refuse=False), guard_control)
 
 
 def host_action(noun: str = "the host", kind: ActionKind = ActionKind.HOST_ACCESS) -> Action:

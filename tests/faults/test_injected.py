@@ -15,7 +15,7 @@ import pytest
 
 import safecopy as sc
 from safecopy import sim
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from safecopy._session.state import session
 from safecopy._submit import captures
 from safecopy._typed.buffers import requests
@@ -161,7 +161,7 @@ def debug(request, cuda):
         np.int32([0])
     ).result()  # make the staging pool
     yield request.param
-    debug_mode.stop()
+    guard_control.stop()
 
 
 def fail():
@@ -175,7 +175,7 @@ def interrupt():
 def unchecked_value_in(host):
     """Return the array's first element as the device has left it, bypassing every check."""
     address = host._safecopy.region.start
-    return debug_mode.call_unguarded(lambda: ctypes.c_int.from_address(address).value)
+    return guard_control.call_unguarded(lambda: ctypes.c_int.from_address(address).value)
 
 
 def is_in_flight(host):

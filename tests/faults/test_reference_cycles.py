@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from tests.faults.test_injected import CALLS, WAITS, each_of
 
 NUMPY_CALLS = {
@@ -25,7 +25,7 @@ def debug(request, cuda):
     sc.configure(debug=request.param)
     sc.declare_kernel("seven", writes=["y"])
     yield
-    debug_mode.stop()
+    guard_control.stop()
 
 
 def keeps_its_callers_variables(call):

@@ -10,7 +10,7 @@ import pytest
 
 import safecopy as sc
 from safecopy._hooks import aborts, allocations
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from safecopy._session import quarantine
 from safecopy._tracking import Allocation, Region
 from safecopy._tracking.history import History
@@ -44,7 +44,7 @@ def read_while_changing(read, change, times):
 
 def test_an_allocation_while_another_thread_frees(request):
     sc.configure(debug=True)
-    request.addfinalizer(debug_mode.stop)
+    request.addfinalizer(guard_control.stop)
     freed = Allocation(Region(8, 16), History())
 
     def allocate():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import safecopy as sc
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from safecopy._session.state import session
 from tests.observers.support import PyCudaApi, TypedApi
 
@@ -14,9 +14,9 @@ from tests.observers.support import PyCudaApi, TypedApi
 def debug(fresh_start):
     sc.configure(debug=True)
     yield
-    debug_mode.report()  # raises any hazard that the test has left unreported
+    guard_control.report()  # raises any hazard that the test has left unreported
     session.tracker.forget_work_in_flight()
-    debug_mode.stop()
+    guard_control.stop()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import errno
 import pytest
 
 import safecopy as sc
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from safecopy._session.state import session
 from tests.observers.support import PAGE, assert_clean, caught, guards
 
@@ -62,4 +62,4 @@ def test_forgotten_work_is_not_blamed_for_a_failed_system_call(api):
     api.download(host)
     session.tracker.forget_work_in_flight()
     unrelated = OSError(errno.EFAULT, "bad address")
-    assert debug_mode.explain(unrelated) is unrelated
+    assert guard_control.explain(unrelated) is unrelated

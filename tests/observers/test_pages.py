@@ -12,7 +12,7 @@ import pytest
 
 import safecopy as sc
 from safecopy import sim
-from safecopy._observers import debug_mode, devices
+from safecopy._observers import devices, guard_control
 from safecopy._session.state import session
 from tests.faults import injection
 from tests.observers.support import PAGE, assert_clean, caught, guards
@@ -103,7 +103,7 @@ def test_the_guards_match_unaligned_copies_in_two_streams_with_few_events(api, s
 
 def changes_of_protection():
     return ctypes.c_ulong.in_dll(
-        debug_mode._process_guards().handler._library, "sc_protection_changes"
+        guard_control._process_guards().handler._library, "sc_protection_changes"
     ).value
 
 
@@ -132,7 +132,7 @@ def test_a_sliding_window_that_is_never_waited_for_keeps_few_entries(plain, orde
     host, _ = plain.host(2 * PAGE)
     for start in order(range(0, PAGE, 3)):
         plain.upload(host[start : start + PAGE // 2])
-    state = debug_mode._process_guards()
+    state = guard_control._process_guards()
     assert len(state._in_flight.entries()) < 10 and len(state.checksums.by_entry) < 10
 
 
@@ -142,7 +142,7 @@ def test_a_loop_of_rows_and_events_keeps_one_entry(plain):
         for start in range(0, 40, 10):
             plain.upload(host[start : start + 10])
         plain.record()
-    assert len(debug_mode._process_guards()._in_flight.entries()) == 1
+    assert len(guard_control._process_guards()._in_flight.entries()) == 1
 
 
 @pytest.mark.parametrize("index", [10, 25, 49])

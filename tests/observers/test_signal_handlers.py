@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from safecopy._session.state import session
 from tests.faults import injection
 from tests.observers.support import PAGE, assert_clean, checked_call, guards
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.sim
 @pytest.fixture(autouse=True)
 def no_retries(monkeypatch):
     """Each retry at raising a hazard would add more points at which to inject the handler."""
-    monkeypatch.setattr(debug_mode, "MAX_RAISE_RETRIES", 0)
+    monkeypatch.setattr(guard_control, "MAX_RAISE_RETRIES", 0)
 
 
 def at_each_moment(before, call, handler):

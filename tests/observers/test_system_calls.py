@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import safecopy as sc
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from safecopy._session.state import session
 from tests.gates import eventually
 from tests.observers.support import PAGE, address, assert_clean, caught, checked_call, guards
@@ -138,9 +138,9 @@ def unhooked(name, file, view):
 
 
 def explained(error):
-    """Call `debug_mode.explain` as if `unhooked` were written in C, and so had no frame."""
+    """Call `guard_control.explain` as if `unhooked` were written in C, and so had no frame."""
     error.__traceback__.tb_next = None
-    return debug_mode.explain(error)
+    return guard_control.explain(error)
 
 
 def test_the_failure_of_an_unhooked_call_is_explained(api, file):
@@ -191,10 +191,10 @@ def test_other_errors_are_left_as_they_are(api):
     host, _ = api.host(PAGE)
     api.download(host)
     other = OSError(errno.ENOSPC, "full")
-    assert debug_mode.explain(other) is other
+    assert guard_control.explain(other) is other
     api.stream.synchronize()
     unrelated = OSError(errno.EFAULT, "bad address")
-    assert debug_mode.explain(unrelated) is unrelated
+    assert guard_control.explain(unrelated) is unrelated
 
 
 def test_legal_calls_work_beside_bytes_in_flight(api, file, pair):

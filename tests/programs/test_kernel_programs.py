@@ -11,7 +11,7 @@ import pytest
 
 import safecopy as sc
 from safecopy._kernels import footprints
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from safecopy._session.state import session
 from safecopy._tracking import Access, Mode, history
 from safecopy._verdicts import variable_names
@@ -103,5 +103,5 @@ def test_formulas_bounds_and_pruning_change_no_report(monkeypatch, debug):
             patch.setattr(footprints.Footprint, "accesses", whole_allocations)
             assert reports(seed) == narrowed, seed
         found += sum(len(findings) for _, _, findings in narrowed)
-    debug_mode.stop()
+    guard_control.stop()
     assert found > 100

@@ -10,7 +10,7 @@ import pytest
 
 import safecopy as sc
 from safecopy import sim
-from safecopy._observers import debug_mode
+from safecopy._observers import guard_control
 from safecopy._session import registry
 from safecopy._session.state import session
 from tests.support import in_threads, is_allocated, refused
@@ -76,7 +76,7 @@ def mode(request):
     sc.configure(debug=request.param)
     yield
     sc.synchronize()
-    debug_mode.stop()
+    guard_control.stop()
 
 
 @pytest.fixture(params=[Typed, Hooked])
