@@ -1,7 +1,8 @@
-"""Compiles the modules that every call goes through, with mypyc, when a wheel is built.
+"""Compiles the modules that every call goes through, and the C libraries, for a wheel.
 
-The wheel has their sources too. If they cannot be compiled, as with no C compiler, it has only
-those. SAFECOPY_COMPILE=0 asks for that, and SAFECOPY_COMPILE=1 makes it an error.
+mypyc compiles the modules. The wheel has the sources too. If they cannot be compiled, as with no C
+compiler, it has only those. SAFECOPY_COMPILE=0 asks for that, and SAFECOPY_COMPILE=1 makes it an
+error.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ COMPILED = {
     "_cuda": "backend libcuda",
     "_session": "operands registry sites state",
     "_kernels": "footprints modules",
-    "_observers": "guards in_flight",
+    "_observers": "guards in_flight sample_counts",
     "_submit": "operations ordering",
     "_ndarray": "bounds_check fast_path index_kinds results warning_frames",
     "_typed": "contexts resources",
@@ -33,6 +34,13 @@ COMPILED = {
     "_typed/buffers": "copies fields fills storage",
     "_typed/launch": "binding launcher",
     "_hooks": "allocations launches packing streams transfers",
+}
+
+# The C libraries that `safecopy._system.c_libraries` loads, by folder and name. They need Linux.
+C_LIBRARIES = {
+    ("_ndarray", "numpy_hooks"): "numpy_hooks",
+    ("_observers", "page_guards"): "handler counts libc_hooks",
+    ("_runner", "termination"): "termination",
 }
 
 # With no installed packages in sight, the C code is the same in every environment.
@@ -44,7 +52,7 @@ _SETUP = r"""
 import re
 from pathlib import Path
 from mypyc.build import mypycify
-from setuptools import setup
+from setuptools import Extension, setup
 
 extensions = mypycify({arguments!r}, opt_level="2", debug_level="0", group_name="safecopy._all")
 (native,) = Path("build").rglob("__native_*.c")
@@ -54,6 +62,7 @@ code, count = re.subn(
 )
 assert count
 native.write_bytes(code)
+extensions += [Extension(name, files, libraries=["dl"]) for name, files in {libraries!r}.items()]
 setup(name="safecopy", packages=[], ext_modules=extensions)
 """
 
@@ -87,7 +96,13 @@ def compile_into(root: Path, folder: Path) -> list[Path]:
     """Copy the package into the folder, compile it there, and list the libraries."""
     shutil.copytree(root / "safecopy", folder / "safecopy", dirs_exist_ok=True)
     files = [f"safecopy/{home}/{name}.py" for home in COMPILED for name in COMPILED[home].split()]
-    (folder / "setup.py").write_text(_SETUP.format(arguments=[*_MYPY.split(), *files]))
+    libraries = {
+        f"safecopy.{home}.lib{name}": [f"safecopy/{home}/{each}.c" for each in sources.split()]
+        for (home, name), sources in C_LIBRARIES.items()
+        if sys.platform == "linux"
+    }
+    setup = _SETUP.format(arguments=[*_MYPY.split(), *files], libraries=libraries)
+    (folder / "setup.py").write_text(setup)
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(command, cwd=folder, check=True)
     return sorted((folder / "safecopy").rglob(f"*{sysconfig.get_config_var('EXT_SUFFIX')}"))

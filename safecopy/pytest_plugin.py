@@ -25,7 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--safecopy-debug",
         action="store_true",
-        help="like --safecopy, but also catch host accesses from C code (debug mode)",
+        help="like --safecopy, but guard every copy against C code (debug mode)",
     )
     parser.addoption(
         "--safecopy-allow-incomplete",

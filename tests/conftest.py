@@ -13,8 +13,9 @@ from hypothesis import settings as hypothesis_settings
 
 import safecopy as sc
 from safecopy import sim
-from safecopy._cuda import backend
-from safecopy._session import declarations
+from safecopy._cuda import backend, bindings, libraries
+from safecopy._observers import sample_counts
+from safecopy._session import declarations, registry
 from safecopy._session.state import get_backend, session
 from tests.support import CHROMIUM, MPIEXEC, SOURCE
 
@@ -82,6 +83,8 @@ def fresh_start():
     session.findings.clear()
     declarations.by_name.clear()
     session.coverage.__init__()
+    registry.exposed.clear()
+    sample_counts._lines.clear()
     yield
     session.tracker.forget_work_in_flight()
     sim.set_schedule(None)
@@ -102,6 +105,14 @@ def cuda(driver):
     sc.install()
     yield driver
     sc.uninstall()
+
+
+@pytest.fixture
+def no_other_library(monkeypatch):
+    """Ignore the CUDA libraries that earlier tests have loaded into this process."""
+    monkeypatch.setattr(libraries, "first_loaded", lambda: None)
+    monkeypatch.setattr(libraries, "has_mpi", lambda: False)
+    monkeypatch.setattr(bindings, "imported_by_safecopy", set())
 
 
 @pytest.fixture

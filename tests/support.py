@@ -15,12 +15,15 @@ import pytest
 
 import safecopy as sc
 from safecopy._session.state import get_backend, session
+from safecopy._tracking import is_compiled
 from tests import fork_server
 
 ROOT = Path(__file__).parent.parent
 SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 MPIEXEC = shutil.which("mpiexec") or shutil.which("mpirun")
+
+compiles_c = pytest.mark.skipif(is_compiled(), reason="this build's C libraries are prebuilt")
 
 PRELUDE = """\
 import numpy as np, pycuda.autoinit, pycuda.driver as cuda

@@ -133,7 +133,7 @@ from conftest import cuda, d, h, s
 
 @pytest.fixture
 def view():
-    return np.asarray(h)
+    return h.view(np.ndarray)
 
 def test_reads_on_its_last_line(view):
     cuda.memcpy_dtoh_async(h, d, s)

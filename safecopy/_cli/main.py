@@ -106,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
             choices=settings.CHOICES["backend"],
             help="use a GPU (cuda) or the simulator (sim); auto means cuda if PyCUDA is installed",
         )
-    run.add_argument("--debug", action="store_true", help="also catch host accesses from C code")
+    run.add_argument("--debug", action="store_true", help="guard every copy against C code")
     run.add_argument(
         "--on-hazard",
         choices=settings.CHOICES["on_hazard"],

@@ -11,7 +11,7 @@ from weakref import WeakSet
 import numpy as np
 
 from .._effects import Allocate
-from .._ndarray import padding
+from .._ndarray import interception, padding
 from .._ndarray.tracked import TrackedArray, track
 from .._session import operands, quarantine, registry
 from .._session.state import session
@@ -112,17 +112,19 @@ def allocate(original: Call, effect: Allocate) -> Call:
 
 
 def _call_allocator(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
-    """Allocate. In debug mode, also pad host arrays and avoid recently freed device addresses."""
-    if _session.observer is None:
+    """Allocate. Also pad host arrays, and in debug mode avoid recently freed device addresses."""
+    if _session.observer is not None:
+        _session.observer.report()
+    if effect.space is MemorySpace.PAGE_LOCKED and (
+        # `padding` supports only these two allocators of page-locked memory.
+        effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"
+    ):
+        return padding.allocate(original, effect.pooled, *args, **kwargs)
+    if not _session.is_debug:
         return original(*args, **kwargs)
-    _session.observer.report()
     call = partial(original, *args, **kwargs)
     if effect.space is MemorySpace.DEVICE and not effect.pooled:
         return quarantine.allocate(call)
-    # `padding` supports only these two allocators of page-locked memory.
-    can_be_padded = effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"
-    if effect.space is MemorySpace.PAGE_LOCKED and can_be_padded:
-        return padding.allocate(original, effect.pooled, *args, **kwargs)
     return quarantine.making_room(call)
 
 
@@ -144,6 +146,7 @@ def _register(
     `previous` is the allocation that last occupied the same block of a pool.
     """
     if isinstance(result, _ndarray):
+        interception.start()
         allocation = registry.new_host_allocation(result, space, previous)
         return track(result, registry.register(result.base, allocation, on_drop)), allocation
     allocation = registry.new_allocation(address, int(args[0]), space, "", previous)

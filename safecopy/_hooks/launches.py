@@ -36,7 +36,7 @@ def launch(original: Call) -> Call:
         stream_state = checked_stream_state(stream)
         grid_size, block_size = _size(grid), _size(block)
         if stream_state is None or not (grid_size[0] and block_size[0]):
-            # The stream or a size is invalid (`_size` then gives 0), so let PyCUDA raise.
+            # The hooks are uninstalled, or PyCUDA will reject the stream or a size (0 here).
             original(*arguments)
             return
         kernel_info = modules.kernel_info_of(function)

@@ -17,6 +17,7 @@ from typing import Any
 from .._cuda import backend
 from .._effects import EFFECTS, Allocate, Effect, Transfer
 from .._errors import BackendError
+from .._ndarray import interception
 from .._session.control import summary
 from .._session.state import get_backend, session
 from .._system.imports import OnImport
@@ -102,9 +103,10 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    """Remove the hooks from PyCUDA, and cancel the summary that `install` would print at exit.
+    """Remove the hooks from PyCUDA and NumPy, and cancel the summary at exit.
 
-    It does nothing if the hooks are not installed.
+    It does nothing if the hooks are not installed. The typed API hooks NumPy again when it next
+    allocates host memory or makes a copy.
 
     Work that is in flight at this point causes no more hazards, because safecopy may not see the
     waits for it. The memory of a typed buffer that such work uses is still freed or reused only
@@ -116,6 +118,7 @@ def uninstall() -> None:
             undo, _undo = _undo, None
             undo.close()
             session.tracker.forget_work_in_flight()
+            interception.stop()
 
 
 def on_uninstall(callback: Callable[[], object]) -> None:
@@ -133,7 +136,7 @@ def install_hooks() -> bool:
             return False
         if loaded.simulated:
             _impersonate_pycuda(loaded.driver)
-        if session.observer:  # start debug mode now, before the program's threads block signals
+        if session.observer:  # in debug mode, start now, before the program's threads block signals
             session.observer.report()
         _undo = undo = ExitStack()
         session.has_hooks = session.has_had_hooks = True

@@ -172,6 +172,6 @@ def _call_checked(apply: Callable[[], Any], is_partial: bool) -> Any:
     """Make a call that has passed its check. `is_partial` is what `check` returned.
 
     If the call uses only part of an array, NumPy may still load the other elements and discard
-    them. Debug mode's page guards must not report those loads.
+    them. The page guards must not report those loads.
     """
     return guard_control.call_unguarded(apply) if is_partial else apply()

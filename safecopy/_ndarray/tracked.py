@@ -1,8 +1,8 @@
 """An ndarray subclass that checks each read and write before it happens.
 
 Making a view is not an access, and the view is tracked too. A result that owns new memory is a
-plain array. What NumPy does in C without calling a subclass, such as `plain[:] = tracked`, is not
-seen.
+plain array. What NumPy does in C without calling a subclass, such as `plain[:] = tracked`, is left
+to `interception`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._observers import sampling
+from .._session.operands import region_of
+from .._session.sites import here
+from .._session.state import session
 from .._system.frames import is_own
 from .._tracking import Allocation, Mode
 from . import index_kinds, selections
@@ -136,6 +140,17 @@ class TrackedArray(CheckedArray, np.ndarray, metaclass=Lookalike, of=np.ndarray)
     def base(self) -> Any:
         """The base that an untracked array would have. PyCUDA finds the allocation through it."""
         return super().base if self._base is None else self._base
+
+    @property
+    def ctypes(self) -> Any:
+        self._guard_for_unseen_use()
+        return super().ctypes
+
+    def _guard_for_unseen_use(self) -> None:
+        """C code may be about to use this array's address, so guard the copies in flight on it."""
+        if (allocation := self._safecopy) and not is_safe(self, allocation, Mode.WRITE):
+            in_flight = session.tracker.in_flight(allocation, region_of(self))
+            sampling.guard_for_unseen_use(here(), in_flight)
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is not slice:

@@ -17,7 +17,8 @@ MAX_RELAYS: Final = 4096
 
 _calling_frame: Final = calling_frame
 _OWN_PREFIX: Final = OWN_PREFIX
-_RELAY: Final[CodeType] = eval("lambda function, args, kwargs: function(*args, **kwargs)").__code__
+# Reports never use a name that starts with two underscores, so they ignore the relay's variables.
+_RELAY: Final[CodeType] = eval("lambda __call, __args, __kw: __call(*__args, **__kw)").__code__
 # Relays, by the id of the program's code object and the instruction offset. Each value also holds
 # that code object, so that its id cannot be reused.
 _relays: Final[dict[tuple[int, int], tuple[CodeType, CodeType]]] = {}

@@ -1,6 +1,8 @@
-"""Implements debug mode, which detects racing host accesses from any code, even C extensions.
+"""Detects racing host accesses from any code, even C extensions, just after they happen.
 
 It protects the pages of host memory that is in flight, and uses checksums where it cannot.
+
+Debug mode does that for all work, and a default run for a sample of the copies.
 
 A *page guard* is a protection set with `mprotect`: a source allows only reads, and a destination
 allows nothing. A forbidden access faults. The fault handler records the fault and *opens* the
@@ -9,7 +11,10 @@ guard, so that the access can finish, and the guard is *closed* again afterwards
 
 A reading order:
 
-guard_control      the entry points: starts and stops debug mode, and raises its hazards
+sample_counts   chooses the sample
+sampling        guards a chosen copy, unless that could do harm
+unseen_waits    decides whether other code may wait for the GPU
+guard_control   starts and stops the guards, and raises their hazards
 guards          updates the page guards and checksums after each step of the tracker
 in_flight       lists the accesses in flight, and finds those that a wait has ended
 pages           selects the bytes of an access that can be guarded

@@ -22,7 +22,7 @@ MAX_REPEATS = 100
 
 
 class Detections:
-    """The hazards that debug mode has detected, from their detection until they are reported."""
+    """The hazards that the guards have detected, from their detection until they are reported."""
 
     def __init__(self) -> None:
         self.unreported: deque[list[Hazard]] = deque()  # one list for each racing host access

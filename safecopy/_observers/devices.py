@@ -1,4 +1,4 @@
-"""Queries the GPU attributes that limit debug mode. The driver must be initialized first."""
+"""Queries the GPU attributes that limit the guards. The driver must be initialized first."""
 
 from __future__ import annotations
 

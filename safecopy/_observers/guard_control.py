@@ -1,6 +1,8 @@
-"""The entry points of debug mode: starting, stopping, and raising the hazards that it detects.
+"""The entry points of the page guards: starting, stopping, and raising what they detect.
 
-While debug mode is on, this module is `session.observer`.
+Debug mode guards all the work on host memory. Otherwise only the copies that are passed to
+`add_to_sample` are guarded. This module is `session.observer` in debug mode, and otherwise only
+while such a copy is in flight, so that the calls in between pay nothing.
 """
 
 from __future__ import annotations
@@ -14,19 +16,19 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import islice
 from types import FrameType
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from .._errors import HazardError
 from .._reports.model import HAZARD_STATUS
 from .._reports.sources import Location
 from .._session import control, sites
-from .._session.state import get_backend, session
+from .._session.state import Observer, get_backend, session
 from .._system.frames import is_own
 from .._system.locks import ForkSafeLock
-from .._tracking import Access, Action, Certainty, Hazard
+from .._tracking import Access, Action, Certainty, Changes, Hazard
 from .._verdicts import variable_names
 from .._verdicts.policy import judge
-from . import excepthooks, fault_handler, system_calls
+from . import excepthooks, fault_handler, system_calls, unseen_waits
 from .guards import Guards
 
 Result = TypeVar("Result")
@@ -42,20 +44,34 @@ _NO_RAISE_PACKAGES.discard("__main__")
 
 _step_lock = session.tracker.step_lock
 _lock = ForkSafeLock()
-_active: Guards | None = None  # set from debug mode's first use until `stop`
+_active: Guards | None = None  # set while the guards follow the tracker's changes
 _raise_retries = 0  # how often in a row `_on_fault` has rescheduled itself
 _is_exiting = False  # `_at_exit` has begun, so no more guards may be set
 
 
-def _start() -> Guards:
-    global _active
+def _guards() -> Guards:
+    """Return the guards. In debug mode, also start them if they are not following the tracker."""
+    if guards := _active:
+        return guards
     with _lock.held():
-        if _active is None:
-            guards = _process_guards()
-            if not _is_exiting:
-                session.tracker.set_change_listener(guards.apply_changes)
-            _active = guards
-        return _active
+        guards = _process_guards()
+    if session.is_debug:
+        session.tracker.with_lock(_start, guards)
+    return guards
+
+
+def _start(guards: Guards) -> None:
+    """Start to follow the tracker's changes. Call this with the tracker's lock held."""
+    global _active
+    if _active is None and not _is_exiting:
+        session.tracker.set_change_listener(_apply_changes)
+    _active, session.observer = guards, cast(Observer, sys.modules[__name__])
+
+
+def _apply_changes(changes: Changes) -> None:
+    if not session.is_debug:
+        changes.added.clear()  # only `add_to_sample` adds guards
+    _process_guards().apply_changes(changes)
 
 
 @cache
@@ -75,11 +91,60 @@ def _process_guards() -> Guards:
 
 def stop() -> None:
     """Lift every guard and stop following the tracker. A later call in debug mode restarts."""
+    session.tracker.with_lock(_stop)
+
+
+def _stop() -> None:
     global _active
     if guards := _active:
         session.tracker.set_change_listener(None)
-        session.tracker.with_lock(guards.lift_all)
-        _active = None
+        guards.lift_all()
+    _active = None
+    if not session.is_debug:
+        session.observer = None
+
+
+def _stop_if_idle() -> None:
+    if _active and _active.is_idle():
+        _stop()
+
+
+def add_to_sample(access: Access) -> str | None:
+    """Guard one access in flight, outside debug mode. Return a clause that says why not, if not."""
+    if _is_exiting or _step_lock.is_inside_this_thread():
+        return "it ran in an exit handler, a signal handler or a finalizer"
+    guards = _guards()
+    if guards.handler is None:
+        return guards.build_failure
+    guards.prepare(access.action, [access])
+    reason: str | None = session.tracker.with_lock(_add_to_sample, guards, access)
+    return reason
+
+
+def _add_to_sample(guards: Guards, access: Access) -> str | None:
+    if not access.action.is_in_flight() or access.allocation.released:  # by another thread
+        return None
+    _start(guards)
+    # A call that began before `_start` does not exempt the driver's accesses from the guards.
+    if session.tracker.may_be_in_a_driver_call(access.allocation):
+        return "another thread was using its memory"
+    return None if guards.add(access) else "it covers no whole page"
+
+
+def is_guarded(action: Action) -> bool:
+    """Return whether an action that is in flight has a page guard."""
+    guards = _active
+    return guards is not None and session.tracker.with_lock(guards.is_guarded, action)
+
+
+def has_detected_hazard() -> bool:
+    """Examine the faults and checksums now. Return whether a hazard is about to be raised."""
+    if not (guards := _active):
+        return False
+    session.tracker.with_lock(guards.verify)
+    if guards.detections.unreported and guards.handler:
+        guards.handler.schedule_callback()
+    return bool(guards.detections.unreported)
 
 
 def call_unguarded(call: Callable[[], Result]) -> Result:
@@ -110,7 +175,7 @@ def _run_simulated_work(work: Callable[[], Result]) -> Result:
 
 def prepare(action: Action, accesses: list[Access]) -> None:
     """Call this just before an action is passed to the driver."""
-    (_active or _start()).prepare(action, accesses)
+    _guards().prepare(action, accesses)
 
 
 def report(can_raise: bool = True) -> None:
@@ -122,7 +187,7 @@ def report(can_raise: bool = True) -> None:
     Raises:
         HazardError: For the first hazard. Any others are only recorded.
     """
-    guards = _active or _start()
+    guards = _guards()
     if _step_lock.postponed and _postpone_if_inside_tracker(guards) and can_raise:
         return
     if guards.needs_attention.value and guards.handler:
@@ -130,6 +195,8 @@ def report(can_raise: bool = True) -> None:
         guards.handler.close_opened()
     if guards.detections.unreported:
         _judge_all(guards, can_raise)
+    if not session.is_debug and guards.is_idle() and not _step_lock.is_inside_this_thread():
+        session.tracker.with_lock(_stop_if_idle)
 
 
 def _postpone_if_inside_tracker(guards: Guards) -> bool:
@@ -166,6 +233,10 @@ def _resolve_faults_after_wait(guards: Guards, faults: list[fault_handler.Fault]
 
 def _judge_all(guards: Guards, can_raise: bool) -> None:
     """Report every detected hazard. If any of them raise, raise the first error at the end."""
+    if not session.is_debug and unseen_waits.reason():
+        # Another library has been loaded since the guards were set, and may have waited.
+        guards.detections.unreported.clear()
+        stop()
     first = None
     while True:
         try:
@@ -190,9 +261,9 @@ def report_final(can_raise: bool) -> None:
 
 
 def mark_reported(hazards: Sequence[Hazard]) -> None:
-    """Keep debug mode from reporting again the hazards that another check has reported."""
+    """Keep the guards from reporting again the hazards that another check has reported."""
     definite = [each for each in hazards if each.certainty is Certainty.DEFINITE]
-    session.tracker.with_lock((_active or _start()).mark_reported, definite)
+    session.tracker.with_lock(_guards().mark_reported, definite)
 
 
 @contextmanager
@@ -202,7 +273,7 @@ def unchecked_block() -> Iterator[None]:
     An unhooked system call succeeds only if the guards are open. Other threads need them closed, so
     they are all opened only if the program has no other thread.
     """
-    guards = _active or _start()
+    guards = _guards()
     session.tracker.with_lock(guards.verify)
     with ExitStack() as undo:
         # At the end, update the checksums and ignore what the block has changed.
@@ -281,7 +352,7 @@ def _at_exit() -> None:
     if not (_active and session.observer):
         stop()
         return
-    for action in session.tracker.unwaited_actions():
+    for action in session.tracker.unwaited_actions() if session.is_debug else ():
         if len(session.coverage.never_waited) < MAX_UNWAITED_LISTED:
             session.coverage.never_waited.add(f"{action.noun} at {Location.of(action.site)}")
     try:
@@ -292,5 +363,5 @@ def _at_exit() -> None:
         fault_handler.exit_with(HAZARD_STATUS)
     finally:
         stop()
-    if not session.has_had_hooks:
+    if session.is_debug and not session.has_had_hooks:
         print(control.summary(), file=sys.stderr)

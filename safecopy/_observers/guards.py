@@ -38,12 +38,12 @@ _SUBTRACT: Final = -1
 
 # The summary lists the memory that had no guards. This sentence follows an item such as "managed
 # memory."
-_CHECKSUM_LIMIT = "There, a checksum catches only a changed source"
+_CHECKSUM_LIMIT = "There, C code is caught only if it changes a copy's source"
 _NO_COMPILER = "debug mode could not build its page guards, so install a C compiler or set CC"
 
 
 class Guards:
-    """The state of debug mode. Call every method but `prepare` with the tracker's lock held."""
+    """The guards of a process. Hold the tracker's lock, except for `prepare` and `is_idle`."""
 
     def __init__(self, on_fault: Callable[[], None]) -> None:
         self.detections, self.checksums = Detections(), Checksums()
@@ -62,12 +62,12 @@ class Guards:
         self._has_chosen_method = False  # between page guards and checksums
         # The summary's words for the page-locked memory that got no guard.
         self._unguarded_memory = "pages that the system refused to guard"
-        self._build_failure: str | None = None  # why the C library could not be built
+        self.build_failure: str | None = None  # why the C library could not be built
         if sys.platform == "linux":
             try:
                 self.handler = FaultHandler(on_fault)
             except BuildError as error:
-                self._build_failure = str(error)
+                self.build_failure = str(error)
         # A variable of the C library, nonzero while there are faults to collect or guards to close.
         self.needs_attention = self.handler.needs_attention if self.handler else ctypes.c_int()
 
@@ -98,12 +98,12 @@ class Guards:
         if self._has_chosen_method:
             return
         if devices.uses_host_page_tables():
-            self._build_failure = None  # a compiler would not help, so do not ask for one
+            self.build_failure = None  # a compiler would not help, so do not ask for one
             self._fall_back("the GPU uses the host's page tables, so a guard could fault the GPU")
         elif self.handler:
             self._handler_if_guarding = self.handler
         else:
-            self._fall_back(self._build_failure or "page guards need Linux")
+            self._fall_back(self.build_failure or "page guards need Linux")
         self._has_chosen_method = True
 
     def _fall_back(self, reason: str) -> None:
@@ -147,6 +147,26 @@ class Guards:
         in_flight.updated, in_flight.ended = [], []
         self._is_applying_changes = False
 
+    def add(self, access: Access) -> bool:
+        """Guard one access of a sample. Return whether any of its pages is guarded."""
+        if self.is_guarded(access.action):
+            return True
+        changes = Changes()
+        changes.added.append(access)
+        self.apply_changes(changes)
+        self._in_flight.sort()  # the access may be older than one that was added before it
+        is_guarded = self.is_guarded(access.action)
+        session.coverage.guarded_transfers += int(is_guarded)
+        return is_guarded
+
+    def is_guarded(self, action: Action) -> bool:
+        return any(each.action is action for each in self.recently_guarded)
+
+    def is_idle(self) -> bool:
+        """Return whether nothing is guarded, and nothing is left to report."""
+        is_pending = self.needs_attention.value or self.detections.unreported
+        return self._in_flight.is_empty() and not is_pending
+
     def _guard(self, entry: InFlightEntry) -> None:
         """Guard an entry that is new, has grown or has been repeated.
 
@@ -160,7 +180,7 @@ class Guards:
             session.coverage.unguarded.add(f"managed memory. {_CHECKSUM_LIMIT}")
         elif not is_guarded:
             session.coverage.unguarded.add(f"{self._unguarded_memory}. {_CHECKSUM_LIMIT}")
-            if self._build_failure:
+            if self.build_failure:
                 session.coverage.incomplete.add(_NO_COMPILER)
         elif not is_complete:
             session.coverage.unguarded.add(
@@ -186,7 +206,8 @@ class Guards:
             self.detections.add_changes(self.checksums.replace(entry, sources))
         if has_guard:
             self.recently_guarded.append(access)
-        if is_guarded and has_remainder:
+        # A sampled copy with no guard at all is listed by its line instead.
+        if is_guarded and has_remainder and (has_guard or session.is_debug):
             session.coverage.partly_guarded += 1
         entry.is_fully_guarded = has_guard and not has_remainder
 
@@ -239,6 +260,9 @@ class Guards:
             ]
             if any(each.region.overlaps(region) for each in self._forgotten_writes):
                 return True
+        # Outside debug mode, `_forgotten_writes` lacks the writes that were not in the sample.
+        if not session.is_debug and not allocation.history.forgotten.is_waited():
+            return True
         if allocation.history.writes.is_waited():
             return False
         return any(map(_may_write, session.tracker.in_flight(allocation, region, Mode.READ)))

@@ -80,6 +80,7 @@ static int (*add_pending_call)(int (*)(void *), void *);
 static void *(*call_python)(void *);
 static void (*release_python)(void *);
 static void *callback;
+uintptr_t sc_python_address;
 
 PER_THREAD int exemptions, is_forwarding, has_unblocked;
 /* Nonzero while this thread holds the lock or dumps its stack. A libc hook that runs meanwhile
@@ -438,6 +439,7 @@ void sc_start(int signal, pthread_t main, void *add, void *call, void *release, 
     dump_stack = found.sa_handler, dump_signal = signal;
     process_id = getpid(), main_thread = main;
     add_pending_call = add, call_python = call, release_python = release, callback = function;
+    sc_python_address = (uintptr_t)add;
     sc_clear_counts();
     sc_ensure_installed();
 }

@@ -4,6 +4,8 @@
 #include <stdint.h>
 
 /* handler.c */
+extern uintptr_t sc_python_address; /* of a function in Python's own code */
+void sc_ensure_installed(void);
 int sc_open_for_call(const void *buffer, size_t size, int is_write);
 void sc_record_call(const void *buffer, size_t size, int is_write);
 void sc_close_after_call(int opened);

@@ -43,6 +43,15 @@ class InFlight:
     def entries(self) -> list[InFlightEntry]:
         return [entry for queue in self._queues.values() for entry in queue]
 
+    def is_empty(self) -> bool:
+        return not self._queues
+
+    def sort(self) -> None:
+        """Put each stream's entries oldest first, after one was added out of order."""
+        for queue in self._queues.values():
+            for entry in sorted(queue, key=lambda each: each.access.action.tick):
+                queue.move_to_end(entry)
+
     def apply_changes(self, changes: Changes) -> None:
         """Add and end entries. After an interrupt, it is safe to pass the same changes again."""
         for access in changes.added:

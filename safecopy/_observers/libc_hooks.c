@@ -5,6 +5,8 @@
  * - A fault ends the process if the thread has blocked SIGSEGV. So the hooks never block it.
  * - Another SIGSEGV handler would mistake a guard's fault for a crash. So the hooks keep safecopy's
  *   handler installed, and it forwards real crashes to the other one.
+ * - ctypes finds a function with dlsym, and so does Python for a module that it has just loaded. So
+ *   the hook on dlsym gives ctypes the other hooks, and installs them in the new module.
  *
  * Each loaded library calls libc through a table of addresses, its global offset table. A hook
  * is installed by replacing the entry there. This library's own table is left alone, so its
@@ -157,7 +159,16 @@ static void *hook_named(const char *name) {
     return NULL;
 }
 
+static void *hook_dlsym(void *library, const char *name) {
+    sc_ensure_installed();
+    void *hook = hook_named(name), *in_libc = hook ? dlsym(RTLD_DEFAULT, name) : NULL;
+    void *found = dlsym(library, name); /* last, so that dlerror describes this call */
+    return found && found == in_libc ? hook : found;
+}
+
 struct library {
+    /* Only Python and ctypes get hook_dlsym. Others may rely on the caller, as RTLD_NEXT does. */
+    int is_python;
     uintptr_t base, read_only_start, read_only_end; /* the pages made read-only by RELRO */
     uintptr_t tags[DT_NUM];                         /* the dynamic section's values, by tag */
 };
@@ -183,7 +194,9 @@ static void hook_relocations(const struct library *library, int table_tag, int s
     for (size_t n = 0; n < library->tags[size_tag] / sizeof *relocations; n++) {
         if (!IS_TABLE_ENTRY(ELF64_R_TYPE(relocations[n].r_info))) continue;
         const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[n].r_info)];
-        void *hook = symbol->st_shndx == SHN_UNDEF ? hook_named(names + symbol->st_name) : NULL;
+        if (symbol->st_shndx != SHN_UNDEF) continue;
+        const char *name = names + symbol->st_name;
+        void *hook = library->is_python && !strcmp(name, "dlsym") ? hook_dlsym : hook_named(name);
         void **entry = (void **)(library->base + relocations[n].r_offset);
         if (hook && *entry != hook) replace_entry(library, entry, hook);
     }
@@ -194,11 +207,13 @@ static void hook_relocations(const struct library *library, int table_tag, int s
 static int hook_library(struct dl_phdr_info *info, size_t size, void *loads) {
     if (info->dlpi_adds != *(unsigned long long *)loads) return 1;
     struct library library = {.base = info->dlpi_addr};
+    library.is_python = strstr(info->dlpi_name, "/_ctypes.") != NULL;
     uintptr_t page_mask = -(uintptr_t)getpagesize();
     for (int n = 0; n < info->dlpi_phnum; n++) {
         const ElfW(Phdr) *part = &info->dlpi_phdr[n];
         uintptr_t start = library.base + part->p_vaddr, end = start + part->p_memsz;
         if (start <= (uintptr_t)hooks && (uintptr_t)hooks < end) return 0; /* skip this library */
+        library.is_python |= start <= sc_python_address && sc_python_address < end;
         if (part->p_type == PT_GNU_RELRO)
             library.read_only_start = start & page_mask, library.read_only_end = end & page_mask;
         if (part->p_type != PT_DYNAMIC) continue;

@@ -140,8 +140,12 @@ class Coverage:
     exempt_operations: int = 0  # operations inside `unchecked()`
     suppressed_hazards: int = 0  # hazards ignored because of a comment or a setting
     host_transfers: int = 0  # outside debug mode, accesses to host memory by work in flight
-    partly_guarded: int = 0  # in debug mode, accesses that left part of a page unguarded
+    guarded_transfers: int = 0  # how many of those had page guards
+    partly_guarded: int = 0  # guarded accesses that left part of a page unguarded
     unguarded: set[str] = field(default_factory=set)  # what debug mode could not guard, and why
+    # Outside debug mode, the lines whose work could not be guarded, as "LINE, since REASON".
+    unguarded_lines: set[str] = field(default_factory=set)
+    unintercepted: set[str] = field(default_factory=set)  # NumPy calls not checked, and why
     never_waited: set[str] = field(default_factory=set)  # in debug mode, work in flight at exit
     unchecked_kernels: set[str] = field(default_factory=set)  # kernels not checked in full
     uncomputed_kernels: set[str] = field(default_factory=set)  # kernels that the simulator skipped

@@ -20,7 +20,7 @@ _CAUGHT_BY_GUARD = (
     "A page guard caught this access, and then let it finish. "
     "The byte shown is the first one that the access touched."
 )
-# A note for each way in which debug mode catches a host access after it has happened.
+# A note for each way in which a host access is caught after it has happened.
 _HOW_CAUGHT = {
     ActionKind.PAGE_FAULT: _CAUGHT_BY_GUARD,
     ActionKind.PAGE_FAULT_IN_THREAD: _CAUGHT_BY_GUARD,
@@ -35,7 +35,7 @@ _HOW_CAUGHT = {
 
 
 def general_notes(hazard: Hazard, names: Names) -> Iterator[str]:
-    """Yield the notes that any hazard may have: on its buffer, on graphs, and on debug mode."""
+    """Yield the notes that any hazard may have: on its buffer, on graphs, and on page guards."""
     yield _buffer_note(hazard, names)
     yield from _graph_notes(hazard)
     if how_caught := _HOW_CAUGHT.get(hazard.second.origin.kind):
@@ -92,6 +92,13 @@ def doubt_notes(doubt: Doubt, names: Names) -> Iterator[str]:
         yield (
             "The two accesses may be ordered by signalling through a flag in memory, "
             f"which safecopy cannot verify: {doubt.reason}."
+        )
+        return
+    if doubt.kind is DoubtKind.PLAIN_VIEW:
+        yield f"That line took a plain view or a buffer of the memory, {doubt.reason}."
+        yield (
+            "If the bytes in flight were not used, slice the array before taking the view or "
+            "buffer, or end either line with `# safecopy: ignore`."
         )
         return
     kernel = f"`{doubt.kernel}`" if doubt.kernel else "the call"

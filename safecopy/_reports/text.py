@@ -109,15 +109,12 @@ def _coverage_gaps(coverage: Coverage) -> list[str]:
         lines.append(
             f"Kernels not checked in full, so their races are at most warnings: {kernels}."
         )
-    if coverage.host_transfers:
-        lines.append(
-            "Not checked: host accesses from C code, or through a plain ndarray view. "
-            "Debug mode (--debug) sees them."
-        )
+    lines += [f"Not checked: {calls}." for calls in sorted(coverage.unintercepted)]
+    lines += _sampled_guards(coverage)
     if coverage.partly_guarded:
         lines.append(
             f"Not guarded: part of a page, in {counted(coverage.partly_guarded, 'access')}. "
-            "In that part, only a write to a copy's source is caught, by a checksum."
+            "There, C code is caught only if it changes a copy's source."
         )
     lines += [f"Not guarded: {reason}." for reason in sorted(coverage.unguarded)]
     lines += [f"Never waited for: {work}." for work in sorted(coverage.never_waited)]
@@ -127,6 +124,21 @@ def _coverage_gaps(coverage: Coverage) -> list[str]:
         kernels = _listed(coverage.uncomputed_kernels)
         lines.append(f"Not computed by the simulator, so their results are wrong: {kernels}.")
     return lines
+
+
+def _sampled_guards(coverage: Coverage) -> Iterator[str]:
+    """Yield how many transfers had page guards outside debug mode, and the lines that could not."""
+    guarded, total = coverage.guarded_transfers, coverage.host_transfers
+    if total:
+        transfers = counted(total, "transfer")
+        share = f"Guarded against C code and raw pointers: {guarded:,} of {transfers}."
+        yield f"{share} Debug mode (--debug) guards more." if guarded < total else share
+    by_reason: dict[str, list[str]] = {}
+    for each in sorted(coverage.unguarded_lines):
+        line, _, reason = each.partition(", since ")
+        by_reason.setdefault(reason, []).append(line)
+    for reason, lines in by_reason.items():
+        yield f"Not guarded, since {reason}: {some_of(lines)}."
 
 
 def printable(text: str) -> str:

@@ -29,8 +29,8 @@ def configure(
         on_hazard: What a definite hazard does. `"raise"`, the initial value, raises a
             `HazardError`. `"warn"` issues a `HazardWarning` once for each pair of lines, and lets
             the call go ahead.
-        debug: Whether to use debug mode, which is slower but catches host accesses from any code, C
-            extensions included. Initially off.
+        debug: Whether to use debug mode, which is slower but guards every copy against C code,
+            and not only a sample. Initially off.
         allow_incomplete: Whether to accept an incomplete check, such as one that needed `nvcc` and
             did not find it. `safecopy run` and `pytest --safecopy` then keep their usual exit
             status, instead of exiting with 67. Initially off.

@@ -71,7 +71,7 @@ _by_context: WeakValueDictionary[int | None, _ContextQuarantine] = WeakValueDict
 def add_freed(allocation: Allocation) -> None:
     """In debug mode, start protecting the addresses of a device allocation that has been freed."""
     if (
-        session.observer
+        session.is_debug
         and allocation.space is MemorySpace.DEVICE
         and allocation.region.width <= MAX_BYTES
     ):
@@ -92,7 +92,7 @@ def allocate(call: Callable[[], Result]) -> Result:
 
     `call` returns a PyCUDA device allocation, or a tuple that starts with one.
     """
-    if not session.observer:
+    if not session.is_debug:
         return call()
     quarantine = _by_context.setdefault(get_backend().queries.context_id(), _ContextQuarantine())
     quarantine.release_expired()

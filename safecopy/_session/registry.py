@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import count
 from typing import Any, Final
-from weakref import WeakKeyDictionary, WeakValueDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,8 @@ _stream_numbers = count(1)  # the numbers by which reports refer to streams
 # For each stream state, a function that returns the stream object, or None if it has been
 # collected.
 stream_objects: WeakKeyDictionary[StreamState, Callable[[], object]] = WeakKeyDictionary()
+# The streams and events that other code can wait for, without safecopy seeing the wait.
+exposed: WeakSet[object] = WeakSet()
 
 
 @mypyc_attr(native_class=False)
@@ -105,8 +107,17 @@ def stream_state_at(handle: int, created: CallSite | None) -> StreamState:
 
 def expose_handle(state: StreamState) -> None:
     """Record that other code has the stream's handle, and so may use or capture the stream."""
-    session.coverage.escaped_streams += not state.is_handle_exposed
+    if not state.is_handle_exposed:
+        session.coverage.escaped_streams += 1
+        expose(state)
     state.is_handle_exposed, state.may_be_captured = True, not state.is_default
+
+
+def expose(stream_or_event: object) -> None:
+    """Record that other code can wait for this, and lift the guards that could outlast its wait."""
+    exposed.add(stream_or_event)
+    if session.observer is not None and not session.is_debug:
+        session.observer.stop()
 
 
 def event_state(event: Any) -> EventState:

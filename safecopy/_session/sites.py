@@ -71,7 +71,7 @@ def here() -> CallSite | None:
         frame = None if module in _runner else frame.f_back
     if frame is None:
         return None
-    callers = None if _session.observer is None else _callers(frame.f_back)
+    callers = _callers(frame.f_back) if _session.is_debug else None
     return CallSite(frame.f_code, frame.f_lasti, callers)
 
 

@@ -23,9 +23,9 @@ FindingKey = tuple[str, Certainty, Location, Location]
 
 
 class Observer(Protocol):
-    """The interface of debug mode, which detects the host's accesses after they have happened.
+    """The interface of the page guards, which detect the host's accesses after they have happened.
 
-    Debug mode is in a higher layer, so the lower layers call it through this protocol.
+    The guards are in a higher layer, so the lower layers call them through this protocol.
     """
 
     def prepare(self, action: Action, accesses: list[Access]) -> None:
@@ -50,7 +50,7 @@ class Observer(Protocol):
         """Return the hazard that made a system call fail with `error`, or else `error` itself."""
 
     def stop(self) -> None:
-        """Remove all page guards, because debug mode is being turned off."""
+        """Lift all page guards."""
 
 
 class Session:
@@ -70,8 +70,12 @@ class Session:
         # True in an `unchecked` block.
         self.is_unchecked = ContextVar("safecopy.unchecked", default=False)
         self.loaded_backend: backend.Backend | None = None
-        self.observer: Observer | None = None  # debug mode, while it is on
-        self._guard_control: Observer | None = None  # debug mode, on or off. Set by `connect`.
+        self.unchecked_blocks: set[object] = set()  # a token for each open block, in any thread
+        self.has_tried_interception = False  # of NumPy's entry points
+        self.is_debug = False  # the setting, where compiled code can read it quickly
+        # The page guards: always in debug mode, and otherwise while a guarded copy is in flight.
+        self.observer: Observer | None = None
+        self._guard_control: Observer | None = None  # the same at all times. Set by `connect`.
         self._settings: Settings | None = None
         self._report_late: Callable[[list[Hazard]], None] | None = None  # set by `connect`
 
@@ -97,7 +101,8 @@ class Session:
         """Count one operation for the summary.
 
         `is_host_transfer` means that it queues work on host memory while debug mode is off, so that
-        a racing access to that memory from C code would be missed.
+        only a sample of such work has page guards.
+
         The counts are kept on the session, whose fields compiled code reaches without a lookup. The
         `coverage` property adds them to the totals.
         """
@@ -116,6 +121,7 @@ class Session:
     def use(self, settings: Settings) -> None:
         """Put these settings in force, which may turn debug mode on or off."""
         before, self._settings = self.observer, settings
+        self.is_debug = settings.debug
         self.observer = self._guard_control if settings.debug else None
         if before and not self.observer:
             before.stop()
@@ -135,7 +141,7 @@ class Session:
         self._report_late(hazards)
 
     def log_detected_hazards(self) -> None:
-        """Log the hazards that debug mode has detected but not yet reported, without raising."""
+        """Log the hazards that the guards have detected but not yet reported, without raising."""
         if self.observer:
             self.observer.report(can_raise=False)
 

@@ -77,10 +77,13 @@ def unchecked() -> Iterator[None]:
         >>> stream.synchronize()
     """
     token = session.is_unchecked.set(True)
+    block = object()
     try:
+        session.unchecked_blocks.add(block)
         with session.observer.unchecked_block() if session.observer else nullcontext():
             yield
     finally:
+        session.unchecked_blocks.discard(block)
         session.is_unchecked.reset(token)
 
 

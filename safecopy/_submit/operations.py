@@ -12,7 +12,7 @@ from threading import get_ident
 from typing import Final, TypeVar
 
 from .._kernels.footprints import DeclaredFootprint, Footprint, narrowed
-from .._observers import guard_control
+from .._observers import guard_control, sample_counts, sampling
 from .._session.operands import Operand
 from .._session.sites import here
 from .._session.state import session
@@ -87,15 +87,12 @@ def submit(
         The result of `call`.
 
     Raises:
-        HazardError: The action has a definite hazard, and the `on_hazard` setting is "raise". In
-            debug mode, it may also be an earlier host access that has only just been detected.
+        HazardError: The action has a definite hazard, and the `on_hazard` setting is "raise". It
+            may also be for an earlier host access that a page guard has only just detected.
     """
     observer, stream = _session.observer, action.stream
     if observer is not None:
-        # Debug mode: first report the host accesses that the page guards have caught. The driver
-        # may touch guarded pages during the call, which must not count as host accesses.
-        observer.report()
-        call, arguments = observer.call_unguarded, (partial(call, *arguments),)
+        observer.report()  # the host accesses that the page guards have caught so far
     capture = None
     if stream is not None:
         capture = captures.of_stream(stream) if _capturing else None
@@ -106,22 +103,29 @@ def submit(
     if action.is_unchecked:
         _session.coverage.exempt_operations += 1
     is_checked = not action.is_unchecked and (len(accesses) > 0 or action.graph is not None)
-    is_host_transfer = stream is not None and observer is None and _touches_host_memory(accesses)
-    _session.count(is_checked, is_host_transfer)
+    is_queued, action.thread = action.completion is Completion.QUEUED, get_ident()
+    # Outside debug mode, only a sample of the work that leaves host memory in flight is guarded.
+    on_host = None
+    if is_checked and is_queued and capture is None and not _session.is_debug:
+        on_host = _host_allocation(accesses if action.graph is None else action.graph.summaries)
+    _session.count(is_checked, on_host is not None)
     if capture is not None:
         # The work goes into a `Graph`. It is checked only against the rest of that graph.
         return capture.add(action, accesses, partial(call, *arguments))
-    is_queued, action.thread = action.completion is Completion.QUEUED, get_ident()
     try:
         # Step 1: check. If there are hazards, `begin` does not register the action.
         if hazards := _tracker.begin(action, accesses):
             accesses = _handle_hazards(action, accesses, hazards)
             # Nothing was raised: each hazard was dismissed, suppressed or issued as a warning.
             _tracker.begin(action, accesses, despite_hazards=True)
-        # Step 2: call the driver.
-        if observer is not None:
+        # Step 2: call the driver. Another thread may have set a guard before the action was begun,
+        # but none sets one on its memory from now on.
+        if (observer := _session.observer) is None:
+            result = call(*arguments)
+        else:
             observer.prepare(action, accesses)
-        result = call(*arguments)
+            # The driver may touch guarded pages, which must not count as host accesses.
+            result = observer.call_unguarded(partial(call, *arguments))
         # Step 3: commit.
         _tracker.commit(action, accesses)
     except BaseException as error:
@@ -138,8 +142,10 @@ def submit(
             _tracker.commit(action, accesses)
         raise
     if observer is not None and not is_queued:
-        # The call was also a wait, and debug mode detects some host writes only at a wait.
+        # The call was also a wait, and a checksum detects a host write only at a wait.
         observer.report()
+    if on_host is not None and sample_counts.is_chosen(action.site, on_host):
+        sampling.guard(action, accesses)
     return result
 
 
@@ -148,7 +154,7 @@ def check_host(action: Action, accesses: list[Access]) -> None:
     if hazards := _tracker.check(action, accesses, is_complete=False):
         _handle_hazards(action, accesses, hazards)
         if _session.observer is not None:
-            # The access goes ahead. Keep debug mode from reporting any of its hazards again.
+            # The access goes ahead. Keep the page guards from reporting its hazards again.
             _session.observer.mark_reported(_tracker.check(action, accesses) or [])
 
 
@@ -301,11 +307,12 @@ def _add_access(accesses: list[Access], action: Action, operand: Operand, mode: 
         _session.coverage.unknown_addresses += 1
 
 
-def _touches_host_memory(accesses: list[Access]) -> bool:
-    for access in accesses:  # noqa: SIM110, because `any` with a generator is slower
+def _host_allocation(accesses: list[Access]) -> Allocation | None:
+    """Return the first of these accesses' allocations that the host can access, if any."""
+    for access in accesses:
         if access.allocation.space is not MemorySpace.DEVICE:
-            return True
-    return False
+            return access.allocation
+    return None
 
 
 def _other_context(stream: StreamState, end: Operand) -> tuple[ContextState, ...]:

@@ -3,7 +3,7 @@
 Each function makes its driver call first, and tells the tracker only if the call succeeds. The call
 for a host wait may be a poll, such as `Stream.is_done`. A poll that returns False orders nothing.
 
-In debug mode, each function also reports the host accesses that have been detected so far.
+Each function also reports the host accesses that the page guards have detected so far.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Compiles the package's small C libraries on first use, and keeps them in the cache folder."""
+"""Loads the package's small C libraries.
+
+A compiled wheel has them prebuilt. Any other install compiles them on first use, and keeps them in
+the cache folder.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -22,19 +27,26 @@ class BuildError(Exception):
     """A library could not be compiled. The error's text is the reason."""
 
 
-def load(name: str, sources: list[Path]) -> ctypes.PyDLL:
-    """Load a C library, compiling it first unless it is cached. Calls into it keep the GIL.
+def load(name: str, sources: list[Path], needs_python_headers: bool = False) -> ctypes.PyDLL:
+    """Load a C library, compiling it first unless it is prebuilt or cached.
+
+    Calls into the library keep the GIL.
 
     Args:
         name: The library's name, for its file.
         sources: The C files and their headers. A change to any of them causes a new build.
+        needs_python_headers: Whether the library uses Python's C API.
 
     Raises:
         BuildError: The compiler failed, or could not be run.
     """
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")  # it names Python's ABI and the machine
+    with suppress(OSError):
+        return ctypes.PyDLL(str(sources[0].with_name(f"lib{name}{suffix}")))
+    includes = [f"-I{sysconfig.get_path('include')}"] if needs_python_headers else []
     configured_compiler, contents = os.environ.get("CC"), [each.read_bytes() for each in sources]
     path = caches.path_for(
-        f".{name}.so", contents, configured_compiler, platform.machine(), platform.libc_ver()
+        f".{name}.so", contents, configured_compiler, suffix, platform.libc_ver()
     )
     if library := _load_cached(path):
         return library
@@ -43,7 +55,17 @@ def load(name: str, sources: list[Path]) -> ctypes.PyDLL:
         with tempfile.TemporaryDirectory() as folder:
             built = Path(folder, f"{name}.so")
             files = [str(each) for each in sources if each.suffix == ".c"]
-            flags = ["-O2", "-shared", "-fPIC", "-pthread", "-o", str(built), *files, "-ldl"]
+            flags = [
+                "-O2",
+                "-shared",
+                "-fPIC",
+                "-pthread",
+                *includes,
+                "-o",
+                str(built),
+                *files,
+                "-ldl",
+            ]
             subprocess.run([*shlex.split(compiler), *flags], capture_output=True, check=True)
             code = built.read_bytes()
             caches.store(path, code + hashlib.sha256(code).digest())

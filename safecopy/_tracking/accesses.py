@@ -49,10 +49,10 @@ class ActionKind(Enum):
     HOST_ACCESS = auto()  # a read, write or free that was checked before it happened
     GARBAGE_COLLECTION = auto()  # a free that the program did not ask for
     END_OF_BLOCK = auto()  # a free by a `with` block. Its site is the start of the block.
-    PAGE_FAULT = auto()  # an access by the main thread that debug mode's page guards caught
+    PAGE_FAULT = auto()  # an access by the main thread that a page guard caught
     PAGE_FAULT_IN_THREAD = auto()  # an access by another thread that the page guards caught
     SYSTEM_CALL = auto()  # an access by a system call that the page guards caught
-    CHANGED_CHECKSUM = auto()  # a host write that debug mode found by comparing checksums
+    CHANGED_CHECKSUM = auto()  # a host write that was found by comparing checksums
 
 
 class Completion(Enum):
@@ -178,6 +178,7 @@ class Allocation:
         self.contents = contents  # such as "1000 x float32", or empty for plain bytes
         self.context = context
         self.padding = 0  # how many bytes after `region` are known to belong to nothing else
+        self.transfers = 0  # how often work has been queued on it, if it is host memory
         self.owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
         self.freed: Action | None = None  # the free, after which any access is a hazard
         self.released = False  # the driver has the memory back, and may reuse the address

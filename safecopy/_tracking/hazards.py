@@ -31,6 +31,7 @@ class Certainty(Enum):
 class DoubtKind(Enum):
     UNKNOWN_BYTES = auto()  # the bytes that one side touches are not known exactly
     SIGNALLING = auto()  # a flag in memory may order the two accesses
+    PLAIN_VIEW = auto()  # a plain view or a buffer was taken, which is not itself an access
     EARLY_READ = auto()  # CUDA's rules order the two, but the driver may read the source too early
 
 

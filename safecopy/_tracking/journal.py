@@ -1,4 +1,4 @@
-"""Records of what the tracker was told, for reports, and of what a step changed, for debug mode."""
+"""Records of what the tracker was told, for reports, and of what a step changed, for the guards."""
 
 from __future__ import annotations
 

@@ -53,6 +53,11 @@ class StepLock(Generic[Result]):
         """Return whether `version` is not -1, and no step or query has begun since it was taken."""
         return version == self._entry_count
 
+    def is_inside_this_thread(self) -> bool:
+        """Return whether the caller has interrupted a step or a query, as a finalizer can."""
+        with self.lock:
+            return self.is_inside
+
     def run(
         self, step: Callable[[Unpack[Arguments]], Result | None], *arguments: Unpack[Arguments]
     ) -> Result | None:

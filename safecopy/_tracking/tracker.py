@@ -142,6 +142,13 @@ class Tracker:
         """Is the action between `begin` and its `commit` or `abandon`? Asked after an interrupt."""
         return action in self._submitting
 
+    def may_be_in_a_driver_call(self, allocation: Allocation) -> bool:
+        """Might an action that is between `begin` and `commit` use the allocation?"""
+        return any(
+            action.graph is not None or any(each.allocation is allocation for each in accesses)
+            for action, accesses in self._submitting.copy().items()
+        )
+
     def narrow(self, access: Access, parts: list[Access]) -> None:
         """Replace a logged access with `parts`, which must hold every byte that it can touch."""
         self.step_lock.run(access.allocation.history.narrow, access, parts)

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from .._cuda import bindings
+from .._cuda import libraries
 from .._errors import HAZARD_ERRORS, HazardError, HazardWarning
 from .._kernels.signalling import note_poll
 from .._reports.explain import explain, explain_pageable_copy
@@ -21,18 +21,12 @@ from .._reports.sources import Location
 from .._reports.warning import warn_at
 from .._session.state import FindingKey, session
 from .._session.suppression import is_suppressed
-from .._tracking import Action, Certainty, Hazard
+from .._tracking import Action, Certainty, Hazard, HazardKind
 from .._tracking.hazards import replaces
 from . import kernel_conflicts
 from .variable_names import find_names
 
 MAX_PICTURES = 100  # only this many findings get a picture of their streams for the HTML page
-
-# If one of these is imported, a report notes that it may have made a wait that safecopy cannot see.
-_CUDA_LIBRARIES = (
-    *("torch", "cupy", "tensorrt", "jax", "tensorflow", "numba.cuda", "skcuda", "pyvkfft"),
-    *("onnxruntime", "cuda.bindings", "cuda.core", "cuda.cuda", "cuda.cudart"),
-)
 
 # For each finding, the states of `warnings.filters` under which its warning has been issued. Each
 # state maps to a token that identifies the call of `_count_and_warn` that issued the warning.
@@ -122,6 +116,13 @@ def refusal(hazards: Sequence[Hazard]) -> HazardError:
     return HAZARD_ERRORS[new.report.kind](new.report)
 
 
+def is_logged_as_definite(hazard: Hazard) -> bool:
+    """Has a definite hazard of any kind been logged between the same two lines?"""
+    _, _, first, second = _finding_key(hazard)
+    keys = ((kind.value, Certainty.DEFINITE, first, second) for kind in HazardKind)
+    return any(key in session.findings for key in keys)
+
+
 def advise_on_pageable_copy(action: Action, size: int) -> None:
     """Warn, once for each line, that an async copy uses pageable memory."""
     if action.is_unchecked or sys.is_finalizing():
@@ -176,10 +177,10 @@ def _finding_key(hazard: Hazard) -> FindingKey:
 
 
 def _build_finding(hazards: Sequence[Hazard], with_picture: bool = True) -> Finding:
-    libraries = [name for name in _CUDA_LIBRARIES if name in sys.modules]
-    libraries = [name for name in libraries if name not in bindings.imported_by_safecopy]
+    # The report notes that one of these may have made a wait that safecopy cannot see.
+    packages = libraries.imported_packages()
     names = find_names(hazards[0])
-    finding = Finding(explain(hazards, names, session.tracker.recent_waits(), libraries))
+    finding = Finding(explain(hazards, names, session.tracker.recent_waits(), packages))
     if (
         with_picture
         and session.tracker.journal is not None

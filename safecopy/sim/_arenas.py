@@ -26,6 +26,7 @@ SHARED_MAPPING_SIZE = 32 << 20
 # If an arena's unused mappings exceed this many bytes, it unmaps them before it makes another.
 MAX_UNUSED = 256 << 20
 ALIGNMENT = 512
+MAX_UNALIGNED = 1 << 20  # as in the driver, a larger block starts on a new page
 
 CuContext = Any  # `_contexts.CuContext`, which cannot be imported here without a circle
 Kind = Literal["device", "page-locked", "managed"]
@@ -65,12 +66,13 @@ class Mapping:
         return self._free_ranges == [self.addresses]
 
     def allocate(self, size: int) -> int | None:
+        alignment = mmap.PAGESIZE if size > MAX_UNALIGNED else ALIGNMENT
         for index, free_range in enumerate(self._free_ranges):
-            if size <= len(free_range):
-                self._free_ranges[index : index + 1] = (
-                    [free_range[size:]] if size < len(free_range) else []
-                )
-                return free_range.start
+            gap = -free_range.start % alignment
+            if gap + size <= len(free_range):
+                rest = free_range[:gap], free_range[gap + size :]
+                self._free_ranges[index : index + 1] = filter(None, rest)
+                return free_range.start + gap
         return None
 
     def free(self, start: int, size: int) -> None:

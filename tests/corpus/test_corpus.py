@@ -23,7 +23,14 @@ ONE_WAIT_FOR_EACH_PASS = {"kernels/chunks_by_offset"}  # of a loop, over a list 
 
 
 def cases(names):
-    return [pytest.param(name, marks=NEEDS.get(name.partition("/")[0], ())) for name in names]
+    """Each case with no flag, and the `escapes` in debug mode too."""
+    return [
+        pytest.param(
+            name, flags, marks=NEEDS.get(name.partition("/")[0], ()), id=name + "".join(flags)
+        )
+        for name in names
+        for flags in ([[], ["--debug"]] if name.startswith("escapes/") else [[]])
+    ]
 
 
 def version(name, without, folder):
@@ -32,26 +39,27 @@ def version(name, without, folder):
     return "".join(line for line in lines if f"# {without} only" not in line)
 
 
-def check(name, folder, source):
-    flags = ["--debug"] if name.startswith("escapes/") else []
+def check(flags, folder, source):
     path = SOURCE if os.environ["SAFECOPY_BACKEND"] == "sim" else ""
     return run_forked(folder, source, *flags, PYTHONPATH=path)
 
 
-@pytest.mark.parametrize("name", cases(KINDS))
-def test_the_clean_version_is_left_alone(name, tmp_path):
+@pytest.mark.parametrize(("name", "flags"), cases(KINDS))
+def test_the_clean_version_is_left_alone(name, flags, tmp_path):
     source = version(name, "racy", tmp_path)
-    done = check(name, tmp_path, source)
+    done = check(flags, tmp_path, source)
     assert done.returncode == 0, done.stderr
     assert done.stdout.endswith("result: right\n") or done.coverage["uncomputed_kernels"]
     allowed = {"advisory", "possible"} if "# tags: possible" in source else {"advisory"}
     assert {hazard["certainty"] for hazard in done.hazards} <= allowed
 
 
-@pytest.mark.parametrize("name", cases(name for name, kind in KINDS.items() if kind != "none"))
-def test_the_racy_version_is_caught_and_its_fix_works(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "flags"), cases(name for name, kind in KINDS.items() if kind != "none")
+)
+def test_the_racy_version_is_caught_and_its_fix_works(name, flags, tmp_path):
     source = version(name, "clean", tmp_path)
-    done = check(name, tmp_path, source)
+    done = check(flags, tmp_path, source)
     assert done.returncode == 66, done.stderr
     hazard = next(each for each in done.hazards if each["certainty"] == "definite")
     assert hazard["kind"] == KINDS[name]
@@ -60,5 +68,5 @@ def test_the_racy_version_is_caught_and_its_fix_works(name, tmp_path):
         assert f"# {side}" in source.splitlines()[hazard[side]["line"] - 1]
 
     if " before line " in hazard["fix"] and name not in ONE_WAIT_FOR_EACH_PASS:
-        fixed = check(name, tmp_path, follow_fix(source, hazard))
+        fixed = check(flags, tmp_path, follow_fix(source, hazard))
         assert fixed.returncode == 0, fixed.stderr

@@ -29,7 +29,7 @@ class PyCudaApi:
         """Return a page-locked buffer of zeros, and a view of it as a plain, unchecked ndarray."""
         array = self.cuda.pagelocked_zeros(size, np.int32)
         self.kept.append(array)
-        return array, np.asarray(array)
+        return array, array.view(np.ndarray)
 
     def download(self, host, stream=None):
         self.cuda.memcpy_dtoh_async(host, self.sevens, stream or self.stream)
@@ -54,7 +54,7 @@ class TypedApi:
 
     def host(self, size):
         buffer = sc.HostBuffer.zeros(size, np.int32)
-        return buffer, np.asarray(buffer)
+        return buffer, buffer.array.view(np.ndarray)
 
     def download(self, host, stream=None):
         self.sevens[: len(host)].copy_to_async(host, stream or self.stream)
@@ -90,19 +90,29 @@ def address(view, index=0):
     return ctypes.c_void_p(view.ctypes.data + 4 * index)
 
 
+def unhooked_libc(name):
+    """Return one of libc's I/O functions. ctypes' own search for it would find safecopy's hook."""
+    find = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)(
+        ("dlsym", ctypes.CDLL(None))
+    )
+    parameters = ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t
+    prototype = ctypes.CFUNCTYPE(ctypes.c_ssize_t, *parameters, use_errno=True)
+    return prototype(find(None, name.encode()))
+
+
 def guards(view):
     """Return a character for each page: `-` for no access, `r` for read-only, `w` for writable.
 
     The pages are probed with unhooked system calls, which fail on a guard and cause no fault.
     """
-    libc, (out, into) = ctypes.CDLL(None), os.pipe()
+    read, write, (out, into) = unhooked_libc("read"), unhooked_libc("write"), os.pipe()
     seen = ""
     for index in range(0, view.size, PAGE):
         byte, one = address(view, index), ctypes.c_size_t(1)
-        if libc.write(into, byte, one) < 0:
+        if write(into, byte, one) < 0:
             seen += "-"
         else:  # reading from the pipe writes the same byte back
-            seen += "r" if libc.read(out, byte, one) < 0 else "w"
+            seen += "r" if read(out, byte, one) < 0 else "w"
             if seen[-1] == "r":
                 os.close(out), os.close(into)
                 out, into = os.pipe()

@@ -69,7 +69,7 @@ def test_the_report_names_both_lines_and_the_buffer(plain):
     pinned, batch = cuda.pagelocked_zeros(100, np.int32), np.zeros((2, 100), np.int32)
     cuda.memcpy_dtoh_async(pinned, plain.sevens, stream)
     with caught(sc.ReadAfterWriteError) as raised:
-        batch[1] = pinned  # second
+        batch[1] = pinned.view(np.ndarray)  # second
     report = raised.value.report
     assert report.message == "the host's code read `pinned` while a download was still writing it"
     assert report.first.source.startswith("cuda.memcpy_dtoh_async(pinned")
@@ -176,7 +176,7 @@ def test_a_typed_pool(typed):
     pool = sc.HostPool()
     for size in (3 * PAGE, 2 * PAGE - 5):  # the second has a larger block than it needs
         host = pool.take(size, np.int32)
-        view = np.asarray(host)
+        view = host.array.view(np.ndarray)
         typed.download(host)
         with caught(sc.ReadAfterWriteError):
             view[-1]  # second
@@ -189,7 +189,7 @@ def test_a_typed_pool(typed):
 def test_pycudas_pool_hands_out_a_block_that_is_still_in_flight(plain):
     pool = plain.cuda.PageLockedMemoryPool()
     plain.upload(pool.allocate((10,), np.int32))
-    view = np.asarray(pool.allocate((10,), np.int32))
+    view = pool.allocate((10,), np.int32).view(np.ndarray)
     with caught(sc.WriteAfterReadError):
         view[0] = 1  # second
     plain.stream.synchronize()

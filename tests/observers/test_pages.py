@@ -238,7 +238,6 @@ def test_switching_debug_mode_off_lifts_every_guard(api):
     host, view = api.host(PAGE)
     api.download(host)
     sc.configure(debug=False)
-    api.upload(host)
     assert guards(view) == "w"
 
 
@@ -336,12 +335,12 @@ def test_narrow_strided_rows_have_a_checksum(plain):
 
 def test_managed_memory_has_checksums_and_the_summary_says_so(typed):
     managed = sc.ManagedBuffer.zeros(2 * PAGE, np.int32)
-    view = np.asarray(managed)
+    view = managed.array.view(np.ndarray)
     typed.upload(managed)
     view[PAGE] = 1
     with caught(sc.WriteAfterReadError):
         typed.stream.synchronize()  # second
-    assert "Not guarded: managed memory. There, a checksum" in sc.summary()
+    assert "Not guarded: managed memory. There, C code" in sc.summary()
 
 
 @pytest.mark.gpu

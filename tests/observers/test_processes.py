@@ -5,10 +5,10 @@ import textwrap
 
 import pytest
 
-from tests.support import PRELUDE, python, run
+from tests.support import PRELUDE, compiles_c, python, run
 
 SETUP = f"""{PRELUDE}import ctypes, faulthandler, os
-view = np.asarray(h); cuda.memcpy_htod(d, h)
+view = h.view(np.ndarray); cuda.memcpy_htod(d, h)
 """
 DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)\n"
 CATCH = """
@@ -32,8 +32,9 @@ ctypes.string_at(8, 1)
 # reports, as if it were a C extension.
 RAW_WRITE = """
     import ctypes
+    from tests.observers.support import unhooked_libc
     def write(file, array):
-        if ctypes.CDLL(None, use_errno=True).write(file, ctypes.c_void_p(array.ctypes.data), 4) < 0:
+        if unhooked_libc("write")(file, array.ctypes.data, 4) < 0:
             raise OSError(ctypes.get_errno(), "write")
     write.__code__ = write.__code__.replace(co_filename="<frozen raw>")
 """
@@ -56,12 +57,13 @@ def test_an_access_on_the_last_line_is_reported_at_exit(tmp_path):
     )
 
 
+@compiles_c
 @pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
 def test_with_no_runner_a_hazard_at_exit_still_fails_the_process(compiler):
     source = """
         import numpy as np, safecopy as sc
         host, device = sc.HostBuffer.zeros(8, np.int32), sc.DeviceBuffer.zeros(4, np.int32)
-        view = np.asarray(host)
+        view = host.array.view(np.ndarray)
         device.copy_from_async(host[:4], sc.Stream())
         view[0] = 1
         print("the end")
@@ -78,11 +80,6 @@ def test_work_that_is_never_waited_for_is_listed_and_its_guards_are_lifted(tmp_p
     assert done.returncode == 0 and len(done.stdout) == 4, done.stderr
     assert done.coverage["never_waited"] == ["a download at main.py:7"]
     assert "--debug" not in done.stderr
-
-
-def test_outside_debug_mode_the_summary_points_to_it_if_host_memory_was_in_flight(tmp_path):
-    assert "Debug mode (--debug) sees them" in run(tmp_path, PRELUDE + DOWNLOAD).stderr
-    assert "--debug" not in run(tmp_path, PRELUDE + "cuda.memset_d8_async(d, 0, 8, s)").stderr
 
 
 def test_a_report_has_the_stacks_of_both_accesses_and_the_allocation(tmp_path):
@@ -230,7 +227,7 @@ def test_debug_mode_keeps_no_file_descriptor_open():
     source = """
         import os, numpy as np, safecopy as sc
         host, device = sc.HostBuffer.zeros(4, np.int32), sc.DeviceBuffer.zeros(4, np.int32)
-        view, stream = np.asarray(host), sc.Stream()
+        view, stream = host.array.view(np.ndarray), sc.Stream()
         device.copy_to_async(host, stream)
         view[0]
         stream.synchronize()
@@ -341,6 +338,7 @@ def test_a_forked_child_has_no_guards_and_its_parent_keeps_them(tmp_path):
     assert done.stdout == "0\n" and done.seen == [("write-after-read", "array[8000] = 1")]
 
 
+@compiles_c
 def test_a_write_is_told_from_a_read_without_the_faults_write_bit(tmp_path):
     source = """
         cuda.memcpy_dtoh_async(h, d, s)
@@ -354,6 +352,7 @@ def test_a_write_is_told_from_a_read_without_the_faults_write_bit(tmp_path):
     assert done.returncode == 66
 
 
+@compiles_c
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
 def test_with_no_compiler_debug_mode_prints_a_notice_and_uses_checksums(tmp_path, compiler):
     source = """
@@ -373,11 +372,13 @@ def test_with_no_compiler_debug_mode_prints_a_notice_and_uses_checksums(tmp_path
     assert ["C compiler" in reason for reason in done.coverage["incomplete"]] == [True]
 
 
+@compiles_c
 def test_with_no_compiler_a_run_with_no_hazard_is_incomplete(tmp_path):
     done = debug(tmp_path, DOWNLOAD + "view[0]\ns.synchronize()\n", CC="no-such-compiler")
     assert done.returncode == 67 and "C compiler" in done.stderr.splitlines()[-1]
 
 
+@compiles_c
 def test_with_no_compiler_a_run_that_needs_no_guard_is_complete(tmp_path):
     source = (
         "import pycuda.autoinit, pycuda.driver as cuda; cuda.memset_d8(cuda.mem_alloc(8), 0, 8)"
@@ -386,6 +387,7 @@ def test_with_no_compiler_a_run_that_needs_no_guard_is_complete(tmp_path):
     assert done.returncode == 0 and not done.coverage["incomplete"]
 
 
+@compiles_c
 @pytest.mark.sim
 @pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
 def test_where_the_gpu_uses_the_hosts_page_tables_no_page_is_protected(tmp_path, compiler):
@@ -395,7 +397,7 @@ def test_where_the_gpu_uses_the_hosts_page_tables_no_page_is_protected(tmp_path,
         import numpy as np, pycuda.autoinit, pycuda.driver as cuda
         from tests.observers.support import guards
         s, h, d = cuda.Stream(), cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)
-        view = np.asarray(h)
+        view = h.view(np.ndarray)
         for repeat in range(5):
             cuda.memcpy_dtoh_async(h, d, s)
             print(guards(view), end="")
@@ -421,7 +423,7 @@ def test_debug_mode_runs_on_a_system_with_no_fork_and_no_page_guards(tmp_path):
         sc.Device.current()
         sys.platform = "win32"
         host, device = sc.HostBuffer.zeros(4, np.int32), sc.DeviceBuffer.zeros(4, np.int32)
-        view, stream = np.asarray(host), sc.Stream()
+        view, stream = host.array.view(np.ndarray), sc.Stream()
         device.copy_from_async(host, stream)
         view[0] = 1
         stream.synchronize()
@@ -430,6 +432,7 @@ def test_debug_mode_runs_on_a_system_with_no_fork_and_no_page_guards(tmp_path):
     assert "WriteAfterReadError" in done.stderr and "page guards need Linux" in done.stderr
 
 
+@compiles_c
 def test_the_handler_is_cached_and_a_damaged_one_is_built_again(tmp_path):
     def is_caught():
         source = DOWNLOAD + "view[0]\ns.synchronize()\n"
@@ -444,6 +447,7 @@ def test_the_handler_is_cached_and_a_damaged_one_is_built_again(tmp_path):
     assert is_caught() and cached.stat().st_size == len(whole)
 
 
+@compiles_c
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "a file").touch()
     done = debug(tmp_path, DOWNLOAD + "view[0]\n", XDG_CACHE_HOME=str(tmp_path / "a file"))

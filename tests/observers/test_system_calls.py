@@ -14,7 +14,15 @@ import safecopy as sc
 from safecopy._observers import guard_control
 from safecopy._session.state import session
 from tests.gates import eventually
-from tests.observers.support import PAGE, address, assert_clean, caught, checked_call, guards
+from tests.observers.support import (
+    PAGE,
+    address,
+    assert_clean,
+    caught,
+    checked_call,
+    guards,
+    unhooked_libc,
+)
 
 SIZE = 12 * PAGE  # three pages, in bytes
 READS = {
@@ -131,9 +139,7 @@ def test_guards_stay_open_for_a_blocked_call_while_other_threads_make_calls(api)
 
 
 def unhooked(name, file, view):
-    """Call libc through a pointer, which no hook replaces."""
-    call = ctypes.CDLL(None, use_errno=True)[name]
-    if call(file.fileno(), address(view), ctypes.c_size_t(view.nbytes)) < 0:
+    if unhooked_libc(name)(file.fileno(), address(view), ctypes.c_size_t(view.nbytes)) < 0:
         raise OSError(ctypes.get_errno(), name)
 
 

@@ -11,7 +11,7 @@ from safecopy._reports.model import Report, ReportedAccess
 from safecopy._reports.names import Names
 from safecopy._reports.pictures import JOURNAL_LENGTH, minimal_picture, picture_of_run
 from safecopy._session.state import session
-from tests.support import RACE, run_forked
+from tests.support import RACE, compiles_c, run_forked
 
 
 @pytest.fixture(autouse=True)
@@ -132,9 +132,10 @@ def test_a_report_with_no_picture_gets_a_minimal_one():
     ]
 
 
+@compiles_c
 def test_a_late_report_leaves_out_the_wait_that_came_too_late(tmp_path):
     source = RACE.replace("dtoh_async(h, d", "htod_async(d, h").removesuffix("h[0]\n")
-    source += "np.asarray(h)[0] = 1\ns.synchronize()"
+    source += "h.view(np.ndarray)[0] = 1\ns.synchronize()"
     (hazard,) = run_forked(tmp_path, source, "--debug", CC="false").hazards
     assert [step["role"] for step in hazard["picture"]["steps"]] == ["first", "missing", "second"]
     assert not any("was synchronized" in note for note in hazard["notes"])

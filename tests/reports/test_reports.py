@@ -160,7 +160,7 @@ def test_a_report_mentions_only_calls_that_the_program_made(source, present, abs
 
 def test_a_wait_after_another_threads_access_is_no_near_miss(tmp_path):
     source = (
-        f"{TYPED}import numpy, threading\ns, view = sc.Stream(), numpy.asarray(h)\n"
+        f"{TYPED}import numpy, threading\ns, view = sc.Stream(), h.array.view(numpy.ndarray)\n"
         "t = threading.Thread(target=lambda: view.sum())\n"
         "d.copy_to_async(h, s)\nt.start(); t.join(); s.synchronize()"
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import python, run
+from tests.support import compiles_c, python, run
 
 # Only the children use CUDA, since a GPU's context does not survive a fork.
 WORK = """\
@@ -88,6 +88,7 @@ def test_a_killed_grandchilds_hazard_is_reported_without_any_report_file(tmp_pat
     assert os.listdir(tmp_path) == ["main.py"]
 
 
+@compiles_c
 @pytest.mark.parametrize("compiler", ["cc", "absent"])
 def test_a_clean_pool_that_is_terminated_is_complete(compiler, tmp_path):
     main = "with multiprocessing.get_context('fork').Pool(1, work, [False]) as pool:\n"
@@ -140,7 +141,8 @@ def test_flags_and_settings_reach_a_spawned_child(tmp_path):
         '[[tool.safecopy.ignore]]\nfiles = ["main.py"]\nkinds = ["write-after-write"]'
     )
     source = MAIN.replace("if __name__", "def fill(h): h[0] = 1\nif __name__")
-    source += "os.chdir('/'); start('spawn', (work, True, np.array), (work, True, fill))"
+    source = source.replace("def fill", "def read(h): h.view(np.ndarray)[0]\ndef fill")
+    source += "os.chdir('/'); start('spawn', (work, True, read), (work, True, fill))"
     done = run(tmp_path, source, "--debug", "--on-hazard", "warn")
     assert done.returncode == 66 and "HazardWarning: read-after-write" in done.stderr
     assert "the host's code read `h`" in done.stderr and "Suppressed: " in done.stderr

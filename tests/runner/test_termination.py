@@ -5,7 +5,7 @@ import sysconfig
 
 import pytest
 
-from tests.support import PRELUDE, python, run
+from tests.support import PRELUDE, compiles_c, python, run
 
 START = PRELUDE + "import ctypes, os, signal, subprocess, time\ncuda.memcpy_htod(d, h)\n"
 # A shell sends SIGTERM shortly after the program closes the pipe, just before its long call.
@@ -49,6 +49,7 @@ def test_the_signal_ends_a_call_that_keeps_the_gil(tmp_path):
     assert not done.processes[0]["ended"]
 
 
+@compiles_c
 def test_with_no_compiler_the_signal_is_left_alone(tmp_path):
     done = run(tmp_path, START + "os.kill(os.getpid(), signal.SIGTERM)", CC="absent")
     assert done.returncode == -signal.SIGTERM and not done.processes[0]["ended"]

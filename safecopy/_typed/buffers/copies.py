@@ -14,8 +14,10 @@ from typing import Any, Final, TypeVar, cast
 import numpy as np
 
 from ... import _errors
+from ..._ndarray import interception
 from ..._session import operands
 from ..._session.operands import Operand
+from ..._session.state import session
 from ..._submit import captures, early_reads, operations
 from ..._submit.ordering import Arguments
 from ..._tracking import MemorySpace, Mode, StreamState
@@ -30,6 +32,7 @@ from .storage import Storage
 Result = TypeVar("Result")
 
 _ndarray: Final = np.ndarray
+_session: Final = session
 _new_pending: Final[Callable[[], Any]] = partial(object.__new__, Pending)
 
 
@@ -39,6 +42,8 @@ def copy(destination: Any, source: Any, stream: Any) -> None:
 
 
 def copy_async(destination: Any, source: Any, stream: Any) -> Pending[Any]:
+    if not _session.has_tried_interception:  # as after `uninstall`
+        interception.start()
     prepared = _PreparedCopy(destination, source, stream, allow_arrays=False)
     return run_async(destination, prepared.stream, _submit_copy, (prepared,))
 

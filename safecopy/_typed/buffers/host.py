@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..._errors import ArgumentError, LayoutError, UsageError
-from ..._ndarray import padding
+from ..._ndarray import padding, plain_views
 from ..._session import operands, registry
 from ..._session.state import session
 from ..._tracking import MemorySpace
@@ -127,9 +127,9 @@ class HostBuffer(HostAccessible[T]):
     def register(array: NDArray[S]) -> HostBuffer[S]:
         """Page-lock an ordinary array in place. `free()` undoes that, and the array keeps its data.
 
-        Until then, access the data through the buffer: outside debug mode, an access through
-        `array` itself is not checked. On a GPU, this method needs `cuda-bindings`, which the extra
-        `cuda` installs.
+        Until then, NumPy's accesses through `array` and its views are checked as the buffer's are,
+        unless `array` is an instance of a subclass. On a GPU, this method needs `cuda-bindings`,
+        which the extra `cuda` installs.
 
         Args:
             array: A writable array that is contiguous in C order.
@@ -154,8 +154,12 @@ class HostBuffer(HostAccessible[T]):
         session.tracker.allocate(allocation)
 
         def unregister() -> None:
+            plain_views.unwatch_registered(array, allocation)
             registry.collected(allocation)
             if memory_type_at(start):  # an earlier, interrupted call may have unregistered it
                 extras.unregister(start)
 
-        return HostBuffer._whole(array, BorrowedStorage(array, context, allocation, unregister))
+        storage = BorrowedStorage(array, context, allocation, unregister)
+        buffer: HostBuffer[S] = HostBuffer._whole(array, storage)
+        plain_views.watch_registered(array, allocation)
+        return buffer

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Self
 
 from ..._errors import ArgumentError, LayoutError, PageableMemoryError
-from ..._ndarray import host_accesses
+from ..._ndarray import host_accesses, interception
 from ..._ndarray.full_check import CheckedArray
 from ..._ndarray.tracked import TrackedArray, track
 from ..._session import operands, registry
@@ -32,6 +32,7 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
     @classmethod
     def _whole(cls, inner: NDArray[Any], storage: Storage) -> Self:
         """Make the buffer, not a slice, that covers all of the array `inner`."""
+        interception.start()
         pages = np.asarray(_ViewBase(storage.resource(), inner))
         array: NDArray[Any] = np.ndarray(inner.shape, inner.dtype, pages)
         buffer = cls._make(storage, operands.region_of(array), array.shape, array.dtype)
@@ -84,8 +85,8 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
     def inner(self) -> NDArray[T]:
         """The underlying page-locked or managed array, or for a slice a view of that array.
 
-        `adopt` is the way back. The host's accesses through this array are checked only in debug
-        mode. Unless the hooks are installed, safecopy does not see work that you queue on it
+        `adopt` is the way back. The host's accesses through this array are caught only by page
+        guards. Unless the hooks are installed, safecopy does not see work that you queue on it
         through PyCUDA, or a free made through PyCUDA.
         """
         inner: NDArray[T] = self._storage.resource().inner
@@ -159,9 +160,8 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
             if copy is False:
                 raise ValueError("a different dtype needs a copy")
             return array.astype(self._dtype if dtype is None else dtype)
-        # NumPy calls this method in the same way for `np.asarray(host)`, which reads nothing, and
-        # for `plain[:] = host`, which reads everything. So any of the elements may be read, or
-        # none.
+        # The call was not intercepted. NumPy calls this method in the same way whether it will read
+        # all the elements or only make a view, so any of the elements may be read, or none.
         host_accesses.check(array._touch(Mode.READ, elements=host_accesses.Share.ANY))
         return array.view()
 

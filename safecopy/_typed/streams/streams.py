@@ -319,6 +319,7 @@ class Event:
             raise UsageError(
                 "a shared event has no PyCUDA object, since PyCUDA cannot wrap a handle"
             )
+        registry.expose(self)
         return self._live_inner()
 
     @property
