@@ -3,6 +3,7 @@
 All are free of races. A step repeats the previous step's arguments only where a real program would.
 """
 
+import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -304,6 +305,38 @@ def idle_ufunc():
     """`host + 1` on 16 elements, with nothing in flight."""
     host = pinned(16)
     return lambda _: host + 1
+
+
+@program(1000)
+def idle_assignment():
+    """`plain[:] = host` on 16 elements, with nothing in flight."""
+    host, plain = pinned(16), np.zeros(16, np.float32)
+    return lambda _: operator.setitem(plain, slice(None), host)
+
+
+@program(1000)
+def idle_conversion():
+    """`np.asarray(host)`, with nothing in flight."""
+    host = pinned(16)
+    return lambda _: np.asarray(host)
+
+
+@program(1000)
+def idle_view():
+    """`view[0]` on the result of `np.asarray(host)`, with nothing in flight."""
+    view = np.asarray(pinned(16))
+    return lambda _: view[0]
+
+
+@program(1000)
+def unrelated_store():
+    """`plain[0] = 1` on an ordinary array, in a program that has such a view."""
+    plain, view = np.zeros(16, np.float32), np.asarray(pinned(16))
+
+    def step(_, keep_alive=view):
+        plain[0] = 1
+
+    return step
 
 
 def typed():
