@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 
 def name_of(function: Callable[..., Any]) -> str:
     """Return the name under which the tables and the rules list `function`."""
@@ -44,13 +46,13 @@ READ_ALL = _CREATE | names(
         copy corrcoef correlate count_nonzero cov cross cumprod cumproduct cumsum cumulative_prod
         cumulative_sum datetime_as_string diagflat digitize dot dstack fix flatnonzero geomspace
         gradient hstack i0 in1d inner insert intersect1d is_busday isclose isin isneginf isposinf
-        kron lexsort linspace logspace max mean median min msort nanargmax nanargmin nancumprod
-        nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum
-        nanvar nonzero outer packbits pad partition percentile poly polyadd polydiv polyfit polyint
-        polymul polysub polyval prod product ptp quantile ravel_multi_index roll roots save savetxt
-        savez savez_compressed setdiff1d setxor1d sinc sometrue sort sort_complex stack std sum
-        tensordot trapezoid trapz union1d unique unique_all unique_counts unique_inverse
-        unique_values unravel_index unwrap var vdot vstack
+        kron lexsort linspace logspace max mean median min minmax msort nanargmax nanargmin
+        nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile
+        nanstd nansum nanvar nonzero outer packbits pad partition percentile poly polyadd polydiv
+        polyfit polyint polymul polysub polyval prod product ptp quantile ravel_multi_index roll
+        roots save savetxt savez savez_compressed setdiff1d setxor1d sinc sometrue sort sort_complex
+        stack std sum tensordot top_k trapezoid trapz union1d unique unique_all unique_counts
+        unique_inverse unique_values unravel_index unwrap var vdot vstack
     """,
     ndarray="""
         byteswap dump dumps flatten tobytes tofile tolist tostring __bool__ __complex__ __contains__
@@ -132,8 +134,6 @@ PARAMETERS = {
     "numpy.putmask": "a mask values",
     "numpy.unpackbits": "a axis count",
     "numpy.where": "condition x y",
-    "ndarray.all": "a axis dtype out",
-    "ndarray.any": "a axis dtype out",
     "ndarray.byteswap": "a inplace",
     "ndarray.choose": "a",
     "ndarray.compress": "a condition axis out",
@@ -141,3 +141,5 @@ PARAMETERS = {
     "ndarray.conjugate": "a out",
     "ndarray.put": "a indices values mode",
 }
+if np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0":  # these took a `dtype` before `out`
+    PARAMETERS |= dict.fromkeys(("ndarray.all", "ndarray.any"), "a axis dtype out")

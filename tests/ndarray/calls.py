@@ -53,6 +53,9 @@ PARTICULAR = {
     "allclose isclose array_equal array_equiv": "f(a, same); f(same, a)",
     "array_equal array_equiv": "f(a, b[:4])",
     "max min amax amin nanmax nanmin": "f(a); f(a, where=mask, initial=5); f(n, 0, a[:3])",
+    "minmax": "f(a); f(a, where=mask, initial=5); f(n, 0, (a[:3], a[6:]))",
+    "unwrap": "f(a); f(m); f(m, axis=0)",
+    "top_k": "f(a, 2); f(m, 1, axis=0)",
     "sum prod": "f(m, 0, where=mask[:3]); f(a, where=False); f(a); f(n, 0, None, a[:3])",
     "angle": "complex: f(a); f(a)",
     "apply_along_axis": """
@@ -216,8 +219,11 @@ METHODS = """
     m.take([1], 1); a.tobytes(); a.tolist(); m.trace(1); m.transpose(); a.var(); a.view('i8');
     a.dumps(); a.dump(file); a.flat[[1, 5]]; m.T.flat[mask]; m.T.flat[1::4];
     int: a.flat[a[3:4]];
-    a[:2].flat.__setitem__(slice(None), a[4:]); bool: m[:1, :2].any(0, None, a[7:])
+    a[:2].flat.__setitem__(slice(None), a[4:])
 """
+# Before NumPy 2.6, `any` took a `dtype` before `out`.
+HAS_DTYPE = np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0"
+METHODS += f"; bool: m[:1, :2].any(0, {'None, ' * HAS_DTYPE}a[7:])"
 
 UFUNCS = """
     np.add(a, b); np.add(b, b, a); np.add(a, b, out=b, where=mask); np.add(b, b, out=a, where=mask);

@@ -21,7 +21,7 @@ from tests.ndarray import calls
 
 pytestmark = pytest.mark.sim  # a simulated copy changes no data until it is waited for
 
-NEWEST_KNOWN = "2.5.99"
+NEWEST_KNOWN = "2.6.99"
 FUNCTIONS = calls.dispatched()
 ALL = frozenset(range(9))
 DEFINITE = Certainty.DEFINITE.value
