@@ -10,8 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 
 def name_of(function: Callable[..., Any]) -> str:
     """Return the name under which the tables and the rules list `function`."""
@@ -141,5 +139,3 @@ PARAMETERS = {
     "ndarray.conjugate": "a out",
     "ndarray.put": "a indices values mode",
 }
-if np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0":  # these took a `dtype` before `out`
-    PARAMETERS |= dict.fromkeys(("ndarray.all", "ndarray.any"), "a axis dtype out")

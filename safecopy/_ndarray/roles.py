@@ -34,6 +34,9 @@ from .rules import (
 )
 
 # The functions and methods whose use of their arguments safecopy knows.
+_PARAMETERS = dict(numpy_functions.PARAMETERS)
+if np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0":  # these took a `dtype` before `out`
+    _PARAMETERS |= dict.fromkeys(("ndarray.all", "ndarray.any"), "a axis dtype out")
 _KNOWN = frozenset(RULES).union(
     numpy_functions.READ_ALL,
     numpy_functions.VIEW_OR_COPY,
@@ -80,7 +83,7 @@ class NumpyFunction:
         if is_method and name not in _KNOWN:
             name = f"numpy.{function.__name__}"
             function = getattr(np, function.__name__, function)
-        listed = numpy_functions.PARAMETERS.get(own_name) or numpy_functions.PARAMETERS.get(name)
+        listed = _PARAMETERS.get(own_name) or _PARAMETERS.get(name)
         parameters = tuple(listed.split()) if listed else _parameters(function)
         default, reason = READ, f"`{function.__name__}` may skip the elements that are in flight"
         if name not in _KNOWN:
