@@ -138,6 +138,7 @@ class Coverage:
     escaped_streams: int = 0  # streams whose handle was given to other code
     unchecked_launches: int = 0  # launches of a kernel that has no PTX
     exempt_operations: int = 0  # operations inside `unchecked()`
+    unchecked_children: int = 0  # child programs that safecopy could not follow
     suppressed_hazards: int = 0  # hazards ignored because of a comment or a setting
     host_transfers: int = 0  # outside debug mode, accesses to host memory by work in flight
     guarded_transfers: int = 0  # how many of those had page guards

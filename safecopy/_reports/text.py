@@ -102,6 +102,7 @@ def _coverage_gaps(coverage: Coverage) -> list[str]:
         (coverage.unchecked_launches, "launch", "{} of a kernel that has no PTX"),
         (coverage.escaped_streams, "stream", "other code's work in {} whose handle it was given"),
         (coverage.exempt_operations, "operation", "{} inside safecopy.unchecked()"),
+        (coverage.unchecked_children, "child program", "{} that safecopy could not follow"),
     )
     lines = [f"Not checked: {text.format(counted(n, noun))}." for n, noun, text in unchecked if n]
     if coverage.unchecked_kernels:
