@@ -69,6 +69,11 @@ def pytest_xdist_newgateway(gateway: Any) -> None:
 def _start_checking(config: pytest.Config, options: Mapping[str, Any]) -> None:
     """Register the checker, if the options ask for it and it is not registered yet."""
     is_wanted = options.get("safecopy") or options.get("safecopy_debug")
+    if standby := sys.modules.get("_safecopy_bootstrap.standby"):  # a run has started this pytest
+        if is_wanted:
+            standby.cancel()  # make a separate report
+        else:
+            standby.put_first()  # pytest's own finder loads the modules of an installed plugin
     if is_wanted and not config.pluginmanager.has_plugin(_CHECKER_NAME):
         from ._errors import SafecopyError
         from ._runner.pytest_checker import PytestChecker

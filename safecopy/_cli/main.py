@@ -40,11 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _report(options)
         if options.command == "demo":
             return _demo(options)
-        supervisor = _supervisor(options, arguments)
+        program = _program(options, arguments)
+        supervisor = _supervisor(options, program)
     except SafecopyError as error:
         print_error(str(error))
         return 2
-    supervisor.run()  # outside the `try`, because its exceptions belong to the program
+    supervisor.run(program)  # outside the `try`, because its exceptions belong to the program
     return 0
 
 
@@ -146,7 +147,7 @@ def _report(options: argparse.Namespace) -> int:
     return report(options.files, options.json, options.html, session.settings.allow_incomplete)
 
 
-def _supervisor(options: argparse.Namespace, arguments: list[str]) -> Supervisor:
+def _supervisor(options: argparse.Namespace, program: UserProgram) -> Supervisor:
     """Prepare for `safecopy run`, without starting the program."""
     _require_distinct_outputs(options)
     outputs = Outputs(*(file and file.absolute() for file in (options.json, options.html)))
@@ -156,9 +157,8 @@ def _supervisor(options: argparse.Namespace, arguments: list[str]) -> Supervisor
         "debug": options.debug or None,
         "allow_incomplete": options.allow_incomplete or None,
     }
-    program = _program(options, arguments)
     program.prepare()
-    return Supervisor(program, outputs, flags)
+    return Supervisor.for_program(program, outputs, flags)
 
 
 def _program(options: argparse.Namespace, arguments: list[str]) -> UserProgram:

@@ -12,7 +12,13 @@ outputs         the files of `--json` and `--html`
 shutdown        makes the report at a normal exit
 os_exit         makes the report at `os._exit`
 termination     makes the report at a fatal signal
-children        turns checking on in child processes
+children        extends the run to forks, and to the programs that a process starts
+inheritance     what such a program is told about the run
+starters        wraps the functions that start a program, to tell it that
+command_lines   recognizes a command that starts a Python which cannot be followed
+bootstrap/      the `sitecustomize` that is safecopy's first code in the program
+standby         waits there until the program imports PyCUDA or uses safecopy
+joining         turns checking on in the program
 child_results   carries the children's results to the main process
 ranks           finds the MPI rank
 pytest_checker  `pytest --safecopy`

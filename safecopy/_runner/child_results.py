@@ -21,7 +21,7 @@ class ChildResults:
     The process that makes this object owns the folder, and collects from it. A child has a copy of
     the object, by a fork or a pickle, and identifies itself by a *tag* such as `pid1234`. The file
     `TAG.json` has the child's latest results, and `TAG.unsaved` exists while the child has newer
-    ones.
+    ones. There is an entry `*.unfollowed` for each Python program that could not be followed.
     """
 
     def __init__(self, outer: ChildResults | None = None) -> None:
@@ -38,12 +38,15 @@ class ChildResults:
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_cache": {}, "_returned_counts": {}}
 
+    def is_owner(self) -> bool:
+        return os.getpid() == self._owner
+
     def open(self) -> Path | None:
         """Create the folder if need be, and return it, or None if there is none.
 
         This is called only when a child is about to start, because most programs have no children.
         """
-        if self._folder is None and os.getpid() == self._owner:
+        if self._folder is None and self.is_owner():
             try:
                 within = self._outer.open() if self._outer else None
                 folder = Path(tempfile.mkdtemp(prefix="safecopy-", dir=within)).absolute()
@@ -123,6 +126,10 @@ class ChildResults:
             )
         return reasons
 
+    def count_unfollowed(self) -> int:
+        """Return how many Python programs were started, but could not be followed."""
+        return len(self._files("*.unfollowed"))
+
     def new_findings(self) -> list[Finding]:
         """Return the findings that have happened, or happened again, since the last call."""
         fresh = []
@@ -135,7 +142,7 @@ class ChildResults:
 
     def remove(self) -> None:
         """Delete the folder, if this process owns it and no outer object still has to read it."""
-        if self._folder and os.getpid() == self._owner and not self._outer:
+        if self._folder and self.is_owner() and not self._outer:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder = None
 

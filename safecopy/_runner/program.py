@@ -85,7 +85,7 @@ class UserProgram:
         sys.argv[:] = ["-m" if self.is_module else self.target, *self.arguments]
         if (entry := self.path_entry) is not None:
             sys.path[: int(_HAS_FOLDER_ON_PATH)] = [entry]
-            shadowing.allow(entry)
+            shadowing.allow([entry])
 
     def run(self) -> None:
         """Run the program as `__main__`. Its exceptions are left for the interpreter to handle."""

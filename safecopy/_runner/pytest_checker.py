@@ -115,6 +115,7 @@ class PytestChecker:
         self._has_hazard_outside_tests |= bool(self._take_new_reports())
         session.coverage.incomplete |= self._child_results.missing_results()
         results = merge([session.results(), *self._child_results.collect().values()])
+        results.coverage.unchecked_children += self._child_results.count_unfollowed()
         results.processes = ()  # pytest names the failed tests, which is more useful
         self._results.append(results)
         if hasattr(test_session.config, "workeroutput"):

@@ -36,6 +36,7 @@ class RunConfig:
     flags: Mapping[str, Any] = field(default_factory=dict)  # the settings on the command line
     path_entry: str | None = None  # the program's own folder, as it is on `sys.path`
     in_worker: bool = False  # this process is a pytest-xdist worker, or a child of a worker
+    is_new_rank: bool = False  # `rank` is not the main process's, but from a launcher in the run
 
 
 class ProcessRecorder:
@@ -151,9 +152,9 @@ class ChildRecorder(ProcessRecorder):
     def _ensure_tag(self) -> str:
         """Return this child's tag. The first call also names its files and catches signals."""
         if self._tag is None:
-            self._tag = self._child_results.new_tag(
-                WORKER_PREFIX if self.config.in_worker else "pid"
-            )
+            prefix = f"rank{self.config.rank}.pid" if self.config.is_new_rank else "pid"
+            prefix = WORKER_PREFIX if self.config.in_worker else prefix
+            self._tag = self._child_results.new_tag(prefix)
             self.outputs = outputs_of_child(self.config, self._tag)
             termination.catch(self.close)
         return self._tag

@@ -27,17 +27,19 @@ _set_aside: dict[str, ModuleType] = {}
 _depth = 0  # how many `standard_modules` blocks are open
 
 
-def allow(folder: str) -> None:
-    """Let the modules in `folder`, an entry of `sys.path`, shadow standard ones from now on."""
+def allow(folders: list[str]) -> None:
+    """Let the modules in `folders`, entries of `sys.path`, shadow standard ones from now on."""
     loaded = list(sys.modules)
     # Plain `python` imports these before the program too, so a program cannot shadow them.
     at_startup = loaded[: loaded.index("site" if "site" in loaded else "__main__") + 1]
     _shadowed.update(
-        name for name in _NEEDED_BY_SAFECOPY - set(at_startup) if _folder_has_module(folder, name)
+        name
+        for name in _NEEDED_BY_SAFECOPY - set(at_startup)
+        if _folders_have_module(folders, name)
     )
     if _shadowed:
         _swap_modules()
-        sys.meta_path.insert(0, _StandardModuleFinder(folder))
+        sys.meta_path.insert(0, _StandardModuleFinder(folders))
 
 
 @contextmanager
@@ -50,10 +52,10 @@ def standard_modules() -> Iterator[None]:
         _change_depth(-1)
 
 
-def _folder_has_module(folder: str, name: str) -> bool:
+def _folders_have_module(folders: list[str], name: str) -> bool:
     if BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name):
         return False
-    spec = PathFinder.find_spec(name, [folder])
+    spec = PathFinder.find_spec(name, folders)
     return bool(spec and spec.origin)  # a folder with no __init__.py shadows nothing
 
 
@@ -83,14 +85,15 @@ class _StandardModuleFinder(MetaPathFinder):
     folder.
     """
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, folders: list[str]) -> None:
+        self._folders = folders
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if _depth and name in _shadowed:
-            return PathFinder.find_spec(name, [each for each in sys.path if each != self._folder])
+            others = [each for each in sys.path if each not in self._folders]
+            return PathFinder.find_spec(name, others)
         spec = PathFinder.find_spec(name, path) if is_own(name) else None
         if spec and spec.loader:
             vars(spec.loader)["exec_module"] = standard_modules()(spec.loader.exec_module)

@@ -42,7 +42,7 @@ class ShutdownWatcher:
             self._has_succeeded = _means_success(error)
             if not isinstance(error, SystemExit):
                 self._intercept_excepthook()
-        atexit.register(_AfterExitHandlers(lambda: self._on_end(self._has_succeeded)))
+        after_exit_handlers(lambda: self._on_end(self._has_succeeded))
 
     def _intercept_excepthook(self) -> None:
         """Wrap `sys.excepthook` for its next call.
@@ -69,6 +69,11 @@ class ShutdownWatcher:
                     sys.__excepthook__(type(each), each, each.__traceback__)
 
         sys.excepthook = excepthook
+
+
+def after_exit_handlers(callback: Callable[[], None]) -> None:
+    """Call `callback` at exit, after every exit handler, whenever that was registered."""
+    atexit.register(_AfterExitHandlers(callback))
 
 
 class _AfterExitHandlers:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import operator
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -14,11 +15,14 @@ from typing import Any
 from .._errors import ConfigError
 from .._hooks.startup import enable_checking
 from .._reports.merging import merge
-from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Finding, Results
+from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Coverage, Finding, Results
 from .._reports.text import summarize
 from .._session.control import configure
 from .._session.state import session
 from . import children, os_exit, ranks, shadowing, shutdown, termination
+from .child_results import ChildResults
+from .command_lines import hides_python, is_own_run, with_interpreter
+from .inheritance import Inheritance
 from .outputs import Outputs
 from .program import UserProgram
 from .recorder import (
@@ -38,9 +42,20 @@ class Supervisor:
     forked child inherits this object, so its callbacks check which process they are in.
     """
 
+    def __init__(self, config: RunConfig, child_results: ChildResults) -> None:
+        """Turn checking on. Raises `ConfigError` for an unwritable report file."""
+        self._config, self._child_results = config, child_results
+        self._recorder = ProcessRecorder(config)
+        self._final_results: Results | None = None
+        if problems := self._recorder.save():
+            raise ConfigError(problems[0])
+        children.check_children(config, child_results, self._on_exec)
+        enable_checking(config.allows_uncomputed)
+
+    @staticmethod
     @shadowing.standard_modules()
-    def __init__(self, program: UserProgram, outputs: Outputs, flags: Mapping[str, Any]) -> None:
-        """Turn checking on. Raises `ConfigError` for a bad setting or an unwritable report file."""
+    def for_program(program: UserProgram, outputs: Outputs, flags: Mapping[str, Any]) -> Supervisor:
+        """Begin a new run. Raises `ConfigError` for a bad setting or an unwritable report file."""
         session.load(Path(program.folder))
         configure(**flags)
         rank = ranks.rank()
@@ -49,25 +64,26 @@ class Supervisor:
             if session.settings.debug:
                 ranks.disable_single_copy()
         simulates = session.settings.backend == "sim"
-        self._program = program
-        self._config = RunConfig(
-            outputs, program.command, rank, simulates, flags, program.path_entry
-        )
-        self._recorder = ProcessRecorder(self._config)
-        self._final_results: Results | None = None
-        if problems := self._recorder.save():
-            raise ConfigError(problems[0])
-        self._child_results = children.check_children(self._config)
-        enable_checking(self._config.allows_uncomputed)
+        config = RunConfig(outputs, program.command, rank, simulates, flags, program.path_entry)
+        return Supervisor(config, ChildResults())
 
-    def run(self) -> None:
+    def run(self, program: UserProgram) -> None:
         """Run the program's main module. The report is made later, during shutdown."""
+        self._watch()
+        with shutdown.ShutdownWatcher(self._on_end):
+            program.run()
+
+    def resume(self) -> None:
+        """Go on with the run in the program that has replaced the first one, through `exec`."""
+        self._watch()
+        # The interpreter runs this program, so only an uncaught exception shows that it has failed.
+        shutdown.after_exit_handlers(lambda: self._on_end(not hasattr(sys, "last_value")))
+
+    def _watch(self) -> None:
         session.listeners.append(self._on_finding)
         atexit.register(self._recorder.remember_names)
         os_exit.status_hooks.append(self._on_os_exit)
         termination.catch(self._on_signal)
-        with shutdown.ShutdownWatcher(self._on_end):
-            self._program.run()
 
     def _is_main_process(self) -> bool:
         return os.getpid() == self._recorder.pid
@@ -90,6 +106,27 @@ class Supervisor:
         if self._is_main_process():
             return self._close(shutdown.is_success(operator.index(status))) or status
         return status
+
+    def _on_exec(self, command: list[str]) -> str:
+        """Hand the run over to the program that replaces this one, or else report now.
+
+        Return the description of the run for that program.
+        """
+        if _starts_this_python(command) and not (hides_python(command) or is_own_run(command)):
+            session.log_detected_hazards()
+            if session.findings or session.coverage != Coverage():
+                self._child_results.open()
+                tag = self._child_results.new_tag(WORKER_PREFIX)  # so it goes into the main files
+                if self._child_results.put(tag, self._recorder.results(ended=True)):
+                    session.reset_after_fork()  # if the `exec` fails, nothing is counted twice
+            return Inheritance(
+                self._config, self._child_results, joins_at_start=True, is_main_process=True
+            ).encode()
+        # The report removes the folder, so a Python program that starts later prints its summary.
+        description = Inheritance(self._config, self._child_results).encode()
+        self._close(False, {f"the program replaced itself with {command[0]}; use subprocess.run"})
+        self._final_results = None  # if the `exec` fails, the run needs another report
+        return description
 
     def _on_signal(self, name: str) -> None:
         self._close(False, {f"{name} stopped the program; let it run to its end"})
@@ -135,6 +172,7 @@ class Supervisor:
                 incomplete |= as_incomplete_reasons(child_outputs.write(child, child))
             (workers if tag.startswith(WORKER_PREFIX) else other_children).append(child)
         incomplete |= self._child_results.missing_results()
+        session.coverage.unchecked_children += self._child_results.count_unfollowed()
         self._child_results.remove()
 
         def main_results() -> Results:
@@ -150,3 +188,13 @@ class Supervisor:
         everything = merge([main_results(), *other_children])
         print_to_stderr(summarize(everything))
         return everything
+
+
+def _starts_this_python(command: list[str]) -> bool:
+    words = with_interpreter(command)
+    file = shutil.which(words[1]) if os.path.basename(words[0]) == "env" and words[1:] else words[0]
+    # Virtual environments link to the same file, so compare the folders too.
+    return file is not None and all(
+        os.path.realpath(part(file)) == os.path.realpath(part(sys.executable))
+        for part in (str, os.path.dirname)
+    )
