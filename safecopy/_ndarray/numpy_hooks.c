@@ -131,7 +131,8 @@ static int hook_setitem(PyObject *self, PyObject *key, PyObject *value) {
 static int hook_getbuffer(PyObject *self, Py_buffer *buffer, int flags) {
     PyObject *exporter = proceed;
     /* With these flags, PyCUDA, cuda-bindings and np.ndarray(buffer=...) only take an address. */
-    int found = (flags & ~PyBUF_WRITABLE) == PyBUF_ANY_CONTIGUOUS ? 0 : find(self, 0, 0);
+    int layout = flags & ~PyBUF_WRITABLE;
+    int found = layout == PyBUF_ANY_CONTIGUOUS || layout == PyBUF_STRIDES ? 0 : find(self, 0, 0);
     if (found) {
         PyObject *number = PyLong_FromLong(flags);
         struct call call = {self, &number, 1};
