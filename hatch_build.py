@@ -21,12 +21,13 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 COMPILED = {
     "_tracking": """
         accesses addresses call_sites checks clocks graphs hazards history idle_callbacks index
-        journal pruning regions step_lock tracker
+        journal observed pruning regions step_lock tracker
     """,
     "_cuda": "backend libcuda",
-    "_session": "operands registry sites state",
+    "_session": "foreign operands registry sites state",
     "_kernels": "footprints modules",
     "_observers": "guards in_flight sample_counts",
+    "_observers/cupti": "driver_calls records",
     "_submit": "operations ordering",
     "_ndarray": "bounds_check fast_path index_kinds results warning_frames",
     "_typed": "contexts resources",
@@ -39,7 +40,8 @@ COMPILED = {
 # The C libraries that `safecopy._system.c_libraries` loads, by folder and name. They need Linux.
 C_LIBRARIES = {
     ("_ndarray", "numpy_hooks"): "numpy_hooks",
-    ("_observers", "page_guards"): "handler counts libc_hooks",
+    ("_observers", "page_guards"): "handler counts libc_hooks imports",
+    ("_observers/cupti", "callback"): "callback queue call_sites own_calls ../imports",
     ("_runner", "termination"): "termination",
 }
 
@@ -97,7 +99,9 @@ def compile_into(root: Path, folder: Path) -> list[Path]:
     shutil.copytree(root / "safecopy", folder / "safecopy", dirs_exist_ok=True)
     files = [f"safecopy/{home}/{name}.py" for home in COMPILED for name in COMPILED[home].split()]
     libraries = {
-        f"safecopy.{home}.lib{name}": [f"safecopy/{home}/{each}.c" for each in sources.split()]
+        f"safecopy.{home.replace('/', '.')}.lib{name}": [
+            os.path.normpath(f"safecopy/{home}/{each}.c") for each in sources.split()
+        ]
         for (home, name), sources in C_LIBRARIES.items()
         if sys.platform == "linux"
     }

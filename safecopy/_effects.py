@@ -20,7 +20,7 @@ class Addressing(Enum):
 
     POINTER = auto()  # an allocation, or an integer address
     BUFFER = auto()  # a Python buffer, which also gives the length
-    ARRAY = auto()  # a CUDA array, which has no address
+    ARRAY = auto()  # a CUDA array, followed by an offset into it
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class Effect(Enum):
     EMPTY_POOL = auto()
     SET_SOURCE_BUFFER = auto()  # hooked because a descriptor's host pointers cannot be read back
     SET_DESTINATION_BUFFER = auto()
+    SET_SOURCE_ARRAY = auto()
+    SET_DESTINATION_ARRAY = auto()
     DESCRIBED_COPY = auto()  # runs a copy descriptor, such as a `Memcpy2D`
     READ_BUFFER = auto()  # the host reads a buffer, to copy it before uploading the copy
     PACK_ARGUMENTS = auto()  # packs a kernel's arguments into bytes, and then launches
@@ -162,6 +164,8 @@ EFFECTS: dict[str, Transfer | Allocate | Effect] = {
     },
     **{f"{copy}.set_src_host": Effect.SET_SOURCE_BUFFER for copy in _DESCRIPTORS},
     **{f"{copy}.set_dst_host": Effect.SET_DESTINATION_BUFFER for copy in _DESCRIPTORS},
+    **{f"{copy}.set_src_array": Effect.SET_SOURCE_ARRAY for copy in _DESCRIPTORS},
+    **{f"{copy}.set_dst_array": Effect.SET_DESTINATION_ARRAY for copy in _DESCRIPTORS},
     **{f"{copy}.__call__": Effect.DESCRIBED_COPY for copy in _DESCRIPTORS},
     "to_device": Effect.READ_BUFFER,
     "Function.__call__": Effect.PACK_ARGUMENTS,
@@ -199,7 +203,7 @@ _HARMLESS = {
             "width_in_bytes",
             "height",
             "depth",
-            *(f"set_{end}_{kind}" for kind in ("device", "array", "unified", "context")),
+            *(f"set_{end}_{kind}" for kind in ("device", "unified", "context")),
             *(f"{end}_{part}" for part in ("x_in_bytes", "y", "z", "lod", "pitch", "height")),
             *(f"{end}_{part}" for part in ("memory_type", "device")),
         )

@@ -83,7 +83,9 @@ def fresh_start():
     session.findings.clear()
     declarations.by_name.clear()
     session.coverage.__init__()
+    session.unknown_order = None
     registry.exposed.clear()
+    registry.exposed_beyond_cupti.clear()
     sample_counts._lines.clear()
     yield
     session.tracker.forget_work_in_flight()
@@ -113,6 +115,13 @@ def no_other_library(monkeypatch):
     monkeypatch.setattr(libraries, "first_loaded", lambda: None)
     monkeypatch.setattr(libraries, "has_mpi", lambda: False)
     monkeypatch.setattr(bindings, "imported_by_safecopy", set())
+
+
+@pytest.fixture
+def no_cupti(monkeypatch):
+    """Do not see other libraries' calls, here or in the programs that the test starts."""
+    monkeypatch.setenv("SAFECOPY_CUPTI", "0")
+    sc.configure(cupti=False)
 
 
 @pytest.fixture

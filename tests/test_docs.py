@@ -46,6 +46,7 @@ def test_the_python_on_a_page_runs(page, tmp_path):
     assert done.returncode == 0 and "HazardWarning" not in done.stderr, done.stderr
 
 
+@pytest.mark.sim
 def test_the_inference_walk_through(tmp_path):
     def output(source):
         (tmp_path / "infer.py").write_text(source)

@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from .._errors import BackendError
+from . import own_calls
 
 IPC_HANDLE_SIZE = 64
 
@@ -46,7 +47,7 @@ class ExtraCalls:
 
         Returns False for `CUDA_ERROR_NOT_READY`, and raises for any other error.
         """
-        status, *results = getattr(self._cuda, name)(*arguments)
+        status, *results = own_calls.call(getattr(self._cuda, name), *arguments)
         if int(status) == _NOT_READY:
             return False
         if int(status):

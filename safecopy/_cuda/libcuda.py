@@ -12,6 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from . import own_calls
+
 # Values from cuda.h.
 _POINTER_CONTEXT, _POINTER_MEMORY_TYPE, _RANGE_START, _RANGE_SIZE = 1, 2, 11, 12
 _STREAM_NON_BLOCKING = 1
@@ -102,7 +104,7 @@ class LibcudaQueries:
         return self._cuda.cuCtxGetLimit(_Output(), _STACK_SIZE) in _STICKY_ERRORS
 
     def default_stream_is_done(self) -> bool:
-        status = self._cuda.cuStreamQuery(None)
+        status = own_calls.call(self._cuda.cuStreamQuery, None)
         if status not in (0, _NOT_READY):
             message = ctypes.c_char_p()
             self._cuda.cuGetErrorString(status, ctypes.byref(message))

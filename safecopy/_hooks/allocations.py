@@ -113,8 +113,7 @@ def allocate(original: Call, effect: Allocate) -> Call:
 
 def _call_allocator(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
     """Allocate. Also pad host arrays, and in debug mode avoid recently freed device addresses."""
-    if _session.observer is not None:
-        _session.observer.report()
+    _session.report_observed()
     if effect.space is MemorySpace.PAGE_LOCKED and (
         # `padding` supports only these two allocators of page-locked memory.
         effect.pooled or getattr(original, "__name__", "") == "pagelocked_empty"

@@ -18,6 +18,7 @@ from .._cuda import backend
 from .._effects import EFFECTS, Allocate, Effect, Transfer
 from .._errors import BackendError
 from .._ndarray import interception
+from .._observers.cupti import listener
 from .._session.control import summary
 from .._session.state import get_backend, session
 from .._system.imports import OnImport
@@ -47,6 +48,8 @@ _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.EMPTY_POOL: allocations.empty_pool,
     Effect.SET_SOURCE_BUFFER: partial(transfers.set_buffer, end="src"),
     Effect.SET_DESTINATION_BUFFER: partial(transfers.set_buffer, end="dst"),
+    Effect.SET_SOURCE_ARRAY: partial(transfers.set_array, end="src"),
+    Effect.SET_DESTINATION_ARRAY: partial(transfers.set_array, end="dst"),
     Effect.READ_BUFFER: transfers.read_buffer,
     Effect.DESCRIBED_COPY: transfers.described_copy,
 }
@@ -160,6 +163,7 @@ def install_hooks() -> bool:
         undo.callback(OnImport("pycuda.gpuarray", partial(_hook_gpuarray, undo)).cancel)
         if not loaded.simulated:
             undo.callback(OnImport("pycuda.compiler", partial(_hook_compiler, undo)).cancel)
+        listener.start_when_needed()
         return True
 
 

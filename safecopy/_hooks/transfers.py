@@ -11,10 +11,13 @@ from functools import partial
 from operator import index
 from typing import Any, Final
 
+import numpy as np
+
 from .._effects import Addressing, Transfer, TransferEnd
+from .._ndarray import interception, plain_views
 from .._reports.sources import Location
 from .._reports.warning import warn_at
-from .._session import operands, registry
+from .._session import foreign, operands, registry
 from .._session.operands import Operand
 from .._session.sites import here
 from .._session.state import get_backend
@@ -24,8 +27,6 @@ from . import Call
 from .streams import checked_stream_state
 
 _BAD_ARGUMENTS: Final = (TypeError, ValueError, KeyError, BufferError)
-# CUDA arrays are not tracked, so a copy to or from one is checked only at its other end.
-_IN_A_CUDA_ARRAY: Final = Operand(None, Region(0, 0), MemorySpace.DEVICE)
 
 
 def transfer(original: Call, effect: Transfer) -> Call:
@@ -79,7 +80,7 @@ class _OperandLocator:
     def locate(self, args: tuple[Any, ...]) -> Operand:
         value = args[self._position]
         if self._is_cuda_array:
-            return _IN_A_CUDA_ARRAY
+            return _in_cuda_array(value)[0].select(_size(args[self._position + 1]), 0)
         if self.is_buffer:
             return _in_buffer(value, may_have_gaps=False)
         operand = operands.at_pointer(value)
@@ -107,6 +108,25 @@ def set_buffer(original: Call, end: str) -> Call:
         vars(descriptor)[f"_safecopy_{end}"] = _in_buffer(buffer)
 
     return hook
+
+
+def set_array(original: Call, end: str) -> Call:
+    """Like `set_buffer`, for a CUDA array."""
+
+    def hook(descriptor: Any, array: Any, /) -> None:
+        original(descriptor, array)
+        vars(descriptor)[f"_safecopy_{end}_array"] = _in_cuda_array(array)
+
+    return hook
+
+
+def _in_cuda_array(array: Any) -> tuple[Operand, int, int]:
+    """Return an empty operand at the array's start, its pitch, and the rows in each slice."""
+    if not isinstance(array, get_backend().driver.Array):
+        raise TypeError("it is not a CUDA array")
+    allocation, pitch, rows = foreign.adopt_array(array)
+    start = allocation.region.start
+    return Operand(allocation, Region(start, start), allocation.space), pitch, rows
 
 
 def described_copy(original: Call) -> Call:
@@ -142,7 +162,7 @@ def _descriptor_operand(descriptor: Any, end: str) -> Operand:
     if memory_type == operands.HOST_MEMORY:
         base: Operand = vars(descriptor)[f"_safecopy_{end}"]
     elif memory_type == operands.CUDA_ARRAY:
-        base = _IN_A_CUDA_ARRAY
+        base, pitch, rows = vars(descriptor)[f"_safecopy_{end}_array"]
     else:
         base = operands.at_pointer(getattr(descriptor, f"{end}_device"))
     axes = [(pitch, height), (pitch * rows, _size(getattr(descriptor, "depth", 1)))]
@@ -152,6 +172,9 @@ def _descriptor_operand(descriptor: Any, end: str) -> Operand:
 def _in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
     """Like `operands.in_buffer`, but start to track a PyCUDA array that is not yet tracked."""
     operand = operands.in_buffer(buffer, may_have_gaps)
+    if operand.allocation and operand.allocation.is_foreign and type(buffer) is np.ndarray:
+        interception.start()
+        plain_views.watch_foreign(buffer, operand.allocation)
     is_known = operand.allocation is not None or operand.space is MemorySpace.PAGEABLE
     if is_known or not (adopted := registry.adopt_host(buffer)):
         return operand

@@ -21,13 +21,14 @@ from struct import Struct
 from typing import Final
 
 from .._ptx.analysis import Launch, Root
-from .._session import operands
+from .._session import foreign, operands
 from .._session.state import session
 from .._tracking import Access, Action, Allocation, Mode, Region
 from .._tracking.mypyc_hints import mypyc_attr
 from .inference import DeclaredInference, Inference
 from .modules import KernelInfo
 from .parts import AccessPart
+from .possible import PossibleFootprint
 
 Size = tuple[int, int, int]
 
@@ -48,7 +49,7 @@ class _KernelPointer:
     def __init__(self, root: Root, address: int, allocation: Allocation | None) -> None:
         self.root = root
         self.address = address
-        self.allocation = allocation  # None for another library's memory
+        self.allocation = allocation  # None for memory that is not tracked
 
 
 @mypyc_attr(acyclic=True)
@@ -137,18 +138,32 @@ class Footprint:
         for pointer in self.pointers:
             if kernel_info.may_signal and pointer.allocation is not None:
                 _note_signalling_launch(pointer.allocation, self)
-        return self._accesses_from_formulas(action, self.pointers)
+        accesses = self._accesses_from_formulas(action, self.pointers)
+        if foreign.textures:
+            accesses += self._texture_accesses(action)
+        return accesses
+
+    def _texture_accesses(self, action: Action) -> list[Access]:
+        """Return an access to the memory behind each texture or surface that may be an argument."""
+        footprint = PossibleFootprint(self.kernel_info)
+        found = [foreign.textures.get(word) for word in set(_words(self.packed))]
+        return [
+            Access(action, allocation, region, mode, footprint)
+            for allocation, region, mode in filter(None, found)
+        ]
 
     def _add_pointer(self, root: Root, address: int) -> None:
         """Add `address` to `pointers`, if the tracker or the driver knows memory there."""
         allocation = _tracker.find(address)
         if allocation is not None:
             # Another library may have been given a freed address, so ask the driver.
-            is_foreign = allocation.released and operands.is_known_to_the_driver(address)
-            self.pointers.append(_KernelPointer(root, address, None if is_foreign else allocation))
+            if allocation.released and operands.is_known_to_the_driver(address):
+                allocation = foreign.adopt(address)
+            self.pointers.append(_KernelPointer(root, address, allocation))
         elif self._may_be_an_address(root, address) and operands.is_known_to_the_driver(address):
-            self.pointers.append(_KernelPointer(root, address, None))
-            self.unknown_addresses += 1
+            allocation = foreign.adopt(address)
+            self.pointers.append(_KernelPointer(root, address, allocation))
+            self.unknown_addresses += int(allocation is None)
 
     def _may_be_an_address(self, root: Root, word: int) -> bool:
         """Is an untracked value enough like an address to be worth a driver query?"""

@@ -112,6 +112,14 @@ def note_poll(launch: Action) -> None:
             _polled_ticks[stream] = max(tick, _polled_ticks.get(stream, 0))
 
 
+def is_any_kernel_spinning() -> bool:
+    """Is a kernel in flight that spins, and so may not end until the host does something?"""
+    footprints = (each.footprint for each in session.tracker.accesses_in_flight())
+    kernels = {each.kernel_info for each in footprints if isinstance(each, Footprint)}
+    analyses = (_analysis_if_signalling(each) for each in kernels if _may_signal(each))
+    return any(each is not None and each.spins for each in analyses)
+
+
 class _FlagCandidate(NamedTuple):
     """An allocation that may hold a flag, and a kernel that may use the flag."""
 

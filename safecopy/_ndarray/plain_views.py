@@ -85,6 +85,14 @@ def watch_registered(array: NDArray[Any], allocation: Allocation) -> None:
         entry.allocations, entry.is_registered = [*entry.allocations, allocation], True
 
 
+def watch_foreign(array: NDArray[Any], allocation: Allocation) -> None:
+    """Watch the program's views of memory that another library has page-locked."""
+    base = array.view().base
+    entry = watch(base if type(base) is np.ndarray else array)
+    if allocation not in entry.allocations:
+        entry.allocations = [*(each for each in entry.allocations if not each.freed), allocation]
+
+
 def unwatch_registered(array: NDArray[Any], allocation: Allocation) -> None:
     for each in _with_base_of_views(array):
         if entry := watched.get(id(each)):
@@ -129,6 +137,7 @@ def as_tracked(value: Any, originals: dict[int, Any], key: Any = None) -> Any:
         originals[id(value)] = value
     if kind is not np.ndarray or (entry := _watch_of(value)) is None:
         return value
+    session.catch_up()  # another library may have unregistered the memory
     # A plain view of a typed buffer stays valid after the buffer is freed.
     live = [each for each in entry.allocations if not each.freed]
     if all(_tracker.is_allocation_safe(each, Mode.WRITE) for each in live):

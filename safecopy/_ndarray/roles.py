@@ -33,10 +33,10 @@ from .rules import (
     writes,
 )
 
-# The functions and methods whose use of their arguments safecopy knows.
 _PARAMETERS = dict(numpy_functions.PARAMETERS)
 if np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0":  # these took a `dtype` before `out`
     _PARAMETERS |= dict.fromkeys(("ndarray.all", "ndarray.any"), "a axis dtype out")
+# The functions and methods whose use of their arguments safecopy knows.
 _KNOWN = frozenset(RULES).union(
     numpy_functions.READ_ALL,
     numpy_functions.VIEW_OR_COPY,

@@ -1,8 +1,8 @@
-"""Detects racing host accesses from any code, even C extensions, just after they happen.
+"""Detects racing accesses just after they happen: the host's from any code, and other libraries'.
 
-It protects the pages of host memory that is in flight, and uses checksums where it cannot.
-
-Debug mode does that for all work, and a default run for a sample of the copies.
+For the host's, it protects the pages of memory that is in flight, and uses checksums where it
+cannot. Debug mode does that for all work, and a default run for a sample of the copies. The package
+`cupti` sees the other libraries.
 
 A *page guard* is a protection set with `mprotect`: a source allows only reads, and a destination
 allows nothing. A forbidden access faults. The fault handler records the fault and *opens* the
@@ -25,6 +25,7 @@ fault_handler   builds and calls the C library, which is the next three files
 handler.c       sets page protections, and handles the faults
 counts.c        derives each page's protection from the readers and writers of its bytes
 libc_hooks.c    lets system calls use guarded pages, and keeps the fault handler installed
+imports.c       redirects a loaded library's calls, for those hooks and for `cupti`
 system_calls    finds the hazard behind an unhooked system call that failed on a guard
 excepthooks     prints that hazard in place of the uncaught `OSError`
 """

@@ -29,6 +29,7 @@ class Detections:
         self.is_repeating = False  # whether the latest fault exceeded `MAX_REPEATS`
         # While a wait is postponed, the faults since that wait. Otherwise None.
         self.faults_after_wait: list[Fault] | None = None
+        self.are_checksums_stale = False  # the host has waited, unseen, since they were computed
         # How often each (action in flight, host's line) has conflicted. Only the first time is
         # reported. A key from `_checksum_key` marks a source whose change a fault has reported.
         self._occurrences: OrderedDict[object, int] = OrderedDict()
@@ -74,8 +75,8 @@ class Detections:
 
     def add_changes(self, changes: Iterable[ChangedSource]) -> None:
         """Queue a hazard for each source whose checksum has changed, unless it is a repeat."""
-        if self.faults_after_wait is not None:  # the postponed wait may have made the change legal
-            return
+        if self.faults_after_wait is not None or self.are_checksums_stale:
+            return  # a wait may have made the change legal
         for source, region in changes:
             if _checksum_key(source) in self._occurrences:  # already reported as a fault
                 continue

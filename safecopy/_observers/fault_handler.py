@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .._system import c_libraries
 
-_FILES = "handler.c", "counts.c", "libc_hooks.c", "handler.h"
+_FILES = "handler.c", "counts.c", "libc_hooks.c", "imports.c", "handler.h", "imports.h"
 SOURCES = [Path(__file__).with_name(name) for name in _FILES]
 MAX_FAULTS, MAX_TEXT = 64, 1 << 20  # must match handler.c
 

@@ -25,7 +25,7 @@ from .._session import control, sites
 from .._session.state import Observer, get_backend, session
 from .._system.frames import is_own
 from .._system.locks import ForkSafeLock
-from .._tracking import Access, Action, Certainty, Changes, Hazard
+from .._tracking import Access, Action, ActionKind, Certainty, Changes, Hazard, Mode
 from .._verdicts import variable_names
 from .._verdicts.policy import judge
 from . import excepthooks, fault_handler, system_calls, unseen_waits
@@ -66,11 +66,14 @@ def _start(guards: Guards) -> None:
     if _active is None and not _is_exiting:
         session.tracker.set_change_listener(_apply_changes)
     _active, session.observer = guards, cast(Observer, sys.modules[__name__])
+    if session.cupti:
+        session.cupti.connect_guards()
 
 
 def _apply_changes(changes: Changes) -> None:
-    if not session.is_debug:
-        changes.added.clear()  # only `add_to_sample` adds guards
+    # Outside debug mode, only `add_to_sample` adds guards. Another library may poll its own memory.
+    own = (each for each in changes.added if each.action.kind is not ActionKind.FOREIGN_CALL)
+    changes.added = list(own) if session.is_debug else []
     _process_guards().apply_changes(changes)
 
 
@@ -129,6 +132,48 @@ def _add_to_sample(guards: Guards, access: Access) -> str | None:
     if session.tracker.may_be_in_a_driver_call(access.allocation):
         return "another thread was using its memory"
     return None if guards.add(access) else "it covers no whole page"
+
+
+def loaded_handler() -> fault_handler.FaultHandler | None:
+    """Return the guards' C library, if it is loaded."""
+    return _process_guards().handler if _process_guards.cache_info().currsize else None
+
+
+@contextmanager
+def catching_up() -> Iterator[None]:
+    """Update the guards for the calls of other libraries that the tracker is told of in the block.
+
+    The host may rightly have changed a source since such a call, so no checksum is compared.
+    """
+    if not (guards := _active):
+        yield
+        return
+    guards.detections.are_checksums_stale = True
+    try:
+        yield
+        if _step_lock.epilogue:
+            _step_lock.epilogue()
+    finally:
+        guards.detections.are_checksums_stale = False
+
+
+def note_foreign_writes(accesses: list[Access]) -> None:
+    """Drop the checksums of the bytes that another library's call may write."""
+    for access in accesses if _active and _active.checksums.by_entry else ():
+        if _active and access.mode is not Mode.READ:
+            _active.exclude_from_checksums(access.region)
+
+
+def refresh_checksums() -> None:
+    """Take the sources' present contents as right. Call this inside `catching_up`."""
+    if _active:
+        _active.checksums.verify()
+
+
+def resume(suspensions: int) -> None:
+    """Close the guards again, which CUPTI's callback has opened this often."""
+    if suspensions and (handler := loaded_handler()):
+        handler.suspend(-suspensions)
 
 
 def is_guarded(action: Action) -> bool:
@@ -353,15 +398,22 @@ def _at_exit() -> None:
         stop()
         return
     for action in session.tracker.unwaited_actions() if session.is_debug else ():
-        if len(session.coverage.never_waited) < MAX_UNWAITED_LISTED:
+        is_own_work = action.kind is not ActionKind.FOREIGN_CALL
+        if is_own_work and len(session.coverage.never_waited) < MAX_UNWAITED_LISTED:
             session.coverage.never_waited.add(f"{action.noun} at {Location.of(action.site)}")
     try:
-        with variable_names.searching([dict(vars(sys.modules["__main__"]))]):
-            report_final(can_raise=True)
-    except HazardError as error:  # raising from an exit handler would not set the exit status
-        sys.excepthook(type(error), error.with_traceback(None), None)
-        fault_handler.exit_with(HAZARD_STATUS)
+        raise_at_exit(report_final)
     finally:
         stop()
     if session.is_debug and not session.has_had_hooks:
         print(control.summary(), file=sys.stderr)
+
+
+def raise_at_exit(report: Callable[[bool], None]) -> None:
+    """Call `report` from an exit handler, where an exception would not set the exit status."""
+    try:
+        with variable_names.searching([dict(vars(sys.modules["__main__"]))]):
+            report(True)
+    except HazardError as error:
+        sys.excepthook(type(error), error.with_traceback(None), None)
+        fault_handler.exit_with(HAZARD_STATUS)

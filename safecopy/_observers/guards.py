@@ -91,7 +91,7 @@ class Guards:
             if self.handler:
                 self.handler.ensure_installed()
             for region in written:
-                session.tracker.with_lock(self._exclude_from_checksums, region)
+                session.tracker.with_lock(self.exclude_from_checksums, region)
 
     def _choose_method(self) -> None:
         """Choose page guards if they are safe and available. The driver must be initialized."""
@@ -267,7 +267,7 @@ class Guards:
             return False
         return any(map(_may_write, session.tracker.in_flight(allocation, region, Mode.READ)))
 
-    def _exclude_from_checksums(self, written: Region) -> None:
+    def exclude_from_checksums(self, written: Region) -> None:
         self.detections.add_changes(self.checksums.exclude(written))
 
     def mark_reported(self, hazards: Iterable[Hazard]) -> None:
@@ -275,7 +275,7 @@ class Guards:
         for hazard in hazards:
             self.detections.mark_reported(hazard)
             if hazard.second.mode is not Mode.READ:
-                self._exclude_from_checksums(hazard.second.region)
+                self.exclude_from_checksums(hazard.second.region)
 
     def collect_faults(self, added: Sequence[Access] = (), dropped: Sequence[Access] = ()) -> None:
         """Pass the recorded faults to `Detections.add_fault`, which explains the arguments."""

@@ -459,12 +459,14 @@ void sc_close_opened(void) {
     unlock();
 }
 
-/* A `change` of 1 keeps every guard open, until a matching call with -1. */
-void sc_suspend(int change) {
+/* A `change` of 1 keeps every guard open, until a matching call with -1. Any thread may call this,
+ * without the GIL. Returns the number of guards. */
+int sc_suspend(int change) {
     lock();
     suspensions += change;
     restore_all();
     unlock();
+    return guard_count;
 }
 
 /* While a thread is exempt, as during a driver call, its faults open guards but are not

@@ -8,8 +8,7 @@
  * - ctypes finds a function with dlsym, and so does Python for a module that it has just loaded. So
  *   the hook on dlsym gives ctypes the other hooks, and installs them in the new module.
  *
- * Each loaded library calls libc through a table of addresses, its global offset table. A hook
- * is installed by replacing the entry there. This library's own table is left alone, so its
+ * The hooks replace the imports of every loaded library. This library's own are left alone, so its
  * calls reach the real functions.
  */
 #define _GNU_SOURCE
@@ -19,21 +18,13 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "handler.h"
-
-#if defined(__x86_64__)
-#define IS_TABLE_ENTRY(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
-#elif defined(__aarch64__)
-#define IS_TABLE_ENTRY(type) ((type) == R_AARCH64_JUMP_SLOT || (type) == R_AARCH64_GLOB_DAT)
-#else
-#define IS_TABLE_ENTRY(type) 0
-#endif
+#include "imports.h"
 
 /* I/O */
 
@@ -166,62 +157,18 @@ static void *hook_dlsym(void *library, const char *name) {
     return found && found == in_libc ? hook : found;
 }
 
-struct library {
-    /* Only Python and ctypes get hook_dlsym. Others may rely on the caller, as RTLD_NEXT does. */
-    int is_python;
-    uintptr_t base, read_only_start, read_only_end; /* the pages made read-only by RELRO */
-    uintptr_t tags[DT_NUM];                         /* the dynamic section's values, by tag */
-};
-
-/* glibc's loader adds the base to the addresses in a dynamic section. Other loaders do not. */
-static const void *address_of(const struct library *library, int tag) {
-    uintptr_t value = library->tags[tag];
-    return (void *)(value < library->base ? library->base + value : value);
-}
-
-static void replace_entry(const struct library *library, void **entry, void *hook) {
-    uintptr_t page = (uintptr_t)entry & -(uintptr_t)getpagesize();
-    int is_read_only = library->read_only_start <= page && page < library->read_only_end;
-    if (is_read_only && mprotect((void *)page, 1, PROT_READ | PROT_WRITE)) return;
-    *entry = hook;
-    if (is_read_only) mprotect((void *)page, 1, PROT_READ);
-}
-
-static void hook_relocations(const struct library *library, int table_tag, int size_tag) {
-    const Elf64_Rela *relocations = address_of(library, table_tag);
-    const Elf64_Sym *symbols = address_of(library, DT_SYMTAB);
-    const char *names = address_of(library, DT_STRTAB);
-    for (size_t n = 0; n < library->tags[size_tag] / sizeof *relocations; n++) {
-        if (!IS_TABLE_ENTRY(ELF64_R_TYPE(relocations[n].r_info))) continue;
-        const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[n].r_info)];
-        if (symbol->st_shndx != SHN_UNDEF) continue;
-        const char *name = names + symbol->st_name;
-        void *hook = library->is_python && !strcmp(name, "dlsym") ? hook_dlsym : hook_named(name);
-        void **entry = (void **)(library->base + relocations[n].r_offset);
-        if (hook && *entry != hook) replace_entry(library, entry, hook);
-    }
+/* Only Python and ctypes get hook_dlsym. Others may rely on the caller, as RTLD_NEXT does. */
+static void *hook_for_python(const char *name) {
+    return strcmp(name, "dlsym") ? hook_named(name) : hook_dlsym;
 }
 
 /* A callback for dl_iterate_phdr. Returns 1, which ends the iteration, if another library has
  * been loaded since `loads` was counted. */
 static int hook_library(struct dl_phdr_info *info, size_t size, void *loads) {
     if (info->dlpi_adds != *(unsigned long long *)loads) return 1;
-    struct library library = {.base = info->dlpi_addr};
-    library.is_python = strstr(info->dlpi_name, "/_ctypes.") != NULL;
-    uintptr_t page_mask = -(uintptr_t)getpagesize();
-    for (int n = 0; n < info->dlpi_phnum; n++) {
-        const ElfW(Phdr) *part = &info->dlpi_phdr[n];
-        uintptr_t start = library.base + part->p_vaddr, end = start + part->p_memsz;
-        if (start <= (uintptr_t)hooks && (uintptr_t)hooks < end) return 0; /* skip this library */
-        library.is_python |= start <= sc_python_address && sc_python_address < end;
-        if (part->p_type == PT_GNU_RELRO)
-            library.read_only_start = start & page_mask, library.read_only_end = end & page_mask;
-        if (part->p_type != PT_DYNAMIC) continue;
-        for (const ElfW(Dyn) *item = (void *)start; item->d_tag != DT_NULL; item++)
-            if (item->d_tag < DT_NUM) library.tags[item->d_tag] = item->d_un.d_val;
-    }
-    hook_relocations(&library, DT_JMPREL, DT_PLTRELSZ);
-    hook_relocations(&library, DT_RELA, DT_RELASZ);
+    int is_python = strstr(info->dlpi_name, "/_ctypes.") || sc_contains(info, sc_python_address);
+    if (!sc_contains(info, (uintptr_t)hooks))
+        sc_replace_imports(info, is_python ? hook_for_python : hook_named);
     return 0;
 }
 

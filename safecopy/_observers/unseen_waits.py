@@ -16,15 +16,18 @@ from .._session.state import session
 
 def reason() -> str | None:
     """Return a clause that says why an unseen wait is plausible, or None if it is not."""
-    if registry.exposed:
+    # safecopy itself imports these, so it matters only whether the program does as well.
+    shared: tuple[str, ...] = () if session.has_hooks else ("pycuda",)
+    is_listening = session.cupti is not None and session.cupti.is_alive()
+    if registry.exposed_beyond_cupti or (registry.exposed and not is_listening):
         return "a stream or an event was given to other code"
-    if name := libraries.first_loaded():
-        return f"{name} is loaded"
-    # safecopy itself imports these two, so it matters only whether the program does as well.
-    shared = () if session.has_hooks else ("pycuda",)
-    if name := _imported_by_the_program(
-        (*shared, *bindings.imported_by_safecopy), len(sys.modules)
-    ):
+    if session.unknown_order:
+        return f"another library has called {session.unknown_order}"
+    if not is_listening:
+        if name := libraries.first_loaded():
+            return f"{name} is loaded"
+        shared += tuple(bindings.imported_by_safecopy)
+    if name := _imported_by_the_program(shared, len(sys.modules)):
         return f"the program calls {name} directly"
     return None
 

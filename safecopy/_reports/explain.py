@@ -21,7 +21,7 @@ from .fixes import host_wait_fix, race_fix
 from .model import PAGEABLE_COPY, Report, ReportedAccess
 from .names import Names
 from .near_misses import find_near_miss, steps_before_second_access
-from .notes import doubt_notes, free_notes, general_notes, ordering_notes
+from .notes import UnseenCalls, doubt_notes, free_notes, general_notes, ordering_notes
 from .sources import Location
 
 
@@ -41,12 +41,12 @@ VERBS = {
 
 
 def explain(
-    hazards: Sequence[Hazard], names: Names, waits: Sequence[Wait], libraries: Sequence[str]
+    hazards: Sequence[Hazard], names: Names, waits: Sequence[Wait], unseen: UnseenCalls | None
 ) -> Report:
     """Return a report of the first of one action's hazards. A race's fix covers the others too.
 
-    `waits` are the program's recent waits, oldest first. `libraries` are the names of the other
-    CUDA libraries that are loaded.
+    `waits` are the program's recent waits, oldest first. `unseen` is None if safecopy sees the
+    calls of all other code.
     """
     hazard = hazards[0]
     first, second = hazard.first, hazard.second
@@ -82,7 +82,7 @@ def explain(
             fix = host_wait_fix(hazard, names)
         else:
             near_miss = find_near_miss(hazard, steps_before_second_access(hazard, waits))
-            notes += ordering_notes(hazard, near_miss, names, libraries)
+            notes += ordering_notes(hazard, near_miss, names, unseen)
             fix = race_fix(hazards, near_miss, names)
 
     if hazard.doubt and hazard.doubt.kind is not DoubtKind.EARLY_READ:

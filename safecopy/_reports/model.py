@@ -134,8 +134,9 @@ class Coverage:
     """What was checked, and what could not be."""
 
     operations: int = 0  # copies, memsets, launches and frees that were checked
+    foreign_operations: int = 0  # other libraries' copies, memsets and launches that CUPTI showed
     unknown_addresses: int = 0  # accesses to memory that safecopy does not track
-    escaped_streams: int = 0  # streams whose handle was given to other code
+    escaped_streams: int = 0  # streams whose handle was given to other code, without CUPTI
     unchecked_launches: int = 0  # launches of a kernel that has no PTX
     exempt_operations: int = 0  # operations inside `unchecked()`
     unchecked_children: int = 0  # child programs that safecopy could not follow
@@ -147,6 +148,7 @@ class Coverage:
     # Outside debug mode, the lines whose work could not be guarded, as "LINE, since REASON".
     unguarded_lines: set[str] = field(default_factory=set)
     unintercepted: set[str] = field(default_factory=set)  # NumPy calls not checked, and why
+    unseen_calls: set[str] = field(default_factory=set)  # other libraries' calls not checked
     never_waited: set[str] = field(default_factory=set)  # in debug mode, work in flight at exit
     unchecked_kernels: set[str] = field(default_factory=set)  # kernels not checked in full
     uncomputed_kernels: set[str] = field(default_factory=set)  # kernels that the simulator skipped

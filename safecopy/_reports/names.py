@@ -44,6 +44,8 @@ class Names:
     def buffer(self, allocation: Allocation) -> str:
         if name := self.of.get(allocation):
             return f"the buffer behind `{name.text}`" if name.partial else f"`{name.text}`"
+        if allocation.is_foreign or not allocation.created:
+            return "a buffer"
         return f"the buffer from {Location.of(allocation.created)}"
 
     def stream(self, stream: StreamState) -> str:

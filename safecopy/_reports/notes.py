@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from .._tracking import ActionKind, Certainty, Doubt, DoubtKind, Hazard, MemorySpace, Wait
 from .names import Names
@@ -34,6 +35,13 @@ _HOW_CAUGHT = {
 }
 
 
+class UnseenCalls(NamedTuple):
+    """What a report says of other code, whose waits safecopy may not see."""
+
+    libraries: Sequence[str]  # the names of the other CUDA libraries that are loaded
+    cupti_problem: str | None  # why CUPTI is not in use, and what to do about it
+
+
 def general_notes(hazard: Hazard, names: Names) -> Iterator[str]:
     """Yield the notes that any hazard may have: on its buffer, on graphs, and on page guards."""
     yield _buffer_note(hazard, names)
@@ -55,12 +63,9 @@ def free_notes(hazard: Hazard) -> Iterator[str]:
 
 
 def ordering_notes(
-    hazard: Hazard, near_miss: Wait | None, names: Names, libraries: Sequence[str]
+    hazard: Hazard, near_miss: Wait | None, names: Names, unseen: UnseenCalls | None
 ) -> Iterator[str]:
-    """Yield the notes on why a race's accesses are not ordered, and on waits that may be unseen.
-
-    `libraries` are the names of the other CUDA libraries that are loaded.
-    """
+    """Yield the notes on why a race's accesses are not ordered, and on waits that may be unseen."""
     earlier, later = hazard.first.action.stream, hazard.second.action.stream
     assert earlier is not None
     if near_miss:
@@ -70,11 +75,13 @@ def ordering_notes(
         yield _sentence(f"{other} is non-blocking, so it is not ordered with the default stream")
 
     exposed = [each for each in (earlier, later) if each and each.is_handle_exposed]
-    if exposed or libraries:
+    if unseen and (exposed or unseen.libraries or unseen.cupti_problem):
         cause = (
             f"The handle of {names.stream(exposed[0])} was given to other code"
             if exposed
-            else f"{libraries[0]} is loaded"
+            else f"{unseen.libraries[0]} is loaded"
+            if unseen.libraries
+            else "Other code can call the driver"
         )
         name = names.in_scope(earlier)
         source = "None" if earlier.is_default else name.text if name else "stream"
@@ -84,6 +91,8 @@ def ordering_notes(
             f"{cause}, so there may be a wait that safecopy cannot see. "
             f"If so, declare it: {names.library}.declare_wait({source}{by})."
         )
+        if unseen.cupti_problem:
+            yield f"safecopy would see such a wait through CUPTI, but {unseen.cupti_problem}."
 
 
 def doubt_notes(doubt: Doubt, names: Names) -> Iterator[str]:
@@ -101,6 +110,23 @@ def doubt_notes(doubt: Doubt, names: Names) -> Iterator[str]:
             "buffer, or end either line with `# safecopy: ignore`."
         )
         return
+    if doubt.kind is DoubtKind.UNKNOWN_ORDER:
+        yield (
+            f"The accesses may be ordered in a way that safecopy cannot follow: {doubt.reason}. "
+            f"If so, call {names.library}.declare_wait."
+        )
+        return
+    if doubt.kind is DoubtKind.FOREIGN_KERNEL:
+        yield (
+            "That kernel is given an address in this memory, "
+            "but safecopy cannot tell which bytes it reads or writes."
+        )
+        yield (
+            f"To remove the doubt, call {names.library}.declare_access(stream, reads=[...], "
+            "writes=[...]) just before the library's call. Or, if both sides only read, "
+            "end either line with `# safecopy: ignore`."
+        )
+        return
     kernel = f"`{doubt.kernel}`" if doubt.kernel else "the call"
     yield f"What {kernel} touches is not certain: {doubt.reason}."
     declare = f'{names.library}.declare_kernel("{doubt.kernel}", reads=[...], writes=[...])'
@@ -115,6 +141,8 @@ def _buffer_note(hazard: Hazard, names: Names) -> str:
     allocation = hazard.second.allocation
     contents = allocation.contents or f"{allocation.region.width} bytes"
     facts = f"{contents}, {_MEMORY_NAMES[allocation.space]}"
+    if allocation.is_foreign and not allocation.contents:
+        return f"It is in a block of {facts}, that another library has from the driver."
     if allocation not in names.of:
         return f"That buffer is {facts}."
     origin = f", allocated at {Location.of(allocation.created)}" if allocation.created else ""

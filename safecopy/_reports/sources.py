@@ -85,7 +85,8 @@ def assigned_name(site: CallSite | None, callee: str = "") -> str | None:
                 pairs.append((target, value))
     # From Python 3.11, the column at which the call ends tells apart several calls on one line.
     positions: Any = getattr(site.code, "co_positions", tuple)()
-    *_, end = next(islice(positions, site.offset // 2, None), (None,))
+    has_column = site.offset >= 0  # a site that was made from a line number has none
+    *_, end = next(islice(positions, site.offset // 2, None), (None,)) if has_column else (None,)
     names = [
         ast.unparse(target)
         for target, value in pairs

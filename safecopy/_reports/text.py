@@ -110,7 +110,12 @@ def _coverage_gaps(coverage: Coverage) -> list[str]:
         lines.append(
             f"Kernels not checked in full, so their races are at most warnings: {kernels}."
         )
-    lines += [f"Not checked: {calls}." for calls in sorted(coverage.unintercepted)]
+    lines += [
+        f"Not checked: {calls}." for calls in sorted(coverage.unintercepted | coverage.unseen_calls)
+    ]
+    if coverage.foreign_operations:
+        operations = counted(coverage.foreign_operations, "operation")
+        lines.append(f"Seen through CUPTI: {operations} of other libraries.")
     lines += _sampled_guards(coverage)
     if coverage.partly_guarded:
         lines.append(

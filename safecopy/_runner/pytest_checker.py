@@ -73,8 +73,11 @@ class PytestChecker:
             if is_own(entry.frame.f_globals.get("__name__")):
                 entry.frame.f_globals["__tracebackhide__"] = True
         observer = session.observer
-        if observer:
-            with suppress(HazardError):  # the hazard is also logged, and so fails the test below
+        with suppress(HazardError):  # the hazard is also logged, and so fails the test below
+            if session.cupti:
+                session.cupti.report()
+        with suppress(HazardError):
+            if observer:
                 observer.report_final(can_raise=True)
         error = call.excinfo and call.excinfo.value
         # To describe a failure, pytest prints the test's arguments, which may be in flight.

@@ -16,6 +16,7 @@ def configure(
     on_hazard: Literal["raise", "warn"] | None = None,
     debug: bool | None = None,
     allow_incomplete: bool | None = None,
+    cupti: bool | None = None,
 ) -> None:
     """Change safecopy's settings for this process.
 
@@ -34,6 +35,8 @@ def configure(
         allow_incomplete: Whether to accept an incomplete check, such as one that needed `nvcc` and
             did not find it. `safecopy run` and `pytest --safecopy` then keep their usual exit
             status, instead of exiting with 67. Initially off.
+        cupti: Whether to see the calls of other CUDA libraries, through CUPTI. Initially on. Turn
+            it off to use a profiler, since CUPTI serves only one user at a time.
 
     Raises:
         ConfigError: A value is not valid, or a different back end is already in use. No setting is
@@ -53,6 +56,7 @@ def configure(
         "on_hazard": on_hazard,
         "debug": debug,
         "allow_incomplete": allow_incomplete,
+        "cupti": cupti,
     }
     settings = with_changes(session.settings, changes)
     in_use = session.backend_in_use

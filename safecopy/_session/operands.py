@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from .._tracking import Allocation, MemorySpace, Region
 from .._tracking.mypyc_hints import mypyc_attr
-from . import quarantine, registry
+from . import foreign, quarantine, registry
 from .state import get_backend, session
 
-HOST_MEMORY, CUDA_ARRAY = 1, 3  # the driver's memory types
+HOST_MEMORY, CUDA_ARRAY = foreign.HOST_MEMORY, 3  # the driver's memory types
 
 # Compiled code reads a `Final` name without a lookup.
 _tracker: Final = session.tracker
@@ -29,8 +29,7 @@ _WORD: Final = sizeof(c_size_t)
 class Operand:
     """The memory that one argument of a call refers to.
 
-    `allocation` is None for memory that the tracker does not know, such as a pageable array or
-    another library's allocation.
+    `allocation` is None for memory that the tracker does not know, such as a pageable array.
     """
 
     def __init__(self, allocation: Allocation | None, region: Region, space: MemorySpace) -> None:
@@ -63,6 +62,9 @@ def at_pointer(pointer: Any) -> Operand:
     if held is None and (allocation is None or allocation.released):
         # The address is unknown or freed. Another library may own it, so ask the driver.
         if is_known_to_the_driver(address):
+            is_from_pycuda = get_backend().defines(type(pointer))  # for `registry.adopt_device`
+            if not is_from_pycuda and (adopted := foreign.adopt(address)):
+                return Operand(adopted, region, adopted.space)
             on_host = get_backend().queries.memory_type(address) == HOST_MEMORY
             return Operand(None, region, MemorySpace.PAGE_LOCKED if on_host else MemorySpace.DEVICE)
         # A pointer just past the end of an allocation is reported as out of that one's bounds.
@@ -98,6 +100,8 @@ def in_buffer(buffer: Any, may_have_gaps: bool = True) -> Operand:
     if allocation:
         return Operand(allocation, region, allocation.space)
     memory_type = get_backend().queries.memory_type(region.start)
+    if memory_type and not _is_from_pycuda(array) and (adopted := foreign.adopt(region.start)):
+        return Operand(adopted, region, adopted.space)
     spaces = {None: MemorySpace.PAGEABLE, HOST_MEMORY: MemorySpace.PAGE_LOCKED}
     return Operand(None, region, spaces.get(memory_type, MemorySpace.MANAGED))
 
@@ -119,6 +123,13 @@ def region_of(array: NDArray[Any], may_have_gaps: bool = True) -> Region:
     if not may_have_gaps:
         raise ValueError("the array is not contiguous")
     return Region.strided(start, array.itemsize, zip(array.strides, array.shape, strict=True))
+
+
+def _is_from_pycuda(array: Any) -> bool:
+    while (base := getattr(array, "base", None)) is not None:
+        if get_backend().defines(type(array := base)):
+            return True
+    return False
 
 
 def _is_view_of(buffer: Any, allocation: Allocation) -> bool:

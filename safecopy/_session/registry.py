@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._system.finalizers import when_dropped
-from .._system.locks import ForkSafeLock
 from .._tracking import (
     Action,
     ActionKind,
@@ -38,8 +37,8 @@ from .state import get_backend, session
 _ndarray: Final = np.ndarray
 _tracker: Final = session.tracker
 
-_lock = ForkSafeLock()
-# Contexts by their id in the driver, and streams by (context's id, stream's id).
+# Contexts by their id in the driver, and streams by (context's id, stream's id). Entries are
+# added under the tracker's lock, since CUPTI's records add some from inside a step.
 _contexts: WeakValueDictionary[int | None, ContextState] = WeakValueDictionary()
 _streams: WeakValueDictionary[tuple[int | None, int], StreamState] = WeakValueDictionary()
 # The latest result of `current_context_state`, which saves a slow lookup in `_contexts`. It is in a
@@ -50,8 +49,10 @@ _stream_numbers = count(1)  # the numbers by which reports refer to streams
 # For each stream state, a function that returns the stream object, or None if it has been
 # collected.
 stream_objects: WeakKeyDictionary[StreamState, Callable[[], object]] = WeakKeyDictionary()
-# The streams and events that other code can wait for, without safecopy seeing the wait.
+# The streams and events that other code can wait for, which safecopy sees only through CUPTI.
 exposed: WeakSet[object] = WeakSet()
+# Those for which CUPTI does not help: the wait may be in another process, or by unhooked PyCUDA.
+exposed_beyond_cupti: WeakSet[object] = WeakSet()
 
 
 @mypyc_attr(native_class=False)
@@ -63,8 +64,8 @@ class MemoryOwner:
 
 
 def context_state(identity: int | None) -> ContextState:
-    with _lock.held():
-        return _contexts.get(identity) or _contexts.setdefault(identity, ContextState(identity))
+    known = _contexts.get(identity)
+    return known or _tracker.with_lock(_contexts.setdefault, identity, ContextState(identity))
 
 
 def current_context_state() -> ContextState:
@@ -91,32 +92,37 @@ def stream_state_at(handle: int, created: CallSite | None) -> StreamState:
     """Return the state of the stream with this handle, even if another library created it."""
     queries = get_backend().queries
     context = context_state(queries.stream_context(handle))
-    key = context.identity, queries.stream_id(handle) or handle
-    with _lock.held():
-        return _streams.get(key) or _streams.setdefault(
-            key,
-            StreamState(
-                context,
-                queries.stream_is_blocking(handle),
-                next(_stream_numbers),
-                created,
-                handle,
-            ),
-        )
+    identity, is_blocking = queries.stream_id(handle) or handle, queries.stream_is_blocking(handle)
+    state = stream_state_with_id(context, identity, is_blocking)
+    state.created, state.handle, state.is_foreign = state.created or created, handle, False
+    return state
+
+
+def stream_state_with_id(context: ContextState, identity: int, is_blocking: bool) -> StreamState:
+    """Return the state of the stream that has this id in the driver."""
+    if known := _streams.get((context.identity, identity)):
+        return known
+    new = StreamState(context, is_blocking, next(_stream_numbers))
+    new.is_foreign = True  # until `stream_state_at` is given its handle
+    return _tracker.with_lock(_streams.setdefault, (context.identity, identity), new)
 
 
 def expose_handle(state: StreamState) -> None:
     """Record that other code has the stream's handle, and so may use or capture the stream."""
     if not state.is_handle_exposed:
-        session.coverage.escaped_streams += 1
         expose(state)
+        session.coverage.escaped_streams += int(session.cupti is None)
     state.is_handle_exposed, state.may_be_captured = True, not state.is_default
 
 
-def expose(stream_or_event: object) -> None:
-    """Record that other code can wait for this, and lift the guards that could outlast its wait."""
+def expose(stream_or_event: object, is_beyond_cupti: bool = False) -> None:
+    """Record that other code can wait for this. Listen for that wait, or else lift the guards."""
     exposed.add(stream_or_event)
-    if session.observer is not None and not session.is_debug:
+    if is_beyond_cupti:
+        exposed_beyond_cupti.add(stream_or_event)
+    elif session.start_cupti is not None:
+        session.start_cupti()
+    if session.observer and not session.is_debug and (is_beyond_cupti or not session.cupti):
         session.observer.stop()
 
 

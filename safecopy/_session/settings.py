@@ -21,7 +21,7 @@ from .pyproject import table_in
 CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
 KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)  # the kinds of finding that can be ignored
 
-_SWITCHES = ("debug", "allow_incomplete")  # the settings that are true or false
+_SWITCHES = ("debug", "allow_incomplete", "cupti")  # the settings that are true or false
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -46,6 +46,7 @@ class Settings:
     on_hazard: str = "raise"
     debug: bool = False
     allow_incomplete: bool = False
+    cupti: bool = True
     ignores: tuple[Ignore, ...] = ()
     kernels: Mapping[str, Declaration] = field(default_factory=dict)
 

@@ -98,11 +98,15 @@ def from_text(frames: Iterable[tuple[str, str, int]]) -> CallSite | None:
         if file.startswith(outer_paths):  # pytest or the runner, which called the program
             break
         if not file.startswith(library_folders):
-            sites.append(CallSite(_code_at(file, function, line), _FIRST_LINE))
+            sites.append(at_line(file, function, line))
     # A standard library function such as `ctypes.string_at` touches memory only on behalf of its
     # caller, so point at the caller.
     sites = list(dropwhile(lambda site: _is_in_stdlib(site.code.co_filename), sites)) or sites
     return CallSite(sites[0].code, _FIRST_LINE, tuple(sites[1:])) if sites else None
+
+
+def at_line(file: str, function: str, line: int) -> CallSite:
+    return CallSite(_code_at(file, function, line), _FIRST_LINE)
 
 
 def _package_folders(packages: Iterable[str]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import asdict
@@ -20,6 +20,8 @@ from .settings import Settings, read_settings
 Result = TypeVar("Result")
 # Identifies a finding: its kind, its certainty, and the lines of its first and second accesses.
 FindingKey = tuple[str, Certainty, Location, Location]
+
+CUPTI_IS_OFF: Final = "the setting `cupti` is false; set it to true"
 
 
 class Observer(Protocol):
@@ -53,6 +55,25 @@ class Observer(Protocol):
         """Lift all page guards."""
 
 
+class CuptiListener(Protocol):
+    """The interface of the code that sees other libraries' driver calls, in a higher layer."""
+
+    def report(self, can_raise: bool = True) -> None:
+        """Report the hazards of the calls that were made since the last report."""
+
+    def is_alive(self) -> bool:
+        """Return whether calls are still seen. If not, stop."""
+
+    def is_in_host_function(self) -> bool:
+        """Return whether this thread may be running a function that is queued in a stream."""
+
+    def connect_guards(self) -> None:
+        """Make other libraries' waits and copies open the page guards, if those are loaded."""
+
+    def stop(self, problem: str | None = None) -> None:
+        """Stop listening. `problem` becomes `Session.cupti_problem`."""
+
+
 class Session:
     """The state that all threads, the typed API and the hooks share. `session` is the only one."""
 
@@ -76,6 +97,14 @@ class Session:
         # The page guards: always in debug mode, and otherwise while a guarded copy is in flight.
         self.observer: Observer | None = None
         self._guard_control: Observer | None = None  # the same at all times. Set by `connect`.
+        self.cupti: CuptiListener | None = None  # set while other libraries' calls are seen
+        # Why they are not seen, although they could be made, and what to do about it.
+        self.cupti_problem: str | None = None
+        self.is_cupti_postponed = False  # the problem can pass, so each wait tries again
+        self.capturing_streams: Collection[object] = ()  # those that are in safecopy's own captures
+        # The name of a foreign call that has ordered work in a way that the tracker cannot follow.
+        self.unknown_order: str | None = None
+        self.start_cupti: Callable[[], None] | None = None  # set once a GPU is in use
         self._settings: Settings | None = None
         self._report_late: Callable[[list[Hazard]], None] | None = None  # set by `connect`
 
@@ -119,12 +148,16 @@ class Session:
         return settings
 
     def use(self, settings: Settings) -> None:
-        """Put these settings in force, which may turn debug mode on or off."""
+        """Put these settings in force, which may turn debug mode or CUPTI on or off."""
         before, self._settings = self.observer, settings
         self.is_debug = settings.debug
         self.observer = self._guard_control if settings.debug else None
         if before and not self.observer:
             before.stop()
+        if self.cupti and not settings.cupti:
+            self.cupti.stop(CUPTI_IS_OFF)
+        elif self.cupti_problem and self.start_cupti:
+            self.start_cupti()
 
     def connect(self, report_late: Callable[[list[Hazard]], None], guard_control: Observer) -> None:
         """Receive the two things from higher layers that the session has to call.
@@ -140,8 +173,22 @@ class Session:
         assert self._report_late is not None  # a hazard implies that `_submit` has been loaded
         self._report_late(hazards)
 
+    def catch_up(self) -> None:
+        """Tell the tracker of other libraries' calls now. Taking its lock does that."""
+        if self.cupti is not None:
+            self.tracker.with_lock(int)
+
+    def report_observed(self) -> None:
+        """Report the hazards that CUPTI and the guards have detected since the last call."""
+        if self.cupti is not None:
+            self.cupti.report()
+        if self.observer is not None:
+            self.observer.report()
+
     def log_detected_hazards(self) -> None:
-        """Log the hazards that the guards have detected but not yet reported, without raising."""
+        """Like `report_observed`, but raise no `HazardError`."""
+        if self.cupti and self.cupti.is_alive():
+            self.cupti.report(can_raise=False)
         if self.observer:
             self.observer.report(can_raise=False)
 

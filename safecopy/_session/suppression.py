@@ -76,12 +76,16 @@ def unchecked() -> Iterator[None]:
         ...     progress = host[0]  # races with the download, but is not reported
         >>> stream.synchronize()
     """
+    session.catch_up()  # here and below, so that only the block's own foreign calls are exempt
     token = session.is_unchecked.set(True)
     block = object()
     try:
         session.unchecked_blocks.add(block)
         with session.observer.unchecked_block() if session.observer else nullcontext():
-            yield
+            try:
+                yield
+            finally:
+                session.catch_up()
     finally:
         session.unchecked_blocks.discard(block)
         session.is_unchecked.reset(token)

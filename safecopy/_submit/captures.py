@@ -19,7 +19,7 @@ from typing import TypeVar
 from .._errors import CaptureError
 from .._reports.sources import Location
 from .._session.sites import here
-from .._session.state import get_backend
+from .._session.state import get_backend, session
 from .._tracking import (
     Access,
     Action,
@@ -37,6 +37,7 @@ from .._verdicts.policy import judge
 Result = TypeVar("Result")
 
 active: dict[StreamState, Capture] = {}  # the capture that each capturing stream belongs to
+session.capturing_streams = active
 
 
 class Capture(ContextState):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import ArgumentError
-from .._session import operands, registry
+from .._session import foreign, operands, registry
 from .._session.operands import Operand
 from .._session.state import get_backend
 from .._tracking import EventState, Mode, StreamState
@@ -22,9 +22,10 @@ def declare_access(
 ) -> None:
     """Declare that other code is about to queue work that reads and writes some memory.
 
-    safecopy cannot see the work that libraries such as cuBLAS or TensorRT queue. Call this just
-    before the library does. The work is checked and recorded like a launch of your own kernel, and
-    is in flight until you wait for it. Nothing is sent to the driver.
+    CUPTI shows only which addresses a kernel of cuBLAS or TensorRT is given, so a race with one is
+    only possible. Call this just before the library's call, to say exactly what it accesses. The
+    work is checked and recorded like a launch of your own kernel, and is in flight until you wait
+    for it. Nothing is sent to the driver.
 
     Args:
         stream: The stream that the work goes in: a `Stream`, a `ForeignStream`, a PyCUDA stream, or
@@ -58,14 +59,15 @@ def declare_access(
             raise ArgumentError(f"{keyword} takes a list: write {keyword}=[buffer]")
         uses += [(_operand(item, mode, stream_state), mode) for item in items]
     operations.launch(_NOUN, stream_state, uses, lambda: None)
+    foreign.note_declared(stream_state, [operand.region for operand, _ in uses])
 
 
 def declare_wait(source: object, *, by: object = None) -> None:
     """Declare that other code has waited for a stream or an event.
 
-    safecopy cannot see the waits that other libraries make, and so may report a race that such a
-    wait prevents. Call this just after the library has made its wait. This function does not wait
-    itself, and safecopy takes the declaration on trust.
+    This is for a wait that CUPTI does not show, as in another process, or when CUPTI is not in use.
+    safecopy could otherwise report a race that the wait prevents. Call this just after the wait.
+    This function does not wait itself, and safecopy takes the declaration on trust.
 
     Args:
         source: What was waited for: a typed or PyCUDA stream or event, a `ForeignStream`, or None

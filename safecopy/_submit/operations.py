@@ -22,7 +22,6 @@ from .._tracking import (
     ActionKind,
     Allocation,
     Completion,
-    ContextState,
     FreeCheck,
     GraphAccesses,
     Hazard,
@@ -31,7 +30,7 @@ from .._tracking import (
     Region,
     StreamState,
 )
-from .._tracking.accesses import completion
+from .._tracking.accesses import completion, other_contexts, transfer_noun
 from .._tracking.index import SAMPLE
 from .._verdicts.policy import advise_on_pageable_copy, is_sample_sufficient, judge
 from . import captures, early_reads, ordering
@@ -88,11 +87,10 @@ def submit(
 
     Raises:
         HazardError: The action has a definite hazard, and the `on_hazard` setting is "raise". It
-            may also be for an earlier host access that a page guard has only just detected.
+            may also be for an earlier access that a page guard or CUPTI has only just detected.
     """
-    observer, stream = _session.observer, action.stream
-    if observer is not None:
-        observer.report()  # the host accesses that the page guards have caught so far
+    _session.report_observed()
+    stream = action.stream
     capture = None
     if stream is not None:
         capture = captures.of_stream(stream) if _capturing else None
@@ -152,6 +150,8 @@ def submit(
 def check_host(action: Action, accesses: list[Access]) -> None:
     """Check reads and writes by the host. They finish at once, so there is nothing to commit."""
     if hazards := _tracker.check(action, accesses, is_complete=False):
+        if _session.cupti is not None:
+            _session.cupti.report()  # those hazards came first
         _handle_hazards(action, accesses, hazards)
         if _session.observer is not None:
             # The access goes ahead. Keep the page guards from reporting its hazards again.
@@ -212,17 +212,17 @@ def transfer(
     free_check = (
         FreeCheck.NONE if not is_async else FreeCheck.STREAM if source is None else FreeCheck.COPY
     )
-    outcome = completion(None if source is None else source.space, destination.space, is_async)
-    action = Action(
-        _noun(source, destination), here(), stream, free_check, _is_unchecked(), outcome
-    )
+    source_space = None if source is None else source.space
+    noun = transfer_noun(source_space, destination.space)
+    outcome = completion(source_space, destination.space, is_async)
+    action = Action(noun, here(), stream, free_check, _is_unchecked(), outcome)
     accesses: list[Access] = []
     _add_access(accesses, action, destination, Mode.WRITE)
     if source is not None:
         _add_access(accesses, action, source, Mode.READ)
         if stream.is_default:
-            action.other_contexts = _other_context(stream, source) + _other_context(
-                stream, destination
+            action.other_contexts = other_contexts(stream, source.allocation) + other_contexts(
+                stream, destination.allocation
             )
         if source.space is MemorySpace.PAGEABLE or destination.space is MemorySpace.PAGEABLE:
             captures.refuse_stream(stream, "copy to or from pageable memory in a captured stream")
@@ -313,24 +313,3 @@ def _host_allocation(accesses: list[Access]) -> Allocation | None:
         if access.allocation.space is not MemorySpace.DEVICE:
             return access.allocation
     return None
-
-
-def _other_context(stream: StreamState, end: Operand) -> tuple[ContextState, ...]:
-    """Return `(context,)` if another context than the stream's owns this end of a copy, else `()`.
-
-    A copy in the default stream is also ordered in the default stream of the context that owns its
-    device memory. This was measured on a GPU.
-    """
-    if end.allocation is None or end.space is not MemorySpace.DEVICE:
-        return ()
-    owner = end.allocation.context
-    return () if owner is None or owner is stream.context else (owner,)
-
-
-def _noun(source: Operand | None, destination: Operand) -> str:
-    """Return what reports call a transfer."""
-    if source is None:
-        return "a memset"
-    if (source.space is MemorySpace.DEVICE) == (destination.space is MemorySpace.DEVICE):
-        return "a copy"
-    return "an upload" if destination.space is MemorySpace.DEVICE else "a download"

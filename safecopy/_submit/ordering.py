@@ -3,7 +3,7 @@
 Each function makes its driver call first, and tells the tracker only if the call succeeds. The call
 for a host wait may be a poll, such as `Stream.is_done`. A poll that returns False orders nothing.
 
-Each function also reports the host accesses that the page guards have detected so far.
+Each function also reports the hazards that the page guards and CUPTI have detected so far.
 """
 
 from __future__ import annotations
@@ -32,8 +32,7 @@ def record(
     event: EventState, stream: StreamState, call: Callable[..., Result], arguments: Arguments = ()
 ) -> Result:
     """Record an event in a stream."""
-    if _session.observer is not None:
-        _session.observer.report()
+    _session.report_observed()
     capture = captures.of_stream(stream) if _capturing else None
     result = call(*arguments)
     if capture is not None:
@@ -47,8 +46,7 @@ def stream_waits(
     stream: StreamState, event: EventState, call: Callable[..., object], arguments: Arguments = ()
 ) -> None:
     """Make a stream's later work wait for the event's latest record."""
-    if _session.observer is not None:
-        _session.observer.report()
+    _session.report_observed()
     sync_point = event.latest
     capture = (
         captures.for_wait(stream, sync_point) if _capturing or _is_captured(sync_point) else None
@@ -77,6 +75,7 @@ def wait_for_event(
     event: EventState, call: Callable[..., Result], arguments: Arguments = ()
 ) -> Result:
     """Make the host wait for the event's latest record."""
+    _session.catch_up()  # another library may have recorded the event
     sync_point = event.latest
     if _is_captured(sync_point):
         captures.refuse_sync_point(sync_point)
@@ -114,8 +113,9 @@ def host_wait(
         raise
     if result is not False:  # False is from a poll that found the work unfinished
         _tracker.wait(None, sync_point, site, event)
-    if _session.observer is not None:
-        _session.observer.report()
+        if _session.is_cupti_postponed and _session.start_cupti is not None:
+            _session.start_cupti()
+    _session.report_observed()
     return result
 
 

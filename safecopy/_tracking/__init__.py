@@ -25,6 +25,7 @@ The rest can be read as needed:
     graphs          the accesses of a CUDA graph, which are indexed once for all its replays
     addresses       which allocation an address belongs to
     idle_callbacks  calls back when an allocation has no more work in flight
+    observed        the tracker's steps for calls that it learns of afterwards
     journal         records of what the tracker was told, for reports and for page guards
     mypyc_hints     options for the compiler
 

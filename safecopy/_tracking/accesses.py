@@ -46,6 +46,7 @@ class ActionKind(Enum):
 
     CALL = auto()  # any call that is not listed below
     KERNEL_LAUNCH = auto()
+    FOREIGN_CALL = auto()  # a launch, a copy or a memset by another library, seen through CUPTI
     HOST_ACCESS = auto()  # a read, write or free that was checked before it happened
     GARBAGE_COLLECTION = auto()  # a free that the program did not ask for
     END_OF_BLOCK = auto()  # a free by a `with` block. Its site is the start of the block.
@@ -79,6 +80,26 @@ def completion(source: MemorySpace | None, destination: MemorySpace, is_async: b
     if is_to_the_device and source is MemorySpace.PAGEABLE:
         return Completion.STAGED
     return Completion.FINISHED
+
+
+def transfer_noun(source: MemorySpace | None, destination: MemorySpace) -> str:
+    """Return what reports call a transfer."""
+    if source is None:
+        return "a memset"
+    if (source is MemorySpace.DEVICE) == (destination is MemorySpace.DEVICE):
+        return "a copy"
+    return "an upload" if destination is MemorySpace.DEVICE else "a download"
+
+
+def other_contexts(stream: StreamState, end: Allocation | None) -> tuple[ContextState, ...]:
+    """Return `(context,)` if another context than the stream's owns this end of a copy, else `()`.
+
+    A copy in the default stream is also ordered in the default stream of the context that owns its
+    device memory. This was measured on a GPU.
+    """
+    if end is None or end.space is not MemorySpace.DEVICE:
+        return ()
+    return () if end.context is None or end.context is stream.context else (end.context,)
 
 
 @mypyc_attr(acyclic=True)
@@ -177,6 +198,7 @@ class Allocation:
         self.created = created
         self.contents = contents  # such as "1000 x float32", or empty for plain bytes
         self.context = context
+        self.is_foreign = False  # another library owns it, and may have divided it among arrays
         self.padding = 0  # how many bytes after `region` are known to belong to nothing else
         self.transfers = 0  # how often work has been queued on it, if it is host memory
         self.owner: Callable[[], object] | None = None  # a weak reference to what holds the memory

@@ -45,9 +45,7 @@ class AddressMap:
             # A pool is reusing a block. Nothing else can overlap, and `_starts` stays as it is.
             self.by_start[start], self.last_found = allocation, None
             return [previous]
-        first = self.find(start)
-        low = bisect_left(self._starts, start if first is None else first.region.start)
-        high = bisect_left(self._starts, end, low)
+        low, high = self._positions(start, end)
         displaced = []
         for each in self._starts[low:high]:
             if (old := self.by_start.pop(each, None)) is not None:
@@ -57,6 +55,25 @@ class AddressMap:
         self._starts[low:high] = [start]
         self.by_start[start], self.last_found = allocation, None
         return displaced
+
+    def overlapping(self, allocation: Allocation) -> list[Allocation]:
+        low, high = self._positions(allocation.region.start, allocation.region.end)
+        return [self.by_start[each] for each in self._starts[low:high] if each in self.by_start]
+
+    def _positions(self, start: int, end: int) -> tuple[int, int]:
+        """Return the slice of `_starts` for the allocations that overlap these addresses."""
+        first = self.find(start)
+        low = bisect_left(self._starts, start if first is None else first.region.start)
+        return low, bisect_left(self._starts, end, low)
+
+    def remove_foreign(self) -> None:
+        self.last_found = None
+        self.by_start = {
+            start: each for start, each in self.by_start.items() if not each.is_foreign
+        }
+        self._starts = sorted(self.by_start)
+        for each in [each for each in self._tombstones if each.is_foreign]:
+            del self._tombstones[each]
 
     def add_tombstone(self, allocation: Allocation) -> None:
         if self.by_start.get(allocation.region.start) is allocation:

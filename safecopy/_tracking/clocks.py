@@ -169,7 +169,8 @@ class StreamState:
         self.created = created
         self.handle = handle
         self.key: int = next(_keys)  # unique, and gives the stream's place in a `Clock`
-        # Other code has the stream's handle, and so may wait for it without safecopy seeing.
+        self.is_foreign = False  # only another library has its handle, and only CUPTI has shown it
+        # Other code has the stream's handle, and so may wait for it.
         self.is_handle_exposed = False
         # Other code may be capturing the stream. Work would then go into that code's graph.
         self.may_be_captured = False

@@ -32,6 +32,8 @@ class DoubtKind(Enum):
     UNKNOWN_BYTES = auto()  # the bytes that one side touches are not known exactly
     SIGNALLING = auto()  # a flag in memory may order the two accesses
     PLAIN_VIEW = auto()  # a plain view or a buffer was taken, which is not itself an access
+    FOREIGN_KERNEL = auto()  # another library's kernel was given an address in the memory
+    UNKNOWN_ORDER = auto()  # another library orders work in a way that cannot be followed
     EARLY_READ = auto()  # CUDA's rules order the two, but the driver may read the source too early
 
 

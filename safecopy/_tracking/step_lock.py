@@ -4,6 +4,9 @@ A lock keeps other threads out. It cannot keep out a finalizer or a signal handl
 run halfway through a step, on the thread that holds the lock. A step that such code asks for is
 *postponed* until the interrupted step has ended.
 
+A *backlog* holds calls that have happened but that the tracker has not been told of. It is applied
+before any step or query, so no answer is out of date.
+
 A *query* is a function that is run with the lock held, but is never postponed.
 
 A reader can do without the lock, as with a seqlock. It takes `version()`, reads, and then trusts
@@ -24,6 +27,18 @@ Value = TypeVar("Value")
 Arguments = TypeVarTuple("Arguments")
 
 
+class Backlog:
+    """The base class of a backlog."""
+
+    def is_pending(self) -> bool:
+        """Return whether some call is not yet applied. This is called with no lock held."""
+        raise NotImplementedError
+
+    def take(self) -> Callable[[], None]:
+        """Return a step that tells the tracker of the calls so far. The lock is held."""
+        raise NotImplementedError
+
+
 class StepLock(Generic[Result]):
     """A lock for steps. `on_late_result` gets each postponed step's result, unless it is empty.
 
@@ -39,15 +54,21 @@ class StepLock(Generic[Result]):
         self.is_inside = False  # some thread is running a step or a query
         self._entry_count = 0  # how many steps and queries have begun
         self.postponed: list[Callable[[], Result | None]] = []
+        self.backlog: Backlog | None = None
         # Called at the end of each step, with the lock held.
         self.epilogue: Callable[[], None] | None = None
         # Called after the step, with the lock released. One that raises is called a second time.
         self.due_callbacks: list[Callable[[], object]] = []
 
+    def is_behind(self) -> bool:
+        """Return whether a step is postponed, or the backlog is not empty."""
+        backlog = self.backlog
+        return len(self.postponed) > 0 or (backlog is not None and backlog.is_pending())
+
     def version(self) -> int:
-        """Return a number for `is_unchanged`, or -1 if a step is running or postponed."""
+        """Return a number for `is_unchanged`, or -1 if a step is running or `is_behind`."""
         entries = self._entry_count
-        return -1 if self.is_inside or self.postponed else entries
+        return -1 if self.is_inside or self.is_behind() else entries
 
     def is_unchanged(self, version: int) -> bool:
         """Return whether `version` is not -1, and no step or query has begun since it was taken."""
@@ -71,11 +92,12 @@ class StepLock(Generic[Result]):
             try:
                 self._acquire()
                 if self.is_inside:
+                    self._postpone_backlog()  # the finalizer's earlier calls, such as a wait
                     self.postponed.append(partial(step, *arguments))
                     return None
                 self.is_inside = has_entered = True
                 self._entry_count += 1
-                self._run_postponed()
+                self._catch_up()
                 result = step(*arguments)
                 self._run_postponed()
                 if self.epilogue is not None:
@@ -111,7 +133,7 @@ class StepLock(Generic[Result]):
             if not self.is_inside:
                 self.is_inside = has_entered = True
                 self._entry_count += 1
-                self._run_postponed()
+                self._catch_up()
             return query(*arguments)
         finally:
             if has_entered:
@@ -130,6 +152,15 @@ class StepLock(Generic[Result]):
 
     def _put_back(self, due: list[Callable[[], object]]) -> None:
         self.due_callbacks += due[::-1]
+
+    def _catch_up(self) -> None:
+        self._postpone_backlog()
+        self._run_postponed()
+
+    def _postpone_backlog(self) -> None:
+        backlog = self.backlog
+        if backlog is not None and backlog.is_pending():
+            self.postponed.append(backlog.take())
 
     def _run_postponed(self) -> None:
         while self.postponed:

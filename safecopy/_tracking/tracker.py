@@ -7,8 +7,8 @@ An action takes two calls, so that the driver can be called between them with no
 2. `commit` says that the driver accepted the action. It gives the action a tick and logs its
    accesses. Or `abandon` says that the action did not happen.
 
-An action that safecopy learns of only afterwards takes `check` and `commit`. A read or write by the
-host is over at once, so it takes only `check`.
+An action that safecopy learns of only afterwards takes `check` and `commit`, through `observed`. A
+read or write by the host is over at once, so it takes only `check`.
 
 Most public methods hand a private method of the same name to `StepLock`, which runs it as a *step*.
 The most frequent calls first try to answer without the lock: `begin`, `snapshot`, `find`,
@@ -60,7 +60,7 @@ Value = TypeVar("Value")
 
 RECENT_WAITS = 32  # how many waits are kept for reports
 
-_next_serial: Final[Callable[[], int]] = count(1).__next__
+next_serial: Final[Callable[[], int]] = count(1).__next__
 _HOST: Final = Action("the host", None)  # the action in queries about what the host may access
 
 
@@ -187,7 +187,7 @@ class Tracker:
 
     def _assign_order(self, action: Action) -> None:
         """Fill in what the action would follow if it were queued now."""
-        action.serial = _next_serial()
+        action.serial = next_serial()
         if (stream := action.stream) is not None:
             host_waits = action.completion is not Completion.QUEUED
             # A blocking call waits for the stream's current tick, which makes that a sync point.
@@ -254,7 +254,7 @@ class Tracker:
             if action.thread == get_ident() and not action.is_interrupted:
                 if action.stream is not None and action.completion is not Completion.FINISHED:
                     duplicate = action.copy_in(action.stream)
-                    duplicate.serial, duplicate.ordered_after = _next_serial(), action.ordered_after
+                    duplicate.serial, duplicate.ordered_after = next_serial(), action.ordered_after
                     copies = [
                         Access(duplicate, each.allocation, each.region, each.mode, each.footprint)
                         for each in accesses
@@ -354,7 +354,7 @@ class Tracker:
 
         `waiter` is None for the host. `site` and `event` are kept only for reports.
         """
-        self.step_lock.run(_wait, self, Wait(_next_serial(), site, waiter, sync_point, event))
+        self.step_lock.run(_wait, self, Wait(next_serial(), site, waiter, sync_point, event))
 
     def recent_waits(self) -> list[Wait]:
         return self.step_lock.read(list, self._waits)
@@ -365,12 +365,15 @@ class Tracker:
 
     def unwaited_actions(self) -> list[Action]:
         """Return the actions that have logged accesses in flight, oldest first."""
-        return self.step_lock.read(self._unwaited_actions)
-
-    def _unwaited_actions(self) -> list[Action]:
-        histories = [each.history for each in self._addresses.by_start.values()]
-        actions = {access.action for history in histories for access in history.accesses()}
+        actions = {access.action for access in self.accesses_in_flight()}
         return sorted(actions, key=lambda action: action.serial)
+
+    def accesses_in_flight(self) -> list[Access]:
+        return self.step_lock.read(self._accesses_in_flight)
+
+    def _accesses_in_flight(self) -> list[Access]:
+        histories = [each.history for each in self._addresses.by_start.values()]
+        return [access for history in histories for access in history.accesses()]
 
     def _record(self, event: EventState, sync_point: SyncPoint, stream: StreamState) -> None:
         self._commit_interrupted_calls()
@@ -433,10 +436,11 @@ class Tracker:
         if allocation is None or not allocation.region.start <= address < allocation.region.end:
             allocation = self._addresses.by_start.get(address)
         # A step that is running or postponed may be replacing that allocation.
-        if allocation is not None and not (self.step_lock.postponed or self.step_lock.is_inside):
+        is_behind = self.step_lock.is_behind()
+        if allocation is not None and not (is_behind or self.step_lock.is_inside):
             return allocation
         is_outside_all = not self._addresses.lowest <= address < self._addresses.highest
-        if is_outside_all and not self.step_lock.postponed:
+        if is_outside_all and not is_behind:
             return None
         return self.step_lock.read(self._addresses.find, address)
 
@@ -449,7 +453,7 @@ class Tracker:
             return True
         # Read `_submitting` before the history. A commit adds an action to the history before it
         # removes the action from `_submitting`, so one of the two reads sees the action.
-        if self._submitting or self.step_lock.postponed or allocation.freed is not None:
+        if self._submitting or self.step_lock.is_behind() or allocation.freed is not None:
             return False
         return not allocation.history.may_conflict(_HOST, mode)
 
@@ -468,19 +472,25 @@ class Tracker:
         forbids_free = any(each.action.free_check is not FreeCheck.NONE for each in in_flight)
         return forbids_free or not allocation.history.forgotten.is_waited()
 
-    def ticks_to_wait_for(self, allocation: Allocation, region: Region) -> dict[StreamState, int]:
+    def ticks_to_wait_for(
+        self, allocation: Allocation, region: Region, with_foreign: bool = True
+    ) -> dict[StreamState, int]:
         """Return, for each stream, the tick to wait for so that no work on `region` is running.
 
         This includes the work that `forget_work_in_flight` dropped. An action is left out if a
-        later action that is included already follows it.
+        later action that is included already follows it. Unless `with_foreign`, so is the work in
+        streams whose handles only other libraries have.
         """
         ticks, covered = allocation.history.forgotten, EMPTY_CLOCK
         in_flight = self.in_flight(allocation, region)
         for action in sorted({each.action for each in in_flight}, key=lambda each: -each.serial):
-            if action.stream is not None and action.tick > covered.get(action.stream):
-                ticks = join(ticks, Clock(action.stream, action.tick, None, None))
+            stream = action.stream
+            is_wanted = stream is not None and (with_foreign or not stream.is_foreign)
+            if stream is not None and is_wanted and action.tick > covered.get(stream):
+                ticks = join(ticks, Clock(stream, action.tick, None, None))
                 covered = join(covered, action.ordered_after)
-        return ticks.as_dict()
+        found = ticks.as_dict()
+        return {each: found[each] for each in found if with_foreign or not each.is_foreign}
 
     def in_flight(
         self, allocation: Allocation, region: Region, against: Mode = Mode.FREE
@@ -499,6 +509,10 @@ class Tracker:
         pool does, because its previous owner's work may still be running.
         """
         self.step_lock.run(_allocate, self, allocation)
+
+    def adopt(self, allocation: Allocation) -> None:
+        """Add an allocation that was made earlier, unless it overlaps one that is not released."""
+        self.step_lock.run(self._adopt, allocation)
 
     def mark_freed(self, allocation: Allocation, free: Action) -> None:
         """Note that the program freed the memory, but that the driver does not have it back yet.
@@ -532,10 +546,19 @@ class Tracker:
         """
         self.step_lock.run(self._forget)
 
+    def forget_foreign_work(self) -> None:
+        """Like `forget_work_in_flight`, and also stop tracking other libraries' memory."""
+        self.forget_work_in_flight()
+        self.step_lock.run(self._addresses.remove_foreign)
+
     def _allocate(self, allocation: Allocation) -> None:
         for old in self._addresses.add(allocation):
             if old.history is not allocation.history:
                 self._clear(old.history, EMPTY_CLOCK)
+
+    def _adopt(self, allocation: Allocation) -> None:
+        if all(each.released for each in self._addresses.overlapping(allocation)):
+            self._allocate(allocation)
 
     def _mark_freed(self, allocation: Allocation, free: Action) -> None:
         if allocation.freed is None:

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from .._cuda import backend
 from .._errors import BackendError, ContextError, DriverError, OutOfMemoryError, StaleHandleError
+from .._observers.cupti import listener
 from .._session import registry
 from .._session.state import get_backend, session
 from .._system.locks import ForkSafeLock
@@ -45,6 +46,7 @@ class TypedContext:
         # Contexts are told apart by hash, because PyCUDA returns a new Python object for the same
         # context each time, and a handle can be reused by a later context.
         self._key = hash(inner)
+        listener.start_when_needed()
 
     def call(
         self, function: Callable[..., Result], *arguments: Any, in_any_context: bool = False

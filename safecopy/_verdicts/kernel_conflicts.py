@@ -20,6 +20,7 @@ from .._bytesets.byte_sets import NOTHING
 from .._kernels import signalling
 from .._kernels.footprints import Footprint
 from .._kernels.parts import AccessPart
+from .._kernels.possible import PossibleFootprint
 from .._ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
 from .._tracking import Access, Action, Certainty, Doubt, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
@@ -46,11 +47,19 @@ class _ComparedAccess(NamedTuple):
     region: Region
     whole: Region  # the allocation's region
     is_host: bool
+    is_foreign: bool  # another library owns the allocation
 
     @staticmethod
     def of(access: Access) -> _ComparedAccess:
         whole, is_host = access.allocation.region, access.action.stream is None
-        return _ComparedAccess(access.footprint, access.mode, access.region, whole, is_host)
+        return _ComparedAccess(
+            access.footprint,
+            access.mode,
+            access.region,
+            whole,
+            is_host,
+            access.allocation.is_foreign,
+        )
 
     def modes(self) -> set[Mode]:
         """Return the modes of the access's parts, without the cost of working out their bytes."""
@@ -63,7 +72,11 @@ class _ComparedAccess(NamedTuple):
         footprint, everything = self.footprint, ByteSet.of_region(self.region)
         if isinstance(footprint, Footprint):
             parts = footprint.parts(self.whole, exact)
+            if self.is_foreign:
+                parts = [self._within_its_array(part, footprint, exact) for part in parts]
             return [part for part in parts if self.mode in (Mode.UPDATE, part.mode)]
+        if isinstance(footprint, PossibleFootprint):
+            return footprint.parts(self.region, self.mode)
         if footprint is MERGED_FOOTPRINT:
             # Pruning merged old launches and lost their bytes. In a report, "it" is the launch.
             reason = (
@@ -72,6 +85,18 @@ class _ComparedAccess(NamedTuple):
             return [AccessPart(self.mode, everything, NOTHING, False, Doubt(None, reason))]
         touched = footprint.touched if isinstance(footprint, SelectedBytes) else everything
         return [AccessPart.exactly(self.mode, touched)]
+
+    def _within_its_array(self, part: AccessPart, footprint: Footprint, exact: bool) -> AccessPart:
+        """Limit a part with unbounded addresses to its certain bytes and its pointers' first bytes.
+
+        Another library's allocation may hold many unrelated arrays, whose ends are not known.
+        """
+        if not exact or part.may.span.end < self.whole.end or part.must.holds(part.may.span):
+            return part
+        starts = [Region(each, each + 1) for each in footprint.addresses().values()]
+        meant = [each for each in starts if part.may.holds(each)]
+        may = ByteSet.of_parts([part.must.runs(self.whole)], meant)
+        return replace(part, may=may, happens=False, inferred=None)
 
 
 class _Comparison(NamedTuple):

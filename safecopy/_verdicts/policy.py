@@ -16,14 +16,16 @@ from .._errors import HAZARD_ERRORS, HazardError, HazardWarning
 from .._kernels.signalling import note_poll
 from .._reports.explain import explain, explain_pageable_copy
 from .._reports.model import PAGEABLE_COPY, Finding
+from .._reports.notes import UnseenCalls
 from .._reports.pictures import picture_of
 from .._reports.sources import Location
 from .._reports.warning import warn_at
+from .._session import registry
 from .._session.state import FindingKey, session
 from .._session.suppression import is_suppressed
 from .._tracking import Action, Certainty, Hazard, HazardKind
 from .._tracking.hazards import replaces
-from . import kernel_conflicts
+from . import foreign_doubts, kernel_conflicts
 from .variable_names import find_names
 
 MAX_PICTURES = 100  # only this many findings get a picture of their streams for the HTML page
@@ -47,6 +49,8 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
     # the data that the same action reads along with the flag.
     for action in polled:
         note_poll(action)
+    if session.cupti or session.unknown_order:
+        remaining = foreign_doubts.resolve(remaining)
     if reportable := _without_suppressed(remaining):
         is_definite = reportable[0].certainty is Certainty.DEFINITE
         if is_definite and can_refuse and session.settings.on_hazard == "raise":
@@ -176,11 +180,16 @@ def _finding_key(hazard: Hazard) -> FindingKey:
     return hazard.kind.value, hazard.certainty, first, second
 
 
+def _unseen() -> UnseenCalls | None:
+    """Describe the calls of other code that safecopy may miss, or return None if it sees all."""
+    if session.cupti is None or not session.cupti.is_alive():
+        return UnseenCalls(libraries.imported_packages(), session.cupti_problem)
+    return UnseenCalls([], None) if registry.exposed_beyond_cupti else None
+
+
 def _build_finding(hazards: Sequence[Hazard], with_picture: bool = True) -> Finding:
-    # The report notes that one of these may have made a wait that safecopy cannot see.
-    packages = libraries.imported_packages()
     names = find_names(hazards[0])
-    finding = Finding(explain(hazards, names, session.tracker.recent_waits(), packages))
+    finding = Finding(explain(hazards, names, session.tracker.recent_waits(), _unseen()))
     if (
         with_picture
         and session.tracker.journal is not None

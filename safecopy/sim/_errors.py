@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 Class = TypeVar("Class", bound=type)
@@ -52,12 +51,15 @@ def no_attribute(owner: str, name: str) -> AttributeError:
 def unsimulated_methods(*names: str) -> Callable[[Class], Class]:
     """Return a class decorator that adds these methods. Each one raises `NotSimulatedError`."""
 
-    def raise_not_simulated(feature: str, *_: object, **__: object) -> None:
-        raise not_simulated(feature)
+    def method_for(feature: str) -> Callable[..., None]:
+        def raise_not_simulated(*_: object, **__: object) -> None:
+            raise not_simulated(feature)
+
+        return raise_not_simulated
 
     def decorate(cls: Class) -> Class:
         for name in names:
-            setattr(cls, name, staticmethod(partial(raise_not_simulated, f"{cls.__name__}.{name}")))
+            setattr(cls, name, method_for(f"{cls.__name__}.{name}"))
         return cls
 
     return decorate

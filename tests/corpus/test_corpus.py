@@ -7,6 +7,7 @@ mark the accesses that the report must name.
 import os
 import re
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,12 @@ KINDS = {
     for case in sorted(CASES.glob("*/*.py"))
 }
 NEEDS = {"kernels": [pytest.mark.nvcc], "gpuarray": [pytest.mark.nvcc, pytest.mark.pycuda_modules]}
-ONE_WAIT_FOR_EACH_PASS = {"kernels/chunks_by_offset"}  # of a loop, over a list of streams
+NEEDS["foreign"] = [pytest.mark.gpu]
+NO_SINGLE_CALL = {  # fixes these
+    "kernels/chunks_by_offset",  # each pass of a loop over streams needs its own wait
+    "foreign/texture_shared_by_two_streams",  # the same
+    "foreign/torch_reads_before_upload",  # the stream is not in scope at the second access
+}
 
 
 def cases(names):
@@ -40,6 +46,9 @@ def version(name, without, folder):
 
 
 def check(flags, folder, source):
+    for package in re.findall(r"^import (torch|cupy)", source, re.MULTILINE):
+        if not find_spec(package):
+            pytest.skip(f"needs {package}")
     path = SOURCE if os.environ["SAFECOPY_BACKEND"] == "sim" else ""
     return run_forked(folder, source, *flags, PYTHONPATH=path)
 
@@ -60,13 +69,14 @@ def test_the_clean_version_is_left_alone(name, flags, tmp_path):
 def test_the_racy_version_is_caught_and_its_fix_works(name, flags, tmp_path):
     source = version(name, "clean", tmp_path)
     done = check(flags, tmp_path, source)
-    assert done.returncode == 66, done.stderr
-    hazard = next(each for each in done.hazards if each["certainty"] == "definite")
+    may_be_possible = name.startswith("foreign/") and "# tags: suspected" in source
+    assert done.returncode == 66 or may_be_possible, done.stderr
+    hazard = next(x for x in done.hazards if may_be_possible or x["certainty"] == "definite")
     assert hazard["kind"] == KINDS[name]
     for side in ("first", "second"):
         assert Path(hazard[side]["file"]).name == "main.py"
         assert f"# {side}" in source.splitlines()[hazard[side]["line"] - 1]
 
-    if " before line " in hazard["fix"] and name not in ONE_WAIT_FOR_EACH_PASS:
+    if " before line " in hazard["fix"] and name not in NO_SINGLE_CALL:
         fixed = check(flags, tmp_path, follow_fix(source, hazard))
         assert fixed.returncode == 0, fixed.stderr

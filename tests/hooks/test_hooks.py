@@ -423,6 +423,7 @@ def test_a_copy_with_a_cuda_array_is_checked_at_its_other_end(cuda, env):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("no_cupti")
 def test_another_librarys_page_locked_memory_is_not_taken_for_pageable(cuda, env):
     library, memory = ctypes.CDLL("libcuda.so.1"), np.zeros(1 << 16, np.uint8)
     address = ctypes.c_void_p(memory.ctypes.data)

@@ -338,6 +338,18 @@ def test_a_list_that_contains_itself_gets_numpys_error(copies):
         np.array(endless)
 
 
+# The flags with which PyCUDA asks for a buffer, in its copies and in `Memcpy2D.set_dst_host`.
+@pytest.mark.parametrize("flags", [0x99, 0x19], ids=["any contiguous", "strided"])
+def test_a_buffer_that_is_taken_only_for_its_address_is_no_hazard(copies, flags):
+    buffer = ctypes.create_string_buffer(128)  # room for a `Py_buffer`
+    copies.download()
+    ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(copies.h), buffer, flags)
+    ctypes.pythonapi.PyBuffer_Release(buffer)
+    copies.stream.synchronize()
+    assert not session.findings
+
+
+@pytest.mark.usefixtures("no_cupti")
 def test_a_plain_view_is_not_checked_if_other_code_may_have_waited(copies):
     view = np.asarray(copies.h)
     copies.download()

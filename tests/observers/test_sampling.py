@@ -139,6 +139,7 @@ def test_later_work_on_a_checksummed_source_is_not_blamed_on_the_host(api):
     assert_clean()
 
 
+@pytest.mark.usefixtures("no_cupti")
 def test_giving_out_a_handle_lifts_the_guards_and_prevents_new_ones(api):
     host, view = api.host(PAGE)
     api.download(host)
@@ -149,6 +150,7 @@ def test_giving_out_a_handle_lifts_the_guards_and_prevents_new_ones(api):
 
 
 @pytest.mark.parametrize("load", ["sys.modules['cupy'] = sys", "ctypes.CDLL('./libcuda.so.0')"])
+@pytest.mark.usefixtures("no_cupti")
 def test_a_fault_is_dropped_if_a_cuda_library_was_loaded_after_the_copy(tmp_path, load):
     build_library(tmp_path / "libcuda.so.0")
     source = f"""{PRELUDE}import ctypes, os, signal, sys
@@ -233,6 +235,7 @@ s.synchronize()
         ("", "", ["--on-hazard", "warn"], "hazards are only warned of"),
     ],
 )
+@pytest.mark.usefixtures("no_cupti")
 def test_a_guard_is_not_set_where_it_could_do_harm(tmp_path, before, comment, flags, reason):
     if ".so" in before:
         build_library(tmp_path / before.split("'")[1])

@@ -81,6 +81,7 @@ TYPED = (
         ),
     ],
 )
+@pytest.mark.usefixtures("no_cupti")
 def test_a_report_explains_and_its_fix_works(source, phrase, tmp_path):
     done = run_forked(tmp_path, source)
     assert phrase in done.stderr

@@ -20,6 +20,7 @@ py = sys.executable
 worker = [py, "worker.py"]
 bare = {name: value for name, value in os.environ.items() if not name.startswith(("PY", "SAFE"))}
 """
+SIMULATED = "--backend", "sim"  # for a child that could not find a PyCUDA on the PYTHONPATH
 PYTEST = "-m", "pytest", "-p", "safecopy.pytest_plugin", "-p", "no:cacheprovider"
 NO_PLUGINS = dict(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
 
@@ -60,7 +61,7 @@ def test_a_hazard_in_a_child_program_fails_the_run(name, tmp_path):
     (tmp_path / "worker.py").write_text(CAUGHT)
     write_program(tmp_path / "tool", f"#!{sys.executable}\nimport worker\n")
     write_program(tmp_path / "job.sh", f"#!/bin/sh\n{sys.executable} worker.py\n")
-    done = run(tmp_path, START + STARTS[name])
+    done = run(tmp_path, START + STARTS[name], *SIMULATED * ("bare" in STARTS[name]))
     assert done.returncode == 66 and done.stderr.count("safecopy:") == 1, done.stderr
     assert "1 hazard; 1 operation checked in 2 processes." in done.stderr
     assert "could not follow" not in done.stderr
@@ -69,7 +70,8 @@ def test_a_hazard_in_a_child_program_fails_the_run(name, tmp_path):
 
 def test_a_child_gets_the_flags_and_keeps_its_own_status(tmp_path):
     (tmp_path / "worker.py").write_text(RACE + "s.synchronize(); raise SystemExit(3)")
-    done = run(tmp_path, START + "print(run(worker, env=bare).returncode)", "--on-hazard", "warn")
+    source = START + "print(run(worker, env=bare).returncode)"
+    done = run(tmp_path, source, "--on-hazard", "warn", *SIMULATED)
     assert (done.returncode, done.stdout) == (66, "3\n") and "HazardWarning" in done.stderr
 
 

@@ -1,5 +1,7 @@
 """The summary says what was not checked."""
 
+import pytest
+
 from tests.support import PRELUDE, run_forked
 
 
@@ -7,6 +9,7 @@ def test_the_summary_says_when_nothing_was_checked(tmp_path):
     assert run_forked(tmp_path, "pass").stderr.startswith("safecopy: nothing was checked.")
 
 
+@pytest.mark.usefixtures("no_cupti")
 def test_the_summary_says_what_was_not_checked(tmp_path):
     done = run_forked(
         tmp_path,

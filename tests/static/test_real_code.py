@@ -17,7 +17,11 @@ from tests.support import ROOT
 CASES = ROOT / "tests/corpus/cases"
 
 
-@pytest.mark.parametrize("case", sorted(CASES.glob("*/*.py")), ids=lambda case: case.stem)
+# The analysis knows nothing of other libraries' waits.
+WITHOUT_LIBRARIES = sorted({*CASES.glob("*/*.py")} - {*CASES.glob("foreign/*.py")})
+
+
+@pytest.mark.parametrize("case", WITHOUT_LIBRARIES, ids=lambda case: case.stem)
 def test_the_corpus(case, tmp_path):
     def version(without):
         lines = [each for each in case.read_text().splitlines() if f"# {without} only" not in each]

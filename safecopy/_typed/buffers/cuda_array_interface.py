@@ -14,7 +14,7 @@ from numpy.lib.format import descr_to_dtype
 from numpy.typing import DTypeLike
 
 from ..._errors import ArgumentError, DtypeError, LayoutError, SafecopyError, UsageError
-from ..._session import operands, registry
+from ..._session import foreign, operands, registry
 from ..._session.sites import here
 from ..._session.state import session
 from ..._system.locks import ForkSafeLock
@@ -56,7 +56,7 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     If a single stream has that work, its own handle is used where possible. Otherwise an extra
     stream is made to wait for each of the streams. The storage keeps the exported stream alive.
     """
-    ticks = session.tracker.ticks_to_wait_for(storage.allocation, region)
+    ticks = session.tracker.ticks_to_wait_for(storage.allocation, region, with_foreign=False)
     if not ticks:
         return None
     sources = [_waitable_for(stream_state, tick) for stream_state, tick in ticks.items()]
@@ -150,9 +150,9 @@ def import_array(array: object, wanted: DTypeLike | None) -> ImportedArray:
     # the segment's history, so that all wrapped views of that memory are checked against each
     # other.
     allocation = whole
-    if segment:
+    if segment or whole.is_foreign:
         allocation = Allocation(region, whole.history, whole.space, here(), contents, whole.context)
-        allocation.owner = whole.owner
+        allocation.owner, allocation.is_foreign = whole.owner, whole.is_foreign
     # The callback does nothing, but its reference keeps the segment tracked.
     resource = DriverResource(array, context, allocation, on_release=lambda: segment)
     storage = AdoptedStorage(resource, context, allocation, region)
@@ -200,7 +200,7 @@ def _segment_of(
     if region.end > extent.stop:
         raise ArgumentError(f"the array runs {region.end - extent.stop} bytes past its allocation")
     with _lock.held():
-        known = session.tracker.find(region.start)
+        known = foreign.adopt(region.start) or session.tracker.find(region.start)
         segment = _segments.get(known) if known else None
         if known and not known.released and (segment is None or known.region.covers(region)):
             return segment, known

@@ -256,7 +256,7 @@ def _page_locked(end: object, device: Buffer[Any], rule: str) -> HostBuffer[Any]
         raise ArgumentError(f"{rule}, not {type(end).__name__}")
     copies.check_match(end, device)
     known = operands.in_buffer(end).allocation
-    if known is None:
+    if known is None or known.is_foreign:
         return None
     if known.space is not MemorySpace.PAGE_LOCKED:
         raise ArgumentError("a request cannot take a managed array: use copy_to or copy_from")

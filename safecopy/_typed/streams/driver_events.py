@@ -9,6 +9,8 @@ from typing import Any, Final
 from typing_extensions import Self
 
 from ... import _tracking
+from ..._session import foreign
+from ..._session.state import session
 from ..._submit import captures, ordering
 from ..._tracking.mypyc_hints import mypyc_attr
 from ..contexts import TypedContext
@@ -155,7 +157,8 @@ class HandleEvent(DriverEvent):
     @classmethod
     def owning(cls, context: TypedContext, handle: int, state: _tracking.EventState) -> Self:
         """Wrap `handle`, and destroy it when the result is dropped."""
-        destroy = partial(context.backend.extras.destroy_event, handle)
+        foreign.events[handle] = state  # another library may record the event, or wait for it
+        destroy = partial(_destroy, context.backend.extras, handle)
         return cls(context, DriverResource(handle, context, on_release=destroy), state)
 
     def _record(self, stream: BaseStream) -> None:
@@ -167,6 +170,11 @@ class HandleEvent(DriverEvent):
     def _host_wait(self, blocking: bool) -> object:
         extras = self.context.backend.extras
         return (extras.synchronize if blocking else extras.query)(self.inner)
+
+
+def _destroy(extras: Any, handle: int) -> None:
+    session.tracker.with_lock(foreign.events.pop, handle, None)  # after the calls that used it
+    extras.destroy_event(handle)
 
 
 def _new_helper_stream(context: TypedContext) -> BaseStream:

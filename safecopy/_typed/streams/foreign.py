@@ -15,8 +15,8 @@ from .streams import Waitable
 class ForeignStream(BaseStream):
     """A stream of PyTorch, CuPy or any other library.
 
-    safecopy sees the library's work in the stream only if you describe it with `declare_access`. On
-    a GPU, foreign streams need `cuda-bindings`, which the extra `cuda` installs.
+    Use it to order the library's work with typed work. On a GPU, foreign streams need
+    `cuda-bindings`, which the extra `cuda` installs.
 
     Args:
         stream: An object that has `__cuda_stream__`, or a `CUstream` as an integer, which must stay
@@ -62,7 +62,7 @@ class ForeignStream(BaseStream):
         ).make_stream_wait(self)
 
     def synchronize(self, strategy: Strategy | None = None) -> None:
-        """Wait for the work queued so far. Unlike the library's own call, this wait gives order.
+        """Wait for the work queued so far.
 
         Args:
             strategy: How to wait. None blocks in the driver.

@@ -13,6 +13,7 @@ from ..._cuda.bindings import IPC_HANDLE_SIZE
 from ..._errors import ArgumentError, ContextError, DriverError, UsageError
 from ..._session import registry
 from ..._session.sites import here
+from ..._session.state import session
 from ..._submit import captures, ordering
 from ..._system.finalizers import when_dropped
 from .. import contexts
@@ -106,6 +107,7 @@ class Stream(BaseStream):
         """
         self._context.require_alive()
         if self._resource:
+            registry.expose(self._safecopy, is_beyond_cupti=not session.has_hooks)
             registry.expose_handle(self._safecopy)
         return self._raw
 
@@ -123,7 +125,7 @@ class Stream(BaseStream):
     def handle(self) -> int:
         """The `CUstream` as an integer, for another library.
 
-        safecopy sees that library's work in the stream only if you call `declare_access`.
+        On a GPU, safecopy sees that library's work and waits through CUPTI.
         """
         self._context.require_alive()
         registry.expose_handle(self._safecopy)
@@ -319,7 +321,7 @@ class Event:
             raise UsageError(
                 "a shared event has no PyCUDA object, since PyCUDA cannot wrap a handle"
             )
-        registry.expose(self)
+        registry.expose(self, is_beyond_cupti=not session.has_hooks)
         return self._live_inner()
 
     @property
@@ -346,6 +348,7 @@ class Event:
         """
         context = self._driver_event.context
         if isinstance(self._driver_event, HandleEvent):
+            registry.expose(self, is_beyond_cupti=True)
             return context.call(context.backend.extras.export_event, self._live_inner())
         if self._safecopy.timed and self._safecopy.created:
             raise UsageError("only an Event(shared=True) can be used by another process")
