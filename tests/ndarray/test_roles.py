@@ -187,6 +187,7 @@ def is_known(function):
     return roles.NumpyFunction.of(function, False).is_known
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", sorted({name.partition(".")[0] for name in FUNCTIONS}))
 def test_functions_are_checked_against_what_they_touch(module, verdicts):
     found = []
