@@ -222,6 +222,8 @@ TASK = f"def task(is_racy): exec({CAUGHT!r} if is_racy else {CLEAN!r}, {{}})\n"
 def test_a_worker_that_first_imports_pycuda_in_its_last_task_loses_nothing(tmp_path):
     source = "import multiprocessing, os\n" + TASK + "if __name__ == '__main__':\n"
     source += "    pool = multiprocessing.get_context('spawn').Pool(1); pool.apply(task, [False])\n"
+    # A replacement for the killed worker would outlive the program, and keep its pipes open.
+    source += "    type(pool)._repopulate_pool_static = lambda *_: None\n"
     done = run(tmp_path, source + "    os.kill(pool._pool[0].pid, 9); os._exit(0)")
     assert done.returncode == 0 and "the 1 operation checked" in done.stderr, done.stderr
 
