@@ -71,9 +71,10 @@ def _start(guards: Guards) -> None:
 
 
 def _apply_changes(changes: Changes) -> None:
-    # Outside debug mode, only `add_to_sample` adds guards. Another library may poll its own memory.
-    own = (each for each in changes.added if each.action.kind is not ActionKind.FOREIGN_CALL)
-    changes.added = list(own) if session.is_debug else []
+    if session.is_debug:  # another library's work gets no guards, since it may poll its own memory
+        changes.added = [x for x in changes.added if x.action.kind is not ActionKind.FOREIGN_CALL]
+    else:
+        changes.added.clear()  # only `add_to_sample` adds guards
     _process_guards().apply_changes(changes)
 
 
