@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import PRELUDE, python
 
+pytestmark = pytest.mark.slow
+
 TESTS = """
 import pytest, safecopy, threading
 from conftest import cuda, d, h, s
@@ -82,7 +84,6 @@ def test_without_the_option_nothing_is_loaded(tmp_path):
     assert done.returncode == 0 and "safecopy:" not in done.stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "body", "status"),
     [
@@ -101,7 +102,6 @@ def test_an_incomplete_run_does_not_pass(flags, body, status, tmp_path):
     assert done.returncode == status and "a test reason" in done.stdout, done.stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["-n", "2"], ["-n", "2", "--safecopy"], ["--safecopy"]], ids=str)
 def test_safecopy_run_checks_xdist_workers_and_collects_their_results(flags, tmp_path):
     (tmp_path / "conftest.py").write_text(PRELUDE)

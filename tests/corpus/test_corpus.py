@@ -14,6 +14,8 @@ import pytest
 
 from tests.support import SOURCE, follow_fix, run_forked
 
+pytestmark = pytest.mark.slow
+
 CASES = Path(__file__).parent / "cases"
 KINDS = {
     f"{case.parent.name}/{case.stem}": re.search("# kind: (.*)", case.read_text())[1]

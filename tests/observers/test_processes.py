@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import PRELUDE, compiles_c, python, run
 
+pytestmark = pytest.mark.slow
+
 SETUP = f"""{PRELUDE}import ctypes, faulthandler, os
 view = h.view(np.ndarray); cuda.memcpy_htod(d, h)
 """

@@ -18,6 +18,8 @@ from safecopy.sim._pycuda import driver
 from tests import support
 from tests.support import python
 
+pytestmark = pytest.mark.slow
+
 KERNEL = 'extern "C" __global__ void k(int *x) { *x = VALUE; } // é'
 SOURCE = f'#include "value.h"\n{KERNEL}'
 
@@ -74,7 +76,6 @@ def compile_recorded(compiler, source, **options):
     return image, modules.module_info_from_image(image).recipe
 
 
-@pytest.mark.slow
 @pytest.mark.nvcc
 @pytest.mark.pycuda_modules
 @pytest.mark.parametrize("options", [[], ["-use_fast_math", "--keep"], ["-rdc=true"]])
@@ -178,7 +179,6 @@ def test_a_header_that_comes_to_shadow_another_is_seen(header, tmp_path):
     assert "54321" in to_ptx(Recipe(SOURCE, options))
 
 
-@pytest.mark.slow
 @pytest.mark.nvcc
 @pytest.mark.parametrize("route", ["-I", "-include", "CPATH", "flags", "absolute", "macro"])
 def test_ptx_uses_the_headers_as_they_were_when_the_program_compiled(route, tmp_path, monkeypatch):

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import compiles_c, python, run
 
+pytestmark = pytest.mark.slow
+
 # Only the children use CUDA, since a GPU's context does not survive a fork.
 WORK = """\
 import multiprocessing, os, sys, time

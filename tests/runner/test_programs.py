@@ -11,6 +11,8 @@ import pytest
 from safecopy._runner.command_lines import hides_python
 from tests.support import PRELUDE, RACE, ROOT, python, run
 
+pytestmark = pytest.mark.slow
+
 CLEAN = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\ns.synchronize()\n"
 CAUGHT = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\ntry: h[0]\nexcept Exception: s.synchronize()\n"
 START = """\
@@ -53,10 +55,7 @@ STARTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(each, marks=[pytest.mark.slow] * (each != "script")) for each in STARTS],
-)
+@pytest.mark.parametrize("name", STARTS)
 def test_a_hazard_in_a_child_program_fails_the_run(name, tmp_path):
     (tmp_path / "worker.py").write_text(CAUGHT)
     write_program(tmp_path / "tool", f"#!{sys.executable}\nimport worker\n")
@@ -228,7 +227,6 @@ def test_a_worker_that_first_imports_pycuda_in_its_last_task_loses_nothing(tmp_p
     assert done.returncode == 0 and "the 1 operation checked" in done.stderr, done.stderr
 
 
-@pytest.mark.slow
 def test_joblibs_workers_are_reused_and_killed(tmp_path):
     pytest.importorskip("joblib")
     source = "from joblib import Parallel, delayed\n" + TASK
@@ -250,7 +248,6 @@ def test_the_ranks_that_a_launcher_starts_are_named(tmp_path):
     assert [len(each["hazards"]) for each in child_reports(tmp_path, done)] == [0, 1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status"),
     [
@@ -271,7 +268,6 @@ def test_a_child_that_is_a_run_of_its_own_stays_separate(arguments, status, tmp_
     assert (tmp_path / "inner.json").exists() == (status == 66)
 
 
-@pytest.mark.slow
 def test_a_plain_pytest_that_rewrites_safecopys_modules_is_followed(tmp_path):
     (tmp_path / "early.py").write_text("import pytest; pytest.register_assert_rewrite('safecopy')")
     (tmp_path / "test_it.py").write_text(
@@ -282,7 +278,6 @@ def test_a_plain_pytest_that_rewrites_safecopys_modules_is_followed(tmp_path):
     assert done.returncode == 0 and len(done.children) == 1, done.stdout + done.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["-p", "xdist", "-n", "1"]], ids=["alone", "xdist"])
 def test_under_pytest_a_child_programs_hazard_fails_its_test(flags, tmp_path):
     (tmp_path / "worker.py").write_text(CAUGHT)
@@ -296,7 +291,6 @@ def test_under_pytest_a_child_programs_hazard_fails_its_test(flags, tmp_path):
     assert "Not checked: 1 child program that" in done.stdout
 
 
-@pytest.mark.slow
 def test_programs_are_left_alone_after_pytest_has_ended(tmp_path):
     (tmp_path / "test_it.py").write_text("import os\ndef test_it(): os.system('true')")
     source = f"import os, pytest; pytest.main([*{PYTEST[2:]}, '--safecopy'])\n"

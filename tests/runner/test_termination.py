@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import PRELUDE, compiles_c, python, run
 
+pytestmark = pytest.mark.slow
+
 START = PRELUDE + "import ctypes, os, signal, subprocess, time\ncuda.memcpy_htod(d, h)\n"
 # A shell sends SIGTERM shortly after the program closes the pipe, just before its long call.
 SEND_SIGTERM = """\
