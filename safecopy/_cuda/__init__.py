@@ -8,4 +8,5 @@ backend     chooses and loads the back end
 libcuda     read-only driver queries, through ctypes
 bindings    events, graphs, host registration and 2-D copies, through `cuda-bindings`
 libraries   the other CUDA libraries that are loaded
+own_calls   keeps CUPTI's callback from taking safecopy's own calls for a library's
 """

@@ -8,5 +8,6 @@ modules       what is known about each module and kernel: source, PTX and declar
 footprints    the accesses of one launch, conservative at first and narrowed on demand
 parts         `AccessPart`, the detailed form in which two accesses are compared
 inference     builds a launch's `AccessPart` objects from the PTX analysis
+possible      the uncertain accesses of a foreign kernel, or through a texture
 signalling    decides whether a flag in memory may order two accesses
 """

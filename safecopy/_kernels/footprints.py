@@ -285,6 +285,13 @@ def narrowed(access: Access) -> list[Access]:
     return footprint.narrowed(access)
 
 
+def narrow_logged(access: Access) -> None:
+    """Replace an access in its history with smaller ones, if it can still be narrowed."""
+    if access.can_be_narrowed:
+        access.can_be_narrowed = False
+        _tracker.narrow(access, narrowed(access))
+
+
 def _accesses_from_bounds(footprint: Footprint, access: Access) -> list[Access]:
     """Narrow an access to the bounds that the analysis finds for this one launch."""
     if access.region.steps:  # it is strided, and a contiguous span would add the gaps

@@ -86,6 +86,13 @@ class Detections:
             if self._count_occurrence(first, action.site) == 1:
                 self.unreported.append([Hazard(HazardKind.WRITE_AFTER_READ, first, second)])
 
+    def next_unreported(self) -> list[Hazard] | None:
+        """Remove and return the oldest access's hazards. Another thread may take the last ones."""
+        try:
+            return self.unreported.popleft()
+        except IndexError:
+            return None
+
     def mark_reported(self, hazard: Hazard) -> None:
         self._count_occurrence(hazard.first, hazard.second.action.site)
 

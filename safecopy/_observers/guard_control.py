@@ -25,9 +25,9 @@ from .._session import control, sites
 from .._session.state import Observer, get_backend, session
 from .._system.frames import is_own
 from .._system.locks import ForkSafeLock
-from .._tracking import Access, Action, ActionKind, Certainty, Changes, Hazard, Mode
+from .._tracking import Access, Action, ActionKind, CallSite, Certainty, Changes, Hazard, Mode
 from .._verdicts import variable_names
-from .._verdicts.policy import judge
+from .._verdicts.policy import judge_observed
 from . import excepthooks, fault_handler, system_calls, unseen_waits
 from .guards import Guards
 
@@ -160,9 +160,10 @@ def catching_up() -> Iterator[None]:
 
 def note_foreign_writes(accesses: list[Access]) -> None:
     """Drop the checksums of the bytes that another library's call may write."""
-    for access in accesses if _active and _active.checksums.by_entry else ():
-        if _active and access.mode is not Mode.READ:
-            _active.exclude_from_checksums(access.region)
+    if (guards := _active) and guards.checksums.by_entry:
+        for access in accesses:
+            if access.mode is not Mode.READ:
+                guards.exclude_from_checksums(access.region)
 
 
 def refresh_checksums() -> None:
@@ -283,20 +284,12 @@ def _judge_all(guards: Guards, can_raise: bool) -> None:
         # Another library has been loaded since the guards were set, and may have waited.
         guards.detections.unreported.clear()
         stop()
-    first = None
-    while True:
-        try:
-            hazards = guards.detections.unreported.popleft()
-        except IndexError:
-            break
-        frames = islice(sites.frames_from(hazards[0].second.action.site), variable_names.MAX_FRAMES)
-        try:
-            with variable_names.searching([*map(variable_names.variables, frames)]):
-                judge(hazards, can_refuse=can_raise)
-        except HazardError as error:
-            first = first or error
-    if first:
-        raise first
+    judge_observed(iter(guards.detections.next_unreported, None), _scopes_at, can_raise)
+
+
+def _scopes_at(site: CallSite | None) -> list[dict[str, object]]:
+    frames = islice(sites.frames_from(site), variable_names.MAX_FRAMES)
+    return [*map(variable_names.variables, frames)]
 
 
 def report_final(can_raise: bool) -> None:

@@ -9,6 +9,7 @@ settings        reads and validates the settings (`pyproject` finds the TOML tab
 control         the public `configure` and `summary`
 registry        the tracker's record for each context, stream, event and allocation
 operands        the allocation and the bytes that a pointer or an array refers to
+foreign         other libraries' memory, events and textures, and CUDA arrays
 sites           the line of the program that made a call
 declarations    the public `declare_kernel`
 suppression     the public `unchecked`, ignore comments and ignored files

@@ -11,7 +11,7 @@ from functools import partial
 from threading import get_ident
 from typing import Final, TypeVar
 
-from .._kernels.footprints import DeclaredFootprint, Footprint, narrowed
+from .._kernels.footprints import DeclaredFootprint, Footprint, narrow_logged, narrowed
 from .._observers import guard_control, sample_counts, sampling
 from .._session.operands import Operand
 from .._session.sites import here
@@ -180,9 +180,7 @@ def _handle_hazards(action: Action, accesses: list[Access], hazards: list[Hazard
         if not (earlier or current):
             break
         for access in earlier:
-            if access.can_be_narrowed:
-                access.can_be_narrowed = False
-                _tracker.narrow(access, narrowed(access))
+            narrow_logged(access)
         accesses = [
             part for each in accesses for part in (narrowed(each) if each in current else [each])
         ]

@@ -54,6 +54,10 @@ class Hazard:
     certainty: Certainty = Certainty.DEFINITE
     doubt: Doubt | None = None
 
+    def is_race(self) -> bool:
+        """Is it between two unordered accesses, and not a use of invalid memory?"""
+        return self.kind not in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
+
 
 def modes_conflict(first: Mode, second: Mode) -> bool:
     """Return whether accesses in these modes can race: all but two reads, or two atomics."""
@@ -117,5 +121,5 @@ def precedence(hazard: Hazard) -> tuple[bool, bool, int, int]:
     the hazard with the most recent earlier action comes first.
     """
     rank = _KINDS_BY_PRECEDENCE.index(hazard.kind)
-    is_race = hazard.kind not in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
-    return hazard.certainty is not Certainty.DEFINITE, is_race, -hazard.first.action.serial, rank
+    is_uncertain = hazard.certainty is not Certainty.DEFINITE
+    return is_uncertain, hazard.is_race(), -hazard.first.action.serial, rank

@@ -60,8 +60,5 @@ class ObservedSteps:
     def release(self, allocation: Allocation, free: Action) -> list[Hazard]:
         return self._tracker._release(allocation, free)
 
-    def forget_work_in_flight(self) -> None:
-        self._tracker._forget()
-
-    def forget_foreign_memory(self) -> None:
-        self._tracker._addresses.remove_foreign()
+    def forget_foreign_work(self) -> None:
+        self._tracker._forget_foreign()

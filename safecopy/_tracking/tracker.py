@@ -548,8 +548,7 @@ class Tracker:
 
     def forget_foreign_work(self) -> None:
         """Like `forget_work_in_flight`, and also stop tracking other libraries' memory."""
-        self.forget_work_in_flight()
-        self.step_lock.run(self._addresses.remove_foreign)
+        self.step_lock.run(self._forget_foreign)
 
     def _allocate(self, allocation: Allocation) -> None:
         for old in self._addresses.add(allocation):
@@ -590,6 +589,10 @@ class Tracker:
         for allocation in self._addresses.by_start.values():
             if not allocation.history.is_waited():
                 self._clear(allocation.history, allocation.history.all_work())
+
+    def _forget_foreign(self) -> None:
+        self._forget()
+        self._addresses.remove_foreign()
 
     def _clear(self, history: History, forgotten: Clock) -> None:
         """Empty a history. `forgotten` is the work on its memory that may still be running."""

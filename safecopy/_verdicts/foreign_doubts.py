@@ -14,22 +14,18 @@ def resolve(hazards: list[Hazard]) -> list[Hazard]:
     return sorted((_weakened(each) for each in hazards if not _is_explained(each)), key=precedence)
 
 
-def _is_race(hazard: Hazard) -> bool:
-    return hazard.kind not in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
-
-
 def _is_explained(hazard: Hazard) -> bool:
     second = hazard.second
     if hazard.kind is HazardKind.OUT_OF_BOUNDS and second.allocation.is_foreign:
         # The memory may have been unmapped unseen, and its address given to a larger allocation.
         return second.region.end - 1 in get_backend().queries.memory_range(second.region.start)
     # A host function precedes its stream's later work, but the tracker takes it for the host.
-    is_on_the_host = _is_race(hazard) and second.action.stream is None
+    is_on_the_host = hazard.is_race() and second.action.stream is None
     return is_on_the_host and session.cupti is not None and session.cupti.is_in_host_function()
 
 
 def _weakened(hazard: Hazard) -> Hazard:
-    if not (session.unknown_order and _is_race(hazard) and hazard.certainty is Certainty.DEFINITE):
+    if not (session.unknown_order and hazard.is_race() and hazard.certainty is Certainty.DEFINITE):
         return hazard
     doubt = Doubt(
         None, f"another library has called {session.unknown_order}", DoubtKind.UNKNOWN_ORDER

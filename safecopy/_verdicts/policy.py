@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 
 from .._cuda import libraries
@@ -23,10 +23,10 @@ from .._reports.warning import warn_at
 from .._session import registry
 from .._session.state import FindingKey, session
 from .._session.suppression import is_suppressed
-from .._tracking import Action, Certainty, Hazard, HazardKind
+from .._tracking import Action, CallSite, Certainty, Hazard, HazardKind
 from .._tracking.hazards import replaces
 from . import foreign_doubts, kernel_conflicts
-from .variable_names import find_names
+from .variable_names import find_names, searching
 
 MAX_PICTURES = 100  # only this many findings get a picture of their streams for the HTML page
 
@@ -58,6 +58,27 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
         _count_and_warn(_finding_key(reportable[0]), partial(_build_finding, reportable))
     elif remaining:
         session.coverage.suppressed_hazards += 1
+
+
+def judge_observed(
+    groups: Iterable[Sequence[Hazard]],
+    scopes_at: Callable[[CallSite | None], list[dict[str, object]]],
+    can_raise: bool,
+) -> None:
+    """Report the hazards of several actions that have happened. Raise the first error at the end.
+
+    Each group has one action's hazards. `scopes_at` gives the variables in which to look for the
+    names in a report, for the action's call site.
+    """
+    first = None
+    for hazards in groups:
+        try:
+            with searching(scopes_at(hazards[0].second.action.site)):
+                judge(hazards, can_refuse=can_raise)
+        except HazardError as error:
+            first = first or error
+    if first:
+        raise first
 
 
 def is_sample_sufficient(sample: Sequence[Hazard]) -> bool:

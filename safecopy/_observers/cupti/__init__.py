@@ -12,6 +12,7 @@ listener        decides when to subscribe, and raises the hazards
 subscription    finds CUPTI, subscribes, and takes the records from the queue
 driver_calls    the table of the driver's functions, and of their parameters
 records         applies the records to the tracker
+kernel_names    shortens a kernel's name for a report
 callback.c      turns a call into a record
 queue.c         the queue, and the table of the texts that records refer to
 call_sites.c    finds the program's line without the GIL

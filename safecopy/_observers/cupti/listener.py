@@ -16,16 +16,15 @@ from itertools import islice
 from typing import Any
 
 from ..._cuda import libraries
-from ..._errors import HazardError
 from ..._kernels import signalling
-from ..._kernels.footprints import narrowed
+from ..._kernels.footprints import narrow_logged
 from ..._session import foreign, registry, sites
 from ..._session.state import CUPTI_IS_OFF, get_backend, session
 from ..._system.locks import ForkSafeLock
 from ..._tracking import Action, CallSite, Hazard
 from ..._tracking.hazards import precedence
 from ..._verdicts import variable_names
-from ..._verdicts.policy import judge
+from ..._verdicts.policy import judge_observed
 from .. import guard_control
 from .records import Records
 from .subscription import CannotListenError, Subscription, load_cupti
@@ -74,18 +73,9 @@ class Listener:
         by_action: dict[Action, list[Hazard]] = {}
         for hazard in _tracker.with_lock(self._take_hazards):
             by_action.setdefault(hazard.second.action, []).append(hazard)
-            if (earlier := hazard.first).can_be_narrowed:  # so that it conflicts less from now on
-                earlier.can_be_narrowed = False
-                _tracker.narrow(earlier, narrowed(earlier))
-        first = None
-        for hazards in by_action.values():
-            try:
-                with variable_names.searching(_scopes_at(hazards[0].second.action.site)):
-                    judge(sorted(hazards, key=precedence), can_refuse=can_raise)
-            except HazardError as error:
-                first = first or error
-        if first:
-            raise first
+            narrow_logged(hazard.first)  # so that it conflicts less from now on
+        groups = [sorted(each, key=precedence) for each in by_action.values()]
+        judge_observed(groups, _scopes_at, can_raise)
 
     def _take_hazards(self) -> list[Hazard]:
         hazards, self._records.hazards = self._records.hazards, {}

@@ -9,7 +9,6 @@ last launch that was given it.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Final
@@ -40,6 +39,7 @@ from ..._tracking.observed import ObservedSteps
 from ..._tracking.step_lock import Backlog
 from .. import guard_control
 from .driver_calls import Kind
+from .kernel_names import without_templates
 from .subscription import Subscription
 
 MAX_HAZARDS = 4096  # that wait for the next checked call
@@ -178,8 +178,7 @@ class Records(Backlog):
         session.coverage.unseen_calls.add(
             f"some calls of other libraries, and races with the work then in flight, since {cause}"
         )
-        self._steps.forget_work_in_flight()
-        self._steps.forget_foreign_memory()
+        self._steps.forget_foreign_work()
         self._waits.clear()
         self._not_memory.clear()
         foreign.textures.clear()
@@ -207,9 +206,8 @@ class Records(Backlog):
         """Keep hazards for the next checked call, except those of a library with itself."""
         for hazard in hazards:
             first, second = hazard.first, hazard.second
-            is_race = first.action.stream is not None and first.mode is not Mode.FREE
             if first.action.kind is ActionKind.FOREIGN_CALL or (
-                second.allocation.is_foreign and not is_race
+                second.allocation.is_foreign and not hazard.is_race()
             ):
                 continue
             if len(self.hazards) < MAX_HAZARDS:
@@ -289,7 +287,7 @@ class Records(Backlog):
     def _launch(self, at: int) -> Action:
         number = self._words[at + _NAME]
         if (noun := self._kernel_nouns.get(number)) is None:
-            name = _without_templates(self._subscription.text(number))
+            name = without_templates(self._subscription.text(number))
             noun = f"another library's kernel `{name}`" if name else "another library's kernel"
             self._kernel_nouns[number] = noun
         is_default = self._words[at + _STREAM] == 0
@@ -453,16 +451,3 @@ _KINDS: Final = list(Kind)
 
 def _event(handle: int) -> EventState:
     return foreign.events.get(handle) or foreign.events.setdefault(handle, EventState())
-
-
-def _without_templates(symbol: str) -> str:
-    """Shorten a mangled C++ name, as `_ZN2at6native6reduceILi512EEEvv` to `at::native::reduce`."""
-    start = re.match("_ZZ?(N?)K?L?", symbol)
-    if start is None:
-        return symbol
-    names: list[str] = []
-    at = start.end()
-    while (length := re.match(r"\d+", symbol[at:])) and (start[1] or not names):
-        at += len(length[0]) + int(length[0])
-        names.append(symbol[at - int(length[0]) : at])
-    return "::".join(each for each in names if not each.startswith("_GLOBAL__N")) or symbol
