@@ -25,6 +25,20 @@ class event_flags(IntEnum):
     INTERPROCESS = 4
 
 
+class function_attribute(IntEnum):
+    MAX_THREADS_PER_BLOCK = 0
+    SHARED_SIZE_BYTES = 1
+    CONST_SIZE_BYTES = 2
+    LOCAL_SIZE_BYTES = 3
+    NUM_REGS = 4
+    PTX_VERSION = 5
+    BINARY_VERSION = 6
+    CACHE_MODE_CA = 7
+    MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+    PREFERRED_SHARED_MEMORY_CARVEOUT = 9
+    MAX = 16
+
+
 class host_alloc_flags(IntEnum):
     PORTABLE = 1
     DEVICEMAP = 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 Class = TypeVar("Class", bound=type)
@@ -29,7 +29,22 @@ class RuntimeError(Error):
 
 
 class CompileError(Error):
-    pass
+    def __init__(
+        self,
+        msg: str,
+        command_line: Sequence[str],
+        stdout: str | None = None,
+        stderr: str | None = None,
+    ) -> None:
+        self.msg, self.command_line, self.stdout, self.stderr = msg, command_line, stdout, stderr
+
+    def __str__(self) -> str:
+        parts = {
+            "command: ": " ".join(self.command_line or ()),
+            "stdout:\n": self.stdout,
+            "stderr:\n": self.stderr,
+        }
+        return self.msg + "".join(f"\n[{label}{text}]" for label, text in parts.items() if text)
 
 
 class NotSimulatedError(NotImplementedError):

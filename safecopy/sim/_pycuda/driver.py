@@ -12,6 +12,7 @@ from .._constants import (
     ctx_flags,
     device_attribute,
     event_flags,
+    function_attribute,
     host_alloc_flags,
     mem_attach_flags,
     memory_type,
@@ -126,7 +127,7 @@ _NOT_SIMULATED = """
     RegisteredHostMemory register_host_memory mem_host_register_flags
     initialize_profiler start_profiler stop_profiler profiler_output_mode set_debugging
     get_curand_version direction_vector_set graphics_register_flags
-    compute_mode func_cache function_attribute limit pointer_attribute shared_config
+    compute_mode func_cache limit pointer_attribute shared_config
 """
 
 
