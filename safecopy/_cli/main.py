@@ -40,6 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _report(options)
         if options.command == "demo":
             return _demo(options)
+        if options.command == "fetch-pycuda":
+            from .fetch_pycuda import fetch_pycuda
+
+            return fetch_pycuda(options.archive)
         program = _program(options, arguments)
         supervisor = _supervisor(options, program)
     except SafecopyError as error:
@@ -101,6 +105,16 @@ def _parser() -> argparse.ArgumentParser:
         help="a report saved by `safecopy run --json`",
     )
     demo = commands.add_parser("demo", help="show a race, its report and its fix")
+    fetch = commands.add_parser(
+        "fetch-pycuda", help="install PyCUDA's Python modules, such as gpuarray, for the simulator"
+    )
+    fetch.add_argument(
+        "archive",
+        nargs="?",
+        type=Path,
+        metavar="ARCHIVE",
+        help="PyCUDA's source archive, which pip downloads by default",
+    )
     for command in (run, demo):
         command.add_argument(
             "--backend",

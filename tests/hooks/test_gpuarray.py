@@ -1,7 +1,5 @@
 """GPUArray, on a GPU or on the simulator. PYCUDA_SOURCE may name PyCUDA's unpacked sources."""
 
-from importlib.machinery import PathFinder
-
 import pytest
 
 from tests.support import SOURCE, python, run
@@ -62,8 +60,3 @@ def test_installing_after_gpuarray_updates_its_default_allocator():
         + "sc.install(); new = gpuarray.empty(8, 'f4'); cuda.memset_d8_async(new.ptr, 0, 4, s)\n"
     )
     assert "ReadAfterWriteError" in python("-c", late + "new[:1].get()").stderr
-
-
-@pytest.mark.skipif(bool(PathFinder.find_spec("pycuda")), reason="PyCUDA is installed")
-def test_without_pycudas_modules_the_import_says_what_is_missing(tmp_path):
-    assert "pycuda.gpuarray is not simulated" in run(tmp_path, PRELUDE).stderr

@@ -38,7 +38,8 @@ def race(kernel, scene, doubt):
 @pytest.mark.sim
 def test_incomplete_with_no_compiler(no_nvcc, scene):
     assert race(add_kernel(), scene, "nvcc is not on the PATH") == (
-        "races with kernels could not be decided, because nvcc is not on the PATH: "
+        "races with kernels could not be decided, because nvcc is not on the PATH "
+        "(it comes with the extra `safecopy-cuda[sim]`, and needs g++): "
         "install nvcc, or declare what they read and write"
     )
 

@@ -2,7 +2,8 @@
 
 The PTX is only analysed: the machine code that the program runs is never changed.
 
-    nvcc         one run of nvcc, and its cache entry
-    background   a daemon that fills the cache while the program runs
-    recipes      records how the program compiled a module, and finds the PTX for it
+    nvidia_wheels  finds nvcc and other files that pip has installed
+    nvcc           one run of nvcc, and its cache entry
+    background     a daemon that fills the cache while the program runs
+    recipes        records how the program compiled a module, and finds the PTX for it
 """

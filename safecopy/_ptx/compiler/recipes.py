@@ -23,7 +23,7 @@ from types import FunctionType
 from typing import Any
 
 from ..._system import caches
-from . import background
+from . import background, nvidia_wheels
 from .nvcc import Compilation, NvccOutput
 from .nvcc import NoPtxError as NoPtxError
 
@@ -60,9 +60,8 @@ class Recipe:
         """
         self.source = source = str(source)
         self.options = tuple(map(str, options))
-        found = shutil.which(str(nvcc))
-        self.nvcc = os.path.abspath(found) if found else None
-        self.problem = None if found else f"{nvcc} is not on the PATH"  # why there can be no PTX
+        self.nvcc = find_nvcc(str(nvcc))
+        self.problem = None if self.nvcc else _not_found(str(nvcc))  # why there can be no PTX
         self.ptx: str | None = None  # set only if this constructor obtains the PTX
         options = tuple(_without_machine_code_options(self.options))
         environment = tuple(os.environ.items())
@@ -125,6 +124,21 @@ class Recipe:
             _PATH_SYNTAX.search(each) and not _PYCUDA_INCLUDE_OPTION.fullmatch(each)
             for each in options
         )
+
+
+def find_nvcc(name: str = "nvcc") -> str | None:
+    """Return the path of the compiler. If the PATH has no `nvcc`, use that of NVIDIA's wheels."""
+    if found := shutil.which(name):
+        return os.path.abspath(found)
+    # nvcc preprocesses with the host's C++ compiler, which the wheels do not include.
+    if name == "nvcc" and shutil.which(os.environ.get("NVCC_CCBIN") or "g++"):
+        return str(nvidia_wheels.find("bin/nvcc") or "") or None
+    return None
+
+
+def _not_found(name: str) -> str:
+    remedy = f" (it comes with {nvidia_wheels.EXTRA}, and needs g++)" if name == "nvcc" else ""
+    return f"{name} is not on the PATH{remedy}"
 
 
 def to_ptx(recipe: Recipe) -> str:

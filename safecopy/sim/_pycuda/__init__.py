@@ -2,7 +2,8 @@
 compiler are replaced by those in this package.
 
 If PyCUDA's Python modules can be found, the others (`gpuarray`, `elementwise` and so on) are loaded
-from PyCUDA, and call the simulated driver.
+from PyCUDA, and call the simulated driver. They come from an installed PyCUDA, or else from the
+copy that `safecopy fetch-pycuda` has installed.
 """
 
 from __future__ import annotations
@@ -13,6 +14,10 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+
+VERSION = "2026.1"  # the release of PyCUDA that is simulated
+FETCHED_PACKAGE = "safecopy_pycuda"  # `safecopy fetch-pycuda` puts the folder `pycuda` in this
+HOW_TO_FETCH = "run `safecopy fetch-pycuda` to install them, which needs no CUDA toolkit"
 
 # PyCUDA's modules that are replaced by this package's module of the same name. `driver` also
 # replaces `_driver`.
@@ -36,6 +41,8 @@ class _PycudaFinder(MetaPathFinder, Loader):
             others = (finder for finder in sys.meta_path if finder is not self)
             specs = (finder.find_spec(name, path) for finder in (others if path is None else ()))
             real = next(filter(None, specs), None) or PathFinder.find_spec(name, path)
+            if not (real or module) and (fetched := PathFinder.find_spec(FETCHED_PACKAGE)):
+                real = PathFinder.find_spec(name, list(fetched.submodule_search_locations or ()))
             if real or (
                 module and module not in _NEEDS_PYCUDA and module not in _REPLACED_IF_MISSING
             ):
@@ -47,12 +54,10 @@ class _PycudaFinder(MetaPathFinder, Loader):
         if (short := name.removeprefix("pycuda.")) in _REPLACED + _REPLACED_IF_MISSING:
             sys.modules[name] = import_module(f".{short.lstrip('_')}", __name__)
         elif name == "pycuda":
-            vars(module).update(VERSION=(2026, 1), VERSION_STATUS="", VERSION_TEXT="2026.1")
+            numbers = tuple(map(int, VERSION.split(".")))
+            vars(module).update(VERSION=numbers, VERSION_STATUS="", VERSION_TEXT=VERSION)
         else:
-            raise ImportError(
-                f"{name} is not simulated. It loads on top of the simulator where PyCUDA's own "
-                "Python modules can be imported: install PyCUDA, or put its sources on the path."
-            )
+            raise ImportError(f"{name} needs PyCUDA's own Python modules: {HOW_TO_FETCH}.")
 
 
 def impersonate() -> None:

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 
 from .._contexts import Context, Device
-from .._errors import NotSimulatedError
 from .._pools import DeviceMemoryPool, PageLockedAllocator, PageLockedMemoryPool, bitlog2
+from . import HOW_TO_FETCH
 
 __all__ = [
     "DeviceMemoryPool",
@@ -31,4 +31,4 @@ def clear_context_caches() -> None:
 def __getattr__(name: str) -> object:
     if name.startswith("_"):
         raise AttributeError(name)
-    raise NotSimulatedError(f"pycuda.tools.{name} is not simulated: it needs PyCUDA's own modules")
+    raise ImportError(f"pycuda.tools.{name} needs PyCUDA's own Python modules: {HOW_TO_FETCH}.")
