@@ -104,6 +104,7 @@ class UseAfterFreeError(HazardError):
 class OutOfBoundsError(HazardError):
     """Raised when a copy or a memset starts inside an allocation and ends outside it.
 
+    It is also raised for a launch that is certain to write outside the allocation of a pointer.
     A typed copy between buffers of different sizes raises `ShapeError` instead.
     """
 

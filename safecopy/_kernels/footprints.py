@@ -1,9 +1,10 @@
 """Works out what one launch touches, in stages, and only as far as a suspected conflict needs.
 
-Analysing a kernel is slow, and most launches conflict with nothing. So the stages are:
+A kernel is analysed at its first launch. Finding a launch's exact bytes is slow, and most launches
+conflict with nothing. So the stages are:
 
-1. Until its kernel has been analysed, a launch gets one conservative access to the whole of each
-   allocation that its arguments point into.
+1. Until its kernel has been in a conflict, a launch gets one conservative access to the whole of
+   each allocation that its arguments point into. A history of such accesses stays short.
 2. The analysis gives formulas, which cheaply turn any launch's arguments into regions.
 3. Where the formulas do not apply, `_ptx` works out bounds for that one launch.
 4. If the regions still overlap another access, `_verdicts` asks for the exact bytes.
@@ -16,11 +17,12 @@ said how the kernel uses it. A *flag* is a word through which a kernel signals t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from struct import Struct
 from typing import Final
 
 from .._ptx.analysis import Launch, Root
+from .._ptx.footprints.formulas.codegen import UNBOUNDED, Entry
 from .._session import foreign, operands
 from .._session.state import session
 from .._tracking import Access, Action, Allocation, Mode, Region
@@ -31,6 +33,9 @@ from .parts import AccessPart
 from .possible import PossibleFootprint
 
 Size = tuple[int, int, int]
+# Why a launch may leave an allocation: the root and the mode of a region that does, and whether
+# that region is unbounded. None means that the formulas do not apply.
+Suspicion = tuple[Root, Mode, bool] | None
 
 # Compiled code reads a `Final` name without a lookup.
 _tracker: Final = session.tracker
@@ -43,13 +48,15 @@ _word_unpackers: Final[dict[int, Callable[[bytes], tuple[int, ...]]]] = {}  # by
 
 
 @mypyc_attr(acyclic=True)
-class _KernelPointer:
+class KernelPointer:
     """An address that a kernel is given. `root` is its argument offset, or a variable's name."""
 
     def __init__(self, root: Root, address: int, allocation: Allocation | None) -> None:
         self.root = root
         self.address = address
         self.allocation = allocation  # None for memory that is not tracked
+        # A variable or a typed buffer. Any other pointer may have been moved out of its array.
+        self.is_bound_to_allocation = isinstance(root, str)
 
 
 @mypyc_attr(acyclic=True)
@@ -78,7 +85,9 @@ class Footprint:
         self.block = block
         self.packed = packed
         self.extents = extents
-        self.pointers: list[_KernelPointer] = []  # filled by `accesses`
+        self.pointers: list[KernelPointer] = []  # filled by `accesses`
+        self.declared_pointers: list[KernelPointer] = []  # those that `extents` says to skip
+        self.suspicions: list[Suspicion] = []  # filled by `accesses`, for `overruns`
         self.unknown_addresses = 0  # how many of the pointers are to memory that was never tracked
         self._key: Hashable = None  # the cached result of `key`
         self._inference: Inference | None = None  # the cached result of `inference`
@@ -114,6 +123,13 @@ class Footprint:
         pointers = frozenset(root for root in roots if isinstance(root, int))
         return Launch(self.grid, self.block, self.packed, pointers)
 
+    def regions(self) -> Sequence[Entry] | None:
+        """Return the formulas' regions for the launch, or None if they are not to be used."""
+        kernel = self.kernel_info.cached_analysis
+        if kernel is None or kernel.wild or not self.kernel_info.has_had_conflict:
+            return None
+        return kernel.regions(self.grid, self.block, self.packed)
+
     def modes(self, whole: Region) -> set[Mode]:
         return self.inference().modes(whole)
 
@@ -131,14 +147,17 @@ class Footprint:
             self._add_pointer(name, address)
         offset = 0
         for word in _words(self.packed):
-            is_skipped = self.extents and offset in self.extents and self.extents[offset] is None
-            if word < 1 << 61 and not is_skipped:  # no address is as large as that
+            if word < 1 << 61:  # no address is as large as that
                 self._add_pointer(offset, word)
             offset += 8
         for pointer in self.pointers:
             if kernel_info.may_signal and pointer.allocation is not None:
                 _note_signalling_launch(pointer.allocation, self)
-        accesses = self._accesses_from_formulas(action, self.pointers)
+        kernel = kernel_info.try_analyse() if self.pointers or self.declared_pointers else None
+        regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
+        if kernel is not None:
+            self._find_suspicions(regions)
+        accesses = self._accesses_through(self.pointers, action, regions)
         if foreign.textures:
             accesses += self._texture_accesses(action)
         return accesses
@@ -153,17 +172,28 @@ class Footprint:
         ]
 
     def _add_pointer(self, root: Root, address: int) -> None:
-        """Add `address` to `pointers`, if the tracker or the driver knows memory there."""
+        """Add `address` as a pointer, if the tracker or the driver knows memory there."""
         allocation = _tracker.find(address)
+        is_typed = is_skipped = False
+        if self.extents and isinstance(root, int) and root in self.extents:
+            is_skipped = self.extents[root] is None
+            is_typed = not is_skipped
+        if is_skipped:
+            if allocation is not None:
+                self.declared_pointers.append(KernelPointer(root, address, allocation))
+            return
         if allocation is not None:
             # Another library may have been given a freed address, so ask the driver.
             if allocation.released and operands.is_known_to_the_driver(address):
                 allocation = foreign.adopt(address)
-            self.pointers.append(_KernelPointer(root, address, allocation))
         elif self._may_be_an_address(root, address) and operands.is_known_to_the_driver(address):
             allocation = foreign.adopt(address)
-            self.pointers.append(_KernelPointer(root, address, allocation))
             self.unknown_addresses += int(allocation is None)
+        else:
+            return
+        pointer = KernelPointer(root, address, allocation)
+        pointer.is_bound_to_allocation |= is_typed
+        self.pointers.append(pointer)
 
     def _may_be_an_address(self, root: Root, word: int) -> bool:
         """Is an untracked value enough like an address to be worth a driver query?"""
@@ -173,23 +203,36 @@ class Footprint:
         is_two_arguments = isinstance(root, int) and root + 4 in (self.kernel_info.offsets or ())
         return not is_two_arguments
 
-    def _accesses_from_formulas(
-        self, action: Action, pointers: list[_KernelPointer]
-    ) -> list[Access]:
-        """Return the accesses through these pointers. This never starts the kernel's analysis.
+    def _find_suspicions(self, regions: Sequence[Entry] | None) -> None:
+        """Note each of the formulas' regions that leaves its allocation."""
+        if regions is None:
+            self.suspicions.append(None)
+            return
+        declared = self.declared_pointers
+        for pointer in self.pointers + declared if declared else self.pointers:
+            if (allocation := pointer.allocation) is None:
+                continue
+            low = allocation.region.start - pointer.address
+            high = allocation.region.end - pointer.address
+            for root, mode, start, end, _ in regions:
+                if (start < low or end > high) and start < end and root == pointer.root:
+                    is_unbounded = end == UNBOUNDED
+                    if not (is_unbounded and (root, mode) in self.kernel_info.indexed_by_data):
+                        self.suspicions.append((root, mode, is_unbounded))
 
-        They come from the formulas if the kernel has been analysed and the formulas apply.
-        Otherwise they cover whole allocations, and can be narrowed.
-        """
-        kernel = self.kernel_info.cached_analysis
-        regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
+    def _accesses_through(
+        self, pointers: list[KernelPointer], action: Action, regions: Sequence[Entry] | None
+    ) -> list[Access]:
+        """Return accesses to the formulas' `regions`, or else to whole allocations."""
+        kernel_info = self.kernel_info
+        kernel = kernel_info.cached_analysis if kernel_info.has_had_conflict else None
         accesses: list[Access] = []
         for pointer in pointers:
             allocation = pointer.allocation
             if allocation is None:
                 continue
             whole = allocation.region
-            if regions is not None:  # the formulas apply to this launch
+            if kernel is not None and regions is not None and not kernel.wild:
                 for root, mode, start, end, steps in regions:
                     if root == pointer.root:
                         region = Region(pointer.address + start, pointer.address + end, steps)
@@ -200,7 +243,7 @@ class Footprint:
                             accesses.append(access)
             elif any(each.allocation is allocation for each in accesses):
                 continue  # an earlier pointer has already covered the whole allocation
-            elif kernel is None:  # not even the modes are known
+            elif kernel is None:
                 accesses.append(_narrowable(Access(action, allocation, whole, Mode.UPDATE, self)))
             else:
                 modes = self.modes(whole)
@@ -218,7 +261,7 @@ class Footprint:
         if access.mode is not Mode.UPDATE:
             return _accesses_from_bounds(self, access)
         pointers = [each for each in self.pointers if each.allocation is access.allocation]
-        return self._accesses_from_formulas(access.action, pointers)
+        return self._accesses_through(pointers, access.action, self.regions())
 
 
 @mypyc_attr(acyclic=True)
@@ -237,7 +280,7 @@ class DeclaredFootprint(Footprint):
         for offset, extent in launch.extents.items():
             if extent is None and launch.packed[offset : offset + 8] == start:
                 self.pointers.append(
-                    _KernelPointer(offset, declared.region.start, declared.allocation)
+                    KernelPointer(offset, declared.region.start, declared.allocation)
                 )
 
     def key(self) -> Hashable:
@@ -257,10 +300,8 @@ class DeclaredFootprint(Footprint):
         They cover the regions that the formulas give, if those lie within the declared region.
         Otherwise, or if that region is strided, there is one narrowable access to all of it.
         """
-        kernel = self.kernel_info.cached_analysis
-        regions = None if kernel is None else kernel.regions(self.grid, self.block, self.packed)
         declared, accesses = self._region, []
-        for root, _, start, end, steps in regions or ():
+        for root, _, start, end, steps in self.regions() or ():
             if any(each.root == root for each in self.pointers):
                 region = Region(declared.start + start, declared.start + end, steps)
                 if region.start >= region.end or declared.steps or not declared.covers(region):
@@ -280,7 +321,8 @@ def narrowed(access: Access) -> list[Access]:
     """
     footprint = access.footprint
     assert isinstance(footprint, Footprint)
-    if footprint.kernel_info.try_analyse() is None:  # return a copy that is not narrowable
+    footprint.kernel_info.has_had_conflict = True
+    if footprint.kernel_info.cached_analysis is None:  # return a copy that is not narrowable
         return [access.with_region(access.region, access.mode, footprint)]
     return footprint.narrowed(access)
 

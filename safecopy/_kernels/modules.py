@@ -1,4 +1,4 @@
-"""What is known about each compiled module and its kernels. PTX is read only when it is needed.
+"""What is known about each compiled module and its kernels.
 
 A `Recipe` is the source and the compiler options of a module, from which its PTX can be made. An
 *image* is the machine code or PTX from which the driver loads a module. A *declaration* is the
@@ -62,7 +62,7 @@ class ModuleInfo:
             self.globals = {**self.globals, name: address}
 
     def prefetch(self) -> None:
-        """Start compiling the module's PTX in the background, in case a conflict needs it later."""
+        """Start compiling the module's PTX in the background, ahead of the first launch."""
         if self.recipe and not self._is_ptx_requested:
             self._is_ptx_requested = True
             self.recipe.compile_in_background()
@@ -114,6 +114,10 @@ class KernelInfo:
         self._instruction_matches: dict[re.Pattern[str], bool] = {}  # caches `has_instruction`
         # The parameters as the CUDA C source declares them, or None if they are not known.
         self.parameters = signatures.parameters(recipe.source, name) if recipe and name else None
+        self.has_had_conflict = False  # if so, its launches are logged with the formulas' regions
+        # The roots and modes that are known to have an address that only the data decides.
+        self.indexed_by_data: set[tuple[analysis.Root, Mode]] = set()
+        self.overrun_state: Any = None  # kept here by `overruns`
         self._lock = ForkSafeLock()
 
     def try_analyse(self) -> analysis.KernelAnalysis | None:
@@ -121,9 +125,10 @@ class KernelInfo:
 
         Unlike with the `kernel` property, a failure does not mark the run as incomplete.
         """
-        with self._lock.held():
-            if self.cached_analysis is None and self.problem is None:
-                self._run_analysis()
+        if self.cached_analysis is None and self.problem is None:
+            with self._lock.held():
+                if self.cached_analysis is None and self.problem is None:
+                    self._run_analysis()
         return self.cached_analysis
 
     @property

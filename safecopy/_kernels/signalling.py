@@ -26,12 +26,11 @@ flag on behalf of those two. The table under "Signalling" in docs/kernels.md lis
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from .._ptx.analysis import KernelAnalysis, Sync
+from .._ptx.analysis import Sync
 from .._session.state import session
 from .._tracking import (
     Access,
@@ -47,11 +46,6 @@ from .._tracking import (
 from .footprints import Footprint, signalling_launches
 from .modules import KernelInfo
 from .parts import AccessPart
-
-# Matches a PTX instruction that is volatile or atomic, or that acts as if it were.
-_VOLATILE_OR_ATOMIC_PTX = re.compile(
-    r"\b(atom|red)\.|\.(volatile|cv|wt|relaxed|acquire|release|acq_rel)\b"
-)
 
 # For each stream, the latest tick that the host may know to be finished from polling a flag.
 _polled_ticks: WeakKeyDictionary[StreamState, int] = WeakKeyDictionary()
@@ -116,8 +110,7 @@ def is_any_kernel_spinning() -> bool:
     """Is a kernel in flight that spins, and so may not end until the host does something?"""
     footprints = (each.footprint for each in session.tracker.accesses_in_flight())
     kernels = {each.kernel_info for each in footprints if isinstance(each, Footprint)}
-    analyses = (_analysis_if_signalling(each) for each in kernels if _may_signal(each))
-    return any(each is not None and each.spins for each in analyses)
+    return any(map(_spins, kernels))
 
 
 class _FlagCandidate(NamedTuple):
@@ -138,9 +131,8 @@ class _FlagCandidate(NamedTuple):
                 yield access
 
     def parts(self) -> list[AccessPart]:
-        """Return what the latest launch does to the allocation, or nothing if it cannot signal."""
-        can_signal = _analysis_if_signalling(self.footprint.kernel_info) is not None
-        return self.footprint.parts(self.allocation.region, exact=False) if can_signal else []
+        """Return what the latest launch does to the allocation."""
+        return self.footprint.parts(self.allocation.region, exact=False)
 
 
 class SignallingLaunches:
@@ -202,8 +194,7 @@ def _spin_precedes_only_one(candidate: _FlagCandidate, hazard: Hazard) -> bool:
     precedes_only_one = any(
         _is_at_or_after(first, each) != _is_at_or_after(second, each) for each in others
     )
-    kernel = _analysis_if_signalling(candidate.footprint.kernel_info) if precedes_only_one else None
-    return kernel is not None and kernel.spins
+    return precedes_only_one and _spins(candidate.footprint.kernel_info)
 
 
 def _host_may_have_waited_for_spin(candidate: _FlagCandidate, first: Action) -> bool:
@@ -258,22 +249,13 @@ def _is_covered_by_poll(action: Action) -> bool:
 
 
 def _may_signal(kernel_info: KernelInfo) -> bool:
-    """Could the kernel use a flag? This uses only what is known already, and analyses nothing."""
-    if kernel := kernel_info.cached_analysis:
-        return kernel.has_volatile_or_atomic_accesses
-    return kernel_info.may_signal
+    kernel = kernel_info.cached_analysis
+    return kernel is not None and kernel.has_volatile_or_atomic_accesses
 
 
-def _analysis_if_signalling(kernel_info: KernelInfo) -> KernelAnalysis | None:
-    """Return the kernel's analysis, or None if it has none or can be seen not to use a flag.
-
-    A text search of the PTX comes first, so that a report does not pay to analyse every kernel.
-    """
-    if kernel_info.cached_analysis is None and not kernel_info.has_instruction(
-        _VOLATILE_OR_ATOMIC_PTX
-    ):
-        return None
-    return kernel_info.try_analyse()
+def _spins(kernel_info: KernelInfo) -> bool:
+    kernel = kernel_info.cached_analysis
+    return kernel is not None and kernel.spins
 
 
 def _doubt(kernel: str | None, behaviour: str) -> Doubt:

@@ -7,7 +7,7 @@ of the kernel's accesses depend.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 
@@ -24,12 +24,13 @@ from .footprints.cache import FootprintCache
 from .footprints.formulas.codegen import RegionFunction, generate_region_function
 from .footprints.launch_analysis import LaunchAnalysis
 from .footprints.launches import Launch, Use
+from .footprints.reach import Reach
 from .lowering.inlining import lower_kernel
 from .lowering.steps import Root, Step, Sync
 from .lowering.used_bytes import ALL_BITS
 from .syntax.parser import PtxModule, UnsupportedPtxError
 
-__all__ = ["ByteSet", "KernelAnalysis", "Launch", "ModuleAnalysis", "Root", "Sync", "Use"]
+__all__ = ["ByteSet", "KernelAnalysis", "Launch", "ModuleAnalysis", "Reach", "Root", "Sync", "Use"]
 
 # Budgets for analysing one launch, in units of about a nanosecond.
 BOUNDS_BUDGET = 10_000_000  # for `KernelAnalysis.bounds`
@@ -79,21 +80,36 @@ class KernelAnalysis:
         """
         return self._analyse_launch(launch, roots, FOR_A_FOOTPRINT)
 
+    def reach(self, launch: Launch, budget: Budget) -> Reach:
+        """Return the outermost bytes that the launch is certain to access through each root."""
+        targets, kernel_slice = self._slice_for(frozenset(self.roles))
+        return Reach(kernel_slice, targets, launch, budget)
+
     @cached_property
     def regions(self) -> RegionFunction:
         """A function from (grid, block, arguments) to regions that cover the launch's accesses.
 
         Each entry of its result is (root, mode, start, end, strides). The last three are the
         arguments of a `Region`, relative to the root's address. The function returns None for a
-        launch to which its formulas do not apply, as when an index wraps around.
+        launch to which its formulas do not apply, as when an index wraps around. Accesses that
+        cannot be traced to a root are left out.
         """
         targets, kernel_slice = self._slice_for(frozenset(self.roles))
-        return generate_region_function(None if self.wild else kernel_slice, targets)
+        return generate_region_function(kernel_slice, targets)
 
     def essence(self, arguments: bytes) -> bytes:
         """Return the packed arguments, with those that cannot affect the footprint set to zero."""
         kept = int.from_bytes(arguments, "little") & self._relevant_bits
         return kept.to_bytes(len(arguments), "little")
+
+    def scalars(self, launch: Launch, roots: frozenset[Root] | None = None) -> tuple[Hashable, ...]:
+        """Return the arguments that decide the accesses through `roots`, apart from addresses."""
+        _, kernel_slice = self._slice_for(frozenset(self.roles) if roots is None else roots)
+        numbers = tuple(
+            None if launch.is_pointer(offset, size) else launch.arguments[offset : offset + size]
+            for offset, size in (kernel_slice.arguments if kernel_slice else ())
+        )
+        return numbers, frozenset(filter(launch.is_pointer, launch.pointers))
 
     @cached_property
     def _relevant_bits(self) -> int:
@@ -115,13 +131,7 @@ class KernelAnalysis:
         if not wanted:
             return ()
         targets, kernel_slice = self._slice_for(wanted)
-        # The key has only the arguments that some address or branch depends on.
-        numbers = tuple(
-            None if launch.is_pointer(offset, size) else launch.arguments[offset : offset + size]
-            for offset, size in (kernel_slice.arguments if kernel_slice else ())
-        )
-        pointers = frozenset(filter(launch.is_pointer, launch.pointers))
-        launch_key = self._identity, wanted, launch.grid, launch.block, numbers, pointers
+        launch_key = self._identity, wanted, launch.grid, launch.block, self.scalars(launch, wanted)
         # Most results hold for any pointer values, and a result that the budget did not limit holds
         # for any budget. Such results are stored with None in that part of the key.
         for addresses in (None, launch.arguments):

@@ -59,11 +59,16 @@ def explain(
 
     if hazard.kind is HazardKind.OUT_OF_BOUNDS:
         whole = second.allocation.region
-        message = f"{actor} {did} {second.region.end - whole.end} bytes past the end of {buffer}"
-        fix = (
-            f"keep {line} within the first {whole.end - whole.start} bytes, "
-            f"or allocate {second.region.end - whole.start}."
-        )
+        size, excess = whole.end - whole.start, second.region.end - whole.end
+        if excess > 0:
+            message = f"{actor} {did} {excess} bytes past the end of {buffer}"
+            fix = f"keep {line} within the first {size} bytes, or allocate {size + excess}."
+            if second.origin.kind is ActionKind.KERNEL_LAUNCH:
+                fix += " A kernel whose grid is rounded up needs a test such as `if (i < n)`."
+        else:
+            shortfall = whole.start - second.region.start
+            message = f"{actor} {did} {shortfall} bytes before the start of {buffer}"
+            fix = f"keep {line} from using an index that is before the start."
     elif hazard.kind is HazardKind.USE_AFTER_FREE:
         collected = first.action.kind is ActionKind.GARBAGE_COLLECTION
         message = f"{actor} {did} {buffer} after it was {'collected' if collected else 'freed'}"
@@ -153,7 +158,9 @@ def _one_line_statement(location: Location) -> str:
 
 def _describe_bytes(region: Region, base: int) -> str:
     """Describe a region by its offsets from `base`, as in "bytes 4-32 in 4 runs of 4"."""
-    extent = f"bytes {region.start - base}-{region.end - base}"
+    extent = (
+        f"bytes {region.start - base}{' to ' if region.start < base else '-'}{region.end - base}"
+    )
     if region.steps:
         rows = " x ".join(str(count) for _, count in reversed(region.steps))
         extent += f" in {rows} runs of {region.width}"

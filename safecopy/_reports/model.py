@@ -138,6 +138,7 @@ class Coverage:
     unknown_addresses: int = 0  # accesses to memory that safecopy does not track
     escaped_streams: int = 0  # streams whose handle was given to other code, without CUPTI
     unchecked_launches: int = 0  # launches of a kernel that has no PTX
+    unbounded_launches: int = 0  # launches that were not checked for overruns, to save time
     exempt_operations: int = 0  # operations inside `unchecked()`
     unchecked_children: int = 0  # child programs that safecopy could not follow
     suppressed_hazards: int = 0  # hazards ignored because of a comment or a setting

@@ -100,6 +100,7 @@ def _coverage_gaps(coverage: Coverage) -> list[str]:
     unchecked = (
         (coverage.unknown_addresses, "access", "{} to memory that safecopy does not know"),
         (coverage.unchecked_launches, "launch", "{} of a kernel that has no PTX"),
+        (coverage.unbounded_launches, "launch", "overruns in {} that the formulas cannot bound"),
         (coverage.escaped_streams, "stream", "other code's work in {} whose handle it was given"),
         (coverage.exempt_operations, "operation", "{} inside safecopy.unchecked()"),
         (coverage.unchecked_children, "child program", "{} that safecopy could not follow"),

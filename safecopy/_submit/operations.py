@@ -11,6 +11,7 @@ from functools import partial
 from threading import get_ident
 from typing import Final, TypeVar
 
+from .._kernels import overruns
 from .._kernels.footprints import DeclaredFootprint, Footprint, narrow_logged, narrowed
 from .._observers import guard_control, sample_counts, sampling
 from .._session.operands import Operand
@@ -271,6 +272,8 @@ def launch(
         for access in accesses:
             inferred += DeclaredFootprint(footprint, access).declared_accesses(access)
         accesses = inferred
+        if footprint.suspicions and (hazards := overruns.hazards(footprint, action)):
+            judge(hazards)
     return submit(action, accesses, call, arguments)
 
 

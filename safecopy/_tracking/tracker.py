@@ -444,6 +444,10 @@ class Tracker:
             return None
         return self.step_lock.read(self._addresses.find, address)
 
+    def address_span(self) -> Region:
+        """Return a region that holds every allocation that has ever been added."""
+        return Region(self._addresses.lowest, self._addresses.highest)
+
     def is_allocation_safe(self, allocation: Allocation | None, mode: Mode = Mode.WRITE) -> bool:
         """Return true only if no host access in `mode` to the allocation is a hazard.
 

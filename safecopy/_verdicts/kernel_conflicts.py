@@ -19,6 +19,7 @@ from typing import NamedTuple
 from .._bytesets.byte_sets import NOTHING
 from .._kernels import signalling
 from .._kernels.footprints import Footprint
+from .._kernels.overruns import Overrun
 from .._kernels.parts import AccessPart
 from .._kernels.possible import PossibleFootprint
 from .._ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
@@ -122,7 +123,8 @@ def resolve(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
     budget = answers.work + MAX_WORK_PER_ACTION  # `answers.work` is the PTX analysis done so far
     for hazard in hazards:
         first, second = hazard.first, hazard.second
-        if not (first.footprint or second.footprint):  # both regions are exact already
+        if not (first.footprint or second.footprint) or isinstance(second.footprint, Overrun):
+            # Both regions are exact already.
             remaining.append(hazard)
             continue
         sides = _ComparedAccess.of(first), _ComparedAccess.of(second)
@@ -236,4 +238,5 @@ def _updated_hazard(hazard: Hazard, comparison: _Comparison) -> Hazard:
     )
     if comparison.is_definite:
         return Hazard(comparison.kind, first, second, hazard.certainty, hazard.doubt)
-    return Hazard(comparison.kind, first, second, Certainty.POSSIBLE, comparison.doubt)
+    doubt = hazard.doubt or comparison.doubt
+    return Hazard(comparison.kind, first, second, Certainty.POSSIBLE, doubt)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from .._cuda import libraries
@@ -26,6 +27,7 @@ from .._session.suppression import is_suppressed
 from .._tracking import Action, CallSite, Certainty, Hazard, HazardKind
 from .._tracking.hazards import replaces
 from . import foreign_doubts, kernel_conflicts
+from .kernel_notes import kernel_notes
 from .variable_names import find_names, searching
 
 MAX_PICTURES = 100  # only this many findings get a picture of their streams for the HTML page
@@ -210,7 +212,8 @@ def _unseen() -> UnseenCalls | None:
 
 def _build_finding(hazards: Sequence[Hazard], with_picture: bool = True) -> Finding:
     names = find_names(hazards[0])
-    finding = Finding(explain(hazards, names, session.tracker.recent_waits(), _unseen()))
+    report = explain(hazards, names, session.tracker.recent_waits(), _unseen())
+    finding = Finding(replace(report, notes=(*report.notes, *kernel_notes(hazards[0]))))
     if (
         with_picture
         and session.tracker.journal is not None

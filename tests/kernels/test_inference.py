@@ -205,14 +205,12 @@ def test_launches_in_a_graph_are_compared_by_their_bytes(launch, scene):
         a[:1].to_array(t)
 
 
-def test_ordered_work_needs_no_ptx_and_its_memory_is_bounded(plain, scene, monkeypatch):
+def test_the_memory_of_ordered_launches_is_bounded(plain, scene, monkeypatch):
     a, _, _, s, t = scene
     monkeypatch.setattr(history, "MIN_PRUNED", 1)
     monkeypatch.setattr(pruning, "MAX_DISTINCT", 8)
-    with monkeypatch.context() as patch:
-        patch.setattr(modules, "to_ptx", None)
-        for step in range(50):
-            plain("timed", a, step, stream=s)
+    for step in range(50):
+        plain("fill", a, step % 32, 0, stream=s)
     assert len(a._storage.allocation.history.accesses()) < 20
     with pytest.warns(sc.HazardWarning, match="different launches"):
         a[32:].to_array(t)

@@ -314,15 +314,3 @@ def test_a_free_in_flight_is_definite_despite_a_flag(scene):
     for buffer in (scene.data, scene.flag):
         with refused(sc.FreeInFlightError):
             buffer.free()
-
-
-def test_a_report_analyses_only_the_other_kernels_that_can_signal(scene):
-    unrelated, waiter = (
-        sc.Kernel(SOURCE, name, stand_in=lambda *_: None) for name in ("fill", "wait_in_a_call")
-    )
-    launch("fill", scene.data, stream=scene.s)
-    unrelated(scene.other_flag, grid=1, block=1, stream=scene.t)
-    waiter(scene.flag, grid=1, block=1, stream=scene.t)
-    with only_warned("`wait_in_a_call` waits for a flag"):
-        launch("copy", scene.data, scene.out, stream=scene.t)
-    assert unrelated._launcher._kernel_info.cached_analysis is None

@@ -166,4 +166,5 @@ def test_an_argument_is_extended_as_its_load_says():
 
 
 def test_a_pointer_from_memory_has_no_formula():
-    assert from_ptx("ld.global.u64 %r2, [%r1]; st.global.u8 [%r2], 1;") is None
+    body = "ld.global.u64 %r2, [%r1]; st.global.u8 [%r2], 1;"
+    assert from_ptx(body) == [(0, Mode.READ, 0, 8, ())]

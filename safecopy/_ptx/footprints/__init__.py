@@ -9,6 +9,7 @@ It runs the kernel's program slice exactly where the budget allows, and otherwis
     interval_analysis   bounds, by abstract interpretation
     accumulator         collects accesses and bounds into sets of bytes
     launch_analysis     combines the interpreter with the interval analysis
+    reach               the outermost bytes that are certainly accessed, for finding overruns
     cache               keeps recent footprints
     formulas            bounds as closed formulas, derived once and evaluated for each launch
 """

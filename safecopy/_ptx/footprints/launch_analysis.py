@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from math import prod
 
 from ..._system.properties import cached_property
 from ..._tracking import Mode
@@ -22,13 +21,11 @@ from .accumulator import TOO_LARGE, FootprintAccumulator
 from .interpreter.affine import Affine, Unknown, add
 from .interpreter.evaluation import AffineEvaluator
 from .interpreter.execution import ExecutedAccess, Interpreter
-from .interpreter.grids import cover_grid
+from .interpreter.grids import can_be_covered, cover_grid
 from .interval_analysis import IntervalAnalysis
 from .launches import Launch
 from .strided_intervals import StridedInterval
 
-MAX_BLOCK_THREADS = 1 << 12  # more than any device allows
-MAX_GRID_BLOCKS = 1 << 62
 INTERVALS_BUDGET = 60_000_000
 
 
@@ -73,11 +70,7 @@ class LaunchAnalysis:
     def _interpret(self) -> bool:
         """Interpret the slice for the whole grid. Return False if that was not completed."""
         launch = self._launch
-        if (
-            not self._slice
-            or prod(launch.block) > MAX_BLOCK_THREADS
-            or prod(launch.grid) > MAX_GRID_BLOCKS
-        ):
+        if not (self._slice and can_be_covered(launch)):
             return False
         try:
             for group in cover_grid(launch):

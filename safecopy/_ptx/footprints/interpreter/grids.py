@@ -25,8 +25,20 @@ THREADS_PER_GROUP = 1 << 15  # the threads that are run side by side
 MIN_AFFINE_THREADS = 1 << 12  # a box with no more threads than this is run thread by thread
 # Affine runs are abandoned after this many have each covered less than one group's threads.
 MAX_SHORT_AFFINE_RUNS = 16
+MAX_BLOCK_THREADS = 1 << 12  # more than any device allows
+MAX_GRID_BLOCKS = 1 << 62
 
 Box = tuple[range, ...]  # ranges of block indices along x, y and z
+
+
+def can_be_covered(launch: Launch) -> bool:
+    return prod(launch.block) <= MAX_BLOCK_THREADS and prod(launch.grid) <= MAX_GRID_BLOCKS
+
+
+def last_block(launch: Launch) -> ThreadGroup:
+    """Return the threads of the block that has the highest index on every axis."""
+    blocks = [Affine(length - 1) for length in launch.grid]
+    return _make_group(launch, np.arange(prod(launch.block)), blocks)
 
 
 def cover_grid(launch: Launch) -> Iterator[ThreadGroup]:

@@ -1,0 +1,24 @@
+"""Writes the notes of a report that need more knowledge of a launch than `_reports` has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._kernels.overruns import Overrun
+from .._tracking import Hazard, Mode
+
+
+def kernel_notes(hazard: Hazard) -> Iterator[str]:
+    overrun = hazard.second.footprint
+    if isinstance(overrun, Overrun):
+        yield (
+            f"The access shown is the furthest out. Thread {overrun.thread} of block "
+            f"{overrun.block} makes it, whatever the data."
+        )
+        if overrun.is_in_another_allocation:
+            yield (
+                "All the accesses through this pointer fall in one other allocation. If the "
+                "pointer was shifted for that, end either line with `# safecopy: ignore`."
+            )
+        elif hazard.second.mode is Mode.READ:
+            yield "A read outside an allocation may fault, but is harmless if its value is ignored."
