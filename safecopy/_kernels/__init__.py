@@ -9,6 +9,6 @@ footprints    the accesses of one launch, conservative at first and narrowed on 
 parts         `AccessPart`, the detailed form in which two accesses are compared
 inference     builds a launch's `AccessPart` objects from the PTX analysis
 overruns      finds the accesses that are certain to leave their allocation
-possible      the uncertain accesses of a foreign kernel, or through a texture
+possible      the uncertain accesses of a foreign kernel, or through a texture or a stored pointer
 signalling    decides whether a flag in memory may order two accesses
 """

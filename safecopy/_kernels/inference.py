@@ -21,7 +21,7 @@ from .._ptx.analysis import ByteSet, Launch, Root, Use
 from .._session.state import session
 from .._tracking import Doubt, Mode, Region
 from .modules import KernelInfo
-from .parts import AccessPart
+from .parts import AccessPart, DoubtUntilRecorded
 
 MAX_ALIGNMENT_BITS = 21  # an allocation's start is taken to be aligned to at most 2 MiB
 
@@ -81,10 +81,11 @@ class Inference:
                 unknown_modes = (
                     {Mode.READ, Mode.WRITE} if kernel_info.may_write(root) else {Mode.READ}
                 )
-                reason = f"there is no PTX for it: {kernel_info.problem}"
+                doubt = Doubt(kernel_info.name, f"there is no PTX for it: {kernel_info.problem}")
             else:
                 unknown_modes = set(kernel.wild & self._modes_of(root, kernel))
-                reason = kernel.doubt or ""
+                kind = Doubt if kernel_info.uses_textures() else DoubtUntilRecorded
+                doubt = kind(kernel_info.name, kernel.doubt or "")
             # An access that the analysis could not trace may touch any byte of this argument.
             for mode in unknown_modes:
                 part = AccessPart(
@@ -92,7 +93,7 @@ class Inference:
                     may=anywhere,
                     must=NOTHING,
                     happens=False,
-                    doubt=Doubt(kernel_info.name, reason),
+                    doubt=doubt,
                     kernel=kernel_info.name,
                 )
                 yield self._doubt_if_near_next_allocation(part, root, whole)
@@ -117,7 +118,7 @@ class Inference:
             may = ByteSet.of_region(whole)
         if not may.span.overlaps(whole):
             return None
-        doubt = Doubt(name, use.doubt) if use.doubt else None
+        doubt = DoubtUntilRecorded(name, use.doubt) if use.doubt else None
         part = AccessPart(use.mode, may, must, use.happens, doubt, name, use.sync)
         return self._doubt_if_near_next_allocation(part, use.root, whole) if is_unbounded else part
 

@@ -29,6 +29,7 @@ MAX_RECIPES = 1024  # how many recipes are kept for images that may yet be loade
 _session: Final = session
 _declarations: Final = declarations.by_name
 _recipes: OrderedDict[bytes, Recipe] = OrderedDict()  # by the SHA-256 of the compiled image
+_TEXTURE_OPCODE = re.compile(r"\b(tex|tld4|suld|sust|sured)\.")
 
 
 class ModuleInfo:
@@ -111,7 +112,7 @@ class KernelInfo:
         self.may_signal = not recipe or any(map(_text_may_signal, (recipe.source, *recipe.options)))
         # The latest declaration that `declared` found, and the modes that it returned for it.
         self._declared: tuple[Declaration | None, dict[int, Mode | None]] = None, {}
-        self._instruction_matches: dict[re.Pattern[str], bool] = {}  # caches `has_instruction`
+        self._uses_textures: bool | None = None  # the cached result of `uses_textures`
         # The parameters as the CUDA C source declares them, or None if they are not known.
         self.parameters = signatures.parameters(recipe.source, name) if recipe and name else None
         self.has_had_conflict = False  # if so, its launches are logged with the formulas' regions
@@ -144,14 +145,12 @@ class KernelInfo:
             self.note_unchecked()
         return self.cached_analysis
 
-    def has_instruction(self, pattern: re.Pattern[str]) -> bool:
-        """Does the pattern match the PTX of the kernel, or of a function that it may call?"""
-        if pattern not in self._instruction_matches:
+    def uses_textures(self) -> bool:
+        """Does the kernel, or a function that it may call, use a texture or a surface?"""
+        if self._uses_textures is None:
             functions = self.module.outline().reachable_from(self.name or "")
-            self._instruction_matches[pattern] = any(
-                pattern.search(each.text) for each in functions
-            )
-        return self._instruction_matches[pattern]
+            self._uses_textures = any(_TEXTURE_OPCODE.search(each.text) for each in functions)
+        return self._uses_textures
 
     def _run_analysis(self) -> None:
         """Set either `cached_analysis` or `problem`."""

@@ -15,6 +15,10 @@ from .._tracking import Doubt, Mode
 MAX_FLAG_BYTES = 8  # a flag is at most one word
 
 
+class DoubtUntilRecorded(Doubt):
+    """A doubt about a kernel's bytes that the simulator can remove, by recording the launch."""
+
+
 @dataclass(frozen=True)
 class AccessPart:
     """The bytes of one allocation that an action touches in one mode, in absolute addresses.

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Final
 
 from .._bytesets.byte_sets import NOTHING, ByteSet
 from .._tracking import Doubt, DoubtKind, Mode, Region
 from .modules import KernelInfo
-from .parts import AccessPart
-
-_USES_A_TEXTURE = re.compile(r"\b(tex|tld4|suld|sust|sured)\.")
+from .parts import AccessPart, DoubtUntilRecorded
 
 
 @dataclass(frozen=True)
@@ -28,11 +25,24 @@ class PossibleFootprint:
         doubt = Doubt(None, "", DoubtKind.FOREIGN_KERNEL)
         if kernel := self.kernel:
             # A texture's handle is a small integer, which any other argument may equal by chance.
-            if not (kernel.has_instruction(_USES_A_TEXTURE) or kernel.module.problem):
+            if not (kernel.uses_textures() or kernel.module.problem):
                 return []
             doubt = Doubt(None, "it is given a texture or a surface over this memory")
-        may = ByteSet.of_region(region)
-        return [AccessPart(mode, may, NOTHING, False, doubt, may_be_other_allocation=True)]
+        return [_possibly(region, mode, doubt)]
+
+
+class ThroughStoredPointer(PossibleFootprint):
+    """The footprint of a kernel that loads pointers from memory that holds the region's address."""
+
+    def parts(self, region: Region, mode: Mode) -> list[AccessPart]:
+        assert self.kernel is not None
+        reason = f"{self.kernel.noun} loads pointers from memory that holds this buffer's address"
+        return [_possibly(region, mode, DoubtUntilRecorded(None, reason))]
+
+
+def _possibly(region: Region, mode: Mode, doubt: Doubt) -> AccessPart:
+    may = ByteSet.of_region(region)
+    return AccessPart(mode, may, NOTHING, False, doubt, may_be_other_allocation=True)
 
 
 FOREIGN_KERNEL: Final = PossibleFootprint(None)

@@ -13,6 +13,7 @@ from operator import or_
 
 from .._bytesets.byte_sets import ByteSet
 from .._system.properties import cached_property
+from .._tracking import Mode
 from .budgets import Budget, BudgetSpentError
 from .flow.cas_loops import mark_cas_initial_reads
 from .flow.local_memory import promote_to_registers
@@ -63,10 +64,22 @@ class KernelAnalysis:
         steps = self._points_to.kernel.steps
         self.has_volatile_or_atomic_accesses = any(step.sync for step in steps)
         self.spins = any(Sync.SPIN in step.sync for step in steps)  # whether it may wait for a flag
+        self.follows_pointers = bool(roles.table_modes)  # whether it may load one from memory
+        self._table_modes = dict(roles.table_modes)
         self._targets = roles.targets  # the roots that each `access` step may go through
         self._slices: dict[frozenset[Root], _TargetsAndSlice] = {}  # the cache of `_slice_for`
         # Stands for this kernel in cache keys, so that the cache does not keep the kernel alive.
         self._identity = object()
+
+    def modes_through_table(self, root: Root) -> tuple[set[Mode], set[Mode]]:
+        """Return the modes of the accesses through pointers that may be stored at `root`.
+
+        The second set is for the pointers that are in turn stored where those point, at any depth.
+        """
+        is_read = bool(self.roles.get(root)) or Mode.READ in self.wild
+        from_anywhere = self._table_modes.get((None, False), set()) if is_read else set()
+        direct, nested = (self._table_modes.get((root, each), set()) for each in (False, True))
+        return direct | from_anywhere, nested | from_anywhere
 
     def bounds(self, launch: Launch, roots: Iterable[Root] | None = None) -> Sequence[Use]:
         """Like `footprint`, but limited to a few milliseconds, and so more often inexact."""

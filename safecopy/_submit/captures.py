@@ -26,13 +26,13 @@ from .._tracking import (
     Allocation,
     ContextState,
     EventState,
-    GraphAccesses,
     StreamState,
     SyncPoint,
     Tracker,
 )
 from .._tracking.history import History
 from .._verdicts.policy import judge
+from .replays import CapturedCall, CapturedWork
 
 Result = TypeVar("Result")
 
@@ -53,7 +53,7 @@ class Capture(ContextState):
         self.origin = origin  # the stream in which the capture began
         self.began = Location.of(here())
         self.kept: list[object] = []  # objects that the graph must keep alive
-        self.accesses: list[Access] = []  # of all the work captured so far, to real allocations
+        self.calls: dict[Action, CapturedCall] = {}  # all the work captured so far
         self._tracker = Tracker(on_late=lambda _: None)
         self._shadow_streams: dict[StreamState, StreamState] = {}
         self._shadow_histories: dict[History, History] = {}  # the shadow of each real history
@@ -93,7 +93,7 @@ class Capture(ContextState):
         self._tracker.commit(shadow, list(real_by_shadow))
         self._real_accesses |= real_by_shadow
         self._last_actions[action.stream] = shadow
-        self.accesses += accesses
+        self.calls[action] = CapturedCall(action, shadow, accesses)
         # A replay needs the call's arguments, and the objects that own the memory, to be alive.
         self.kept += [
             call,
@@ -129,17 +129,17 @@ class Capture(ContextState):
                 return action
         return None
 
-    def end(self) -> GraphAccesses:
-        """End the capture, and return the graph's accesses.
+    def end(self) -> CapturedWork:
+        """End the capture, and return the graph's work.
 
         Captured events keep this object alive, so it drops its references to the program's memory.
         """
         for stream in self._shadow_streams:
             del active[stream]
-        graph = GraphAccesses(self.accesses)
+        graph = CapturedWork(list(self.calls.values()))
         for history in self._shadow_histories.values():
             history.clear()
-        self.kept, self.accesses, self._real_accesses, self._shadow_histories = [], [], {}, {}
+        self.kept, self.calls, self._real_accesses, self._shadow_histories = [], {}, {}, {}
         return graph
 
     def error(self, what: str) -> CaptureError:
@@ -188,6 +188,12 @@ def for_wait(stream: StreamState, sync_point: SyncPoint) -> Capture | None:
             "fork into the default stream, or into another context,"
         )
     return event_capture or stream_capture
+
+
+def captured_call(action: Action) -> CapturedCall | None:
+    """Return the record of an action that has just been submitted, if it went into a graph."""
+    capture = active.get(action.stream) if action.stream else None
+    return capture.calls.get(action) if capture else None
 
 
 def keep(stream: StreamState, thing: object) -> None:

@@ -24,7 +24,6 @@ from .._tracking import (
     Allocation,
     Completion,
     FreeCheck,
-    GraphAccesses,
     Hazard,
     MemorySpace,
     Mode,
@@ -34,9 +33,10 @@ from .._tracking import (
 from .._tracking.accesses import completion, other_contexts, transfer_noun
 from .._tracking.index import SAMPLE
 from .._verdicts.policy import advise_on_pageable_copy, is_sample_sufficient, judge
-from . import captures, early_reads, ordering
+from . import captures, early_reads, ordering, stored_pointers
 from .interrupts import is_interrupt
 from .ordering import Arguments
+from .replays import CapturedWork
 
 Result = TypeVar("Result")
 
@@ -45,6 +45,7 @@ _session: Final = session
 _tracker: Final = session.tracker
 _is_unchecked: Final[Callable[[], bool]] = session.is_unchecked.get
 _capturing: Final = captures.active
+_note_transfer: Final = stored_pointers.note_transfer
 
 # The session is in a lower layer, so it cannot import these two itself.
 session.connect(partial(judge, can_refuse=False), guard_control)
@@ -229,7 +230,13 @@ def transfer(
                 advise_on_pageable_copy(action, size)
         elif is_async and not is_typed and may_read_early(stream, destination, source):
             early_reads.warn(action, source)
-    return submit(action, accesses, call, arguments)
+    result = submit(action, accesses, call, arguments)
+    if destination.space is MemorySpace.DEVICE or destination.space is MemorySpace.MANAGED:
+        if _capturing and (captured := captures.captured_call(action)):
+            captured.transfer = destination, source
+        else:
+            _note_transfer(destination, source)
+    return result
 
 
 def may_read_early(stream: StreamState, destination: Operand, source: Operand) -> bool:
@@ -274,13 +281,20 @@ def launch(
         accesses = inferred
         if footprint.suspicions and (hazards := overruns.hazards(footprint, action)):
             judge(hazards)
+        if (kernel := kernel_info.cached_analysis) is not None and kernel.follows_pointers:
+            kernel_info.note_unchecked()  # a pointer that another kernel has stored is not seen
+            if stream in _capturing:  # its tables are read at each replay
+                result = submit(action, accesses, call, arguments)
+                _capturing[stream].calls[action].launch = footprint
+                return result
+            accesses += stored_pointers.accesses(footprint, action)
     return submit(action, accesses, call, arguments)
 
 
-def replay(graph: GraphAccesses, stream: StreamState, call: Callable[[], None]) -> None:
-    """Submit one replay of a captured graph. The tracker takes the accesses from `graph`."""
+def replay(work: CapturedWork, stream: StreamState, call: Callable[[], None]) -> None:
+    """Submit one replay of a captured graph."""
     action = replay_action(stream)
-    action.graph = graph
+    action.graph = work.next_replay()
     submit(action, [], call)
 
 

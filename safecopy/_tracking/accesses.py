@@ -202,7 +202,7 @@ class Allocation:
         self.padding = 0  # how many bytes after `region` are known to belong to nothing else
         self.transfers = 0  # how often work has been queued on it, if it is host memory
         self.owner: Callable[[], object] | None = None  # a weak reference to what holds the memory
-        self.stored_pointers: object = None  # the addresses that the memory holds; see `_kernels`
+        self.stored_pointers: object = None  # the addresses that the memory holds; see `_submit`
         self.freed: Action | None = None  # the free, after which any access is a hazard
         self.released = False  # the driver has the memory back, and may reuse the address
 

@@ -12,8 +12,9 @@ from .._errors import CaptureError, ContextError, DriverError, StaleHandleError
 from .._reports.sources import Location
 from .._submit import captures, operations
 from .._submit.captures import Capture
+from .._submit.replays import CapturedWork
 from .._system.locks import ForkSafeLock
-from .._tracking import Access, Allocation, GraphAccesses
+from .._tracking import Access, Allocation
 from . import contexts
 from .buffers.copies import run_async
 from .buffers.storage import Storage, use_after_free
@@ -64,7 +65,7 @@ class Graph:
         self._context = stream._context
         self._lock = ForkSafeLock()
         self._capture: Capture | None = None
-        self._replayable: tuple[DriverResource, GraphAccesses] | None = None
+        self._replayable: tuple[DriverResource, CapturedWork] | None = None
         self._kept: DriverResource | None = None  # keeps alive all that the captured work uses
         # The first captured access to each piece of memory, to name in a use-after-free report.
         self._first_uses: dict[Storage | Allocation, Access] = {}
@@ -107,8 +108,9 @@ class Graph:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         capture, context = self._capture, self._context
         assert capture is not None
-        kept, accesses, unjoined = capture.kept, capture.accesses, capture.unjoined_action()
-        graph_accesses, extras = capture.end(), context.backend.extras
+        accesses = [access for call in capture.calls.values() for access in call.accesses]
+        kept, unjoined = capture.kept, capture.unjoined_action()
+        work, extras = capture.end(), context.backend.extras
         try:
             handle = context.call(extras.end_capture, self.stream._handle)
         except (DriverError, StaleHandleError) as error:
@@ -120,7 +122,7 @@ class Graph:
             )
             if kind is None and not unjoined:
                 kept_alive = DriverResource(kept, context)
-                self._replayable, self._kept = (resource, graph_accesses), kept_alive
+                self._replayable, self._kept = (resource, work), kept_alive
                 firsts = {each.allocation: each for each in reversed(accesses)}
                 self._first_uses = {each: use for each, use in firsts.items() if not each.freed}
                 for each in kept:
@@ -158,7 +160,7 @@ class Graph:
         stream = resolve(stream, context)
         if stream._context.state is not context.state:
             raise ContextError("a graph can be replayed only in a stream of its own context")
-        stream_state, (resource, graph_accesses) = stream._safecopy, self._replayable
+        stream_state, (resource, work) = stream._safecopy, self._replayable
         captures.refuse_stream(stream_state, "replay a graph in a captured stream")
         # As for any use of a freed buffer, the error is raised even if `on_hazard` is "warn".
         for memory in filter(_freed, self._first_uses):
@@ -166,9 +168,7 @@ class Graph:
             raise use_after_free(_freed(memory), use.replayed_by(action))
         launch = partial(context.backend.extras.launch_graph, resource.inner, stream._handle)
         with self._lock.held():
-            return run_async(
-                None, stream, partial(operations.replay, graph_accesses, stream_state, launch)
-            )
+            return run_async(None, stream, partial(operations.replay, work, stream_state, launch))
 
     def __repr__(self) -> str:
         return f"<Graph captured at {self._capture.began}>" if self._capture else "<Graph>"

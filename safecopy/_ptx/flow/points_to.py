@@ -34,6 +34,9 @@ class Origin(NamedTuple):
     kind: str
     name: Root = ""  # the root or symbol; for an unknown origin, the reason to give in a report
     offset: int | None = None  # the offset within a frame, if it is known
+    # For a value loaded from memory, the root at which the chain of loads began, if that is known.
+    table: Root | None = None
+    is_nested: bool = False  # the chain has more than one load
 
 
 Origins = frozenset[Origin]
@@ -44,6 +47,13 @@ FROM_INTEGER = Origin(INTEGER, "unknown", "it makes a pointer from an integer")
 FROM_MEMORY = Origin(WIDE, "unknown", "it loads a pointer from memory")
 PRIVATE = Origin(ADDRESS, "private")
 _NULLS, _INTEGERS = frozenset([NULL]), frozenset([FROM_INTEGER])
+
+
+def _loaded_from(address: Origin) -> Origin:
+    """Return the origin of eight bytes that are loaded from memory that is not followed."""
+    if address.kind == "root":
+        return FROM_MEMORY._replace(table=address.name)
+    return FROM_MEMORY._replace(table=address.table, is_nested=address.table is not None)
 
 
 def _cells_may_overlap(one: Cell, other: Cell) -> bool:
@@ -179,7 +189,7 @@ class PointsTo:
             self._escape(
                 each for contents in self._frame_contents[origin.name].values() for each in contents
             )
-            yield FROM_MEMORY if size == 8 else FROM_INTEGER
+            yield _loaded_from(origin) if size == 8 else FROM_INTEGER
         elif (parameter := self.kernel.parameters.get(str(origin.name))) is not None:
             # Eight bytes of a kernel parameter are a root. At an unknown offset, they may be any
             # aligned word of the parameter.

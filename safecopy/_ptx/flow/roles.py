@@ -5,6 +5,7 @@ An *untraced* access is one whose address may come from no known root, so it may
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from ..._tracking import Mode
@@ -27,9 +28,13 @@ class KernelRoles:
         self.anywhere_modes: frozenset[Mode] = frozenset()  # of the untraced accesses
         self.doubt: str | None = None  # why the first untraced access has no known root
         self.targets: dict[Step, AccessTarget] = {}  # for each access that may go through a root
+        # The modes of the untraced accesses, by their origins' `table` and `is_nested`.
+        self.table_modes: dict[tuple[Root | None, bool], set[Mode]] = defaultdict(set)
         for step in points_to.kernel.steps:
             if step.op == "access_anywhere":
                 self._add_untraced(step.mode, step.note)
+                if step.args:  # unknown code, which may follow the pointers that it is given
+                    self.table_modes[None, False].add(step.mode)
             elif step.op == "access":
                 self._add_access(step, points_to)
 
@@ -41,6 +46,9 @@ class KernelRoles:
             self.modes[root] = self.modes.get(root, frozenset()) | {step.mode}
         for reason in sorted(str(origin.name) for origin in origins if origin.kind == "unknown"):
             self._add_untraced(step.mode, reason)
+        for origin in origins:
+            if origin.kind == "unknown":
+                self.table_modes[origin.table, origin.is_nested].add(step.mode)
         if roots:
             self.targets[step] = AccessTarget(
                 roots, any(origin.kind != "root" for origin in origins)

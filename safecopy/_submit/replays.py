@@ -1,0 +1,84 @@
+"""Checks a replay of a captured graph, whose accesses may depend on what memory then holds.
+
+Most graphs make the same accesses at every replay. But a kernel may load pointers from a table that
+has changed since the capture, so its accesses through them are worked out at each replay.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from .._kernels.footprints import Footprint
+from .._session.operands import Operand
+from .._tracking import Access, Action, GraphAccesses, Hazard, History
+from .._tracking.hazards import hazard_between, precedence
+from .._verdicts.policy import judge
+from . import stored_pointers
+
+
+@dataclass(eq=False)
+class CapturedCall:
+    """One copy, memset or launch in a graph."""
+
+    action: Action
+    shadow: Action  # the same call in the capture's own tracker, which knows what it follows
+    accesses: Sequence[Access]  # those that were checked at the capture
+    transfer: tuple[Operand, Operand | None] | None = None  # its destination and its source
+    launch: Footprint | None = None  # set if the kernel may load pointers
+
+
+class CapturedWork:
+    """The calls of one graph, in the order of their capture."""
+
+    def __init__(self, calls: list[CapturedCall]) -> None:
+        self._calls = calls
+        self._transfers = [each.transfer for each in calls if each.transfer]
+        self._is_fixed = not any(each.launch for each in calls)
+        self._graph = GraphAccesses(access for each in calls for access in each.accesses)
+        self._key: object = None  # identifies the accesses in `_graph`
+
+    def next_replay(self) -> GraphAccesses:
+        """Return the accesses of a replay that is queued now."""
+        if self._is_fixed:
+            for transfer in self._transfers:
+                stored_pointers.note_transfer(*transfer)
+            return self._graph
+        added: dict[CapturedCall, list[Access]] = {}
+        for call in self._calls:
+            if call.transfer:
+                stored_pointers.note_transfer(*call.transfer)
+            elif call.launch:
+                added[call] = stored_pointers.accesses(call.launch, call.action)
+        return self._with(added)
+
+    def _with(self, added: dict[CapturedCall, list[Access]]) -> GraphAccesses:
+        """Return the graph with further accesses, and report their races with the rest of it."""
+        key = [[(each.allocation, each.mode) for each in group] for group in added.values()]
+        if key != self._key:
+            accesses = {call: [*call.accesses, *added.get(call, ())] for call in self._calls}
+            for hazards in _races(accesses, {each for group in added.values() for each in group}):
+                judge(hazards)
+            graph = GraphAccesses(each for group in accesses.values() for each in group)
+            graph.last_replay = self._graph.last_replay
+            self._graph, self._key = graph, key
+        return self._graph
+
+
+def _races(
+    accesses: dict[CapturedCall, list[Access]], unchecked: set[Access]
+) -> Iterator[list[Hazard]]:
+    """Yield each call's hazards with earlier calls, where either access is in `unchecked`."""
+    earlier: dict[History, list[tuple[CapturedCall, Access]]] = defaultdict(list)
+    for call, group in accesses.items():
+        hazards = [
+            hazard_between(first.replayed_by(other.action), second.replayed_by(call.action))
+            for second in group
+            for other, first in earlier[second.allocation.history]
+            if (first in unchecked or second in unchecked) and not call.shadow.follows(other.shadow)
+        ]
+        if found := sorted(filter(None, hazards), key=precedence):
+            yield found
+        for access in group:
+            earlier[access.allocation.history].append((call, access))
