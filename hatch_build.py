@@ -42,6 +42,7 @@ C_LIBRARIES = {
     ("_ndarray", "numpy_hooks"): "numpy_hooks",
     ("_observers", "page_guards"): "handler counts libc_hooks imports",
     ("_observers/cupti", "callback"): "callback queue call_sites own_calls ../imports",
+    ("_ptx/cpu/runtime", "scheduler"): "accesses blocks warps",
     ("_runner", "termination"): "termination",
 }
 

@@ -7,6 +7,7 @@ NumPy nor PyCUDA is loaded until the program imports it.
 from __future__ import annotations
 
 import atexit
+import sys
 from collections.abc import Callable
 
 from .._cuda import backend
@@ -17,7 +18,8 @@ from .._system.imports import OnImport
 def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
     """Install the hooks, now or when PyCUDA is imported. Return a function that undoes this.
 
-    With `allow_uncomputed`, the simulator accepts a kernel that has no stand-in.
+    With `allow_uncomputed`, the simulator skips a kernel for which it has no compiler and no
+    stand-in, and the check is then incomplete.
     """
     watcher = None
     if backend.will_simulate(session.settings.backend) or not backend.has_pycuda():
@@ -27,7 +29,7 @@ def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
     if allow_uncomputed:
         from ..sim import _stand_ins
 
-        session.coverage.uncomputed_kernels = _stand_ins.allow_uncomputed()
+        _stand_ins.allow_uncomputed(_note_uncomputed)
 
     def disable_checking() -> None:
         if watcher:
@@ -38,6 +40,17 @@ def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
             patching.uninstall()
 
     return disable_checking
+
+
+def _note_uncomputed(kernel: str, problem: str) -> None:
+    if kernel not in session.coverage.uncomputed_kernels:
+        session.coverage.uncomputed_kernels.add(kernel)
+        session.coverage.incomplete.add(f"kernels were not computed, because {problem}")
+        print(
+            f"safecopy: the kernel `{kernel}` was not computed, because {problem}. "
+            "Results that depend on it are wrong.",
+            file=sys.stderr,
+        )
 
 
 def _install_hooks(*_: object) -> None:

@@ -1,4 +1,4 @@
-"""Works out from a kernel's PTX which bytes a launch reads and writes.
+"""Works out from a kernel's PTX which bytes a launch reads and writes, and runs it on the CPU.
 
 It also obtains that PTX from nvcc, and parses kernel signatures.
 
@@ -6,11 +6,13 @@ It also obtains that PTX from nvcc, and parses kernel signatures.
 
     compiler     from CUDA C source to PTX
     syntax       from PTX text to statements; kernel parameters and argument layout
+    instructions the table of instructions that only compute a value
     lowering     from statements to one flat list of simple *steps*
     budgets      limits on the work that an analysis may do
     flow         analyses that hold for every launch: points-to, roles, slicing, spin loops
     footprints   the bytes that one launch touches
     analysis     runs the stages on demand, and caches the results
+    cpu          translates a kernel to C and runs it, for the simulator
 
 These terms are used throughout:
 

@@ -1,4 +1,4 @@
-"""Loads the package's small C libraries.
+"""Loads the package's small C libraries, and the C that is generated for kernels.
 
 A compiled wheel has them prebuilt. Any other install compiles them on first use, and keeps them in
 the cache folder.
@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,31 +45,28 @@ def load(name: str, sources: list[Path], needs_python_headers: bool = False) -> 
     with suppress(OSError):
         return ctypes.PyDLL(str(sources[0].with_name(f"lib{name}{suffix}")))
     includes = [f"-I{sysconfig.get_path('include')}"] if needs_python_headers else []
+    return build(name, sources, [*includes, "-pthread", "-ldl"])
+
+
+def build(name: str, sources: list[Path], flags: Sequence[str], code: str = "") -> ctypes.PyDLL:
+    """Load a library from the cache, or else compile it. `code` is C text besides the sources."""
     configured_compiler, contents = os.environ.get("CC"), [each.read_bytes() for each in sources]
-    path = caches.path_for(
-        f".{name}.so", contents, configured_compiler, suffix, platform.libc_ver()
-    )
+    machine = sysconfig.get_config_var("EXT_SUFFIX"), platform.libc_ver()
+    # The folders of headers are left out of the key, so that environments can share a library.
+    options = [each for each in flags if not each.startswith("-I")]
+    path = caches.path_for(f".{name}.so", contents, code, options, configured_compiler, machine)
     if library := _load_cached(path):
         return library
     compiler = configured_compiler or next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")
     try:
         with tempfile.TemporaryDirectory() as folder:
-            built = Path(folder, f"{name}.so")
-            files = [str(each) for each in sources if each.suffix == ".c"]
-            flags = [
-                "-O2",
-                "-shared",
-                "-fPIC",
-                "-pthread",
-                *includes,
-                "-o",
-                str(built),
-                *files,
-                "-ldl",
-            ]
-            subprocess.run([*shlex.split(compiler), *flags], capture_output=True, check=True)
-            code = built.read_bytes()
-            caches.store(path, code + hashlib.sha256(code).digest())
+            built, generated = Path(folder, f"{name}.so"), Path(folder, f"{name}.c")
+            generated.write_text(code)
+            files = [each for each in sources if each.suffix == ".c"] + [generated] * bool(code)
+            command = [*shlex.split(compiler), "-O2", "-shared", "-fPIC", "-o", built, *files]
+            subprocess.run([*map(str, command), *flags], capture_output=True, check=True)
+            image = built.read_bytes()
+            caches.store(path, image + hashlib.sha256(image).digest())
             # Try both copies, since either folder may be mounted `noexec`.
             return _load_cached(path) or ctypes.PyDLL(str(built))
     except subprocess.CalledProcessError as error:

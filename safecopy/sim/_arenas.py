@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import mmap
+import struct
 from bisect import bisect_right, insort
 from dataclasses import dataclass
 from operator import attrgetter
@@ -47,7 +48,10 @@ class Block:
     size: int
     kind: Kind
     cu_context: CuContext
-    arena: Arena | None  # None for host memory that the program has registered
+    arena: Arena | None  # None for memory that has been registered, and is not from an arena
+
+    def __post_init__(self) -> None:
+        self.row = struct.pack("QQ", self.start, self.size)  # its part of `table`
 
 
 class Mapping:
@@ -65,8 +69,8 @@ class Mapping:
     def is_unused(self) -> bool:
         return self._free_ranges == [self.addresses]
 
-    def allocate(self, size: int) -> int | None:
-        alignment = mmap.PAGESIZE if size > MAX_UNALIGNED else ALIGNMENT
+    def allocate(self, size: int, alignment: int = ALIGNMENT) -> int | None:
+        alignment = mmap.PAGESIZE if size > MAX_UNALIGNED else alignment
         for index, free_range in enumerate(self._free_ranges):
             gap = -free_range.start % alignment
             if gap + size <= len(free_range):
@@ -162,14 +166,14 @@ def _unmap_unused() -> None:
             arena.unmap_unused()
 
 
-def register(start: int, size: int, cu_context: CuContext) -> None:
+def register(start: int, size: int, cu_context: CuContext, kind: Kind = "page-locked") -> None:
     with atomically():
         before = bisect_right(_blocks, start + size - 1, key=_start) - 1
         if before >= 0 and _blocks[before].start + _blocks[before].size > start:
             raise _errors.LogicError(
                 "cuMemHostRegister failed: part of the range is already mapped"
             )
-        insort(_blocks, Block(start, size, "page-locked", cu_context, None), key=_start)
+        insort(_blocks, Block(start, size, kind, cu_context, None), key=_start)
 
 
 def release(block: Block) -> None:
@@ -194,6 +198,22 @@ def find(address: int) -> Block | None:
         if index >= 0 and address < _blocks[index].start + _blocks[index].size:
             return _blocks[index]
         return None
+
+
+def nearest(address: int) -> Block | None:
+    with atomically():
+        index = bisect_right(_blocks, address, key=_start)
+        return min(
+            _blocks[max(index - 1, 0) : index + 1],
+            key=lambda each: max(each.start - address, address - each.start - each.size),
+            default=None,
+        )
+
+
+def table() -> NDArray[np.uint64]:
+    """Return a row of (start, size) for each live block, sorted by address."""
+    with atomically():
+        return np.frombuffer(b"".join(map(attrgetter("row"), _blocks)), np.uint64).reshape(-1, 2)
 
 
 def bytes_at(address: int, size: int) -> NDArray[np.uint8]:

@@ -55,6 +55,21 @@ def not_simulated(feature: str) -> NotSimulatedError:
     return NotSimulatedError(f"{feature} is not simulated: it needs a GPU and --backend cuda")
 
 
+class NoCompilerError(NotSimulatedError):
+    """A kernel cannot be computed, since nvcc or the C compiler is missing."""
+
+    problem = ""  # what is missing, and what to install
+
+
+def no_compiler(kernel: str, problem: str | None) -> NoCompilerError:
+    error = NoCompilerError(
+        f"the simulator cannot compute the kernel `{kernel}`, because {problem}. Install the "
+        "compiler, or give the kernel a Python stand-in."
+    )
+    error.problem = problem or ""
+    return error
+
+
 class _MissingAttributeError(NotSimulatedError, AttributeError):
     pass
 

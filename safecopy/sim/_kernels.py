@@ -1,23 +1,41 @@
-"""PyCUDA's `Module` and `Function`. A launch queues a call of the kernel's Python stand-in."""
+"""PyCUDA's `Module` and `Function`. A launch queues the kernel's stand-in, or else its own code."""
 
 from __future__ import annotations
 
+import os
 import re
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._ptx.compiler.recipes import Recipe
+from .._ptx.cpu.launches import Size
 from .._ptx.syntax import signatures
-from .._ptx.syntax.arguments import pack, prepared_layout, pycuda_layout
-from . import _arenas, _errors, _stand_ins
-from ._constants import MAX_BLOCK, MAX_GRID, MAX_THREADS
-from ._contexts import Context, current
-from ._memory import DeviceAllocation, ManagedAllocation, Pointer, mem_alloc
-from ._streams import Stream, resolve_stream
+from .._ptx.syntax.arguments import pack, parameters_in, prepared_layout, ptx_layout, pycuda_layout
+from .._system.c_libraries import BuildError
+from . import _errors, _stand_ins
+from ._constants import MAX_BLOCK, MAX_GRID, MAX_THREADS, function_attribute
+from ._contexts import Context
+from ._launches import OnRecorded, QueuedLaunch
+from ._memory import ManagedAllocation, Pointer
+from ._modules import CuModule
+from ._streams import Event, Stream, resolve_stream
+
+DEFAULT_MAX_SHARED = (
+    48 << 10
+)  # bytes of shared memory for a block, unless the function asks for more
+MAX_SHARED = 227 << 10
+# Only a machine-code compiler could count a kernel's registers. This many allow full occupancy.
+NOMINAL_REGISTERS = 32
+_SETTABLE = (
+    function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES,
+    function_attribute.PREFERRED_SHARED_MEMORY_CARVEOUT,
+)
 
 
 class Arguments(bytes):
@@ -25,6 +43,9 @@ class Arguments(bytes):
 
     values: list[Any]
     compute: Callable[[], object] | None = None  # a typed `Kernel`'s stand-in, with its arguments
+    # If this is set, the launch's accesses are recorded, and it is called with them each time the
+    # launch has run. It gets None if the launch failed or was not computed from PTX.
+    on_recorded: OnRecorded | None = None
 
     @staticmethod
     def of(packed: bytes, values: list[Any]) -> Arguments:
@@ -35,42 +56,49 @@ class Arguments(bytes):
 
 @_errors.unsimulated_methods("get_texref", "get_surfref")
 class Module:
-    def __init__(self, recipe: Recipe) -> None:
-        self._context = current()
-        self._recipe = recipe
-        self._code = signatures.code_only(recipe.source)
-        self._globals: dict[str, tuple[DeviceAllocation, int]] = {}
+    def __init__(self, ptx: str | None, recipe: Recipe | None = None) -> None:
+        self._cu_module = CuModule(ptx, recipe)
+        self._recipe = recipe  # the hooks read this
+        self._attributes: dict[tuple[str, function_attribute], int] = {}  # from `set_attribute`
 
-    def get_function(self, name: str) -> Function:
-        # A kernel's name may come from token pasting or from a header, which are not expanded here.
-        may_be_generated = "##" in self._code or "#include" in self._code
-        if not may_be_generated and not re.search(rf"\b{re.escape(name)}\b", self._code):
+    def get_function(self, name: str | bytes) -> Function:
+        if not self._cu_module.has_kernel(name := os.fsdecode(name)):
             raise _errors.LogicError("cuModuleGetFunction failed: named symbol not found")
         return Function(self, name)
 
-    def get_global(self, name: str) -> tuple[int, int]:
-        if name not in self._globals:
-            variable = rf"__(?:constant|device)__([\w\s]+)\b{re.escape(name)}\s*((?:\[\d+\])*)\s*;"
-            found = re.search(variable, self._code)
-            dtype = signatures.dtype_of(found[1].replace("__constant__", "")) if found else None
-            if found is None or dtype is None:
-                what = f"The global `{name}`, unless plainly declared with no initializer,"
-                raise _errors.not_simulated(what)
-            size = dtype.itemsize * prod(map(int, re.findall(r"\d+", found[2])))
-            self._globals[name] = mem_alloc(size), size
-            _arenas.bytes_at(int(self._globals[name][0]), size).fill(0)
-        allocation, size = self._globals[name]
-        return int(allocation), size
+    def get_global(self, name: str | bytes) -> tuple[int, int]:
+        block = self._cu_module.variable(os.fsdecode(name))
+        return block.start, block.size
 
 
-@_errors.unsimulated_methods(
-    "prepared_timed_call", "param_set_texref", "get_attribute", "set_attribute"
-)
+def module_from_buffer(buffer: Any, options: object = (), message_handler: object = None) -> Module:
+    image = bytes(memoryview(buffer)).rstrip(b"\0")
+    if image.startswith((b"\x7fELF", b"\x50\xed\x55\xba")):  # a cubin or a fatbin
+        raise _errors.not_simulated("A module of machine code, as opposed to PTX,")
+    if not re.search(rb"^\s*\.version\s", image, re.MULTILINE):
+        raise _errors.LogicError("cuModuleLoadDataEx failed: device kernel image is invalid")
+    return Module(image.decode(errors="replace"))
+
+
+def module_from_file(filename: str) -> Module:
+    try:
+        return module_from_buffer(Path(filename).read_bytes())
+    except OSError:
+        raise _errors.RuntimeError("cuModuleLoad failed: file not found") from None
+
+
+@_errors.unsimulated_methods("param_set_texref")
 class Function:
     def __init__(self, module: Module, name: str) -> None:
-        self._module = module
+        self._module, self._cu_module = module, module._cu_module
         self._name = name
-        self._parameters = signatures.parameters(module._code, name)
+        self._parameters = signatures.parameters(self._cu_module.code, name)
+        # From the PTX, if there is any: the size of the packed arguments, and `__launch_bounds__`.
+        ptx = self._cu_module.ptx
+        layout = ptx_layout((ptx and parameters_in(ptx, name)) or ())
+        self._parameters_size = layout[-1].stop if layout else 0
+        bounds = ptx and re.search(r"\.(?:max|req)ntid([\d,\s]+)", ptx.functions[name].directives)
+        self._max_threads = prod(map(int, re.findall(r"\d+", bounds[1]))) if bounds else MAX_THREADS
 
     def __call__(
         self,
@@ -82,8 +110,10 @@ class Function:
         texrefs: Sequence[object] = (),
         time_kernel: bool = False,
     ) -> float | None:
-        if time_kernel or texrefs:
-            raise _errors.not_simulated("Timing a kernel, or giving it textures,")
+        if texrefs:
+            raise _errors.not_simulated("Giving a kernel texture references")
+        if time_kernel and stream is not None:
+            raise AssertionError("Can't time the kernel on an asynchronous invocation")
         if block is None:
             raise ValueError("must specify block size")
         if len(block) != 3:
@@ -93,13 +123,17 @@ class Function:
         for arg in args:
             if hasattr(arg, "pre_call"):
                 arg.pre_call(stream)
+        if time_kernel:
+            Context.synchronize()
+        started = time.perf_counter()
         self._launch_kernel(grid, block, arguments, shared, stream)
         outputs = [arg for arg in args if hasattr(arg, "post_call")]
-        if outputs and stream is None:
+        if (outputs or time_kernel) and stream is None:
             Context.synchronize()
+        seconds = time.perf_counter() - started
         for output in outputs:
             output.post_call(stream)
-        return None
+        return seconds if time_kernel else None
 
     def prepare(
         self, arg_types: Sequence[Any], texrefs: Sequence[object] | None = None
@@ -121,8 +155,51 @@ class Function:
         arguments = Arguments.of(pack(values, layout), values)
         self._launch_kernel(grid, block, arguments, shared_size, stream)
 
-    def __getattr__(self, name: str) -> Any:
-        raise _errors.no_attribute("Function", name)
+    def prepared_timed_call(
+        self, grid: Any, block: Any, *args: Any, shared_size: int = 0
+    ) -> Callable[[], float]:
+        start = Event().record()
+        self.prepared_call(grid, block, *args, shared_size=shared_size)
+        end = Event().record()
+        return lambda: end.synchronize().time_since(start) / 1000
+
+    def __getattr__(self, name: str) -> int:
+        if name.upper() not in function_attribute.__members__:
+            raise _errors.no_attribute("Function", name)
+        return self.get_attribute(function_attribute[name.upper()])
+
+    def get_attribute(self, attribute: function_attribute) -> int:
+        if (self._name, attribute) in self._module._attributes:
+            return self._module._attributes[self._name, attribute]
+        ptx = self._cu_module.ptx
+        match function_attribute(attribute).name:
+            case "MAX_THREADS_PER_BLOCK":
+                return self._max_threads
+            case "SHARED_SIZE_BYTES":
+                return self._cu_module.kernel(self._name).shared_size
+            case "LOCAL_SIZE_BYTES":
+                return self._cu_module.kernel(self._name).declared_local_size
+            case "CONST_SIZE_BYTES" if ptx:
+                return sum(each.size for each in ptx.variables.values() if each.space == "const")
+            case "MAX_DYNAMIC_SHARED_SIZE_BYTES":
+                return DEFAULT_MAX_SHARED - self.shared_size_bytes
+            case "PREFERRED_SHARED_MEMORY_CARVEOUT":
+                return -1
+            case "NUM_REGS":
+                return NOMINAL_REGISTERS
+            case "PTX_VERSION" | "BINARY_VERSION":
+                major, minor = Context.get_device().compute_capability()
+                return 10 * major + minor
+            case "CACHE_MODE_CA":
+                return 0
+        raise _errors.invalid_argument("cuFuncGetAttribute")
+
+    def set_attribute(self, attribute: function_attribute, value: int) -> None:
+        is_size = attribute == function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+        allowed = range(MAX_SHARED - self.shared_size_bytes + 1) if is_size else range(-1, 101)
+        if attribute not in _SETTABLE or value not in allowed:
+            raise _errors.invalid_argument("cuFuncSetAttribute")
+        self._module._attributes[self._name, attribute] = value
 
     def set_cache_config(self, preference: object) -> None:
         """Do nothing: the simulator has no cache."""
@@ -130,17 +207,62 @@ class Function:
     def _launch_kernel(
         self, grid: Any, block: Any, arguments: Arguments, shared: int, stream: Stream | None
     ) -> None:
-        cu_stream = resolve_stream(stream)
-        if cu_stream.cu_context is not self._module._context._cu_context:
+        cu_stream, name = resolve_stream(stream), self._name
+        if cu_stream.cu_context is not self._cu_module.cu_context:
             raise _errors.invalid_handle("cuLaunchKernel")
-        for sizes, limits in ((grid, MAX_GRID), (block, MAX_BLOCK)):
-            pairs = zip(sizes, limits, strict=False)
-            fits = (0 < _errors.unsigned(size) <= limit for size, limit in pairs)
-            if len(sizes) > 3 or not all(fits) or prod(block) > MAX_THREADS:
-                raise _errors.invalid_argument("cuLaunchKernel")
-        name = self._name
+        grid, block = _checked_size(grid, MAX_GRID), _checked_size(block, MAX_BLOCK)
+        if prod(block) > self._max_threads:
+            raise _errors.invalid_argument("cuLaunchKernel")
         compute = arguments.compute or _stand_ins.bind(name, self._parameters, arguments.values)
-        cu_stream.enqueue(compute and partial(_stand_ins.run, name, compute, cu_stream.cu_context))
+        if compute is None:
+            try:
+                cu_stream.enqueue(self._compiled_launch(grid, block, arguments, shared).start)
+                return
+            except _errors.NoCompilerError as error:
+                _stand_ins.skip_or_raise(name, error)
+        on_recorded = arguments.on_recorded
+        cu_stream.enqueue(partial(_stand_ins.run, name, compute, cu_stream.cu_context, on_recorded))
+
+    def _compiled_launch(
+        self, grid: Size, block: Size, arguments: Arguments, shared: int
+    ) -> QueuedLaunch:
+        cu_module, name = self._cu_module, self._name
+        kernel = cu_module.kernel(name)
+        if _errors.unsigned(shared) > self.max_dynamic_shared_size_bytes:
+            raise _errors.LogicError(
+                f"cuLaunchKernel failed: invalid argument: the kernel `{name}` would have "
+                f"{kernel.shared_size + shared:,} bytes of shared memory, which is over its limit"
+            )
+        if len(arguments) != self._parameters_size:
+            raise _errors.LogicError(
+                f"cuLaunchKernel failed: invalid argument: the parameters of the kernel `{name}` "
+                f"take {self._parameters_size} bytes, and the arguments take {len(arguments)}"
+            )
+        try:
+            kernel.compile()
+        except BuildError as error:
+            raise _errors.no_compiler(name, f"{error}; install gcc or clang") from error
+        variables = [cu_module.variable(each).start for each in kernel.variables]
+        return QueuedLaunch(
+            cu_module,
+            name,
+            kernel,
+            grid,
+            block,
+            shared,
+            bytes(arguments),
+            variables,
+            arguments.on_recorded,
+        )
+
+
+def _checked_size(size: Sequence[int], limits: Size) -> Size:
+    """Return a grid's or a block's size in three dimensions."""
+    pairs = zip(size, limits, strict=False)
+    if len(size) > 3 or not all(0 < _errors.unsigned(each) <= limit for each, limit in pairs):
+        raise _errors.invalid_argument("cuLaunchKernel")
+    x, y, z, *_ = *size, 1, 1, 1
+    return x, y, z
 
 
 def _argument_value(index: int, arg: Any) -> Any:

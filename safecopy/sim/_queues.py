@@ -11,6 +11,7 @@ import gc
 import os
 import random
 import threading
+from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 # The most operations in a queue. As on a GPU, queuing more blocks the host until one is done.
 MAX_DEPTH = 10_000
+PAUSE = 0.0005  # seconds for which a kernel that waits lets other threads use the simulator
 
 # An ordered set of queues that have unfinished work. A plain dict would be slow to iterate over
 # after many removals.
@@ -60,12 +62,29 @@ class QueuePoint:
         return self.queue.finished >= self.count
 
 
+class LongWork(ABC):
+    """What an operation's function returns if it has only begun the work, as for a kernel."""
+
+    @abstractmethod
+    def resume(self) -> bool:
+        """Go on. Return True once the work has ended, or False if it waits for something else."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """End the work, because the wait for it was interrupted."""
+
+
 @dataclass(frozen=True)
 class Operation:
     serial: int  # increases in the order of submission, across all queues
     after: list[QueuePoint]  # dependencies, besides the previous operation in the queue
     # A one-item iterator. The first `next` does the work, so a nested call cannot repeat the work.
     work: Iterator[object] | None
+    result: list[object] = field(default_factory=list)  # the item, once the work has been called
+
+    @property
+    def long_work(self) -> LongWork | None:
+        return next((each for each in self.result if isinstance(each, LongWork)), None)
 
 
 # By process id. A forked child needs a new lock, since the thread that held the old one is gone.
@@ -84,6 +103,10 @@ def run_work_through(wrapper: _Wrapper) -> None:
     """Run all simulated device work as `wrapper(work)`, to tell its accesses from the host's."""
     global _run_work
     _run_work = wrapper
+
+
+def run_as_device(work: Callable[[], object]) -> object:
+    return _run_work(work)
 
 
 def set_schedule(seed: int | None) -> None:
@@ -116,14 +139,17 @@ def set_schedule(seed: int | None) -> None:
     _candidates.clear()
 
 
+def _lock() -> threading.RLock:
+    return _locks.get(os.getpid()) or _locks.setdefault(os.getpid(), threading.RLock())
+
+
 @contextmanager
 def atomically() -> Iterator[None]:
     """Keep other threads out of the simulator, and postpone finalizers, until the block ends.
 
     A real driver call is made in C, so Python code never sees the driver's state half updated.
     """
-    lock = _locks.get(os.getpid()) or _locks.setdefault(os.getpid(), threading.RLock())
-    with finalizers.postponed(), lock:
+    with finalizers.postponed(), _lock():
         collecting = gc.isenabled()
         gc.disable()
         try:
@@ -151,10 +177,11 @@ def submit(
             _run_some(_random)
 
 
-def finish(points: Iterable[QueuePoint], fraction: float = 1.0) -> bool:
+def finish(points: Iterable[QueuePoint], fraction: float = 1.0, may_block: bool = True) -> bool:
     """Run the operations that are needed to reach the points, or the first `fraction` of them.
 
-    Returns True if the points had already been reached.
+    Returns True if the points had already been reached. Unless `may_block`, this gives up at a
+    kernel that waits for a flag in memory.
     """
     with atomically():
         needed = {
@@ -166,8 +193,25 @@ def finish(points: Iterable[QueuePoint], fraction: float = 1.0) -> bool:
         for queue, operation in islice(
             _execution_order(needed), max(1, int(len(needed) * fraction))
         ):
-            _run(queue, operation)
+            try:
+                while not _run(queue, operation):
+                    if not may_block:
+                        return False
+                    _let_others_run(queue)
+            except BaseException:  # as from Ctrl-C. An endless kernel would block every later wait.
+                if operation.long_work:
+                    operation.long_work.cancel()
+                raise
         return not needed
+
+
+def _let_others_run(waiting: Queue) -> None:
+    """Give a turn to all that a waiting kernel may depend on: other streams, and other threads."""
+    for queue in list(_busy):
+        operations = list(islice(queue.operations, queue is not waiting))
+        if operations and all(point.reached for point in operations[0].after):
+            _run(queue, operations[0])
+    threading.Condition(_lock()).wait(PAUSE)  # this releases every level of the lock meanwhile
 
 
 def poll(points: Iterable[QueuePoint]) -> bool:
@@ -175,7 +219,7 @@ def poll(points: Iterable[QueuePoint]) -> bool:
 
     If not, this also runs half of the remaining work, so that a polling loop ends.
     """
-    return finish(points, fraction=0.5)
+    return finish(points, fraction=0.5, may_block=False)
 
 
 def finish_everything() -> None:
@@ -229,7 +273,10 @@ def _run_some(rng: random.Random) -> None:
         while _candidates:
             if not (point := _pop_random(_candidates, rng)).reached:
                 _candidates.append(point)
-                finish([QueuePoint(point.queue, min(point.queue.finished + 1, point.count))])
+                finish(
+                    [QueuePoint(point.queue, min(point.queue.finished + 1, point.count))],
+                    may_block=False,
+                )
                 break
 
 
@@ -239,20 +286,23 @@ def _pop_random(items: list[T], rng: random.Random) -> T:
     return items.pop()
 
 
-def _run(queue: Queue, operation: Operation) -> None:
-    """Run an operation, and then remove it from its queue.
+def _run(queue: Queue, operation: Operation) -> bool:
+    """Run an operation, and then remove it from its queue. Return False if it has to wait.
 
     A signal handler may interrupt this function and wait for the same operation. So the operation
     counts as finished only after its work has run, and the handler's wait may already have removed
     it.
     """
     if operation.work:
-        _run_work(partial(next, operation.work, None))
+        _run_work(partial(operation.result.extend, operation.work))
+        if (long_work := operation.long_work) and not _run_work(long_work.resume):
+            return False
     if queue.operations and queue.operations[0] is operation:
         queue.finished += 1
         del queue.operations[0]
     if not queue.operations:
         _update_busy_sets(queue)
+    return True
 
 
 def _update_busy_sets(queue: Queue) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -16,14 +15,15 @@ from ._contexts import CuContext
 StandIn = TypeVar("StandIn", bound=Callable[..., object])
 
 _by_name: dict[str, Callable[..., object]] = {}
-_uncomputed: set[str] | None = None  # None unless `allow_uncomputed` has been called
+_on_skipped: Callable[[str, str], object] | None = None  # set by `allow_uncomputed`
 
 
 def stand_in(name: str) -> Callable[[StandIn], StandIn]:
     """Return a decorator that registers a Python function as the stand-in for a PyCUDA kernel.
 
-    The simulator cannot run CUDA code, so it calls the stand-in in place of the kernel. On a GPU,
-    the stand-in is ignored. A typed `Kernel` takes its stand-in as `stand_in=` instead.
+    The simulator then calls the stand-in in place of the kernel's own code. That helps where there
+    is no compiler, or the kernel has an instruction that is not simulated. On a GPU, the stand-in
+    is ignored. A typed `Kernel` takes its stand-in as `stand_in=` instead.
 
     The stand-in is called once for each launch, not once for each thread, with the kernel's
     arguments. A pointer arrives as a flat array that extends to the end of its allocation. The
@@ -62,50 +62,48 @@ def stand_in(name: str) -> Callable[[StandIn], StandIn]:
     return register
 
 
-def allow_uncomputed() -> set[str]:
-    """From now on, let a launch of a kernel with no stand-in do nothing, instead of raising.
-
-    Returns a set, to which the name of each such kernel is added when it is launched.
-    """
-    global _uncomputed
-    _uncomputed = set()
-    return _uncomputed
-
-
 def bind(
     name: str, parameters: Sequence[signatures.Parameter] | None, values: list[Any]
 ) -> Callable[[], object] | None:
-    """Return a call of the kernel's stand-in with one launch's arguments.
+    """Return a call of the kernel's stand-in with a launch's arguments, or None if it has none."""
+    if (function := _by_name.get(name)) is None:
+        return None
+    known = parameters or []
+    if len(known) != len(values):
+        known = [signatures.UNKNOWN] * len(values)
+    return partial(function, *map(_pointer_as_array, values, known))
 
-    If the kernel has no stand-in, this raises, or returns None after `allow_uncomputed`.
+
+def allow_uncomputed(on_skipped: Callable[[str, str], object]) -> None:
+    """From now on, let a launch do nothing if it has no stand-in and there is no compiler.
+
+    Each such launch calls `on_skipped` with the kernel's name and what is missing.
     """
-    if function := _by_name.get(name):
-        known = parameters or []
-        if len(known) != len(values):
-            known = [signatures.UNKNOWN] * len(values)
-        return partial(function, *map(_pointer_as_array, values, known))
-    if _uncomputed is None:
-        raise _errors.NotSimulatedError(
-            f"the simulator cannot compute the kernel `{name}`. Give it a Python "
-            "stand-in, or check launches without computing them: safecopy run --backend sim"
-        )
-    if name not in _uncomputed:
-        _uncomputed.add(name)
-        print(
-            f"safecopy: the kernel `{name}` was not computed, since the simulator has no "
-            "stand-in for it. Results that depend on it are wrong.",
-            file=sys.stderr,
-        )
-    return None
+    global _on_skipped
+    _on_skipped = on_skipped
 
 
-def run(name: str, compute: Callable[[], object], cu_context: CuContext) -> None:
-    """Call a stand-in. If it raises, store the error in the context as a kernel's fault."""
+def skip_or_raise(name: str, error: _errors.NoCompilerError) -> None:
+    if _on_skipped is None:
+        raise error
+    _on_skipped(name, error.problem)
+
+
+def run(
+    name: str,
+    compute: Callable[[], object] | None,
+    cu_context: CuContext,
+    on_recorded: Callable[[None], object] | None,
+) -> None:
+    """Call any stand-in. If it raises, store the error in the context as a kernel's fault."""
     try:
-        compute()
+        if compute:
+            compute()
     except Exception as error:
         cu_context.failure = _errors.LaunchError(f"the stand-in for `{name}` raised {error!r}")
         cu_context.failure.__cause__ = error
+    if on_recorded:
+        on_recorded(None)
 
 
 def _pointer_as_array(value: Any, parameter: signatures.Parameter) -> Any:

@@ -5,6 +5,7 @@ import pytest
 
 import safecopy as sc
 from safecopy._kernels import modules
+from safecopy._ptx.compiler.recipes import Recipe
 from safecopy._session.state import session
 
 SOURCE = "__global__ void add(int *out, const int *in) { out[threadIdx.x] += in[threadIdx.x]; }"
@@ -44,10 +45,11 @@ def test_incomplete_with_no_compiler(no_nvcc, scene):
     )
 
 
-@pytest.mark.sim
 @pytest.mark.nvcc
 def test_incomplete_after_a_failed_compile(scene):
-    reason = race(add_kernel(SOURCE.replace("+=", "+= typo +")), scene, "nvcc failed")
+    function, recipe = add_kernel().inner, Recipe(SOURCE.replace("+=", "+= typo +"), ())
+    vars(function)["_safecopy_kernel"] = modules.KernelInfo(modules.ModuleInfo(recipe), "add")
+    reason = race(sc.Kernel(function, stand_in=lambda *_: None), scene, "nvcc failed")
     assert "the kernel `add`" in reason and '"typo" is undefined' in reason
 
 

@@ -376,7 +376,8 @@ def test_declarations_in_the_settings(tmp_path):
 
 
 @pytest.mark.sim
-def test_the_summary_lists_a_kernel_whose_variable_is_not_simulated(cuda):
+def test_the_summary_lists_a_kernel_whose_variable_is_not_simulated(cuda, monkeypatch):
+    monkeypatch.setenv("PATH", "")
     source = "__device__ int count = 1; __global__ void bump() { ++count; }"
     import_module("pycuda.compiler").SourceModule(source).get_function("bump")
     assert session.coverage.unchecked_kernels == {"bump"}

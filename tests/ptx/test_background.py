@@ -87,7 +87,7 @@ def test_a_request_waits_for_the_running_compile_and_the_next_program_uses_the_c
 
 def test_a_failure_in_the_background_gives_the_same_reason(run_program):
     done = run_program("recipe = start('wrong'); wait_for_runs(1); go.touch(); to_ptx(recipe)")
-    assert done.stderr.endswith("NoPtxError: nvcc failed: error: it is wrong\n")
+    assert done.stderr.endswith("NvccError: nvcc failed: error: it is wrong\n")
 
 
 def test_ptx_is_still_compiled_when_the_daemon_is_killed(run_program):
@@ -162,7 +162,7 @@ def test_however_the_program_ends_no_process_or_file_is_left(run_program, tmp_pa
     eventually(lambda: not os.listdir(tmp_path / "tmp"))
 
 
-@pytest.mark.nvcc
+@pytest.mark.gpu  # the simulator needs the PTX at once
 def test_a_report_under_the_hooks_uses_the_ptx_from_the_background(tmp_path):
     source = """
 import pathlib, subprocess, time

@@ -168,11 +168,13 @@ def test_a_bad_command_line(arguments, message, tmp_path):
 def test_only_an_explicit_simulator_lets_a_kernel_go_uncomputed(tmp_path):
     source = PRELUDE + "from pycuda.compiler import SourceModule\n"
     source += "SourceModule('__global__ void k() {}').get_function('k')(block=(1, 1, 1))"
-    done = run(tmp_path, source, "--backend", "sim")
-    assert done.returncode == 0 and "the kernel `k` was not computed" in done.stderr
+    done = run(tmp_path, source, "--backend", "sim", PATH="")
+    assert done.returncode == 67 and "the kernel `k` was not computed" in done.stderr
+    assert "incomplete: kernels were not computed, because nvcc is not" in done.stderr
     assert done.coverage["uncomputed_kernels"] == ["k"]
-    done = python("-c", "from safecopy import driver\n" + source, SAFECOPY_BACKEND="sim")
+    done = python("-c", "from safecopy import driver\n" + source, SAFECOPY_BACKEND="sim", PATH="")
     assert done.returncode == 1 and "cannot compute the kernel `k`" in done.stderr
+    assert "safecopy-cuda[sim]" in done.stderr
 
 
 @pytest.mark.parametrize(

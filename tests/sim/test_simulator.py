@@ -115,7 +115,8 @@ def test_a_growing_buffer_does_not_keep_its_earlier_sizes_mapped():
     assert int(done.stdout) <= _arenas.MAX_UNUSED + (101 << 20)
 
 
-def test_a_launch_with_no_stand_in_is_an_error():
+def test_a_launch_with_no_stand_in_and_no_compiler_is_an_error(monkeypatch):
+    monkeypatch.setenv("PATH", "")
     kernel = SourceModule("__global__ void lonely() {}").get_function("lonely")
     with pytest.raises(NotImplementedError, match="cannot compute the kernel `lonely`"):
         kernel(block=(1, 1, 1))
@@ -129,11 +130,12 @@ def test_a_stand_in_that_fails_is_reported_at_the_wait():
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
-def test_only_globals_of_plain_c_types_are_simulated():
+def test_with_no_compiler_only_globals_of_plain_c_types_are_simulated(monkeypatch):
+    monkeypatch.setenv("PATH", "")
     module = SourceModule("__constant__ float taps[2][3]; __device__ Thing thing;")
     address, size = module.get_global("taps")
     assert size == 24 and not cuda.from_device(address, 6, np.float32).any()
-    with pytest.raises(NotImplementedError, match=r"`thing`.* not simulated"):
+    with pytest.raises(NotImplementedError, match=r"`thing`.* only with a compiler"):
         module.get_global("thing")
 
 

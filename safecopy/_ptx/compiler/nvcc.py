@@ -27,6 +27,16 @@ class NoPtxError(Exception):
     """A module's PTX cannot be obtained. The message gives the reason."""
 
 
+class NvccError(NoPtxError):
+    """nvcc has run and failed. The message has its first error, and `output` all that it said."""
+
+    def __init__(self, command: list[str], output: str) -> None:
+        lines = output.splitlines() or [""]
+        reason = next((line for line in lines if "error" in line), lines[0])
+        super().__init__(f"nvcc failed: {reason.strip()[:200]}")
+        self.command, self.output = command, output
+
+
 @dataclass(frozen=True)
 class NvccOutput:
     """The PTX from a run of nvcc, and the paths of the headers that the run included."""
@@ -113,9 +123,7 @@ class Compilation:
         )
         output = done.stderr + done.stdout
         if done.returncode:
-            lines = output.decode(errors="replace").splitlines() or [""]
-            reason = next((line for line in lines if "error" in line), lines[0])
-            raise NoPtxError(f"nvcc failed: {reason.strip()[:200]}")
+            raise NvccError(done.args, output.decode(errors="replace"))
         return output.replace(os.fsencode(folder), b"")
 
 

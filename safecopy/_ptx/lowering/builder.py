@@ -7,19 +7,17 @@ memory. `text` is always an operand as it is written in the PTX.
 
 from __future__ import annotations
 
-import re
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..syntax.parser import FunctionBody, PtxModule, Scope, UnsupportedPtxError, elements, integer
+from ..syntax.literals import literal
+from ..syntax.parser import FunctionBody, PtxModule, Scope, UnsupportedPtxError, elements
 from .steps import FROM_DATA, SPECIAL_REGISTERS, Operand, Step, wrapped
 from .used_bytes import UsedBytes
 
 MAX_STEPS = 100_000  # the most steps in a kernel, with every call inlined
 
-_FLOAT = re.compile(r"0[fF]([\da-fA-F]{8})|0[dD]([\da-fA-F]{16})")
 _STRING_LITERAL_PREFIXES = ("$str", "__unnamed_")  # the variables that hold string literals
 
 
@@ -119,14 +117,8 @@ class StepBuilder:
         `bits` matters only for a double-precision literal, which a 32-bit instruction narrows.
         """
         text = text.strip("[]")
-        if (literal := integer(text)) is not None:
-            return wrapped(literal)
-        if number := _FLOAT.fullmatch(text):
-            single, double = number.groups()  # one of them is the bit pattern, in hexadecimal
-            if double and bits == 32:
-                narrow = struct.pack("<f", *struct.unpack(">d", bytes.fromhex(double)))
-                return int.from_bytes(narrow, "little")
-            return wrapped(int(single or double, 16))
+        if (number := literal(text, bits)) is not None:
+            return wrapped(number)
         if text.count("+") == 1:
             return self.make("add", *map(self.value, text.split("+")))
         if text.startswith("!"):
@@ -150,11 +142,10 @@ class StepBuilder:
 
     def _find(self, text: str) -> tuple[str, str | None]:
         """Return (unique name, state space) for `text`. The space is None if it is undeclared."""
-        numbered = text.rstrip("0123456789") + "<"  # `%r3` may be declared by `%r<4>`
-        for scope_id in self.scope:
-            names = self.body.names
-            if space := names.get((scope_id, text)) or names.get((scope_id, numbered)):
-                return f"{text}:{scope_id}{self.suffix}", space
+        if found := self.body.find(text, self.scope):
+            brace, space = found
+            return f"{text}:{brace}{self.suffix}", space
         if text in self.parameter_frames:
             return self.parameter_frames[text], "param"
-        return text, self.module.variables.get(text)
+        variable = self.module.variables.get(text)
+        return text, variable.space if variable else None

@@ -9,15 +9,6 @@ from ..syntax.parser import Statement, elements, operand_types
 from .builder import StepBuilder
 from .steps import BITWISE_OPS, Operand, wrapped
 
-# Opcodes that are known not to access global memory, and to write only their first operand.
-COMPUTE_OPCODES = frozenset(
-    """abs activemask add addc and bfe bfi bfind bmsk brev clz cnot copysign cos cvt createpolicy
-    div dp2a dp4a elect ex2 fma fns getctarank isspacep istypep ldmatrix lg2 lop3 mad mad24 madc
-    match max mbarrier min mma mov movmatrix mul mul24 neg not or popc prmt rcp redux rem rsqrt sad
-    selp set setp shf shfl shl shr sin slct sqrt stmatrix sub subc suq szext tanh testp txq vabsdiff
-    vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vote
-    vset vset2 vset4 vshl vshr vsub vsub2 vsub4 xor""".split()
-)
 # Opcodes that become a step of the same name, with the number of operands of each.
 _DIRECT_OPS = dict.fromkeys("add sub and or xor div rem shl shr min max".split(), 2)
 _DIRECT_OPS |= {"mov": 1, "popc": 1, "clz": 1, "brev": 1}

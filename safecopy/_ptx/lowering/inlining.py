@@ -10,10 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..._tracking import Mode
+from ..instructions import COMPUTE_OPCODES
 from ..syntax.arguments import ptx_layout
 from ..syntax.parser import PtxModule, Statement, UnsupportedPtxError, elements, read_parameters
 from .builder import LoweredKernel, StepBuilder
-from .compute_instructions import COMPUTE_OPCODES, lower_compute
+from .compute_instructions import lower_compute
 from .memory_instructions import (
     MEMORY_LOWERINGS,
     emit_access,

@@ -16,8 +16,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ..._bytesets.byte_runs import merge_ranges
+from ..instructions import COMPUTE_OPCODES
 from ..syntax.parser import FunctionBody, Statement, elements, operand_types
-from .compute_instructions import COMPUTE_OPCODES
+from ..syntax.variables import Variable
 from .used_bytes import UsedBytes
 
 # Beyond these limits, a read is counted at the load itself.
@@ -53,7 +54,9 @@ class _UseSite(NamedTuple):
 class SpeculatedLoads:
     """The speculated loads of one function, and the statements at which their reads count."""
 
-    def __init__(self, body: FunctionBody, variables: Mapping[str, str], used: UsedBytes) -> None:
+    def __init__(
+        self, body: FunctionBody, variables: Mapping[str, Variable], used: UsedBytes
+    ) -> None:
         self.loads: set[int] = set()  # the indices of the speculated loads
         # The reads that count at each statement.
         self.reads: dict[int, list[SpeculatedRead]] = defaultdict(list)
@@ -138,7 +141,7 @@ class SpeculatedLoads:
 
 
 def _reads_if_speculable(
-    statement: Statement, variables: Mapping[str, str], used: UsedBytes
+    statement: Statement, variables: Mapping[str, Variable], used: UsedBytes
 ) -> dict[str, list[SpeculatedRead]]:
     """Map each destination register to its reads, if the statement could be a speculated load."""
     if statement.opcode != "ld" or statement.guard or len(statement.operands) != 2:
@@ -149,7 +152,7 @@ def _reads_if_speculable(
         return {}
     variable, offset = address.groups()
     # The first modifier must be the variable's state space, which rules out `ld.volatile`.
-    space = variables.get(variable)
+    space = variables[variable].space if variable in variables else None
     if statement.modifiers[0] != space or space == "shared":
         return {}
     _, bits = types[-1]

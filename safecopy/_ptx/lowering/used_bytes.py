@@ -13,7 +13,8 @@ from collections import defaultdict
 from functools import cache, reduce
 from operator import or_
 
-from ..syntax.parser import Statement, elements, integer, operand_types
+from ..syntax.literals import integer
+from ..syntax.parser import Statement, elements, operand_types
 
 ALL_BITS = -1
 MAX_DEPTH = 16  # the longest chain of instructions that is followed from a load

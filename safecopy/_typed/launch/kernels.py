@@ -39,9 +39,9 @@ class Kernel:
         reads: The pointer parameters that the kernel reads.
         writes: The pointer parameters that the kernel writes.
         atomics: The pointer parameters that the kernel accesses atomically.
-        stand_in: A Python function that computes a launch on the simulator, and is ignored on a
-            GPU. It is called once for each launch, with an array in place of each buffer. A buffer
-            that is declared only as read is read-only.
+        stand_in: A Python function that the simulator calls in place of the kernel's own code. It
+            is ignored on a GPU. It is called once for each launch, with an array in place of each
+            buffer. A buffer that is declared only as read is read-only.
         options: Options for `nvcc`.
 
     Raises:
@@ -136,7 +136,7 @@ class Kernel:
             ShapeError: `grid`, `block` or `shared` is out of range.
             ContextError: `stream` belongs to another context.
             DriverError: The driver refused the launch.
-            BackendError: The back end is the simulator, and the kernel has no stand-in.
+            BackendError: The simulator cannot compute the kernel, which has no stand-in.
         """
         self._launcher.launch(arguments, grid, block, stream, shared)
 

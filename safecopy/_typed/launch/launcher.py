@@ -93,9 +93,7 @@ class Launcher:
         try:
             context.run(_launch, noun, stream_state, uses, _call_driver, footprint, call)
         except NotImplementedError as error:
-            raise BackendError(
-                f"the simulator cannot compute {noun}: give it a Python function as stand_in="
-            ) from error
+            raise BackendError(f"{error} A `Kernel` takes its stand-in as stand_in=.") from error
 
     def _call_driver(
         self, grid: Any, block: Any, packed: Any, shared: Any, stream: BaseStream

@@ -41,7 +41,7 @@ from .._copies import (
     memset_d32_async,
 )
 from .._errors import CompileError, Error, LaunchError, LogicError, MemoryError, RuntimeError
-from .._kernels import Function, Module
+from .._kernels import Function, Module, module_from_buffer, module_from_file
 from .._memory import (
     DeviceAllocation,
     HostPointer,
@@ -122,7 +122,7 @@ _NOT_SIMULATED = """
     np_to_array gpuarray_to_array make_multichannel_2d_array bind_array_to_texref
     dtype_to_array_format address_mode array3d_flags array_cubemap_face array_format filter_mode
     TRSA_OVERRIDE_FORMAT TRSF_NORMALIZED_COORDINATES TRSF_READ_AS_INTEGER TR_DEFAULT
-    Linker module_from_buffer module_from_file jit_fallback jit_input_type jit_option jit_target
+    Linker jit_fallback jit_input_type jit_option jit_target
     IPCMemoryHandle mem_get_ipc_handle ipc_mem_flags AlignedHostAllocation
     RegisteredHostMemory register_host_memory mem_host_register_flags
     initialize_profiler start_profiler stop_profiler profiler_output_mode set_debugging

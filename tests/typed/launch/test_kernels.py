@@ -155,7 +155,8 @@ def test_a_bad_launch_queues_nothing(call, error, match, scale, x, y):
 
 
 @pytest.mark.sim
-def test_the_simulator_needs_a_stand_in_that_keeps_to_the_declarations(x, y):
+def test_with_no_compiler_a_stand_in_is_needed_and_keeps_to_the_declarations(x, y, monkeypatch):
+    monkeypatch.setenv("PATH", "")
     with refused(sc.BackendError, "stand_in="):
         sc.Kernel(SOURCE, "scale", reads=["x"], writes=["y"])(y, x, 1, grid=1, block=8)
     sc.Kernel(SOURCE, "scale", reads=["x", "y"], stand_in=scale_in_python)(y, x, 1, grid=1, block=8)

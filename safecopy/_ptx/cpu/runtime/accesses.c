@@ -1,0 +1,89 @@
+/* Finds the memory that an address lies in, for an access that misses its AddressCache.
+ *
+ * Generic, global, local and parameter addresses are all addresses in this process.
+ */
+#include <stdlib.h>
+
+#include "worker.h"
+
+static int contains(Allocation memory, u64 address) { return address - memory.start < memory.size; }
+
+/* Returns the memory around an address, with a size of 0 if the thread may not access it. `index`
+ * is set only for one of the launch's allocations. */
+static Allocation find(Thread *t, Block *block, u64 address, Space space, Mode mode, u64 *index) {
+    const Launch *launch = &block->launch;
+    Allocation local = {(u64)t->local, launch->local_size};
+    Allocation shared = {(u64)block->shared, launch->shared_size};
+    Allocation parameters = {(u64)launch->parameters, launch->parameters_size};
+    if (space != GLOBAL && contains(local, address)) return local;
+    if (space != GLOBAL && mode == READ && contains(parameters, address)) return parameters;
+    if (space == GENERIC && contains(shared, address)) return shared;
+    u64 low = 0, high = space == GLOBAL || space == GENERIC ? launch->allocation_count : 0;
+    while (low < high) {
+        u64 middle = (low + high) / 2;
+        if (contains(launch->allocations[middle], address))
+            return launch->allocations[*index = middle];
+        if (address < launch->allocations[middle].start) high = middle;
+        else low = middle + 1;
+    }
+    return (Allocation){address, 0};
+}
+
+static u64 bitmap_size(Allocation memory) { return (memory.size + 7) / 8; }
+
+/* Returns this worker's bitmap for an allocation and a mode, or null if there is no room for it.
+ *
+ * The first worker to need a bitmap also makes it the launch's, and counts it against the limit.
+ * So whether the limit is passed does not depend on the number of workers. */
+static u8 *bitmap_for(Worker *worker, u64 index, Mode mode) {
+    Launch *launch = worker->launch;
+    u64 slot = index * MODES + mode, size = bitmap_size(launch->allocations[index]);
+    if (worker->bitmaps[slot] || __atomic_load_n(&launch->recording_left, __ATOMIC_RELAXED) < 0)
+        return worker->bitmaps[slot];
+    u8 *bitmap = worker->bitmaps[slot] = calloc(size, 1), *none = 0;
+    if (!bitmap)
+        __atomic_store_n(&launch->recording_left, -1, __ATOMIC_RELAXED);
+    else if (__atomic_compare_exchange_n(&launch->bitmaps[slot], &none, bitmap, 0,
+                                         __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        __atomic_sub_fetch(&launch->recording_left, size, __ATOMIC_RELAXED);
+    return bitmap;
+}
+
+void check_access(Thread *t, Block *block, AddressCache *cache, u64 address, u32 size,
+                  u32 used_bytes, Space space, Mode mode, u32 point) {
+    u64 index = -1, first_used = address + __builtin_ctz(used_bytes);
+    Allocation memory = find(t, block, first_used, space, mode, &index);
+    if (!contains(memory, address + 31 - __builtin_clz(used_bytes)))
+        fault(t, block, OUTSIDE, address, point);
+    if (address % size) fault(t, block, MISALIGNED, address, point);
+    u8 *bitmap = block->launch.bitmaps && index != (u64)-1 ? bitmap_for(block->worker, index, mode) : 0;
+    for (u64 offset = address - memory.start; bitmap && used_bytes; offset++, used_bytes >>= 1)
+        if (used_bytes & 1) bitmap[offset / 8] |= 1 << offset % 8;
+    /* Only registered host memory can start at an address that is not aligned for every access. */
+    if (memory.start % size == 0) *cache = (AddressCache){memory.start, memory.size / size, bitmap};
+}
+
+/* For the thread that is making a system call, returns how many bytes it may read at an address. */
+u64 sc_readable(Worker *worker, u64 address) {
+    u64 index;
+    Allocation memory = find(worker->caller, worker->running, address, GENERIC, READ, &index);
+    return memory.start + memory.size - address;
+}
+
+/* Moves a finished worker's recorded accesses into the launch's bitmaps, which Python frees. */
+void sc_merge_bitmaps(Worker *worker) {
+    Launch *launch = worker->launch;
+    for (u64 slot = 0; worker->bitmaps && slot < launch->allocation_count * MODES; slot++) {
+        u8 *own = worker->bitmaps[slot], *merged = launch->bitmaps[slot];
+        if (own && own != merged) {
+            u64 size = bitmap_size(launch->allocations[slot / MODES]), at = 0;
+            for (; at + 8 <= size; at += 8) /* the test leaves untouched pages unmapped */
+                if (*(u64 *)(own + at)) *(u64 *)(merged + at) |= *(u64 *)(own + at);
+            for (; at < size; at++) merged[at] |= own[at];
+            free(own);
+        }
+        worker->bitmaps[slot] = 0;
+    }
+}
+
+void sc_free(void *memory) { free(memory); }
