@@ -15,6 +15,7 @@ import safecopy as sc
 from safecopy import sim
 from safecopy._cuda import backend, bindings, libraries
 from safecopy._observers import sample_counts
+from safecopy._ptx.compiler import nvidia_wheels
 from safecopy._session import declarations, registry
 from safecopy._session.state import get_backend, session
 from tests.support import CHROMIUM, MPIEXEC, SOURCE
@@ -36,6 +37,7 @@ os.environ.pop("SAFECOPY_ON_HAZARD", None)
 os.environ.pop("SAFECOPY_SIM_SEED", None)
 MISSING = {
     "chromium": not CHROMIUM and "Chromium on the PATH",
+    "curand": NO_GPU and not nvidia_wheels.find("include/curand.h") and "the extra `sim`",
     "mpi": not (PathFinder.find_spec("mpi4py") and MPIEXEC) and "mpi4py, and mpiexec on the PATH",
     "nvcc": not shutil.which("nvcc") and "nvcc on the PATH",
     "pycuda_modules": not (SOURCE or PathFinder.find_spec("pycuda")) and "PyCUDA's Python modules",

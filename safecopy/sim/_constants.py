@@ -1,31 +1,101 @@
-"""The driver's enumerations, and the attributes of the simulated device."""
+"""The driver's enumerations and flags, and the limits of a launch."""
 
 from __future__ import annotations
 
-from enum import EnumMeta, IntEnum
-from typing import Any
+from enum import IntEnum
 
-from ._errors import no_attribute
+MAX_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65_535, 65_535)
+
+TRSA_OVERRIDE_FORMAT = 1
+TRSF_READ_AS_INTEGER = 1
+TRSF_NORMALIZED_COORDINATES = 2
+TR_DEFAULT = -1
 
 
-class ctx_flags(IntEnum):
+class DriverEnum(IntEnum):
+    """Like PyCUDA's enumerations, this prints a member as its bare name."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else self.name
+
+
+class address_mode(DriverEnum):
+    WRAP = 0
+    CLAMP = 1
+    MIRROR = 2
+    BORDER = 3
+
+
+class array_cubemap_face(DriverEnum):
+    POSITIVE_X = 0
+    NEGATIVE_X = 1
+    POSITIVE_Y = 2
+    NEGATIVE_Y = 3
+    POSITIVE_Z = 4
+    NEGATIVE_Z = 5
+
+
+class array_format(DriverEnum):
+    UNSIGNED_INT8 = 1
+    UNSIGNED_INT16 = 2
+    UNSIGNED_INT32 = 3
+    SIGNED_INT8 = 8
+    SIGNED_INT16 = 9
+    SIGNED_INT32 = 10
+    HALF = 16
+    FLOAT = 32
+
+
+class compute_mode(DriverEnum):
+    DEFAULT = 0
+    PROHIBITED = 2
+    EXCLUSIVE_PROCESS = 3
+
+
+class ctx_flags(DriverEnum):
     SCHED_AUTO = 0
     SCHED_SPIN = 1
     SCHED_YIELD = 2
-    SCHED_BLOCKING_SYNC = 4
+    SCHED_MASK = 7
     BLOCKING_SYNC = 4
+    SCHED_BLOCKING_SYNC = 4
     MAP_HOST = 8
     LMEM_RESIZE_TO_MAX = 16
+    FLAGS_MASK = 255
 
 
-class event_flags(IntEnum):
+class direction_vector_set(DriverEnum):
+    VECTOR_32 = 101
+    SCRAMBLED_VECTOR_32 = 102
+    VECTOR_64 = 103
+    SCRAMBLED_VECTOR_64 = 104
+
+
+class event_flags(DriverEnum):
     DEFAULT = 0
     BLOCKING_SYNC = 1
     DISABLE_TIMING = 2
     INTERPROCESS = 4
 
 
-class function_attribute(IntEnum):
+class filter_mode(DriverEnum):
+    POINT = 0
+    LINEAR = 1
+
+
+class func_cache(DriverEnum):
+    PREFER_NONE = 0
+    PREFER_SHARED = 1
+    PREFER_L1 = 2
+    PREFER_EQUAL = 3
+
+
+class function_attribute(DriverEnum):
     MAX_THREADS_PER_BLOCK = 0
     SHARED_SIZE_BYTES = 1
     CONST_SIZE_BYTES = 2
@@ -39,81 +109,120 @@ class function_attribute(IntEnum):
     MAX = 16
 
 
-class host_alloc_flags(IntEnum):
-    PORTABLE = 1
-    DEVICEMAP = 2
-    WRITECOMBINED = 4
+class graphics_register_flags(DriverEnum):
+    NONE = 0
+    READ_ONLY = 1
+    WRITE_DISCARD = 2
+    SURFACE_LDST = 4
+    TEXTURE_GATHER = 8
 
 
-class mem_attach_flags(IntEnum):
+class ipc_mem_flags(DriverEnum):
+    LAZY_ENABLE_PEER_ACCESS = 1
+
+
+class jit_fallback(DriverEnum):
+    PREFER_PTX = 0
+    PREFER_BINARY = 1
+
+
+class jit_input_type(DriverEnum):
+    CUBIN = 0
+    PTX = 1
+    FATBINARY = 2
+    OBJECT = 3
+    LIBRARY = 4
+
+
+class jit_option(DriverEnum):
+    MAX_REGISTERS = 0
+    THREADS_PER_BLOCK = 1
+    WALL_TIME = 2
+    INFO_LOG_BUFFER = 3
+    INFO_LOG_BUFFER_SIZE_BYTES = 4
+    ERROR_LOG_BUFFER = 5
+    ERROR_LOG_BUFFER_SIZE_BYTES = 6
+    OPTIMIZATION_LEVEL = 7
+    TARGET_FROM_CUCONTEXT = 8
+    TARGET = 9
+    FALLBACK_STRATEGY = 10
+
+
+class jit_target(DriverEnum):
+    COMPUTE_30 = 30
+    COMPUTE_32 = 32
+    COMPUTE_35 = 35
+    COMPUTE_37 = 37
+    COMPUTE_50 = 50
+    COMPUTE_52 = 52
+    COMPUTE_53 = 53
+    COMPUTE_60 = 60
+    COMPUTE_61 = 61
+    COMPUTE_62 = 62
+    COMPUTE_70 = 70
+    COMPUTE_72 = 72
+    COMPUTE_75 = 75
+    COMPUTE_80 = 80
+    COMPUTE_86 = 86
+    COMPUTE_90 = 90
+    COMPUTE_90A = 65626
+
+
+class limit(DriverEnum):
+    STACK_SIZE = 0
+    PRINTF_FIFO_SIZE = 1
+    MALLOC_HEAP_SIZE = 2
+    DEV_RUNTIME_SYNC_DEPTH = 3
+    DEV_RUNTIME_PENDING_LAUNCH_COUNT = 4
+
+
+class mem_attach_flags(DriverEnum):
     GLOBAL = 1
     HOST = 2
     SINGLE = 4
 
 
-class memory_type(IntEnum):
+class memory_type(DriverEnum):
     HOST = 1
     DEVICE = 2
     ARRAY = 3
     UNIFIED = 4
 
 
-class _PartialEnumMeta(EnumMeta):
-    """For an enum that lacks some of PyCUDA's members: the error says they are not simulated."""
-
-    def __getattr__(cls, name: str) -> Any:
-        if name.startswith("_") or name not in cls.__members__:
-            raise no_attribute(cls.__name__, name)
-        return cls.__members__[name]
+class pointer_attribute(DriverEnum):
+    CONTEXT = 1
+    MEMORY_TYPE = 2
+    DEVICE_POINTER = 3
+    HOST_POINTER = 4
 
 
-class device_attribute(IntEnum, metaclass=_PartialEnumMeta):
-    MAX_THREADS_PER_BLOCK = 1
-    MAX_BLOCK_DIM_X = 2
-    MAX_BLOCK_DIM_Y = 3
-    MAX_BLOCK_DIM_Z = 4
-    MAX_GRID_DIM_X = 5
-    MAX_GRID_DIM_Y = 6
-    MAX_GRID_DIM_Z = 7
-    MAX_SHARED_MEMORY_PER_BLOCK = 8
-    TOTAL_CONSTANT_MEMORY = 9
-    WARP_SIZE = 10
-    MAX_PITCH = 11
-    MAX_REGISTERS_PER_BLOCK = 12
-    GPU_OVERLAP = 15
-    MULTIPROCESSOR_COUNT = 16
-    INTEGRATED = 18
-    CAN_MAP_HOST_MEMORY = 19
-    CONCURRENT_KERNELS = 31
-    MAX_THREADS_PER_MULTIPROCESSOR = 39
-    ASYNC_ENGINE_COUNT = 40
-    UNIFIED_ADDRESSING = 41
-    COMPUTE_CAPABILITY_MAJOR = 75
-    COMPUTE_CAPABILITY_MINOR = 76
-    MANAGED_MEMORY = 83
-    CONCURRENT_MANAGED_ACCESS = 89
-    PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES = 100
+class profiler_output_mode(DriverEnum):
+    KEY_VALUE_PAIR = 0
+    CSV = 1
 
 
-MAX_THREADS = 1024
-MAX_BLOCK = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65_535, 65_535)
+class shared_config(DriverEnum):
+    DEFAULT_BANK_SIZE = 0
+    FOUR_BYTE_BANK_SIZE = 1
+    EIGHT_BYTE_BANK_SIZE = 2
 
-# The attributes that are not listed are capabilities that the device has, so their value is 1.
-ATTRIBUTES = {
-    "MAX_THREADS_PER_BLOCK": MAX_THREADS,
-    **{f"MAX_BLOCK_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_BLOCK, strict=True)},
-    **{f"MAX_GRID_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_GRID, strict=True)},
-    "MAX_SHARED_MEMORY_PER_BLOCK": 49_152,
-    "TOTAL_CONSTANT_MEMORY": 65_536,
-    "WARP_SIZE": 32,
-    "MAX_PITCH": 2**31 - 1,
-    "MAX_REGISTERS_PER_BLOCK": 65_536,
-    "MULTIPROCESSOR_COUNT": 16,
-    "INTEGRATED": 0,
-    "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
-    "ASYNC_ENGINE_COUNT": 2,
-    "COMPUTE_CAPABILITY_MAJOR": 9,
-    "COMPUTE_CAPABILITY_MINOR": 0,
-    "PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES": 0,
-}
+
+# In PyCUDA, the members of these three are plain integers.
+
+
+class array3d_flags:
+    ARRAY3D_2DARRAY = ARRAY3D_LAYERED = 1
+    SURFACE_LDST = 2
+    CUBEMAP = 4
+    TEXTURE_GATHER = 8
+
+
+class host_alloc_flags:
+    PORTABLE = 1
+    DEVICEMAP = 2
+    WRITECOMBINED = 4
+
+
+class mem_host_register_flags:
+    PORTABLE = 1
+    DEVICEMAP = 2

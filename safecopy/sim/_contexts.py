@@ -11,11 +11,20 @@ from weakref import WeakSet
 
 from .._system.finalizers import when_dropped
 from . import _arenas, _captures, _queues
-from ._constants import ATTRIBUTES, device_attribute
-from ._errors import LaunchError, LogicError, no_attribute, unsigned, unsimulated_methods
+from ._attributes import device_attribute
+from ._constants import func_cache, limit, shared_config
+from ._errors import LaunchError, LogicError, checked, invalid_argument, unsigned
 from ._queues import BusyQueues, Queue, QueuePoint
 
 DEVICES = (_arenas.Arena(), _arenas.Arena())
+
+_DEFAULT_LIMITS = {
+    limit.STACK_SIZE: 1024,
+    limit.PRINTF_FIFO_SIZE: 1 << 20,
+    limit.MALLOC_HEAP_SIZE: 8 << 20,
+    limit.DEV_RUNTIME_SYNC_DEPTH: 2,
+    limit.DEV_RUNTIME_PENDING_LAUNCH_COUNT: 2048,
+}
 
 handles = count(0x1000, 0x10)
 alive: dict[int, CuContext] = {}  # by handle
@@ -40,6 +49,9 @@ class CuContext:
         self.queues = WeakSet([self.default])
         self.failure: LaunchError | None = None  # a kernel's fault, until a wait reports it
         self.has_faulted = False  # a fault was raised; `context_has_faulted` resets this
+        self.peers: set[CuContext] = set()  # the contexts to which access has been enabled
+        self.limits = dict(_DEFAULT_LIMITS)
+        self.cache_config = func_cache.PREFER_NONE
         alive[self.handle] = self
 
     def new_queue(self, blocking: bool) -> Queue:
@@ -94,10 +106,6 @@ class _ContextStack(threading.local):
 _stack = _ContextStack()
 
 
-@unsimulated_methods(
-    *("attach", "get_api_version", "disable_peer_access", "get_limit", "set_limit"),
-    *("get_cache_config", "set_cache_config", "get_shared_config", "set_shared_config"),
-)
 class Context:
     def __init__(self, cu_context: CuContext) -> None:
         cu_context.reference_count += 1
@@ -153,8 +161,55 @@ class Context:
             cu_context.wait(cu_context.queue_ends())
 
     @staticmethod
+    def attach(flags: int = 0) -> Context:
+        context = Context(current()._cu_context)
+        context.push()
+        return context
+
+    def get_api_version(self) -> int:
+        return 3020
+
+    # The settings below are only stored. For example, a kernel can always access a peer's memory.
+
+    @staticmethod
     def enable_peer_access(peer: Context, flags: int = 0) -> None:
-        """Do nothing: simulated devices can always access each other's memory."""
+        peers = current()._cu_context.peers
+        if checked(peer, Context)._cu_context in peers:
+            raise LogicError("cuCtxEnablePeerAccess failed: peer access is already enabled")
+        peers.add(peer._cu_context)
+
+    @staticmethod
+    def disable_peer_access(peer: Context) -> None:
+        peers = current()._cu_context.peers
+        if checked(peer, Context)._cu_context not in peers:
+            raise LogicError("cuCtxDisablePeerAccess failed: peer access has not been enabled")
+        peers.remove(peer._cu_context)
+
+    @staticmethod
+    def get_limit(which: limit, /) -> int:
+        return current()._cu_context.limits[checked(which, limit)]
+
+    @staticmethod
+    def set_limit(which: limit, value: int, /) -> None:
+        current()._cu_context.limits[checked(which, limit)] = unsigned(value)
+
+    @staticmethod
+    def get_cache_config() -> func_cache:
+        return current()._cu_context.cache_config
+
+    @staticmethod
+    def set_cache_config(config: func_cache, /) -> None:
+        current()._cu_context.cache_config = checked(config, func_cache)
+
+    @staticmethod
+    def get_shared_config() -> shared_config:
+        current()
+        return shared_config.FOUR_BYTE_BANK_SIZE
+
+    @staticmethod
+    def set_shared_config(config: shared_config, /) -> None:
+        """Do nothing, as on a GPU whose banks of shared memory have a fixed size."""
+        checked(config, shared_config)
 
 
 def _detach(attached: list[CuContext]) -> None:
@@ -185,9 +240,13 @@ def clean_up(context: Context, description: str, release: Callable[[], None] | N
         release()
 
 
-@unsimulated_methods("pci_bus_id")
 class Device:
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int | str) -> None:
+        if isinstance(ordinal, str):
+            by_bus_id = {Device(each).pci_bus_id(): each for each in range(len(DEVICES))}
+            if ordinal not in by_bus_id:
+                raise invalid_argument("cuDeviceGetByPCIBusId")
+            ordinal = by_bus_id[ordinal]
         if not isinstance(ordinal, int) or not 0 <= ordinal < len(DEVICES):
             raise LogicError("cuDeviceGet failed: invalid device ordinal")
         self._ordinal = ordinal
@@ -200,7 +259,7 @@ class Device:
 
     def __getattr__(self, name: str) -> int:
         if name.upper() not in device_attribute.__members__:
-            raise no_attribute("Device", name)
+            raise AttributeError(f"a device has no attribute {name!r}")
         return self.get_attribute(device_attribute[name.upper()])
 
     @staticmethod
@@ -210,6 +269,9 @@ class Device:
     def name(self) -> str:
         return "safecopy simulator"
 
+    def pci_bus_id(self) -> str:
+        return f"0000:{self.get_attribute(device_attribute.PCI_BUS_ID):02X}:00.0"
+
     def compute_capability(self) -> tuple[int, int]:
         return self.compute_capability_major, self.compute_capability_minor
 
@@ -217,7 +279,9 @@ class Device:
         return _arenas.CAPACITY
 
     def get_attribute(self, attribute: device_attribute) -> int:
-        return ATTRIBUTES.get(attribute.name, 1)
+        if checked(attribute, device_attribute) is device_attribute.PCI_BUS_ID:
+            return self._ordinal + 1
+        return attribute._device_value
 
     def get_attributes(self) -> dict[device_attribute, int]:
         return {attribute: self.get_attribute(attribute) for attribute in device_attribute}

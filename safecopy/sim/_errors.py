@@ -1,10 +1,11 @@
-"""PyCUDA's exceptions, the errors for what is not simulated, and PyCUDA's check of integers."""
+"""PyCUDA's exceptions, the errors for what is not simulated, and PyCUDA's checks of arguments."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
 
 
@@ -101,6 +102,13 @@ def invalid_argument(call: str) -> LogicError:
 
 def invalid_handle(call: str) -> LogicError:
     return LogicError(f"{call} failed: invalid resource handle")
+
+
+def checked(value: object, kind: type[T]) -> T:
+    """Return `value` if it has this type. PyCUDA does not even take an int for an enumeration."""
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
+    return value
 
 
 def unsigned(value: object, bits: int = 64) -> int:

@@ -1,4 +1,4 @@
-"""PyCUDA's allocations of device, page-locked and managed memory."""
+"""PyCUDA's allocations of device, page-locked, registered, aligned and managed memory."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ._constants import mem_attach_flags
 from ._contexts import clean_up, current
 from ._errors import unsigned
 from ._streams import Stream, resolve_stream
+from ._transfers import data_address
 
 Shape = int | Iterable[int]
 
@@ -45,7 +46,7 @@ def release(block: _arenas.Block) -> None:
     _arenas.release(block)
 
 
-def _allocate(size: int, kind: _arenas.Kind) -> tuple[int, Callable[[], None]]:
+def allocate_block(size: int, kind: _arenas.Kind) -> tuple[int, Callable[[], None]]:
     """Allocate in the current context. Return the address, and a function that frees it."""
     context = current()
     block = _arenas.allocate(size, kind, context._cu_context)
@@ -99,6 +100,41 @@ class PagelockedHostAllocation(HostPointer):
         return self._flags
 
 
+class AlignedHostAllocation(HostPointer):
+    """Pageable memory. It stays valid after `free`, so that a stale array cannot crash Python."""
+
+    def __init__(self, size: int, alignment: int) -> None:
+        if unsigned(alignment).bit_count() != 1:
+            raise _errors.LogicError("aligned_malloc failed: alignment must be a power of two")
+        self._storage = np.empty(size + alignment, np.uint8)
+        start = data_address(self._storage)
+        super().__init__(start + -start % alignment, lambda: None)
+
+    def get_device_pointer(self) -> int:
+        block = _arenas.find(self._address)
+        if block is None:  # the memory has not been registered
+            raise _errors.invalid_argument("cuMemHostGetDevicePointer")
+        return self._address
+
+
+class RegisteredHostMemory(HostPointer):
+    def __init__(self, array: NDArray[Any]) -> None:
+        context, start = current(), data_address(array)
+        _arenas.register(start, array.nbytes, context._cu_context)
+        unregister = partial(_unregister, _arenas.find(start), array)
+        super().__init__(start, partial(clean_up, context, "host allocation", unregister))
+        self._array = array
+
+    def unregister(self) -> None:
+        self.free()
+
+
+def _unregister(block: _arenas.Block | None, array: NDArray[Any]) -> None:
+    """Unregister a block. `array` owns its memory, and must live until the queued work has run."""
+    if block:
+        release(block)
+
+
 def address_of(pointer: Pointer | int) -> int:
     return int(pointer) if isinstance(pointer, Pointer) else unsigned(pointer)
 
@@ -106,7 +142,7 @@ def address_of(pointer: Pointer | int) -> int:
 def mem_alloc(size: int, /) -> DeviceAllocation:
     if not unsigned(size):
         raise _errors.invalid_argument("cuMemAlloc")
-    return DeviceAllocation(*_allocate(size, "device"))
+    return DeviceAllocation(*allocate_block(size, "device"))
 
 
 def mem_alloc_pitch(width: int, height: int, access_size: int) -> tuple[DeviceAllocation, int]:
@@ -153,11 +189,29 @@ def pagelocked_empty(
     shape: Shape, dtype: DTypeLike, order: str = "C", mem_flags: int = 0
 ) -> NDArray[Any]:
     def allocate(size: int) -> BaseAllocation:
-        allocation = PagelockedHostAllocation(*_allocate(max(size, 1), "page-locked"))
+        allocation = PagelockedHostAllocation(*allocate_block(max(size, 1), "page-locked"))
         allocation._flags = unsigned(mem_flags)
         return allocation
 
     return allocate_array(allocate, shape, dtype, order)
+
+
+def aligned_empty(
+    shape: Shape, dtype: DTypeLike, order: str = "C", alignment: int = 4096
+) -> NDArray[Any]:
+    return allocate_array(lambda size: AlignedHostAllocation(size, alignment), shape, dtype, order)
+
+
+def register_host_memory(ary: NDArray[Any], flags: int = 0) -> NDArray[Any]:
+    """Page-lock an array's memory, for as long as the new array over it that this returns lives."""
+    if not (isinstance(ary, np.ndarray) and ary.flags.c_contiguous):
+        raise _errors.LogicError("register_host_memory failed: ary is not a contiguous numpy array")
+    if not ary.nbytes or unsigned(flags) > 0xF:
+        raise _errors.invalid_argument("cuMemHostRegister")
+    registered = allocate_array(lambda _: RegisteredHostMemory(ary), ary.shape, ary.dtype, "C")
+    if not ary.flags.writeable:
+        registered.flags.writeable = False
+    return registered
 
 
 def managed_empty(
@@ -166,6 +220,6 @@ def managed_empty(
     def allocate(size: int) -> BaseAllocation:
         if not size or mem_flags not in (mem_attach_flags.GLOBAL, mem_attach_flags.HOST):
             raise _errors.invalid_argument("cuMemAllocManaged")
-        return ManagedAllocation(*_allocate(size, "managed"))
+        return ManagedAllocation(*allocate_block(size, "managed"))
 
     return allocate_array(allocate, shape, dtype, order)

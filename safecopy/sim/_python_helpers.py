@@ -40,16 +40,6 @@ def _order(array: NDArray[Any]) -> str:
     return "C" if array.flags.c_contiguous else "F"
 
 
-def aligned_empty(
-    shape: Shape, dtype: DTypeLike, order: Any = "C", alignment: int = 4096
-) -> NDArray[Any]:
-    template = np.empty(shape if isinstance(shape, int) else tuple(shape), dtype)
-    storage = np.empty(template.nbytes + alignment, np.uint8)
-    return np.ndarray(
-        template.shape, template.dtype, storage, -storage.ctypes.data % alignment, order=order
-    )
-
-
 pagelocked_zeros, pagelocked_empty_like, pagelocked_zeros_like = _variants_of("pagelocked_empty")
 managed_zeros, managed_empty_like, managed_zeros_like = _variants_of("managed_empty")
 aligned_zeros, aligned_empty_like, aligned_zeros_like = _variants_of("aligned_empty")

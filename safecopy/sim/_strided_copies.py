@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from . import _errors, _transfers
+from ._arrays import Array
 from ._constants import memory_type
 from ._contexts import Context
 from ._memory import Pointer, address_of
 from ._streams import Stream, resolve_stream
 
 
-@_errors.unsimulated_methods("set_src_unified", "set_dst_unified", "set_src_array", "set_dst_array")
+@_errors.unsimulated_methods("set_src_unified", "set_dst_unified")
 class _CopyDescriptor:
     src_memory_type = dst_memory_type = 0
     src_device = dst_device = _src_host = _dst_host = 0
@@ -36,6 +37,12 @@ class _CopyDescriptor:
     def set_dst_device(self, pointer: Pointer | int) -> None:
         self.dst_device, self.dst_memory_type = address_of(pointer), memory_type.DEVICE
 
+    def set_src_array(self, array: Array) -> None:
+        self._src_array, self.src_memory_type = _errors.checked(array, Array), memory_type.ARRAY
+
+    def set_dst_array(self, array: Array) -> None:
+        self._dst_array, self.dst_memory_type = _errors.checked(array, Array), memory_type.ARRAY
+
     def _run(self, depth: int, stream: Stream | None) -> None:
         destination, source = self._operand("dst", depth), self._operand("src", depth)
         _transfers.copy(destination, source, resolve_stream(stream), is_async=stream is not None)
@@ -47,6 +54,10 @@ class _CopyDescriptor:
             for field in ("x_in_bytes", "y", "z", "pitch", "height", "memory_type")
         )
         width, height = _errors.unsigned(self.width_in_bytes), _errors.unsigned(self.height)
+        if kind == memory_type.ARRAY and (array := getattr(self, f"_{side}_array", None)):
+            start = array._address_of_box(x, width, range(y, y + height), range(z, z + depth))
+            strides = array._rows * array._pitch, array._pitch, 1
+            return _transfers.operand_at(start, (depth, height, width), strides, on_host=False)
         pitch, rows = pitch or width, rows or height
         if not kind or (height > 1 and x + width > pitch) or (depth > 1 and y + height > rows):
             raise _errors.invalid_argument("cuMemcpy")

@@ -411,7 +411,6 @@ def test_calls_that_read_an_array_on_the_host(cuda, env):
             read(env.host)
 
 
-@pytest.mark.gpu
 def test_a_copy_with_a_cuda_array_is_checked_at_its_other_end(cuda, env):
     array = cuda.matrix_to_array(np.zeros((1, 64), np.uint8), "C")
     cuda.memcpy_dtoh_async(env.host, env.device, env.stream)

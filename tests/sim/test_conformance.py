@@ -1,6 +1,7 @@
 """Checks that the simulator and real PyCUDA both follow docs/rules.md. No tracker is involved."""
 
 import gc
+import re
 import warnings
 from importlib import import_module
 from types import SimpleNamespace
@@ -62,6 +63,7 @@ def env(backend):
         non_blocking=cuda.Stream(1),
         a=cuda.mem_alloc(N),
         b=cuda.mem_alloc(N),
+        array=cuda.matrix_to_array(np.zeros((256, 64), np.uint8), "C"),
         pinned=cuda.pagelocked_zeros(N, np.uint8),
         pageable=np.zeros(N, np.uint8),
         managed=cuda.managed_zeros(N, np.uint8, mem_flags=cuda.mem_attach_flags.GLOBAL),
@@ -73,7 +75,8 @@ def env(backend):
 def strided_copy(env, to, source, kind="Memcpy2D", **fields):
     copy = getattr(env.cuda, kind)()
     for end, memory in (("dst", to), ("src", source)):
-        getattr(copy, f"set_{end}_{'host' if isinstance(memory, np.ndarray) else 'device'}")(memory)
+        kinds = {np.ndarray: "host", env.cuda.Array: "array"}
+        getattr(copy, f"set_{end}_{kinds.get(type(memory), 'device')}")(memory)
     for name, value in (
         dict(src_pitch=512, dst_pitch=512, width_in_bytes=64, height=256) | fields
     ).items():
@@ -117,6 +120,11 @@ WAITS = [
     ("s", "strided_copy(env, a, b)(None)", False),
     ("s", "strided_copy(env, pinned, a)(s)", False),
     ("s", "strided_copy(env, pageable, pinned)(s)", True),
+    ("s", "cuda.py_memcpy_atoh(pinned[:64], array, 0)", True),
+    ("non_blocking", "cuda.py_memcpy_atoh(pinned[:64], array, 0)", False),
+    ("s", "cuda.memcpy_dtoa(array, 0, a, 64)", False),
+    ("s", "strided_copy(env, array, pinned)(s)", False),
+    ("s", "strided_copy(env, pinned, array)(True)", True),
     ("non_blocking", "a.free()", True),
     ("non_blocking", "pinned.base.free()", True),
 ]
@@ -183,6 +191,112 @@ def test_memsets_and_strided_copies_move_the_right_bytes(env):
     assert np.array_equal(out, volume[1:3, 2:4, 1:3])
 
 
+@pytest.mark.parametrize(
+    ("function", "shape", "dtype", "order", "described"),
+    [
+        ("matrix_to_array", (3, 4), "f4", "C", (4, 3, 0, "FLOAT", 1)),
+        ("matrix_to_array", (3, 4), "i2", "F", (3, 4, 0, "SIGNED_INT16", 1)),
+        ("np_to_array", (3, 4), "c16", "C", (4, 3, 0, "SIGNED_INT32", 4)),
+        ("np_to_array", (2, 3, 4), "f8", "C", (4, 3, 2, "SIGNED_INT32", 2)),
+        ("make_multichannel_2d_array", (3, 5, 2), "u1", "C", (5, 3, 0, "UNSIGNED_INT8", 2)),
+        ("make_multichannel_2d_array", (4, 3, 5), "f4", "F", (3, 5, 0, "FLOAT", 4)),
+    ],
+)
+def test_a_cuda_array_holds_what_it_was_made_from(env, function, shape, dtype, order, described):
+    data = np.arange(np.prod(shape)).astype(dtype).reshape(shape, order=order)
+    array = getattr(env.cuda, function)(data, order)
+    got = array.get_descriptor_3d()
+    assert (got.width, got.height, got.depth, str(got.format), got.num_channels) == described
+    back = np.zeros(
+        (got.depth or 1, got.height, data.nbytes // got.height // (got.depth or 1)), "u1"
+    )
+    box = dict(zip(("depth", "height", "width_in_bytes"), back.shape, strict=True))
+    strided_copy(env, back, array, "Memcpy3D", dst_pitch=0, **box)()
+    assert back.tobytes() == data.tobytes(order)
+    array.free()
+    array.free()
+
+
+def test_copies_of_part_of_a_cuda_array_move_the_right_bytes(env):
+    cuda, image, part = env.cuda, np.arange(32, dtype="u1").reshape(4, 8), np.zeros((2, 3), "u1")
+    box = dict(src_x_in_bytes=4, src_y=1, width_in_bytes=3, height=2, dst_pitch=3)
+    array = cuda.matrix_to_array(image, "C")
+    strided_copy(env, part, array, **box)(False)
+    assert np.array_equal(part, image[1:3, 4:7])
+
+    first, second = (cuda.matrix_to_array(np.zeros((1, 16), "u1"), "C") for _ in range(2))
+    cuda.py_memcpy_htoa(first, 4, image[1])
+    cuda.memcpy_atoa(second, 0, first, 8, 4)
+    cuda.memcpy_atod(env.a, second, 1, 2)
+    cuda.memcpy_dtoa(second, 6, env.a, 2)
+    cuda.py_memcpy_atoh(part, second, 2)
+    assert part.ravel().tolist() == [14, 15, 0, 0, 13, 14]
+
+
+def test_enumerations_have_pycudas_values_and_print_as_names(backend):
+    def members(kind):
+        names = getattr(kind, "__members__", None) or dir(kind)
+        return {name: int(getattr(kind, name)) for name in names if name[0].isupper()}
+
+    assert f"{backend.cuda.func_cache.PREFER_L1}" == "PREFER_L1"
+    simulated = vars(import_module("safecopy.sim._pycuda.driver"))
+    kinds = [name for name, each in simulated.items() if isinstance(each, type) and name.islower()]
+    assert len(kinds) == 26
+    for name in kinds:
+        ours, theirs = members(simulated[name]), members(getattr(backend.cuda, name))
+        # These depend on the version of the headers that PyCUDA was built with.
+        for members_of in ours, theirs:
+            members_of.pop("MAX", None)
+        assert ours == theirs, name
+
+
+def test_the_device_has_the_attributes_of_an_h100(backend):
+    device = backend.cuda.Device(0)
+    assert backend.cuda.Device(device.pci_bus_id()) == device
+    if not (backend.simulated or "H100 80GB HBM3" in device.name()):
+        pytest.skip("the GPU is not an H100 SXM")
+    assert (device.multiprocessor_count, device.shared_memory_per_block) == (132, 48 << 10)
+    assert device.compute_mode is backend.cuda.compute_mode.DEFAULT
+    simulated = import_module("safecopy.sim._pycuda.driver").Device(0).get_attributes()
+    differing = {
+        str(name): (simulated[name], value)
+        for name, value in device.get_attributes().items()
+        if simulated[name] != value and not re.match("PCI_|PAGEABLE_|MULTI_GPU", str(name))
+    }
+    assert differing == {}
+
+
+def test_each_context_keeps_its_own_settings(env):
+    cuda, context = env.cuda, env.cuda.Device(0).make_context()
+    try:
+        context.set_limit(cuda.limit.MALLOC_HEAP_SIZE, 16 << 20)
+        context.set_cache_config(cuda.func_cache.PREFER_L1)
+        assert context.get_limit(cuda.limit.MALLOC_HEAP_SIZE) == 16 << 20
+        assert context.get_cache_config() is cuda.func_cache.PREFER_L1
+    finally:
+        context.detach()
+    assert cuda.Context.get_limit(cuda.limit.MALLOC_HEAP_SIZE) == 8 << 20
+    assert cuda.Context.get_limit(cuda.limit.STACK_SIZE) == 1024
+    assert cuda.Context.get_cache_config() is cuda.func_cache.PREFER_NONE
+    assert cuda.Context.get_shared_config() is cuda.shared_config.FOUR_BYTE_BANK_SIZE
+    assert env.context.get_api_version() == 3020
+
+
+@pytest.mark.curand
+def test_the_tables_of_the_sobol_generators(backend):
+    driver = backend.cuda if backend.simulated else import_module("pycuda._driver")
+    for bits in 32, 64:
+        vectors = np.zeros((20_001, bits), f"uint{bits}")
+        kind = getattr(driver.direction_vector_set, f"VECTOR_{bits}")
+        driver._get_direction_vectors(kind, vectors, len(vectors))
+        # Sobol's first dimension is van der Corput's sequence. PyCUDA repeats the table at its end.
+        assert vectors[0].tolist() == [1 << bit for bit in reversed(range(bits))]
+        assert (vectors[-1] == vectors[0]).all() and vectors[1, 1] == 3 << bits - 2
+        constants = np.zeros(100, f"uint{bits}")
+        getattr(driver, f"_get_scramble_constants{bits}")(constants, 99)
+        assert len(set(constants[:99])) == 99 and constants[99] == 0
+
+
 def test_launches_and_their_argument_handlers(env):
     add, x, y = env.kernel(ADD, "add"), np.arange(8, dtype=np.int32), np.zeros(8, np.int32)
     add(env.cuda.Out(y), env.cuda.In(x), np.int32(1), block=(8, 1, 1))
@@ -199,6 +313,9 @@ def test_arrays_have_their_allocation_as_base(env):
     assert type(array.base) is env.cuda.PagelockedHostAllocation
     assert array.base.get_device_pointer() == array.ctypes.data == array[:].ctypes.data
     assert array[1:].base is array
+    aligned = env.cuda.aligned_zeros((2, 3), np.float32, alignment=1 << 14)
+    assert type(aligned.base) is env.cuda.AlignedHostAllocation
+    assert aligned.ctypes.data % (1 << 14) == 0
     assert int(env.managed.base) == env.managed.ctypes.data
     assert env.cuda.mem_get_address_range(int(env.a) + 5) == (int(env.a), N)
 
@@ -246,6 +363,18 @@ def test_elapsed_time_needs_two_finished_records(env):
         ("strided_copy(env, a, b, 'Memcpy3D', depth=1)(None)", "TypeError"),
         ("a.free(); a.free()", "cuda.LogicError"),
         ("a.free(); cuda.memset_d8(a, 0, 1)", "cuda.LogicError"),
+        ("cuda.Array(None)", "TypeError"),
+        ("cuda.Array(cuda.ArrayDescriptor())", "cuda.LogicError"),
+        ("cuda.make_multichannel_2d_array(np.zeros((2, 2, 3), 'f4'), 'C')", "cuda.LogicError"),
+        ("cuda.matrix_to_array(np.zeros((2, 2)), 'C')", "TypeError"),
+        ("cuda.memcpy_dtoa(array, 0, a, N)", "cuda.LogicError"),
+        ("strided_copy(env, array, a, dst_x_in_bytes=1)(True)", "cuda.LogicError"),
+        ("strided_copy(env, a, array, src_y=1)(True)", "cuda.LogicError"),
+        ("cuda.register_host_memory(pageable[::2])", "cuda.LogicError"),
+        ("cuda.aligned_empty(4, np.uint8, alignment=3)", "cuda.LogicError"),
+        ("cuda.Device(0).get_attribute(1)", "TypeError"),
+        ("cuda.Device(0).no_such_attribute", "AttributeError"),
+        ("cuda.Context.set_limit(0, 1024)", "TypeError"),
         ("cuda.Stream(2)", "cuda.LogicError"),
         ("cuda.Event().time_since(cuda.Event())", "cuda.LogicError"),
         ("kernel(SPIN, 'spin')(np.int64(1), block=(2048, 1, 1))", "cuda.LogicError"),

@@ -1,6 +1,7 @@
 """Behaviour that is specific to the simulator: its scheduler, its allocator and its stand-ins."""
 
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -115,6 +116,31 @@ def test_a_growing_buffer_does_not_keep_its_earlier_sizes_mapped():
     assert int(done.stdout) <= _arenas.MAX_UNUSED + (101 << 20)
 
 
+def test_registered_memory_is_page_locked_until_it_is_unregistered():
+    """On a GPU, PyCUDA's `register_host_memory` fails with current NumPy, so there is no twin."""
+    memory, array = cuda.to_device(np.int32([1, 2])), np.zeros(2, np.int32)
+    registered = cuda.register_host_memory(array)
+    with pytest.raises(cuda.LogicError, match="already mapped"):
+        cuda.register_host_memory(array[1:])
+    cuda.memcpy_dtoh_async(array, memory)
+    assert registered.tolist() == [0, 0]
+    registered.base.unregister()
+    assert registered.tolist() == [1, 2]
+    array[:] = 0
+    cuda.memcpy_dtoh_async(array, memory)  # to pageable memory, so this blocks
+    assert registered.tolist() == [1, 2]
+
+
+def test_a_registration_ends_with_its_array_and_keeps_the_memory_until_then():
+    array = np.zeros(2, np.int32)
+    address, original = array.ctypes.data, weakref.ref(array)
+    registered = cuda.register_host_memory(array)
+    del array
+    assert original() is not None and _arenas.find(address)
+    del registered
+    assert original() is None and not _arenas.find(address)
+
+
 def test_a_launch_with_no_stand_in_and_no_compiler_is_an_error(monkeypatch):
     monkeypatch.setenv("PATH", "")
     kernel = SourceModule("__global__ void lonely() {}").get_function("lonely")
@@ -142,11 +168,9 @@ def test_with_no_compiler_only_globals_of_plain_c_types_are_simulated(monkeypatc
 @pytest.mark.parametrize(
     "use",
     [
-        "cuda.Array(None)",
-        "cuda.filter_mode.POINT",
-        "cuda.device_attribute.CLOCK_RATE",
-        "cuda.Device(0).clock_rate",
-        "cuda.Context.set_limit(0, 0)",
+        "cuda.TextureReference()",
+        "cuda.IPCMemoryHandle.close",
+        "cuda.Memcpy2D().set_src_unified(b'')",
         "cuda.Event().ipc_handle()",
     ],
 )

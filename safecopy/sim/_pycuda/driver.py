@@ -8,16 +8,57 @@ import sys
 from typing import Any, NoReturn
 
 from .. import _errors, _python_helpers
+from .._array_helpers import (
+    dtype_to_array_format,
+    gpuarray_to_array,
+    make_multichannel_2d_array,
+    matrix_to_array,
+    np_to_array,
+)
+from .._arrays import (
+    Array,
+    ArrayDescriptor,
+    ArrayDescriptor3D,
+    memcpy_atoa,
+    memcpy_atod,
+    memcpy_dtoa,
+    py_memcpy_atoh,
+    py_memcpy_htoa,
+)
+from .._attributes import device_attribute
 from .._constants import (
+    TR_DEFAULT,
+    TRSA_OVERRIDE_FORMAT,
+    TRSF_NORMALIZED_COORDINATES,
+    TRSF_READ_AS_INTEGER,
+    address_mode,
+    array3d_flags,
+    array_cubemap_face,
+    array_format,
+    compute_mode,
     ctx_flags,
-    device_attribute,
+    direction_vector_set,
     event_flags,
+    filter_mode,
+    func_cache,
     function_attribute,
+    graphics_register_flags,
     host_alloc_flags,
+    ipc_mem_flags,
+    jit_fallback,
+    jit_input_type,
+    jit_option,
+    jit_target,
+    limit,
     mem_attach_flags,
+    mem_host_register_flags,
     memory_type,
+    pointer_attribute,
+    profiler_output_mode,
+    shared_config,
 )
 from .._contexts import Context, Device, init
+from .._contexts import current as _current
 from .._copies import (
     memcpy_dtod,
     memcpy_dtod_async,
@@ -40,20 +81,30 @@ from .._copies import (
     memset_d32,
     memset_d32_async,
 )
+from .._curand import (
+    _get_direction_vectors,
+    _get_scramble_constants32,
+    _get_scramble_constants64,
+    get_curand_version,
+)
 from .._errors import CompileError, Error, LaunchError, LogicError, MemoryError, RuntimeError
 from .._kernels import Function, Module, module_from_buffer, module_from_file
 from .._memory import (
+    AlignedHostAllocation,
     DeviceAllocation,
     HostPointer,
     ManagedAllocation,
     PagelockedHostAllocation,
     PointerHolderBase,
+    RegisteredHostMemory,
+    aligned_empty,
     managed_empty,
     mem_alloc,
     mem_alloc_pitch,
     mem_get_address_range,
     mem_get_info,
     pagelocked_empty,
+    register_host_memory,
 )
 from .._pools import (
     DeviceMemoryPool,
@@ -68,7 +119,6 @@ from .._python_helpers import (
     In,
     InOut,
     Out,
-    aligned_empty,
     aligned_empty_like,
     aligned_zeros,
     aligned_zeros_like,
@@ -89,7 +139,21 @@ from .._strided_copies import Memcpy2D, Memcpy3D, Memcpy3DPeer
 _python_helpers.driver = sys.modules[__name__]
 
 HostAllocation = PagelockedHostAllocation
+ManagedAllocationOrStub = ManagedAllocation
 CUDA_DEBUGGING = False
+
+
+def set_debugging(flag: bool = True) -> None:
+    global CUDA_DEBUGGING
+    CUDA_DEBUGGING = flag
+
+
+def start_profiler() -> None:
+    """Do nothing but require a context, as on a GPU with no profiler attached."""
+    _current()
+
+
+stop_profiler = start_profiler
 
 
 def get_version() -> tuple[int, int, int]:
@@ -117,17 +181,8 @@ class _NotSimulatedMeta(type):
 
 
 _NOT_SIMULATED = """
-    Array ArrayDescriptor ArrayDescriptor3D TextureReference SurfaceReference memcpy_atoa
-    memcpy_atod memcpy_dtoa py_memcpy_atoh py_memcpy_htoa matrix_to_array matrix_to_texref
-    np_to_array gpuarray_to_array make_multichannel_2d_array bind_array_to_texref
-    dtype_to_array_format address_mode array3d_flags array_cubemap_face array_format filter_mode
-    TRSA_OVERRIDE_FORMAT TRSF_NORMALIZED_COORDINATES TRSF_READ_AS_INTEGER TR_DEFAULT
-    Linker jit_fallback jit_input_type jit_option jit_target
-    IPCMemoryHandle mem_get_ipc_handle ipc_mem_flags AlignedHostAllocation
-    RegisteredHostMemory register_host_memory mem_host_register_flags
-    initialize_profiler start_profiler stop_profiler profiler_output_mode set_debugging
-    get_curand_version direction_vector_set graphics_register_flags
-    compute_mode func_cache limit pointer_attribute shared_config
+    TextureReference SurfaceReference bind_array_to_texref matrix_to_texref
+    Linker IPCMemoryHandle mem_get_ipc_handle initialize_profiler
 """
 
 
