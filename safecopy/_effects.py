@@ -60,6 +60,7 @@ class Allocate:
 
     space: MemorySpace
     pooled: bool = False
+    in_place: bool = False  # it page-locks an existing array, which stays valid after the free
 
 
 class Effect(Enum):
@@ -147,7 +148,7 @@ EFFECTS: dict[str, Transfer | Allocate | Effect] = {
     "mem_alloc": Allocate(MemorySpace.DEVICE),
     "mem_alloc_pitch": Effect.ALLOCATE_PITCHED,
     "pagelocked_empty": Allocate(MemorySpace.PAGE_LOCKED),
-    "register_host_memory": Allocate(MemorySpace.PAGE_LOCKED),
+    "register_host_memory": Allocate(MemorySpace.PAGE_LOCKED, in_place=True),
     "managed_empty": Allocate(MemorySpace.MANAGED),
     "DeviceMemoryPool.allocate": Allocate(MemorySpace.DEVICE, pooled=True),
     "PageLockedMemoryPool.allocate": Allocate(MemorySpace.PAGE_LOCKED, pooled=True),

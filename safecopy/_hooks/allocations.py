@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from types import MethodType
 from typing import Any, Final
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import numpy as np
 
 from .._effects import Allocate
-from .._ndarray import interception, padding
+from .._ndarray import interception, padding, plain_views
 from .._ndarray.tracked import TrackedArray, track
 from .._session import operands, quarantine, registry
 from .._session.state import session
@@ -108,7 +108,40 @@ def allocate(original: Call, effect: Allocate) -> Call:
             )
             return result
 
-    return pool_hook if effect.pooled else hook
+    def in_place_hook(ary: Any, *args: Any, **kwargs: Any) -> Any:
+        _session.report_observed()
+        result = original(ary, *args, **kwargs)
+        if _session.has_hooks:
+            _watch_registered(ary, result)
+        return result
+
+    return pool_hook if effect.pooled else in_place_hook if effect.in_place else hook
+
+
+def _watch_registered(given: Any, result: Any) -> None:
+    """Track memory that `register_host_memory` has page-locked, until it is unregistered.
+
+    The program can use the array that it gave and the one that it got, then and afterwards. So both
+    stay plain, and are watched only for that time.
+    """
+    interception.start()
+    allocation = registry.new_host_allocation(result, MemorySpace.PAGE_LOCKED)
+    weak_result = ref(result)  # a strong reference would keep the memory registered
+
+    def unwatch() -> None:
+        allocation.owner = None
+        for array in given, weak_result():
+            if array is not None:
+                plain_views.unwatch_registered(array, allocation)
+
+    def on_drop(allocation: Allocation) -> None:
+        unwatch()
+        registry.collected(allocation)
+
+    registry.register(result.base, allocation, on_drop)
+    vars(result.base)["_safecopy_unwatch"] = unwatch
+    for array in given, result:
+        plain_views.watch_registered(array, allocation)
 
 
 def _call_allocator(original: Call, effect: Allocate, args: Any, kwargs: Any) -> Any:
@@ -177,6 +210,8 @@ def free(original: Call) -> Call:
             original(owner)
             registry.release(allocation, action)
             quarantine.detach(owner)
+            if unwatch := vars(owner).pop("_safecopy_unwatch", None):
+                unwatch()
 
         operations.free(action, allocation, allocation.region, call)
 

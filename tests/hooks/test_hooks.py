@@ -435,3 +435,30 @@ def test_another_librarys_page_locked_memory_is_not_taken_for_pageable(cuda, env
     finally:
         env.stream.synchronize()
         library.cuMemHostUnregister(address)
+
+
+@pytest.mark.sim  # on a GPU, `register_host_memory` fails with current NumPy
+def test_registered_memory_is_checked_through_both_of_its_arrays(cuda, env):
+    given = np.zeros(64, np.uint8)
+    result = cuda.register_host_memory(given)
+    cuda.memcpy_dtoh_async(result, env.device, env.stream)
+    for read in (lambda: given[0], lambda: result[0], lambda: result[1:].sum()):
+        with refused(sc.ReadAfterWriteError):
+            read()
+    with refused(sc.FreeInFlightError):
+        result.base.unregister()
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_memory_that_is_no_longer_registered_can_still_be_used(cuda, env, is_dropped):
+    arrays = [np.zeros(64, np.uint8)]
+    arrays.append(cuda.register_host_memory(arrays[0]))
+    if is_dropped:
+        arrays.pop()
+    else:
+        arrays[1].base.unregister()
+    for value, array in enumerate(arrays, 1):
+        cuda.memset_d8(env.device, value, 64)
+        cuda.memcpy_dtoh(array, env.device)
+        assert array[0] == value
