@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 from .._ptx.cpu.kernels import CpuKernel
 from .._ptx.cpu.launches import CpuLaunch, KernelFault, LaunchSettings, Recording, Size
 from . import _arenas, _errors, _queues
+from ._constants import limit
 from ._contexts import CuContext
 from ._modules import CuModule
 
-HEAP_SIZE = 8 << 20  # CUDA's default
 HEAP_ALIGNMENT = 16
 MAX_NULL_OFFSET = 1 << 20  # a smaller address is taken to come from a null pointer
 
@@ -23,9 +23,10 @@ class DeviceHeap:
     """The memory of one context from which a kernel's `malloc` takes."""
 
     def __init__(self, cu_context: CuContext) -> None:
-        self._mapping = _arenas.Mapping(HEAP_SIZE)
+        size = cu_context.limits[limit.MALLOC_HEAP_SIZE] or HEAP_ALIGNMENT
+        self._mapping = _arenas.Mapping(size)
         self._sizes: dict[int, int] = {}  # of each live allocation, by address
-        _arenas.register(self._mapping.addresses.start, HEAP_SIZE, cu_context, "device")
+        _arenas.register(self._mapping.addresses.start, size, cu_context, "device")
 
     def allocate(self, size: int) -> int:
         size = max(size + -size % HEAP_ALIGNMENT, HEAP_ALIGNMENT)
