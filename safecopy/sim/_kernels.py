@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from .._ptx.syntax import signatures
 from .._ptx.syntax.arguments import pack, parameters_in, prepared_layout, ptx_layout, pycuda_layout
 from .._system.c_libraries import BuildError
 from . import _errors, _stand_ins
+from ._attributes import device_attribute
 from ._constants import MAX_BLOCK, MAX_GRID, MAX_THREADS, function_attribute
 from ._contexts import Context
 from ._launches import OnRecorded, QueuedLaunch
@@ -26,10 +27,9 @@ from ._memory import ManagedAllocation, Pointer
 from ._modules import CuModule
 from ._streams import Event, Stream, resolve_stream
 
-DEFAULT_MAX_SHARED = (
-    48 << 10
-)  # bytes of shared memory for a block, unless the function asks for more
-MAX_SHARED = 227 << 10
+# The bytes of shared memory for a block: by default, and if the function asks for more.
+DEFAULT_MAX_SHARED = device_attribute.MAX_SHARED_MEMORY_PER_BLOCK._device_value
+MAX_SHARED = device_attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN._device_value
 # Only a machine-code compiler could count a kernel's registers. This many allow full occupancy.
 NOMINAL_REGISTERS = 32
 _SETTABLE = (
@@ -54,7 +54,6 @@ class Arguments(bytes):
         return arguments
 
 
-@_errors.unsimulated_methods("get_texref", "get_surfref")
 class Module:
     def __init__(self, ptx: str | None, recipe: Recipe | None = None) -> None:
         self._cu_module = CuModule(ptx, recipe)
@@ -70,14 +69,30 @@ class Module:
         block = self._cu_module.variable(os.fsdecode(name))
         return block.start, block.size
 
+    # Since CUDA 12, a source cannot declare a texture or surface reference.
 
-def module_from_buffer(buffer: Any, options: object = (), message_handler: object = None) -> Module:
+    def get_texref(self, name: str) -> NoReturn:
+        raise _errors.LogicError("cuModuleGetTexRef failed: named symbol not found")
+
+    def get_surfref(self, name: str) -> NoReturn:
+        raise _errors.LogicError("cuModuleGetSurfRef failed: named symbol not found")
+
+
+def ptx_in(buffer: Any, call: str) -> str:
+    """Return the PTX of an image that was given to the driver's function `call`."""
     image = bytes(memoryview(buffer)).rstrip(b"\0")
     if image.startswith((b"\x7fELF", b"\x50\xed\x55\xba")):  # a cubin or a fatbin
         raise _errors.not_simulated("A module of machine code, as opposed to PTX,")
     if not re.search(rb"^\s*\.version\s", image, re.MULTILINE):
-        raise _errors.LogicError("cuModuleLoadDataEx failed: device kernel image is invalid")
-    return Module(image.decode(errors="replace"))
+        raise _errors.LogicError(f"{call} failed: device kernel image is invalid")
+    return image.decode(errors="replace")
+
+
+def module_from_buffer(buffer: Any, options: object = (), message_handler: Any = None) -> Module:
+    module = Module(ptx_in(buffer, "cuModuleLoadDataEx"))
+    if message_handler:
+        message_handler(True, "", "")
+    return module
 
 
 def module_from_file(filename: str) -> Module:

@@ -306,6 +306,48 @@ def test_launches_and_their_argument_handlers(env):
     assert np.array_equal(env.cuda.from_device_like(env.b, x), x + 5)
 
 
+CALLER = """
+extern __device__ int shared_by_both; extern __device__ int twice(int);
+static __device__ int own = 1;
+__global__ void run(int *out) { *out = twice(shared_by_both) + own++ + "abc"[*out]; }
+"""
+CALLEE = """
+__device__ int shared_by_both = 1000;
+static __device__ int own = 20;
+__device__ int twice(int x) { return 2 * x + own++ + "xyz"[x & 1]; }
+"""
+
+
+def linked(env, *sources):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = env.compiler.DynamicModule()
+        for source in sources:
+            module.add_source(source, ["-rdc=true"])
+        return module.link()
+
+
+@pytest.mark.nvcc
+@pytest.mark.slow
+@pytest.mark.parametrize("sources", [(CALLER, CALLEE), (CALLEE, CALLER)], ids=["caller", "callee"])
+def test_linked_sources_share_only_their_public_names(env, sources):
+    module, out = linked(env, *sources), np.int32([1])
+    module.get_function("run")(env.cuda.InOut(out), block=(1, 1, 1))
+    assert out[0] == 2000 + 20 + ord("x") + 1 + ord("b")
+    assert env.cuda.from_device(module.get_global("shared_by_both")[0], 1, np.int32) == 1000
+    with pytest.raises(env.cuda.LogicError, match="not found"):
+        module.get_texref("run")
+
+
+@pytest.mark.nvcc
+@pytest.mark.slow
+def test_linking_refuses_a_missing_or_repeated_definition(env):
+    with pytest.raises(env.cuda.Error, match="Undefined reference"):
+        linked(env, CALLER)
+    with pytest.raises(env.cuda.Error, match="Multiple definition"):
+        linked(env, CALLEE, CALLER, CALLEE)
+
+
 def test_arrays_have_their_allocation_as_base(env):
     dtype = np.dtype([("a", "u1"), ("b", "f8")], align=True)
     array = env.cuda.pagelocked_empty((2, 3), dtype, order="F")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 from ..._ptx.compiler.nvcc import NoPtxError, NvccError
 from ..._ptx.compiler.recipes import Recipe, to_ptx
+from .._constants import jit_input_type
 from .._contexts import Context
 from .._errors import CompileError, NotSimulatedError, not_simulated
 from .._kernels import Function, Module
+from .._linker import Linker
 
 DEFAULT_NVCC_FLAGS = os.environ.get("PYCUDA_DEFAULT_NVCC_FLAGS", "").split()
 
@@ -47,27 +50,97 @@ def _compile(recipe: Recipe) -> str:
     return recipe.ptx
 
 
-def compile(source: str, *args: Any, **kwargs: Any) -> bytes:
+def _image(recipe: Recipe) -> bytes:
     """Return PTX whatever the target, since that is what the simulator's modules are made from."""
-    recipe = _recipe(source, *args, **kwargs)
     if not recipe.nvcc:
         raise NotSimulatedError(f"the simulator cannot compile, because {recipe.problem}")
     return _compile(recipe).encode()
 
 
-class SourceModule:
-    def __init__(self, source: str, *args: Any, **kwargs: Any) -> None:
-        recipe = _recipe(source, *args, **kwargs)
-        self.module = Module(_compile(recipe) if recipe.nvcc else None, recipe)
-        for name in ("get_global", "get_texref", "get_surfref"):
-            setattr(self, name, getattr(self.module, name))
+def compile(source: str, *args: Any, **kwargs: Any) -> bytes:
+    return _image(_recipe(source, *args, **kwargs))
+
+
+def compile_plain(
+    source: str, options: Sequence[str], keep: bool, nvcc: str, cache_dir: object, target: str = ""
+) -> bytes:
+    return _image(Recipe(source, options, nvcc))
+
+
+class CudaModule:
+    module: Module
 
     def get_function(self, name: str) -> Function:
         return self.module.get_function(name)
 
+    def _bind_module(self) -> None:
+        for name in ("get_global", "get_texref", "get_surfref"):
+            setattr(self, name, getattr(self.module, name))
 
-def compile_plain(*args: Any, **kwargs: Any) -> NoReturn:
-    raise not_simulated("Linking, or compiling other than through SourceModule or compile,")
+
+class SourceModule(CudaModule):
+    def __init__(self, source: str, *args: Any, **kwargs: Any) -> None:
+        recipe = _recipe(source, *args, **kwargs)
+        self.module = Module(_compile(recipe) if recipe.nvcc else None, recipe)
+        self._bind_module()
 
 
-DynamicModule = DynamicSourceModule = compile_plain
+class DynamicModule(CudaModule):
+    def __init__(
+        self,
+        nvcc: str = "nvcc",
+        link_options: object = None,
+        keep: bool = False,
+        no_extern_c: bool = False,
+        arch: str | None = None,
+        code: str | None = None,
+        cache_dir: object = None,
+        include_dirs: Sequence[str] | None = None,
+        message_handler: Any = None,
+        log_verbose: bool = False,
+        cuda_libdir: str | None = None,
+    ) -> None:
+        self.linker = Linker(message_handler, link_options, log_verbose)
+        self._compile = partial(
+            compile, nvcc=nvcc, no_extern_c=no_extern_c, arch=arch, include_dirs=include_dirs
+        )
+
+    def add_source(
+        self, source: str, nvcc_options: Sequence[str] | None = None, name: str = "kernel.ptx"
+    ) -> DynamicModule:
+        return self.add_data(self._compile(source, options=nvcc_options), jit_input_type.PTX, name)
+
+    def add_data(
+        self, data: Any, input_type: jit_input_type, name: str = "unknown"
+    ) -> DynamicModule:
+        self.linker.add_data(data, input_type, name)
+        return self
+
+    def add_file(self, filename: str, input_type: jit_input_type) -> DynamicModule:
+        self.linker.add_file(filename, input_type)
+        return self
+
+    def add_stdlib(self, libname: str) -> DynamicModule:
+        if libname != "cudadevrt":
+            raise not_simulated(f"Linking the library {libname}")
+        return self.add_file("libcudadevrt.a", jit_input_type.LIBRARY)
+
+    def link(self) -> DynamicModule:
+        self.module = self.linker.link_module()
+        self._bind_module()
+        return self
+
+
+class DynamicSourceModule(DynamicModule):
+    def __init__(
+        self,
+        source: str,
+        nvcc: str = "nvcc",
+        options: Sequence[str] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(nvcc, None, *args, **kwargs)
+        options = list(DEFAULT_NVCC_FLAGS if options is None else options)
+        self.add_source(source, options if "-rdc=true" in options else [*options, "-rdc=true"])
+        self.link()

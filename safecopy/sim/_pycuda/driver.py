@@ -89,6 +89,7 @@ from .._curand import (
 )
 from .._errors import CompileError, Error, LaunchError, LogicError, MemoryError, RuntimeError
 from .._kernels import Function, Module, module_from_buffer, module_from_file
+from .._linker import Linker
 from .._memory import (
     AlignedHostAllocation,
     DeviceAllocation,
@@ -182,7 +183,7 @@ class _NotSimulatedMeta(type):
 
 _NOT_SIMULATED = """
     TextureReference SurfaceReference bind_array_to_texref matrix_to_texref
-    Linker IPCMemoryHandle mem_get_ipc_handle initialize_profiler
+    IPCMemoryHandle mem_get_ipc_handle initialize_profiler
 """
 
 
