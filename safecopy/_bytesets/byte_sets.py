@@ -95,6 +95,8 @@ class ByteSet:
         """Return some run of bytes that is in both sets, or None."""
         if not self.span.overlaps(other.span):
             return None
+        if type(other) is not ByteSet:  # only a subclass knows how it holds its bytes
+            return other.meeting(self)
         # Shifting runs copies them, so let `other` be the set with fewer, and shift only that.
         if len(other._runs[0]) > len(self._runs[0]):
             self, other = other, self

@@ -10,5 +10,6 @@ parts         `AccessPart`, the detailed form in which two accesses are compared
 inference     builds a launch's `AccessPart` objects from the PTX analysis
 overruns      finds the accesses that are certain to leave their allocation
 possible      the uncertain accesses of a foreign kernel, or through a texture or a stored pointer
+recorded      the exact accesses of a launch that the simulator has recorded
 signalling    decides whether a flag in memory may order two accesses
 """

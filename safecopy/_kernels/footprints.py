@@ -89,6 +89,11 @@ class Footprint:
         self.declared_pointers: list[KernelPointer] = []  # those that `extents` says to skip
         self.suspicions: list[Suspicion] = []  # filled by `accesses`, for `overruns`
         self.unknown_addresses = 0  # how many of the pointers are to memory that was never tracked
+        # Set before `key` is used. The simulator records the launch, which settles what this
+        # footprint leaves in doubt.
+        self.is_recorded = False
+        self.why_unrecorded: str | None = None  # if the simulator tried to record it, and could not
+        self.is_exact = False  # it comes from a recording
         self._key: Hashable = None  # the cached result of `key`
         self._inference: Inference | None = None  # the cached result of `inference`
 
@@ -104,7 +109,8 @@ class Footprint:
             kernel, extents = self.kernel_info.cached_analysis, tuple(self.extents.items())
             # Ignore scalars that no address or branch depends on, such as a scale factor.
             packed = kernel.essence(self.packed) if kernel else self.packed
-            self._key = self.kernel_info, self.grid, self.block, packed, extents, len(self.pointers)
+            launch = self.kernel_info, self.grid, self.block, packed, extents
+            self._key = launch, len(self.pointers), self.is_recorded
         return self._key
 
     def inference(self) -> Inference:
@@ -113,6 +119,27 @@ class Footprint:
                 self.kernel_info, self.launch(), self.addresses(), self.extents
             )
         return self._inference
+
+    def with_inference(self, inference: Inference, key: Hashable) -> Footprint:
+        """Return a footprint of the same launch, whose parts come from a recording."""
+        other = self._copy()
+        other._inference, other._key, other.is_exact = inference, key, True
+        return other
+
+    def unrecorded(self, reason: str) -> Footprint:
+        """Return a footprint of the same launch, for when it could not be recorded."""
+        other = self._copy()
+        other.why_unrecorded = reason
+        return other
+
+    def _copy(self) -> Footprint:
+        other = Footprint(self.kernel_info, self.grid, self.block, self.packed, self.extents)
+        other.pointers, other.declared_pointers = self.pointers, self.declared_pointers
+        return other
+
+    def is_declared(self, allocation: Allocation) -> bool:
+        """Does a declared argument point into the allocation? A recording does not override it."""
+        return any(each.allocation is allocation for each in self.declared_pointers)
 
     def addresses(self) -> dict[Root, int]:
         return {each.root: each.address for each in self.pointers}

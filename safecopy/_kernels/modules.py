@@ -118,6 +118,9 @@ class KernelInfo:
         self.has_had_conflict = False  # if so, its launches are logged with the formulas' regions
         # The roots and modes that are known to have an address that only the data decides.
         self.indexed_by_data: set[tuple[analysis.Root, Mode]] = set()
+        # For the simulator: whether a launch had an inexact footprint, and the sizes that did not.
+        self.has_been_inexact = False
+        self.exact_shapes: set[tuple[int, ...]] = set()
         self.overrun_state: Any = None  # kept here by `overruns`
         self._lock = ForkSafeLock()
 
@@ -136,12 +139,10 @@ class KernelInfo:
     def kernel(self) -> analysis.KernelAnalysis | None:
         """The analysis, for deciding a suspected conflict. For anything else, use `try_analyse`.
 
-        If there is no analysis, this is None and the run is marked as incomplete. The summary lists
-        a kernel as unchecked if it has no analysis, or has accesses that could not be traced.
+        If there is no analysis, this is None and the run is marked as incomplete.
         """
         if self.try_analyse() is None:
             session.coverage.incomplete.add(self._why_incomplete())
-        if self.cached_analysis is None or self.cached_analysis.wild:
             self.note_unchecked()
         return self.cached_analysis
 

@@ -37,6 +37,9 @@ class AccessPart:
             the next higher address, as `array - 1` is.
         inferred: For a declared argument whose addresses are uncertain, this part as it was before
             the declaration made all its bytes certain. Comparisons with other launches use it.
+        may_be_atomic: Whether a recorded read or write may be one that counts as atomic.
+        result_size: For recorded volatile writes that seem to be results, the size of the widest.
+            A read of more bytes than that is not a poll. It is 0 for any other part.
     """
 
     mode: Mode
@@ -48,6 +51,8 @@ class AccessPart:
     sync: Sync = Sync.NONE
     may_be_other_allocation: bool = False
     inferred: AccessPart | None = None
+    may_be_atomic: bool = False
+    result_size: int = 0
 
     @staticmethod
     def exactly(mode: Mode, touched: ByteSet) -> AccessPart:

@@ -31,8 +31,11 @@ class PossibleFootprint:
         return [_possibly(region, mode, doubt)]
 
 
+@dataclass(frozen=True)
 class ThroughStoredPointer(PossibleFootprint):
     """The footprint of a kernel that loads pointers from memory that holds the region's address."""
+
+    why_unrecorded: str | None  # as in `Footprint`
 
     def parts(self, region: Region, mode: Mode) -> list[AccessPart]:
         assert self.kernel is not None

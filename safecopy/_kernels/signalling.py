@@ -30,6 +30,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from .._bytesets.byte_sets import NOTHING, ByteSet
 from .._ptx.analysis import Sync
 from .._session.state import session
 from .._tracking import (
@@ -81,9 +82,11 @@ def poll_doubt(flag: AccessPart, reader: AccessPart, reader_is_host: bool) -> Do
     memset. In both cases the kernel's write must be volatile or atomic. For a direct access, it is
     then enough that the write is volatile or follows a fence, or that either side is one word. A
     copy is more likely to be the premature download of a result, so it counts as a poll only if the
-    write follows a fence.
+    write follows a fence. A read of several results at once is never a poll.
     """
     if flag.mode is Mode.READ or not flag.sync or reader.kernel:
+        return None
+    if flag.result_size and _common_extent(flag, reader) > flag.result_size:
         return None
     follows_fence = Sync.AFTER_FENCE in flag.sync
     if reader_is_host:
@@ -93,6 +96,12 @@ def poll_doubt(flag: AccessPart, reader: AccessPart, reader_is_host: bool) -> Do
         is_poll = follows_fence and reader.mode is Mode.READ
     is_poll &= flag.is_volatile_or_atomic
     return _doubt(flag.kernel, "may write these bytes as a flag for the host") if is_poll else None
+
+
+def _common_extent(one: AccessPart, other: AccessPart) -> int:
+    """Return the distance from the first to the last byte of `one` in the span of `other`."""
+    starts, ends = one.may.runs(other.may.span)
+    return int(ends[-1] - starts[0]) if len(starts) else 0
 
 
 def note_poll(launch: Action) -> None:
@@ -176,7 +185,7 @@ class SignallingLaunches:
                 # Debug mode reports some host accesses only after the next wait. By then the spin
                 # has finished too, so the checks of launches in flight miss it.
                 return _doubt(name, "has waited for a flag that the host can set")
-            if _sets_host_flag_after(candidate, first):
+            if _sets_host_flag_after(candidate, hazard):
                 return _doubt(name, "sets a flag that the host can poll")
         return None
 
@@ -223,18 +232,23 @@ def _spins_on_host_memory(candidate: _FlagCandidate) -> bool:
     return is_host_accessible and any(Sync.SPIN in part.sync for part in candidate.parts())
 
 
-def _sets_host_flag_after(candidate: _FlagCandidate, first: Action) -> bool:
-    """Does a launch at or after `first` write a flag in mapped or managed memory?
+def _sets_host_flag_after(candidate: _FlagCandidate, hazard: Hazard) -> bool:
+    """Does a launch at or after the hazard's first action write a flag in mapped or managed memory?
 
     The host can poll such a flag in ways that safecopy does not see, such as through `ctypes`.
     """
     if candidate.allocation.space is MemorySpace.DEVICE:
         return False
-    launches = (each.action for each in candidate.kernel_accesses())
+    launches = [each.action for each in candidate.kernel_accesses()]
+    first = hazard.first.action
+    # Whether the host's own access to a launch's flag is a poll is for `poll_doubt` to say.
+    is_host_against_launch = hazard.second.action.stream is None and first in launches
+    judged = ByteSet.of_region(hazard.first.region) if is_host_against_launch else NOTHING
     return any(_is_at_or_after(each, first) for each in launches) and any(
         Sync.AFTER_FENCE in part.sync or (part.mode is Mode.WRITE and part.is_one_word)
         for part in candidate.parts()
         if part.is_volatile_or_atomic and part.mode is not Mode.READ
+        if not judged.holds(part.may.span)
     )
 
 

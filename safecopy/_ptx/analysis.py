@@ -7,7 +7,7 @@ of the kernel's accesses depend.
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
 
@@ -27,7 +27,7 @@ from .footprints.launch_analysis import LaunchAnalysis
 from .footprints.launches import Launch, Use
 from .footprints.reach import Reach
 from .lowering.inlining import lower_kernel
-from .lowering.steps import Root, Step, Sync
+from .lowering.steps import OPAQUE_OPS, Root, Step, Sync
 from .lowering.used_bytes import ALL_BITS
 from .syntax.parser import PtxModule, UnsupportedPtxError
 
@@ -64,7 +64,17 @@ class KernelAnalysis:
         steps = self._points_to.kernel.steps
         self.has_volatile_or_atomic_accesses = any(step.sync for step in steps)
         self.spins = any(Sync.SPIN in step.sync for step in steps)  # whether it may wait for a flag
-        self.follows_pointers = bool(roles.table_modes)  # whether it may load one from memory
+        self.untraced_sync = roles.untraced_sync  # by mode, for the accesses with no known root
+        # The size of the widest volatile access.
+        self.widest_volatile = max((s.size for s in steps if Sync.VOLATILE in s.sync), default=0)
+        # The modes of instructions that count as atomic: the read that starts an `atomicCAS` loop,
+        # and a relaxed or release store.
+        self.counted_as_atomic = {
+            Mode.WRITE if Sync.ATOMIC in step.sync else Mode.READ
+            for step in steps
+            if step.op == "access" and step.mode is Mode.ATOMIC and not step.operation
+        }
+        self.speculated_variables = self._points_to.kernel.speculated_variables
         self._table_modes = dict(roles.table_modes)
         self._targets = roles.targets  # the roots that each `access` step may go through
         self._slices: dict[frozenset[Root], _TargetsAndSlice] = {}  # the cache of `_slice_for`
@@ -110,13 +120,23 @@ class KernelAnalysis:
         targets, kernel_slice = self._slice_for(frozenset(self.roles))
         return generate_region_function(kernel_slice, targets)
 
+    @cached_property
+    def depends_on_data(self) -> bool:
+        """Whether an address, or a branch that leads to an access, may be impossible to compute."""
+        _, kernel_slice = self._slice_for(frozenset(self.roles))
+        return kernel_slice is None or any(
+            step.op in OPAQUE_OPS for block in kernel_slice.blocks for step in block.steps
+        )
+
     def essence(self, arguments: bytes) -> bytes:
         """Return the packed arguments, with those that cannot affect the footprint set to zero."""
         kept = int.from_bytes(arguments, "little") & self._relevant_bits
         return kept.to_bytes(len(arguments), "little")
 
-    def scalars(self, launch: Launch, roots: frozenset[Root] | None = None) -> tuple[Hashable, ...]:
-        """Return the arguments that decide the accesses through `roots`, apart from addresses."""
+    def scalars(
+        self, launch: Launch, roots: frozenset[Root] | None = None
+    ) -> tuple[tuple[bytes | None, ...], frozenset[int]]:
+        """Return the arguments that decide the accesses through `roots`, and which are pointers."""
         _, kernel_slice = self._slice_for(frozenset(self.roles) if roots is None else roots)
         numbers = tuple(
             None if launch.is_pointer(offset, size) else launch.arguments[offset : offset + size]

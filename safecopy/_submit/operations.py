@@ -37,6 +37,7 @@ from . import captures, early_reads, ordering, stored_pointers
 from .interrupts import is_interrupt
 from .ordering import Arguments
 from .replays import CapturedWork
+from .stored_pointers import IndirectLaunch
 
 Result = TypeVar("Result")
 
@@ -281,21 +282,56 @@ def launch(
         accesses = inferred
         if footprint.suspicions and (hazards := overruns.hazards(footprint, action)):
             judge(hazards)
-        if (kernel := kernel_info.cached_analysis) is not None and kernel.follows_pointers:
-            kernel_info.note_unchecked()  # a pointer that another kernel has stored is not seen
-            if stream in _capturing:  # its tables are read at each replay
-                result = submit(action, accesses, call, arguments)
-                _capturing[stream].calls[action].launch = footprint
-                return result
-            accesses += stored_pointers.accesses(footprint, action)
+        indirect: IndirectLaunch | None = None
+        if _session.backend_in_use == "sim" and not action.is_unchecked:
+            from . import recordings  # it imports the simulator
+
+            indirect = recordings.recorder_for(footprint, arguments)
+        if indirect is None and (kernel := kernel_info.cached_analysis) and kernel.wild:
+            indirect = IndirectLaunch(footprint)
+        if indirect is not None:
+            return _launch_indirect(action, stream, accesses, indirect, partial(call, *arguments))
     return submit(action, accesses, call, arguments)
+
+
+def _launch_indirect(
+    action: Action,
+    stream: StreamState,
+    accesses: list[Access],
+    indirect: IndirectLaunch,
+    call: Callable[[], Result],
+) -> Result:
+    """Submit a launch that has further accesses. In a graph, they are added at each replay."""
+    if _capturing and (capture := captures.of_stream(stream)) is not None:
+        result = submit(action, accesses, call)
+        capture.calls[action].launch = indirect
+        return result
+    if indirect.footprint.is_recorded:
+        call = _run_recorded(action, accesses, [indirect], call)
+    return submit(action, indirect.added_accesses(action, accesses) + accesses, call)
 
 
 def replay(work: CapturedWork, stream: StreamState, call: Callable[[], None]) -> None:
     """Submit one replay of a captured graph."""
     action = replay_action(stream)
+    if work.recorded_launches:
+        action.graph = work.analysed()
+        call = _run_recorded(action, [], work.recorded_launches, call)
     action.graph = work.next_replay()
     submit(action, [], call)
+
+
+def _run_recorded(
+    action: Action,
+    accesses: list[Access],
+    launches: list[IndirectLaunch],
+    call: Callable[[], Result],
+) -> Callable[[], Result]:
+    """Have the simulator run the work now. Return what `submit` is to call in place of `call`."""
+    from . import recordings
+
+    result = recordings.run(action, accesses, launches, call)
+    return lambda: result
 
 
 def free(action: Action, allocation: Allocation, region: Region, call: Callable[[], None]) -> None:

@@ -1,7 +1,8 @@
 """Checks a replay of a captured graph, whose accesses may depend on what memory then holds.
 
 Most graphs make the same accesses at every replay. But a kernel may load pointers from a table that
-has changed since the capture, so its accesses through them are worked out at each replay.
+has changed since the capture, and the simulator may record a launch. The further accesses of such
+an *indirect* launch are worked out at each replay.
 """
 
 from __future__ import annotations
@@ -10,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .._kernels.footprints import Footprint
 from .._session.operands import Operand
 from .._tracking import Access, Action, GraphAccesses, Hazard, History
 from .._tracking.hazards import hazard_between, precedence
 from .._verdicts.policy import judge
 from . import stored_pointers
+from .stored_pointers import IndirectLaunch
 
 
 @dataclass(eq=False)
@@ -26,7 +27,7 @@ class CapturedCall:
     shadow: Action  # the same call in the capture's own tracker, which knows what it follows
     accesses: Sequence[Access]  # those that were checked at the capture
     transfer: tuple[Operand, Operand | None] | None = None  # its destination and its source
-    launch: Footprint | None = None  # set if the kernel may load pointers
+    launch: IndirectLaunch | None = None
 
 
 class CapturedWork:
@@ -35,9 +36,17 @@ class CapturedWork:
     def __init__(self, calls: list[CapturedCall]) -> None:
         self._calls = calls
         self._transfers = [each.transfer for each in calls if each.transfer]
-        self._is_fixed = not any(each.launch for each in calls)
-        self._graph = GraphAccesses(access for each in calls for access in each.accesses)
-        self._key: object = None  # identifies the accesses in `_graph`
+        indirect = [each.launch for each in calls if each.launch]
+        self.recorded_launches = [each for each in indirect if each.footprint.is_recorded]
+        self._is_fixed = not indirect
+        self._analysed = GraphAccesses(access for each in calls for access in each.accesses)
+        self._graph = self._analysed  # the accesses of the latest replay
+        self._key: object = None  # identifies those of them that `_analysed` lacks
+
+    def analysed(self) -> GraphAccesses:
+        """Return the accesses that every replay has."""
+        self._analysed.last_replay = self._graph.last_replay
+        return self._analysed
 
     def next_replay(self) -> GraphAccesses:
         """Return the accesses of a replay that is queued now."""
@@ -50,14 +59,17 @@ class CapturedWork:
             if call.transfer:
                 stored_pointers.note_transfer(*call.transfer)
             elif call.launch:
-                added[call] = stored_pointers.accesses(call.launch, call.action)
+                added[call] = call.launch.added_accesses(call.action, call.accesses)
         return self._with(added)
 
     def _with(self, added: dict[CapturedCall, list[Access]]) -> GraphAccesses:
         """Return the graph with further accesses, and report their races with the rest of it."""
-        key = [[(each.allocation, each.mode) for each in group] for group in added.values()]
+        key = [
+            [(each.allocation, each.mode, each.footprint) for each in group]
+            for group in added.values()
+        ]
         if key != self._key:
-            accesses = {call: [*call.accesses, *added.get(call, ())] for call in self._calls}
+            accesses = {call: [*added.get(call, ()), *call.accesses] for call in self._calls}
             for hazards in _races(accesses, {each for group in added.values() for each in group}):
                 judge(hazards)
             graph = GraphAccesses(each for group in accesses.values() for each in group)

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -103,10 +103,22 @@ def note_transfer(destination: Operand, source: Operand | None) -> None:
         allocation.stored_pointers.replace(region, _NONE, _NONE)
 
 
-def accesses(footprint: Footprint, action: Action) -> list[Access]:
+class IndirectLaunch:
+    """A launch that has accesses besides the analysed ones, which depend on what memory holds."""
+
+    def __init__(self, footprint: Footprint) -> None:
+        self.footprint = footprint
+
+    def added_accesses(self, action: Action, analysed: Sequence[Access]) -> list[Access]:
+        return accesses_through_tables(self.footprint, action)
+
+
+def accesses_through_tables(footprint: Footprint, action: Action) -> list[Access]:
     """Return a possible access to each allocation that the launch may reach through its tables."""
     kernel = footprint.kernel_info.cached_analysis
-    assert kernel is not None
+    if kernel is None or not kernel.wild:
+        return []
+    footprint.kernel_info.note_unchecked()  # a pointer that another kernel has stored is not seen
     reached: dict[tuple[Allocation, Mode], None] = {}  # an ordered set
     for pointer in footprint.pointers + footprint.declared_pointers:
         direct, nested = kernel.modes_through_table(pointer.root)
@@ -120,7 +132,7 @@ def accesses(footprint: Footprint, action: Action) -> list[Access]:
             reached.update({(each, mode): None for each in level for mode in nested})
             level = [each for each in dict.fromkeys(level) if each not in seen]
             seen.update(level)
-    possible = ThroughStoredPointer(footprint.kernel_info)
+    possible = ThroughStoredPointer(footprint.kernel_info, footprint.why_unrecorded)
     return [Access(action, each, each.region, mode, possible) for each, mode in reached]
 
 

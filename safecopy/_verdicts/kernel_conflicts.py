@@ -20,8 +20,8 @@ from .._bytesets.byte_sets import NOTHING
 from .._kernels import signalling
 from .._kernels.footprints import Footprint
 from .._kernels.overruns import Overrun
-from .._kernels.parts import AccessPart
-from .._kernels.possible import PossibleFootprint
+from .._kernels.parts import AccessPart, DoubtUntilRecorded
+from .._kernels.possible import PossibleFootprint, ThroughStoredPointer
 from .._ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
 from .._tracking import Access, Action, Certainty, Doubt, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
@@ -31,6 +31,7 @@ from .._tracking.pruning import MAX_DISTINCT, MERGED_FOOTPRINT
 MAX_WORK_PER_ACTION = 2 * FOR_A_FOOTPRINT
 
 _RACES = (HazardKind.READ_AFTER_WRITE, HazardKind.WRITE_AFTER_WRITE, HazardKind.WRITE_AFTER_READ)
+_MAY_BE_ATOMIC = "the access may be atomic, as the read that starts an `atomicCAS` loop is"
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +128,8 @@ def resolve(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
             # Both regions are exact already.
             remaining.append(hazard)
             continue
+        if any(_is_settled(each) and not _is_analysed(each) for each in (first, second)):
+            continue
         sides = _ComparedAccess.of(first), _ComparedAccess.of(second)
         # A `SelectedBytes` equals only itself, so caching it would only keep its memory alive.
         # `__wrapped__` is the function without its cache.
@@ -139,7 +142,7 @@ def resolve(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
             comparison = (_compare_exactly if is_cacheable else _compare_exactly.__wrapped__)(
                 *sides
             )
-        if comparison:
+        if comparison and (comparison.is_definite or not any(map(_is_settled, (first, second)))):
             remaining.append(_updated_hazard(hazard, comparison))
             if comparison.is_poll:
                 polled.append(first.action)
@@ -151,6 +154,19 @@ def resolve(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
         if is_definite_race and (doubt := signalling_launches(hazard.second.action).doubt(hazard)):
             remaining[index] = replace(hazard, certainty=Certainty.POSSIBLE, doubt=doubt)
     return sorted(remaining, key=precedence), polled
+
+
+def _is_settled(access: Access) -> bool:
+    """Has a recording replaced all that is in doubt about this access?"""
+    footprint = access.footprint
+    if not isinstance(footprint, Footprint):
+        return False
+    return footprint.is_recorded and not footprint.is_declared(access.allocation)
+
+
+def _is_analysed(access: Access) -> bool:
+    footprint = access.footprint
+    return isinstance(footprint, Footprint) and footprint.kernel_info.cached_analysis is not None
 
 
 @lru_cache(maxsize=16_384)
@@ -199,6 +215,8 @@ def _compare_parts(
         poll = signalling.poll_doubt(one, other, second.is_host)
         flag_doubt = poll or signalling.poll_doubt(other, one, first.is_host)
         flag_doubt = flag_doubt or signalling.spin_doubt(one, other)
+        if all(each.may_be_atomic or each.mode is Mode.ATOMIC for each in (one, other)):
+            flag_doubt = flag_doubt or Doubt(None, _MAY_BE_ATOMIC)
     # Memory that a launch in flight may use must not be freed, whichever bytes it touches.
     if kind is HazardKind.FREE_IN_FLIGHT:
         is_definite = not one.may_be_other_allocation
@@ -239,4 +257,9 @@ def _updated_hazard(hazard: Hazard, comparison: _Comparison) -> Hazard:
     if comparison.is_definite:
         return Hazard(comparison.kind, first, second, hazard.certainty, hazard.doubt)
     doubt = hazard.doubt or comparison.doubt
+    for footprint in hazard.first.footprint, hazard.second.footprint:
+        why = isinstance(footprint, Footprint | ThroughStoredPointer) and footprint.why_unrecorded
+        if why and isinstance(doubt, DoubtUntilRecorded):
+            unrecorded = f"The simulator could not record the launch, since {why}"
+            doubt = Doubt(doubt.kernel, f"{doubt.reason}. {unrecorded}")
     return Hazard(comparison.kind, first, second, Certainty.POSSIBLE, doubt)

@@ -16,8 +16,7 @@ def kernel_notes(hazard: Hazard) -> Iterator[str]:
             "The simulator can settle this, by recording what the launch touches: run the "
             "program with --backend sim."
             if session.backend_in_use == "cuda"
-            else "The simulator settles such a doubt by recording the launch, but not if the "
-            "kernel has a stand-in, or while it or a kernel in flight may spin on a flag."
+            else "The simulator can record what a launch touches, but not if it has a stand-in."
         )
     overrun = hazard.second.footprint
     if isinstance(overrun, Overrun):

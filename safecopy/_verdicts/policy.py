@@ -62,6 +62,15 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
         session.coverage.suppressed_hazards += 1
 
 
+def refuse_if_definite(hazards: Sequence[Hazard]) -> None:
+    """Raise as `judge` would, but issue no warning, for an action that will be judged again."""
+    if session.settings.on_hazard == "raise" and not _is_reporting_off(hazards):
+        remaining, _ = kernel_conflicts.resolve(hazards)
+        reportable = _without_suppressed(remaining)
+        if reportable and reportable[0].certainty is Certainty.DEFINITE:
+            judge(hazards)
+
+
 def judge_observed(
     groups: Iterable[Sequence[Hazard]],
     scopes_at: Callable[[CallSite | None], list[dict[str, object]]],

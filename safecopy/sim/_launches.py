@@ -110,7 +110,7 @@ class _RunningLaunch(_queues.LongWork):
         if problem:
             self._cu_context.failure = _errors.LaunchError(f"the kernel `{queued.name}` {problem}")
         if queued.on_recorded:
-            queued.on_recorded(completed.take_recording() if completed and not problem else None)
+            queued.on_recorded(completed.take_recording() if completed else None)
 
     def _describe(self, fault: KernelFault) -> str:
         source = self._queued.module.source_of(fault.point.statement if fault.point else None)

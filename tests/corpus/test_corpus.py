@@ -22,7 +22,7 @@ KINDS = {
     for case in sorted(CASES.glob("*/*.py"))
 }
 NEEDS = {"kernels": [pytest.mark.nvcc], "gpuarray": [pytest.mark.nvcc, pytest.mark.pycuda_modules]}
-NEEDS["foreign"] = [pytest.mark.gpu]
+NEEDS |= {"foreign": [pytest.mark.gpu], "indirect": [pytest.mark.nvcc]}
 NO_SINGLE_CALL = {  # fixes these
     "kernels/chunks_by_offset",  # each pass of a loop over streams needs its own wait
     "foreign/texture_shared_by_two_streams",  # the same
@@ -41,6 +41,14 @@ def cases(names):
     ]
 
 
+def is_on_a_gpu():
+    return os.environ["SAFECOPY_BACKEND"] == "cuda"
+
+
+def is_indirect(name):
+    return name.startswith("indirect/")
+
+
 def version(name, without, folder):
     shutil.copy(CASES / "rig.py", folder)
     lines = (CASES / f"{name}.py").read_text().splitlines(keepends=True)
@@ -55,13 +63,22 @@ def check(flags, folder, source):
     return run_forked(folder, source, *flags, PYTHONPATH=path)
 
 
+def is_as_marked(hazard, name, source):
+    return hazard["kind"] == KINDS[name] and all(
+        Path(hazard[side]["file"]).name == "main.py"
+        and f"# {side}" in source.splitlines()[hazard[side]["line"] - 1]
+        for side in ("first", "second")
+    )
+
+
 @pytest.mark.parametrize(("name", "flags"), cases(KINDS))
 def test_the_clean_version_is_left_alone(name, flags, tmp_path):
     source = version(name, "racy", tmp_path)
     done = check(flags, tmp_path, source)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.endswith("result: right\n") or done.coverage["uncomputed_kernels"]
-    allowed = {"advisory", "possible"} if "# tags: possible" in source else {"advisory"}
+    assert done.stdout.endswith("result: right\n")
+    may_be_possible = is_on_a_gpu() and ("# tags: possible" in source or is_indirect(name))
+    allowed = {"advisory", "possible"} if may_be_possible else {"advisory"}
     assert {hazard["certainty"] for hazard in done.hazards} <= allowed
 
 
@@ -72,13 +89,31 @@ def test_the_racy_version_is_caught_and_its_fix_works(name, flags, tmp_path):
     source = version(name, "clean", tmp_path)
     done = check(flags, tmp_path, source)
     may_be_possible = name.startswith("foreign/") and "# tags: suspected" in source
+    may_be_possible |= is_indirect(name) and is_on_a_gpu()
     assert done.returncode == 66 or may_be_possible, done.stderr
-    hazard = next(x for x in done.hazards if may_be_possible or x["certainty"] == "definite")
-    assert hazard["kind"] == KINDS[name]
-    for side in ("first", "second"):
-        assert Path(hazard[side]["file"]).name == "main.py"
-        assert f"# {side}" in source.splitlines()[hazard[side]["line"] - 1]
+    hazards = [each for each in done.hazards if may_be_possible or each["certainty"] == "definite"]
+    if is_indirect(name) and is_on_a_gpu():  # there may be other possible hazards before it
+        hazards = [each for each in hazards if is_as_marked(each, name, source)]
+    hazard = hazards[0]
+    assert is_as_marked(hazard, name, source), hazard
 
     if " before line " in hazard["fix"] and name not in NO_SINGLE_CALL:
         fixed = check(flags, tmp_path, follow_fix(source, hazard))
         assert fixed.returncode == 0, fixed.stderr
+
+
+@pytest.mark.sim
+@pytest.mark.nvcc
+@pytest.mark.parametrize("name", [name for name in KINDS if is_indirect(name)])
+def test_with_no_recording_as_on_a_gpu_a_race_is_at_least_possible(name, tmp_path):
+    for without in ["racy"] if KINDS[name] == "none" else ["racy", "clean"]:
+        source = version(name, without, tmp_path)
+        with (tmp_path / "rig.py").open("a") as rig:
+            rig.write(
+                "from safecopy._kernels import recorded\nrecorded.is_needed = lambda _: False\n"
+            )
+        done = check([], tmp_path, source)
+        if without == "racy":
+            assert done.returncode == 0, done.stderr
+        else:
+            assert any(is_as_marked(each, name, source) for each in done.hazards), done.stderr

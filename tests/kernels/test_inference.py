@@ -1,5 +1,6 @@
 """Launches with no declarations, typed and plain: what raises, what warns, and what is silent."""
 
+import os
 from contextlib import nullcontext
 from importlib import import_module
 from itertools import pairwise
@@ -357,7 +358,7 @@ def test_declarations_in_the_settings(tmp_path):
             k(x, block=(1, 1, 1), stream=stream)
     """
     for settings, status, certainties in [
-        ("", 0, ["possible"]),
+        ("", 0, [] if os.environ["SAFECOPY_BACKEND"] == "sim" else ["possible"]),
         ('[tool.safecopy.kernels.k]\nwrites = ["x"]', 66, ["definite"]),
         ("[tool.safecopy.kernels.k]\nreads = [0]", 0, []),
     ]:

@@ -91,6 +91,8 @@ class Touched:
 class Recording:
     touched: list[Touched]
     overflowed: bool  # it needed over `MAX_BITMAP_BYTES`, so `touched` is empty
+    # The address and the mode of an access outside every allocation. `touched` is then empty too.
+    stray: tuple[int, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -172,8 +174,15 @@ class CpuLaunch:
         """Return the fault in the earliest block, once the launch has ended."""
         return min(self._faults, key=lambda each: each.block[::-1], default=None)
 
-    def take_recording(self) -> Recording:
-        """Return the accesses of a recorded launch that has ended. Call this only once."""
+    def take_recording(self) -> Recording | None:
+        """Return the accesses of a recorded launch that has ended. Call this only once.
+
+        After a fault, only a stray access is returned, since the others depend on timing.
+        """
+        if fault := self.fault():
+            if fault.stray_address is None or fault.point is None:
+                return None
+            return Recording([], False, (fault.stray_address, fault.point.mode))
         if self._launch.recording_left < 0:
             return Recording([], overflowed=True)
         for worker in self._workers:

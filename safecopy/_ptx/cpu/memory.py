@@ -50,7 +50,8 @@ def _pointer(
         return f"{place[0]} + {start}"
     if (variable := state.variable(base)) and variable.space == "shared":
         space = "SHARED"
-    point = state.point(f"{_VERBS[mode]} {size} byte{'s' * (size > 1)}", space == "SHARED")
+    access = f"{_VERBS[mode]} {size} byte{'s' * (size > 1)}"
+    point = state.point(access, space == "SHARED", mode=mode.lower())
     arguments = f"{state.value(address)}, {size}, {used_bytes or (1 << size) - 1:#x}"
     if space == "SHARED":
         return f"checked_shared(t, block, {arguments}, {point})"

@@ -52,6 +52,7 @@ class Point:
     access: str = ""  # such as "writes 4 bytes"
     is_shared: bool = False
     system_call: str = ""
+    mode: str = ""  # of the access: "read", "write" or "atomic"
 
 
 class MemoryLayout:
@@ -115,8 +116,10 @@ class FunctionTranslation:
         self.reads = self.writes = 0
         self.jumps_to: list[str] = []  # C labels
 
-    def point(self, access: str = "", is_shared: bool = False, system_call: str = "") -> int:
-        self.kernel.points.append(Point(self.statement, access, is_shared, system_call))
+    def point(
+        self, access: str = "", is_shared: bool = False, system_call: str = "", mode: str = ""
+    ) -> int:
+        self.kernel.points.append(Point(self.statement, access, is_shared, system_call, mode))
         return len(self.kernel.points) - 1
 
     def resume_label(self) -> tuple[int, str]:

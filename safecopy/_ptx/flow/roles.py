@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..._tracking import Mode
-from ..lowering.steps import Root, Step
+from ..lowering.steps import Root, Step, Sync
 from .points_to import FROM_INTEGER, PointsTo
 
 
@@ -30,6 +30,7 @@ class KernelRoles:
         self.targets: dict[Step, AccessTarget] = {}  # for each access that may go through a root
         # The modes of the untraced accesses, by their origins' `table` and `is_nested`.
         self.table_modes: dict[tuple[Root | None, bool], set[Mode]] = defaultdict(set)
+        self.untraced_sync: dict[Mode, Sync] = {}  # the union over the untraced accesses
         for step in points_to.kernel.steps:
             if step.op == "access_anywhere":
                 self._add_untraced(step.mode, step.note)
@@ -49,6 +50,8 @@ class KernelRoles:
         for origin in origins:
             if origin.kind == "unknown":
                 self.table_modes[origin.table, origin.is_nested].add(step.mode)
+                known = self.untraced_sync.get(step.mode, Sync.NONE)
+                self.untraced_sync[step.mode] = known | step.sync
         if roots:
             self.targets[step] = AccessTarget(
                 roots, any(origin.kind != "root" for origin in origins)

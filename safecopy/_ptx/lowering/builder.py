@@ -31,6 +31,8 @@ class LoweredKernel:
     symbols: dict[str, str] = field(default_factory=dict)
     # Each parameter's bytes in the packed arguments.
     parameters: dict[str, range] = field(default_factory=dict)
+    # The module variables that are loaded ahead of a condition. See `speculation`.
+    speculated_variables: set[str] = field(default_factory=set)
     name_count: int = 0  # how many names `fresh` has returned
 
     def fresh(self) -> str:

@@ -80,6 +80,7 @@ def _inline(module: PtxModule, kernel: LoweredKernel, stack: list[_InlinedCall])
 
 def _emit_speculated_read(builder: StepBuilder, read: SpeculatedRead) -> None:
     """Emit a speculated load's access, guarded by the conditions under which it is used."""
+    builder.kernel.speculated_variables.add(read.variable)
     is_used: Operand = 1
     for condition in read.conditions:
         is_used = builder.make("and", is_used, builder.value(condition), bits=1)

@@ -1,0 +1,101 @@
+"""Has the simulator record a launch whose footprint the analysis cannot give exactly.
+
+The simulator runs such a launch at once, after all the work that was queued before it. CUDA allows
+that schedule, and the tracker is not told of it, so it orders nothing. The kernel therefore sees
+the data of the program's own order, whatever the simulator's seed. And its exact accesses are known
+before any later copy, host access or free is checked against them.
+
+A recorded launch takes these steps:
+
+1. A definite hazard that the analysis finds refuses it, as on a GPU.
+2. It runs.
+3. It is submitted, with the recorded accesses and the analysed ones. From now on, the analysed ones
+   count only for definite hazards.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from .._kernels import recorded
+from .._kernels.footprints import Footprint
+from .._ptx.cpu.launches import MAX_BITMAP_BYTES, Recording
+from .._session.state import session
+from .._tracking import Access, Action, Mode, Region
+from .._verdicts.policy import refuse_if_definite
+from ..sim import _kernels, _recording
+from .stored_pointers import IndirectLaunch, accesses_through_tables
+
+Result = TypeVar("Result")
+
+
+class RecordedLaunch(IndirectLaunch):
+    """One launch that is recorded each time that it runs."""
+
+    def __init__(self, footprint: Footprint, packed: _kernels.Arguments) -> None:
+        super().__init__(footprint)
+        self._latest: deque[Recording | None] = deque(maxlen=1)  # empty until the launch has run
+        packed.on_recorded = self._latest.append
+        footprint.is_recorded = True
+
+    def forget_last_run(self) -> None:
+        """Drop the recording of an earlier replay, which had to wait and so came too late."""
+        self._latest.clear()
+
+    def added_accesses(self, action: Action, analysed: Sequence[Access]) -> list[Access]:
+        """Return the accesses to add to the `analysed` ones, once `run` has returned."""
+        footprint = self.footprint
+        if not self._latest:
+            return self._unrecorded(action, analysed, "a kernel was waiting for a flag")
+        if (recording := self._latest.pop()) is None:
+            return self._unrecorded(action, analysed, "it was not computed to its end")
+        if recording.overflowed:
+            reason = f"its recording would take more than {MAX_BITMAP_BYTES >> 20} MiB"
+            return self._unrecorded(action, analysed, reason)
+        if recording.stray is None:
+            return list(recorded.accesses(footprint, action, recording.touched))
+        accesses = self._unrecorded(action, analysed, "it accessed memory outside every allocation")
+        address, mode = recording.stray
+        if (allocation := session.tracker.find(address)) and allocation.freed:
+            region = Region(address, address + 1)
+            accesses.append(Access(action, allocation, region, Mode[mode.upper()]))
+        return accesses
+
+    def _unrecorded(self, action: Action, analysed: Sequence[Access], reason: str) -> list[Access]:
+        """Return the accesses that the launch would have on a GPU."""
+        footprint = self.footprint.unrecorded(reason)
+        own = [each for each in analysed if each.footprint is self.footprint]
+        accesses = [each.with_region(each.region, each.mode, footprint) for each in own]
+        return accesses + accesses_through_tables(footprint, action)
+
+
+def recorder_for(footprint: Footprint, arguments: tuple[object, ...]) -> RecordedLaunch | None:
+    """Arrange for a launch to be recorded, if that is needed. `arguments` are the driver call's."""
+    packed = next((each for each in arguments if isinstance(each, _kernels.Arguments)), None)
+    if packed is None or _recording.has_stand_in(footprint.kernel_info.name, packed):
+        return None
+    return RecordedLaunch(footprint, packed) if recorded.is_needed(footprint) else None
+
+
+def run(
+    action: Action,
+    analysed: list[Access],
+    launches: Sequence[IndirectLaunch],
+    call: Callable[[], Result],
+) -> Result:
+    """Take steps 1 and 2, for one launch or for the `launches` of a graph that is replayed."""
+    session.report_observed()
+    if hazards := session.tracker.check(action, analysed):
+        refuse_if_definite(hazards)
+    if session.observer:
+        session.observer.prepare(action, analysed)
+    recorded.trim()
+    _recording.run_all_that_can_run()
+    for each in launches:
+        if isinstance(each, RecordedLaunch):
+            each.forget_last_run()
+    result = call()
+    _recording.run_all_that_can_run()
+    return result
