@@ -2,8 +2,10 @@
 
 import gc
 import re
+import shutil
 import warnings
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -304,6 +306,17 @@ def test_launches_and_their_argument_handlers(env):
     env.cuda.memcpy_htod(env.a, x)
     add.prepare("PPi").prepared_async_call((1, 1), (8, 1, 1), env.s, env.b, int(env.a), 5)
     assert np.array_equal(env.cuda.from_device_like(env.b, x), x + 5)
+
+
+@pytest.mark.nvcc
+def test_keep_leaves_the_source_and_the_ptx_in_a_folder(env, capsys, tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        env.compiler.SourceModule(ADD, keep=True, cache_dir=str(tmp_path))
+    folder = Path(capsys.readouterr().out.removeprefix("*** compiler output in ").strip())
+    assert ADD in (folder / "kernel.cu").read_text()
+    assert ".entry add" in (folder / "kernel.ptx").read_text()
+    shutil.rmtree(folder)
 
 
 CALLER = """

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..._ptx.compiler.nvcc import NoPtxError, NvccError
@@ -35,7 +37,19 @@ def _recipe(
     if {"-G", "--device-debug"}.isdisjoint(options):
         options = [*options, "-lineinfo"]  # so that a kernel's fault can name its line
     arch = arch or "sm_{}{}".format(*Context.get_device().compute_capability())
-    return Recipe.as_pycuda_would(source, options, no_extern_c, arch, include_dirs or (), nvcc)
+    recipe = Recipe.as_pycuda_would(source, options, no_extern_c, arch, include_dirs or (), nvcc)
+    if keep:
+        _keep_files(recipe)
+    return recipe
+
+
+def _keep_files(recipe: Recipe) -> None:
+    """Leave the source and its PTX in a new folder, and name that folder as PyCUDA does."""
+    folder = Path(tempfile.mkdtemp())
+    print(f"*** compiler output in {folder}")
+    (folder / "kernel.cu").write_text(recipe.source, "utf-8")
+    if recipe.nvcc:
+        (folder / "kernel.ptx").write_text(_compile(recipe), "utf-8")
 
 
 def _compile(recipe: Recipe) -> str:
