@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
+from enum import EnumMeta, IntEnum
+from typing import Any
 
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
@@ -14,7 +15,19 @@ TRSF_NORMALIZED_COORDINATES = 2
 TR_DEFAULT = -1
 
 
-class DriverEnum(IntEnum):
+class _DriverEnumMeta(EnumMeta):
+    """Adds the two dictionaries that PyCUDA's enumerations have."""
+
+    @property
+    def names(cls) -> dict[str, Any]:
+        return dict(cls.__members__)
+
+    @property
+    def values(cls) -> dict[int, Any]:
+        return {int(member): member for member in cls.names.values()}
+
+
+class DriverEnum(IntEnum, metaclass=_DriverEnumMeta):
     """Like PyCUDA's enumerations, this prints a member as its bare name."""
 
     def __str__(self) -> str:

@@ -240,7 +240,9 @@ def test_enumerations_have_pycudas_values_and_print_as_names(backend):
         names = getattr(kind, "__members__", None) or dir(kind)
         return {name: int(getattr(kind, name)) for name in names if name[0].isupper()}
 
-    assert f"{backend.cuda.func_cache.PREFER_L1}" == "PREFER_L1"
+    cache = backend.cuda.func_cache
+    assert f"{cache.PREFER_L1}" == "PREFER_L1"
+    assert cache.names["PREFER_L1"] is cache.values[2] is cache.PREFER_L1
     simulated = vars(import_module("safecopy.sim._pycuda.driver"))
     kinds = [name for name, each in simulated.items() if isinstance(each, type) and name.islower()]
     assert len(kinds) == 26
