@@ -27,16 +27,19 @@ class BitSet(ByteSet):
     words: NDArray[np.uint64]
 
     @staticmethod
-    def of_bitmap(start: int, bits: NDArray[np.uint8]) -> BitSet | None:
-        """Return the bytes from `start` on whose bits are set, or None. The lowest bit is first."""
-        whole = len(bits) // 8 * 8
-        body = bits[:whole].view("<u8")
-        indexes = np.flatnonzero(body != 0)
-        words = body[indexes]
-        if tail := int.from_bytes(bits[whole:].tobytes(), "little"):
-            indexes, words = np.append(indexes, len(body)), np.append(words, np.uint64(tail))
-        if not len(words):
+    def of_bitmap(start: int, bits: NDArray[np.uint8], marks: NDArray[np.uint8]) -> BitSet | None:
+        """Return the bytes from `start` on whose bits are set, or None. The lowest bit is first.
+
+        `bits` consists of equal chunks of words, and only those that have a mark are looked at.
+        """
+        chunks, marked = bits.view("<u8").reshape(len(marks), -1), np.flatnonzero(marks)
+        chosen = chunks if len(marked) == len(marks) else chunks[marked]
+        indexes = np.flatnonzero(chosen != 0)
+        if not len(indexes):
             return None
+        words, length = chosen.ravel()[indexes], chunks.shape[1]
+        if chosen is not chunks:  # add the words of the chunks that were left out
+            indexes += ((marked - np.arange(len(marked))) * length)[indexes // length]
         addresses = start + WORD_BITS * indexes
         low = int(addresses[0]) + _lowest_bit(int(words[0]))
         span = Region(low, int(addresses[-1]) + int(words[-1]).bit_length())

@@ -6,7 +6,6 @@ know: which accesses are to flags, and which loads the source code does not depe
 
 from __future__ import annotations
 
-import zlib
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -65,7 +64,7 @@ def is_needed(footprint: Footprint) -> bool:
 def accesses(footprint: Footprint, action: Action, recording: list[Touched]) -> Iterator[Access]:
     """Yield an access for each allocation and mode in which the launch has touched memory."""
     for touched in recording:
-        bits = BitSet.of_bitmap(touched.start, touched.bits)
+        bits = BitSet.of_bitmap(touched.start, touched.bits, touched.marks)
         allocation = bits and session.tracker.find(bits.span.start)
         if not (bits and allocation) or allocation.released or footprint.is_declared(allocation):
             continue
@@ -93,7 +92,7 @@ class _Store:
         self._lock = ForkSafeLock()
 
     def keep(self, bits: BitSet) -> _KeptBytes:
-        key: Hashable = bits.span, zlib.crc32(bits.words.data), zlib.crc32(bits.addresses.data)
+        key: Hashable = bits.span, int(bits.words.sum()), int(bits.addresses.sum())
         with self._lock.held():
             if (known := self._kept.get(key)) and known.bits:
                 if _are_equal(known.bits, bits):

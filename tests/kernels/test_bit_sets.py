@@ -19,8 +19,9 @@ sets = st.lists(ranges, min_size=1, max_size=4).map(lambda each: set().union(*ea
 
 
 def bit_set(members, start):
-    flags = np.isin(np.arange(start, SIZE), list(members))
-    return BitSet.of_bitmap(start, np.packbits(flags, bitorder="little"))
+    flags = np.isin(start + np.arange(512), list(members))
+    marks = flags.reshape(-1, 128).any(axis=1).view(np.uint8)
+    return BitSet.of_bitmap(start, np.packbits(flags, bitorder="little"), marks)
 
 
 @given(sets, sets, ranges, st.sampled_from([0, -3, -64]))

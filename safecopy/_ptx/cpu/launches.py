@@ -32,7 +32,8 @@ MAX_BITMAP_BYTES = 512 << 20  # in one launch's recording, which has a bit for e
 MAX_RECORDING_WORKERS = 4  # each has its own bitmaps until the launch ends
 
 Size = tuple[int, int, int]
-# The next three are as in `launch.h` and `blocks.c`.
+# The next four are as in `launch.h` and `blocks.c`.
+_CHUNK = 256
 _MODES = ("read", "write", "atomic")
 _Outcome = IntEnum("_Outcome", "FINISHED OUT_OF_TIME WAITING HAS_SYSTEM_CALL FAULTED", start=0)
 _FAULTS = (
@@ -84,7 +85,9 @@ class Touched:
     start: int
     size: int
     mode: str  # "read", "write" or "atomic"
-    bits: NDArray[np.uint8]  # a bit for each byte of the allocation, lowest bit first
+    # A bit for each byte of the allocation, lowest bit first, padded to a whole number of chunks.
+    bits: NDArray[np.uint8]
+    marks: NDArray[np.uint8]  # for each chunk of `bits`, whether any of its bits is set
 
 
 @dataclass(frozen=True)
@@ -191,8 +194,9 @@ class CpuLaunch:
         for slot in np.flatnonzero(self._bitmaps).tolist():
             start, size = self._settings.allocations[slot // len(_MODES)].tolist()
             address, self._bitmaps[slot] = int(self._bitmaps[slot]), 0
-            bits = np.asarray(_Bitmap(address, (size + 7) // 8))
-            touched.append(Touched(start, size, _MODES[slot % len(_MODES)], bits))
+            chunks, mode = -(-size // (8 * _CHUNK)), _MODES[slot % len(_MODES)]
+            memory = np.asarray(_Bitmap(address, chunks * (_CHUNK + 1)))
+            touched.append(Touched(start, size, mode, memory[:-chunks], memory[-chunks:]))
         return Recording(touched, overflowed=False)
 
     def _add_worker(self) -> int:

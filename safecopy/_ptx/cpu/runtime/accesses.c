@@ -3,6 +3,7 @@
  * Generic, global, local and parameter addresses are all addresses in this process.
  */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "worker.h"
 
@@ -29,7 +30,19 @@ static Allocation find(Thread *t, Block *block, u64 address, Space space, Mode m
     return (Allocation){address, 0};
 }
 
-static u64 bitmap_size(Allocation memory) { return (memory.size + 7) / 8; }
+static u64 chunk_count(Allocation memory) { return (memory.size + 8 * CHUNK - 1) / (8 * CHUNK); }
+
+/* A launch with many threads may touch all of a large bitmap, which takes fewer page faults with
+ * huge pages. */
+static void ask_for_huge_pages(const Launch *launch, u8 *bitmap, u64 size) {
+#ifdef MADV_HUGEPAGE
+    u64 huge = 2 << 20, skipped = -(u64)bitmap % huge;
+    double threads = 1;
+    for (int axis = 0; axis < 3; axis++) threads *= (double)launch->grid[axis] * launch->block[axis];
+    if (size >= skipped + huge && threads * 4096 >= size)
+        madvise(bitmap + skipped, (size - skipped) / huge * huge, MADV_HUGEPAGE);
+#endif
+}
 
 /* Returns this worker's bitmap for an allocation and a mode, or null if there is no room for it.
  *
@@ -37,10 +50,11 @@ static u64 bitmap_size(Allocation memory) { return (memory.size + 7) / 8; }
  * So whether the limit is passed does not depend on the number of workers. */
 static u8 *bitmap_for(Worker *worker, u64 index, Mode mode) {
     Launch *launch = worker->launch;
-    u64 slot = index * MODES + mode, size = bitmap_size(launch->allocations[index]);
+    u64 slot = index * MODES + mode, size = chunk_count(launch->allocations[index]) * (CHUNK + 1);
     if (worker->bitmaps[slot] || __atomic_load_n(&launch->recording_left, __ATOMIC_RELAXED) < 0)
         return worker->bitmaps[slot];
     u8 *bitmap = worker->bitmaps[slot] = calloc(size, 1), *none = 0;
+    if (bitmap) ask_for_huge_pages(launch, bitmap, size);
     if (!bitmap)
         __atomic_store_n(&launch->recording_left, -1, __ATOMIC_RELAXED);
     else if (__atomic_compare_exchange_n(&launch->bitmaps[slot], &none, bitmap, 0,
@@ -57,10 +71,12 @@ void check_access(Thread *t, Block *block, AddressCache *cache, u64 address, u32
         fault(t, block, OUTSIDE, address, point);
     if (address % size) fault(t, block, MISALIGNED, address, point);
     u8 *bitmap = block->launch.bitmaps && index != (u64)-1 ? bitmap_for(block->worker, index, mode) : 0;
+    u8 *marks = bitmap ? bitmap + chunk_count(memory) * CHUNK : 0;
     for (u64 offset = address - memory.start; bitmap && used_bytes; offset++, used_bytes >>= 1)
-        if (used_bytes & 1) bitmap[offset / 8] |= 1 << offset % 8;
+        if (used_bytes & 1) bitmap[offset / 8] |= 1 << offset % 8, marks[offset / 8 / CHUNK] = 1;
     /* Only registered host memory can start at an address that is not aligned for every access. */
-    if (memory.start % size == 0) *cache = (AddressCache){memory.start, memory.size / size, bitmap};
+    if (memory.start % size == 0)
+        *cache = (AddressCache){memory.start, memory.size / size, bitmap, marks};
 }
 
 /* For the thread that is making a system call, returns how many bytes it may read at an address. */
@@ -73,13 +89,18 @@ u64 sc_readable(Worker *worker, u64 address) {
 /* Moves a finished worker's recorded accesses into the launch's bitmaps, which Python frees. */
 void sc_merge_bitmaps(Worker *worker) {
     Launch *launch = worker->launch;
+    for (int at = 0; at < DELAY; at++) set_now(worker->delayed.entries[at]);
+    worker->delayed = (DelayedBits){0};
     for (u64 slot = 0; worker->bitmaps && slot < launch->allocation_count * MODES; slot++) {
         u8 *own = worker->bitmaps[slot], *merged = launch->bitmaps[slot];
         if (own && own != merged) {
-            u64 size = bitmap_size(launch->allocations[slot / MODES]), at = 0;
-            for (; at + 8 <= size; at += 8) /* the test leaves untouched pages unmapped */
-                if (*(u64 *)(own + at)) *(u64 *)(merged + at) |= *(u64 *)(own + at);
-            for (; at < size; at++) merged[at] |= own[at];
+            u64 count = chunk_count(launch->allocations[slot / MODES]);
+            for (u64 chunk = 0, marks = count * CHUNK; chunk < count; chunk++) {
+                if (!own[marks + chunk]) continue;
+                merged[marks + chunk] = 1;
+                for (u64 at = chunk * CHUNK; at < (chunk + 1) * CHUNK; at += 8)
+                    *(u64 *)(merged + at) |= *(u64 *)(own + at);
+            }
             free(own);
         }
         worker->bitmaps[slot] = 0;

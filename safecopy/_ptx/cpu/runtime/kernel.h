@@ -18,6 +18,13 @@ INLINE u64 load(const char *address, int size) {
 
 INLINE void store(char *address, u64 value, int size) { __builtin_memcpy(address, &value, size); }
 
+INLINE void set_later(DelayedBits *delayed, char *byte, u8 mask) {
+    u64 *entry = &delayed->entries[delayed->count++ % DELAY];
+    __builtin_prefetch(byte, 1);
+    set_now(*entry);
+    *entry = (u64)byte << 8 | mask;
+}
+
 /* Checks an access outside shared memory, and records it. `used_bytes` has a bit for each byte of
  * the access that counts, since the compiler may load more than the source reads. */
 INLINE char *checked(Thread *t, Block *block, u32 cache_index, u64 address, u32 size,
@@ -30,8 +37,11 @@ INLINE char *checked(Thread *t, Block *block, u32 cache_index, u64 address, u32 
         block->check_access(t, block, cache, address, size, used_bytes, space, mode, point);
     else if (RARELY(cache->bitmap)) {
         char *bits = (char *)cache->bitmap + offset / 8;
-        int length = (size + 7) / 8;
-        store(bits, load(bits, length) | (u64)used_bytes << offset % 8, length);
+        u64 mask = (u64)used_bytes << offset % 8;
+        if (!cache->marks[offset / 8 / CHUNK]) cache->marks[offset / 8 / CHUNK] = 1;
+        if (mode != READ) __builtin_prefetch((char *)address, 1);
+        if (size > 8) store(bits, load(bits, size / 8) | mask, size / 8);
+        else set_later(block->delayed, bits, mask);
     }
     return (char *)address;
 }

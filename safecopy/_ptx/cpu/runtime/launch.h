@@ -98,7 +98,23 @@ typedef struct {
     u64 start;
     u64 count;  /* how many accesses of the instruction's size fit from `start` on */
     u8 *bitmap; /* where accesses are recorded, or null */
+    u8 *marks;  /* a byte for each chunk of the bitmap, which is set if the chunk has a bit set */
 } AddressCache;
+
+/* The bytes in a chunk of a bitmap. A bitmap has a whole number of chunks, and then its marks. */
+enum { CHUNK = 256 };
+
+/* Bits that are still to be set in a bitmap. Each waits for `DELAY` further accesses while its cache
+ * line is fetched, since a scatter would otherwise stop at every miss. */
+enum { DELAY = 64 };
+typedef struct {
+    u64 entries[DELAY]; /* the address of a byte, shifted left by 8, and the bits to set; or 0 */
+    u64 count;
+} DelayedBits;
+
+static inline void set_now(u64 entry) {
+    if (entry) *(u8 *)(entry >> 8) |= (u8)entry;
+}
 
 struct Block {
     Launch launch; /* a copy, for quick access to the fields that never change */
@@ -110,6 +126,7 @@ struct Block {
                          Space, Mode, u32 point);
     void (*fault)(Thread *, Block *, Fault, u64 address, u32 point) __attribute__((noreturn));
     u64 (*nanoseconds)(void);
+    DelayedBits *delayed; /* the worker's */
     Barrier barriers[BARRIERS];
     /* Only the scheduler uses the next fields. */
     Worker *worker;

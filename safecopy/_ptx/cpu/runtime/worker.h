@@ -16,6 +16,7 @@ struct Worker {
     u64 block_count;             /* how many blocks it has allocated */
     u64 spins;                   /* how many times warps have spun since a block last finished */
     Thread *caller;              /* the thread whose system call is being reported */
+    DelayedBits delayed;
     jmp_buf on_fault;
 };
 
