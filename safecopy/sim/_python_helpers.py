@@ -64,7 +64,7 @@ def from_device(devptr: Any, shape: Any, dtype: DTypeLike, order: Any = "C") -> 
 
 
 def from_device_like(devptr: Any, other_ary: NDArray[Any]) -> NDArray[Any]:
-    order = "F" if np.isfortran(other_ary) else "C"
+    order = "F" if other_ary.flags.fnc else "C"
     return from_device(devptr, other_ary.shape, other_ary.dtype, order)
 
 
