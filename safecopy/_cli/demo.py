@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 import safecopy as sc
 
+from .._ptx.compiler.recipes import find_nvcc
 from .._session import sites
 
 sites.count_as_program(__name__)
@@ -19,11 +22,14 @@ __global__ void square(float *y, const float *x) {
 """
 
 
+def _stand_in() -> Callable[..., object] | None:
+    """Return what the simulator is to call in place of the kernel, if it has no compiler."""
+    return None if find_nvcc() else lambda y, x: np.square(x, out=y)
+
+
 def pipeline(batches: NDArray[np.float32], fixed: bool) -> NDArray[np.float32]:
     """Upload, square and download each batch, with a stream for each of the three steps."""
-    square = sc.Kernel(
-        SOURCE, "square", reads=["x"], writes=["y"], stand_in=lambda y, x: np.square(x, out=y)
-    )
+    square = sc.Kernel(SOURCE, "square", reads=["x"], writes=["y"], stand_in=_stand_in())
     upload, compute, download = sc.Stream(), sc.Stream(), sc.Stream()
     inputs = sc.HostBuffer.from_array(batches)
     results = sc.HostBuffer.empty(batches.shape, np.float32)
@@ -45,7 +51,10 @@ def pipeline(batches: NDArray[np.float32], fixed: bool) -> NDArray[np.float32]:
 def main() -> int:
     """Run both versions. Return 0 if the race is caught and the fixed results are right."""
     batches = np.random.default_rng(0).random((8, 1024), np.float32)
-    print(f"A three-stream pipeline, on {sc.Device.current().name}.\n\n1. With one wait missing:\n")
+    print(f"A three-stream pipeline, on {sc.Device.current().name}.")
+    if _stand_in():
+        print("There is no nvcc, so NumPy stands in for the kernel.")
+    print("\n1. With one wait missing:\n")
     try:
         pipeline(batches, fixed=False)
     except sc.HazardError as error:

@@ -35,13 +35,14 @@ _PRODUCTS = {
 _PRODUCTS_AND_SUMS = {
     key.replace("mul", "mad"): f"{product} + raw_c" for key, product in _PRODUCTS.items()
 }
-# Each instruction with a carry, as (function, first term, second term). It has a form with `c`
-# after its opcode, which reads the flag, and either form sets the flag if it has `.cc`.
+# Each instruction with a carry, as (first term, second term, carry in). A form with `c` after
+# its opcode has the flag as its carry in, and either form sets the flag if it has `.cc`. After a
+# subtraction the flag is 1 if there was no borrow. NVIDIA's own 128-bit division relies on that.
 _CARRIES = {
-    "add{}": ("add_with_carry", "a", "b"),
-    "sub{}": ("subtract_with_borrow", "a", "b"),
-    "mad{}.lo": ("add_with_carry", _PRODUCTS["mul.lo"], "c"),
-    "mad{}.hi": ("add_with_carry", _PRODUCTS["mul.hi"], "c"),
+    "add{}": ("a", "b", "0"),
+    "sub{}": ("a", "~b", "1"),
+    "mad{}.lo": (_PRODUCTS["mul.lo"], "c", "0"),
+    "mad{}.hi": (_PRODUCTS["mul.hi"], "c", "0"),
 }
 
 INTEGER_FORMULAS = {
@@ -49,9 +50,9 @@ INTEGER_FORMULAS = {
     **_PRODUCTS,
     **_PRODUCTS_AND_SUMS,
     **{
-        key.format(c) + cc: f"{function}({first}, {second}, {carry_in}, {carry_out}, bits)"
-        for key, (function, first, second) in _CARRIES.items()
-        for c, carry_in in (("", "0"), ("c", "carry"))
+        key.format(c) + cc: f"add_with_carry({first}, {second}, {carry_in}, {carry_out}, bits)"
+        for key, (first, second, initial) in _CARRIES.items()
+        for c, carry_in in (("", initial), ("c", "carry"))
         for cc, carry_out in (("", "0"), (".cc", "&carry"))
         if c or cc
     },
@@ -109,8 +110,10 @@ INTEGER_FORMULAS = {
     "dp4a": "c + dot_product(a, 8, a_is_signed, b, b_is_signed)",
     "dp2a.lo": "c + dot_product(a, 16, a_is_signed, b, b_is_signed)",
     "dp2a.hi": "c + dot_product(a, 16, a_is_signed, b >> 16, b_is_signed)",
-    "vabsdiff4": "byte_distances(a, a_is_signed, b, b_is_signed)",
-    "vabsdiff4.add": "c + sum_of_bytes(byte_distances(a, a_is_signed, b, b_is_signed))",
+    "vabsdiff4": "(void)c, distances(a, a_is_signed, b, b_is_signed, 8, 1)",
+    "vabsdiff2": "(void)c, distances(a, a_is_signed, b, b_is_signed, 16, 1)",
+    "vabsdiff4.add": "c + distances(a, a_is_signed, b, b_is_signed, 8, 0)",
+    "vabsdiff2.add": "c + distances(a, a_is_signed, b, b_is_signed, 16, 0)",
     "createpolicy.fractional.L2": "0",  # a cache policy has no effect on results
 }
 
@@ -201,7 +204,7 @@ WARP_FORMULAS = {
 _DECODED = "activemask copysign cvt isspacep mov selp set setp slct testp"
 # Opcodes that the translator does not cover.
 _NOT_TRANSLATED = """
-    elect getctarank istypep ldmatrix mbarrier mma movmatrix stmatrix suq txq vabsdiff vabsdiff2
+    elect getctarank istypep ldmatrix mbarrier mma movmatrix stmatrix suq txq vabsdiff
     vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr
     vsub vsub2 vsub4
 """

@@ -10,7 +10,9 @@ import ctypes
 import gc
 import mmap
 import struct
+import sys
 from bisect import bisect_right, insort
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
@@ -61,6 +63,9 @@ class Mapping:
         self.size = size
         # With ACCESS_COPY, a forked child gets its own copy of the memory.
         self._memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        if size > SHARED_MAPPING_SIZE // 8 and sys.platform == "linux":
+            with suppress(OSError):  # as NumPy does for a large array; it speeds up strided access
+                self._memory.madvise(mmap.MADV_HUGEPAGE)
         base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self.addresses = range(base, base + size)
         self._free_ranges = [self.addresses]

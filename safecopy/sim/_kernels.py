@@ -248,10 +248,11 @@ class Function:
                 f"cuLaunchKernel failed: invalid argument: the kernel `{name}` would have "
                 f"{kernel.shared_size + shared:,} bytes of shared memory, which is over its limit"
             )
-        if len(arguments) != self._parameters_size:
-            raise _errors.LogicError(
-                f"cuLaunchKernel failed: invalid argument: the parameters of the kernel `{name}` "
-                f"take {self._parameters_size} bytes, and the arguments take {len(arguments)}"
+        # The driver accepts too few bytes too, and the kernel then reads garbage.
+        if not kernel.parameters_read <= len(arguments) <= self._parameters_size:
+            raise _errors.LaunchError(
+                f"cuLaunchKernel failed: the parameters of the kernel `{name}` take "
+                f"{self._parameters_size} bytes, and the arguments take {len(arguments)}"
             )
         try:
             kernel.compile()

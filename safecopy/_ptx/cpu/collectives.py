@@ -67,8 +67,8 @@ def _barrier(state: FunctionTranslation, instruction: Instruction) -> str:
     number, *count = map(state.value, operands)
     expected = f"block->barriers[id].expected = {count[0]};" if count else ""
     bit = "BARRIERS + id" if "arrive" in instruction.words else "id"
-    arrival = f"u32 id = {number} % BARRIERS; t->warp->barriers |= 1u << ({bit}); {expected} {vote}"
-    return f"{{ {arrival} }} {state.stop('AT_BARRIER')} {result}"
+    arrival = f"u32 id = {number} % BARRIERS; constants->warp->barriers |= 1u << ({bit});"
+    return f"{{ {arrival} {expected} {vote} }} {state.stop('AT_BARRIER')} {result}"
 
 
 TRANSLATORS: dict[str, Callable[[FunctionTranslation, Instruction], str]] = {

@@ -39,7 +39,10 @@ def translate_arithmetic(state: FunctionTranslation, instruction: Instruction) -
         return state.assign(target, f"({sources[0]} & {sign}) | ({sources[1]} & ~{sign})")
     if kind.is_float:
         key, words = instruction.key(without=FLOAT_MODIFIERS), instruction.words
-        return state.assign(target, float_result(key, words, kind, sources))
+        result = float_result(key, words, kind, sources)
+        if target not in state.read_as_bits:  # much quicker to compile, and to run
+            result = result.replace("from_f32(", "from_f32_with_any_nan(")
+        return state.assign(target, result)
     formula = INTEGER_FORMULAS[instruction.key()]
     if len(instruction.types) > 1:  # the last two types are those of `a` and `b`
         for name, each in zip("ab", instruction.types[-2:], strict=True):
@@ -85,15 +88,21 @@ def float_result(key: str, words: Collection[str], kind: PtxType, sources: Seque
     """Return C for the bit pattern of a floating-point instruction's result."""
     rounding, flush = _rounding(words), "ftz" in words
     formula = FLOAT_FORMULAS.get(f"{key}.approx", "") if "approx" in words else ""
-    formula, c_type = formula or FLOAT_FORMULAS[key], ""
-    if kind == _F64 and rounding != "RN":
-        formula, c_type = f"WITH_ROUNDING({rounding}, {formula})", "volatile double"
-    elif rounding != "RN" or kind.bits < 32:
-        formula = SUMS_ROUNDED_TWICE.get(key, formula).replace("rounding", rounding)
-        c_type = "double"
+    formula = formula or FLOAT_FORMULAS[key]
+    as_double = SUMS_ROUNDED_TWICE.get(key, formula).replace("rounding", rounding)
 
     def compute(one: PtxType, parts: list[str]) -> str:
-        return _bit_pattern(one, evaluate(formula, one, parts, flush, c_type), words)
+        if one == _F64 and rounding != "RN":
+            directed = f"WITH_ROUNDING({rounding}, {formula})"
+            return f"from_f64({evaluate(directed, one, parts, c_type='volatile double')})"
+        exact = evaluate(as_double, one, parts, flush, "double")
+        is_native = rounding == "RN" and one.bits >= 32
+        result = _bit_pattern(
+            one, evaluate(formula, one, parts, flush) if is_native else exact, words
+        )
+        if flush and key in ("mul", "fma", "mad", "div"):
+            return f"FLUSH_RESULT({result}, {exact}, FORMAT_{one.name}, {rounding})"
+        return result
 
     if kind == _F64 and flush:  # the approximate `rcp` and `rsqrt` use only the high words
         return f"({compute(kind, [f'({sources[0]} >> 32 << 32)'])} >> 32 << 32)"

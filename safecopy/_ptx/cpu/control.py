@@ -117,12 +117,12 @@ class ControlFlow:
             return self._system_call(callee, results, inputs)
         if not state.body.find(callee, state.statement.scope):
             raise UndefinedFunctionError(callee)
-        # The callee is a register. It may hold any function with parameters of these sizes.
+        # The callee is a register. Of the functions that it may hold, these sizes rule some out.
         sizes = [size for _, size in results + inputs]
         cases = {
             function_address(self._module, name): self._direct_call(name, results, inputs)
-            for name, function in self._module.functions.items()
-            if not function.is_kernel and list(map(len, _frame_of(self._module, name))) == sizes
+            for name in state.kernel.pointed_to_functions
+            if list(map(len, _frame_of(self._module, name))) == sizes
         }
         return f"{self._use_fuel('1')} {self._switch(state.value(callee), cases)}"
 
@@ -156,7 +156,7 @@ class ControlFlow:
             [
                 f"check_stacks(t, block, {ends}, {state.point()}); *({registers}) = 0;",
                 *(f"__builtin_memcpy({to}, {own}, {n});" for own, to, n in copies[len(results) :]),
-                f"{label}: state = function_{number}(t, block, {registers}, {local});",
+                f"{label}: state = function_{number}(t, block, constants, {registers}, {local});",
                 f"if (state != RETURNED) {{ registers[0] = {resume}; return state; }}",
                 *(f"__builtin_memcpy({own}, {to}, {n});" for own, to, n in copies[: len(results)]),
             ]

@@ -66,7 +66,8 @@ def translate_function(kernel: KernelTranslation, name: str) -> CFunction:
     local_size = state.frame.size + -state.frame.size % FRAME_ALIGNMENT
     prototype = (
         f"{'INLINE' if state.is_kernel else 'static'} State function_{state.number}("
-        "Thread *restrict t, Block *restrict block, u64 *restrict registers, char *local)"
+        "Thread *restrict t, Block *restrict block, const Constants *constants, "
+        "u64 *restrict registers, char *local)"
     )
     resumes = " ".join(f"case {n}: goto resume{n};" for n in range(1, state.stop_count + 1))
     code = _C_REGISTER.sub(

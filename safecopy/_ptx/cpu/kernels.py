@@ -11,7 +11,7 @@ from pathlib import Path
 from ..._system import c_libraries
 from ..syntax.parser import PtxModule, UnsupportedPtxError
 from .functions import CFunction, UntranslatableError, translate_function
-from .operands import KernelTranslation, function_address
+from .operands import MAX_COPIED_PARAMETERS, KernelTranslation, function_address
 
 RUNTIME = Path(__file__).with_name("runtime")
 RECURSION_STACK = 32 << 10  # the further bytes in each of a thread's stacks, if calls can recurse
@@ -28,6 +28,7 @@ class CpuKernel:
     Attributes:
         points: The `Point` for each number by which the C code names an instruction.
         variables: The module variables whose addresses a launch must supply, in order.
+        parameters_read: The offset from which the kernel reads no byte of its parameters.
         shared_size: The bytes of static shared memory. Dynamic shared memory follows them.
         local_size: The bytes in a thread's stack of local memory.
         declared_local_size: How many of those are local variables, and not parameters.
@@ -59,14 +60,18 @@ class CpuKernel:
         )
         self.uses_heap = any(each.system_call in ("malloc", "free") for each in self.points)
         self._entry: int | None = None
-        can_stop = int(functions[name].register_count > 0)
+        self.parameters_read = state.parameters_read
+        copied = min(self.parameters_read, MAX_COPIED_PARAMETERS)
+        number, can_stop = function_address(module, name), int(functions[name].register_count > 0)
         self.code = "\n".join(
             [
+                f"#define COPIED_PARAMETER_WORDS {-(-copied // 8)}",
                 '#include "kernel.h"',
                 f"enum {{ DYNAMIC_SHARED = {self.shared_size} }};",
                 *(each.declarations for each in functions.values()),
                 *(each.definition for each in functions.values()),
-                f"DEFINE_RUN_LANES(function_{function_address(module, name)}, {can_stop})\n",
+                "void run_lanes(Block *block, Warp *warp, u32 lanes) {",
+                f"run_each_lane(function_{number}, {can_stop}, block, warp, lanes); }}\n",
             ]
         )
 
@@ -87,8 +92,12 @@ def runtime() -> ctypes.PyDLL:
 
 
 def _processor_flags() -> tuple[str, ...]:
-    """Return the flag for fused multiply-add instructions, which x86-64 has only as an option."""
-    return ("-mfma",) if platform.machine() == "x86_64" and runtime().sc_has_fma() else ()
+    """Return the flags for instructions that x86-64 has only as options, if this CPU has them."""
+    return (
+        ("-mfma", "-mbmi", "-mbmi2")
+        if platform.machine() == "x86_64" and runtime().sc_has_fma_and_bmi()
+        else ()
+    )
 
 
 def _translate_with_callees(state: KernelTranslation, name: str) -> dict[str, CFunction]:

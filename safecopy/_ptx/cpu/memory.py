@@ -6,6 +6,7 @@ one core, and a kernel with atomics outside shared memory runs all its blocks on
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from ..instructions import ATOMIC_FORMULAS
@@ -32,14 +33,15 @@ _VERBS = {"READ": "reads", "WRITE": "writes", "ATOMIC": "updates"}
 
 
 def _pointer(
-    state: FunctionTranslation, space: str, address: str, size: int, mode: str, used_bytes: int = 0
+    state: FunctionTranslation, space: str, address: str, size: int, mode: str, used_bytes: str = ""
 ) -> str:
     """Return C for a pointer to `size` bytes at an operand such as `[%rd1+8]`, once it is checked.
 
-    `used_bytes` has a bit for each of the bytes that count, or is 0 if all do.
+    `used_bytes` is C for a mask of the bytes that count. By default, all do.
     """
     base, _, offset = address.strip("[]").partition("+")
-    start, place = integer(offset or "0"), state.place(base)
+    start = integer(offset or "0")
+    place = state.place(base, fixed_end=(start or 0) + size)
     is_writable = not (state.is_kernel and base in state.parameters)
     if (
         place
@@ -52,9 +54,9 @@ def _pointer(
         space = "SHARED"
     access = f"{_VERBS[mode]} {size} byte{'s' * (size > 1)}"
     point = state.point(access, space == "SHARED", mode=mode.lower())
-    arguments = f"{state.value(address)}, {size}, {used_bytes or (1 << size) - 1:#x}"
+    arguments = f"{state.value(address)}, {size}, {used_bytes or (1 << size) - 1}"
     if space == "SHARED":
-        return f"checked_shared(t, block, {arguments}, {point})"
+        return f"checked_shared(t, block, constants, {arguments}, {point})"
     state.kernel.cache_count += 1
     return (
         f"checked(t, block, {state.kernel.cache_count - 1}, {arguments}, {space}, {mode}, {point})"
@@ -77,7 +79,9 @@ def translate_load(state: FunctionTranslation, instruction: Instruction, used: U
     instruction.allow_only(_ACCESS_MODIFIERS)
     (kind,), targets = instruction.types, elements(instruction.operands[0])
     stop, space = _before_access(state, instruction), space_of(instruction)
-    used_bytes = sum(1 << at for at in used.of(instruction.statement)) if space != "PARAM" else 0
+    used_bytes = (
+        str(sum(1 << at for at in used.of(instruction.statement))) if space != "PARAM" else ""
+    )
     size = kind.size * len(targets)
     pointer = _pointer(state, space, instruction.operands[1], size, "READ", used_bytes)
     values = [kind.extended(f"load(p + {at}, {kind.size})") for at in range(0, size, kind.size)]
@@ -144,13 +148,14 @@ def _copy_async(state: FunctionTranslation, instruction: Instruction) -> str:
         return ""
     instruction.allow_only(_ACCESS_MODIFIERS | {"async"})
     destination, source, size, *rest = instruction.operands
-    if rest and not (rest[0] == size or integer(rest[0]) == 0):
-        raise NotCoveredError  # only part of the source is copied
+    # A further operand says how much to read. The form in which it is a predicate is not covered.
+    if rest and integer(rest[0]) is None and not re.fullmatch(r"%r\d+", rest[0]):
+        raise NotCoveredError
     to = _pointer(state, "SHARED", destination, int(size), "WRITE")
-    if rest and rest[0] != size:
-        return f"__builtin_memset({to}, 0, {size});"
+    read = _pointer(state, "GLOBAL", source, int(size), "READ", "low_bits(n)")
     return (
-        f"__builtin_memcpy({to}, {_pointer(state, 'GLOBAL', source, int(size), 'READ')}, {size});"
+        f"{{ u32 n = {state.value(rest[0] if rest else size)}; n = n < {size} ? n : {size};"
+        f" char *p = __builtin_memset({to}, 0, {size}); if (n) __builtin_memcpy(p, {read}, n); }}"
     )
 
 

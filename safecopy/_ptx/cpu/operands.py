@@ -6,25 +6,28 @@ shared variable is its offset in the block's shared memory. Any other address is
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from ..._system.properties import cached_property
+from ..instructions import FLOAT_FORMULAS
 from ..syntax.arguments import ptx_layout
 from ..syntax.literals import literal
 from ..syntax.parser import PtxModule, Scope, Statement, read_parameters
-from ..syntax.variables import Variable
+from ..syntax.variables import NAME, Variable
 from .types import NotCoveredError
 
+MAX_COPIED_PARAMETERS = 256  # bytes that are copied to `Constants` for each turn of a warp
+
+RESERVED_SHARED_SIZE = 1024  # bytes, which cooperative groups use for tiles of several warps
+
+_MOVED_NAME = re.compile(rf"\bmov\.\w+\s+{NAME}\s*,\s*({NAME})")
 _SPECIAL_REGISTERS = {
     **{
-        f"%{name}.{letter}": f"{array}[{axis}]"
-        for name, array in {
-            "tid": "t->index",
-            "ntid": "block->launch.block",
-            "ctaid": "block->index",
-            "nctaid": "block->launch.grid",
-        }.items()
-        for axis, letter in enumerate("xyz")
+        f"%{name}.{axis}": f"constants->{name}.{axis}"
+        for name in ("tid", "ntid", "ctaid", "nctaid")
+        for axis in "xyz"
     },
     "WARP_SZ": "WARP_SIZE",
     "%laneid": "LANE",
@@ -78,9 +81,18 @@ class KernelTranslation:
     variables: dict[str, int] = field(default_factory=dict)  # indexes into `Launch.variables`
     shared: MemoryLayout = field(default_factory=MemoryLayout)
     dynamic_shared_alignment: int = 1
+    parameters_read: int = 0  # the kernel reads no byte of its parameters from this offset on
     cache_count: int = 0  # how many `AddressCache` objects have been given out
     # Whether the results may depend on the order of the blocks, as they do with atomics.
     needs_block_order: bool = False
+
+    @cached_property
+    def pointed_to_functions(self) -> list[str]:
+        """The device functions whose addresses are in an initializer, or moved to a register."""
+        functions, variables = self.module.functions, self.module.variables
+        named = {name for each in functions.values() for name in _MOVED_NAME.findall(each.text)}
+        named.update(name for x in variables.values() for name in re.findall(NAME, x.initializer))
+        return [name for name, each in functions.items() if name in named and not each.is_kernel]
 
 
 def function_address(module: PtxModule, name: str) -> int:
@@ -104,6 +116,13 @@ class FunctionTranslation:
         self.frame = MemoryLayout()
         self.registers: dict[Hashable, int] = {}  # the C variable `r3` has the number 3
         self.stop_count = 0
+        # The registers of which some instruction may see the bits, and not just the number.
+        self.read_as_bits = {
+            name
+            for each in self.body.statements
+            if each.modifiers[-1:] != ("f32",) or each.opcode not in (*FLOAT_FORMULAS, "setp")
+            for name in re.findall(NAME, " ".join(each.operands[1:]))
+        }
         declared = read_parameters(function.results) + read_parameters(function.parameters)
         self.parameters = dict(zip((x.name for x in declared), ptx_layout(declared), strict=True))
         if declared and not self.is_kernel:
@@ -172,6 +191,8 @@ class FunctionTranslation:
             return self._address(variable, text, (self.name, found, text) if found else text)
         if text in self.kernel.module.functions:
             return f"{function_address(self.kernel.module, text)}ull"
+        if text == "%reserved_smem_offset_1":
+            return f"{self.kernel.shared.offset(text, RESERVED_SHARED_SIZE, 16)}ull"
         return f"(u64)({_SPECIAL_REGISTERS[text]})"
 
     def variable(self, text: str) -> Variable | None:
@@ -180,16 +201,24 @@ class FunctionTranslation:
             return self.body.variables.get((found[0], text))
         return self.kernel.module.variables.get(text)
 
-    def place(self, text: str) -> tuple[str, int] | None:
-        """Return a C pointer to a parameter or a local variable and its size, or else None."""
+    def place(self, text: str, fixed_end: int = 0) -> tuple[str, int] | None:
+        """Return a C pointer to a parameter or a local variable and its size, or else None.
+
+        A `fixed_end` says that the pointer is only for one access, which ends at that offset.
+        """
         variable = self.variable(text)
         if variable and variable.space in ("local", "param"):
             key = self.declaration(text, variable.space)
             offset = self.frame.offset(key, variable.size, variable.alignment)
             return f"local + {offset}", variable.size
         if text in self.parameters and not self.body.find(text, self.statement.scope):
-            base = "(char *)block->launch.parameters" if self.is_kernel else "local"
-            return f"{base} + {self.parameters[text].start}", len(self.parameters[text])
+            field, base = self.parameters[text], "local"
+            if self.is_kernel:
+                end = min(field.start + fixed_end, field.stop) if fixed_end > 0 else field.stop
+                self.kernel.parameters_read = max(self.kernel.parameters_read, end)
+                is_copied = fixed_end and end <= MAX_COPIED_PARAMETERS
+                base = f"(char *){'constants->' if is_copied else 'block->launch.'}parameters"
+            return f"{base} + {field.start}", len(field)
         return None
 
     def _address(self, variable: Variable, name: str, key: Hashable) -> str:

@@ -37,8 +37,7 @@ static u64 chunk_count(Allocation memory) { return (memory.size + 8 * CHUNK - 1)
 static void ask_for_huge_pages(const Launch *launch, u8 *bitmap, u64 size) {
 #ifdef MADV_HUGEPAGE
     u64 huge = 2 << 20, skipped = -(u64)bitmap % huge;
-    double threads = 1;
-    for (int axis = 0; axis < 3; axis++) threads *= (double)launch->grid[axis] * launch->block[axis];
+    double threads = (double)volume(launch->grid) * volume(launch->block);
     if (size >= skipped + huge && threads * 4096 >= size)
         madvise(bitmap + skipped, (size - skipped) / huge * huge, MADV_HUGEPAGE);
 #endif
@@ -75,8 +74,8 @@ void check_access(Thread *t, Block *block, AddressCache *cache, u64 address, u32
     for (u64 offset = address - memory.start; bitmap && used_bytes; offset++, used_bytes >>= 1)
         if (used_bytes & 1) bitmap[offset / 8] |= 1 << offset % 8, marks[offset / 8 / CHUNK] = 1;
     /* Only registered host memory can start at an address that is not aligned for every access. */
-    if (memory.start % size == 0)
-        *cache = (AddressCache){memory.start, memory.size / size, bitmap, marks};
+    u64 count = memory.start % size ? 0 : memory.size / size;
+    *cache = (AddressCache){memory.start, bitmap ? 0 : count, bitmap ? count : 0, bitmap, marks};
 }
 
 /* For the thread that is making a system call, returns how many bytes it may read at an address. */

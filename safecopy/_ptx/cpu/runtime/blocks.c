@@ -26,12 +26,8 @@ static u64 nanoseconds(void) {
     return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
-static u64 volume(const u32 size[3]) { return (u64)size[0] * size[1] * size[2]; }
-
-static void to_coordinates(u32 index[3], u64 linear, const u32 size[3]) {
-    index[0] = linear % size[0];
-    index[1] = linear / size[0] % size[1];
-    index[2] = linear / size[0] / size[1];
+static Size coordinates(u64 linear, Size size) {
+    return (Size){linear % size.x, linear / size.x % size.y, linear / size.x / size.y};
 }
 
 static u64 stop_at(Launch *launch) { return __atomic_load_n(&launch->stop_at, __ATOMIC_RELAXED); }
@@ -78,7 +74,7 @@ static Block *new_block(Worker *worker) {
     block->shared = carve(&cursor, launch->shared_size, MAX_ALIGNMENT);
     for (u64 index = 0; index < threads; index++) {
         Thread *t = &block->threads[index];
-        to_coordinates(t->index, index, launch->block);
+        t->index = coordinates(index, launch->block);
         t->lane = index % WARP_SIZE;
         t->warp = &block->warps[index / WARP_SIZE];
         t->warp->threads = t - t->lane;
@@ -108,7 +104,8 @@ static Block *start_block(Worker *worker) {
             longjmp(worker->on_fault, 1);
         }
     }
-    to_coordinates(block->index, block->linear_index = worker->next_block++, launch->grid);
+    block->linear_index = worker->next_block++;
+    block->index = coordinates(block->linear_index, launch->grid);
     /* Cleared, so that even a kernel that reads it too early gives the same result every time. */
     memset(block->shared, 0, launch->shared_size);
     memset(block->barriers, 0, sizeof block->barriers);
@@ -179,7 +176,9 @@ Outcome sc_run(Worker *worker, u64 duration) {
 }
 
 #ifdef __x86_64__
-int sc_has_fma(void) { return __builtin_cpu_supports("fma"); }
+int sc_has_fma_and_bmi(void) {
+    return __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+}
 #endif
 
 void sc_cancel(Launch *launch) { stop_from(launch, 0); }

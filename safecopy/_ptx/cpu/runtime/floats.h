@@ -41,6 +41,7 @@ INLINE float as_f32(u64 bits) { return CAST_BITS(u32, float, bits); }
 INLINE double as_f64(u64 bits) { return CAST_BITS(u64, double, bits); }
 /* A GPU gives one particular NaN for every single-precision result that is not a number. */
 INLINE u64 from_f32(float x) { return x != x ? 0x7FFFFFFF : CAST_BITS(float, u32, x); }
+INLINE u64 from_f32_with_any_nan(float x) { return CAST_BITS(float, u32, x); }
 INLINE u64 from_f64(double x) { return CAST_BITS(double, u64, x); }
 
 INLINE u64 sign_bit(Format format) { return 1ull << (format.exponent_bits + format.mantissa_bits); }
@@ -52,7 +53,7 @@ INLINE u64 flush(u64 bits, Format format) {
     return exponent ? bits : bits & sign_bit(format);
 }
 
-static inline double widen(u64 bits, Format format) {
+static __attribute__((noinline, const, unused)) double widen(u64 bits, Format format) {
     u64 magnitude = bits & (sign_bit(format) - 1), one = 1ull << format.mantissa_bits;
     int exponent = magnitude / one;
     u64 significand = magnitude % one + (exponent ? one : 0);
@@ -63,7 +64,7 @@ static inline double widen(u64 bits, Format format) {
     return bits & sign_bit(format) ? -value : value;
 }
 
-static inline u64 narrow(double x, Format format, Rounding rounding) {
+static __attribute__((noinline, const, unused)) u64 narrow(double x, Format format, Rounding rounding) {
     if (x != x) return sign_bit(format) - 1;
     u64 bits = from_f64(x), sign = bits >> 63 ? sign_bit(format) : 0;
     if (__builtin_isinf(x)) return sign | (format.largest + 1);
@@ -79,6 +80,17 @@ static inline u64 narrow(double x, Format format, Rounding rounding) {
     u64 magnitude = kept + (exponent > 1 ? (u64)(exponent - 1) << format.mantissa_bits : 0);
     return sign | (magnitude <= format.largest ? magnitude : format.largest + (is_nearest || is_away));
 }
+
+/* A result that has been rounded up to the smallest normal number is still flushed if it would be
+ * below that number with one more bit of precision. `exact` is the result as a double. */
+#define FLUSH_RESULT(rounded, exact, format, rounding)                                      \
+    ({                                                                                      \
+        u64 result = rounded, smallest = 1ull << format.mantissa_bits;       \
+        int is_smallest = (result & (sign_bit(format) - 1)) == smallest;                    \
+        if (RARELY(is_smallest) && narrow(2 * (exact), format, rounding) < result + smallest) \
+            result -= smallest;                                                             \
+        result;                                                                             \
+    })
 
 /* Adds two doubles. An inexact sum becomes whichever neighbouring double is odd, so that rounding
  * it to a narrower format gives the same result as rounding the exact sum. */

@@ -41,12 +41,6 @@ INLINE u64 add_with_carry(u64 a, u64 b, u64 carry_in, u64 *carry_out, int bits) 
     return sum;
 }
 
-INLINE u64 subtract_with_borrow(u64 a, u64 b, u64 borrow_in, u64 *borrow_out, int bits) {
-    u128 difference = (u128)(a & low_bits(bits)) - (b & low_bits(bits)) - borrow_in;
-    if (borrow_out) *borrow_out = difference >> bits & 1;
-    return difference;
-}
-
 /* Each bit of the result is the entry of `table` that the same bits of a, b and c select. */
 INLINE u64 lookup_bits(u64 a, u64 b, u64 c, u64 table) {
     u64 result = 0;
@@ -102,13 +96,12 @@ INLINE u64 dot_product(u64 a, int width, int a_is_signed, u64 b, int b_is_signed
     return sum;
 }
 
-INLINE u64 sum_of_bytes(u64 a) { return dot_product(a, 8, 0, 0x01010101, 0); }
-
-static inline u64 byte_distances(u64 a, int a_is_signed, u64 b, int b_is_signed) {
+/* The absolute differences of the fields of `a` and `b`: packed in the same way, or else summed. */
+static inline u64 distances(u64 a, int a_is_signed, u64 b, int b_is_signed, int width, int packed) {
     u64 result = 0;
-    for (int at = 0; at < 32; at += 8) {
-        s64 difference = extend(a >> at, 8, a_is_signed) - extend(b >> at, 8, b_is_signed);
-        result |= (u64)(u8)__builtin_llabs(difference) << at;
+    for (int at = 0; at < 32; at += width) {
+        s64 difference = extend(a >> at, width, a_is_signed) - extend(b >> at, width, b_is_signed);
+        result += (u64)__builtin_llabs(difference) << packed * at;
     }
     return result;
 }

@@ -1,4 +1,7 @@
-/* What a translated kernel includes: checked access to memory, and the loop over a warp's lanes. */
+/* What a translated kernel includes: checked access to memory, and the loop over a warp's lanes.
+ *
+ * The kernel defines COPIED_PARAMETER_WORDS before it includes this file.
+ */
 #pragma once
 
 #include "floats.h"
@@ -9,6 +12,16 @@
 /* A loop that accesses global memory uses up the fuel in a few iterations. Neighbouring threads
  * usually access neighbouring addresses, so short turns keep their data in the CPU's cache. */
 enum { FUEL = 1024, FUEL_FOR_MEMORY = 128 };
+
+/* What a running thread only reads. It is a local variable of `run_each_lane`, so the compiler can
+ * tell that no store by the kernel changes it, and keeps it in the CPU's registers. */
+typedef struct {
+    Size tid, ntid, ctaid, nctaid;
+    u32 shared_size;
+    char *shared;
+    Warp *warp;
+    u64 parameters[COPIED_PARAMETER_WORDS + 1]; /* the first of the kernel's parameters */
+} Constants;
 
 INLINE u64 load(const char *address, int size) {
     u64 value = 0;
@@ -25,6 +38,18 @@ INLINE void set_later(DelayedBits *delayed, char *byte, u8 mask) {
     *entry = (u64)byte << 8 | mask;
 }
 
+/* Inlining this at every access would make a kernel much slower to compile. */
+static __attribute__((noinline, unused)) void record(Block *block, AddressCache *cache, u64 offset,
+                                                     u32 size, u64 used_bytes, Mode mode) {
+    char *bits = (char *)cache->bitmap + offset / 8;
+    u64 mask = used_bytes << offset % 8;
+    if (!cache->marks[offset / 8 / CHUNK]) cache->marks[offset / 8 / CHUNK] = 1;
+    if (mode != READ) __builtin_prefetch((char *)cache->start + offset, 1);
+    if (size == 32) store(bits, load(bits, 4) | mask, 4);
+    else if (size == 16) store(bits, load(bits, 2) | mask, 2);
+    else set_later(block->delayed, bits, mask);
+}
+
 /* Checks an access outside shared memory, and records it. `used_bytes` has a bit for each byte of
  * the access that counts, since the compiler may load more than the source reads. */
 INLINE char *checked(Thread *t, Block *block, u32 cache_index, u64 address, u32 size,
@@ -33,25 +58,20 @@ INLINE char *checked(Thread *t, Block *block, u32 cache_index, u64 address, u32 
     /* The rotation makes the index of a misaligned address too large. */
     u64 offset = address - cache->start;
     int shift = __builtin_ctz(size);
-    if (RARELY((offset >> shift | offset << (-shift & 63)) >= cache->count))
-        block->check_access(t, block, cache, address, size, used_bytes, space, mode, point);
-    else if (RARELY(cache->bitmap)) {
-        char *bits = (char *)cache->bitmap + offset / 8;
-        u64 mask = (u64)used_bytes << offset % 8;
-        if (!cache->marks[offset / 8 / CHUNK]) cache->marks[offset / 8 / CHUNK] = 1;
-        if (mode != READ) __builtin_prefetch((char *)address, 1);
-        if (size > 8) store(bits, load(bits, size / 8) | mask, size / 8);
-        else set_later(block->delayed, bits, mask);
+    u64 index = offset >> shift | offset << (-shift & 63);
+    if (RARELY(index >= cache->count)) {
+        if (index < cache->recorded_count) record(block, cache, offset, size, used_bytes, mode);
+        else block->check_access(t, block, cache, address, size, used_bytes, space, mode, point);
     }
     return (char *)address;
 }
 
-INLINE char *checked_shared(Thread *t, Block *block, u32 offset, u32 size, u32 used_bytes,
-                            u32 point) {
+INLINE char *checked_shared(Thread *t, Block *block, const Constants *constants, u32 offset,
+                            u32 size, u32 used_bytes, u32 point) {
     u64 end = (u64)offset + highest_bit(used_bytes) + 1;
-    if (RARELY(end > block->launch.shared_size || offset % size))
+    if (RARELY(end > constants->shared_size || offset % size))
         block->fault(t, block, offset % size ? MISALIGNED : OUTSIDE, offset, point);
-    return block->shared + offset;
+    return constants->shared + offset;
 }
 
 INLINE int is_shared(Block *block, u64 address) {
@@ -69,20 +89,37 @@ INLINE void check_stacks(Thread *t, Block *block, u64 *registers, char *local, u
         block->fault(t, block, STACK_OVERFLOW, 0, point);
 }
 
-/* Defines `run_lanes`, which runs each of some lanes until it stops. The first saved register of a
- * function that can stop says where it resumes, and is 0 at the start. */
-#define DEFINE_RUN_LANES(kernel, can_stop)                                                      \
-    __attribute__((visibility("default"))) void run_lanes(Block *block, Warp *warp, u32 lanes) { \
-        u32 exited = 0;                                                                         \
-        for (Thread *threads = warp->threads; lanes; lanes &= lanes - 1) {                      \
-            Thread *t = threads + __builtin_ctz(lanes);                                         \
-            if (can_stop) block->fuel = FUEL;                                                   \
-            State state = kernel(t, block, t->registers, t->local);                             \
-            if (state == EXITED) {                                                              \
-                exited |= lanes & -lanes;                                                       \
-                if (can_stop) t->registers[0] = 0;                                              \
-            } else                                                                              \
-                warp->lanes[state] |= lanes & -lanes;                                           \
-        }                                                                                       \
-        warp->live &= ~exited;                                                                  \
+typedef State Kernel(Thread *, Block *, const Constants *, u64 *registers, char *local);
+
+/* Runs each of some lanes until it stops. The first saved register of a kernel that can stop says
+ * where it resumes, and is 0 at the start. */
+INLINE void run_each_lane(Kernel *kernel, int can_stop, Block *block, Warp *warp, u32 lanes) {
+    const Launch *launch = &block->launch;
+    Thread *threads = warp->threads;
+    Constants constants = {threads->index, launch->block, block->index, launch->grid,
+                           launch->shared_size, block->shared, warp};
+    for (int word = 0; word < COPIED_PARAMETER_WORDS; word++)
+        constants.parameters[word] = load(launch->parameters + 8 * word, 8);
+    if (!can_stop) { /* the lanes are then the whole warp */
+        Size *tid = &constants.tid, ntid = constants.ntid;
+        for (Thread *t = threads, *last = t + highest_bit(lanes); t <= last; t++) {
+            kernel(t, block, &constants, 0, t->local);
+            if (RARELY(++tid->x == ntid.x) && (tid->x = 0, ++tid->y == ntid.y)) tid->y = 0, tid->z++;
+        }
+        warp->live = 0;
+        return;
     }
+    u32 exited = 0, at_barrier = 0;
+    u64 *first_registers = threads->registers, register_count = launch->register_count;
+    FOR_EACH_LANE(lane, lanes) {
+        u64 *registers = first_registers + lane * register_count;
+        block->fuel = FUEL;
+        constants.tid = threads[lane].index;
+        State state = kernel(&threads[lane], block, &constants, registers, threads[lane].local);
+        if (state == EXITED) exited |= 1u << lane, registers[0] = 0;
+        else if (state == AT_BARRIER) at_barrier |= 1u << lane;
+        else warp->lanes[state] |= 1u << lane;
+    }
+    warp->live &= ~exited;
+    warp->lanes[AT_BARRIER] |= at_barrier;
+}

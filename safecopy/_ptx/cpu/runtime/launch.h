@@ -41,12 +41,16 @@ typedef struct Block Block;
 typedef struct Worker Worker;
 
 typedef struct {
+    u32 x, y, z;
+} Size;
+
+typedef struct {
     u64 start, size;
 } Allocation;
 
 typedef struct {
     void (*run_lanes)(Block *, Warp *, u32 lanes); /* the translated kernel */
-    u32 grid[3], block[3];
+    Size grid, block;
     u32 shared_size, dynamic_shared_size; /* the first includes the second */
     u32 local_size, register_count;       /* the sizes of a thread's two stacks */
     u32 cache_count;                      /* how many instructions have an AddressCache */
@@ -68,7 +72,7 @@ typedef struct {
 } Report;
 
 struct Thread {
-    u32 index[3]; /* threadIdx */
+    Size index; /* threadIdx */
     u32 lane;
     u32 point; /* the instruction at which it has stopped, as an index into a table in Python */
     u32 group; /* the mask of a collective; afterwards, the lanes that took part */
@@ -96,9 +100,10 @@ typedef struct {
 /* The memory that one instruction accessed last, so that most accesses need no search. */
 typedef struct {
     u64 start;
-    u64 count;  /* how many accesses of the instruction's size fit from `start` on */
-    u8 *bitmap; /* where accesses are recorded, or null */
-    u8 *marks;  /* a byte for each chunk of the bitmap, which is set if the chunk has a bit set */
+    u64 count;          /* how many accesses of the instruction's size fit from `start` on */
+    u64 recorded_count; /* the same if the accesses are recorded, in which case `count` is 0 */
+    u8 *bitmap;
+    u8 *marks; /* a byte for each chunk of the bitmap, which is set if the chunk has a bit set */
 } AddressCache;
 
 /* The bytes in a chunk of a bitmap. A bitmap has a whole number of chunks, and then its marks. */
@@ -118,7 +123,7 @@ static inline void set_now(u64 entry) {
 
 struct Block {
     Launch launch; /* a copy, for quick access to the fields that never change */
-    u32 index[3];  /* blockIdx */
+    Size index;    /* blockIdx */
     u64 linear_index;
     int fuel; /* counts down in loops and calls; at zero the running thread gives others a turn */
     char *shared;

@@ -20,6 +20,8 @@ struct Worker {
     jmp_buf on_fault;
 };
 
+INLINE u64 volume(Size size) { return (u64)size.x * size.y * size.z; }
+
 __attribute__((noreturn)) void fault(Thread *, Block *, Fault, u64 address, u32 point);
 void check_access(Thread *, Block *, AddressCache *, u64 address, u32 size, u32 used_bytes, Space,
                   Mode, u32 point);
