@@ -9,11 +9,12 @@ has an *allowance* of work. The allowance counts steps and not time, so timing c
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from .._ptx.analysis import KernelAnalysis, Reach
 from .._ptx.budgets import Budget
+from .._ptx.footprints.reach import ThreadAccess
 from .._session.state import session
 from .._tracking import Access, Action, Allocation, Certainty, Hazard, Mode, Region
 from .._tracking.hazards import invalid_memory_hazard
@@ -30,11 +31,10 @@ MAX_CACHED = 1024  # launches of one kernel
 
 @dataclass(frozen=True)
 class Overrun:
-    """The footprint of the access in an out-of-bounds hazard: one thread's, the furthest out."""
+    """The footprint of the access in an out-of-bounds hazard."""
 
-    thread: tuple[int, ...]
-    block: tuple[int, ...]
-    is_in_another_allocation: bool  # all the accesses through the pointer are
+    furthest: ThreadAccess | None  # None if the simulator has recorded the access
+    is_in_another_allocation: bool
 
 
 @dataclass
@@ -56,6 +56,29 @@ def hazards(footprint: Footprint, action: Action) -> list[Hazard]:
         for pointer in footprint.pointers + footprint.declared_pointers
         for hazard in _hazards_through(pointer, reach, action)
     ]
+
+
+def recorded_hazards(footprint: Footprint, recorded: list[Access]) -> Iterator[Hazard]:
+    """Yield a hazard for each allocation that only an index out of bounds can have led to.
+
+    It is only possible, since a program may store the distances between allocations as offsets.
+    """
+    kernel = footprint.kernel_info.cached_analysis
+    if kernel is None or kernel.wild:
+        return
+    pointers = footprint.pointers + footprint.declared_pointers
+    for access in recorded:
+        if any(_is_meant_for(each, access.allocation) for each in pointers):
+            continue
+        sources = [
+            each.allocation
+            for each in pointers
+            if each.allocation and access.mode in kernel.roles.get(each.root, ())
+        ]
+        start = access.region.start
+        if source := min(sources, key=lambda each: _distance(start, each.region), default=None):
+            stray = Access(access.action, source, access.region, access.mode, Overrun(None, True))
+            yield from _hazard_of(stray, is_definite=False)
 
 
 def _reach(footprint: Footprint, kernel: KernelAnalysis) -> Reach | None:
@@ -98,17 +121,20 @@ def _hazards_through(pointer: KernelPointer, reach: Reach, action: Action) -> It
     if whole.covers(span):
         return
     other = None if pointer.is_bound_to_allocation else _other_allocation(span, allocation)
-    if other and _distance(address, other.region) <= address - whole.start:
-        return  # it is `array - 1` for the next allocation, or the end of the previous one
+    if other and _is_meant_for(pointer, other):
+        return
     for key in keys:
         lowest, highest, mode = reach.lowest[key], reach.highest[key], key[1]
         outermost = highest if address + highest.end > whole.end else lowest
         region = Region(address + outermost.start, address + outermost.end)
-        overrun = Overrun(outermost.thread, outermost.block, other is not None)
-        if hazard := invalid_memory_hazard(Access(action, allocation, region, mode, overrun)):
-            is_definite = mode is not Mode.READ and other is None
-            certainty = Certainty.DEFINITE if is_definite else Certainty.POSSIBLE
-            yield Hazard(hazard.kind, hazard.first, hazard.second, certainty)
+        overrun = Overrun(outermost, other is not None)
+        access = Access(action, allocation, region, mode, overrun)
+        yield from _hazard_of(access, is_definite=mode is not Mode.READ and other is None)
+
+
+def _hazard_of(access: Access, is_definite: bool) -> Iterator[Hazard]:
+    if hazard := invalid_memory_hazard(access):
+        yield hazard if is_definite else replace(hazard, certainty=Certainty.POSSIBLE)
 
 
 def _other_allocation(span: Region, own: Allocation) -> Allocation | None:
@@ -116,6 +142,12 @@ def _other_allocation(span: Region, own: Allocation) -> Allocation | None:
     found = session.tracker.find(span.start)
     is_other = found is not None and found is not own and not found.freed
     return found if found and is_other and found.region.covers(span) else None
+
+
+def _is_meant_for(pointer: KernelPointer, allocation: Allocation) -> bool:
+    """Is the pointer in the allocation, or so near that it may be `array - 1` or an end?"""
+    own, address = pointer.allocation, pointer.address
+    return own is not None and _distance(address, allocation.region) <= address - own.region.start
 
 
 def _distance(address: int, region: Region) -> int:

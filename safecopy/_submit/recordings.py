@@ -19,12 +19,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from .._kernels import recorded
+from .._kernels import overruns, recorded
 from .._kernels.footprints import Footprint
 from .._ptx.cpu.launches import MAX_BITMAP_BYTES, Recording
 from .._session.state import session
 from .._tracking import Access, Action, Mode, Region
-from .._verdicts.policy import refuse_if_definite
+from .._verdicts.policy import judge, refuse_if_definite
 from ..sim import _kernels, _recording
 from .stored_pointers import IndirectLaunch, accesses_through_tables
 
@@ -55,7 +55,10 @@ class RecordedLaunch(IndirectLaunch):
             reason = f"its recording would take more than {MAX_BITMAP_BYTES >> 20} MiB"
             return self._unrecorded(action, analysed, reason)
         if recording.stray is None:
-            return list(recorded.accesses(footprint, action, recording.touched))
+            accesses = list(recorded.accesses(footprint, action, recording.touched))
+            if hazards := list(overruns.recorded_hazards(footprint, accesses)):
+                judge(hazards)
+            return accesses
         accesses = self._unrecorded(action, analysed, "it accessed memory outside every allocation")
         address, mode = recording.stray
         if (allocation := session.tracker.find(address)) and allocation.freed:

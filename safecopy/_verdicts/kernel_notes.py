@@ -19,10 +19,15 @@ def kernel_notes(hazard: Hazard) -> Iterator[str]:
             else "The simulator can record what a launch touches, but not if it has a stand-in."
         )
     overrun = hazard.second.footprint
-    if isinstance(overrun, Overrun):
+    if isinstance(overrun, Overrun) and overrun.furthest is None:
         yield (
-            f"The access shown is the furthest out. Thread {overrun.thread} of block "
-            f"{overrun.block} makes it, whatever the data."
+            "The simulator recorded these bytes in another allocation, which the kernel was not "
+            "given. If its index is meant to lead there, end either line with `# safecopy: ignore`."
+        )
+    elif isinstance(overrun, Overrun) and (furthest := overrun.furthest):
+        yield (
+            f"The access shown is the furthest out. Thread {furthest.thread} of block "
+            f"{furthest.block} makes it, whatever the data."
         )
         if overrun.is_in_another_allocation:
             yield (
@@ -30,4 +35,4 @@ def kernel_notes(hazard: Hazard) -> Iterator[str]:
                 "pointer was shifted for that, end either line with `# safecopy: ignore`."
             )
         elif hazard.second.mode is Mode.READ:
-            yield "A read outside an allocation may fault, but is harmless if its value is ignored."
+            yield "On a GPU such a read often does no harm, but it can fault or give wrong results."

@@ -23,6 +23,7 @@ KINDS = {
 }
 NEEDS = {"kernels": [pytest.mark.nvcc], "gpuarray": [pytest.mark.nvcc, pytest.mark.pycuda_modules]}
 NEEDS |= {"foreign": [pytest.mark.gpu], "indirect": [pytest.mark.nvcc]}
+NEEDS["foreign/cuda_array_read_back_early"] = []
 NO_SINGLE_CALL = {  # fixes these
     "kernels/chunks_by_offset",  # each pass of a loop over streams needs its own wait
     "foreign/texture_shared_by_two_streams",  # the same
@@ -34,7 +35,10 @@ def cases(names):
     """Each case with no flag, and the `escapes` in debug mode too."""
     return [
         pytest.param(
-            name, flags, marks=NEEDS.get(name.partition("/")[0], ()), id=name + "".join(flags)
+            name,
+            flags,
+            marks=NEEDS.get(name, NEEDS.get(name.partition("/")[0], ())),
+            id=name + "".join(flags),
         )
         for name in names
         for flags in ([[], ["--debug"]] if name.startswith("escapes/") else [[]])

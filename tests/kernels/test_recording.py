@@ -142,6 +142,14 @@ def test_only_the_entries_of_a_table_that_are_used_count(s):
         s.synchronize()
 
 
+def test_an_index_that_leads_into_another_allocation(s):
+    low, high = sorted((zeros(), zeros()), key=lambda each: each.address)
+    distance = high.address - low.address
+    at = indexes(0, distance)
+    with pytest.warns(sc.HazardWarning, match=f"written {distance + 1 - SIZE} bytes past the end"):
+        launch("spread", low, at, stream=s, threads=2)
+
+
 def test_a_block_that_has_gone_back_to_its_pool(cuda, s):
     pool = import_module("pycuda.tools").DeviceMemoryPool()
     block = pool.allocate(100)
