@@ -141,6 +141,11 @@ class Footprint:
         """Does a declared argument point into the allocation? A recording does not override it."""
         return any(each.allocation is allocation for each in self.declared_pointers)
 
+    def settles(self, access: Access) -> bool:
+        """Is this an access of this footprint, whose doubts a recording of the launch removes?"""
+        is_own = access.footprint is self
+        return self.is_recorded and is_own and not self.is_declared(access.allocation)
+
     def addresses(self) -> dict[Root, int]:
         return {each.root: each.address for each in self.pointers}
 

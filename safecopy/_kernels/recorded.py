@@ -7,7 +7,7 @@ know: which accesses are to flags, and which loads the source code does not depe
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -72,6 +72,37 @@ def accesses(footprint: Footprint, action: Action, recording: list[Touched]) -> 
         inference = _RecordedInference(footprint, kept, _MODES[touched.mode], whole)
         recorded = footprint.with_inference(inference, (footprint.key(), kept, inference.mode))
         yield Access(action, allocation, bits.span.within(whole), inference.mode, recorded)
+
+
+def certain_accesses(footprint: Footprint, analysed: Access) -> Iterator[Access]:
+    """Yield accesses that overlap anything with which `analysed` has a definite hazard."""
+    whole = analysed.allocation.region
+    for part in footprint.parts(whole, exact=True):
+        if analysed.mode in (Mode.UPDATE, part.mode):
+            # For an unknown index, the other access must cover all that it can reach.
+            first_byte = Region(part.may.span.start, part.may.span.start + part.happens)
+            for region in part.must.span.within(whole), first_byte.within(whole):
+                if region.start < region.end:
+                    yield analysed.with_region(region, part.mode, footprint)
+
+
+def still_needed(
+    footprint: Footprint, analysed: Sequence[Access], recorded: list[Access]
+) -> list[Access]:
+    """Return the analysed accesses that may have a definite hazard that the recorded ones lack.
+
+    An argument must not be freed, even if this data leaves it untouched. And a recording does not
+    tell an access to a flag from other accesses to the flag's allocation.
+    """
+    kernel = footprint.kernel_info.cached_analysis
+    replaced = {each.allocation for each in recorded} - {
+        each.allocation for each in footprint.pointers if kernel and each.root in kernel.sync_roots
+    }
+    return [
+        each
+        for each in analysed
+        if not footprint.settles(each) or (kernel and each.allocation not in replaced)
+    ]
 
 
 class _KeptBytes:

@@ -65,6 +65,8 @@ class KernelAnalysis:
         self.has_volatile_or_atomic_accesses = any(step.sync for step in steps)
         self.spins = any(Sync.SPIN in step.sync for step in steps)  # whether it may wait for a flag
         self.untraced_sync = roles.untraced_sync  # by mode, for the accesses with no known root
+        # The roots through which some access is volatile or atomic, or follows a spin.
+        self.sync_roots = {r for step, to in roles.targets.items() if step.sync for r in to.roots}
         # The size of the widest volatile access.
         self.widest_volatile = max((s.size for s in steps if Sync.VOLATILE in s.sync), default=0)
         # The modes of instructions that count as atomic: the read that starts an `atomicCAS` loop,

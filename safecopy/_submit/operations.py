@@ -308,14 +308,14 @@ def _launch_indirect(
         return result
     if indirect.footprint.is_recorded:
         call = _run_recorded(action, accesses, [indirect], call)
-    return submit(action, indirect.added_accesses(action, accesses) + accesses, call)
+    return submit(action, indirect.accesses(action, accesses), call)
 
 
 def replay(work: CapturedWork, stream: StreamState, call: Callable[[], None]) -> None:
     """Submit one replay of a captured graph."""
     action = replay_action(stream)
     if work.recorded_launches:
-        action.graph = work.analysed()
+        action.graph = work.certain()
         call = _run_recorded(action, [], work.recorded_launches, call)
     action.graph = work.next_replay()
     submit(action, [], call)

@@ -9,14 +9,14 @@ A recorded launch takes these steps:
 
 1. A definite hazard that the analysis finds refuses it, as on a GPU.
 2. It runs.
-3. It is submitted, with the recorded accesses and the analysed ones. From now on, the analysed ones
-   count only for definite hazards.
+3. It is submitted, with the recorded accesses in place of the analysed ones.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TypeVar
 
 from .._kernels import overruns, recorded
@@ -44,8 +44,18 @@ class RecordedLaunch(IndirectLaunch):
         """Drop the recording of an earlier replay, which had to wait and so came too late."""
         self._latest.clear()
 
-    def added_accesses(self, action: Action, analysed: Sequence[Access]) -> list[Access]:
-        """Return the accesses to add to the `analysed` ones, once `run` has returned."""
+    def certain_accesses(self, analysed: Sequence[Access]) -> Sequence[Access]:
+        """Leave out the bytes that are only possible, which may overlap every earlier launch."""
+        certain: list[Access] = []
+        for access in analysed:
+            if not self.footprint.settles(access):
+                certain.append(access)
+            elif self.footprint.kernel_info.cached_analysis:
+                certain += recorded.certain_accesses(self.footprint, access)
+        return certain
+
+    def accesses(self, action: Action, analysed: Sequence[Access]) -> list[Access]:
+        """Return all the accesses of the launch, once `run` has returned."""
         footprint = self.footprint
         if not self._latest:
             return self._unrecorded(action, analysed, "a kernel was waiting for a flag")
@@ -58,7 +68,7 @@ class RecordedLaunch(IndirectLaunch):
             accesses = list(recorded.accesses(footprint, action, recording.touched))
             if hazards := list(overruns.recorded_hazards(footprint, accesses)):
                 judge(hazards)
-            return accesses
+            return accesses + recorded.still_needed(footprint, analysed, accesses)
         accesses = self._unrecorded(action, analysed, "it accessed memory outside every allocation")
         address, mode = recording.stray
         if (allocation := session.tracker.find(address)) and allocation.freed:
@@ -69,9 +79,13 @@ class RecordedLaunch(IndirectLaunch):
     def _unrecorded(self, action: Action, analysed: Sequence[Access], reason: str) -> list[Access]:
         """Return the accesses that the launch would have on a GPU."""
         footprint = self.footprint.unrecorded(reason)
-        own = [each for each in analysed if each.footprint is self.footprint]
-        accesses = [each.with_region(each.region, each.mode, footprint) for each in own]
-        return accesses + accesses_through_tables(footprint, action)
+        accesses = accesses_through_tables(footprint, action)
+        for access in analysed:
+            is_own = access.footprint is self.footprint
+            copy = access.with_region(access.region, access.mode, footprint) if is_own else access
+            copy.can_be_narrowed = access.can_be_narrowed
+            accesses.append(copy)
+        return accesses
 
 
 def recorder_for(footprint: Footprint, arguments: tuple[object, ...]) -> RecordedLaunch | None:
@@ -90,15 +104,17 @@ def run(
 ) -> Result:
     """Take steps 1 and 2, for one launch or for the `launches` of a graph that is replayed."""
     session.report_observed()
-    if hazards := session.tracker.check(action, analysed):
-        refuse_if_definite(hazards)
-    if session.observer:
-        session.observer.prepare(action, analysed)
+    if session.tracker.check(action, analysed, is_complete=False):
+        certain = [] if action.graph else list(launches[0].certain_accesses(analysed))
+        if hazards := session.tracker.check(action, certain):
+            refuse_if_definite(hazards)
     recorded.trim()
-    _recording.run_all_that_can_run()
-    for each in launches:
-        if isinstance(each, RecordedLaunch):
-            each.forget_last_run()
-    result = call()
-    _recording.run_all_that_can_run()
+    # A checksum must not blame the host for what the kernel writes, which is not known yet.
+    with session.observer.unchecked_block() if session.observer else nullcontext():
+        _recording.run_all_that_can_run()
+        for each in launches:
+            if isinstance(each, RecordedLaunch):
+                each.forget_last_run()
+        result = call()
+        _recording.run_all_that_can_run()
     return result

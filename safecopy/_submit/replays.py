@@ -39,38 +39,46 @@ class CapturedWork:
         indirect = [each.launch for each in calls if each.launch]
         self.recorded_launches = [each for each in indirect if each.footprint.is_recorded]
         self._is_fixed = not indirect
-        self._analysed = GraphAccesses(access for each in calls for access in each.accesses)
-        self._graph = self._analysed  # the accesses of the latest replay
-        self._key: object = None  # identifies those of them that `_analysed` lacks
+        self._graph = GraphAccesses(access for each in calls for access in each.accesses)
+        self._key: object = None  # identifies the indirect launches' accesses in `_graph`
+        self._certain: GraphAccesses | None = None  # the cached result of `certain`
 
-    def analysed(self) -> GraphAccesses:
-        """Return the accesses that every replay has."""
-        self._analysed.last_replay = self._graph.last_replay
-        return self._analysed
+    def certain(self) -> GraphAccesses:
+        """Return accesses that have the definite hazards that are known before a replay."""
+        self._certain = self._certain or GraphAccesses(
+            access
+            for call in self._calls
+            for access in (
+                call.launch.certain_accesses(call.accesses) if call.launch else call.accesses
+            )
+        )
+        self._certain.last_replay = self._graph.last_replay
+        return self._certain
 
     def next_replay(self) -> GraphAccesses:
-        """Return the accesses of a replay that is queued now."""
+        """Return the accesses of a replay that is queued now, and report races among new ones."""
         if self._is_fixed:
             for transfer in self._transfers:
                 stored_pointers.note_transfer(*transfer)
             return self._graph
-        added: dict[CapturedCall, list[Access]] = {}
+        accesses: dict[CapturedCall, Sequence[Access]] = {}
         for call in self._calls:
             if call.transfer:
                 stored_pointers.note_transfer(*call.transfer)
-            elif call.launch:
-                added[call] = call.launch.added_accesses(call.action, call.accesses)
-        return self._with(added)
-
-    def _with(self, added: dict[CapturedCall, list[Access]]) -> GraphAccesses:
-        """Return the graph with further accesses, and report their races with the rest of it."""
-        key = [
-            [(each.allocation, each.mode, each.footprint) for each in group]
-            for group in added.values()
+            launch = call.launch
+            accesses[call] = (
+                launch.accesses(call.action, call.accesses) if launch else call.accesses
+            )
+        new = [
+            each
+            for call in self._calls
+            if call.launch
+            for each in accesses[call]
+            if each not in call.accesses
         ]
+        key = [(each.action, each.allocation, each.mode, each.footprint) for each in new]
         if key != self._key:
-            accesses = {call: [*added.get(call, ()), *call.accesses] for call in self._calls}
-            for hazards in _races(accesses, {each for group in added.values() for each in group}):
+            for hazards in _races(accesses, set(new)):
                 judge(hazards)
             graph = GraphAccesses(each for group in accesses.values() for each in group)
             graph.last_replay = self._graph.last_replay
@@ -79,7 +87,7 @@ class CapturedWork:
 
 
 def _races(
-    accesses: dict[CapturedCall, list[Access]], unchecked: set[Access]
+    accesses: dict[CapturedCall, Sequence[Access]], unchecked: set[Access]
 ) -> Iterator[list[Hazard]]:
     """Yield each call's hazards with earlier calls, where either access is in `unchecked`."""
     earlier: dict[History, list[tuple[CapturedCall, Access]]] = defaultdict(list)

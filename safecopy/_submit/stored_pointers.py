@@ -104,13 +104,18 @@ def note_transfer(destination: Operand, source: Operand | None) -> None:
 
 
 class IndirectLaunch:
-    """A launch that has accesses besides the analysed ones, which depend on what memory holds."""
+    """A launch that has accesses that depend on what memory holds."""
 
     def __init__(self, footprint: Footprint) -> None:
         self.footprint = footprint
 
-    def added_accesses(self, action: Action, analysed: Sequence[Access]) -> list[Access]:
-        return accesses_through_tables(self.footprint, action)
+    def certain_accesses(self, analysed: Sequence[Access]) -> Sequence[Access]:
+        """Return accesses that have every definite hazard that the `analysed` ones have."""
+        return analysed
+
+    def accesses(self, action: Action, analysed: Sequence[Access]) -> list[Access]:
+        """Return all the accesses of the launch, given those that the analysis has found."""
+        return [*analysed, *accesses_through_tables(self.footprint, action)]
 
 
 def accesses_through_tables(footprint: Footprint, action: Action) -> list[Access]:

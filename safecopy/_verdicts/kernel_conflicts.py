@@ -128,8 +128,6 @@ def resolve(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
             # Both regions are exact already.
             remaining.append(hazard)
             continue
-        if any(_is_settled(each) and not _is_analysed(each) for each in (first, second)):
-            continue
         sides = _ComparedAccess.of(first), _ComparedAccess.of(second)
         # A `SelectedBytes` equals only itself, so caching it would only keep its memory alive.
         # `__wrapped__` is the function without its cache.
@@ -157,16 +155,8 @@ def resolve(hazards: Sequence[Hazard]) -> tuple[list[Hazard], list[Action]]:
 
 
 def _is_settled(access: Access) -> bool:
-    """Has a recording replaced all that is in doubt about this access?"""
-    footprint = access.footprint
-    if not isinstance(footprint, Footprint):
-        return False
-    return footprint.is_recorded and not footprint.is_declared(access.allocation)
-
-
-def _is_analysed(access: Access) -> bool:
-    footprint = access.footprint
-    return isinstance(footprint, Footprint) and footprint.kernel_info.cached_analysis is not None
+    """Has a recording removed the doubts of this access? Only its definite hazards then count."""
+    return isinstance(access.footprint, Footprint) and access.footprint.settles(access)
 
 
 @lru_cache(maxsize=16_384)

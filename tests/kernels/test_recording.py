@@ -12,6 +12,7 @@ from safecopy import sim
 from safecopy._kernels import recorded
 from safecopy._ptx.cpu import launches
 from safecopy._session.state import session
+from safecopy._verdicts import kernel_conflicts
 from tests.support import in_threads, refused
 
 pytestmark = [pytest.mark.nvcc, pytest.mark.sim, pytest.mark.filterwarnings("error")]
@@ -180,6 +181,16 @@ def test_the_host_against_a_recorded_launch(s, kind, debug):
     assert data.array.sum() == 3
 
 
+def test_in_debug_mode_the_host_is_not_blamed_for_a_write_through_a_table(s):
+    sc.configure(debug=True)
+    source = sc.HostBuffer.zeros(SIZE, np.int8)
+    table = sc.DeviceBuffer.from_array([source.array.ctypes.data], np.uint64)
+    (copy := zeros()).copy_from_async(source, s)
+    launch("follow", table, 0, stream=s)
+    s.synchronize()
+    assert (source[0], copy.to_array()[0]) == (1, 0)
+
+
 def test_a_poll_stays_possible_but_reading_several_results_is_definite(s):
     hit, done = sc.HostBuffer.zeros(2, np.int32), sc.HostBuffer.zeros(4, np.int32)
     launch("search", hit, zeros(), stream=s)
@@ -286,6 +297,17 @@ def test_a_graph_is_recorded_at_each_replay(s, t):
     ours.fill(4, s)
     with refused(sc.WriteAfterWriteError, "every replay"):
         graph.replay(s)
+
+
+def test_launches_that_never_wait_are_not_each_compared_with_all_the_rest(s, t, monkeypatch):
+    count, suspected, resolve = 100, [], kernel_conflicts.resolve
+    data, at = zeros(count), indexes(*range(count))
+    monkeypatch.setattr(
+        kernel_conflicts, "resolve", lambda found: suspected.extend(found) or resolve(found)
+    )
+    for step in range(count):
+        launch("spread", data, at[step:], stream=(s, t)[step % 2])
+    assert len(suspected) < 2 * count
 
 
 def test_threads_that_scatter_to_different_bytes():
