@@ -12,6 +12,7 @@ outputs         the files of `--json` and `--html`
 shutdown        makes the report at a normal exit
 os_exit         makes the report at `os._exit`
 termination     makes the report at a fatal signal
+worker_threads  reports a hazard that ends a thread, and ends a program that then hangs
 children        extends the run to forks, and to the programs that a process starts
 inheritance     what such a program is told about the run
 starters        wraps the functions that start a program, to tell it that

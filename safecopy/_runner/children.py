@@ -18,7 +18,7 @@ from typing import Any
 from .._reports.model import Finding
 from .._session.state import session
 from .._system.imports import OnImport
-from . import os_exit, shutdown, starters
+from . import os_exit, shutdown, starters, worker_threads
 from .child_results import ChildResults
 from .inheritance import Inheritance
 from .recorder import ChildRecorder, RunConfig
@@ -109,6 +109,7 @@ def check_children(
 def become_child(config: RunConfig, child_results: ChildResults) -> None:
     """Make this new program save its results, and its children's, in `child_results`."""
     check_children(config, child_results).recorder = ChildRecorder(config, child_results)
+    worker_threads.watch_process()
     shutdown.after_exit_handlers(close)
 
 

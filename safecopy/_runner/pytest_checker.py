@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import signal
+import threading
 from collections.abc import Generator, Mapping
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import pytest
@@ -17,7 +20,8 @@ from .._reports.text import summarize
 from .._session.control import configure
 from .._session.state import session
 from .._system.frames import is_own
-from . import children
+from . import children, worker_threads
+from .recorder import print_to_stderr
 
 _WORKER_OUTPUT_KEY = "safecopy-checker"  # in the dict that an xdist worker sends back at its end
 
@@ -42,6 +46,12 @@ class PytestChecker:
             undo.callback(enable_checking())
         session.listeners.append(self._on_finding)
         undo.callback(session.listeners.remove, self._on_finding)
+        # A test that waits for ever for a thread is stopped as Ctrl-C would stop it.
+        self._workers = worker_threads.WorkerWatcher(partial(_show, config), _interrupt)
+        worker_threads.leave_to_pytest()
+        session.listeners.append(self._workers.on_finding)
+        undo.callback(session.listeners.remove, self._workers.on_finding)
+        undo.callback(self._workers.reset)
         self._child_results = undo.enter_context(children.separate_child_results())
         self._new_reports: dict[Report, None] = {}  # used as an ordered set
         self._has_hazard_outside_tests = False
@@ -62,6 +72,7 @@ class PytestChecker:
         """Before each test, forget the hazards and the work in flight that precede it."""
         self._has_hazard_outside_tests |= bool(self._take_new_reports())
         session.tracker.forget_work_in_flight()
+        self._workers.reset()
 
     @pytest.hookimpl(hookwrapper=True)  # pluggy has `wrapper` only from 1.1
     def pytest_runtest_makereport(
@@ -135,3 +146,15 @@ class PytestChecker:
         if self._has_hazard_outside_tests:
             terminalreporter.write_line("safecopy: there was a hazard outside any test.", red=True)
         terminalreporter.write_line(summarize(merge(self._results)))
+
+
+def _show(config: pytest.Config, text: str) -> None:
+    """Print now, although pytest is capturing the test's output."""
+    capture = config.pluginmanager.get_plugin("capturemanager")
+    with capture.global_and_fixture_disabled() if capture else nullcontext():
+        print_to_stderr(f"\n{text}")
+
+
+def _interrupt() -> None:
+    if hasattr(signal, "pthread_kill"):  # unlike `interrupt_main`, this ends a wait for a lock
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)

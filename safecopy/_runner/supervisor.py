@@ -19,7 +19,7 @@ from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Coverage, Finding
 from .._reports.text import summarize
 from .._session.control import configure
 from .._session.state import session
-from . import children, os_exit, ranks, shadowing, shutdown, termination
+from . import children, os_exit, ranks, shadowing, shutdown, termination, worker_threads
 from .child_results import ChildResults
 from .command_lines import hides_python, is_own_run, with_interpreter
 from .inheritance import Inheritance
@@ -81,6 +81,7 @@ class Supervisor:
 
     def _watch(self) -> None:
         session.listeners.append(self._on_finding)
+        worker_threads.watch_process()
         atexit.register(self._recorder.remember_names)
         os_exit.status_hooks.append(self._on_os_exit)
         termination.catch(self._on_signal)
