@@ -21,7 +21,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 COMPILED = {
     "_tracking": """
         accesses addresses call_sites checks clocks graphs hazards history idle_callbacks index
-        journal observed pruning regions step_lock tracker
+        journal observed pruning regions step_lock threads tracker
     """,
     "_cuda": "backend libcuda",
     "_session": "foreign operands registry sites state",
@@ -43,6 +43,7 @@ C_LIBRARIES = {
     ("_observers", "page_guards"): "handler counts libc_hooks imports",
     ("_observers/cupti", "callback"): "callback queue call_sites own_calls ../imports",
     ("_ptx/cpu/runtime", "scheduler"): "accesses blocks warps",
+    ("_observers/hand_offs", "lock_hooks"): "lock_hooks",
     ("_runner", "termination"): "termination",
 }
 

@@ -42,7 +42,7 @@ from .._tracking import (
     Mode,
     Region,
 )
-from .._tracking.hazards import hazard_between, precedence
+from .._tracking.hazards import hazard_between, precedence, without_hand_off
 from .._verdicts.policy import is_logged_as_definite, judge
 from . import index_kinds
 from .bounds_check import is_safe
@@ -206,7 +206,8 @@ def hand_out(root: NDArray[Any], view: NDArray[Any], allocation: Allocation, mod
     entry.taken = action = operations.host_action()
     action.serial = max((each.action.serial for each in in_flight), default=0) + 1
     use = Access(action, allocation, region, mode)
-    entry.suspects = [hazard for each in in_flight if (hazard := hazard_between(each, use))]
+    earlier = in_flight + _tracker.waited_for_by_others(allocation, region)
+    entry.suspects = [hazard for each in earlier if (hazard := hazard_between(each, use))]
     sampling.guard_for_unseen_use(action.site, in_flight)
 
 
@@ -237,6 +238,17 @@ def _on_release(key: int, _: object, is_exiting: Any = sys.is_finalizing) -> Non
         _report(entry, _RELEASED)
 
 
+def _hidden_by_other_threads(suspects: list[Hazard]) -> list[Hazard]:
+    """Return the suspects on all of the view whose work only another thread has waited for."""
+    return [
+        without_hand_off(each)
+        for each in suspects
+        if each.first.region.covers((use := each.second).region)
+        for earlier in _tracker.waited_for_by_others(use.allocation, use.region)
+        if earlier.action is each.first.action
+    ]
+
+
 def _report(entry: _WatchedArray, reason: str) -> None:
     suspects, entry.suspects = entry.suspects, []
     if entry.taken is None or guard_control.has_detected_hazard():
@@ -246,6 +258,7 @@ def _report(entry: _WatchedArray, reason: str) -> None:
         for each in suspects
         if each.first.action.is_in_flight() and not pages.is_forgotten(each.first)
     ]
+    hazards = hazards or _hidden_by_other_threads(suspects)
     if not hazards or any(map(is_logged_as_definite, hazards)):
         return
     use = hazards[0].second

@@ -2,7 +2,7 @@
 
 For the host's, it protects the pages of memory that is in flight, and uses checksums where it
 cannot. Debug mode does that for all work, and a default run for a sample of the copies. The package
-`cupti` sees the other libraries.
+`cupti` sees the other libraries, and `hand_offs` sees how the host's threads order each other.
 
 A *page guard* is a protection set with `mprotect`: a source allows only reads, and a destination
 allows nothing. A forbidden access faults. The fault handler records the fault and *opens* the

@@ -12,6 +12,7 @@ from .._session import sites
 from .._session.state import session
 from .._tracking import Access, Action, ActionKind, CallSite, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
+from .._tracking.threads import NO_PYTHON_THREAD
 from .checksums import ChangedSource
 from .fault_handler import Fault
 
@@ -119,7 +120,10 @@ def _action_of(fault: Fault, site: CallSite | None) -> Action:
         noun = "the host's code"
         kind = ActionKind.PAGE_FAULT if is_main else ActionKind.PAGE_FAULT_IN_THREAD
     # The noun is the subject of a report's sentence: "the host's code, in thread 'a', writes ...".
-    return Action(noun if is_main else f"{noun}, in {_thread_name(fault.thread)},", site, kind=kind)
+    subject = noun if is_main else f"{noun}, in {_thread_name(fault.thread)},"
+    action = Action(subject, site, kind=kind)
+    action.thread = fault.thread or NO_PYTHON_THREAD
+    return action
 
 
 def _thread_name(ident: int | None) -> str:

@@ -20,7 +20,7 @@ from .._tracking import (
 from .fixes import host_wait_fix, race_fix
 from .model import PAGEABLE_COPY, Report, ReportedAccess
 from .names import Names
-from .near_misses import find_near_miss, steps_before_second_access
+from .near_misses import find_near_miss, lacks_hand_off, steps_before_second_access
 from .notes import UnseenCalls, doubt_notes, free_notes, general_notes, ordering_notes
 from .sources import Location
 
@@ -81,6 +81,11 @@ def explain(
     else:
         doing = VERBS[first.mode].continuous
         message = f"{actor} {did} {buffer} while {first.origin.noun} was still {doing} it"
+        if lacks_hand_off(hazard):
+            message = (
+                f"{actor} {VERBS[second.mode].past} {buffer}, but only another thread had waited "
+                f"for {first.origin.noun} that was {doing} it"
+            )
         notes += free_notes(hazard)
         if hazard.doubt and hazard.doubt.kind is DoubtKind.EARLY_READ:
             notes.append(hazard.doubt.reason)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._tracking import ActionKind, DoubtKind, Hazard, StreamState, Wait
+from .._tracking import Action, ActionKind, DoubtKind, EventState, Hazard, StreamState, Wait
 from .names import Names
+from .near_misses import covers, lacks_hand_off
 from .sources import Location
 
 
@@ -19,10 +20,14 @@ def race_fix(hazards: Sequence[Hazard], near_miss: Wait | None, names: Names) ->
             "Add a wait only if no flag does, since waiting for a kernel that spins can deadlock."
         )
     hazards = [hazard for hazard in hazards if not _is_signalling(hazard)]
-    awaited = dict.fromkeys(each for hazard in hazards if (each := hazard.first.action.stream))
+    # For each stream, the latest action that has to be waited for.
+    awaited: dict[StreamState, Action] = {}
+    for action in (hazard.first.action for hazard in hazards):
+        if action.stream and action.tick >= awaited.get(action.stream, action).tick:
+            awaited[action.stream] = action
     is_capturing = hazards[0].second.captured is second
     advise = _advise_wait_in_capture if is_capturing else _advise_wait
-    waits = " and ".join(advise(stream, second.stream, names) for stream in awaited)
+    waits = " and ".join(advise(action, second.stream, names) for action in awaited.values())
     if second.kind is ActionKind.GARBAGE_COLLECTION:  # its line is wherever the collector ran
         return f"{waits} before the last reference to the buffer is dropped."
     if second.kind is ActionKind.CHANGED_CHECKSUM:  # the line of the write is not known
@@ -34,6 +39,9 @@ def race_fix(hazards: Sequence[Hazard], near_miss: Wait | None, names: Names) ->
     is_end_of_block = second.kind is ActionKind.END_OF_BLOCK
     where = "the end of the `with` block at line" if is_end_of_block else "line"
     fix = f"{waits} before {where} {origin.line}."
+    if near_miss and near_miss.site and lacks_hand_off(hazards[0]):
+        waited = Location.of(near_miss.site).seen_from(origin)
+        return f"signal this thread only after the wait at {waited}, or {fix}"
 
     # Recording the near miss's event later helps only if the right side waited for the event, and
     # the event was recorded in the only stream that has to be waited for.
@@ -51,32 +59,43 @@ def race_fix(hazards: Sequence[Hazard], near_miss: Wait | None, names: Names) ->
 
 def host_wait_fix(hazard: Hazard, names: Names) -> str:
     """Return a fix in which the host waits, for when a wait by a stream would not be enough."""
-    awaited, line = hazard.first.action.stream, Location.of(hazard.second.action.site).line
-    assert awaited is not None
-    return f"{_advise_wait(awaited, None, names)} before line {line}."
+    line = Location.of(hazard.second.action.site).line
+    return f"{_advise_wait(hazard.first.action, None, names)} before line {line}."
 
 
 def _is_signalling(hazard: Hazard) -> bool:
     return hazard.doubt is not None and hazard.doubt.kind is DoubtKind.SIGNALLING
 
 
-def _advise_wait_in_capture(awaited: StreamState, waiter: StreamState | None, names: Names) -> str:
+def _advise_wait_in_capture(work: Action, waiter: StreamState | None, names: Names) -> str:
     """Like `_advise_wait`, for a graph capture, during which CUDA does not let the host wait."""
-    assert waiter is not None
+    awaited = work.stream
+    assert awaited is not None and waiter is not None
     awaited_name, waiter_name = names.in_scope(awaited), names.in_scope(waiter)
     if awaited_name and waiter_name and awaited_name.typed == waiter_name.typed:
-        return _advise_wait(awaited, waiter, names)
+        return _advise_wait(work, waiter, names)
     return f"make {names.stream(waiter)} wait for {names.stream(awaited)}"
 
 
-def _advise_wait(awaited: StreamState, waiter: StreamState | None, names: Names) -> str:
-    """Name the cheapest call that orders `waiter`, or the host for None, after `awaited`.
+def _advise_wait(work: Action, waiter: StreamState | None, names: Names) -> str:
+    """Name the cheapest call that orders `waiter`, or the host for None, after `work`.
 
     If no such call can be written with the variables in scope, the wait is described in words.
     """
+    awaited = work.stream
+    assert awaited is not None
     awaited_name, waiter_name = names.in_scope(awaited), names.in_scope(waiter)
-    if not awaited_name and names.context not in (None, awaited.context.identity):
-        return f"synchronize {names.stream(awaited)} of the other context or device"
+    if not awaited_name and names.context != awaited.context.identity:
+        # `Context.synchronize` would wait for another context, or fail in a thread that has none.
+        if event := _event_after(work, names):
+            return f"call {event}.synchronize()"
+        if names.context is not None:
+            return f"synchronize {names.stream(awaited)} of the other context or device"
+        if not names.typed:
+            return (
+                f"record an event in {names.stream(awaited)} after {Location.of(work.site)}, "
+                "pass it to this thread, and synchronize it"
+            )
     if awaited.is_default and names.typed:
         stream = f"{names.library}.Stream.default()"
     elif awaited_name:
@@ -95,3 +114,14 @@ def _advise_wait(awaited: StreamState, waiter: StreamState | None, names: Names)
             event = f"{names.driver}.Event().record({stream})"
             return f"call {waiter_name.text}.wait_for_event({event})"
     return f"call {stream}.synchronize()"
+
+
+def _event_after(work: Action, names: Names) -> str | None:
+    """Return the name of an event in scope whose latest record follows `work`, the earliest one."""
+    events = [
+        (event.latest.stream is not work.stream, event.latest.tick, name.text)
+        for event, name in names.of.items()
+        if isinstance(event, EventState) and name.in_scope and covers(event.latest, work)
+        if not name.typed or event.created  # otherwise it is a `Pending`, with no `synchronize`
+    ]
+    return min(events)[-1] if events else None

@@ -160,7 +160,7 @@ def _build_picture(value: object, path: str) -> Picture | None:
     picture = build(Picture, value, path)
     for index, step in enumerate(picture.steps):
         refers_forward = any(earlier >= index for earlier in (*step.after, *step.implied))
-        if step.lane >= len(picture.lanes) or refers_forward:
+        if max(step.lane, step.caller or 0) >= len(picture.lanes) or refers_forward:
             raise InvalidReportError(
                 f"it is damaged: {path}.steps[{index}] has a `lane` that is out of range, "
                 "or waits for a step that does not come before it"

@@ -109,11 +109,12 @@ class PictureStep:
     source: tuple[str, ...] = ()  # the lines around `line`
     source_start: int = 0  # the line number of `source[0]`
     stack: tuple[str, ...] = ()
+    caller: int | None = None  # if the host has several columns, that of the calling thread
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A sequence diagram of calls, with a column for the host and one for each stream."""
+    """A sequence diagram of calls, with a column for each host thread and for each stream."""
 
     lanes: tuple[str, ...]  # the headings of the columns, starting with the host's
     steps: tuple[PictureStep, ...]  # in the order in which the calls were made

@@ -7,13 +7,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from .._tracking import Allocation, EventState, StreamState
+from .._tracking import Allocation, EventState, StreamState, ThreadLabel
 from .sources import Location, assigned_name
 
 HOST = "the host"
 
 # Text that is in the name of any function that creates such an object.
 _CONSTRUCTOR_WORDS = {StreamState: "Stream", EventState: "Event", Allocation: ""}
+
+
+_THREAD_NAMES = {
+    "MainThread": "the main thread",
+    "safecopy-callbacks": "the callback thread",
+    None: "a thread that `threading` did not start",
+}
+
+
+def thread_name(thread: ThreadLabel) -> str:
+    return _THREAD_NAMES.get(thread.name) or f"thread {thread.name!r}"
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from enum import IntEnum
 from itertools import takewhile
 from typing import TypeVar
 
-from .._tracking import Action, ActionKind, Hazard, Wait
-from .names import HOST, Names
+from .._tracking import Action, ActionKind, DoubtKind, Hazard, SyncPoint, Wait
+from .._tracking.threads import label_of_caller
+from .names import HOST, Names, thread_name
 from .sources import Location
 
 Step = TypeVar("Step")
@@ -45,7 +46,7 @@ def steps_before_second_access(hazard: Hazard, steps: Sequence[Step]) -> list[St
     def is_host_wait_for_first(step: object) -> bool:
         if not (isinstance(step, Wait) and first.stream) or step.waiter:
             return False
-        return _covers(step, first) and step.serial > first.serial
+        return covers(step.sync_point, first) and step.serial > first.serial
 
     if hazard.second.action.kind not in _REPORTED_LATE:
         return list(steps)
@@ -58,6 +59,10 @@ def find_near_miss(hazard: Hazard, waits: Sequence[Wait]) -> Wait | None:
     Of several waits that came equally close, the latest is returned.
     """
     first, waiter = hazard.first.action, hazard.second.action.stream
+    if lacks_hand_off(hazard):
+        return next(
+            (wait for wait in waits if not wait.waiter and covers(wait.sync_point, first)), None
+        )
 
     def closeness(wait: Wait) -> _Closeness:
         streams = filter(None, (wait.waiter, wait.sync_point.stream))
@@ -65,7 +70,9 @@ def find_near_miss(hazard: Hazard, waits: Sequence[Wait]) -> Wait | None:
             # One call created the stream and waited with it, so the wait is internal to safecopy.
             return _Closeness.UNRELATED
         if wait.waiter is not waiter:
-            return _Closeness.WRONG_WAITER if _covers(wait, first) else _Closeness.UNRELATED
+            return (
+                _Closeness.WRONG_WAITER if covers(wait.sync_point, first) else _Closeness.UNRELATED
+            )
         if wait.sync_point.stream is first.stream or (wait.event and not wait.sync_point.stream):
             return _Closeness.WRONG_MOMENT
         return _Closeness.WRONG_STREAM if wait.sync_point.stream else _Closeness.UNRELATED
@@ -74,10 +81,15 @@ def find_near_miss(hazard: Hazard, waits: Sequence[Wait]) -> Wait | None:
     return max(between, key=closeness, default=None)
 
 
-def _covers(wait: Wait, action: Action) -> bool:
-    """Is `action` part of the work that `wait` waits for?"""
+def lacks_hand_off(hazard: Hazard) -> bool:
+    """Has the first access been waited for, but only by another thread?"""
+    return hazard.doubt is not None and hazard.doubt.kind is DoubtKind.OTHER_THREAD
+
+
+def covers(sync_point: SyncPoint, action: Action) -> bool:
+    """Is `action` part of the work that a wait for `sync_point` waits for?"""
     assert action.stream is not None
-    return wait.sync_point.as_dict().get(action.stream, 0) >= action.tick
+    return sync_point.as_dict().get(action.stream, 0) >= action.tick
 
 
 def explain_near_miss(hazard: Hazard, wait: Wait, names: Names) -> str:
@@ -91,6 +103,12 @@ def explain_near_miss(hazard: Hazard, wait: Wait, names: Names) -> str:
         awaited = names.event(wait.event)
     else:
         awaited = names.stream(sync_point.stream) if sync_point.stream else "the context"
+    if wait.thread and lacks_hand_off(hazard):
+        return (
+            f"{thread_name(wait.thread)} waited for {awaited} at {at}, but nothing after that "
+            f"wait hands over to {thread_name(label_of_caller(second))}, "
+            "so only timing put the wait first"
+        )
     if wait.waiter:
         happened = f"{names.stream(wait.waiter)} waited for {awaited} at {at}"
     else:

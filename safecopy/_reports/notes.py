@@ -116,6 +116,12 @@ def doubt_notes(doubt: Doubt, names: Names) -> Iterator[str]:
             f"If so, call {names.library}.declare_wait."
         )
         return
+    if doubt.kind is DoubtKind.OTHER_THREAD:
+        yield (
+            "If the threads hand over in a way that safecopy cannot see, such as a plain flag or "
+            "C code, end either line with `# safecopy: ignore`."
+        )
+        return
     if doubt.kind is DoubtKind.FOREIGN_KERNEL:
         yield (
             "That kernel is given an address in this memory, "

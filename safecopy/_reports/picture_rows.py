@@ -16,6 +16,7 @@ from .._tracking import (
     EventRecord,
     StreamState,
     SyncPoint,
+    ThreadLabel,
     Wait,
 )
 from .explain import VERBS
@@ -36,6 +37,7 @@ class Row:
     detail: str = ""
     subject: object = None  # the Action, SyncPoint or Wait that the row shows
     tick: int = 0  # the row's position in its stream
+    thread: ThreadLabel | None = None  # the host thread that made the call, if that is known
     role: str = ""
     blocks: bool = False
     after: list[Row] = field(default_factory=list)
@@ -55,6 +57,7 @@ class RowBuilder:
         for entry in journal:
             if isinstance(entry, CommittedAction):
                 row = self.add_work(entry.action, entry.accesses)
+                row.thread = entry.thread
                 row.blocks = bool(row.stream) and entry.action.completion is Completion.FINISHED
             elif isinstance(entry, EventRecord):
                 self._add_record(entry)
@@ -109,6 +112,7 @@ class RowBuilder:
             title,
             subject=sync_point,
             tick=sync_point.tick,
+            thread=entry.thread,
         )
         self._records[sync_point] = self._add(row)
 
@@ -119,6 +123,7 @@ class RowBuilder:
         else:
             awaited = names.brief(sync_point.stream) if sync_point.stream else "the context"
         row = Row("wait", wait.waiter, wait.site, f"wait for {awaited}", subject=wait)
+        row.thread = wait.thread
         if record := self._records.get(sync_point):
             row.after = [record]
         elif sync_point.stream and wait.event:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from .._tracking import Hazard, HazardKind, StreamState, Wait
+from .._tracking import Hazard, HazardKind, StreamState, ThreadLabel, Wait
+from .._tracking.threads import label_of_caller
 from .explain import stack_of
 from .model import Picture, PictureStep, Report, ReportedAccess
-from .names import HOST, Names
+from .names import HOST, Names, thread_name
 from .near_misses import find_near_miss, steps_before_second_access
 from .picture_rows import JournalEntry, Row, RowBuilder
 from .sources import Location
@@ -38,6 +39,7 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[JournalEntry]) ->
             first.detail = f"of {names.brief(hazard.first.allocation)}"
         rows.insert(_insertion_index(first, rows, is_journal_full), first)
     second = builder.add_work(later, [hazard.second])
+    second.thread = label_of_caller(later)
     first.role, second.role = "first", "second"
     if is_race:  # show only the access that races, and not the action's other accesses
         first.detail = builder.make_work_row(earlier, [hazard.first]).detail
@@ -53,6 +55,7 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[JournalEntry]) ->
         assert earlier.stream is not None
         title = f"wait for {names.brief(earlier.stream)}"
         missing = Row("wait", later.stream, later.site, title, role="missing", after=[first])
+        missing.thread = second.thread
         rows.insert(-1, missing)
         kept.add(missing)
     cut_at = 1 if was_dropped else 0 if is_journal_full else None
@@ -118,12 +121,17 @@ def _build_picture(
 ) -> Picture:
     """Draw the rows that are in `kept`, with a "gap" step for each run of other rows.
 
-    The journal has dropped an unknown number of steps just before `rows[cut_at]`. The host gets the
-    first column, and the streams in `leading` get the next ones.
+    The journal has dropped an unknown number of steps just before `rows[cut_at]`. The host's
+    threads get the first columns, and the streams in `leading` get the next ones.
     """
     shown = [row for row in rows if row in kept]
-    streams = dict.fromkeys((None, *leading, *(row.stream for row in shown)))
-    columns = {stream: index for index, stream in enumerate(streams)}
+    threads = list(dict.fromkeys(row.thread for row in shown if row.thread))
+    streams = [each for each in dict.fromkeys((*leading, *(row.stream for row in shown))) if each]
+    headings = [*map(thread_name, threads)] if len(threads) > 1 else [HOST]
+    callers: dict[ThreadLabel | None, int] = {}  # empty if the host has only one column
+    if len(threads) > 1:
+        callers = {thread: index for index, thread in enumerate(threads)}
+    columns = {stream: index for index, stream in enumerate(streams, len(headings))}
     steps: list[PictureStep] = []
     indices: dict[Row, int] = {}
     skipped, is_unknown = 0, False
@@ -137,12 +145,13 @@ def _build_picture(
             steps.append(PictureStep("gap", 0, title))
         skipped, is_unknown = 0, False
         indices[row] = len(steps)
-        steps.append(_build_step(row, columns[row.stream], indices))
-    headings = (names.column_heading(each) if each else HOST for each in columns)
-    return Picture(tuple(headings), tuple(steps))
+        caller = callers.get(row.thread)
+        column = columns[row.stream] if row.stream else caller or 0
+        steps.append(_build_step(row, column, caller, indices))
+    return Picture((*headings, *map(names.column_heading, streams)), tuple(steps))
 
 
-def _build_step(row: Row, column: int, indices: dict[Row, int]) -> PictureStep:
+def _build_step(row: Row, column: int, caller: int | None, indices: dict[Row, int]) -> PictureStep:
     location = Location.of(row.site)
     start, source = location.excerpt()
     return PictureStep(
@@ -159,4 +168,5 @@ def _build_step(row: Row, column: int, indices: dict[Row, int]) -> PictureStep:
         source,
         start,
         () if row.role == "missing" else stack_of(row.site),
+        caller,
     )

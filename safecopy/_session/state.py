@@ -107,6 +107,7 @@ class Session:
         self.start_cupti: Callable[[], None] | None = None  # set once a GPU is in use
         self._settings: Settings | None = None
         self._report_late: Callable[[list[Hazard]], None] | None = None  # set by `connect`
+        self._set_debug: Callable[[bool], None] | None = None  # set by `connect_hand_offs`
 
     @property
     def settings(self) -> Settings:
@@ -154,6 +155,8 @@ class Session:
         self.observer = self._guard_control if settings.debug else None
         if before and not self.observer:
             before.stop()
+        if self._set_debug:
+            self._set_debug(settings.debug)
         if self.cupti and not settings.cupti:
             self.cupti.stop(CUPTI_IS_OFF)
         elif self.cupti_problem and self.start_cupti:
@@ -167,6 +170,11 @@ class Session:
         self._report_late, self._guard_control = report_late, guard_control
         if self._settings:
             self.use(self._settings)
+
+    def connect_hand_offs(self, set_debug: Callable[[bool], None]) -> None:
+        """Tell the hooks on threads whether debug mode is on, now and whenever that may change."""
+        self._set_debug = set_debug
+        set_debug(self.is_debug)
 
     def report_late(self, hazards: list[Hazard]) -> None:
         """Report the hazards of an action that has already happened, and so cannot be refused."""

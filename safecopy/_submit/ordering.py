@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
+from .._observers.hand_offs import control as hand_offs
 from .._session import registry
 from .._session.sites import here
 from .._session.state import get_backend, session
@@ -26,6 +27,8 @@ Arguments = tuple[Any, ...]
 _session: Final = session
 _tracker: Final = session.tracker
 _capturing: Final = captures.active
+
+session.connect_hand_offs(hand_offs.set_debug)
 
 
 def record(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from weakref import WeakSet
 
 
-class _InterruptSafeLock(RLock):  # type: ignore[misc]
+class InterruptSafeLock(RLock):  # type: ignore[misc]
     """An `RLock` that an interrupt cannot leave held at either end of a `with` block.
 
     The inherited `__exit__` is written in C, and so cannot be interrupted.
@@ -32,10 +32,10 @@ class ForkSafeLock:
     """
 
     def __init__(self) -> None:
-        self._lock = _InterruptSafeLock()
+        self._lock = InterruptSafeLock()
         _all_locks.add(self)
 
-    def held(self) -> _InterruptSafeLock:
+    def held(self) -> InterruptSafeLock:
         # A forked child finalizes the objects of the parent's other threads before it calls the
         # `register_at_fork` hooks, and those finalizers may need a lock.
         if _forking_pids and any(parent != os.getpid() for parent in _forking_pids):
@@ -52,7 +52,7 @@ def _replace_held_locks() -> None:
         if each._lock.acquire(blocking=False):
             each._lock.release()
         else:
-            each._lock = _InterruptSafeLock()
+            each._lock = InterruptSafeLock()
     _forking_pids.clear()
 
 

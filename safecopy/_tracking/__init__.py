@@ -24,6 +24,7 @@ The rest can be read as needed:
     pruning         shortens a long history
     graphs          the accesses of a CUDA graph, which are indexed once for all its replays
     addresses       which allocation an address belongs to
+    threads         a clock for each host thread, in debug mode and for callbacks
     idle_callbacks  calls back when an allocation has no more work in flight
     observed        the tracker's steps for calls that it learns of afterwards
     journal         records of what the tracker was told, for reports and for page guards
@@ -50,7 +51,7 @@ from .clocks import ContextState, EventState, StreamState, SyncPoint
 from .graphs import GraphAccesses
 from .hazards import Certainty, Doubt, DoubtKind, Hazard, HazardKind
 from .history import History
-from .journal import Changes, CommittedAction, EventRecord, Wait
+from .journal import Changes, CommittedAction, EventRecord, ThreadLabel, Wait
 from .regions import Region
 from .tracker import Tracker
 
@@ -79,6 +80,7 @@ __all__ = [
     "Region",
     "StreamState",
     "SyncPoint",
+    "ThreadLabel",
     "Tracker",
     "Wait",
     "is_compiled",

@@ -153,8 +153,12 @@ class Action:
     def is_in_flight(self) -> bool:
         return self.stream is not None and self.tick > self.stream.waited
 
+    def is_unsettled(self) -> bool:
+        """Return whether the action is in flight, or some thread is not yet ordered after it."""
+        return self.stream is not None and self.tick > self.stream.settled
+
     def follows(self, earlier: Action) -> bool:
-        """Return whether this action is ordered after `earlier`, which must be in flight."""
+        """Return whether this action is ordered after `earlier`, which must be unsettled."""
         stream = earlier.stream
         assert stream is not None
         if stream is self.stream:
@@ -165,18 +169,18 @@ class Action:
         """Return whether this action is ordered after all the work in `clock`.
 
         The action must be the newest in its stream, since it is taken to follow every tick of that
-        stream. An action of the host follows only what the host has waited for.
+        stream. An action of the host follows only settled work and its thread's clock.
         """
         # A clock is a tree: a leaf has one stream and its tick, and a branch has two halves.
         stream, even, odd = clock.stream, clock.even, clock.odd
         if stream is not None:
-            if stream is self.stream or clock.tick <= stream.waited:
+            if stream is self.stream or clock.tick <= stream.settled:
                 return True
             return clock.tick <= self.ordered_after.get(stream)
-        if even is None or odd is None or clock.was_waited:
+        if even is None or odd is None or clock.was_settled:
             return True
-        if self.stream is None:
-            return clock.is_waited()
+        if self.stream is None and self.ordered_after is EMPTY_CLOCK:
+            return clock.is_settled()
         return self.follows_all(even) and self.follows_all(odd)
 
 
@@ -246,3 +250,6 @@ class Access:
 
     def is_in_flight(self) -> bool:
         return self.is_logged and self.action.is_in_flight()
+
+    def is_unsettled(self) -> bool:
+        return self.is_logged and self.action.is_unsettled()

@@ -17,8 +17,9 @@ is a stream's tick and clock, saved so that something can wait for them later. F
 Order is transitive: a stream that waits for a sync point takes over its whole clock as well as its
 tick. So one lookup in one clock tells whether an action follows another.
 
-The host has no `Clock`. Instead, each stream has `waited`, the last tick that the host has waited
-for. Work up to that tick precedes everything that is queued later, so any clock may leave it out.
+Each stream has `waited`, the last tick that some host thread has waited for, and `settled`, the
+last tick that every thread is ordered after. Settled work precedes everything that is queued later,
+so any clock may leave it out. The two ticks are equal, unless `threads` gives threads clocks.
 """
 
 from __future__ import annotations
@@ -53,7 +54,8 @@ class Clock:
         self.tick = tick
         self.even = even
         self.odd = odd
-        self.was_waited = False  # in a branch, caches a true result of `is_waited`
+        # In a branch, these cache a true result of `is_waited` and of `is_settled`.
+        self.was_waited = self.was_settled = False
 
     def get(self, stream: StreamState) -> int:
         """Return the stream's tick, or 0 if the clock does not have the stream."""
@@ -72,6 +74,17 @@ class Clock:
         if even.is_waited() and odd.is_waited():
             self.was_waited = True
         return self.was_waited
+
+    def is_settled(self) -> bool:
+        """Return whether every thread is ordered after every tick in the clock."""
+        if self.stream is not None:
+            return self.tick <= self.stream.settled
+        even, odd = self.even, self.odd
+        if self.was_settled or even is None or odd is None:
+            return True
+        if even.is_settled() and odd.is_settled():
+            self.was_settled = True
+        return self.was_settled
 
     def first_unwaited(self) -> Clock:
         """Return one leaf that the host has not waited for, or `EMPTY_CLOCK` if there is none."""
@@ -95,6 +108,15 @@ class Clock:
                 self.even._add_to(ticks, with_waited)
                 self.odd._add_to(ticks, with_waited)
 
+    def settle(self) -> None:
+        """Order every thread after the work in the clock, which some thread has waited for."""
+        if self.stream is not None:
+            self.stream.settle(self.tick)
+        elif self.even is not None and self.odd is not None and not self.was_settled:
+            self.even.settle()
+            self.odd.settle()
+            self.was_settled = True
+
     def half(self, depth: int, bit: int) -> Clock:
         """Return the part of this node whose keys have `bit` at `depth`, the node's own depth."""
         if self.stream is not None:
@@ -109,11 +131,11 @@ EMPTY_CLOCK: Final = Clock(None, 0, None, None)
 def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
     """Return a clock that has, for each stream, the later of its ticks in the two clocks.
 
-    The result may leave out ticks that the host has waited for. `depth` is for the recursion.
+    The result may leave out ticks that are settled. `depth` is for the recursion.
     """
-    if _is_known_waited(one):
-        return EMPTY_CLOCK if _is_known_waited(other) else other
-    if one is other or _is_known_waited(other):
+    if _is_known_settled(one):
+        return EMPTY_CLOCK if _is_known_settled(other) else other
+    if one is other or _is_known_settled(other):
         return one
     if one.stream is not None and one.stream is other.stream:
         return one if one.tick >= other.tick else other
@@ -126,11 +148,11 @@ def join(one: Clock, other: Clock, depth: int = 0) -> Clock:
     return Clock(None, 0, even, odd)
 
 
-def _is_known_waited(clock: Clock) -> bool:
-    """Like `Clock.is_waited`, but for a branch, use only the cached answer and do not descend."""
+def _is_known_settled(clock: Clock) -> bool:
+    """Like `Clock.is_settled`, but for a branch, use only the cached answer and do not descend."""
     if clock.stream is not None:
-        return clock.tick <= clock.stream.waited
-    return clock is EMPTY_CLOCK or clock.was_waited
+        return clock.tick <= clock.stream.settled
+    return clock is EMPTY_CLOCK or clock.was_settled
 
 
 @mypyc_attr(weakrefs=True, allow_interpreted_subclasses=True)
@@ -144,8 +166,8 @@ class ContextState:
     def __init__(self, identity: int | None = None) -> None:
         self.identity = identity  # the back end's ID for the context
         self.action_count = 0  # the ticks of all its streams together
-        self.unwaited: set[StreamState] = set()  # the streams that have work in flight
-        # The blocking streams with work in flight that was queued after the default stream's last
+        self.unsettled: set[StreamState] = set()  # the streams that have work which is not settled
+        # The blocking streams with unsettled work that was queued after the default stream's last
         # action. The default stream's next action follows these.
         self.ahead_of_default: set[StreamState] = set()
         self.default = StreamState(self)
@@ -175,7 +197,8 @@ class StreamState:
         # Other code may be capturing the stream. Work would then go into that code's graph.
         self.may_be_captured = False
         self.ticks = 0  # the tick of the latest action
-        self.waited = 0  # the last tick that the host has waited for
+        self.waited = 0  # the last tick that some host thread has waited for
+        self.settled = 0  # the last tick that every thread is ordered after
         self.last_action_number = 0  # `context.action_count` at this stream's latest action
         self.ordered_after = EMPTY_CLOCK  # what the latest action follows
         # The default stream's tick when this stream was last ordered after it.
@@ -209,8 +232,8 @@ class StreamState:
         default = self.context.default
         if self is default:
             return len(self.context.ahead_of_default) > 0
-        # The default stream's latest action is in flight, and this stream does not follow it yet.
-        return self.blocking and self.followed_default_tick < default.ticks > default.waited
+        # The default stream's latest action is not settled, and this stream does not follow it yet.
+        return self.blocking and self.followed_default_tick < default.ticks > default.settled
 
     def next_ordered_after(self) -> Clock:
         """Return what an action queued now would follow, besides this stream's earlier work."""
@@ -239,19 +262,19 @@ class StreamState:
             self.ordered_after = join(self.ordered_after, after)
         self.ticks += 1
         self.last_action_number = context.action_count = context.action_count + 1
-        context.unwaited.add(self)
+        context.unsettled.add(self)
         if self is default:
             context.ahead_of_default.clear()
         elif self.blocking:
             context.ahead_of_default.add(self)
 
-    def finish(self, tick: int) -> None:
-        """Note that the host has waited for this stream up to `tick`."""
-        if tick > self.waited:
-            self.waited = tick
-        if self.waited == self.ticks:
+    def settle(self, tick: int) -> None:
+        """Note that every thread is ordered after this stream up to `tick`."""
+        if tick > self.settled:
+            self.settled = tick
+        if self.settled == self.ticks:
             self.ordered_after = self._cached_clock = EMPTY_CLOCK
-            self.context.unwaited.discard(self)
+            self.context.unsettled.discard(self)
             self.context.ahead_of_default.discard(self)
 
 

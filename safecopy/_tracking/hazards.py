@@ -35,6 +35,7 @@ class DoubtKind(Enum):
     FOREIGN_KERNEL = auto()  # another library's kernel was given an address in the memory
     UNKNOWN_ORDER = auto()  # another library orders work in a way that cannot be followed
     EARLY_READ = auto()  # CUDA's rules order the two, but the driver may read the source too early
+    OTHER_THREAD = auto()  # another thread has waited for the first, and no hand-off was seen
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ class Hazard:
     def is_race(self) -> bool:
         """Is it between two unordered accesses, and not a use of invalid memory?"""
         return self.kind not in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
+
+
+_NO_HAND_OFF = Doubt(None, "only another thread has waited for the first", DoubtKind.OTHER_THREAD)
+
+
+def without_hand_off(hazard: Hazard) -> Hazard:
+    """Return the hazard as only possible, because another thread has waited for its work."""
+    return Hazard(hazard.kind, hazard.first, hazard.second, Certainty.POSSIBLE, _NO_HAND_OFF)
 
 
 def modes_conflict(first: Mode, second: Mode) -> bool:

@@ -7,8 +7,8 @@ A check has up to three stages:
 2. Otherwise the new access is compared with each entry in the *log*, the list of accesses.
 3. If a search finds the log long, the entries move to an `Index`, which is searched instead.
 
-A wait does not update any history. It only raises `StreamState.waited`, and the log's entries up to
-that tick are no longer in flight. They are skipped by searches, and removed as the log grows.
+A wait does not update any history. It only raises `StreamState.settled`, at once or later. The
+log's entries up to that tick are skipped by searches, and removed as the log grows.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ class History:
                 access.region.start < end
                 and start < access.region.end
                 and modes_conflict(access.mode, mode)
-                and access.is_in_flight()
+                and access.is_unsettled()
                 and not action.follows(access.action)
             ):
                 return False
@@ -87,10 +87,10 @@ class History:
         `latest` is a clock that holds only that action's stream and tick.
         """
         action = access.action
-        if self.is_waited():
+        if self.reads.is_settled() and self.writes.is_settled():
             self.clear()
         log = self._log
-        while 0 < len(log) <= MAX_UNINDEXED and not log[0].is_in_flight():
+        while 0 < len(log) <= MAX_UNINDEXED and not log[0].is_unsettled():
             log.pop(0)
         if access.mode is Mode.READ:
             self.reads = latest if action.follows_all(self.reads) else join(self.reads, latest)
@@ -111,7 +111,7 @@ class History:
 
         The parts belong to the same action, so the two clocks stay as they are.
         """
-        if access.is_in_flight():
+        if access.is_unsettled():
             for part in parts:
                 self._append(part)
             access.is_logged = False
@@ -135,9 +135,9 @@ class History:
             self._is_log_in_use = was_in_use
 
     def accesses(self) -> list[Access]:
-        """Return the accesses in flight."""
+        """Return the accesses that are not settled."""
         logged = ([] if self._index is None else self._index.accesses) + self._log
-        return [access for access in logged if access.is_in_flight()]
+        return [access for access in logged if access.is_unsettled()]
 
     def clear(self) -> None:
         self._log.clear()
@@ -161,7 +161,7 @@ class History:
                 self._log[:] = pruned(self.accesses())
                 self._index, self._until_pruning = None, len(self._log) + MIN_PRUNED
             if for_search:
-                self._log[:] = [access for access in self._log if access.is_in_flight()]
+                self._log[:] = [access for access in self._log if access.is_unsettled()]
                 # Index at half the limit, or a log just under it would soon be filtered again.
                 if 2 * len(self._log) > MAX_UNINDEXED:
                     index = self._index = self._index or Index()

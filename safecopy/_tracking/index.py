@@ -28,7 +28,7 @@ SAMPLE = 4  # how many conflicts an incomplete search takes from each grid
 class Search:
     """A search for the conflicts of one access, and its results.
 
-    It finds the accesses in flight that overlap `region`, conflict with `mode`, and are not ordered
+    It finds the unsettled accesses that overlap `region`, conflict with `mode`, and are not ordered
     before `action`. Unless `is_complete`, it may stop after `SAMPLE` results from each grid.
     """
 
@@ -38,11 +38,11 @@ class Search:
         self.mode = mode
         self.is_complete = is_complete
         self.found: list[Access] = []
-        self.stale = 0  # how many of the accesses considered were no longer in flight
+        self.stale = 0  # how many of the accesses considered were settled
 
     def consider(self, access: Access) -> None:
         """Add the access to `found` if it conflicts."""
-        if not access.is_in_flight():
+        if not access.is_unsettled():
             self.stale += 1
         elif (
             access.region.start < self.region.end

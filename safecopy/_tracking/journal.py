@@ -12,6 +12,14 @@ from .history import History
 from .mypyc_hints import mypyc_attr
 
 
+@dataclass(frozen=True)
+class ThreadLabel:
+    """Identifies a host thread in a report, and keeps none of its objects alive."""
+
+    ident: int
+    name: str | None  # None if the thread is not one of `threading`'s
+
+
 @mypyc_attr(acyclic=True)
 class Wait:
     """A wait by the stream `waiter`, or by the host if `waiter` is None.
@@ -32,6 +40,8 @@ class Wait:
         self.waiter = waiter
         self.sync_point = sync_point
         self.event = event
+        # Set only if there is a journal, or threads have clocks.
+        self.thread: ThreadLabel | None = None
 
 
 @dataclass
@@ -40,12 +50,14 @@ class CommittedAction:
 
     action: Action
     accesses: Sequence[Access]
+    thread: ThreadLabel | None  # None for another library's call
 
 
 @dataclass
 class EventRecord:
     event: EventState
     sync_point: SyncPoint
+    thread: ThreadLabel | None
 
 
 class Changes:

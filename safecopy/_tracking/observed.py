@@ -20,6 +20,10 @@ class ObservedSteps:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
 
+    def set_observing(self, is_observing: bool) -> None:
+        """Mark the start or the end of the calls. Any thread may have made them."""
+        self._tracker._is_observing = is_observing
+
     def check(self, action: Action, accesses: list[Access]) -> list[Hazard]:
         return self._tracker._check(action, accesses, True)
 

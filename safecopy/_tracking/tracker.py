@@ -48,20 +48,22 @@ from .hazards import (
     hazard_between,
     invalid_memory_hazard,
     precedence,
+    without_hand_off,
 )
 from .history import History
 from .idle_callbacks import IdleCallbacks
 from .index import Search
-from .journal import Changes, CommittedAction, EventRecord, Wait
+from .journal import Changes, CommittedAction, EventRecord, ThreadLabel, Wait
 from .regions import Region
 from .step_lock import StepLock
+from .threads import ThreadClocks, label_of
 
 Value = TypeVar("Value")
 
 RECENT_WAITS = 32  # how many waits are kept for reports
 
 next_serial: Final[Callable[[], int]] = count(1).__next__
-_HOST: Final = Action("the host", None)  # the action in queries about what the host may access
+_HOST: Final = Action("the host", None)  # a host access that follows only settled work
 
 
 class Tracker:
@@ -76,6 +78,8 @@ class Tracker:
         # Recent operations, kept only when a picture has been asked for.
         self.journal: deque[CommittedAction | EventRecord | Wait] | None = None
         self.step_lock = StepLock(on_late)
+        self.threads: ThreadClocks | None = None  # if None, a wait in one thread counts for all
+        self._is_observing = False  # the calls are another library's, from unknown threads
         self._addresses = AddressMap()
         self._submitting: dict[Action, list[Access]] = {}  # begun, and not yet committed
         self._waits: deque[Wait] = deque(maxlen=RECENT_WAITS)
@@ -98,12 +102,40 @@ class Tracker:
 
         self._changes, self.step_lock.epilogue = (Changes(), notify) if listener else (None, None)
 
+    def set_thread_clocks(self, threads: ThreadClocks | None) -> None:
+        """Start or stop keeping a clock for each thread. All the waits so far are settled."""
+        self.step_lock.read(self._set_thread_clocks, threads)
+
+    def _set_thread_clocks(self, threads: ThreadClocks | None) -> None:
+        self._settle_all()
+        self.threads = threads
+
+    def _settle_all(self) -> None:
+        if self.threads is not None:
+            self.threads.all_waited.settle()
+
+    def _callers_clock(self) -> Clock:
+        """Return the unsettled work that the thread which made the call is ordered after."""
+        threads = self.threads
+        if threads is None:
+            return EMPTY_CLOCK
+        return threads.all_waited if self._is_observing else threads.current().clock
+
+    def _callers_label(self) -> ThreadLabel | None:
+        return None if self._is_observing else label_of(get_ident())
+
+    def _host(self) -> Action:
+        """Return an action that stands for an access by the calling thread."""
+        threads = self.threads
+        return _HOST if threads is None else threads.current().action
+
     def after_fork(self) -> None:
         """Release, in a child process, the lock that the parent took before it forked.
 
         The child has no other threads, so the actions that they were submitting are dropped.
         """
         self._submitting.clear()
+        self._settle_all()
         self.step_lock.lock.release()
 
     # Actions
@@ -199,6 +231,8 @@ class Tracker:
                     action.ordered_after, context.default.next_ordered_after()
                 )
                 action.ordered_after = join(action.ordered_after, context.default.clock())
+        if self.threads is not None:
+            action.ordered_after = join(action.ordered_after, self._callers_clock())
 
     def _check(self, action: Action, accesses: list[Access], is_complete: bool) -> list[Hazard]:
         self._commit_interrupted_calls()
@@ -218,8 +252,12 @@ class Tracker:
                 hazards.append(hazard)
             elif self._submitting or access.allocation.history.may_conflict(action, access.mode):
                 for earlier in self._unordered_accesses(access, is_complete):
-                    if (hazard := hazard_between(earlier, access)) is not None:
+                    if (hazard := hazard_between(earlier, access)) is None:
+                        continue
+                    if earlier.action.is_in_flight() or earlier.action in self._submitting:
                         hazards.append(hazard)
+                    elif earlier.allocation.freed is None:  # else a pool has handed the block over
+                        hazards.append(without_hand_off(hazard))
         if len(hazards) > 1:
             hazards.sort(key=precedence)
         return hazards
@@ -273,12 +311,18 @@ class Tracker:
 
     def _commit(self, action: Action, accesses: list[Access]) -> None:
         if self.journal is not None:
-            self.journal.append(CommittedAction(action, accesses))
+            self.journal.append(CommittedAction(action, accesses, self._callers_label()))
         stream = action.stream
         if stream is not None and action.completion is not Completion.QUEUED:
             # The call blocked, so it was also a wait. It covers only the work that was queued at
             # `begin`, because other threads may have queued more since.
-            self._finish(join(action.ordered_after, Clock(stream, action.tick, None, None)))
+            clock = join(action.ordered_after, Clock(stream, action.tick, None, None))
+            wait = None
+            if self.threads is not None:
+                sync_point = SyncPoint(stream, None, action.tick, action.ordered_after)
+                wait = Wait(action.serial, action.site, None, sync_point, None)
+                wait.thread = self._callers_label()
+            self._finish(clock, wait)
         if stream is not None and action.completion is not Completion.FINISHED:
             self._log_action(action, stream, accesses)
         # This comes last, so that a reader with no lock always finds the action either here or in
@@ -289,9 +333,8 @@ class Tracker:
     def _log_action(self, action: Action, stream: StreamState, accesses: list[Access]) -> None:
         """Give the action its stream's next tick, and add its accesses to their histories."""
         graph = action.graph
-        stream.enqueue(
-            action.ordered_after if action.other_contexts or graph is not None else EMPTY_CLOCK
-        )
+        follows_more = action.other_contexts or graph is not None or self.threads is not None
+        stream.enqueue(action.ordered_after if follows_more else EMPTY_CLOCK)
         action.tick, action.ordered_after = stream.ticks, stream.ordered_after
         action.sync_points = stream.sync_points
         if action.may_signal:  # other work may wait for this kernel by way of a flag in memory
@@ -357,7 +400,12 @@ class Tracker:
         self.step_lock.run(_wait, self, Wait(next_serial(), site, waiter, sync_point, event))
 
     def recent_waits(self) -> list[Wait]:
-        return self.step_lock.read(list, self._waits)
+        """Return the latest waits, and any that only some threads follow yet, oldest first."""
+        return self.step_lock.read(self._recent_waits)
+
+    def _recent_waits(self) -> list[Wait]:
+        unsettled = [] if self.threads is None else self.threads.unsettled_waits()
+        return sorted({*self._waits, *unsettled}, key=lambda wait: wait.serial)
 
     def recent_steps(self) -> list[CommittedAction | EventRecord | Wait]:
         """Return the actions, event records and waits in `journal`, oldest first."""
@@ -373,23 +421,25 @@ class Tracker:
 
     def _accesses_in_flight(self) -> list[Access]:
         histories = [each.history for each in self._addresses.by_start.values()]
-        return [access for history in histories for access in history.accesses()]
+        return [each for history in histories for each in history.accesses() if each.is_in_flight()]
 
     def _record(self, event: EventState, sync_point: SyncPoint, stream: StreamState) -> None:
         self._commit_interrupted_calls()
         # For an event with `DISABLE_TIMING`, the driver queues nothing, except in the default
         # stream. The event then follows the default stream's work, but its stream does not.
         if event.timed or stream.is_default:
-            stream.enqueue()
+            stream.enqueue(self._callers_clock())
         sync_point.stream, sync_point.tick, sync_point.ordered_after = (
             stream,
             stream.add_sync_point(),
             stream.next_ordered_after(),
         )
+        if self.threads is not None:
+            sync_point.ordered_after = join(sync_point.ordered_after, self._callers_clock())
         sync_point.sync_points = stream.sync_points
         event.latest = sync_point  # set last, because other threads read it with no lock
         if self.journal is not None:
-            self.journal.append(EventRecord(event, sync_point))
+            self.journal.append(EventRecord(event, sync_point, self._callers_label()))
 
     def _snapshot(self, sync_point: SyncPoint, stream: StreamState) -> None:
         self._commit_interrupted_calls()
@@ -397,31 +447,44 @@ class Tracker:
 
     def _snapshot_context(self, sync_point: SyncPoint, context: ContextState) -> None:
         self._commit_interrupted_calls()
-        sync_point.ordered_after = join_streams(context.unwaited)
+        sync_point.ordered_after = join_streams(context.unsettled)
 
     def _wait(self, wait: Wait) -> None:
         self._waits.append(wait)
         if self.journal is not None:
             self.journal.append(wait)
-        if wait.waiter is not None:
-            wait.waiter.enqueue(wait.sync_point.clock(), is_wait=True)
+        if self.journal is not None or self.threads is not None:
+            wait.thread = self._callers_label()
+        clock = wait.sync_point.clock()
+        if wait.waiter is None:
+            self._finish(clock, wait)
         else:
-            self._finish(wait.sync_point.clock())
+            after = clock if self.threads is None else join(clock, self._callers_clock())
+            wait.waiter.enqueue(after, is_wait=True)
 
-    def _finish(self, clock: Clock) -> None:
-        """Note that the host has waited for all the work in `clock`."""
+    def _finish(self, clock: Clock, wait: Wait | None) -> None:
+        """Note that the host has waited for all the work in `clock`.
+
+        If threads have clocks, `wait` is the calling thread's. With None, it counts for all.
+        """
         ticks = clock.as_dict()
         try:
-            self._finish_streams(ticks)
+            self._finish_streams(ticks, clock, wait)
         except BaseException:
             # A signal handler raised. Finish the job now: a stream that is already marked as waited
             # for is left out of later waits, so its callbacks would never run.
-            self._finish_streams(ticks)
+            self._finish_streams(ticks, clock, wait)
             raise
 
-    def _finish_streams(self, ticks: dict[StreamState, int]) -> None:
+    def _finish_streams(
+        self, ticks: dict[StreamState, int], clock: Clock, wait: Wait | None
+    ) -> None:
+        settled, threads = clock, self.threads
+        if threads is not None and wait is not None and not self._is_observing:
+            settled = threads.add_wait(wait, clock)
         for stream, tick in ticks.items():
-            stream.finish(tick)
+            stream.waited = tick
+        settled.settle()
         if self._changes is not None:
             self._changes.waited += ticks
         if self._idle_callbacks.waiting:
@@ -459,16 +522,17 @@ class Tracker:
         # removes the action from `_submitting`, so one of the two reads sees the action.
         if self._submitting or self.step_lock.is_behind() or allocation.freed is not None:
             return False
-        return not allocation.history.may_conflict(_HOST, mode)
+        return not allocation.history.may_conflict(self._host(), mode)
 
     def is_range_safe(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
         """Return true only if a host access in `mode` from `start` to `end` is no hazard."""
         version, region = self.step_lock.version(), Region(start, end)
-        if not self._submitting and is_surely_safe(_HOST, allocation, region, mode):
+        if not self._submitting and is_surely_safe(self._host(), allocation, region, mode):
             return self.step_lock.is_unchanged(version)
         if version < 0:  # a step is running or postponed, so `check` might be postponed too
             return False
-        return not self.check(_HOST, [Access(_HOST, allocation, region, mode)], is_complete=False)
+        action = Action("the host", None)
+        return not self.check(action, [Access(action, allocation, region, mode)], is_complete=False)
 
     def is_in_use(self, allocation: Allocation) -> bool:
         """Return whether freeing the allocation must wait for work that may still be running."""
@@ -503,8 +567,29 @@ class Tracker:
 
         The default is a free, which conflicts with every access. `Mode.READ` gives all but reads.
         """
-        search = Search(_HOST, region, against, is_complete=True)
-        return self.step_lock.read(committed_conflicts, allocation.history, search)
+        return self.step_lock.read(self._in_flight, allocation.history, region, against)
+
+    def _in_flight(self, history: History, region: Region, against: Mode) -> list[Access]:
+        if history.is_waited():
+            return []
+        found = committed_conflicts(history, Search(_HOST, region, against, is_complete=True))
+        return [access for access in found if access.action.is_in_flight()]
+
+    def waited_for_by_others(self, allocation: Allocation, region: Region) -> list[Access]:
+        """Return the accesses that overlap `region` and that only other threads have waited for."""
+        if self.threads is None:
+            return []
+        search = Search(self._host(), region, Mode.FREE, is_complete=True)
+        found: list[Access] = self.step_lock.read(committed_conflicts, allocation.history, search)
+        return [each for each in found if not (each.action.is_in_flight() or each.allocation.freed)]
+
+    def follow_other_threads(self, allocation: Allocation, region: Region) -> None:
+        """Order this thread after the work on `region` that only other threads have waited for."""
+        for access in self.waited_for_by_others(allocation, region):
+            if (threads := self.threads) is not None:
+                threads.current().follow(
+                    Clock(access.action.stream, access.action.tick, None, None)
+                )
 
     def allocate(self, allocation: Allocation) -> None:
         """Add an allocation, in place of any that it overlaps.
@@ -575,7 +660,7 @@ class Tracker:
         advisories = [
             Hazard(HazardKind.FREE_IN_FLIGHT, earlier, access, Certainty.ADVISORY)
             for earlier in allocation.history.accesses()
-            if earlier.action.free_check is FreeCheck.COPY
+            if earlier.action.free_check is FreeCheck.COPY and earlier.is_in_flight()
         ]
         allocation.released = True
         self._clear(allocation.history, EMPTY_CLOCK)  # the driver has finished with the memory
@@ -583,13 +668,14 @@ class Tracker:
         return sorted(advisories, key=precedence)
 
     def _destroy(self, context: ContextState, free: Action) -> None:
-        self._finish(join_streams(context.unwaited))
+        self._finish(join_streams(context.unsettled), None)
         for allocation in list(self._addresses.by_start.values()):
             if allocation.context is context:
                 self._release(allocation, free)
 
     def _forget(self) -> None:
         self._waits.clear()
+        self._settle_all()
         for allocation in self._addresses.by_start.values():
             if not allocation.history.is_waited():
                 self._clear(allocation.history, allocation.history.all_work())

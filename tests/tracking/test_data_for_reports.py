@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from threading import current_thread, get_ident
 
 from safecopy._tracking import (
     Access,
@@ -18,6 +19,7 @@ from safecopy._tracking import (
     MemorySpace,
     Mode,
     Region,
+    ThreadLabel,
     tracker,
 )
 from safecopy._tracking.hazards import precedence
@@ -35,8 +37,9 @@ def test_the_journal_has_each_step_in_order(w):
     w.tracker.record(event, a, site(1))
     w.tracker.wait(b, event.latest, site(2), event)
     done, recorded, wait = w.tracker.recent_steps()
-    assert done == CommittedAction(action, accesses)
-    assert recorded == EventRecord(event, event.latest)
+    thread = ThreadLabel(get_ident(), current_thread().name)
+    assert done == CommittedAction(action, accesses, thread)
+    assert recorded == EventRecord(event, event.latest, thread)
     assert event.latest.site == site(1)
     assert (wait.site, wait.waiter, wait.sync_point, wait.event) == (
         site(2),

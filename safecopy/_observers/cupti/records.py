@@ -95,7 +95,11 @@ class Records(Backlog):
     def _apply(self, batch: int, words: list[int], pushed: int, lost: int) -> None:
         self._words = words
         with guard_control.catching_up():
-            self._apply_words()
+            try:
+                self._steps.set_observing(True)
+                self._apply_words()
+            finally:
+                self._steps.set_observing(False)
             if lost or batch != self._batches_applied + 1:
                 self._forget("the queue for them overflowed" if lost else "an interrupt came")
         self._words, self._applied, self._batches_applied = [], pushed, batch

@@ -72,7 +72,10 @@ def _race_lines(picture: Picture, grid: DiagramGrid) -> Iterator[Markup]:
 
 
 def _order_arrows(picture: Picture, grid: DiagramGrid) -> Iterator[Markup]:
-    """Draw an arrow for each wait on another column, and for each call that blocks the host."""
+    """Draw an arrow for each wait on another column, and for each call that blocks the host.
+
+    If the host has several columns, also join each call in a stream to the thread that made it.
+    """
     for row, step in enumerate(picture.steps):
         style = step.role if step.role in ("missing", "near-miss") else "plain"
         for earlier, css_class in [
@@ -82,10 +85,14 @@ def _order_arrows(picture: Picture, grid: DiagramGrid) -> Iterator[Markup]:
             if picture.steps[earlier].lane != step.lane:
                 yield _arrow(grid, picture.steps[earlier].lane, earlier, step.lane, row, css_class)
         if step.blocks and step.lane:
-            x, y = grid.x(0) + 4, grid.y(row)
+            x, y = grid.x(step.caller or 0) + 4, grid.y(row)
             line = tag("path", d=f"M{grid.x(step.lane)} {y}H{x + _ARROWHEAD}")
             label = tag("text", "returns when done", x=x + 14, y=y - 6)
             yield tag("g", line, _arrowhead(x, y, -1), label, class_="arrow plain")
+        elif step.caller not in (None, step.lane) and step.role != "missing":
+            x, y = grid.x(step.caller or 0), grid.y(row)
+            line = tag("path", d=f"M{x} {y}H{grid.x(step.lane)}")
+            yield tag("g", line, tag("circle", cx=x, cy=y, r=4), class_="caller")
 
 
 def _arrow(

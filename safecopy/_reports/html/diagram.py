@@ -54,6 +54,7 @@ def _legend(picture: Picture) -> Markup:
     keys = (
         ("plain", "waits for", any(step.after and not step.role for step in steps)),
         ("implied", "ordered by the default stream", any(step.implied for step in steps)),
+        ("caller", "called by", any(step.caller not in (None, step.lane) for step in steps)),
         ("missing", "the missing wait", is_race),
         ("in-flight", "still in flight", is_race),
     )

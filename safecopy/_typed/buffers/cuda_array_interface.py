@@ -57,6 +57,8 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     stream is made to wait for each of the streams. The storage keeps the exported stream alive.
     """
     ticks = session.tracker.ticks_to_wait_for(storage.allocation, region, with_foreign=False)
+    # Work that has finished would otherwise be in `ticks`, so the consumer follows it either way.
+    session.tracker.follow_other_threads(storage.allocation, region)
     if not ticks:
         return None
     sources = [_waitable_for(stream_state, tick) for stream_state, tick in ticks.items()]

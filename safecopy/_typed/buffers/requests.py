@@ -22,6 +22,7 @@ from ..._errors import (
     StaleHandleError,
     TransferError,
 )
+from ..._observers.hand_offs.callers import call_program
 from ..._session import operands, registry
 from ..._submit import captures, ordering
 from ..._tracking import MemorySpace
@@ -122,7 +123,9 @@ class Request(Future[B]):
         return is_done
 
     def add_done_callback(self, fn: Callable[[Self], object]) -> None:
-        """Call `fn(self)` once the copy has finished or failed. Entering `fn` counts as a wait.
+        """Call `fn(self)` once the copy has finished or failed.
+
+        Entering `fn` counts as a wait by the thread that runs it, and by no other.
 
         Callbacks run one at a time on a background thread, except that a request that is done
         already calls `fn` at once. The process waits for outstanding callbacks when it ends, before
@@ -135,7 +138,7 @@ class Request(Future[B]):
         def enter() -> None:
             self._complete_if_ended(blocking=True)  # returns at once, because the copy has ended
             self.exception()
-            fn(self)
+            call_program(fn, self)
 
         if self._driver_event is None or super().done():
             super().add_done_callback(lambda _: enter())

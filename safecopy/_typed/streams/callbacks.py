@@ -2,6 +2,8 @@
 
 The thread is not a daemon, and lives while any callback is outstanding. So Python finishes the
 callbacks before it runs the program's exit handlers, as it does for a `ThreadPoolExecutor`.
+
+The thread has its own clock, so a wait in a callback reaches another thread only by a hand-off.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from queue import Empty
 
+from ..._observers.hand_offs.control import for_callback_thread
 from ..._system.locks import ForkSafeLock
 from . import waiter
 from .driver_events import DriverEvent
@@ -43,7 +46,7 @@ class _CallbackThread:
 
         If no thread can be started, this call waits and runs the callbacks itself.
         """
-        callback = _DoneCallback(function)
+        callback = _DoneCallback(for_callback_thread(function))
         # The watch is set before the callback counts as outstanding. In the other order, an
         # interrupt in between would make the exit wait for a callback that never becomes due.
         waiter.watch(event, partial(self._due.put, callback))

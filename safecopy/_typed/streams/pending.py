@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 from typing_extensions import Self
 
 from ..._errors import ArgumentError, DriverError, StaleHandleError
+from ..._observers.hand_offs.callers import call_program
 from ..._tracking import EventState
 from . import callbacks, strategies
 from .driver_events import DriverEvent
@@ -67,9 +68,10 @@ class Pending(Generic[B_co]):
     def add_done_callback(self, callback: Callable[[Self], object]) -> None:
         """Call `callback(self)` on a background thread, once the work has finished or failed.
 
-        Entering the callback counts as a wait, and `wait()` returns or raises at once there.
-        Callbacks run one at a time. The process waits for outstanding callbacks when it ends,
-        before its `atexit` handlers run.
+        Entering the callback counts as a wait by that thread, and `wait()` returns or raises at
+        once there. For another thread to use the buffer, the callback has to signal it, as through
+        a queue or an event. Callbacks run one at a time. The process waits for outstanding
+        callbacks when it ends, before its `atexit` handlers run.
 
         Args:
             callback: A function that takes this `Pending`.
@@ -84,7 +86,7 @@ class Pending(Generic[B_co]):
         def enter() -> None:
             with suppress(DriverError, StaleHandleError):
                 self._driver_event.done()
-            callback(self)
+            call_program(callback, self)
 
         self._driver_event.require_queued()
         callbacks.call_when_done(self._driver_event, enter)
