@@ -93,8 +93,8 @@ class ControlFlow:
             return f"goto {label};"
         if self._waits[position] > self._waits[start]:
             return f"{self._state.stop('SPINNING')} goto {label};"
-        has_accesses = self._accesses[position] > self._accesses[start]
-        return f"{self._use_fuel('FUEL_FOR_MEMORY' if has_accesses else '1')} goto {label};"
+        accesses = self._accesses[position] - self._accesses[start]
+        return f"{self._use_fuel(f'1 + {accesses} * FUEL_FOR_AN_ACCESS')} goto {label};"
 
     def _use_fuel(self, amount: str) -> str:
         return f"if (RARELY((block->fuel -= {amount}) <= 0)) {{ {self._state.stop('READY')} }}"

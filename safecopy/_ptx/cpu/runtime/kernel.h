@@ -9,9 +9,10 @@
 #include "launch.h"
 #include "warps.h"
 
-/* A loop that accesses global memory uses up the fuel in a few iterations. Neighbouring threads
- * usually access neighbouring addresses, so short turns keep their data in the CPU's cache. */
-enum { FUEL = 1024, FUEL_FOR_MEMORY = 128 };
+/* A thread's turn in a loop lasts for about 12 accesses to global memory. Neighbouring threads
+ * usually access neighbouring addresses, and the CPU's cache keeps that many lines whatever the
+ * stride between them. */
+enum { FUEL = 1024, FUEL_FOR_AN_ACCESS = 86 };
 
 /* What a running thread only reads. It is a local variable of `run_each_lane`, so the compiler can
  * tell that no store by the kernel changes it, and keeps it in the CPU's registers. */
