@@ -11,7 +11,8 @@ streams       contexts, streams and events
 allocations   allocating, freeing and memory pools
 launches      kernel launches; `packing` finds where each argument lies
 compilation   compiling and loading modules
-aborts        keeps PyCUDA from aborting the process at exit
+aborts        keeps PyCUDA from aborting the process at exit; `simulated_exit` is the
+              simulator's counterpart
 """
 
 from collections.abc import Callable

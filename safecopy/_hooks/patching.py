@@ -25,6 +25,7 @@ from .._system.imports import OnImport
 from .._system.locks import ForkSafeLock
 from . import Call, allocations, compilation, launches, packing, streams, transfers
 from .rebinding import rebind
+from .simulated_exit import finish_simulated_work
 
 _HOOKS: dict[Effect, Callable[[Call], Call]] = {
     Effect.INITIALIZE: streams.initialize,
@@ -206,4 +207,5 @@ def _patch(undo: ExitStack, target: object, name: str, function: Call) -> None:
 
 
 def _print_summary() -> None:
+    finish_simulated_work()
     print(summary(), file=sys.stderr)

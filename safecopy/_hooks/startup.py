@@ -13,6 +13,7 @@ from collections.abc import Callable
 from .._cuda import backend
 from .._session.state import get_backend, session
 from .._system.imports import OnImport
+from .simulated_exit import finish_simulated_work
 
 
 def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
@@ -57,7 +58,9 @@ def _install_hooks(*_: object) -> None:
     from . import aborts, patching
 
     patching.install_hooks()
-    if not get_backend().simulated:
+    if get_backend().simulated:
+        atexit.register(finish_simulated_work)
+    else:
         session.listeners.append(aborts.on_finding)
         # Exit handlers run in reverse order, so this runs after the program's PyCUDA handlers.
         atexit.register(aborts.at_exit)

@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from .._errors import HAZARD_ERRORS, HazardError
+from .._hooks.simulated_exit import finish_simulated_work
 from .._hooks.startup import enable_checking
 from .._reports.json_format import from_json, to_json
 from .._reports.merging import merge
@@ -126,6 +127,7 @@ class PytestChecker:
 
     def _finish(self, test_session: pytest.Session) -> None:
         """Send the results back, in an xdist worker. Otherwise, set pytest's exit status."""
+        finish_simulated_work()
         self._has_hazard_outside_tests |= bool(self._take_new_reports())
         session.coverage.incomplete |= self._child_results.missing_results()
         results = merge([session.results(), *self._child_results.collect().values()])

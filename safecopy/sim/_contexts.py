@@ -29,6 +29,7 @@ _DEFAULT_LIMITS = {
 handles = count(0x1000, 0x10)
 alive: dict[int, CuContext] = {}  # by handle
 primaries: dict[int, CuContext] = {}  # by device ordinal
+unraised_faults: set[LaunchError] = set()  # those that no wait or poll has reported yet
 
 
 class CuContext:
@@ -65,6 +66,12 @@ class CuContext:
         with _queues.atomically():
             return [queue.end() for queue in list(self.busy)]
 
+    def fail(self, fault: LaunchError) -> None:
+        """Store a kernel's fault for the next wait to raise, unless there is an earlier one."""
+        if not self.failure:
+            self.failure = fault
+            unraised_faults.add(fault)
+
     def wait(self, points: list[QueuePoint], polling: bool = False) -> bool:
         """Wait for the points or poll them. Return whether they had been reached before the call.
 
@@ -75,6 +82,7 @@ class CuContext:
         with _queues.atomically():
             failure, self.failure = self.failure, self.failure if polling else None
         if failure:
+            unraised_faults.discard(failure)
             _queues.finish(self.queue_ends() + points)  # after a fault, no work is in flight
             self.has_faulted = True
             raise LaunchError(*failure.args) from failure.__cause__

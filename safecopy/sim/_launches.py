@@ -108,7 +108,7 @@ class _RunningLaunch(_queues.LongWork):
         if self._launch:
             self._launch.cancel()
         if problem:
-            self._cu_context.failure = _errors.LaunchError(f"the kernel `{queued.name}` {problem}")
+            self._cu_context.fail(_errors.LaunchError(f"the kernel `{queued.name}` {problem}"))
         if queued.on_recorded:
             queued.on_recorded(completed.take_recording() if completed else None)
 

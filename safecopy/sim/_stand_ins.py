@@ -100,8 +100,9 @@ def run(
         if compute:
             compute()
     except Exception as error:
-        cu_context.failure = _errors.LaunchError(f"the stand-in for `{name}` raised {error!r}")
-        cu_context.failure.__cause__ = error
+        fault = _errors.LaunchError(f"the stand-in for `{name}` raised {error!r}")
+        fault.__cause__ = error
+        cu_context.fail(fault)
     if on_recorded:
         on_recorded(None)
 

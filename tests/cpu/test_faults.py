@@ -163,3 +163,20 @@ def test_with_no_c_compiler_the_check_is_incomplete(tmp_path):
     done = run(tmp_path, source, "--backend", "sim", CC="no-such-compiler")
     assert done.returncode == 67 and "install gcc or clang" in done.stderr
     assert done.coverage["uncomputed_kernels"] == ["k"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_waited_for", [False, True])
+def test_a_fault_that_no_wait_raises_makes_the_check_incomplete(tmp_path, is_waited_for):
+    source = f"""
+        import contextlib, numpy as np, pycuda.autoinit, pycuda.driver as cuda
+        from pycuda.compiler import SourceModule
+        module = SourceModule('__global__ void k(int x) {{ printf("ran"); if (x) __trap(); }}')
+        module.get_function("k")(np.int32(1), block=(1, 1, 1))
+        if {is_waited_for}:
+            with contextlib.suppress(cuda.LaunchError):
+                cuda.Context.synchronize()
+    """
+    done = run(tmp_path, source, "--backend", "sim")
+    assert (done.stdout, done.returncode) == ("ran", 0 if is_waited_for else 67)
+    assert ("no wait reported that the kernel `k` failed" in done.stderr) != is_waited_for
