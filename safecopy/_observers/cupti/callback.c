@@ -180,6 +180,16 @@ static int is_cuda_memory(word address) {
     return is_found;
 }
 
+static int is_page_locked(word address) {
+    static _Atomic word device_pages[PAGE_CACHE_SIZE]; /* each holds until the next allocation */
+    _Atomic word *entry = &device_pages[page_entry(address) - pages];
+    word as_device_page = address >> 12 << 20 | generation(), type = 0;
+    if (*entry == as_device_page) return 0;
+    if (!driver.pointer_attribute(&type, POINTER_MEMORY_TYPE, address) && type == MEMORY_HOST) return 1;
+    *entry = as_device_page;
+    return 0;
+}
+
 /* Launches. The values are the addresses in CUDA's memory that are among the parameters. */
 
 struct layout { word function, name; int count; uint16_t sizes[MAX_PARAMETERS]; };
@@ -224,21 +234,24 @@ static void forget_layouts(void) {
 }
 
 /* Add the word if it is an address in CUDA's memory. Returns 0 if it is a host address instead. */
-static int add_if_address(struct record *record, const char *bytes) {
+static int add_if_address(struct record *record, const char *bytes, int is_table) {
     word value;
     memcpy(&value, bytes, sizeof value);
     if (!is_cuda_memory(value)) return value < LOWEST_HOST_ADDRESS || value >= HIGHEST_ADDRESS;
+    if (is_table && is_page_locked(value)) return 0;
     add(record, value);
     return 1;
 }
 
 /* A struct with unused parts holds whatever was on the host's stack, old device addresses included.
  * A host address gives such a part away. So the words between the first and the last one are
- * skipped. */
+ * skipped. A long struct is a table of device arrays that is mostly unused, so there a page-locked
+ * address counts as a host address too. */
 static void add_addresses(struct record *record, const char *bytes, size_t size) {
+    int is_table = size > 1024;
     size_t start = 0, end = size / sizeof(word);
-    while (start < end && add_if_address(record, bytes + start * sizeof(word))) start++;
-    while (end > start && add_if_address(record, bytes + (end - 1) * sizeof(word))) end--;
+    while (start < end && add_if_address(record, bytes + start * sizeof(word), is_table)) start++;
+    while (end > start && add_if_address(record, bytes + (end - 1) * sizeof(word), is_table)) end--;
 }
 
 static void describe_launch(struct record *record, struct call call, const char *name) {

@@ -62,6 +62,10 @@ class FakeCupti:
                 return self.streams.get(stream, 0)
             return not queries.stream_is_blocking(stream)
 
+        def memory_type(output, attribute, address):
+            c_uint.from_address(output).value = kind = queries.memory_type(address) or 0
+            return not kind
+
         def parameter(kernel, index, offset, size):
             _, sizes = self.kernels[kernel]
             if index >= len(sizes):
@@ -85,9 +89,7 @@ class FakeCupti:
         outputs = POINTER(word), POINTER(word)
         self.cuFuncGetParamInfo = ctypes.CFUNCTYPE(c_int, word, word, *outputs)(parameter)
         self.cuArray3DGetDescriptor_v2 = ctypes.CFUNCTYPE(c_int, word, word)(describe_array)
-        self.cuPointerGetAttribute = ctypes.CFUNCTYPE(c_int, word, c_int, word)(
-            lambda output, attribute, address: not queries.memory_type(address)
-        )
+        self.cuPointerGetAttribute = ctypes.CFUNCTYPE(c_int, word, c_int, word)(memory_type)
         self.cuLaunchHostFunc = ctypes.CFUNCTYPE(c_int, word, word, word)(launch_host_function)
 
     # CUPTI

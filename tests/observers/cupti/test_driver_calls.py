@@ -458,6 +458,19 @@ def test_an_old_address_in_an_unused_part_of_a_struct_is_skipped(
     assert len(session.findings) == expected
 
 
+@pytest.mark.sim
+@pytest.mark.parametrize(("words", "expected"), [(4, 1), (200, 0)])
+def test_a_page_locked_address_counts_only_in_a_short_struct(library, program, words, expected):
+    value = (ctypes.c_uint64 * words)(7, program.host.ctypes.data)
+    kernel = library.fake.new_kernel("with_a_struct", [ctypes.sizeof(value)])
+    program.upload()
+    library.cuLaunchKernel(kernel, 0, 0, 0, 0, 0, struct.pack("Q", ctypes.addressof(value)), 0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        sc.synchronize()
+    assert len(session.findings) == expected
+
+
 def test_a_declaration_replaces_the_guess(library, program, cuda):
     stream = cuda.Stream()
     sc.declare_access(stream, reads=[program.device])
