@@ -2,6 +2,9 @@
 data and runs queued work later, so a race that is not checked gives wrong results.
 
 The simulator imports nothing from the race tracker, so tests can use it to check the tracker.
+
+Read `_queues` (when work runs), `_arenas` (memory), `_contexts`, `_streams` and `_transfers` first.
+The other modules put PyCUDA's classes and functions on those, and `_pycuda` gives them their names.
 """
 
 from ._queues import set_schedule
