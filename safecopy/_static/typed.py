@@ -188,7 +188,7 @@ CALLS: dict[str, Row] = {
                 marks(REQUEST, "source"),
             ),
             "free": row("self", steps.frees),
-            "split_at chunks": row(""),
+            "split_at chunks free_when_done": row(""),
         },
     ),
     **_members(

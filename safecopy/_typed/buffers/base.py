@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from math import prod
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
@@ -11,7 +12,7 @@ from typing_extensions import Self
 
 from ..._errors import ArgumentError, UsageError
 from ..._session.operands import Operand
-from ..._submit import operations
+from ..._submit import captures, operations
 from ..._tracking import Action, ActionKind, Allocation, Mode, Region, StreamState
 from ..streams.pending import Pending
 from ..streams.streams import Stream
@@ -180,6 +181,37 @@ class Buffer(BufferFields, Generic[T]):
         """
         return copies.copy_async(destination, self, stream)
 
+    def free_when_done(self) -> None:
+        """Give up the buffer now, and free its memory once a wait has covered its work.
+
+        This method does not wait, and is never a hazard. Work that is in flight goes on, but any
+        new use of the buffer raises `UseAfterFreeError`. If the buffer was freed already, nothing
+        happens, so the call suits cleanup code.
+
+        Raises:
+            CaptureError: A graph that is being captured uses the buffer.
+            UsageError: This is a slice, a row or another view of a buffer.
+
+        Example:
+            >>> stream, scratch = sc.Stream(), sc.DeviceBuffer.empty(1024, np.float32)
+            >>> pending = scratch.fill_async(0, stream)
+            >>> scratch.free_when_done()
+            >>> stream.synchronize()  # the memory is freed here
+        """
+        self._require_whole()
+        if not self._storage.freed:
+            if not _is_handling_an_exception():
+                captures.refuse_free(self._storage.allocation)
+            self._free(operations.host_action(), defer=True)
+
+    def _free(self, action: Action, defer: bool = False) -> None:
+        self._require_whole()
+        (self._storage.free_when_idle if defer else self._storage.free)(action)
+
+    def _require_whole(self) -> None:
+        if self._is_slice:
+            raise UsageError("a slice cannot be freed; free the buffer that it was cut from")
+
     def _operand(self, mode: Mode, noun: str, stream_state: StreamState) -> Operand:
         return fields.operand(self, mode, noun, stream_state)
 
@@ -201,10 +233,10 @@ class FreeableBuffer(Buffer[T]):
     def free(self) -> None:
         """Free the buffer's memory.
 
-        The end of a `with` block on the buffer does the same, and raises the same hazard. But if an
-        exception is already leaving the block, that exception is kept, and the free is deferred
-        until the buffer's work has been waited for. A buffer that is simply dropped is freed in
-        that deferred way too.
+        The end of a `with` block on the buffer does the same, and raises the same hazard. But a
+        hazard never replaces another exception: while one is passing through a `with` block or a
+        `finally`, or is being handled by an `except`, the buffer is freed as by `free_when_done`.
+        A buffer that is simply dropped is freed in that way too.
 
         Page-locked and managed memory goes back to the driver only with its last slice or view, so
         a plain array never dangles. Adopted or wrapped memory stays yours: this method only drops
@@ -217,15 +249,8 @@ class FreeableBuffer(Buffer[T]):
             CaptureError: A graph that is being captured uses the buffer.
             UsageError: This is a slice of another buffer.
         """
-        self._free(operations.host_action())
-
-    def _free(self, action: Action, defer: bool = False) -> None:
-        self._require_whole()
-        (self._storage.free_when_idle if defer else self._storage.free)(action)
-
-    def _require_whole(self) -> None:
-        if self._is_slice:
-            raise UsageError("a slice cannot be freed; free the buffer that it was cut from")
+        defer = _is_handling_an_exception() and not self._storage.freed
+        self._free(operations.host_action(), defer)
 
     def __enter__(self) -> Self:
         self._require_whole()
@@ -238,3 +263,8 @@ class FreeableBuffer(Buffer[T]):
             # `FreeInFlightError` cannot replace that exception.
             free = operations.host_action("the end of a `with` block", ActionKind.END_OF_BLOCK)
             self._free(free, defer=kind is not None)
+
+
+def _is_handling_an_exception() -> bool:
+    """Is the caller inside an `except`, or a `finally` that an exception is passing through?"""
+    return sys.exc_info()[1] is not None

@@ -15,7 +15,7 @@ from ..contexts import TypedContext
 from ..streams.pending import Pending
 from ..streams.streams import Stream
 from . import cuda_array_interface, fills, requests
-from .base import Buffer, FreeableBuffer, T
+from .base import Buffer, T
 from .host import HostBuffer
 from .pools import HostPool
 from .requests import Request
@@ -70,8 +70,7 @@ class DeviceOnly(DeviceAccessible[T]):
         `DeviceBuffer.adopt` is the way back. Unless the hooks are installed, safecopy does not see
         work that you queue on this object through PyCUDA, or a free made through PyCUDA.
         """
-        is_whole = isinstance(self, FreeableBuffer) and not self._is_slice
-        return self._storage.resource().inner if is_whole else self.address
+        return self.address if self._is_slice else self._storage.resource().inner
 
     def to_array(self, stream: Stream | None = None) -> NDArray[T]:
         """Download the buffer into a new, ordinary array, and then synchronize `stream`.

@@ -64,7 +64,9 @@ def device_slice(kind: Any, whole: BufferFields, rows: Any) -> Any:
         row *= size
     address = whole._region.start + start * row
     region = Region(address, address + count * row)
-    return make(kind, whole._storage, region, (count, *row_shape), whole._dtype)
+    part: BufferFields = make(kind, whole._storage, region, (count, *row_shape), whole._dtype)
+    part._is_slice = True
+    return part
 
 
 def host_slice(whole: BufferFields, rows: slice) -> Any:
