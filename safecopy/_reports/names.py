@@ -27,6 +27,12 @@ def thread_name(thread: ThreadLabel) -> str:
     return _THREAD_NAMES.get(thread.name) or f"thread {thread.name!r}"
 
 
+def thread_heading(thread: ThreadLabel) -> str:
+    """Return a name for a picture's column, which is too narrow for the usual name of a pool."""
+    name = _THREAD_NAMES.get(thread.name) or str(thread.name)
+    return name.removeprefix("the ").replace("ThreadPoolExecutor-", "pool ")
+
+
 @dataclass(frozen=True)
 class Name:
     """An expression by which the program reaches an object, such as `buffers[0]`."""

@@ -9,7 +9,7 @@ from .._tracking import Hazard, HazardKind, StreamState, ThreadLabel, Wait
 from .._tracking.threads import label_of_caller
 from .explain import stack_of
 from .model import Picture, PictureStep, Report, ReportedAccess
-from .names import HOST, Names, thread_name
+from .names import HOST, Names, thread_heading
 from .near_misses import find_near_miss, steps_before_second_access
 from .picture_rows import JournalEntry, Row, RowBuilder
 from .sources import Location
@@ -127,7 +127,7 @@ def _build_picture(
     shown = [row for row in rows if row in kept]
     threads = list(dict.fromkeys(row.thread for row in shown if row.thread))
     streams = [each for each in dict.fromkeys((*leading, *(row.stream for row in shown))) if each]
-    headings = [*map(thread_name, threads)] if len(threads) > 1 else [HOST]
+    headings = [*map(thread_heading, threads)] if len(threads) > 1 else [HOST]
     callers: dict[ThreadLabel | None, int] = {}  # empty if the host has only one column
     if len(threads) > 1:
         callers = {thread: index for index, thread in enumerate(threads)}

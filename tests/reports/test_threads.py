@@ -76,7 +76,7 @@ def test_the_report_names_both_threads_and_the_wait(tmp_path, wait):
 def test_the_picture_has_a_column_for_each_thread(tmp_path):
     source = LUCKY.replace("WAIT", "s.synchronize()")
     picture = run_forked(tmp_path, source, "--debug", "--html", "out.html").hazards[0]["picture"]
-    assert picture["lanes"] == ["the main thread", "thread '<saver>'", "`s`"]
+    assert picture["lanes"] == ["main thread", "<saver>", "`s`"]
     assert [(step["role"], step["lane"], step["caller"]) for step in picture["steps"]] == [
         ("first", 2, 0),
         ("near-miss", 0, 0),
@@ -89,4 +89,4 @@ def test_the_picture_has_a_column_for_each_thread(tmp_path):
 
 def test_so_has_the_picture_of_a_definite_hazard_without_debug_mode(tmp_path):
     done = run_forked(tmp_path, LUCKY.replace("WAIT", ""), "--html", "out.html")
-    assert done.hazards[0]["picture"]["lanes"] == ["the main thread", "thread '<saver>'", "`s`"]
+    assert done.hazards[0]["picture"]["lanes"] == ["main thread", "<saver>", "`s`"]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import PRELUDE, python, run
+from tests.support import PRELUDE, run
+from tests.test_pytest_plugin import run_pytest
 
 pytestmark = pytest.mark.slow
 
@@ -64,7 +65,7 @@ def test_pytest_is_stopped_too(tmp_path):
         f"def test_it():\n    cuda.memcpy_dtoh_async(h, d, s)\n    {IN_THREAD}    results.get()\n"
     )
     (tmp_path / "test_it.py").write_text(WORKER + race)
-    done = python("-m", "pytest", "--safecopy", "-p", "no:cacheprovider", cwd=tmp_path)
+    done = run_pytest(tmp_path, "--safecopy")
     assert done.returncode == pytest.ExitCode.INTERRUPTED
     assert "a hazard has ended the work of thread 'w_0'" in done.stderr
     assert "safecopy: 1 hazard" in done.stdout
