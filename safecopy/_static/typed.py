@@ -233,7 +233,7 @@ CALLS: dict[str, Row] = {
             "Request.exception Awaitable.__await__": row("self", waits("self")),
             "synchronize uninstall": row("", steps.waits_for_all),
             "Kernel": row("source name", _new_kernel),
-            "Kernel.__call__": row("self", _launches),
+            "Kernel.__call__": row("self", _launches, marks(PENDING)),
             "Graph Graph.capture": row("stream", graphs.creates),
             "Graph.__enter__": row("self", graphs.begins, gives("self")),
             "Graph.__exit__": row("self", graphs.ends),

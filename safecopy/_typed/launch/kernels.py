@@ -12,6 +12,7 @@ from ..._kernels import modules
 from ..._session.declarations import Declaration
 from .. import contexts
 from ..buffers.base import Buffer
+from ..streams.pending import Pending
 from ..streams.streams import Stream
 from .binding import ArgumentBinder
 from .building import build
@@ -56,7 +57,7 @@ class Kernel:
         ...     x *= 2
         >>> twice = sc.Kernel(source, "twice", reads=["x"], writes=["x"], stand_in=twice_in_python)
         >>> device = sc.DeviceBuffer.from_array([1, 2, 3], np.int32)
-        >>> twice(device, grid=1, block=3)
+        >>> twice(device, grid=1, block=3).wait()
         >>> device.to_array().tolist()
         [2, 4, 6]
     """
@@ -110,7 +111,7 @@ class Kernel:
         block: Size,
         stream: Stream | None = None,
         shared: int = 0,
-    ) -> None:
+    ) -> Pending[None]:
         """Queue a launch.
 
         Each argument is placed where the compiled kernel expects it. The layout comes from the
@@ -128,6 +129,10 @@ class Kernel:
             stream: The stream to launch in. None means the default stream.
             shared: The bytes of dynamic shared memory for each block.
 
+        Returns:
+            A `Pending` for the launch, whose `wait` returns None. Pass it to another stream's
+            `wait_for`, or drop it.
+
         Raises:
             HazardError: The launch races with work in flight.
             ArgumentError: The number of arguments is wrong, or one is of the wrong kind.
@@ -138,7 +143,7 @@ class Kernel:
             DriverError: The driver refused the launch.
             BackendError: The simulator cannot compute the kernel, which has no stand-in.
         """
-        self._launcher.launch(arguments, grid, block, stream, shared)
+        return self._launcher.launch(arguments, grid, block, stream, shared)
 
     def __repr__(self) -> str:
         return f"<Kernel: {self._launcher.binder.noun}>"

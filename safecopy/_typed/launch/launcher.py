@@ -17,10 +17,12 @@ from ..._session.operands import Operand
 from ..._submit import operations
 from ..._tracking import Mode, Region
 from ..buffers import fields
+from ..buffers.copies import run_async
 from ..buffers.fields import BufferFields
 from ..contexts import TypedContext
 from ..resources import DriverResource
 from ..streams.driver_events import BaseStream
+from ..streams.pending import Pending
 from ..streams.streams import Stream, resolve
 from .binding import ArgumentBinder
 
@@ -47,7 +49,7 @@ class Launcher:
 
     def launch(
         self, arguments: tuple[Any, ...], grid: Any, block: Any, stream: Any, shared: Any
-    ) -> None:
+    ) -> Pending[None]:
         context, kernel_info, noun = self.context, self._kernel_info, self.binder.noun
         if not isinstance(stream, Stream):
             stream = self._default_stream if stream is None else resolve(stream, context)
@@ -91,7 +93,12 @@ class Launcher:
             packed = stand_ins.attach(self._stand_in, packed, arguments, scalars, modes)
         call = self, grid_size, block_size, packed, shared_size, stream
         try:
-            context.run(_launch, noun, stream_state, uses, _call_driver, footprint, call)
+            return run_async(
+                None,
+                base_stream,
+                _launch,
+                (noun, stream_state, uses, _call_driver, footprint, call),
+            )
         except NotImplementedError as error:
             raise BackendError(f"{error} A `Kernel` takes its stand-in as stand_in=.") from error
 
