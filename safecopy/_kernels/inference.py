@@ -21,7 +21,7 @@ from .._ptx.analysis import ByteSet, Launch, Root, Use
 from .._session.state import session
 from .._tracking import Doubt, Mode, Region
 from .modules import KernelInfo
-from .parts import AccessPart, DoubtUntilRecorded
+from .parts import AccessPart
 
 MAX_ALIGNMENT_BITS = 21  # an allocation's start is taken to be aligned to at most 2 MiB
 
@@ -84,8 +84,7 @@ class Inference:
                 doubt = Doubt(kernel_info.name, f"there is no PTX for it: {kernel_info.problem}")
             else:
                 unknown_modes = set(kernel.wild & self._modes_of(root, kernel))
-                kind = Doubt if kernel_info.uses_textures() else DoubtUntilRecorded
-                doubt = kind(kernel_info.name, kernel.doubt or "")
+                doubt = Doubt(kernel_info.name, kernel.doubt or "")
             # An access that the analysis could not trace may touch any byte of this argument.
             for mode in unknown_modes:
                 part = AccessPart(
@@ -95,6 +94,7 @@ class Inference:
                     happens=False,
                     doubt=doubt,
                     kernel=kernel_info.name,
+                    is_recordable=kernel is not None and not kernel_info.uses_textures(),
                 )
                 yield self._doubt_if_near_next_allocation(part, root, whole)
             for use in uses:
@@ -118,8 +118,10 @@ class Inference:
             may = ByteSet.of_region(whole)
         if not may.span.overlaps(whole):
             return None
-        doubt = DoubtUntilRecorded(name, use.doubt) if use.doubt else None
-        part = AccessPart(use.mode, may, must, use.happens, doubt, name, use.sync)
+        doubt = Doubt(name, use.doubt) if use.doubt else None
+        part = AccessPart(
+            use.mode, may, must, use.happens, doubt, name, use.sync, is_recordable=True
+        )
         return self._doubt_if_near_next_allocation(part, use.root, whole) if is_unbounded else part
 
     def _doubt_if_near_next_allocation(
@@ -183,7 +185,7 @@ class DeclaredInference(Inference):
             mode = Mode.READ if is_read and len(inferred_modes) > 1 else self._mode
             # Drop the kernel's name, or the report would advise declaring a declared kernel.
             doubt = part.doubt and Doubt(None, part.doubt.reason)
-            part = replace(part, mode=mode, doubt=doubt)
+            part = replace(part, mode=mode, doubt=doubt, is_recordable=False)
             if not part.may_be_other_allocation:
                 part = self._made_certain(part, use.is_placed)
             yield part.uncertain_if_signalling()

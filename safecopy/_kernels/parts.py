@@ -15,10 +15,6 @@ from .._tracking import Doubt, Mode
 MAX_FLAG_BYTES = 8  # a flag is at most one word
 
 
-class DoubtUntilRecorded(Doubt):
-    """A doubt about a kernel's bytes that the simulator can remove, by recording the launch."""
-
-
 @dataclass(frozen=True)
 class AccessPart:
     """The bytes of one allocation that an action touches in one mode, in absolute addresses.
@@ -37,6 +33,7 @@ class AccessPart:
             the next higher address, as `array - 1` is.
         inferred: For a declared argument whose addresses are uncertain, this part as it was before
             the declaration made all its bytes certain. Comparisons with other launches use it.
+        is_recordable: Whether the simulator can remove `doubt`, by recording the launch.
         may_be_atomic: Whether a recorded read or write may be one that counts as atomic.
         result_size: For recorded volatile writes that seem to be results, the size of the widest.
             A read of more bytes than that is not a poll. It is 0 for any other part.
@@ -51,6 +48,7 @@ class AccessPart:
     sync: Sync = Sync.NONE
     may_be_other_allocation: bool = False
     inferred: AccessPart | None = None
+    is_recordable: bool = False
     may_be_atomic: bool = False
     result_size: int = 0
 

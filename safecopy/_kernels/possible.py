@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from .._bytesets.byte_sets import NOTHING, ByteSet
 from .._tracking import Doubt, DoubtKind, Mode, Region
 from .modules import KernelInfo
-from .parts import AccessPart, DoubtUntilRecorded
+from .parts import AccessPart
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ThroughStoredPointer(PossibleFootprint):
     def parts(self, region: Region, mode: Mode) -> list[AccessPart]:
         assert self.kernel is not None
         reason = f"{self.kernel.noun} loads pointers from memory that holds this buffer's address"
-        return [_possibly(region, mode, DoubtUntilRecorded(None, reason))]
+        return [replace(_possibly(region, mode, Doubt(None, reason)), is_recordable=True)]
 
 
 def _possibly(region: Region, mode: Mode, doubt: Doubt) -> AccessPart:

@@ -202,8 +202,7 @@ class _RecordedInference(Inference):
         ):
             # The compiler loads these bytes ahead of a condition, so a load does not show a use.
             return [
-                replace(each, doubt=each.doubt and Doubt(name, each.doubt.reason))
-                for each in self._analysed_parts(whole, exact)
+                replace(each, is_recordable=False) for each in self._analysed_parts(whole, exact)
             ]
         if self.mode in kernel.counted_as_atomic and Mode.ATOMIC in self._analysed_modes:
             part = replace(part, may_be_atomic=True)

@@ -20,9 +20,10 @@ from .._bytesets.byte_sets import NOTHING
 from .._kernels import signalling
 from .._kernels.footprints import Footprint
 from .._kernels.overruns import Overrun
-from .._kernels.parts import AccessPart, DoubtUntilRecorded
+from .._kernels.parts import AccessPart
 from .._kernels.possible import PossibleFootprint, ThroughStoredPointer
 from .._ptx.analysis import FOR_A_FOOTPRINT, ByteSet, answers
+from .._session.state import session
 from .._tracking import Access, Action, Certainty, Doubt, Hazard, HazardKind, Mode, Region
 from .._tracking.hazards import conflict, precedence
 from .._tracking.pruning import MAX_DISTINCT, MERGED_FOOTPRINT
@@ -110,6 +111,7 @@ class _Comparison(NamedTuple):
     second: tuple[Region, Mode]
     is_definite: bool
     doubt: Doubt | None
+    is_recordable: bool  # the simulator can remove the doubt
     is_poll: bool  # the second access may be polling a flag that the first sets
 
 
@@ -216,9 +218,10 @@ def _compare_parts(
         (_reported_region(one, first), one.mode),
         (_reported_region(other, second), other.mode),
     )
-    return _Comparison(
-        kind, *extents, is_definite, flag_doubt or one.doubt or other.doubt, bool(poll)
-    )
+    doubted = one if one.doubt else other
+    is_recordable = not flag_doubt and doubted.is_recordable
+    doubt = flag_doubt or doubted.doubt
+    return _Comparison(kind, *extents, is_definite, doubt, is_recordable, bool(poll))
 
 
 def _must_overlap(one: AccessPart, other: AccessPart) -> bool:
@@ -247,9 +250,16 @@ def _updated_hazard(hazard: Hazard, comparison: _Comparison) -> Hazard:
     if comparison.is_definite:
         return Hazard(comparison.kind, first, second, hazard.certainty, hazard.doubt)
     doubt = hazard.doubt or comparison.doubt
-    for footprint in hazard.first.footprint, hazard.second.footprint:
-        why = isinstance(footprint, Footprint | ThroughStoredPointer) and footprint.why_unrecorded
-        if why and isinstance(doubt, DoubtUntilRecorded):
-            unrecorded = f"The simulator could not record the launch, since {why}"
-            doubt = Doubt(doubt.kernel, f"{doubt.reason}. {unrecorded}")
+    if doubt and not hazard.doubt and comparison.is_recordable:
+        doubt = replace(doubt, reason=f"{doubt.reason}. {_about_recording(hazard)}")
     return Hazard(comparison.kind, first, second, Certainty.POSSIBLE, doubt)
+
+
+def _about_recording(hazard: Hazard) -> str:
+    """Return a sentence, with no full stop, on why no recording has settled the hazard."""
+    if session.backend_in_use == "cuda":
+        return "The simulator can settle this, by recording the launch: run with --backend sim"
+    for footprint in hazard.first.footprint, hazard.second.footprint:
+        if isinstance(footprint, Footprint | ThroughStoredPointer) and footprint.why_unrecorded:
+            return f"The simulator could not record the launch, since {footprint.why_unrecorded}"
+    return "The simulator can record what a launch touches, but not if it has a stand-in"

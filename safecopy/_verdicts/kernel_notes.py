@@ -5,19 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._kernels.overruns import Overrun
-from .._kernels.parts import DoubtUntilRecorded
-from .._session.state import session
 from .._tracking import Hazard, Mode
 
 
 def kernel_notes(hazard: Hazard) -> Iterator[str]:
-    if isinstance(hazard.doubt, DoubtUntilRecorded):
-        yield (
-            "The simulator can settle this, by recording what the launch touches: run the "
-            "program with --backend sim."
-            if session.backend_in_use == "cuda"
-            else "The simulator can record what a launch touches, but not if it has a stand-in."
-        )
     overrun = hazard.second.footprint
     if isinstance(overrun, Overrun) and overrun.furthest is None:
         yield (

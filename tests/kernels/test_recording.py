@@ -232,11 +232,13 @@ def test_a_declaration_overrides_a_recording(s, t):
 def test_a_launch_behind_a_kernel_that_waits_for_the_host_is_not_recorded(s, t):
     flag, data, at = sc.HostBuffer.zeros(1, np.int32), zeros(), indexes(3)
     launch("await_flag", flag, stream=s)
-    launch("spread", data, at, stream=s)
-    with pytest.warns(sc.HazardWarning, match="since a kernel was waiting for a flag"):
-        data[4:].to_array(t)
-    with sc.unchecked():
-        flag[0] = 1
+    try:
+        launch("spread", data, at, stream=s)
+        with pytest.warns(sc.HazardWarning, match="since a kernel was waiting for a flag"):
+            data[4:].to_array(t)
+    finally:
+        with sc.unchecked():
+            flag[0] = 1
     assert data.to_array(s)[3] == 1
 
 

@@ -203,9 +203,9 @@ def test_a_graph_follows_what_its_table_holds_at_each_replay():
         graph.replay().wait()
 
 
-@pytest.mark.gpu
-def test_the_report_says_that_the_simulator_can_settle_it(cuda, launch, rows):
-    launch("bump_rows", table := cuda.to_device(addresses(rows[0])))
+def test_on_a_gpu_the_report_says_that_the_simulator_can_settle_it(cuda, launch, rows, monkeypatch):
+    table = cuda.to_device(addresses(rows[0]))
+    launch("bump_rows", table)
+    monkeypatch.setattr(session.loaded_backend, "simulated", False)
     with pytest.warns(sc.HazardWarning, match="The simulator can settle this"):
         cuda.from_device(rows[0], 32, np.int32)
-    del table
