@@ -232,10 +232,10 @@ class CaptureError(UsageError):
 
 
 class PoolExhaustedError(SafecopyError, MemoryError):
-    """Raised when a `HostPool` cannot provide a buffer within its limits.
+    """Raised when the program still has the buffers that fill a `HostPool` or a `DevicePool`.
 
-    You do not get it if the pool can reuse an idle block, or make room by freeing idle blocks. If
-    the host itself has no page-locked memory left, you get `OutOfMemoryError` instead.
+    You do not get it if waiting for work in flight, or freeing idle blocks, makes room. If the host
+    or the device itself has no memory left, you get `OutOfMemoryError` instead.
     """
 
 

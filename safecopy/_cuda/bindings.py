@@ -86,6 +86,17 @@ class ExtraCalls:
         ctypes.memmove(handle.getPtr(), exported, IPC_HANDLE_SIZE)
         return int(self._call("cuIpcOpenEventHandle", handle))
 
+    def set_priority(self, stream: int, priority: int) -> None:
+        """Give a stream the nearest priority that exists. PyCUDA's constructor takes none."""
+        _, least, greatest = own_calls.call(self._cuda.cuCtxGetStreamPriorityRange)
+        value = self._cuda.CUstreamAttrValue()
+        value.priority = max(greatest, min(least, priority))
+        attribute = self._cuda.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_PRIORITY
+        self._call("cuStreamSetAttribute", stream, attribute, value)
+
+    def priority(self, stream: int) -> int:
+        return int(self._call("cuStreamGetPriority", stream))
+
     def register(self, address: int, size: int) -> None:
         self._call("cuMemHostRegister", address, size, _PORTABLE_AND_MAPPED)
 

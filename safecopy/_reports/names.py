@@ -68,6 +68,8 @@ class Names:
     def stream(self, stream: StreamState) -> str:
         if stream.is_default:
             return "the default stream"
+        if stream.name:
+            return f"stream {stream.name!r}"
         if name := self.of.get(stream):
             return f"`{name.text}`"
         created = f" (created at {Location.of(stream.created)})" if stream.created else ""
@@ -87,8 +89,8 @@ class Names:
         A picture may be drawn after the variables are gone. The name is then guessed from the
         assignment statement that created `thing`.
         """
-        if isinstance(thing, StreamState) and thing.is_default:
-            return "the default stream"
+        if isinstance(thing, StreamState) and (thing.is_default or thing.name):
+            return self.stream(thing)
         if name := self.of.get(thing):
             return f"`{name.text}`"
         if assigned := assigned_name(thing.created, _CONSTRUCTOR_WORDS[type(thing)]):

@@ -187,7 +187,8 @@ class StreamState:
     ) -> None:
         self.context = context
         self.blocking = blocking  # made without `NON_BLOCKING`, so the default stream orders it
-        self.number = number  # what reports call the stream
+        self.number = number  # what reports call the stream, if it has no name
+        self.name: str | None = None  # given by the program
         self.created = created
         self.handle = handle
         self.key: int = next(_keys)  # unique, and gives the stream's place in a `Clock`

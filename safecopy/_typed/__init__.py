@@ -7,10 +7,12 @@ Reading order: `contexts`, `resources`, `devices`, `streams`, `buffers`, `launch
 
 from .buffers.base import Buffer
 from .buffers.device import DeviceBox, DeviceBuffer, DeviceSlice
+from .buffers.device_pools import DevicePool
 from .buffers.host import HostBuffer
 from .buffers.managed import ManagedBuffer
 from .buffers.pitched import PitchedBuffer
-from .buffers.pools import HostPool, PoolStatistics
+from .buffers.pool_blocks import PoolStatistics
+from .buffers.pools import HostPool
 from .buffers.requests import Request
 from .devices import Device, MemoryInfo, synchronize
 from .graphs import Graph
@@ -26,6 +28,7 @@ __all__ = [
     "Device",
     "DeviceBox",
     "DeviceBuffer",
+    "DevicePool",
     "DeviceSlice",
     "Event",
     "ForeignStream",

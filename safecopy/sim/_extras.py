@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import struct
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 from . import _arenas, _captures, _errors, _queues, _transfers
 from ._constants import event_flags
@@ -15,6 +16,7 @@ from ._contexts import current, handles
 from ._queues import Queue, QueuePoint
 from ._streams import Event, resolve_handle
 
+GREATEST_PRIORITY = -5  # as on an H100
 _IPC_HANDLE = struct.Struct("48s2Q")  # `_MAGIC`, the id of the exporting process, and the event
 _MAGIC = b"an event of safecopy's simulator".ljust(48)
 
@@ -28,6 +30,7 @@ class _GraphExec:
 
 _events: dict[int, Event] = {}
 _interprocess_events: set[int] = set()
+_priorities: WeakKeyDictionary[Queue, int] = WeakKeyDictionary()
 _graphs: dict[int, _GraphExec] = {}
 
 
@@ -82,6 +85,15 @@ def _finish_recorded_work(event: int) -> None:
     make it run. Since the work is done at once, the other process has nothing to wait for.
     """
     _queues.finish(_events[event]._points)
+
+
+def set_priority(stream: int, priority: int) -> None:
+    """Store the priority. It does not change the schedule, since it promises no order."""
+    _priorities[resolve_handle(stream).queue] = max(GREATEST_PRIORITY, min(0, priority))
+
+
+def priority(stream: int) -> int:
+    return _priorities.get(resolve_handle(stream).queue, 0)
 
 
 def register(address: int, size: int) -> None:

@@ -18,14 +18,15 @@ from ..._session import foreign, operands, registry
 from ..._session.sites import here
 from ..._session.state import session
 from ..._system.locks import ForkSafeLock
-from ..._tracking import Allocation, MemorySpace, Mode, Region, StreamState
+from ..._tracking import Allocation, MemorySpace, Mode, Region
 from .. import contexts
 from ..contexts import TypedContext
 from ..resources import DriverResource
-from ..streams import dropped_streams, streams
+from ..streams import streams
 from ..streams.driver_events import BaseStream, DriverEvent
 from ..streams.foreign import ForeignStream
 from ..streams.foreign_handles import LEGACY
+from ..streams.tracked_streams import waitable_for
 from . import fields, layouts
 from .base import Buffer
 from .storage import AdoptedStorage, Storage
@@ -61,7 +62,7 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     session.tracker.follow_other_threads(storage.allocation, region)
     if not ticks:
         return None
-    sources = [_waitable_for(stream_state, tick) for stream_state, tick in ticks.items()]
+    sources = [waitable_for(stream_state, tick) for stream_state, tick in ticks.items()]
     single = sources[0] if len(sources) == 1 else None
     # A default stream's handle does not identify a context, and the consumer will assume the
     # primary context. So the default stream of any other context is not exported.
@@ -86,26 +87,6 @@ def _stream_for(storage: Storage, region: Region) -> int | None:
     for stream_state in ticks:
         registry.expose_handle(stream_state)
     return int(stream._handle or LEGACY)
-
-
-def _waitable_for(
-    stream_state: StreamState, tick: int
-) -> streams.Stream | ForeignStream | DriverEvent | None:
-    """Find a stream or an event with which to wait for a tracked stream's work up to `tick`.
-
-    Returns None if the stream or its context is gone, and no event was left.
-    """
-    context = contexts.with_identity(stream_state.context.identity)
-    if context is None:
-        return None
-    if stream_state.is_default:
-        return streams.Stream._of(context, None)
-    stream_object: Any = registry.stream_objects.get(stream_state, lambda: None)()
-    if isinstance(stream_object, context.backend.driver.Stream):
-        return streams.Stream._of(context, stream_object)
-    if stream_object is not None:
-        return ForeignStream(stream_object)
-    return dropped_streams.last_event(context, stream_state, tick)
 
 
 def _new_stream() -> streams.Stream:

@@ -27,7 +27,7 @@ from ..._session import operands, registry
 from ..._submit import captures, ordering
 from ..._tracking import MemorySpace
 from ..contexts import TypedContext
-from ..streams import callbacks, strategies, waiter
+from ..streams import asyncio_wait, callbacks, strategies, waiter
 from ..streams.driver_events import DriverEvent
 from ..streams.streams import Stream, resolve
 from . import copies, future_waits, layouts
@@ -140,10 +140,14 @@ class Request(Future[B]):
             self.exception()
             call_program(fn, self)
 
+        if asyncio_wait.take_callback(self, self._driver_event, fn):
+            return
         if self._driver_event is None or super().done():
             super().add_done_callback(lambda _: enter())
         else:
             callbacks.call_when_done(self._driver_event, enter)
+
+    remove_done_callback = asyncio_wait.remove_callback
 
     def __await__(self) -> Generator[Any, None, B]:
         """Wait under asyncio, and return the `result`. Cancelling leaves the copy in flight."""

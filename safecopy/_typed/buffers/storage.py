@@ -148,7 +148,7 @@ class AdoptedStorage(Storage):
 class BorrowedStorage(AdoptedStorage):
     """Memory for which `give_back` is called once it is freed or dropped, and nothing is in flight.
 
-    Registered arrays and pooled blocks are of this kind. After a free, `give_back` does not wait
+    Registered arrays are of this kind. After a free, `give_back` does not wait
     for the buffer's views to be dropped: they keep `inner` alive, and so cannot dangle. If an
     interrupt cuts `give_back` short, it is called again at once.
     """
@@ -160,7 +160,7 @@ class BorrowedStorage(AdoptedStorage):
         allocation: Allocation,
         give_back: Callable[[], object],
     ) -> None:
-        self._give_back = partial(_call_once, iter([give_back]))
+        self._give_back = partial(call_once, iter([give_back]))
         resource = DriverResource(inner, context, allocation, self._give_back)
         super().__init__(resource, context, allocation, allocation.region)
 
@@ -183,7 +183,7 @@ def _return_memory(
         context.call(give_back)
 
 
-def _call_once(remaining: Iterator[Callable[[], object]]) -> None:
+def call_once(remaining: Iterator[Callable[[], object]]) -> None:
     """Call the function left in `remaining`, if any. If it raises, call it again and re-raise."""
     # With `pop` or `next`, an interrupt just after that call would lose the function. A `for` loop
     # stores the item with no such gap.

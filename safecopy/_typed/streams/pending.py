@@ -11,7 +11,7 @@ from typing_extensions import Self
 from ..._errors import ArgumentError, DriverError, StaleHandleError
 from ..._observers.hand_offs.callers import call_program
 from ..._tracking import EventState
-from . import callbacks, strategies
+from . import asyncio_wait, callbacks, strategies
 from .driver_events import DriverEvent
 from .strategies import Strategy
 
@@ -89,7 +89,8 @@ class Pending(Generic[B_co]):
             call_program(callback, self)
 
         self._driver_event.require_queued()
-        callbacks.call_when_done(self._driver_event, enter)
+        if not asyncio_wait.take_callback(self, self._driver_event, callback):
+            callbacks.call_when_done(self._driver_event, enter)
 
     def done(self) -> bool:
         """Poll, and return whether the work has finished. A true answer counts as a wait."""
@@ -104,3 +105,23 @@ class Pending(Generic[B_co]):
             raise ArgumentError("a Pending has no data: call .wait() to get its buffer")
 
         __setitem__ = __array__ = __getitem__
+
+        # The rest of what `asyncio.wait`, and a loop over its results, call on a future.
+
+        remove_done_callback = asyncio_wait.remove_callback
+
+        def result(self):
+            """Return `wait()`."""
+            return self.wait()
+
+        def exception(self):
+            """Wait, and return the work's `DriverError`, or None if it succeeded."""
+            try:
+                self._driver_event.synchronize()
+            except DriverError as error:
+                return error
+            return None
+
+        def cancelled(self):
+            """Return False, since queued work cannot be cancelled."""
+            return False

@@ -9,11 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from numbers import Real
-from typing import NoReturn, Protocol
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from ..._errors import ArgumentError, UsageError, WaitTimeoutError
 from . import waiter
 from .driver_events import DriverEvent
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 class Work:
@@ -103,8 +106,8 @@ class Polled:
     timeout: float | None = None
 
     def __post_init__(self) -> None:
-        _require_seconds("interval", self.interval, threading.TIMEOUT_MAX)
-        _require_seconds("timeout", 0 if self.timeout is None else self.timeout, inf)
+        require_seconds("interval", self.interval, threading.TIMEOUT_MAX)
+        require_seconds("timeout", 0 if self.timeout is None else self.timeout, inf)
 
     def wait(self, work: Work, /) -> None:
         """Poll until `work` has finished, or raise `WaitTimeoutError` after `timeout` seconds."""
@@ -130,7 +133,7 @@ class Notified:
     timeout: float | None = None
 
     def __post_init__(self) -> None:
-        _require_seconds("timeout", 0 if self.timeout is None else self.timeout, inf)
+        require_seconds("timeout", 0 if self.timeout is None else self.timeout, inf)
 
     def wait(self, work: Work, /) -> None:
         """Sleep until `work` has ended, or raise `WaitTimeoutError` after `timeout` seconds."""
@@ -170,15 +173,21 @@ async def wait_untracked(event: DriverEvent) -> None:
     await (asyncio.sleep(0) if waiter.has_ended(event) else _wait_for_waiter(event))
 
 
-async def _wait_for_waiter(event: DriverEvent) -> None:
+def wakeup_for_asyncio() -> tuple[Callable[[], None], asyncio.Event]:
+    """Return a function that any thread may call, and an event of the running loop that it sets."""
     import asyncio
 
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    loop, is_woken = asyncio.get_running_loop(), asyncio.Event()
 
     def wake() -> None:
         with suppress(RuntimeError):  # the loop is closed
-            loop.call_soon_threadsafe(ended.set)
+            loop.call_soon_threadsafe(is_woken.set)
 
+    return wake, is_woken
+
+
+async def _wait_for_waiter(event: DriverEvent) -> None:
+    wake, ended = wakeup_for_asyncio()
     watch = waiter.watch(event, wake)
     try:
         await ended.wait()
@@ -191,7 +200,7 @@ async def wait_async(event: DriverEvent) -> None:
     event.synchronize()
 
 
-def _require_seconds(name: str, value: object, most: float) -> None:
+def require_seconds(name: str, value: object, most: float) -> None:
     if not isinstance(value, Real):
         raise ArgumentError(f"{name} is a number of seconds, not {value!r}")
     if not 0 <= float(value) <= most:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Generator
+from numbers import Integral
 from typing import Any, TypeAlias
 from weakref import ref
 
@@ -19,7 +20,7 @@ from ..._system.finalizers import when_dropped
 from .. import contexts
 from ..contexts import TypedContext
 from ..resources import DriverResource
-from . import dropped_streams, foreign_handles, strategies
+from . import dropped_streams, foreign_handles, scopes, strategies
 from .driver_events import BaseStream, DriverEvent, HandleEvent
 from .event_pools import CompletionEvent, EventPool
 from .foreign_handles import HasCudaStream, type_name
@@ -34,7 +35,14 @@ class Stream(BaseStream):
     Wherever a call takes `stream=None`, None means the default stream. Two `Stream` objects are
     equal if they stand for the same CUDA stream.
 
+    `with stream:` and `async with stream:` wait for the stream's work however the block is left. An
+    exception that is leaving the block is never replaced, and a task that is cancelled during the
+    wait finishes the wait first. The block does not change what `stream=None` means.
+
     Args:
+        name: What reports call the stream. By default they use the name of a variable.
+        priority: Pending kernels of a stream with a lower number start first. The default, 0, is
+            the lowest priority. A number outside the device's range becomes the nearest in it.
         blocking: If true, work in this stream is also ordered with work in the default stream. If
             false, only events and waits order it with other streams.
 
@@ -43,15 +51,24 @@ class Stream(BaseStream):
         >>> device, host = sc.DeviceBuffer.empty(2, np.int32), sc.HostBuffer.empty(2, np.int32)
         >>> _ = device.fill_async(7, first)
         >>> second.wait_for(first)
-        >>> _ = device.copy_to_async(host, second)
-        >>> second.synchronize()
+        >>> with second:
+        ...     _ = device.copy_to_async(host, second)
         >>> print(host)
         [7 7]
     """
 
-    def __init__(self, *, blocking: bool = True) -> None:
+    def __init__(
+        self, name: str | None = None, *, priority: int = 0, blocking: bool = True
+    ) -> None:
+        if not isinstance(name, str | None):
+            raise ArgumentError(f"a stream's name is a string, not {type_name(name)}")
+        if not isinstance(priority, Integral):
+            raise ArgumentError(f"a stream's priority is an integer, not {type_name(priority)}")
         context = contexts.current()
         self._bind(context, context.call(context.backend.driver.Stream, 0 if blocking else 1))
+        self._safecopy.name = name or None
+        if priority:
+            context.call(context.backend.extras.set_priority, self._handle, int(priority))
 
     @classmethod
     def default(cls) -> Self:
@@ -117,6 +134,16 @@ class Stream(BaseStream):
         return self._holder[0]
 
     @property
+    def name(self) -> str | None:
+        """The name that the stream was given, if any."""
+        return self._safecopy.name
+
+    @property
+    def priority(self) -> int:
+        """The priority that the driver has given the stream. A lower number is more urgent."""
+        return self._context.call(self._context.backend.extras.priority, self._handle)
+
+    @property
     def blocking(self) -> bool:
         """Whether work in this stream is ordered with work in the default stream."""
         return self._safecopy.blocking
@@ -163,6 +190,20 @@ class Stream(BaseStream):
             CaptureError: The stream is being captured.
         """
         return strategies.wait_async(self._record_event_for_host())
+
+    def __enter__(self) -> Self:
+        self._context.require_alive()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with scopes.keeping(error):
+            self.synchronize()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await scopes.wait_despite_cancellation(self._record_event_for_host, error)
 
     def done(self) -> bool:
         """Return whether the work queued so far has finished. A true answer counts as a wait.
@@ -227,7 +268,8 @@ class Stream(BaseStream):
     def __repr__(self) -> str:
         if self._resource is None:
             return "<Stream default>"
-        return f"<Stream {self._safecopy.number}{'' if self.blocking else ', non-blocking'}>"
+        label = repr(self.name) if self.name else self._safecopy.number
+        return f"<Stream {label}{'' if self.blocking else ', non-blocking'}>"
 
 
 class Event:
@@ -412,6 +454,10 @@ class Event:
             CaptureError: The event was recorded in a captured stream.
         """
         return strategies.wait_async(self._snapshot())
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """`await event` is short for `await event.synchronize_async()`."""
+        return self.synchronize_async().__await__()
 
     def _snapshot(self) -> DriverEvent:
         """Return a `DriverEvent` that stands for the latest record, even after another `record`.
