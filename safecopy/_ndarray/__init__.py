@@ -16,6 +16,7 @@ host_accesses      compares those bytes with the work in flight, and reports haz
 interception       installs the hooks of numpy_hooks.c, for calls that NumPy tells no subclass of
 intercepted_calls  the handlers of those hooks
 plain_views        the watched arrays, and the buffers that other code has borrowed
+buffer_protocol    exports a typed buffer's bytes, as to `readinto`
 results            makes NumPy's results tracked again if they are views
 lookalikes         makes our classes print and pickle as NumPy's do
 warning_frames     makes NumPy's warnings point at the program's line

@@ -81,8 +81,10 @@ def conversion(function: Any, found: int, _: object, args: Args, kwargs: Keyword
         return PROCEED  # with `like`, NumPy passes the call on to that argument
     keyword = None if args else next(filter(kwargs.__contains__, _SOURCE_KEYWORDS), None)
     source: Any = args[0] if args else kwargs.get(keyword or "")
-    if function is np.frombuffer and not isinstance(source, np.ndarray):
-        return PROCEED  # a `HostBuffer` has no buffer, with or without the hooks
+    if function is np.frombuffer and not (
+        isinstance(source, np.ndarray) or hasattr(source, "__buffer__")
+    ):
+        return PROCEED  # a list or a `flat` iterator has no buffer
     call = CallArguments()
     plain = call.unwrap(plain_views.as_tracked(source, {}) if found & _FOUND_WATCHED else source)
     if not any(access.array.size for access in call.touches):

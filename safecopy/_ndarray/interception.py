@@ -58,7 +58,7 @@ def start() -> None:
         if session.has_tried_interception:
             return
         try:
-            library = _load()
+            library = load()
             _hook_all(library, undo)
             _self_test(library)
             # NumPy imports these two only when the program first uses them.
@@ -83,7 +83,7 @@ def _note_failure(error: Exception) -> None:
 
 
 @cache
-def _load() -> ctypes.PyDLL:
+def load() -> ctypes.PyDLL:
     if sys.platform != "linux":
         raise HookError("intercepting them needs Linux")
     if sysconfig.get_config_var("Py_GIL_DISABLED"):

@@ -161,6 +161,25 @@ void sc_switch_slot_wrapper(PyWrapperDescrObject *wrapper, int is_on) {
     SWAP(wrapper->d_wrapped, hook_getbuffer, on_getbuffer.original, is_on);
 }
 
+/* The buffer protocol of a class that is no ndarray. See buffer_protocol.py. */
+
+static PyObject *choose_exporter;
+
+static int export_buffer(PyObject *self, Py_buffer *buffer, int flags) {
+    PyObject *chosen = PyObject_CallFunction(choose_exporter, "Oi", self, flags);
+    if (!chosen) return buffer->obj = NULL, -1;
+    PyObject *exporter = PyTuple_GET_ITEM(chosen, 0), *late_error = PyTuple_GET_ITEM(chosen, 1);
+    int status = PyObject_GetBuffer(exporter, buffer, flags);
+    if (late_error != Py_None) PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), late_error);
+    Py_DECREF(chosen);
+    return status;
+}
+
+void sc_add_buffer_protocol(PyTypeObject *heap_type, PyObject *chooser) {
+    if (!choose_exporter) choose_exporter = Py_NewRef(chooser);
+    heap_type->tp_as_buffer->bf_getbuffer = export_buffer;
+}
+
 /* Ufuncs and array-function dispatchers. Each object points to its type's vectorcall function. */
 
 #define VECTORCALL_HOOK(name) \

@@ -394,7 +394,7 @@ def test_uninstall_restores_every_entry_point(copies):
     h, view = copies.h, np.asarray(copies.h)
     later = type("Later", (np.ndarray,), {})(4, int)
     np.random.default_rng()
-    calls = ctypes.c_ulong.in_dll(interception._load(), "sc_handler_calls")
+    calls = ctypes.c_ulong.in_dll(interception.load(), "sc_handler_calls")
     sc.uninstall()
     before = calls.value
     later[:] = h

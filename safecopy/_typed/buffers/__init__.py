@@ -2,7 +2,8 @@
 
 Each buffer is a shape and a dtype over a region of a `Storage`, which owns the memory.
 
-Reading order: `storage`, `fields`, `layouts`, `base`, `copies`, `fills`; then `host_accessible` and
-`device_accessible`, and the classes in `host`, `device`, `managed` and `pitched`; then
-`pool_blocks`, `pools`, `device_pools`, `requests`, `future_waits` and `cuda_array_interface`.
+Reading order: `storage`, `fields`, `layouts`, `base`, `copies`, `fills`; then `host_accessible`,
+`comparisons` and `device_accessible`, and the classes in `host`, `device`, `managed` and `pitched`;
+then `pool_blocks`, `pools`, `device_pools`, `requests`, `future_waits`, `cuda_array_interface`,
+`dlpack` and `dlpack_capsules`.
 """

@@ -20,20 +20,23 @@ from . import copies, fields, layouts
 from .fields import BufferFields
 from .storage import Storage
 
-T = TypeVar("T", bound=np.generic)
+T = TypeVar("T", bound=np.generic, covariant=True)
+T_contra = TypeVar("T_contra", bound=np.generic, contravariant=True)
 S = TypeVar("S", bound=np.generic)  # the scalar type of a buffer that a function makes
 B = TypeVar("B")
 B_co = TypeVar("B_co", covariant=True)
 
 
-class BufferOf(Protocol[T, B_co]):
+class BufferOf(Protocol[T_contra, B_co]):
     """Any buffer whose dtype is `T` and whose own class is `B_co`.
 
     `copy_to_async` must return its argument's exact type, and also require that argument's dtype to
     match. A `TypeVar` cannot have the generic bound `Buffer[T]`, so this protocol does that job.
     """
 
-    def copy_from_async(self, source: Buffer[T], stream: Stream | None = None) -> Pending[B_co]: ...
+    def copy_from_async(
+        self, source: Buffer[T_contra], stream: Stream | None = None
+    ) -> Pending[B_co]: ...
 
 
 class Buffer(BufferFields, Generic[T]):
@@ -45,8 +48,12 @@ class Buffer(BufferFields, Generic[T]):
 
     A buffer is generic in its NumPy dtype, which may be any dtype of a fixed size, structured ones
     too, but not one that holds objects. For a type checker, give the dtype as a NumPy type or an
-    `np.dtype`: a string makes `T` be `Any`. A shape is an integer or a tuple, and may have no
-    elements. Every buffer but a `DeviceBox` has a `len()`.
+    `np.dtype`: a string makes `T` be `Any`. `Buffer[np.generic]` accepts a buffer of any dtype. A
+    shape is an integer or a tuple, and may have no elements. Every buffer but a `DeviceBox` has a
+    `len()`.
+
+    Two buffers are equal if they are the same memory with the same shape and dtype, whatever they
+    hold. So a buffer can be in a list, a set or a dataclass, even while it is in flight.
 
     These rules hold for every copy:
 
@@ -210,7 +217,9 @@ class Buffer(BufferFields, Generic[T]):
 
     def _require_whole(self) -> None:
         if self._is_slice:
-            raise UsageError("a slice cannot be freed; free the buffer that it was cut from")
+            raise UsageError(
+                "a slice or a view cannot be freed; free the buffer that it was made from"
+            )
 
     def _operand(self, mode: Mode, noun: str, stream_state: StreamState) -> Operand:
         return fields.operand(self, mode, noun, stream_state)
@@ -218,6 +227,18 @@ class Buffer(BufferFields, Generic[T]):
     def _strides(self) -> tuple[int, ...]:
         strides = layouts.packed_strides(self._shape, self._dtype)
         return strides if self._pitch is None else (self._pitch, *strides[1:])
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, Buffer):
+            return NotImplemented
+        return (
+            self._storage is other._storage
+            and (self._region, self._shape) == (other._region, other._shape)
+            and self._dtype == other._dtype
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._region)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(f"a {type(self).__name__} cannot be pickled or copied; use .to_array()")

@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype
-from numpy.typing import DTypeLike
 
 from ..._errors import ArgumentError, DtypeError, LayoutError, SafecopyError, UsageError
 from ..._session import foreign, operands, registry
@@ -29,6 +28,7 @@ from ..streams.foreign_handles import LEGACY
 from ..streams.tracked_streams import waitable_for
 from . import fields, layouts
 from .base import Buffer
+from .layouts import AnyDtype
 from .storage import AdoptedStorage, Storage
 
 VERSION = 3
@@ -47,11 +47,11 @@ def describe(buffer: Buffer[Any]) -> dict[str, Any]:
         "descr": dtype.descr,
         "data": (address, storage.is_read_only),
         "strides": buffer._strides() if buffer._pitch else None,
-        "stream": _stream_for(storage, buffer._region),
+        "stream": stream_for(storage, buffer._region),
     }
 
 
-def _stream_for(storage: Storage, region: Region) -> int | None:
+def stream_for(storage: Storage, region: Region) -> int | None:
     """Return the handle of a stream that follows all the region's work in flight, if there is any.
 
     If a single stream has that work, its own handle is used where possible. Otherwise an extra
@@ -103,7 +103,7 @@ class ImportedArray:
     dtype: np.dtype[Any]
 
 
-def import_array(array: object, wanted: DTypeLike | None) -> ImportedArray:
+def import_array(array: object, wanted: AnyDtype) -> ImportedArray:
     """Validate the array's interface, wait for the stream that it names, and track its memory."""
     interface = getattr(array, "__cuda_array_interface__", None)
     if not isinstance(interface, Mapping):

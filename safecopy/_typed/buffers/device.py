@@ -9,7 +9,7 @@ from operator import index
 from typing import Any, NoReturn, SupportsIndex, TypeVar, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..._errors import ArgumentError, LayoutError, OutOfMemoryError, ShapeError
 from ..._session import operands, quarantine, registry
@@ -17,22 +17,22 @@ from ..._tracking import MemorySpace
 from .. import contexts
 from ..resources import DriverResource
 from ..streams.streams import Stream
-from . import cuda_array_interface, fields, layouts
+from . import cuda_array_interface, dlpack, fields, layouts
 from .base import Buffer, FreeableBuffer, S, T
 from .device_accessible import DeviceOnly, new_device_storage
 from .host import HostBuffer
-from .layouts import Shape, UntypedDtype
+from .layouts import AnyDtype, Shape, UntypedDtype
 from .storage import AdoptedStorage
 
 DeviceBufferType = TypeVar("DeviceBufferType", bound="DeviceOnly[Any]")
 
 
 class DeviceSlice(DeviceOnly[T]):
-    """Consecutive rows of a `DeviceBuffer`, with no copy.
+    """A contiguous part of a `DeviceBuffer`, or all of it, with no copy.
 
-    Make one with `device[a:b]`, `split_at` or `chunks`. A slice keeps the buffer's memory alive,
-    and cannot be freed itself. Work on slices that share no bytes does not conflict. See `Buffer`
-    for what all buffers have in common.
+    Make one with `device[a:b]`, `device[row]`, `split_at`, `chunks`, `reshape` or `view`. A slice
+    keeps the buffer's memory alive, and cannot be freed itself. Work on slices that share no bytes
+    does not conflict. See `Buffer` for what all buffers have in common.
 
     Example:
         >>> device = sc.DeviceBuffer.from_array([1, 2, 3, 4])
@@ -44,15 +44,45 @@ class DeviceSlice(DeviceOnly[T]):
     def __len__(self) -> int:
         return fields.length(self)
 
-    def __getitem__(self, rows: slice) -> DeviceSlice[T]:
-        """Return a slice along the first axis, with no copy.
+    def __getitem__(self, rows: slice | int | np.integer[Any]) -> DeviceSlice[T]:
+        """Return a slice along the first axis, or one row without that axis, with no copy.
 
         Raises:
-            ArgumentError: `rows` is not a slice.
+            ArgumentError: `rows` is neither, or would pick one element, as in one dimension.
+            IndexError: There is no such row.
             LayoutError: The slice has a step other than 1.
         """
-        part: DeviceSlice[T] = fields.device_slice(DeviceSlice, self, rows)
+        part: DeviceSlice[T] = fields.device_rows(DeviceSlice, self, rows)
         return part
+
+    def reshape(self, shape: Shape, /, *more: SupportsIndex) -> DeviceSlice[T]:
+        """Return a view of the same elements with another shape. One size may be -1, as in NumPy.
+
+        Raises:
+            ShapeError: The shape has a different number of elements.
+        """
+        return self._seen_as(
+            layouts.reshaped(self._shape, (shape, *more), self._dtype), self._dtype
+        )
+
+    @overload
+    def view(self, dtype: type[S] | np.dtype[S]) -> DeviceSlice[S]: ...
+    @overload
+    def view(self, dtype: UntypedDtype) -> DeviceSlice[Any]: ...
+    def view(self, dtype: AnyDtype) -> DeviceSlice[Any]:
+        """Return a view of the same bytes as another dtype. The last axis changes size to fit.
+
+        Raises:
+            DtypeError: The dtype cannot be used on a GPU.
+            ShapeError: The last axis is not a whole number of the new elements.
+            LayoutError: This is a slice that is not aligned for the dtype.
+        """
+        new = layouts.checked_dtype(dtype)
+        return self._seen_as(layouts.viewed(self._shape, self._dtype, new, self._region.start), new)
+
+    def _seen_as(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceSlice[Any]:
+        view: DeviceSlice[Any] = fields.view(DeviceSlice, self, self._region, shape, dtype)
+        return view
 
     def split_at(self, row: SupportsIndex) -> tuple[DeviceSlice[T], DeviceSlice[T]]:
         """Return two slices: the rows before `row`, and the rest.
@@ -96,7 +126,7 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     @staticmethod
     def empty(shape: Shape, dtype: UntypedDtype) -> DeviceBuffer[Any]: ...
     @staticmethod
-    def empty(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
+    def empty(shape: Shape, dtype: AnyDtype) -> DeviceBuffer[Any]:
         """Allocate a device buffer, without initializing its elements.
 
         Args:
@@ -117,9 +147,19 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     @staticmethod
     def zeros(shape: Shape, dtype: UntypedDtype) -> DeviceBuffer[Any]: ...
     @staticmethod
-    def zeros(shape: Shape, dtype: DTypeLike) -> DeviceBuffer[Any]:
+    def zeros(shape: Shape, dtype: AnyDtype) -> DeviceBuffer[Any]:
         """Allocate a device buffer filled with zeros. Arguments and errors are as for `empty`."""
         return _allocate(DeviceBuffer, shape, dtype)._zeroed()
+
+    @staticmethod
+    def empty_like(other: Buffer[S] | NDArray[S]) -> DeviceBuffer[S]:
+        """Call `empty` with the shape and dtype of an array, or of a buffer of any kind."""
+        return DeviceBuffer.empty(*layouts.shape_and_dtype_of(other))
+
+    @staticmethod
+    def zeros_like(other: Buffer[S] | NDArray[S]) -> DeviceBuffer[S]:
+        """Call `zeros` with the shape and dtype of an array, or of a buffer of any kind."""
+        return DeviceBuffer.zeros(*layouts.shape_and_dtype_of(other))
 
     @overload
     @staticmethod
@@ -134,7 +174,7 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     @staticmethod
     def from_array(data: Sequence[Any], dtype: None = None) -> DeviceBuffer[Any]: ...
     @staticmethod
-    def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]:
+    def from_array(data: ArrayLike, dtype: AnyDtype = None) -> DeviceBuffer[Any]:
         """Allocate a device buffer, and upload a copy of `data` into it.
 
         Args:
@@ -153,12 +193,10 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     @overload
     @staticmethod
     def adopt(
-        inner: Any, shape: Shape | None = None, dtype: UntypedDtype | None = None
+        inner: Any, shape: Shape | None = None, dtype: UntypedDtype = None
     ) -> DeviceBuffer[Any]: ...
     @staticmethod
-    def adopt(
-        inner: Any, shape: Shape | None = None, dtype: DTypeLike | None = None
-    ) -> DeviceBuffer[Any]:
+    def adopt(inner: Any, shape: Shape | None = None, dtype: AnyDtype = None) -> DeviceBuffer[Any]:
         """Wrap a PyCUDA `GPUArray` or device allocation, with no copy.
 
         Call this while the memory's context is current. The memory stays yours: `free()` only drops
@@ -214,9 +252,9 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
     def wrap(array: object, dtype: type[S] | np.dtype[S]) -> DeviceBuffer[S]: ...
     @overload
     @staticmethod
-    def wrap(array: object, dtype: UntypedDtype | None = None) -> DeviceBuffer[Any]: ...
+    def wrap(array: object, dtype: UntypedDtype = None) -> DeviceBuffer[Any]: ...
     @staticmethod
-    def wrap(array: object, dtype: DTypeLike | None = None) -> DeviceBuffer[Any]:
+    def wrap(array: object, dtype: AnyDtype = None) -> DeviceBuffer[Any]:
         """Wrap another library's device array, with no copy, and keep that array alive.
 
         If the array's interface names a stream, this call waits for that stream. Wrapped views of
@@ -233,10 +271,37 @@ class DeviceBuffer(DeviceSlice[T], FreeableBuffer[T]):
             LayoutError: The array is masked, or is not contiguous in C order.
             UsageError: The interface's version is above 3.
         """
-        parts = cuda_array_interface.import_array(array, dtype)
-        if parts.storage is None:
-            return _allocate(DeviceBuffer, parts.shape, parts.dtype)
-        return DeviceBuffer._make(parts.storage, parts.region, parts.shape, parts.dtype)
+        return _imported(cuda_array_interface.import_array(array, dtype))
+
+    @overload
+    @staticmethod
+    def from_dlpack(
+        array: object, dtype: type[S] | np.dtype[S], stream: Stream | None = None
+    ) -> DeviceBuffer[S]: ...
+    @overload
+    @staticmethod
+    def from_dlpack(
+        array: object, dtype: UntypedDtype = None, stream: Stream | None = None
+    ) -> DeviceBuffer[Any]: ...
+    @staticmethod
+    def from_dlpack(
+        array: object, dtype: AnyDtype = None, stream: Stream | None = None
+    ) -> DeviceBuffer[Any]:
+        """Wrap another library's device array through DLPack, with no copy, and keep it alive.
+
+        Args:
+            array: A contiguous array with `__dlpack__`, such as a PyTorch tensor or a CuPy array.
+            dtype: The dtype that the array must have, if given. Nothing is converted.
+            stream: The stream that is to wait for the library's work on the array. That work is
+                then in flight in `stream`. With None the host waits, and nothing is in flight.
+
+        Raises:
+            ArgumentError: `array` does not support DLPack, or is not in CUDA device memory.
+            DtypeError: The array does not have that dtype, or NumPy has no such dtype.
+            LayoutError: The array is not contiguous in C order.
+            CaptureError: `stream` is being captured.
+        """
+        return _imported(dlpack.import_array(array, dtype, stream))
 
 
 class DeviceBox(DeviceOnly[T], FreeableBuffer[T]):
@@ -267,7 +332,7 @@ class DeviceBox(DeviceOnly[T], FreeableBuffer[T]):
     @staticmethod
     def from_value(value: complex, dtype: None = None) -> DeviceBox[Any]: ...
     @staticmethod
-    def from_value(value: object, dtype: DTypeLike | None = None) -> DeviceBox[Any]:
+    def from_value(value: object, dtype: AnyDtype = None) -> DeviceBox[Any]:
         """Allocate a box, and upload `value` into it.
 
         Args:
@@ -305,11 +370,10 @@ class DeviceBox(DeviceOnly[T], FreeableBuffer[T]):
             raise ArgumentError("a box's value is on the device: compare box.get() instead")
         return self is other
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = Buffer.__hash__
 
 
-def _allocate(kind: type[DeviceBufferType], shape: Shape, dtype: DTypeLike) -> DeviceBufferType:
+def _allocate(kind: type[DeviceBufferType], shape: Shape, dtype: AnyDtype) -> DeviceBufferType:
     shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)
     size, contents = prod(shape) * dtype.itemsize, registry.describe(shape, dtype)
     context = contexts.current()
@@ -324,6 +388,12 @@ def _allocate(kind: type[DeviceBufferType], shape: Shape, dtype: DTypeLike) -> D
         ) from error.__cause__
     storage = new_device_storage(inner, size, contents, context)
     return kind._make(storage, storage.allocation.region, shape, dtype)
+
+
+def _imported(parts: cuda_array_interface.ImportedArray) -> DeviceBuffer[Any]:
+    if parts.storage is None:
+        return _allocate(DeviceBuffer, parts.shape, parts.dtype)
+    return DeviceBuffer._make(parts.storage, parts.region, parts.shape, parts.dtype)
 
 
 def _upload(kind: type[DeviceBufferType], array: NDArray[Any]) -> DeviceBufferType:

@@ -14,7 +14,7 @@ from ..._tracking import MemorySpace
 from ..contexts import TypedContext
 from ..streams.pending import Pending
 from ..streams.streams import Stream
-from . import cuda_array_interface, fills, requests
+from . import cuda_array_interface, dlpack, fills, requests
 from .base import Buffer, T
 from .host import HostBuffer
 from .pools import HostPool
@@ -40,6 +40,30 @@ class DeviceAccessible(Buffer[T]):
         the stream, as PyTorch does, needs `ForeignStream.wait_for`.
         """
         return cuda_array_interface.describe(self)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Lend the memory to another library's `from_dlpack`, with no copy.
+
+        The consumer's `stream` is made to wait for the work in flight on the buffer, and the host
+        does not wait. The memory stays valid for as long as the consumer holds it.
+
+        Raises:
+            BufferError: The consumer asked for a copy or for another device, or DLPack cannot
+                describe the dtype.
+            HazardError: The buffer is managed and is being written, and no stream was given.
+        """
+        return dlpack.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """Return DLPack's device type and the device's ordinal."""
+        return dlpack.device_of(self)
 
     def fill_async(self, value: object, stream: Stream | None = None) -> Pending[Self]:
         """Queue a fill that sets every element to `value`.

@@ -8,7 +8,6 @@ from math import prod
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..._session import quarantine, registry
 from ..._submit import captures
@@ -17,7 +16,7 @@ from ..streams.streams import Stream, resolve
 from . import layouts
 from .base import S
 from .device import DeviceBuffer
-from .layouts import Shape
+from .layouts import AnyDtype, Shape
 from .pool_blocks import BlockPool, PoolBlock
 
 
@@ -57,7 +56,7 @@ class DevicePool(BlockPool):
     def take(
         self,
         shape: Shape,
-        dtype: DTypeLike,
+        dtype: AnyDtype,
         stream: Stream | None = None,
         *,
         timeout: float | None = 0,
@@ -65,7 +64,7 @@ class DevicePool(BlockPool):
     def take(
         self,
         shape: Shape,
-        dtype: DTypeLike,
+        dtype: AnyDtype,
         stream: Stream | None = None,
         *,
         timeout: float | None = 0,
@@ -95,10 +94,10 @@ class DevicePool(BlockPool):
     ) -> DeviceBuffer[S]: ...
     @overload
     async def take_async(
-        self, shape: Shape, dtype: DTypeLike, stream: Stream | None = None
+        self, shape: Shape, dtype: AnyDtype, stream: Stream | None = None
     ) -> DeviceBuffer[Any]: ...
     async def take_async(
-        self, shape: Shape, dtype: DTypeLike, stream: Stream | None = None
+        self, shape: Shape, dtype: AnyDtype, stream: Stream | None = None
     ) -> DeviceBuffer[Any]:
         """Do what `take` does under asyncio, and wait as long as it takes for a buffer to be freed.
 
@@ -107,7 +106,7 @@ class DevicePool(BlockPool):
         return await self._take_async(*self._request(shape, dtype, stream))
 
     def _request(
-        self, shape: Shape, dtype: DTypeLike, stream: Stream | None
+        self, shape: Shape, dtype: AnyDtype, stream: Stream | None
     ) -> tuple[int, Callable[[PoolBlock], DeviceBuffer[Any]], Stream]:
         """Return the bytes that a buffer needs, a function that makes it, and its stream."""
         shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any, Final
 
+import numpy as np
+
 from ..._errors import ArgumentError, LayoutError
 from ..._session import operands
 from ..._session.operands import Operand
@@ -17,6 +19,7 @@ from ..._tracking.mypyc_hints import mypyc_attr
 from .storage import Storage
 
 _capturing: Final = captures.active
+_INTEGERS: Final = (int, np.integer)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -27,7 +30,7 @@ class BufferFields:
     _region: Region
     _shape: tuple[int, ...]
     _dtype: Any
-    _is_slice = False
+    _is_slice = False  # true for a row and for any other view too
     _is_contiguous = True  # the padding between pitched rows does not make this false
     _pitch: int | None = None
     # These two are set only for a buffer that the host can index, and are cleared by `free`.
@@ -50,33 +53,60 @@ def length(fields: BufferFields) -> int:
     return fields._shape[0]
 
 
-def device_slice(kind: Any, whole: BufferFields, rows: Any) -> Any:
-    if not isinstance(rows, slice):
+def device_rows(kind: Any, whole: BufferFields, key: Any) -> Any:
+    """Return `whole[key]`, where `key` is a slice, or the index of a row."""
+    row_shape = whole._shape[1:]
+    if isinstance(key, slice):
+        if key.step is not None and key.step != 1:
+            raise LayoutError(f"a device slice is contiguous, and cannot have the step {key.step}")
+        start, stop, _ = key.indices(length(whole))
+        count = max(stop - start, 0)
+        shape = (count, *row_shape)
+    elif is_row(whole, key):
+        start, count, shape = _row_number(whole, key), 1, row_shape
+    else:
         raise ArgumentError(
-            f"device memory is cut along its first axis by a slice, not indexed by {rows!r}"
+            "device memory is cut along its first axis by a slice, or by the number of a row if it "
+            f"has two or more dimensions. Shape {whole._shape} cannot be indexed by {key!r}."
         )
-    if rows.step is not None and rows.step != 1:
-        raise LayoutError(f"a device slice is contiguous, and cannot have the step {rows.step}")
-    start, stop, _ = rows.indices(length(whole))
-    count, row_shape = max(stop - start, 0), whole._shape[1:]
     row: int = whole._dtype.itemsize
     for size in row_shape:
         row *= size
     address = whole._region.start + start * row
-    region = Region(address, address + count * row)
-    part: BufferFields = make(kind, whole._storage, region, (count, *row_shape), whole._dtype)
-    part._is_slice = True
+    return view(kind, whole, Region(address, address + count * row), shape, whole._dtype)
+
+
+def is_row(whole: BufferFields, key: Any) -> bool:
+    """Does `whole[key]` pick one row, and not one element?"""
+    return len(whole._shape) > 1 and isinstance(key, _INTEGERS) and not isinstance(key, bool)
+
+
+def _row_number(whole: BufferFields, key: Any) -> int:
+    number, rows = int(key), whole._shape[0]
+    if not -rows <= number < rows:
+        raise IndexError(f"there is no row {number} in a buffer of {rows} rows")
+    return number % rows
+
+
+def host_rows(whole: BufferFields, key: Any) -> Any:
+    """Return `whole[key]`, where `key` is a slice, or the index of a row."""
+    whole._storage.require_alive(whole._region, Mode.READ)
+    return host_view(whole, whole._array[key])
+
+
+def host_view(whole: BufferFields, array: Any) -> Any:
+    """Return a buffer over `array`, which is a view of `whole._array`."""
+    part: BufferFields = view(
+        type(whole), whole, operands.region_of(array), array.shape, array.dtype
+    )
+    part._array, part._root, part._is_contiguous = array, whole._root, array.flags.c_contiguous
     return part
 
 
-def host_slice(whole: BufferFields, rows: slice) -> Any:
-    whole._storage.require_alive(whole._region, Mode.READ)
-    array = whole._array[rows]
-    part: BufferFields = make(
-        type(whole), whole._storage, operands.region_of(array), array.shape, whole._dtype
-    )
-    part._array, part._root, part._is_slice = array, whole._root, True
-    part._is_contiguous = array.flags.c_contiguous
+def view(kind: Any, whole: BufferFields, region: Region, shape: tuple[int, ...], dtype: Any) -> Any:
+    """Return a buffer of the class `kind` over part or all of the memory of `whole`."""
+    part: BufferFields = make(kind, whole._storage, region, shape, dtype)
+    part._is_slice = True
     return part
 
 

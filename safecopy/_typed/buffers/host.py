@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..._errors import ArgumentError, LayoutError, UsageError
 from ..._ndarray import padding, plain_views
@@ -14,10 +14,10 @@ from ..._session import operands, registry
 from ..._session.state import session
 from ..._tracking import MemorySpace
 from .. import contexts
-from . import layouts
-from .base import S, T
+from . import dlpack, layouts
+from .base import Buffer, S, T
 from .host_accessible import HostAccessible
-from .layouts import Shape, UntypedDtype
+from .layouts import AnyDtype, Shape, UntypedDtype
 from .storage import BorrowedStorage
 
 
@@ -27,13 +27,14 @@ class HostBuffer(HostAccessible[T]):
     Make one with `empty`, `zeros`, `from_array`, `adopt` or `register`, or take one from a
     `HostPool`. See `Buffer` for what all buffers have in common.
 
-    You can index it, iterate over it, print it and pass it to NumPy directly. For ndarray's
-    methods, use `array`. Each access is checked against the bytes that it touches, and raises a
-    `HazardError` if it races with work in flight. Making a view or reading a shape is not an
-    access, and a result that owns new memory is a plain array.
+    You can index it, iterate over it, print it and pass it to NumPy or to a file's `readinto`
+    and `write`. It has ndarray's methods too, which a type checker knows only on `array`. Each
+    access is checked against the bytes that it touches, and raises a `HazardError` if it races with
+    work in flight. Making a view or reading a shape is not an access, and a result that owns new
+    memory is a plain array.
 
-    `host[a:b]` is a `HostBuffer` over the same memory. Any other index gives what `host.array`
-    would. So to copy one row asynchronously, use `HostBuffer.adopt(host[i])`.
+    `host[a:b]`, a row `host[i]` of two or more dimensions, `reshape` and `view` each give a
+    `HostBuffer` over the same memory. Any other index gives what `host.array` would.
 
     Example:
         >>> host = sc.HostBuffer.zeros(4, np.int32)
@@ -49,7 +50,7 @@ class HostBuffer(HostAccessible[T]):
     @staticmethod
     def empty(shape: Shape, dtype: UntypedDtype) -> HostBuffer[Any]: ...
     @staticmethod
-    def empty(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
+    def empty(shape: Shape, dtype: AnyDtype) -> HostBuffer[Any]:
         """Allocate a page-locked buffer, without initializing its elements.
 
         Args:
@@ -75,9 +76,19 @@ class HostBuffer(HostAccessible[T]):
     @staticmethod
     def zeros(shape: Shape, dtype: UntypedDtype) -> HostBuffer[Any]: ...
     @staticmethod
-    def zeros(shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
+    def zeros(shape: Shape, dtype: AnyDtype) -> HostBuffer[Any]:
         """Allocate a page-locked buffer of zeros. Arguments and errors are as for `empty`."""
         return HostBuffer.empty(shape, layouts.checked_dtype(dtype))._zeroed()
+
+    @staticmethod
+    def empty_like(other: Buffer[S] | NDArray[S]) -> HostBuffer[S]:
+        """Call `empty` with the shape and dtype of an array, or of a buffer of any kind."""
+        return HostBuffer.empty(*layouts.shape_and_dtype_of(other))
+
+    @staticmethod
+    def zeros_like(other: Buffer[S] | NDArray[S]) -> HostBuffer[S]:
+        """Call `zeros` with the shape and dtype of an array, or of a buffer of any kind."""
+        return HostBuffer.zeros(*layouts.shape_and_dtype_of(other))
 
     @overload
     @staticmethod
@@ -92,7 +103,7 @@ class HostBuffer(HostAccessible[T]):
     @staticmethod
     def from_array(data: Sequence[Any], dtype: None = None) -> HostBuffer[Any]: ...
     @staticmethod
-    def from_array(data: ArrayLike, dtype: DTypeLike | None = None) -> HostBuffer[Any]:
+    def from_array(data: ArrayLike, dtype: AnyDtype = None) -> HostBuffer[Any]:
         """Allocate a page-locked buffer, and copy `data` into it.
 
         Args:
@@ -107,15 +118,14 @@ class HostBuffer(HostAccessible[T]):
         return HostBuffer.empty(array.shape, array.dtype)._filled_from(array)
 
     @staticmethod
-    def adopt(array: NDArray[S]) -> HostBuffer[S]:
+    def adopt(array: NDArray[S] | HostBuffer[S]) -> HostBuffer[S]:
         """Wrap one of PyCUDA's page-locked arrays, or a view of one, with no copy.
 
         Call this while the array's context is current. The memory stays yours: `free()` only drops
         the buffer's reference to it.
 
         Args:
-            array: A page-locked array that is contiguous in C order, such as a row of a
-                `HostBuffer`.
+            array: A page-locked array that is contiguous in C order.
 
         Raises:
             PageableMemoryError: The array is not in page-locked memory that PyCUDA allocated.
@@ -163,3 +173,40 @@ class HostBuffer(HostAccessible[T]):
         buffer: HostBuffer[S] = HostBuffer._whole(array, storage)
         plain_views.watch_registered(array, allocation)
         return buffer
+
+    @overload
+    def view(self, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
+    @overload
+    def view(self, dtype: UntypedDtype) -> HostBuffer[Any]: ...
+    def view(self, dtype: AnyDtype) -> HostBuffer[Any]:
+        """Return a view of the same bytes as another dtype. The last axis changes size to fit.
+
+        Raises:
+            DtypeError: The dtype cannot be used on a GPU.
+            ShapeError: The last axis is not a whole number of the new elements.
+            LayoutError: This is a slice that is stepped, or not aligned for the dtype.
+        """
+        view: HostBuffer[Any] = self._viewed(dtype)
+        return view
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Lend the memory to another library's `from_dlpack` as an array on the CPU.
+
+        This counts as a read. The consumer's later accesses are caught only by page guards.
+
+        Raises:
+            HazardError: A write to the buffer is in flight.
+            BufferError: The consumer asked for another device, or DLPack cannot describe the dtype.
+        """
+        return dlpack.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """Return DLPack's device type and the device's ordinal."""
+        return dlpack.device_of(self)

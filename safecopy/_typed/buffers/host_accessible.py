@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Self
 
 from ..._errors import ArgumentError, LayoutError, PageableMemoryError
-from ..._ndarray import host_accesses, interception
+from ..._ndarray import buffer_protocol, host_accesses, interception
 from ..._ndarray.full_check import CheckedArray
 from ..._ndarray.tracked import TrackedArray, track
 from ..._session import operands, registry
@@ -20,7 +21,9 @@ from .. import contexts
 from ..contexts import TypedContext
 from ..resources import DriverResource
 from . import fields, layouts
-from .base import FreeableBuffer, T
+from .base import Buffer, FreeableBuffer, T
+from .comparisons import BufferComparison
+from .layouts import AnyDtype, Shape
 from .storage import AdoptedStorage, Storage
 
 
@@ -33,6 +36,7 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
     def _whole(cls, inner: NDArray[Any], storage: Storage) -> Self:
         """Make the buffer, not a slice, that covers all of the array `inner`."""
         interception.start()
+        buffer_protocol.add_to(cls)
         pages = np.asarray(_ViewBase(storage.resource(), inner))
         array: NDArray[Any] = np.ndarray(inner.shape, inner.dtype, pages)
         buffer = cls._make(storage, operands.region_of(array), array.shape, array.dtype)
@@ -49,7 +53,8 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
         return cls._whole(inner, Storage(inner, context, allocation))
 
     @classmethod
-    def _adopt(cls, array: NDArray[Any], space: MemorySpace) -> Self:
+    def _adopt(cls, array: object, space: MemorySpace) -> Self:
+        array = array.array if isinstance(array, HostAccessible) else array
         kind = "managed" if space is MemorySpace.MANAGED else "page-locked"
         if not isinstance(array, np.ndarray):
             raise ArgumentError(f"expected a {kind} array, not {type(array).__name__}")
@@ -108,6 +113,29 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
         """
         self._tracked(Mode.WRITE).fill(value)
 
+    def reshape(self, shape: Shape, /, *more: SupportsIndex) -> Self:
+        """Return a view of the same elements with another shape. One size may be -1, as in NumPy.
+
+        Raises:
+            ShapeError: The shape has a different number of elements.
+            LayoutError: This is a stepped slice.
+        """
+        sizes = layouts.reshaped(self._shape, (shape, *more), self._dtype)
+        view: Self = fields.host_view(self, self._contiguous_array().reshape(sizes))
+        return view
+
+    def _viewed(self, dtype: AnyDtype) -> Any:
+        array, new = self._contiguous_array(), layouts.checked_dtype(dtype)
+        shape = layouts.viewed(self._shape, self._dtype, new, self._region.start)
+        return fields.host_view(self, array.reshape(-1).view(np.uint8).view(new).reshape(shape))
+
+    def _contiguous_array(self) -> NDArray[Any]:
+        self._storage.require_alive(self._region, Mode.READ)
+        if not self._is_contiguous:
+            raise LayoutError("a stepped slice has no view with another shape or dtype")
+        array: NDArray[Any] = self._array
+        return array
+
     def _free(self, action: Action, defer: bool = False) -> None:
         super()._free(action, defer)
         self._view = self._root = self._array = None
@@ -116,15 +144,17 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
         return fields.length(self)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._tracked())
+        return map(self.__getitem__, range(len(self))) if self.ndim > 1 else iter(self._tracked())
 
     @overload
     def __getitem__(self, key: slice) -> Self: ...
     @overload
     def __getitem__(self, key: object) -> Any: ...
     def __getitem__(self, key: Any) -> Any:
-        """Return a buffer over the same memory for a single slice, and otherwise `array[key]`."""
-        return fields.host_slice(self, key) if type(key) is slice else self._tracked()[key]
+        """Return a buffer over the same memory for a slice or a row, and otherwise `array[key]`."""
+        if type(key) is slice or fields.is_row(self, key):
+            return fields.host_rows(self, key)
+        return self._tracked()[key]
 
     def __setitem__(self, key: Any, value: object) -> None:
         self._tracked(Mode.WRITE)[key] = value
@@ -141,12 +171,32 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
     def __contains__(self, value: object) -> bool:
         return value in self._tracked()
 
-    # The mixin's `==` and `!=` call ufuncs, which cannot compare structured arrays. ndarray's can.
     def __eq__(self, other: object) -> Any:
-        return self._tracked() == (other.array if isinstance(other, HostAccessible) else other)
+        if isinstance(other, HostAccessible):
+            return BufferComparison(operator.eq, self, other, Buffer.__eq__(self, other))
+        if other is None or isinstance(other, Buffer):
+            return False
+        # The mixin would call a ufunc, which cannot compare structured arrays.
+        return self._tracked() == other
 
     def __ne__(self, other: object) -> Any:
-        return np.logical_not(self == other)
+        if isinstance(other, HostAccessible):
+            return BufferComparison(operator.ne, self, other, not Buffer.__eq__(self, other))
+        return other is None or isinstance(other, Buffer) or self._tracked() != other
+
+    def __hash__(self) -> int:
+        return Buffer.__hash__(self)
+
+    def __buffer__(self, flags: int, /) -> memoryview:
+        """Export the bytes. `file.readinto(host)` and `file.write(host)` are checked."""
+        return memoryview(buffer_protocol.checked_array(self, flags))
+
+    if not TYPE_CHECKING:  # hidden, so that a type checker still rejects a misspelt name
+
+        def __getattr__(self, name):
+            if name.startswith("_") or hasattr(type(self), name) or not hasattr(np.ndarray, name):
+                return object.__getattribute__(self, name)  # raises Python's own error
+            return getattr(self._tracked(), name)
 
     def __format__(self, spec: str) -> str:
         return format(self._tracked(), spec)

@@ -6,15 +6,15 @@ from math import prod
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from ..._tracking import MemorySpace
 from .. import contexts
 from . import layouts
-from .base import S, T
+from .base import Buffer, S, T
 from .device_accessible import DeviceAccessible
 from .host_accessible import HostAccessible
-from .layouts import Shape, UntypedDtype
+from .layouts import AnyDtype, Shape, UntypedDtype
 
 
 class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
@@ -37,7 +37,7 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
     @staticmethod
     def empty(shape: Shape, dtype: UntypedDtype) -> ManagedBuffer[Any]: ...
     @staticmethod
-    def empty(shape: Shape, dtype: DTypeLike) -> ManagedBuffer[Any]:
+    def empty(shape: Shape, dtype: AnyDtype) -> ManagedBuffer[Any]:
         """Allocate a managed buffer, without initializing its elements.
 
         Args:
@@ -66,9 +66,19 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
     @staticmethod
     def zeros(shape: Shape, dtype: UntypedDtype) -> ManagedBuffer[Any]: ...
     @staticmethod
-    def zeros(shape: Shape, dtype: DTypeLike) -> ManagedBuffer[Any]:
+    def zeros(shape: Shape, dtype: AnyDtype) -> ManagedBuffer[Any]:
         """Allocate a managed buffer filled with zeros. Arguments and errors are as for `empty`."""
         return ManagedBuffer.empty(shape, layouts.checked_dtype(dtype))._zeroed()
+
+    @staticmethod
+    def empty_like(other: Buffer[S] | NDArray[S]) -> ManagedBuffer[S]:
+        """Call `empty` with the shape and dtype of an array, or of a buffer of any kind."""
+        return ManagedBuffer.empty(*layouts.shape_and_dtype_of(other))
+
+    @staticmethod
+    def zeros_like(other: Buffer[S] | NDArray[S]) -> ManagedBuffer[S]:
+        """Call `zeros` with the shape and dtype of an array, or of a buffer of any kind."""
+        return ManagedBuffer.zeros(*layouts.shape_and_dtype_of(other))
 
     @staticmethod
     def from_array(array: NDArray[S]) -> ManagedBuffer[S]:
@@ -77,7 +87,7 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
         return ManagedBuffer.empty(array.shape, array.dtype)._filled_from(array)
 
     @staticmethod
-    def adopt(array: NDArray[S]) -> ManagedBuffer[S]:
+    def adopt(array: NDArray[S] | ManagedBuffer[S]) -> ManagedBuffer[S]:
         """Wrap one of PyCUDA's managed arrays, or a view of one, with no copy.
 
         Call this while the array's context is current. The memory stays yours: `free()` only drops
@@ -91,3 +101,18 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
             LayoutError: The array is not contiguous in C order.
         """
         return ManagedBuffer._adopt(array, MemorySpace.MANAGED)
+
+    @overload
+    def view(self, dtype: type[S] | np.dtype[S]) -> ManagedBuffer[S]: ...
+    @overload
+    def view(self, dtype: UntypedDtype) -> ManagedBuffer[Any]: ...
+    def view(self, dtype: AnyDtype) -> ManagedBuffer[Any]:
+        """Return a view of the same bytes as another dtype. The last axis changes size to fit.
+
+        Raises:
+            DtypeError: The dtype cannot be used on a GPU.
+            ShapeError: The last axis is not a whole number of the new elements.
+            LayoutError: This is a slice that is stepped, or not aligned for the dtype.
+        """
+        view: ManagedBuffer[Any] = self._viewed(dtype)
+        return view

@@ -7,16 +7,16 @@ from math import prod
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from ..._errors import ArgumentError, LayoutError, ShapeError
 from ..._session import quarantine, registry
 from ..._tracking import Region
 from .. import contexts
 from . import layouts
-from .base import FreeableBuffer, S, T
+from .base import Buffer, FreeableBuffer, S, T
 from .device_accessible import DeviceOnly, new_device_storage
-from .layouts import Shape, UntypedDtype
+from .layouts import AnyDtype, Shape, UntypedDtype
 from .storage import Storage
 
 _WIDEST_ACCESS = 16  # the most bytes that a kernel loads at once, for `mem_alloc_pitch`
@@ -48,7 +48,7 @@ class PitchedBuffer(DeviceOnly[T], FreeableBuffer[T]):
     @staticmethod
     def empty(shape: Shape, dtype: UntypedDtype) -> PitchedBuffer[Any]: ...
     @staticmethod
-    def empty(shape: Shape, dtype: DTypeLike) -> PitchedBuffer[Any]:
+    def empty(shape: Shape, dtype: AnyDtype) -> PitchedBuffer[Any]:
         """Allocate an image, without initializing its elements.
 
         Args:
@@ -82,9 +82,19 @@ class PitchedBuffer(DeviceOnly[T], FreeableBuffer[T]):
     @staticmethod
     def zeros(shape: Shape, dtype: UntypedDtype) -> PitchedBuffer[Any]: ...
     @staticmethod
-    def zeros(shape: Shape, dtype: DTypeLike) -> PitchedBuffer[Any]:
+    def zeros(shape: Shape, dtype: AnyDtype) -> PitchedBuffer[Any]:
         """Allocate an image filled with zeros. Arguments and errors are as for `empty`."""
         return PitchedBuffer.empty(shape, layouts.checked_dtype(dtype))._zeroed()
+
+    @staticmethod
+    def empty_like(other: Buffer[S] | NDArray[S]) -> PitchedBuffer[S]:
+        """Call `empty` with the shape and dtype of an array, or of a buffer of any kind."""
+        return PitchedBuffer.empty(*layouts.shape_and_dtype_of(other))
+
+    @staticmethod
+    def zeros_like(other: Buffer[S] | NDArray[S]) -> PitchedBuffer[S]:
+        """Call `zeros` with the shape and dtype of an array, or of a buffer of any kind."""
+        return PitchedBuffer.zeros(*layouts.shape_and_dtype_of(other))
 
     @staticmethod
     def from_array(array: NDArray[S]) -> PitchedBuffer[S]:

@@ -8,7 +8,6 @@ from math import prod
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..._ndarray import padding
 from ..._session import registry
@@ -16,7 +15,7 @@ from ..._tracking import MemorySpace
 from . import layouts
 from .base import S
 from .host import HostBuffer
-from .layouts import Shape
+from .layouts import AnyDtype, Shape
 from .pool_blocks import BlockPool, PoolBlock
 
 
@@ -52,9 +51,9 @@ class HostPool(BlockPool):
     ) -> HostBuffer[S]: ...
     @overload
     def take(
-        self, shape: Shape, dtype: DTypeLike, *, timeout: float | None = 0
+        self, shape: Shape, dtype: AnyDtype, *, timeout: float | None = 0
     ) -> HostBuffer[Any]: ...
-    def take(self, shape: Shape, dtype: DTypeLike, *, timeout: float | None = 0) -> HostBuffer[Any]:
+    def take(self, shape: Shape, dtype: AnyDtype, *, timeout: float | None = 0) -> HostBuffer[Any]:
         """Return a buffer from the pool, with unspecified contents and nothing in flight.
 
         If the limits leave no room, this waits for the work of the buffer that was freed or dropped
@@ -75,8 +74,8 @@ class HostPool(BlockPool):
     @overload
     async def take_async(self, shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
     @overload
-    async def take_async(self, shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]: ...
-    async def take_async(self, shape: Shape, dtype: DTypeLike) -> HostBuffer[Any]:
+    async def take_async(self, shape: Shape, dtype: AnyDtype) -> HostBuffer[Any]: ...
+    async def take_async(self, shape: Shape, dtype: AnyDtype) -> HostBuffer[Any]:
         """Do what `take` does under asyncio, and wait as long as it takes for a buffer to be freed.
 
         If the await is cancelled, nothing has been taken.
@@ -84,7 +83,7 @@ class HostPool(BlockPool):
         return await self._take_async(*self._request(shape, dtype), None)
 
     def _request(
-        self, shape: Shape, dtype: DTypeLike
+        self, shape: Shape, dtype: AnyDtype
     ) -> tuple[int, Callable[[PoolBlock], HostBuffer[Any]]]:
         """Return the bytes that a buffer needs, and a function that makes it in a block."""
         shape, dtype = layouts.checked_shape_and_dtype(shape, dtype)

@@ -37,6 +37,7 @@ class Storage:
     """Memory that a buffer allocated through PyCUDA, and owns."""
 
     is_read_only = False
+    is_lent = False  # another library got the memory through DLPack, and may still hold it
 
     def __init__(self, inner: Any, context: TypedContext, allocation: Allocation) -> None:
         self._initialize(
@@ -113,9 +114,9 @@ class Storage:
         # Only idle device memory is freed at once. Memory can still be in use here if the hazard
         # was only a warning, and freeing it would make that hazard real. Host memory is released
         # with its last view, so that a plain array which the program has kept can never dangle.
-        if self.allocation.space is MemorySpace.DEVICE and not session.tracker.is_in_use(
-            self.allocation
-        ):
+        # So is memory that was lent through DLPack.
+        is_only_ours = self.allocation.space is MemorySpace.DEVICE and not self.is_lent
+        if is_only_ours and not session.tracker.is_in_use(self.allocation):
             self.context.backend.unhooked["DeviceAllocation.free"](self.resource().inner)
             registry.release(self.allocation, action)
         self.free_when_idle(action)

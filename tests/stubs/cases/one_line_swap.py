@@ -19,5 +19,5 @@ cuda.memcpy_htod_async(sc.DeviceBuffer.empty(8, np.float32).inner, typed.inner, 
 cuda.memcpy_htod_async(host, device, stream)  # error
 cuda.memcpy_htod_async(device, host, stream.handle)  # error
 cuda.memcpy_htod_async(device, host, sc.Stream())  # error
-cuda.memcpy_htod_async(device, typed, stream)  # error
+cuda.memcpy_htod_async(device, sc.DeviceBuffer.empty(8, np.float32), stream)  # error
 cuda.Streem  # error

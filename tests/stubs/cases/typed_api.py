@@ -46,6 +46,6 @@ device.copy_to_async(sc.HostBuffer.empty(8, np.int32))  # error
 device.copy_from_async(sc.HostBuffer.from_array(integers))  # error
 wrong: sc.DeviceBuffer[F] = sc.DeviceBuffer.zeros(8, np.float64)  # error
 wrong_box: sc.DeviceBox[F] = sc.DeviceBox.from_value(np.int32(1))  # error
-device[0]  # error
+device[0, 1]  # error
 device[:2].free()  # error
 sc.Streem  # error
