@@ -6,6 +6,7 @@ After a deliberate change, `python -m tests.test_public_surface` writes that fil
 import inspect
 import pkgutil
 from pathlib import Path
+from typing import get_origin
 
 import safecopy as sc
 from safecopy import sim
@@ -52,6 +53,9 @@ def surface():
         # The library of a compiled build has a name that starts with an underscore too.
         yield f"modules of {package.__name__}: {[each for each in modules if each[0] != '_']}"
     for name, thing in public_objects():
+        if get_origin(thing):  # a type alias
+            yield f"type {name}"
+            continue
         if not isinstance(thing, type):
             yield f"{name}{parameters(thing)}"
             continue

@@ -102,6 +102,7 @@ class KernelInfo:
 
     def __init__(self, module_info: ModuleInfo, name: str | None) -> None:
         self.module = module_info
+        self.symbol = name  # as the PTX has it, which for a C++ name is mangled
         self.name = name
         self.noun = f"the kernel `{name}`" if name else "a kernel"  # what a report calls it
         self.offsets: tuple[int, ...] | None = None  # of the arguments; set by the first launch
@@ -123,6 +124,10 @@ class KernelInfo:
         self.exact_shapes: set[tuple[int, ...]] = set()
         self.overrun_state: Any = None  # kept here by `overruns`
         self._lock = ForkSafeLock()
+
+    def describe(self, name: str, parameters: list[signatures.Parameter] | None) -> None:
+        """Give the kernel its name and its parameters as the program knows them."""
+        self.name, self.noun, self.parameters = name, f"the kernel `{name}`", parameters
 
     def try_analyse(self) -> analysis.KernelAnalysis | None:
         """Analyse the kernel if necessary, and return the analysis, or None if there can be none.
@@ -149,14 +154,14 @@ class KernelInfo:
     def uses_textures(self) -> bool:
         """Does the kernel, or a function that it may call, use a texture or a surface?"""
         if self._uses_textures is None:
-            functions = self.module.outline().reachable_from(self.name or "")
+            functions = self.module.outline().reachable_from(self.symbol or "")
             self._uses_textures = any(_TEXTURE_OPCODE.search(each.text) for each in functions)
         return self._uses_textures
 
     def _run_analysis(self) -> None:
         """Set either `cached_analysis` or `problem`."""
         module = self.module.analyse()
-        kernel = module.kernel(self.name) if module and self.name else None
+        kernel = module.kernel(self.symbol) if module and self.symbol else None
         if kernel is None:
             self.problem = self.module.problem or "its PTX cannot be read"
         elif self._ptx_offsets_may_be_wrong():
@@ -170,7 +175,7 @@ class KernelInfo:
         The offset of a parameter aligned to over 16 bytes depends on the GPU. With such a
         parameter, the offsets computed from the PTX count only if the first launch used the same.
         """
-        parameters = self.module.parameters_of(self.name) or []
+        parameters = self.module.parameters_of(self.symbol) or []
         assumed = arguments.offsets(arguments.ptx_layout(parameters))
         return not arguments.is_portable(parameters) and assumed != self.offsets
 

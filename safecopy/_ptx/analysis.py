@@ -93,6 +93,11 @@ class KernelAnalysis:
         direct, nested = (self._table_modes.get((root, each), set()) for each in (False, True))
         return direct | from_anywhere, nested | from_anywhere
 
+    def written_roots(self) -> set[frozenset[Root]]:
+        """Return the roots that each write may go through, if it can go through no others."""
+        targets = self._targets.items()
+        return {to.roots for step, to in targets if step.mode is not Mode.READ and not to.elsewhere}
+
     def bounds(self, launch: Launch, roots: Iterable[Root] | None = None) -> Sequence[Use]:
         """Like `footprint`, but limited to a few milliseconds, and so more often inexact."""
         return self._analyse_launch(launch, roots, BOUNDS_BUDGET)

@@ -40,6 +40,7 @@ class Flight:
     graph: Graph | None = None  # it is only being captured, and races only with others that are
     followers: dict[Lane, Condition] = field(default_factory=dict)
     is_partly_waited: bool = False
+    may_share: bool = False  # see `work.queue`
     ignored: frozenset[str] = frozenset()  # the kinds of hazard that a comment accepts for it
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._tracking import Mode
-from . import arrays, imports, library, series, unknown
+from . import arrays, imports, library, series, typed, unknown
 from .logic import FALSE
 from .machine import Machine, Node
 from .steps import Call
@@ -165,7 +165,9 @@ def item(m: Machine, owner: Value, key: Value, node: Node) -> Value:
             m.facts.counter_tests += key.counts
             return owner.items[at]
     if isinstance(owner, External) and owner.name in library.NAMES:
-        return owner  # a generic class
+        # A generic class. Only a kernel's types matter, and its row takes them as an argument.
+        is_kernel = owner.name == typed.KERNEL
+        return Partial(owner, Arguments([], {"signature": key})) if is_kernel else owner
     if getter := method(owner, "__getitem__"):
         return m.call(getter, Arguments([key]), node)
     arrays.reconsider(m, owner, is_read=integer(key) is not None)

@@ -14,6 +14,7 @@ from .values import (
     Choice,
     Const,
     Container,
+    External,
     Handle,
     Instance,
     Symbol,
@@ -47,6 +48,8 @@ def combine(m: Machine, operator: ast.operator, a: Value, b: Value, node: Node) 
         return m.each(b, lambda each: combine(m, operator, a, each, node))
     if isinstance(a, Instance) or isinstance(b, Instance):
         return unknown.call(m, NONE, Arguments([a, b]), node)
+    if isinstance(operator, ast.BitOr) and isinstance(a, External) and is_none(b):
+        return a  # an optional type
     in_place = isinstance(node, ast.AugAssign)
     if isinstance(a, Const) and isinstance(a.value, str):
         for each in b.items if isinstance(b, Tuple) else [b]:

@@ -20,6 +20,9 @@ MANAGED, PITCHED, BOX = "safecopy.ManagedBuffer", "safecopy.PitchedBuffer", "saf
 STREAM, EVENT, PENDING = "safecopy.Stream", "safecopy.Event", "safecopy.Pending"
 REQUEST, AWAITABLE = "safecopy.Request", "safecopy.Awaitable"
 FOREIGN, POOL, UNCHECKED = "safecopy.ForeignStream", "safecopy.HostPool", "safecopy.Unchecked"
+KERNEL, MODULE = "safecopy.Kernel", "safecopy.Module"
+_ROLES = {"safecopy.In": Mode.READ, "safecopy.Out": Mode.WRITE, "safecopy.InOut": Mode.UPDATE}
+_NO_OFFSETS = {*_ROLES, "builtins.float", "builtins.bool", "numpy.float32", "numpy.float64"}
 
 
 def copies(*ends: str, is_async: bool = True) -> Step:
@@ -87,7 +90,8 @@ def _submits_download(call: Call) -> Value:
 
 
 def _new_kernel(call: Call) -> Value:
-    source, name = (getattr(call[each], "value", None) for each in ("source", "name"))
+    text = getattr(call["source"], "payload", call["source"])  # a module's payload is its source
+    source, name = (getattr(each, "value", None) for each in (text, call["name"]))
     names: list[str | None] = []
     if isinstance(source, str) and isinstance(name, str):
         from .._ptx.syntax import signatures  # which takes NumPy's time to import
@@ -99,9 +103,18 @@ def _new_kernel(call: Call) -> Value:
             named = isinstance(key, Const) and key.value in names and names.index(str(key.value))
             position = integer(key) if named is False else named
             if position is None:
-                return Handle("safecopy.Kernel", modes={})  # it might have changed another's role
+                return Handle(KERNEL, modes={})  # it might have changed another's role
             modes[position] = mode if modes.get(position, mode) is mode else Mode.UPDATE
-    return Handle("safecopy.Kernel", modes=modes)
+    types = [
+        getattr(each, "name", "") for each in items_of(call["signature"]) or [call["signature"]]
+    ]
+    roles = {
+        at: _ROLES[each] for at, each in enumerate(types) if each in _ROLES and at not in modes
+    }
+    # A role says nothing of which bytes are accessed, or whether atomically. So launches may share
+    # a buffer, unless the kernel takes nothing that could be an offset, and has no atomics.
+    is_plain = set(types) <= _NO_OFFSETS and isinstance(source, str) and "atom" not in source
+    return Handle(KERNEL, modes=roles | modes, is_whole=is_plain or not roles)
 
 
 def _launches(call: Call) -> None:
@@ -112,7 +125,8 @@ def _launches(call: Call) -> None:
         argument = replace(call, given={"argument": value})
         kind = ANY_BUFFER if position in modes else ""
         uses.append((argument.buffer("argument", kind, MemorySpace.MANAGED), modes.get(position)))
-    work.queue(call.m, "kernel", call.lane("stream"), uses, call.node)
+    may_share = isinstance(kernel, Handle) and not kernel.is_whole
+    work.queue(call.m, "kernel", call.lane("stream"), uses, call.node, may_share=may_share)
 
 
 def _declares_access(call: Call) -> None:
@@ -233,6 +247,9 @@ CALLS: dict[str, Row] = {
             "Request.exception Awaitable.__await__": row("self", waits("self")),
             "synchronize uninstall": row("", steps.waits_for_all),
             "Kernel": row("source name", _new_kernel),
+            "Module": row("source", new(MODULE, "source")),
+            "Module.variable": row("", allocates("safecopy.DeviceSlice", MemorySpace.DEVICE)),
+            "In.__class_getitem__ Out.__class_getitem__ InOut.__class_getitem__": row(""),
             "Kernel.__call__": row("self", _launches, marks(PENDING)),
             "Graph Graph.capture": row("stream", graphs.creates),
             "Graph.__enter__": row("self", graphs.begins, gives("self")),

@@ -39,13 +39,16 @@ def queue(
     outcome: Completion = Completion.QUEUED,
     is_exact: bool = True,
     keeps_arrays: bool = False,
+    may_share: bool = False,
     ignored: frozenset[str] = frozenset(),
 ) -> None:
     """Work in a stream.
 
     With `holds`, it objects to a free even in the default stream. Unless it `is_exact`, its
     extents are unknown. Unless it `keeps_arrays`, it is done with pageable memory on return.
-    A replay gives the kinds of hazard that are `ignored` where the work was captured.
+    If it `may_share` its buffers, as launches at different offsets do, it does not conflict with
+    other work that may. A replay gives the kinds of hazard that are `ignored` where the work was
+    captured.
     """
     flights, graph = m.flights, m.capturing
     ignored |= m.ignored_at(node)
@@ -57,7 +60,7 @@ def queue(
     flights.act(stream, m.path)
     accesses = [(h.memory, mode, is_exact and h.is_whole) for h, mode in uses if h and h.memory]
     if flights.live or flights.freed:
-        _check(m, accesses, f"this {noun}", stream, node, ignored, graph)
+        _check(m, accesses, f"this {noun}", stream, node, ignored, graph, may_share)
     if outcome is not Completion.QUEUED:
         flights.wait(stream, m.path)
     if outcome is Completion.FINISHED or m.unchecked:
@@ -69,9 +72,10 @@ def queue(
             mode = mode if is_known else None  # whatever its extent, it objects to a free
             flight = Flight(memory, mode, stream, site, f"the {noun}", m.path, holds)
             flight.serial, flight.graph, flight.ignored = flights.actions, graph, ignored
+            flight.may_share = may_share
             flights.add(flight)
             if graph:
-                use = memory, mode, ignored
+                use = memory, None if may_share else mode, ignored
                 graph.uses[use] = m.either(graph.uses.get(use, FALSE), m.path)
     if len(flights.live) > MAX_FLIGHTS:
         m.meet_limit(f"only the latest {MAX_FLIGHTS} accesses in flight are followed")
@@ -139,6 +143,7 @@ def _check(
     node: Node,
     ignored: frozenset[str],
     graph: Graph | None = None,
+    may_share: bool = False,
 ) -> Hazard | None:
     for memory, mode, _ in accesses:
         freed = m.flights.free_of(memory, m.path)
@@ -149,7 +154,7 @@ def _check(
         for memory, mode, is_known in accesses
         if is_known
         for kind, first in m.flights.rivals(memory, mode, stream, m.path, graph)
-        if kind.value not in ignored | first.ignored
+        if kind.value not in ignored | first.ignored and not (may_share and first.may_share)
     ]
     if not found:
         return None

@@ -91,7 +91,7 @@ class RecordedLaunch(IndirectLaunch):
 def recorder_for(footprint: Footprint, arguments: tuple[object, ...]) -> RecordedLaunch | None:
     """Arrange for a launch to be recorded, if that is needed. `arguments` are the driver call's."""
     packed = next((each for each in arguments if isinstance(each, _kernels.Arguments)), None)
-    if packed is None or _recording.has_stand_in(footprint.kernel_info.name, packed):
+    if packed is None or _recording.has_stand_in(footprint.kernel_info.symbol, packed):
         return None
     return RecordedLaunch(footprint, packed) if recorded.is_needed(footprint) else None
 

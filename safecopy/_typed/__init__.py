@@ -17,6 +17,8 @@ from .buffers.requests import Request
 from .devices import Device, MemoryInfo, synchronize
 from .graphs import Graph
 from .launch.kernels import Kernel
+from .launch.modules import Module
+from .launch.signatures import In, InOut, Out
 from .streams.foreign import ForeignStream
 from .streams.pending import Pending
 from .streams.strategies import Blocking, Notified, Polled, Strategy, Work
@@ -35,10 +37,14 @@ __all__ = [
     "Graph",
     "HostBuffer",
     "HostPool",
+    "In",
+    "InOut",
     "Kernel",
     "ManagedBuffer",
     "MemoryInfo",
+    "Module",
     "Notified",
+    "Out",
     "Pending",
     "PitchedBuffer",
     "Polled",

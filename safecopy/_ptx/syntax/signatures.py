@@ -6,7 +6,8 @@ Macros are not expanded. Where the text is ambiguous, the result is None and nev
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def code_only(source: str) -> str:
 def parameters(source: str, name: str) -> list[Parameter] | None:
     """Return the parameters of the `__global__` function `name`, or None if they are unclear."""
     code = code_only(source)
-    macros = set(re.findall(r"#\s*define\s+(\w+)", code))
+    macros = _macros(code)
     header = rf"\b__global__\b[^;{{}}]{{0,200}}?\b{re.escape(name)}\s*\(([^(){{}};]*)\)\s*\{{"
     definitions = set(re.findall(header, code))
     if len(definitions) != 1:
@@ -83,6 +84,46 @@ def parameters(source: str, name: str) -> list[Parameter] | None:
     if any(each.strip() in macros or "<" in each for each in declarations):
         return None  # a macro or a nested template leaves the number of parameters in doubt
     return [_parameter(each, macros) for each in declarations]
+
+
+def as_compiled(
+    parameters: list[Parameter] | None, layout: Sequence[range] | None
+) -> list[Parameter] | None:
+    """Return the source's parameters, without the types that the compiled layout contradicts.
+
+    The two can disagree when a header or a macro redefines a type.
+    """
+    if layout is None:
+        return parameters
+    if parameters is None or len(parameters) != len(layout):
+        return [UNKNOWN] * len(layout)
+    return [
+        replace(each, dtype=None)
+        if not each.is_pointer and each.dtype is not None and each.dtype.itemsize != len(field)
+        else each
+        for each, field in zip(parameters, layout, strict=True)
+    ]
+
+
+def kinds_in_ptx(declarations: str) -> list[str | None]:
+    """Return each `.param`'s kind: "f" for a float, "i" for an integer or a pointer, or None."""
+    found = [re.search(r"\.([fsu])\d+\b", each) for each in declarations.split(",")]
+    return [each and ("f" if each[1] == "f" else "i") for each in found]
+
+
+def variable_dtype(source: str, name: str) -> np.dtype[Any] | None:
+    """Return the dtype of a module variable's elements, or None if it is not a plain C type."""
+    code = code_only(source)
+    # The type is made of the words between the variable's state space and its first declarator.
+    pattern = (
+        r"\b__(?:device|constant|managed)__\b([\w\s]{0,200}?)"
+        rf"(?:\b\w+\s*(?:\[[^\]]*\]\s*)*,\s*)*\b{re.escape(name)}\s*[\[;=,]"
+    )
+    found = re.findall(pattern, re.sub(r"#(?:.*\\\n)*.*", ";", code))  # outside directives
+    c_types = {re.sub(r"\b(__\w+__|static)\b", "", each) for each in found}
+    if len(c_types) != 1 or _macros(code).intersection((c_type := c_types.pop()).split()):
+        return None
+    return dtype_of(c_type)
 
 
 def variables(source: str) -> dict[str, bool]:
@@ -101,6 +142,10 @@ def variables_in_ptx(ptx: str) -> dict[str, bool]:
     """Map each module variable that the PTX declares to whether it is a `__constant__`."""
     declaration = r"^(?:\.visible +)?\.(global|const) +(?:\.\S+ +|\d+ +)+(\w+)"
     return {name: space == "const" for space, name in re.findall(declaration, ptx, re.MULTILINE)}
+
+
+def _macros(code: str) -> set[str]:
+    return set(re.findall(r"#\s*define\s+(\w+)", code))
 
 
 def _parameter(declaration: str, macros: set[str]) -> Parameter:

@@ -2,5 +2,6 @@
 
 A launch checks its arguments against the kernel's parameters, packs them, and submits the work.
 
-Reading order: `kernels`, `building`, `placement`, `binding`, `launcher`, `stand_ins`.
+Reading order: `kernels`, `modules`, `cpp_names`, `signatures`, `placement`, `binding`, `launcher`,
+`stand_ins`.
 """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from operator import attrgetter
 from struct import Struct
 from typing import Any, Final
@@ -11,15 +10,17 @@ import numpy as np
 
 from ..._errors import ArgumentError, DtypeError, LayoutError
 from ..._ptx.syntax.arguments import Layout, offsets
-from ..._ptx.syntax.signatures import UNKNOWN, Parameter
+from ..._ptx.syntax.signatures import UNKNOWN, Parameter, as_compiled
 from ..._session.declarations import label
 from ..._tracking import Mode
 from ..buffers.fields import BufferFields
 from .placement import assumed_layout
+from .signatures import ParameterType, Role
 
 _generic: Final = np.generic
 _ADDRESS: Final = np.dtype(np.uintp)
 _pack_address: Final = Struct("P").pack
+_NULL: Final = _pack_address(0)
 # Compiled code reads `type(x).__name__` directly, which would bypass a tracked array's metaclass.
 _name_of: Final = attrgetter("__name__")
 
@@ -50,10 +51,16 @@ class ArgumentPacker:
 class _ParameterRule:
     """The arguments that one kernel parameter accepts."""
 
-    def __init__(self, parameter: Parameter, size: int | None) -> None:
+    def __init__(self, parameter: Parameter, size: int | None, given: ParameterType | None) -> None:
+        self.in_signature = given
         self.takes_value = not parameter.is_pointer
         self.takes_buffer = parameter.is_pointer is not False and size in (None, _ADDRESS.itemsize)
+        self.takes_null = self.takes_buffer and (given is None or given.is_optional)
+        self.is_output = given is not None and given.role in (Role.Out, Role.InOut)
         self.dtype: Any = parameter.dtype
+        if given is not None and given.role is not None:
+            # A buffer of just this dtype needs no further check.
+            self.dtype = next(iter(given.dtypes()), self.dtype)
         self.is_float = self.dtype is not None and self.dtype.kind == "f"
         self.pack_integer: Any = None
         self.least = self.most = 0
@@ -63,31 +70,43 @@ class _ParameterRule:
 
 
 class ArgumentBinder:
-    """Checks arguments against the C types in the source, and the sizes in the compiled kernel."""
+    """Checks arguments against the signature, the source's C types and the compiled sizes."""
 
     def __init__(
-        self, noun: str, parameters: list[Parameter] | None, layout: Layout | None
+        self,
+        noun: str,
+        parameters: list[Parameter] | None,
+        layout: Layout | None,
+        signature: list[ParameterType] | None = None,
     ) -> None:
         self.noun = noun
         self._packer = None if layout is None else ArgumentPacker(layout)
-        self._parameters = parameters if layout is None else _as_compiled(parameters, layout)
+        self._parameters = as_compiled(parameters, layout)
         self._rules = [
-            _ParameterRule(each, None if layout is None else len(layout[position]))
+            _ParameterRule(
+                each,
+                None if layout is None else len(layout[position]),
+                signature[position] if signature else None,
+            )
             for position, each in enumerate(self._parameters or [])
         ]
 
     def _label(self, position: int) -> str:
         return label(position, self.noun, self._parameters)
 
+    def least_mode(self, position: int) -> Mode:
+        """Return the mode that the buffer must allow, where its parameter is not declared."""
+        return Mode.WRITE if self._rules and self._rules[position].is_output else Mode.READ
+
     def bind(self, arguments: tuple[Any, ...], declared: dict[int, Mode | None]) -> list[Any]:
         """Check the arguments, and convert each to a NumPy scalar, or to bytes.
 
-        A buffer becomes the bytes of its address, and a Python integer for an integer parameter
-        becomes bytes too. `declared` has the positions with a declared role, which must be buffers.
+        A buffer or None becomes the bytes of an address, and a Python integer for an integer
+        parameter becomes bytes too. `declared` has the positions that are declared as pointers.
         """
         rules, needed = self._rules, max(declared) + 1 if declared else 0
         if self._parameters is None:
-            rules = [_ParameterRule(UNKNOWN, None)] * max(len(arguments), needed)
+            rules = [_ParameterRule(UNKNOWN, None, None)] * max(len(arguments), needed)
         if len(rules) != len(arguments):
             raise ArgumentError(f"{self.noun} takes {len(rules)} arguments, not {len(arguments)}")
         if needed > len(rules):
@@ -97,6 +116,8 @@ class ArgumentBinder:
         return [
             self._address(position, rules[position], argument)
             if isinstance(argument, BufferFields)
+            else self._null(position, rules[position])
+            if argument is None
             else self._scalar(position, rules[position], argument, position in declared)
             for position, argument in enumerate(arguments)
         ]
@@ -106,8 +127,9 @@ class ArgumentBinder:
         scalars = list(values)
         for position, value in enumerate(values):
             if isinstance(value, bytes):
-                is_buffer = isinstance(arguments[position], BufferFields)
-                dtype = _ADDRESS if is_buffer else self._rules[position].dtype
+                argument = arguments[position]
+                is_address = argument is None or isinstance(argument, BufferFields)
+                dtype = _ADDRESS if is_address else self._rules[position].dtype
                 scalars[position] = np.frombuffer(value, dtype)[0]
         return scalars
 
@@ -144,12 +166,24 @@ class ArgumentBinder:
                 f"{self._label(position)} takes contiguous memory, not a stepped slice"
             )
         wanted, given = rule.dtype, buffer._dtype
+        if given is not wanted and rule.in_signature is not None:
+            self._require_in_signature(position, rule.in_signature, given)
         # A pointer to a one-byte type accepts any buffer. A buffer of structs or complex numbers
         # suits any pointer, because the kernel may address their fields.
         fits = given is wanted or wanted is None or wanted.itemsize == 1 or given.kind in "cV"
         if not fits:
             self._require_same(position, wanted, given)
         return _pack_address(buffer._region.start)
+
+    def _null(self, position: int, rule: _ParameterRule) -> Any:
+        if not rule.takes_buffer:
+            raise ArgumentError(f"{self._label(position)} takes a value, not None")
+        if not rule.takes_null:
+            raise ArgumentError(
+                f"{self._label(position)} is {rule.in_signature}, and cannot be None unless the "
+                f"signature says {rule.in_signature} | None"
+            )
+        return _NULL
 
     def _scalar(self, position: int, rule: _ParameterRule, value: Any, is_declared: bool) -> Any:
         wanted = rule.dtype
@@ -159,6 +193,14 @@ class ArgumentBinder:
         given = value.dtype if issubclass(type(value), _generic) else None
         if given is not None and given is wanted:
             return value
+        if (
+            given is not None
+            and rule.in_signature is not None
+            and (wanted is None or given != wanted)
+        ):
+            self._require_in_signature(position, rule.in_signature, given)
+            if isinstance(value, float) and float in rule.in_signature.types:
+                given = None  # to a type checker an `np.float64` is a `float`, so it is converted
         if given is not None and given.kind in "biufcV":
             if wanted is not None:
                 self._require_same(position, wanted, given)
@@ -179,23 +221,12 @@ class ArgumentBinder:
             raise DtypeError(f"{self._label(position)} is {wanted}, which cannot hold {value}")
         return rule.pack_integer(value)
 
+    def _require_in_signature(self, position: int, wanted: ParameterType, given: Any) -> None:
+        if not (wanted.admits(given) and given.isnative):
+            raise DtypeError(f"{self._label(position)} is {wanted}, but was given {given}")
+
     def _require_same(self, position: int, wanted: Any, given: Any) -> None:
         """Raise unless `given` is native, and matches `wanted` in size and in being a float."""
         is_alike = wanted.itemsize == given.itemsize and (wanted.kind == "f") == (given.kind == "f")
         if not (is_alike and given.isnative):
             raise DtypeError(f"{self._label(position)} is {wanted}, but was given {given}")
-
-
-def _as_compiled(parameters: list[Parameter] | None, layout: Layout) -> list[Parameter]:
-    """Return the source's parameters, without the types that the compiled layout contradicts.
-
-    The two can disagree when a header or a macro redefines a type.
-    """
-    if parameters is None or len(parameters) != len(layout):
-        return [UNKNOWN] * len(layout)
-    return [
-        replace(each, dtype=None)
-        if not each.is_pointer and each.dtype is not None and each.dtype.itemsize != len(field)
-        else each
-        for each, field in zip(parameters, layout, strict=True)
-    ]

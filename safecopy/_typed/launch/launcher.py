@@ -78,7 +78,7 @@ class Launcher:
             if isinstance(buffer, BufferFields):
                 mode = modes.get(position)
                 operand = fields.operand(
-                    buffer, Mode.READ if mode is None else mode, noun, stream_state
+                    buffer, mode or self.binder.least_mode(position), noun, stream_state
                 )
                 is_inferred = operand.region.start < operand.region.end and position not in modes
                 extents[packer.offsets[position]] = operand.region if is_inferred else None

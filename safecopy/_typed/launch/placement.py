@@ -18,7 +18,7 @@ _NON_BLOCKING = 1
 
 def compiled_layout(backend: Backend, function: Any, kernel_info: KernelInfo) -> Layout | None:
     """Return the kernel's parameter layout from its PTX, or else from the driver, or else None."""
-    parameters = kernel_info.module.parameters_of(kernel_info.name)
+    parameters = kernel_info.module.parameters_of(kernel_info.symbol)
     if parameters is not None and (backend.simulated or arguments.is_portable(parameters)):
         return arguments.ptx_layout(parameters)
     stream, one = backend.driver.Stream(_NON_BLOCKING), (1, 1, 1)

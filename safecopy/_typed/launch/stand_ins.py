@@ -24,7 +24,11 @@ def attach(
     launch = _kernels.Arguments.of(packed, values)
     if stand_in:
         arguments = (
-            _view(each, modes.get(position)) if isinstance(each, Buffer) else value.copy()
+            _view(each, modes.get(position))
+            if isinstance(each, Buffer)
+            else None
+            if each is None
+            else value.copy()
             for position, (each, value) in enumerate(zip(given, values, strict=True))
         )
         launch.compute = partial(stand_in, *arguments)
