@@ -27,7 +27,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
 
 
-NEEDS = {"kernels.md": pytest.mark.nvcc}
+NEEDS = dict.fromkeys(["kernels.md", "typed-kernels.md", "safecopy.Kernel"], pytest.mark.nvcc)
 WITH_PYTHON = [
     pytest.param(page, marks=NEEDS.get(page, ())) for page in PAGES if blocks(page, "python")
 ]
@@ -87,7 +87,7 @@ def docstrings_with_examples():
 DOCTESTS = docstrings_with_examples()
 
 
-@pytest.mark.parametrize("name", DOCTESTS)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=NEEDS.get(n, ())) for n in DOCTESTS])
 def test_the_examples_in_a_docstring_run(name):
     test = doctest.DocTestParser().get_doctest(DOCTESTS[name], {"np": np, "sc": sc}, name, None, 0)
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
@@ -105,7 +105,9 @@ def test_the_main_classes_have_examples():
 
 
 def test_the_api_reference_lists_every_public_name_once():
-    listed = re.findall(r"^\.\. auto\w+:: (\S+)$", PAGES["api-reference.md"].read_text(), re.M)
+    listed = re.findall(
+        r"^(?:\.\. [\w:]+::| +) (safecopy\S+)$", PAGES["api-reference.md"].read_text(), re.M
+    )
     assert sorted(listed) == sorted(PUBLIC)
 
 

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..._cuda.backend import Backend
 from ..._errors import ArgumentError, BackendError, DtypeError
@@ -97,11 +96,7 @@ class Module:
         self._context.require_alive()
         return self._resource.inner
 
-    @overload
-    def variable(self, name: str, dtype: type[S] | np.dtype[S]) -> DeviceSlice[S]: ...
-    @overload
-    def variable(self, name: str, dtype: DTypeLike) -> DeviceSlice[Any]: ...
-    def variable(self, name: str, dtype: DTypeLike) -> DeviceSlice[Any]:
+    def variable(self, name: str, dtype: type[S] | np.dtype[S]) -> DeviceSlice[S]:
         """Return a `__constant__`, `__device__` or `__managed__` variable's memory, with no copy.
 
         A copy or a fill of the variable is checked against the launches that use it, as for any
