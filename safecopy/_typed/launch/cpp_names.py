@@ -29,6 +29,8 @@ struct __half;
 namespace safecopy_probe {{
 template <class T> struct Code {{ enum {{ value = 0 }}; }};
 template <class T> struct Code<const T> {{ enum {{ value = Code<T>::value + {_CONST} }}; }};
+template <class T> struct Code<volatile T> : Code<T> {{}};
+template <class T> struct Code<const volatile T> : Code<const T> {{}};
 template <class T> struct Code<T *> {{ enum {{ value = Code<T>::value + {_POINTER} }}; }};
 template <class T> struct Code<T *__restrict__> : Code<T *> {{}};
 %s

@@ -115,6 +115,8 @@ _call_driver: Final = Launcher._call_driver
 
 def _dimensions(what: str, size: Any) -> Size:
     """Validate a `grid` or `block` argument, and return it as three sizes."""
+    if type(size) is int and 0 < size < 1 << 31:
+        return size, 1, 1
     is_many = isinstance(size, tuple) or (not isinstance(size, int) and isinstance(size, Sequence))
     try:
         sizes = [_integer(each) for each in size] if is_many else [_integer(size)]
