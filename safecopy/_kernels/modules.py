@@ -56,7 +56,7 @@ class ModuleInfo:
         """Track a `__device__` or `__constant__` variable for as long as `module` lives."""
         if name not in self.globals:
             # The allocation is tracked until `owner` is collected, which is when the module is.
-            owner = registry.MemoryOwner(name)
+            owner = registry.MemoryOwner(signatures.demangled(name))
             vars(module).setdefault("_safecopy_globals", []).append(owner)
             registry.register(owner, registry.new_allocation(address, size, MemorySpace.DEVICE))
             # Replace the dictionary, since a launch in another thread may be iterating over it.

@@ -105,6 +105,25 @@ def as_compiled(
     ]
 
 
+def demangled(symbol: str) -> str:
+    """Return a symbol's name, such as `filters::table`. An instance of a template stays mangled.
+
+    By the Itanium C++ ABI, each part of a name follows its length, and the parts of a qualified
+    name follow an `N`. An `I` after a part begins template arguments.
+    """
+    if not (start := re.match(r"_Z(N?)", symbol)):
+        return symbol
+    parts: list[str] = []
+    rest = symbol[start.end() :]
+    while (length := re.match(r"L?(\d+)", rest)) and (start[1] or not parts):
+        end = length.end() + int(length[1])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:]
+    # nvcc gives these names to an unnamed namespace, and to the scope of what is `static`.
+    parts = [each for each in parts if not each.startswith(("_GLOBAL__N_", "_INTERNAL_"))]
+    return "::".join(parts) if parts and not rest.startswith("I") else symbol
+
+
 def kinds_in_ptx(declarations: str) -> list[str | None]:
     """Return each `.param`'s kind: "f" for a float, "i" for an integer or a pointer, or None."""
     found = [re.search(r"\.([fsu])\d+\b", each) for each in declarations.split(",")]

@@ -9,7 +9,7 @@ address, and an empty kernel whose template arguments are codes for the paramete
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ..._errors import ArgumentError
 from ..._ptx.syntax import signatures
@@ -116,23 +116,14 @@ def kernel_symbol(ptx: PtxModule, name: str) -> str:
     _, arguments, overload = _parts(name)
     if arguments or overload:
         raise ArgumentError(f"list `{name}` in the Module's `names`, so that it is compiled")
-    symbols = symbols_of(name, _kernels(ptx))
-    if len(symbols) != 1:
-        how_many = f"{len(symbols)} kernels" if symbols else "no kernel"
-        raise ArgumentError(f"the source has {how_many} called `{name}`. {_HINT}")
-    return symbols[0]
-
-
-def symbols_of(name: str, symbols: Iterable[str]) -> list[str]:
-    """Return the symbols that stand for a name with no template arguments, such as `ns::table`.
-
-    By the Itanium C++ ABI, each part of the name follows its length, and the parts of a qualified
-    name are between `N` and `E`. An `I` after the name would begin template arguments.
-    """
-    parts = name.removeprefix("::").split("::")
-    mangled = "".join(f"{len(part)}{re.escape(part)}" for part in parts)
-    pattern = f"_ZN{mangled}E" if len(parts) > 1 else f"_Z{mangled}(?!I)"
-    return [each for each in symbols if each == name or re.match(pattern, each)]
+    names = {symbol: signatures.demangled(symbol) for symbol in _kernels(ptx)}
+    symbols = [symbol for symbol, each in names.items() if each == name]
+    if len(symbols) == 1:
+        return symbols[0]
+    how_many = f"{len(symbols)} kernels" if symbols else "no kernel"
+    qualified = [each for each in names.values() if each.endswith(f"::{name}")]
+    hint = f"Did you mean `{qualified[0]}`?" if qualified and not symbols else _HINT
+    raise ArgumentError(f"the source has {how_many} called `{name}`. {hint}")
 
 
 def _kernels(ptx: PtxModule) -> list[str]:

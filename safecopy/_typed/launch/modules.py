@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -115,7 +115,7 @@ class Module:
         if not isinstance(name, str):
             raise ArgumentError(f"give the variable's name, not a {type(name).__name__}")
         _, dtype = layouts.checked_shape_and_dtype((), dtype)
-        symbol = next(iter(cpp_names.symbols_of(name, self._ptx.variables)), name)
+        symbol = {signatures.demangled(each): each for each in self._ptx.variables}.get(name, name)
         address, size = self._context.call(self._find_variable, name, symbol)
         in_source = signatures.variable_dtype(self._source, name.rpartition("::")[2])
         if in_source is not None and not is_same_c_type(dtype, in_source):
@@ -177,7 +177,7 @@ def _without_spaces(name: str) -> str:
 
 
 def _strings(keyword: str, given: object) -> list[str]:
-    listed = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(each, str) for each in listed):
         raise ArgumentError(f"{keyword} is a list of strings, not {given!r}")
     return list(map(str, listed))

@@ -100,6 +100,7 @@ def test_a_kernel_from_cpp_source(source, name):
         ("Kernel(module, 'put')", r"2 kernels called `put`.*scale\(float \*, int\)"),
         ("Kernel(module, 'scale')", "no kernel called `scale`. Give a template its arguments"),
         ("Kernel(module, 'scale<int>')", "list `scale<int>` in the Module's `names`"),
+        ("Kernel(module, 'amplify')", "Did you mean `filters::amplify`"),
         ("Kernel(module, 'two words')", "not the name of a kernel"),
         ("Kernel(module, 'tick', options=['-G'])", "give the options to the Module"),
         ("Kernel(SOURCE, 'scal<int>')", 'called `scal<int>` .*"scal" is undefined'),
@@ -146,7 +147,7 @@ def test_only_the_bytes_that_a_launch_uses_race_with_it(module, stream):
 def test_a_launch_races_with_a_variable_that_is_looked_up_later(name, stream):
     module, y = sc.Module(SOURCE, names=NAMES), box(0, np.int32)
     Kernel(module, "filters::amplify")(y, stream=stream, **ONE)
-    with refused(sc.WriteAfterReadError):
+    with refused(sc.WriteAfterReadError, f"wrote `{name}`"):
         module.variable(name, np.int32).fill_async(1, sc.Stream())
 
 
@@ -184,3 +185,17 @@ def test_a_variable_s_dtype_is_checked(name, dtype, match, module):
 def test_a_variable_s_type_is_read_only_where_it_is_plain(source, dtype):
     found = signatures.variable_dtype(source, "v")
     assert (found and found.type) is dtype
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("table", "table"),
+        ("_Z3put4Pair", "put"),
+        ("_ZN1a2b25tableE", "a::b2::table"),
+        ("_ZN34_GLOBAL__N__9fabde18_4_k_cu__Z1oPi4anonEPi", "anon"),
+        ("_ZN2ns5scaleIfEEvPT_", "_ZN2ns5scaleIfEEvPT_"),
+    ],
+)
+def test_a_symbol_is_demangled_unless_it_is_a_template(symbol, name):
+    assert signatures.demangled(symbol) == name

@@ -1,5 +1,6 @@
 """A signature is checked against the compiled kernel, and a launch's arguments against both."""
 
+from types import SimpleNamespace
 from typing import Any, NewType, Optional, TypeVar  # noqa: F401
 
 import numpy as np
@@ -130,6 +131,16 @@ def test_a_wrong_argument_queues_nothing(arguments, error, match, scale, x, y):
     with refused(error, match):
         scale(*eval(arguments), **FOUR)
     assert not y.to_array(sc.Stream(blocking=False)).any()
+
+
+def test_a_read_only_buffer_is_no_output(scale, x, y):
+    def read_only(buffer):
+        interface = buffer.__cuda_array_interface__ | {"data": (buffer.address, True)}
+        return sc.DeviceBuffer.wrap(SimpleNamespace(__cuda_array_interface__=interface))
+
+    scale(y, read_only(x), 1, **FOUR).wait()
+    with refused(sc.LayoutError, "read-only"):
+        scale(read_only(y), x, 1, **FOUR)
 
 
 def test_the_compiler_gives_the_types_that_a_typedef_hides(y):
