@@ -19,7 +19,7 @@ B_co = TypeVar("B_co", covariant=True)
 
 
 class Pending(Generic[B_co]):
-    """Work in flight, as returned by an async copy, an async fill or a graph's replay.
+    """Work in flight, as returned by an async copy or fill, a launch or a graph's replay.
 
     A `Pending[B]` gives no access to data. `wait()` or `await` returns the destination, of type
     `B`. You may drop a `Pending`: the work goes on, and accesses that conflict with it raise until
@@ -46,7 +46,7 @@ class Pending(Generic[B_co]):
             strategy: How to wait. None blocks in the driver.
 
         Returns:
-            The destination of the copy or fill. None for a graph's replay.
+            The destination of the copy or fill. None for a launch or a graph's replay.
 
         Raises:
             WaitTimeoutError: The strategy's timeout ran out.
