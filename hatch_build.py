@@ -28,7 +28,7 @@ COMPILED = {
     "_kernels": "footprints modules",
     "_observers": "guards in_flight sample_counts",
     "_observers/cupti": "driver_calls records",
-    "_submit": "operations ordering",
+    "_submit": "operations ordering stored_pointers",
     "_ndarray": "bounds_check fast_path index_kinds results warning_frames",
     "_typed": "contexts resources",
     "_typed/streams": "driver_events event_pools",

@@ -34,10 +34,10 @@ from .._tracking.accesses import completion, other_contexts, transfer_noun
 from .._tracking.index import SAMPLE
 from .._verdicts.policy import advise_on_pageable_copy, is_sample_sufficient, judge
 from . import captures, early_reads, ordering, stored_pointers
+from .indirect_launches import IndirectLaunch
 from .interrupts import is_interrupt
 from .ordering import Arguments
 from .replays import CapturedWork
-from .stored_pointers import IndirectLaunch
 
 Result = TypeVar("Result")
 

@@ -26,7 +26,8 @@ from .._session.state import session
 from .._tracking import Access, Action, Mode, Region
 from .._verdicts.policy import judge, refuse_if_definite
 from ..sim import _kernels, _recording
-from .stored_pointers import IndirectLaunch, accesses_through_tables
+from .indirect_launches import IndirectLaunch
+from .stored_pointers import accesses_through_tables
 
 Result = TypeVar("Result")
 

@@ -16,7 +16,7 @@ from .._tracking import Access, Action, GraphAccesses, Hazard, History
 from .._tracking.hazards import hazard_between, precedence
 from .._verdicts.policy import judge
 from . import stored_pointers
-from .stored_pointers import IndirectLaunch
+from .indirect_launches import IndirectLaunch
 
 
 @dataclass(eq=False)

@@ -14,12 +14,13 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
+from typing import Final
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._bytesets.byte_runs import Integers
 from .._kernels.footprints import Footprint
 from .._kernels.possible import ThroughStoredPointer
 from .._observers import devices
@@ -28,11 +29,11 @@ from .._session.operands import Operand
 from .._session.state import session
 from .._tracking import Access, Action, Allocation, MemorySpace, Mode, Region
 
-FIRST_UPLOADS = 8  # this many uploads to any allocation are scanned
+FIRST_UPLOADS: Final = 8  # this many uploads to any allocation are scanned
 MAX_PROBE = 256 << 10  # the rest of an upload is scanned only if this many bytes hold an address
 
 _WORD = 8  # the size and the alignment of a pointer
-_NONE: Integers = np.empty(0, np.int64)
+_NONE: NDArray[np.int64] = np.empty(0, np.int64)
 # All of the process's memory, so that a slice by addresses gives the bytes there without a copy.
 _address_space = memoryview((ctypes.c_uint8 * sys.maxsize).from_address(0))
 
@@ -46,7 +47,7 @@ class StoredPointers:
         self.values = _NONE
         self._targets: list[Allocation] | None = None  # the cached result of `targets`
         self._uploads = 0
-        self._scanned_start, self._scanned_end = 1 << 62, 0  # of all the uploads that were scanned
+        self._scanned_start, self._scanned_end = 1 << 61, 0  # of all the uploads that were scanned
 
     def should_scan(self, region: Region) -> bool:
         """Count an upload to `region`, and return whether to look for addresses in it."""
@@ -58,7 +59,7 @@ class StoredPointers:
             self._scanned_end = max(self._scanned_end, region.end)
         return is_new_part or self.is_table or self._uploads <= FIRST_UPLOADS
 
-    def replace(self, region: Region, places: Integers, values: Integers) -> None:
+    def replace(self, region: Region, places: NDArray[np.int64], values: NDArray[np.int64]) -> None:
         """Note that `region` has been overwritten, and now holds these addresses."""
         if len(places) or len(self.places):
             old = self._positions(region)
@@ -68,7 +69,7 @@ class StoredPointers:
             )
             self.is_table, self._targets = True, None
 
-    def within(self, region: Region) -> tuple[Integers, Integers]:
+    def within(self, region: Region) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         positions = self._positions(region)
         return self.places[positions], self.values[positions]
 
@@ -88,12 +89,15 @@ def note_transfer(destination: Operand, source: Operand | None) -> None:
     allocation, region = destination.allocation, destination.region
     if allocation is None or region.steps:
         return
-    if source is not None and source.space in (MemorySpace.PAGEABLE, MemorySpace.PAGE_LOCKED):
+    if source is not None and (
+        source.space is MemorySpace.PAGE_LOCKED or source.space is MemorySpace.PAGEABLE
+    ):
         stored = _stored_in(allocation)
         if stored.should_scan(region) and _is_readable(source):
-            stored.replace(region, *_scan_upload(source.region, region, stored.is_table))
+            places, values = _scan_upload(source.region, region, stored.is_table)
+            stored.replace(region, places, values)
         return
-    origin = source and source.allocation and source.allocation.stored_pointers
+    origin = source.allocation.stored_pointers if source and source.allocation else None
     if source and isinstance(origin, StoredPointers) and not source.region.steps:
         places, values = origin.within(source.region)
         _stored_in(allocation).replace(
@@ -101,21 +105,6 @@ def note_transfer(destination: Operand, source: Operand | None) -> None:
         )
     elif isinstance(allocation.stored_pointers, StoredPointers):
         allocation.stored_pointers.replace(region, _NONE, _NONE)
-
-
-class IndirectLaunch:
-    """A launch that has accesses that depend on what memory holds."""
-
-    def __init__(self, footprint: Footprint) -> None:
-        self.footprint = footprint
-
-    def certain_accesses(self, analysed: Sequence[Access]) -> Sequence[Access]:
-        """Return accesses that have every definite hazard that the `analysed` ones have."""
-        return analysed
-
-    def accesses(self, action: Action, analysed: Sequence[Access]) -> list[Access]:
-        """Return all the accesses of the launch, given those that the analysis has found."""
-        return [*analysed, *accesses_through_tables(self.footprint, action)]
 
 
 def accesses_through_tables(footprint: Footprint, action: Action) -> list[Access]:
@@ -171,7 +160,9 @@ def _is_readable(source: Operand) -> bool:
     return is_valid and not (source.region.steps or allocation.is_foreign)
 
 
-def _scan_upload(source: Region, destination: Region, is_table: bool) -> tuple[Integers, Integers]:
+def _scan_upload(
+    source: Region, destination: Region, is_table: bool
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the places in `destination` that get an address from `source`, and the addresses."""
     skipped = -destination.start % _WORD
     count = (source.end - source.start - skipped) // _WORD
@@ -184,11 +175,11 @@ def _scan_upload(source: Region, destination: Region, is_table: bool) -> tuple[I
     return destination.start + skipped + _WORD * indexes, values
 
 
-def _scan(words: Integers, is_table: bool) -> tuple[Integers, Integers]:
+def _scan(words: NDArray[np.int64], is_table: bool) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the index and the value of each word that may be an address."""
     span = session.tracker.address_span()
 
-    def candidates(some: Integers) -> Integers:
+    def candidates(some: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.flatnonzero((some >= span.start) & (some < span.end))
 
     if not is_table:
@@ -200,7 +191,7 @@ def _scan(words: Integers, is_table: bool) -> tuple[Integers, Integers]:
     return found, words[found]
 
 
-def _allocations_at(addresses: Integers) -> Iterator[Allocation]:
+def _allocations_at(addresses: NDArray[np.int64]) -> Iterator[Allocation]:
     """Yield each allocation that holds one of the addresses, or held it last."""
     addresses, at = np.sort(addresses), 0
     while at < len(addresses):

@@ -173,11 +173,18 @@ def test_a_table_late_in_a_large_allocation_is_found(cuda, launch, rows):
     assert_only_reaches(cuda, rows[0], rows[1:])
 
 
-def test_repeated_uploads_of_plain_data_are_not_scanned(cuda, rows, monkeypatch):
-    for count in range(3 * stored_pointers.FIRST_UPLOADS):
-        if count == stored_pointers.FIRST_UPLOADS:
-            monkeypatch.setattr(stored_pointers, "_scan", None)
-        cuda.memcpy_htod(rows[0], np.arange(32, dtype=np.int32) + count)
+def test_after_plain_data_uploads_are_scanned_again_once_it_is_a_table(cuda, launch, rows):
+    table = cuda.mem_alloc(8)
+    for count in range(stored_pointers.FIRST_UPLOADS):
+        cuda.memcpy_htod(table, addresses(count))
+    cuda.memcpy_htod(table, addresses(rows[0]))  # not scanned, which keeps repeated uploads cheap
+    launch("bump_rows", table)
+    cuda.from_device(rows[0], 32, np.int32)
+    assert not session.findings and "at most warnings: `bump_rows`" in sc.summary()
+    cuda.Context.synchronize()
+    cuda.memcpy_htod(table, addresses(rows[1]))
+    launch("bump_rows", table)
+    assert_only_reaches(cuda, rows[1], rows[::2])
 
 
 def test_a_graph_follows_what_its_table_holds_at_each_replay():
