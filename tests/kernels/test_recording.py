@@ -22,6 +22,12 @@ SOURCE = """
 __device__ int weights[4];
 __global__ void spread(char *out, const int *at) { out[at[I]] = 1; }
 __global__ void collect(char *out, const char *in, const int *at) { out[I] = in[at[I]]; }
+__global__ void put_runs(char *out, const int *at) { out[at[0] + I + I / 150] = 1; }
+__global__ void put_wide(int4 *out, const int *at) { out[at[0] + I] = make_int4(1, 1, 1, 1); }
+__global__ void get_ends(int *out, const int4 *in, const int *at) {
+    int4 four = in[at[0] + I];
+    out[I] = four.x + four.y + four.w;
+}
 __global__ void tally(int *total, const char *in) { if (in[I]) atomicAdd(total, 1); }
 __global__ void stamp(char *out, int first) { out[first + I] = 1; }
 __global__ void stamp_hashed(char *out) { out[__brev(I * 40503u) % 63] = 1; }
@@ -106,6 +112,25 @@ def test_in_warn_mode_a_hazard_is_counted_once_and_the_launch_is_in_flight(s, t)
     s.synchronize()
     with pytest.warns(sc.HazardWarning, match="`spread` was still writing"):
         data[3:4].to_array(s)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("put_runs", {5 + i + i // 150 for i in range(2048)}),
+        ("put_wide", set(range(80, 80 + 16 * 2048))),
+        ("get_ends", {each for each in range(80, 80 + 16 * 2048) if each % 16 // 4 != 2}),
+    ],
+)
+def test_long_runs_of_accesses_are_recorded_exactly(s, name, expected):
+    data = zeros(1 << 16)
+    arguments = [zeros(2048, np.int32)] * (name == "get_ends")
+    kernel(name)(*arguments, data, indexes(5), grid=16, block=128, stream=s)
+    whole = data._storage.allocation.region
+    (access,) = data._storage.allocation.history.accesses()
+    (part,) = access.footprint.parts(whole, exact=True)
+    runs = zip(*part.must.runs(whole), strict=True)
+    assert {each - whole.start for start, end in runs for each in range(start, end)} == expected
 
 
 def test_a_counter_behind_a_condition(s, t):

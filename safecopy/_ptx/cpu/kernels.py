@@ -16,6 +16,7 @@ from .operands import MAX_COPIED_PARAMETERS, KernelTranslation, function_address
 RUNTIME = Path(__file__).with_name("runtime")
 RECURSION_STACK = 32 << 10  # the further bytes in each of a thread's stacks, if calls can recurse
 MAX_LOCAL_SIZE = 512 << 10  # bytes for each thread, as on a GPU
+FEW_ACCESSES = 32  # instructions, in a kernel whose code for recording them is inlined
 MAX_STATEMENTS = 200_000  # in a kernel and its callees
 
 # The C compiler must round each operation separately, and let signed integers wrap around.
@@ -66,6 +67,7 @@ class CpuKernel:
         self.code = "\n".join(
             [
                 f"#define COPIED_PARAMETER_WORDS {-(-copied // 8)}",
+                f"#define HAS_FEW_ACCESSES {int(state.cache_count <= FEW_ACCESSES)}",
                 '#include "kernel.h"',
                 f"enum {{ DYNAMIC_SHARED = {self.shared_size} }};",
                 *(each.declarations for each in functions.values()),

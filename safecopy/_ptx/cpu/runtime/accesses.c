@@ -62,6 +62,36 @@ static u8 *bitmap_for(Worker *worker, u64 index, Mode mode) {
     return bitmap;
 }
 
+static inline void set_bits(Run run) {
+    const AddressCache *cache = run.cache;
+    u64 size = cache->size, used_bytes = cache->used_bytes;
+    for (u64 offset = run.start; offset < run.end;) {
+        u8 *bits = cache->bitmap + offset / 8, *mark = cache->marks + offset / 8 / CHUNK;
+        if (!*mark) *mark = 1;
+        if (run.end - offset >= 64 && offset % 64 == 0 && used_bytes + 1 == 1ull << size) {
+            *(u64 *)bits = -1;
+            offset += 64;
+            continue;
+        }
+        for (u64 mask = used_bytes << offset % 8; mask; mask >>= 8) *bits++ |= mask;
+        offset += size;
+    }
+}
+
+void apply_log(Block *block) {
+    Run *end = block->log + block->logged;
+    for (Run *run = block->log; run < end; run++)
+        __builtin_prefetch(run->cache->bitmap + run->start / 8);
+    for (Run *run = block->log; run < end; run++) set_bits(*run);
+    block->logged = 0;
+}
+
+/* Sets the bits of all the recorded accesses that went through a cache. */
+static void flush(Block *block, AddressCache *cache) {
+    apply_log(block);
+    set_bits((Run){cache, cache->run_start, cache->run_end});
+}
+
 void check_access(Thread *t, Block *block, AddressCache *cache, u64 address, u32 size,
                   u32 used_bytes, Space space, Mode mode, u32 point) {
     u64 index = -1, first_used = address + __builtin_ctz(used_bytes);
@@ -71,11 +101,13 @@ void check_access(Thread *t, Block *block, AddressCache *cache, u64 address, u32
     if (address % size) fault(t, block, MISALIGNED, address, point);
     u8 *bitmap = block->launch.bitmaps && index != (u64)-1 ? bitmap_for(block->worker, index, mode) : 0;
     u8 *marks = bitmap ? bitmap + chunk_count(memory) * CHUNK : 0;
-    for (u64 offset = address - memory.start; bitmap && used_bytes; offset++, used_bytes >>= 1)
-        if (used_bytes & 1) bitmap[offset / 8] |= 1 << offset % 8, marks[offset / 8 / CHUNK] = 1;
+    for (u64 offset = address - memory.start, left = used_bytes; bitmap && left; offset++, left >>= 1)
+        if (left & 1) bitmap[offset / 8] |= 1 << offset % 8, marks[offset / 8 / CHUNK] = 1;
     /* Only registered host memory can start at an address that is not aligned for every access. */
     u64 count = memory.start % size ? 0 : memory.size / size;
-    *cache = (AddressCache){memory.start, bitmap ? 0 : count, bitmap ? count : 0, bitmap, marks};
+    flush(block, cache);
+    *cache = (AddressCache){memory.start, bitmap ? 0 : count, bitmap ? count : 0, bitmap, marks,
+                            size, used_bytes};
 }
 
 /* For the thread that is making a system call, returns how many bytes it may read at an address. */
@@ -88,8 +120,12 @@ u64 sc_readable(Worker *worker, u64 address) {
 /* Moves a finished worker's recorded accesses into the launch's bitmaps, which Python frees. */
 void sc_merge_bitmaps(Worker *worker) {
     Launch *launch = worker->launch;
-    for (int at = 0; at < DELAY; at++) set_now(worker->delayed.entries[at]);
-    worker->delayed = (DelayedBits){0};
+    /* The recording of a launch counts only if all its blocks have finished, and so are spare. */
+    for (Block *block = worker->spare; worker->bitmaps && block; block = block->next)
+        for (u32 index = 0; index < launch->cache_count; index++) {
+            flush(block, &block->caches[index]);
+            block->caches[index] = (AddressCache){0};
+        }
     for (u64 slot = 0; worker->bitmaps && slot < launch->allocation_count * MODES; slot++) {
         u8 *own = worker->bitmaps[slot], *merged = launch->bitmaps[slot];
         if (own && own != merged) {

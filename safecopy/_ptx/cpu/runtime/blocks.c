@@ -65,7 +65,7 @@ static Block *new_block(Worker *worker) {
     if (!block) return 0;
     *block = (Block){*launch, .check_access = check_access, .fault = fault,
                      .nanoseconds = nanoseconds, .worker = worker, .thread_count = threads,
-                     .warp_count = warps, .delayed = &worker->delayed};
+                     .warp_count = warps, .apply_log = apply_log};
     char *cursor = (char *)block + head;
     block->warps = carve(&cursor, warps * sizeof(Warp), 64);
     block->threads = carve(&cursor, threads * sizeof(Thread), 64);

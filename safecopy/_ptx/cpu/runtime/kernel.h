@@ -32,23 +32,17 @@ INLINE u64 load(const char *address, int size) {
 
 INLINE void store(char *address, u64 value, int size) { __builtin_memcpy(address, &value, size); }
 
-INLINE void set_later(DelayedBits *delayed, char *byte, u8 mask) {
-    u64 *entry = &delayed->entries[delayed->count++ % DELAY];
-    __builtin_prefetch(byte, 1);
-    set_now(*entry);
-    *entry = (u64)byte << 8 | mask;
-}
-
-/* Inlining this at every access would make a kernel much slower to compile. */
-static __attribute__((noinline, unused)) void record(Block *block, AddressCache *cache, u64 offset,
-                                                     u32 size, u64 used_bytes, Mode mode) {
-    char *bits = (char *)cache->bitmap + offset / 8;
-    u64 mask = used_bytes << offset % 8;
-    if (!cache->marks[offset / 8 / CHUNK]) cache->marks[offset / 8 / CHUNK] = 1;
-    if (mode != READ) __builtin_prefetch((char *)cache->start + offset, 1);
-    if (size == 32) store(bits, load(bits, 4) | mask, 4);
-    else if (size == 16) store(bits, load(bits, 2) | mask, 2);
-    else set_later(block->delayed, bits, mask);
+/* Logs a cache's run, and starts a new one. Inlining this halves the time of a recorded scatter, but
+ * would make a kernel with many accesses slow to compile. */
+#if HAS_FEW_ACCESSES
+INLINE
+#else
+static __attribute__((noinline, unused))
+#endif
+void start_run(Block *block, AddressCache *cache, u64 offset) {
+    block->log[block->logged++] = (Run){cache, cache->run_start, cache->run_end};
+    cache->run_start = offset;
+    if (block->logged == LOG_LENGTH) block->apply_log(block);
 }
 
 /* Checks an access outside shared memory, and records it. `used_bytes` has a bit for each byte of
@@ -61,8 +55,11 @@ INLINE char *checked(Thread *t, Block *block, u32 cache_index, u64 address, u32 
     int shift = __builtin_ctz(size);
     u64 index = offset >> shift | offset << (-shift & 63);
     if (RARELY(index >= cache->count)) {
-        if (index < cache->recorded_count) record(block, cache, offset, size, used_bytes, mode);
-        else block->check_access(t, block, cache, address, size, used_bytes, space, mode, point);
+        if (index < cache->recorded_count) {
+            if (offset != cache->run_end) start_run(block, cache, offset);
+            cache->run_end = offset + size;
+        } else
+            block->check_access(t, block, cache, address, size, used_bytes, space, mode, point);
     }
     return (char *)address;
 }

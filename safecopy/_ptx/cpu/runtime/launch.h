@@ -104,22 +104,19 @@ typedef struct {
     u64 recorded_count; /* the same if the accesses are recorded, in which case `count` is 0 */
     u8 *bitmap;
     u8 *marks; /* a byte for each chunk of the bitmap, which is set if the chunk has a bit set */
+    u32 size, used_bytes;   /* of each of the instruction's accesses */
+    u64 run_start, run_end; /* the offsets of the latest run: consecutive accesses, not yet logged */
 } AddressCache;
 
 /* The bytes in a chunk of a bitmap. A bitmap has a whole number of chunks, and then its marks. */
 enum { CHUNK = 256 };
 
-/* Bits that are still to be set in a bitmap. Each waits for `DELAY` further accesses while its cache
- * line is fetched, since a scatter would otherwise stop at every miss. */
-enum { DELAY = 64 };
+/* A finished run waits in its block's log. Setting many bits at once lets cache misses overlap. */
 typedef struct {
-    u64 entries[DELAY]; /* the address of a byte, shifted left by 8, and the bits to set; or 0 */
-    u64 count;
-} DelayedBits;
-
-static inline void set_now(u64 entry) {
-    if (entry) *(u8 *)(entry >> 8) |= (u8)entry;
-}
+    const AddressCache *cache;
+    u64 start, end;
+} Run;
+enum { LOG_LENGTH = 256 };
 
 struct Block {
     Launch launch; /* a copy, for quick access to the fields that never change */
@@ -131,8 +128,10 @@ struct Block {
                          Space, Mode, u32 point);
     void (*fault)(Thread *, Block *, Fault, u64 address, u32 point) __attribute__((noreturn));
     u64 (*nanoseconds)(void);
-    DelayedBits *delayed; /* the worker's */
+    void (*apply_log)(Block *);
+    u64 logged; /* how many entries `log` has */
     Barrier barriers[BARRIERS];
+    Run log[LOG_LENGTH];
     /* Only the scheduler uses the next fields. */
     Worker *worker;
     Block *next;

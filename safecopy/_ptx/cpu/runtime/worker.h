@@ -16,7 +16,6 @@ struct Worker {
     u64 block_count;             /* how many blocks it has allocated */
     u64 spins;                   /* how many times warps have spun since a block last finished */
     Thread *caller;              /* the thread whose system call is being reported */
-    DelayedBits delayed;
     jmp_buf on_fault;
 };
 
@@ -25,4 +24,5 @@ INLINE u64 volume(Size size) { return (u64)size.x * size.y * size.z; }
 __attribute__((noreturn)) void fault(Thread *, Block *, Fault, u64 address, u32 point);
 void check_access(Thread *, Block *, AddressCache *, u64 address, u32 size, u32 used_bytes, Space,
                   Mode, u32 point);
+void apply_log(Block *);
 int run_warps(Block *);
