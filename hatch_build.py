@@ -20,8 +20,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COMPILED = {
     "_tracking": """
-        accesses addresses call_sites checks clocks graphs hazards history idle_callbacks index
-        journal observed pruning regions step_lock threads tracker
+        accesses addresses call_sites checks clocks downloads graphs hazards history idle_callbacks
+        index journal observed pruning regions step_lock threads tracker
     """,
     "_cuda": "backend libcuda",
     "_session": "foreign operands registry sites state",

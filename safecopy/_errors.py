@@ -64,6 +64,8 @@ class ReadAfterWriteError(HazardError):
 
     The usual cause is reading the destination of a download before waiting for the download. You do
     not get it for a read that is ordered after the write, such as later work in the same stream.
+
+    You also get it for reading the result of a download that was overwritten before the wait.
     """
 
 

@@ -18,6 +18,7 @@ from .._ptx.analysis import ByteSet
 from .._session.state import session
 from .._submit import operations
 from .._tracking import Access, Allocation, Certainty, Doubt, Hazard, HazardKind, Mode, Region
+from .._tracking.downloads import MAX_OVERWRITES, has_downloads
 from .._tracking.hazards import conflict, precedence
 from .._verdicts.kernel_conflicts import SelectedBytes
 from .._verdicts.policy import judge
@@ -86,7 +87,26 @@ def check(host_accesses: Iterable[HostAccess], doubt: Doubt | None = None) -> bo
             session.observer.mark_reported(hazards)
     else:
         operations.check_host(action, accesses)
+    for each in suspects:
+        if each.mode is not Mode.READ and each.allocation and has_downloads(each.allocation):
+            writes = [Access(action, each.allocation, run, each.mode) for run in _written(each)]
+            session.tracker.note_host_writes(action, writes)
     return is_partial
+
+
+def _written(write: HostAccess) -> Iterable[Region]:
+    """Return the bytes that a write surely changes."""
+    if write.elements is None:
+        return regions(write.array)
+    if isinstance(write.elements, Share):
+        return []
+    try:
+        starts, ends = byte_runs.merge_runs(list(write.elements(write.array)))
+    except (IndexError, OverflowError, TypeError, ValueError):
+        return []  # NumPy is about to raise its own error, or the elements are not known
+    if len(starts) > MAX_OVERWRITES:
+        return [Region(int(starts[0]), int(ends[-1]))]
+    return map(Region, starts.tolist(), ends.tolist())
 
 
 def _exact_accesses(

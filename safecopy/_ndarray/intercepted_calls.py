@@ -71,6 +71,8 @@ def getbuffer(found: int, array: Any, args: Args, _: Keywords) -> Any:
         return PROCEED
     exporter = array.view()
     mode = Mode.WRITE if args[0] == _WRITABLE_BYTES else Mode.READ
+    if mode is Mode.READ and plain_views.holds_other_data(allocation):
+        check(tracked._touch(mode))
     plain_views.hand_out(exporter, exporter, allocation, mode)
     return exporter
 

@@ -138,8 +138,8 @@ def as_tracked(value: Any, originals: dict[int, Any], key: Any = None) -> Any:
     if kind is not np.ndarray or (entry := _watch_of(value)) is None:
         return value
     session.catch_up()  # another library may have unregistered the memory
-    # A plain view of a typed buffer stays valid after the buffer is freed.
-    live = [each for each in entry.allocations if not each.freed]
+    # A plain view of a typed buffer stays valid after the buffer is freed, except in a pool.
+    live = [each for each in entry.allocations if each.is_pooled or not each.freed]
     if all(_tracker.is_allocation_safe(each, Mode.WRITE) for each in live):
         return value
     tracked = track(value, live[0])
@@ -154,12 +154,18 @@ def as_tracked(value: Any, originals: dict[int, Any], key: Any = None) -> Any:
         return value
     # Libraries make plain views of whatever they are given. If one of them may also have waited for
     # the work, an error could be false.
-    if not entry.is_registered and not session.is_debug and (reason := unseen_waits.reason()):
+    may_be_false = not (entry.is_registered or (busy and holds_other_data(busy)))
+    if may_be_false and not session.is_debug and (reason := unseen_waits.reason()):
         session.coverage.unintercepted.add(f"NumPy's calls on plain views, since {reason}")
         return value
     tracked._safecopy = busy or _widened(live[0], used)
     originals[id(tracked)] = value
     return tracked
+
+
+def holds_other_data(allocation: Allocation) -> bool:
+    """Is this an overwritten result, or a block that is back in its pool? No wait can cure that."""
+    return bool(allocation.overwritten or (allocation.is_pooled and allocation.freed))
 
 
 def _widened(allocation: Allocation, array: NDArray[Any]) -> Allocation:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .._tracking import (
     Access,
+    Action,
     ActionKind,
     CallSite,
     Certainty,
@@ -17,7 +18,7 @@ from .._tracking import (
     Region,
     Wait,
 )
-from .fixes import host_wait_fix, race_fix
+from .fixes import host_wait_fix, lost_result_advice, race_fix
 from .model import PAGEABLE_COPY, Report, ReportedAccess
 from .names import Names
 from .near_misses import find_near_miss, lacks_hand_off, steps_before_second_access
@@ -78,6 +79,19 @@ def explain(
             if collected
             else f"free it only after {line}, and after waiting for any work queued there."
         )
+    elif download := hazard.overwritten_download():
+        here = Location.of(second.action.site)
+        own, other = (Location.of(each.site).seen_from(here) for each in (download, first.origin))
+        had = "had" if hazard.certainty is Certainty.DEFINITE else "may have"
+        message = (
+            f"{actor} {VERBS[second.mode].past} the result of the download at {own}, "
+            f"but {first.origin.noun} at {other} {had} overwritten it"
+        )
+        notes.append(_download_note(download))
+        fix = (
+            f"give the download at {own} a buffer of its own, "
+            f"or finish with its result before {other}."
+        )
     else:
         doing = VERBS[first.mode].continuous
         message = f"{actor} {did} {buffer} while {first.origin.noun} was still {doing} it"
@@ -93,7 +107,7 @@ def explain(
         else:
             near_miss = find_near_miss(hazard, steps_before_second_access(hazard, waits))
             notes += ordering_notes(hazard, near_miss, names, unseen)
-            fix = race_fix(hazards, near_miss, names)
+            fix = lost_result_advice(hazard) + race_fix(hazards, near_miss, names)
 
     if hazard.doubt and hazard.doubt.kind is not DoubtKind.EARLY_READ:
         notes += doubt_notes(hazard.doubt, names)
@@ -108,6 +122,12 @@ def explain(
         fix=fix,
         allocation_stack=stack_of(second.allocation.created),
     )
+
+
+def _download_note(download: Action) -> str:
+    location = Location.of(download.site)
+    statement = _one_line_statement(location)
+    return f"The result belongs to the download at {location}{statement and f': `{statement}`'}."
 
 
 def explain_pageable_copy(noun: str, site: CallSite | None, size: int) -> Report:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._tracking import Action, ActionKind, DoubtKind, EventState, Hazard, StreamState, Wait
+from .._tracking import Action, ActionKind, DoubtKind, EventState, Hazard, Mode, StreamState, Wait
 from .names import Names
 from .near_misses import covers, lacks_hand_off
 from .sources import Location
@@ -55,6 +55,29 @@ def race_fix(hazards: Sequence[Hazard], near_miss: Wait | None, names: Names) ->
             queued = Location.of(first.site).seen_from(origin)
             return f"record {names.event(event)} after {queued}, or {fix}"
     return fix
+
+
+def lost_result_advice(hazard: Hazard) -> str:
+    """Return the start of the fix for a race whose wait would lose a download's data unnoticed."""
+    first, second = hazard.first, hazard.second
+    downloads = first.allocation.history.downloads
+    found = downloads.within(first.region.start, first.region.end) if downloads else []
+    download = next((each for each in found if each.action is first.action), None)
+    if download is None or second.mode is Mode.FREE:
+        return ""
+    if second.mode is Mode.WRITE:
+        # After a wait by the host, the program can read the download's data before it writes.
+        lost, overwriter = first.action.site if second.action.stream else None, second.origin.site
+    else:
+        lost, overwriter = download.replaced, first.action.site
+    if lost is None:
+        return ""
+    here = Location.of(second.action.site)
+    earlier, later = (Location.of(site).seen_from(here) for site in (lost, overwriter))
+    return (
+        f"give the download at {earlier} a buffer of its own, since {later} overwrites its data. "
+        "Only if that data is not needed, "
+    )
 
 
 def host_wait_fix(hazard: Hazard, names: Names) -> str:

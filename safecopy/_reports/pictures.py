@@ -28,7 +28,7 @@ def picture_of(hazard: Hazard, names: Names, journal: Sequence[JournalEntry]) ->
     """Draw the two accesses, the steps near each, and for a race the wait that is missing."""
     builder = RowBuilder(names, steps_before_second_access(hazard, journal))
     rows, earlier, later = builder.rows, hazard.first.action, hazard.second.action
-    is_race = hazard.kind.value not in _NOT_RACES
+    is_race = hazard.is_race()
 
     first = builder.row_of(earlier)
     is_journal_full = len(journal) >= JOURNAL_LENGTH

@@ -23,6 +23,7 @@ The rest can be read as needed:
     index           searches a long history quickly
     pruning         shortens a long history
     graphs          the accesses of a CUDA graph, which are indexed once for all its replays
+    downloads       the writes that have overwritten a download's result
     addresses       which allocation an address belongs to
     threads         a clock for each host thread, in debug mode and for callbacks
     idle_callbacks  calls back when an allocation has no more work in flight

@@ -209,6 +209,17 @@ class Allocation:
         self.stored_pointers: object = None  # the addresses that the memory holds; see `_submit`
         self.freed: Action | None = None  # the free, after which any access is a hazard
         self.released = False  # the driver has the memory back, and may reuse the address
+        self.is_pooled = False  # after the free, a pool hands the same memory to another owner
+        self.overwritten: Overwritten | None = None  # set for a view that `downloads` has made
+
+
+class Overwritten:
+    """The writes that had replaced a download's data when a wait returned its buffer."""
+
+    def __init__(self, original: Allocation, download: Action, writes: list[Access]) -> None:
+        self.original = original  # the buffer's own allocation, which is the one that gets freed
+        self.download = download
+        self.writes = writes
 
 
 @mypyc_attr(acyclic=True)

@@ -17,6 +17,8 @@ def is_surely_safe(action: Action, allocation: Allocation, region: Region, mode:
     """
     if allocation.freed is not None or not allocation.region.covers(region):
         return False
+    if allocation.overwritten is not None:
+        return False
     return allocation.history.is_surely_conflict_free(action, region.start, region.end, mode)
 
 

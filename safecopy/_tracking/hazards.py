@@ -56,8 +56,17 @@ class Hazard:
     doubt: Doubt | None = None
 
     def is_race(self) -> bool:
-        """Is it between two unordered accesses, and not a use of invalid memory?"""
-        return self.kind not in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
+        """Is it between two unordered accesses, and not a use of invalid memory or data?"""
+        is_invalid = self.kind in (HazardKind.USE_AFTER_FREE, HazardKind.OUT_OF_BOUNDS)
+        return not is_invalid and self.overwritten_download() is None
+
+    def overwritten_download(self) -> Action | None:
+        """Return the download whose result `second` reads, if `first` has overwritten it."""
+        overwritten = self.second.allocation.overwritten
+        if overwritten is None or self.kind is not HazardKind.READ_AFTER_WRITE:
+            return None
+        is_listed = any(each.action is self.first.action for each in overwritten.writes)
+        return overwritten.download if is_listed else None
 
 
 _NO_HAND_OFF = Doubt(None, "only another thread has waited for the first", DoubtKind.OTHER_THREAD)
@@ -105,6 +114,18 @@ def invalid_memory_hazard(access: Access) -> Hazard | None:
         origin = Access(Action("the allocation", allocation.created), allocation, whole, Mode.WRITE)
         return Hazard(HazardKind.OUT_OF_BOUNDS, origin, access)
     return None
+
+
+def overwritten_result_hazards(access: Access) -> list[Hazard]:
+    """Return a hazard for each write whose data the access reads in place of a download's."""
+    overwritten = access.allocation.overwritten
+    if overwritten is None or access.mode is Mode.WRITE or access.mode is Mode.FREE:
+        return []
+    return [
+        Hazard(HazardKind.READ_AFTER_WRITE, write, access)
+        for write in overwritten.writes
+        if write.region.overlaps(access.region)
+    ]
 
 
 def replaces(write: Access, earlier: Access) -> bool:

@@ -17,6 +17,7 @@ from collections.abc import Callable
 
 from .accesses import Access, Action, Mode
 from .clocks import EMPTY_CLOCK, Clock, join
+from .downloads import Downloads
 from .hazards import modes_conflict
 from .index import Index, Search
 from .pruning import pruned
@@ -39,6 +40,7 @@ class History:
         # It causes no hazards, but it may still be running, so the memory must not be freed yet.
         self.forgotten = EMPTY_CLOCK
         self.idle_callbacks: list[Callable[[], None]] = []  # see `Tracker.when_idle`
+        self.downloads: Downloads | None = None  # set by the first typed download to the memory
         self._index: Index | None = None  # holds the entries that are older than those in `_log`
         self._log: list[Access] = []
         self._until_pruning = MIN_PRUNED  # counts down as entries are logged
@@ -53,6 +55,11 @@ class History:
     def all_work(self) -> Clock:
         """Return a clock that covers all the work on the memory, including forgotten work."""
         return join(join(self.reads, self.writes), self.forgotten)
+
+    def has_undelivered_downloads(self) -> bool:
+        """Return whether a write by the host may overwrite a result that no wait has returned."""
+        downloads = self.downloads
+        return downloads is not None and len(downloads.undelivered) > 0
 
     def may_conflict(self, action: Action, mode: Mode) -> bool:
         """Return false if the two clocks rule out a conflict. This is safe without the lock."""

@@ -41,12 +41,14 @@ from .clocks import (
     join,
     join_streams,
 )
+from .downloads import has_downloads, is_write_noted, note_write
 from .hazards import (
     Certainty,
     Hazard,
     HazardKind,
     hazard_between,
     invalid_memory_hazard,
+    overwritten_result_hazards,
     precedence,
     without_hand_off,
 )
@@ -170,6 +172,10 @@ class Tracker:
         """Note that the action was refused, or that its driver call failed."""
         self.step_lock.run(self._abandon, action)
 
+    def note_host_writes(self, action: Action, writes: list[Access]) -> None:
+        """Note writes by the host that have passed `check`, for the downloads that they replace."""
+        self.step_lock.run(_note_writes, action, writes)
+
     def is_submitting(self, action: Action) -> bool:
         """Is the action between `begin` and its `commit` or `abandon`? Asked after an interrupt."""
         return action in self._submitting
@@ -248,6 +254,10 @@ class Tracker:
                     accesses += graph.replayed_accesses(action, each.allocation)
         hazards: list[Hazard] = []
         for access in accesses:
+            if (overwritten := access.allocation.overwritten) is not None:
+                access.allocation.freed = overwritten.original.freed
+                if access.allocation.freed is None:
+                    hazards += overwritten_result_hazards(access)
             if (hazard := invalid_memory_hazard(access)) is not None:
                 hazards.append(hazard)
             elif self._submitting or access.allocation.history.may_conflict(action, access.mode):
@@ -325,6 +335,7 @@ class Tracker:
             self._finish(clock, wait)
         if stream is not None and action.completion is not Completion.FINISHED:
             self._log_action(action, stream, accesses)
+        _note_writes(action, accesses)
         # This comes last, so that a reader with no lock always finds the action either here or in
         # the histories.
         if action in self._submitting:
@@ -522,10 +533,20 @@ class Tracker:
         # removes the action from `_submitting`, so one of the two reads sees the action.
         if self._submitting or self.step_lock.is_behind() or allocation.freed is not None:
             return False
-        return not allocation.history.may_conflict(self._host(), mode)
+        history = allocation.history
+        if allocation.overwritten is not None or (
+            mode is not Mode.READ and history.has_undelivered_downloads()
+        ):
+            return False
+        return not history.may_conflict(self._host(), mode)
 
     def is_range_safe(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
-        """Return true only if a host access in `mode` from `start` to `end` is no hazard."""
+        """Return true only if a host access in `mode` from `start` to `end` is no hazard.
+
+        A write that `note_host_writes` must be told of is not safe either.
+        """
+        if mode is not Mode.READ and is_write_noted(allocation, start, end):
+            return False
         version, region = self.step_lock.version(), Region(start, end)
         if not self._submitting and is_surely_safe(self._host(), allocation, region, mode):
             return self.step_lock.is_unchanged(version)
@@ -688,9 +709,24 @@ class Tracker:
         """Empty a history. `forgotten` is the work on its memory that may still be running."""
         if self._changes is not None and not history.is_waited():
             self._changes.cleared.append(history)
-        history.forgotten = forgotten
+        history.forgotten, history.downloads = forgotten, None
         history.clear()
         self._idle_callbacks.update(history)
+
+
+def _note_writes(action: Action, accesses: list[Access]) -> None:
+    """Pass on the action's writes to any memory that typed downloads have gone to."""
+    graph = action.graph
+    for access in accesses if graph is None else graph.summaries:
+        allocation = access.allocation
+        if access.mode is Mode.READ or not has_downloads(allocation):
+            continue
+        if graph is None:
+            note_write(access)
+            continue
+        for replayed in graph.replayed_accesses(action, allocation):
+            if replayed.mode is not Mode.READ:
+                note_write(replayed)
 
 
 # The most frequent steps, as plain functions. Making a bound method for each call would take a

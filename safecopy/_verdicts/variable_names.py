@@ -43,6 +43,9 @@ def find_names(hazard: Hazard) -> Names:
     scopes = _saved_scopes.get() or map(variables, program_frames())
     names = _search(islice(scopes, MAX_FRAMES), set(re.findall(r"\w+", statements)))
     names.context = get_backend().queries.context_id()
+    overwritten = hazard.second.allocation.overwritten
+    if overwritten and overwritten.original in names.of:
+        names.of.setdefault(hazard.second.allocation, names.of[overwritten.original])
     buffer = names.of.get(hazard.second.allocation)
     # Suggest fixes in the typed API or in PyCUDA's, whichever the program seems to use.
     names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules

@@ -4,6 +4,6 @@ Each buffer is a shape and a dtype over a region of a `Storage`, which owns the 
 
 Reading order: `storage`, `fields`, `layouts`, `base`, `copies`, `fills`; then `host_accessible`,
 `comparisons` and `device_accessible`, and the classes in `host`, `device`, `managed` and `pitched`;
-then `pool_blocks`, `pools`, `device_pools`, `requests`, `future_waits`, `cuda_array_interface`,
-`dlpack` and `dlpack_capsules`.
+then `pool_blocks`, `pools`, `device_pools`, `results`, `requests`, `future_waits`,
+`cuda_array_interface`, `dlpack` and `dlpack_capsules`.
 """

@@ -71,4 +71,4 @@ def _unwrapped(values: Any) -> tuple[Any, ...]:
 def _is_readable(buffer: Any) -> bool:
     if buffer._storage.freed or buffer._storage.allocation.freed:
         return False
-    return is_safe(buffer._array, buffer._root._safecopy, Mode.READ)
+    return is_safe(buffer._array, buffer._allocation, Mode.READ)

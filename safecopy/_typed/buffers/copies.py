@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from typing import Any, Final, TypeVar, cast
 
 import numpy as np
@@ -21,6 +22,7 @@ from ..._session.state import session
 from ..._submit import captures, early_reads, operations
 from ..._submit.ordering import Arguments
 from ..._tracking import MemorySpace, Mode, StreamState
+from ..._tracking.downloads import Downloads
 from ..streams.driver_events import BaseStream
 from ..streams.event_pools import CompletionEvent
 from ..streams.pending import Pending
@@ -45,7 +47,15 @@ def copy_async(destination: Any, source: Any, stream: Any) -> Pending[Any]:
     if not _session.has_tried_interception:  # as after `uninstall`
         interception.start()
     prepared = _PreparedCopy(destination, source, stream, allow_arrays=False)
-    return run_async(destination, prepared.stream, _submit_copy, (prepared,))
+    if not prepared.is_download():
+        return run_async(destination, prepared.stream, _submit_copy, (prepared,))
+    host: BufferFields = destination
+    history = host._allocation.history
+    if (downloads := history.downloads) is None:
+        downloads = history.downloads = Downloads()
+    pending = run_async(destination, prepared.stream, _submit_copy, (prepared,))
+    pending._download = downloads.claim(host._region, pending, get_ident())
+    return pending
 
 
 def run_blocking(stream: Any, enqueue: Callable[..., object], arguments: Arguments) -> None:
@@ -112,6 +122,12 @@ class _PreparedCopy:
             )
         self._target, self._data, self._source = target, data, source
         self._to_pitch, self._origin_pitch = _pitch(destination), _pitch(source)
+
+    def is_download(self) -> bool:
+        space = self._to.space
+        return space is MemorySpace.PAGE_LOCKED or (
+            space is MemorySpace.MANAGED and self._origin.space is MemorySpace.DEVICE
+        )
 
     def submit(self) -> None:
         stream_state = self.stream._state

@@ -56,7 +56,7 @@ def export(
     # With no stream, the consumer of managed memory may be the host, which cannot be made to wait.
     is_for_the_host = stream is None and device[0] != CUDA
     if is_for_the_host:
-        operations.host_read(Operand(storage.allocation, buffer._region, storage.allocation.space))
+        operations.host_read(Operand(buffer._allocation, buffer._region, storage.allocation.space))
 
     # NumPy makes the capsule and its deleter, from an array at the buffer's address.
     array: Any = np.asarray(_Loan(buffer))

@@ -14,7 +14,7 @@ from ..._errors import ArgumentError, LayoutError
 from ..._session import operands
 from ..._session.operands import Operand
 from ..._submit import captures
-from ..._tracking import MemorySpace, Mode, Region, StreamState
+from ..._tracking import Allocation, MemorySpace, Mode, Region, StreamState
 from ..._tracking.mypyc_hints import mypyc_attr
 from .storage import Storage
 
@@ -27,6 +27,7 @@ class BufferFields:
     """A region of a `Storage`, viewed as an array with a shape and a dtype."""
 
     _storage: Storage
+    _allocation: Allocation  # the storage's, except in the result of an overwritten download
     _region: Region
     _shape: tuple[int, ...]
     _dtype: Any
@@ -44,6 +45,7 @@ def make(kind: Any, storage: Storage, region: Region, shape: tuple[int, ...], dt
     buffer._safecopy = storage.allocation
     fields: BufferFields = buffer
     fields._storage, fields._region, fields._shape, fields._dtype = storage, region, shape, dtype
+    fields._allocation = storage.allocation
     return buffer
 
 
@@ -106,7 +108,7 @@ def host_view(whole: BufferFields, array: Any) -> Any:
 def view(kind: Any, whole: BufferFields, region: Region, shape: tuple[int, ...], dtype: Any) -> Any:
     """Return a buffer of the class `kind` over part or all of the memory of `whole`."""
     part: BufferFields = make(kind, whole._storage, region, shape, dtype)
-    part._is_slice = True
+    part._allocation, part._is_slice = whole._allocation, True
     return part
 
 
@@ -118,7 +120,7 @@ def operand(fields: BufferFields, mode: Mode, noun: str, stream_state: StreamSta
         raise LayoutError(f"{noun} cannot write this buffer: its library says it is read-only")
     if _capturing:
         captures.keep(stream_state, storage)
-    return Operand(storage.allocation, fields._region, storage.allocation.space)
+    return Operand(fields._allocation, fields._region, storage.allocation.space)
 
 
 def for_driver(fields: BufferFields) -> Any:

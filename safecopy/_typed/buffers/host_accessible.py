@@ -17,10 +17,11 @@ from ..._ndarray.full_check import CheckedArray
 from ..._ndarray.tracked import TrackedArray, track
 from ..._session import operands, registry
 from ..._tracking import Action, MemorySpace, Mode
+from ..._tracking.downloads import Download
 from .. import contexts
 from ..contexts import TypedContext
 from ..resources import DriverResource
-from . import fields, layouts
+from . import fields, layouts, results
 from .base import Buffer, FreeableBuffer, T
 from .comparisons import BufferComparison
 from .layouts import AnyDtype, Shape
@@ -135,6 +136,12 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
             raise LayoutError("a stepped slice has no view with another shape or dtype")
         array: NDArray[Any] = self._array
         return array
+
+    def _result_of(self, download: Download) -> Any:
+        """Return what a wait for `download`, a copy into this buffer, gives the program."""
+        if (downloads := self._allocation.history.downloads) is not None:
+            downloads.deliver(download)
+        return results.after_overwrites(self, download) if download.overwrites else self
 
     def _free(self, action: Action, defer: bool = False) -> None:
         super()._free(action, defer)

@@ -349,6 +349,7 @@ class _PooledStorage(AdoptedStorage):
         allocation: Allocation,
         give_back: Callable[[], object],
     ) -> None:
+        allocation.is_pooled = True
         self._give_back = partial(call_once, iter([give_back]))
         resource = DriverResource(inner, context, on_release=self._give_back)
         super().__init__(resource, context, allocation, allocation.region)

@@ -29,6 +29,7 @@ from ..._tracking import MemorySpace
 from ..contexts import TypedContext
 from ..streams import asyncio_wait, callbacks, strategies, waiter
 from ..streams.driver_events import DriverEvent
+from ..streams.pending import Pending
 from ..streams.streams import Stream, resolve
 from . import copies, future_waits, layouts
 from .base import Buffer
@@ -66,6 +67,7 @@ class Request(Future[B]):
     _buffer: Any
     _completion_lock: threading.Lock  # taken, and never released, by the thread that completes it
     _driver_event: DriverEvent | None = None  # None if the copy could not be queued
+    _pending: Pending[Any] | None = None  # of a download, whose result may be overwritten
     _watch: waiter.Watch | None = None
     _may_still_run = False  # the wait failed, but the device may still be copying
 
@@ -89,6 +91,8 @@ class Request(Future[B]):
     def result(self, timeout: float | None = None) -> B:
         """Wait for the copy, and return its end on the host.
 
+        If a download has been overwritten, the result refuses to be read, as for a `Pending`.
+
         Args:
             timeout: The most seconds to wait. None means no limit.
 
@@ -98,6 +102,9 @@ class Request(Future[B]):
         """
         if error := self.exception(timeout):
             raise error
+        if (pending := self._pending) and (view := pending._result()) is not pending._destination:
+            result: B = view.array if isinstance(self._buffer, np.ndarray) else view
+            return result
         return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
@@ -289,7 +296,9 @@ def _queue(result: Any, destination: Any, source: Any, stream: Stream) -> Reques
     """Queue the copy, and return a request whose result will be `result`."""
     request: Request[Any] = Request._make(result)
     try:
-        request._driver_event = copies.copy_async(destination, source, stream)._driver_event
+        pending = copies.copy_async(destination, source, stream)
+        request._driver_event = pending._driver_event
+        request._pending = pending if pending._download else None
     except DriverError as error:
         request.set_exception(request._failure(error))
     return request

@@ -11,6 +11,7 @@ from typing_extensions import Self
 from ..._errors import ArgumentError, DriverError, StaleHandleError
 from ..._observers.hand_offs.callers import call_program
 from ..._tracking import EventState
+from ..._tracking.downloads import Download
 from . import asyncio_wait, callbacks, strategies
 from .driver_events import DriverEvent
 from .strategies import Strategy
@@ -25,6 +26,10 @@ class Pending(Generic[B_co]):
     `B`. You may drop a `Pending`: the work goes on, and accesses that conflict with it raise until
     some other wait covers it. You cannot construct one yourself.
 
+    A download's result belongs to that download. If something has overwritten it by the time of a
+    wait, the wait succeeds, but returns a view of the destination in which reading the overwritten
+    bytes raises `ReadAfterWriteError`.
+
     Example:
         >>> device, host = sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.from_array([0, 0])
         >>> pending = device.copy_to_async(host, sc.Stream())
@@ -35,6 +40,7 @@ class Pending(Generic[B_co]):
     _destination: B_co
     _driver_event: DriverEvent
     _safecopy: EventState
+    _download: Download | None = None
 
     def __init__(self, *_: NoReturn, **__: NoReturn) -> None:
         raise ArgumentError("a Pending is made by a call such as copy_to_async")
@@ -54,7 +60,7 @@ class Pending(Generic[B_co]):
             CaptureError: The work was captured in a graph, and not queued.
         """
         strategies.wait(self._driver_event, strategy)
-        return self._destination
+        return self._destination if self._download is None else self._result()
 
     def __await__(self) -> Generator[Any, None, B_co]:
         """Wait under asyncio, and return the destination, as `wait` does.
@@ -63,7 +69,12 @@ class Pending(Generic[B_co]):
         still in flight.
         """
         yield from strategies.wait_async(self._driver_event).__await__()
-        return self._destination
+        return self._result()
+
+    def _result(self) -> B_co:
+        destination: Any = self._destination
+        result: B_co = destination._result_of(self._download) if self._download else destination
+        return result
 
     def add_done_callback(self, callback: Callable[[Self], object]) -> None:
         """Call `callback(self)` on a background thread, once the work has finished or failed.
