@@ -32,6 +32,7 @@ from .values import (
 )
 
 ARRAY, GPUARRAY = "numpy.ndarray", "pycuda.gpuarray.GPUArray"
+HOST_BUFFERS = ("safecopy.HostBuffer", "safecopy.ManagedBuffer")
 SLICES = [Const(f"<a slice of {each}>") for each in ("everything", "some", "steps", "nothing")]
 EVERYTHING, SOME, STEPPED, NOTHING = SLICES
 ANY_DIMENSIONS = 64  # so that indexing gives a view, and only a use of that is an access
@@ -203,9 +204,11 @@ def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
         is_whole = all(each is EVERYTHING or getattr(each, "value", 0) is ... for each in keys)
         is_run = key is SOME or all(integer(each) is not None for each in keys)
         added = sum(getattr(each, "value", 0) is None for each in keys)
+        is_row = taken == 1 and not isinstance(key, Tuple)
+        is_buffer = key in (EVERYTHING, SOME) or is_row or not array.is_on_the_host
         return replace(
             array,
-            kind=array.kind if key in (EVERYTHING, SOME) or not array.is_on_the_host else ARRAY,
+            kind=array.kind if is_buffer else ARRAY,
             ndim=array.ndim and array.ndim - taken + added,
             is_whole=array.is_whole and is_whole,
             is_contiguous=array.is_contiguous and (is_whole or is_run),

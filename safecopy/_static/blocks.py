@@ -42,8 +42,13 @@ def _finally(m: Machine, body: Action, cleanup: Action, on_raise: bool = True) -
     leaving = [each for each in m.jumps[mark:] if on_raise or each.way is not Way.RAISE]
     onward = m.path
     m.land(leaving)
+    enclosing = m.raising
+    for jump in leaving:
+        if jump.way is Way.RAISE:
+            m.raising = m.either(m.raising, jump.when)
     if m.path != FALSE:
         cleanup()
+    m.raising = enclosing
     _resume(m, leaving, onward)
 
 
@@ -80,7 +85,9 @@ def _handled(m: Machine, node: ast.Try) -> None:
             jump.when = m.both(jump.when, -catches)
         if handler.name:
             m.assign(handler.name, m.facts.symbol())
+        enclosing, m.raising = m.raising, TRUE
         m.run(handler.body)
+        m.raising = enclosing
         onward = m.either(onward, m.path)
     m.jumps += [each for each in raised if each.when != FALSE]
     m.path = onward

@@ -14,7 +14,7 @@ from itertools import count, groupby
 from . import calls, library, unknown
 from .findings import Hazard
 from .flights import UNKNOWN, Flights
-from .logic import TRUE, Condition, TooIntricateError
+from .logic import FALSE, TRUE, Condition, TooIntricateError
 from .machine import Frame, Machine, Node
 from .paths import MAX_OPTIONS, TOO_INTRICATE
 from .relevance import irrelevant
@@ -68,6 +68,7 @@ class Entries:
         m.entry, m.journal, m.defined, m.jumps, m.stack = entry, [], [], [], {}
         m.path, m.flights = path, Flights(m.logic)
         m.handlers = m.loops = m.unchecked = 0
+        m.raising = FALSE
         m.capturing, m.line = None, line
         m.fuel = min(max(m.fuel, 0), FUEL) + FUEL_PER_LINE * size
         m.logic.allowance = min(max(m.logic.allowance, 0), STEPS) + STEPS_PER_LINE * size

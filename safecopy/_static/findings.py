@@ -80,14 +80,16 @@ def report(
             what += f" at {_place(m, second)}"
         elif second.frame.caller and first.site.frame is not second.frame:
             what += f" (in the call at {_place(m, second.frame.caller)})"
-        message = f"{kind.value}: {what} {_why(m, first, shown, actor, lane)}"
+        message = f"{kind.value}: {what} {_why(m, first, shown, actor, mode, lane)}"
         line = shown.node.lineno
         finding = Finding(line, m.source.column(shown.node), message, m.source.ignores(line))
         m.hazards[key] = Hazard(finding, m.frame.source, at.lineno, first.memory, m.entry)
     return m.hazards[key]
 
 
-def _why(m: Machine, first: Flight, shown: Site, actor: str, lane: Lane | None) -> str:
+def _why(
+    m: Machine, first: Flight, shown: Site, actor: str, mode: Mode | None, lane: Lane | None
+) -> str:
     place = _place(m, first.site)
     if first.lane is None:
         return f"after it was freed at {place}. Fix: free it only after this line."
@@ -95,10 +97,16 @@ def _why(m: Machine, first: Flight, shown: Site, actor: str, lane: Lane | None) 
         place += ", in an earlier pass,"
     paths = " on some paths" if first.is_partly_waited else ""
     when = "before the block ends" if actor == BLOCK_END else "before this line"
-    return (
-        f"while {first.noun} at {place} is still {_VERBS[first.mode][1]} it{paths}. "
-        f"Fix: {_wait(m, first, shown, lane)} {when}."
-    )
+    fix = f"{_wait(m, first, shown, lane)} {when}"
+    if (
+        first.noun.endswith("download")
+        and actor.endswith("download")
+        and first.mode is Mode.WRITE is mode
+    ):
+        fix = (
+            f"give each download its own buffer. Only if the first one's data is not needed, {fix}"
+        )
+    return f"while {first.noun} at {place} is still {_VERBS[first.mode][1]} it{paths}. Fix: {fix}."
 
 
 def _wait(m: Machine, first: Flight, shown: Site, lane: Lane | None) -> str:

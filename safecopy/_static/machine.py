@@ -95,6 +95,7 @@ class Machine(Paths):
 
         # What encloses the current code.
         self.handlers = self.loops = self.unchecked = 0
+        self.raising = FALSE  # the paths on which an exception is passing or being handled
         self.capturing: Graph | None = None
         self.stack: dict[ast.AST, Condition] = {}  # the running functions, and where each began
 

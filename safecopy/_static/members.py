@@ -92,8 +92,10 @@ def _of_option(m: Machine, owner: Value, name: str, node: Node) -> Value:
 
 def _of_handle(m: Machine, handle: Handle, name: str, node: Node) -> Value:
     full = f"{handle.kind}.{name}"
-    if full in library.CALLS or (handle.kind == arrays.ARRAY and name in arrays.METHODS):
+    if full in library.CALLS:
         return Partial(External(full), Arguments([handle]))
+    if handle.kind in (arrays.ARRAY, *arrays.HOST_BUFFERS) and name in arrays.METHODS:
+        return Partial(External(f"{arrays.ARRAY}.{name}"), Arguments([handle]))
     if step := library.PROPERTIES.get(full):
         return step(Call(m, node, False, {"self": handle}, [], NONE)) or NONE
     return _child(m, handle, name)

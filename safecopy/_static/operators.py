@@ -113,7 +113,8 @@ def compare(m: Machine, node: ast.Compare) -> Value:
             unknown.consult(m, left)
             unknown.consult(m, right)
         is_identity = kind in (ast.Is, ast.IsNot) or is_none(right)
-        if not is_identity and any(isinstance(known(e), Handle | Choice) for e in (left, right)):
+        reads = not (is_identity or _compares_buffers(kind, known(left), known(right)))
+        if reads and any(isinstance(known(e), Handle | Choice) for e in (left, right)):
             for each in (left, right):
                 arrays.access(m, each, Mode.READ, node)
         if kind in (ast.Eq, ast.NotEq, ast.Is, ast.IsNot):
@@ -129,6 +130,21 @@ def compare(m: Machine, node: ast.Compare) -> Value:
         is_negated = kind in (ast.NotEq, ast.IsNot, ast.NotIn, ast.GtE, ast.LtE)
         whole, left = m.both(whole, -condition if is_negated else condition), right
     return Truth(whole)
+
+
+def _compares_buffers(kind: type[ast.cmpop], left: Value, right: Value) -> bool:
+    """Does this ask only whether two typed buffers are the same one? That reads neither."""
+    if kind in (ast.In, ast.NotIn):
+        return _may_be_buffer(left) and not isinstance(right, Handle)
+    sides = left, right
+    is_unknown = any(isinstance(each, Symbol) for each in sides)
+    return kind in (ast.Eq, ast.NotEq) and (any if is_unknown else all)(map(_may_be_buffer, sides))
+
+
+def _may_be_buffer(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return any(_may_be_buffer(known(each)) for _, each in value.options)
+    return isinstance(value, Handle) and value.kind.startswith("safecopy")
 
 
 def _membership(m: Machine, value: Value, collection: Value) -> Condition:

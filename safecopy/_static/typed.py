@@ -9,9 +9,10 @@ from dataclasses import replace
 
 from .._tracking import MemorySpace, Mode
 from . import graphs, steps, work
-from .arrays import ARRAY
+from .arrays import ANY_DIMENSIONS, ARRAY, dimensions
 from .flights import DEFAULT, UNKNOWN
 from .graphs import GRAPH
+from .logic import FALSE
 from .steps import Call, Row, Step, allocates, gives, marks, new, recast, row, rows, touches, waits
 from .values import Const, Handle, Lane, Memory, Value, integer, is_none, items_of, known
 
@@ -129,6 +130,22 @@ def _launches(call: Call) -> None:
     work.queue(call.m, "kernel", call.lane("stream"), uses, call.node, may_share=may_share)
 
 
+def _frees(call: Call) -> None:
+    """While an exception is passing or being handled, the free is deferred, and is no hazard."""
+    m, path = call.m, call.m.path
+    m.path = m.both(path, -m.raising)
+    if m.path != FALSE:
+        steps.frees(call)
+    m.path = path
+
+
+def _reshapes(call: Call) -> Value:
+    buffer, ndim = call["self"], len(call.rest) + 1 if call.rest else dimensions(call["shape"])
+    if not isinstance(buffer, Handle):
+        return call.m.holding([buffer])
+    return replace(buffer, ndim=ndim or ANY_DIMENSIONS)
+
+
 def _declares_access(call: Call) -> None:
     uses: list[work.Use] = [
         (each, mode)
@@ -148,6 +165,8 @@ def _made_by(kind: str, place: MemorySpace, data: str) -> dict[str, Row]:
     return {
         f"{kind}.empty": row("shape", allocate),
         f"{kind}.zeros": row("shape", allocate),
+        f"{kind}.empty_like": row("like", allocate),
+        f"{kind}.zeros_like": row("like", allocate),
         f"{kind}.from_array": row(data, touches(data, Mode.READ), allocate),
     }
 
@@ -172,6 +191,7 @@ CALLS: dict[str, Row] = {
     f"{DEVICE}.adopt": row("inner", recast("inner", DEVICE, is_adopted=True)),
     f"{HOST}.register": row("array", steps.registers("array", HOST)),
     f"{DEVICE}.wrap": row("", steps.waits_for_all),
+    f"{DEVICE}.from_dlpack": row("", steps.waits_for_all),
     **_members(
         "HostBuffer ManagedBuffer",
         {
@@ -201,7 +221,9 @@ CALLS: dict[str, Row] = {
                 copies("self", "source", is_async=False),
                 marks(REQUEST, "source"),
             ),
-            "free": row("self", steps.frees),
+            "free": row("self", _frees),
+            "reshape": row("self shape", _reshapes),
+            "view": row("self", gives("self")),
             "split_at chunks free_when_done": row(""),
         },
     ),
