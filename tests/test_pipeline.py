@@ -4,7 +4,8 @@ import pytest
 
 from tests.support import ROOT, follow_fix, python, run
 
-SOURCE = (ROOT / "docs/examples/pipeline.py").read_text()
+SOURCE = (ROOT / "tests/pipeline_with_events.py").read_text()
+EXAMPLE = (ROOT / "docs/examples/pipeline.py").read_text()
 FILL, UPLOAD, LAUNCH, DOWNLOAD = "staging[:] =", "copy_from_async", "scale(slot.y", "copy_to_async"
 
 WAITS = {
@@ -22,10 +23,18 @@ def line_of(text):
     return line
 
 
+@pytest.mark.nvcc
 @pytest.mark.parametrize("seed", ["", "1", "2"])
-def test_it_matches_numpy(seed):
+def test_the_manuals_version_matches_numpy(seed):
     done = python(ROOT / "docs/examples/pipeline.py", SAFECOPY_SIM_SEED=seed)
     assert (done.returncode, done.stdout) == (0, "The results match NumPy's.\n"), done.stderr
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("wait", ["compute.wait_for", "download.wait_for"])
+def test_the_manuals_version_needs_both_its_waits(wait, tmp_path):
+    (hazard,) = run(tmp_path, EXAMPLE.replace(wait, "")).hazards
+    assert hazard["kind"] == "read-after-write"
 
 
 def test_those_are_all_its_waits():

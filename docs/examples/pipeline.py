@@ -1,4 +1,4 @@
-"""Upload, compute and download at once: three streams, and two sets of buffers that take turns."""
+"""Upload, compute and download at once: three streams, and buffers that take turns."""
 
 import numpy as np
 
@@ -13,44 +13,22 @@ __global__ void scale(float *y, const float *x, float factor) {
 }
 """
 
-
-def scale_on_the_simulator(y, x, factor):
-    y[:] = factor * x
-
-
-class Slot:
-    def __init__(self):
-        self.staging = sc.HostBuffer.empty(SIZE, np.float32)
-        self.x = sc.DeviceBuffer.empty(SIZE, np.float32)
-        self.y = sc.DeviceBuffer.empty(SIZE, np.float32)
-        self.uploaded, self.computed, self.downloaded = sc.Event(), sc.Event(), sc.Event()
-
-
-scale = sc.Kernel(SOURCE, "scale", reads=["x"], writes=["y"], stand_in=scale_on_the_simulator)
-upload, compute, download = sc.Stream(), sc.Stream(), sc.Stream()
-slots = [Slot(), Slot()]
+scale = sc.Kernel[sc.Out[np.float32], sc.In[np.float32], float](SOURCE, "scale")
+host, device = sc.HostPool(max_buffers=2), sc.DevicePool(max_buffers=4)
 data = np.random.default_rng(0).random((BATCHES, SIZE), np.float32)
-results = sc.HostBuffer.empty(BATCHES * SIZE, np.float32)
+results = sc.HostBuffer.empty(data.shape, np.float32)
 
-for i, batch in enumerate(data):
-    slot = slots[i % 2]
+with sc.Stream() as upload, sc.Stream() as compute, sc.Stream() as download:
+    for i, batch in enumerate(data):
+        with (
+            host.take(SIZE, np.float32) as staging,  # waits for the upload before last
+            device.take(SIZE, np.float32, upload) as x,
+            device.take(SIZE, np.float32, compute) as y,
+        ):
+            staging[:] = batch
+            compute.wait_for(x.copy_from_async(staging, upload))
+            download.wait_for(scale(y, x, 3.0, grid=SIZE // 256, block=256, stream=compute))
+            y.copy_to_async(results[i], download)
 
-    slot.uploaded.synchronize()  # the slot's last upload has read `staging`
-    slot.staging[:] = batch
-
-    upload.wait_for(slot.computed)  # the slot's last launch has read `x`
-    slot.x.copy_from_async(slot.staging, upload)
-    slot.uploaded.record(upload)
-
-    compute.wait_for(slot.uploaded)  # this upload has written `x`
-    compute.wait_for(slot.downloaded)  # the slot's last download has read `y`
-    scale(slot.y, slot.x, 3.0, grid=SIZE // 256, block=256, stream=compute)
-    slot.computed.record(compute)
-
-    download.wait_for(slot.computed)  # this launch has written `y`
-    slot.y.copy_to_async(results[i * SIZE : (i + 1) * SIZE], download)
-    slot.downloaded.record(download)
-
-download.synchronize()  # every download has written `results`
-assert np.array_equal(results, 3 * data.ravel())
+assert np.array_equal(results, 3 * data)
 print("The results match NumPy's.")

@@ -104,7 +104,8 @@ class _Returns:
     records_events: bool
     # A block, and the allocation whose buffer has gone, or None if its work has been waited for.
     queue: deque[tuple[PoolBlock, Allocation | None]] = field(default_factory=deque)
-    wakers: list[Callable[[], object]] = field(default_factory=list)  # of the waiting takers
+    # For each size, the takers that are waiting, in order. Each is woken by calling it.
+    takers: dict[int, deque[Callable[[], object]]] = field(default_factory=dict)
 
     def give_back(self, block: PoolBlock, allocation: Allocation) -> None:
         if block.allocation is not allocation:  # an interrupt has caused a second call
@@ -116,8 +117,10 @@ class _Returns:
             with suppress(SafecopyError):  # the taker then records them, and sees the error
                 block.events = block.record_events()
         self.queue.append((block, allocation))
-        for wake in list(self.wakers):
-            wake()
+        # Only the first taker of each size is woken. When it stops waiting, it wakes the next.
+        for takers in list(self.takers.values()):
+            with suppress(IndexError):
+                takers[0]()
 
     def watch(self, block: PoolBlock) -> None:
         """Queue the block once it is idle. Until then, the callback keeps its memory allocated."""
@@ -171,7 +174,7 @@ class BlockPool:
         """Wait for a block, and return `make(block)`. `stream` is the first to use the block."""
         strategies.require_seconds("timeout", 0 if timeout is None else timeout, inf)
         deadline, inbox = time.monotonic() + (inf if timeout is None else timeout), Inbox[None]()
-        with self._waking(partial(inbox.put, None)):
+        with self._in_line(size, partial(inbox.put, None)):
             while (buffer := self._try_take(size, make, stream)) is None:
                 if (events := self._work_to_wait_for(size)) is not None:
                     for event in events:
@@ -187,7 +190,7 @@ class BlockPool:
         self, size: int, make: Callable[[PoolBlock], B], stream: Stream | None
     ) -> B:
         wake, is_woken = strategies.wakeup_for_asyncio()
-        with self._waking(wake):
+        with self._in_line(size, wake):
             while (buffer := self._try_take(size, make, stream)) is None:
                 if (events := self._work_to_wait_for(size)) is None:
                     await is_woken.wait()
@@ -197,13 +200,20 @@ class BlockPool:
         return buffer
 
     @contextmanager
-    def _waking(self, wake: Callable[[], object]) -> Iterator[None]:
+    def _in_line(self, size: int, wake: Callable[[], object]) -> Iterator[None]:
+        takers = self._returns.takers
         try:
-            self._returns.wakers.append(wake)
+            with self._lock.held():
+                takers.setdefault(size, deque()).append(wake)
             yield
         finally:
-            with suppress(ValueError):
-                self._returns.wakers.remove(wake)
+            with self._lock.held(), suppress(LookupError, ValueError):
+                was_first = takers[size][0] is wake
+                takers[size].remove(wake)
+                if not takers[size]:
+                    del takers[size]
+                elif was_first:
+                    takers[size][0]()
 
     def _try_take(
         self, size: int, make: Callable[[PoolBlock], B], stream: Stream | None
