@@ -24,6 +24,7 @@ KINDS = {
 NEEDS = {"kernels": [pytest.mark.nvcc], "gpuarray": [pytest.mark.nvcc, pytest.mark.pycuda_modules]}
 NEEDS |= {"foreign": [pytest.mark.gpu], "indirect": [pytest.mark.nvcc]}
 NEEDS["foreign/cuda_array_read_back_early"] = []
+FLAGS = {"escapes": [[], ["--debug"]], "threads": [["--debug"]]}
 NO_SINGLE_CALL = {  # fixes these
     "kernels/chunks_by_offset",  # each pass of a loop over streams needs its own wait
     "foreign/texture_shared_by_two_streams",  # the same
@@ -32,7 +33,7 @@ NO_SINGLE_CALL = {  # fixes these
 
 
 def cases(names):
-    """Each case with no flag, and the `escapes` in debug mode too."""
+    """Each case with the flags of its group, which by default are none."""
     return [
         pytest.param(
             name,
@@ -41,7 +42,7 @@ def cases(names):
             id=name + "".join(flags),
         )
         for name in names
-        for flags in ([[], ["--debug"]] if name.startswith("escapes/") else [[]])
+        for flags in FLAGS.get(name.partition("/")[0], [[]])
     ]
 
 
@@ -92,7 +93,7 @@ def test_the_clean_version_is_left_alone(name, flags, tmp_path):
 def test_the_racy_version_is_caught_and_its_fix_works(name, flags, tmp_path):
     source = version(name, "clean", tmp_path)
     done = check(flags, tmp_path, source)
-    may_be_possible = name.startswith("foreign/") and "# tags: suspected" in source
+    may_be_possible = name.startswith(("foreign/", "threads/")) and "# tags: suspected" in source
     may_be_possible |= is_indirect(name) and is_on_a_gpu()
     assert done.returncode == 66 or may_be_possible, done.stderr
     hazards = [each for each in done.hazards if may_be_possible or each["certainty"] == "definite"]
