@@ -70,6 +70,13 @@ def pooled(env):
         env.pool = pool
 
 
+def full_pools(env):
+    """Take from each pool while its only block is in flight."""
+    pools = sc.HostPool(max_buffers=1), sc.DevicePool(max_buffers=1)
+    for stream in (env.stream, None):
+        pools[1].take(1, np.int32, stream).copy_from_async(pools[0].take(1, np.int32), stream)
+
+
 def pointer(env):
     return np.uintp(env.host.ctypes.data)
 
@@ -83,6 +90,7 @@ CALLS = {
         "request": lambda env: env.device.submit_download(env.stream, into=env.host).result(),
         "staged": lambda env: env.device.submit_upload(np.int32([7]), env.stream).result(),
         "pool": pooled,
+        "full pools": full_pools,
         "fill": lambda env: sc.PitchedBuffer.empty((3, 2), np.int64).fill(5, env.stream),
         "buffers": lambda env: [
             kind.from_array(np.int32([1])).free()

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from math import inf
-from operator import index
+from operator import attrgetter, index
 from queue import Empty
 from typing import Any, TypeVar
 
@@ -101,7 +102,7 @@ class PoolBlock:
 class _Returns:
     """How finalizers tell a pool of its blocks, with no lock and no reference to the pool."""
 
-    records_events: bool
+    is_bounded: bool  # only a pool with a limit has to wait for work, and so needs events
     # A block, and the allocation whose buffer has gone, or None if its work has been waited for.
     queue: deque[tuple[PoolBlock, Allocation | None]] = field(default_factory=deque)
     # For each size, the takers that are waiting, in order. Each is woken by calling it.
@@ -113,7 +114,7 @@ class _Returns:
         session.tracker.mark_freed(allocation, registry.garbage_collection())
         self.watch(block)
         can_record = not (captures.active or session.tracker.step_lock.is_inside_this_thread())
-        if self.records_events and can_record:
+        if self.is_bounded and can_record:
             with suppress(SafecopyError):  # the taker then records them, and sees the error
                 block.events = block.record_events()
         self.queue.append((block, allocation))
@@ -141,19 +142,19 @@ class BlockPool:
         self._max_buffers = _limit("max_buffers", max_buffers)
         self._context = contexts.current()
         self._lock = ForkSafeLock()
-        self._returns = _Returns(records_events=min(self._max_bytes, self._max_buffers) < inf)
+        self._returns = _Returns(is_bounded=min(self._max_bytes, self._max_buffers) < inf)
         self._held: set[PoolBlock] = set()
         self._given_back: dict[PoolBlock, None] = {}  # oldest first
         self._idle: dict[int, list[PoolBlock]] = {}  # by size
-        self._blocks = self._bytes = self._peak = self._allocations = self._reuses = 0
+        self._peak = self._allocations = self._reuses = 0
 
     def statistics(self) -> PoolStatistics:
         """Return the pool's current counts of blocks and bytes."""
         with self._lock.held():
             self._collect()
             used = [*self._held, *self._given_back]
-            busy, taken = sum(bool(each.ticks()) for each in used), sum(each.size for each in used)
-            now = len(used), busy, self._blocks - len(used), taken, self._bytes - taken
+            busy, idle = sum(bool(each.ticks()) for each in used), self._idle_blocks()
+            now = len(used), busy, len(idle), _bytes_in(used), _bytes_in(idle)
             return PoolStatistics(*now, self._peak, self._allocations, self._reuses)
 
     def trim(self) -> None:
@@ -240,16 +241,17 @@ class BlockPool:
     def _collect(self) -> None:
         """Move the blocks that finalizers and the tracker have queued to their new states."""
         while self._returns.queue:
-            block, allocation = self._returns.queue.popleft()
+            block, allocation = self._returns.queue[0]  # removed last, in case of an interrupt
             if block in self._held and block.allocation is allocation:
-                self._given_back[block] = None
                 self._held.remove(block)
+                self._given_back[block] = None
             if block in self._given_back and block.ticks():
                 self._returns.watch(block)
             elif block in self._given_back:
                 del self._given_back[block]
-                block.events = None
-                self._idle.setdefault(block.size, []).append(block)
+                block.events, block.is_watched = None, False
+                self._idle[block.size] = [*self._idle.get(block.size, ()), block]
+            self._returns.queue.popleft()
 
     def _block_for(self, size: int, stream: Stream | None) -> PoolBlock | None:
         """Return a block of at least `size` bytes, in the way that costs least."""
@@ -289,16 +291,24 @@ class BlockPool:
         except OutOfMemoryError:
             self.trim()
             resource = DriverResource(self._context.call(self._allocate, size), self._context)
-        self._blocks, self._bytes = self._blocks + 1, self._bytes + size
-        self._allocations, self._peak = self._allocations + 1, max(self._peak, self._bytes)
+        self._allocations += 1
+        self._peak = max(self._peak, size + _bytes_in(self._all_blocks()))
         return PoolBlock(resource, size)
 
+    # No totals are kept beside the blocks, since an interrupt could leave them wrong.
+
+    def _idle_blocks(self) -> list[PoolBlock]:
+        return list(chain.from_iterable(self._idle.values()))
+
+    def _all_blocks(self) -> list[PoolBlock]:
+        return [*self._held, *self._given_back, *self._idle_blocks()]
+
     def _has_room(self, size: int) -> bool:
-        return self._blocks < self._max_buffers and self._bytes + size <= self._max_bytes
+        return not self._returns.is_bounded or self._fits_beside(self._all_blocks(), size)
 
     def _fits_beside(self, blocks: list[PoolBlock], size: int) -> bool:
-        taken = sum(block.size for block in blocks)
-        return len(blocks) < self._max_buffers and taken + max(size, 1) <= self._max_bytes
+        total = _bytes_in(blocks) + max(size, 1)
+        return len(blocks) < self._max_buffers and total <= self._max_bytes
 
     def _make_room(self, size: int) -> bool:
         """Free idle blocks until a new block is within the limits, unless that cannot be enough."""
@@ -328,25 +338,22 @@ class BlockPool:
         limit = f"max_buffers={self._max_buffers}" if is_full else f"max_bytes={self._max_bytes}"
         return PoolExhaustedError(
             f"the pool cannot give {size:,} bytes within {limit}. Buffers that have not been freed "
-            f"or dropped: {len(held)}, of {sum(each.size for each in held):,} bytes. To wait for "
+            f"or dropped: {len(held)}, of {_bytes_in(held):,} bytes. To wait for "
             "another thread to free one, pass a timeout."
         )
 
     def _trim_to(self, idle_bytes: int) -> None:
         with self._lock.held():
             self._collect()
-            while sum(size * len(blocks) for size, blocks in self._idle.items()) > idle_bytes:
+            while _bytes_in(self._idle_blocks()) > idle_bytes:
                 self._evict()
 
     def _pop(self, size: int) -> PoolBlock:
-        block = self._idle[size].pop()
-        if not self._idle[size]:
-            del self._idle[size]
-        return block
+        return self._idle[size].pop() if len(self._idle[size]) > 1 else self._idle.pop(size)[0]
 
     def _evict(self) -> None:
         """Free the largest idle block."""
-        self._blocks, self._bytes = self._blocks - 1, self._bytes - self._pop(max(self._idle)).size
+        self._pop(max(self._idle))
 
 
 class _PooledStorage(AdoptedStorage):
@@ -371,6 +378,10 @@ class _PooledStorage(AdoptedStorage):
     def _after_free(self, action: Action) -> None:
         session.tracker.mark_freed(self.allocation, action)
         self._give_back()
+
+
+def _bytes_in(blocks: list[PoolBlock]) -> int:
+    return sum(map(attrgetter("size"), blocks))
 
 
 def _follows(stream: Stream, block: PoolBlock) -> bool:

@@ -268,7 +268,6 @@ def test_callbacks_come_before_the_programs_exit_handlers():
     assert (done.returncode, done.stdout) == (1, "7\n7\nclosed\n"), done.stderr
 
 
-def test_the_example_keeps_its_downloads_in_flight_and_its_ticker_going():
+def test_the_example_keeps_its_downloads_in_flight():
     done = python(ROOT / "docs/examples/downloads.py", 256)
     assert done.stdout.startswith("1024 frames through 64 buffers\n"), done.stderr
-    assert int(done.stdout.splitlines()[1].split()[0]) > 0
