@@ -74,7 +74,11 @@ def example(kind: str) -> Handle | None:
         return Handle(kind, lane=Lane(is_stream=False))
     if kind == graphs.GRAPH:
         return graphs.make()
-    return Handle(kind) if kind == typed.POOL or f"{kind}.__call__" in CALLS else None
+    return (
+        Handle(kind)
+        if kind in (typed.POOL, typed.DEVICE_POOL) or f"{kind}.__call__" in CALLS
+        else None
+    )
 
 
 def call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:

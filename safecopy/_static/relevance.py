@@ -17,7 +17,7 @@ from .sources import Source
 
 _CLUES = """
     _async async_ submit_ Stream .free .unregister declare_access .Kernel .replay HostPool
-    HostBuffer DeviceBuffer ManagedBuffer PitchedBuffer DeviceBox
+    DevicePool HostBuffer DeviceBuffer ManagedBuffer PitchedBuffer DeviceBox
 """.split()
 _NO_CLUES = re.compile(r"prepared_async_call|execute_async")  # their accesses are unknown
 _WORD = re.compile(r"\.?\w+")

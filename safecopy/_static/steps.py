@@ -64,8 +64,9 @@ class Call:
 
 
 def supplied(kind: str, place: MemorySpace) -> Handle:
-    """A buffer of the caller's. A `HostBuffer` may be a pool's, which can be freed in flight."""
-    return Handle(kind, Memory(place, kind in ("safecopy.HostBuffer", "safecopy.Buffer")))
+    """A buffer of the caller's. It may be a pool's, which can be freed in flight."""
+    may_be_pooled = kind in ("safecopy.HostBuffer", "safecopy.DeviceBuffer", "safecopy.Buffer")
+    return Handle(kind, Memory(place, may_be_pooled))
 
 
 Step: TypeAlias = Callable[[Call], Value | None]

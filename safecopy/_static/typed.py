@@ -5,6 +5,7 @@ A function or a method with no row is unknown code, which may wait for anything.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from .._tracking import MemorySpace, Mode
@@ -21,6 +22,7 @@ MANAGED, PITCHED, BOX = "safecopy.ManagedBuffer", "safecopy.PitchedBuffer", "saf
 STREAM, EVENT, PENDING = "safecopy.Stream", "safecopy.Event", "safecopy.Pending"
 REQUEST, AWAITABLE = "safecopy.Request", "safecopy.Awaitable"
 FOREIGN, POOL, UNCHECKED = "safecopy.ForeignStream", "safecopy.HostPool", "safecopy.Unchecked"
+DEVICE_POOL = "safecopy.DevicePool"
 KERNEL, MODULE = "safecopy.Kernel", "safecopy.Module"
 _ROLES = {"safecopy.In": Mode.READ, "safecopy.Out": Mode.WRITE, "safecopy.InOut": Mode.UPDATE}
 _NO_OFFSETS = {*_ROLES, "builtins.float", "builtins.bool", "numpy.float32", "numpy.float64"}
@@ -77,8 +79,27 @@ def _exempts(change: int) -> Step:
     return step
 
 
+def _new_pool(kind: str) -> Step:
+    """The pool's payload says whether it has a limit."""
+    return lambda call: Handle(
+        kind, payload=Const(not (is_none(call["max_bytes"]) and is_none(call["max_buffers"])))
+    )
+
+
+def _may_wait_for_a_block(call: Call) -> None:
+    """A pool that has a limit may wait for the work on any of its blocks."""
+    if getattr(getattr(call["self"], "payload", None), "value", True):
+        steps.waits_for_all(call)
+
+
+def _taken_later(allocate: Callable[[Call], Value]) -> Step:
+    return lambda call: Handle("safecopy.Taking", payload=allocate(call))
+
+
 def _submits_download(call: Call) -> Value:
     into = call.buffer("into")
+    if getattr(call["into"], "kind", "") == POOL:
+        _may_wait_for_a_block(replace(call, given={"self": call["into"]}))
     if not into and (is_none(call["into"]) or isinstance(call["into"], Handle)):
         into = Handle(HOST, Memory(MemorySpace.PAGE_LOCKED, is_pooled=not is_none(call["into"])))
     uses = [(into, Mode.WRITE), (call.buffer("self"), Mode.READ)]
@@ -178,6 +199,8 @@ def _members(owners: str, members: dict[str, Row]) -> dict[str, Row]:
 _ON_DEVICE = "DeviceBuffer DeviceSlice DeviceBox PitchedBuffer"
 _BUFFERS = f"Buffer HostBuffer ManagedBuffer {_ON_DEVICE}"
 _ordinary = allocates(ARRAY, MemorySpace.PAGEABLE)
+_pooled_on_host = allocates(HOST, MemorySpace.PAGE_LOCKED, is_pooled=True)
+_pooled_on_device = allocates(DEVICE, MemorySpace.DEVICE, is_pooled=True)
 _wait = row("self", waits("self"), steps.unwraps)
 _follow = row("self other", steps.follows("self", "other"))
 
@@ -265,8 +288,8 @@ CALLS: dict[str, Row] = {
             "Event.record": row("self stream", steps.records("self", "stream"), gives("self")),
             "Event.ipc_handle": row("self", recast("self", "event handle")),
             "Event.milliseconds_since": row("self start", waits("self"), waits("start")),
-            "Pending.wait Pending.__await__ Request.result Request.__await__": _wait,
-            "Request.exception Awaitable.__await__": row("self", waits("self")),
+            "Pending.wait Pending.result Pending.__await__ Request.result Request.__await__": _wait,
+            "Request.exception Awaitable.__await__ Event.__await__": row("self", waits("self")),
             "synchronize uninstall": row("", steps.waits_for_all),
             "Kernel": row("source name", _new_kernel),
             "Module": row("source", new(MODULE, "source")),
@@ -277,10 +300,15 @@ CALLS: dict[str, Row] = {
             "Graph.__enter__": row("self", graphs.begins, gives("self")),
             "Graph.__exit__": row("self", graphs.ends),
             "Graph.replay": row("self stream", graphs.replays, marks(PENDING)),
-            "HostPool": row("", new(POOL)),
-            "HostPool.take": row(
-                "self shape", allocates(HOST, MemorySpace.PAGE_LOCKED, is_pooled=True)
-            ),
+            "HostPool": row("", _new_pool(POOL)),
+            "DevicePool": row("", _new_pool(DEVICE_POOL)),
+            "HostPool.take": row("self shape", _may_wait_for_a_block, _pooled_on_host),
+            "DevicePool.take": row("self shape", _may_wait_for_a_block, _pooled_on_device),
+            "HostPool.take_async": row("self shape", _taken_later(_pooled_on_host)),
+            "DevicePool.take_async": row("self shape", _taken_later(_pooled_on_device)),
+            "Taking.__await__": row("self", steps.waits_for_all, steps.unwraps),
+            "Stream.__enter__ Stream.__aenter__": row("self", gives("self")),
+            "Stream.__exit__ Stream.__aexit__": row("self", _synchronizes),
             "declare_access": row("stream", _declares_access),
             "declare_wait": row("source", _declares_wait),
             "unchecked": row("", new(UNCHECKED)),
@@ -288,6 +316,7 @@ CALLS: dict[str, Row] = {
             "Unchecked.__exit__": row("", _exempts(-1)),
             "install configure summary declare_kernel Device Device.current Device.count": row(""),
             "Blocking Polled Notified HostPool.trim HostPool.statistics": row(""),
+            "DevicePool.trim DevicePool.statistics": row(""),
             "Request.cancel Request.cancelled Request.running": row(""),
         },
     ),
