@@ -93,6 +93,8 @@ class Footprint:
         # footprint leaves in doubt.
         self.is_recorded = False
         self.why_unrecorded: str | None = None  # if the simulator tried to record it, and could not
+        # By offset, the arguments that are overwritten results, which an address does not show.
+        self.overwritten_views: dict[Root, Allocation] | None = None
         self.is_exact = False  # it comes from a recording
         self._key: Hashable = None  # the cached result of `key`
         self._inference: Inference | None = None  # the cached result of `inference`
@@ -206,6 +208,8 @@ class Footprint:
     def _add_pointer(self, root: Root, address: int) -> None:
         """Add `address` as a pointer, if the tracker or the driver knows memory there."""
         allocation = _tracker.find(address)
+        if self.overwritten_views is not None:
+            allocation = self.overwritten_views.get(root, allocation)
         is_typed = is_skipped = False
         if self.extents and isinstance(root, int) and root in self.extents:
             is_skipped = self.extents[root] is None

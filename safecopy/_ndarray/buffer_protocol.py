@@ -38,7 +38,7 @@ def checked_array(buffer: CheckedArray, flags: int) -> TrackedArray:
     return array
 
 
-def _choose_exporter(buffer: CheckedArray, flags: int) -> tuple[object, type[Exception] | None]:
+def _choose_exporter(buffer: CheckedArray, flags: int) -> tuple[object, type | None]:
     """Return the object to export, and any exception to raise once the caller has returned."""
     try:
         return checked_array(buffer, flags), None
@@ -49,11 +49,15 @@ def _choose_exporter(buffer: CheckedArray, flags: int) -> tuple[object, type[Exc
         return bytearray(), _class_that_makes(error.with_traceback(None))
 
 
-def _class_that_makes(error: Exception) -> type[Exception]:
+def _class_that_makes(error: Exception) -> type:
     """`PyThreadState_SetAsyncExc` takes only a class, which Python calls to get the exception."""
     remaining = [error]  # emptied, so that the class does not keep the error's frames alive
 
-    def new(*_: Any) -> Exception:
-        return remaining.pop()
+    class Maker(type):
+        def __call__(cls, *_: Any) -> Exception:
+            return remaining.pop()
 
-    return type(type(error).__name__, (type(error),), {"__new__": new})
+        def __subclasscheck__(cls, _: type) -> bool:
+            return True  # otherwise Python before 3.12 rejects the error, and calls again
+
+    return Maker(type(error).__name__, (type(error),), {})

@@ -11,7 +11,7 @@ from bisect import bisect_left
 from typing import Any, Final
 from weakref import ref
 
-from .accesses import Access, Action, Allocation, FreeCheck, Mode, Overwritten
+from .accesses import Access, Action, ActionKind, Allocation, FreeCheck, Mode, Overwritten
 from .call_sites import CallSite
 from .regions import Region
 
@@ -35,10 +35,10 @@ class Download:
         return self.owner is not None and self.owner() is not None
 
     def is_overwritten_by(self, write: Access) -> bool:
-        """Once the program has the result, the host's writes and a kernel's updates are edits."""
+        """Once the program has the result, writes by the host or a kernel are its edits."""
         if write.action is self.action:  # a commit is repeated after an interrupt
             return False
-        is_edit = write.action.stream is None or write.mode is not Mode.WRITE
+        is_edit = write.action.stream is None or write.origin.kind is ActionKind.KERNEL_LAUNCH
         return not (self.is_delivered and is_edit)
 
     def add_overwrite(self, write: Access, start: int, end: int) -> None:

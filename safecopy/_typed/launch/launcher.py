@@ -15,7 +15,7 @@ from ..._kernels.footprints import Footprint, Size
 from ..._kernels.modules import KernelInfo
 from ..._session.operands import Operand
 from ..._submit import operations
-from ..._tracking import Mode, Region
+from ..._tracking import Allocation, Mode, Region
 from ..buffers import fields
 from ..buffers.copies import run_async
 from ..buffers.fields import BufferFields
@@ -74,6 +74,7 @@ class Launcher:
         # The region of each buffer argument, by its offset in the packed arguments. It is None
         # where no accesses are to be inferred, because the buffer is empty or has a declared role.
         extents: dict[int, Region | None] = {}
+        overwritten_views: dict[Any, Allocation] | None = None
         for position, buffer in enumerate(arguments):
             if isinstance(buffer, BufferFields):
                 mode = modes.get(position)
@@ -84,8 +85,12 @@ class Launcher:
                 extents[packer.offsets[position]] = operand.region if is_inferred else None
                 if mode is not None:
                     uses.append((operand, mode))
+                elif buffer._allocation.overwritten is not None:
+                    overwritten_views = overwritten_views or {}
+                    overwritten_views[packer.offsets[position]] = buffer._allocation
         packed = packer.pack(values)
         footprint = Footprint(kernel_info, grid_size, block_size, packed, extents)
+        footprint.overwritten_views = overwritten_views
         if context.backend.simulated:
             from . import stand_ins
 

@@ -88,3 +88,14 @@ def test_taking_a_view_of_the_bytes_is_no_access(host):
     pending.wait()
     plain[0] = 1
     assert view.tobytes()[0] == 1
+
+
+def test_the_error_is_raised_while_another_is_handled(host):
+    pending = upload(host)
+    with refused(sc.WriteAfterReadError) as caught:
+        try:
+            raise KeyError
+        except KeyError:
+            io.BytesIO(BYTES).readinto(host)
+    assert type(caught.value.__context__) is KeyError
+    pending.wait()

@@ -188,6 +188,18 @@ def test_a_kernel_that_reads_or_edits_a_result_does_not_overwrite_it(stream):
     assert download.wait() is tail and tail[0] == 2
 
 
+@pytest.mark.parametrize("roles", [{}, {"writes": [0], "reads": [1]}])
+def test_a_kernel_cannot_read_an_overwritten_result_but_can_reuse_it(stream, roles):
+    host, copy = sc.ManagedBuffer.zeros(N, np.int32), sc.Kernel(SOURCE, "copy", **roles)
+    first = filled(1).copy_to_async(host, stream)
+    filled(2).copy_to_async(host, stream).wait()
+    result = first.wait()
+    with overwritten():
+        copy(filled(0), result, block=N, grid=1, stream=stream)
+    copy(result, filled(3), block=N, grid=1, stream=stream).wait()
+    assert result.sum() == 3 * N
+
+
 def test_random_downloads_and_writes_agree_with_a_model(stream):
     rng, size = random.Random(1), 24
     host, device = sc.HostBuffer.zeros(size, np.int32), filled(1, size)
