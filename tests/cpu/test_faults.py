@@ -1,5 +1,6 @@
 """A faulty kernel is a precise error. It never damages the process, and it can be stopped."""
 
+import gc
 import re
 import signal
 
@@ -106,6 +107,7 @@ def test_the_earliest_faulty_block_is_reported_however_many_cores_run(cpu, kerne
 def test_ctrl_c_stops_an_endless_kernel_and_those_behind_it(cpu, kernel, loop):
     endless = kernel(f"__global__ void k(int *x, int n) {{ while (n + clock64()) {loop}; }}")
     x = cpu.driver.to_device(np.zeros(1, np.int32))
+    gc.collect()  # freeing an earlier test's garbage would wait for the kernels
     for _ in range(2):
         endless(x, np.int32(1), block=(64, 1, 1), grid=(8, 1))
     before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)

@@ -161,6 +161,7 @@ def test_a_library_follows_our_stream_and_we_follow_its(name, is_host_waiting):
     assert library.from_dlpack(tile).tolist() == DATA[1:, 1:].tolist()
     with theirs:
         library.from_dlpack(device) + 1  # loading a kernel could wait for the device
+        sc.synchronize()
         with held(own):
             device.fill_async(2, own)
         total = library.from_dlpack(device)

@@ -80,6 +80,7 @@ def test_cancelling_during_the_wait_takes_effect_after_it(ends, stream, error):
     assert host[1] == 2
 
 
+@pytest.mark.sim  # on a GPU, the copy may end before the wait can suspend
 def test_closing_a_coroutine_waits_too(ends, stream):
     async def download():
         async with stream:
