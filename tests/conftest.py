@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 from importlib.machinery import PathFinder
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck
@@ -18,6 +19,7 @@ from safecopy._observers import sample_counts
 from safecopy._ptx.compiler import nvidia_wheels
 from safecopy._session import declarations, registry
 from safecopy._session.state import get_backend, session
+from safecopy.sim import _stand_ins
 from tests.support import CHROMIUM, MPIEXEC, SOURCE
 
 pytest_plugins = ["pytester"]
@@ -89,7 +91,8 @@ def fresh_start():
     registry.exposed.clear()
     registry.exposed_beyond_cupti.clear()
     sample_counts._lines.clear()
-    yield
+    with mock.patch.dict(_stand_ins._by_name):  # a stand-in would replace a later test's kernel
+        yield
     session.tracker.forget_work_in_flight()
     sim.set_schedule(None)
     if session.backend_in_use and get_backend().driver.Context.get_current():

@@ -100,12 +100,14 @@ def _written(write: HostAccess) -> Iterable[Region]:
         return regions(write.array)
     if isinstance(write.elements, Share):
         return []
+    starts = ends = np.empty(0, np.int64)
     try:
-        starts, ends = byte_runs.merge_runs(list(write.elements(write.array)))
+        for runs in write.elements(write.array):
+            starts, ends = byte_runs.merge_runs([(starts, ends), runs])
+            if len(starts) > MAX_OVERWRITES:  # so that the memory needed stays small
+                starts, ends = starts[:1], ends[-1:]
     except (IndexError, OverflowError, TypeError, ValueError):
         return []  # NumPy is about to raise its own error, or the elements are not known
-    if len(starts) > MAX_OVERWRITES:
-        return [Region(int(starts[0]), int(ends[-1]))]
     return map(Region, starts.tolist(), ends.tolist())
 
 

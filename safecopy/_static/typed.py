@@ -289,7 +289,9 @@ CALLS: dict[str, Row] = {
             "Event.ipc_handle": row("self", recast("self", "event handle")),
             "Event.milliseconds_since": row("self start", waits("self"), waits("start")),
             "Pending.wait Pending.result Pending.__await__ Request.result Request.__await__": _wait,
-            "Request.exception Awaitable.__await__ Event.__await__": row("self", waits("self")),
+            "Request.exception Pending.exception Awaitable.__await__ Event.__await__": row(
+                "self", waits("self")
+            ),
             "synchronize uninstall": row("", steps.waits_for_all),
             "Kernel": row("source name", _new_kernel),
             "Module": row("source", new(MODULE, "source")),
@@ -317,6 +319,7 @@ CALLS: dict[str, Row] = {
             "install configure summary declare_kernel Device Device.current Device.count": row(""),
             "Blocking Polled Notified HostPool.trim HostPool.statistics": row(""),
             "DevicePool.trim DevicePool.statistics": row(""),
+            "Pending.cancelled Pending.remove_done_callback Request.remove_done_callback": row(""),
             "Request.cancel Request.cancelled Request.running": row(""),
         },
     ),

@@ -394,8 +394,8 @@ def test_with_no_compiler_a_run_that_needs_no_guard_is_complete(tmp_path):
 @pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
 def test_where_the_gpu_uses_the_hosts_page_tables_no_page_is_protected(tmp_path, compiler):
     source = """
-        from safecopy.sim._constants import ATTRIBUTES
-        ATTRIBUTES["PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES"] = 1
+        from safecopy.sim._attributes import device_attribute
+        device_attribute.PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES._device_value = 1
         import numpy as np, pycuda.autoinit, pycuda.driver as cuda
         from tests.observers.support import guards
         s, h, d = cuda.Stream(), cuda.pagelocked_zeros(8, np.int32), cuda.mem_alloc(32)

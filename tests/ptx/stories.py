@@ -1,6 +1,7 @@
 """A PyCUDA program to run under `safecopy run`. It prints the verdict on each of its scenarios.
 
-A scenario's name starts with the expected verdict: clean, possible or definite.
+A scenario's name starts with the expected verdict: clean, possible or definite. `settled` means
+possible on a GPU, and clean on the simulator, which sees the data.
 """
 
 import warnings
@@ -120,7 +121,7 @@ def definite_histogram_downloaded_early():
     z[:256].get_async(t, host[:256])
 
 
-def possible_one_bin_downloaded_early():
+def settled_one_unused_bin_downloaded_early():
     launch("histogram", (64, 1), (256, 1, 1), s, z, x, N)
     z[7:8].get_async(t, host[:1])
 
@@ -204,5 +205,5 @@ def verdict(scenario):
 
 cuda.Context.synchronize()
 for name, scenario in list(globals().items()):
-    if name.startswith(("clean_", "possible_", "definite_")):
+    if name.startswith(("clean_", "possible_", "definite_", "settled_")):
         print(verdict(scenario), name)

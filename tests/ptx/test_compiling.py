@@ -13,7 +13,7 @@ import pytest
 from safecopy._kernels import modules
 from safecopy._ptx.compiler import recipes
 from safecopy._ptx.compiler.recipes import NoPtxError, Recipe, to_ptx
-from safecopy._typed.launch import building
+from safecopy._typed.launch import modules as typed_modules
 from safecopy.sim._pycuda import driver
 from tests import support
 from tests.support import python
@@ -117,17 +117,14 @@ def test_a_typed_kernel_is_compiled_once(compiler, monkeypatch):
         def __init__(self, image):
             assert image.startswith(b"\x7fELF")
 
-        def get_function(self, name):
-            return SimpleNamespace()
-
     backend = SimpleNamespace(simulated=False, driver=SimpleNamespace(module_from_buffer=Loaded))
     monkeypatch.setattr(subprocess, "run", None)
     context = driver.Device(0).make_context()
     try:
-        function = building.build(backend, KERNEL, "k", ["-DVALUE=1"])
+        module = typed_modules._load(backend, KERNEL, options=["-DVALUE=1"])
     finally:
         context.detach()
-    assert [each.size for each in modules.kernel_info_of(function).module.parameters_of("k")] == [8]
+    assert [each.size for each in modules.module_info_of(module).parameters_of("k")] == [8]
 
 
 @pytest.mark.nvcc

@@ -16,4 +16,6 @@ def test_each_scenario_gets_the_verdict_in_its_name(tmp_path):
     done = run(tmp_path, program.read_text(), "--backend", backend, PYTHONPATH=path)
     verdicts = dict(line.split()[::-1] for line in done.stdout.splitlines())
     assert done.returncode == 66 and "Traceback" not in done.stderr, done.stderr
-    assert len(verdicts) > 20 and verdicts == {name: name.partition("_")[0] for name in verdicts}
+    settled = "clean" if backend == "sim" else "possible"
+    expected = {name: name.partition("_")[0].replace("settled", settled) for name in verdicts}
+    assert len(verdicts) > 20 and verdicts == expected

@@ -7,10 +7,12 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from safecopy.sim import _stand_ins
 from tests.support import in_threads
 
 N = 1 << 18
@@ -20,10 +22,10 @@ ADD = "__global__ void add(int *y, const int *x, int k) { y[threadIdx.x] = x[thr
 
 @pytest.fixture(scope="module", params=["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
-    from safecopy.sim import stand_in
-
-    stand_in("spin")(lambda n: None)
-    stand_in("add")(lambda y, x, k: np.add(x[:8], k, out=y[:8]))
+    stand_ins = {"spin": lambda n: None, "add": lambda y, x, k: np.add(x[:8], k, out=y[:8])}
+    patch = mock.patch.dict(_stand_ins._by_name, stand_ins)
+    patch.start()
+    request.addfinalizer(patch.stop)
     simulated = request.param == "sim"
     cuda = import_module("safecopy.sim._pycuda.driver" if simulated else "pycuda.driver")
     compiler = import_module("safecopy.sim._pycuda.compiler" if simulated else "pycuda.compiler")

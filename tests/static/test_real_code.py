@@ -63,7 +63,7 @@ def test_each_call_of_the_typed_api_has_a_row():
     public = {name: getattr(safecopy, name) for name in safecopy.__all__}
     calls = {name for name, each in public.items() if inspect.isfunction(each)}
     for name in "Stream ForeignStream Event Pending Graph Kernel HostPool HostBuffer".split() + (
-        "DeviceBuffer DeviceSlice DeviceBox ManagedBuffer PitchedBuffer".split()
+        "DeviceBuffer DeviceSlice DeviceBox ManagedBuffer PitchedBuffer DevicePool".split()
     ):
         methods = inspect.getmembers(public[name], inspect.isroutine)
         calls |= {f"{name}.{method}" for method, _ in methods if not method.startswith("_")}
