@@ -23,8 +23,8 @@ from mypy.version import __version__ as mypy_version
 from ._errors import ConfigError
 from ._session.state import session
 from ._static.checker import Checker, Verdict
-from ._static.findings import Finding
-from ._static.sources import CODE
+from ._static.project.sources import CODE
+from ._static.state.hazards import Finding
 
 __all__ = ["plugin"]
 

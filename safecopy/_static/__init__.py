@@ -4,22 +4,16 @@
 
 The analysis interprets a file's syntax tree once, for all paths at the same time: each effect
 is recorded with the condition under which it happens. A hazard is reported if some choice of
-the conditions leads to it. What cannot be told is taken to be a wait. Read it in this order:
+the conditions leads to it. Code that cannot be followed is assumed to wait.
 
-    logic, values, facts     conditions; what a name can stand for; what a test says of it
-    flights                  what is in flight, and what is ordered after it
-    sources, project         files, and the imports between them
-    paths, machine           the interpreter's state
-    findings                 a hazard in words
-    work, unknown, arrays    what the device, unknown code and the host do to buffers
-    steps                    the vocabulary of the tables of calls:
-    plain, gpuarrays         PyCUDA's
-    graphs, typed            safecopy's own
-    library                  a call through those tables
-    series, imports, members, reflection, builtin, calls, loops, targets, operators, displays,
-    definitions, expressions, blocks, statements
-                             Python itself
-    relevance, entries       where interpretation starts
-    checker                  one file's verdict
-    files, command           which files to check; `safecopy check`
+Each of these imports only from those above it. Read them in this order:
+
+    project/         files, and the imports between them
+    state/           conditions, values, and the accesses in flight
+    accesses/        what the device, the host and unknown code do to buffers
+    libraries/       what the calls of PyCUDA and safecopy do
+    python/          the interpreter of statements and expressions
+    entry_points     where interpretation starts
+    checker          one file's verdict
+    files, command   which files to check; `safecopy check`
 """

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .entries import Entries
-from .findings import Finding, Hazard
-from .machine import Machine
-from .project import Project
-from .sources import OUT_OF_MEMORY, UnreadableError
-from .statements import PYTHON
+from .entry_points import EntryPoints
+from .project.modules import Project
+from .project.sources import OUT_OF_MEMORY, UnreadableError
+from .python.statements import PYTHON
+from .state.hazards import Finding, Hazard
+from .state.machine import Machine
 
 STACK_FRAMES = 3000
 
@@ -82,7 +82,7 @@ class Checker:
         if path not in self._analyses:
             m = Machine(self.project, self.project.source(path), PYTHON)
             with _room():
-                self._analyses[path] = Entries(m).run(), m.limits
+                self._analyses[path] = EntryPoints(m).run(), m.limits
         return self._analyses[path]
 
 

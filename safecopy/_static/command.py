@@ -10,8 +10,8 @@ from .._reports.text import counted, printable
 from .._session.state import session
 from . import files
 from .checker import Checker, Verdict
-from .findings import Finding
-from .sources import CODE, OUT_OF_MEMORY
+from .project.sources import CODE, OUT_OF_MEMORY
+from .state.hazards import Finding
 
 FINDING_STATUS = 1
 

@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from safecopy._session.control import configure
-from safecopy._static import checker, files, sources, unknown, work
+from safecopy._static import checker, files
+from safecopy._static.accesses import checks, unknown_code
+from safecopy._static.project import sources
 from tests.static.support import PLAIN, verdict
 from tests.support import RACE, python
 
@@ -49,8 +51,8 @@ def test_each_limit_is_named_and_the_code_after_it_is_checked(reason, tmp_path):
 
 
 def test_the_limits_on_objects_and_accesses_are_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(unknown, "MAX_REACH", 5)
-    monkeypatch.setattr(work, "MAX_FLIGHTS", 5)
+    monkeypatch.setattr(unknown_code, "MAX_REACH", 5)
+    monkeypatch.setattr(checks, "MAX_IN_FLIGHT", 5)
     copies = lines("cuda.memcpy_dtoh_async(h{i}, d, s)\n", 9)
     source = f"{PLAIN}{BUFFERS}{copies}elsewhere.log({lines('h{i}, ', 9)})\n"
     accesses, objects = verdict(tmp_path, source).limits
@@ -102,12 +104,12 @@ def test_the_user_may_allow_it_but_not_a_path_that_does_not_exist(check):
     [(MemoryError, "there is not enough memory"), (KeyError, "the analysis failed with KeyError")],
 )
 def test_a_failure_in_one_file_is_named_and_the_rest_are_checked(check, monkeypatch, error, reason):
-    def run(entries, real=checker.Entries.run):
+    def run(entries, real=checker.EntryPoints.run):
         if entries.m.source.path.endswith("a.py"):
             raise error
         return real(entries)
 
-    monkeypatch.setattr(checker.Entries, "run", run)
+    monkeypatch.setattr(checker.EntryPoints, "run", run)
     status, output = check({"a.py": RACE, "b.py": RACE})
     assert status == 1 and output.startswith(f"a.py:1:1: error: not checked: {reason}")
     assert check({}, "a.py")[0] == 2

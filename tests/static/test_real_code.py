@@ -9,8 +9,9 @@ import pytest
 
 import safecopy
 from safecopy._ndarray import numpy_functions
-from safecopy._static import arrays, typed
+from safecopy._static.accesses import arrays
 from safecopy._static.checker import Checker
+from safecopy._static.libraries import typed_api
 from tests.static.support import flagged
 from tests.support import ROOT
 
@@ -67,7 +68,7 @@ def test_each_call_of_the_typed_api_has_a_row():
     ):
         methods = inspect.getmembers(public[name], inspect.isroutine)
         calls |= {f"{name}.{method}" for method, _ in methods if not method.startswith("_")}
-    assert {each for each in calls if f"safecopy.{each}" not in typed.CALLS} == set()
+    assert {each for each in calls if f"safecopy.{each}" not in typed_api.CALLS} == set()
 
 
 @pytest.mark.skipif("PYCUDA_SOURCE" not in os.environ, reason="PYCUDA_SOURCE is not set")

@@ -1,0 +1,240 @@
+"""What the host does to arrays, through NumPy, indexing and operators.
+
+The rule is that NumPy reads every array that it is given, and writes `out`. The tables are the
+exceptions.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..._ndarray.numpy_functions import ALL_UNTOUCHED, FIRST_UNTOUCHED
+from ..._tracking import MemorySpace, Mode
+from ..state.frames import Node
+from ..state.in_flight import DEFAULT
+from ..state.machine import Machine
+from ..state.resources import Memory
+from ..state.values import (
+    Arguments,
+    Choice,
+    Const,
+    Container,
+    External,
+    Handle,
+    Instance,
+    Symbol,
+    Tuple,
+    Value,
+    inherited,
+    integer,
+    items_of,
+    known,
+)
+from . import checks, unknown_code
+
+ARRAY, GPUARRAY = "numpy.ndarray", "pycuda.gpuarray.GPUArray"
+HOST_BUFFERS = ("safecopy.HostBuffer", "safecopy.ManagedBuffer")
+SLICES = [Const(f"<a slice of {each}>") for each in ("everything", "some", "steps", "nothing")]
+EVERYTHING, SOME, STEPPED, NOTHING = SLICES
+ANY_DIMENSIONS = 64  # so that indexing gives a view, and only a use of that is an access
+
+RESHAPES = set("reshape ravel ascontiguousarray".split())  # a view, if the array is contiguous
+VIEWS = set("view asarray asanyarray squeeze expand_dims atleast_1d atleast_2d atleast_3d".split())
+REORDERINGS = set(
+    """
+    transpose matrix_transpose permute_dims swapaxes moveaxis rollaxis broadcast_to flip fliplr
+    flipud rot90 diagonal sliding_window_view frombuffer
+    """.split()
+)
+WRITES = {  # of the first argument
+    **dict.fromkeys("copyto put place putmask fill_diagonal put_along_axis".split(), Mode.WRITE),
+    **dict.fromkeys("fill itemset setfield".split(), Mode.WRITE),
+    **dict.fromkeys("shuffle at".split(), Mode.UPDATE),
+}
+METHODS = set(
+    """
+    all any argmax argmin argpartition argsort astype byteswap choose clip compress conj conjugate
+    copy cumprod cumsum diagonal dot dump dumps fill flatten getfield item itemset max mean min
+    nonzero partition prod ptp put ravel repeat reshape round searchsorted setfield setflags sort
+    squeeze std sum swapaxes take tobytes tofile tolist tostring trace transpose var view
+    """.split()
+)
+_OUT_POSITIONS = {
+    **dict.fromkeys("add subtract multiply divide maximum minimum power matmul dot".split(), 2),
+    **dict.fromkeys("negative abs absolute sqrt square exp log sin cos tanh".split(), 1),
+}
+LIKES = set("empty_like zeros_like ones_like full_like".split())
+_UNTOUCHED = {name.partition(".")[2] for name in FIRST_UNTOUCHED | ALL_UNTOUCHED}
+# The other calls that read no element, or of which the source code does not show whether they do.
+NO_ACCESS = (_UNTOUCHED - VIEWS - REORDERINGS - LIKES) | set(
+    """
+    as_array as_ctypes as_strided asfortranarray asmatrix broadcast byte_bounds conj conjugate diag
+    einsum from_dlpack getfield iscomplex isfortran isreal isscalar iterable masked_array meshgrid
+    min_scalar_type ndarray ndenumerate nditer real_if_close require setflags unstack
+    """.split()
+)
+_SHAPED = set("empty zeros ones full".split())
+_FRESH = set("array arange linspace copy astype flatten concatenate stack".split())
+
+
+def ordinary(ndim: int | None = None) -> Handle:
+    return Handle(ARRAY, Memory(MemorySpace.PAGEABLE), ndim=ndim)
+
+
+def dimensions(shape: Value | None) -> int | None:
+    items = items_of(shape) if shape else None
+    return len(items) if items is not None else None if integer(shape) is None else 1
+
+
+def access(m: Machine, value: Value, mode: Mode, node: Node, deep: bool = False) -> None:
+    """The host reads or writes `value` if it is an array; if `deep`, those listed in it too."""
+    value = known(value)
+    if isinstance(value, Handle):
+        if value.memory and value.is_checked and value.is_on_the_host:
+            checks.touch(m, value.memory, mode, node)
+        elif value.kind == GPUARRAY and deep:  # printing or converting one downloads it
+            checks.transfer(
+                m, [(None, MemorySpace.PAGEABLE), (value, MemorySpace.DEVICE)], DEFAULT, False, node
+            )
+    elif isinstance(value, Choice):
+        if any(isinstance(known(each), Handle | Tuple | Container) for _, each in value.options):
+            m.each(value, lambda each: access(m, each, mode, node, deep))
+    elif deep and (items := items_of(value)):
+        m.budget -= len(items) >> 4
+        for item in items if m.budget >= 0 else ():
+            access(m, item, mode, node, deep)
+    elif isinstance(value, Instance) and inherited(value.of.mro, "__array__"):
+        unknown_code.may_wait_through(m, [value])
+
+
+def show(m: Machine, value: Value, node: Node, by_repr: bool = False) -> None:
+    """`value` is made into text. The `repr` of a typed buffer, as in a list, has no data."""
+    value = known(value)
+    if isinstance(value, Handle):
+        if not (by_repr and value.kind.startswith("safecopy")):
+            access(m, value, Mode.READ, node, deep=True)
+    elif isinstance(value, Choice):
+        if any(isinstance(known(each), Handle | Tuple | Container) for _, each in value.options):
+            m.each(value, lambda each: show(m, each, node, by_repr))
+    elif isinstance(value, Instance) and m.in_flight.live:
+        names = ("__repr__",) if by_repr else ("__str__", "__repr__")
+        found = (inherited(value.of.mro, name) for name in names)
+        if method := next(filter(None, found), None):
+            m.call(method, Arguments([value]), node)
+    elif items := items_of(value):
+        m.budget -= len(items) >> 4
+        for item in items if m.budget >= 0 else ():
+            show(m, item, node, by_repr=True)
+
+
+def used_as_array(m: Machine, value: Value, is_read: bool = False) -> None:
+    """`value` is used as an array. So if it came of indexing, that made a view and read nothing."""
+    if isinstance(value, Symbol) and (hazard := value.tentative_read):
+        still_racy = is_read and any(m.in_flight.conflicts(hazard.memory, Mode.READ, None, m.path))
+        hazard.is_withdrawn |= not still_racy
+
+
+def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    """A function of NumPy, or a method of ndarray with the array first."""
+    owner, _, name = callee.name.rpartition(".")
+    positional, keywords = arguments.positional, arguments.keywords
+    first = next(iter(arguments.values()), None)
+    is_view = name in RESHAPES or name in VIEWS or name in REORDERINGS
+    for each in positional:
+        used_as_array(m, each, is_read=not is_view and name not in NO_ACCESS)
+    if is_view and first:
+        return m.each(first, lambda array: _view(m, name, known(array), arguments, node))
+    if name in LIKES or name in _SHAPED:
+        return ordinary(dimensions(first) if name in _SHAPED else None)
+    if name in ("uintp", "intp", "uint64", "int64") and isinstance(first, Handle):
+        return first if first.kind == "address" else m.facts.symbol()
+    may_not_copy = "copy" in keywords and getattr(keywords["copy"], "value", None) is not True
+    if name in NO_ACCESS or may_not_copy:
+        return m.facts.symbol()
+
+    at = _OUT_POSITIONS.get(name, len(positional))
+    out, mode = keywords.get("out", positional[at] if at < len(positional) else None), Mode.WRITE
+    if name in WRITES or (owner == ARRAY and name in ("sort", "partition")):
+        out, mode = keywords.get("dst", first), WRITES.get(name, Mode.UPDATE)
+    given = arguments.values()
+    for unread in filter(None, (out, keywords.get("like"))):
+        given.remove(unread)
+    for each in given:
+        access(m, each, Mode.READ, node, deep=True)
+    if out:
+        access(m, out, mode, node, deep=True)
+        return out
+    return ordinary() if name in _FRESH else unknown_code.answer(m, callee, given, node)
+
+
+def _view(m: Machine, name: str, array: Value, arguments: Arguments, node: Node) -> Value:
+    if not isinstance(array, Handle) or not array.is_on_the_host:
+        if items_of(array) or isinstance(array, Instance):
+            access(m, array, Mode.READ, node, deep=True)
+        return m.facts.symbol()
+    rest = arguments.values()[1:]
+    converts = name.startswith("as") and rest
+    if converts or (name in RESHAPES and (not array.is_contiguous or arguments.keywords)):
+        return m.facts.symbol()  # it may be a copy
+    ndim = array.ndim if name.startswith("as") or name in ("view", "transpose") else None
+    if name in ("ravel", "frombuffer"):
+        ndim = 1
+    elif name == "reshape":
+        ndim = dimensions(rest[0]) if len(rest) == 1 else len(rest)
+    is_part = name == "diagonal" or (name == "frombuffer" and len(rest) > 1)
+    return replace(
+        array,
+        kind=ARRAY,
+        ndim=ndim,
+        is_whole=array.is_whole and not is_part,
+        is_contiguous=array.is_contiguous and name not in REORDERINGS,
+    )
+
+
+def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
+    """A view, which is no access, or else elements that are read."""
+    assert array.memory is not None
+    keys = key.items if isinstance(key, Tuple) else [key]
+    if NOTHING in keys:
+        return Handle(array.kind, Memory(array.memory.place), is_whole=False)
+    if any(isinstance(each, Handle | Container) for each in keys) and array.is_on_the_host:
+        access(m, Tuple([array, *keys]), Mode.READ, node, deep=True)
+        return ordinary()
+    taken = sum(not isinstance(each, Const) or integer(each) is not None for each in keys)
+    if taken < len(keys) or taken < (array.ndim or 0) or not array.is_on_the_host:
+        is_whole = all(each is EVERYTHING or getattr(each, "value", 0) is ... for each in keys)
+        is_run = key is SOME or all(integer(each) is not None for each in keys)
+        added = sum(getattr(each, "value", 0) is None for each in keys)
+        is_row = taken == 1 and not isinstance(key, Tuple)
+        is_buffer = key in (EVERYTHING, SOME) or is_row or not array.is_on_the_host
+        return replace(
+            array,
+            kind=array.kind if is_buffer else ARRAY,
+            ndim=array.ndim and array.ndim - taken + added,
+            is_whole=array.is_whole and is_whole,
+            is_contiguous=array.is_contiguous and (is_whole or is_run),
+        )
+    element = m.facts.derived("item", array.memory, m.facts.key(key), m.in_flight.actions)
+    element.parent = replace(array, is_whole=False)
+    hazard = checks.touch(m, array.memory, Mode.READ, node) if array.is_checked else None
+    if array.ndim is None or any(integer(each) is None for each in keys):
+        element.tentative_read = hazard
+    return element
+
+
+def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = False) -> Value | None:
+    """An arithmetic operator or a comparison. Returns None unless an operand is a buffer."""
+    handles = [each for each in map(known, operands) if isinstance(each, Handle) and each.memory]
+    if not handles:
+        return None
+    target = handles[0] if in_place and handles[0] is known(operands[0]) else None
+    if on_device := [each for each in handles if each.kind == GPUARRAY]:
+        result = target or Handle(GPUARRAY, Memory(MemorySpace.DEVICE))
+        uses = [(each, Mode.READ) for each in on_device if each is not result]
+        checks.queue(m, "kernel", DEFAULT, [*uses, (result, Mode.UPDATE)], node)
+        return result
+    if not handles[0].is_on_the_host:
+        return replace(handles[0], kind="address", is_whole=False)
+    for each in handles:
+        access(m, each, Mode.UPDATE if each is target else Mode.READ, node)
+    return target or m.facts.symbol()

@@ -1,0 +1,167 @@
+"""Accesses to buffers, by the host and by the device: check each, then put it in flight."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._tracking import Completion, HazardKind, MemorySpace, Mode
+from ..._tracking.accesses import completion
+from ..state.conditions import FALSE
+from ..state.frames import Node, Site
+from ..state.hazards import Hazard
+from ..state.in_flight import DEFAULT, UNKNOWN, Access
+from ..state.machine import Machine
+from ..state.resources import Graph, Memory, Waitable
+from ..state.values import Handle
+from . import messages
+from .messages import HOST
+
+Use = tuple[Handle | None, Mode | None]
+
+MAX_IN_FLIGHT = 500  # past this, the oldest are forgotten
+
+_HOST_PLACES = (MemorySpace.PAGE_LOCKED, MemorySpace.PAGEABLE)
+
+
+def touch(m: Machine, memory: Memory, mode: Mode, node: Node) -> Hazard | None:
+    """The host reads or writes."""
+    m.activity += 1
+    if not (m.in_flight.live or m.in_flight.freed):
+        return None
+    return _check(m, [(memory, mode, True)], HOST, None, node, m.ignored_at(node))
+
+
+def queue(
+    m: Machine,
+    noun: str,
+    stream: Waitable,
+    uses: Sequence[Use],
+    node: Node,
+    *,
+    holds: bool = False,
+    outcome: Completion = Completion.QUEUED,
+    is_exact: bool = True,
+    keeps_arrays: bool = False,
+    may_share: bool = False,
+    ignored: frozenset[str] = frozenset(),
+) -> None:
+    """Work in a stream.
+
+    With `holds`, it objects to a free even in the default stream. Unless it `is_exact`, its
+    extents are unknown. Unless it `keeps_arrays`, it is done with pageable memory on return.
+    If it `may_share` its buffers, as launches at different offsets do, it does not conflict with
+    other work that may. A replay gives the kinds of hazard that are `ignored` where the work was
+    captured.
+    """
+    in_flight, graph = m.in_flight, m.capturing
+    ignored |= m.ignored_at(node)
+    if graph and stream not in graph.members:
+        # It may have joined the capture unseen, so only a call that blocks is known to be real.
+        graph, uses = None, () if outcome is Completion.QUEUED else uses
+    if m.path == FALSE:
+        return
+    in_flight.act(stream, m.path)
+    accesses = [(h.memory, mode, is_exact and h.is_whole) for h, mode in uses if h and h.memory]
+    if in_flight.live or in_flight.freed:
+        _check(m, accesses, f"this {noun}", stream, node, ignored, graph, may_share)
+    if outcome is not Completion.QUEUED:
+        in_flight.wait(stream, m.path)
+    if outcome is Completion.FINISHED or m.unchecked:
+        return
+    site, holds = Site(m.frame, node), holds or stream not in (DEFAULT, UNKNOWN)
+    in_flight.actions += 1
+    for memory, mode, is_known in accesses:
+        if keeps_arrays or memory.place is not MemorySpace.PAGEABLE:
+            mode = mode if is_known else None  # whatever its extent, it objects to a free
+            access = Access(memory, mode, stream, site, f"the {noun}", m.path, holds)
+            access.serial, access.graph, access.ignored = in_flight.actions, graph, ignored
+            access.may_share = may_share
+            in_flight.add(access)
+            if graph:
+                use = memory, None if may_share else mode, ignored
+                graph.uses[use] = m.either(graph.uses.get(use, FALSE), m.path)
+    if len(in_flight.live) > MAX_IN_FLIGHT:
+        m.meet_limit(f"only the latest {MAX_IN_FLIGHT} accesses in flight are followed")
+        in_flight.live = in_flight.live[-MAX_IN_FLIGHT:]
+
+
+def transfer(
+    m: Machine,
+    ends: Sequence[tuple[Handle | None, MemorySpace]],
+    stream: Waitable,
+    is_async: bool,
+    node: Node,
+    is_exact: bool = True,
+) -> None:
+    """A copy between a destination and a source, or with no source a memset.
+
+    Each end comes with the place to suppose for it if it is unknown.
+    """
+    places = [end.memory.place if end and end.memory else supposed for end, supposed in ends]
+    to, source = places[0], places[1] if len(places) > 1 else None
+    if source is None:
+        noun = "memset"
+    else:
+        noun = "download" if to in _HOST_PLACES else "upload" if source in _HOST_PLACES else "copy"
+    uses = [(end, mode) for (end, _), mode in zip(ends, (Mode.WRITE, Mode.READ), strict=False)]
+    is_exact = is_exact and all(end.is_whole for end, _ in ends if end)
+    outcome = completion(source, to, is_async)
+    queue(m, noun, stream, uses, node, holds=is_async, outcome=outcome, is_exact=is_exact)
+
+
+def free(m: Machine, buffer: Handle, actor: str, node: Node) -> None:
+    memory = buffer.memory
+    if memory is None or buffer.is_adopted or m.unchecked:
+        return
+    ignored = m.ignored_at(node)
+    if not memory.is_pooled:
+        for kind, first in m.in_flight.conflicts(memory, Mode.FREE, None, m.path):
+            if kind.value not in ignored | first.ignored:
+                messages.report(m, kind, first, actor, Mode.FREE, None, node)
+                return  # as the runtime refuses it, and so that one fault gives one finding
+    if memory.is_registered:
+        memory.place = MemorySpace.PAGEABLE
+    else:
+        site = Site(m.frame, node)
+        m.in_flight.free(Access(memory, Mode.FREE, None, site, actor, m.path, ignored=ignored))
+
+
+def join(m: Machine, waitable: Waitable, source: Waitable) -> None:
+    """A stream or an event that follows a captured one is captured too."""
+    if m.capturing and source in m.capturing.members and waitable is not UNKNOWN:
+        m.capturing.members.add(waitable)
+
+
+def synchronize(m: Machine, awaited: Waitable) -> None:
+    if awaited is DEFAULT:
+        m.in_flight.act(DEFAULT, m.path)
+    m.in_flight.wait(awaited, m.path)
+
+
+def _check(
+    m: Machine,
+    accesses: Sequence[tuple[Memory, Mode | None, bool]],
+    actor: str,
+    stream: Waitable | None,
+    node: Node,
+    ignored: frozenset[str],
+    graph: Graph | None = None,
+    may_share: bool = False,
+) -> Hazard | None:
+    for memory, mode, _ in accesses:
+        freed = m.in_flight.free_of(memory, m.path)
+        if freed and HazardKind.USE_AFTER_FREE.value not in ignored | freed.ignored:
+            return messages.report(m, HazardKind.USE_AFTER_FREE, freed, actor, mode, stream, node)
+    found = [
+        (kind, first, mode)
+        for memory, mode, is_known in accesses
+        if is_known
+        for kind, first in m.in_flight.conflicts(memory, mode, stream, m.path, graph)
+        if kind.value not in ignored | first.ignored and not (may_share and first.may_share)
+    ]
+    if not found:
+        return None
+    kind, first, mode = min(
+        found, key=lambda each: (-each[1].serial, list(HazardKind).index(each[0]))
+    )
+    return messages.report(m, kind, first, actor, mode, stream, node)

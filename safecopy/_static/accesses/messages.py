@@ -1,0 +1,158 @@
+"""A hazard in words: the buffer, the line that put it in flight, and the wait to add."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from ..._tracking import HazardKind, Mode
+from ..state.frames import Node, Site
+from ..state.hazards import Finding, Hazard
+from ..state.in_flight import DEFAULT, UNKNOWN, Access
+from ..state.machine import Machine
+from ..state.resources import Graph, Memory, Waitable
+from ..state.values import Choice, External, Handle, Instance, Scope, Symbol, Value, known
+
+HOST = "the host"
+BLOCK_END = "the end of the `with` block"
+MAX_NAMES = 300  # of a scope's variables, how many are searched for a buffer or a stream
+
+_DRIVER = "pycuda.driver"
+_VERBS = {
+    Mode.READ: ("reads", "reading"),
+    Mode.WRITE: ("writes", "writing"),
+    Mode.UPDATE: ("updates", "updating"),
+    Mode.ATOMIC: ("atomically updates", "atomically updating"),
+    Mode.FREE: ("frees", "freeing"),
+    None: ("uses", "using"),
+}
+
+
+def report(
+    m: Machine,
+    kind: HazardKind,
+    first: Access,
+    actor: str,
+    mode: Mode | None,
+    stream: Waitable | None,
+    at: Node,
+) -> Hazard | None:
+    second = Site(m.frame, at)
+    shown = second.within(m.source)
+    if m.unchecked or not shown:
+        return None
+    key = m.entry, shown.node.lineno, m.frame.source, at.lineno, first.memory
+    if key not in m.hazards or m.hazards[key].is_withdrawn:
+        buffer = _name(shown, first.memory) or _name(first.site, first.memory)
+        what = f"{actor} {_VERBS[mode][0]} {f'`{buffer}`' if buffer else 'a buffer'}"
+        if shown is not second:
+            what += f" at {_place(m, second)}"
+        elif second.frame.caller and first.site.frame is not second.frame:
+            what += f" (in the call at {_place(m, second.frame.caller)})"
+        message = f"{kind.value}: {what} {_why(m, first, shown, actor, mode, stream)}"
+        line = shown.node.lineno
+        finding = Finding(line, m.source.column(shown.node), message, m.source.ignores(line))
+        m.hazards[key] = Hazard(finding, m.frame.source, at.lineno, first.memory, m.entry)
+    return m.hazards[key]
+
+
+def _why(
+    m: Machine, first: Access, shown: Site, actor: str, mode: Mode | None, stream: Waitable | None
+) -> str:
+    place = _place(m, first.site)
+    if first.stream is None:
+        return f"after it was freed at {place}. Fix: free it only after this line."
+    if m.loops and first.site.frame is shown.frame and first.site.node.lineno >= shown.node.lineno:
+        place += ", in an earlier pass,"
+    paths = " on some paths" if first.is_partly_waited else ""
+    when = "before the block ends" if actor == BLOCK_END else "before this line"
+    fix = f"{_wait(m, first, shown, stream)} {when}"
+    if (
+        first.noun.endswith("download")
+        and actor.endswith("download")
+        and first.mode is Mode.WRITE is mode
+    ):
+        fix = (
+            f"give each download its own buffer. Only if the first one's data is not needed, {fix}"
+        )
+    return f"while {first.noun} at {place} is still {_VERBS[first.mode][1]} it{paths}. Fix: {fix}."
+
+
+def _wait(m: Machine, first: Access, shown: Site, stream: Waitable | None) -> str:
+    assert first.stream is not None
+    if first.stream is DEFAULT:
+        driver, library = _alias(shown, _DRIVER), _alias(shown, "safecopy")
+        whole = library if library and not driver else f"{driver or _DRIVER}.Context"
+        return f"call {whole}.synchronize()"
+    source, handle = _find(shown, first.stream) if first.stream is not UNKNOWN else (None, None)
+    waiter, other = _find(shown, stream) if stream else (None, None)
+    if first.graph and not (handle and other):  # the host cannot wait for a captured stream
+        return f"make this stream wait for that of {_place(m, first.site)}"
+    if not source or not handle:
+        there = first.stream is not UNKNOWN and _name(first.site, first.stream)
+        which = f"the stream `{there}`" if there else "the stream"
+        return f"synchronize {which} of {_place(m, first.site)}"
+    if not other or other.kind.partition(".")[0] != handle.kind.partition(".")[0]:
+        return f"call {source}.synchronize()"
+    if handle.kind.startswith("safecopy"):
+        return f"call {waiter}.wait_for({source})"
+    driver = _alias(shown, _DRIVER) or _DRIVER
+    return f"call {waiter}.wait_for_event({driver}.Event().record({source}))"
+
+
+def _alias(site: Site, module: str) -> str | None:
+    names = (
+        n for n, value in _spellings(site) if isinstance(value, External) and value.name == module
+    )
+    return next(names, None)
+
+
+def _place(m: Machine, site: Site) -> str:
+    source = site.frame.source
+    if source is m.source:
+        return f"line {site.node.lineno}"
+    return f"{os.path.relpath(source.path, os.path.dirname(m.source.path))}:{site.node.lineno}"
+
+
+def _name(site: Site, wanted: Memory | Waitable) -> str | None:
+    return _find(site, wanted)[0]
+
+
+def _find(site: Site, wanted: Memory | Waitable) -> tuple[str | None, Handle | None]:
+    """How the code at `site` can spell a buffer or a stream: if possible, as it already does."""
+    for name, value in _spellings(site):
+        for _, option in value.options if isinstance(value, Choice) else [(None, value)]:
+            handle = known(option)
+            if isinstance(handle, Handle) and (
+                handle.memory is wanted
+                or (handle.waitable is wanted and handle.kind.endswith("Stream"))
+            ):
+                return name, handle
+    return None, None
+
+
+def _spellings(site: Site) -> Iterator[tuple[str, Value]]:
+    scopes = []
+    scope: Scope | None = site.frame.scope
+    while scope:
+        scopes.append(scope.attributes)
+        scope = scope.parent
+    written = [node.id for node in ast.walk(site.node) if isinstance(node, ast.Name)]
+    latest = [name for each in scopes for name in islice(reversed(each), MAX_NAMES)]
+    for names in (written, latest):
+        level = [(n, next((s[n] for s in scopes if n in s), Value())) for n in names]
+        for _ in range(3):
+            yield from level
+            level = [
+                (f"{name}.{attribute}", value)
+                for name, holder in level[:MAX_NAMES]
+                for attribute, value in _attributes(holder).items()
+            ]
+
+
+def _attributes(holder: Value) -> Mapping[str, Value]:
+    if isinstance(holder, Handle) and isinstance(holder.waitable, Graph) and holder.payload:
+        return {"stream": holder.payload}
+    return holder.attributes if isinstance(holder, Instance | Symbol) else {}

@@ -1,0 +1,183 @@
+"""One file of Python: its text, its tree, and what can be seen in them at a glance."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import stat
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from ..._reports.sources import comments, decode_lines
+from ..._session.suppression import IgnoreComments
+from ..._system.properties import cached_property
+
+Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+CODE = "cuda-hazard"
+MAX_BYTES = 16 << 20
+OUT_OF_MEMORY = "there is not enough memory"
+
+_IGNORE = re.compile(r"#\s*type:\s*ignore\s*(?:\[([^\]]*)\]\s*)?(?:#|$)")
+_TARGET = re.compile(r"\s*(?:\w+\.)*(\w+)\s*(?::[^=]*)?=[^=]")
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+
+
+class UnreadableError(Exception):
+    def __init__(self, reason: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(reason)
+        self.line, self.column = line, column
+
+
+class Source:
+    """The file at `path`, or what stands in for it at `shadow`."""
+
+    def __init__(self, path: str, shadow: str | None = None) -> None:
+        self.path = path
+        self._file = shadow or path
+        self._stamp = _stamp(self._file)
+        self._bytes = _read(self._file)
+        try:
+            self.lines = decode_lines(self._bytes)
+        except (SyntaxError, UnicodeError, LookupError) as error:
+            raise UnreadableError(f"cannot decode it: {error}") from error
+        self.text = "".join(self.lines)
+        self.irrelevant: frozenset[ast.AST] | None = None  # kept here by relevance.py
+        self._calls: dict[ast.AST, bool] = {}
+        self._yields: dict[ast.AST, bool] = {}
+
+    def is_stale(self) -> bool:
+        return _stamp(self._file) != self._stamp
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        return self.parse()
+
+    def parse(self) -> ast.Module:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # such as of a bad escape in a string
+                return ast.parse(self._bytes)
+        except SyntaxError as error:
+            place = error.lineno or 1, error.offset or 1
+            raise UnreadableError(f"syntax error: {error.msg}", *place) from error
+        except ValueError as error:
+            raise UnreadableError(f"syntax error: {error}") from error
+        except RecursionError as error:
+            raise UnreadableError("it is nested too deeply to parse") from error
+        except MemoryError as error:
+            # The parser raises this for deep nesting too, and says so only from Python 3.12.
+            if error.args:
+                raise UnreadableError("it is nested too deeply to parse") from error
+            if sys.version_info < (3, 12):
+                raise UnreadableError(f"{OUT_OF_MEMORY}, or it is nested too deeply") from error
+            raise
+
+    def column(self, node: ast.expr | ast.stmt) -> int:
+        """In characters and from 1, where the tree counts bytes from 0."""
+        return len(self.lines[node.lineno - 1].encode()[: node.col_offset].decode()) + 1
+
+    def ignores(self, line: int) -> bool:
+        """Does a `type: ignore` comment cover a hazard on this line, as mypy would have it?"""
+        return line in self._ignored or 0 in self._ignored
+
+    @cached_property
+    def ignore_comments(self) -> IgnoreComments:
+        return IgnoreComments(self.lines)
+
+    @cached_property
+    def _ignored(self) -> set[int]:
+        lines: set[int] = set()
+        for line, text in comments(self.lines if "ignore" in self.text else ()).items():
+            if comment := _IGNORE.match(text):
+                codes = (comment[1] or "").replace(",", " ").split()
+                if not codes or CODE in codes:
+                    is_heading = all(each.lstrip()[:1] in "#" for each in self.lines[:line])
+                    lines.add(0 if is_heading and not codes else line)
+        return lines
+
+    def is_generator(self, function: Definition) -> bool:
+        if function not in self._yields:
+            text = self.lines[function.lineno - 1 : function.end_lineno]
+            self._yields[function] = "yield" in "".join(text) and any(
+                isinstance(node, ast.Yield | ast.YieldFrom) for node in _own_nodes(function)
+            )
+        return self._yields[function]
+
+    def makes_calls(self, function: Definition) -> bool:
+        if function not in self._calls:
+            nodes = ast.walk(function)
+            self._calls[function] = any(isinstance(node, ast.Call | ast.Await) for node in nodes)
+        return self._calls[function]
+
+    @cached_property
+    def page_locked(self) -> set[str]:
+        """The variables and attributes that are assigned page-locked memory somewhere."""
+        lines = (line for line in self.lines if "pagelocked_" in line or "HostBuffer." in line)
+        return {found[1] for line in lines if (found := _TARGET.match(line))}
+
+    @cached_property
+    def reassigned(self) -> set[str]:
+        """The globals that functions assign, and as ".name" the attributes, `__init__` aside."""
+        names: set[str] = set()
+        for statement in _statements(self.tree.body):
+            if isinstance(statement, ast.Global | ast.Nonlocal):
+                names.update(statement.names)
+            elif isinstance(statement, ast.Assign):
+                names.update(_attributes(statement.targets))
+            elif isinstance(statement, ast.AugAssign | ast.AnnAssign):
+                names.update(_attributes([statement.target]))
+        return names
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def _read(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return b""  # a package that has no `__init__.py`
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableError("it is not a regular file")
+        if status.st_size > MAX_BYTES:
+            raise UnreadableError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and os.path.islink(path):
+            raise UnreadableError(f"it is a broken link to {os.readlink(path)}") from error
+        raise UnreadableError(f"cannot read it: {error.strerror}") from error
+
+
+def _own_nodes(function: Definition) -> Iterator[ast.AST]:
+    nodes = list(ast.iter_child_nodes(function))
+    while nodes:
+        yield (node := nodes.pop())
+        if not isinstance(node, Definition):
+            nodes += ast.iter_child_nodes(node)
+
+
+def _statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    nodes = list(body)
+    while nodes:
+        yield (node := nodes.pop())
+        if type(node) not in (ast.Assign, ast.Expr) and getattr(node, "name", "") != "__init__":
+            for block in _BLOCKS:
+                nodes += getattr(node, block, ())
+
+
+def _attributes(targets: Iterable[ast.expr]) -> Iterator[str]:
+    for target in targets:
+        if isinstance(target, ast.Attribute):
+            yield f".{target.attr}"
+        elif isinstance(target, ast.Tuple | ast.List):
+            yield from _attributes(target.elts)

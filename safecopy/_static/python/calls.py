@@ -1,0 +1,241 @@
+"""Calls. One of the project's own functions is interpreted afresh at each call."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+from ..accesses import unknown_code
+from ..libraries import dispatch, typed_api
+from ..project.relevance import irrelevant
+from ..project.sources import Definition
+from ..state.conditions import FALSE
+from ..state.frames import Frame, JumpKind, Node, Site
+from ..state.in_flight import UNKNOWN
+from ..state.machine import Machine
+from ..state.paths import MAX_TESTS, TOO_INTRICATE
+from ..state.values import (
+    NONE,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    Container,
+    External,
+    Function,
+    Handle,
+    Imported,
+    Instance,
+    Partial,
+    Scope,
+    Suspended,
+    Symbol,
+    Truth,
+    Tuple,
+    Value,
+    inherited,
+)
+from . import attributes, imports, iteration, standard_library
+
+MAX_DEPTH = 40  # of calls within calls
+WORTH_REMEMBERING = 50  # statements, or tens of steps of logic
+
+
+def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
+    if isinstance(callee, Partial):
+        first = callee.arguments
+        joined = Arguments(
+            first.positional + arguments.positional,
+            first.keywords | arguments.keywords,
+            [*first.unpacked, *arguments.unpacked],
+        )
+        return call(m, callee.callee, joined, node)
+    if isinstance(callee, External):
+        model = standard_library.WITH_ANY_ARGUMENTS.get(callee.name)
+        if not model and arguments.positional and not arguments.unpacked:
+            model = standard_library.WITH_A_POSITIONAL.get(callee.name)
+        result = model and model(m, callee, arguments, node)
+        return result or dispatch.call(m, callee, arguments, node)
+    if isinstance(callee, Symbol) and not callee.role:
+        return _call_symbol(m, callee, arguments, node)
+    if isinstance(callee, Function):
+        return _call_function(m, callee, arguments, node)
+    if isinstance(callee, Class):
+        return construct(m, callee, arguments, node)
+    if isinstance(callee, Choice):
+        return m.each(callee, lambda each: call(m, each, arguments, node))
+    if isinstance(callee, Imported) and callee.name:
+        return call(m, imports.settle(m, callee), arguments, node)
+    if isinstance(callee, Suspended):
+        return invoke(m, callee.function, callee.arguments, node)
+    function = next(iter(arguments.positional), None)
+    if getattr(callee, "kind", "") == typed_api.UNCHECKED and isinstance(function, Function):
+        return replace(function, marks=function.marks | {"unchecked"})
+    if isinstance(callee, Handle | Instance | Symbol):
+        return call(m, attributes.attribute(m, callee, "__call__", node), arguments, node)
+    return unknown_code.call(m, callee, arguments, node)
+
+
+def _call_symbol(m: Machine, callee: Symbol, arguments: Arguments, node: Node) -> Value:
+    box, given = callee.parent, arguments.values()
+    if isinstance(box, Symbol) and callee.name in iteration.CHANGING:
+        if not isinstance(box, Container) and callee.name not in iteration.ADDING:
+            unknown_code.may_wait_through(m, [box])
+        iteration.change(m, box, callee.name, given)
+        return iteration.taken_from(m, box)
+    if isinstance(box, Container) and callee.name:
+        found = iteration.setting(box, given[0]) if callee.name == "get" and given else None
+        return found or iteration.taken_from(m, box, Tuple([Const(callee.name), *given]))
+    if isinstance(box, Instance) and callee.name == "__init__":  # of a base that is unknown
+        return unknown_code.call(m, NONE, arguments, node)
+    return dispatch.call_method(m, callee, arguments, node)
+
+
+def _call_function(m: Machine, function: Function, arguments: Arguments, node: Node) -> Value:
+    if isinstance(function.node, ast.AsyncFunctionDef) or function.source.is_generator(
+        function.node
+    ):
+        return Suspended(function, arguments)
+    receiver = arguments.positional[0] if arguments.positional else None
+    if getattr(receiver, "is_given", False) and function.owner and "abstract" in function.marks:
+        unknown_code.may_wait_for_all(m)
+        return m.facts.symbol()
+    if "cached" in function.marks:
+        key: Hashable = m.entry, function, *map(m.facts.key, arguments.values())
+        if key not in m.results:
+            m.results[key] = invoke(m, function, arguments, node)
+        return m.results[key]
+
+    # With nothing in flight, a costly call that queued nothing is not worth interpreting again.
+    key = function, *(_outline(each) for each in arguments.values())
+    if not (m.in_flight.live or m.in_flight.freed) and (
+        key in m.results or _is_remote(m, function)
+    ):
+        if key not in m.results and _may_queue_work(m, function):
+            m.meet_limit(f"{TOO_INTRICATE} to follow a call deep in another file")
+        return unknown_code.call(m, function, arguments, node)
+    before, actions = m.budget + m.logic.allowance // 10, m.in_flight.actions
+    result = invoke(m, function, arguments, node)
+    is_idle = m.in_flight.actions == actions and not m.in_flight.freed and m.path != FALSE
+    cost = before - m.budget - m.logic.allowance // 10
+    if is_idle and cost > WORTH_REMEMBERING and _is_plain(result):
+        m.results[key] = result
+    return result
+
+
+def _is_remote(m: Machine, function: Function) -> bool:
+    """Is it in another file, several calls down, and under intricate conditions?"""
+    is_deep = len(m.stack) > 2 and m.logic.size(m.path) > MAX_TESTS
+    return is_deep and function.source is not m.source
+
+
+def _may_queue_work(m: Machine, function: Function) -> bool:
+    project, source = m.project, function.source
+    return project.involves_cuda(source.path) and function.node not in irrelevant(project, source)
+
+
+def _is_plain(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return all(_is_plain(each) for _, each in value.options)
+    return isinstance(value, Const | Symbol | Truth)
+
+
+def _outline(value: Value) -> Hashable:
+    if isinstance(value, Symbol) and not value.role and not value.holds:
+        return Symbol
+    return (
+        int
+        if isinstance(value, Const) and type(value.value) is int
+        else getattr(value, "value", value)
+    )
+
+
+def invoke(
+    m: Machine,
+    function: Function,
+    arguments: Arguments,
+    node: Node | None,
+    on_yield: Callable[[Value], None] | None = None,
+) -> Value:
+    """Run a function's body. With no `node`, it is an entry point."""
+    definition = function.node
+    if node and (definition in m.stack or len(m.stack) >= MAX_DEPTH or m.is_spent()):
+        if len(m.stack) >= MAX_DEPTH:
+            m.meet_limit(f"calls are not followed more than {MAX_DEPTH} deep")
+        if m.stack.get(definition) == m.path:  # otherwise the paths of its base case go on
+            m.forget_in_flight(m.path, "a recursive call is not followed")
+        else:
+            m.in_flight.wait(UNKNOWN, m.path)
+        return m.holding(arguments.values())
+    if node:
+        m.called.add(definition)
+    scope = Scope(function.scope, m.path, m.entry)
+    scope.attributes = _bind(m, function, arguments)
+    caller, mark, exempt = m.frame, len(m.jumps), "unchecked" in function.marks
+    m.frame = Frame(function.source, scope, function, Site(caller, node) if node else None)
+    m.frame.receiver, m.frame.on_yield = next(iter(arguments.positional), None), on_yield
+    m.stack[definition] = m.path
+    m.unchecked += exempt
+    if isinstance(definition, ast.Lambda):
+        m.budget -= 1
+        m.jump(JumpKind.RETURN, m.evaluate(definition.body))
+    else:
+        m.run(definition.body)
+    m.unchecked -= exempt
+    if _never_returns(definition):
+        m.jump(JumpKind.RAISE)
+    del m.stack[definition]
+    returns = m.take(JumpKind.RETURN, mark)
+    m.frame = caller
+    if not returns:
+        return NONE
+    result = m.choose([(m.path, NONE), *((each.when, each.value) for each in returns)])
+    m.land(returns)
+    return result
+
+
+def _never_returns(definition: Definition) -> bool:
+    annotation = getattr(definition, "returns", None)
+    return getattr(annotation, "attr", getattr(annotation, "id", "")) in ("NoReturn", "Never")
+
+
+def _bind(m: Machine, function: Function, arguments: Arguments) -> dict[str, Value]:
+    declared = function.node.args
+    names = [each.arg for each in (*declared.posonlyargs, *declared.args)]
+    bound = dict(zip(names, arguments.positional, strict=False))
+    keywords = dict(arguments.keywords)
+    for name in (*names[len(bound) :], *(each.arg for each in declared.kwonlyargs)):
+        default = None if arguments.unpacked else function.defaults.get(name)
+        bound[name] = keywords.pop(name, default or m.holding(arguments.unpacked))
+    if declared.vararg:
+        rest = arguments.positional[len(names) :]
+        is_known = not arguments.unpacked
+        bound[declared.vararg.arg] = Tuple(rest) if is_known else m.holding(arguments.values())
+    if declared.kwarg:
+        extra = iteration.container(
+            m, [*keywords.values(), *arguments.unpacked], not arguments.unpacked
+        )
+        extra.items, extra.entries = None, None if arguments.unpacked else keywords
+        bound[declared.kwarg.arg] = extra
+    return bound
+
+
+def construct(m: Machine, of: Class, arguments: Arguments, node: Node) -> Instance:
+    instance = Instance(of, {}, m.path, m.entry)
+    if initializer := attributes.method(instance, "__init__"):
+        call(m, initializer, arguments, node)
+    elif of.fields is not None:
+        instance.attributes = dict(zip(of.fields, arguments.positional, strict=False))
+        instance.attributes |= arguments.keywords
+        for name in of.fields:
+            factory = inherited(of.mro, f"{name}.factory")
+            if arguments.unpacked:
+                instance.attributes.setdefault(name, m.holding(arguments.unpacked))
+            elif name not in instance.attributes and factory:
+                instance.attributes[name] = call(m, factory, Arguments([]), node)
+        if finisher := attributes.method(instance, "__post_init__"):
+            call(m, finisher, Arguments([]), node)
+    elif arguments.values():
+        instance.attributes["<arguments>"] = unknown_code.call(m, NONE, arguments, node)
+    return instance

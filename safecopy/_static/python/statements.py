@@ -1,0 +1,156 @@
+"""Statements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from ..._tracking import Mode
+from ..accesses import arrays, unknown_code
+from ..state.conditions import FALSE
+from ..state.frames import JumpKind
+from ..state.machine import Language, Machine
+from ..state.values import NONE, Handle, Instance, Value, known
+from . import (
+    assignment,
+    attributes,
+    calls,
+    comprehensions,
+    definitions,
+    expressions,
+    imports,
+    loops,
+    operators,
+    reflection,
+    try_and_with,
+)
+from .operators import test
+
+
+def _assign(m: Machine, node: ast.Assign) -> None:
+    is_unpacked = type(node.targets[0]) is ast.Tuple
+    value = comprehensions.consume(m, node.value) if is_unpacked else m.evaluate(node.value)
+    if m.loops and type(node.value) in (ast.Name, ast.Attribute, ast.Tuple):
+        m.rotations += type(node.targets[0]) is not ast.Subscript
+    for target in node.targets:
+        assignment.bind(m, target, value)
+
+
+def _annotated(m: Machine, node: ast.AnnAssign) -> None:
+    if node.value:
+        assignment.bind(m, node.target, m.evaluate(node.value))
+
+
+def _augmented(m: Machine, node: ast.AugAssign) -> None:
+    target = node.target
+    if not isinstance(target, ast.Subscript):
+        result = operators.combine(m, node.op, m.evaluate(target), m.evaluate(node.value), node)
+        assignment.bind(m, target, result)
+        return
+    owner, key, value = map(m.evaluate, (target.value, target.slice, node.value))
+    if isinstance(known(owner), Handle):
+        arrays.access(m, value, Mode.READ, node)
+        if key is not arrays.NOTHING:
+            arrays.access(m, owner, Mode.UPDATE, node)
+    else:
+        result = operators.combine(m, node.op, attributes.item(m, owner, key, node), value, node)
+        attributes.set_item(m, owner, key, result, node)
+
+
+def _if(m: Machine, node: ast.If) -> None:
+    onward = FALSE
+    while True:
+        others = m.split(test(m, node.test))
+        m.run(node.body)
+        onward, m.path = m.either(onward, m.path), others
+        if others == FALSE or len(node.orelse) != 1 or not isinstance(node.orelse[0], ast.If):
+            break
+        node = node.orelse[0]
+    m.run(node.orelse)
+    m.rejoin(onward)
+
+
+def _match(m: Machine, node: ast.Match) -> None:
+    subject, onward = m.evaluate(node.subject), FALSE
+    for case in node.cases:
+        others = m.split(assignment.match(m, case.pattern, subject))
+        if case.guard:
+            others = m.either(others, m.split(test(m, case.guard)))
+        m.run(case.body)
+        onward, m.path = m.either(onward, m.path), others
+    m.rejoin(onward)
+
+
+def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
+    def body(item: Value) -> None:
+        assignment.bind(m, node.target, item)
+        m.run(node.body)
+
+    loops.for_each(m, node.iter, body, node.orelse)
+
+
+def _raise(m: Machine, node: ast.Raise) -> None:
+    kind: Value = NONE
+    if node.exc:
+        raised = m.evaluate(node.exc)
+        kind = m.evaluate(node.exc.func) if isinstance(node.exc, ast.Call) else raised
+    m.jump(JumpKind.RAISE, kind.of if isinstance(kind, Instance) else kind)
+
+
+def _assert(m: Machine, node: ast.Assert) -> None:
+    m.split(test(m, node.test))
+
+
+def _delete(m: Machine, node: ast.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ast.Name):
+            if finalizer := attributes.method(m.evaluate(target), "__del__"):
+                unknown_code.may_wait_through(m, [finalizer])
+            m.assign(target.id, m.facts.symbol())
+        elif isinstance(target, ast.Attribute):
+            reflection.delete_attribute(m, m.evaluate(target.value), target.attr, target)
+
+
+def _declare(m: Machine, node: ast.Global | ast.Nonlocal) -> None:
+    scope = m.frame.scope
+    for name in node.names:
+        home = scope.parent or scope
+        while home.parent and (isinstance(node, ast.Global) or name not in home.attributes):
+            home = home.parent
+        scope.outer = {**(scope.outer or {}), name: home}
+
+
+def _nothing(m: Machine, node: ast.stmt) -> None:
+    pass
+
+
+_RULES: dict[type, Callable[[Machine, Any], object]] = {
+    **dict.fromkeys(ast.stmt.__subclasses__(), _nothing),
+    ast.Expr: lambda m, node: m.evaluate(node.value),
+    ast.Return: lambda m, node: m.jump(
+        JumpKind.RETURN, m.evaluate(node.value) if node.value else NONE
+    ),
+    ast.Break: lambda m, node: m.jump(JumpKind.BREAK),
+    ast.Continue: lambda m, node: m.jump(JumpKind.CONTINUE),
+    ast.Assign: _assign,
+    ast.AnnAssign: _annotated,
+    ast.AugAssign: _augmented,
+    ast.If: _if,
+    ast.Match: _match,
+    ast.While: loops.run_while,
+    ast.Raise: _raise,
+    ast.Assert: _assert,
+    ast.Delete: _delete,
+    ast.Import: imports.run_import,
+    ast.ImportFrom: imports.run_import_from,
+    ast.ClassDef: definitions.run_class,
+    **dict.fromkeys((ast.For, ast.AsyncFor), _for),
+    **dict.fromkeys((ast.With, ast.AsyncWith), try_and_with.run_with),
+    **dict.fromkeys((ast.Try, getattr(ast, "TryStar", ast.Try)), try_and_with.run_try),
+    **dict.fromkeys((ast.Global, ast.Nonlocal), _declare),
+    **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef), definitions.run_function),
+}
+_LATER_EXPRESSIONS = dict.fromkeys(ast.expr.__subclasses__(), lambda m, node: m.facts.symbol())
+
+PYTHON = Language(_LATER_EXPRESSIONS | expressions.RULES, _RULES, calls.call)

@@ -1,0 +1,12 @@
+"""The interpreter's state.
+
+conditions   conditions on the program's path
+resources    allocations, streams, events and graphs
+hazards      what the analysis finds
+values       what a name can stand for
+facts        what the program's tests say of unknown values
+frames       running calls, and the jumps that leave them
+in_flight    the accesses in flight, and what is ordered after each
+paths        the current path, and values that depend on it
+machine      all of these together; the other packages pass it around as `m`
+"""

@@ -1,0 +1,55 @@
+"""Running calls, places in them, and the jumps that leave them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+from ..project.sources import Source
+from .conditions import Condition
+from .values import Class, Function, Scope, Value
+
+Node: TypeAlias = ast.expr | ast.stmt
+
+
+@dataclass(eq=False)
+class Frame:
+    source: Source
+    scope: Scope
+    function: Function | None = None
+    caller: Site | None = None
+    receiver: Value | None = None  # the first argument
+    on_yield: Callable[[Value], None] | None = None
+    defining: Class | None = None  # whose body this is
+
+
+class Site(NamedTuple):
+    frame: Frame
+    node: Node
+
+    def within(self, source: Source) -> Site | None:
+        """This site, or the innermost call in `source` that led to it."""
+        site: Site | None = self
+        while site and site.frame.source is not source:
+            site = site.frame.caller
+        return site
+
+
+class JumpKind(Enum):
+    RETURN = auto()
+    BREAK = auto()
+    CONTINUE = auto()
+    RAISE = auto()
+
+
+@dataclass(eq=False)
+class Jump:
+    """Paths that have left, and wait for the construct that they land in."""
+
+    way: JumpKind
+    frame: Frame
+    when: Condition
+    value: Value  # what was returned, or the class of what was raised

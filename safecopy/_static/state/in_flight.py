@@ -1,0 +1,144 @@
+"""What is in flight, and what is ordered after it, by the rules in docs/rules.md.
+
+Where the tracker gives each stream a clock, this gives each access in flight its *followers*: the
+streams and events that are ordered after it, each with the paths on which that is so. Every
+method takes `path`, the paths on which it happens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..._tracking import HazardKind, Mode
+from ..._tracking.hazards import conflict
+from .conditions import FALSE, TRUE, Condition, Logic
+from .frames import Site
+from .resources import Graph, Memory, Waitable
+
+DEFAULT = Waitable(is_stream=True)
+UNKNOWN = Waitable(is_stream=True)  # it may be any stream or event, so it is ordered with them all
+_ANY_BLOCKING = Waitable(is_stream=True)
+
+
+@dataclass(eq=False)
+class Access:
+    """An access in flight, or a free."""
+
+    memory: Memory
+    mode: Mode | None  # None if the role or the extent is unknown
+    stream: Waitable | None  # None for a free
+    site: Site
+    noun: str
+    when: Condition
+    holds: bool = True  # it objects to a free
+    serial: int = 0  # of its action
+    graph: Graph | None = None  # it is only being captured, and races only with others that are
+    followers: dict[Waitable, Condition] = field(default_factory=dict)
+    is_partly_waited: bool = False
+    may_share: bool = False  # see `checks.queue`
+    ignored: frozenset[str] = frozenset()  # the kinds of hazard that a comment accepts for it
+
+
+class InFlight:
+    def __init__(self, logic: Logic) -> None:
+        self.live: list[Access] = []
+        self.freed: dict[Memory, list[Access]] = {}
+        self.actions = self.waits = self.blind_waits = 0
+        self._both, self._either = logic.both, logic.either
+
+    def conflicts(
+        self,
+        memory: Memory,
+        mode: Mode | None,
+        stream: Waitable | None,
+        path: Condition,
+        graph: Graph | None = None,
+    ) -> Iterator[tuple[HazardKind, Access]]:
+        """The hazards in an access in `stream`, or with none by the host: the latest first."""
+        for access in reversed(self.live):
+            if access.memory is not memory or access.graph is not graph:
+                continue
+            if mode is Mode.FREE:
+                kind = HazardKind.FREE_IN_FLIGHT if access.holds else None
+            else:
+                kind = conflict(access.mode, mode) if access.mode and mode else None
+            unordered = self._both(path, -_follows(stream, access)) if stream else path
+            if kind and self._both(access.when, unordered) != FALSE:
+                yield kind, access
+
+    def free_of(self, memory: Memory, path: Condition) -> Access | None:
+        frees = self.freed.get(memory, ())
+        return next((each for each in frees if self._both(each.when, path) != FALSE), None)
+
+    def add(self, new: Access) -> None:
+        assert new.stream is not None
+        same = new.mode, new.stream, new.holds, new.graph
+        for old in self.live:
+            if old.memory is new.memory and (old.mode, old.stream, old.holds, old.graph) == same:
+                old.when = self._both(old.when, -new.when)
+        self._follow(new.stream, new, TRUE)
+        self.live = [each for each in self.live if each.when != FALSE]
+        self.live.append(new)
+
+    def free(self, free: Access) -> None:
+        self.freed.setdefault(free.memory, []).append(free)
+        for access in self.live:
+            if access.memory is free.memory:
+                access.when = self._both(access.when, -free.when)
+
+    def act(self, stream: Waitable, path: Condition) -> None:
+        """An action in `stream`, which obeys the default stream's rules."""
+        if stream is UNKNOWN:
+            # Whichever blocking stream it is, a wait for that now covers the default stream.
+            for access in self.live:
+                if access.stream is DEFAULT:
+                    access.when = self._both(access.when, -path)
+            return
+        ahead = _ANY_BLOCKING if stream is DEFAULT else DEFAULT if stream.is_blocking else None
+        for access in self.live if ahead else ():
+            if ahead in access.followers:
+                self._follow(stream, access, self._both(path, access.followers[ahead]))
+
+    def record(self, event: Waitable, stream: Waitable, path: Condition) -> None:
+        if event.is_timed or stream is DEFAULT:
+            self.act(stream, path)
+        for access in self.live:
+            now = _follows(stream, access)
+            if stream.is_blocking:
+                now = self._either(now, _follows(DEFAULT, access))
+            before = self._both(-path, access.followers.get(event, FALSE))
+            access.followers[event] = self._either(before, self._both(path, now))
+
+    def wait_in(self, stream: Waitable, awaited: Waitable, path: Condition) -> None:
+        """`stream` waits for an event, or for a stream as it stands."""
+        self.waits += 1
+        if stream is UNKNOWN:
+            self.wait(awaited, path)
+        elif stream is DEFAULT:
+            self.act(stream, path)
+        for access in self.live:
+            self._follow(stream, access, self._both(path, _follows(awaited, access)))
+
+    def wait(self, awaited: Waitable, path: Condition) -> None:
+        """The host waits, or may have."""
+        self.waits += 1
+        self.blind_waits += awaited is UNKNOWN
+        for access in self.live:
+            left = self._both(access.when, -self._both(path, _follows(awaited, access)))
+            access.is_partly_waited |= left != access.when
+            access.when = left
+        self.live = [each for each in self.live if each.when != FALSE]
+
+    def _follow(self, stream: Waitable, access: Access, path: Condition) -> None:
+        followers = access.followers
+        for waitable in (stream, _ANY_BLOCKING) if stream.is_blocking else (stream,):
+            followers[waitable] = self._either(followers.get(waitable, FALSE), path)
+
+
+def _follows(waitable: Waitable, access: Access) -> Condition:
+    return (
+        TRUE
+        if waitable is UNKNOWN or access.stream is UNKNOWN
+        else access.followers.get(waitable, FALSE)
+    )

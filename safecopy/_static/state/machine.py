@@ -1,0 +1,160 @@
+"""The interpreter's state: the running call, its variables, and the jumps that have left it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..project.modules import Project
+from ..project.sources import Source
+from .conditions import FALSE, TRUE, Condition
+from .frames import Frame, Jump, JumpKind, Node
+from .hazards import Hazard
+from .paths import TOO_INTRICATE, Paths
+from .resources import Graph
+from .values import (
+    NONE,
+    Arguments,
+    Choice,
+    Const,
+    Function,
+    Holder,
+    Scope,
+    Symbol,
+    Value,
+    is_none,
+)
+
+MAX_STEPS = 100  # of logic in one statement, past which its outcome is simplified
+
+
+@dataclass(frozen=True)
+class Language:
+    expressions: Mapping[type, Callable[[Machine, Any], Value]]
+    statements: Mapping[type, Callable[[Machine, Any], object]]
+    call: Callable[[Machine, Value, Arguments, Node], Value]
+
+
+class Machine(Paths):
+    def __init__(self, project: Project, source: Source, language: Language) -> None:
+        super().__init__()
+        self.project, self.source = project, source
+        self._expressions, self._statements = language.expressions, language.statements
+        self._call = language.call
+        self.frame = Frame(source, Scope(None, TRUE, 0))
+        self.jumps: list[Jump] = []
+        self.modules = {source.path: self.frame.scope}
+        self.hazards: dict[Hashable, Hazard] = {}
+
+        # What encloses the current code.
+        self.handlers = self.loops = self.unchecked = 0
+        self.raising = FALSE  # the paths on which an exception is passing or being handled
+        self.capturing: Graph | None = None
+        self.stack: dict[ast.AST, Condition] = {}  # the running functions, and where each began
+
+        # Entry points: which one this is, what it changed outside itself, and what is left to do.
+        self.entry = 0
+        self.journal: list[tuple[Holder, str, Value | None]] = []
+        self.defined: list[Function] = []
+        self.called: set[ast.AST] = set()
+        self.budget = 0  # statements left before calls and loops are cut short
+
+        # What tells a loop how many passes it needs, and a call whether it is worth repeating.
+        self.activity = self.changes = self.rotations = self.passes = 0
+        self.counters: dict[tuple[Holder, str], int] = {}
+        self.results: dict[Hashable, Value] = {}
+        self.answers: dict[Hashable, tuple[int, Node, int]] = {}
+
+    def evaluate(self, node: ast.expr) -> Value:
+        return self._expressions[type(node)](self, node)
+
+    def run(self, body: Sequence[ast.stmt]) -> None:
+        self.budget -= len(body)
+        outer_line, is_checked_file = self.line, self.frame.source is self.source
+        for statement in body:
+            if self.path == FALSE:
+                break
+            if is_checked_file:
+                self.line = statement.lineno
+            path, mark, allowance = self.path, len(self.jumps), self.logic.allowance
+            self._statements[type(statement)](self, statement)
+            if allowance - self.logic.allowance > MAX_STEPS and self.path != path:
+                self._simplify(path, mark)
+        self.line = outer_line
+
+    def _simplify(self, start: Condition, mark: int) -> None:
+        """Forget why paths left an intricate statement as they did, and keep only that they did."""
+        size, jumps = self.logic.size, self.jumps[mark:]
+        room = (2 * size(start) + 16) * (16 if self.in_flight.live else 1)
+        if max(map(size, [self.path, *(jump.when for jump in jumps)])) < room:
+            return
+        self.forget_in_flight(start, TOO_INTRICATE)
+        goes_on, self.path = self.path != FALSE, start
+        del self.jumps[mark:]
+        exits = {(j.way, j.frame, self.facts.key(j.value)): j for j in jumps if j.when != FALSE}
+        for left, jump in enumerate(exits.values(), 1 - len(exits)):
+            jump.when = self.split(self.logic.fresh() if left or goes_on else FALSE)
+            self.jumps.append(jump)
+
+    def call(self, callee: Value, arguments: Arguments, node: Node) -> Value:
+        return self._call(self, callee, arguments, node)
+
+    def is_spent(self) -> bool:
+        if self.budget < 0:
+            self.meet_limit("there are too many calls and passes to follow them all")
+        return self.budget < 0
+
+    def ignored_at(self, node: Node) -> frozenset[str]:
+        """The kinds of hazard that a `# safecopy: ignore` comment accepts for this access."""
+        return self.frame.source.ignore_comments.kinds_at(node.lineno)
+
+    def jump(self, way: JumpKind, value: Value = NONE) -> None:
+        if self.path != FALSE:
+            self.jumps.append(Jump(way, self.frame, self.path, value))
+        self.path = FALSE
+
+    def take(self, way: JumpKind, since: int) -> list[Jump]:
+        """Remove the jumps of one sort that land in this frame."""
+        if len(self.jumps) == since:
+            return []
+        recent = self.jumps[since:]
+        taken = [
+            j for j in recent if j.way is way and (way is JumpKind.RAISE or j.frame is self.frame)
+        ]
+        self.jumps[since:] = [each for each in recent if each not in taken]
+        return taken
+
+    def land(self, jumps: Iterable[Jump]) -> None:
+        for jump in jumps:
+            self.rejoin(jump.when)
+
+    def store(self, holder: Holder, name: str, value: Value) -> None:
+        old = holder.attributes.get(name)
+        if holder.entry != self.entry:
+            self.journal.append((holder, name, old))
+        if self.loops and isinstance(value, Const) and value.counts:
+            first = self.narrow(old or value)
+            if isinstance(first, Const) and isinstance(first.value, int):
+                self.counters.setdefault((holder, name), first.value)
+        if old is not None:
+            self.changes += isinstance(old, Const)
+            if isinstance(value, Symbol) and _has_been_none(old):
+                value.replaces_none = True
+            if self.path != holder.exists_when and self.path != TRUE:
+                value = self.merge(value, old)
+        holder.attributes[name] = value
+
+    def assign(self, name: str, value: Value) -> None:
+        scope = self.frame.scope
+        if scope.outer and name in scope.outer:
+            self.activity += 1
+            scope = scope.outer[name]
+        self.store(scope, name, value)
+
+
+def _has_been_none(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return any(_has_been_none(each) for _, each in value.options)
+    return value.replaces_none if isinstance(value, Symbol) else is_none(value)

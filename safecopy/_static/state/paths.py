@@ -1,0 +1,121 @@
+"""The current path, and values that depend on it.
+
+There is one state for all paths. `path` is the condition under which the current code runs, and
+whatever that code changes, it changes only under that condition. So nothing is copied at a
+branch, and nothing is lost at a join.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from .conditions import FALSE, TRUE, Condition, Logic
+from .facts import Facts
+from .in_flight import UNKNOWN, InFlight
+from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, known
+
+MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
+MAX_TESTS = 40  # and so is one whose value depends on more tests than this
+
+TOO_INTRICATE = "the conditions are too intricate"
+
+
+class Paths:
+    def __init__(self) -> None:
+        self.logic = Logic()
+        self.both, self.either = self.logic.both, self.logic.either
+        self.facts = Facts(self.logic)
+        self.in_flight = InFlight(self.logic)
+        self.path = TRUE
+        self.line = 1  # of the innermost running statement in the file that is being checked
+        self.limits: dict[str, int] = {}  # those that were met, each with its first line
+
+    def meet_limit(self, reason: str) -> None:
+        """Record that some code goes unchecked from here."""
+        self.limits.setdefault(reason, self.line)
+
+    def forget_in_flight(self, paths: Condition, reason: str) -> None:
+        """Stop following what is in flight on these paths, because of a limit."""
+        if any(self.both(each.when, paths) != FALSE for each in self.in_flight.live):
+            self.meet_limit(f"{reason}, so the work in flight here is followed no further")
+        self.in_flight.wait(UNKNOWN, paths)
+
+    def split(self, condition: Condition) -> Condition:
+        """Go on where `condition` holds. Returns the other paths."""
+        others = self.both(self.path, -condition)
+        self.path = self.both(self.path, condition)
+        return others
+
+    def rejoin(self, paths: Condition) -> None:
+        self.path = self.either(self.path, paths)
+
+    def choose(self, options: Iterable[tuple[Condition, Value]]) -> Value:
+        merged: dict[Hashable, tuple[Condition, Value]] = {}
+        for outer, option in options:
+            for inner, value in option.options if isinstance(option, Choice) else [(TRUE, option)]:
+                if (when := self.both(outer, inner)) != FALSE:
+                    key = value.value if isinstance(value, Const) else value
+                    merged[key] = self.either(when, merged.get(key, (FALSE,))[0]), value
+        found = list(merged.values())
+        if 1 < len(found) <= MAX_OPTIONS:
+            rest = TRUE
+            for when, _ in found[:-1]:
+                rest = self.both(rest, -when)
+            return Choice([*found[:-1], (rest, found[-1][1])])
+        if len(found) > MAX_OPTIONS and any(isinstance(known(each), Handle) for _, each in found):
+            self.meet_limit(f"a choice of over {MAX_OPTIONS} buffers or streams is not followed")
+        return found[0][1] if len(found) == 1 else self.holding([value for _, value in found])
+
+    def narrow(self, value: Value) -> Value:
+        """Leave out the options that the current path excludes."""
+        if not isinstance(value, Choice):
+            return value
+        options = value.options
+        if options[0][0] == self.path:
+            return options[0][1]
+        if self._is_intricate(value):
+            is_first = self.both(-options[0][0], self.path) == FALSE
+            return options[0][1] if is_first else self._blur(value)
+        left = [each for each in options if self.both(each[0], self.path) != FALSE]
+        return Choice(left) if len(left) > 1 else left[0][1] if left else self.facts.symbol()
+
+    def _is_intricate(self, choice: Choice) -> bool:
+        is_large = any(self.logic.size(when) > MAX_TESTS for when, _ in choice.options)
+        return is_large and not any(isinstance(known(each), Handle) for _, each in choice.options)
+
+    def _blur(self, choice: Choice) -> Value:
+        """An unknown value in place of a choice that is too intricate to follow."""
+        values = [value for _, value in choice.options]
+        if any(isinstance(value, Const | Truth) for value in values):
+            self.forget_in_flight(self.path, TOO_INTRICATE)  # it may be a flag that decides a wait
+        blurred = self.facts.derived(self.facts.key(choice))
+        blurred.holds = values
+        return blurred
+
+    def each(self, value: Value, action: Callable[[Value], Value | None]) -> Value:
+        """Do `action` for each option of `value`, on that option's paths."""
+        if not isinstance(value, Choice):
+            return action(value) or NONE
+        start, end, results = self.path, self.path, []
+        for when, option in value.options:
+            self.path = begun = self.both(start, when)
+            if begun != FALSE:
+                results.append((when, action(option) or NONE))
+                if self.path != begun:
+                    end = self.either(self.both(end, -when), self.path)
+        self.path = end
+        return self.choose(results)
+
+    def holding(self, values: Sequence[Value]) -> Symbol:
+        symbol = self.facts.symbol()
+        symbol.holds = values
+        return symbol
+
+    def merge(self, new: Value, old: Value) -> Value:
+        """A variable that becomes `new` on the current path, and stays `old` on the others."""
+        if isinstance(old, Choice) and self._is_intricate(old):
+            old = self._blur(old)
+        is_plain = type(new) is type(old) is Symbol and known(new) is new and known(old) is old
+        if is_plain and not self.in_flight.live and self.logic.size(self.path) > MAX_TESTS:
+            return self.holding([new, old])
+        return self.choose([(self.path, new), (-self.path, old)])
