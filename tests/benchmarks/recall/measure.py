@@ -4,9 +4,10 @@ Each folder is one program; the default is those in `programs/`. The script chec
 is, where any finding is a false alarm if the program is correct. It then deletes one wait at a time
 from a copy, and counts the wait as found if the check has a finding that it did not have before.
 
-Every wait in `programs/` is needed. `--run` confirms that, by running each folder's `main.py` on
-the simulator, and leaves out a wait whose deletion gives no hazard there. Without `--run`, read the
-waits that were missed in other code: a wait that only serves a timer is not needed.
+Every wait in `programs/` is needed. `--run` confirms that: it runs each folder's `main.py` on the
+simulator, and leaves out a wait whose deletion gives no definite or possible hazard there. That
+needs `nvcc` and `safecopy fetch-pycuda`. For other code, read the waits that were missed, since a
+wait that only serves a timer is not needed.
 """
 
 import argparse
@@ -80,7 +81,7 @@ def has_hazard_when_run(folder):
     done = safecopy(folder, *arguments, PYTHONPATH=path, PYTHONDONTWRITEBYTECODE="1")
     if done.returncode not in (0, HAZARD_STATUS):
         sys.exit(done.stderr)
-    return done.returncode == HAZARD_STATUS
+    return done.returncode == HAZARD_STATUS or "(possible" in done.stderr
 
 
 def measure(folder, run):
