@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, overload
 
 from typing_extensions import Self
 
@@ -47,6 +47,7 @@ class CudaModule:
     def get_surfref(self, name: str) -> SurfaceReference: ...
 
 class SourceModule(CudaModule):
+    @overload
     def __init__(
         self,
         source: str,
@@ -59,6 +60,8 @@ class SourceModule(CudaModule):
         cache_dir: CacheDir | None = None,
         include_dirs: IncludeDirs | None = None,
     ) -> None: ...
+    @overload
+    def __init__(self, source: str, *, _unpacked: object, **options: object) -> None: ...
 
 class DynamicModule(CudaModule):
     linker: Linker | Any  # None once linked

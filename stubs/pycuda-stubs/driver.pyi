@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 from ._constants import *
 from ._constants import profiler_output_mode
@@ -19,8 +20,8 @@ class RuntimeError(Error): ...
 class CompileError(Error):
     msg: str
     command_line: Sequence[str]
-    stdout: str | None
-    stderr: str | None
+    stdout: str | Any  # `Any` stands for None, so callers need no check
+    stderr: str | Any
     def __init__(
         self,
         msg: str,

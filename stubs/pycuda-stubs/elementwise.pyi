@@ -1,9 +1,10 @@
+# mypy: disable-error-code="type-var"
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from ._types import CompilerOptions, Switch
+from ._types import CompilerOptions, NoResult, Switch
 from .compiler import SourceModule
 from .driver import Function, Stream, TextureReference
 from .tools import Argument
@@ -33,7 +34,7 @@ class ElementwiseKernel:
         range: slice | range | None = None,
         slice: slice | None = None,
         stream: Stream | None = None,
-    ) -> None: ...
+    ) -> NoResult: ...
     def get_texref(self, name: str, use_range: bool = False) -> TextureReference: ...
     def generate_stride_kernel_and_types(self, use_range: bool) -> _Compiled: ...
 

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="type-var"
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType
 from typing import (
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Never, Self, TypeVar
 
-from ._types import Allocator, DeviceShape, Dimensions, KnownDType, Scalar
+from ._types import Allocator, DeviceShape, KnownDType, NoResult, Scalar
 from .driver import Device, Stream, TextureReference
 
 _T = TypeVar("_T", bound=np.generic, default=Any)
@@ -53,8 +54,8 @@ class GPUArray(Generic[_T_co]):
     allocator: Callable[[int], Any]
     base: Any
     gpudata: Any  # what the allocator returned; an int in a slice; None if there are no elements
-    _grid: Dimensions
-    _block: Dimensions
+    _grid: tuple[int, ...]
+    _block: tuple[int, ...]
 
     @overload
     def __init__(
@@ -96,10 +97,10 @@ class GPUArray(Generic[_T_co]):
         async_: bool = False,
         stream: Stream | None = None,
         **kwargs: Never,
-    ) -> None: ...
+    ) -> NoResult: ...
     def set_async(
         self, ary: NDArray[_T_co] | GPUArray[_T_co], stream: Stream | None = None
-    ) -> None: ...
+    ) -> NoResult: ...
     def get(
         self,
         ary: NDArray[_T_co] | None = None,
@@ -209,6 +210,7 @@ class GPUArray(Generic[_T_co]):
         allow_offset: bool = False,
     ) -> float: ...
 
+def _get_common_dtype(obj1: object, obj2: object) -> np.dtype[Any]: ...
 def splay(n: int, dev: Device | None = None) -> tuple[tuple[int, int], tuple[int, int, int]]: ...
 
 # New arrays

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,12 +16,12 @@ from ..._tracking import MemorySpace
 from .. import contexts
 from . import dlpack, layouts
 from .base import Buffer, S, T
-from .host_accessible import HostAccessible
-from .layouts import AnyDtype, Shape, UntypedDtype
+from .host_accessible import HostAccessible, ShapeT
+from .layouts import AnyDtype, Length, Shape, UntypedDtype
 from .storage import BorrowedStorage
 
 
-class HostBuffer(HostAccessible[T]):
+class HostBuffer(HostAccessible[T, ShapeT]):
     """An array in page-locked host memory, which is what an async copy needs on the host.
 
     Make one with `empty`, `zeros`, `from_array`, `adopt` or `register`, or take one from a
@@ -36,6 +36,9 @@ class HostBuffer(HostAccessible[T]):
     `host[a:b]`, a row `host[i]` of two or more dimensions, `reshape` and `view` each give a
     `HostBuffer` over the same memory. Any other index gives what `host.array` would.
 
+    For a type checker, `host[i]` has the scalar type if the buffer was made with an `int` as its
+    shape, or is annotated `HostBuffer[np.float32, int]`. Otherwise it may be a row, and is `Any`.
+
     Example:
         >>> host = sc.HostBuffer.zeros(4, np.int32)
         >>> host[2:] = 5
@@ -43,6 +46,9 @@ class HostBuffer(HostAccessible[T]):
         [0 0 5 5] 10 5
     """
 
+    @overload
+    @staticmethod
+    def empty(shape: Length, dtype: type[S] | np.dtype[S]) -> HostBuffer[S, Length]: ...
     @overload
     @staticmethod
     def empty(shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
@@ -69,6 +75,9 @@ class HostBuffer(HostAccessible[T]):
         )
         return HostBuffer._owning(inner, inner.base, context, MemorySpace.PAGE_LOCKED)
 
+    @overload
+    @staticmethod
+    def zeros(shape: Length, dtype: type[S] | np.dtype[S]) -> HostBuffer[S, Length]: ...
     @overload
     @staticmethod
     def zeros(shape: Shape, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...
@@ -173,6 +182,10 @@ class HostBuffer(HostAccessible[T]):
         buffer: HostBuffer[S] = HostBuffer._whole(array, storage)
         plain_views.watch_registered(array, allocation)
         return buffer
+
+    if TYPE_CHECKING:  # the result may have another number of dimensions
+
+        def reshape(self, shape: Shape, /, *more: SupportsIndex) -> HostBuffer[T]: ...
 
     @overload
     def view(self, dtype: type[S] | np.dtype[S]) -> HostBuffer[S]: ...

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, overload
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import DTypeLike, NDArray
-from typing_extensions import Self
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from typing_extensions import Never, Self, TypeVar
 
 from ..._errors import ArgumentError, LayoutError, PageableMemoryError
 from ..._ndarray import buffer_protocol, host_accesses, interception
@@ -22,13 +23,18 @@ from .. import contexts
 from ..contexts import TypedContext
 from ..resources import DriverResource
 from . import fields, layouts, results
-from .base import Buffer, FreeableBuffer, T
+from .base import Buffer, FreeableBuffer, S, T
 from .comparisons import BufferComparison
 from .layouts import AnyDtype, Shape
 from .storage import AdoptedStorage, Storage
 
+# `int` if the buffer is known to have one dimension, so that `buffer[i]` is an element. Otherwise
+# `Any`, and `buffer[i]` may be a row. An overload for `Never` is one that only `Any` matches.
+ShapeT = TypeVar("ShapeT", bound=int, covariant=True, default=Any)
+_OtherIndex = ArrayLike | Sequence[object] | SupportsIndex | EllipsisType | None  # than a slice
 
-class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
+
+class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin, Generic[T, ShapeT]):
     """A buffer that the host can index and pass to NumPy. Each access goes to a `TrackedArray`."""
 
     _view: TrackedArray | None = None  # for a slice, created at the first access by the host
@@ -150,13 +156,21 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return fields.length(self)
 
+    @overload
+    def __iter__(self: HostAccessible[S, Never]) -> Iterator[Any]: ...
+    @overload
+    def __iter__(self: HostAccessible[S, int]) -> Iterator[S]: ...
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self))) if self.ndim > 1 else iter(self._tracked())
 
     @overload
     def __getitem__(self, key: slice) -> Self: ...
     @overload
-    def __getitem__(self, key: object) -> Any: ...
+    def __getitem__(self: HostAccessible[S, Never], key: int | np.integer[Any]) -> Any: ...
+    @overload
+    def __getitem__(self: HostAccessible[S, int], key: int | np.integer[Any]) -> S: ...
+    @overload
+    def __getitem__(self, key: _OtherIndex) -> Any: ...
     def __getitem__(self, key: Any) -> Any:
         """Return a buffer over the same memory for a slice or a row, and otherwise `array[key]`."""
         if type(key) is slice or fields.is_row(self, key):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from math import prod
 from operator import index
-from typing import Any, Protocol, SupportsIndex
+from typing import Any, Protocol, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,6 +27,9 @@ class _HasNumpyDtype(Protocol):
 
 
 Shape = SupportsIndex | Sequence[SupportsIndex]
+# A shape that is one size. With a plain `int` in its place, a shape of the type `Any` would match
+# two overloads that differ, and the result would lose its dtype.
+Length = TypeVar("Length", bound=int)
 # The members of `DTypeLike` from which a type checker cannot infer the scalar type. This alias must
 # not include NumPy types or `np.dtype`. If it did, a call with such a dtype that fails the precise
 # overload would match the `Any` overload, and the mistake would go unreported.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,11 @@ from .. import contexts
 from . import layouts
 from .base import Buffer, S, T
 from .device_accessible import DeviceAccessible
-from .host_accessible import HostAccessible
-from .layouts import AnyDtype, Shape, UntypedDtype
+from .host_accessible import HostAccessible, ShapeT
+from .layouts import AnyDtype, Length, Shape, UntypedDtype
 
 
-class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
+class ManagedBuffer(HostAccessible[T, ShapeT], DeviceAccessible[T]):
     """An array in managed memory, which both the host and the device can address.
 
     Make one with `empty`, `zeros`, `from_array` or `adopt`, or slice one with `managed[a:b]`. The
@@ -30,6 +30,9 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
         [7 7 7]
     """
 
+    @overload
+    @staticmethod
+    def empty(shape: Length, dtype: type[S] | np.dtype[S]) -> ManagedBuffer[S, Length]: ...
     @overload
     @staticmethod
     def empty(shape: Shape, dtype: type[S] | np.dtype[S]) -> ManagedBuffer[S]: ...
@@ -59,6 +62,9 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
             inner = inner[:0].reshape(shape)
         return ManagedBuffer._owning(inner, owner, context, MemorySpace.MANAGED)
 
+    @overload
+    @staticmethod
+    def zeros(shape: Length, dtype: type[S] | np.dtype[S]) -> ManagedBuffer[S, Length]: ...
     @overload
     @staticmethod
     def zeros(shape: Shape, dtype: type[S] | np.dtype[S]) -> ManagedBuffer[S]: ...
@@ -101,6 +107,10 @@ class ManagedBuffer(HostAccessible[T], DeviceAccessible[T]):
             LayoutError: The array is not contiguous in C order.
         """
         return ManagedBuffer._adopt(array, MemorySpace.MANAGED)
+
+    if TYPE_CHECKING:  # the result may have another number of dimensions
+
+        def reshape(self, shape: Shape, /, *more: SupportsIndex) -> ManagedBuffer[T]: ...
 
     @overload
     def view(self, dtype: type[S] | np.dtype[S]) -> ManagedBuffer[S]: ...

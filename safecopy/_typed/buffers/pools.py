@@ -15,7 +15,7 @@ from ..._tracking import MemorySpace
 from . import layouts
 from .base import S
 from .host import HostBuffer
-from .layouts import AnyDtype, Shape
+from .layouts import AnyDtype, Length, Shape
 from .pool_blocks import BlockPool, PoolBlock
 
 
@@ -45,6 +45,10 @@ class HostPool(BlockPool):
         (1, 2)
     """
 
+    @overload
+    def take(
+        self, shape: Length, dtype: type[S] | np.dtype[S], *, timeout: float | None = 0
+    ) -> HostBuffer[S, Length]: ...
     @overload
     def take(
         self, shape: Shape, dtype: type[S] | np.dtype[S], *, timeout: float | None = 0

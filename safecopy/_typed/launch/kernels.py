@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, SupportsIndex
 
 import numpy as np
 from typing_extensions import TypeVarTuple, Unpack
@@ -22,7 +22,7 @@ from .launcher import Launcher
 from .modules import Module
 from .placement import compiled_layout
 
-Size = int | Sequence[int]
+Size = SupportsIndex | Sequence[SupportsIndex]
 # A kernel with no signature takes any number of buffers, scalars and null pointers.
 Signature = TypeVarTuple(
     "Signature", default=Unpack[tuple["Buffer[Any] | np.generic | float | None", ...]]
@@ -144,7 +144,7 @@ class Kernel(Generic[Unpack[Signature]]):
         grid: Size,
         block: Size,
         stream: Stream | None = None,
-        shared: int = 0,
+        shared: SupportsIndex = 0,
     ) -> Pending[None]:
         """Queue a launch.
 

@@ -93,6 +93,11 @@ cuda.memcpy_htoa  # error
 arguments = [device, on_gpu, np.int32(8), cuda.InOut(pageable)]
 sizes = {"block": (8, 1, 1), "grid": (1, 1)}
 kernel(*arguments, **sizes)
+kernel(device, stream=stream, **sizes)
+options = {"block": (8, 1, 1), "shared": 0}
+kernel(device, **options)
+kernel(device, block=(8, 1, 1), grid=(np.int64(2), 1))
+kernel(device, block=(8, 1, 1), gird=(1, 1))  # error
 kernel(*arguments, block=tuple(pinned.shape), stream=stream, shared=kernel.shared_size_bytes)
 kernel.prepare("Pi").prepared_call((1, 1), (8, 1, 1), device, 8, shared_size=4)
 kernel.prepare([np.intp, None, np.dtype(F)])
@@ -113,6 +118,26 @@ result = pageable
 
 def staging(dtype: DTypeLike) -> NDArray[Any]:
     return cuda.pagelocked_empty([2, 4], dtype)
+
+
+# Options that are kept in a dict or a variable
+settings = {"dtype": F, "alignment": 4096}
+cuda.aligned_zeros(shape=(8,), **settings)
+flags = {"options": ["-O3"], "keep": True}
+SourceModule("", **flags)
+uses_cache = False
+SourceModule("", cache_dir=uses_cache)
+SourceModule("", options="-O3")  # error
+
+# A call that returns None can be made in a comprehension, and is still None.
+[cuda.memcpy_htod_async(device, each, stream) for each in (pinned, pageable)]
+[each.synchronize() for each in [stream]], [each.free() for each in [device]]
+[on_gpu.set_async(each) for each in [pageable]]
+count: int = stream.synchronize()  # error
+
+
+def wait() -> None:
+    return stream.synchronize()
 
 
 # Contexts

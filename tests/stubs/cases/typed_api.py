@@ -26,7 +26,7 @@ assert_type(device.chunks(2)[0].copy_to_async(box).wait().get(), F)
 assert_type(device.to_array(), NDArray[F])
 with sc.DeviceBuffer.zeros(4, F) as scratch, sc.HostBuffer.zeros(4, F) as staging:
     assert_type(scratch, sc.DeviceBuffer[F])
-    assert_type(staging, sc.HostBuffer[F])
+    assert_type(staging, sc.HostBuffer[F, int])
 pending.wait()[0]
 np.sum(host), host * 2
 device.copy_from(np.zeros(1024, F))

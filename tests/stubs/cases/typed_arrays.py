@@ -1,6 +1,7 @@
 """Views of typed buffers, their dtypes, and the protocols that other libraries ask for."""
 
 import io
+import json
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,6 +30,33 @@ io.BytesIO().readinto(host)
 io.BytesIO().write(host)
 np.from_dlpack(host)
 buffers = {host, device}
+
+# An item of a buffer with one dimension is a scalar. With more, it is a row.
+vector = sc.HostBuffer.zeros(4, F)
+assert_type(vector[0], F)
+assert_type(vector[1:][np.int64(0)], F)
+assert_type([each for each in vector if each], list[F])
+assert_type(sc.ManagedBuffer.empty(4, U8)[0], U8)
+assert_type(sc.HostPool().take(4, U8)[0], U8)
+assert_type(device.reshape(-1).copy_to_async(vector).wait()[0], F)
+host[0][1], vector.reshape(2, 2)[0][1]
+vector[0].copy_from_async(device)  # error
+host[0, 1], host[:, None], host[...], host[host > 0], host[[0, 1]], host[range(2)], host[vector]
+vector = host
+of_any_shape = sc.HostBuffer.empty(json.loads("[2, 2]"), F)
+assert_type(of_any_shape, sc.HostBuffer[F])
+assert_type(sc.HostBuffer.empty(np.zeros((2, 2)).shape, F), sc.HostBuffer[F])
+of_any_shape[0][1]
+
+
+def first_row(rows: sc.HostBuffer[F], items: sc.HostBuffer[F, int]) -> F:
+    device[0].copy_from_async(rows[0])
+    for row in rows:
+        row.copy_to_async(device[0])
+    return items[0]
+
+
+first_row(vector, vector)
 
 
 def allocate(dtype: DTypeLike) -> list[sc.Buffer[np.generic]]:

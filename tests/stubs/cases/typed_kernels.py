@@ -12,6 +12,8 @@ host, stream = sc.HostBuffer.empty(8, np.float32), sc.Stream()
 scale = Kernel[Out[np.float32], In[np.uint8], float]("", "scale")
 assert_type(scale(floats, pixels, 2, grid=1, block=8), sc.Pending[None])
 stream.wait_for(scale(host, pixels[:4], 0.5, grid=(1, 1), block=4, stream=stream, shared=0))
+scale(floats, pixels, 2, grid=np.int64(1), block=(np.int32(8), 1))
+scale(floats, pixels, 2, grid=1.5, block=8)  # error
 scale(pixels, floats, 2, grid=1, block=8)  # error
 scale(floats, floats, 2, grid=1, block=8)  # error
 scale(floats, 2, pixels, grid=1, block=8)  # error
