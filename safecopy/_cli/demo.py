@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 import safecopy as sc
 
 from .._ptx.compiler.recipes import find_nvcc
-from .._session import sites
+from .._session import library_code
 
-sites.count_as_program(__name__)
+library_code.count_as_program(__name__)
 
 SOURCE = """
 __global__ void square(float *y, const float *x) {

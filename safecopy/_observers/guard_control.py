@@ -22,6 +22,7 @@ from .._errors import HazardError
 from .._reports.model import HAZARD_STATUS
 from .._reports.sources import Location
 from .._session import control, sites
+from .._session.library_code import is_internal
 from .._session.state import Observer, get_backend, session
 from .._system.frames import is_own
 from .._system.locks import ForkSafeLock
@@ -355,7 +356,7 @@ def _can_raise_in(frame: FrameType | None) -> bool:
     if _step_lock.is_inside:  # the compiled tracker has no frames for the search below to find
         return False
     module = frame and frame.f_globals.get("__name__")
-    if not frame or sites.is_library(module) or str(module).partition(".")[0] in _NO_RAISE_PACKAGES:
+    if not frame or is_internal(module) or str(module).partition(".")[0] in _NO_RAISE_PACKAGES:
         return False
     if module == "__main__" and frame.f_globals is not vars(sys.modules["__main__"]):
         return False  # this is the launcher's `__main__`, so the program itself has ended

@@ -33,6 +33,8 @@ _lines: Final[dict[int, _Line]] = {}
 def _line_at(site: CallSite | None) -> _Line:
     # An integer key is faster than `site` itself. Addresses take fewer than 48 bits.
     key = 0 if site is None else id(site.code) + (site.offset << 48)
+    if site is not None and site.helper is not None:
+        key += 3 * (id(site.helper.code) + (site.helper.offset << 32))
     line = _lines.get(key)
     if line is None:
         if len(_lines) >= MAX_LINES:

@@ -47,7 +47,7 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     scopes = [variable_names.variables(frame) for frame in sites.frames_of(error.__traceback__)]
     site = sites.of_traceback(error.__traceback__)
     action = Action("a system call", site, kind=ActionKind.SYSTEM_CALL)
-    words = set(re.findall(r"\w+", "".join(Location.of(action.site).statement())))
+    words = set(re.findall(r"\w+", "".join(Location.of(site).innermost.statement())))
     regions = [
         _region_of(each) for each in variable_names.mentioned(scopes[0] if scopes else {}, words)
     ]

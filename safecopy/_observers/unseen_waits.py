@@ -10,7 +10,8 @@ from functools import lru_cache
 from types import ModuleType
 
 from .._cuda import bindings, libraries
-from .._session import registry, sites
+from .._session import registry
+from .._session.library_code import is_internal
 from .._session.state import session
 
 
@@ -41,7 +42,7 @@ def _imported_by_the_program(packages: tuple[str, ...], module_count: int) -> st
     if not packages:
         return None
     for name, module in list(sys.modules.items()):
-        if type(module) is not ModuleType or sites.is_library(name) or name.startswith("cuda"):
+        if type(module) is not ModuleType or is_internal(name) or name.startswith("cuda"):
             continue
         for value in list(vars(module).values()):
             if type(value) is ModuleType:

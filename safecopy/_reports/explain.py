@@ -19,7 +19,7 @@ from .._tracking import (
     Wait,
 )
 from .fixes import host_wait_fix, lost_result_advice, race_fix
-from .model import PAGEABLE_COPY, Report, ReportedAccess
+from .model import PAGEABLE_COPY, Report, ReportedAccess, SourceLine
 from .names import Names
 from .near_misses import find_near_miss, lacks_hand_off, steps_before_second_access
 from .notes import UnseenCalls, doubt_notes, free_notes, general_notes, ordering_notes
@@ -112,13 +112,14 @@ def explain(
     if hazard.doubt and hazard.doubt.kind is not DoubtKind.EARLY_READ:
         notes += doubt_notes(hazard.doubt, names)
     first_verb = "allocates" if hazard.kind is HazardKind.OUT_OF_BOUNDS else None
+    sides = _reported_access(first, names, first_verb), _reported_access(second, names)
     return Report(
         kind=hazard.kind.value,
         certainty=hazard.certainty.value,
         message=message,
-        first=_reported_access(first, names, first_verb),
-        second=_reported_access(second, names),
-        notes=tuple(notes),
+        first=sides[0],
+        second=sides[1],
+        notes=(*_helper_notes(*sides), *notes),
         fix=fix,
         allocation_stack=stack_of(second.allocation.created),
     )
@@ -132,10 +133,7 @@ def _download_note(download: Action) -> str:
 
 def explain_pageable_copy(noun: str, site: CallSite | None, size: int) -> Report:
     """Return the advisory for an async copy of `size` bytes to or from pageable memory."""
-    location = Location.of(site)
-    copy = ReportedAccess(
-        location.file, location.line, _one_line_statement(location), f"copies {size} bytes", ""
-    )
+    copy = _access_at(site, f"copies {size} bytes", "")
     return Report(
         kind=PAGEABLE_COPY,
         certainty=Certainty.ADVISORY.value,
@@ -143,6 +141,7 @@ def explain_pageable_copy(noun: str, site: CallSite | None, size: int) -> Report
         first=copy,
         second=copy,
         notes=(
+            *_helper_notes(copy),
             "Such a copy cannot overlap other work, "
             "and CUDA does not promise when the array is safe to use again.",
         ),
@@ -151,20 +150,42 @@ def explain_pageable_copy(noun: str, site: CallSite | None, size: int) -> Report
 
 
 def _reported_access(access: Access, names: Names, verb: str | None = None) -> ReportedAccess:
-    location, stream = Location.of(access.origin.site), access.action.stream
+    stream = access.action.stream
     extent = _describe_bytes(access.region, access.allocation.region.start)
+    where = f"on {names.stream(stream)}" if stream else "on the host"
+    return _access_at(access.origin.site, f"{verb or VERBS[access.mode].present} {extent}", where)
+
+
+def _access_at(site: CallSite | None, access: str, where: str) -> ReportedAccess:
+    location = Location.of(site)
+    helper = location.helper
     return ReportedAccess(
         file=location.file,
         line=location.line,
         source=_one_line_statement(location),
-        access=f"{verb or VERBS[access.mode].present} {extent}",
-        where=f"on {names.stream(stream)}" if stream else "on the host",
-        stack=stack_of(access.origin.site),
+        access=access,
+        where=where,
+        stack=stack_of(site),
+        helper=SourceLine(helper.file, helper.line, _one_line_statement(helper))
+        if helper
+        else None,
     )
+
+
+def _helper_notes(*sides: ReportedAccess) -> list[str]:
+    """Return a note for each access that a library made, with the library's line."""
+    titles = ("The first access", "The second access") if len(sides) > 1 else ("The copy",)
+    return [
+        f"{title} is made in a library, at {Location(helper.file, helper.line)}"
+        + (f": `{helper.source}`." if helper.source else ".")
+        for title, side in zip(titles, sides, strict=True)
+        if (helper := side.helper)
+    ]
 
 
 def stack_of(site: CallSite | None) -> tuple[str, ...]:
     """Return a line of text for each frame, innermost first. Only debug mode records frames."""
+    site = site and (site.helper or site)
     if site is None or site.callers is None:
         return ()
     frames = ((Location.of(each), each.code.co_name) for each in (site, *site.callers))

@@ -28,6 +28,8 @@ def to_json(results: Results, indent: int | None = 2) -> str:
     hazards = [
         {
             **dataclasses.asdict(finding.report),
+            "id": finding.report.id,
+            "cured_by": finding.cured_by,
             "count": finding.count,
             "processes": finding.processes,
             "picture": finding.picture,
@@ -147,6 +149,7 @@ def _build_finding(hazard: Any, path: str) -> Finding:
         build(int, hazard.get("count", 1), f"{path}.count"),
         _build_picture(hazard.get("picture"), f"{path}.picture"),
         build(tuple[str, ...], hazard.get("processes", []), f"{path}.processes"),
+        cured_by=build(str, hazard.get("cured_by", ""), f"{path}.cured_by"),
     )
 
 

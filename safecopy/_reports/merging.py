@@ -14,13 +14,13 @@ def merge(parts: Sequence[Results]) -> Results:
 
     Findings with the same kind, certainty and pair of lines become one, and their counts are added.
     """
-    findings: dict[tuple[object, ...], Finding] = {}
-    labels: defaultdict[tuple[object, ...], list[str]] = defaultdict(list)
+    findings: dict[str, Finding] = {}
+    labels: defaultdict[str, list[str]] = defaultdict(list)
     for finding in (each for part in parts for each in part.findings):
-        report = finding.report
-        lines = ((side.file, side.line) for side in (report.first, report.second))
-        key: tuple[object, ...] = (report.kind, report.certainty, *lines)
-        total = findings.setdefault(key, Finding(report))
+        report, key = finding.report, finding.report.id
+        total = findings.setdefault(key, Finding(report, cured_by=finding.cured_by))
+        if total.cured_by != finding.cured_by:  # that fix does not cure it in every process
+            total.cured_by = ""
         total.count += finding.count
         labels[key] += finding.processes
         if finding.picture and not total.picture:

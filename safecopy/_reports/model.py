@@ -5,11 +5,30 @@ The names of these fields are also the keys of the JSON format (docs/reports.md)
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 PAGEABLE_COPY = "pageable-copy"  # the kind of the advisory for an async copy of pageable memory
 HAZARD_STATUS = 66  # the exit status after a definite hazard
 INCOMPLETE_STATUS = 67  # the exit status of a run that safecopy could not check in full
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    """A line of a source file, with the text of its statement."""
+
+    file: str
+    line: int
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Source text to insert before a line of a file. It is indented, and ends with a newline."""
+
+    file: str
+    line: int
+    text: str
 
 
 @dataclass(frozen=True)
@@ -23,6 +42,7 @@ class ReportedAccess:
         access: What was done to which bytes of the allocation, as in "writes bytes 0-4000".
         where: Which stream made the access, as in "on the default stream", or "on the host".
         stack: In debug mode, a line of text for each frame, innermost first. Otherwise empty.
+        helper: If the access was made by a library that this line called, the line in the library.
     """
 
     file: str
@@ -31,6 +51,7 @@ class ReportedAccess:
     access: str
     where: str
     stack: tuple[str, ...] = ()
+    helper: SourceLine | None = None
 
     @property
     def description(self) -> str:
@@ -55,13 +76,17 @@ class Report:
             allocation, and for "pageable-copy" the same as `second`. An access has a `file`, a
             `line`, the `source` text of its statement, and a `stack` like `allocation_stack`. Its
             `access` is a phrase such as "reads bytes 0-4", its `where` is a phrase such as
-            "on the host", and its `description` joins those two.
+            "on the host", and its `description` joins those two. If a library made the access,
+            these describe the line that called it, and `helper` has the `file`, `line` and `source`
+            of the line in the library. Otherwise `helper` is None.
         second: The later access, at which the hazard was found.
         notes: Sentences that give the details, such as the buffer's size, or why a wait that the
             program made does not order the two accesses.
         fix: A change to the program that removes the hazard.
         allocation_stack: In debug mode, the stack of the call that allocated the memory, as a line
             of text for each frame, innermost first. Otherwise empty.
+        edits: The code of the fix, if inserting it is all that is needed. Each edit has a `text`
+            to insert before a `line` of a `file`.
 
     Example:
         >>> device, host = sc.DeviceBuffer.from_array([1, 2]), sc.HostBuffer.from_array([0, 0])
@@ -85,6 +110,16 @@ class Report:
     notes: tuple[str, ...]
     fix: str
     allocation_stack: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
+
+    @property
+    def id(self) -> str:
+        """A digest of the kind, the certainty and the lines, which tell findings apart."""
+        from hashlib import sha256  # slow to import, and needed only for a report
+
+        sides = (self.first, self.first.helper, self.second, self.second.helper)
+        key = self.kind, self.certainty, [each and (each.file, each.line) for each in sides]
+        return sha256(ascii(key).encode()).hexdigest()[:12]
 
     @property
     def is_definite(self) -> bool:
@@ -128,6 +163,18 @@ class Finding:
     count: int = 0
     picture: Picture | None = None  # the steps that led to the first occurrence
     processes: tuple[str, ...] = ()  # the labels of the processes in which the hazard happened
+    cured_by: str = ""  # the `Report.id` of an earlier finding whose fix cures this one too
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Return the findings in groups. The fix of a group's first finding cures the whole group."""
+    by_id = [(finding.report.id, finding) for finding in findings]
+    leaders = {identity for identity, finding in by_id if not finding.cured_by}
+    groups: dict[str, list[Finding]] = {}
+    for identity, finding in by_id:
+        leader = finding.cured_by if finding.cured_by in leaders else identity
+        groups.setdefault(leader, []).append(finding)
+    return [sorted(group, key=lambda each: bool(each.cured_by)) for group in groups.values()]
 
 
 @dataclass(slots=True)

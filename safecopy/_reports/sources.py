@@ -23,8 +23,11 @@ MAX_EXCERPT_WIDTH = 400
 
 @dataclass(frozen=True)
 class Location:
+    """A line of the program. `helper` is the line in a library through which it made a call."""
+
     file: str
     line: int
+    helper: Location | None = None
 
     @staticmethod
     @lru_cache(maxsize=4096)
@@ -33,13 +36,25 @@ class Location:
             return Location("<unknown>", 0)
         code, offset = site.code, site.offset
         lines = (line for start, end, line in code.co_lines() if start <= offset < end)
-        return Location(code.co_filename, next(lines, None) or code.co_firstlineno)
+        line = next(lines, None) or code.co_firstlineno
+        return Location(code.co_filename, line, Location.of(site.helper) if site.helper else None)
+
+    @property
+    def innermost(self) -> Location:
+        return self.helper or self
+
+    def is_in_one_call_with(self, other: Location) -> bool:
+        """Are both in a library that one line called, so that only the helpers' lines differ?"""
+        is_one_line = (self.file, self.line) == (other.file, other.line)
+        return is_one_line and bool(self.helper and other.helper)
 
     def __str__(self) -> str:
         return f"{short_path(self.file)}:{self.line}"
 
     def seen_from(self, other: Location) -> str:
         """Return "line 7" if `other` is in the same file, and otherwise "file.py:7"."""
+        if self.is_in_one_call_with(other):
+            return str(self.helper)
         return f"line {self.line}" if self.file == other.file else str(self)
 
     def statement(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from .._errors import ConfigError
@@ -17,6 +18,7 @@ def configure(
     debug: bool | None = None,
     allow_incomplete: bool | None = None,
     cupti: bool | None = None,
+    libraries: Sequence[str] | None = None,
 ) -> None:
     """Change safecopy's settings for this process.
 
@@ -37,6 +39,8 @@ def configure(
             status, instead of exiting with 67. Initially off.
         cupti: Whether to see the calls of other CUDA libraries, through CUPTI. Initially on. Turn
             it off to use a profiler, since CUPTI serves only one user at a time.
+        libraries: The names of your packages or modules that wrap CUDA calls. A report then shows
+            the line that called them, as it does for installed packages. Initially none.
 
     Raises:
         ConfigError: A value is not valid, or a different back end is already in use. No setting is
@@ -57,6 +61,7 @@ def configure(
         "debug": debug,
         "allow_incomplete": allow_incomplete,
         "cupti": cupti,
+        "libraries": libraries,
     }
     settings = with_changes(session.settings, changes)
     in_use = session.backend_in_use

@@ -47,6 +47,7 @@ class Settings:
     debug: bool = False
     allow_incomplete: bool = False
     cupti: bool = True
+    libraries: tuple[str, ...] = ()
     ignores: tuple[Ignore, ...] = ()
     kernels: Mapping[str, Declaration] = field(default_factory=dict)
 
@@ -73,6 +74,8 @@ def read_settings(start: Path | None = None) -> Settings:
         if value := os.environ.get(variable):
             _require_one_of(_BOOLEANS, value.lower(), f"{variable} has the bad value")
             settings = _with_setting(settings, key, _BOOLEANS[value.lower()], variable)
+    if names := os.environ.get("SAFECOPY_LIBRARIES", "").replace(",", " ").split():
+        settings = _with_setting(settings, "libraries", names, "SAFECOPY_LIBRARIES")
     return settings
 
 
@@ -88,10 +91,25 @@ def _with_setting(settings: Settings, key: str, value: object, where: str) -> Se
     """Validate and apply one setting. `where` names the value's source in an error message."""
     if key in CHOICES:
         _require_one_of(CHOICES[key], value, f"{where} has the bad value")
+    elif key == "libraries":
+        value = _module_names(value, where)
     elif not isinstance(value, bool):
         raise ConfigError(f"{where} is true or false, not {value!r}")
     changes: dict[str, Any] = {key: value}
     return replace(settings, **changes)
+
+
+def _module_names(value: object, where: str) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple):
+        raise ConfigError(f"{where} is a list of the names of packages or modules, not {value!r}")
+    for name in value:
+        is_name = isinstance(name, str) and all(part.isidentifier() for part in name.split("."))
+        if not is_name or name.endswith(".py"):
+            raise ConfigError(
+                f"{where} has the bad value {name!r}; name a package or module as you would "
+                "import it, such as 'project.gpu'"
+            )
+    return tuple(value)
 
 
 def _require_one_of(choices: Collection[str], value: object, message: str) -> None:
@@ -111,7 +129,9 @@ def _from_nearest_file(folder: Path) -> Settings | None:
 
 def _from_table(table: object, file: Path) -> Settings:
     where = f"{file}: [tool.safecopy]"
-    keys = [key.replace("_", "-") for key in (*CHOICES, *_SWITCHES, "ignore", "kernels")]
+    keys = [
+        key.replace("_", "-") for key in (*CHOICES, *_SWITCHES, "libraries", "ignore", "kernels")
+    ]
     table = _checked_table(table, keys, where)
     entries = table.get("ignore", [])
     if not isinstance(entries, list):

@@ -1,14 +1,11 @@
 """Finds call sites in the user's program, on the stack or in a traceback.
 
-A frame belongs to the program unless it is in a *library*, which here means safecopy, PyCUDA or
-NumPy. The *runner* is the module that starts the program under `safecopy run`.
+`library_code` says which frames are the program's, which a library's, and which are internal. The
+*runner* is the module that starts the program under `safecopy run`.
 """
 
 from __future__ import annotations
 
-import os
-import sys
-import threading
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import dropwhile
@@ -16,29 +13,20 @@ from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
 from typing import Final
 
-from .._system.frames import PACKAGE, calling_frame
+from .._system.frames import calling_frame
 from .._tracking import CallSite
+from . import library_code
+from .library_code import DISPATCHER, INSTALLED, INTERNAL, MARKED, PROGRAM
 from .state import session
 
 MAX_CALLERS: Final = 100
 _FIRST_LINE: Final = -1  # a call site with this instruction offset is on its code's first line
 
-_LIBRARIES = (PACKAGE, "pycuda", "numpy")
-# A recorded stack ends where pytest calls a test or a fixture.
-_TEST_CALLERS: Final = {"_pytest.python", "_pytest.fixtures"}
-
 # Compiled code reads a `Final` name without a lookup.
 _session: Final = session
 _calling_frame: Final = calling_frame
-_is_library: Final[dict[object, bool]] = {}  # a cache, by module name
-_program_modules: Final[set[object]] = set()  # see `count_as_program`
+_owners: Final = library_code.owners
 _runner: Final[dict[object, str]] = {}  # the runner's file, by its module name
-
-
-def count_as_program(module: str) -> None:
-    """Let reports point at the lines of this module, although it is part of safecopy."""
-    _program_modules.add(module)
-    _is_library.clear()
 
 
 def set_runner(module: str, file: str) -> None:
@@ -50,14 +38,9 @@ def is_runner(module: object) -> bool:
     return module in _runner
 
 
-def is_library(module: object) -> bool:
-    """Is this the name of a module whose frames a report skips, to reach the program's line?"""
-    if (known := _is_library.get(module)) is None:
-        if len(_is_library) > 4096:
-            _is_library.clear()
-        package = str(module).partition(".")[0]
-        known = _is_library[module] = package in _LIBRARIES and module not in _program_modules
-    return known
+def _owner(frame: FrameType) -> int:
+    known = _owners.get(frame.f_globals.get("__name__"))
+    return library_code.owner_of(frame) if known is None else known
 
 
 def here() -> CallSite | None:
@@ -67,12 +50,42 @@ def here() -> CallSite | None:
     program's globals. Compiled functions have no frames, so this cannot skip a fixed number.
     """
     frame = _calling_frame()
-    while frame is not None and is_library(module := frame.f_globals.get("__name__")):
+    while frame is not None:
+        module = frame.f_globals.get("__name__")
+        known = _owners.get(module)  # `_owner`, without the cost of a call
+        owner = library_code.owner_of(frame) if known is None else known
+        if owner != INTERNAL:
+            callers = _callers(frame.f_back) if _session.is_debug else None
+            site = CallSite(frame.f_code, frame.f_lasti, callers)
+            return site if owner == PROGRAM else _with_caller(site, frame)
         frame = None if module in _runner else frame.f_back
-    if frame is None:
-        return None
-    callers = _callers(frame.f_back) if _session.is_debug else None
-    return CallSite(frame.f_code, frame.f_lasti, callers)
+    return None
+
+
+def _with_caller(helper: CallSite, innermost: FrameType) -> CallSite:
+    """Return the site from which the program called a library, whose own site is `helper`.
+
+    If the stack has no frame of the program, the innermost one outside the marked libraries stands
+    in for it, or failing that the helper.
+    """
+    frame: FrameType | None = innermost
+    caller: FrameType | None = None
+    while frame is not None:
+        owner = _owner(frame)
+        if owner == PROGRAM:
+            is_main = frame.f_globals.get("__name__") == "__main__"
+            if is_main and library_code.adopt_started_packages(frame):
+                return _with_caller(helper, innermost)
+            caller = frame
+            break
+        if owner == DISPATCHER or (owner == INTERNAL and frame.f_globals["__name__"] in _runner):
+            break
+        if owner == INSTALLED and caller is None:
+            caller = None if library_code.is_in_stdlib(frame.f_code.co_filename) else frame
+        frame = frame.f_back
+    if caller is None or caller is innermost:
+        return helper
+    return CallSite(caller.f_code, caller.f_lasti, None, helper)
 
 
 def _callers(frame: FrameType | None) -> tuple[CallSite, ...]:
@@ -80,45 +93,43 @@ def _callers(frame: FrameType | None) -> tuple[CallSite, ...]:
     for _ in range(MAX_CALLERS):
         if frame is None:
             break
-        module = frame.f_globals.get("__name__")
-        if module in _TEST_CALLERS or module in _runner:
+        owner = _owner(frame)
+        if owner == DISPATCHER or frame.f_globals.get("__name__") in _runner:
             break
-        if not is_library(module):
+        if owner != INTERNAL:
             callers.append(CallSite(frame.f_code, frame.f_lasti))
         frame = frame.f_back
     return tuple(callers)
 
 
 def from_text(frames: Iterable[tuple[str, str, int]]) -> CallSite | None:
-    """Build a call site from each frame's (file, function, line), given innermost first."""
-    library_folders = tuple(_package_folders(_LIBRARIES))
-    outer_paths = (*_package_folders(["_pytest"]), *_runner.values())
-    sites = []
+    """Like `here`, but from each frame's (file, function, line), given innermost first."""
+    sites, owners = [], []
     for file, function, line in frames:
-        if file.startswith(outer_paths):  # pytest or the runner, which called the program
+        owner = library_code.owner_of_file(file)
+        if owner == DISPATCHER or file in _runner.values():
             break
-        if not file.startswith(library_folders):
+        if owner != INTERNAL:
             sites.append(at_line(file, function, line))
+            owners.append(owner)
     # A standard library function such as `ctypes.string_at` touches memory only on behalf of its
-    # caller, so point at the caller.
-    sites = list(dropwhile(lambda site: _is_in_stdlib(site.code.co_filename), sites)) or sites
-    return CallSite(sites[0].code, _FIRST_LINE, tuple(sites[1:])) if sites else None
+    # caller, so it does not count as the helper.
+    outside = [
+        at for at, site in enumerate(sites) if not library_code.is_in_stdlib(site.code.co_filename)
+    ]
+    if not sites:
+        return None
+    innermost = outside[0] if outside else 0
+    helper = CallSite(sites[innermost].code, _FIRST_LINE, tuple(sites[innermost + 1 :]))
+    callers = [at for at in outside if owners[at] == PROGRAM]
+    callers += [at for at in outside if owners[at] != MARKED]
+    if not callers or callers[0] == innermost:
+        return helper
+    return CallSite(sites[callers[0]].code, _FIRST_LINE, None, helper)
 
 
 def at_line(file: str, function: str, line: int) -> CallSite:
     return CallSite(_code_at(file, function, line), _FIRST_LINE)
-
-
-def _package_folders(packages: Iterable[str]) -> Iterator[str]:
-    for name in packages:
-        yield from (
-            os.path.join(folder, "") for folder in getattr(sys.modules.get(name), "__path__", ())
-        )
-
-
-def _is_in_stdlib(file: str) -> bool:
-    folder = os.path.join(os.path.dirname(threading.__file__), "")
-    return file.startswith((folder, "<frozen ")) and "-packages" not in file.removeprefix(folder)
 
 
 def of_traceback(entry: TracebackType | None) -> CallSite | None:
@@ -126,17 +137,15 @@ def of_traceback(entry: TracebackType | None) -> CallSite | None:
     frames = [
         (frame.f_code.co_filename, frame.f_code.co_name, line)
         for frame, line in walk_tb(entry)
-        if not is_library(frame.f_globals.get("__name__")) or frame.f_globals["__name__"] in _runner
+        if _owner(frame) != INTERNAL or frame.f_globals["__name__"] in _runner
     ]
     return from_text(reversed(frames))
 
 
 def frames_of(entry: TracebackType | None) -> Iterator[FrameType]:
-    """Yield the program's frames in a traceback, innermost first, without the standard library."""
+    """Yield a traceback's frames, innermost first, except internal and standard library ones."""
     for frame, _ in reversed(list(walk_tb(entry))):
-        if not (
-            is_library(frame.f_globals.get("__name__")) or _is_in_stdlib(frame.f_code.co_filename)
-        ):
+        if _owner(frame) != INTERNAL and not library_code.is_in_stdlib(frame.f_code.co_filename):
             yield frame
 
 
@@ -154,10 +163,10 @@ def frames_from(site: CallSite | None) -> Iterator[FrameType]:
 
 
 def program_frames() -> Iterator[FrameType]:
-    """Yield the program's frames on the current stack, innermost first."""
+    """Yield the frames of the program and its libraries on the current stack, innermost first."""
     frame = _calling_frame()
     while frame:
-        if not is_library(frame.f_globals.get("__name__")):
+        if _owner(frame) != INTERNAL:
             yield frame
         frame = frame.f_back
 

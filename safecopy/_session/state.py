@@ -15,6 +15,7 @@ from .._reports.model import Coverage, Finding, Results
 from .._reports.sources import Location
 from .._system.locks import ForkSafeLock
 from .._tracking import Access, Action, Certainty, Hazard, Tracker
+from . import library_code
 from .settings import Settings, read_settings
 
 Result = TypeVar("Result")
@@ -66,6 +67,9 @@ class CuptiListener(Protocol):
 
     def is_in_host_function(self) -> bool:
         """Return whether this thread may be running a function that is queued in a stream."""
+
+    def update_libraries(self) -> None:
+        """Take note of which packages are now marked as libraries."""
 
     def connect_guards(self) -> None:
         """Make other libraries' waits and copies open the page guards, if those are loaded."""
@@ -152,11 +156,14 @@ class Session:
         """Put these settings in force, which may turn debug mode or CUPTI on or off."""
         before, self._settings = self.observer, settings
         self.is_debug = settings.debug
+        library_code.mark(settings.libraries)
         self.observer = self._guard_control if settings.debug else None
         if before and not self.observer:
             before.stop()
         if self._set_debug:
             self._set_debug(settings.debug)
+        if self.cupti:
+            self.cupti.update_libraries()
         if self.cupti and not settings.cupti:
             self.cupti.stop(CUPTI_IS_OFF)
         elif self.cupti_problem and self.start_cupti:

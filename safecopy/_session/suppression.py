@@ -13,6 +13,7 @@ from pathlib import Path
 from .._reports.sources import Location, comments, lines_of, statement_spans
 from .._reports.warning import warn_at
 from . import settings
+from .library_code import MARKED, owner_of_file
 from .state import session
 
 _DIRECTIVE = re.compile(
@@ -92,13 +93,23 @@ def unchecked() -> Iterator[None]:
 
 
 def is_suppressed(kind: str, *locations: Location) -> bool:
-    """Does a comment or an ignore setting cover this kind of hazard at any of these locations?"""
+    """Does a comment or an ignore setting cover this kind of hazard at any of these locations?
+
+    For an access that a library makes, a comment may be on the library's line or on the caller's.
+    A setting's patterns match the library's file, and the caller's only if the user has marked the
+    library: ignoring a file must not hide the hazards of every installed package that it calls.
+    """
     ignores = [each for each in session.settings.ignores if kind in each.kinds]
-    return any(
-        kind in _comments_in(location.file, lines_of(location.file)).kinds_at(location.line)
-        or any(_matches(location.file, ignore) for ignore in ignores)
-        for location in locations
-    )
+    for location in locations:
+        lines = {location, location.innermost}
+        if any(kind in _comments_in(at.file, lines_of(at.file)).kinds_at(at.line) for at in lines):
+            return True
+        files = {location.innermost.file}
+        if ignores and location.helper and owner_of_file(location.helper.file) == MARKED:
+            files.add(location.file)
+        if any(_matches(file, ignore) for file in files for ignore in ignores):
+            return True
+    return False
 
 
 @lru_cache(maxsize=256)

@@ -49,7 +49,11 @@ def _are_in_one_group(one: Access, other: Access) -> bool:
     ours, theirs = one.action, other.action
     if ours.site is None or theirs.site is None or one.allocation is not other.allocation:
         return False
-    is_one_line = ours.site.code is theirs.site.code and ours.site.offset == theirs.site.offset
+    is_one_line = (
+        ours.site.code is theirs.site.code
+        and ours.site.offset == theirs.site.offset
+        and ours.site.helper is theirs.site.helper
+    )
     is_checked_alike = (
         ours.free_check is theirs.free_check and ours.is_unchecked == theirs.is_unchecked
     )

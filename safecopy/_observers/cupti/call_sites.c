@@ -42,10 +42,17 @@ typedef _PyInterpreterFrame frame_type;
 #endif
 
 #define CACHE_SIZE 4096
-#define MAX_LIBRARIES 64
-#define IN_A_LIBRARY ((word)-1)
+#define SITE_BITS 20 /* of a text's number, as in records.py */
 
-static wchar_t *libraries[MAX_LIBRARIES]; /* a frame is skipped if its path has one of these */
+/* What a frame is, as bits above the number of its text. */
+#define SKIPPED ((word)1 << SITE_BITS)    /* never shown */
+#define DISPATCHER ((word)2 << SITE_BITS) /* ends the search for a library's caller */
+#define LIBRARY ((word)4 << SITE_BITS)    /* shown together with its caller */
+#define NUMBER (SKIPPED - 1)
+
+/* For each of those bits, texts of which a frame's path must contain one. Each text ends with a
+ * null character, and an empty text ends the list. */
+static wchar_t *paths[3];
 static _Atomic word latest_site;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct { word key, site; } cache[CACHE_SIZE];
@@ -59,8 +66,12 @@ int sc_is_python_ending(void) {
 #endif
 }
 
-void sc_set_libraries(const wchar_t **parts, int count) {
-    for (int n = 0; n < count && n < MAX_LIBRARIES - 1; n++) libraries[n] = wcsdup(parts[n]);
+void sc_set_paths(int bit, const wchar_t *texts, size_t length) {
+    pthread_mutex_lock(&mutex);
+    free(paths[bit]);
+    if ((paths[bit] = calloc(length + 1, sizeof *texts))) wmemcpy(paths[bit], texts, length);
+    memset(cache, 0, sizeof cache);
+    pthread_mutex_unlock(&mutex);
 }
 
 static wchar_t *append(wchar_t *end, PyObject *text, Py_ssize_t limit) {
@@ -69,15 +80,16 @@ static wchar_t *append(wchar_t *end, PyObject *text, Py_ssize_t limit) {
     return end;
 }
 
-/* Return the number of the text "LINE\nFUNCTION\nFILE", or IN_A_LIBRARY. */
+/* Return the number of the text "LINE\nFUNCTION\nFILE", with the bit for what the frame is. */
 static word describe(PyCodeObject *code, int offset) {
     wchar_t text[MAX_TEXT], *end = text;
     end += swprintf(end, 16, L"%d\n", PyCode_Addr2Line(code, offset));
     end = append(end, code->co_name, 100);
     *end++ = '\n';
     *append(end, code->co_filename, MAX_TEXT - 120) = 0;
-    for (wchar_t **part = libraries; *part; part++)
-        if (wcsstr(end, *part)) return IN_A_LIBRARY;
+    for (int bit = 0; bit < 3; bit++)
+        for (wchar_t *part = paths[bit]; part && *part; part += wcslen(part) + 1)
+            if (wcsstr(end, part)) return bit ? SKIPPED << bit | sc_intern(text) : SKIPPED;
     return sc_intern(text);
 }
 
@@ -100,20 +112,26 @@ static word site_of(frame_type *frame) {
     return cache[at].site;
 }
 
-/* Return the number of the text that describes the program's innermost frame.
+/* Return the number of the text that describes the innermost frame that is not skipped. If that is
+ * a library's, the bits above SITE_BITS have the number for the program's frame that called it.
  *
  * A thread with no such frame, like the one in which PyTorch runs `backward`, is assumed to be
  * working for the line that called the driver last.
  */
 word sc_call_site(void) {
-    word site = IN_A_LIBRARY;
 #ifndef Py_GIL_DISABLED /* where PyCode_Addr2Line may need an attached thread */
+    word site = SKIPPED;
     PyThreadState *thread = PyGILState_GetThisThreadState();
     frame_type *frame = thread ? CURRENT_FRAME(thread) : NULL;
     pthread_mutex_lock(&mutex);
-    for (; frame && site == IN_A_LIBRARY; frame = CALLER(frame))
+    for (; frame && site == SKIPPED; frame = CALLER(frame))
         if (HAS_CODE(frame)) site = site_of(frame);
+    word caller = site & LIBRARY ? LIBRARY : DISPATCHER;
+    for (; frame && caller & (SKIPPED | LIBRARY); frame = CALLER(frame))
+        if (HAS_CODE(frame)) caller = site_of(frame);
     pthread_mutex_unlock(&mutex);
+    if (site != SKIPPED)
+        return latest_site = (site & NUMBER) | (caller > NUMBER ? 0 : caller << SITE_BITS);
 #endif
-    return site == IN_A_LIBRARY ? latest_site : (latest_site = site);
+    return latest_site;
 }

@@ -27,7 +27,7 @@ from ..._verdicts import variable_names
 from ..._verdicts.policy import judge_observed
 from .. import guard_control
 from .records import Records
-from .subscription import CannotListenError, Subscription, load_cupti
+from .subscription import CannotListenError, Subscription, describe_libraries, load_cupti
 
 _tracker = session.tracker
 _lock = ForkSafeLock()
@@ -50,6 +50,9 @@ class Listener:
             _tracker.forget_work_in_flight()
         _tracker.step_lock.backlog, session.cupti, session.cupti_problem = self._records, self, None
         subscription.start()
+
+    def update_libraries(self) -> None:
+        describe_libraries()
 
     def connect_guards(self) -> None:
         if handler := guard_control.loaded_handler():

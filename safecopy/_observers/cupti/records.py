@@ -60,6 +60,8 @@ _DISABLE_TIMING: Final = 2
 # These change no order, except for a transfer that blocks, which ends the run itself.
 _CONTINUE_A_RUN: Final = {Kind.IGNORED, Kind.TRANSFER, Kind.NEW_EVENT, Kind.DESTROY_EVENT}
 
+_SITE_BITS: Final = 20  # as in call_sites.c
+
 
 class Records(Backlog):
     """The records that are in a subscription's queue."""
@@ -438,8 +440,12 @@ class Records(Backlog):
     def _site(self, at: int) -> CallSite | None:
         number = self._words[at + _SITE]
         if number and number not in self._sites:
-            line, function, file = self._subscription.text(number).split("\n", 2)
-            self._sites[number] = sites.at_line(file, function, max(int(line), 1))
+            # A library's frame is in the low bits, and its caller's in the high bits, or 0.
+            numbers = [each for each in reversed(divmod(number, 1 << _SITE_BITS)) if each]
+            texts = [self._subscription.text(each).split("\n", 2) for each in numbers]
+            frames = [(file, function, max(int(line), 1)) for line, function, file in texts]
+            site = sites.from_text(frames) if len(frames) > 1 else None
+            self._sites[number] = site or sites.at_line(*frames[0])
         return self._sites.get(number)
 
     def _function(self, at: int) -> str:

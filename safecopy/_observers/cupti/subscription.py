@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._cuda import libraries, own_calls
+from ..._session import library_code
 from ..._system import c_libraries
 from .driver_calls import CALLS, PARAMETER_NAMES, split_name
 
@@ -41,13 +42,20 @@ def _callback_library() -> ctypes.PyDLL:
     library = c_libraries.load("callback", SOURCES, needs_python_headers=True)
     library.sc_take.restype = ctypes.c_size_t
     library.sc_text.restype = ctypes.c_wchar_p
-    # A report points at the program's line that called these packages, and not into them.
+    return library
+
+
+def describe_libraries() -> None:
+    """Tell call_sites.c which files are not the program's."""
+    # A report shows no line of these packages.
     packages = {"numpy", "pycuda", "cupyx", "triton"}
     packages |= {each.partition(".")[0] for each in libraries.PACKAGES}
-    parts = [f"-packages/{each}/" for each in packages]
-    parts += [os.path.join(Path(__file__).parents[2], ""), "<frozen ", "/contextlib.py"]
-    library.sc_set_libraries((ctypes.c_wchar_p * len(parts))(*parts), len(parts))
-    return library
+    skipped = [f"-packages/{each}/" for each in packages]
+    skipped += [os.path.join(Path(__file__).parents[2], ""), "<frozen ", "/contextlib.py"]
+    lists = skipped, library_code.dispatcher_paths(), library_code.library_paths()
+    for bit, paths in enumerate(lists):
+        texts = ctypes.create_unicode_buffer("\0".join(paths))
+        _callback_library().sc_set_paths(bit, texts, ctypes.c_size_t(len(texts)))
 
 
 class Subscription:
@@ -67,6 +75,7 @@ class Subscription:
             self._library = library = _callback_library()
         except c_libraries.BuildError as error:
             raise CannotListenError(f"{error}; install a C compiler or set CC") from error
+        describe_libraries()
         self._cupti, self._driver, self._subscriber = cupti, driver, ctypes.c_void_p()
         self._on_request = on_request  # kept alive here, since the library holds no reference
         self._taken = (ctypes.c_uint64 * ctypes.c_size_t.in_dll(library, "sc_capacity").value)()

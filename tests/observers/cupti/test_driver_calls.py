@@ -225,6 +225,21 @@ def test_a_foreign_copy_is_exact_and_raises_at_the_next_checked_call(library, pr
     assert (second.file, second.line, second.access) == (__file__, line, "reads bytes 60-124")
 
 
+def test_a_foreign_call_by_an_installed_helper_is_reported_at_the_caller(library, program):
+    helpers = {}
+    source = "def copy(library, *arguments):\n    library.cuMemcpyDtoDAsync_v2(*arguments)"
+    exec(compile(source, "/site-packages/helpers.py", "exec"), helpers)
+    other, stream = library.new("cuMemAlloc_v2", SIZE), library.stream()
+    program.upload(size=64)
+    line = next_line()
+    helpers["copy"](library, other, int(program.device), 64, stream)
+    with pytest.raises(sc.ReadAfterWriteError) as caught:
+        sc.Event().record()
+    second = caught.value.report.second
+    assert (second.file, second.line) == (__file__, line)
+    assert (second.helper.file, second.helper.line) == ("/site-packages/helpers.py", 2)
+
+
 def test_a_foreign_copy_is_in_flight_for_the_host_and_for_a_free(library, program):
     stream = library.stream()
     library.cuMemcpyAsync(program.address, program.device, 8, stream)
