@@ -23,6 +23,7 @@ from ..state.values import (
     Handle,
     Instance,
     Symbol,
+    Truth,
     Tuple,
     Value,
     inherited,
@@ -73,6 +74,8 @@ NO_ACCESS = (_UNTOUCHED - VIEWS - REORDERINGS - LIKES) | set(
     min_scalar_type ndarray ndenumerate nditer real_if_close require setflags unstack
     """.split()
 )
+_FANCY = Handle | Container | Tuple | Truth  # as an index: an array, a list or a mask
+GENERATORS = {f"numpy.random.{name}" for name in ("default_rng", "Generator", "RandomState")}
 _SHAPED = set("empty zeros ones full".split())
 _FRESH = set("array arange linspace copy astype flatten concatenate stack".split())
 
@@ -136,6 +139,8 @@ def used_as_array(m: Machine, value: Value, is_read: bool = False) -> None:
 
 def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     """A function of NumPy, or a method of ndarray with the array first."""
+    if callee.name in GENERATORS:
+        return External("numpy.random")  # its methods do what that module's functions do
     owner, _, name = callee.name.rpartition(".")
     positional, keywords = arguments.positional, arguments.keywords
     first = next(iter(arguments.values()), None)
@@ -197,7 +202,7 @@ def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
     keys = key.items if isinstance(key, Tuple) else [key]
     if NOTHING in keys:
         return Handle(array.kind, Memory(array.memory.place), is_whole=False)
-    if any(isinstance(each, Handle | Container) for each in keys) and array.is_on_the_host:
+    if any(isinstance(each, _FANCY) for each in keys) and array.is_on_the_host:
         access(m, Tuple([array, *keys]), Mode.READ, node, deep=True)
         return ordinary()
     taken = sum(not isinstance(each, Const) or integer(each) is not None for each in keys)
@@ -207,8 +212,15 @@ def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
         added = sum(getattr(each, "value", 0) is None for each in keys)
         is_row = taken == 1 and not isinstance(key, Tuple)
         is_buffer = key in (EVERYTHING, SOME) or is_row or not array.is_on_the_host
+        # An unknown index may be a mask, which gives a copy. A use of the result is then a race
+        # only if the indexing was one.
+        may_be_copy = array.is_on_the_host and not all(_is_basic(m, each) for each in keys)
+        is_view = not may_be_copy or any(
+            m.in_flight.conflicts(array.memory, Mode.READ, None, m.path)
+        )
         return replace(
             array,
+            is_checked=array.is_checked and is_view,
             kind=array.kind if is_buffer else ARRAY,
             ndim=array.ndim and array.ndim - taken + added,
             is_whole=array.is_whole and is_whole,
@@ -220,6 +232,15 @@ def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
     if array.ndim is None or any(integer(each) is None for each in keys):
         element.tentative_read = hazard
     return element
+
+
+def _is_basic(m: Machine, key: Value) -> bool:
+    """Is it surely an integer, a slice or the like, and no array?"""
+    if isinstance(key, Choice):
+        return all(_is_basic(m, each) for _, each in key.options)
+    if isinstance(key, Symbol):
+        return key.term in m.facts.integers
+    return isinstance(key, Const) or getattr(key, "name", "") == "numpy.newaxis"
 
 
 def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = False) -> Value | None:

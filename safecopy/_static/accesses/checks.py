@@ -26,7 +26,7 @@ _HOST_PLACES = (MemorySpace.PAGE_LOCKED, MemorySpace.PAGEABLE)
 def touch(m: Machine, memory: Memory, mode: Mode, node: Node) -> Hazard | None:
     """The host reads or writes."""
     m.activity += 1
-    if not (m.in_flight.live or m.in_flight.freed):
+    if not (m.in_flight.live or m.in_flight.freed or m.in_flight.stale):
         return None
     return _check(m, [(memory, mode, True)], HOST, None, node, m.ignored_at(node))
 
@@ -62,7 +62,7 @@ def queue(
         return
     in_flight.act(stream, m.path)
     accesses = [(h.memory, mode, is_exact and h.is_whole) for h, mode in uses if h and h.memory]
-    if in_flight.live or in_flight.freed:
+    if in_flight.live or in_flight.freed or in_flight.stale:
         _check(m, accesses, f"this {noun}", stream, node, ignored, graph, may_share)
     if outcome is not Completion.QUEUED:
         in_flight.wait(stream, m.path)
@@ -149,6 +149,12 @@ def _check(
     may_share: bool = False,
 ) -> Hazard | None:
     for memory, mode, _ in accesses:
+        if (result := m.in_flight.stale.get(memory)) and (write := result.overwrite):
+            if mode is Mode.WRITE:
+                del m.in_flight.stale[memory]  # the view is being reused as a buffer
+            elif mode and HazardKind.READ_AFTER_WRITE.value not in ignored | write.ignored:
+                kind = HazardKind.READ_AFTER_WRITE
+                return messages.report(m, kind, write, actor, mode, stream, node)
         freed = m.in_flight.free_of(memory, m.path)
         if freed and HazardKind.USE_AFTER_FREE.value not in ignored | freed.ignored:
             return messages.report(m, HazardKind.USE_AFTER_FREE, freed, actor, mode, stream, node)

@@ -64,6 +64,12 @@ def _why(
     place = _place(m, first.site)
     if first.stream is None:
         return f"after it was freed at {place}. Fix: free it only after this line."
+    if result := next((e for e in m.in_flight.stale.values() if e.overwrite is first), None):
+        return (
+            f"as the result of the download at {_place(m, result.site)}, but {first.noun} at "
+            f"{place} has overwritten that. Fix: give each download its own buffer, or read the "
+            "result before the buffer is written again."
+        )
     if m.loops and first.site.frame is shown.frame and first.site.node.lineno >= shown.node.lineno:
         place += ", in an earlier pass,"
     paths = " on some paths" if first.is_partly_waited else ""

@@ -77,6 +77,7 @@ def note_test(m: Machine, value: Value) -> None:
     """
     if not m.in_flight.live:
         return
+    m.in_flight.wait_for_test(m.path)
     for when, each in value.options if isinstance(value, Choice) else [(TRUE, value)]:
         if isinstance(each, Symbol) and not each.role:
             if _is_lost(each):

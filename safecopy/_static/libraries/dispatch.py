@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from ..._tracking import MemorySpace, Mode
@@ -42,6 +43,16 @@ _MAY_ORDER = set(
     copy_to copy_from to_array fill detach prepared_timed_call
     """.split()
 )
+_INPUT_OR_OUTPUT = re.compile(
+    r"(io|logging|pathlib|socket|subprocess)\.|typing\.(IO|TextIO|BinaryIO)$"
+    r"|asyncio\.(Stream|Server|open_|create_subprocess|subprocess\.|streams\.)"
+)
+# An unknown object with one of these methods is taken to be a random generator.
+_RANDOM_METHODS = set(
+    """
+    shuffle permuted permutation random standard_normal standard_exponential standard_gamma
+    """.split()
+)
 _PLACES = {
     typed_api.HOST: MemorySpace.PAGE_LOCKED,
     **dict.fromkeys((typed_api.MANAGED, typed_api.ANY_BUFFER), MemorySpace.MANAGED),
@@ -63,7 +74,7 @@ def example(kind: str) -> Handle | None:
         return supplied(kind, _PLACES[kind])
     if kind in (typed_api.STREAM, f"{DRIVER}.Stream"):
         return Handle(kind, waitable=Waitable(is_stream=True, is_blocking=True))
-    if kind in (typed_api.EVENT, f"{DRIVER}.Event"):
+    if kind in (typed_api.EVENT, f"{DRIVER}.Event", typed_api.PENDING, typed_api.REQUEST):
         return Handle(kind, waitable=Waitable(is_stream=False))
     if kind == graphs.GRAPH:
         return graphs.make()
@@ -78,7 +89,9 @@ def call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Valu
     name = callee.name
     if name in CALLS:
         return perform(m, name, arguments, node)
-    if name.startswith("numpy."):
+    if name == "numpy.from_dlpack":
+        _lend(m, arguments, node)
+    if name.startswith("numpy.") or name == "random.shuffle":
         return arrays.numpy_call(m, callee, arguments, node)
     if name.startswith(("pycuda.", "safecopy.")):
         if pycuda_driver.is_harmless(name):
@@ -94,6 +107,8 @@ def call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Valu
 def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) -> Value:
     """A call of an unknown value, which its name may give away."""
     name, receiver = method.name, method.parent
+    if name in _RANDOM_METHODS and any(isinstance(known(e), Handle) for e in arguments.values()):
+        return arrays.numpy_call(m, External(f"numpy.random.{name}"), arguments, node)
     if isinstance(receiver, Handle) and name:
         return call(m, External(f"{receiver.kind}.{name}"), arguments, node)
     if isinstance(receiver, Symbol) and (kind := _kind_shown(receiver, name, arguments)):
@@ -115,9 +130,17 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
     is_hand_off = name in ("join", "acquire") and not first  # from a thread that may have waited
     is_callback = method.is_given and not isinstance(receiver, Symbol)
     may_order = (name in _MAY_ORDER and not is_lookup) or unknown_code.WAITING.search(name)
-    if is_callback or is_hand_off or may_order:
+    if (is_callback or is_hand_off or may_order) and not _is_for_input_or_output(receiver):
         unknown_code.may_wait_for_all(m)
     return call_unknown(m, method, arguments, node)
+
+
+def _is_for_input_or_output(value: Value | None) -> bool:
+    """Is it a file, a connection or a process, or part of one? Its waits are not for the GPU."""
+    while isinstance(value, Symbol) and not value.annotation:
+        value = value.parent
+    annotation = value.annotation if isinstance(value, Symbol) else None
+    return bool(annotation and _INPUT_OR_OUTPUT.match(annotation.name))
 
 
 def special(m: Machine, value: Value, method: str, node: Node) -> Value | None:
@@ -130,10 +153,21 @@ def special(m: Machine, value: Value, method: str, node: Node) -> Value | None:
 
 def call_unknown(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
     name = getattr(callee, "name", "").rpartition(".")[2]
+    if name == "from_dlpack":
+        _lend(m, arguments, node)
     if mode := _FILE_METHODS.get(name):
         for each in arguments.values():
             arrays.access(m, each, mode, node, deep=True)
     return unknown_code.call(m, callee, arguments, node)
+
+
+def _lend(m: Machine, arguments: Arguments, node: Node) -> None:
+    """DLPack reads a buffer on the host, and makes a stream of the consumer wait for any other."""
+    for buffer in map(known, arguments.values()):
+        if getattr(buffer, "kind", "") in (typed_api.HOST, arrays.ARRAY):
+            arrays.access(m, buffer, Mode.READ, node)
+        else:
+            unknown_code.may_wait_for_all(m)
 
 
 _FILE_METHODS = {

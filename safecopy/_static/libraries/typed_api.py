@@ -12,10 +12,11 @@ from ..._tracking import MemorySpace, Mode
 from ..accesses import checks
 from ..accesses.arrays import ANY_DIMENSIONS, ARRAY, dimensions
 from ..state.conditions import FALSE
+from ..state.frames import TIMED_OUT
 from ..state.in_flight import DEFAULT, UNKNOWN
 from ..state.resources import Memory, Waitable
-from ..state.values import Const, Handle, Value, integer, is_none, items_of, known
-from . import graphs, steps
+from ..state.values import Const, External, Handle, Value, integer, is_none, items_of, known
+from . import downloads, graphs, steps
 from .graphs import GRAPH
 from .steps import Call, Row, Step, allocates, gives, marks, new, recast, row, rows, touches, waits
 
@@ -25,7 +26,7 @@ STREAM, EVENT, PENDING = "safecopy.Stream", "safecopy.Event", "safecopy.Pending"
 REQUEST, AWAITABLE = "safecopy.Request", "safecopy.Awaitable"
 FOREIGN, POOL, UNCHECKED = "safecopy.ForeignStream", "safecopy.HostPool", "safecopy.Unchecked"
 DEVICE_POOL = "safecopy.DevicePool"
-KERNEL, MODULE = "safecopy.Kernel", "safecopy.Module"
+KERNEL, MODULE, STRATEGY = "safecopy.Kernel", "safecopy.Module", "safecopy.Strategy"
 _ROLES = {"safecopy.In": Mode.READ, "safecopy.Out": Mode.WRITE, "safecopy.InOut": Mode.UPDATE}
 _NO_OFFSETS = {*_ROLES, "builtins.float", "builtins.bool", "numpy.float32", "numpy.float64"}
 
@@ -40,6 +41,7 @@ def copies(*ends: str, is_async: bool = True) -> Step:
         ]
         located = [(each, MemorySpace.DEVICE) for each in found]
         checks.transfer(call.m, located, call.waitable("stream"), True, call.node)
+        downloads.overwrite(call, found[0], "download" if len(ends) > 1 else "fill")
 
     return step
 
@@ -74,6 +76,19 @@ def _synchronizes(call: Call) -> None:
     checks.synchronize(call.m, waitable)
 
 
+def _new_strategy(call: Call) -> Value:
+    """The strategy's payload is its timeout."""
+    return Handle(STRATEGY, payload=call["timeout"])
+
+
+def _may_time_out(call: Call) -> None:
+    strategy = call["strategy"]
+    if isinstance(strategy, Handle) and not is_none(strategy.payload):
+        call.m.may_interrupt(External("safecopy.WaitTimeoutError"))
+    elif not is_none(call["timeout"]):
+        call.m.may_interrupt(TIMED_OUT)
+
+
 def _exempts(change: int) -> Step:
     def step(call: Call) -> None:
         call.m.unchecked = max(call.m.unchecked + change, 0)
@@ -91,11 +106,29 @@ def _new_pool(kind: str) -> Step:
 def _may_wait_for_a_block(call: Call) -> None:
     """A pool that has a limit may wait for the work on any of its blocks."""
     if getattr(getattr(call["self"], "payload", None), "value", True):
-        steps.waits_for_all(call)
+        call.m.activity += 1
+        call.m.in_flight.wait_for_a_block(call.m.path)
 
 
 def _taken_later(allocate: Callable[[Call], Value]) -> Step:
-    return lambda call: Handle("safecopy.Taking", payload=allocate(call))
+    def step(call: Call) -> Value:
+        _may_wait_for_a_block(call)
+        return Handle("safecopy.Taking", payload=allocate(call))
+
+    return step
+
+
+def _imports(call: Call) -> Value:
+    """`from_dlpack`. The stream, or with none the host, waits for the producer's work."""
+    m, array, stream = call.m, call.buffer("array"), call["stream"]
+    imported = array or Handle(DEVICE, Memory(MemorySpace.DEVICE))
+    if is_none(stream):
+        steps.waits_for_all(call)
+    else:
+        m.in_flight.wait_in(call.waitable("stream"), UNKNOWN, m.path)
+        uses = [] if array else [(imported, Mode.WRITE)]
+        checks.queue(m, "producer's work", call.waitable("stream"), uses, call.node)
+    return replace(imported, kind=DEVICE, is_adopted=True)
 
 
 def _submits_download(call: Call) -> Value:
@@ -110,6 +143,7 @@ def _submits_download(call: Call) -> Value:
     checks.queue(
         call.m, "download", stream, uses, node, holds=True, is_exact=is_exact, keeps_arrays=True
     )
+    downloads.overwrite(call, into, "download")
     return into or call["into"]
 
 
@@ -203,7 +237,7 @@ _BUFFERS = f"Buffer HostBuffer ManagedBuffer {_ON_DEVICE}"
 _ordinary = allocates(ARRAY, MemorySpace.PAGEABLE)
 _pooled_on_host = allocates(HOST, MemorySpace.PAGE_LOCKED, is_pooled=True)
 _pooled_on_device = allocates(DEVICE, MemorySpace.DEVICE, is_pooled=True)
-_wait = row("self", waits("self"), steps.unwraps)
+_synchronize = row("self strategy", _may_time_out, _synchronizes)
 _follow = row("self other", steps.follows("self", "other"))
 
 CALLS: dict[str, Row] = {
@@ -215,8 +249,8 @@ CALLS: dict[str, Row] = {
     f"{MANAGED}.adopt": row("array", recast("array", MANAGED, is_adopted=True)),
     f"{DEVICE}.adopt": row("inner", recast("inner", DEVICE, is_adopted=True)),
     f"{HOST}.register": row("array", steps.registers("array", HOST)),
-    f"{DEVICE}.wrap": row("", steps.waits_for_all),
-    f"{DEVICE}.from_dlpack": row("", steps.waits_for_all),
+    f"{DEVICE}.wrap": row("array", _imports),
+    f"{DEVICE}.from_dlpack": row("array dtype stream", _imports),
     **_members(
         "HostBuffer ManagedBuffer",
         {
@@ -232,15 +266,21 @@ CALLS: dict[str, Row] = {
             "copy_from": row("self source stream", *blocking("self", "source")),
             "copy_to": row("self destination stream", *blocking("destination", "self")),
             "copy_from_async": row(
-                "self source stream", copies("self", "source"), marks(PENDING, "self")
+                "self source stream",
+                copies("self", "source"),
+                marks(PENDING, "self"),
+                downloads.note,
             ),
             "copy_to_async": row(
                 "self destination stream",
                 copies("destination", "self"),
                 marks(PENDING, "destination"),
+                downloads.note,
             ),
             "fill_async": row("self value stream", copies("self"), marks(PENDING, "self")),
-            "submit_download": row("self stream into", _submits_download, marks(REQUEST, "result")),
+            "submit_download": row(
+                "self stream into", _submits_download, marks(REQUEST, "result"), downloads.note
+            ),
             "submit_upload": row(
                 "self source stream",
                 copies("self", "source", is_async=False),
@@ -262,7 +302,7 @@ CALLS: dict[str, Row] = {
     **_members(
         "Stream Event",
         {
-            "synchronize": row("self strategy", _synchronizes),
+            "synchronize": _synchronize,
             "synchronize_async": row("self", marks(AWAITABLE, stream="self")),
             "done": row("self", steps.polls),
         },
@@ -283,17 +323,24 @@ CALLS: dict[str, Row] = {
             "Stream.adopt": row("inner", recast("inner", STREAM)),
             "Stream.record": row("self", marks(EVENT, stream="self")),
             "ForeignStream": row("stream", _foreign_stream),
-            "ForeignStream.synchronize": row("self strategy", _synchronizes),
+            "ForeignStream.synchronize": _synchronize,
             "Stream.wait_for ForeignStream.wait_for": _follow,
             "Event Event.from_ipc_handle": row("", _new_event),
             "Event.adopt": row("inner", recast("inner", EVENT)),
             "Event.record": row("self stream", steps.records("self", "stream"), gives("self")),
             "Event.ipc_handle": row("self", recast("self", "event handle")),
             "Event.milliseconds_since": row("self start", waits("self"), waits("start")),
-            "Pending.wait Pending.result Pending.__await__ Request.result Request.__await__": _wait,
-            "Request.exception Pending.exception Awaitable.__await__ Event.__await__": row(
-                "self", waits("self")
+            "Pending.wait Pending.result Pending.__await__": row(
+                "self strategy", _may_time_out, waits("self"), downloads.result
             ),
+            "Request.result Request.__await__": row(
+                "self timeout", _may_time_out, waits("self"), downloads.result
+            ),
+            "Request.exception Pending.exception Awaitable.__await__ Event.__await__": row(
+                "self timeout", _may_time_out, waits("self")
+            ),
+            "Polled": row("interval timeout", _new_strategy),
+            "Notified": row("timeout", _new_strategy),
             "synchronize uninstall": row("", steps.waits_for_all),
             "Kernel": row("source name", _new_kernel),
             "Module": row("source", new(MODULE, "source")),
@@ -310,7 +357,7 @@ CALLS: dict[str, Row] = {
             "DevicePool.take": row("self shape", _may_wait_for_a_block, _pooled_on_device),
             "HostPool.take_async": row("self shape", _taken_later(_pooled_on_host)),
             "DevicePool.take_async": row("self shape", _taken_later(_pooled_on_device)),
-            "Taking.__await__": row("self", steps.waits_for_all, steps.unwraps),
+            "Taking.__await__": row("self", steps.unwraps),
             "Stream.__enter__ Stream.__aenter__": row("self", gives("self")),
             "Stream.__exit__ Stream.__aexit__": row("self", _synchronizes),
             "declare_access": row("stream", _declares_access),
@@ -319,7 +366,7 @@ CALLS: dict[str, Row] = {
             "Unchecked.__enter__": row("", _exempts(1)),
             "Unchecked.__exit__": row("", _exempts(-1)),
             "install configure summary declare_kernel Device Device.current Device.count": row(""),
-            "Blocking Polled Notified HostPool.trim HostPool.statistics": row(""),
+            "Blocking HostPool.trim HostPool.statistics": row(""),
             "DevicePool.trim DevicePool.statistics": row(""),
             "Pending.cancelled Pending.remove_done_callback Request.remove_done_callback": row(""),
             "Request.cancel Request.cancelled Request.running": row(""),

@@ -46,6 +46,7 @@ class Source:
             raise UnreadableError(f"cannot decode it: {error}") from error
         self.text = "".join(self.lines)
         self.irrelevant: frozenset[ast.AST] | None = None  # kept here by relevance.py
+        self._annotated: dict[ast.ClassDef, dict[str, ast.expr]] = {}
         self._calls: dict[ast.AST, bool] = {}
         self._yields: dict[ast.AST, bool] = {}
 
@@ -112,6 +113,18 @@ class Source:
             nodes = ast.walk(function)
             self._calls[function] = any(isinstance(node, ast.Call | ast.Await) for node in nodes)
         return self._calls[function]
+
+    def annotated_attributes(self, definition: ast.ClassDef) -> dict[str, ast.expr]:
+        """The annotations of a class's attributes, in its body or on `self` in its methods."""
+        if definition not in self._annotated:
+            found = self._annotated[definition] = {}
+            for node in ast.walk(definition):
+                if isinstance(node, ast.AnnAssign):
+                    if isinstance(node.target, ast.Attribute):
+                        found.setdefault(node.target.attr, node.annotation)
+                    elif isinstance(node.target, ast.Name) and node in definition.body:
+                        found[node.target.id] = node.annotation
+        return self._annotated[definition]
 
     @cached_property
     def page_locked(self) -> set[str]:

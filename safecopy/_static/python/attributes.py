@@ -33,7 +33,7 @@ from ..state.values import (
     is_none,
     known,
 )
-from . import imports, iteration
+from . import imports, iteration, type_hints
 
 
 def attribute(m: Machine, owner: Value, name: str, node: Node) -> Value:
@@ -109,9 +109,7 @@ def _of_class(
 ) -> Value:
     found = inherited(mro, name)
     if found is None:
-        missing = _unknown_attribute(m, owner, name)
-        missing.is_given = isinstance(owner, Instance) and owner.is_given
-        return missing
+        return _unknown_attribute(m, owner, name)
     if not isinstance(found, Function):
         return imports.settle(m, found)
     if "classmethod" in found.marks:
@@ -132,11 +130,11 @@ def _child(m: Machine, owner: Value, name: str) -> Symbol:
     return child
 
 
-def _unknown_attribute(m: Machine, owner: Holder, name: str) -> Symbol:
-    child = owner.attributes[name] = _child(m, owner, name)
-    if isinstance(owner, Symbol) and owner.is_given:
-        child.is_given = True
-    return child
+def _unknown_attribute(m: Machine, owner: Holder, name: str) -> Value:
+    child = _child(m, owner, name)
+    child.is_given = isinstance(owner, Symbol | Instance) and owner.is_given
+    value = owner.attributes[name] = type_hints.attribute(m, owner, child)
+    return value
 
 
 def set_attribute(m: Machine, owner: Value, name: str, value: Value, node: Node) -> None:
@@ -173,6 +171,8 @@ def item(m: Machine, owner: Value, key: Value, node: Node) -> Value:
         # A generic class. Only a kernel's types matter, and its row takes them as an argument.
         is_kernel = owner.name == typed_api.KERNEL
         return Partial(owner, Arguments([], {"signature": key})) if is_kernel else owner
+    if isinstance(owner, External) and owner.name.endswith("Queue"):
+        return owner
     if getter := method(owner, "__getitem__"):
         return m.call(getter, Arguments([key]), node)
     arrays.used_as_array(m, owner, is_read=integer(key) is not None)

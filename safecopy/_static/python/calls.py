@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..accesses import unknown_code
 from ..libraries import dispatch, typed_api
 from ..project.relevance import irrelevant
+from ..project.signals import last_name
 from ..project.sources import Definition
 from ..state.conditions import FALSE
 from ..state.frames import Frame, JumpKind, Node, Site
@@ -36,7 +37,15 @@ from ..state.values import (
     Value,
     inherited,
 )
-from . import attributes, imports, iteration, standard_library
+from . import (
+    asyncio_calls,
+    attributes,
+    hand_offs,
+    imports,
+    iteration,
+    standard_library,
+    type_hints,
+)
 
 MAX_DEPTH = 40  # of calls within calls
 WORTH_REMEMBERING = 50  # statements, or tens of steps of logic
@@ -79,6 +88,13 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
 
 def _call_symbol(m: Machine, callee: Symbol, arguments: Arguments, node: Node) -> Value:
     box, given = callee.parent, arguments.values()
+    if result := hand_offs.call_method(m, callee, arguments, node) or asyncio_calls.call_method(
+        m, callee, arguments, node
+    ):
+        return result
+    if (declared := callee.annotation) and declared.name.endswith(".Callable"):
+        name = last_name(getattr(node, "func", node))
+        return type_hints.call_declared(m, callee, name, arguments, declared.argument(-1), node)
     if isinstance(box, Symbol) and callee.name in iteration.CHANGING:
         if not isinstance(box, Container) and callee.name not in iteration.ADDING:
             unknown_code.may_wait_through(m, [box])
@@ -93,14 +109,13 @@ def _call_symbol(m: Machine, callee: Symbol, arguments: Arguments, node: Node) -
 
 
 def _call_function(m: Machine, function: Function, arguments: Arguments, node: Node) -> Value:
+    receiver = arguments.positional[0] if arguments.positional else None
+    if getattr(receiver, "is_given", False) and function.owner and "abstract" in function.marks:
+        return _call_abstract(m, function, arguments, node)
     if isinstance(function.node, ast.AsyncFunctionDef) or function.source.is_generator(
         function.node
     ):
         return Suspended(function, arguments)
-    receiver = arguments.positional[0] if arguments.positional else None
-    if getattr(receiver, "is_given", False) and function.owner and "abstract" in function.marks:
-        unknown_code.may_wait_for_all(m)
-        return m.facts.symbol()
     if "cached" in function.marks:
         key: Hashable = m.entry, function, *map(m.facts.key, arguments.values())
         if key not in m.results:
@@ -122,6 +137,22 @@ def _call_function(m: Machine, function: Function, arguments: Arguments, node: N
     if is_idle and cost > WORTH_REMEMBERING and _is_plain(result):
         m.results[key] = result
     return result
+
+
+def _call_abstract(m: Machine, method: Function, arguments: Arguments, node: Node) -> Value:
+    """A method that a supplied object's own class implements."""
+    receiver, *rest = arguments.positional
+    returns = getattr(method.node, "returns", None)
+    if returns is None:
+        unknown_code.may_wait_for_all(m)
+        return m.facts.symbol()
+    declared = type_hints.read(m, returns, method)
+    if "property" in method.marks and isinstance(receiver, Instance):
+        value = receiver.attributes[last_name(node)] = type_hints.supplied(m, declared)
+        return value
+    name, given = getattr(method.node, "name", ""), replace(arguments, positional=rest)
+    held = m.holding(list(getattr(receiver, "attributes", {}).values()))
+    return type_hints.call_declared(m, held, name, given, declared, node)
 
 
 def _is_remote(m: Machine, function: Function) -> bool:
@@ -172,6 +203,8 @@ def invoke(
         m.called.add(definition)
     scope = Scope(function.scope, m.path, m.entry)
     scope.attributes = _bind(m, function, arguments)
+    for each in (*definition.args.args, *definition.args.kwonlyargs):
+        type_hints.apply(m, scope.attributes[each.arg], each.annotation, function)
     caller, mark, exempt = m.frame, len(m.jumps), "unchecked" in function.marks
     m.frame = Frame(function.source, scope, function, Site(caller, node) if node else None)
     m.frame.receiver, m.frame.on_yield = next(iter(arguments.positional), None), on_yield
@@ -192,6 +225,7 @@ def invoke(
         return NONE
     result = m.choose([(m.path, NONE), *((each.when, each.value) for each in returns)])
     m.land(returns)
+    type_hints.apply(m, result, getattr(definition, "returns", None), function)
     return result
 
 

@@ -53,7 +53,7 @@ def run_class(m: Machine, node: ast.ClassDef) -> None:
     bases = [
         m.evaluate(getattr(b, "value", b) if type(b) is ast.Subscript else b) for b in node.bases
     ]
-    made = Class(node, scope.attributes, bases)
+    made = Class(node, outer.source, outer.scope, scope.attributes, bases)
     made.exists_when, made.entry = m.path, m.entry
     inherited = [each for base in bases if isinstance(base, Class) for each in base.mro]
     made.mro = [made, *reversed(dict.fromkeys(reversed(inherited)))]

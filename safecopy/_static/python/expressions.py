@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ..accesses import arrays, unknown_code
-from ..libraries import dispatch
 from ..state.conditions import FALSE
 from ..state.machine import Machine
 from ..state.values import (
@@ -15,13 +14,12 @@ from ..state.values import (
     Arguments,
     Const,
     Container,
-    Suspended,
     Value,
     integer,
     is_none,
     items_of,
 )
-from . import attributes, calls, comprehensions, definitions, imports, loops, operators
+from . import attributes, calls, comprehensions, definitions, imports, loops, operators, tasks
 
 
 def _call(m: Machine, node: ast.Call) -> Value:
@@ -78,21 +76,6 @@ def _named(m: Machine, node: ast.NamedExpr) -> Value:
     return value
 
 
-def _await(m: Machine, node: ast.Await) -> Value:
-    def wait(value: Value) -> Value:
-        if isinstance(value, Suspended):
-            return calls.invoke(m, value.function, value.arguments, node)
-        if result := dispatch.special(m, value, "__await__", node):
-            return result
-        if not isinstance(node.value, ast.Call):
-            unknown_code.may_wait_for_all(
-                m
-            )  # a future, which another task may set once it has waited
-        return unknown_code.call(m, NONE, Arguments([value]), node)
-
-    return m.each(m.evaluate(node.value), wait)
-
-
 def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
     def hand_out(value: Value) -> None:
         if m.frame.on_yield:
@@ -125,7 +108,7 @@ RULES: dict[type, Callable[[Machine, Any], Value]] = {
     ast.Dict: comprehensions.dictionary,
     ast.JoinedStr: _formatted,
     ast.NamedExpr: _named,
-    ast.Await: _await,
+    ast.Await: tasks.run_await,
     **dict.fromkeys((ast.Tuple, ast.List, ast.Set), comprehensions.display),
     **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp), comprehensions.comprehension),
     **dict.fromkeys((ast.Yield, ast.YieldFrom), _yield),

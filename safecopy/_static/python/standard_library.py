@@ -21,7 +21,6 @@ from ..state.values import (
     Handle,
     Partial,
     Super,
-    Suspended,
     Symbol,
     Truth,
     Tuple,
@@ -30,7 +29,7 @@ from ..state.values import (
     items_of,
     known,
 )
-from . import attributes, iteration, reflection
+from . import asyncio_calls, attributes, hand_offs, iteration, reflection
 
 Model = Callable[[Machine, External, Arguments, Node], Value | None]
 
@@ -152,9 +151,8 @@ def _parser(m: Machine, callee: External, arguments: Arguments, node: Node) -> V
     return parser
 
 
-def _runs(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
-    task = arguments.positional[0]
-    return m.call(task, Arguments([]), node) if isinstance(task, Suspended) else None
+def _suppresses(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    return Handle(callee.name, payload=Tuple(arguments.values()))
 
 
 def _memoryview(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
@@ -216,6 +214,9 @@ WITH_ANY_ARGUMENTS = _table(
         "abc.abstractmethod": _marks("abstract"),
         "typing.final typing.override typing_extensions.override": _marks(""),
         "functools.wraps": lambda *_: External("typing.final"),
+        "contextlib.suppress": _suppresses,
+        **asyncio_calls.WITH_ANY_ARGUMENTS,
+        **hand_offs.WITH_ANY_ARGUMENTS,
     }
 )
 WITH_A_POSITIONAL = _table(
@@ -244,7 +245,7 @@ WITH_A_POSITIONAL = _table(
         "itertools.cycle": _cycle,
         "memoryview": _memoryview,
         "functools.partial": _partial,
-        "asyncio.run": _runs,
+        **asyncio_calls.WITH_A_POSITIONAL,
     }
 )
 

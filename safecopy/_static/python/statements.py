@@ -24,6 +24,7 @@ from . import (
     operators,
     reflection,
     try_and_with,
+    type_hints,
 )
 from .operators import test
 
@@ -39,7 +40,9 @@ def _assign(m: Machine, node: ast.Assign) -> None:
 
 def _annotated(m: Machine, node: ast.AnnAssign) -> None:
     if node.value:
-        assignment.bind(m, node.target, m.evaluate(node.value))
+        value = m.evaluate(node.value)
+        type_hints.apply(m, value, node.annotation, None)
+        assignment.bind(m, node.target, value)
 
 
 def _augmented(m: Machine, node: ast.AugAssign) -> None:
@@ -95,6 +98,10 @@ def _raise(m: Machine, node: ast.Raise) -> None:
     if node.exc:
         raised = m.evaluate(node.exc)
         kind = m.evaluate(node.exc.func) if isinstance(node.exc, ast.Call) else raised
+    for caught in () if node.exc else m.caught:
+        others = m.split(caught.when)
+        m.jump(JumpKind.RAISE, caught.value)
+        m.path = others
     m.jump(JumpKind.RAISE, kind.of if isinstance(kind, Instance) else kind)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-import builtins
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..accesses import checks, unknown_code
@@ -17,15 +17,14 @@ from ..state.machine import Machine
 from ..state.values import (
     NONE,
     Arguments,
-    Class,
     External,
     Handle,
+    Instance,
     Suspended,
     Value,
-    items_of,
     known,
 )
-from . import attributes, calls
+from . import asyncio_calls, attributes, calls, exceptions, hand_offs, tasks
 from .assignment import bind
 
 Action = Callable[[], object]
@@ -33,9 +32,18 @@ Action = Callable[[], object]
 
 def run_try(m: Machine, node: ast.Try) -> None:
     if node.finalbody:
-        _finally(m, partial(_handled, m, node), partial(m.run, node.finalbody))
+        _finally(
+            m, partial(_guarded, m, partial(_handled, m, node)), partial(m.run, node.finalbody)
+        )
     else:
         _handled(m, node)
+
+
+def _guarded(m: Machine, body: Action) -> None:
+    """Run `body`, where a wait that ends early leads to more of the program's code."""
+    m.guards += 1
+    body()
+    m.guards -= 1
 
 
 def _finally(m: Machine, body: Action, cleanup: Action, on_raise: bool = True) -> None:
@@ -68,7 +76,7 @@ def _handled(m: Machine, node: ast.Try) -> None:
     # An exception that the analysis does not follow may be raised anywhere, after any wait.
     unforeseen, mark = m.split(m.logic.fresh()), len(m.jumps)
     m.handlers += 1
-    m.run(node.body)
+    _guarded(m, partial(m.run, node.body))
     m.handlers -= 1
     raised = m.take(JumpKind.RAISE, mark)
     m.run(node.orelse)
@@ -78,37 +86,24 @@ def _handled(m: Machine, node: ast.Try) -> None:
 
     for handler in node.handlers:
         kinds = m.evaluate(handler.type) if handler.type else External("builtins.BaseException")
-        m.path = FALSE
+        m.path, caught = FALSE, []
         for jump in raised:
             if jump.value is NONE:
                 catches = TRUE if handler is node.handlers[-1] else m.logic.fresh()
             else:
-                catches = TRUE if _catches(kinds, jump.value) else FALSE
-            m.rejoin(m.both(jump.when, catches))
+                catches = TRUE if exceptions.catches(kinds, jump.value) else FALSE
+            caught.append(replace(jump, when=m.both(jump.when, catches)))
+            m.rejoin(caught[-1].when)
             jump.when = m.both(jump.when, -catches)
         if handler.name:
             m.assign(handler.name, m.facts.symbol())
-        enclosing, m.raising = m.raising, TRUE
+        enclosing = m.raising, m.caught
+        m.raising, m.caught = TRUE, [each for each in caught if each.value is not NONE]
         m.run(handler.body)
-        m.raising = enclosing
+        m.raising, m.caught = enclosing
         onward = m.either(onward, m.path)
     m.jumps += [each for each in raised if each.when != FALSE]
     m.path = onward
-
-
-def _catches(kinds: Value, raised: Value) -> bool:
-    if (several := items_of(kinds)) is not None:
-        return any(_catches(each, raised) for each in several)
-    if isinstance(raised, Class):
-        return kinds in raised.mro or any(_catches(kinds, each) for each in raised.bases)
-    if not isinstance(kinds, External) or not isinstance(raised, External):
-        return False
-    caught, thrown = (
-        getattr(builtins, each.name.removeprefix("builtins."), None) for each in (kinds, raised)
-    )
-    if isinstance(caught, type):
-        return issubclass(thrown if isinstance(thrown, type) else Exception, caught)
-    return kinds.name == raised.name
 
 
 def run_with(m: Machine, node: ast.With | ast.AsyncWith, position: int = 0) -> None:
@@ -130,9 +125,31 @@ def run_with(m: Machine, node: ast.With | ast.AsyncWith, position: int = 0) -> N
     elif isinstance(manager, Handle) and manager.memory:
         free = partial(checks.free, m, manager, BLOCK_END, node)
         _finally(m, partial(body, manager), free, on_raise=False)
+    elif isinstance(manager, Handle) and manager.kind == "contextlib.suppress":
+        _suppressed(m, manager.payload or NONE, partial(body, NONE))
+    elif isinstance(manager, Handle) and manager.kind == asyncio_calls.TIMEOUT:
+        with tasks.time_limit(m):
+            body(m.facts.symbol())
+    elif isinstance(manager, Handle) and manager.kind == asyncio_calls.TASK_GROUP:
+        _finally(m, partial(body, manager), partial(asyncio_calls.leave_group, m, manager))
+    elif hand_offs.is_hand_off(manager):
+        if isinstance(node, ast.AsyncWith):
+            tasks.suspend(m)
+        hand_offs.waits(m, item.context_expr, "__enter__")
+        body(manager)
     else:
         _managed(m, manager, body, node)
     m.unchecked, m.capturing = enclosing
+
+
+def _suppressed(m: Machine, kinds: Value, body: Action) -> None:
+    mark = len(m.jumps)
+    _guarded(m, body)
+    for jump in m.take(JumpKind.RAISE, mark):
+        if exceptions.catches(kinds, jump.value):
+            m.rejoin(jump.when)
+        else:
+            m.jumps.append(jump)
 
 
 def _managed(m: Machine, manager: Value, body: Callable[[Value], None], node: ast.stmt) -> None:
@@ -144,8 +161,12 @@ def _managed(m: Machine, manager: Value, body: Callable[[Value], None], node: as
                 result = m.call(method, Arguments(list(arguments)), node)
                 is_awaited = isinstance(result, Suspended)
                 return m.call(result, Arguments([]), node) if is_awaited else result
+            if name == "__aexit__":
+                tasks.suspend(m, is_cancellable=False)
             if modelled := dispatch.special(m, one, name, node):
                 return modelled
+            if name == "__aenter__":
+                tasks.suspend(m)
             unknown_code.may_wait_through(m, [one])
             return one
 
@@ -159,7 +180,8 @@ def _managed(m: Machine, manager: Value, body: Callable[[Value], None], node: as
             failing = m.either(failing, jump.when) if jump.way is JumpKind.RAISE else failing
         special("exit", *[m.choose([(failing, Handle("exception")), (-failing, NONE)])] * 3)
 
-    _finally(m, partial(body, entered), leave)
+    block = partial(body, entered)
+    _finally(m, partial(_guarded, m, block) if isinstance(manager, Instance) else block, leave)
 
 
 def _generated(

@@ -43,6 +43,7 @@ class Facts:
         self.logic = logic
         self.counter_tests = 0  # how many tests a loop's counter has decided
         self.fractions: set[int] = set()  # the terms that need not be integers
+        self.integers: set[int] = set()  # the terms that are annotated `int`
         self._bounds: set[Hashable] = set()
         self._numbers = count()
         self._terms: dict[Hashable, int] = {}

@@ -10,9 +10,13 @@ from typing import NamedTuple, TypeAlias
 
 from ..project.sources import Source
 from .conditions import Condition
-from .values import Class, Function, Scope, Value
+from .values import Class, External, Function, Scope, Value
 
 Node: TypeAlias = ast.expr | ast.stmt
+
+# The exceptions that end a wait early, and leave its work in flight.
+CANCELLED = External("asyncio.CancelledError")
+TIMED_OUT = External("builtins.TimeoutError")
 
 
 @dataclass(eq=False)

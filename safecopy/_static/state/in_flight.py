@@ -18,6 +18,9 @@ from .resources import Graph, Memory, Waitable
 
 DEFAULT = Waitable(is_stream=True)
 UNKNOWN = Waitable(is_stream=True)  # it may be any stream or event, so it is ordered with them all
+# An event that the host may have waited for whenever it tests a value, which another task may set.
+ANY_TEST = Waitable(is_stream=False)
+_ANY_POOLED_BLOCK = Waitable(is_stream=False)  # it follows all the work on such blocks
 _ANY_BLOCKING = Waitable(is_stream=True)
 
 
@@ -40,10 +43,22 @@ class Access:
     ignored: frozenset[str] = frozenset()  # the kinds of hazard that a comment accepts for it
 
 
+@dataclass(eq=False)
+class Result:
+    """The data of a typed download, which a wait for `pending` gives."""
+
+    pending: Waitable
+    site: Site
+    overwritten_when: Condition = FALSE
+    overwrite: Access | None = None
+
+
 class InFlight:
     def __init__(self, logic: Logic) -> None:
         self.live: list[Access] = []
         self.freed: dict[Memory, list[Access]] = {}
+        self.results: dict[Memory, list[Result]] = {}  # of the latest downloads into each
+        self.stale: dict[Memory, Result] = {}  # the views that waits gave of overwritten results
         self.actions = self.waits = self.blind_waits = 0
         self._both, self._either = logic.both, logic.either
 
@@ -83,6 +98,8 @@ class InFlight:
 
     def free(self, free: Access) -> None:
         self.freed.setdefault(free.memory, []).append(free)
+        if free.memory.is_pooled:
+            self._follow_pooled([each for each in self.live if each.memory is free.memory])
         for access in self.live:
             if access.memory is free.memory:
                 access.when = self._both(access.when, -free.when)
@@ -129,6 +146,25 @@ class InFlight:
             access.is_partly_waited |= left != access.when
             access.when = left
         self.live = [each for each in self.live if each.when != FALSE]
+
+    def wait_for_a_block(self, path: Condition) -> None:
+        """A full pool waits for the work on a block that the program has freed or dropped."""
+        self._follow_pooled([each for each in self.live if each.memory.is_pooled])
+        self.wait(_ANY_POOLED_BLOCK, path)
+
+    def _follow_pooled(self, on_blocks: list[Access]) -> None:
+        # A block's own accesses are left out: a program that uses it again had not dropped it.
+        for last in on_blocks:
+            for access in self.live:
+                if access.memory is not last.memory and access.serial <= last.serial:
+                    self._follow(
+                        _ANY_POOLED_BLOCK, access, _follows(last.stream or UNKNOWN, access)
+                    )
+
+    def wait_for_test(self, path: Condition) -> None:
+        """The host tests a value, or waits for another task."""
+        if any(ANY_TEST in each.followers for each in self.live):
+            self.wait(ANY_TEST, path)
 
     def _follow(self, stream: Waitable, access: Access, path: Condition) -> None:
         followers = access.followers

@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..project.modules import Project
+from ..project.signals import Signals
 from ..project.sources import Source
 from .conditions import FALSE, TRUE, Condition
 from .frames import Frame, Jump, JumpKind, Node
 from .hazards import Hazard
 from .paths import TOO_INTRICATE, Paths
 from .resources import Graph
+from .tasks import Delivery, Run, Task
 from .values import (
     NONE,
+    Annotation,
     Arguments,
     Choice,
+    Class,
     Const,
     Function,
     Holder,
@@ -50,9 +54,20 @@ class Machine(Paths):
 
         # What encloses the current code.
         self.handlers = self.loops = self.unchecked = 0
+        self.guards = 0  # the handlers, `finally` blocks and tasks that would see a cancellation
+        self.caught: Sequence[Jump] = ()  # by the innermost handler
         self.raising = FALSE  # the paths on which an exception is passing or being handled
         self.capturing: Graph | None = None
         self.stack: dict[ast.AST, Condition] = {}  # the running functions, and where each began
+
+        # asyncio's tasks, and the queues and events between them.
+        self.tasks: list[Task] = []
+        self.run_of_task: Run | None = None
+        self.delivery: Delivery | None = None
+        self.signals: Signals | None = None
+
+        self.annotations: dict[ast.expr, Annotation | None] = {}
+        self.supplying: list[Class] = []  # the classes whose supplied objects are being made
 
         # Entry points: which one this is, what it changed outside itself, and what is left to do.
         self.entry = 0
@@ -114,6 +129,13 @@ class Machine(Paths):
         if self.path != FALSE:
             self.jumps.append(Jump(way, self.frame, self.path, value))
         self.path = FALSE
+
+    def may_interrupt(self, exception: Value) -> None:
+        """A wait may end early with `exception`. That matters only to code that then runs."""
+        if self.guards and self.in_flight.live:
+            carrying_on = self.split(self.logic.fresh())
+            self.jump(JumpKind.RAISE, exception)
+            self.path = carrying_on
 
     def take(self, way: JumpKind, since: int) -> list[Jump]:
         """Remove the jumps of one sort that land in this frame."""

@@ -77,6 +77,24 @@ class Imported(Value):
     name: str | None = None
 
 
+@dataclass(eq=False)
+class Annotation:
+    """A type that the program gives a value: `kind[*arguments]`."""
+
+    kind: Value  # a class, or the tuple of a `Literal`'s values
+    node: ast.expr | ast.stmt
+    arguments: Sequence[Annotation | None] = ()
+    is_optional: bool = False
+
+    @property
+    def name(self) -> str:
+        """The dotted name of a class from outside the project."""
+        return self.kind.name if isinstance(self.kind, External) else ""
+
+    def argument(self, position: int) -> Annotation | None:
+        return self.arguments[position] if self.arguments else None
+
+
 class Holder(Value):
     """Something with attributes or variables."""
 
@@ -96,6 +114,7 @@ class Symbol(Holder):
     is_lost = False  # the program determines it, but the analysis has not worked it out
     replaces_none = False  # in some variable, so a test of it asks whether that has happened
     role: Handle | None = None
+    annotation: Annotation | None = None
     tentative_read: Hazard | None = None  # the read that gave it, unless it proves to be a view
 
     def __init__(self, term: int) -> None:
@@ -134,6 +153,8 @@ class Function(Value):
 @dataclass(eq=False)
 class Class(Holder):
     node: ast.ClassDef
+    source: Source
+    scope: Scope  # that it was defined in
     attributes: dict[str, Value]
     bases: list[Value]
     mro: list[Class] = field(default_factory=list)
