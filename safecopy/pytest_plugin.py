@@ -1,8 +1,8 @@
 """The pytest plugin. With `pytest --safecopy`, a definite hazard fails the test that caused it.
 
-The test fails even if it caught the error, unless it has the mark `expects_hazard`.
-`--safecopy-debug` does the same in debug mode. A run that could not be checked in full exits 67,
-unless you pass `--safecopy-allow-incomplete`.
+The test fails even if it caught the error, unless it has the mark `expects_hazard`. The flags of
+`safecopy run` are available with a prefix, as in `--safecopy-debug` and `--safecopy-sarif=FILE`. A
+run that could not be checked in full exits 67, unless you pass `--safecopy-allow-incomplete`.
 """
 
 # pytest imports this module in every run, so the rest of safecopy is imported only when needed.
@@ -15,29 +15,33 @@ from typing import Any
 
 import pytest
 
+from ._runner.flags import add_flags as _add_flags
+from ._runner.flags import given_flags as _given_flags
+
 __all__: list[str] = []
 
 _CHECKER_NAME = "safecopy-checker"
+_PREFIX = "safecopy-"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--safecopy", action="store_true", help="check PyCUDA calls for races")
-    parser.addoption(
-        "--safecopy-debug",
+    group = parser.getgroup("safecopy", "checking PyCUDA calls for races")
+    group.addoption(
+        "--safecopy",
         action="store_true",
-        help="like --safecopy, but guard every copy against C code (debug mode)",
+        help="turn checking on, as do all these flags but --safecopy-allow-incomplete",
     )
-    parser.addoption(
-        "--safecopy-allow-incomplete",
-        action="store_true",
-        help="do not fail the run when safecopy could not check all of it",
-    )
+    _add_flags(group.addoption, _PREFIX, at_run_time=True)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start checking before a conftest.py can import PyCUDA."""
-    _start_checking(early_config, vars(early_config.known_args_namespace))
+    try:
+        _start_checking(early_config, vars(early_config.known_args_namespace))
+    except pytest.exit.Exception as stop:  # pytest handles this only from `pytest_configure` on
+        print(stop, file=sys.stderr)
+        sys.exit(stop.returncode)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -68,7 +72,8 @@ def pytest_xdist_newgateway(gateway: Any) -> None:
 
 def _start_checking(config: pytest.Config, options: Mapping[str, Any]) -> None:
     """Register the checker, if the options ask for it and it is not registered yet."""
-    is_wanted = options.get("safecopy") or options.get("safecopy_debug")
+    flags = _given_flags(options, _PREFIX)
+    is_wanted = options.get("safecopy") or flags.keys() - {"allow_incomplete"}
     if standby := sys.modules.get("_safecopy_bootstrap.standby"):  # a run has started this pytest
         if is_wanted:
             standby.cancel()  # make a separate report
@@ -76,9 +81,9 @@ def _start_checking(config: pytest.Config, options: Mapping[str, Any]) -> None:
             standby.put_first()  # pytest's own finder loads the modules of an installed plugin
     if is_wanted and not config.pluginmanager.has_plugin(_CHECKER_NAME):
         from ._errors import SafecopyError
-        from ._runner.pytest_checker import PytestChecker
+        from ._runner.pytest_checker import PytestChecker, refuse
 
         try:
-            config.pluginmanager.register(PytestChecker(config, options), _CHECKER_NAME)
+            config.pluginmanager.register(PytestChecker(config, flags), _CHECKER_NAME)
         except SafecopyError as error:
-            raise pytest.UsageError(f"safecopy: {error}") from error
+            refuse(str(error))

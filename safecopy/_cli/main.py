@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from .._cuda import backend
-from .._errors import SafecopyError
-from .._reports.console import print_error
+from .._errors import ConfigError, SafecopyError
+from .._reports.console import ERROR_STATUS, print_error
 from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS
-from .._runner.outputs import Outputs
+from .._runner.flags import add_flags, given_flags
 from .._runner.program import UserProgram
 from .._runner.supervisor import Supervisor
 from .._session import settings
@@ -32,12 +32,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments[:1] == ["run"]
         else arguments
     )
-    options = _parser().parse_args(masked)
     try:
+        options = _parser().parse_args(masked)
+        flags = given_flags(vars(options))
         if options.command == "check":
-            return _check(options)
+            from .check import check
+
+            return check(options, flags)
         if options.command == "report":
-            return _report(options)
+            from .report import report
+
+            return report(options.files, flags)
         if options.command == "demo":
             return _demo(options)
         if options.command == "fetch-pycuda":
@@ -45,12 +50,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             return fetch_pycuda(options.archive)
         program = _program(options, arguments)
-        supervisor = _supervisor(options, program)
+        program.prepare()
+        flags |= {"backend": options.backend, "on_hazard": options.on_hazard}
+        supervisor = Supervisor.for_program(program, flags)
     except SafecopyError as error:
         print_error(str(error))
-        return 2
+        return ERROR_STATUS
     supervisor.run(program)  # outside the `try`, because its exceptions belong to the program
     return 0
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """Reports a bad command line in one line, like any other mistake."""
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}; see `{self.prog} --help`")
 
 
 class _VersionAction(argparse.Action):
@@ -68,7 +82,7 @@ class _VersionAction(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("safecopy", description="Finds races in PyCUDA programs.")
+    parser = _CommandParser("safecopy", description="Finds races in PyCUDA programs.")
     parser.add_argument(
         "--version",
         action=_VersionAction,
@@ -88,6 +102,7 @@ def _parser() -> argparse.ArgumentParser:
         "check",
         help="check source files, without running them",
         epilog="Exits 1 if there is a finding, or else 2 if some code could not be checked.",
+        allow_abbrev=False,
     )
     check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, or a folder")
     report = commands.add_parser(
@@ -121,58 +136,16 @@ def _parser() -> argparse.ArgumentParser:
             choices=settings.CHOICES["backend"],
             help="use a GPU (cuda) or the simulator (sim); auto means cuda if PyCUDA is installed",
         )
-    run.add_argument("--debug", action="store_true", help="guard every copy against C code")
     run.add_argument(
         "--on-hazard",
         choices=settings.CHOICES["on_hazard"],
         help="raise an error at a definite hazard, or only warn",
     )
-    for command in (run, report):
-        command.add_argument(
-            "--json", type=Path, metavar="FILE", help="save the findings to FILE as JSON"
-        )
-        command.add_argument(
-            "--html", type=Path, metavar="FILE", help="draw the findings in FILE, as an HTML page"
-        )
-        command.set_defaults(parser=command)
     for command in (run, check, report):
-        command.add_argument(
-            "--allow-incomplete",
-            action="store_true",
-            help="do not fail just because part of the program could not be checked",
-        )
+        add_flags(command.add_argument, at_run_time=command is run)
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a script")
     run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser
-
-
-def _check(options: argparse.Namespace) -> int:
-    from .._static.command import check
-
-    configure(allow_incomplete=options.allow_incomplete or None)
-    return check(options.paths)
-
-
-def _report(options: argparse.Namespace) -> int:
-    from .report import report
-
-    _require_distinct_outputs(options)
-    configure(allow_incomplete=options.allow_incomplete or None)
-    return report(options.files, options.json, options.html, session.settings.allow_incomplete)
-
-
-def _supervisor(options: argparse.Namespace, program: UserProgram) -> Supervisor:
-    """Prepare for `safecopy run`, without starting the program."""
-    _require_distinct_outputs(options)
-    outputs = Outputs(*(file and file.absolute() for file in (options.json, options.html)))
-    flags = {
-        "backend": options.backend,
-        "on_hazard": options.on_hazard,
-        "debug": options.debug or None,
-        "allow_incomplete": options.allow_incomplete or None,
-    }
-    program.prepare()
-    return Supervisor.for_program(program, outputs, flags)
 
 
 def _program(options: argparse.Namespace, arguments: list[str]) -> UserProgram:
@@ -183,17 +156,11 @@ def _program(options: argparse.Namespace, arguments: list[str]) -> UserProgram:
     elif arguments and arguments[0].startswith("-m") and not is_module:
         arguments[0], is_module = arguments[0].removeprefix("-m"), True
     if not arguments:
-        options.parser.error("name a script, or with -m a module")
+        raise ConfigError("name a script, or with -m a module")
     program = UserProgram(arguments[0], is_module, arguments[1:])
     if not program.can_be_opened():
-        options.parser.error(f"cannot open {arguments[0]!r}: it does not exist, or cannot be read")
+        raise ConfigError(f"cannot open {arguments[0]!r}: it does not exist, or cannot be read")
     return program
-
-
-def _require_distinct_outputs(options: argparse.Namespace) -> None:
-    files = [os.path.realpath(file) for file in (options.json, options.html) if file]
-    if len(set(files)) < len(files):
-        options.parser.error(f"--json and --html both name {options.json}")
 
 
 def _demo(options: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`safecopy report`: merges saved JSON reports, and shows the result as text, HTML or JSON."""
+"""`safecopy report`: merges saved JSON reports, and gives the result in any of the outputs."""
 
 from __future__ import annotations
 
@@ -7,39 +7,36 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from .._errors import ConfigError
 from .._reports.console import ERROR_STATUS, OutputError, print_error, print_output
-from .._reports.files import is_stream, save, why_not_writable
-from .._reports.html.page import to_html
-from .._reports.json_format import read, to_json
+from .._reports.files import is_stream
+from .._reports.fingerprints import fingerprint_of
+from .._reports.json_format import read
 from .._reports.json_validation import InvalidReportError
 from .._reports.merging import merge
 from .._reports.model import HAZARD_STATUS, Process, Results
 from .._reports.text import counted, printable, render, some_of, summarize, why_incomplete
+from .._runner import reporting
+from .._runner.flags import Flags
+from .._runner.recorder import print_to_stderr
+from .._session.state import session
 
 
-def report(
-    files: Sequence[Path],
-    json_file: Path | None,
-    html_file: Path | None,
-    allow_incomplete: bool = False,
-) -> int:
+def report(files: Sequence[Path], flags: Flags) -> int:
     """Merge `files`, write or print the result, and return the exit status."""
     # The message is printed outside the block, once the traceback and the reports have been freed.
     with suppress(MemoryError):
-        return _report(files, json_file, html_file, allow_incomplete)
+        return _report(files, flags)
     print_error("there is not enough memory to merge these reports.")
     return ERROR_STATUS
 
 
-def _report(
-    files: Sequence[Path], json_file: Path | None, html_file: Path | None, allow_incomplete: bool
-) -> int:
-    for flag, output in (("--json", json_file), ("--html", html_file)):
-        if output and (
-            problem := _why_not_overwrite(flag, output, files) or why_not_writable(output)
-        ):
-            print_error(problem)
-            return ERROR_STATUS
+def _report(files: Sequence[Path], flags: Flags) -> int:
+    outputs, settings = reporting.prepare(flags), session.settings
+    for name in ("json", "html", "sarif"):
+        if name in flags and (problem := _why_not_overwrite(f"--{name}", Path(flags[name]), files)):
+            raise ConfigError(problem)
+    reporting.require_writable(outputs)
 
     parts, unreadable = _read_all(files)
     problems = [f"{file} is left out: {reason}" for file, reason in unreadable.items()]
@@ -53,21 +50,29 @@ def _report(
         results.coverage.incomplete.add("a report could not be read, so make it again")
     if missing_children:
         results.coverage.incomplete.add("a child's report was not named, so merge it too")
+    if settings.baseline or outputs.sarif or outputs.github:
+        for finding in results.all_findings:
+            if not finding.fingerprints:  # release 0.1.0 saves none
+                finding.fingerprints = (fingerprint_of(finding.report, settings.root),)
+    if settings.baseline:
+        results = settings.baseline.applied_to(results)
+    elif "no_baseline" in flags:
+        results = results.with_findings(results.all_findings, lambda _: False)
 
     left_out = [f"Left out, and not merged: {file}." for file in unreadable]
-    if json_file and (problem := save(json_file, to_json(results))):
-        problems.append(problem)
-    if html_file and (problem := save(html_file, to_html(results, left_out))):
-        problems.append(problem)
+    problems += reporting.conclude(results, outputs, remarks=left_out)
     is_shown = False
     with suppress(OutputError):  # a hazard decides the status even if printing fails
         for line in (*problems, *missing_children):
             print_error(line)
-        is_shown = print_output(_as_text(results, left_out, in_full=not (json_file or html_file)))
+        if is_shown := outputs.uses_standard_output:
+            print_to_stderr(summarize(results, left_out))
+        else:
+            is_shown = print_output(_as_text(results, left_out, in_full=not outputs.paths))
 
-    if results.has_definite_hazard:
+    if reporting.has_failed(results):
         return HAZARD_STATUS
-    is_accepted = allow_incomplete or not why_incomplete(results)
+    is_accepted = settings.allow_incomplete or not why_incomplete(results)
     return 0 if is_accepted and is_shown and not problems else ERROR_STATUS
 
 
@@ -101,7 +106,7 @@ def _read_all(files: Sequence[Path]) -> tuple[dict[Path, Results], dict[Path, st
             continue
         if not results.processes:  # the report names no process, so label it by its file
             results.processes = (Process(str(file)),)
-            for finding in results.findings:
+            for finding in results.all_findings:
                 finding.processes = (str(file),)
     return parts, unreadable
 

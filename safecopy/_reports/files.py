@@ -1,4 +1,4 @@
-"""Writes a JSON or HTML report to a file.
+"""Writes a report or a baseline to a file.
 
 An existing file is replaced only if it is a report or is empty, and a failed write leaves the
 file's old contents.
@@ -22,6 +22,11 @@ _HTML_REPORT = re.compile(
     rb'<!doctype html>\s*<html lang="en"><head>(<meta [^>]*>)*<title>safecopy: .*</html>\s*',
     re.DOTALL,
 )
+_SARIF_REPORT = re.compile(
+    rb'{\s*"\$schema": "[^"]*",\s*"version": "2.1.0",\s*"runs": \[\s*{\s*"tool": {\s*"driver": {'
+    rb'\s*"name": "safecopy",.*\n  \]\s*}\s*',
+    re.DOTALL,
+)
 # After one of these errors the file itself may still be writable: for example, its folder is
 # read-only, or the file is a mount point.
 _CANNOT_RENAME = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
@@ -29,11 +34,16 @@ _CANNOT_RENAME = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXD
 
 def save(file: Path, text: str, may_be_empty: bool = True) -> str | None:
     """Write `text` to `file`. Return a message if that is refused or fails, and otherwise None."""
-    if problem := why_not_writable(file, may_be_empty):
-        return problem
+    return why_not_writable(file, may_be_empty) or write(file, text)
+
+
+def write(file: Path, text: str) -> str | None:
+    """Like `save`, but replace whatever the file has."""
     try:
-        if is_stream(file):
-            _write_to_stream(file, text.encode())
+        if descriptor := standard_descriptor(file):
+            write_to_descriptor(descriptor, text.encode())
+        elif is_stream(file):
+            file.write_bytes(text.encode())
         elif _is_held_open(file):  # after a rename, writes to the open descriptor would be lost
             _overwrite_in_place(file, text.encode())
         else:
@@ -49,9 +59,11 @@ def why_not_writable(file: Path, may_be_empty: bool = True) -> str | None:
     Pass `may_be_empty=False` if a report has already been written there. An empty file then means
     that the program has since opened the file for its own output.
     """
+    name = short_path(str(file))
+    if not os.path.isdir(file.parent):
+        return f"cannot write {name}: its folder does not exist"
     if not os.path.exists(file) or is_stream(file):
         return None
-    name = short_path(str(file))
     if os.path.isdir(file):
         return f"cannot write {name}: it is a folder"
     if not os.access(file, os.W_OK):
@@ -60,7 +72,8 @@ def why_not_writable(file: Path, may_be_empty: bool = True) -> str | None:
         data = contents_of(file)
     except InvalidReportError as error:
         return f"the report would overwrite {name}, which may not be a safecopy report: {error}"
-    if (may_be_empty and not data) or _HTML_REPORT.fullmatch(data) or is_saved_report(data):
+    is_report = _HTML_REPORT.fullmatch(data) or _SARIF_REPORT.fullmatch(data)
+    if (may_be_empty and not data) or is_report or is_saved_report(data):
         return None
     return f"the report would overwrite {name}, which is not a safecopy report; name another file"
 
@@ -71,10 +84,10 @@ def is_stream(file: Path) -> bool:
         mode = file.stat().st_mode
     except OSError:
         return False
-    return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or _standard_descriptor(file) is not None
+    return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or standard_descriptor(file) is not None
 
 
-def _standard_descriptor(file: Path) -> int | None:
+def standard_descriptor(file: Path) -> int | None:
     """Return 1 or 2 if standard output or standard error goes to `file`."""
     return next((each for each in (1, 2) if _refers_to(each, file)), None)
 
@@ -95,18 +108,15 @@ def _refers_to(descriptor: int, file: Path) -> bool:
         return False
 
 
-def _write_to_stream(file: Path, data: bytes) -> None:
-    """Write to a file for which `is_stream` is true.
+def write_to_descriptor(descriptor: int, data: bytes) -> None:
+    """Write to standard output (1) or error (2), after the text that Python has buffered for it.
 
-    Standard output and error are written through their existing descriptors. Opening /dev/stdout
-    again would start at offset 0, and overwrite the program's own output.
+    Opening /dev/stdout again would start at offset 0, and overwrite the program's own output.
     """
-    descriptor = _standard_descriptor(file)
-    buffered = {1: sys.__stdout__, 2: sys.__stderr__}[descriptor] if descriptor else None
-    if buffered:
+    if buffered := {1: sys.__stdout__, 2: sys.__stderr__}[descriptor]:
         with suppress(ValueError):  # the program has closed or detached it
             buffered.flush()
-    with open(descriptor or file, "wb", closefd=not descriptor) as stream:
+    with open(descriptor, "wb", closefd=False) as stream:
         stream.write(data)
 
 

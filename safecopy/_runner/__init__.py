@@ -8,7 +8,9 @@ supervisor      `safecopy run` from start to end
 program         starts the script or module as `python` would
 shadowing       keeps the program's own random.py or queue.py apart from the standard modules
 recorder        one process's results, and the configuration that all the processes share
-outputs         the files of `--json` and `--html`
+flags           the flags that `run`, `check`, `report` and pytest share
+reporting       what all four do with those flags, at their start and at their end
+outputs         the files of `--json`, `--html` and `--sarif`, and the annotations
 shutdown        makes the report at a normal exit
 os_exit         makes the report at `os._exit`
 termination     makes the report at a fatal signal
@@ -23,4 +25,5 @@ joining         turns checking on in the program
 child_results   carries the children's results to the main process
 ranks           finds the MPI rank
 pytest_checker  `pytest --safecopy`
+pytest_results  which tests each finding occurred in
 """

@@ -31,8 +31,8 @@ class ChildResults:
         self._folder: Path | None = None
         # By tag: the file's inode, time and size when it was last read, and its results.
         self._cache: dict[str, tuple[tuple[int, int, int], Results]] = {}
-        # By tag and position: each finding's count when `new_findings` last returned it.
-        self._returned_counts: dict[tuple[str, int], int] = {}
+        # Each finding's count when `new_findings` last returned it.
+        self._returned_counts: dict[tuple[str, str, bool], int] = {}
         self._problem: str | None = None
 
     def __getstate__(self) -> dict[str, object]:
@@ -134,9 +134,10 @@ class ChildResults:
         """Return the findings that have happened, or happened again, since the last call."""
         fresh = []
         for tag, results in self.collect().items():
-            for index, finding in enumerate(results.findings):
-                if finding.count > self._returned_counts.get((tag, index), 0):
-                    self._returned_counts[tag, index] = finding.count
+            for finding in results.all_findings:
+                key = tag, finding.report.id, finding.is_accepted
+                if finding.count > self._returned_counts.get(key, 0):
+                    self._returned_counts[key] = finding.count
                     fresh.append(finding)
         return fresh
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._reports.fingerprints import portable_path
 from .._session import sites
 from . import shadowing
 from .shutdown import flush_output
@@ -39,6 +40,12 @@ class UserProgram:
     def command(self) -> tuple[str, ...]:
         """The arguments that `python` would be given to run the program."""
         return (*(["-m"] if self.is_module else []), self.target, *self.arguments)
+
+    def name_in(self, root: Path) -> str:
+        """Return a name for the program that is the same in every checkout of the project."""
+        if self._has_file:
+            return portable_path(self._file, root)
+        return f"-m {self.target}" if self.is_module else self.target
 
     @property
     def folder(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,8 +20,9 @@ from .._verdicts.variable_names import names_in_main_module
 from . import shadowing, termination
 from .child_results import ChildResults
 from .outputs import Outputs
+from .reporting import as_incomplete_reasons
 
-MAX_EARLY_PAGES = 20  # with more findings than this, the HTML file is updated only at the end
+MAX_EARLY_PAGES = 20  # with more findings than this, only the JSON file is updated before the end
 WORKER_PREFIX = "worker"  # starts the tag of an xdist worker, and of a worker's child
 
 
@@ -35,6 +36,7 @@ class RunConfig:
     allows_uncomputed: bool = False  # the simulator may skip a kernel that has no stand-in
     flags: Mapping[str, Any] = field(default_factory=dict)  # the settings on the command line
     path_entry: str | None = None  # the program's own folder, as it is on `sys.path`
+    origin: str = ""  # names the program in a baseline
     in_worker: bool = False  # this process is a pytest-xdist worker, or a child of a worker
     is_new_rank: bool = False  # `rank` is not the main process's, but from a launcher in the run
 
@@ -51,8 +53,7 @@ class ProcessRecorder:
             self._label = (
                 f"{self._label} of rank {config.rank}" if is_child else f"rank {config.rank}"
             )
-        if config.outputs.html or (config.outputs.json and session.settings.debug):
-            session.tracker.journal = deque(maxlen=JOURNAL_LENGTH)
+        record_pictures(config.outputs)
 
     def remember_names(self) -> None:
         """Look up the program's variable names now, while its variables still exist.
@@ -65,18 +66,23 @@ class ProcessRecorder:
     def results(self, ended: bool) -> Results:
         """Return the results so far. `ended` says whether they are this process's final ones."""
         own = session.results()
-        findings = [replace(each, processes=(self._label,)) for each in own.findings]
+        findings = [
+            replace(each, processes=(self._label,), origin=self.config.origin)
+            for each in own.all_findings
+        ]
         process = Process(self._label, self.pid, self.config.rank, self.config.command, ended)
-        picture = None if findings else picture_of_run(self._names, session.tracker.recent_steps())
-        return Results(findings, own.coverage, (process,), picture)
+        steps = session.tracker.recent_steps()
+        picture = None if own.findings else picture_of_run(self._names, steps)
+        return Results([], own.coverage, (process,), picture).with_findings(findings)
 
     def on_finding(self, finding: Finding) -> None:
-        if finding.count == 1:  # save now, in case the race goes on to crash the process
+        # Save now, in case the race goes on to crash the process.
+        if finding.count == 1 and not finding.is_accepted:
             self.save()
 
     def save(self) -> list[str]:
         """Save the results so far, and return a message for each file that was not written."""
-        if not (self.outputs.json or self.outputs.html):
+        if not self.outputs.paths:
             return []
         with self.lock.held():
             return self.write_early(self.results(ended=False))
@@ -169,14 +175,15 @@ class ChildRecorder(ProcessRecorder):
         return self._child_results.put(self._ensure_tag(), self.results(ended))
 
 
+def record_pictures(outputs: Outputs) -> None:
+    """Make the tracker keep its recent steps, if one of the outputs will draw them."""
+    if outputs.html or (outputs.json and session.settings.debug):
+        session.tracker.journal = deque(maxlen=JOURNAL_LENGTH)
+
+
 def outputs_of_child(config: RunConfig, tag: str) -> Outputs:
     """Return a child's report files. An xdist worker's results go into the main files instead."""
-    return Outputs() if tag.startswith(WORKER_PREFIX) else config.outputs.files_only().tagged(tag)
-
-
-def as_incomplete_reasons(problems: Iterable[str]) -> set[str]:
-    """Turn failures to write a report into reasons why the run is incomplete."""
-    return {f"{problem}; save the report somewhere else" for problem in problems}
+    return Outputs() if tag.startswith(WORKER_PREFIX) else config.outputs.of_child(tag)
 
 
 def print_to_stderr(text: str) -> None:

@@ -7,29 +7,26 @@ import operator
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from .._errors import ConfigError
 from .._hooks.startup import enable_checking
 from .._reports.merging import merge
 from .._reports.model import HAZARD_STATUS, INCOMPLETE_STATUS, Coverage, Finding, Results
 from .._reports.text import summarize
-from .._session.control import configure
 from .._session.state import session
-from . import children, os_exit, ranks, shadowing, shutdown, termination, worker_threads
+from . import children, os_exit, ranks, reporting, shadowing, shutdown, termination, worker_threads
 from .child_results import ChildResults
 from .command_lines import hides_python, is_own_run, with_interpreter
+from .flags import Flags
 from .inheritance import Inheritance
-from .outputs import Outputs
 from .program import UserProgram
 from .recorder import (
     WORKER_PREFIX,
     ProcessRecorder,
     RunConfig,
-    as_incomplete_reasons,
     outputs_of_child,
     print_to_stderr,
 )
@@ -54,17 +51,24 @@ class Supervisor:
 
     @staticmethod
     @shadowing.standard_modules()
-    def for_program(program: UserProgram, outputs: Outputs, flags: Mapping[str, Any]) -> Supervisor:
-        """Begin a new run. Raises `ConfigError` for a bad setting or an unwritable report file."""
-        session.load(Path(program.folder))
-        configure(**flags)
+    def for_program(program: UserProgram, flags: Flags) -> Supervisor:
+        """Begin a new run. Raises `ConfigError` for a bad flag, setting or baseline."""
+        outputs = reporting.prepare(flags, Path(program.folder))
         rank = ranks.rank()
         if rank is not None:
             outputs = outputs.tagged(f"rank{rank}")
             if session.settings.debug:
                 ranks.disable_single_copy()
         simulates = session.settings.backend == "sim"
-        config = RunConfig(outputs, program.command, rank, simulates, flags, program.path_entry)
+        config = RunConfig(
+            outputs,
+            program.command,
+            rank,
+            simulates,
+            reporting.setting_flags(flags),
+            program.path_entry,
+            reporting.origin("run", program.name_in(session.settings.root), rank),
+        )
         return Supervisor(config, ChildResults())
 
     def run(self, program: UserProgram) -> None:
@@ -115,7 +119,7 @@ class Supervisor:
         """
         if _starts_this_python(command) and not (hides_python(command) or is_own_run(command)):
             session.log_detected_hazards()
-            if session.findings or session.coverage != Coverage():
+            if session.results().all_findings or session.coverage != Coverage():
                 self._child_results.open()
                 tag = self._child_results.new_tag(WORKER_PREFIX)  # so it goes into the main files
                 if self._child_results.put(tag, self._recorder.results(ended=True)):
@@ -144,13 +148,15 @@ class Supervisor:
                 self._final_results = session.results()
                 try:
                     session.coverage.incomplete.update(reasons)
+                    if has_succeeded:
+                        session.coverage.completed.add(self._config.origin)
                     self._final_results = self._report()
                 except BaseException as error:  # a run whose report failed must not exit 0
                     session.coverage.incomplete.add(f"{error!r} stopped the report; run it again")
                     print_to_stderr(summarize(self._final_results))
                 finally:
                     termination.finish()
-        if self._final_results.has_definite_hazard:
+        if reporting.has_failed(self._final_results):
             return HAZARD_STATUS
         is_incomplete = (
             self._final_results.coverage.incomplete and not session.settings.allow_incomplete
@@ -161,7 +167,7 @@ class Supervisor:
     def _report(self) -> Results:
         """Collect the children's results, write the files, print the summary, return the total."""
         session.log_detected_hazards()
-        outputs, incomplete = self._config.outputs, session.coverage.incomplete
+        incomplete = session.coverage.incomplete
         workers: list[Results] = []
         other_children: list[Results] = []
         child_files: list[str] = []
@@ -170,23 +176,17 @@ class Supervisor:
             child_files += [child_outputs.json.name] if child_outputs.json else []
             if not child.processes[0].ended:  # the child has not written its final files
                 child = self._child_results.as_final(tag, child)
-                incomplete |= as_incomplete_reasons(child_outputs.write(child, child))
+                incomplete |= reporting.as_incomplete_reasons(child_outputs.write(child, child))
             (workers if tag.startswith(WORKER_PREFIX) else other_children).append(child)
         incomplete |= self._child_results.missing_results()
         session.coverage.unchecked_children += self._child_results.count_unfollowed()
         self._child_results.remove()
 
-        def main_results() -> Results:
-            """Build the results anew, so that they include the latest failure to write a file."""
-            results = merge([self._recorder.results(ended=True), *workers])
-            return replace(results, children=tuple(child_files), merged=False)
-
-        # The HTML page shows every process. The JSON file only names the children's files.
-        incomplete |= as_incomplete_reasons(
-            outputs.write(None, merge([main_results(), *other_children]))
-        )
-        incomplete |= as_incomplete_reasons(outputs.write(main_results(), None))
-        everything = merge([main_results(), *other_children])
+        # The JSON file only names the children's files. The other outputs show every process.
+        own = merge([self._recorder.results(ended=True), *workers])
+        own = replace(own, children=tuple(child_files), merged=False)
+        everything = merge([own, *other_children])
+        reporting.conclude(everything, self._config.outputs, own)
         print_to_stderr(summarize(everything))
         return everything
 

@@ -54,7 +54,7 @@ class WorkerWatcher:
     def on_finding(self, finding: Finding) -> None:
         thread, report = threading.current_thread(), finding.report
         is_raised = report.is_definite and session.settings.on_hazard == "raise"
-        if not is_raised or thread is threading.main_thread():
+        if not is_raised or finding.is_accepted or thread is threading.main_thread():
             return
         lines = f"{report.kind} at {places(report)}: {report.message}", f"Fix: {report.fix}"
         self._latest = "".join(f"\n  {printable(line)}" for line in lines)
