@@ -85,6 +85,7 @@ def fresh_start():
     gc.freeze()  # later collections skip the objects that exist now, and so are quick
     session.load()
     session.findings.clear()
+    session.accepted.clear()
     declarations.by_name.clear()
     session.coverage.__init__()
     session.unknown_order = None

@@ -15,7 +15,7 @@ from .._reports.json_format import read
 from .._reports.json_validation import InvalidReportError
 from .._reports.merging import merge
 from .._reports.model import HAZARD_STATUS, Process, Results
-from .._reports.text import counted, printable, render, some_of, summarize, why_incomplete
+from .._reports.text import counted, printable, render, some_of, why_incomplete
 from .._runner import reporting
 from .._runner.flags import Flags
 from .._runner.recorder import print_to_stderr
@@ -66,7 +66,7 @@ def _report(files: Sequence[Path], flags: Flags) -> int:
         for line in (*problems, *missing_children):
             print_error(line)
         if is_shown := outputs.uses_standard_output:
-            print_to_stderr(summarize(results, left_out))
+            print_to_stderr(reporting.summary(results, left_out))
         else:
             is_shown = print_output(_as_text(results, left_out, in_full=not outputs.paths))
 
@@ -126,4 +126,4 @@ def _as_text(results: Results, left_out: Sequence[str], in_full: bool) -> str:
         for each in results.findings
         if in_full
     ]
-    return "\n".join([*reports, summarize(results, left_out)])
+    return "\n".join([*reports, reporting.summary(results, left_out)])

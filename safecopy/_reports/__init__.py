@@ -11,5 +11,7 @@ A good order to read the modules in:
     text, warning, console          reports as text, and how text is issued or printed
     json_validation, json_format    results to JSON and back
     html                            results as an HTML page
+    sarif, annotations              results for code scanning, and for GitHub Actions
+    fingerprints, baseline          recognizing a finding in later runs, and accepting it
     files, merging                  writing a report file, and merging several results
 """

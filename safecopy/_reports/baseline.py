@@ -59,8 +59,12 @@ class Baseline:
         """Raise `BaselineError` now, if the file will not serve."""
         _ = self.entries
         target = self.file if os.path.exists(self.file) else self.file.parent
-        if self.is_updating and not all(os.access(each, os.W_OK) for each in (target, self._folder)):
-            raise BaselineError(f"cannot write {self._name}: its folder is missing or it is read-only")
+        if self.is_updating and not all(
+            os.access(each, os.W_OK) for each in (target, self._folder)
+        ):
+            raise BaselineError(
+                f"cannot write {self._name}: its folder is missing or it is read-only"
+            )
 
     def accepts(self, fingerprint: Fingerprint) -> bool:
         """An entry does not accept a hazard that has become more certain than it was."""
@@ -194,7 +198,9 @@ def _stale(entries: Entries, results: Results, root: Path) -> Entries:
         key: entry
         for key, entry in entries.items()
         if key not in seen
-        if entry.origin in completed or is_deleted(entry.first, root) or is_deleted(entry.second, root)
+        if entry.origin in completed
+        or is_deleted(entry.first, root)
+        or is_deleted(entry.second, root)
     }
 
 

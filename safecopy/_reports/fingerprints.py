@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from .model import Fingerprint, Report, StatementId
+from .model import Fingerprint, Report, ReportedAccess, StatementId
 from .sources import MAX_PARSED_LINES, Location, comments, lines_of, statement_spans
 
 INSTALLED = "site-packages/"  # starts the portable path of an installed package's file
@@ -33,11 +33,13 @@ def project_root(start: Path, baseline: Path | None) -> Path:
 
 
 def fingerprint_of(report: Report, root: Path) -> Fingerprint:
-    first, second = (
-        Location(side.file, side.line, side.helper and Location(side.helper.file, side.helper.line))
-        for side in (report.first, report.second)
-    )
+    first, second = _location(report.first), _location(report.second)
     return fingerprint_at(report.kind, report.certainty, first, second, root)
+
+
+def _location(side: ReportedAccess) -> Location:
+    helper = Location(side.helper.file, side.helper.line) if side.helper else None
+    return Location(side.file, side.line, helper)
 
 
 def fingerprint_at(

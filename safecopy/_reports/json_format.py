@@ -10,35 +10,29 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .._tracking import Certainty
 from .json_validation import InvalidReportError, build, depth_of
-from .model import Coverage, Finding, Picture, Process, Report, Results
+from .model import CERTAINTIES, Coverage, Finding, Fingerprint, Picture, Process, Report, Results
 
 VERSION = 1
 MAX_FILE_SIZE = 64 << 20
 MAX_DEPTH = 64
 
-_CERTAINTIES = tuple(each.value for each in Certainty)
 # Defaults for the fields that the dataclasses require, but that a JSON file may leave out.
 _REPORT_DEFAULTS = {"message": "", "notes": [], "fix": ""}
 _ACCESS_DEFAULTS = {"source": "", "access": "", "where": ""}
 
 
 def to_json(results: Results, indent: int | None = 2) -> str:
-    hazards = [
-        {
-            **dataclasses.asdict(finding.report),
-            "id": finding.report.id,
-            "cured_by": finding.cured_by,
-            "count": finding.count,
-            "processes": finding.processes,
-            "picture": finding.picture,
-        }
-        for finding in results.findings
-    ]
+    hazards, accepted = (list(map(_hazard, each)) for each in (results.findings, results.accepted))
     others = {name: value for name, value in vars(results).items() if name != "findings"}
-    document = {"version": VERSION, "hazards": hazards, **others}
+    document = {"version": VERSION, "hazards": hazards, **others, "accepted": accepted}
     return json.dumps(document, indent=indent, default=_to_serializable) + "\n"
+
+
+def _hazard(finding: Finding) -> dict[str, object]:
+    others = {name: value for name, value in vars(finding).items() if name != "report"}
+    del others["is_accepted"]  # the list that it is in says that
+    return {**dataclasses.asdict(finding.report), "id": finding.report.id, **others}
 
 
 def _to_serializable(value: Any) -> object:
@@ -80,7 +74,7 @@ def is_saved_report(data: bytes) -> bool:
 
 def from_json(data: str | bytes) -> Results:
     """Parse and validate a saved report. Raises `InvalidReportError` if it is not valid."""
-    document = _parse(data)
+    document = parse(data)
     if not isinstance(document, dict) or type(document.get("version")) is not int:
         raise InvalidReportError(
             "it is not a safecopy report: its version is missing, or is not a whole number"
@@ -92,6 +86,8 @@ def from_json(data: str | bytes) -> Results:
         )
     if document["version"] < VERSION or not isinstance(document.get("hazards"), list):
         raise InvalidReportError(f"it is damaged: it needs version {VERSION} and a list of hazards")
+    if not isinstance(accepted := document.get("accepted", []), list):
+        raise InvalidReportError("it is damaged: accepted should be a list")
     results = Results(
         [
             _build_finding(each, f"hazards[{index}]")
@@ -102,6 +98,10 @@ def from_json(data: str | bytes) -> Results:
         _build_picture(document.get("picture"), "picture"),
         build(tuple[str, ...], document.get("children", []), "children"),
         build(bool, document.get("merged", False), "merged"),
+        [
+            _build_finding(each, f"accepted[{index}]", is_accepted=True)
+            for index, each in enumerate(accepted)
+        ],
     )
     if "incomplete" not in document.get("coverage", {}) and _lacked_ptx(results):
         results.coverage.incomplete.add(
@@ -120,7 +120,8 @@ def _lacked_ptx(results: Results) -> bool:
     return is_noted or results.coverage.unchecked_launches > 0
 
 
-def _parse(data: str | bytes) -> object:
+def parse(data: str | bytes) -> object:
+    """Parse JSON, or raise `InvalidReportError`."""
     too_deep = InvalidReportError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
     if not data.strip():
         raise InvalidReportError("it is empty")
@@ -135,14 +136,17 @@ def _parse(data: str | bytes) -> object:
     return document
 
 
-def _build_finding(hazard: Any, path: str) -> Finding:
+def _build_finding(hazard: Any, path: str, is_accepted: bool = False) -> Finding:
     fields = _with_defaults(hazard, _REPORT_DEFAULTS)
     for side in ("first", "second"):
         if isinstance(fields, dict) and side in fields:
             fields[side] = _with_defaults(fields[side], _ACCESS_DEFAULTS)
     report = build(Report, fields, path)
-    if report.certainty not in _CERTAINTIES:
-        choices = ", ".join(_CERTAINTIES)
+    fingerprints = build(
+        tuple[Fingerprint, ...], hazard.get("fingerprints", []), f"{path}.fingerprints"
+    )
+    if {report.certainty, *(each.certainty for each in fingerprints)}.difference(CERTAINTIES):
+        choices = ", ".join(CERTAINTIES)
         raise InvalidReportError(f"it is damaged: {path}.certainty should be one of {choices}")
     return Finding(
         report,
@@ -150,6 +154,10 @@ def _build_finding(hazard: Any, path: str) -> Finding:
         _build_picture(hazard.get("picture"), f"{path}.picture"),
         build(tuple[str, ...], hazard.get("processes", []), f"{path}.processes"),
         cured_by=build(str, hazard.get("cured_by", ""), f"{path}.cured_by"),
+        tests=build(tuple[str, ...], hazard.get("tests", []), f"{path}.tests"),
+        fingerprints=fingerprints,
+        origin=build(str, hazard.get("origin", ""), f"{path}.origin"),
+        is_accepted=is_accepted,
     )
 
 

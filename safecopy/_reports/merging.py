@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
 
 from .model import Coverage, Finding, Results
 
@@ -14,25 +14,34 @@ def merge(parts: Sequence[Results]) -> Results:
 
     Findings with the same kind, certainty and pair of lines become one, and their counts are added.
     """
-    findings: dict[str, Finding] = {}
-    labels: defaultdict[str, list[str]] = defaultdict(list)
-    for finding in (each for part in parts for each in part.findings):
-        report, key = finding.report, finding.report.id
-        total = findings.setdefault(key, Finding(report, cured_by=finding.cured_by))
-        if total.cured_by != finding.cured_by:  # that fix does not cure it in every process
-            total.cured_by = ""
-        total.count += finding.count
-        labels[key] += finding.processes
-        if finding.picture and not total.picture:
-            # Take the report too, so that the text and the picture describe the same occurrence.
-            total.report, total.picture = report, finding.picture
-    for key, total in findings.items():
-        total.processes = tuple(dict.fromkeys(labels[key]))
-
+    findings = _merge_findings(each for part in parts for each in part.findings)
+    accepted = _merge_findings(each for part in parts for each in part.accepted)
     coverage = Coverage()
     for name in (each.name for each in fields(Coverage)):
         empty, values = getattr(coverage, name), [getattr(part.coverage, name) for part in parts]
         setattr(coverage, name, empty.union(*values) if isinstance(empty, set) else sum(values))
     processes = tuple(process for part in parts for process in part.processes)
     picture = next((part.picture for part in parts if part.picture and not findings), None)
-    return Results(list(findings.values()), coverage, processes, picture, merged=True)
+    return Results(findings, coverage, processes, picture, merged=True, accepted=accepted)
+
+
+def _merge_findings(findings: Iterable[Finding]) -> list[Finding]:
+    by_id: defaultdict[str, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_id[finding.report.id].append(finding)
+    return list(map(_total, by_id.values()))
+
+
+def _total(alike: Sequence[Finding]) -> Finding:
+    # The report and the picture must describe the same occurrence.
+    shown = next((each for each in alike if each.picture), alike[0])
+    return replace(
+        shown,
+        count=sum(each.count for each in alike),
+        processes=tuple(dict.fromkeys(label for each in alike for label in each.processes)),
+        # A fix counts only if it cures the finding in every process.
+        cured_by=shown.cured_by if len({each.cured_by for each in alike}) == 1 else "",
+        tests=tuple(sorted({test for each in alike for test in each.tests})),
+        fingerprints=tuple(dict.fromkeys(one for each in alike for one in each.fingerprints)),
+        origin=min((each.origin for each in alike if each.origin), default=""),
+    )

@@ -5,12 +5,17 @@ The names of these fields are also the keys of the JSON format (docs/reports.md)
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 PAGEABLE_COPY = "pageable-copy"  # the kind of the advisory for an async copy of pageable memory
+CERTAINTIES = ("definite", "possible", "advisory")
 HAZARD_STATUS = 66  # the exit status after a definite hazard
 INCOMPLETE_STATUS = 67  # the exit status of a run that safecopy could not check in full
+
+
+def is_at_least(certainty: str, threshold: str) -> bool:
+    return CERTAINTIES.index(certainty) <= CERTAINTIES.index(threshold)
 
 
 @dataclass(frozen=True)
@@ -155,6 +160,27 @@ class Picture:
     steps: tuple[PictureStep, ...]  # in the order in which the calls were made
 
 
+@dataclass(frozen=True, order=True)
+class StatementId:
+    """Identifies a statement with no line number."""
+
+    file: str  # relative to the project's root, if it is in the project
+    function: str = ""  # with its class, as in "Model.run"; empty at the top level
+    code: str = ""  # on one line, with no comment
+    instance: int = 1  # 2 for the second statement with this code in the function, and so on
+    helper: str = ""  # the function and code of the library's statement that made the access
+
+
+@dataclass(frozen=True, order=True)
+class Fingerprint:
+    """Identifies a hazard across edits of the source, for a baseline."""
+
+    kind: str
+    certainty: str
+    first: StatementId
+    second: StatementId
+
+
 @dataclass
 class Finding:
     """One kind of hazard between one pair of lines, and how often it happened."""
@@ -164,6 +190,11 @@ class Finding:
     picture: Picture | None = None  # the steps that led to the first occurrence
     processes: tuple[str, ...] = ()  # the labels of the processes in which the hazard happened
     cured_by: str = ""  # the `Report.id` of an earlier finding whose fix cures this one too
+    tests: tuple[str, ...] = ()  # the ids of the pytest tests in which the hazard happened
+    # The hazard's own fingerprint, and then those of the other hazards of the same calls.
+    fingerprints: tuple[Fingerprint, ...] = ()
+    origin: str = ""  # a program, test or checked file in which it happened, as in "run train.py"
+    is_accepted: bool = False  # by the baseline
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
@@ -190,6 +221,7 @@ class Coverage:
     exempt_operations: int = 0  # operations inside `unchecked()`
     unchecked_children: int = 0  # child programs that safecopy could not follow
     suppressed_hazards: int = 0  # hazards ignored because of a comment or a setting
+    expected_hazards: int = 0  # findings that occurred only in tests that expect a hazard
     host_transfers: int = 0  # outside debug mode, accesses to host memory by work in flight
     guarded_transfers: int = 0  # how many of those had page guards
     partly_guarded: int = 0  # guarded accesses that left part of a page unguarded
@@ -202,6 +234,7 @@ class Coverage:
     unchecked_kernels: set[str] = field(default_factory=set)  # kernels not checked in full
     uncomputed_kernels: set[str] = field(default_factory=set)  # kernels that the simulator skipped
     incomplete: set[str] = field(default_factory=set)  # the reasons why the check is incomplete
+    completed: set[str] = field(default_factory=set)  # the origins that were checked to their end
 
 
 @dataclass(frozen=True)
@@ -223,12 +256,28 @@ class Process:
 class Results:
     """The findings and coverage of one process, or of several processes after a merge."""
 
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # without the accepted ones
     coverage: Coverage = field(default_factory=Coverage)
     processes: tuple[Process, ...] = ()
     picture: Picture | None = None  # the last steps of a run with no finding
     children: tuple[str, ...] = ()  # the names of the child processes' JSON files
     merged: bool = False  # these results are the output of `merge`
+    accepted: list[Finding] = field(default_factory=list)  # the findings that the baseline accepts
+    baseline_notes: tuple[str, ...] = ()  # the entries that no longer occur, or what was updated
+
+    @property
+    def all_findings(self) -> list[Finding]:
+        return self.findings + self.accepted
+
+    def with_findings(
+        self,
+        findings: Iterable[Finding],
+        is_accepted: Callable[[Finding], bool] = lambda finding: finding.is_accepted,
+    ) -> Results:
+        """Return a copy that has these findings, each in `findings` or in `accepted`."""
+        marked = [replace(each, is_accepted=is_accepted(each)) for each in findings]
+        others = [each for each in marked if not each.is_accepted]
+        return replace(self, findings=others, accepted=[e for e in marked if e.is_accepted])
 
     @property
     def has_definite_hazard(self) -> bool:

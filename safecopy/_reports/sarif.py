@@ -6,14 +6,13 @@ import hashlib
 import json
 import os
 import re
-from importlib.metadata import distributions
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from urllib.parse import quote
 
 from .fingerprints import identity
 from .model import Finding, ReportedAccess, Results, StatementId
 from .text import caveats, describe, printable, why_incomplete
-
-TOOL = "safecopy"
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -34,8 +33,9 @@ def to_sarif(results: Results) -> str:
     """The findings that a baseline accepts are left out, so that they raise no alert."""
     kinds = sorted({each.report.kind for each in results.findings})
     rules = [{"id": kind, "shortDescription": _message(_RULES.get(kind, kind))} for kind in kinds]
-    driver = {"name": TOOL, "rules": rules}
-    driver |= {"version": each.version for each in distributions(name="safecopy-cuda")}
+    driver = {"name": "safecopy", "rules": rules}
+    with suppress(PackageNotFoundError):
+        driver["version"] = version("safecopy-cuda")
     reasons = why_incomplete(results)
     notifications = [
         *({"level": "error", "message": _message(f"Incomplete: {each}.")} for each in reasons),

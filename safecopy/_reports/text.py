@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from .model import Coverage, Report, Results
+from .model import Coverage, Finding, Report, Results
 from .sources import Location
 
 MAX_SOURCE_WIDTH = 100
@@ -32,13 +32,28 @@ def render(report: Report) -> str:
     return "\n".join(map(printable, lines))
 
 
+def describe(finding: Finding) -> list[str]:
+    """Return the lines of a finding's text for an annotation or an alert, which has no columns."""
+    report = finding.report
+    sides = (
+        f"{Location(side.file, side.line)}: {_shorten(side.source)}"
+        + (f" ({side.description})" if side.description else "")
+        for side in dict.fromkeys((report.first, report.second))
+    )
+    lines = [report.message or report.kind, *sides, *report.notes]
+    lines += [f"Fix: {report.fix}"] if report.fix else []
+    return lines + ([f"In {some_of(finding.tests)}."] if finding.tests else [])
+
+
 def summarize(results: Results, remarks: Sequence[str] = ()) -> str:
     """Return the verdict, a line for each finding, `remarks`, and what was not checked."""
     lines = [f"safecopy: {verdict(results)}"]
     for finding in results.findings:
         report = finding.report
         facts = f"{report.certainty}, {counted(finding.count, 'time')}"
-        if len(results.processes) > 1 and finding.processes:
+        if finding.tests:
+            facts += f", in {some_of(finding.tests)}"
+        elif len(results.processes) > 1 and finding.processes:
             facts += f", in {some_of(finding.processes)}"
         lines.append(f"  {report.kind} ({facts}) at {places(report)}: {report.message}")
     lines += [f"  {caveat}" for caveat in (*remarks, *caveats(results))]
@@ -63,7 +78,7 @@ def verdict(results: Results) -> str:
     if is_incomplete:
         return f"incomplete check, so no verdict; {checked}."
     if results.coverage.operations:
-        return f"no hazard in the {checked}."
+        return f"no {'new ' * bool(results.accepted)}hazard in the {checked}."
     return f"nothing was checked{scope}. No copy, memset or free of known memory was seen."
 
 
@@ -82,6 +97,9 @@ def caveats(results: Results) -> Iterator[str]:
     yield from _coverage_gaps(results.coverage)
     if stopped := [each.label for each in results.processes if each.is_child and not each.ended]:
         yield f"Stopped or still running, so the counts may be too low: {some_of(stopped)}."
+    if results.accepted:
+        yield f"Accepted by the baseline: {counted(len(results.accepted), 'finding')}."
+    yield from results.baseline_notes
 
 
 def places(report: Report) -> str:
@@ -127,6 +145,8 @@ def _coverage_gaps(coverage: Coverage) -> list[str]:
     lines += [f"Never waited for: {work}." for work in sorted(coverage.never_waited)]
     if coverage.suppressed_hazards:
         lines.append(f"Suppressed: {counted(coverage.suppressed_hazards, 'hazard')}.")
+    if coverage.expected_hazards:
+        lines.append(f"Expected by their tests: {counted(coverage.expected_hazards, 'hazard')}.")
     if coverage.uncomputed_kernels:
         kernels = _listed(coverage.uncomputed_kernels)
         lines.append(f"Not computed by the simulator, so their results are wrong: {kernels}.")

@@ -20,7 +20,7 @@ from .._reports.console import ERROR_STATUS
 from .._reports.json_format import from_json, to_json
 from .._reports.merging import merge
 from .._reports.model import INCOMPLETE_STATUS, Finding, Process, Report, Results
-from .._reports.text import printable, summarize
+from .._reports.text import printable
 from .._session.state import session
 from .._system.frames import is_own
 from . import children, ranks, reporting, worker_threads
@@ -45,6 +45,7 @@ class PytestChecker:
         self._rank = ranks.rank()
         if self._rank is not None:
             self._outputs = self._outputs.tagged(f"rank{self._rank}")
+        reporting.require_writable(self._outputs)
         record_pictures(self._outputs)
         undo = ExitStack()
         config.add_cleanup(undo.close)
@@ -180,7 +181,7 @@ class PytestChecker:
             finding.processes = (self._process.label,)
         self._by_test.add_origins(results, test_session, self._rank)
         reporting.conclude(results, self._outputs)
-        self._summary = summarize(results)
+        self._summary = reporting.summary(results)
         if test_session.exitstatus == pytest.ExitCode.OK:
             if self._has_hazard_outside_tests:
                 test_session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -47,7 +47,7 @@ class FindingsByTest:
             self._passed.discard(report.nodeid)
 
     def labelled(self, parts: Sequence[Results]) -> Results:
-        """Merge `parts`, with each finding's tests. Findings that were only expected are counted."""
+        """Merge `parts`, with each finding's tests. An expected finding is only counted."""
         for finding in (each for part in parts for each in part.all_findings):
             # In place, so that an enclosing `safecopy run` names the tests too.
             finding.tests = tuple(sorted(self._tests[finding.report.id, finding.is_accepted]))

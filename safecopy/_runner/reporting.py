@@ -15,6 +15,7 @@ from .._errors import ConfigError
 from .._reports import files
 from .._reports.baseline import BaselineError
 from .._reports.model import Results
+from .._reports.text import summarize
 from .._session.state import session
 from .flags import OUTPUTS, Flags
 from .outputs import Outputs
@@ -108,6 +109,13 @@ def conclude(
 def has_failed(results: Results) -> bool:
     """Is there a finding, not accepted by the baseline, that is as certain as `fail-on` asks?"""
     return any(session.settings.fails_on(each.report) for each in results.findings)
+
+
+def summary(results: Results, remarks: Sequence[str] = ()) -> str:
+    """Return the summary, which says so if it is `fail-on` that makes the command fail."""
+    if has_failed(results) and not results.has_definite_hazard:
+        remarks = [*remarks, f"This fails, since fail-on is {session.settings.fail_on}."]
+    return summarize(results, remarks)
 
 
 def as_incomplete_reasons(problems: Iterable[str]) -> set[str]:

@@ -187,7 +187,7 @@ class Supervisor:
         own = replace(own, children=tuple(child_files), merged=False)
         everything = merge([own, *other_children])
         reporting.conclude(everything, self._config.outputs, own)
-        print_to_stderr(summarize(everything))
+        print_to_stderr(reporting.summary(everything))
         return everything
 
 

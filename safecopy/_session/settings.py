@@ -14,11 +14,17 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import HAZARD_ERRORS, ArgumentError, ConfigError
-from .._reports.model import PAGEABLE_COPY
+from .._reports.baseline import Baseline
+from .._reports.fingerprints import project_root
+from .._reports.model import CERTAINTIES, PAGEABLE_COPY, Report, is_at_least
 from .declarations import ROLES, Declaration
 from .pyproject import table_in
 
-CHOICES = {"backend": ("auto", "cuda", "sim"), "on_hazard": ("raise", "warn")}
+CHOICES = {
+    "backend": ("auto", "cuda", "sim"),
+    "on_hazard": ("raise", "warn"),
+    "fail_on": CERTAINTIES,
+}
 KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)  # the kinds of finding that can be ignored
 
 _SWITCHES = ("debug", "allow_incomplete", "cupti")  # the settings that are true or false
@@ -44,16 +50,22 @@ class Settings:
 
     backend: str = "auto"
     on_hazard: str = "raise"
+    fail_on: str = "definite"
+    baseline: Baseline | None = None
     debug: bool = False
     allow_incomplete: bool = False
     cupti: bool = True
     libraries: tuple[str, ...] = ()
     ignores: tuple[Ignore, ...] = ()
     kernels: Mapping[str, Declaration] = field(default_factory=dict)
+    root: Path = field(default=Path(), compare=False)  # the project's folder
+
+    def fails_on(self, report: Report) -> bool:
+        return is_at_least(report.certainty, self.fail_on)
 
 
-def read_settings(start: Path | None = None) -> Settings:
-    """Read the settings from pyproject.toml and the environment.
+def read_settings(start: Path | None = None, flags: Mapping[str, object] | None = None) -> Settings:
+    """Read the settings from pyproject.toml and the environment, and apply a command's flags.
 
     The file is the nearest one with a `[tool.safecopy]` table in or above `start`, or failing that,
     in or above the working directory.
@@ -65,7 +77,7 @@ def read_settings(start: Path | None = None) -> Settings:
             or _from_nearest_file(Path.cwd())
             or settings
         )
-    for key in CHOICES:
+    for key in (*CHOICES, "baseline"):
         variable = f"SAFECOPY_{key.upper()}"
         if value := os.environ.get(variable):
             settings = _with_setting(settings, key, value, variable)
@@ -76,7 +88,27 @@ def read_settings(start: Path | None = None) -> Settings:
             settings = _with_setting(settings, key, _BOOLEANS[value.lower()], variable)
     if names := os.environ.get("SAFECOPY_LIBRARIES", "").replace(",", " ").split():
         settings = _with_setting(settings, "libraries", names, "SAFECOPY_LIBRARIES")
+    settings = _with_flags(settings, dict(flags or {}))
+    with suppress(FileNotFoundError):
+        baseline = settings.baseline.file if settings.baseline else None
+        settings = replace(settings, root=project_root((start or Path()).absolute(), baseline))
     return settings
+
+
+def _with_flags(settings: Settings, flags: dict[str, object]) -> Settings:
+    is_updating = flags.pop("update_baseline", False)
+    if flags.pop("no_baseline", False):
+        if is_updating or "baseline" in flags:
+            raise ConfigError("--no-baseline cannot be used with --baseline or --update-baseline")
+        settings = replace(settings, baseline=None)
+    for key, value in flags.items():
+        if value is not None:
+            settings = _with_setting(settings, key, value, f"--{key.replace('_', '-')}")
+    if not is_updating:
+        return settings
+    if not settings.baseline:
+        raise ConfigError("--update-baseline needs a file: pass --baseline FILE, or set `baseline`")
+    return replace(settings, baseline=replace(settings.baseline, is_updating=True))
 
 
 def with_changes(settings: Settings, changes: Mapping[str, object]) -> Settings:
@@ -87,10 +119,19 @@ def with_changes(settings: Settings, changes: Mapping[str, object]) -> Settings:
     return settings
 
 
-def _with_setting(settings: Settings, key: str, value: object, where: str) -> Settings:
-    """Validate and apply one setting. `where` names the value's source in an error message."""
+def _with_setting(
+    settings: Settings, key: str, value: object, where: str, folder: Path = Path()
+) -> Settings:
+    """Validate and apply one setting. `where` names the value's source in an error message.
+
+    A path is relative to `folder`.
+    """
     if key in CHOICES:
         _require_one_of(CHOICES[key], value, f"{where} has the bad value")
+    elif key == "baseline":
+        if not (value and isinstance(value, str)):
+            raise ConfigError(f"{where} is the name of a file, not {value!r}")
+        value = Baseline((folder / value).absolute())
     elif key == "libraries":
         value = _module_names(value, where)
     elif not isinstance(value, bool):
@@ -130,7 +171,8 @@ def _from_nearest_file(folder: Path) -> Settings | None:
 def _from_table(table: object, file: Path) -> Settings:
     where = f"{file}: [tool.safecopy]"
     keys = [
-        key.replace("_", "-") for key in (*CHOICES, *_SWITCHES, "libraries", "ignore", "kernels")
+        key.replace("_", "-")
+        for key in (*CHOICES, *_SWITCHES, "baseline", "libraries", "ignore", "kernels")
     ]
     table = _checked_table(table, keys, where)
     entries = table.get("ignore", [])
@@ -141,7 +183,9 @@ def _from_table(table: object, file: Path) -> Settings:
     ignores = tuple(_parse_ignore(entry, file) for entry in entries)
     settings = Settings(ignores=ignores, kernels=_parse_kernels(table.get("kernels", {}), file))
     for key in table.keys() - {"ignore", "kernels"}:
-        settings = _with_setting(settings, key.replace("-", "_"), table[key], f"{where} {key}")
+        settings = _with_setting(
+            settings, key.replace("-", "_"), table[key], f"{where} {key}", file.parent
+        )
     return settings
 
 

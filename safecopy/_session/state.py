@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import asdict
@@ -91,6 +91,7 @@ class Session:
         # for the summary at exit, so debug mode does not print one.
         self.has_had_hooks = False
         self.findings: dict[FindingKey, Finding] = {}
+        self.accepted: dict[FindingKey, Finding] = {}  # the findings that the baseline accepts
         self.listeners: list[Callable[[Finding], None]] = []  # called each time a finding occurs
         # True in an `unchecked` block.
         self.is_unchecked = ContextVar("safecopy.unchecked", default=False)
@@ -146,9 +147,11 @@ class Session:
             self.on_next_operation = None
             callback()
 
-    def load(self, start: Path | None = None) -> Settings:
+    def load(
+        self, start: Path | None = None, flags: Mapping[str, object] | None = None
+    ) -> Settings:
         """Read the settings from pyproject.toml and the environment, and put them in force."""
-        settings = read_settings(start)
+        settings = read_settings(start, flags)
         self.use(settings)
         return settings
 
@@ -208,7 +211,8 @@ class Session:
             self.observer.report(can_raise=False)
 
     def results(self) -> Results:
-        return Results(list(self.findings.values()), self.coverage)
+        findings, accepted = list(self.findings.values()), list(self.accepted.values())
+        return Results(findings, self.coverage, accepted=accepted)
 
     def has_definite_hazard(self) -> bool:
         return any(certainty is Certainty.DEFINITE for _, certainty, _, _ in list(self.findings))
@@ -216,6 +220,7 @@ class Session:
     def reset_after_fork(self) -> None:
         """Clear the findings and counts in a forked child, because the parent reports those."""
         self.findings.clear()
+        self.accepted.clear()
         self.on_next_operation = None
         for name, value in asdict(self.coverage).items():
             if isinstance(value, set):

@@ -1,6 +1,7 @@
 """Applies the user's settings to a hazard: raises it, warns of it once, or suppresses it.
 
 Hazards that are raised or warned of are logged in `session.findings`. Suppressed ones are counted.
+Those that the baseline accepts are logged in `session.accepted`, and neither raise nor warn.
 Hazards with the same kind, certainty and pair of lines are occurrences of one finding.
 """
 
@@ -27,6 +28,7 @@ from .._session.suppression import is_suppressed
 from .._tracking import Action, CallSite, Certainty, Hazard, HazardKind
 from .._tracking.hazards import replaces
 from . import foreign_doubts, kernel_conflicts
+from .accepted import fingerprint, is_accepted
 from .kernel_notes import kernel_notes
 from .variable_names import find_names, searching
 
@@ -40,9 +42,9 @@ _filters_when_warned: dict[FindingKey, dict[object, object]] = {}
 def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
     """Report the hazards of one action. If this function returns, the action may go ahead.
 
-    The most important hazard that is real and not suppressed decides the outcome. It raises if it
-    is definite and `on_hazard` is "raise", and is otherwise a warning. `can_refuse` is false for an
-    action that has already happened, which only gets a warning.
+    The most important hazard that is real, and neither suppressed nor accepted, decides the
+    outcome. It raises if it is definite and `on_hazard` is "raise", and is otherwise a warning.
+    `can_refuse` is false for an action that has already happened, which only gets a warning.
     """
     if _is_reporting_off(hazards):
         return
@@ -53,21 +55,26 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
         note_poll(action)
     if session.cupti or session.unknown_order:
         remaining = foreign_doubts.resolve(remaining)
-    if reportable := _without_suppressed(remaining):
-        is_definite = reportable[0].certainty is Certainty.DEFINITE
-        if is_definite and can_refuse and session.settings.on_hazard == "raise":
-            raise refusal(reportable)
-        _count_and_warn(_finding_key(reportable[0]), partial(_build_finding, reportable))
-    elif remaining:
+    reportable = _without_suppressed(remaining)
+    if remaining and not reportable:
         session.coverage.suppressed_hazards += 1
+    new, accepted = _new_and_accepted(reportable)
+    if accepted:
+        build = partial(_build_finding, accepted, with_picture=False)
+        _count_occurrence(_finding_for(_finding_keys(accepted), build))
+    if new:
+        is_definite = new[0].certainty is Certainty.DEFINITE
+        if is_definite and can_refuse and session.settings.on_hazard == "raise":
+            raise refusal(new)
+        _count_and_warn(_finding_keys(new), partial(_build_finding, new))
 
 
 def refuse_if_definite(hazards: Sequence[Hazard]) -> None:
     """Raise as `judge` would, but issue no warning, for an action that will be judged again."""
     if session.settings.on_hazard == "raise" and not _is_reporting_off(hazards):
         remaining, _ = kernel_conflicts.resolve(hazards)
-        reportable = _without_suppressed(remaining)
-        if reportable and reportable[0].certainty is Certainty.DEFINITE:
+        new, _ = _new_and_accepted(_without_suppressed(remaining))
+        if new and new[0].certainty is Certainty.DEFINITE:
             judge(hazards)
 
 
@@ -97,7 +104,7 @@ def is_sample_sufficient(sample: Sequence[Hazard]) -> bool:
 
     `sample` is the result of a quick search, which finds a few hazards with each earlier line. The
     sample is enough if its hazards are all suppressed, or if the most important one repeats a
-    definite hazard that has already been issued as a warning.
+    definite hazard that has already been issued as a warning or accepted.
     """
     if _is_reporting_off(sample):
         return True
@@ -108,9 +115,14 @@ def is_sample_sufficient(sample: Sequence[Hazard]) -> bool:
         return len(remaining) == len(sample) and not any(
             each.first.can_be_narrowed for each in sample
         )
+    new, accepted = _new_and_accepted(reportable)
+    if (
+        not new
+    ):  # a hazard that was dismissed may stand for a real one of its line, outside the sample
+        is_logged = _finding_key(accepted[0]) in session.accepted
+        return is_logged and len(remaining) == len(sample)
     is_repeated = (
-        reportable[0].certainty is Certainty.DEFINITE
-        and _finding_key(reportable[0]) in session.findings
+        new[0].certainty is Certainty.DEFINITE and _finding_key(new[0]) in session.findings
     )
     return is_repeated and session.settings.on_hazard == "warn"
 
@@ -144,11 +156,20 @@ def _without_suppressed(hazards: Sequence[Hazard]) -> list[Hazard]:
     return reportable
 
 
+def _new_and_accepted(hazards: list[Hazard]) -> tuple[list[Hazard], list[Hazard]]:
+    """Split the hazards by whether the baseline accepts them, keeping their order."""
+    if session.settings.baseline is None:
+        return hazards, []
+    accepts = cache(is_accepted)
+    new = [each for each in hazards if not accepts(_finding_key(each))]
+    return new, [each for each in hazards if accepts(_finding_key(each))]
+
+
 def refusal(hazards: Sequence[Hazard]) -> HazardError:
     """Log the hazards of an action that will not go ahead, and return the error to raise."""
     key = _finding_key(hazards[0])
     new = _build_finding(hazards, with_picture=key not in session.findings)
-    _count_occurrence(session.findings.setdefault(key, new))
+    _count_occurrence(_finding_for(_finding_keys(hazards), lambda: new))
     return HAZARD_ERRORS[new.report.kind](new.report)
 
 
@@ -156,7 +177,7 @@ def is_logged_as_definite(hazard: Hazard) -> bool:
     """Has a definite hazard of any kind been logged between the same two lines?"""
     _, _, first, second = _finding_key(hazard)
     keys = ((kind.value, Certainty.DEFINITE, first, second) for kind in HazardKind)
-    return any(key in session.findings for key in keys)
+    return any(key in session.findings or key in session.accepted for key in keys)
 
 
 def advise_on_pageable_copy(action: Action, size: int) -> None:
@@ -167,23 +188,25 @@ def advise_on_pageable_copy(action: Action, size: int) -> None:
     key = (PAGEABLE_COPY, Certainty.ADVISORY, location, location)
     # A logged finding was not suppressed, so its repeats skip that slower test.
     if key in session.findings or not is_suppressed(PAGEABLE_COPY, location):
-        _count_and_warn(key, lambda: Finding(explain_pageable_copy(action.noun, action.site, size)))
+        _count_and_warn(
+            [key], lambda: Finding(explain_pageable_copy(action.noun, action.site, size))
+        )
 
 
-def _count_and_warn(key: FindingKey, build_finding: Callable[[], Finding]) -> None:
+def _count_and_warn(keys: Sequence[FindingKey], build_finding: Callable[[], Finding]) -> None:
     """Count an occurrence of a finding, and warn of it once for each state of the warning filters.
 
     So a warning that one filter hid is still shown after the program changes the filters. If the
     filters turn the warning into an error, it is raised at every occurrence.
-
-    `build_finding` is slow, and is called only if `key` is not yet in `session.findings`.
     """
-    finding = session.findings.get(key) or session.findings.setdefault(key, build_finding())
+    key, finding = keys[0], _finding_for(keys, build_finding)
     if not finding.count:
         # The finding is new. If `session.findings` was cleared, as after a fork, an earlier finding
         # may have had this key, and its warnings do not count.
         _filters_when_warned.pop(key, None)
     _count_occurrence(finding)
+    if finding.is_accepted:
+        return
     filters = tuple(
         (action, message, category, module, line)
         for action, message, category, module, line in warnings.filters
@@ -201,10 +224,26 @@ def _count_and_warn(key: FindingKey, build_finding: Callable[[], Finding]) -> No
             raise
 
 
+def _finding_for(keys: Sequence[FindingKey], build_finding: Callable[[], Finding]) -> Finding:
+    """Return the logged finding of the first key. The others are those of the same action.
+
+    `build_finding` is slow, and is called only if the finding has not been logged yet.
+    """
+    logged = session.accepted if is_accepted(keys[0]) else session.findings
+    finding = logged.get(keys[0]) or logged.setdefault(keys[0], build_finding())
+    finding.is_accepted = logged is session.accepted
+    finding.fingerprints = tuple(dict.fromkeys((*finding.fingerprints, *map(fingerprint, keys))))
+    return finding
+
+
 def _count_occurrence(finding: Finding) -> None:
     finding.count += 1
     for listener in list(session.listeners):
         listener(finding)
+
+
+def _finding_keys(hazards: Sequence[Hazard]) -> list[FindingKey]:
+    return list(dict.fromkeys(map(_finding_key, hazards)))
 
 
 def _finding_key(hazard: Hazard) -> FindingKey:

@@ -103,7 +103,9 @@ def test_an_entry_that_no_longer_occurs_is_reported_and_then_removed(command, pr
     done = project(command, ONE_FIXED, *USE, "--github")
     line = "No longer occurs: write-after-read at `cuda.memcpy_htod_async(d, h, s)` (write in main"
     assert done.returncode == 0 and line in done.stderr and len(project.entries()) == 2
-    assert [(name, line in text) for name, _, text in annotations(done.stdout)] == [("notice", True)]
+    assert [(name, line in text) for name, _, text in annotations(done.stdout)] == [
+        ("notice", True)
+    ]
     assert "1 removed" in project(command, ONE_FIXED, *UPDATE).stderr
     assert [each["kind"] for each in project.entries()] == ["read-after-write"]
 
@@ -180,9 +182,8 @@ def test_an_update_never_writes_the_old_file_and_waits_for_a_lock(tmp_path, monk
 
 
 def test_statements_are_told_apart_by_function_and_instance():
-    source = (
-        "class A:\n  async def f(self):\n    g('#')  # c\n    g(\n\"#\",\n)\n  x = 1\ndef f(): 1\ng()\n"
-    )
+    source = "class A:\n  async def f(self):\n    g('#')  # c\n"
+    source += '    g(\n"#",\n)\n  x = 1\ndef f(): 1\ng()\n'
     lines = tuple(source.splitlines(keepends=True))
     found = [statement_in(lines, line, "a.py") for line in (3, 5, 7, 9, 99)]
     assert [(each.function, each.code, each.instance) for each in found] == [

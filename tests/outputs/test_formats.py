@@ -68,7 +68,7 @@ def test_a_released_report_converts(name, tmp_path):
     assert [place(*each["locations"])[1] for each in run["results"]] == [
         each["second"]["line"] for each in hazards
     ]
-    assert run["invocations"][0]["executionSuccessful"] == ("no-ptx" not in name)
+    assert run["invocations"][0]["executionSuccessful"] == ("incomplete" not in done.stderr)
 
 
 def results_with(text, file="a.py", line=3, certainty="definite"):
@@ -139,7 +139,9 @@ def test_a_childs_hazard_is_in_the_main_outputs(tmp_path):
     (tmp_path / "main.py").write_text(
         "import subprocess, sys\nsubprocess.run([sys.executable, 'child.py'])"
     )
-    done = python("-m", "safecopy", "run", "--sarif", "o.sarif", "--github", "main.py", cwd=tmp_path)
+    done = python(
+        "-m", "safecopy", "run", "--sarif", "o.sarif", "--github", "main.py", cwd=tmp_path
+    )
     (result,) = sarif_run((tmp_path / "o.sarif").read_text())["results"]
     assert place(*result["locations"]) == ("child.py", 4)
     assert [each["file"] for _, each, _ in annotations(done.stdout)] == ["child.py"]

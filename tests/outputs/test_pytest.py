@@ -11,7 +11,9 @@ from tests.test_pytest_plugin import run_pytest
 
 pytestmark = pytest.mark.slow
 
-HELPERS = PRELUDE + "def race():\n    cuda.memcpy_dtoh_async(h, d, s)\n    h[0]\n    s.synchronize()\n"
+HELPERS = (
+    PRELUDE + "def race():\n    cuda.memcpy_dtoh_async(h, d, s)\n    h[0]\n    s.synchronize()\n"
+)
 TESTS = """\
 import numpy as np, pytest, safecopy, subprocess, sys
 from conftest import cuda, d, h, race, s
@@ -52,7 +54,9 @@ def failed(done):
 @with_xdist
 def test_each_output_has_every_finding_and_its_tests(workers, tmp_path):
     files = [f"--safecopy-{name}=o.{name}" for name in ("json", "html", "sarif")]
-    done = run_pytest(tmp_path, *files, "--safecopy-github", "--safecopy-fail-on=advisory", *workers)
+    done = run_pytest(
+        tmp_path, *files, "--safecopy-github", "--safecopy-fail-on=advisory", *workers
+    )
     assert failed(done) == ["advisory", "child", "shared[1]", "shared[2]"], done.stdout
     expected = {
         ("conftest.py", 5): ["test_it.py::test_shared[1]", "test_it.py::test_shared[2]"],
@@ -76,8 +80,12 @@ def test_a_baseline(workers, tmp_path):
     done = run_pytest(tmp_path, BASELINE, "--safecopy-update-baseline", *workers)
     assert done.returncode == 0 and "3 added" in done.stdout, done.stdout
     fixed = TESTS.replace('    subprocess.run([sys.executable, "child.py"])', "    pass")
-    (tmp_path / "test_it.py").write_text(fixed + "def test_new(): cuda.memcpy_dtoh_async(h, d, s); h[0]")
-    done = run_pytest(tmp_path, BASELINE, "--safecopy-fail-on=advisory", "-k", "not shared", *workers)
+    (tmp_path / "test_it.py").write_text(
+        fixed + "def test_new(): cuda.memcpy_dtoh_async(h, d, s); h[0]"
+    )
+    done = run_pytest(
+        tmp_path, BASELINE, "--safecopy-fail-on=advisory", "-k", "not shared", *workers
+    )
     assert failed(done) == ["new"], done.stdout
     assert re.findall(r"No longer occurs: .* \((.*)\)", done.stdout) == ["child.py"]
 
@@ -85,7 +93,9 @@ def test_a_baseline(workers, tmp_path):
 def test_tests_that_did_not_pass_keep_their_entries(tmp_path):
     run_pytest(tmp_path, BASELINE, "--safecopy-update-baseline", "-k", "not child")
     changed = TESTS.replace("(n):\n", "(n):\n    pytest.skip()\n")
-    (tmp_path / "test_it.py").write_text(changed.replace("advisory():\n", "advisory():\n    1 / 0\n"))
+    (tmp_path / "test_it.py").write_text(
+        changed.replace("advisory():\n", "advisory():\n    1 / 0\n")
+    )
     done = run_pytest(tmp_path, BASELINE, "--safecopy-update-baseline", "-k", "not child")
     assert "Kept in the baseline: 2 entries" in done.stdout
 

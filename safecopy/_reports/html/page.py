@@ -99,6 +99,7 @@ def _section(finding: Finding, name: str, show_processes: bool) -> Markup:
     report = finding.report
     facts = [report.certainty, counted(finding.count, "time")]
     facts += [f"in {some_of(finding.processes)}"] if show_processes and finding.processes else []
+    facts += [f"in {some_of(finding.tests)}"] if finding.tests else []
     sides = (
         tag(
             "tr",
