@@ -204,6 +204,7 @@ def test_the_json_format(tmp_path):
         "access": "reads bytes 0-4",
         "where": "on the host",
         "stack": [],
+        "helper": None,
     }
     assert document["version"] == 1 and document["coverage"]["operations"] == 1
     assert hazard["processes"] == [process["label"]] and process["ended"]
