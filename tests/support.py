@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -75,12 +74,10 @@ def _with_report(folder, done):
 
 
 def follow_fix(source, hazard):
-    """The program with the report's calls put in, at the line that it names."""
-    calls, line = re.search(r"(call .*) before line (\d+)\.$", hazard["fix"]).groups()
+    """The program with the report's edit made."""
+    (edit,) = hazard["edits"]
     lines = source.splitlines(keepends=True)
-    indent = re.match(" *", lines[int(line) - 1])[0]
-    steps = [f"{indent}{call.removeprefix('call ')}\n" for call in calls.split(" and ")]
-    return "".join([*lines[: int(line) - 1], *steps, *lines[int(line) - 1 :]])
+    return "".join([*lines[: edit["line"] - 1], edit["text"], *lines[edit["line"] - 1 :]])
 
 
 @contextmanager

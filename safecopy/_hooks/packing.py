@@ -11,6 +11,7 @@ from .._ptx.syntax.arguments import offsets, pycuda_layout
 from .._session import operands
 from .._session.state import get_backend
 from .._submit import operations
+from .._tracking import ActionKind
 from . import Call
 
 _POINTER: Final = np.uintp(0)
@@ -44,7 +45,7 @@ def _check_array_argument(arg: Any) -> Any:
     whole = arg.base if type(arg) is np.ndarray and arg.flags.forc else None
     if isinstance(whole, np.ndarray) and isinstance(whole.base, managed) and whole.size == arg.size:
         return whole
-    operations.host_read(operands.in_buffer(arg))
+    operations.host_read(operands.in_buffer(arg), ActionKind.ARGUMENT_BY_VALUE)
     return arg
 
 

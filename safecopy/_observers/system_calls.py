@@ -44,7 +44,8 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     Among the `guarded` accesses, prefer one that was in flight, then one to a buffer that the
     failed line mentions, then the latest.
     """
-    scopes = [variable_names.variables(frame) for frame in sites.frames_of(error.__traceback__)]
+    frames = list(sites.frames_of(error.__traceback__))
+    scopes = [variable_names.variables(frame) for frame in frames]
     site = sites.of_traceback(error.__traceback__)
     action = Action("a system call", site, kind=ActionKind.SYSTEM_CALL)
     words = set(re.findall(r"\w+", "".join(Location.of(site).innermost.statement())))
@@ -73,7 +74,9 @@ def explain(error: OSError, guarded: Sequence[Access]) -> HazardError | None:
     hazard = Hazard(
         HazardKind.WRITE_AFTER_READ if is_source else HazardKind.READ_AFTER_WRITE, first, second
     )
-    with variable_names.searching(scopes):
+    # The variables of the line that the report shows come first.
+    shown = next((at for at, frame in enumerate(frames) if sites.is_in_function(site, frame)), 0)
+    with variable_names.searching(scopes[shown:]):
         found = policy.refusal([hazard])
     found.__cause__ = error
     return found

@@ -11,6 +11,7 @@ from .._tracking import (
     ActionKind,
     CallSite,
     Certainty,
+    Completion,
     DoubtKind,
     Hazard,
     HazardKind,
@@ -18,7 +19,7 @@ from .._tracking import (
     Region,
     Wait,
 )
-from .fixes import host_wait_fix, lost_result_advice, race_fix
+from .fixes import Fix, host_wait_fix, race_fix
 from .model import PAGEABLE_COPY, Report, ReportedAccess, SourceLine
 from .names import Names
 from .near_misses import find_near_miss, lacks_hand_off, steps_before_second_access
@@ -41,9 +42,17 @@ VERBS = {
 }
 
 
+class TemporaryCopy(NamedTuple):
+    """An expression that copies a page-locked array into pageable memory."""
+
+    text: str  # as in "pinned[rows]"
+    array: str  # as in "pinned"
+    cause: str  # what makes the copy, as in "`astype`"
+
+
 def explain(
     hazards: Sequence[Hazard], names: Names, waits: Sequence[Wait], unseen: UnseenCalls | None
-) -> Report:
+) -> tuple[Report, Fix]:
     """Return a report of the first of one action's hazards. A race's fix covers the others too.
 
     `waits` are the program's recent waits, oldest first. `unseen` is None if safecopy sees the
@@ -56,6 +65,7 @@ def explain(
         did = f"may have {did.replace('wrote', 'written')}"
     buffer = names.buffer(second.allocation)
     notes = list(general_notes(hazard, names))
+    fix: Fix | str
     line = f"line {Location.of(second.action.site).line}"
 
     if hazard.kind is HazardKind.OUT_OF_BOUNDS:
@@ -83,14 +93,20 @@ def explain(
         here = Location.of(second.action.site)
         own, other = (Location.of(each.site).seen_from(here) for each in (download, first.origin))
         had = "had" if hazard.certainty is Certainty.DEFINITE else "may have"
+        overwriter = (
+            "a later pass of that line" if own == other else f"{first.origin.noun} at {other}"
+        )
         message = (
             f"{actor} {VERBS[second.mode].past} the result of the download at {own}, "
-            f"but {first.origin.noun} at {other} {had} overwritten it"
+            f"but {overwriter} {had} overwritten it"
         )
         notes.append(_download_note(download))
         fix = (
             f"give the download at {own} a buffer of its own, "
             f"or finish with its result before {other}."
+            if own != other
+            else f"give each download at {own} a buffer of its own, "
+            "or finish with its result before that line runs again."
         )
     else:
         doing = VERBS[first.mode].continuous
@@ -107,22 +123,25 @@ def explain(
         else:
             near_miss = find_near_miss(hazard, steps_before_second_access(hazard, waits))
             notes += ordering_notes(hazard, near_miss, names, unseen)
-            fix = lost_result_advice(hazard) + race_fix(hazards, near_miss, names)
+            fix = race_fix(hazards, near_miss, names)
 
     if hazard.doubt and hazard.doubt.kind is not DoubtKind.EARLY_READ:
         notes += doubt_notes(hazard.doubt, names)
     first_verb = "allocates" if hazard.kind is HazardKind.OUT_OF_BOUNDS else None
     sides = _reported_access(first, names, first_verb), _reported_access(second, names)
-    return Report(
+    fix = Fix(fix) if isinstance(fix, str) else fix
+    report = Report(
         kind=hazard.kind.value,
         certainty=hazard.certainty.value,
         message=message,
         first=sides[0],
         second=sides[1],
         notes=(*_helper_notes(*sides), *notes),
-        fix=fix,
+        fix=fix.text,
         allocation_stack=stack_of(second.allocation.created),
+        edits=fix.edits,
     )
+    return report, fix
 
 
 def _download_note(download: Action) -> str:
@@ -131,21 +150,34 @@ def _download_note(download: Action) -> str:
     return f"The result belongs to the download at {location}{statement and f': `{statement}`'}."
 
 
-def explain_pageable_copy(noun: str, site: CallSite | None, size: int) -> Report:
+def explain_pageable_copy(action: Action, size: int, temporary: TemporaryCopy | None) -> Report:
     """Return the advisory for an async copy of `size` bytes to or from pageable memory."""
-    copy = _access_at(site, f"copies {size} bytes", "")
+    copy = _access_at(action.site, f"copies {size} bytes", "")
+    message = f"{action.noun} was queued as async, but its host memory is pageable"
+    notes = [
+        "Such a copy cannot overlap other work, "
+        "and CUDA does not promise when the array is safe to use again."
+    ]
+    fix = "allocate the array with pagelocked_empty, and synchronize before you touch it."
+    if temporary:
+        text, array, cause = temporary
+        notes.insert(0, f"`{array}` is page-locked, but {cause} makes a copy of it, which is not.")
+        fix = f"upload `{array}` or a slice of it, or put the data in a page-locked array first."
+        if action.completion is Completion.FINISHED:  # the destination is the pageable end
+            message = f"{action.noun} went into `{text}`, a copy, so its data never reach `{array}`"
+            del notes[1]
+            fix = (
+                f"download into `{array}` or a slice of it. For scattered elements, download into "
+                f"another page-locked array, wait, and then assign that to the part of `{array}`."
+            )
     return Report(
         kind=PAGEABLE_COPY,
         certainty=Certainty.ADVISORY.value,
-        message=f"{noun} was queued as async, but its host memory is pageable",
+        message=message,
         first=copy,
         second=copy,
-        notes=(
-            *_helper_notes(copy),
-            "Such a copy cannot overlap other work, "
-            "and CUDA does not promise when the array is safe to use again.",
-        ),
-        fix="allocate the array with pagelocked_empty, and synchronize before you touch it.",
+        notes=(*_helper_notes(copy), *notes),
+        fix=fix,
     )
 
 

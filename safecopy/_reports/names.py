@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from .._tracking import Allocation, EventState, StreamState, ThreadLabel
 from .sources import Location, assigned_name
+from .statements import SourceStatement
 
 HOST = "the host"
 
@@ -38,9 +39,28 @@ class Name:
     """An expression by which the program reaches an object, such as `buffers[0]`."""
 
     text: str
-    in_scope: bool = True  # the expression is valid at the second access, so a fix can use it
     typed: bool = False  # the object is from safecopy's typed API, and not from PyCUDA
     partial: bool = False  # the object is a view of only part of the allocation
+    is_pending: bool = False  # the object is a `Pending`, which has `wait` for `synchronize`
+    can_await: bool = False  # the object offers a wait for asyncio
+    loop: str = ""  # as in "for each in streams", if `text` stands for every item in turn
+
+
+@dataclass
+class FixPlace:
+    """The line before which a fix goes, and what the code of a fix can use there."""
+
+    location: Location
+    statement: SourceStatement | None = None  # None if the source cannot be parsed
+    names: dict[object, Name] = field(default_factory=dict)  # by StreamState or EventState
+    modules: dict[str, str] = field(default_factory=dict)  # as in {"pycuda.driver": "cuda"}
+
+    @property
+    def is_async(self) -> bool:
+        return self.statement is not None and self.statement.is_async
+
+    def module(self, name: str) -> str:
+        return self.modules.get(name, name)
 
 
 @dataclass
@@ -48,15 +68,19 @@ class Names:
     """The names that were found in the program, for use in one report or picture."""
 
     of: dict[object, Name] = field(default_factory=dict)  # by Allocation, StreamState or EventState
-    driver: str = "pycuda.driver"  # the program's name for that module, such as "cuda"
-    library: str = "safecopy"  # the program's name for this package, such as "sc"
+    place: FixPlace = field(default_factory=lambda: FixPlace(Location.of(None)))
     context: int | None = None  # the identity of the current CUDA context
     typed: bool = False  # whether a fix should be written with the typed API
 
+    @property
+    def library(self) -> str:
+        """The program's name for this package, such as "sc"."""
+        return self.place.module("safecopy")
+
     def in_scope(self, thing: object) -> Name | None:
-        """Return the name of `thing` if the code in a fix can use that name."""
-        name = self.of.get(thing)
-        return name if name and name.in_scope else None
+        """Return the name of `thing` if one call at the fix's place can use that name."""
+        name = self.place.names.get(thing)
+        return name if name and not name.loop else None
 
     def buffer(self, allocation: Allocation) -> str:
         if name := self.of.get(allocation):

@@ -21,8 +21,12 @@ _CAUGHT_BY_GUARD = (
     "A page guard caught this access, and then let it finish. "
     "The byte shown is the first one that the access touched."
 )
-# A note for each way in which a host access is caught after it has happened.
-_HOW_CAUGHT = {
+# A note for each kind of host access that the program's line does not plainly show.
+_ACCESS_NOTES = {
+    ActionKind.ARGUMENT_BY_VALUE: (
+        "The launch was given this array itself, and PyCUDA passes an array by value: the host "
+        "copies its bytes into the kernel's arguments at once, and does not wait for the stream."
+    ),
     ActionKind.PAGE_FAULT: _CAUGHT_BY_GUARD,
     ActionKind.PAGE_FAULT_IN_THREAD: _CAUGHT_BY_GUARD,
     ActionKind.CHANGED_CHECKSUM: (
@@ -46,8 +50,8 @@ def general_notes(hazard: Hazard, names: Names) -> Iterator[str]:
     """Yield the notes that any hazard may have: on its buffer, on graphs, and on page guards."""
     yield _buffer_note(hazard, names)
     yield from _graph_notes(hazard)
-    if how_caught := _HOW_CAUGHT.get(hazard.second.origin.kind):
-        yield how_caught
+    if note := _ACCESS_NOTES.get(hazard.second.origin.kind):
+        yield note
 
 
 def free_notes(hazard: Hazard) -> Iterator[str]:

@@ -77,7 +77,11 @@ class RowBuilder:
         if list(buffers) == ["reads", "writes"]:
             detail = " → ".join(", ".join(each) for each in buffers.values())
         title = action.noun.removeprefix("a ").removeprefix("an ").removeprefix("the ")
-        if action.kind in (ActionKind.HOST_ACCESS, ActionKind.PAGE_FAULT):
+        if action.kind in (
+            ActionKind.HOST_ACCESS,
+            ActionKind.ARGUMENT_BY_VALUE,
+            ActionKind.PAGE_FAULT,
+        ):
             title, detail = detail, ""
         return Row("work", action.stream, action.site, title, detail, action, action.tick)
 

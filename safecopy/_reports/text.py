@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from .model import Coverage, Finding, Report, Results
+from .model import Coverage, Finding, Report, Results, grouped
 from .sources import Location
 
 MAX_SOURCE_WIDTH = 100
@@ -48,18 +48,25 @@ def describe(finding: Finding) -> list[str]:
 def summarize(results: Results, remarks: Sequence[str] = ()) -> str:
     """Return the verdict, a line for each finding, `remarks`, and what was not checked."""
     lines = [f"safecopy: {verdict(results)}"]
-    for finding in results.findings:
-        report = finding.report
-        facts = f"{report.certainty}, {counted(finding.count, 'time')}"
-        if finding.tests:
-            facts += f", in {some_of(finding.tests)}"
-        elif len(results.processes) > 1 and finding.processes:
-            facts += f", in {some_of(finding.processes)}"
-        lines.append(f"  {report.kind} ({facts}) at {places(report)}: {report.message}")
+    for first, *others in grouped(results.findings):
+        lines.append(f"  {_summary_line(first, results)}")
+        if others:
+            lines.append(f"    Its fix cures {len(others):,} more: {first.report.fix}")
+            lines += [f"      {_summary_line(each, results)}" for each in others]
     lines += [f"  {caveat}" for caveat in (*remarks, *caveats(results))]
     if reasons := why_incomplete(results):
         lines.append(f"safecopy: the check is incomplete: {'. Also, '.join(reasons)}.")
     return "\n".join(map(printable, lines))
+
+
+def _summary_line(finding: Finding, results: Results) -> str:
+    report = finding.report
+    facts = f"{report.certainty}, {counted(finding.count, 'time')}"
+    if finding.tests:
+        facts += f", in {some_of(finding.tests)}"
+    elif len(results.processes) > 1 and finding.processes:
+        facts += f", in {some_of(finding.processes)}"
+    return f"{report.kind} ({facts}) at {places(report)}: {report.message}"
 
 
 def verdict(results: Results) -> str:
@@ -74,6 +81,8 @@ def verdict(results: Results) -> str:
         definite = sum(finding.report.is_definite for finding in findings)
         counts = ((definite, "hazard"), (len(findings) - definite, "warning"))
         found = " and ".join(counted(number, noun) for number, noun in counts if number)
+        if (fixes := len(grouped(findings))) < len(findings):
+            found += f", which {counted(fixes, 'fix')} would cure"
         return f"{found}; {checked}." + (" The check is incomplete." if is_incomplete else "")
     if is_incomplete:
         return f"incomplete check, so no verdict; {checked}."
@@ -104,8 +113,12 @@ def caveats(results: Results) -> Iterator[str]:
 
 def places(report: Report) -> str:
     """Return where the two accesses are, as in "main.py:6 and main.py:8"."""
-    sides = (Location(side.file, side.line) for side in (report.first, report.second))
-    return " and ".join(map(str, dict.fromkeys(sides)))
+    sides = (report.first, report.second)
+    lines = dict.fromkeys(str(Location(side.file, side.line)) for side in sides)
+    helpers = (str(Location(side.helper.file, side.helper.line)) for side in sides if side.helper)
+    # If one line made both accesses through a library, only the library's lines tell bugs apart.
+    within = " and ".join(dict.fromkeys(helpers)) if len(lines) == 1 else ""
+    return " and ".join(lines) + (within and f" (in {within})")
 
 
 def some_of(labels: Sequence[str]) -> str:
@@ -185,5 +198,5 @@ def _shorten(source: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun, as in "1 launch" or "2,000 launches"."""
-    plural = "" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s"
+    plural = "" if number == 1 else "es" if noun.endswith(("s", "ch", "x")) else "s"
     return f"{number:,} {noun}{plural}"

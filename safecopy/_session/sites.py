@@ -151,15 +151,17 @@ def frames_of(entry: TracebackType | None) -> Iterator[FrameType]:
 
 def frames_from(site: CallSite | None) -> Iterator[FrameType]:
     """Return the program's frames, starting at the innermost one in the function of `site`."""
+    return dropwhile(lambda frame: not is_in_function(site, frame), program_frames())
 
-    def is_deeper(frame: FrameType) -> bool:
-        code = frame.f_code
-        return not site or (code.co_filename, code.co_name) != (
-            site.code.co_filename,
-            site.code.co_name,
-        )
 
-    return dropwhile(is_deeper, program_frames())
+def is_in_function(site: CallSite | None, frame: FrameType) -> bool:
+    """Is `site` in the frame's function? A site that was made from text has no real code object."""
+    code = frame.f_code
+    return (
+        site is not None
+        and site.code.co_filename == code.co_filename
+        and site.code.co_name == code.co_name
+    )
 
 
 def program_frames() -> Iterator[FrameType]:

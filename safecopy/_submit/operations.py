@@ -341,9 +341,9 @@ def free(action: Action, allocation: Allocation, region: Region, call: Callable[
     submit(action, [Access(action, allocation, region, Mode.FREE)], call)
 
 
-def host_read(operand: Operand) -> None:
+def host_read(operand: Operand, kind: ActionKind = ActionKind.HOST_ACCESS) -> None:
     """Check a read of the operand by the host."""
-    action = host_action()
+    action = host_action("the host", kind)
     accesses: list[Access] = []
     _add_access(accesses, action, operand, Mode.READ)
     check_host(action, accesses)

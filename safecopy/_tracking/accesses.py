@@ -48,6 +48,7 @@ class ActionKind(Enum):
     KERNEL_LAUNCH = auto()
     FOREIGN_CALL = auto()  # a launch, a copy or a memset by another library, seen through CUPTI
     HOST_ACCESS = auto()  # a read, write or free that was checked before it happened
+    ARGUMENT_BY_VALUE = auto()  # the host's read of an array that a launch takes by value
     GARBAGE_COLLECTION = auto()  # a free that the program did not ask for
     END_OF_BLOCK = auto()  # a free by a `with` block. Its site is the start of the block.
     PAGE_FAULT = auto()  # an access by the main thread that a page guard caught

@@ -27,9 +27,10 @@ from .._session.state import FindingKey, session
 from .._session.suppression import is_suppressed
 from .._tracking import Action, CallSite, Certainty, Hazard, HazardKind
 from .._tracking.hazards import replaces
-from . import foreign_doubts, kernel_conflicts
+from . import foreign_doubts, groups, kernel_conflicts
 from .accepted import fingerprint, is_accepted
 from .kernel_notes import kernel_notes
+from .temporaries import find_temporary_copy
 from .variable_names import find_names, searching
 
 MAX_PICTURES = 100  # only this many findings get a picture of their streams for the HTML page
@@ -63,6 +64,7 @@ def judge(hazards: Sequence[Hazard], can_refuse: bool = True) -> None:
         build = partial(_build_finding, accepted, with_picture=False)
         _count_occurrence(_finding_for(_finding_keys(accepted), build))
     if new:
+        groups.note_repeat(_finding_key(new[0]), new)
         is_definite = new[0].certainty is Certainty.DEFINITE
         if is_definite and can_refuse and session.settings.on_hazard == "raise":
             raise refusal(new)
@@ -189,7 +191,7 @@ def advise_on_pageable_copy(action: Action, size: int) -> None:
     # A logged finding was not suppressed, so its repeats skip that slower test.
     if key in session.findings or not is_suppressed(PAGEABLE_COPY, location):
         _count_and_warn(
-            [key], lambda: Finding(explain_pageable_copy(action.noun, action.site, size))
+            [key], lambda: Finding(explain_pageable_copy(action, size, find_temporary_copy()))
         )
 
 
@@ -259,9 +261,11 @@ def _unseen() -> UnseenCalls | None:
 
 
 def _build_finding(hazards: Sequence[Hazard], with_picture: bool = True) -> Finding:
-    names = find_names(hazards[0])
-    report = explain(hazards, names, session.tracker.recent_waits(), _unseen())
+    names = find_names(hazards)
+    report, fix = explain(hazards, names, session.tracker.recent_waits(), _unseen())
     finding = Finding(replace(report, notes=(*report.notes, *kernel_notes(hazards[0]))))
+    if (key := _finding_key(hazards[0])) not in session.findings:
+        groups.add(key, finding, fix, hazards)
     if (
         with_picture
         and session.tracker.journal is not None

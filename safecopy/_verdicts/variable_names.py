@@ -1,8 +1,7 @@
 """Finds the program's own names for the buffers, streams and events in a hazard.
 
 The search goes through the program's variables for objects whose `_safecopy` attribute holds a
-tracker record. It reads instance dictionaries and built-in containers directly, so that it does not
-trigger the program's properties or `__getattr__` methods.
+tracker record.
 """
 
 from __future__ import annotations
@@ -10,25 +9,23 @@ from __future__ import annotations
 import inspect
 import re
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
-from types import FrameType, FunctionType, ModuleType
-from typing import Any
+from operator import itemgetter
+from types import FrameType
 
-from .._reports.names import Name, Names
+from .._reports.fixes import awaited_work
+from .._reports.names import FixPlace, Name, Names
 from .._reports.sources import Location
-from .._session.sites import program_frames
-from .._session.state import get_backend, session
-from .._system.frames import PACKAGE, is_own
-from .._tracking import Allocation, EventState, Hazard, StreamState
+from .._session.sites import frames_from, program_frames
+from .._session.state import get_backend
+from .._tracking import Hazard
+from .expressions import attributes, name_for, reachable, record_of
+from .fix_places import place_at, place_in_frame, possible_frames
 
 MAX_FRAMES = 8
-MAX_DEPTH = 3  # attribute and item lookups from a variable
-MAX_ITEMS = 256  # of one container
-MAX_OBJECTS = 5_000  # for one frame
 
 _NAME = re.compile(r"[^\W\d]\w*")
 
@@ -36,12 +33,16 @@ _NAME = re.compile(r"[^\W\d]\w*")
 _saved_scopes: ContextVar[Sequence[dict[str, object]]] = ContextVar("safecopy.scopes", default=())
 
 
-def find_names(hazard: Hazard) -> Names:
-    """Return the names to use in a hazard's report. Names in its two statements are preferred."""
+def find_names(hazards: Sequence[Hazard]) -> Names:
+    """Return the names to use in the report of one action's hazards, which is about the first."""
+    hazard = hazards[0]
     sites = (hazard.first.origin.site, hazard.second.origin.site)
     statements = "".join(line for site in sites for line in Location.of(site).statement())
-    scopes = _saved_scopes.get() or map(variables, program_frames())
+    # The variables of the line that the report shows come before those of a library.
+    frames = dict.fromkeys((*frames_from(hazard.second.action.site), *program_frames()))
+    scopes = _saved_scopes.get() or map(variables, frames)
     names = _search(islice(scopes, MAX_FRAMES), set(re.findall(r"\w+", statements)))
+    names.place = _find_place(hazards)
     names.context = get_backend().queries.context_id()
     overwritten = hazard.second.allocation.overwritten
     if overwritten and overwritten.original in names.of:
@@ -51,9 +52,31 @@ def find_names(hazard: Hazard) -> Names:
     names.typed = buffer.typed if buffer else "pycuda.driver" not in sys.modules
     allocation = hazard.second.allocation
     # If no variable refers to the memory, use the name that its owner was given, if any.
-    if name := _attributes(allocation.owner and allocation.owner()).get("_safecopy_name"):
-        names.of.setdefault(allocation, Name(name, in_scope=False))
+    if name := attributes(allocation.owner and allocation.owner()).get("_safecopy_name"):
+        names.of.setdefault(allocation, Name(name))
     return names
+
+
+def _find_place(hazards: Sequence[Hazard]) -> FixPlace:
+    """Return the innermost place for a fix at which every stream to wait for has a name."""
+    first, second = (
+        Location.of(each.action.site) for each in (hazards[0].first, hazards[0].second)
+    )
+    site = hazards[0].second.action.site
+    # If one call of a library made both accesses, only a wait in the library can come between them.
+    is_in_library = first.is_in_one_call_with(second)
+    if saved := _saved_scopes.get():
+        return place_at(hazards, *((second.innermost, {}) if is_in_library else (second, saved[0])))
+    frames = list(islice(frames_from(site.helper if site and is_in_library else site), MAX_FRAMES))
+    if not frames:
+        return place_at(hazards, second, {})
+    streams = [each.stream for each in awaited_work(hazards) if each.stream]
+    places = []
+    for frame in possible_frames(hazards[0], frames):
+        places.append(place_in_frame(hazards, frame, variables(frame)))
+        if all(each.is_default or each in places[-1].names for each in streams):
+            return places[-1]
+    return places[0]
 
 
 @contextmanager
@@ -72,7 +95,7 @@ def searching(scopes: Sequence[dict[str, object]]) -> Iterator[None]:
 def mentioned(scope: dict[str, object], words: set[str]) -> list[object]:
     """Return the objects in a scope that can be reached by expressions made only of `words`."""
     wanted = {name: thing for name, thing in scope.items() if name in words}
-    return [thing for text, thing in _reachable(wanted) if words.issuperset(_NAME.findall(text))]
+    return [thing for text, thing in reachable(wanted) if words.issuperset(_NAME.findall(text))]
 
 
 def names_in_main_module() -> Names:
@@ -85,41 +108,17 @@ def _search(scopes: Iterable[dict[str, object]], words: set[str]) -> Names:
 
     The best name is for the whole allocation, is in the innermost scope, uses only `words`, and has
     the fewest lookups, in that order of importance. `words` are the words in the hazard's two
-    statements. The search also finds the names under which the program imported the driver module
-    and safecopy.
+    statements.
     """
-
-    def rank(name: Name) -> tuple[bool, bool, bool, int]:
-        unmentioned = not words.issuperset(_NAME.findall(name.text))
-        return name.partial, not name.in_scope, unmentioned, len(re.findall(r"[.\[]", name.text))
-
-    names, loaded = Names(), session.loaded_backend
+    found: dict[object, list[tuple[tuple[bool, bool, bool, int], Name]]] = {}
     for index, scope in enumerate(scopes):
-        for text, thing in _reachable(scope):
-            if type(thing) is ModuleType and index == 0 and text.isidentifier():
-                if loaded and thing is loaded.driver:
-                    names.driver = text
-                elif thing.__name__ == PACKAGE:
-                    names.library = text
-            state = _attributes(thing).get("_safecopy")
-            if type(state) in (Allocation, StreamState, EventState):
-                typed = is_own(type(thing).__module__) and not get_backend().defines(type(thing))
-                name = Name(
-                    text.removesuffix(".gpudata"),  # name the `GPUArray`, and not its allocation
-                    in_scope=index == 0,
-                    typed=typed,
-                    partial=_is_partial_view(thing, state),
-                )
-                names.of[state] = min(names.of.get(state, name), name, key=rank)
-    return names
-
-
-def _is_partial_view(thing: Any, state: object) -> bool:
-    """Is `thing` only a slice of its allocation? A name for the whole is better in a report."""
-    if not isinstance(state, Allocation):
-        return False
-    size = state.region.end - state.region.start
-    return bool(getattr(thing, "nbytes", size) != size)
+        for text, thing in reachable(scope):
+            if record := record_of(thing):
+                name = name_for(text, thing)
+                unmentioned = not words.issuperset(_NAME.findall(name.text))
+                rank = name.partial, index > 0, unmentioned, len(re.findall(r"[.\[]", name.text))
+                found.setdefault(record, []).append((rank, name))
+    return Names({record: min(names, key=itemgetter(0))[1] for record, names in found.items()})
 
 
 def variables(frame: FrameType) -> dict[str, object]:
@@ -135,52 +134,3 @@ def variables(frame: FrameType) -> dict[str, object]:
     if is_copy and sys.getrefcount(local) <= 3 and frame.f_trace is None:
         local.clear()
     return found
-
-
-def _reachable(scope: dict[str, object]) -> Iterator[tuple[str, object]]:
-    """Yield (expression, object) for variables, then their attributes and items, and so on."""
-    queue = deque((0, name, thing) for name, thing in scope.items() if str(name).isidentifier())
-    for _ in range(MAX_OBJECTS):
-        if not queue:
-            return
-        depth, text, thing = queue.popleft()
-        yield text, thing
-        if depth < MAX_DEPTH and not text.startswith("__") and len(queue) < MAX_OBJECTS:
-            with suppress(RuntimeError):  # skip a container that another thread is changing
-                queue += ((depth + 1, text + step, child) for step, child in _children(thing))
-
-
-def _children(thing: Any) -> list[tuple[str, object]]:
-    """Return an object's items or attributes, each with the suffix that reaches it, as in "[0]"."""
-    kind = type(thing)
-    for sequence in (list, tuple, deque):
-        if issubclass(kind, sequence):
-            items = list(islice(sequence.__iter__(thing), MAX_ITEMS))
-            return [(f"[{index}]", item) for index, item in enumerate(items)]
-    if issubclass(kind, dict):
-        pairs = list(islice(dict.items(thing), MAX_ITEMS))
-        return [(f"[{key!r}]", item) for key, item in pairs if type(key) in (str, int)]
-    if issubclass(kind, type | ModuleType | FunctionType):
-        return []
-    # A name in a report must not go through safecopy's private attributes.
-    hidden_prefix = "_" if is_own(kind.__module__) else "_safecopy"
-    pairs = list(islice(_attributes(thing).items(), MAX_ITEMS))
-    return [
-        (f".{key}", item)
-        for key, item in pairs
-        if type(key) is str and not key.startswith(hidden_prefix)
-    ]
-
-
-def _attributes(thing: object) -> dict[str, Any]:
-    """Return an object's instance dictionary, without running any of the program's code."""
-    if not type(thing).__dictoffset__:
-        return {}
-    slot = inspect.getattr_static(type(thing), "__dict__", None)
-    try:
-        attributes = (
-            {} if isinstance(slot, property) else object.__getattribute__(thing, "__dict__")
-        )
-    except (AttributeError, TypeError):
-        return {}
-    return attributes if type(attributes) is dict else {}

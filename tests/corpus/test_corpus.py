@@ -25,11 +25,7 @@ NEEDS = {"kernels": [pytest.mark.nvcc], "gpuarray": [pytest.mark.nvcc, pytest.ma
 NEEDS |= {"foreign": [pytest.mark.gpu], "indirect": [pytest.mark.nvcc]}
 NEEDS["foreign/cuda_array_read_back_early"] = []
 FLAGS = {"escapes": [[], ["--debug"]], "threads": [["--debug"]]}
-NO_SINGLE_CALL = {  # fixes these
-    "kernels/chunks_by_offset",  # each pass of a loop over streams needs its own wait
-    "foreign/texture_shared_by_two_streams",  # the same
-    "foreign/torch_reads_before_upload",  # the stream is not in scope at the second access
-}
+FIXES_IN_WORDS = "a wait alone would hide|give the download|keep line|free it only|launch in a"
 
 
 def cases(names):
@@ -102,9 +98,11 @@ def test_the_racy_version_is_caught_and_its_fix_works(name, flags, tmp_path):
     hazard = hazards[0]
     assert is_as_marked(hazard, name, source), hazard
 
-    if " before line " in hazard["fix"] and name not in NO_SINGLE_CALL:
+    if hazard["edits"]:
         fixed = check(flags, tmp_path, follow_fix(source, hazard))
-        assert fixed.returncode == 0, fixed.stderr
+        assert fixed.returncode == 0 and fixed.stdout.endswith("result: right\n"), fixed.stderr
+    else:
+        assert re.match(FIXES_IN_WORDS, hazard["fix"]) or name.startswith("foreign/"), hazard["fix"]
 
 
 @pytest.mark.sim
