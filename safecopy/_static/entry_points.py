@@ -60,8 +60,8 @@ class EntryPoints:
         saved = m.frame, m.entry, m.journal, m.defined
         m.entry, m.journal, m.defined, m.jumps, m.stack = entry, [], [], [], {}
         m.path, m.in_flight = path, InFlight(m.logic)
-        m.handlers = m.guards = m.loops = m.unchecked = 0
-        m.raising, m.caught, m.supplying = FALSE, (), []
+        m.handlers = m.loops = m.unchecked = 0
+        m.raising, m.caught, m.interrupted, m.is_aside, m.supplying = FALSE, (), None, False, []
         m.tasks, m.run_of_task, m.delivery = [], None, None
         m.capturing, m.line = None, line
         m.budget = min(max(m.budget, 0), BUDGET) + BUDGET_PER_LINE * size
@@ -75,11 +75,7 @@ class EntryPoints:
         m.frame = saved[0]
         if m.defined:
             self._uncalled(m.defined)
-        for holder, name, old in reversed(m.journal):
-            if old is None:
-                holder.attributes.pop(name, None)
-            else:
-                holder.attributes[name] = old
+        m.undo()
         m.frame, m.entry, m.journal, m.defined = saved
 
     def _uncalled(self, functions: list[Function]) -> None:

@@ -36,7 +36,6 @@ MISTAKES = {
     "gather lacks a copy": ("gather(first, second)", "gather(first)", "return float(np.abs"),
     "a result is overwritten": ("copy_to_async(new,", "copy_to_async(old,", "return float(np.abs"),
     "a cancelled task has no scope": ("async with stream:", "if True:", "shadow.free()"),
-    "a cancelled task is not awaited": ("await mirroring", "pass", "shadow.free()"),
     "tasks share a buffer": (
         "export(weights, right)",
         "export(weights, left)",

@@ -84,9 +84,9 @@ def _new_strategy(call: Call) -> Value:
 def _may_time_out(call: Call) -> None:
     strategy = call["strategy"]
     if isinstance(strategy, Handle) and not is_none(strategy.payload):
-        call.m.may_interrupt(External("safecopy.WaitTimeoutError"))
+        call.m.may_interrupt(External("safecopy.WaitTimeoutError"), call.node)
     elif not is_none(call["timeout"]):
-        call.m.may_interrupt(TIMED_OUT)
+        call.m.may_interrupt(TIMED_OUT, call.node)
 
 
 def _exempts(change: int) -> Step:

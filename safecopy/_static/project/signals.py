@@ -23,9 +23,10 @@ HAND_OFF_CLASSES = set(
     """.split()
 )
 _WAITING = re.compile(
-    r"(?<!a)sync|wait|gather|as_completed|memcpy_(?!.*async)|_since$|time_till"
+    r"(?<!a)sync|(?<!no)wait|gather|as_completed|memcpy_(?!.*async)|_since$|time_till"
     r"|^(result|exception|done|is_done|query|to_array|copy_to|copy_from)$"
 )
+_COPYING = re.compile(r"(copy_to|copy_from|fill)_async|submit_(up|down)load")
 _ANY_OBJECT = "<any>"
 _LOOP = ast.For | ast.AsyncFor | ast.While
 _FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef
@@ -62,21 +63,17 @@ class Signals:
             if isinstance(node, ast.Call) and node not in awaited
             if last_name(node.func) in coroutines
         }
-        bodies = [
-            _Body(node, getattr(node, "name", "<module>"), list(_uses(node, apart)))
-            for node in nodes
-            if isinstance(node, _FUNCTION | ast.Module)
-        ]
+        bodies = [_body(node, apart) for node in nodes if isinstance(node, _FUNCTION | ast.Module)]
         self._assigned = _assignments(nodes)
         self._after_a_wait = [each for each in _after_a_wait(bodies) if each[1].name in SIGNALS]
 
     def follow_a_wait(
-        self, receiver: ast.AST, methods: Collection[str], leaving_out: Collection[ast.AST]
+        self, receiver: ast.AST, methods: Collection[str], waiter: ast.AST | None
     ) -> bool:
-        """Is one of `methods` called on `receiver` after a wait, outside the given functions?"""
+        """Is one of `methods` called on `receiver` after a wait, outside the function `waiter`?"""
         wanted = self._origins(last_name(receiver))
         for body, use in self._after_a_wait:
-            if use.name in methods and use.receiver and body.node not in leaving_out:
+            if use.name in methods and use.receiver and body.node is not waiter:
                 origins = self._origins(use.receiver)
                 if origins & wanted or _ANY_OBJECT in origins | wanted:
                     return True
@@ -98,6 +95,18 @@ def last_name(node: ast.AST) -> str:
     return getattr(node, "attr", None) or getattr(node, "id", None) or _ANY_OBJECT
 
 
+def _body(function: ast.AST, leaving_out: Collection[ast.AST]) -> _Body:
+    """A wait for the function's own copy is left out: it is not made on behalf of another task."""
+    own = {
+        node.targets[0].id
+        for node in ast.walk(function)
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
+        if isinstance(node.value, ast.Call) and _COPYING.match(last_name(node.value.func))
+    }
+    uses = [each for each in _uses(function, leaving_out) if each.receiver not in own]
+    return _Body(function, getattr(function, "name", "<module>"), uses)
+
+
 def _uses(parent: ast.AST, leaving_out: Collection[ast.AST], loop_end: int = 0) -> Iterator[_Use]:
     for node in ast.iter_child_nodes(parent):
         if isinstance(node, _FUNCTION) or node in leaving_out:
@@ -109,7 +118,7 @@ def _uses(parent: ast.AST, leaving_out: Collection[ast.AST], loop_end: int = 0) 
         elif isinstance(node, ast.Name) and node is getattr(parent, "func", None):
             yield _Use(node.id, "", line, reach)
         elif isinstance(node, ast.Await) and not isinstance(node.value, ast.Call):
-            yield _Use("await", "", line, reach)
+            yield _Use("await", last_name(node.value), line, reach)
         elif isinstance(node, ast.With | ast.AsyncWith):
             managers = ast.unparse(ast.Tuple([each.context_expr for each in node.items]))
             if "stream" in managers.lower():

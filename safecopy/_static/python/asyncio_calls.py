@@ -69,7 +69,7 @@ def _waits(m: Machine, callee: External, arguments: Arguments, node: Node) -> Va
             awaited = [tasks.create(m, each, node, is_future=True) for each in works]
             tasks.join(m, awaited, returns_exceptions=True)
         else:
-            tasks.may_have_finished(m, works)
+            tasks.may_have_finished(m, works, node)
         return Tuple([m.holding(works), m.holding(works)])
 
     return tasks.awaitable(finish, Tuple(works))
@@ -92,7 +92,7 @@ def _in_a_thread(m: Machine, callee: External, arguments: Arguments, node: Node)
     function, *rest = arguments.positional
 
     def finish(at: Node) -> Value:
-        tasks.suspend(m)
+        tasks.suspend(m, node)
         return m.call(function, replace(arguments, positional=rest), node)
 
     return tasks.awaitable(finish, Tuple(arguments.values()))
@@ -106,7 +106,7 @@ def _annotated(m: Machine, callee: External, arguments: Arguments, node: Node) -
     """A connection or a process. To wait for it is to wait for nothing on the GPU."""
 
     def finish(_: Node) -> Value:
-        tasks.suspend(m)
+        tasks.suspend(m, node)
         result = unknown_code.call(m, callee, arguments, node)
         result.annotation = Annotation(callee, node)
         return result

@@ -144,6 +144,7 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value, node: Node)
     if isinstance(owner, Imported):
         owner = imports.load(m, owner.path)
     m.activity += not isinstance(value, Const | Symbol)
+    type_hints.apply_to_attribute(m, owner, name, value)
     if setter := method(owner, f"{name}.setter"):
         m.call(setter, Arguments([value]), node)
     elif isinstance(owner, Holder):

@@ -268,6 +268,8 @@ def construct(m: Machine, of: Class, arguments: Arguments, node: Node) -> Instan
                 instance.attributes.setdefault(name, m.holding(arguments.unpacked))
             elif name not in instance.attributes and factory:
                 instance.attributes[name] = call(m, factory, Arguments([]), node)
+        for name, value in instance.attributes.items():
+            type_hints.apply_to_attribute(m, instance, name, value)
         if finisher := attributes.method(instance, "__post_init__"):
             call(m, finisher, Arguments([]), node)
     elif arguments.values():

@@ -61,7 +61,7 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
         if name in SIGNALS and name not in _GETS and m.run_of_task:
             m.run_of_task.has_signalled = True
         if is_coroutine:
-            tasks.suspend(m)
+            tasks.suspend(m, node)
         waits(m, receiver, name)
         if name in _GETS:
             return _get(m, owner)
@@ -73,11 +73,14 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
 
 def waits(m: Machine, receiver: ast.AST, method: str) -> None:
     """The program calls `method` on the event, queue or lock that it spells `receiver`."""
-    if method == "join":  # other tasks have done all that was asked of them
+    # A `join` waits for all that other tasks were asked to do. And the task that has put an item in
+    # a queue may go on to wait for the item's work, and then signal that.
+    if method == "join" or (m.delivery and method in _ENDED_BY and method not in _PUTS):
         unknown_code.may_wait_for_all(m)
     elif method in _ENDED_BY and m.in_flight.live:
         m.in_flight.wait_for_test(m.path)
-        if _signals(m).follow_a_wait(receiver, _ENDED_BY[method], m.stack):
+        waiter = m.frame.function.node if m.frame.function else None
+        if _signals(m).follow_a_wait(receiver, _ENDED_BY[method], waiter):
             unknown_code.may_wait_for_all(m)
 
 
@@ -103,15 +106,17 @@ def _put(m: Machine, queue: Symbol, item: Value) -> None:
         task.payload.function.node: task
         for task in m.tasks
         if isinstance(task.payload, Suspended) and task.payload.function.node not in m.stack
+        if queue not in task.never_gets_from
     }
     for task in others.values():
         # The task is checked from when it gets the item, until it asks the queue for another.
-        saved = m.delivery, m.run_of_task, m.unchecked, m.handlers, m.guards, m.raising
-        m.delivery = Delivery(queue, item, m.in_flight.live)
-        m.run_of_task, m.unchecked, m.handlers, m.guards, m.raising = None, 1, 0, 0, FALSE
-        with tasks.aside(m), tasks.still_an_entry_point(m, task):
+        enclosing, delivery = m.delivery, Delivery(queue, item, m.in_flight.live)
+        with tasks.aside(m), tasks.apart(m, task, None):
+            m.delivery, m.unchecked = delivery, 1
             task.finish(task.node)
-        m.delivery, m.run_of_task, m.unchecked, m.handlers, m.guards, m.raising = saved
+        m.delivery, m.unchecked = enclosing, 0
+        if not delivery.is_taken:
+            task.never_gets_from.add(queue)
 
 
 def _get(m: Machine, queue: Symbol) -> Value:
@@ -121,7 +126,7 @@ def _get(m: Machine, queue: Symbol) -> Value:
         if delivery.is_taken:
             m.path = FALSE
             return NONE
-        delivery.is_taken, m.unchecked = True, 0
+        delivery.is_taken, delivery.loops, m.unchecked = True, m.loops, 0
         m.in_flight.live = tasks.copies(delivery.accesses)
         return delivery.item
     annotation = queue.annotation and queue.annotation.argument(0)

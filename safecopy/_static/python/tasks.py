@@ -18,8 +18,8 @@ from dataclasses import replace
 
 from ..accesses import unknown_code
 from ..libraries import dispatch
-from ..state.conditions import FALSE, TRUE
-from ..state.frames import CANCELLED, TIMED_OUT, Jump, JumpKind, Node
+from ..state.conditions import FALSE, TRUE, Condition
+from ..state.frames import CANCELLED, TIMED_OUT, JumpKind, Node
 from ..state.in_flight import ANY_TEST, UNKNOWN, Access, InFlight
 from ..state.machine import Machine
 from ..state.resources import Waitable
@@ -44,7 +44,7 @@ def wait(m: Machine, awaited: Value, node: Node, is_future: bool = False) -> Val
             return join(m, [value])[0]
         if isinstance(value, Awaitable):
             return value.finish(node)
-        is_first = suspend(m)
+        is_first = suspend(m, node)
         if not (result := dispatch.special(m, value, "__await__", node)):
             if is_future:
                 unknown_code.may_wait_for_all(m)
@@ -77,14 +77,21 @@ def create(m: Machine, work: Value, node: Node, is_future: bool = False) -> Task
     return task
 
 
-def suspend(m: Machine, is_cancellable: bool = True) -> bool:
-    """The event loop runs other tasks. Returns whether this is a task's first suspension."""
+def suspend(m: Machine, cancellable: Node | None = None) -> bool:
+    """The event loop runs other tasks, at a wait that may be `cancellable`.
+
+    Returns whether this is a task's first suspension.
+    """
     is_first = _leave_creator(m)
     _start(
         m, [each for each in m.tasks if not each.run and m.both(each.exists_when, m.path) != FALSE]
     )
-    if is_cancellable:
-        m.may_interrupt(CANCELLED)
+    if m.delivery and m.loops > m.delivery.loops:
+        unknown_code.may_wait_for_all(m)  # it may be polling a flag that the item's sender sets
+    if cancellable and m.interrupted is not None:
+        m.may_interrupt(CANCELLED, cancellable)
+    elif cancellable and m.run_of_task:
+        _note_exception(m, m.run_of_task, CANCELLED, m.path)
     return is_first
 
 
@@ -122,57 +129,73 @@ def _start(m: Machine, tasks: Sequence[Task]) -> None:
 
 
 def _interpret(m: Machine, task: Task, run: Run) -> None:
-    in_flight, mark = m.in_flight, len(m.jumps)
-    saved = m.path, m.run_of_task, m.handlers, m.guards, m.raising, m.caught
-    m.path, m.run_of_task, m.handlers, m.guards, m.raising, m.caught = (
-        run.when,
-        run,
-        0,
-        1,
-        FALSE,
-        [],
-    )
+    in_flight, mark, path, m.path = m.in_flight, len(m.jumps), m.path, run.when
     run.in_flight, run.earlier = in_flight, {each: each for each in in_flight.live}
-    with still_an_entry_point(m, task):
+    with apart(m, task, run):
         run.result = task.finish(task.node)
-    run.raised = m.take(JumpKind.RAISE, mark)
-    m.path, m.run_of_task, m.handlers, m.guards, m.raising, m.caught = saved
-    if run.outside is not None:
-        theirs = set(run.earlier.values())
-        run.left = [each for each in in_flight.live if each not in theirs]
-        run.waits_later = in_flight.waits > run.first_waits
-        in_flight.live = run.outside
-        in_flight.freed, run.freed = run.freed, in_flight.freed
-        for access, copy in run.earlier.items():
-            if (waited := m.both(access.when, -copy.when)) != FALSE:
-                access.followers[run.end] = waited
-                access.followers[ANY_TEST] = m.either(access.followers.get(ANY_TEST, FALSE), waited)
+    m.path, failed = path, FALSE
+    for jump in m.take(JumpKind.RAISE, mark):
+        _note_exception(m, run, jump.value, jump.when)
+        failed = m.either(failed, jump.when)
+    if run.outside is None:  # it never suspended, and so was like a call
+        in_flight.wait(UNKNOWN, failed)
+        return
+    run.left = _restricted(m, _own(m, run), -failed)
+    run.freed, in_flight.freed = in_flight.freed, run.freed
+    for memory, frees in run.freed.items():
+        new = [each for each in frees if each not in in_flight.freed.get(memory, ())]
+        run.freed[memory] = _restricted(m, new, -failed)
+    run.waits_later, in_flight.live = in_flight.waits > run.first_waits, run.outside
+    for access, copy in run.earlier.items():
+        if (waited := m.both(access.when, m.either(failed, -copy.when))) != FALSE:
+            access.followers[run.end] = waited
+            access.followers[ANY_TEST] = m.either(access.followers.get(ANY_TEST, FALSE), waited)
+
+
+def _own(m: Machine, run: Run) -> list[Access]:
+    theirs = set(run.earlier.values())
+    return [each for each in m.in_flight.live if each not in theirs]
+
+
+def _note_exception(m: Machine, run: Run, exception: Value, when: Condition) -> None:
+    """The task may end with `exception`. Of the accesses that are alike, one is kept."""
+    left = run.left_by.setdefault(exception, [])
+    alike = {(each.memory, each.mode) for each in left}
+    left += _restricted(m, [e for e in _own(m, run) if (e.memory, e.mode) not in alike], when)
 
 
 @contextmanager
-def still_an_entry_point(m: Machine, task: Task) -> Iterator[None]:
-    """A task's arguments are often lost to the analysis, so its function is checked alone too."""
-    work = task.payload
-    function = work.function.node if isinstance(work, Suspended) else None
+def apart(m: Machine, task: Task, run: Run | None) -> Iterator[None]:
+    """Interpret a task, which the `try` statements around its start do not enclose.
+
+    Its arguments are often lost to the analysis, so its function is still checked by itself too.
+    """
+    function = task.payload.function.node if isinstance(task.payload, Suspended) else None
     was_called = function in m.called
+    enclosing = m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught
+    m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught = run, 0, None, FALSE, ()
     yield
+    m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught = enclosing
     if function and not was_called:
         m.called.discard(function)
 
 
 def join(m: Machine, tasks: Sequence[Task], returns_exceptions: bool = False) -> list[Value]:
     """Await the tasks, and return their results."""
-    suspend(
-        m, is_cancellable=False
-    )  # a cancellation goes on to the tasks, and comes back from them
-    runs = [task.run for task in tasks if task.run]
-    for run in runs:
+    suspend(m)  # a cancellation here goes on to the tasks, and comes back from them
+    runs = [(task, task.run) for task in tasks if task.run]
+    for _, run in runs:
         _forget_awaited(m, run)
-    for run in runs:
-        _take_over(m, run)
-    for task in tasks:
-        for jump in task.run.raised if task.run else ():
-            _raise_again(m, task, jump, returns_exceptions)
+    for task, run in runs:
+        for exception, left in run.left_by.items():
+            _may_fail(m, task, exception, left, returns_exceptions)
+    for _, run in runs:
+        # A task that has signalled may have had its work waited for by another.
+        m.in_flight.live += [] if run.has_signalled else _restricted(m, run.left, m.path)
+        for frees in run.freed.values():
+            for free in _restricted(m, frees, m.path):
+                m.in_flight.free(free)
+        run.left, run.left_by, run.freed = (), {}, {}
     return [_result(m, task) for task in tasks]
 
 
@@ -187,28 +210,18 @@ def _forget_awaited(m: Machine, run: Run) -> None:
         in_flight.wait(UNKNOWN, not_started)
 
 
-def _take_over(m: Machine, run: Run) -> None:
-    """What the task leaves in flight, or has freed, is now so for the code that awaited it."""
-    left, freed, run.left = run.left, run.freed, []
-    if not run.has_signalled:  # or else another task may have waited for its work
-        for access in left:
-            access.when = m.both(access.when, m.path)
-        m.in_flight.live = [*m.in_flight.live, *left]
-    run.freed = {}
-    for memory, frees in freed.items():
-        for free in frees:
-            if free not in m.in_flight.freed.get(memory, ()):
-                m.in_flight.free(replace(free, when=m.both(free.when, m.path)))
-
-
-def _raise_again(m: Machine, task: Task, jump: Jump, returns_exceptions: bool) -> None:
-    """An exception that left the task. It is followed only where the program expects one."""
-    expected = TRUE if m.guards else task.cancelled_when
-    onward = m.split(jump.when)
+def _may_fail(
+    m: Machine, task: Task, exception: Value, left: list[Access], returns_exceptions: bool
+) -> None:
+    """An awaited task's exception is followed only where the program expects one."""
+    expected = task.cancelled_when if m.interrupted is None else TRUE
+    if not left or m.both(expected, m.path) == FALSE:
+        return
+    onward = m.split(m.both(expected, m.logic.fresh()))
+    m.in_flight.live += _restricted(m, left, m.path)
     if returns_exceptions:
         onward = m.either(onward, m.split(-task.cancelled_when))
-    m.split(expected)
-    m.jump(JumpKind.RAISE, jump.value)
+    m.jump(JumpKind.RAISE, exception)
     m.path = onward
 
 
@@ -220,9 +233,9 @@ def _result(m: Machine, task: Task) -> Value:
     return m.narrow(m.choose([(run.when, run.result), (-run.when, unknown)]))
 
 
-def may_have_finished(m: Machine, awaited: Sequence[Value]) -> None:
+def may_have_finished(m: Machine, awaited: Sequence[Value], node: Node) -> None:
     """Some of the tasks have finished, and a test of any value may tell the program which."""
-    suspend(m)
+    suspend(m, node)
     for each in map(known, awaited):
         work = each.payload if isinstance(each, Task) else each
         waitable = getattr(work and known(work), "waitable", None) or UNKNOWN
@@ -232,9 +245,10 @@ def may_have_finished(m: Machine, awaited: Sequence[Value]) -> None:
 @contextmanager
 def time_limit(m: Machine) -> Iterator[None]:
     """A cancellation inside may be that of a timeout, which leaves as a `TimeoutError`."""
-    mark = len(m.jumps)
+    mark, enclosing = len(m.jumps), m.interrupted
+    m.interrupted = set() if m.run_of_task or enclosing is not None else None
     yield
-    timed_out = m.logic.fresh()
+    m.interrupted, timed_out = enclosing, m.logic.fresh()
     for jump in m.jumps[mark:]:
         if jump.value is CANCELLED:
             m.jumps.append(replace(jump, when=m.both(jump.when, timed_out), value=TIMED_OUT))
@@ -243,16 +257,26 @@ def time_limit(m: Machine) -> Iterator[None]:
 
 @contextmanager
 def aside(m: Machine) -> Iterator[None]:
-    """Check some code with nothing in flight, on paths that then go no further."""
-    others, mark = m.split(m.logic.fresh()), len(m.jumps)
-    in_flight, tasks = m.in_flight, m.tasks
-    m.in_flight, m.tasks = InFlight(m.logic), [each for each in tasks if each.run]
-    m.in_flight.actions = in_flight.actions
-    m.in_flight.freed = {memory: [*frees] for memory, frees in in_flight.freed.items()}
-    yield
-    del m.jumps[mark:]
-    m.path, m.in_flight, m.tasks = others, in_flight, tasks
+    """Check some code with nothing in flight, and then undo all that it did."""
+    saved, mark = (m.path, m.in_flight, m.tasks, m.journal, m.is_aside), len(m.jumps)
+    in_flight = InFlight(m.logic)
+    in_flight.actions = m.in_flight.actions
+    in_flight.freed = {memory: [*frees] for memory, frees in m.in_flight.freed.items()}
+    m.in_flight, m.journal, m.is_aside = in_flight, [], True
+    m.tasks = [each for each in m.tasks if each.run]
+    try:
+        yield
+    finally:
+        m.undo()
+        del m.jumps[mark:]
+        m.path, m.in_flight, m.tasks, m.journal, m.is_aside = saved
 
 
 def copies(accesses: Sequence[Access]) -> list[Access]:
     return [replace(each, followers=dict(each.followers)) for each in accesses]
+
+
+def _restricted(m: Machine, accesses: Sequence[Access], to: Condition) -> list[Access]:
+    """Copies of the accesses, on only some paths."""
+    narrowed = (replace(each, when=m.both(each.when, to)) for each in accesses)
+    return copies([each for each in narrowed if each.when != FALSE])

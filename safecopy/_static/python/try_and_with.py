@@ -41,9 +41,9 @@ def run_try(m: Machine, node: ast.Try) -> None:
 
 def _guarded(m: Machine, body: Action) -> None:
     """Run `body`, where a wait that ends early leads to more of the program's code."""
-    m.guards += 1
+    enclosing, m.interrupted = m.interrupted, set()
     body()
-    m.guards -= 1
+    m.interrupted = enclosing
 
 
 def _finally(m: Machine, body: Action, cleanup: Action, on_raise: bool = True) -> None:
@@ -134,7 +134,7 @@ def run_with(m: Machine, node: ast.With | ast.AsyncWith, position: int = 0) -> N
         _finally(m, partial(body, manager), partial(asyncio_calls.leave_group, m, manager))
     elif hand_offs.is_hand_off(manager):
         if isinstance(node, ast.AsyncWith):
-            tasks.suspend(m)
+            tasks.suspend(m, node)
         hand_offs.waits(m, item.context_expr, "__enter__")
         body(manager)
     else:
@@ -162,11 +162,11 @@ def _managed(m: Machine, manager: Value, body: Callable[[Value], None], node: as
                 is_awaited = isinstance(result, Suspended)
                 return m.call(result, Arguments([]), node) if is_awaited else result
             if name == "__aexit__":
-                tasks.suspend(m, is_cancellable=False)
+                tasks.suspend(m)
             if modelled := dispatch.special(m, one, name, node):
                 return modelled
             if name == "__aenter__":
-                tasks.suspend(m)
+                tasks.suspend(m, node)
             unknown_code.may_wait_through(m, [one])
             return one
 
@@ -181,7 +181,9 @@ def _managed(m: Machine, manager: Value, body: Callable[[Value], None], node: as
         special("exit", *[m.choose([(failing, Handle("exception")), (-failing, NONE)])] * 3)
 
     block = partial(body, entered)
-    _finally(m, partial(_guarded, m, block) if isinstance(manager, Instance) else block, leave)
+    # What a task leaves in flight when it is cancelled depends on the scopes of its streams too.
+    is_guard = isinstance(manager, Instance) or (m.run_of_task and isinstance(manager, Handle))
+    _finally(m, partial(_guarded, m, block) if is_guard else block, leave)
 
 
 def _generated(

@@ -100,6 +100,11 @@ def apply(m: Machine, value: Value, node: ast.expr | None, home: Function | None
         refine(m, value, read(m, node, home))
 
 
+def apply_to_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
+    if isinstance(owner, Instance) and _is_open(value):
+        refine(m, value, of_attribute(m, owner.of, name))
+
+
 def refine(m: Machine, value: Value, annotation: Annotation | None) -> None:
     """Take an unknown value to be of this type."""
     if not annotation or not isinstance(value, Symbol) or not _is_open(value):

@@ -54,7 +54,9 @@ class Machine(Paths):
 
         # What encloses the current code.
         self.handlers = self.loops = self.unchecked = 0
-        self.guards = 0  # the handlers, `finally` blocks and tasks that would see a cancellation
+        # Inside a `try` or the like, the waits in it that have been interrupted. Otherwise None.
+        self.interrupted: set[Node] | None = None
+        self.is_aside = False  # its changes will be undone
         self.caught: Sequence[Jump] = ()  # by the innermost handler
         self.raising = FALSE  # the paths on which an exception is passing or being handled
         self.capturing: Graph | None = None
@@ -130,9 +132,13 @@ class Machine(Paths):
             self.jumps.append(Jump(way, self.frame, self.path, value))
         self.path = FALSE
 
-    def may_interrupt(self, exception: Value) -> None:
-        """A wait may end early with `exception`. That matters only to code that then runs."""
-        if self.guards and self.in_flight.live:
+    def may_interrupt(self, exception: Value, wait: Node) -> None:
+        """A wait may end early with `exception`, which matters only to code that then runs.
+
+        That is followed once for each wait in a `try`, to keep the conditions in a loop small.
+        """
+        if self.interrupted is not None and wait not in self.interrupted and self.in_flight.live:
+            self.interrupted.add(wait)
             carrying_on = self.split(self.logic.fresh())
             self.jump(JumpKind.RAISE, exception)
             self.path = carrying_on
@@ -154,7 +160,7 @@ class Machine(Paths):
 
     def store(self, holder: Holder, name: str, value: Value) -> None:
         old = holder.attributes.get(name)
-        if holder.entry != self.entry:
+        if holder.entry != self.entry or self.is_aside:
             self.journal.append((holder, name, old))
         if self.loops and isinstance(value, Const) and value.counts:
             first = self.narrow(old or value)
@@ -167,6 +173,14 @@ class Machine(Paths):
             if self.path != holder.exists_when and self.path != TRUE:
                 value = self.merge(value, old)
         holder.attributes[name] = value
+
+    def undo(self) -> None:
+        """Take back the changes in the journal."""
+        for holder, name, old in reversed(self.journal):
+            if old is None:
+                holder.attributes.pop(name, None)
+            else:
+                holder.attributes[name] = old
 
     def assign(self, name: str, value: Value) -> None:
         scope = self.frame.scope

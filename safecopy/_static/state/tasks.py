@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from .conditions import FALSE, Condition
-from .frames import Jump, Node
+from .frames import Node
 from .in_flight import Access, InFlight
 from .resources import Memory, Waitable
 from .values import Handle, Value
@@ -24,6 +24,7 @@ class Task(Awaitable):
     node: Node
     exists_when: Condition
     cancelled_when: Condition = FALSE
+    never_gets_from: set[Value] = field(default_factory=set)  # queues
     run: Run | None = None  # until it has started
 
 
@@ -43,8 +44,9 @@ class Run:
     first_waits: int = 0  # the count of waits when it first resumed
 
     result: Value | None = None
-    raised: Sequence[Jump] = ()
-    left: Sequence[Access] = ()  # its accesses that are in flight at its end
+    left: Sequence[Access] = ()  # its accesses that are in flight when it returns
+    # Each exception that it may end with, and its accesses that are then in flight.
+    left_by: dict[Value, list[Access]] = field(default_factory=dict)
     freed: dict[Memory, list[Access]] = field(default_factory=dict)
     waits_later: bool = False  # so it may wait for work that is queued after its start
     has_signalled: bool = False  # through an event, a queue or a lock
@@ -58,3 +60,4 @@ class Delivery:
     item: Value
     accesses: Sequence[Access]  # in flight when it was put
     is_taken: bool = False
+    loops: int = 0  # how many enclose the `get` that took it
