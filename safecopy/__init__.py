@@ -168,6 +168,23 @@ __all__ = [
     "uninstall",
 ]
 
+__version__ = "0.1.0"
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Turn checking on in a notebook. IPython calls this for `%load_ext safecopy`."""
+    from . import _notebook
+
+    _notebook.load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """Turn checking off again. IPython calls this for `%unload_ext safecopy`."""
+    from . import _notebook
+
+    _notebook.unload()
+
+
 if not _typing.TYPE_CHECKING:
     # Each public name is imported on first use, so that the command and the pytest plugin do not
     # import NumPy before the program that they check does.

@@ -41,6 +41,8 @@ MISSING = {
     "chromium": not CHROMIUM and "Chromium on the PATH",
     "curand": NO_GPU and not nvidia_wheels.find("include/curand.h") and "the extra `sim`",
     "mpi": not (PathFinder.find_spec("mpi4py") and MPIEXEC) and "mpi4py, and mpiexec on the PATH",
+    "notebook": not all(map(PathFinder.find_spec, ["nbclient", "ipykernel"]))
+    and "nbclient and ipykernel",
     "nvcc": not shutil.which("nvcc") and "nvcc on the PATH",
     "pycuda_modules": not (SOURCE or PathFinder.find_spec("pycuda")) and "PyCUDA's Python modules",
 }

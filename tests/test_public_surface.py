@@ -5,6 +5,7 @@ After a deliberate change, `python -m tests.test_public_surface` writes that fil
 
 import inspect
 import pkgutil
+from importlib.metadata import version
 from pathlib import Path
 from typing import get_origin
 
@@ -68,6 +69,10 @@ def surface():
 
 def test_the_public_surface_is_the_pinned_one():
     assert list(surface()) == PINNED.read_text().splitlines()
+
+
+def test_the_version_is_the_distributions():
+    assert sc.__version__ == version("safecopy-cuda")
 
 
 def test_everything_public_has_a_docstring():

@@ -6,6 +6,8 @@ import ast
 import io
 import linecache
 import os
+import re
+import sys
 import tokenize
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -37,7 +39,8 @@ class Location:
         code, offset = site.code, site.offset
         lines = (line for start, end, line in code.co_lines() if start <= offset < end)
         line = next(lines, None) or code.co_firstlineno
-        return Location(code.co_filename, line, Location.of(site.helper) if site.helper else None)
+        helper = Location.of(site.helper) if site.helper else None
+        return Location(_cell_of(code.co_filename) or code.co_filename, line, helper)
 
     @property
     def innermost(self) -> Location:
@@ -49,7 +52,7 @@ class Location:
         return is_one_line and bool(self.helper and other.helper)
 
     def __str__(self) -> str:
-        return f"{short_path(self.file)}:{self.line}"
+        return f"{short_path(self.file)}{line_suffix(self.file, self.line)}"
 
     def seen_from(self, other: Location) -> str:
         """Return "line 7" if `other` is in the same file, and otherwise "file.py:7"."""
@@ -109,6 +112,24 @@ def assigned_name(site: CallSite | None, callee: str = "") -> str | None:
         if callee in ast.unparse(value.func)
     ]
     return names[0] if len(names) == 1 else None
+
+
+def line_suffix(file: str, line: int) -> str:
+    """Return what follows a file's name in a location: ":2", or for a cell ", line 2"."""
+    return f", line {line}" if re.fullmatch(r"Cell \d+", file) else f":{line}"
+
+
+def _cell_of(file: str) -> str | None:
+    """Return a name such as "Cell 3" if IPython has compiled a cell under this file name.
+
+    That name then stands for the file, in `linecache` too.
+    """
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    label = shell and getattr(shell.compile, "format_code_name", lambda _: None)(file)
+    if not (label and (number := re.search(r"\d+", label[1])) and file in linecache.cache):
+        return None
+    linecache.cache[name := f"Cell {number[0]}"] = linecache.cache[file]
+    return name
 
 
 def short_path(file: str) -> str:

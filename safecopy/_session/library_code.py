@@ -35,7 +35,7 @@ MAX_CACHED: Final = 4096
 
 _DISPATCHERS = (
     *("_pytest.python", "_pytest.fixtures", "pluggy", "unittest.suite"),
-    *("asyncio.events", "multiprocessing.process"),
+    *("asyncio.events", "multiprocessing.process", "IPython.core.interactiveshell"),
 )
 
 owners: Final[dict[object, int]] = {}  # a cache of `owner_of`, by module name

@@ -6,7 +6,7 @@ import os
 import textwrap
 
 from ..model import Picture, PictureStep
-from ..sources import Location
+from ..sources import Location, line_suffix
 from ..text import printable
 from .arrows import NARROW, WIDE, arrows
 from .markup import Markup, prose, tag
@@ -88,7 +88,9 @@ def _row(step: PictureStep, columns: int, name: str, is_selected: bool) -> Marku
         aria_controls=name,
         aria_expanded=str(is_selected).lower(),
     )
-    place = tag("div", tag("span", os.path.basename(step.file)), tag("b", f":{step.line}"))
+    place = tag(
+        "div", tag("span", os.path.basename(step.file)), tag("b", line_suffix(step.file, step.line))
+    )
     before, after = step.lane, columns - step.lane - 1
     return tag(
         "tr",

@@ -14,7 +14,10 @@ from ..sources import Location
 from ..text import caveats, counted, places, some_of, verdict, why_incomplete
 from .arrows import NARROW, WIDE
 from .diagram import diagram, stack
-from .markup import Markup, prose, tag
+from .markup import Markup, join, prose, tag
+
+INLINE_MARGIN = 330  # the pixels that a picture in a notebook needs for its legend and its source
+MAX_INLINE_HEIGHT = 1200
 
 
 def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
@@ -27,20 +30,30 @@ def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
     if results.picture and not findings:
         title = tag("h2", "The last steps of ", "one process" if show_processes else "the run")
         sections.append(tag("section", title, diagram(results.picture, "run")))
+    contents = _table_of_contents(findings) if len(findings) > 1 else ""
+    return _document(verdict(results), _header(results, remarks), contents, tag("main", sections))
+
+
+def to_inline_html(finding: Finding) -> str:
+    """Return a hazard's picture for a notebook, in a frame that keeps its styles and script in."""
+    picture, title = finding.picture or minimal_picture(finding.report), places(finding.report)
+    page = _document(title, tag("section", diagram(picture, "hazard")))
+    # The text of the attribute is escaped line by line, since `tag` would show a newline as `\\n`.
+    lines = Markup("\n".join(join(line) for line in page.split("\n")))
+    height = min(WIDE.y(len(picture.steps)) + INLINE_MARGIN, MAX_INLINE_HEIGHT)
+    frame = tag("iframe", title=title, sandbox="allow-scripts", width="100%", height=height)
+    return frame.replace("<iframe", f'<iframe frameborder="0" srcdoc="{lines}"', 1)
+
+
+def _document(title: str, *contents: str) -> str:
     style, script, policy = _assets()
-    body = tag(
-        "body",
-        _header(results, remarks),
-        _table_of_contents(findings) if len(findings) > 1 else "",
-        tag("main", sections),
-        tag("script", script),
-    )
+    body = tag("body", *contents, tag("script", script))
     head = tag(
         "head",
         Markup('<meta charset="utf-8">'),
         Markup(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
         Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
-        tag("title", f"safecopy: {verdict(results)}"),
+        tag("title", f"safecopy: {title}"),
         tag("style", style),
     )
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
