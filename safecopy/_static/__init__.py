@@ -10,6 +10,7 @@ Each of these imports only from those above it. Read them in this order:
 
     project/         files, and the imports between them
     state/           conditions, values, and the accesses in flight
+    containers/      lists, dicts and sets
     accesses/        what the device, the host and unknown code do to buffers
     libraries/       what the calls of PyCUDA and safecopy do
     python/          the interpreter of statements and expressions

@@ -10,6 +10,7 @@ from .._ptx.cpu.functions import UntranslatableError
 from .._ptx.cpu.kernels import CpuKernel
 from .._ptx.cpu.operands import function_address
 from .._ptx.syntax import signatures
+from .._ptx.syntax.c_text import code_only
 from .._ptx.syntax.parser import PtxModule, Statement
 from .._ptx.syntax.variables import Variable
 from .._system.finalizers import when_dropped
@@ -30,7 +31,7 @@ class CuModule:
         self.cu_context = current()._cu_context
         self.recipe = recipe
         self.ptx = None if ptx is None else PtxModule(ptx)
-        self.code = signatures.code_only(recipe.source) if recipe else ""
+        self.code = code_only(recipe.source) if recipe else ""
         self._kernels: dict[str, CpuKernel] = {}
         self._variables: dict[str, _arenas.Block] = {}  # each is allocated when it is first needed
         self._token = when_dropped(_free_variables, self._variables)

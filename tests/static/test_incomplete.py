@@ -29,7 +29,7 @@ LIMITS = {
     "a recursive call": RECURSION.removeprefix(PLAIN),
     "a choice of over 12": f"{BUFFERS}x = h\n" + lines("if n == {i}: x = h{i}\n", 14),
     "only 16 buffers": f"{BUFFERS}for h in {lines('h{i}, ', 20)}: {START}h = g\n",
-    "too intricate, so the work": f"x = 0\nif {INTRICATE}: x = 1\n{START}print(x)\n",
+    "too intricate, so the work": f"x = 0\nif {INTRICATE}: x = 1\n{START}if x: pass\n",
     "deep in another file": f"import far\nif {INTRICATE}: far.a(h, d, s)\n",
     "broken.py, which is not checked: syntax error": "import broken\nbroken.run(h)\n",
 }

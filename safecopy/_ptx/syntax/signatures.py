@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+from .c_text import code_only
+
 _QUALIFIERS = {"const", "volatile", "register", "__restrict__", "__restrict", "__grid_constant__"}
 
 _C_TYPES: dict[str, Any] = {
@@ -59,11 +60,6 @@ def dtype_of(c_type: str) -> np.dtype[Any] | None:
         words.pop()
     known = _C_TYPES.get(" ".join(words))
     return None if known is None else np.dtype(known)
-
-
-def code_only(source: str) -> str:
-    """Return the source without its comments and string literals."""
-    return _COMMENT_OR_STRING.sub(" ", source)
 
 
 def parameters(source: str, name: str) -> list[Parameter] | None:

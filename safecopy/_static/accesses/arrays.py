@@ -6,28 +6,36 @@ exceptions.
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
 from ..._ndarray.numpy_functions import ALL_UNTOUCHED, FIRST_UNTOUCHED
 from ..._tracking import MemorySpace, Mode
+from ..state.conditions import FALSE, TRUE
 from ..state.frames import Node
 from ..state.in_flight import DEFAULT
 from ..state.machine import Machine
-from ..state.resources import Memory
+from ..state.resources import BEGINNING, NOWHERE, Memory
 from ..state.values import (
     Arguments,
     Choice,
     Const,
     Container,
+    Entry,
     External,
     Handle,
     Instance,
+    Slice,
     Symbol,
     Truth,
     Tuple,
     Value,
+    has_resources,
     inherited,
     integer,
+    is_none,
     items_of,
     known,
 )
@@ -35,8 +43,6 @@ from . import checks, unknown_code
 
 ARRAY, GPUARRAY = "numpy.ndarray", "pycuda.gpuarray.GPUArray"
 HOST_BUFFERS = ("safecopy.HostBuffer", "safecopy.ManagedBuffer")
-SLICES = [Const(f"<a slice of {each}>") for each in ("everything", "some", "steps", "nothing")]
-EVERYTHING, SOME, STEPPED, NOTHING = SLICES
 ANY_DIMENSIONS = 64  # so that indexing gives a view, and only a use of that is an access
 
 RESHAPES = set("reshape ravel ascontiguousarray".split())  # a view, if the array is contiguous
@@ -76,6 +82,12 @@ NO_ACCESS = (_UNTOUCHED - VIEWS - REORDERINGS - LIKES) | set(
 )
 _FANCY = Handle | Container | Tuple | Truth  # as an index: an array, a list or a mask
 GENERATORS = {f"numpy.random.{name}" for name in ("default_rng", "Generator", "RandomState")}
+_PARTIAL = set(  # they access only some of an array's elements
+    """
+    at choose compress fill_diagonal item itemset place put put_along_axis putmask searchsorted take
+    take_along_axis trace
+    """.split()
+)
 _SHAPED = set("empty zeros ones full".split())
 _FRESH = set("array arange linspace copy astype flatten concatenate stack".split())
 
@@ -94,7 +106,7 @@ def access(m: Machine, value: Value, mode: Mode, node: Node, deep: bool = False)
     value = known(value)
     if isinstance(value, Handle):
         if value.memory and value.is_checked and value.is_on_the_host:
-            checks.touch(m, value.memory, mode, node)
+            checks.touch(m, value, mode, node)
         elif value.kind == GPUARRAY and deep:  # printing or converting one downloads it
             checks.transfer(
                 m, [(None, MemorySpace.PAGEABLE), (value, MemorySpace.DEVICE)], DEFAULT, False, node
@@ -102,10 +114,8 @@ def access(m: Machine, value: Value, mode: Mode, node: Node, deep: bool = False)
     elif isinstance(value, Choice):
         if any(isinstance(known(each), Handle | Tuple | Container) for _, each in value.options):
             m.each(value, lambda each: access(m, each, mode, node, deep))
-    elif deep and (items := items_of(value)):
-        m.budget -= len(items) >> 4
-        for item in items if m.budget >= 0 else ():
-            access(m, item, mode, node, deep)
+    elif deep and isinstance(value, Tuple | Container):
+        _for_items(m, value, lambda item: access(m, item, mode, node, deep))
     elif isinstance(value, Instance) and inherited(value.of.mro, "__array__"):
         unknown_code.may_wait_through(m, [value])
 
@@ -124,10 +134,24 @@ def show(m: Machine, value: Value, node: Node, by_repr: bool = False) -> None:
         found = (inherited(value.of.mro, name) for name in names)
         if method := next(filter(None, found), None):
             m.call(method, Arguments([value]), node)
-    elif items := items_of(value):
-        m.budget -= len(items) >> 4
-        for item in items if m.budget >= 0 else ():
-            show(m, item, node, by_repr=True)
+    elif isinstance(value, Tuple | Container):
+        _for_items(m, value, lambda item: show(m, item, node, by_repr=True))
+
+
+def _for_items(m: Machine, box: Tuple | Container, action: Callable[[Value], object]) -> None:
+    """Do `action` for each item, on the paths that have it."""
+    if box in m.opened or not (m.in_flight.live or m.in_flight.freed or has_resources(box)):
+        return
+    entries = box.entries if isinstance(box, Container) else [Entry(TRUE, e) for e in box.items]
+    m.budget -= len(entries) >> 4
+    m.opened.add(box)
+    for entry in entries if m.budget >= 0 else ():
+        if not entry.count:
+            others = m.split(entry.when)
+            if m.path != FALSE:
+                action(entry.value)
+            m.rejoin(others)
+    m.opened.remove(box)
 
 
 def used_as_array(m: Machine, value: Value, is_read: bool = False) -> None:
@@ -152,7 +176,7 @@ def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -
     if name in LIKES or name in _SHAPED:
         return ordinary(dimensions(first) if name in _SHAPED else None)
     if name in ("uintp", "intp", "uint64", "int64") and isinstance(first, Handle):
-        return first if first.kind == "address" else m.facts.symbol()
+        return m.facts.symbol() if first.is_on_the_host else first
     may_not_copy = "copy" in keywords and getattr(keywords["copy"], "value", None) is not True
     if name in NO_ACCESS or may_not_copy:
         return m.facts.symbol()
@@ -164,17 +188,18 @@ def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -
     given = arguments.values()
     for unread in filter(None, (out, keywords.get("like"))):
         given.remove(unread)
+    is_partial = name in _PARTIAL or "where" in keywords
     for each in given:
-        access(m, each, Mode.READ, node, deep=True)
+        access(m, part_of(m, each, None) if is_partial else each, Mode.READ, node, deep=True)
     if out:
-        access(m, out, mode, node, deep=True)
+        access(m, part_of(m, out, None) if is_partial else out, mode, node, deep=True)
         return out
     return ordinary() if name in _FRESH else unknown_code.answer(m, callee, given, node)
 
 
 def _view(m: Machine, name: str, array: Value, arguments: Arguments, node: Node) -> Value:
     if not isinstance(array, Handle) or not array.is_on_the_host:
-        if items_of(array) or isinstance(array, Instance):
+        if isinstance(array, Tuple | Container | Instance):
             access(m, array, Mode.READ, node, deep=True)
         return m.facts.symbol()
     rest = arguments.values()[1:]
@@ -192,43 +217,105 @@ def _view(m: Machine, name: str, array: Value, arguments: Arguments, node: Node)
         kind=ARRAY,
         ndim=ndim,
         is_whole=array.is_whole and not is_part,
+        start=None if is_part else array.start,
+        layout=array.layout
+        if name.startswith("as")
+        else (array.layout, name, *map(m.facts.key, rest)),
         is_contiguous=array.is_contiguous and name not in REORDERINGS,
     )
+
+
+def sliced(m: Machine, low: Value, high: Value, step: Value) -> Slice:
+    start, stop = 0 if is_none(low) else integer(low), integer(high)
+    keys = tuple(map(m.facts.key, (low, high, step)))
+    is_backward = start is not None and stop is not None and (0 <= stop <= start or stop == 0)
+    made = Slice(("slice", *keys), bounds=(low, high, step))
+    if is_none(step):
+        made.is_everything = start == 0 and is_none(high)
+        made.is_empty = is_backward or keys[0] == keys[1] is not None
+    return made
+
+
+def part_of(m: Machine, array: Value, key: Value | None) -> Value:
+    """The elements that `array[key]` covers, or with no key some unknown ones."""
+
+    def part(one: Value) -> Value:
+        one = known(one)
+        return _part(m, one, key) if isinstance(one, Handle) and one.memory else one
+
+    return m.each(array, part)
+
+
+def _part(m: Machine, array: Handle, key: Value | None) -> Handle:
+    if key is None:
+        return array.part(None)
+    keys = key.items if isinstance(key, Tuple) else [key]
+    if any(isinstance(each, Slice) and each.is_empty for each in keys):
+        return replace(
+            array, memory=array.memory and replace(array.memory), is_whole=False, start=NOWHERE
+        )
+    if all(_is_everything(each) for each in keys):
+        return array
+    start = _start(m, array, keys) if array.is_contiguous else None
+    return array.part(start, is_inside=array.is_on_the_host)
+
+
+def _is_everything(key: Value) -> bool:
+    return key.is_everything if isinstance(key, Slice) else getattr(key, "value", 0) in (..., None)
+
+
+def _start(m: Machine, array: Handle, keys: Sequence[Value]) -> Hashable:
+    firsts: list[Hashable] = []
+    for key in keys:
+        if isinstance(key, Slice) and key.is_contiguous:
+            firsts.append(0 if is_none(key.bounds[0]) else m.facts.identity(key.bounds[0]))
+        elif isinstance(key, Const) and key.value is ...:
+            firsts.append(...)
+        elif integer(key) is not None or (type(key) is Symbol and not key.role):
+            firsts.append(m.facts.identity(key))
+        else:
+            return None
+    if None in firsts:
+        return None
+    while firsts and firsts[-1] in (0, ...):
+        firsts.pop()
+    return (array.layout, *firsts) if firsts else BEGINNING
 
 
 def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
     """A view, which is no access, or else elements that are read."""
     assert array.memory is not None
     keys = key.items if isinstance(key, Tuple) else [key]
-    if NOTHING in keys:
-        return Handle(array.kind, Memory(array.memory.place), is_whole=False)
+    if isinstance(key, Choice) and all(isinstance(each, Const) for _, each in key.options):
+        return m.each(key, lambda each: index(m, array, each, node))
+    part = _part(m, array, key)
     if any(isinstance(each, _FANCY) for each in keys) and array.is_on_the_host:
-        access(m, Tuple([array, *keys]), Mode.READ, node, deep=True)
+        access(m, Tuple([part, *keys]), Mode.READ, node, deep=True)
         return ordinary()
     taken = sum(not isinstance(each, Const) or integer(each) is not None for each in keys)
     if taken < len(keys) or taken < (array.ndim or 0) or not array.is_on_the_host:
-        is_whole = all(each is EVERYTHING or getattr(each, "value", 0) is ... for each in keys)
-        is_run = key is SOME or all(integer(each) is not None for each in keys)
+        is_slice = isinstance(key, Slice) and key.is_contiguous
+        is_run = is_slice or _is_one_run(keys)
         added = sum(getattr(each, "value", 0) is None for each in keys)
         is_row = taken == 1 and not isinstance(key, Tuple)
-        is_buffer = key in (EVERYTHING, SOME) or is_row or not array.is_on_the_host
+        is_buffer = is_slice or is_row or not array.is_on_the_host
         # An unknown index may be a mask, which gives a copy. A use of the result is then a race
         # only if the indexing was one.
         may_be_copy = array.is_on_the_host and not all(_is_basic(m, each) for each in keys)
         is_view = not may_be_copy or any(
-            m.in_flight.conflicts(array.memory, Mode.READ, None, m.path)
+            m.in_flight.conflicts(array.memory, Mode.READ, None, m.path, extent=part.extent)
         )
         return replace(
-            array,
+            part,
             is_checked=array.is_checked and is_view,
             kind=array.kind if is_buffer else ARRAY,
             ndim=array.ndim and array.ndim - taken + added,
-            is_whole=array.is_whole and is_whole,
-            is_contiguous=array.is_contiguous and (is_whole or is_run),
+            layout=(array.layout, taken, added) if taken or added else array.layout,
+            is_contiguous=array.is_contiguous and is_run,
         )
     element = m.facts.derived("item", array.memory, m.facts.key(key), m.in_flight.actions)
-    element.parent = replace(array, is_whole=False)
-    hazard = checks.touch(m, array.memory, Mode.READ, node) if array.is_checked else None
+    element.parent = replace(part, layout=(array.layout, taken, 0))
+    hazard = checks.touch(m, part, Mode.READ, node) if array.is_checked else None
     if array.ndim is None or any(integer(each) is None for each in keys):
         element.tentative_read = hazard
     return element
@@ -243,6 +330,14 @@ def _is_basic(m: Machine, key: Value) -> bool:
     return isinstance(key, Const) or getattr(key, "name", "") == "numpy.newaxis"
 
 
+def _is_one_run(keys: Sequence[Value]) -> bool:
+    """Do the keys give adjacent elements: some indexes, one plain slice, and then whole axes?"""
+    rest = list(dropwhile(lambda key: not isinstance(key, Const) or integer(key) is not None, keys))
+    if rest and isinstance(rest[0], Slice) and rest[0].is_contiguous:
+        del rest[0]
+    return all(map(_is_everything, rest))
+
+
 def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = False) -> Value | None:
     """An arithmetic operator or a comparison. Returns None unless an operand is a buffer."""
     handles = [each for each in map(known, operands) if isinstance(each, Handle) and each.memory]
@@ -255,7 +350,15 @@ def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = Fals
         checks.queue(m, "kernel", DEFAULT, [*uses, (result, Mode.UPDATE)], node)
         return result
     if not handles[0].is_on_the_host:
-        return replace(handles[0], kind="address", is_whole=False)
+        return replace(handles[0].part(_offset(m, operands, node), is_inside=False), kind="address")
     for each in handles:
         access(m, each, Mode.UPDATE if each is target else Mode.READ, node)
     return target or m.facts.symbol()
+
+
+def _offset(m: Machine, operands: list[Value], node: Node) -> Hashable:
+    """The start of `pointer + offset`."""
+    if not isinstance(getattr(node, "op", None), ast.Add):
+        return None
+    offset = m.facts.identity(operands[isinstance(known(operands[0]), Handle)])
+    return BEGINNING if offset == 0 else offset and ("bytes", offset)

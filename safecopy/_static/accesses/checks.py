@@ -11,7 +11,7 @@ from ..state.frames import Node, Site
 from ..state.hazards import Hazard
 from ..state.in_flight import DEFAULT, UNKNOWN, Access
 from ..state.machine import Machine
-from ..state.resources import Graph, Memory, Waitable
+from ..state.resources import BEGINNING, NOWHERE, Extent, Graph, Memory, Waitable
 from ..state.values import Handle
 from . import messages
 from .messages import HOST
@@ -23,12 +23,12 @@ MAX_IN_FLIGHT = 500  # past this, the oldest are forgotten
 _HOST_PLACES = (MemorySpace.PAGE_LOCKED, MemorySpace.PAGEABLE)
 
 
-def touch(m: Machine, memory: Memory, mode: Mode, node: Node) -> Hazard | None:
+def touch(m: Machine, array: Handle, mode: Mode, node: Node) -> Hazard | None:
     """The host reads or writes."""
     m.activity += 1
-    if not (m.in_flight.live or m.in_flight.freed or m.in_flight.stale):
+    if not array.memory or not (m.in_flight.live or m.in_flight.freed or m.in_flight.stale):
         return None
-    return _check(m, [(memory, mode, True)], HOST, None, node, m.ignored_at(node))
+    return _check(m, [(array.memory, mode, array.extent)], HOST, None, node, m.ignored_at(node))
 
 
 def queue(
@@ -40,15 +40,14 @@ def queue(
     *,
     holds: bool = False,
     outcome: Completion = Completion.QUEUED,
-    is_exact: bool = True,
     keeps_arrays: bool = False,
     may_share: bool = False,
     ignored: frozenset[str] = frozenset(),
 ) -> None:
     """Work in a stream.
 
-    With `holds`, it objects to a free even in the default stream. Unless it `is_exact`, its
-    extents are unknown. Unless it `keeps_arrays`, it is done with pageable memory on return.
+    With `holds`, it objects to a free even in the default stream. Unless it `keeps_arrays`, it is
+    done with pageable memory on return.
     If it `may_share` its buffers, as launches at different offsets do, it does not conflict with
     other work that may. A replay gives the kinds of hazard that are `ignored` where the work was
     captured.
@@ -61,7 +60,7 @@ def queue(
     if m.path == FALSE:
         return
     in_flight.act(stream, m.path)
-    accesses = [(h.memory, mode, is_exact and h.is_whole) for h, mode in uses if h and h.memory]
+    accesses = [(h.memory, mode, h.extent) for h, mode in uses if h and h.memory]
     if in_flight.live or in_flight.freed or in_flight.stale:
         _check(m, accesses, f"this {noun}", stream, node, ignored, graph, may_share)
     if outcome is not Completion.QUEUED:
@@ -70,15 +69,14 @@ def queue(
         return
     site, holds = Site(m.frame, node), holds or stream not in (DEFAULT, UNKNOWN)
     in_flight.actions += 1
-    for memory, mode, is_known in accesses:
+    for memory, mode, extent in accesses:
         if keeps_arrays or memory.place is not MemorySpace.PAGEABLE:
-            mode = mode if is_known else None  # whatever its extent, it objects to a free
-            access = Access(memory, mode, stream, site, f"the {noun}", m.path, holds)
+            access = Access(memory, mode, stream, site, f"the {noun}", m.path, holds, extent)
             access.serial, access.graph, access.ignored = in_flight.actions, graph, ignored
             access.may_share = may_share
             in_flight.add(access)
             if graph:
-                use = memory, None if may_share else mode, ignored
+                use = memory, mode, Extent(None, is_inside=False) if may_share else extent, ignored
                 graph.uses[use] = m.either(graph.uses.get(use, FALSE), m.path)
     if len(in_flight.live) > MAX_IN_FLIGHT:
         m.meet_limit(f"only the latest {MAX_IN_FLIGHT} accesses in flight are followed")
@@ -91,22 +89,25 @@ def transfer(
     stream: Waitable,
     is_async: bool,
     node: Node,
-    is_exact: bool = True,
 ) -> None:
     """A copy between a destination and a source, or with no source a memset.
 
     Each end comes with the place to suppose for it if it is unknown.
     """
+    if any(end and end.start == NOWHERE for end, _ in ends):
+        return
     places = [end.memory.place if end and end.memory else supposed for end, supposed in ends]
     to, source = places[0], places[1] if len(places) > 1 else None
     if source is None:
         noun = "memset"
     else:
         noun = "download" if to in _HOST_PLACES else "upload" if source in _HOST_PLACES else "copy"
-    uses = [(end, mode) for (end, _), mode in zip(ends, (Mode.WRITE, Mode.READ), strict=False)]
-    is_exact = is_exact and all(end.is_whole for end, _ in ends if end)
-    outcome = completion(source, to, is_async)
-    queue(m, noun, stream, uses, node, holds=is_async, outcome=outcome, is_exact=is_exact)
+    handles = [end for end, _ in ends]
+    if not all(end.is_whole for end in handles if end):
+        # A host array gives the length of its own end. A pointer's end is as long as the other.
+        handles = [e.part(BEGINNING) if e and not e.is_on_the_host else e for e in handles]
+    uses = list(zip(handles, (Mode.WRITE, Mode.READ), strict=False))
+    queue(m, noun, stream, uses, node, holds=is_async, outcome=completion(source, to, is_async))
 
 
 def free(m: Machine, buffer: Handle, actor: str, node: Node) -> None:
@@ -115,7 +116,9 @@ def free(m: Machine, buffer: Handle, actor: str, node: Node) -> None:
         return
     ignored = m.ignored_at(node)
     if not memory.is_pooled:
-        for kind, first in m.in_flight.conflicts(memory, Mode.FREE, None, m.path):
+        for kind, first in m.in_flight.conflicts(
+            memory, Mode.FREE, None, m.both(m.path, m.possible)
+        ):
             if kind.value not in ignored | first.ignored:
                 messages.report(m, kind, first, actor, Mode.FREE, None, node)
                 return  # as the runtime refuses it, and so that one fault gives one finding
@@ -140,7 +143,7 @@ def synchronize(m: Machine, awaited: Waitable) -> None:
 
 def _check(
     m: Machine,
-    accesses: Sequence[tuple[Memory, Mode | None, bool]],
+    accesses: Sequence[tuple[Memory, Mode | None, Extent]],
     actor: str,
     stream: Waitable | None,
     node: Node,
@@ -148,6 +151,7 @@ def _check(
     graph: Graph | None = None,
     may_share: bool = False,
 ) -> Hazard | None:
+    path = m.both(m.path, m.possible)
     for memory, mode, _ in accesses:
         if (result := m.in_flight.stale.get(memory)) and (write := result.overwrite):
             if mode is Mode.WRITE:
@@ -155,14 +159,13 @@ def _check(
             elif mode and HazardKind.READ_AFTER_WRITE.value not in ignored | write.ignored:
                 kind = HazardKind.READ_AFTER_WRITE
                 return messages.report(m, kind, write, actor, mode, stream, node)
-        freed = m.in_flight.free_of(memory, m.path)
+        freed = m.in_flight.free_of(memory, path)
         if freed and HazardKind.USE_AFTER_FREE.value not in ignored | freed.ignored:
             return messages.report(m, HazardKind.USE_AFTER_FREE, freed, actor, mode, stream, node)
     found = [
         (kind, first, mode)
-        for memory, mode, is_known in accesses
-        if is_known
-        for kind, first in m.in_flight.conflicts(memory, mode, stream, m.path, graph)
+        for memory, mode, extent in accesses
+        for kind, first in m.in_flight.conflicts(memory, mode, stream, path, graph, extent)
         if kind.value not in ignored | first.ignored and not (may_share and first.may_share)
     ]
     if not found:

@@ -6,17 +6,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..._tracking import MemorySpace
-from ..state.conditions import FALSE, TRUE
+from ..state.conditions import FALSE, TRUE, Condition
 from ..state.facts import FILLED
 from ..state.frames import JumpKind, Node
 from ..state.in_flight import DEFAULT, UNKNOWN
 from ..state.machine import Machine
+from ..state.paths import TOO_INTRICATE
 from ..state.values import (
     Arguments,
     Choice,
     Class,
     Const,
     Container,
+    Contents,
     External,
     Function,
     Handle,
@@ -35,6 +37,7 @@ MAX_HELD = 32
 
 # An unknown function with such a name may wait for anything, whatever it is given.
 WAITING = re.compile(r"(?<!a)sync|wait(?!_for_event)|finish|barrier|drain|memcpy", re.IGNORECASE)
+STREAM_HANDLE = "stream handle"
 ANYTHING = Handle("anything", waitable=UNKNOWN)
 
 _CALLABLE = Function | Partial | Instance | Suspended
@@ -48,10 +51,13 @@ def may_wait_for_all(m: Machine) -> None:
 
 
 def may_wait_through(m: Machine, values: Iterable[Value]) -> None:
-    """Forget the work that could be waited for through `values`. Later work is still followed."""
+    """Forget the work that could be waited for through `values`. Later work is still followed.
+
+    Code that has only one stream's handle is taken to queue work there, and not to wait.
+    """
     if not m.in_flight.live:
         return
-    waiting, seen = list(values), set()
+    waiting, seen, handles = list(values), set(), set()
     while waiting:
         value = waiting.pop()
         if value in seen:
@@ -66,8 +72,13 @@ def may_wait_through(m: Machine, values: Iterable[Value]) -> None:
         if isinstance(value, Handle) and value.waitable:
             if value.waitable.is_stream:
                 m.in_flight.act(value.waitable, m.path)
-            m.in_flight.wait(value.waitable, m.path)
+            if value.kind == STREAM_HANDLE:
+                handles.add(value.waitable)
+            else:
+                m.in_flight.wait(value.waitable, m.path)
         waiting += _within(m, value)
+    for stream in handles if len(handles) > 1 else ():  # it may order them with each other
+        m.in_flight.wait(stream, m.path)
 
 
 def note_test(m: Machine, value: Value) -> None:
@@ -79,11 +90,22 @@ def note_test(m: Machine, value: Value) -> None:
         return
     m.in_flight.wait_for_test(m.path)
     for when, each in value.options if isinstance(value, Choice) else [(TRUE, value)]:
-        if isinstance(each, Symbol) and not each.role:
-            if _is_lost(each):
+        if isinstance(each, Container):
+            may_seem_empty(m, each, m.both(m.both(m.path, when), -m.facts.truth(each)))
+        elif isinstance(each, Symbol) and not each.role:
+            if each.is_blurred:
+                m.forget_in_flight(m.both(m.path, when), TOO_INTRICATE)
+            elif _is_lost(each):
                 m.in_flight.wait(UNKNOWN, m.both(m.path, when))
             elif each.replaces_none:
                 m.in_flight.wait(UNKNOWN, m.both(m.both(m.path, when), -m.facts.truth(each)))
+
+
+def may_seem_empty(m: Machine, box: Container, paths: Condition) -> None:
+    """On these paths the container has no item. That may be only because they were forgotten."""
+    for entry in box.entries:
+        if isinstance(entry.count, Symbol) and entry.count.is_lost:
+            m.in_flight.wait(UNKNOWN, m.both(paths, entry.when))
 
 
 def _is_lost(value: Value | None) -> bool:
@@ -110,6 +132,9 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Symbol:
     given = arguments.values()
     receiver = callee.parent if isinstance(callee, Symbol) and callee.name else None
     reached = [callee, *given, *([receiver] if receiver else [])]
+    for each in given:
+        if isinstance(each, Handle) and each.kind == STREAM_HANDLE and each.waitable:
+            m.exposed_streams.add(each.waitable)
     if m.in_flight.live:
         buffers = (each for each in given if isinstance(each, Handle) and each.memory)
         if not all(each.is_on_the_host for each in buffers):
@@ -131,6 +156,7 @@ def answer(m: Machine, callee: Value, given: Sequence[Value], node: Node) -> Sym
     key = m.facts.key(callee), *map(m.facts.key, given)
     earlier = m.answers.get(key)
     if earlier and (earlier[1] is not node or earlier[2] == m.passes):
+        m.facts.repeated.add(earlier[0])
         return Symbol(earlier[0])
     result = m.facts.symbol()
     m.answers[key] = result.term, node, m.passes
@@ -146,6 +172,8 @@ def may_raise(m: Machine) -> None:
 
 
 def _leads_somewhere(value: Value) -> bool:
+    if isinstance(value, Container):
+        return not all(isinstance(each.value, Const) for each in value.entries) or not value.entries
     if isinstance(value, Symbol):
         parent = value.parent
         return bool(value.holds) or value.is_given or bool(parent and _leads_somewhere(parent))
@@ -171,6 +199,8 @@ def _within(m: Machine, value: Value) -> Iterator[Value]:
         ancestor: Value | None = value
         while isinstance(ancestor, Symbol):
             yield from ancestor.holds
+            if isinstance(ancestor, Container):
+                yield ancestor
             ancestor = ancestor.parent
         if isinstance(ancestor, Handle):
             yield ancestor
@@ -183,6 +213,8 @@ def _within(m: Machine, value: Value) -> Iterator[Value]:
         yield from value.attributes.values()
         if isinstance(value, Instance):
             yield value.of
+    elif isinstance(value, Contents):
+        yield from (v for each in value.entries for v in (each.key, each.value) if v)
     elif isinstance(value, Tuple):
         yield from value.items
     elif isinstance(value, Choice):

@@ -2,6 +2,9 @@
 
 steps                            the vocabulary of the tables
 pycuda_driver, pycuda_gpuarray   PyCUDA's calls
+described_copies                 `Memcpy2D` and `Memcpy3D`
+kernels                          what a launch does to its arguments
+other_libraries                  which other libraries read arrays, and which wait
 graphs, typed_api                safecopy's calls
 dispatch                         finds a call's row, or else treats the call as unknown code
 """

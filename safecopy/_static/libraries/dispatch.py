@@ -5,19 +5,21 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ..._tracking import MemorySpace, Mode
+from ..._tracking import MemorySpace
 from ..accesses import arrays, unknown_code
 from ..state.frames import Node
 from ..state.machine import Machine
 from ..state.resources import Waitable
 from ..state.values import NONE, Arguments, Choice, Const, External, Handle, Symbol, Value, known
-from . import graphs, pycuda_driver, pycuda_gpuarray, typed_api
+from . import graphs, other_libraries, pycuda_driver, pycuda_gpuarray, typed_api
 from .pycuda_driver import DRIVER
 from .steps import Call, Row, supplied
 
 CALLS = pycuda_driver.CALLS | pycuda_gpuarray.CALLS | typed_api.CALLS
 PROPERTIES = pycuda_driver.PROPERTIES | pycuda_gpuarray.PROPERTIES | typed_api.PROPERTIES
 NAMES = {*CALLS, *(name.rpartition(".")[0] for name in CALLS)}
+
+MAX_SPLITS = 4  # of a launch's arguments that may each be any of several buffers
 
 _ALIASES = {
     "safecopy.driver": DRIVER,
@@ -36,6 +38,8 @@ _SHOWN_BY = {
     "wait_for_event": f"{DRIVER}.Stream",
     "free": pycuda_driver.ALLOCATION,
 }
+# An unknown object with such a function is the driver module, however the program came by it.
+_ONLY_PYCUDAS = re.compile(r"pagelocked_|mem_alloc|memcpy_[dh]to[dh]|memset_d|Memcpy[23]D")
 # An unknown object with one of these methods may be ours, and the call a wait.
 _MAY_ORDER = set(
     """
@@ -90,7 +94,7 @@ def call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Valu
     if name in CALLS:
         return perform(m, name, arguments, node)
     if name == "numpy.from_dlpack":
-        _lend(m, arguments, node)
+        other_libraries.lend(m, arguments, node)
     if name.startswith("numpy.") or name == "random.shuffle":
         return arrays.numpy_call(m, callee, arguments, node)
     if name.startswith(("pycuda.", "safecopy.")):
@@ -99,9 +103,11 @@ def call(m: Machine, callee: External, arguments: Arguments, node: Node) -> Valu
             unknown_code.keep(result, arguments.values())
             return result
         unknown_code.may_wait_for_all(m)
+    elif _is_launch(arguments):
+        return call_method(m, m.facts.symbol(), arguments, node)
     elif unknown_code.WAITING.search(name.rpartition(".")[2]):
         unknown_code.may_wait_for_all(m)
-    return call_unknown(m, callee, arguments, node)
+    return other_libraries.call(m, callee, arguments, node)
 
 
 def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) -> Value:
@@ -109,7 +115,7 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
     name, receiver = method.name, method.parent
     if name in _RANDOM_METHODS and any(isinstance(known(e), Handle) for e in arguments.values()):
         return arrays.numpy_call(m, External(f"numpy.random.{name}"), arguments, node)
-    if isinstance(receiver, Handle) and name:
+    if isinstance(receiver, Handle) and name and receiver.kind != other_libraries.TENSOR:
         return call(m, External(f"{receiver.kind}.{name}"), arguments, node)
     if isinstance(receiver, Symbol) and (kind := _kind_shown(receiver, name, arguments)):
         if receiver.is_given:
@@ -117,6 +123,11 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
         bound = replace(arguments, positional=[receiver, *arguments.positional])
         if receiver.is_given or name != "free":
             return perform(m, f"{kind}.{name}", bound, node)
+    if isinstance(receiver, Symbol) and _ONLY_PYCUDAS.match(name) and f"{DRIVER}.{name}" in CALLS:
+        return perform(m, f"{DRIVER}.{name}", arguments, node)
+    if name == "get_function" and len(arguments.values()) == 1:
+        bound = replace(arguments, positional=[method, *arguments.positional])
+        return perform(m, f"{DRIVER}.Module.{name}", bound, node)
     if name in ("prepared_call", "prepared_async_call") or _is_launch(arguments):
         member = name if name.startswith("prepared_") else "__call__"
         bound = replace(arguments, positional=[method, *arguments.positional])
@@ -132,7 +143,7 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
     may_order = (name in _MAY_ORDER and not is_lookup) or unknown_code.WAITING.search(name)
     if (is_callback or is_hand_off or may_order) and not _is_for_input_or_output(receiver):
         unknown_code.may_wait_for_all(m)
-    return call_unknown(m, method, arguments, node)
+    return other_libraries.call(m, method, arguments, node)
 
 
 def _is_for_input_or_output(value: Value | None) -> bool:
@@ -151,31 +162,6 @@ def special(m: Machine, value: Value, method: str, node: Node) -> Value | None:
     return None
 
 
-def call_unknown(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
-    name = getattr(callee, "name", "").rpartition(".")[2]
-    if name == "from_dlpack":
-        _lend(m, arguments, node)
-    if mode := _FILE_METHODS.get(name):
-        for each in arguments.values():
-            arrays.access(m, each, mode, node, deep=True)
-    return unknown_code.call(m, callee, arguments, node)
-
-
-def _lend(m: Machine, arguments: Arguments, node: Node) -> None:
-    """DLPack reads a buffer on the host, and makes a stream of the consumer wait for any other."""
-    for buffer in map(known, arguments.values()):
-        if getattr(buffer, "kind", "") in (typed_api.HOST, arrays.ARRAY):
-            arrays.access(m, buffer, Mode.READ, node)
-        else:
-            unknown_code.may_wait_for_all(m)
-
-
-_FILE_METHODS = {
-    **dict.fromkeys("write writelines writerow writerows sendall".split(), Mode.READ),
-    **dict.fromkeys("readinto recv_into".split(), Mode.WRITE),
-}
-
-
 def perform(m: Machine, name: str, arguments: Arguments, node: Node) -> Value:
     row = CALLS[name]
     given = dict(zip(row.parameters, arguments.positional, strict=False)) | arguments.keywords
@@ -187,7 +173,8 @@ def perform(m: Machine, name: str, arguments: Arguments, node: Node) -> Value:
     return _perform(Call(m, node, name.startswith("safecopy"), given, rest, absent), row)
 
 
-def _perform(call: Call, row: Row) -> Value:
+def _perform(call: Call, row: Row, splits: int = 0) -> Value:
+    """Run the row's steps, once for each buffer or stream that an argument may be."""
     m = call.m
     for name, value in call.given.items():
         if isinstance(value, Choice) and _matters(value):
@@ -197,6 +184,17 @@ def _perform(call: Call, row: Row) -> Value:
                     replace(call, given=call.given | {name: each}), row
                 ),
             )
+    for at, value in enumerate(call.rest):
+        if isinstance(value := m.narrow(value), Choice) and _matters(value) and splits < MAX_SPLITS:
+            return m.each(
+                value,
+                lambda each, at=at: _perform(  # type: ignore[misc]
+                    replace(call, rest=[*call.rest[:at], each, *call.rest[at + 1 :]]),
+                    row,
+                    splits + 1,
+                ),
+            )
+    call.rest = [m.narrow(each) for each in call.rest]
     m.budget -= 1
     for step in row.steps:
         call.result = step(call) or call.result

@@ -33,9 +33,12 @@ def replays(call: Call) -> None:
     m.in_flight.wait_in(stream, graph, m.path)  # the replays of one graph run in turn
     m.in_flight.act(stream, m.path)
     m.budget -= len(graph.uses)
-    for (memory, mode, ignored), when in list(graph.uses.items()):
+    for (memory, mode, extent, ignored), when in list(graph.uses.items()):
         others = m.split(when)
-        checks.queue(m, "replay", stream, [(Handle("", memory), mode)], call.node, ignored=ignored)
+        buffer = Handle(
+            "", memory, is_whole=extent.is_whole, start=extent.start, is_inside=extent.is_inside
+        )
+        checks.queue(m, "replay", stream, [(buffer, mode)], call.node, ignored=ignored)
         m.rejoin(others)
     m.in_flight.record(graph, stream, m.path)
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..._effects import EFFECTS, HARMLESS, Addressing, Allocate, Effect, Transfer, TransferEnd
-from ..._tracking import Completion, MemorySpace, Mode
-from ..accesses import checks, unknown_code
+from ..._tracking import MemorySpace, Mode
+from ..accesses import arrays, checks, unknown_code
 from ..accesses.arrays import ARRAY
+from ..project import kernel_roles
 from ..state.in_flight import DEFAULT
-from ..state.resources import Waitable
-from ..state.values import Const, External, Handle, Value, integer, known
-from . import steps
+from ..state.resources import BEGINNING, Waitable
+from ..state.values import External, Handle, Value, integer, known
+from . import described_copies, kernels, steps
 from .steps import Call, Row, Step, allocates, gives, new, recast, row, rows, touches, waits
 
 DRIVER = "pycuda.driver"
@@ -27,7 +28,7 @@ def _end(call: Call, end: TransferEnd, is_async: bool) -> tuple[Handle | None, M
         return array, place
     pointer = call.buffer(end.parameter, ALLOCATION) if end.side is Addressing.POINTER else None
     if pointer and pointer.memory and pointer.memory.place is not MemorySpace.DEVICE:
-        pointer = replace(pointer, is_whole=False)  # the host may use what lies beyond the count
+        pointer = pointer.part(BEGINNING)  # the host may use what lies beyond the count
     return pointer, MemorySpace.DEVICE
 
 
@@ -70,7 +71,6 @@ def _new_event(call: Call) -> Value:
 
 
 def _launches(call: Call) -> None:
-    """The roles are unknown, so a buffer is only known to be in use."""
     m, stream = call.m, call.waitable("stream")
     given = [each for each in map(known, call.rest) if isinstance(each, Handle)]
     handlers = [(_HANDLERS[each.kind], each) for each in given if each.kind in _HANDLERS]
@@ -81,8 +81,14 @@ def _launches(call: Call) -> None:
                 copies(name, **end)(replace(call, given={"array": handler.payload}))
 
     copy("memcpy_htod", "Out", dest="", src="array")
-    pointers = [each for each in given if each.memory and each.memory.place in _ON_DEVICE]
-    checks.queue(m, "kernel", stream, [(each, None) for each in pointers], call.node)
+    uses = []
+    for position, each in enumerate(map(known, call.rest)):
+        if isinstance(each, Handle) and each.memory:
+            if each.memory.place in _ON_DEVICE:
+                uses.append(kernels.use(call["self"], position, len(call.rest), each))
+            elif each.kind == ARRAY:  # PyCUDA passes its elements by value
+                arrays.access(m, each, Mode.READ, call.node)
+    checks.queue(m, "kernel", stream, uses, call.node)
     downloads = any(way != "In" for way, _ in handlers)
     is_timed = getattr(call["time_kernel"], "value", True)
     if (stream is DEFAULT and downloads) or (is_timed and "time_kernel" in call.given):
@@ -96,11 +102,17 @@ def _launches(call: Call) -> None:
 _ON_DEVICE = (MemorySpace.DEVICE, MemorySpace.MANAGED)
 
 
-def _described_copy(call: Call) -> None:
-    """Its ends are unknown, so it may wait as a copy into pageable memory does."""
-    streams = [each for each in map(known, call.rest) if not isinstance(each, Const)]
-    stream = replace(call, given={"stream": streams[0]}).waitable("stream") if streams else DEFAULT
-    checks.queue(call.m, "copy", stream, [], call.node, outcome=Completion.FINISHED)
+def _gets_function(call: Call) -> Value:
+    roles = kernels.roles(call.m, getattr(call["self"], "payload", None), call["name"])
+    return Handle(FUNCTION, roles=roles, modes=kernels.declared(call["name"], roles))
+
+
+def _new_elementwise(call: Call) -> Value:
+    """A launch can be given a range, so it need not access the first element."""
+    parameters, operation = (getattr(call[e], "value", None) for e in ("arguments", "operation"))
+    if isinstance(parameters, str) and isinstance(operation, str):
+        return Handle(FUNCTION, roles=kernel_roles.roles(parameters, operation))
+    return Handle(FUNCTION)
 
 
 def _returns_to_pool(call: Call) -> None:
@@ -120,9 +132,6 @@ _ROWS = {
     Effect.WAIT_FOR_BOTH_EVENTS: row("self event", waits("self"), waits("event")),
     Effect.FREE: row("self", steps.frees),
     Effect.RETURN_TO_POOL: row("self", _returns_to_pool, steps.frees),
-    Effect.SET_SOURCE_BUFFER: row(""),
-    Effect.SET_DESTINATION_BUFFER: row(""),
-    Effect.DESCRIBED_COPY: row("self", _described_copy),
     Effect.PACK_ARGUMENTS: row("self", _launches),
     Effect.ALLOCATE_PITCHED: row(""),
     Effect.EXPOSE_GLOBAL: row(""),
@@ -169,13 +178,13 @@ _DRIVER = {
     "Function.prepare": row("self", gives("self")),
     "Function.prepared_call": row("self grid block", _launches),
     "Function.prepared_async_call": row("self grid block stream", _launches),
-    "Module.get_function": row("", new(FUNCTION)),
+    "Module.get_function": row("self name", _gets_function),
     "HostPointer.get_device_pointer": row("self", recast("self", "address", is_whole=False)),
     "HostPointer.free HostPointer.unregister": row("self", steps.frees),
     **{name: row("ary", new(kind, "ary")) for kind, name in _HANDLERS.items()},
     **{
         name: row("", new(f"{DRIVER}.{name}"))
-        for name in "Memcpy2D Memcpy3D Memcpy3DPeer DeviceMemoryPool PageLockedMemoryPool".split()
+        for name in "DeviceMemoryPool PageLockedMemoryPool".split()
     },
     "module_from_file module_from_buffer": row("", new(f"{DRIVER}.Module")),
 }
@@ -183,8 +192,9 @@ _DRIVER = {
 CALLS: dict[str, Row] = {
     **{f"{DRIVER}.{name}": r for name, effect in EFFECTS.items() if (r := _row(name, effect))},
     **rows("", _DRIVER, DRIVER),
-    "pycuda.compiler.SourceModule": row("", new(f"{DRIVER}.Module")),
-    "pycuda.elementwise.ElementwiseKernel": row("", new(FUNCTION)),
+    **described_copies.CALLS,
+    "pycuda.compiler.SourceModule": row("source", new(f"{DRIVER}.Module", "source")),
+    "pycuda.elementwise.ElementwiseKernel": row("arguments operation", _new_elementwise),
 }
 PROPERTIES: dict[str, Step] = {
     f"{DRIVER}.Stream.handle": recast("self", "stream handle"),

@@ -16,7 +16,7 @@ from ..state.frames import TIMED_OUT
 from ..state.in_flight import DEFAULT, UNKNOWN
 from ..state.resources import Memory, Waitable
 from ..state.values import Const, External, Handle, Value, integer, is_none, items_of, known
-from . import downloads, graphs, steps
+from . import downloads, graphs, kernels, steps
 from .graphs import GRAPH
 from .steps import Call, Row, Step, allocates, gives, marks, new, recast, row, rows, touches, waits
 
@@ -138,23 +138,16 @@ def _submits_download(call: Call) -> Value:
     if not into and (is_none(call["into"]) or isinstance(call["into"], Handle)):
         into = Handle(HOST, Memory(MemorySpace.PAGE_LOCKED, is_pooled=not is_none(call["into"])))
     uses = [(into, Mode.WRITE), (call.buffer("self"), Mode.READ)]
-    is_exact = all(each.is_whole for each, _ in uses if each)
     stream, node = call.waitable("stream"), call.node
-    checks.queue(
-        call.m, "download", stream, uses, node, holds=True, is_exact=is_exact, keeps_arrays=True
-    )
+    checks.queue(call.m, "download", stream, uses, node, holds=True, keeps_arrays=True)
     downloads.overwrite(call, into, "download")
     return into or call["into"]
 
 
 def _new_kernel(call: Call) -> Value:
     text = getattr(call["source"], "payload", call["source"])  # a module's payload is its source
-    source, name = (getattr(each, "value", None) for each in (text, call["name"]))
-    names: list[str | None] = []
-    if isinstance(source, str) and isinstance(name, str):
-        from ..._ptx.syntax import signatures  # which takes NumPy's time to import
-
-        names = [each.name for each in signatures.parameters(source, name) or ()]
+    source, found = getattr(text, "value", None), kernels.roles(call.m, text, call["name"])
+    names = [each.name for each in found or ()]
     modes: dict[int, Mode] = {}
     for keyword, mode in (("reads", Mode.READ), ("writes", Mode.WRITE), ("atomics", Mode.ATOMIC)):
         for key in items_of(call[keyword]) or ([] if is_none(call[keyword]) else [call[keyword]]):
@@ -172,17 +165,22 @@ def _new_kernel(call: Call) -> Value:
     # A role says nothing of which bytes are accessed, or whether atomically. So launches may share
     # a buffer, unless the kernel takes nothing that could be an offset, and has no atomics.
     is_plain = set(types) <= _NO_OFFSETS and isinstance(source, str) and "atom" not in source
-    return Handle(KERNEL, modes=roles | modes, is_whole=is_plain or not roles)
+    declared = {**kernels.declared(call["name"], found), **roles, **modes}
+    return Handle(KERNEL, modes=declared, roles=found, is_whole=is_plain or not roles)
 
 
 def _launches(call: Call) -> None:
     kernel = call["self"]
     modes = kernel.modes or {} if isinstance(kernel, Handle) else {}
-    uses = []
+    uses: list[checks.Use] = []
     for position, value in enumerate(call.rest):
         argument = replace(call, given={"argument": value})
         kind = ANY_BUFFER if position in modes else ""
-        uses.append((argument.buffer("argument", kind, MemorySpace.MANAGED), modes.get(position)))
+        buffer = argument.buffer("argument", kind, MemorySpace.MANAGED)
+        if buffer and modes.get(position):
+            uses.append((buffer, modes[position]))
+        elif buffer:
+            uses.append(kernels.use(kernel, position, len(call.rest), buffer))
     may_share = isinstance(kernel, Handle) and not kernel.is_whole
     checks.queue(call.m, "kernel", call.waitable("stream"), uses, call.node, may_share=may_share)
 

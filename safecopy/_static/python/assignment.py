@@ -5,11 +5,22 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from ..accesses import unknown_code
+from ..accesses import arrays, unknown_code
 from ..state.conditions import FALSE, TRUE, Condition
 from ..state.machine import Machine
-from ..state.values import Choice, Const, External, Instance, Symbol, Tuple, Value, items_of
-from . import attributes, iteration
+from ..state.values import (
+    NONE,
+    Choice,
+    Const,
+    Container,
+    External,
+    Symbol,
+    Tuple,
+    Value,
+    has_resources,
+    items_of,
+)
+from . import attributes, container_calls, iteration
 
 
 def bind(m: Machine, target: ast.expr, value: Value) -> None:
@@ -29,10 +40,14 @@ def _unpack(m: Machine, target: ast.Tuple | ast.List, value: Value) -> None:
     if isinstance(value, Choice):
         m.each(value, lambda each: _unpack(m, target, each))
         return
-    if isinstance(value, Instance) and value.of.fields:
-        value = Tuple([attributes.attribute(m, value, name, target) for name in value.of.fields])
     items: Sequence[Value]
-    if any(isinstance(each, ast.Starred) for each in target.elts):
+    stars = [at for at, each in enumerate(target.elts) if isinstance(each, ast.Starred)]
+    if stars and has_resources(value) and isinstance(value, Container | Tuple):
+        after = stars[0] + 1 - len(target.elts)
+        rest = arrays.sliced(m, Const(stars[0]), Const(after or None), NONE)
+        keys = [*map(Const, range(stars[0])), rest, *map(Const, range(after, 0))]
+        items = [container_calls.item(m, value, key, target) for key in keys]
+    elif stars:
         source = iteration.of(m, value, target)
         items = [source.item(m.facts.symbol()) for _ in target.elts]
     else:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ..._tracking import Mode
 from ..accesses import arrays, unknown_code
-from ..libraries import dispatch, typed_api
+from ..containers import stand_ins
+from ..libraries import described_copies, dispatch, typed_api
 from ..libraries.steps import Call
 from ..state.conditions import FALSE
 from ..state.frames import Node
@@ -24,6 +25,7 @@ from ..state.values import (
     Instance,
     Member,
     Partial,
+    Slice,
     Super,
     Symbol,
     Tuple,
@@ -33,7 +35,7 @@ from ..state.values import (
     is_none,
     known,
 )
-from . import imports, iteration, type_hints
+from . import container_calls, imports, iteration, type_hints
 
 
 def attribute(m: Machine, owner: Value, name: str, node: Node) -> Value:
@@ -143,6 +145,8 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value, node: Node)
         return
     if isinstance(owner, Imported):
         owner = imports.load(m, owner.path)
+    if isinstance(owner, Handle) and owner.kind in described_copies.KINDS and owner.payload:
+        owner = owner.payload
     m.activity += not isinstance(value, Const | Symbol)
     type_hints.apply_to_attribute(m, owner, name, value)
     if setter := method(owner, f"{name}.setter"):
@@ -151,6 +155,7 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value, node: Node)
         if m.path != owner.exists_when and name not in owner.attributes:
             owner.attributes[name] = _inherited_by(owner, name) or _child(m, owner, name)
         m.store(owner, name, value)
+        stand_ins.is_changed(m, owner, name, value)
     else:
         unknown_code.may_wait_through(m, [value])
 
@@ -161,13 +166,8 @@ def item(m: Machine, owner: Value, key: Value, node: Node) -> Value:
         return m.each(owner, lambda each: item(m, each, key, node))
     if isinstance(owner, Handle) and owner.memory:
         return arrays.index(m, owner, known(key), node)
-    if isinstance(owner, Tuple):
-        if isinstance(key, Choice):
-            return m.each(key, lambda each: item(m, owner, each, node))
-        at = integer(key)
-        if isinstance(key, Const) and at is not None and -len(owner.items) <= at < len(owner.items):
-            m.facts.counter_tests += key.counts
-            return owner.items[at]
+    if isinstance(items := iteration.as_tuple(owner), Tuple | Container):
+        return container_calls.item(m, items, key, node)
     if isinstance(owner, External) and owner.name in dispatch.NAMES:
         # A generic class. Only a kernel's types matter, and its row takes them as an argument.
         is_kernel = owner.name == typed_api.KERNEL
@@ -178,7 +178,7 @@ def item(m: Machine, owner: Value, key: Value, node: Node) -> Value:
         return m.call(getter, Arguments([key]), node)
     arrays.used_as_array(m, owner, is_read=integer(key) is not None)
     arrays.access(m, key, Mode.READ, node)
-    return iteration.setting(owner, key) or iteration.taken_from(m, owner, key)
+    return iteration.taken_from(m, owner, key)
 
 
 def set_item(m: Machine, owner: Value, key: Value, value: Value, node: Node) -> None:
@@ -187,18 +187,19 @@ def set_item(m: Machine, owner: Value, key: Value, value: Value, node: Node) -> 
     if isinstance(owner, Choice):
         m.each(owner, lambda each: set_item(m, each, key, value, node))
     elif isinstance(owner, Handle) and owner.is_on_the_host:
-        if arrays.NOTHING not in keys:
-            arrays.access(m, owner, Mode.WRITE, node)
-            arrays.access(m, Tuple([value, key]), Mode.READ, node, deep=True)
+        arrays.access(m, arrays.part_of(m, owner, key), Mode.WRITE, node)
+        arrays.access(m, Tuple([value, key]), Mode.READ, node, deep=True)
     elif isinstance(owner, Handle):
         unknown_code.may_wait_for_all(m)  # a GPUArray makes a blocking copy
     elif setter := method(owner, "__setitem__"):
         m.call(setter, Arguments([key, value]), node)
-    elif not isinstance(owner, Container) and any(each in arrays.SLICES for each in keys):
+    elif isinstance(owner, Container):
+        container_calls.set_item(m, owner, key, value, node)
+    elif any(isinstance(each, Slice) for each in keys):
         arrays.used_as_array(m, owner)
         arrays.access(m, value, Mode.READ, node)
     elif isinstance(owner, Symbol):
         arrays.used_as_array(m, owner)
-        iteration.change(m, owner, "add", [value])
+        container_calls.change_unknown(m, owner, "add", [value])
     else:
         unknown_code.may_wait_through(m, [value])

@@ -7,11 +7,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from ..accesses import unknown_code
+from ..containers import contents
 from ..libraries import dispatch, typed_api
 from ..project.relevance import irrelevant
 from ..project.signals import last_name
 from ..project.sources import Definition
-from ..state.conditions import FALSE
+from ..state.conditions import FALSE, TRUE
 from ..state.frames import Frame, JumpKind, Node, Site
 from ..state.in_flight import UNKNOWN
 from ..state.machine import Machine
@@ -23,6 +24,7 @@ from ..state.values import (
     Class,
     Const,
     Container,
+    Entry,
     External,
     Function,
     Handle,
@@ -35,11 +37,13 @@ from ..state.values import (
     Truth,
     Tuple,
     Value,
+    has_resources,
     inherited,
 )
 from . import (
     asyncio_calls,
     attributes,
+    container_calls,
     hand_offs,
     imports,
     iteration,
@@ -65,6 +69,8 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
         if not model and arguments.positional and not arguments.unpacked:
             model = standard_library.WITH_A_POSITIONAL.get(callee.name)
         result = model and model(m, callee, arguments, node)
+        if not result and callee.name.startswith(("heapq.", "bisect.", "random.shuffle")):
+            container_calls.may_change(m, arguments.values())
         return result or dispatch.call(m, callee, arguments, node)
     if isinstance(callee, Symbol) and not callee.role:
         return _call_symbol(m, callee, arguments, node)
@@ -95,14 +101,13 @@ def _call_symbol(m: Machine, callee: Symbol, arguments: Arguments, node: Node) -
     if (declared := callee.annotation) and declared.name.endswith(".Callable"):
         name = last_name(getattr(node, "func", node))
         return type_hints.call_declared(m, callee, name, arguments, declared.argument(-1), node)
-    if isinstance(box, Symbol) and callee.name in iteration.CHANGING:
-        if not isinstance(box, Container) and callee.name not in iteration.ADDING:
-            unknown_code.may_wait_through(m, [box])
-        iteration.change(m, box, callee.name, given)
-        return iteration.taken_from(m, box)
     if isinstance(box, Container) and callee.name:
-        found = iteration.setting(box, given[0]) if callee.name == "get" and given else None
-        return found or iteration.taken_from(m, box, Tuple([Const(callee.name), *given]))
+        return container_calls.call_method(m, box, callee.name, arguments, node)
+    if isinstance(box, Symbol) and callee.name in container_calls.CHANGING:
+        if callee.name not in container_calls.ADDING:
+            unknown_code.may_wait_through(m, [box])
+        container_calls.change_unknown(m, box, callee.name, given)
+        return iteration.taken_from(m, box)
     if isinstance(box, Instance) and callee.name == "__init__":  # of a base that is unknown
         return unknown_code.call(m, NONE, arguments, node)
     return dispatch.call_method(m, callee, arguments, node)
@@ -129,10 +134,15 @@ def _call_function(m: Machine, function: Function, arguments: Arguments, node: N
     ):
         if key not in m.results and _may_queue_work(m, function):
             m.meet_limit(f"{TOO_INTRICATE} to follow a call deep in another file")
+        container_calls.may_change(m, arguments.values())
         return unknown_code.call(m, function, arguments, node)
-    before, actions = m.budget + m.logic.allowance // 10, m.in_flight.actions
+    before, actions = m.budget + m.logic.allowance // 10, m.in_flight.actions + m.stored_resources
     result = invoke(m, function, arguments, node)
-    is_idle = m.in_flight.actions == actions and not m.in_flight.freed and m.path != FALSE
+    is_idle = (
+        m.in_flight.actions + m.stored_resources == actions
+        and not m.in_flight.freed
+        and m.path != FALSE
+    )
     cost = before - m.budget - m.logic.allowance // 10
     if is_idle and cost > WORTH_REMEMBERING and _is_plain(result):
         m.results[key] = result
@@ -169,10 +179,12 @@ def _may_queue_work(m: Machine, function: Function) -> bool:
 def _is_plain(value: Value) -> bool:
     if isinstance(value, Choice):
         return all(_is_plain(each) for _, each in value.options)
-    return isinstance(value, Const | Symbol | Truth)
+    return isinstance(value, Const | Symbol | Truth) and not has_resources(value)
 
 
 def _outline(value: Value) -> Hashable:
+    if isinstance(value, Container):
+        return value.entries if has_resources(value) else Symbol
     if isinstance(value, Symbol) and not value.role and not value.holds:
         return Symbol
     return (
@@ -198,6 +210,7 @@ def invoke(
             m.forget_in_flight(m.path, "a recursive call is not followed")
         else:
             m.in_flight.wait(UNKNOWN, m.path)
+        container_calls.may_change(m, arguments.values())
         return m.holding(arguments.values())
     if node:
         m.called.add(definition)
@@ -247,11 +260,10 @@ def _bind(m: Machine, function: Function, arguments: Arguments) -> dict[str, Val
         is_known = not arguments.unpacked
         bound[declared.vararg.arg] = Tuple(rest) if is_known else m.holding(arguments.values())
     if declared.kwarg:
-        extra = iteration.container(
-            m, [*keywords.values(), *arguments.unpacked], not arguments.unpacked
-        )
-        extra.items, extra.entries = None, None if arguments.unpacked else keywords
-        bound[declared.kwarg.arg] = extra
+        extra = [Entry(TRUE, value, Const(name)) for name, value in keywords.items()]
+        if arguments.unpacked:
+            extra.append(contents.gap(m, arguments.unpacked))
+        bound[declared.kwarg.arg] = contents.make(m, dict, extra)
     return bound
 
 
@@ -268,6 +280,8 @@ def construct(m: Machine, of: Class, arguments: Arguments, node: Node) -> Instan
                 instance.attributes.setdefault(name, m.holding(arguments.unpacked))
             elif name not in instance.attributes and factory:
                 instance.attributes[name] = call(m, factory, Arguments([]), node)
+            elif default := inherited(of.mro, name):
+                instance.attributes.setdefault(name, default)
         for name, value in instance.attributes.items():
             type_hints.apply_to_attribute(m, instance, name, value)
         if finisher := attributes.method(instance, "__post_init__"):

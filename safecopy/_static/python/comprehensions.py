@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from ..accesses import unknown_code
-from ..state.conditions import FALSE
+from ..containers import contents
+from ..state.conditions import FALSE, TRUE
 from ..state.frames import Frame
 from ..state.machine import Machine
-from ..state.values import NONE, Const, Scope, Tuple, Value
-from . import iteration, loops
+from ..state.values import Arguments, Const, Entry, Scope, Tuple, Value
+from . import container_calls, iteration, loops
 from .assignment import bind
 from .operators import test
 
@@ -23,39 +23,53 @@ def consume(m: Machine, node: ast.expr) -> Value:
 
 
 def display(m: Machine, node: ast.Tuple | ast.List | ast.Set) -> Value:
-    items, is_complete = [], True
-    for each in node.elts:
-        is_complete &= type(each) is not ast.Starred
-        items.append(m.evaluate(each))
-    if isinstance(node, ast.Tuple) and is_complete:
-        return Tuple(items)
-    unknown_code.may_wait_through(m, items)
-    return iteration.container(m, items, is_complete)
+    if not any(type(each) is ast.Starred for each in node.elts):
+        items = Tuple([m.evaluate(each) for each in node.elts])
+        if isinstance(node, ast.Tuple):
+            return items
+        if isinstance(node, ast.List):
+            return contents.make(m, list, [Entry(TRUE, each) for each in items.items])
+        return container_calls.convert(m, set, Arguments([items]), node)
+    parts = [
+        consume(m, each.value) if isinstance(each, ast.Starred) else Tuple([m.evaluate(each)])
+        for each in node.elts
+    ]
+    kind = set if isinstance(node, ast.Set) else list
+    made = container_calls.convert(m, kind, Arguments(parts), node)
+    certain = iteration.certain_items(m, made) if isinstance(node, ast.Tuple) else None
+    return made if certain is None else Tuple(certain)
 
 
 def dictionary(m: Machine, node: ast.Dict) -> Value:
-    keys = [m.evaluate(each) if each else NONE for each in node.keys]
-    values = [m.evaluate(each) for each in node.values]
-    unknown_code.may_wait_through(m, keys + values)
-    made = iteration.container(m, keys + values, None not in node.keys)
-    names = [key.value for key in keys if isinstance(key, Const) and isinstance(key.value, str)]
-    made.items = None
-    made.entries = dict(zip(names, values, strict=True)) if len(names) == len(keys) else None
-    return made
+    pairs = [
+        (key and m.evaluate(key), m.evaluate(value))
+        for key, value in zip(node.keys, node.values, strict=True)
+    ]
+    constants = {
+        key.value: Entry(TRUE, value, key) for key, value in pairs if isinstance(key, Const)
+    }
+    if len(constants) == len(pairs):
+        return contents.make(m, dict, constants.values())
+    parts = [Tuple([Tuple([key, value])]) if key else value for key, value in pairs]
+    return container_calls.convert(m, dict, Arguments(parts), node)
 
 
 def comprehension(m: Machine, node: Comprehension) -> Value:
     outer = m.frame
-    made: list[Value] = []
-    scope, start = Scope(outer.scope, m.path, m.entry), m.path
-    scope.is_comprehension, is_complete = True, len(node.generators) == 1
+    made = contents.make(m, {ast.DictComp: dict, ast.SetComp: set}.get(type(node), list))
+    scope = Scope(outer.scope, m.path, m.entry)
+    scope.is_comprehension = True
+
+    def add() -> None:
+        if isinstance(node, ast.DictComp):
+            container_calls.set_item(m, made, m.evaluate(node.key), m.evaluate(node.value), node)
+        else:
+            method = "add" if made.kind is set else "append"
+            container_calls.call_method(m, made, method, Arguments([m.evaluate(node.elt)]), node)
 
     def clause(clauses: Sequence[ast.comprehension]) -> None:
-        nonlocal is_complete
         if not clauses:
-            parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-            made.extend(map(m.evaluate, parts))
-            is_complete &= m.path == start
+            add()
             return
 
         def body(item: Value) -> None:
@@ -66,10 +80,9 @@ def comprehension(m: Machine, node: Comprehension) -> Value:
             clause(clauses[1:])
             m.rejoin(skipped)
 
-        is_complete &= loops.for_each(m, clauses[0].iter, body)
+        loops.for_each(m, clauses[0].iter, body)
 
     m.frame = Frame(outer.source, scope, outer.function, outer.caller, outer.receiver)
     clause(node.generators)
     m.frame = outer
-    unknown_code.may_wait_through(m, made)
-    return iteration.container(m, made, is_complete and not isinstance(node, ast.DictComp))
+    return made

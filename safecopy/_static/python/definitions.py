@@ -8,6 +8,7 @@ from ..project.sources import Definition
 from ..state.frames import Frame
 from ..state.machine import Machine
 from ..state.values import Arguments, Class, Const, External, Function, Member, Scope, Value
+from . import iteration
 
 _RECORDS = ("dataclasses.dataclass", "typing.NamedTuple", "attr.define", "attrs.define")
 
@@ -64,11 +65,32 @@ def run_class(m: Machine, node: ast.ClassDef) -> None:
     fields = [name for base in reversed(inherited) for name in base.fields or ()]
     if any(isinstance(each, External) and each.name in _RECORDS for each in bases + decorators):
         fields += _fields(m, made)
+    made.is_tuple = any(
+        getattr(each, "is_tuple", False) or getattr(each, "name", "") == "typing.NamedTuple"
+        for each in bases
+    )
     made.fields = list(dict.fromkeys(fields)) or None
     if any(isinstance(each, External) and each.name.startswith("enum.") for each in bases):
         _enumerate(made)
     m.frame = outer
     m.assign(node.name, made)
+
+
+def named_tuple(m: Machine, arguments: Arguments) -> Class | None:
+    """The class that `collections.namedtuple` makes."""
+    if len(arguments.positional) != 2:
+        return None
+    listed = arguments.positional[1]
+    names = [
+        getattr(each, "value", None) for each in iteration.certain_items(m, listed) or [listed]
+    ]
+    if not all(isinstance(each, str) for each in names):
+        return None
+    node = ast.parse("class namedtuple: ...").body[0]
+    assert isinstance(node, ast.ClassDef)
+    made = Class(node, m.frame.source, m.frame.scope, {}, [], is_tuple=True)
+    made.mro, made.fields = [made], " ".join(map(str, names)).replace(",", " ").split()
+    return made
 
 
 def _enumerate(made: Class) -> None:

@@ -7,19 +7,28 @@ from collections.abc import Callable
 from typing import Any
 
 from ..accesses import arrays, unknown_code
+from ..containers import contents
 from ..state.conditions import FALSE
 from ..state.machine import Machine
 from ..state.values import (
     NONE,
     Arguments,
     Const,
-    Container,
+    Tuple,
     Value,
-    integer,
-    is_none,
-    items_of,
 )
-from . import attributes, calls, comprehensions, definitions, imports, loops, operators, tasks
+from . import (
+    attributes,
+    calls,
+    comprehensions,
+    definitions,
+    imports,
+    iteration,
+    loops,
+    operators,
+    strings,
+    tasks,
+)
 
 
 def _call(m: Machine, node: ast.Call) -> Value:
@@ -29,7 +38,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
         if type(each) is not ast.Starred:
             (unpacked or arguments.positional).append(comprehensions.consume(m, each))
         elif (
-            items := items_of(value := comprehensions.consume(m, each.value))
+            items := iteration.certain_items(m, value := comprehensions.consume(m, each.value))
         ) is None or unpacked:
             unpacked.append(value)
         else:
@@ -38,24 +47,24 @@ def _call(m: Machine, node: ast.Call) -> Value:
         value = m.evaluate(keyword.value)
         if keyword.arg:
             arguments.keywords[keyword.arg] = value
-        elif isinstance(value, Container) and value.entries is not None:
-            arguments.keywords |= value.entries
+        elif (named := _by_name(m, value)) is not None:
+            arguments.keywords |= named
         else:
             unpacked.append(value)
     arguments.unpacked = unpacked
     return calls.call(m, callee, arguments, node) if m.path != FALSE else NONE
 
 
+def _by_name(m: Machine, value: Value) -> dict[str, Value] | None:
+    """What `**value` gives."""
+    entries = contents.certain(m, value)
+    named = {str(e.key.value): m.narrow(e.value) for e in entries or () if isinstance(e.key, Const)}
+    return named if entries is not None and len(named) == len(entries) else None
+
+
 def _slice(m: Machine, node: ast.Slice) -> Value:
-    low, high, step = (m.evaluate(e) if e else NONE for e in (node.lower, node.upper, node.step))
-    start, stop = 0 if is_none(low) else integer(low), integer(high)
-    if not is_none(step):
-        return arrays.STEPPED
-    if m.facts.key(low) == m.facts.key(high) is not None or (
-        start is not None and stop is not None and (0 <= stop <= start or stop == 0)
-    ):
-        return arrays.NOTHING
-    return arrays.EVERYTHING if start == 0 and is_none(high) else arrays.SOME
+    bounds = (m.evaluate(each) if each else NONE for each in (node.lower, node.upper, node.step))
+    return arrays.sliced(m, *bounds)
 
 
 def _formatted(m: Machine, node: ast.JoinedStr) -> Value:
@@ -64,8 +73,17 @@ def _formatted(m: Machine, node: ast.JoinedStr) -> Value:
         if isinstance(each, ast.FormattedValue):
             parts.append(m.evaluate(each.value))
             arrays.show(m, parts[-1], node, by_repr=each.conversion == ord("r"))
-    texts = (each.value for each in node.values if isinstance(each, ast.Constant))
-    return m.facts.derived(*texts, *map(m.facts.key, parts))
+    template = "".join(map(_template, node.values))
+    if text := strings.interpolate(m, template, Tuple(parts)):
+        return text
+    return m.facts.derived(template, *map(m.facts.key, parts))
+
+
+def _template(piece: ast.expr) -> str:
+    """A piece of an f-string, as the `%` operator would have it."""
+    if not isinstance(piece, ast.FormattedValue):
+        return str(getattr(piece, "value", "")).replace("%", "%%")
+    return "%s" if piece.conversion < 0 and not piece.format_spec else "%r"
 
 
 def _named(m: Machine, node: ast.NamedExpr) -> Value:

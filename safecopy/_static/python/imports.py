@@ -20,20 +20,20 @@ _BUILTINS = {name: External(f"builtins.{name}") for name in vars(builtins) if na
 def run_import(m: Machine, node: ast.Import) -> None:
     for alias in node.names:
         name = alias.name if alias.asname else alias.name.partition(".")[0]
-        m.assign(alias.asname or name, _module(m, name, 0))
+        m.assign(alias.asname or name, find(m, name, 0))
 
 
 def run_import_from(m: Machine, node: ast.ImportFrom) -> None:
-    module = _module(m, node.module or "", node.level)
+    origin = find(m, node.module or "", node.level)
     for alias in node.names:
         value: Value
         if alias.name == "*":
-            m.frame.scope.stars = [module, *m.frame.scope.stars]
+            m.frame.scope.stars = [origin, *m.frame.scope.stars]
             continue
-        if isinstance(module, External):
-            value = dispatch.external(f"{module.name}.{alias.name}")
+        if isinstance(origin, External):
+            value = dispatch.external(f"{origin.name}.{alias.name}")
         else:
-            value = Imported(module.path, alias.name)
+            value = Imported(origin.path, alias.name)
         m.assign(alias.asname or alias.name, value)
 
 
@@ -95,7 +95,7 @@ def load(m: Machine, path: str) -> Scope:
     return scope
 
 
-def _module(m: Machine, name: str, level: int) -> Imported | External:
+def find(m: Machine, name: str, level: int) -> Imported | External:
     path = m.project.resolve(m.frame.source.path, name, level)
     return Imported(path) if path else dispatch.external("." * level + name)
 

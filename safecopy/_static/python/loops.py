@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 from ..accesses import unknown_code
+from ..containers import contents, lists
 from ..state.conditions import FALSE, Condition
 from ..state.frames import JumpKind, Node
 from ..state.in_flight import UNKNOWN, InFlight
 from ..state.machine import Machine
-from ..state.values import Const, Iteration, Suspended, Value, integer
-from . import calls, iteration, standard_library
+from ..state.values import Arguments, Choice, Const, Container, Iteration, Suspended, Value, integer
+from . import attributes, calls, iteration, standard_library
 
 VARIED_PASSES = 4  # enough for three buffers that take turns
+MAX_UNROLLED = 8  # a loop of this many passes that makes or indexes a list is followed to its end
 
 
 @dataclass
@@ -29,14 +32,29 @@ class Loop:
     body: Callable[[Value], None]
     over: Iteration | None = None
     ended: Condition = FALSE
-    is_complete: bool = False
+    exits: list[Condition] = field(
+        default_factory=list
+    )  # the paths that end it after 0, 1, ... passes
+    first_pass: int = 0  # by `Machine.passes`
 
     def run(self, orelse: Sequence[ast.stmt] = ()) -> None:
         m = self.m
         mark, counters, m.counters = len(m.jumps), m.counters, {}
+        changed, indexed, m.changed_containers, m.indexed = (
+            m.changed_containers,
+            m.indexed,
+            {},
+            set(),
+        )
+        self.first_pass, waits = m.passes + 1, m.in_flight.waits
         m.loops += 1
         self._unroll()
         m.loops -= 1
+        if m.in_flight.waits != waits and self.over and integer(self.over.length) is None:
+            self._cover_indexed()
+        for box, added in changed.items() if m.loops else ():
+            contents.note_change(m, box, added)
+        m.indexed = indexed
         m.counters = m.counters | counters if m.loops else counters
         breaks = m.take(JumpKind.BREAK, mark)
         m.path = self.ended
@@ -46,6 +64,7 @@ class Loop:
     def _unroll(self) -> None:
         m, passes, is_irregular = self.m, 0, False
         activity, changes, rotations, waits = m.activity, m.changes, m.rotations, m.in_flight.waits
+        stored = m.stored_resources
         total = integer(self.over.length) if self.over else None
         while self._goes_on(Const(passes, counts=True)):
             is_active = m.activity != activity
@@ -53,16 +72,23 @@ class Loop:
             if is_active and (is_irregular or m.rotations != rotations):
                 # An even number of swaps must stay even.
                 wanted = VARIED_PASSES + (total or 0) % 2
-            if self.over and self.over.is_listed:
-                wanted = iteration.MAX_LISTED
+            if total and total <= MAX_UNROLLED and (m.indexed or m.stored_resources != stored):
+                wanted = total
+            listed = self.over.listed if self.over else 0
+            wanted = max(wanted, min(listed, iteration.MAX_LISTED))
             if passes and m.is_spent():
                 unknown_code.may_wait_for_all(m)
+                self._skip_changes(passes)
                 self.ended = m.either(self.ended, m.path)
                 return
             if passes >= wanted and total != passes + 1:
-                if self.over and self.over.is_listed:
+                if listed > wanted:
                     m.meet_limit(f"a loop is followed over only {wanted} buffers or streams")
-                if self.over and total is None and m.in_flight.waits != waits:
+                if (
+                    self.over
+                    and (total is None or self.over.is_collection)
+                    and m.in_flight.waits != waits
+                ):
                     # The last pass may wait. If it need not, the shorter loops have shown that.
                     m.in_flight.wait(UNKNOWN, m.path)
                 self._skip_ahead(passes, is_irregular)
@@ -74,7 +100,25 @@ class Loop:
                 m.in_flight.wait(UNKNOWN, self.ended)
             is_irregular |= m.facts.counter_tests != tests
             passes += 1
-        self.is_complete = True
+
+    def _cover_indexed(self) -> None:
+        """A loop that waits for a list's items by index is taken to go through the whole list."""
+        m = self.m
+        for box in m.indexed:
+            if not isinstance(box, Container) or box.made_in_pass < self.first_pass:
+                for passes, paths in enumerate(self.exits):
+                    m.path = paths
+                    if paths != FALSE:
+                        has_more = m.facts.less(Const(passes), iteration.length(m, box))
+                        m.in_flight.wait(UNKNOWN, m.both(paths, has_more))
+
+    def _skip_changes(self, passes: int, still_to_run: int = 0) -> None:
+        m, skipped = self.m, None
+        if self.over and not isinstance(length := self.over.length, Choice):
+            skipped = m.facts.compute(ast.Sub, length, Const(passes + still_to_run))
+        for box in list(m.changed_containers):
+            if box.made_in_pass < self.first_pass:
+                lists.skip_passes(m, box, passes, skipped)
 
     def _goes_on(self, index: Value) -> bool:
         m = self.m
@@ -82,7 +126,8 @@ class Loop:
         tests = m.facts.counter_tests
         condition = self.test(index)
         m.facts.counter_tests = tests
-        self.ended = m.either(self.ended, m.split(condition))
+        self.exits.append(m.split(condition))
+        self.ended = m.either(self.ended, self.exits[-1])
         return m.path != FALSE
 
     def _pass(self, index: Value) -> None:
@@ -96,6 +141,7 @@ class Loop:
             now = integer(m.narrow(holder.attributes[name]))
             if now is not None and abs(now - first) >= max(passes - 1, 1):
                 m.store(holder, name, m.facts.at_least(now) if now > first else m.facts.symbol())
+        self._skip_changes(passes, is_irregular)
         if is_irregular:
             self._sample(passes)
             if self.over:
@@ -141,22 +187,18 @@ def for_each(
     source: ast.expr,
     body: Callable[[Value], None],
     orelse: Sequence[ast.stmt] = (),
-) -> bool:
-    """Returns whether each pass was interpreted."""
+) -> None:
     iterable = m.evaluate(source)
-    if isinstance(source, ast.List | ast.Set) and (items := getattr(iterable, "items", None)):
-        iterable = iteration.listed(items, m)
+    if method := attributes.method(iterable, "__iter__"):
+        iterable = m.call(method, Arguments([]), source)
     if isinstance(iterable, Suspended):
         _drive(m, iterable, source, body, orelse)
-        return False
+        return
     over = iteration.of(m, iterable, source)
-
-    def test(index: Value) -> Condition:
-        return over.has(index) if over.has else m.facts.less(index, over.length)
-
-    loop = Loop(m, source, test, lambda index: body(over.item(index)), over)
-    loop.run(orelse)
-    return loop.is_complete
+    if isinstance(iterable, Container) and m.in_flight.live:
+        unknown_code.may_seem_empty(m, iterable, m.both(m.path, -m.facts.truth(iterable)))
+    test = partial(iteration.has, m, over)
+    Loop(m, source, test, lambda index: body(over.item(index)), over).run(orelse)
 
 
 def _drive(

@@ -24,10 +24,9 @@ from ..state.values import (
     Value,
     integer,
     is_none,
-    items_of,
     known,
 )
-from . import iteration, standard_library
+from . import container_calls, standard_library, strings
 
 
 def test(m: Machine, node: ast.expr) -> Condition:
@@ -46,7 +45,7 @@ def test(m: Machine, node: ast.expr) -> Condition:
 def combine(m: Machine, operator: ast.operator, a: Value, b: Value, node: Node) -> Value:
     if isinstance(a, Choice) and not isinstance(b, Choice):
         return m.each(a, lambda each: combine(m, operator, each, b, node))
-    if isinstance(b, Choice) and not isinstance(a, Choice):
+    if isinstance(b, Choice) and not isinstance(a, Choice) and not _is_ring_index(operator, a):
         return m.each(b, lambda each: combine(m, operator, a, each, node))
     if isinstance(a, Instance) or isinstance(b, Instance):
         return unknown_code.call(m, NONE, Arguments([a, b]), node)
@@ -56,13 +55,17 @@ def combine(m: Machine, operator: ast.operator, a: Value, b: Value, node: Node) 
     if isinstance(a, Const) and isinstance(a.value, str):
         for each in b.items if isinstance(b, Tuple) else [b]:
             arrays.show(m, each, node, by_repr="%r" in a.value)
-        if isinstance(operator, ast.Add) and isinstance(text := getattr(b, "value", None), str):
-            return Const(a.value + text) if len(a.value + text) < 1 << 16 else m.facts.symbol()
-    elif result := arrays.operate(m, [a, b], node, in_place):
+        text: Value | None = None
+        if isinstance(operator, ast.Add):
+            text = strings.interpolate(m, "%s%s", Tuple([a, b]))
+        elif isinstance(operator, ast.Mod):
+            text = strings.interpolate(m, a.value, b)
+        if text:
+            return text
+    elif (result := arrays.operate(m, [a, b], node, in_place)) or (
+        result := container_calls.combine(m, operator, a, b, node)
+    ):
         return result
-    elif isinstance(a, Container) and in_place:
-        iteration.change(m, a, "append" if items_of(b) else "extend", [b])
-        return a
     elif isinstance(a, Choice):
         arrays.access(m, a, Mode.UPDATE if in_place else Mode.READ, node)
         arrays.access(m, b, Mode.READ, node)
@@ -70,8 +73,14 @@ def combine(m: Machine, operator: ast.operator, a: Value, b: Value, node: Node) 
     if isinstance(result, Const):
         result.counts |= bool(m.loops) and isinstance(operator, ast.Add | ast.Sub)
     elif isinstance(result, Symbol) and not result.parent:
+        result.library = getattr(a, "library", "") or getattr(b, "library", "")
         unknown_code.keep(result, [each for each in (a, b) if isinstance(each, Tuple | Container)])
     return result
+
+
+def _is_ring_index(operator: ast.operator, left: Value) -> bool:
+    """Is it like `i % len(slots)`? `Facts.compute` has the cases of that."""
+    return isinstance(operator, ast.Mod) and integer(left) is not None
 
 
 def unary(m: Machine, node: ast.UnaryOp) -> Value:
@@ -123,7 +132,7 @@ def compare(m: Machine, node: ast.Compare) -> Value:
             is_distinct = isinstance(left, Handle) and isinstance(right, Handle) and is_identity
             condition = FALSE if is_distinct and left is not right else facts.equal(left, right)
         elif kind in (ast.In, ast.NotIn):
-            condition = _membership(m, left, right)
+            condition = container_calls.contains(m, right, left)
         else:
             low, high = (left, right) if kind in (ast.Lt, ast.GtE) else (right, left)
             if isinstance(low, Const) is not isinstance(high, Const):
@@ -147,14 +156,3 @@ def _may_be_buffer(value: Value) -> bool:
     if isinstance(value, Choice):
         return any(_may_be_buffer(known(each)) for _, each in value.options)
     return isinstance(value, Handle) and value.kind.startswith("safecopy")
-
-
-def _membership(m: Machine, value: Value, collection: Value) -> Condition:
-    items = items_of(collection)
-    if items is None or len(items) > iteration.MAX_LISTED:
-        unknown_code.note_test(m, iteration.taken_from(m, collection))
-        return m.facts.truth(m.facts.derived("in", m.facts.key(value), m.facts.key(collection)))
-    condition = FALSE
-    for item in items:
-        condition = m.either(condition, m.facts.equal(value, item))
-    return condition

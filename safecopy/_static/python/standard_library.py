@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from ..._tracking import Mode
 from ..accesses import arrays, unknown_code
-from ..state.conditions import Condition
+from ..containers import contents, lists
+from ..libraries import other_libraries
+from ..state.conditions import TRUE, Condition
 from ..state.frames import JumpKind, Node
 from ..state.machine import Machine
 from ..state.values import (
@@ -25,11 +27,22 @@ from ..state.values import (
     Truth,
     Tuple,
     Value,
+    has_resources,
     integer,
     items_of,
     known,
 )
-from . import asyncio_calls, attributes, hand_offs, iteration, reflection
+from . import (
+    asyncio_calls,
+    attributes,
+    container_calls,
+    definitions,
+    hand_offs,
+    imports,
+    iteration,
+    reflection,
+    strings,
+)
 
 Model = Callable[[Machine, External, Arguments, Node], Value | None]
 
@@ -40,13 +53,18 @@ def _inspects(m: Machine, callee: External, arguments: Arguments, node: Node) ->
 
 def _reads(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     for each in arguments.values():
+        other_libraries.converts(m, each)
         arrays.access(m, each, Mode.READ, node, deep=True)
     return _inspects(m, callee, arguments, node)
 
 
 def _shows(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     for each in arguments.values():
+        other_libraries.converts(m, each)
         arrays.show(m, each, node, by_repr=callee.name.endswith(("repr", "ascii", "pprint")))
+    if callee.name == "builtins.str" and len(arguments.values()) == 1:
+        text = strings.interpolate(m, "%s", Tuple(arguments.values()))
+        return text or _inspects(m, callee, arguments, node)
     return _inspects(m, callee, arguments, node)
 
 
@@ -54,20 +72,85 @@ def _iterates(m: Machine, callee: External, arguments: Arguments, node: Node) ->
     """It reads an array, but not the arrays in a list."""
     given = arguments.values()
     for each in given:
-        is_view_of_rows = (getattr(known(each), "ndim", 1) or 1) > 1 and callee.name in _COLLECTORS
-        if not is_view_of_rows:
-            arrays.access(m, each, Mode.READ, node)
+        arrays.access(m, each, Mode.READ, node)
     unknown_code.may_wait_through(
         m, (each for each in given if not isinstance(each, Handle | Container))
     )
-    if callee.name not in _COLLECTORS:
-        result = unknown_code.answer(m, callee, given, node)
-        unknown_code.keep(result, given)
-        return result
-    items = items_of(given[0]) if given else []
-    if callee.name == "builtins.tuple" and items is not None:
-        return Tuple(items)
-    return iteration.container(m, given, is_complete=not given)
+    result = unknown_code.answer(m, callee, given, node)
+    result.is_lost = any(isinstance(each, Container) for each in given)
+    unknown_code.keep(result, given)
+    return result
+
+
+def _all_or_any(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    if not isinstance(box := arguments.positional[0], Container | Tuple):
+        return _iterates(m, callee, arguments, node)
+    sign, every = 1 if callee.name.endswith("all") else -1, TRUE
+    for entry in iteration.entries_of(m, box, node):
+        others = m.split(entry.when)
+        value = lists.item(m, [entry], m.facts.symbol()) if entry.count else entry.value
+        every = m.both(every, m.either(-entry.when, sign * test(m, value, node)))
+        m.rejoin(others)
+    return Truth(sign * every)
+
+
+def _collects(kind: type) -> Model:
+    return lambda m, callee, arguments, node: container_calls.convert(m, kind, arguments, node)
+
+
+def _tuple(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    made = container_calls.convert(m, list, arguments, node)
+    items = iteration.certain_items(m, made)
+    return made if items is None else Tuple(items)
+
+
+def _deque(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
+    """One with a `maxlen` drops items by itself, and is left as unknown."""
+    is_bounded = len(arguments.positional) > 1 or arguments.keywords
+    return None if is_bounded else container_calls.convert(m, list, arguments, node)
+
+
+def _sorted(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    if not isinstance(box := arguments.positional[0], Container | Tuple):
+        return _iterates(m, callee, arguments, node)
+    unknown_code.may_wait_through(m, arguments.keywords.values())
+    samples = contents.values_in(iteration.entries_of(m, box, node))
+    return contents.make(m, list, [contents.gap(m, samples)])
+
+
+def _reversed(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    if isinstance(box := arguments.positional[0], Container | Tuple):
+        return contents.make(m, list, iteration.entries_of(m, box, node)[::-1])
+    return iteration.backwards(m, iteration.of(m, box, node))
+
+
+def _chain(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
+    """Also `iter`. A list stands for the iterator, and `next` takes its first item out."""
+    if not all(isinstance(each, Container | Tuple) for each in arguments.values()):
+        return None
+    return container_calls.convert(m, list, arguments, node)
+
+
+def _next(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
+    box, *default = arguments.positional
+    if not isinstance(box, Container):
+        return None
+    empty = m.split(m.facts.truth(box) if default else TRUE)
+    options = [(m.path, container_calls.pop(m, box, Const(0)))]
+    m.rejoin(empty)
+    return m.choose([*options, *((empty, each) for each in default)])
+
+
+def _map(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
+    function, *sources = arguments.positional
+    if not sources or not all(isinstance(each, Container | Tuple) for each in sources):
+        return None
+    rows = iteration.zipped(m, [iteration.of(m, each, node) for each in sources])
+
+    def item(index: Value) -> Value:
+        return m.call(function, Arguments(list(items_of(rows.item(index)) or ())), node)
+
+    return container_calls.convert(m, list, Arguments([replace(rows, item=item)]), node)
 
 
 def _greatest(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
@@ -81,9 +164,10 @@ def _greatest(m: Machine, callee: External, arguments: Arguments, node: Node) ->
 def _converts(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
     def convert(value: Value) -> Value:
         handle = known(value)
+        other_libraries.converts(m, value)
         if isinstance(handle, Handle) and handle.kind != arrays.GPUARRAY:
             if not handle.is_on_the_host:
-                return replace(handle, kind="address")
+                return replace(handle, kind="address") if handle.memory else handle
         elif integer(value) is not None or (
             isinstance(handle, Symbol) and not handle.tentative_read
         ):
@@ -94,15 +178,18 @@ def _converts(m: Machine, callee: External, arguments: Arguments, node: Node) ->
 
 
 def _length(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    arrays.used_as_array(m, arguments.positional[0])
+    arrays.used_as_array(m, box := arguments.positional[0])
+    # The length of a queue that a loop fills decides branches as the loop's counter would.
+    m.facts.counter_tests += box in m.changed_containers and has_resources(box)
     return m.each(arguments.positional[0], lambda each: iteration.length(m, each))
 
 
 def _enumerate(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     items, *rest = arguments.values()
     inner, start = iteration.of(m, items, node), rest[0] if rest else Const(0)
-    counter = replace(inner, item=lambda index: m.facts.compute(ast.Add, start, index))
-    return iteration.zipped([counter, inner])
+    return replace(
+        inner, item=lambda index: Tuple([m.facts.compute(ast.Add, start, index), inner.item(index)])
+    )
 
 
 def _count(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
@@ -126,12 +213,19 @@ def _super(m: Machine, callee: External, arguments: Arguments, node: Node) -> Va
     return Super(function.owner, receiver) if function and function.owner and receiver else None
 
 
-def _dict(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    unknown_code.may_wait_through(m, arguments.values())
-    is_complete = not arguments.positional and not arguments.unpacked
-    made = iteration.container(m, arguments.values(), is_complete)
-    made.items, made.entries = None, arguments.keywords if is_complete else None
-    return made
+def _slice(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    given = [m.facts.symbol()] * 3 if arguments.unpacked else arguments.positional
+    bounds = [NONE, *given] if len(given) == 1 else given
+    return arrays.sliced(m, *[*bounds, NONE, NONE, NONE][:3])
+
+
+def _import_module(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
+    def module(name: Value) -> Value:
+        if isinstance(name, Const) and isinstance(name.value, str) and name.value[:1].isalpha():
+            return imports.find(m, name.value, 0)
+        return m.facts.symbol()
+
+    return m.each(arguments.positional[0], module)
 
 
 def _namespace(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
@@ -183,24 +277,26 @@ def _table(models: dict[str, Model]) -> dict[str, Model]:
     }
 
 
-_COLLECTORS = {f"builtins.{name}" for name in ("list", "tuple", "set", "frozenset")} | {
-    "collections.deque"
-}
-
 # A model that returns None leaves the call to be treated as unknown code.
 WITH_ANY_ARGUMENTS = _table(
     {
         "print str format repr ascii pprint.pprint": _shows,
         "bytes bytearray float complex abs round": _reads,
-        "pickle.dump pickle.dumps copy.copy copy.deepcopy zlib.crc32 zlib.compress": _reads,
-        "hashlib.md5 hashlib.sha1 hashlib.sha256": _reads,
+        "pickle.dump pickle.dumps copy.copy copy.deepcopy": _reads,
         "max": _greatest,
-        "sum min any all sorted list tuple set frozenset collections.deque": _iterates,
+        "sum min": _iterates,
+        "list": _collects(list),
+        "set frozenset": _collects(set),
+        "tuple": _tuple,
+        "collections.deque": _deque,
+        "collections.namedtuple": lambda m, callee, arguments, node: definitions.named_tuple(
+            m, arguments
+        ),
         "id time.sleep time.time time.perf_counter": _inspects,
-        "dict": _dict,
+        "dict collections.OrderedDict": _collects(dict),
         "types.SimpleNamespace": _namespace,
         "super": _super,
-        "slice": lambda *_: arrays.STEPPED,
+        "slice": _slice,
         "exit quit sys.exit os._exit os.abort pytest.fail pytest.skip": _exits,
         "typing.assert_never typing_extensions.assert_never": _exits,
         "argparse.ArgumentParser": _parser,
@@ -229,11 +325,15 @@ WITH_A_POSITIONAL = _table(
             m, arguments.positional
         ),
         "enumerate": _enumerate,
-        "reversed": lambda m, callee, arguments, node: iteration.backwards(
-            m, iteration.of(m, arguments.positional[0], node)
-        ),
+        "reversed": _reversed,
+        "all any": _all_or_any,
+        "sorted": _sorted,
+        "iter itertools.chain": _chain,
+        "next": _next,
+        "importlib.import_module": _import_module,
+        "map": _map,
         "zip": lambda m, callee, arguments, node: iteration.zipped(
-            [iteration.of(m, each, node) for each in arguments.positional]
+            m, [iteration.of(m, each, node) for each in arguments.positional]
         ),
         "tqdm.tqdm": lambda m, callee, arguments, node: arguments.positional[0],
         "typing.cast": lambda m, callee, arguments, node: arguments.positional[-1],

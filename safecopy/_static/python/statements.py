@@ -11,12 +11,13 @@ from ..accesses import arrays, unknown_code
 from ..state.conditions import FALSE
 from ..state.frames import JumpKind
 from ..state.machine import Language, Machine
-from ..state.values import NONE, Handle, Instance, Value, known
+from ..state.values import NONE, Container, Handle, Instance, Value, known
 from . import (
     assignment,
     attributes,
     calls,
     comprehensions,
+    container_calls,
     definitions,
     expressions,
     imports,
@@ -54,8 +55,7 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
     owner, key, value = map(m.evaluate, (target.value, target.slice, node.value))
     if isinstance(known(owner), Handle):
         arrays.access(m, value, Mode.READ, node)
-        if key is not arrays.NOTHING:
-            arrays.access(m, owner, Mode.UPDATE, node)
+        arrays.access(m, arrays.part_of(m, owner, key), Mode.UPDATE, node)
     else:
         result = operators.combine(m, node.op, attributes.item(m, owner, key, node), value, node)
         attributes.set_item(m, owner, key, result, node)
@@ -117,6 +117,14 @@ def _delete(m: Machine, node: ast.Delete) -> None:
             m.assign(target.id, m.facts.symbol())
         elif isinstance(target, ast.Attribute):
             reflection.delete_attribute(m, m.evaluate(target.value), target.attr, target)
+        elif isinstance(target, ast.Subscript):
+            box, key = m.evaluate(target.value), m.evaluate(target.slice)
+            m.each(box, lambda each, key=key: _delete_item(m, each, key))  # type: ignore[misc]
+
+
+def _delete_item(m: Machine, box: Value, key: Value) -> None:
+    if isinstance(box, Container):
+        container_calls.pop(m, box, key)
 
 
 def _declare(m: Machine, node: ast.Global | ast.Nonlocal) -> None:

@@ -11,6 +11,7 @@ import ast
 from collections.abc import Sequence
 
 from ..accesses import unknown_code
+from ..containers import contents
 from ..libraries import dispatch, typed_api
 from ..state.conditions import TRUE
 from ..state.frames import Frame, Node
@@ -23,6 +24,7 @@ from ..state.values import (
     Choice,
     Class,
     Const,
+    Container,
     Function,
     Handle,
     Instance,
@@ -223,10 +225,12 @@ def instance(m: Machine, of: Class, node: Node) -> Instance:
 
 
 def unsettle(m: Machine, holder: Instance | Scope) -> None:
-    """A constant that other code replaces may be anything by now."""
+    """A constant that other code replaces may be anything by now. So may a list of flags."""
     owner = holder.of if isinstance(holder, Instance) else None
     reassigned, prefix = (owner.source.reassigned, ".") if owner else (m.source.reassigned, "")
     for name, value in list(holder.attributes.items()):
+        if isinstance(value, Container) and _awaits_changes(value):
+            contents.forget_on_all_paths(m, value)
         options = value.options if isinstance(value, Choice) else [(TRUE, value)]
         if all(isinstance(each, Const) for _, each in options) and (
             prefix + name in reassigned | m.source.reassigned or (owner and is_none(value))
@@ -234,3 +238,9 @@ def unsettle(m: Machine, holder: Instance | Scope) -> None:
             holder.attributes[name] = symbol = m.facts.symbol()
             symbol.name, symbol.is_given = name, True
             refine(m, symbol, of_attribute(m, owner, name) if owner else None)
+
+
+def _awaits_changes(box: Container) -> bool:
+    """Is it empty, or does it have a placeholder such as None, False or 0?"""
+    values = contents.values_in(box.entries)
+    return not values or any(isinstance(each, Const) and not each.value for each in values)

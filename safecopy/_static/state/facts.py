@@ -15,11 +15,12 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from .conditions import FALSE, TRUE, Condition, Logic
-from .values import NONE, Choice, Const, External, Symbol, Truth, Tuple, Value, integer
+from .values import NONE, Choice, Const, Container, External, Symbol, Truth, Tuple, Value, integer
 
 MAX_INTEGER = 1 << 64
 MAX_MODULUS = 4  # up to this, a remainder is followed case by case
-FILLED = "<filled>"  # the attribute that says whether a container has items
+MAX_ORIGINS = 6  # how far back a derived value is traced
+FILLED = "<filled>"  # the attribute that says whether an unknown container has items
 
 Limit: TypeAlias = tuple[float, bool]  # a number, and whether it counts as below itself
 _AROUND_ZERO: list[Limit] = [(0, False), (0, True)]
@@ -44,9 +45,11 @@ class Facts:
         self.counter_tests = 0  # how many tests a loop's counter has decided
         self.fractions: set[int] = set()  # the terms that need not be integers
         self.integers: set[int] = set()  # the terms that are annotated `int`
+        self.repeated: set[int] = set()  # the terms that several calls of unknown code have given
         self._bounds: set[Hashable] = set()
         self._numbers = count()
         self._terms: dict[Hashable, int] = {}
+        self._origins: dict[int, tuple[object, ...]] = {}
         self._truths: dict[int, Condition] = {}
         self._cuts: dict[int, tuple[list[Limit], list[Condition]]] = {}  # "is it below this?"
         self._labels: dict[int, dict[Hashable, Condition]] = {}  # "is it this?"
@@ -57,7 +60,28 @@ class Facts:
 
     def derived(self, *key: object) -> Symbol:
         """An unknown value that tests like any other with the same key."""
-        return Symbol(self._terms.setdefault(key, next(self._numbers)))
+        term = self._terms.get(key)
+        if term is None:
+            term = self._terms[key] = next(self._numbers)
+            self._origins[term] = key
+        return Symbol(term)
+
+    def identity(self, value: Value) -> Hashable:
+        """A key that two values share only if they are equal, or None if there is no such key."""
+        if isinstance(value, Const) and value.remainder_of is not None:
+            return "%", value.remainder_of, value.value
+        key = self.key(value)
+        return None if isinstance(value, Choice) or self._may_vary(key, MAX_ORIGINS) else key
+
+    def _may_vary(self, key: object, depth: int) -> bool:
+        if isinstance(key, frozenset):
+            return True  # the key of a choice does not say which option it is
+        if not isinstance(key, tuple) or len(key) != 2 or not isinstance(term := key[0], int):
+            return False
+        origin = self._origins.get(term, ())
+        return (
+            term in self.repeated or not depth or any(self._may_vary(e, depth - 1) for e in origin)
+        )
 
     def key(self, value: Value) -> Hashable:
         if isinstance(value, Symbol):
@@ -84,6 +108,8 @@ class Facts:
     def truth(self, value: Value) -> Condition:
         if isinstance(value, Truth):
             return value.condition
+        if isinstance(value, Container):
+            return self._has_items(value)
         if isinstance(value, Symbol):
             if filled := value.attributes.get(FILLED):
                 return self.truth(filled)
@@ -100,6 +126,13 @@ class Facts:
         if isinstance(value, External):
             return self._truth(self.derived(self.key(value)).term)
         return TRUE
+
+    def _has_items(self, box: Container) -> Condition:
+        result = FALSE
+        for entry in box.entries:
+            filled = self.truth(entry.count) if entry.count else TRUE
+            result = self.logic.either(result, self.logic.both(entry.when, filled))
+        return result
 
     def equal(self, a: Value, b: Value) -> Condition:
         if isinstance(a, Choice):
@@ -155,7 +188,14 @@ class Facts:
             except (ArithmeticError, ValueError):
                 return self.symbol()
             if isinstance(result, int) and abs(result) < MAX_INTEGER:
-                return Const(result, any(isinstance(c, Const) and c.counts for c in (a, b)))
+                both = [each for each in (a, b) if isinstance(each, Const)]
+                terms = (each.remainder_of for each in both if each.remainder_of is not None)
+                return Const(result, any(each.counts for each in both), next(terms, None))
+        elif operation is ast.Mult and (x in (0, 1) or y in (0, 1)) and _is_counter(a, b):
+            factor, other = (a, b) if x is not None else (b, a)
+            return other if integer(factor) else factor
+        elif operation is ast.Mod and x is not None and 0 <= x <= MAX_MODULUS:
+            return self._small_remainder(a, x, b)
         elif x is not None and operation is ast.Add and isinstance(b, Symbol | External):
             return self.compute(operation, b, a)
         elif y is not None and isinstance(a, Symbol | External):
@@ -163,20 +203,35 @@ class Facts:
             if operation in (ast.Add, ast.Sub):
                 shifted = Symbol(a.term)
                 shifted.offset, shifted.parent = a.offset + (y if operation is ast.Add else -y), a
+                shifted.is_blurred = a.is_blurred
                 return shifted
             modulus = y if operation is ast.Mod else 2 if (operation, y) == (ast.BitAnd, 1) else 0
-            if 1 < modulus <= MAX_MODULUS:
+            if 1 < modulus <= MAX_MODULUS and not a.is_blurred:
                 return self._remainder(a, modulus)
         elif operation is ast.Sub and isinstance(a, Symbol) and isinstance(b, Symbol):
             return Const(a.offset - b.offset) if a.term == b.term else self._apply(operation, a, b)
         return self._apply(operation, a, b)
 
     def _apply(self, operation: type[ast.operator], a: Value, b: Value) -> Symbol:
-        return self.derived(operation, self.key(a), self.key(b))
+        result = self.derived(operation, self.key(a), self.key(b))
+        result.is_blurred = any(isinstance(each, Symbol) and each.is_blurred for each in (a, b))
+        return result
 
     def _remainder(self, symbol: Symbol, modulus: int) -> Value:
-        remainders = [Const((each + symbol.offset) % modulus) for each in range(modulus)]
-        return self.one_of(remainders, self.derived("%", symbol.term, modulus))
+        chooser = self.derived("%", symbol.term, modulus)
+        cases = ((each + symbol.offset) % modulus for each in range(modulus))
+        return self.one_of([Const(each, remainder_of=chooser.term) for each in cases], chooser)
+
+    def _small_remainder(self, number: Value, value: int, modulus: Value) -> Value:
+        """The index into a ring of unknown size. Its code need not work with only one slot."""
+        if not value:
+            return number
+        options = [(self.less(number, modulus), number)]
+        for size in range(2, value + 1):
+            remainder = self.compute(ast.Mod, number, Const(size))
+            options.append((self.equal(modulus, Const(size)), remainder))
+        options.append((self.less(modulus, Const(2)), self._apply(ast.Mod, number, modulus)))
+        return Choice(options)
 
     def one_of(self, values: Sequence[Value], chooser: Symbol | None = None) -> Value:
         if len(values) == 1:
@@ -252,3 +307,7 @@ def _number(value: Value) -> float | None:
     if isinstance(value, Const) and isinstance(value.value, int | float):
         return value.value
     return None
+
+
+def _is_counter(*values: Value) -> bool:
+    return any(isinstance(each, Const) and each.counts for each in values)

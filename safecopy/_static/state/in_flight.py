@@ -14,7 +14,7 @@ from ..._tracking import HazardKind, Mode
 from ..._tracking.hazards import conflict
 from .conditions import FALSE, TRUE, Condition, Logic
 from .frames import Site
-from .resources import Graph, Memory, Waitable
+from .resources import WHOLE, Extent, Graph, Memory, Waitable
 
 DEFAULT = Waitable(is_stream=True)
 UNKNOWN = Waitable(is_stream=True)  # it may be any stream or event, so it is ordered with them all
@@ -29,12 +29,13 @@ class Access:
     """An access in flight, or a free."""
 
     memory: Memory
-    mode: Mode | None  # None if the role or the extent is unknown
+    mode: Mode | None  # None for a use that may be a read or a write
     stream: Waitable | None  # None for a free
     site: Site
     noun: str
     when: Condition
     holds: bool = True  # it objects to a free
+    extent: Extent = WHOLE
     serial: int = 0  # of its action
     graph: Graph | None = None  # it is only being captured, and races only with others that are
     followers: dict[Waitable, Condition] = field(default_factory=dict)
@@ -69,6 +70,7 @@ class InFlight:
         stream: Waitable | None,
         path: Condition,
         graph: Graph | None = None,
+        extent: Extent = WHOLE,
     ) -> Iterator[tuple[HazardKind, Access]]:
         """The hazards in an access in `stream`, or with none by the host: the latest first."""
         for access in reversed(self.live):
@@ -76,8 +78,10 @@ class InFlight:
                 continue
             if mode is Mode.FREE:
                 kind = HazardKind.FREE_IN_FLIGHT if access.holds else None
+            elif extent.must_overlap(access.extent):
+                kind = conflict(access.mode or Mode.READ, mode or Mode.READ)
             else:
-                kind = conflict(access.mode, mode) if access.mode and mode else None
+                continue
             unordered = self._both(path, -_follows(stream, access)) if stream else path
             if kind and self._both(access.when, unordered) != FALSE:
                 yield kind, access
@@ -88,9 +92,12 @@ class InFlight:
 
     def add(self, new: Access) -> None:
         assert new.stream is not None
-        same = new.mode, new.stream, new.holds, new.graph
+        same = new.mode, new.stream, new.holds, new.graph, new.extent
         for old in self.live:
-            if old.memory is new.memory and (old.mode, old.stream, old.holds, old.graph) == same:
+            if (
+                old.memory is new.memory
+                and (old.mode, old.stream, old.holds, old.graph, old.extent) == same
+            ):
                 old.when = self._both(old.when, -new.when)
         self._follow(new.stream, new, TRUE)
         self.live = [each for each in self.live if each.when != FALSE]
@@ -118,6 +125,7 @@ class InFlight:
                 self._follow(stream, access, self._both(path, access.followers[ahead]))
 
     def record(self, event: Waitable, stream: Waitable, path: Condition) -> None:
+        self.waits += 1  # a later wait for the event depends on it
         if event.is_timed or stream is DEFAULT:
             self.act(stream, path)
         for access in self.live:
@@ -130,6 +138,7 @@ class InFlight:
     def wait_in(self, stream: Waitable, awaited: Waitable, path: Condition) -> None:
         """`stream` waits for an event, or for a stream as it stands."""
         self.waits += 1
+        self.blind_waits += awaited is UNKNOWN
         if stream is UNKNOWN:
             self.wait(awaited, path)
         elif stream is DEFAULT:

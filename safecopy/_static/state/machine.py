@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..project.kernel_roles import Role
 from ..project.modules import Project
 from ..project.signals import Signals
 from ..project.sources import Source
@@ -14,7 +15,7 @@ from .conditions import FALSE, TRUE, Condition
 from .frames import Frame, Jump, JumpKind, Node
 from .hazards import Hazard
 from .paths import TOO_INTRICATE, Paths
-from .resources import Graph
+from .resources import Graph, Waitable
 from .tasks import Delivery, Run, Task
 from .values import (
     NONE,
@@ -23,6 +24,7 @@ from .values import (
     Choice,
     Class,
     Const,
+    Container,
     Function,
     Holder,
     Scope,
@@ -50,6 +52,8 @@ class Machine(Paths):
         self.frame = Frame(source, Scope(None, TRUE, 0))
         self.jumps: list[Jump] = []
         self.modules = {source.path: self.frame.scope}
+        self.kernels: dict[Hashable, Sequence[Role] | None] = {}  # by source and name
+        self.exposed_streams: set[Waitable] = set()  # unknown code has been given their handles
         self.hazards: dict[Hashable, Hazard] = {}
 
         # What encloses the current code.
@@ -59,6 +63,7 @@ class Machine(Paths):
         self.is_aside = False  # its changes will be undone
         self.caught: Sequence[Jump] = ()  # by the innermost handler
         self.raising = FALSE  # the paths on which an exception is passing or being handled
+        self.opened: set[Value] = set()  # containers being gone through, which may hold themselves
         self.capturing: Graph | None = None
         self.stack: dict[ast.AST, Condition] = {}  # the running functions, and where each began
 
@@ -74,6 +79,7 @@ class Machine(Paths):
         # Entry points: which one this is, what it changed outside itself, and what is left to do.
         self.entry = 0
         self.journal: list[tuple[Holder, str, Value | None]] = []
+        self.ring_index: int | None = None  # see `lists._followed_index`
         self.defined: list[Function] = []
         self.called: set[ast.AST] = set()
         self.budget = 0  # statements left before calls and loops are cut short
@@ -81,6 +87,10 @@ class Machine(Paths):
         # What tells a loop how many passes it needs, and a call whether it is worth repeating.
         self.activity = self.changes = self.rotations = self.passes = 0
         self.counters: dict[tuple[Holder, str], int] = {}
+        # The containers that this loop has changed: how many entries it added, if that is all.
+        self.changed_containers: dict[Container, int | None] = {}
+        self.indexed: set[Value] = set()  # the containers that this loop's counter has indexed
+        self.stored_resources = 0  # how many changes containers of buffers or streams have had
         self.results: dict[Hashable, Value] = {}
         self.answers: dict[Hashable, tuple[int, Node, int]] = {}
 
@@ -160,8 +170,6 @@ class Machine(Paths):
 
     def store(self, holder: Holder, name: str, value: Value) -> None:
         old = holder.attributes.get(name)
-        if holder.entry != self.entry or self.is_aside:
-            self.journal.append((holder, name, old))
         if self.loops and isinstance(value, Const) and value.counts:
             first = self.narrow(old or value)
             if isinstance(first, Const) and isinstance(first.value, int):
@@ -172,6 +180,12 @@ class Machine(Paths):
                 value.replaces_none = True
             if self.path != holder.exists_when and self.path != TRUE:
                 value = self.merge(value, old)
+        self.overwrite(holder, name, value)
+
+    def overwrite(self, holder: Holder, name: str, value: Value) -> None:
+        """Set an attribute on every path, until the end of this entry point."""
+        if holder.entry != self.entry or self.is_aside:
+            self.journal.append((holder, name, holder.attributes.get(name)))
         holder.attributes[name] = value
 
     def undo(self) -> None:

@@ -12,10 +12,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from .conditions import FALSE, TRUE, Condition, Logic
 from .facts import Facts
 from .in_flight import UNKNOWN, InFlight
-from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, known
+from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, has_resources, known
 
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
 MAX_TESTS = 40  # and so is one whose value depends on more tests than this
+MAX_RULED_OUT = 200  # tests in `Paths.possible`
 
 TOO_INTRICATE = "the conditions are too intricate"
 
@@ -27,6 +28,7 @@ class Paths:
         self.facts = Facts(self.logic)
         self.in_flight = InFlight(self.logic)
         self.path = TRUE
+        self.possible = TRUE  # the paths that have not been ruled out
         self.line = 1  # of the innermost running statement in the file that is being checked
         self.limits: dict[str, int] = {}  # those that were met, each with its first line
 
@@ -39,6 +41,17 @@ class Paths:
         if any(self.both(each.when, paths) != FALSE for each in self.in_flight.live):
             self.meet_limit(f"{reason}, so the work in flight here is followed no further")
         self.in_flight.wait(UNKNOWN, paths)
+
+    def rule_out(self, condition: Condition) -> None:
+        """The program would fail here under this condition, so no later hazard counts under it.
+
+        If that is so on every path, the analysis must have missed something that the program does.
+        """
+        possible = self.both(self.possible, -self.both(self.path, condition))
+        if self.both(possible, self.path) == FALSE or self.logic.size(possible) > MAX_RULED_OUT:
+            self.in_flight.wait(UNKNOWN, self.both(self.path, condition))
+        else:
+            self.possible = possible
 
     def split(self, condition: Condition) -> Condition:
         """Go on where `condition` holds. Returns the other paths."""
@@ -73,6 +86,8 @@ class Paths:
         options = value.options
         if options[0][0] == self.path:
             return options[0][1]
+        if value.latest and self.both(-value.latest[0], self.path) == FALSE:
+            return self.narrow(value.latest[1])
         if self._is_intricate(value):
             is_first = self.both(-options[0][0], self.path) == FALSE
             return options[0][1] if is_first else self._blur(value)
@@ -81,15 +96,16 @@ class Paths:
 
     def _is_intricate(self, choice: Choice) -> bool:
         is_large = any(self.logic.size(when) > MAX_TESTS for when, _ in choice.options)
-        return is_large and not any(isinstance(known(each), Handle) for _, each in choice.options)
+        return is_large and not any(has_resources(each) for _, each in choice.options)
 
     def _blur(self, choice: Choice) -> Value:
         """An unknown value in place of a choice that is too intricate to follow."""
         values = [value for _, value in choice.options]
-        if any(isinstance(value, Const | Truth) for value in values):
-            self.forget_in_flight(self.path, TOO_INTRICATE)  # it may be a flag that decides a wait
         blurred = self.facts.derived(self.facts.key(choice))
         blurred.holds = values
+        blurred.is_blurred = any(
+            isinstance(e, Const | Truth) or getattr(e, "is_blurred", False) for e in values
+        )
         return blurred
 
     def each(self, value: Value, action: Callable[[Value], Value | None]) -> Value:
@@ -118,4 +134,7 @@ class Paths:
         is_plain = type(new) is type(old) is Symbol and known(new) is new and known(old) is old
         if is_plain and not self.in_flight.live and self.logic.size(self.path) > MAX_TESTS:
             return self.holding([new, old])
-        return self.choose([(self.path, new), (-self.path, old)])
+        merged = self.choose([(self.path, new), (-self.path, old)])
+        if isinstance(merged, Choice):
+            merged.latest = self.path, new
+        return merged

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from ..._tracking import MemorySpace, Mode
 from .conditions import Condition
+
+BEGINNING = ()  # the start of an extent that has an allocation's first byte
+NOWHERE = "nowhere"  # the start of an empty slice
 
 
 @dataclass(eq=False)
@@ -15,6 +19,24 @@ class Memory:
     place: MemorySpace
     is_pooled: bool = False
     is_registered: bool = False  # an ordinary array, which outlives its free
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Which bytes of an allocation are accessed, as far as the source code shows."""
+
+    start: Hashable  # equal for extents that begin at the same byte; None if that is unknown
+    is_whole: bool = False
+    # A copy to a bare pointer counts as whole, but may end before an offset from that pointer.
+    is_inside: bool = True
+
+    def must_overlap(self, other: Extent) -> bool:
+        if self.start is not None and self.start == other.start:
+            return True
+        return (self.is_whole and other.is_inside) or (other.is_whole and self.is_inside)
+
+
+WHOLE = Extent(BEGINNING, is_whole=True)
 
 
 @dataclass(eq=False)
@@ -32,4 +54,6 @@ class Graph(Waitable):
 
     members: set[Waitable] = field(default_factory=set)  # the streams and events of its capture
     # Each access, with the kinds of hazard that a comment accepts for it.
-    uses: dict[tuple[Memory, Mode | None, frozenset[str]], Condition] = field(default_factory=dict)
+    uses: dict[tuple[Memory, Mode | None, Extent, frozenset[str]], Condition] = field(
+        default_factory=dict
+    )

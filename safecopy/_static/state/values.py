@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 from ..._tracking import Mode
+from ..project.kernel_roles import Role
 from ..project.sources import Definition, Source
 from .conditions import TRUE, Condition
 from .hazards import Hazard
-from .resources import Memory, Waitable
+from .resources import BEGINNING, Extent, Memory, Waitable
 
-_HOST_KINDS = {"numpy.ndarray", "safecopy.HostBuffer", "safecopy.ManagedBuffer", "safecopy.Buffer"}
+CONTENTS = "<contents>"  # the attribute that has a container's entries
+
+_identities = count()
+_HOST_KINDS = {
+    "torch.Tensor",
+    "numpy.ndarray",
+    "safecopy.HostBuffer",
+    "safecopy.ManagedBuffer",
+    "safecopy.Buffer",
+}
 
 
 class Value:
@@ -23,6 +34,7 @@ class Value:
 class Const(Value):
     value: object
     counts: bool = False  # it comes from a loop's counter, so another pass has another value
+    remainder_of: int | None = None  # it is one case of the remainder of this unknown term
 
 
 NONE = Const(None)
@@ -36,6 +48,17 @@ class Member(Const):
 
 
 @dataclass(eq=False)
+class Slice(Const):
+    bounds: Sequence[Value] = ()  # start, stop and step
+    is_everything: bool = False
+    is_empty: bool = False
+
+    @property
+    def is_contiguous(self) -> bool:
+        return is_none(self.bounds[2])
+
+
+@dataclass(eq=False)
 class Truth(Value):
     condition: Condition
 
@@ -45,6 +68,7 @@ class Choice(Value):
     """One of several values, according to the path. None of them is itself a choice."""
 
     options: list[tuple[Condition, Value]]
+    latest: tuple[Condition, Value] | None = None  # the assignment that made it, as a shortcut
 
 
 @dataclass(eq=False)
@@ -58,8 +82,9 @@ class Iteration(Value):
 
     length: Value
     item: Callable[[Value], Value]
-    is_listed: bool = False  # its items are known one by one
+    listed: int = 0  # how many of its first items may be known one by one
     has: Callable[[Value], Condition] | None = None  # an item at this index, if `length` can't say
+    is_collection: bool = False  # it goes through a container or a tuple
 
 
 @dataclass(eq=False)
@@ -101,6 +126,7 @@ class Holder(Value):
     attributes: dict[str, Value]
     exists_when: Condition = TRUE  # the paths on which it exists
     entry = 0  # the entry point that made it
+    may_be: Sequence[Value] = ()  # for a stand-in, the items that it may be
 
 
 class Symbol(Holder):
@@ -108,10 +134,12 @@ class Symbol(Holder):
 
     offset = 0
     name = ""  # as an attribute of `parent`
+    library = ""  # whose call gave it
     parent: Value | None = None
     holds: Sequence[Value] = ()  # what code that has this value can reach
     is_given = False  # the caller supplies it, so its first use says what it is: its `role`
     is_lost = False  # the program determines it, but the analysis has not worked it out
+    is_blurred = False  # it replaces a choice of constants that was too intricate to follow
     replaces_none = False  # in some variable, so a test of it asks whether that has happened
     role: Handle | None = None
     annotation: Annotation | None = None
@@ -122,11 +150,37 @@ class Symbol(Holder):
         self.attributes = {}
 
 
-class Container(Symbol):
-    """A list, set or dict. Its contents are known as a whole, and only until it changes."""
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One item of a container, or with a `count` a gap: that many items that are not followed."""
 
-    items: Sequence[Value] | None = None
-    entries: dict[str, Value] | None = None
+    when: Condition  # it is there
+    value: Value  # for a gap, a tuple of values that its items are like
+    key: Value | None = None
+    count: Value | None = None
+    identity: int = field(default_factory=_identities.__next__)  # it outlasts a `replace`
+
+    @property
+    def samples(self) -> Sequence[Value]:
+        return self.value.items if self.count and isinstance(self.value, Tuple) else [self.value]
+
+
+@dataclass(frozen=True, eq=False)
+class Contents(Value):
+    entries: tuple[Entry, ...]
+
+
+class Container(Symbol):
+    """A list, a deque, a dict or a set that the program has made."""
+
+    kind: type = list
+    made_in_pass = 0  # by `Machine.passes`
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        contents = self.attributes[CONTENTS]
+        assert isinstance(contents, Contents)
+        return contents.entries
 
 
 class Scope(Holder):
@@ -159,6 +213,7 @@ class Class(Holder):
     bases: list[Value]
     mro: list[Class] = field(default_factory=list)
     fields: list[str] | None = None  # of a dataclass or a named tuple
+    is_tuple: bool = False
     members: Sequence[Value] = ()  # of an enumeration
 
 
@@ -211,12 +266,29 @@ class Handle(Value):
     memory: Memory | None = None
     waitable: Waitable | None = None
     is_whole: bool = True
+    start: Hashable = None  # unless it is whole: see `Extent`
+    is_inside: bool = True  # see `Extent`
+    layout: Hashable = None  # views with equal layouts give an index the same meaning
     is_contiguous: bool = True
     is_adopted: bool = False
     is_checked: bool = True  # for the host's accesses through it
     ndim: int | None = None
     payload: Value | None = None  # what waiting for it, or unwrapping it, gives
-    modes: dict[int, Mode] | None = None  # of a kernel's declared parameters
+    modes: Mapping[int, Mode | None] | None = None  # of a kernel's declared parameters
+    roles: Sequence[Role] | None = None  # of a kernel's parameters, by its source
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(BEGINNING if self.is_whole else self.start, self.is_whole, self.is_inside)
+
+    def part(self, start: Hashable, is_inside: bool = True) -> Handle:
+        """Some of these bytes, from a `start` that is relative to this object's own."""
+        own = self.extent.start
+        if own is None or start is None:
+            start = None
+        else:
+            start = own if start == BEGINNING else start if own == BEGINNING else (own, start)
+        return replace(self, is_whole=False, start=start, is_inside=self.is_inside and is_inside)
 
     @property
     def is_on_the_host(self) -> bool:
@@ -243,4 +315,24 @@ def is_none(value: Value | None) -> bool:
 
 
 def items_of(value: Value) -> Sequence[Value] | None:
-    return value.items if isinstance(value, Tuple | Container) else None
+    """The items of a tuple, or of a list or a set that has the same ones on every path."""
+    if isinstance(value, Container) and value.kind is not dict:
+        is_certain = all(each.when == TRUE and not each.count for each in value.entries)
+        return [each.value for each in value.entries] if is_certain else None
+    return value.items if isinstance(value, Tuple) else None
+
+
+def has_resources(value: Value, depth: int = 3) -> bool:
+    """Is it a buffer, a stream, an event or one of the project's objects, or does it hold one?"""
+    if isinstance(known(value), Handle | Instance):
+        return True
+    inner: Iterable[Value] = ()
+    if isinstance(value, Container):
+        inner = (each.value for each in value.entries)
+    elif isinstance(value, Tuple):
+        inner = value.items
+    elif isinstance(value, Choice):
+        inner = (each for _, each in value.options)
+    elif isinstance(value, Symbol) and value.exists_when != TRUE:
+        inner = value.attributes.values()
+    return depth > 0 and any(has_resources(each, depth - 1) for each in inner)

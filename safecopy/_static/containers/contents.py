@@ -1,0 +1,155 @@
+"""A container's entries.
+
+Each entry has the condition under which it is there, so a list that is filled under an `if` in a
+loop is known exactly. A *gap* is an entry that stands for any number of items that were not
+followed, such as those that a loop's later passes add.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ..state.conditions import FALSE, TRUE, Condition
+from ..state.frames import JumpKind
+from ..state.machine import Machine
+from ..state.values import (
+    CONTENTS,
+    Container,
+    Contents,
+    Entry,
+    External,
+    Tuple,
+    Value,
+)
+
+# Past any of these, a container's entries become one gap.
+MAX_ENTRIES = 64
+MAX_UNCERTAIN = 8  # entries that are there on only some of the current paths
+MAX_TESTS = 200  # in such an entry's condition
+
+
+def make(m: Machine, kind: type, entries: Iterable[Entry] = ()) -> Container:
+    """A new `list`, `dict` or `set`."""
+    box = Container(m.facts.symbol().term)
+    box.kind, box.exists_when, box.entry, box.made_in_pass = kind, m.path, m.entry, m.passes
+    box.attributes[CONTENTS] = _bounded(m, tuple(entries))
+    return box
+
+
+def gap(m: Machine, samples: Sequence[Value], when: Condition = TRUE) -> Entry:
+    """Items that the program determines, but the analysis has not followed."""
+    count = m.facts.length(m.facts.symbol())
+    count.is_lost = True
+    return Entry(when, Tuple(list(dict.fromkeys(samples))), count=count)
+
+
+def values_in(entries: Iterable[Entry]) -> list[Value]:
+    """The values of these entries, with a gap's samples in place of the gap."""
+    return [value for each in entries for value in each.samples]
+
+
+def current(m: Machine, box: Container) -> Sequence[Entry]:
+    """The entries that may be there on the current path. A certain one's `when` is TRUE."""
+    entries, uncertain = [], 0
+    for each in box.entries:
+        if each.when == TRUE:
+            entries.append(each)
+        elif m.both(m.path, -each.when) == FALSE:
+            entries.append(replace(each, when=TRUE))
+        elif m.both(m.path, each.when) != FALSE:
+            entries.append(each)
+            uncertain += 1 + MAX_UNCERTAIN * (m.logic.size(each.when) > MAX_TESTS)
+    if uncertain > MAX_UNCERTAIN:
+        forget_on_all_paths(m, box)
+        return box.entries
+    return entries
+
+
+def certain(m: Machine, value: Value) -> Sequence[Entry] | None:
+    """A container's entries, if they are the same on all of the current paths, with no gap."""
+    if not isinstance(value, Container):
+        return None
+    entries = current(m, value)
+    return None if any(each.when != TRUE or each.count for each in entries) else entries
+
+
+def extend(m: Machine, box: Container, added: Iterable[Entry]) -> None:
+    """Add entries at the end, on the current path."""
+    new = _here(m, box, added)
+    _store(m, box, (*box.entries, *new), len(new))
+
+
+def rewrite(m: Machine, box: Container, entries: Iterable[Entry]) -> None:
+    """Replace all of the entries, on the current path."""
+    elsewhere = () if m.path == box.exists_when else _restricted(m, box.entries, -m.path)
+    _store(m, box, (*elsewhere, *_here(m, box, entries)))
+
+
+def overwrite(m: Machine, box: Container, places: dict[int, Condition], value: Value) -> None:
+    """Put `value` in the entries of these identities, each under its condition."""
+
+    def changed(entry: Entry) -> Entry:
+        if entry.identity not in places:
+            return entry
+        here = m.both(m.path, places[entry.identity])
+        if m.both(m.both(entry.when, box.exists_when), -here) == FALSE:
+            return replace(entry, value=value)
+        return replace(entry, value=m.choose([(here, value), (-here, entry.value)]))
+
+    _store(m, box, tuple(map(changed, box.entries)))
+
+
+def remove(m: Machine, box: Container, places: dict[int, Condition]) -> None:
+    """Take out the entries of these identities, each under its condition."""
+    here = TRUE if m.path == box.exists_when else m.path
+    left = (
+        replace(each, when=m.both(each.when, -m.both(here, places.get(each.identity, FALSE))))
+        for each in box.entries
+    )
+    _store(m, box, tuple(each for each in left if each.when != FALSE))
+
+
+def forget(m: Machine, box: Container, added: Sequence[Value] = ()) -> None:
+    """The container changes in a way that is not followed."""
+    rewrite(m, box, [gap(m, [*values_in(box.entries), *added])])
+
+
+def forget_on_all_paths(m: Machine, box: Container) -> None:
+    m.overwrite(box, CONTENTS, Contents((gap(m, values_in(box.entries)),)))
+
+
+def note_change(m: Machine, box: Container, added: int | None) -> None:
+    before = m.changed_containers.get(box, 0)
+    m.changed_containers[box] = None if before is None or added is None else before + added
+
+
+def is_missing(m: Machine, when: Condition, error: str) -> None:
+    """On these paths the program asks for an item that is not there, which raises `error`."""
+    if m.handlers:
+        others = m.split(when)
+        m.jump(JumpKind.RAISE, External(f"builtins.{error}"))
+        m.path = others
+    else:
+        m.rule_out(when)
+
+
+def _restricted(m: Machine, entries: Iterable[Entry], to: Condition) -> list[Entry]:
+    narrowed = (replace(each, when=m.both(each.when, to)) for each in entries)
+    return [each for each in narrowed if each.when != FALSE]
+
+
+def _here(m: Machine, box: Container, entries: Iterable[Entry]) -> list[Entry]:
+    fresh = (Entry(each.when, each.value, each.key, each.count) for each in entries)
+    return list(fresh) if m.path == box.exists_when else _restricted(m, fresh, m.path)
+
+
+def _bounded(m: Machine, entries: tuple[Entry, ...]) -> Contents:
+    return Contents(entries if len(entries) <= MAX_ENTRIES else (gap(m, values_in(entries)),))
+
+
+def _store(
+    m: Machine, box: Container, entries: tuple[Entry, ...], added: int | None = None
+) -> None:
+    note_change(m, box, added)
+    m.overwrite(box, CONTENTS, _bounded(m, entries))

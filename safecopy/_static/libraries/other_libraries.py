@@ -1,0 +1,186 @@
+"""What is known of libraries other than PyCUDA and NumPy: which read arrays, and which wait."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..._tracking import Mode
+from ..accesses import arrays, checks, unknown_code
+from ..state.conditions import TRUE, Condition
+from ..state.frames import Node
+from ..state.in_flight import DEFAULT
+from ..state.machine import Machine
+from ..state.values import (
+    Arguments,
+    Choice,
+    Container,
+    External,
+    Handle,
+    Symbol,
+    Tuple,
+    Value,
+    known,
+)
+from . import typed_api
+
+TENSOR = "torch.Tensor"  # a tensor on the host, which shares an array's memory
+
+# A function of one of these, or a method of what it returns, reads the arrays that it is given.
+_READERS = set(
+    """
+    base64 binascii cmath cupy cv2 h5py hashlib imageio json keras librosa math matplotlib PIL pylab
+    scipy skimage sklearn soundfile statistics struct tensorflow tifffile torch torchvision zlib
+    """.split()
+)
+# These may keep the array and not read it.
+_KEEPS = re.compile(
+    r"from_?(array|buffer|dlpack)|as_?tensor|asarray|_matrix|_array|UMat|Dataset|Interpolator|Tree"
+    r"|interp1d|Operator|^is_?[a-z]|check_|[Pp]inned|Register|[Mm]emcpy|^(set|get)$|_into|_like"
+)
+_WRITES_FIRST = set(
+    """
+    arrowedLine circle drawContours drawMarker ellipse fillConvexPoly fillPoly line polylines
+    putText rectangle
+    """.split()
+)
+_FILE_METHODS = {
+    **dict.fromkeys("write writelines writerow writerows sendall".split(), Mode.READ),
+    **dict.fromkeys("readinto recv_into".split(), Mode.WRITE),
+}
+_TENSOR_VIEWS = set(
+    "view reshape squeeze unsqueeze flatten permute transpose detach contiguous cpu numpy".split()
+)
+_TENSOR_NO_ACCESS = set("size dim numel data_ptr is_pinned element_size stride to float".split())
+
+GPU_LIBRARIES = {"torch", "torchvision", "cupy", "skcuda"}
+# These give the host a result from the device, so they wait for their library's current stream.
+_FETCHES = re.compile(
+    r"item|tolist|cpu|numpy|asnumpy|to|cublas\w*(dot.?|nrm2|a(sum|max|min)|Get\w+)"
+)
+_QUEUES = re.compile(r"async|enqueue", re.IGNORECASE)
+
+
+def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
+    name, library = getattr(callee, "name", "").rpartition(".")[2], library_of(callee)
+    given = arguments.values()
+    if library == "torch" and name in ("from_numpy", "as_tensor") and len(given) == 1:
+        return m.each(given[0], lambda array: _shared_tensor(m, known(array)))
+    receiver = callee.parent if isinstance(callee, Symbol) else None
+    if isinstance(receiver, Handle) and receiver.kind == TENSOR:
+        return _tensor_method(m, receiver, name, arguments, node)
+    if name == "from_dlpack":
+        lend(m, arguments, node)
+    if mode := _FILE_METHODS.get(name):
+        for each in given:
+            arrays.access(m, each, mode, node, deep=True)
+    elif library in _READERS and not _KEEPS.search(name):
+        _accesses(m, name if library == "cv2" else "", arguments, node)
+    is_tensors = library in GPU_LIBRARIES or "torch" in m.frame.source.text
+    if is_tensors and _FETCHES.fullmatch(name) and (name != "to" or _is_to_the_host(arguments)):
+        fetches(m)
+    result = unknown_code.call(m, callee, arguments, node)
+    if _QUEUES.search(name):
+        _queues(m, given, node)
+    result.library = library or next((e for e in map(library_of, given) if e in GPU_LIBRARIES), "")
+    return result
+
+
+def library_of(value: Value | None) -> str:
+    """The library that a name or a value comes from, if that is known."""
+    while isinstance(value, Symbol) and not value.library:
+        value = value.parent
+    if isinstance(value, External):
+        return value.name.partition(".")[0]
+    return value.library if isinstance(value, Symbol) else ""
+
+
+def fetches(m: Machine) -> None:
+    """Another library waits for its current stream: the default one, or one that it was given."""
+    checks.synchronize(m, DEFAULT)
+    for stream in m.exposed_streams:
+        m.in_flight.wait(stream, m.path)
+
+
+def converts(m: Machine, value: Value) -> None:
+    """The host makes a number, a truth value or text of `value`."""
+    if isinstance(value, Symbol) and not value.name and library_of(value) in GPU_LIBRARIES:
+        fetches(m)
+
+
+def lend(m: Machine, arguments: Arguments, node: Node) -> None:
+    """DLPack reads a buffer on the host, and makes a stream of the consumer wait for any other."""
+    for buffer in map(known, arguments.values()):
+        if getattr(buffer, "kind", "") in (typed_api.HOST, arrays.ARRAY):
+            arrays.access(m, buffer, Mode.READ, node)
+        else:
+            unknown_code.may_wait_for_all(m)
+
+
+def _is_to_the_host(arguments: Arguments) -> bool:
+    return any(getattr(each, "value", None) == "cpu" for each in arguments.values())
+
+
+def _accesses(m: Machine, name: str, arguments: Arguments, node: Node) -> None:
+    outputs = [arguments.keywords.get(each) for each in ("out", "dst", "output")]
+    for position, each in enumerate(arguments.values()):
+        if name in _WRITES_FIRST and not position:
+            arrays.access(m, arrays.part_of(m, each, None), Mode.WRITE, node)
+        elif not _is_on_the_device(known(each)):
+            arrays.access(m, each, Mode.WRITE if each in outputs else Mode.READ, node, deep=True)
+
+
+def _is_on_the_device(value: Value) -> bool:
+    return isinstance(value, Handle) and not value.is_on_the_host
+
+
+def _shared_tensor(m: Machine, array: Value) -> Value:
+    if isinstance(array, Handle) and array.is_on_the_host:
+        return replace(array, kind=TENSOR)
+    tensor = m.holding([array])
+    tensor.library = "torch"
+    return tensor
+
+
+def _tensor_method(
+    m: Machine, tensor: Handle, name: str, arguments: Arguments, node: Node
+) -> Value:
+    """`to` and `float` copy unless the tensor is already what they ask for."""
+    if name in _TENSOR_VIEWS:
+        kind = arrays.ARRAY if name == "numpy" else TENSOR
+        return replace(tensor, kind=kind, ndim=arrays.ANY_DIMENSIONS, is_contiguous=False)
+    wanted = [getattr(each, "value", None) for each in arguments.values()]
+    is_upload = name == "to" and any(str(each).startswith("cuda") for each in wanted)
+    if "non_blocking" not in arguments.keywords and (is_upload or name not in _TENSOR_NO_ACCESS):
+        arrays.access(m, tensor, Mode.UPDATE if name.endswith("_") else Mode.READ, node)
+    result = m.facts.symbol()
+    result.library = "torch"
+    return result
+
+
+def _queues(m: Machine, given: list[Value], node: Node) -> None:
+    """A call such as TensorRT's `execute_async` uses the addresses that it is given."""
+    handles = [each for each in map(known, given) if isinstance(each, Handle)]
+    streams = [each.waitable for each in handles if each.kind == unknown_code.STREAM_HANDLE]
+    if len(streams) == 1 and streams[0]:
+        for when, address in list(_addresses(m, Tuple(given), TRUE, depth=3)):
+            others = m.split(when)
+            checks.queue(m, "library call", streams[0], [(address.part(None), None)], node)
+            m.rejoin(others)
+
+
+def _addresses(
+    m: Machine, value: Value, when: Condition, depth: int
+) -> Iterator[tuple[Condition, Handle]]:
+    inner: list[tuple[Condition, Value]] = []
+    if isinstance(value, Handle) and value.kind == "address" and value.memory:
+        yield when, value
+    elif isinstance(value, Choice):
+        inner = value.options
+    elif isinstance(value, Tuple):
+        inner = [(TRUE, each) for each in value.items]
+    elif isinstance(value, Container):
+        inner = [(each.when, each.value) for each in value.entries if not each.count]
+    for condition, each in inner if depth else ():
+        yield from _addresses(m, each, m.both(when, condition), depth - 1)

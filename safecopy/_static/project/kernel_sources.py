@@ -1,0 +1,59 @@
+"""Finds a kernel by its name, when the program builds its source in a way that is not followed."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterator
+from itertools import islice
+
+from .kernel_roles import Role, roles_in
+from .modules import Project
+from .sources import UnreadableError
+
+MAX_FOLDERS = 200  # that are searched for CUDA files, around one Python file
+
+_SUFFIXES = (".cu", ".cuh")
+
+
+def find(project: Project, path: str, name: str) -> tuple[Role, ...] | None:
+    """The kernel's roles, if all of its definitions around the file at `path` agree.
+
+    They are looked for in the strings of that file and of what it imports, and in the CUDA files
+    that those name.
+    """
+    paths = list(project.reach(path))
+    for texts in (_strings(project, paths, name), _cuda_files(project, paths)):
+        found = {roles for text in texts if name in text for roles in roles_in(text, name)}
+        if found:
+            return found.pop() if len(found) == 1 else None
+    return None
+
+
+def _strings(project: Project, paths: list[str], name: str) -> Iterator[str]:
+    for path in paths:
+        if "__global__" in (text := project.text(path)) and name in text:
+            try:
+                nodes: list[ast.AST] = [project.source(path).tree]
+            except UnreadableError:
+                continue
+            while nodes:
+                if isinstance(node := nodes.pop(), ast.Constant | ast.JoinedStr):
+                    pieces = getattr(node, "values", [node])
+                    yield "".join(
+                        str(e.value) if isinstance(e, ast.Constant) else "FIELD" for e in pieces
+                    )
+                else:
+                    nodes += ast.iter_child_nodes(node)
+
+
+def _cuda_files(project: Project, paths: list[str]) -> Iterator[str]:
+    naming = [path for path in paths if ".cu" in project.text(path).replace(".cuda", "")]
+    texts = [project.text(path) for path in paths]
+    for top in {os.path.dirname(path) for path in naming}:
+        for folder, inner, files in islice(os.walk(top), MAX_FOLDERS):
+            inner[:] = sorted(each for each in inner if not each.startswith((".", "__")))
+            for file in files:
+                stem, suffix = os.path.splitext(file)
+                if suffix in _SUFFIXES and any(stem in text for text in texts):
+                    yield project.text(os.path.join(folder, file))
