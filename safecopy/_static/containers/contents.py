@@ -26,7 +26,7 @@ from ..state.values import (
 # Past any of these, a container's entries become one gap.
 MAX_ENTRIES = 64
 MAX_UNCERTAIN = 8  # entries that are there on only some of the current paths
-MAX_TESTS = 200  # in such an entry's condition
+MAX_TESTS = 20_000  # in such an entry's condition
 
 
 def make(m: Machine, kind: type, entries: Iterable[Entry] = ()) -> Container:

@@ -73,7 +73,7 @@ def _without_optional_parts(body: str, parameters: set[str], scalars: set[str]) 
     it has an `else`.
     """
     body = _CONDITIONAL_TEXT.sub(";", body)
-    data = set()  # the variables whose values come from memory or from a call
+    data: set[str] = set()  # the variables whose values come from memory or from a call
     for name, value in _DEFINITION.findall(body):
         if _LOADS.search(value) or data.intersection(_WORD.findall(value)):
             data.add(name)

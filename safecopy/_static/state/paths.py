@@ -16,7 +16,7 @@ from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, has_resou
 
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
 MAX_TESTS = 40  # and so is one whose value depends on more tests than this
-MAX_RULED_OUT = 200  # tests in `Paths.possible`
+MAX_RULED_OUT = 2000  # tests in `Paths.possible`
 
 TOO_INTRICATE = "the conditions are too intricate"
 
