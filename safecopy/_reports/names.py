@@ -122,7 +122,7 @@ class Names:
         if isinstance(thing, StreamState):
             return f"stream {thing.number}"
         noun = "an event" if isinstance(thing, EventState) else "a buffer"
-        return f"{noun} of line {Location.of(thing.created).line}" if thing.created else noun
+        return f"{noun} (line {Location.of(thing.created).line})" if thing.created else noun
 
     def column_heading(self, stream: StreamState) -> str:
         """A guessed name gets the stream's number, since one assignment may create many streams."""

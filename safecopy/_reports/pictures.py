@@ -141,7 +141,7 @@ def _build_picture(
             skipped += 1
             continue
         if skipped or is_unknown:
-            title = "more steps" if is_unknown else counted(skipped, "more step")
+            title = f"{'steps' if is_unknown else counted(skipped, 'step')} not shown"
             steps.append(PictureStep("gap", 0, title))
         skipped, is_unknown = 0, False
         indices[row] = len(steps)

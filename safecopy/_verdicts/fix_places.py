@@ -37,8 +37,8 @@ def possible_frames(hazard: Hazard, frames: Sequence[FrameType]) -> Iterator[Fra
     codes = [each.code for each in (first, first and first.helper) if each]
     for frame, caller in zip_longest(frames, frames[1:]):
         code = frame.f_code
-        is_same_statement = caller and _location_of(caller).statement() == (
-            _location_of(frame).statement()
+        is_same_statement = caller and location_of(caller).statement() == (
+            location_of(frame).statement()
         )
         if code.co_name in _INNER_SCOPES and is_same_statement:
             continue  # the fix goes before the whole statement, so it has the caller's variables
@@ -51,7 +51,7 @@ def possible_frames(hazard: Hazard, frames: Sequence[FrameType]) -> Iterator[Fra
 
 
 def place_in_frame(hazards: Sequence[Hazard], frame: FrameType, scope: Scope) -> FixPlace:
-    return place_at(hazards, _location_of(frame), scope)
+    return place_at(hazards, location_of(frame), scope)
 
 
 def place_at(hazards: Sequence[Hazard], location: Location, scope: Scope) -> FixPlace:
@@ -82,7 +82,7 @@ def place_at(hazards: Sequence[Hazard], location: Location, scope: Scope) -> Fix
     return place
 
 
-def _location_of(frame: FrameType) -> Location:
+def location_of(frame: FrameType) -> Location:
     return Location.of(CallSite(frame.f_code, frame.f_lasti))
 
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._reports.explain import TemporaryCopy
-from .._reports.sources import Location
 from .._reports.statements import SourceStatement, statement_at
 from .._session import operands
 from .._session.sites import program_frames
 from .._session.state import session
 from .._tracking import MemorySpace
 from .expressions import Scope, evaluate
+from .fix_places import location_of
 from .variable_names import variables
 
 MAX_FRAMES = 3  # the array may have been passed down through a few helpers
@@ -27,7 +27,7 @@ _COPYING_METHODS = ("copy", "astype", "flatten")
 def find_temporary_copy() -> TemporaryCopy | None:
     """Return the argument of a call now in progress that NumPy copied from page-locked memory."""
     for frame in islice(program_frames(), MAX_FRAMES):
-        statement = statement_at(Location(frame.f_code.co_filename, frame.f_lineno))
+        statement = statement_at(location_of(frame))
         scope = variables(frame)
         for argument in _arguments(statement) if statement else ():
             match argument:

@@ -43,7 +43,7 @@ def middle(box, axis):
 
 def test_the_race_and_its_missing_wait_are_drawn(browser, example):
     browser.open(example)
-    assert browser.each("thead th", "e.innerText") == ["the host", "work", "readback"]
+    assert browser.each("thead th", "e.innerText") == ["the host", "stream work", "stream readback"]
     assert browser.each(".step .title", "e.innerText") == [
         *("upload", "record ready", "copy", "wait for ready", "wait for work", "download")
     ]
@@ -127,13 +127,42 @@ def test_many_streams_long_names_and_several_hazards(browser, tmp_path):
     source = PRELUDE + f"{name} = [cuda.Stream() for _ in range(12)]\n"
     source += f"for each in {name}: cuda.memset_d8_async(cuda.mem_alloc(4), 0, 4, each)\n"
     source += f"cuda.memcpy_dtoh_async(h, d, {name}[0])\nh[0]\nh[1] = 0\n"
+    source += "cuda.memcpy_dtoh_async(h, d, s)\n"
     run_forked(tmp_path, source, "--on-hazard", "warn", "--html", "out.html")
     browser.open(tmp_path / "out.html")
     assert browser.each("nav a", "!!document.querySelector(e.hash + ' .missing')") == [True, True]
     assert len(browser.boxes("#hazard-1 thead th")) > 6
     assert browser.value("document.documentElement.scrollWidth <= innerWidth")
     table, drawing = (browser.boxes(f"#hazard-1 .canvas {each}")[0] for each in ("table", "svg"))
-    assert table == drawing
+    assert [table[side] for side in ("top", "right", "bottom")] == [
+        drawing[side] for side in ("top", "right", "bottom")
+    ]
+
+
+@pytest.mark.parametrize("width", [360, 1400])
+def test_line_numbers_stay_whole_and_a_group_is_one_section(browser, tmp_path, width):
+    folder = tmp_path / "a_long_folder_name"
+    folder.mkdir()
+    race = PRELUDE + "\n" * 12_000 + "cuda.memcpy_dtoh_async(h, d, s)\nh[0]\nh[1]\n"
+    (folder / "with_a_rather_long_module_name.py").write_text(race)
+    source = "import a_long_folder_name.with_a_rather_long_module_name"
+    run_forked(tmp_path, source, "--on-hazard", "warn", "--html", "out.html")
+    size = dict(width=width, height=900, deviceScaleFactor=1, mobile=False)
+    browser.call("Emulation.setDeviceMetricsOverride", **size)
+    try:
+        browser.open(tmp_path / "out.html")
+        browser.click(".cured summary")
+        lines = "(r => (r.selectNodeContents(e), r.getClientRects().length))(new Range)"
+        assert set(browser.each(f".sides .number, .notes .number, {SHOWN} i", lines)) == {1}
+        assert min(box["width"] for box in browser.boxes(".sides dd")) > 250
+        assert browser.value("document.documentElement.scrollWidth <= innerWidth")
+        assert (
+            len(browser.boxes("section")) == 1 and len(browser.boxes(".cured .missing.step")) == 1
+        )
+        step, line = (browser.boxes(each)[0] for each in (".step.first", "svg .in-flight"))
+        assert middle(step, "x") == pytest.approx(middle(line, "x"), abs=2)
+    finally:
+        browser.call("Emulation.clearDeviceMetricsOverride")
 
 
 def test_a_clean_run(browser, tmp_path):

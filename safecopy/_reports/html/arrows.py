@@ -21,12 +21,11 @@ class DiagramGrid:
     name: str  # the CSS class
     column: int  # the width of a column
     box: int  # the width of a step's box
-    gutter: int = 136  # the width of the file names and line numbers on the left
     head: int = 40  # the height of the headings
     row: int = 50  # the height of a row
 
     def x(self, column: int) -> int:
-        return self.gutter + column * self.column + self.column // 2
+        return column * self.column + self.column // 2
 
     def y(self, row: int) -> int:
         return self.head + row * self.row + self.row // 2
@@ -43,7 +42,7 @@ NARROW = DiagramGrid("narrow", column=146, box=114)
 
 def arrows(picture: Picture, grid: DiagramGrid) -> Markup:
     width, height = (
-        grid.gutter + len(picture.lanes) * grid.column,
+        len(picture.lanes) * grid.column,
         grid.head + len(picture.steps) * grid.row,
     )
     lifelines = (
@@ -87,7 +86,7 @@ def _order_arrows(picture: Picture, grid: DiagramGrid) -> Iterator[Markup]:
         if step.blocks and step.lane:
             x, y = grid.x(step.caller or 0) + 4, grid.y(row)
             line = tag("path", d=f"M{grid.x(step.lane)} {y}H{x + _ARROWHEAD}")
-            label = tag("text", "returns when done", x=x + 14, y=y - 6)
+            label = tag("text", "the host waits", x=x + 14, y=y - 6)
             yield tag("g", line, _arrowhead(x, y, -1), label, class_="arrow plain")
         elif step.caller not in (None, step.lane) and step.role != "missing":
             x, y = grid.x(step.caller or 0), grid.y(row)

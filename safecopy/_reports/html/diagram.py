@@ -17,8 +17,8 @@ MAX_WIDE_COLUMNS = 5
 _ROLE_BADGES = {
     "first": "first access",
     "second": "second access",
-    "missing": "missing",
-    "near-miss": "not enough",
+    "missing": "missing wait",
+    "near-miss": "does not help",
 }
 
 
@@ -28,7 +28,7 @@ def diagram(picture: Picture, name: str) -> Markup:
     calls = [index for index, step in enumerate(steps) if step.kind != "gap"]
     selected = calls[-1] if calls else None
     headings = (
-        tag("th", tag("div", prose(column), title=column.replace("`", "")), scope="col")
+        tag("th", tag("div", _heading(column), title=column.replace("`", "")), scope="col")
         for column in picture.lanes
     )
     rows = (
@@ -48,18 +48,34 @@ def diagram(picture: Picture, name: str) -> Markup:
     )
 
 
+def _heading(column: str) -> Markup:
+    """Say that a column is a stream if its heading is only the name of a variable."""
+    is_unclear = column.startswith("`") and "stream" not in column.lower()
+    return prose(f"stream {column}" if is_unclear else column)
+
+
 def _legend(picture: Picture) -> Markup:
     steps = picture.steps
-    is_race = any(step.role == "missing" for step in steps)
+    roles = {step.role for step in steps}
     keys = (
-        ("plain", "waits for", any(step.after and not step.role for step in steps)),
-        ("implied", "ordered by the default stream", any(step.implied for step in steps)),
-        ("caller", "called by", any(step.caller not in (None, step.lane) for step in steps)),
-        ("missing", "the missing wait", is_race),
-        ("in-flight", "still in flight", is_race),
+        ("plain", "a wait for an earlier step", any(s.after and not s.role for s in steps)),
+        ("implied", "a wait that the default stream implies", any(s.implied for s in steps)),
+        (
+            "caller",
+            "the thread that made the call",
+            any(s.caller not in (None, s.lane) for s in steps),
+        ),
+        ("near-miss", "a wait that does not order the two accesses", "near-miss" in roles),
+        ("missing", "the wait that the program lacks", "missing" in roles),
+        ("in-flight", "the first access may still be running", "missing" in roles),
+        ("clash", "the two accesses conflict", {"first", "second"} <= roles),
     )
     used = (tag("span", words, class_=f"key {style}") for style, words, is_used in keys if is_used)
-    hint = tag("span", "Calls run from top to bottom. Click a step for its source.")
+    hint = tag(
+        "span",
+        "Each column is the host (the CPU) or a CUDA stream. Calls go from top to bottom in the "
+        "order they were made. Click one to see its source.",
+    )
     return tag("p", used, hint, class_="legend")
 
 
@@ -115,7 +131,9 @@ def _source_panel(step: PictureStep, name: str, is_selected: bool) -> Markup:
         lines.append(tag("div", tag("i", str(number)), tag("code", text), class_=mark))
     return tag(
         "div",
-        tag("h3", str(Location(step.file, step.line)) if step.line else "Outside the program"),
+        tag(
+            "h3", prose(str(Location(step.file, step.line))) if step.line else "Outside the program"
+        ),
         tag("p", prose(step.title), prose(f": {step.detail}") if step.detail else ""),
         tag("div", lines, class_="code") if lines else tag("p", "The source is not available."),
         stack("The call stack", step.stack),

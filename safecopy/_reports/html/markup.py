@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from ..text import printable
@@ -9,6 +10,7 @@ from ..text import printable
 # `html.escape` is not used because this module is imported late, when the program's folder is first
 # in `sys.path`, and that folder may have an html.py of its own.
 _ENTITIES = {ord(each): f"&#{ord(each)};" for each in "&<>\"'"}
+_LINE_NUMBER = re.compile(r"((?:\.py)?:\d+|\bline \d+)")
 
 
 class Markup(str):
@@ -38,8 +40,17 @@ def prose(text: str) -> Markup:
     """Return a report's text as HTML, with each part between backticks in a <code> element."""
     parts = text.split("`")
     if len(parts) % 2 == 0:  # the backticks do not pair up, because a name contains one
-        return join(text)
-    return join(tag("code", part) if index % 2 else part for index, part in enumerate(parts))
+        return _unbroken(text)
+    return join(tag("code", part) if at % 2 else _unbroken(part) for at, part in enumerate(parts))
+
+
+def _unbroken(text: str) -> Markup:
+    """Keep each line number in one piece, and let a long path break after its folders."""
+    parts = _LINE_NUMBER.split(text)
+    return join(
+        tag("span", part, class_="number") if at % 2 else Markup(join(part).replace("/", "/<wbr>"))
+        for at, part in enumerate(parts)
+    )
 
 
 def _escaped(text: str) -> str:

@@ -2,6 +2,10 @@
 // Selecting a step, by a click or with the up and down keys, shows that step's source panel.
 for (const picture of document.querySelectorAll(".picture")) {
   const steps = [...picture.querySelectorAll("button.step")];
+  // In a narrow window, start with the column of the selected step in view.
+  const columns = picture.querySelector(".columns");
+  const initial = picture.querySelector("[aria-expanded=true]")?.getBoundingClientRect();
+  if (initial) columns.scrollLeft = initial.right - columns.getBoundingClientRect().right + 16;
   const select = (selected) => {
     picture.classList.add("has-selection");
     for (const step of steps) {

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from ..model import PAGEABLE_COPY, Finding, Results
+from ..model import Finding, Results, grouped
 from ..pictures import minimal_picture
-from ..sources import Location
-from ..text import caveats, counted, places, some_of, verdict, why_incomplete
+from ..text import caveats, places, some_of, verdict, why_incomplete
 from .arrows import NARROW, WIDE
-from .diagram import diagram, stack
+from .diagram import diagram
+from .findings import section, table_of_contents
 from .markup import Markup, join, prose, tag
 
 INLINE_MARGIN = 330  # the pixels that a picture in a notebook needs for its legend and its source
@@ -21,16 +21,15 @@ MAX_INLINE_HEIGHT = 1200
 
 
 def to_html(results: Results, remarks: Sequence[str] = ()) -> str:
-    findings = sorted(results.findings, key=lambda each: not each.report.is_definite)
+    groups = sorted(grouped(results.findings), key=lambda group: not group[0].report.is_definite)
     show_processes = len(results.processes) > 1
     sections = [
-        _section(finding, f"hazard-{number}", show_processes)
-        for number, finding in enumerate(findings, 1)
+        section(group, f"hazard-{number}", show_processes) for number, group in enumerate(groups, 1)
     ]
-    if results.picture and not findings:
+    if results.picture and not groups:
         title = tag("h2", "The last steps of ", "one process" if show_processes else "the run")
         sections.append(tag("section", title, diagram(results.picture, "run")))
-    contents = _table_of_contents(findings) if len(findings) > 1 else ""
+    contents = table_of_contents(groups) if len(groups) > 1 else ""
     return _document(verdict(results), _header(results, remarks), contents, tag("main", sections))
 
 
@@ -90,50 +89,7 @@ def _header(results: Results, remarks: Sequence[str]) -> Markup:
         tag("p", tag("b", "safecopy"), tag("code", some_of(list(commands)))),
         tag("h1", headline[0].upper() + headline[1:]),
         (tag("p", tag("b", "The check is incomplete:"), prose(f" {each}.")) for each in reasons),
+        tag("h3", "What the check did and did not cover") if gaps else "",
         tag("ul", gaps) if gaps else "",
         class_="definite" if results.has_definite_hazard else state,
-    )
-
-
-def _table_of_contents(findings: Sequence[Finding]) -> Markup:
-    entries = (
-        tag(
-            "li",
-            tag("span", each.report.kind, class_=f"kind {each.report.certainty}"),
-            tag("a", places(each.report), href=f"#hazard-{number}"),
-            tag("span", counted(each.count, "time"), class_="count"),
-        )
-        for number, each in enumerate(findings, 1)
-    )
-    return tag("nav", tag("ol", entries), aria_label="Hazards")
-
-
-def _section(finding: Finding, name: str, show_processes: bool) -> Markup:
-    report = finding.report
-    facts = [report.certainty, counted(finding.count, "time")]
-    facts += [f"in {some_of(finding.processes)}"] if show_processes and finding.processes else []
-    facts += [f"in {some_of(finding.tests)}"] if finding.tests else []
-    sides = (
-        tag(
-            "tr",
-            tag("th", str(Location(side.file, side.line)), scope="row"),
-            tag("td", tag("code", side.source)),
-            tag("td", prose(side.description)),
-        )
-        for side in dict.fromkeys((report.first, report.second))
-    )
-    message = report.message[:1].upper() + report.message[1:]
-    return tag(
-        "section",
-        tag("p", tag("span", report.kind, class_=f"kind {report.certainty}"), " · ".join(facts)),
-        tag("h2", prose(message or places(report))),
-        tag("table", sides, class_="sides"),
-        tag("ul", (tag("li", prose(note)) for note in report.notes), class_="notes"),
-        tag("p", tag("b", "Fix: "), prose(report.fix), class_="fix") if report.fix else "",
-        diagram(finding.picture or minimal_picture(report), name)
-        if report.kind != PAGEABLE_COPY
-        else "",
-        stack("The allocation", report.allocation_stack),
-        id=name,
-        class_=report.certainty,
     )
