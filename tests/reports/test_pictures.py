@@ -62,7 +62,7 @@ def test_the_first_access_is_drawn_however_long_ago(cuda, journal, between):
         host[0]
     slow.synchronize()
     steps = steps_of()
-    gap = "27 more steps" if between < JOURNAL_LENGTH else "more steps"
+    gap = "27 steps not shown" if between < JOURNAL_LENGTH else "steps not shown"
     assert steps[0] == ("first", "`slow`", "download") and ("", "the host", gap) in steps
     assert steps[-2] == ("missing", "the host", "wait for `slow`", 0) and len(steps) < 20
 
