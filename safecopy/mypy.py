@@ -22,9 +22,11 @@ from mypy.version import __version__ as mypy_version
 
 from ._errors import ConfigError
 from ._session.state import session
-from ._static.checker import Checker, Verdict
+from ._static.checker import Checker
 from ._static.project.sources import CODE
-from ._static.state.hazards import Finding
+from ._static.races import Race, by_missing_wait
+from ._static.results import Note, Place
+from ._static.verdicts import Verdict
 
 __all__ = ["plugin"]
 
@@ -54,6 +56,10 @@ class _SafecopyPlugin(Plugin):
             raise CompileError([f"safecopy: {error}"]) from error
         self._checker = self._new_checker()
         self._reported_modules: set[str] = set()
+        self._verdicts: dict[str, Verdict] = {}
+        self._reported_waits: dict[
+            Place, Race
+        ] = {}  # each missing wait, and the race that shows it
         self._is_inside_hook = False  # keeps `_on_type` from being called recursively
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
@@ -66,14 +72,17 @@ class _SafecopyPlugin(Plugin):
     def report_config_data(self, ctx: ReportConfigContext) -> object:
         """Make a module's findings part of its cache key.
 
-        A change in another module can change the findings, and mypy must then report them again.
+        A change in another module or in the settings can change the findings, and mypy must then
+        report them again. A module with a race gets a key that never matches, since whether it
+        reports the race depends on the modules that mypy has read before it.
         """
         verdict = self._verdict(ctx.path)
-        if verdict == Verdict():
+        gaps = verdict.refusals, verdict.limits, verdict.notes
+        if not (verdict.races or any(gaps)):
             return None
         if not ctx.is_check and ctx.id not in self._reported_modules:
             raise SystemExit(_HOOK_NOT_CALLED)
-        return repr((verdict, self._allows_incomplete))
+        return ctx.is_check if verdict.races else repr((gaps, self._allows_incomplete))
 
     def _on_type(self, ctx: AnalyzeTypeContext) -> Type:
         """Report a module's findings at its `__name__`, and let mypy analyse `str` as usual."""
@@ -93,16 +102,50 @@ class _SafecopyPlugin(Plugin):
         if self.options.fine_grained_incremental:
             self._add_daemon_dependencies(module, analyzer.modules)
         verdict = self._verdict(module.path)
-        for finding in verdict.findings:
-            analyzer.fail(finding.message, _context(finding), code=_HAZARD_CODE)
+        self._report_races(analyzer, verdict)
         report_unchecked = analyzer.note if self._allows_incomplete else analyzer.fail
         for unchecked in (*verdict.refusals, *verdict.limits):
-            report_unchecked(unchecked.message, _context(unchecked), code=_UNCHECKED_CODE)
+            report_unchecked(unchecked.message, _context(unchecked.place), code=_UNCHECKED_CODE)
         for note in verdict.notes:
-            analyzer.note(note.message, _context(note), code=_HAZARD_CODE)
+            analyzer.note(note.message, _context(note.place), code=_HAZARD_CODE)
+
+    def _report_races(self, analyzer: Any, verdict: Verdict) -> None:
+        """Report each missing wait as an error once, and its other places as notes."""
+        notes: list[Note] = []
+        errors = [race for race in verdict.races if race.is_type_ignored]  # to use the comments
+        for group in by_missing_wait(verdict.races):
+            waits = sorted(line for race in group for line in race.wait)
+            earlier = (self._reported_waits.get(line) for line in waits)
+            main = next(
+                (each for each in earlier if each and self._stands(each, group[0])), group[0]
+            )
+            if _reports_errors(analyzer):
+                self._reported_waits.update(dict.fromkeys(waits, main))
+            if not main.suppression:
+                errors += [race for race in group if race is main]
+                notes += [r.as_note(main) for r in group if r is not main and not r.suppression]
+        for race in errors:
+            analyzer.fail(race.message, _context(race.finding.second), code=_HAZARD_CODE)
+        for note in notes:
+            analyzer.note(note.message, _context(note.place), code=_HAZARD_CODE)
+
+    def _stands(self, reported: Race, new: Race) -> bool:
+        """Can a race that another module has reported stand for a new one?
+
+        The daemon checks a module again only after a change in a module that it imports.
+        """
+        there, here = reported.finding.second.file, new.finding.second.file
+        is_daemon = self.options.fine_grained_incremental
+        return there != here and (not is_daemon or there in self._checker.project.reach(here))
 
     def _verdict(self, path: str) -> Verdict:
-        return self._checker.check(path) if _is_user_source(path) else Verdict()
+        if path not in self._verdicts:
+            checker = self._checker
+            is_due = _is_user_source(path) and checker.project.involves_cuda(os.path.abspath(path))
+            self._verdicts[path] = (
+                checker.stored(path) or checker.check(path) if is_due else Verdict()
+            )
+        return self._verdicts[path]
 
     def _add_daemon_dependencies(self, module: MypyFile, modules: dict[str, MypyFile]) -> None:
         """Make the mypy daemon check `module` again when the text of a module that it uses changes.
@@ -112,7 +155,12 @@ class _SafecopyPlugin(Plugin):
         of the modules that the analysis can reach from it.
         """
         if self._checker.project.is_stale():
-            self._checker = self._new_checker()
+            self._checker, self._verdicts = self._new_checker(), {}
+            self._reported_waits = {
+                line: race
+                for line, race in self._reported_waits.items()
+                if race in self._verdict(race.finding.second.file).races
+            }
         project, path = self._checker.project, os.path.abspath(module.path)
         name = f"safecopy-{zlib.crc32(project.text(path).encode())}"
         variable = Var(name)
@@ -127,7 +175,7 @@ class _SafecopyPlugin(Plugin):
     def _new_checker(self) -> Checker:
         folders = [*os.environ.get("MYPYPATH", "").split(os.pathsep), *self.options.mypy_path]
         shadows = dict(self.options.shadow_file or ())
-        return Checker(list(filter(None, folders)), shadows)
+        return Checker(list(filter(None, folders)), shadows, uses_cache=self.options.incremental)
 
 
 def _is_user_source(path: str) -> bool:
@@ -136,8 +184,14 @@ def _is_user_source(path: str) -> bool:
     return not path.endswith(".pyi") and not is_installed and os.path.isfile(path)
 
 
-def _context(finding: Finding) -> Context:
-    return Context(finding.line, finding.column - 1)
+def _reports_errors(analyzer: Any) -> bool:
+    """Return False in a module where mypy's options hide a hazard."""
+    errors = analyzer.errors
+    return errors.file not in errors.ignored_files and errors.is_error_code_enabled(_HAZARD_CODE)
+
+
+def _context(place: Place) -> Context:
+    return Context(place.line, place.column - 1)
 
 
 def _report_hook_not_called(ctx: FunctionContext) -> Type:

@@ -104,7 +104,17 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exits 1 if there is a finding, or else 2 if some code could not be checked.",
         allow_abbrev=False,
     )
-    check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, or a folder")
+    check.add_argument(
+        "paths", nargs="+", metavar="PATH", help="a Python file, a notebook or a folder"
+    )
+    check.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave out the paths that match, as in a .gitignore; may be repeated",
+    )
+    check.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     report = commands.add_parser(
         "report",
         help="merge saved JSON reports",

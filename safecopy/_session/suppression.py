@@ -112,6 +112,12 @@ def is_suppressed(kind: str, *locations: Location) -> bool:
     return False
 
 
+def kinds_ignored_in(file: str) -> frozenset[str]:
+    """Return the kinds of hazard that the ignore settings cover anywhere in this file."""
+    ignores = (each for each in session.settings.ignores if _matches(file, each))
+    return frozenset(kind for each in ignores for kind in each.kinds)
+
+
 @lru_cache(maxsize=256)
 def _comments_in(file: str, lines: tuple[str, ...]) -> IgnoreComments:
     """Parse a file's ignore comments, and warn of malformed ones: once, thanks to the cache."""

@@ -8,82 +8,70 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
+from . import cache
 from .entry_points import EntryPoints
 from .project.modules import Project
 from .project.sources import OUT_OF_MEMORY, UnreadableError
 from .python.statements import PYTHON
-from .state.hazards import Finding, Hazard
+from .results import Note, Place
 from .state.machine import Machine
+from .verdicts import Verdict
 
 STACK_FRAMES = 3000
 
 
-@dataclass(frozen=True)
-class Verdict:
-    findings: tuple[Finding, ...] = ()
-    refusals: tuple[Finding, ...] = ()  # why the file was not checked at all
-    limits: tuple[Finding, ...] = ()  # why it was checked only in part
-    notes: tuple[Finding, ...] = ()  # mistakes in `safecopy: ignore` comments
-
-    @staticmethod
-    def refused(reason: str, line: int = 1, column: int = 1) -> Verdict:
-        return Verdict(refusals=(Finding(line, column, f"not checked: {reason}"),))
-
-
 class Checker:
-    def __init__(self, folders: Sequence[str] = (), shadows: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self,
+        folders: Sequence[str] = (),
+        shadows: Mapping[str, str] = {},
+        *,
+        uses_cache: bool = False,
+    ) -> None:
         self.project = Project(folders, shadows)
-        self._analyses: dict[str, tuple[list[Hazard], dict[str, int]]] = {}
+        self._uses_cache = uses_cache
 
-    def check(self, path: str, *, always_parse: bool = False) -> Verdict:
+    def stored(self, path: str) -> Verdict | None:
+        """The verdict of an earlier run, if it still holds."""
+        return cache.load(self.project, os.path.abspath(path)) if self._uses_cache else None
+
+    def check(self, path: str) -> Verdict:
+        path = os.path.abspath(path)
         try:
-            return self._check(os.path.abspath(path), always_parse)
+            with _room(), self.project.noting_reads() as read:
+                verdict = self._analyse(path)
+            if self._uses_cache:
+                cache.store(self.project, path, verdict, read)
+            return verdict
         except UnreadableError as error:
-            return Verdict.refused(str(error), error.line, error.column)
+            return Verdict.refused(error.place or Place(path), str(error))
         except MemoryError:
             pass  # the traceback holds the failed analysis, until this clause is left
         except Exception as error:  # a traceback's status would pass for a finding
-            return Verdict.refused(f"the analysis failed with {error!r}")
-        self._analyses.clear()
+            return Verdict.refused(Place(path), f"the analysis failed with {error!r}")
         self.project.forget_sources()
         gc.collect()
-        return Verdict.refused(OUT_OF_MEMORY)
+        return Verdict.refused(Place(path), OUT_OF_MEMORY)
 
-    def _check(self, path: str, always_parse: bool) -> Verdict:
+    def _analyse(self, path: str) -> Verdict:
         source = self.project.source(path)
         if not self.project.involves_cuda(path):
-            if always_parse:
-                with _room():
-                    source.parse()
+            source.parse()
             return Verdict()
-        hazards, limits = self._analyse(path)
-        lines: dict[int, Finding] = {}
-        for hazard in hazards:
-            if hazard.source is source or not self._is_settled_at_home(hazard):
-                lines.setdefault(hazard.finding.line, hazard.finding)
-        gaps = (Finding(line, 1, f"checked in part: {why}") for why, line in limits.items())
+        m = Machine(self.project, source, PYTHON)
+        hazards = EntryPoints(m).run()
+        limits = (Note(source.place(n), f"checked in part: {why}") for why, n in m.limits.items())
+        own_copies = {line for each, line in m.async_copies if each is source}
         return Verdict(
-            findings=tuple(sorted(lines.values())),
-            limits=tuple(sorted(gaps)),
-            notes=tuple(Finding(line, 1, text) for line, text in source.ignore_comments.mistakes),
+            races=tuple(hazard.settled() for hazard in hazards),
+            limits=tuple(sorted(limits)),
+            notes=tuple(Note(source.place(n), text) for n, text in source.ignore_comments.mistakes),
+            async_copies=frozenset(map(source.place, own_copies | source.named_async_copies())),
+            followed_copies=frozenset(
+                each.place(line) for (each, line), is_known in m.async_copies.items() if is_known
+            ),
         )
-
-    def _is_settled_at_home(self, hazard: Hazard) -> bool:
-        """Is an access in another file ignored there, or reported there whoever calls it?"""
-        source = hazard.source
-        others = self._analyse(source.path)[0]
-        return source.ignores(hazard.line) or any(
-            each.source is source and each.line == hazard.line for each in others
-        )
-
-    def _analyse(self, path: str) -> tuple[list[Hazard], dict[str, int]]:
-        if path not in self._analyses:
-            m = Machine(self.project, self.project.source(path), PYTHON)
-            with _room():
-                self._analyses[path] = EntryPoints(m).run(), m.limits
-        return self._analyses[path]
 
 
 @contextmanager

@@ -3,88 +3,99 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from .._reports.console import ERROR_STATUS, OutputError, print_error, print_output
-from .._reports.text import counted, printable
+from .._reports.text import printable
 from .._session.state import session
-from . import files
-from .checker import Checker, Verdict
+from . import files, races, workers
+from .checker import Checker
+from .exclusions import Exclusions
 from .project.sources import CODE, OUT_OF_MEMORY
-from .state.hazards import Finding
+from .results import CheckResults, Note, Place
+from .verdicts import Verdict
 
 FINDING_STATUS = 1
 
 
-def check(paths: Sequence[str]) -> int:
-    """Print what is found. Returns 1 after a finding, or else 2 if any code was not checked."""
-    tally = _Tally(session.settings.allow_incomplete)
+def check_paths(
+    paths: Sequence[str], exclude: Sequence[str] = (), *, uses_cache: bool = True
+) -> CheckResults:
+    """Check these files and folders, and print nothing."""
+    exclusions = Exclusions(exclude)
+    _ = session.settings  # a bad setting is raised here, and is not taken for one file's failure
     try:
-        checker = Checker()
-        for file in files.find(paths, checker.project.involves_cuda):
-            tally.add(file.path, _verdict(checker, file))
-    except MemoryError:
-        tally.stopped_by = OUT_OF_MEMORY
-    except OutputError:
-        tally.stopped_by = "its output cannot be written"
-    except OSError as error:  # such as a working folder that has been deleted
-        tally.stopped_by = error.strerror
-    is_allowed = (
-        tally.allows_incomplete and not tally.stopped_by and all(map(os.path.lexists, paths))
-    )
-    status = ERROR_STATUS if tally.gaps() and not is_allowed else 0
-    try:
-        print_error(tally.summary())
-    except OutputError:
-        status = ERROR_STATUS
-    return FINDING_STATUS if tally.hazards else status
-
-
-def _verdict(checker: Checker, file: files.File) -> Verdict:
-    if file.obstacle:
-        return Verdict.refused(file.obstacle)
-    return checker.check(file.path, always_parse=True)
-
-
-class _Tally:
-    """Prints each file's verdict, and counts them for the last line."""
-
-    def __init__(self, allows_incomplete: bool) -> None:
-        self.allows_incomplete = allows_incomplete
-        self.hazards = self.checked = self.checked_in_part = self.refused = 0
-        self.stopped_by: str | None = None
-
-    def add(self, path: str, verdict: Verdict) -> None:
-        findings = [each for each in verdict.findings if not each.is_type_ignored]
-        self.hazards += len(findings)
-        self.checked += not verdict.refusals
-        self.checked_in_part += bool(verdict.limits)
-        self.refused += bool(verdict.refusals)
-        for finding in findings:
-            _print(path, finding, "error", f"  [{CODE}]")
-        for gap in (*verdict.refusals, *verdict.limits):
-            _print(path, gap, "note" if self.allows_incomplete else "error")
-        for note in verdict.notes:
-            _print(path, note, "note")
-
-    def gaps(self) -> list[str]:
-        gaps = []
-        if self.checked_in_part:
-            gaps.append(f"{counted(self.checked_in_part, 'file')} checked only in part")
-        if self.refused:
-            gaps.append(f"{counted(self.refused, 'path')} not checked")
-        if self.stopped_by:
-            gaps.append(f"it stopped early: {self.stopped_by}")
-        return gaps or ([] if self.checked else ["there is no Python file to check"])
-
-    def summary(self) -> str:
-        found = counted(self.hazards, "hazard") if self.hazards else "no hazard found"
-        line = f"{found} in {counted(self.checked, 'file')}."
-        return (
-            f"{line} The check is incomplete: {'; '.join(gaps)}." if (gaps := self.gaps()) else line
+        checker = Checker(uses_cache=uses_cache)
+        found = files.find(paths, checker.project.involves_cuda, exclusions)
+        verdicts = workers.check_all(checker, [each.path for each in found if not each.obstacle])
+        for file in found:
+            if file.obstacle:
+                verdicts[file.path] = Verdict.refused(
+                    Place(os.path.abspath(file.path)), file.obstacle
+                )
+        return replace(
+            _combined({os.path.abspath(file.path): verdicts[file.path] for file in found}),
+            excluded=len(exclusions.left_out),
+            lacks_a_path=not all(map(os.path.lexists, paths)),
         )
+    except MemoryError:
+        return CheckResults(stopped_by=OUT_OF_MEMORY)
+    except OSError as error:  # such as a working folder that has been deleted
+        return CheckResults(stopped_by=error.strerror)
 
 
-def _print(path: str, finding: Finding, severity: str, suffix: str = "") -> None:
-    place = f"{path}:{finding.line}:{finding.column}"
-    print_output(printable(f"{place}: {severity}: {finding.message}{suffix}"))
+def print_results(results: CheckResults) -> CheckResults:
+    """Print the findings and the summary. The result says so if they could not be printed."""
+    severity = "note" if session.settings.allow_incomplete else "error"
+    unwritable = replace(results, stopped_by="its output cannot be written")
+    try:
+        for finding in results.findings:
+            _print(Note(finding.second, f"{finding.text}  [{CODE}]"), "error")
+            for note in finding.notes:
+                _print(note, "note")
+        for note in results.unchecked:
+            _print(note, severity)
+        for note in results.notes:
+            _print(note, "note")
+    except OutputError:
+        results = unwritable
+    try:
+        for line in results.summary():
+            print_error(line)
+    except OutputError:
+        results = unwritable
+    return results
+
+
+def exit_status(results: CheckResults) -> int:
+    """1 after a finding, or else 2 if any code was not checked and the user does not allow that."""
+    if results.findings:
+        return FINDING_STATUS
+    is_allowed = session.settings.allow_incomplete and not (
+        results.stopped_by or results.lacks_a_path
+    )
+    return ERROR_STATUS if results.gaps() and not is_allowed else 0
+
+
+def _combined(by_path: Mapping[str, Verdict]) -> CheckResults:
+    verdicts = by_path.values()
+    findings, suppressed = races.merged([race for each in verdicts for race in each.races])
+    followed = {place for each in verdicts for place in each.followed_copies}
+    copies = {place for each in verdicts for place in each.async_copies}
+    copies |= {place for place in followed if place.file in by_path}
+    return CheckResults(
+        findings=tuple(findings),
+        unchecked=tuple(note for each in verdicts for note in (*each.refusals, *each.limits)),
+        notes=tuple(note for each in verdicts for note in each.notes),
+        paths=tuple(path for path, each in by_path.items() if not (each.refusals or each.limits)),
+        checked_in_part=sum(bool(each.limits) for each in verdicts),
+        refused=sum(bool(each.refusals) for each in verdicts),
+        async_copies=len(copies),
+        unfollowed_copies=tuple(sorted(copies - followed)),
+        suppressed=suppressed,
+    )
+
+
+def _print(note: Note, severity: str) -> None:
+    print_output(printable(f"{note.place}: {severity}: {note.message}"))

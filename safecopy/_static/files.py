@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from .exclusions import Exclusions
+
 _PYTHON = (".py", ".pyw")
-_UNSUPPORTED = {
-    ".ipynb": "notebooks are not supported; check the output of `jupyter nbconvert --to script`",
-    ".pyx": "Cython is not supported",
-}
+_CYTHON = "Cython is not supported"
 _SHEBANG = re.compile(rb"#!.*\b(python|uv run)")
 _LONGEST_SHEBANG = 256
 
@@ -30,7 +29,9 @@ class File:
     obstacle: str | None = None  # why it cannot be checked, if that is known without parsing it
 
 
-def find(paths: Sequence[str], involves_cuda: Callable[[str], bool]) -> list[File]:
+def find(
+    paths: Sequence[str], involves_cuda: Callable[[str], bool], exclusions: Exclusions
+) -> list[File]:
     """Each file once, however many paths and links lead to it.
 
     A notebook or a Cython file in a folder is left out unless it `involves_cuda`.
@@ -38,27 +39,37 @@ def find(paths: Sequence[str], involves_cuda: Callable[[str], bool]) -> list[Fil
     files: dict[str, File] = {}
     visited: set[str] = set()
     for path in paths:
-        for file in _walk(path, visited, involves_cuda) if os.path.isdir(path) else [_named(path)]:
+        if exclusions.excludes(path):
+            continue
+        is_folder = os.path.isdir(path)
+        for file in (
+            _walk(path, visited, involves_cuda, exclusions) if is_folder else [_named(path)]
+        ):
             files.setdefault(os.path.realpath(file.path), file)
     return list(files.values())
 
 
 def _named(path: str) -> File:
     suffix = _suffix(path)
-    if suffix in ("", ".pyi", *_PYTHON) or not os.path.isfile(path) or _has_shebang(path):
+    if suffix in ("", ".pyi", ".ipynb", *_PYTHON) or not os.path.isfile(path) or _has_shebang(path):
         return File(path)
-    return File(path, _UNSUPPORTED.get(suffix, f"a {suffix} file is not Python source"))
+    return File(path, _CYTHON if suffix == ".pyx" else f"a {suffix} file is not Python source")
 
 
-def _walk(top: str, visited: set[str], involves_cuda: Callable[[str], bool]) -> Iterator[File]:
+def _walk(
+    top: str, visited: set[str], involves_cuda: Callable[[str], bool], exclusions: Exclusions
+) -> Iterator[File]:
     """Links are followed last, so that a file goes by its own path if that is under `top`."""
     waiting = deque([top])
     while waiting:
         path = waiting.popleft()
         try:
             if not _is_folder(path):
-                yield from _found(path, involves_cuda)
-            elif (path == top or _holds_source(path)) and os.path.realpath(path) not in visited:
+                found = _found(path, involves_cuda)
+                yield from (each for each in found if not exclusions.excludes(path, top))
+            elif os.path.realpath(path) not in visited and (
+                path == top or (_holds_source(path) and not exclusions.excludes(path, top))
+            ):
                 visited.add(os.path.realpath(path))
                 prefix = "" if path == os.curdir else path
                 inside = [os.path.join(prefix, name) for name in sorted(os.listdir(path))]
@@ -82,8 +93,8 @@ def _found(path: str, involves_cuda: Callable[[str], bool]) -> Iterator[File]:
         return
     if suffix in _PYTHON or (not suffix and os.access(path, os.X_OK) and _has_shebang(path)):
         yield File(path)
-    elif suffix in _UNSUPPORTED and involves_cuda(os.path.abspath(path)):
-        yield File(path, _UNSUPPORTED[suffix])
+    elif suffix in (".ipynb", ".pyx") and involves_cuda(os.path.abspath(path)):
+        yield File(path, _CYTHON if suffix == ".pyx" else None)
 
 
 def _holds_source(folder: str) -> bool:

@@ -58,7 +58,7 @@ def speed(label, files):
         gc.collect()
         checker, start = Checker(), time.process_time()
         for file in files:
-            checker.check(str(file), always_parse=True)
+            checker.check(str(file))
         return time.process_time() - start
 
     lines = sum(file.read_bytes().count(b"\n") for file in files)

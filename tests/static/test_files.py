@@ -1,7 +1,6 @@
 """Which files `safecopy check` reads, which it passes over, and which it says that it cannot."""
 
 import errno
-import json
 import os
 
 import pytest
@@ -13,11 +12,6 @@ CLEAN = {"clean.py": "x = 1\n"}
 
 def paths(output):
     return [line.partition(":")[0] for line in output.splitlines()]
-
-
-def notebook(source):
-    cell = {"cell_type": "code", "metadata": {}, "outputs": [], "source": source.splitlines(True)}
-    return json.dumps({"cells": [cell], "metadata": {}, "nbformat": 4}, indent=1)
 
 
 def test_a_linked_folder_is_checked(check, tmp_path):
@@ -89,7 +83,7 @@ def test_an_unreadable_folder_is_named(check, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "text", "reason"),
     [
-        ("a.ipynb", notebook("x = 1"), "notebooks are not supported"),
+        ("a.pyx", "x = 1", "Cython is not supported"),
         ("a.json", '{"a": 1}', "a .json file is not Python source"),
         ("requirements.txt", "pycuda\n", "a .txt file is not Python source"),
     ],
@@ -99,9 +93,58 @@ def test_a_named_file_that_is_not_python_does_not_pass(check, name, text, reason
     assert status == 2 and output.startswith(f"{name}:1:1: error: not checked: {reason}")
 
 
-def test_a_notebook_in_a_folder_counts_if_it_can_lead_to_cuda(check):
-    files = {"engine.py": "import pycuda\n", "plot.ipynb": notebook("import json\nx = 1\n")}
-    assert check(files) == (0, "")
-    files = {"a.ipynb": notebook(RACE), "b.IPYNB": notebook("from engine import run\n")}
-    status, output = check({**files, "c.pyx": RACE})
-    assert (status, paths(output)) == (2, ["a.ipynb", "b.IPYNB", "c.pyx"])
+def test_cython_in_a_folder_counts_if_it_can_lead_to_cuda(check):
+    assert check({"engine.py": "import pycuda\n", "plot.pyx": "import json\n"}) == (0, "")
+    status, output = check({"a.pyx": RACE, "b.PYX": "from engine import run\n"})
+    assert (status, paths(output)) == (2, ["a.pyx", "b.PYX"])
+
+
+def test_what_git_ignores_is_left_out_and_counted(check):
+    files = dict.fromkeys(
+        ["build/a.py", "gen_a.py", "gen_b.py", "src/old.py", "src/gen_c.py"], RACE
+    )
+    rules = {
+        ".gitignore": "\ufeffbuild/\r\ngen_*\r\n!gen_b.py\r\n!\r\n",
+        "src/.gitignore": "/old.py\n!gen_c.py",
+    }
+    assert paths(check({**files, **rules, "old.py": RACE})[1]) == [
+        "gen_b.py",
+        "old.py",
+        "src/gen_c.py",
+    ]
+    assert "Left out by .gitignore or --exclude: 3 paths." in check.summary
+
+
+def test_the_rules_of_the_repository_reach_a_folder_in_it_but_not_a_named_path(check):
+    files = dict.fromkeys(["repo/src/gen_a.py", "repo/src/a.py", "repo/build/a.py"], RACE)
+    rules = {".gitignore": "a.py", "repo/.gitignore": "gen_*\nbuild\n", "repo/.git/HEAD": ""}
+    assert paths(check(files | rules, "repo/src")[1]) == ["repo/src/a.py"]
+    assert paths(check({}, "repo/build", "repo/src/gen_a.py")[1]) == [
+        "repo/build/a.py",
+        "repo/src/gen_a.py",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "left"),
+    [
+        (". --exclude old", ["a.py", "src/a_test.py"]),
+        (". --exclude ./src/old/ --exclude *_test.py", ["a.py"]),
+        ("a.py src/old/b.py --exclude src/old", ["a.py"]),
+        ("src --exclude old/*.py", ["src/a_test.py"]),
+    ],
+)
+def test_exclude(check, arguments, left):
+    files = dict.fromkeys(["a.py", "src/old/b.py", "src/a_test.py"], RACE)
+    assert paths(check(files, *arguments.split())[1]) == left
+
+
+def test_an_excluded_module_is_still_followed(check):
+    vendor = RACE.replace("h[0]", "").replace("\ncuda.memcpy", "\ndef start(): cuda.memcpy")
+    files = {"vendor.py": vendor, "a.py": "from vendor import h, start\nstart()\nh[0]\n"}
+    assert paths(check(files, ".", "--exclude", "vendor.py")[1]) == ["a.py"]
+
+
+def test_a_bad_pattern_is_named(check):
+    assert check(CLEAN, ".", "--exclude", "!") == (2, "")
+    assert "--exclude '!' is not a pattern" in check.last_line

@@ -13,6 +13,7 @@ import pytest
 from tests.support import PRELUDE, python, run
 
 DOWNLOAD = "cuda.memcpy_dtoh_async(h, d, s)\n"
+AGAIN = f"s.synchronize(); {DOWNLOAD}"  # so that the next hazard lacks another wait
 IGNORE = "# safecopy: ignore"
 KEEP = "def keep(value): return lambda function: function\n"
 PEEK = "def peek(function): return h[0]"
@@ -44,7 +45,7 @@ CODE = {
     "in_long_string": f"(h[0],  # hazard\n'''\n{IGNORE}\n''')",
     "after_long_string": f"h[0], '''\n\f\u2028\n'''  {IGNORE}",
     "in_f_string": f"f'{{h[0]}} {IGNORE}'  # hazard",
-    "form_feeds": f"\f\n# \f \x1c \x85\n\fh[0]  {IGNORE}\nh[1]  # hazard",
+    "form_feeds": f"\f\n# \f \x1c \x85\n\fh[0]  {IGNORE}\n{AGAIN}h[1]  # hazard",
     "one_of_two_accesses": "s.synchronize()\ncuda.memcpy_htod_async(d, h, s)\n"
     f"cuda.memcpy_htod_async(d, h, cuda.Stream())  {IGNORE}\nh[0] = 1  # hazard",
     "free": f"(\n    d.free()\n)  {IGNORE}[free-in-flight]",
@@ -78,7 +79,7 @@ with (
     d.copy_to_async(h, s)
 """.encode()
 
-SAVED = f"{PRELUDE}{DOWNLOAD}print(\n    h[0],\n)  {IGNORE} café\nh[1]  # hazard"
+SAVED = f"{PRELUDE}{DOWNLOAD}print(\n    h[0],\n)  {IGNORE} café\n{AGAIN}h[1]  # hazard"
 CASES |= {
     "saved_bom": codecs.BOM_UTF8 + SAVED.encode(),
     "saved_crlf": SAVED.replace("\n", "\r\n").encode(),

@@ -62,9 +62,7 @@ def test_the_limits_on_objects_and_accesses_are_named(tmp_path, monkeypatch):
 def test_a_limit_that_loses_nothing_is_not_reported(tmp_path):
     source = RECURSION.replace(START, "") + f"x = 0\nif {INTRICATE}: x = 1\nprint(x)\n"
     source += f"{BUFFERS}{lines('x{i}, ', 20)} = {lines('h{i}, ', 20)}\n"
-    assert (
-        verdict(tmp_path, source + "import bare.a\nbare.a.f()\n", bare__a="") == checker.Verdict()
-    )
+    assert verdict(tmp_path, source + "import bare.a\nbare.a.f()\n", bare__a="").limits == ()
 
 
 @pytest.mark.parametrize(
@@ -111,7 +109,7 @@ def test_a_failure_in_one_file_is_named_and_the_rest_are_checked(check, monkeypa
 
     monkeypatch.setattr(checker.EntryPoints, "run", run)
     status, output = check({"a.py": RACE, "b.py": RACE})
-    assert status == 1 and output.startswith(f"a.py:1:1: error: not checked: {reason}")
+    assert status == 1 and f"a.py:1:1: error: not checked: {reason}" in output
     assert check({}, "a.py")[0] == 2
 
 
@@ -155,7 +153,7 @@ def test_a_file_that_really_exhausts_the_memory(tmp_path):
         raise SystemExit(safecopy._cli.main.main(["check", "."]))
     """
     done = python("-c", program, cwd=tmp_path)
-    assert done.stdout.startswith(f"a.py:1:1: error: not checked: {sources.OUT_OF_MEMORY}")
-    assert done.stderr == (
+    assert f"a.py:1:1: error: not checked: {sources.OUT_OF_MEMORY}" in done.stdout
+    assert done.stderr.endswith(
         "safecopy: 1 hazard in 1 file. The check is incomplete: 1 path not checked.\n"
     )

@@ -18,6 +18,7 @@ def fetch():
     s, h = cuda.Stream(), cuda.pagelocked_empty(8, "i4")
     cuda.memcpy_dtoh_async(h, cuda.mem_alloc(32), s)
     h[0]  # type: ignore[cuda-hazard]
+    s.synchronize(); cuda.memcpy_dtoh_async(h, cuda.mem_alloc(32), s)
     s.synchronize()
     return h
 def racy(d, s):
@@ -47,7 +48,7 @@ def agrees_as_the_helper_changes(folder, *command):
         folder / "helper.py",
         [*command, "--show-column-numbers", "caller.py", "helper.py"],
     )
-    racy = FILES["helper.py"].replace("s.synchronize()", "pass")
+    racy = FILES["helper.py"].replace("s.synchronize()\n", "pass\n")
     for text, count in ((FILES["helper.py"], 1), (racy, 2), (None, 2), (FILES["helper.py"], 1)):
         if text:
             helper.write_text(text)
@@ -89,10 +90,41 @@ def test_a_file_that_is_checked_in_part_fails_unless_that_is_allowed(project):
     for allowed, status, severity in ("0", 1, "error"), ("1", 0, "note"), ("0", 1, "error"):
         done = python("-m", "mypy", "helper.py", cwd=project, SAFECOPY_ALLOW_INCOMPLETE=allowed)
         assert done.returncode == status, done.stdout
-        assert f"helper.py:11: {severity}: checked in part: a recursive call" in done.stdout
+        assert f"helper.py:12: {severity}: checked in part: a recursive call" in done.stdout
 
 
 def test_a_bad_setting_is_named(project):
     done = python("-m", "mypy", "helper.py", cwd=project, SAFECOPY_ALLOW_INCOMPLETE="perhaps")
     assert done.returncode == 2 and "Traceback" not in done.stderr
     assert "SAFECOPY_ALLOW_INCOMPLETE has the bad value" in done.stderr
+
+
+def test_one_missing_wait_is_one_error_and_one_comment_silences_it(project):
+    helper = FILES["helper.py"].replace("s.synchronize()\n", "pass\n").partition("def racy")[0]
+    callers = "from helper import fetch\nh = fetch()\nh[0]{}\nh[1]{}\n"
+    (project / "helper.py").write_text(helper)
+    (project / "other.py").write_text("import caller\n" + callers.format("", ""))
+    ignore = "  # type: ignore[cuda-hazard]"
+    for comments, severities in (
+        (("", ""), ["error", "note", "note", "note"]),
+        (("", ""), ["error", "note", "note", "note"]),
+        (("", ignore), ["error", "note", "note"]),
+        ((ignore, ""), []),
+        ((ignore, ignore), []),
+    ):
+        (project / "caller.py").write_text(callers.format(*comments))
+        done = python("-m", "mypy", "other.py", cwd=project)
+        assert re.findall(r"^\S+ (error|note): ", done.stdout, re.MULTILINE) == severities
+
+
+def test_a_module_whose_errors_are_hidden_does_not_hide_those_of_another(project):
+    helper = FILES["helper.py"].replace("s.synchronize()\n", "h[1]\n")
+    (project / "helper.py").write_text(helper)
+    done = python("-m", "mypy", "--follow-imports=silent", "caller.py", cwd=project)
+    assert "caller.py:3: error: read-after-write" in done.stdout
+
+
+def test_a_changed_ignore_setting_is_noticed(project):
+    for pattern, status in ("other.py", 1), ("helper.py", 0), ("other.py", 1):
+        (project / "pyproject.toml").write_text(f"[[tool.safecopy.ignore]]\nfiles = ['{pattern}']")
+        assert python("-m", "mypy", "helper.py", cwd=project).returncode == status

@@ -89,11 +89,17 @@ def transfer(
     stream: Waitable,
     is_async: bool,
     node: Node,
+    *,
+    is_awaited: bool = False,
 ) -> None:
     """A copy between a destination and a source, or with no source a memset.
 
-    Each end comes with the place to suppose for it if it is unknown.
+    Each end comes with the place to suppose for it if it is unknown. An async copy that
+    `is_awaited` is the first step of a blocking call.
     """
+    if is_async and len(ends) > 1 and not is_awaited:
+        line, is_known = (m.frame.source, node.lineno), all(end for end, _ in ends)
+        m.async_copies[line] = is_known or m.async_copies.get(line, False)
     if any(end and end.start == NOWHERE for end, _ in ends):
         return
     places = [end.memory.place if end and end.memory else supposed for end, supposed in ends]
@@ -116,11 +122,11 @@ def free(m: Machine, buffer: Handle, actor: str, node: Node) -> None:
         return
     ignored = m.ignored_at(node)
     if not memory.is_pooled:
-        for kind, first in m.in_flight.conflicts(
-            memory, Mode.FREE, None, m.both(m.path, m.possible)
-        ):
-            if kind.value not in ignored | first.ignored:
-                messages.report(m, kind, first, actor, Mode.FREE, None, node)
+        path = m.both(m.path, m.possible)
+        for kind, first in m.in_flight.conflicts(memory, Mode.FREE, None, path):
+            is_ignored = kind.value in ignored | first.ignored
+            messages.report(m, kind, first, actor, Mode.FREE, None, node, is_ignored)
+            if not is_ignored:
                 return  # as the runtime refuses it, and so that one fault gives one finding
     if memory.is_registered:
         memory.place = MemorySpace.PAGEABLE
@@ -156,21 +162,30 @@ def _check(
         if (result := m.in_flight.stale.get(memory)) and (write := result.overwrite):
             if mode is Mode.WRITE:
                 del m.in_flight.stale[memory]  # the view is being reused as a buffer
-            elif mode and HazardKind.READ_AFTER_WRITE.value not in ignored | write.ignored:
+            elif mode:
                 kind = HazardKind.READ_AFTER_WRITE
-                return messages.report(m, kind, write, actor, mode, stream, node)
-        freed = m.in_flight.free_of(memory, path)
-        if freed and HazardKind.USE_AFTER_FREE.value not in ignored | freed.ignored:
-            return messages.report(m, HazardKind.USE_AFTER_FREE, freed, actor, mode, stream, node)
+                is_ignored = kind.value in ignored | write.ignored
+                hazard = messages.report(m, kind, write, actor, mode, stream, node, is_ignored)
+                if not is_ignored:
+                    return hazard
     found = [
+        (HazardKind.USE_AFTER_FREE, freed, mode)
+        for memory, mode, _ in accesses
+        if (freed := m.in_flight.free_of(memory, path))
+    ]
+    found += [
         (kind, first, mode)
         for memory, mode, extent in accesses
         for kind, first in m.in_flight.conflicts(memory, mode, stream, path, graph, extent)
-        if kind.value not in ignored | first.ignored and not (may_share and first.may_share)
+        if not (may_share and first.may_share)
     ]
     if not found:
         return None
-    kind, first, mode = min(
-        found, key=lambda each: (-each[1].serial, list(HazardKind).index(each[0]))
-    )
-    return messages.report(m, kind, first, actor, mode, stream, node)
+
+    def precedence(each: tuple[HazardKind, Access, Mode | None]) -> tuple[bool, bool, int, int]:
+        kind, first, _ = each
+        is_ignored, is_in_flight = kind.value in ignored | first.ignored, first.stream is not None
+        return is_ignored, is_in_flight, -first.serial, list(HazardKind).index(kind)
+
+    kind, first, mode = chosen = min(found, key=precedence)
+    return messages.report(m, kind, first, actor, mode, stream, node, precedence(chosen)[0])

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from ..._tracking import HazardKind, Mode
+from ..races import Race, Suppression
+from ..results import Finding, Place
 from ..state.frames import Node, Site
-from ..state.hazards import Finding, Hazard
+from ..state.hazards import Hazard
 from ..state.in_flight import DEFAULT, UNKNOWN, Access
 from ..state.machine import Machine
 from ..state.resources import Graph, Memory, Waitable
 from ..state.values import Choice, External, Handle, Instance, Scope, Symbol, Value, known
+from . import missing_waits
 
 HOST = "the host"
 BLOCK_END = "the end of the `with` block"
@@ -38,12 +41,15 @@ def report(
     mode: Mode | None,
     stream: Waitable | None,
     at: Node,
+    is_ignored: bool = False,
 ) -> Hazard | None:
+    """Record a hazard. It is shown at the innermost line of the file that is being checked."""
     second = Site(m.frame, at)
     shown = second.within(m.source)
     if m.unchecked or not shown:
         return None
-    key = m.entry, shown.node.lineno, m.frame.source, at.lineno, first.memory
+    suppression = _suppression(kind, second, shown, is_ignored)
+    key = m.entry, shown.node.lineno, m.frame.source, at.lineno, first.memory, suppression
     if key not in m.hazards or m.hazards[key].is_withdrawn:
         buffer = _name(shown, first.memory) or _name(first.site, first.memory)
         what = f"{actor} {_VERBS[mode][0]} {f'`{buffer}`' if buffer else 'a buffer'}"
@@ -51,24 +57,47 @@ def report(
             what += f" at {_place(m, second)}"
         elif second.frame.caller and first.site.frame is not second.frame:
             what += f" (in the call at {_place(m, second.frame.caller)})"
-        message = f"{kind.value}: {what} {_why(m, first, shown, actor, mode, stream)}"
-        line = shown.node.lineno
-        finding = Finding(line, m.source.column(shown.node), message, m.source.ignores(line))
-        m.hazards[key] = Hazard(finding, m.frame.source, at.lineno, first.memory, m.entry)
+        why, fix = _why(m, first, shown, actor, mode, stream)
+        finding = Finding(
+            kind.value, f"{what} {why}.", f"{fix}.", _exact(first.site), _exact(shown)
+        )
+        wait = frozenset({missing_waits.line_to_wait_for(first, second)})
+        race = Race(finding, wait, False, suppression, m.source.ignores(shown.node.lineno))
+        m.hazards[key] = Hazard(race, first.memory, m.entry, first.hazard)
+    if suppression is not Suppression.THIS_RACE:
+        missing_waits.note_what_it_covers(m, first, m.hazards[key])
     return m.hazards[key]
+
+
+def _suppression(
+    kind: HazardKind, second: Site, shown: Site, is_ignored: bool
+) -> Suppression | None:
+    for site in (second, shown):
+        source, line = site.frame.source, site.node.lineno
+        if source.ignores(line) or kind.value in source.ignore_comments.kinds_at(line):
+            return Suppression.SECOND_ACCESS
+    is_ignored |= kind.value in shown.frame.source.ignored_by_settings
+    return Suppression.THIS_RACE if is_ignored else None
+
+
+def _exact(site: Site) -> Place:
+    source = site.frame.source
+    return source.place(site.node.lineno, source.column(site.node))
 
 
 def _why(
     m: Machine, first: Access, shown: Site, actor: str, mode: Mode | None, stream: Waitable | None
-) -> str:
+) -> tuple[str, str]:
+    """The rest of the sentence that names the second access, and the fix."""
     place = _place(m, first.site)
     if first.stream is None:
-        return f"after it was freed at {place}. Fix: free it only after this line."
+        return f"after it was freed at {place}", "free it only after this line"
     if result := next((e for e in m.in_flight.stale.values() if e.overwrite is first), None):
         return (
             f"as the result of the download at {_place(m, result.site)}, but {first.noun} at "
-            f"{place} has overwritten that. Fix: give each download its own buffer, or read the "
-            "result before the buffer is written again."
+            f"{place} has overwritten that",
+            "give each download its own buffer, or read the result before the buffer is written "
+            "again",
         )
     if m.loops and first.site.frame is shown.frame and first.site.node.lineno >= shown.node.lineno:
         place += ", in an earlier pass,"
@@ -83,7 +112,7 @@ def _why(
         fix = (
             f"give each download its own buffer. Only if the first one's data is not needed, {fix}"
         )
-    return f"while {first.noun} at {place} is still {_VERBS[first.mode][1]} it{paths}. Fix: {fix}."
+    return f"while {first.noun} at {place} is still {_VERBS[first.mode][1]} it{paths}", fix
 
 
 def _wait(m: Machine, first: Access, shown: Site, stream: Waitable | None) -> str:
@@ -117,9 +146,8 @@ def _alias(site: Site, module: str) -> str | None:
 
 def _place(m: Machine, site: Site) -> str:
     source = site.frame.source
-    if source is m.source:
-        return f"line {site.node.lineno}"
-    return f"{os.path.relpath(source.path, os.path.dirname(m.source.path))}:{site.node.lineno}"
+    name = os.path.relpath(source.path, os.path.dirname(m.source.path))
+    return source.place(site.node.lineno).in_file("" if source is m.source else name)
 
 
 def _name(site: Site, wanted: Memory | Waitable) -> str | None:

@@ -40,7 +40,8 @@ def copies(*ends: str, is_async: bool = True) -> Step:
             call.buffer(end, ANY_BUFFER if is_async else "", MemorySpace.MANAGED) for end in ends
         ]
         located = [(each, MemorySpace.DEVICE) for each in found]
-        checks.transfer(call.m, located, call.waitable("stream"), True, call.node)
+        stream = call.waitable("stream")
+        checks.transfer(call.m, located, stream, True, call.node, is_awaited=not is_async)
         downloads.overwrite(call, found[0], "download" if len(ends) > 1 else "fill")
 
     return step

@@ -6,11 +6,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from .sources import Source, UnreadableError
+from .sources import Source, UnreadableError, mentions_cuda
 
 _LIBRARIES = {"pycuda", "safecopy", "numpy", *sys.stdlib_module_names}
-_CLUES = ("pycuda", "safecopy", "_async(")
 # These may match more than the imports, and are far quicker than the parser.
 _IMPORT = re.compile(r"import\b[ \t]*(\([^)]*|(?:[^\n;]*\\\n)*[^\n;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)[ \t]*([\w.]*)[\s\\]*\Z")
@@ -22,18 +22,36 @@ class Project:
 
     def __init__(self, folders: Sequence[str] = (), shadows: Mapping[str, str] = {}) -> None:
         self._home = os.getcwd()
-        self._folders = [*map(os.path.abspath, folders), self._home, f"{self._home}{os.sep}src"]
+        self.folders = [*map(os.path.abspath, folders), self._home, f"{self._home}{os.sep}src"]
         self._shadows = {os.path.abspath(path): shadow for path, shadow in shadows.items()}
         self._sources: dict[str, Source] = {}
         self._found: dict[tuple[str, str], str | None] = {}
         self._roots: dict[str, list[str]] = {}
         self._imports: dict[str, list[str]] = {}
         self._without_cuda: set[str] = set()
+        self._read: set[str] = set()
 
     def source(self, path: str) -> Source:
+        self._read.add(path)
         if path not in self._sources:
             self._sources[path] = Source(path, self._shadows.get(path))
         return self._sources[path]
+
+    @contextmanager
+    def noting_reads(self) -> Iterator[set[str]]:
+        """Give the paths of the files that the block asks for."""
+        self._read = set()
+        try:
+            yield self._read
+        finally:
+            self._read = set()
+
+    def digest(self, path: str) -> str:
+        """A hash of the file's content, or the reason why it cannot be read."""
+        try:
+            return self.source(path).digest
+        except UnreadableError as error:
+            return str(error)
 
     def forget_sources(self) -> None:
         """Free the texts and trees that have been read."""
@@ -67,10 +85,11 @@ class Project:
         seen = []
         for each in self.reach(path, self._without_cuda):
             try:
-                if any(clue in self.source(each).text for clue in _CLUES):
+                if mentions_cuda(self.source(each).text):
                     return True
-            except UnreadableError:
-                return True
+            except UnreadableError as error:
+                if not error.is_without_cuda:
+                    return True
             seen.append(each)
         self._without_cuda.update(seen)
         return False
@@ -121,7 +140,7 @@ class Project:
             roots = [root]
             while roots[-1].startswith(self._home + os.sep):
                 roots.append(os.path.dirname(roots[-1]))
-            self._roots[folder] = list(dict.fromkeys([*roots, *self._folders, folder]))
+            self._roots[folder] = list(dict.fromkeys([*roots, *self.folders, folder]))
         return self._roots[folder]
 
     def _in(self, folder: str, name: str) -> str | None:

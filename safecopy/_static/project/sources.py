@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import os
 import re
 import stat
 import sys
 import warnings
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from ..._reports.sources import comments, decode_lines
-from ..._session.suppression import IgnoreComments
+from ..._reports.sources import MAX_EXCERPT_WIDTH, comments, decode_lines
+from ..._session.suppression import IgnoreComments, kinds_ignored_in
 from ..._system.properties import cached_property
+from ..results import Place
+from . import notebooks
 
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -23,13 +27,18 @@ OUT_OF_MEMORY = "there is not enough memory"
 
 _IGNORE = re.compile(r"#\s*type:\s*ignore\s*(?:\[([^\]]*)\]\s*)?(?:#|$)")
 _TARGET = re.compile(r"\s*(?:\w+\.)*(\w+)\s*(?::[^=]*)?=[^=]")
+_ASYNC_COPY = re.compile(
+    r"memcpy_\w+_async|(get|set|to_gpu|copy_to|copy_from)_async|submit_(up|down)load"
+)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 class UnreadableError(Exception):
-    def __init__(self, reason: str, line: int = 1, column: int = 1) -> None:
+    is_without_cuda = False  # enough of it was read to tell that it is of no concern
+
+    def __init__(self, reason: str, place: Place | None = None) -> None:
         super().__init__(reason)
-        self.line, self.column = line, column
+        self.place = place
 
 
 class Source:
@@ -40,10 +49,19 @@ class Source:
         self._file = shadow or path
         self._stamp = _stamp(self._file)
         self._bytes = _read(self._file)
+        self._cell_starts: tuple[int, ...] = ()
         try:
-            self.lines = decode_lines(self._bytes)
+            if is_notebook(path):
+                notebook = notebooks.read(self._bytes)
+                self.lines, self._cell_starts = notebook.lines, notebook.cell_starts
+            else:
+                self.lines = decode_lines(self._bytes)
         except (SyntaxError, UnicodeError, LookupError) as error:
             raise UnreadableError(f"cannot decode it: {error}") from error
+        except ValueError as error:
+            unreadable = UnreadableError(str(error))
+            unreadable.is_without_cuda = not mentions_cuda(self._bytes.decode("latin-1"))
+            raise unreadable from error
         self.text = "".join(self.lines)
         self.irrelevant: frozenset[ast.AST] | None = None  # kept here by relevance.py
         self._annotated: dict[ast.ClassDef, dict[str, ast.expr]] = {}
@@ -54,6 +72,10 @@ class Source:
         return _stamp(self._file) != self._stamp
 
     @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self._bytes).hexdigest()
+
+    @cached_property
     def tree(self) -> ast.Module:
         return self.parse()
 
@@ -61,10 +83,10 @@ class Source:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # such as of a bad escape in a string
-                return ast.parse(self._bytes)
+                return ast.parse(self.text if is_notebook(self.path) else self._bytes)
         except SyntaxError as error:
-            place = error.lineno or 1, error.offset or 1
-            raise UnreadableError(f"syntax error: {error.msg}", *place) from error
+            place = self.place(error.lineno or 1, error.offset or 1)
+            raise UnreadableError(f"syntax error: {error.msg}", place) from error
         except ValueError as error:
             raise UnreadableError(f"syntax error: {error}") from error
         except RecursionError as error:
@@ -77,6 +99,23 @@ class Source:
                 raise UnreadableError(f"{OUT_OF_MEMORY}, or it is nested too deeply") from error
             raise
 
+    def place(self, line: int, column: int = 1) -> Place:
+        """Where a user finds this line of the tree."""
+        text = "".join(self.lines[line - 1 : line]).strip()[:MAX_EXCERPT_WIDTH]
+        if cell := bisect_right(self._cell_starts, line):
+            line -= self._cell_starts[cell - 1] - 1
+        return Place(self.path, line, column, text, cell=cell or None)
+
+    def named_async_copies(self) -> set[int]:
+        """The lines that call an async copy by its name, whether or not the analysis gets there."""
+        nodes = ast.walk(self.tree) if _ASYNC_COPY.search(self.text) else ()
+        return {
+            node.lineno
+            for node in nodes
+            if isinstance(node, ast.Call)
+            and _ASYNC_COPY.fullmatch(getattr(node.func, "attr", getattr(node.func, "id", "")))
+        }
+
     def column(self, node: ast.expr | ast.stmt) -> int:
         """In characters and from 1, where the tree counts bytes from 0."""
         return len(self.lines[node.lineno - 1].encode()[: node.col_offset].decode()) + 1
@@ -88,6 +127,11 @@ class Source:
     @cached_property
     def ignore_comments(self) -> IgnoreComments:
         return IgnoreComments(self.lines)
+
+    @cached_property
+    def ignored_by_settings(self) -> frozenset[str]:
+        """The kinds of hazard that `[[tool.safecopy.ignore]]` accepts in this file."""
+        return kinds_ignored_in(self.path)
 
     @cached_property
     def _ignored(self) -> set[int]:
@@ -144,6 +188,14 @@ class Source:
             elif isinstance(statement, ast.AugAssign | ast.AnnAssign):
                 names.update(_attributes([statement.target]))
         return names
+
+
+def mentions_cuda(text: str) -> bool:
+    return any(clue in text for clue in ("pycuda", "safecopy", "_async("))
+
+
+def is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..project.sources import Source
+from ..races import Race
 from .resources import Memory
-
-
-@dataclass(frozen=True, order=True)
-class Finding:
-    line: int
-    column: int
-    message: str
-    is_type_ignored: bool = False  # mypy is still told, so that it sees the comment as used
 
 
 @dataclass(eq=False)
 class Hazard:
-    finding: Finding  # at the innermost line of the file that is being checked
-    source: Source  # with `line`, where the second access itself is
-    line: int
+    race: Race
     memory: Memory
     entry: int
+    earlier: Hazard | None  # a hazard whose missing wait would have prevented this one too
     is_withdrawn: bool = False
+
+    def settled(self) -> Race:
+        """The race, once it is known whether the earlier hazard stands."""
+        if not self.earlier or self.earlier.is_withdrawn:
+            return self.race
+        return replace(self.race, wait=self.race.wait | self.earlier.race.wait, is_repeat=True)

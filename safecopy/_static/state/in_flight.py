@@ -14,6 +14,7 @@ from ..._tracking import HazardKind, Mode
 from ..._tracking.hazards import conflict
 from .conditions import FALSE, TRUE, Condition, Logic
 from .frames import Site
+from .hazards import Hazard
 from .resources import WHOLE, Extent, Graph, Memory, Waitable
 
 DEFAULT = Waitable(is_stream=True)
@@ -41,7 +42,8 @@ class Access:
     followers: dict[Waitable, Condition] = field(default_factory=dict)
     is_partly_waited: bool = False
     may_share: bool = False  # see `checks.queue`
-    ignored: frozenset[str] = frozenset()  # the kinds of hazard that a comment accepts for it
+    ignored: frozenset[str] = frozenset()  # the kinds of hazard that the user accepts for it
+    hazard: Hazard | None = None  # the first whose missing wait would have covered it
 
 
 @dataclass(eq=False)

@@ -55,6 +55,8 @@ class Machine(Paths):
         self.kernels: dict[Hashable, Sequence[Role] | None] = {}  # by source and name
         self.exposed_streams: set[Waitable] = set()  # unknown code has been given their handles
         self.hazards: dict[Hashable, Hazard] = {}
+        # The line of each async copy that has run, and whether its buffers were ever known.
+        self.async_copies: dict[tuple[Source, int], bool] = {}
 
         # What encloses the current code.
         self.handlers = self.loops = self.unchecked = 0
@@ -134,8 +136,9 @@ class Machine(Paths):
         return self.budget < 0
 
     def ignored_at(self, node: Node) -> frozenset[str]:
-        """The kinds of hazard that a `# safecopy: ignore` comment accepts for this access."""
-        return self.frame.source.ignore_comments.kinds_at(node.lineno)
+        """The kinds of hazard that a comment or a setting accepts for this access."""
+        source = self.frame.source
+        return source.ignore_comments.kinds_at(node.lineno) | source.ignored_by_settings
 
     def jump(self, way: JumpKind, value: Value = NONE) -> None:
         if self.path != FALSE:

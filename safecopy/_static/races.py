@@ -1,0 +1,85 @@
+"""Races between two accesses, and how those that lack the same wait become one finding."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from .results import Finding, Note, Place
+
+
+class Suppression(Enum):
+    SECOND_ACCESS = auto()  # by a comment there. On a finding's own line it covers the notes too.
+    THIS_RACE = auto()  # by a setting, or by a comment on the first access
+
+
+@dataclass(frozen=True)
+class Race:
+    finding: Finding  # as it reads if no other race lacks the same wait
+    # The missing wait, named by the lines whose work it would wait for. Two races that have a line
+    # in common lack the same wait.
+    wait: frozenset[Place]
+    is_repeat: bool = False  # the program reaches another race that lacks this wait first
+    suppression: Suppression | None = None
+    is_type_ignored: bool = False  # mypy is still told, so that it sees the comment as used
+
+    @property
+    def line(self) -> int:
+        return self.finding.second.line
+
+    @property
+    def message(self) -> str:
+        return self.finding.text
+
+    def as_note(self, main: Race) -> Note:
+        own, place = self.finding, main.finding.second
+        where = place.in_file("") if place.file == own.second.file else place.brief()
+        return Note(own.second, f"the same wait is missing as at {where}: {own.message}")
+
+
+def by_missing_wait(races: Iterable[Race]) -> list[list[Race]]:
+    """Group the races. The first of a group is the one to report, and no line is in two groups."""
+    ordered = sorted(
+        (each for each in races if each.suppression is not Suppression.THIS_RACE), key=_precedence
+    )
+    leaders: dict[Hashable, Hashable] = {}
+
+    def leader(key: Hashable) -> Hashable:
+        while (parent := leaders.setdefault(key, key)) != key:
+            leaders[key] = leaders[parent]
+            key = parent
+        return key
+
+    for race in ordered:
+        for line in race.wait:
+            leaders[leader(line)] = leader(_spot(race))
+    groups: dict[Hashable, dict[Hashable, Race]] = {}
+    for race in ordered:
+        groups.setdefault(leader(_spot(race)), {}).setdefault(_spot(race), race)
+    return [list(group.values()) for group in groups.values()]
+
+
+def merged(races: Sequence[Race]) -> tuple[list[Finding], int]:
+    """The findings in the order of their places, and how many hazards are suppressed."""
+    findings = []
+    suppressed = len({each.wait for each in races if each.suppression is Suppression.THIS_RACE})
+    for main, *others in by_missing_wait(races):
+        if main.suppression:
+            suppressed += 1
+        else:
+            notes = sorted(each.as_note(main) for each in others if not each.suppression)
+            findings.append(replace(main.finding, notes=tuple(notes)))
+    return sorted(findings, key=lambda each: each.second), suppressed
+
+
+def _spot(race: Race) -> Hashable:
+    place = race.finding.second
+    return place.file, place.cell, place.line, race.suppression
+
+
+def _precedence(race: Race) -> tuple[bool, bool, Place, bool]:
+    """First the race that the program reaches first, and if possible in the file of the wait."""
+    place = race.finding.second
+    is_away = all(line.file != place.file for line in race.wait)
+    return race.is_repeat, is_away, replace(place, column=1), bool(race.suppression)
