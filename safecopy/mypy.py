@@ -24,7 +24,7 @@ from ._errors import ConfigError
 from ._session.state import session
 from ._static.checker import Checker
 from ._static.project.sources import CODE
-from ._static.races import Race, by_missing_wait
+from ._static.races import Race, Wait, by_missing_wait
 from ._static.results import Note, Place
 from ._static.verdicts import Verdict
 
@@ -57,9 +57,7 @@ class _SafecopyPlugin(Plugin):
         self._checker = self._new_checker()
         self._reported_modules: set[str] = set()
         self._verdicts: dict[str, Verdict] = {}
-        self._reported_waits: dict[
-            Place, Race
-        ] = {}  # each missing wait, and the race that shows it
+        self._reported_waits: dict[Wait, Race] = {}  # each with the race that shows it
         self._is_inside_hook = False  # keeps `_on_type` from being called recursively
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
@@ -114,8 +112,8 @@ class _SafecopyPlugin(Plugin):
         notes: list[Note] = []
         errors = [race for race in verdict.races if race.is_type_ignored]  # to use the comments
         for group in by_missing_wait(verdict.races):
-            waits = sorted(line for race in group for line in race.wait)
-            earlier = (self._reported_waits.get(line) for line in waits)
+            waits = [wait for race in group for wait in race.waits]
+            earlier = (self._reported_waits.get(wait) for wait in waits)
             main = next(
                 (each for each in earlier if each and self._stands(each, group[0])), group[0]
             )
@@ -157,8 +155,8 @@ class _SafecopyPlugin(Plugin):
         if self._checker.project.is_stale():
             self._checker, self._verdicts = self._new_checker(), {}
             self._reported_waits = {
-                line: race
-                for line, race in self._reported_waits.items()
+                wait: race
+                for wait, race in self._reported_waits.items()
                 if race in self._verdict(race.finding.second.file).races
             }
         project, path = self._checker.project, os.path.abspath(module.path)

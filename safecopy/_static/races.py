@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from .results import Finding, Note, Place
 
@@ -14,15 +15,25 @@ class Suppression(Enum):
     THIS_RACE = auto()  # by a setting, or by a comment on the first access
 
 
+class Wait(NamedTuple):
+    """A missing wait for the work that one line queues."""
+
+    line: Place
+    is_by_host: bool  # and not by another stream
+
+
 @dataclass(frozen=True)
 class Race:
     finding: Finding  # as it reads if no other race lacks the same wait
-    # The missing wait, named by the lines whose work it would wait for. Two races that have a line
-    # in common lack the same wait.
-    wait: frozenset[Place]
-    is_repeat: bool = False  # the program reaches another race that lacks this wait first
+    wait: Wait
+    earlier_wait: Wait | None = None  # of an earlier race, if that wait would prevent this one too
     suppression: Suppression | None = None
     is_type_ignored: bool = False  # mypy is still told, so that it sees the comment as used
+
+    @property
+    def waits(self) -> list[Wait]:
+        """Two races that have one of these in common are one finding."""
+        return [self.wait, self.earlier_wait] if self.earlier_wait else [self.wait]
 
     @property
     def line(self) -> int:
@@ -52,8 +63,8 @@ def by_missing_wait(races: Iterable[Race]) -> list[list[Race]]:
         return key
 
     for race in ordered:
-        for line in race.wait:
-            leaders[leader(line)] = leader(_spot(race))
+        for wait in race.waits:
+            leaders[leader(wait)] = leader(_spot(race))
     groups: dict[Hashable, dict[Hashable, Race]] = {}
     for race in ordered:
         groups.setdefault(leader(_spot(race)), {}).setdefault(_spot(race), race)
@@ -81,5 +92,5 @@ def _spot(race: Race) -> Hashable:
 def _precedence(race: Race) -> tuple[bool, bool, Place, bool]:
     """First the race that the program reaches first, and if possible in the file of the wait."""
     place = race.finding.second
-    is_away = all(line.file != place.file for line in race.wait)
-    return race.is_repeat, is_away, replace(place, column=1), bool(race.suppression)
+    is_away = race.wait.line.file != place.file
+    return bool(race.earlier_wait), is_away, replace(place, column=1), bool(race.suppression)

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from safecopy._session.control import configure
 from safecopy._static import checker, files
 from safecopy._static.accesses import checks, unknown_code
 from safecopy._static.project import sources
@@ -88,8 +87,8 @@ def test_the_status_and_the_last_line(check):
     assert check.last_line == f"safecopy: 1 hazard in 2 files. {gap}"
 
 
-def test_the_user_may_allow_it_but_not_a_path_that_does_not_exist(check):
-    configure(allow_incomplete=True)
+def test_the_user_may_allow_it_but_not_a_path_that_does_not_exist(check, monkeypatch):
+    monkeypatch.setenv("SAFECOPY_ALLOW_INCOMPLETE", "1")
     status, output = check({"a.py": RECURSION, "b.py": "("})
     assert status == 0 and output.count(": note: ") == 2
     assert check.last_line.endswith("incomplete: 1 file checked only in part; 1 path not checked.")

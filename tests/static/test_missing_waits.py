@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from safecopy._session.state import session
 from tests.static.support import PLAIN
 from tests.support import RACE
 
@@ -32,6 +31,10 @@ PROGRAMS = {
     "get(h, s)\nh[0]  # error\nget(g, t)\ng[0]  # error\n",
     "a function that gives its result": "def get(to):\n    cuda.memcpy_dtoh_async(to, d, s)\n"
     "    return to\nget(h)[0]  # error\nget(g)[0]  # note\n",
+    "a stream's wait is no help": f"{DOWNLOAD}cuda.memcpy_htod_async(b, h, t)  # error\n"
+    "h[0]  # error\n",
+    "the host's wait helps a stream": f"{DOWNLOAD}h[0]  # error\n"
+    "cuda.memcpy_htod_async(b, h, t)  # note\n",
     "one free": "d.free()\ncuda.memcpy_htod(d, h)  # error\ncuda.memcpy_dtoh(h, d)  # note\n",
     "a comment on the finding": f"{DOWNLOAD}h[0]  # safecopy: ignore\nh[1]\n",
     "mypy's comment on the finding": f"{DOWNLOAD}h[0]  # type: ignore[cuda-hazard]\nh[1]\n",
@@ -80,13 +83,17 @@ def test_the_finding_is_in_the_module_of_the_wait_if_it_can_be(check):
 def test_the_ignore_setting_covers_either_access_and_no_other_file(check, setting, errors):
     check({"engine.py": ENGINE, "a.py": CALLER, "b.py": CALLER})
     check({"pyproject.toml": f"[[tool.safecopy.ignore]]\n{setting}"})
-    session.load()
     assert [file for file, _, kind in reported(check({})[1]) if kind == "error"] == errors
+
+
+def test_the_settings_are_those_of_the_folder_that_is_checked(check):
+    files = {"app/a.py": RACE, "app/pyproject.toml": "[[tool.safecopy.ignore]]\nfiles = ['a.py']"}
+    assert check(files, "app") == check({}, "app/a.py") == (0, "")
 
 
 def test_the_summary_names_the_copies_that_were_not_followed(check):
     lost = "import elsewhere\ncuda.memcpy_dtoh_async(elsewhere.get(), d, s)\n"
-    lost += "elsewhere.driver().memcpy_htod_async(d, h, s)\ncuda.memcpy_dtoh(h, d)\n"
+    lost += "elsewhere.array().set_async(h)\ncuda.memcpy_dtoh(h, d)\n"
     assert check({"a.py": RACE.replace("h[0]\n", lost)})[0] == 0
     assert check.summary.splitlines() == [
         "safecopy: Checked: 1 of 3 async copies.",

@@ -61,9 +61,11 @@ def report(
         finding = Finding(
             kind.value, f"{what} {why}.", f"{fix}.", _exact(first.site), _exact(shown)
         )
-        wait = frozenset({missing_waits.line_to_wait_for(first, second)})
-        race = Race(finding, wait, False, suppression, m.source.ignores(shown.node.lineno))
-        m.hazards[key] = Hazard(race, first.memory, m.entry, first.hazard)
+        wait = missing_waits.wait_for(first, second, is_by_host=not (stream and first.stream))
+        race = Race(finding, wait, None, suppression, m.source.ignores(shown.node.lineno))
+        m.hazards[key] = Hazard(
+            race, first.memory, m.entry, missing_waits.earlier_hazard(first, wait)
+        )
     if suppression is not Suppression.THIS_RACE:
         missing_waits.note_what_it_covers(m, first, m.hazards[key])
     return m.hazards[key]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from ..results import Place
+from ..races import Wait
 from ..state.frames import Frame, Site
 from ..state.hazards import Hazard
 from ..state.in_flight import Access
@@ -12,8 +12,8 @@ from ..state.machine import Machine
 from ..state.values import Handle, known
 
 
-def line_to_wait_for(first: Access, second: Site) -> Place:
-    """The line that queued `first`, or that called a helper which leaves the wait to its caller."""
+def wait_for(first: Access, second: Site, is_by_host: bool) -> Wait:
+    """For the line that queued `first`, or that called a helper which leaves the wait to it."""
     running = set()
     caller: Site | None = second
     while caller:
@@ -22,14 +22,22 @@ def line_to_wait_for(first: Access, second: Site) -> Place:
     site = first.site
     while site.frame not in running and site.frame.caller and _leaves_the_wait(site, first):
         site = site.frame.caller
-    return site.frame.source.place(site.node.lineno)
+    return Wait(site.frame.source.place(site.node.lineno), is_by_host)
+
+
+def earlier_hazard(access: Access, wait: Wait) -> Hazard | None:
+    """A hazard whose missing wait would make `wait` needless. A stream's does not help the host."""
+    hazard = access.hazard
+    if hazard and not hazard.is_withdrawn and (hazard.race.wait.is_by_host or not wait.is_by_host):
+        return hazard
+    return None
 
 
 def note_what_it_covers(m: Machine, first: Access, hazard: Hazard) -> None:
     """Mark the accesses that a wait for `first`'s stream, made now, would cover."""
     covered = (each for each in m.in_flight.live if first.stream in each.followers)
     for access in (first, *covered):
-        if not access.hazard or access.hazard.is_withdrawn:
+        if not earlier_hazard(access, hazard.race.wait):
             access.hazard = hazard
 
 

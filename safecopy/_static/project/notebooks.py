@@ -93,7 +93,7 @@ def _replace_magic(lines: list[str], index: int) -> bool:
         lines[index] = timed[1] + line[timed.end() :]
         return True
     if assigned := _ASSIGNED_MAGIC.match(line):
-        lines[index] = f"{assigned[0]} get_ipython()\n"
+        lines[index] = f"{assigned[0]} input()\n"  # a value that is not known
     elif _MAGIC.match(line):
         lines[index] = f"{line[: len(line) - len(line.lstrip())]}pass\n"
     else:

@@ -20,4 +20,4 @@ class Hazard:
         """The race, once it is known whether the earlier hazard stands."""
         if not self.earlier or self.earlier.is_withdrawn:
             return self.race
-        return replace(self.race, wait=self.race.wait | self.earlier.race.wait, is_repeat=True)
+        return replace(self.race, earlier_wait=self.earlier.race.wait)
