@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from .model import Finding, Results
+from .model import Finding, Results, grouped
 from .text import describe, printable, why_incomplete
 
 _COMMANDS = {"definite": "error", "possible": "warning", "advisory": "notice"}
@@ -12,7 +12,7 @@ _COMMANDS = {"definite": "error", "possible": "warning", "advisory": "notice"}
 
 def to_annotations(results: Results) -> str:
     """Return one line for each annotation. GitHub shows only ten of each level in a step."""
-    lines = [_annotation(each) for each in results.findings]
+    lines = [_annotation(each) for each in grouped(results.findings)]
     if reasons := why_incomplete(results):
         lines.append(_command("warning", reasons, title="safecopy: the check is incomplete"))
     if results.baseline_notes:
@@ -20,11 +20,12 @@ def to_annotations(results: Results) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _annotation(finding: Finding) -> str:
-    report, file = finding.report, finding.fingerprints[0].second.file
-    place = {"file": file, "line": str(report.second.line)} if report.second.line else {}
+def _annotation(group: Sequence[Finding]) -> str:
+    report, place = group[0].report, {"file": group[0].fingerprints[0].second.file}
+    if report.second.line and not report.second.cell:
+        place["line"] = str(report.second.line)
     title = f"safecopy: {report.kind} ({report.certainty})"
-    return _command(_COMMANDS[report.certainty], describe(finding), **place, title=title)
+    return _command(_COMMANDS[report.certainty], describe(group), **place, title=title)
 
 
 def _command(name: str, lines: Iterable[str], **properties: str) -> str:

@@ -48,6 +48,7 @@ class ReportedAccess:
         where: Which stream made the access, as in "on the default stream", or "on the host".
         stack: In debug mode, a line of text for each frame, innermost first. Otherwise empty.
         helper: If the access was made by a library that this line called, the line in the library.
+        cell: For a notebook that `safecopy check` has read, the cell that `line` counts within.
     """
 
     file: str
@@ -57,6 +58,7 @@ class ReportedAccess:
     where: str
     stack: tuple[str, ...] = ()
     helper: SourceLine | None = None
+    cell: int | None = None
 
     @property
     def description(self) -> str:
@@ -124,7 +126,8 @@ class Report:
 
         sides = (self.first, self.first.helper, self.second, self.second.helper)
         key = self.kind, self.certainty, [each and (each.file, each.line) for each in sides]
-        return sha256(ascii(key).encode()).hexdigest()[:12]
+        cells = self.first.cell, self.second.cell
+        return sha256(ascii((key, cells)).encode()).hexdigest()[:12]
 
     @property
     def is_definite(self) -> bool:

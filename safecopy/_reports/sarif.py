@@ -6,12 +6,13 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from urllib.parse import quote
 
 from .fingerprints import identity
-from .model import Finding, ReportedAccess, Results, StatementId
+from .model import Finding, ReportedAccess, Results, StatementId, grouped
 from .text import caveats, describe, printable, why_incomplete
 
 _SCHEMA = (
@@ -46,26 +47,35 @@ def to_sarif(results: Results) -> str:
         "invocations": [
             {"executionSuccessful": not reasons, "toolExecutionNotifications": notifications}
         ],
-        "results": [_result(each) for each in results.findings],
+        "results": [_result(each) for each in grouped(results.findings)],
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
 
-def _result(finding: Finding) -> dict[str, object]:
-    report, fingerprint = finding.report, finding.fingerprints[0]
-    digest = hashlib.sha256(json.dumps(identity(fingerprint)).encode()).hexdigest()
-    others = [_location(report.first, fingerprint.first)] if report.first != report.second else []
+def _result(group: Sequence[Finding]) -> dict[str, object]:
+    """Return one result for a group of findings that one fix cures."""
+    finding, report = group[0], group[0].report
+    digest = hashlib.sha256(json.dumps(identity(finding.fingerprints[0])).encode()).hexdigest()
+    statements = {
+        access: statement
+        for each in group
+        for access, statement in (
+            (each.report.second, each.fingerprints[0].second),
+            (each.report.first, each.fingerprints[0].first),
+        )
+    }
+    main, *related = (_location(*each) for each in statements.items())
     return {
         "ruleId": report.kind,
         "level": _LEVELS[report.certainty],
-        "message": _message(*describe(finding)),
-        "locations": [_location(report.second, fingerprint.second)],
-        "relatedLocations": [{"id": number, **each} for number, each in enumerate(others, 1)],
+        "message": _message(*describe(group)),
+        "locations": [main],
+        "relatedLocations": [{"id": number, **each} for number, each in enumerate(related, 1)],
         "partialFingerprints": {"statements/v1": digest},
         "occurrenceCount": max(finding.count, 1),
         "properties": {
             "certainty": report.certainty,
-            "tests": finding.tests,
+            "tests": sorted({test for each in group for test in each.tests}),
             "processes": finding.processes,
         },
     }
@@ -76,7 +86,8 @@ def _location(access: ReportedAccess, statement: StatementId) -> dict[str, objec
     artifact = {"uri": path, "uriBaseId": "%SRCROOT%"}
     if os.path.isabs(statement.file):
         artifact = {"uri": f"file:///{path.lstrip('/')}"}
-    region = {"region": {"startLine": access.line}} if access.line else {}
+    # Code scanning needs a line, and a line of a notebook's cell is not a line of its file.
+    region = {"region": {"startLine": 1 if access.cell else access.line}} if access.line else {}
     message = {"message": _message(access.description)} if access.description else {}
     return {"physicalLocation": {"artifactLocation": artifact, **region}, **message}
 

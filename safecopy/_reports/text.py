@@ -32,9 +32,9 @@ def render(report: Report) -> str:
     return "\n".join(map(printable, lines))
 
 
-def describe(finding: Finding) -> list[str]:
-    """Return the lines of a finding's text for an annotation or an alert, which has no columns."""
-    report = finding.report
+def describe(group: Sequence[Finding]) -> list[str]:
+    """Return the lines of an annotation or an alert, for a group of findings that one fix cures."""
+    report = group[0].report
     sides = (
         f"{Location(side.file, side.line)}: {_shorten(side.source)}"
         + (f" ({side.description})" if side.description else "")
@@ -42,7 +42,9 @@ def describe(finding: Finding) -> list[str]:
     )
     lines = [report.message or report.kind, *sides, *report.notes]
     lines += [f"Fix: {report.fix}"] if report.fix else []
-    return lines + ([f"In {some_of(finding.tests)}."] if finding.tests else [])
+    lines += [f"That also cures the {e.report.kind} at {places(e.report)}." for e in group[1:]]
+    tests = sorted({test for finding in group for test in finding.tests})
+    return lines + ([f"In {some_of(tests)}."] if tests else [])
 
 
 def summarize(results: Results, remarks: Sequence[str] = ()) -> str:
