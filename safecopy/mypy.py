@@ -121,7 +121,11 @@ class _SafecopyPlugin(Plugin):
                 self._reported_waits.update(dict.fromkeys(waits, main))
             if not main.suppression:
                 errors += [race for race in group if race is main]
-                notes += [r.as_note(main) for r in group if r is not main and not r.suppression]
+                notes += [
+                    main.finding.note_on(r.finding)
+                    for r in group
+                    if r is not main and not r.suppression
+                ]
         for race in errors:
             analyzer.fail(race.message, _context(race.finding.second), code=_HAZARD_CODE)
         for note in notes:

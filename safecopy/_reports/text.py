@@ -108,6 +108,10 @@ def caveats(results: Results) -> Iterator[str]:
     yield from _coverage_gaps(results.coverage)
     if stopped := [each.label for each in results.processes if each.is_child and not each.ended]:
         yield f"Stopped or still running, so the counts may be too low: {some_of(stopped)}."
+    yield from baseline_remarks(results)
+
+
+def baseline_remarks(results: Results) -> Iterator[str]:
     if results.accepted:
         yield f"Accepted by the baseline: {counted(len(results.accepted), 'finding')}."
     yield from results.baseline_notes

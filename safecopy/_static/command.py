@@ -45,18 +45,19 @@ def check_paths(
         return CheckResults(stopped_by=error.strerror)
 
 
-def print_results(results: CheckResults) -> CheckResults:
-    """Print the findings and the summary. The result says so if they could not be printed."""
+def print_results(results: CheckResults, in_full: bool = True) -> CheckResults:
+    """Print the findings, if `in_full`, and the summary. The result says so if that failed."""
     severity = "note" if session.settings.allow_incomplete else "error"
     unwritable = replace(results, stopped_by="its output cannot be written")
     try:
-        for finding in results.findings:
+        shown = results if in_full else CheckResults()
+        for finding in shown.findings:
             _print(Note(finding.second, f"{finding.text}  [{CODE}]"), "error")
             for note in finding.notes:
                 _print(note, "note")
-        for note in results.unchecked:
+        for note in shown.unchecked:
             _print(note, severity)
-        for note in results.notes:
+        for note in shown.notes:
             _print(note, "note")
     except OutputError:
         results = unwritable
@@ -80,7 +81,8 @@ def exit_status(results: CheckResults) -> int:
 
 def _combined(by_path: Mapping[str, Verdict]) -> CheckResults:
     verdicts = by_path.values()
-    findings, suppressed = races.merged([race for each in verdicts for race in each.races])
+    found = [race for each in verdicts for race in each.races]
+    findings, suppressed = races.merged(found)
     followed = {place for each in verdicts for place in each.followed_copies}
     copies = {place for each in verdicts for place in each.async_copies}
     copies |= {place for place in followed if place.file in by_path}
@@ -94,6 +96,7 @@ def _combined(by_path: Mapping[str, Verdict]) -> CheckResults:
         async_copies=len(copies),
         unfollowed_copies=tuple(sorted(copies - followed)),
         suppressed=suppressed,
+        races=tuple(each.finding for each in found if not each.suppression),
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from .results import Finding, Note, Place
+from .results import Finding, Place
 
 
 class Suppression(Enum):
@@ -43,11 +43,6 @@ class Race:
     def message(self) -> str:
         return self.finding.text
 
-    def as_note(self, main: Race) -> Note:
-        own, place = self.finding, main.finding.second
-        where = place.in_file("") if place.file == own.second.file else place.brief()
-        return Note(own.second, f"the same wait is missing as at {where}: {own.message}")
-
 
 def by_missing_wait(races: Iterable[Race]) -> list[list[Race]]:
     """Group the races. The first of a group is the one to report, and no line is in two groups."""
@@ -79,9 +74,13 @@ def merged(races: Sequence[Race]) -> tuple[list[Finding], int]:
         if main.suppression:
             suppressed += 1
         else:
-            notes = sorted(each.as_note(main) for each in others if not each.suppression)
-            findings.append(replace(main.finding, notes=tuple(notes)))
-    return sorted(findings, key=lambda each: each.second), suppressed
+            shown = (each.finding for each in others if not each.suppression)
+            findings.append(replace(main.finding, others=(*sorted(shown, key=_place),)))
+    return sorted(findings, key=_place), suppressed
+
+
+def _place(finding: Finding) -> Place:
+    return finding.second
 
 
 def _spot(race: Race) -> Hashable:

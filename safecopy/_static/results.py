@@ -47,7 +47,16 @@ class Finding:
     fix: str
     first: Place
     second: Place  # where the finding is reported
-    notes: tuple[Note, ...] = ()  # the other accesses that lack the same wait
+    others: tuple[Finding, ...] = ()  # the other accesses that lack the same wait
+
+    @property
+    def notes(self) -> list[Note]:
+        return [self.note_on(each) for each in self.others]
+
+    def note_on(self, other: Finding) -> Note:
+        place = self.second
+        where = place.in_file("") if place.file == other.second.file else place.brief()
+        return Note(other.second, f"the same wait is missing as at {where}: {other.message}")
 
     @property
     def text(self) -> str:
@@ -68,6 +77,9 @@ class CheckResults:
     suppressed: int = 0  # hazards
     lacks_a_path: bool = False  # a path that the user named does not exist
     stopped_by: str | None = None
+    races: tuple[Finding, ...] = ()  # all that are not suppressed, even several of one line
+    has_accepted: bool = False  # a baseline has removed some findings
+    remarks: tuple[str, ...] = ()  # further lines for the summary
 
     @property
     def files(self) -> int:
@@ -98,8 +110,9 @@ class CheckResults:
             lines.append(f"Left out by .gitignore or --exclude: {counted(self.excluded, 'path')}.")
         if self.suppressed:
             lines.append(f"Suppressed: {counted(self.suppressed, 'hazard')}.")
-        found = counted(len(self.findings), "hazard") if self.findings else "no hazard found"
+        none = "no new hazard found" if self.has_accepted else "no hazard found"
+        found = counted(len(self.findings), "hazard") if self.findings else none
         verdict = f"{found} in {counted(self.files, 'file')}."
         if gaps := self.gaps():
             verdict += f" The check is incomplete: {'; '.join(gaps)}."
-        return [*lines, verdict]
+        return [*lines, *self.remarks, verdict]

@@ -69,14 +69,36 @@ def test_a_second_instance_of_the_same_code_is_new(command, where, project):
     assert done.returncode == FAILED[command], done.stderr
 
 
-def test_an_accepted_hazard_does_not_hide_a_new_one_of_the_same_call(project):
+@both
+def test_an_accepted_hazard_does_not_hide_a_new_one_of_the_same_call(command, project):
     start = PRELUDE + "g = cuda.pagelocked_zeros(8, np.int32)\n"
     for old, new in ("hg", "gh"):
         copy, add = f"cuda.memcpy_dtoh_async({old}, d, s)\n", "np.add(h, g)\ns.synchronize()\n"
-        assert project("run", start + copy + add, *UPDATE).returncode == 0
+        assert project(command, start + copy + add, *UPDATE).returncode == 0
         racy = start + copy + f"cuda.memcpy_dtoh_async({new}, d, s)\n" + add
-        done = project("run", racy, *USE)
-        assert done.returncode == 66 and f"read `{new}`" in done.stderr
+        done = project(command, racy, *USE)
+        assert done.returncode == FAILED[command]
+        assert command == "check" or f"read `{new}`" in done.stderr
+
+
+@both
+def test_a_new_access_that_lacks_an_accepted_wait_is_reported_at_its_line(command, project):
+    source = TWO_RACES.replace("+ 1\n", "+ 1\n    h[1]\n")
+    done = project(command, source, *USE)
+    assert done.returncode == FAILED[command] and "main.py:7" in done.stdout + done.stderr
+    assert "main.py:6" not in done.stdout
+
+
+def test_a_notebooks_findings_survive_a_new_cell(project, tmp_path):
+    def notebook(*cells):
+        return json.dumps({"cells": [{"cell_type": "code", "source": each} for each in cells]})
+
+    race = "cuda.memcpy_dtoh_async(h, d, s)\nh[0]\ns.synchronize()"
+    assert "1 added" in project("check", notebook(PRELUDE, race), *UPDATE, name="a.ipynb").stderr
+    assert project("check", notebook(PRELUDE, "1", race), *USE, name="a.ipynb").returncode == 0
+    done = project("check", notebook(PRELUDE, race, race), *USE, "--github", name="a.ipynb")
+    ((_, properties, text),) = annotations(done.stdout)
+    assert properties["file"] == "a.ipynb" and "line" not in properties and "in cell 3" in text
 
 
 def test_a_baseline_from_reports_accepts_each_hazard_of_one_call(project, tmp_path):

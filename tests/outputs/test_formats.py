@@ -54,6 +54,16 @@ def test_each_command_gives_every_output(command, status, tmp_path):
     assert "Fix: call s.synchronize()" in printed[0][2]
 
 
+@pytest.mark.parametrize("command", [("run", "--on-hazard", "warn"), ("check",)], ids=str)
+def test_one_missing_wait_is_one_result(command, tmp_path):
+    (tmp_path / "main.py").write_text(RACE + "h[1]\n")
+    done = safecopy(tmp_path, *command, "--sarif", "o.sarif", "--github", "main.py")
+    (result,) = sarif_run((tmp_path / "o.sarif").read_text())["results"]
+    assert {place(each)[1] for each in result["relatedLocations"]} == {3, 5}
+    ((_, properties, text),) = annotations(done.stdout)
+    assert properties["line"] == "4" and "main.py:5" in text
+
+
 @pytest.mark.parametrize("command", ["run", "check"])
 def test_a_dash_is_standard_output_and_gets_nothing_else(command, tmp_path):
     (tmp_path / "main.py").write_text(RACE)

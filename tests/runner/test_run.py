@@ -205,6 +205,7 @@ def test_the_json_format(tmp_path):
         "where": "on the host",
         "stack": [],
         "helper": None,
+        "cell": None,
     }
     assert document["version"] == 1 and document["coverage"]["operations"] == 1
     assert hazard["processes"] == [process["label"]] and process["ended"]

@@ -106,6 +106,10 @@ class Source:
             line -= self._cell_starts[cell - 1] - 1
         return Place(self.path, line, column, text, cell=cell or None)
 
+    def line_of(self, place: Place) -> int:
+        """The inverse of `place`."""
+        return place.line + (self._cell_starts[place.cell - 1] - 1 if place.cell else 0)
+
     def named_async_copies(self) -> set[int]:
         """The lines that call an async copy by its name, whether or not the analysis gets there."""
         nodes = ast.walk(self.tree) if _ASYNC_COPY.search(self.text) else ()
