@@ -88,6 +88,7 @@ _PARTIAL = set(  # they access only some of an array's elements
     take_along_axis trace
     """.split()
 )
+_OWN_SERIALIZATION = ("__deepcopy__", "__getstate__", "__reduce__", "__reduce_ex__")
 _SHAPED = set("empty zeros ones full".split())
 _FRESH = set("array arange linspace copy astype flatten concatenate stack".split())
 
@@ -136,6 +137,23 @@ def show(m: Machine, value: Value, node: Node, by_repr: bool = False) -> None:
             m.call(method, Arguments([value]), node)
     elif isinstance(value, Tuple | Container):
         _for_items(m, value, lambda item: show(m, item, node, by_repr=True))
+
+
+def serialize(m: Machine, value: Value, node: Node) -> None:
+    """`value` is pickled or copied deeply, which reads every array that it holds."""
+    value = known(value)
+    if isinstance(value, Choice):
+        m.each(value, lambda each: serialize(m, each, node))
+    elif isinstance(value, Tuple | Container):
+        _for_items(m, value, lambda item: serialize(m, item, node))
+    elif not isinstance(value, Instance):
+        access(m, value, Mode.READ, node, deep=True)
+    elif any(inherited(value.of.mro, name) for name in _OWN_SERIALIZATION):
+        unknown_code.may_wait_through(m, [value])
+    elif value not in m.opened:
+        m.opened.add(value)
+        serialize(m, Tuple([m.narrow(each) for each in value.attributes.values()]), node)
+        m.opened.remove(value)
 
 
 def _for_items(m: Machine, box: Tuple | Container, action: Callable[[Value], object]) -> None:

@@ -57,6 +57,7 @@ _RANDOM_METHODS = set(
     shuffle permuted permutation random standard_normal standard_exponential standard_gamma
     """.split()
 )
+MAPPINGS = {"builtins.dict", "typing.Dict", "typing.Mapping", "collections.abc.Mapping"}
 _PLACES = {
     typed_api.HOST: MemorySpace.PAGE_LOCKED,
     **dict.fromkeys((typed_api.MANAGED, typed_api.ANY_BUFFER), MemorySpace.MANAGED),
@@ -134,10 +135,13 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
         return perform(m, f"{pycuda_driver.FUNCTION}.{member}", bound, node)
 
     first = arguments.positional[0] if arguments.positional else None
-    if name == "enter_context" and first and (entered := special(m, first, "__enter__", node)):
-        unknown_code.call(m, method, arguments, node)
-        return entered
-    is_lookup = isinstance(first, Const) and isinstance(first.value, str)
+    if name in ("enter_context", "enter_async_context") and first and isinstance(receiver, Symbol):
+        unknown_code.keep(receiver, [first])  # an exit stack, whose end may then wait for it
+        if entered := special(m, first, "__enter__", node):
+            unknown_code.call(m, method, arguments, node)
+            return entered if name == "enter_context" else m.holding([entered])
+    is_dict = isinstance(receiver, Symbol) and getattr(receiver.annotation, "name", "") in MAPPINGS
+    is_lookup = is_dict or (isinstance(first, Const) and isinstance(first.value, str))
     is_hand_off = name in ("join", "acquire") and not first  # from a thread that may have waited
     is_callback = method.is_given and not isinstance(receiver, Symbol)
     may_order = (name in _MAY_ORDER and not is_lookup) or unknown_code.WAITING.search(name)

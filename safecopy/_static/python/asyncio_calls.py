@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..accesses import unknown_code
+from ..state.conditions import FALSE
 from ..state.frames import Node
 from ..state.machine import Machine
 from ..state.tasks import Task
@@ -14,6 +15,7 @@ from ..state.values import (
     NONE,
     Annotation,
     Arguments,
+    Container,
     External,
     Handle,
     Symbol,
@@ -23,7 +25,7 @@ from ..state.values import (
     is_none,
     items_of,
 )
-from . import tasks
+from . import iteration, tasks
 
 TASK_GROUP, TIMEOUT = "asyncio.TaskGroup", "asyncio.Timeout"
 
@@ -33,6 +35,19 @@ def _tasks(m: Machine, works: list[Value], node: Node) -> list[Task]:
     spelled = node.args if isinstance(node, ast.Call) else []
     futures = [tasks.may_be_future(each) for each in spelled] + [True] * len(works)
     return [tasks.create(m, work, node, futures[at]) for at, work in enumerate(works)]
+
+
+def _tasks_in(m: Machine, collection: Value, node: Node) -> tuple[list[Task], bool]:
+    """A task for each item that is known, and whether there may be other items."""
+    if not isinstance(collection, Tuple | Container):
+        return [], True
+    entries, made = iteration.entries_of(m, collection, node), []
+    for entry in entries:
+        others = m.split(entry.when)
+        if not entry.count and m.path != FALSE:
+            made.append(tasks.create(m, m.narrow(entry.value), node, is_future=True))
+        m.rejoin(others)
+    return made, any(entry.count for entry in entries)
 
 
 def _runs(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
@@ -45,34 +60,37 @@ def _creates(m: Machine, callee: External, arguments: Arguments, node: Node) -> 
 
 def _gathers(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     gathered = _tasks(m, arguments.positional, node)
+    has_more = False
+    for collection in arguments.unpacked:
+        more, is_incomplete = _tasks_in(m, collection, node)
+        gathered, has_more = gathered + more, has_more or is_incomplete
     returns_exceptions = getattr(arguments.keywords.get("return_exceptions"), "value", False)
 
     def finish(_: Node) -> Value:
         results = tasks.join(m, gathered, bool(returns_exceptions))
-        if not arguments.unpacked:
-            return Tuple(results)
-        unknown_code.may_wait_for_all(m)
-        return m.holding([*results, *arguments.unpacked])
+        if has_more:
+            unknown_code.may_wait_for_all(m)
+        return m.holding([*results, *arguments.unpacked]) if arguments.unpacked else Tuple(results)
 
     return tasks.awaitable(finish, Tuple([*gathered, *arguments.unpacked]))
 
 
-def _waits(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
-    works, keywords = items_of(arguments.positional[0]), arguments.keywords
-    if works is None:
-        return None
+def _waits(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    collection, keywords = arguments.positional[0], arguments.keywords
     when = getattr(keywords.get("return_when"), "name", "asyncio.ALL_COMPLETED")
-    is_for_all = when.endswith(".ALL_COMPLETED") or len(works) == 1
 
     def finish(_: Node) -> Value:
+        awaited, has_more = _tasks_in(m, collection, node)
+        is_for_all = when.endswith(".ALL_COMPLETED") or len(awaited) == 1
         if is_for_all and is_none(keywords.get("timeout", NONE)):
-            awaited = [tasks.create(m, each, node, is_future=True) for each in works]
             tasks.join(m, awaited, returns_exceptions=True)
         else:
-            tasks.may_have_finished(m, works, node)
-        return Tuple([m.holding(works), m.holding(works)])
+            tasks.may_have_finished(m, awaited, node)
+        if has_more:
+            unknown_code.may_wait_for_all(m)
+        return Tuple([m.holding(awaited), m.holding(awaited)])
 
-    return tasks.awaitable(finish, Tuple(works))
+    return tasks.awaitable(finish, collection)
 
 
 def _waits_with_limit(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:

@@ -10,13 +10,14 @@ from __future__ import annotations
 import ast
 
 from ..accesses import unknown_code
+from ..containers import stand_ins
 from ..project.signals import HAND_OFF_CLASSES, SIGNALS, Signals
 from ..project.sources import UnreadableError
 from ..state.conditions import FALSE
 from ..state.frames import Node
 from ..state.machine import Machine
 from ..state.tasks import Delivery
-from ..state.values import NONE, Annotation, Arguments, External, Suspended, Symbol, Value
+from ..state.values import NONE, Annotation, Arguments, External, Instance, Suspended, Symbol, Value
 from . import tasks, type_hints
 
 _CLASSES = {
@@ -132,6 +133,9 @@ def _get(m: Machine, queue: Symbol) -> Value:
     annotation = queue.annotation and queue.annotation.argument(0)
     if queue.is_given and not queue.holds:
         return type_hints.supplied(m, annotation)
+    item = stand_ins.item(m, queue.holds) if queue.holds else NONE
+    if isinstance(item, Instance):
+        return item
     item = m.holding([queue])
     type_hints.refine(m, item, annotation)
     return item

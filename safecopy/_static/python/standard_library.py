@@ -58,6 +58,20 @@ def _reads(m: Machine, callee: External, arguments: Arguments, node: Node) -> Va
     return _inspects(m, callee, arguments, node)
 
 
+def _serializes(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    for each in arguments.values()[:1]:
+        other_libraries.converts(m, each)
+        arrays.serialize(m, each, node)
+    return _inspects(m, callee, arguments, node)
+
+
+def _copies(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    """A shallow copy reads an array, but not the arrays in a container."""
+    for each in arguments.values():
+        arrays.access(m, each, Mode.READ, node)
+    return m.holding(arguments.values())
+
+
 def _shows(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     for each in arguments.values():
         other_libraries.converts(m, each)
@@ -282,7 +296,9 @@ WITH_ANY_ARGUMENTS = _table(
     {
         "print str format repr ascii pprint.pprint": _shows,
         "bytes bytearray float complex abs round": _reads,
-        "pickle.dump pickle.dumps copy.copy copy.deepcopy": _reads,
+        "pickle.dump pickle.dumps copy.deepcopy": _serializes,
+        "cloudpickle.dump cloudpickle.dumps dill.dump dill.dumps joblib.dump": _serializes,
+        "copy.copy": _copies,
         "max": _greatest,
         "sum min": _iterates,
         "list": _collects(list),

@@ -24,7 +24,9 @@ from ..state.in_flight import ANY_TEST, UNKNOWN, Access, InFlight
 from ..state.machine import Machine
 from ..state.resources import Waitable
 from ..state.tasks import Awaitable, Run, Task
-from ..state.values import NONE, Arguments, Suspended, Value, known
+from ..state.values import NONE, Arguments, Suspended, Value
+
+MAX_RESUMED = 4  # of tasks that start together, how many are checked against the later ones
 
 
 def run_await(m: Machine, node: ast.Await) -> Value:
@@ -122,7 +124,7 @@ def _start(m: Machine, tasks: Sequence[Task]) -> None:
     for task, run in zip(tasks, runs, strict=True):
         _interpret(m, task, run)
     # When a task resumes, those that started after it have queued their first work.
-    for at, task in enumerate(tasks):
+    for at, task in enumerate(tasks[:MAX_RESUMED]):
         if later := [access for run in runs[at + 1 :] for access in run.queued_first]:
             with aside(m):
                 _interpret(m, task, Run(UNKNOWN, m.both(m.path, runs[at].when), copies(later)))
@@ -145,8 +147,12 @@ def _interpret(m: Machine, task: Task, run: Run) -> None:
     for memory, frees in run.freed.items():
         new = [each for each in frees if each not in in_flight.freed.get(memory, ())]
         run.freed[memory] = _restricted(m, new, -failed)
-    run.waits_later, in_flight.live = in_flight.waits > run.first_waits, run.outside
+    returns_event = getattr(run.result, "waitable", None) is not None
+    run.waits_later = in_flight.waits > run.first_waits or returns_event
+    in_flight.live = run.outside
     for access, copy in run.earlier.items():
+        for waitable, when in copy.followers.items():  # the task may have ordered other streams
+            access.followers[waitable] = m.either(access.followers.get(waitable, FALSE), when)
         if (waited := m.both(access.when, m.either(failed, -copy.when))) != FALSE:
             access.followers[run.end] = waited
             access.followers[ANY_TEST] = m.either(access.followers.get(ANY_TEST, FALSE), waited)
@@ -184,8 +190,8 @@ def join(m: Machine, tasks: Sequence[Task], returns_exceptions: bool = False) ->
     """Await the tasks, and return their results."""
     suspend(m)  # a cancellation here goes on to the tasks, and comes back from them
     runs = [(task, task.run) for task in tasks if task.run]
-    for _, run in runs:
-        _forget_awaited(m, run)
+    for task, run in runs:
+        _forget_awaited(m, task, run)
     for task, run in runs:
         for exception, left in run.left_by.items():
             _may_fail(m, task, exception, left, returns_exceptions)
@@ -199,14 +205,15 @@ def join(m: Machine, tasks: Sequence[Task], returns_exceptions: bool = False) ->
     return [_result(m, task) for task in tasks]
 
 
-def _forget_awaited(m: Machine, run: Run) -> None:
+def _forget_awaited(m: Machine, task: Task, run: Run) -> None:
     """Forget the accesses in flight that the task waits for, or may."""
     in_flight = m.in_flight
     for access in in_flight.live if run.waits_later else ():
         if access not in run.earlier:
             access.followers[run.end] = TRUE
-    in_flight.wait(run.end, m.path)
-    if (not_started := m.both(m.path, -run.when)) != FALSE:
+    path = m.both(m.path, task.exists_when)
+    in_flight.wait(run.end, path)
+    if (not_started := m.both(path, -run.when)) != FALSE:
         in_flight.wait(UNKNOWN, not_started)
 
 
@@ -233,13 +240,12 @@ def _result(m: Machine, task: Task) -> Value:
     return m.narrow(m.choose([(run.when, run.result), (-run.when, unknown)]))
 
 
-def may_have_finished(m: Machine, awaited: Sequence[Value], node: Node) -> None:
+def may_have_finished(m: Machine, tasks: Sequence[Task], node: Node) -> None:
     """Some of the tasks have finished, and a test of any value may tell the program which."""
     suspend(m, node)
-    for each in map(known, awaited):
-        work = each.payload if isinstance(each, Task) else each
-        waitable = getattr(work and known(work), "waitable", None) or UNKNOWN
-        m.in_flight.wait_in(ANY_TEST, waitable, m.path)
+    for task in tasks:
+        end = task.run.end if task.run and not task.run.waits_later else UNKNOWN
+        m.in_flight.wait_in(ANY_TEST, end, m.path)
 
 
 @contextmanager
@@ -264,10 +270,13 @@ def aside(m: Machine) -> Iterator[None]:
     in_flight.freed = {memory: [*frees] for memory, frees in m.in_flight.freed.items()}
     m.in_flight, m.journal, m.is_aside = in_flight, [], True
     m.tasks = [each for each in m.tasks if each.run]
+    counters, m.counters = m.counters, {}
+    changed, m.changed_containers = m.changed_containers, {}
     try:
         yield
     finally:
         m.undo()
+        m.counters, m.changed_containers = counters, changed
         del m.jumps[mark:]
         m.path, m.in_flight, m.tasks, m.journal, m.is_aside = saved
 

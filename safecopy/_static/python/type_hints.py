@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..accesses import unknown_code
 from ..containers import contents
@@ -33,12 +34,19 @@ from ..state.values import (
     Symbol,
     Tuple,
     Value,
+    has_resources,
     inherited,
     is_none,
+    known,
 )
 
 MAX_NESTING = 3  # of supplied objects in the attributes of others
 
+_SEQUENCES = set(
+    """
+    builtins.list collections.deque collections.abc.Sequence typing.List typing.Sequence
+    """.split()
+)
 _WRAPPERS = ("Annotated", "Final", "ClassVar", "InitVar")  # each stands for its first argument
 
 
@@ -148,8 +156,22 @@ def supplied(m: Machine, annotation: Annotation | None) -> Value:
         return Tuple([supplied(m, each) for each in annotation.arguments])
     if isinstance(kind, Partial) and getattr(kind.callee, "name", "") == typed_api.KERNEL:
         return m.call(kind, Arguments([]), annotation.node)
+    if box := _container(m, annotation):
+        return box
     refine(m, symbol, annotation)
     return symbol
+
+
+def _container(m: Machine, annotation: Annotation) -> Container | None:
+    """A supplied list or dict of buffers, or of records that hold some."""
+    kind = dict if annotation.name in dispatch.MAPPINGS else list
+    if annotation.is_optional or not (kind is dict or annotation.name in _SEQUENCES):
+        return None
+    sample = supplied(m, annotation.argument(-1))
+    if not has_resources(sample) or getattr(known(sample), "waitable", None):
+        return None
+    count = m.facts.length(m.facts.symbol())
+    return contents.make(m, kind, [replace(contents.gap(m, [sample]), count=count)])
 
 
 def attribute(m: Machine, owner: Value, child: Symbol) -> Value:
