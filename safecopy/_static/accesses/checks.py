@@ -157,6 +157,9 @@ def _check(
     graph: Graph | None = None,
     may_share: bool = False,
 ) -> Hazard | None:
+    if node in m.not_again:
+        return None
+    m.checked.add(node)
     path = m.both(m.path, m.possible)
     for memory, mode, _ in accesses:
         if (result := m.in_flight.stale.get(memory)) and (write := result.overwrite):

@@ -5,17 +5,30 @@ A function or a method with no row is unknown code, which may wait for anything.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from dataclasses import replace
 
 from ..._tracking import MemorySpace, Mode
-from ..accesses import checks
+from ..accesses import arrays, checks
 from ..accesses.arrays import ANY_DIMENSIONS, ARRAY, dimensions
 from ..state.conditions import FALSE
 from ..state.frames import TIMED_OUT
 from ..state.in_flight import DEFAULT, UNKNOWN
 from ..state.resources import Memory, Waitable
-from ..state.values import Const, External, Handle, Value, integer, is_none, items_of, known
+from ..state.values import (
+    NONE,
+    Const,
+    External,
+    Handle,
+    Iteration,
+    Tuple,
+    Value,
+    integer,
+    is_none,
+    items_of,
+    known,
+)
 from . import downloads, graphs, kernels, steps
 from .graphs import GRAPH
 from .steps import Call, Row, Step, allocates, gives, marks, new, recast, row, rows, touches, waits
@@ -202,6 +215,22 @@ def _reshapes(call: Call) -> Value:
     return replace(buffer, ndim=ndim or ANY_DIMENSIONS)
 
 
+def _splits(call: Call) -> Value:
+    m, at = call.m, call["row"]
+    halves = arrays.sliced(m, NONE, at, NONE), arrays.sliced(m, at, NONE, NONE)
+    return Tuple([arrays.part_of(m, call["self"], each) for each in halves])
+
+
+def _chunks(call: Call) -> Value:
+    m = call.m
+
+    def chunk(index: Value) -> Value:
+        start = m.facts.compute(ast.Mult, index, call["rows"])
+        return arrays.part_of(m, call["self"], arrays.sliced(m, start, m.facts.symbol(), NONE))
+
+    return Iteration(m.facts.at_least(1), chunk)
+
+
 def _declares_access(call: Call) -> None:
     uses: list[checks.Use] = [
         (each, mode)
@@ -288,7 +317,9 @@ CALLS: dict[str, Row] = {
             "free": row("self", _frees),
             "reshape": row("self shape", _reshapes),
             "view": row("self", gives("self")),
-            "split_at chunks free_when_done": row(""),
+            "split_at": row("self row", _splits),
+            "chunks": row("self rows", _chunks),
+            "free_when_done": row(""),
         },
     ),
     **_members(

@@ -48,7 +48,10 @@ class Loop:
         )
         self.first_pass, waits = m.passes + 1, m.in_flight.waits
         m.loops += 1
+        checked, m.checked = m.checked, set()
         self._unroll()
+        checked |= m.checked
+        m.checked = checked
         m.loops -= 1
         if m.in_flight.waits != waits and self.over and integer(self.over.length) is None:
             self._cover_indexed()
@@ -145,7 +148,7 @@ class Loop:
         if is_irregular:
             self._sample(passes)
             if self.over:
-                self._pass(m.facts.compute(ast.Sub, self.over.length, Const(1)))
+                self._later_pass(m.facts.compute(ast.Sub, self.over.length, Const(1)))
                 m.in_flight.wait(UNKNOWN, m.both(m.path, self.test(self.over.length)))
             elif self._goes_on(Const(passes)):
                 self._pass(Const(passes))
@@ -159,13 +162,23 @@ class Loop:
             m.in_flight.wait(UNKNOWN, m.both(m.path, -going))  # these paths are followed no further
         self.ended = m.either(self.ended, going)
 
+    def _later_pass(self, index: Value) -> None:
+        """The pass before it was skipped, so buffers that take turns may be out of step.
+
+        Only the accesses that the first passes did not reach are checked.
+        """
+        m = self.m
+        enclosing, m.not_again = m.not_again, m.not_again | m.checked
+        self._pass(index)
+        m.not_again = enclosing
+
     def _sample(self, passes: int) -> None:
         """A pass from the middle, by itself. If it can wait, the passes left out may have."""
         m = self.m
         aside = m.logic.fresh()
         sampled, others = m.both(m.path, aside), m.split(aside)
         in_flight, m.in_flight = m.in_flight, InFlight(m.logic)
-        self._pass(m.facts.at_least(passes))
+        self._later_pass(m.facts.at_least(passes))
         can_wait, m.in_flight = m.in_flight.waits, in_flight
         in_flight.wait(UNKNOWN, m.either(sampled, others) if can_wait else sampled)
         m.path = others

@@ -88,6 +88,8 @@ class Machine(Paths):
 
         # What tells a loop how many passes it needs, and a call whether it is worth repeating.
         self.activity = self.changes = self.rotations = self.passes = 0
+        self.checked: set[Node] = set()  # the accesses that this loop has checked
+        self.not_again: frozenset[Node] = frozenset()  # see `Loop._later_pass`
         self.counters: dict[tuple[Holder, str], int] = {}
         # The containers that this loop has changed: how many entries it added, if that is all.
         self.changed_containers: dict[Container, int | None] = {}
