@@ -5,7 +5,8 @@ A good order to read the modules in:
 
     model                           what a report says, as plain data
     sources, names                  source text, and names for buffers, streams and events
-    near_misses, notes, fixes       the parts of a report
+    near_misses, notes              the notes of a report
+    statements, wait_code, fixes    where a fix goes, its code, and its words
     explain                         from a hazard to a `Report`
     picture_rows, pictures          from the tracker's journal to a `Picture`
     text, warning, console          reports as text, and how text is issued or printed

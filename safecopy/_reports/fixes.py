@@ -11,6 +11,7 @@ from .model import Edit
 from .names import Names
 from .near_misses import lacks_hand_off
 from .sources import Location
+from .statements import SourceStatement
 from .wait_code import WaitCode, capture_wait, cheapest_wait
 
 
@@ -101,22 +102,28 @@ def _insertion(hazard: Hazard, waits: Sequence[WaitCode], names: Names) -> Fix:
     where = location.seen_from(Location.of(second.site))
     if second.kind is ActionKind.END_OF_BLOCK:
         return Fix(f"{what} before the end of the `with` block at {where}.")
-    earlier = Location.of(first.site)
-    if statement and first.site and second.site and earlier.file == location.file:
-        lines = {getattr(each, "lineno", 0) for each in statement.expressions}
-        is_earlier_call = first.site.code is second.site.code and (
-            first.site.offset < second.site.offset
-        )
-        if earlier.line in lines and is_earlier_call:
-            return Fix(f"{what} between the two accesses of {where}.")
-        loop = statement.node
-        if isinstance(loop, ast.While) and loop.lineno < earlier.line <= (loop.end_lineno or 0):
+    if names.place.is_deferred or (statement and _has_both(statement, first, second)):
+        return Fix(f"{what} inside {where}, just before the second access.")
+    if statement and isinstance(loop := statement.node, ast.While):
+        earlier = Location.of(first.site)
+        if earlier.file == location.file and loop.lineno < earlier.line <= (loop.end_lineno or 0):
             return Fix(f"{what} before each test of the condition at {where}.")
     text = f"{what} before {where}."
     if not (statement and all(step.code for step in steps)):
         return Fix(text)
     code = "".join(f"{statement.indent}{step.code}\n" for step in steps)
     return Fix(text, (Edit(location.file, location.line, code),), tuple(waits))
+
+
+def _has_both(statement: SourceStatement, first: Action, second: Action) -> bool:
+    """Does one run of the statement make both accesses, so that a wait before it is too early?"""
+    if not (first.site and second.site and first.site.code is second.site.code):
+        return False
+    lines = {getattr(each, "lineno", 0) for each in statement.expressions}
+    is_loop = isinstance(statement.node, ast.For | ast.While)
+    return Location.of(first.site).line in lines and (
+        is_loop or first.site.offset < second.site.offset
+    )
 
 
 def _lost_write_warning(hazard: Hazard, names: Names) -> str:

@@ -54,6 +54,9 @@ class FixPlace:
     statement: SourceStatement | None = None  # None if the source cannot be parsed
     names: dict[object, Name] = field(default_factory=dict)  # by StreamState or EventState
     modules: dict[str, str] = field(default_factory=dict)  # as in {"pycuda.driver": "cuda"}
+    # The access is in a lambda, a generator expression or a one-line function, which may run long
+    # after its statement.
+    is_deferred: bool = False
 
     @property
     def is_async(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -35,8 +35,8 @@ class SourceStatement:
     @property
     def can_repeat(self) -> bool:
         """Can it run again, with other values in its variables?"""
-        has_inner_scope = any(isinstance(each, _INNER_SCOPES) for each in self.expressions)
-        return bool(self.loops) or has_inner_scope or isinstance(self.function, _FUNCTIONS)
+        has_loop = any(isinstance(each, _LOOPS + _INNER_SCOPES) for each in self.expressions)
+        return bool(self.loops) or has_loop or isinstance(self.function, _FUNCTIONS)
 
     def arguments(self) -> Iterator[ast.expr]:
         """Yield the arguments of each call in the statement."""
@@ -50,22 +50,23 @@ class SourceStatement:
     def unreliable_variables(self) -> set[str]:
         """Return the variables that may be unset, or left over, on some pass to this statement.
 
-        They are those of its own comprehensions and lambdas, those that a loop around it assigns
-        only further down, and those of loops that have ended.
+        They are those that the statement itself sets, those that a loop around it sets only further
+        down, and those of loops that have ended.
         """
         names = {each.arg for each in self.expressions if isinstance(each, ast.arg)}
-        for each in self.expressions:
-            if isinstance(each, ast.comprehension):
-                names |= {name.id for name in _assigned(each.target)}
+        names |= {each.id for each in _stored(self.expressions)}
+        earlier = [name for name in _assigned(self.function) if name.lineno < self.line]
         if self.loops:
-            assigned = list(_assigned(self.loops[0]))
-            above = {name.id for name in assigned if name.lineno < self.line}
-            names |= {name.id for name in assigned} - above
+            loop = self.loops[0]
+            initial = {name.id for name in earlier} - self.names_that_may_hold_none()
+            initial |= {name.id for name in earlier if name.lineno >= loop.lineno}
+            initial |= {each.arg for each in _own_nodes(self.function) if isinstance(each, ast.arg)}
+            names |= {name.id for name in _assigned(loop)} - initial
         if self.can_repeat:
-            last = {name.id: name for name in _assigned(self.function) if name.lineno < self.line}
-            for loop in ast.walk(self.function):
-                if isinstance(loop, _LOOPS) and loop not in self.loops:
-                    names |= {name.id for name in _assigned(loop) if last.get(name.id) is name}
+            last = {name.id: name for name in earlier}
+            for node in _own_nodes(self.function):
+                if isinstance(node, _LOOPS) and node not in self.loops:
+                    names |= {name.id for name in _assigned(node) if last.get(name.id) is name}
         return names
 
     def names_that_may_hold_none(self) -> set[str]:
@@ -111,7 +112,6 @@ def statement_at(location: Location) -> SourceStatement | None:
     expressions = tuple(
         each for each in ast.walk(path[-1]) if first <= getattr(each, "lineno", 0) <= last
     )
-    expressions += tuple(part for each in expressions for part in getattr(each, "generators", ()))
     start = node
     while lines[_start(start) - 1].lstrip().startswith("elif") and isinstance(path[-1], ast.If):
         start = path[-1]  # nothing can be inserted before an `elif`
@@ -153,9 +153,21 @@ def _statements_in(node: ast.AST) -> Iterator[ast.stmt]:
 
 def _assigned(node: ast.AST) -> list[ast.Name]:
     """Return the variables that are assigned in a node, in the order of their lines."""
-    names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-    stored = (each for each in names if isinstance(each.ctx, ast.Store))
-    return sorted(stored, key=lambda each: each.lineno)
+    return sorted(_stored(_own_nodes(node)), key=lambda each: each.lineno)
+
+
+def _stored(nodes: Iterable[ast.AST]) -> Iterator[ast.Name]:
+    names = (each for each in nodes if isinstance(each, ast.Name))
+    return (each for each in names if isinstance(each.ctx, ast.Store))
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but leave out the inner functions, classes and comprehensions."""
+    pending = list(ast.iter_child_nodes(node))
+    while pending:
+        yield (each := pending.pop())
+        if not isinstance(each, (*_FUNCTIONS, ast.ClassDef, *_INNER_SCOPES)):
+            pending += ast.iter_child_nodes(each)
 
 
 def _start(node: ast.stmt) -> int:

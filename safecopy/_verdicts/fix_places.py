@@ -51,7 +51,11 @@ def possible_frames(hazard: Hazard, frames: Sequence[FrameType]) -> Iterator[Fra
 
 
 def place_in_frame(hazards: Sequence[Hazard], frame: FrameType, scope: Scope) -> FixPlace:
-    return place_at(hazards, location_of(frame), scope)
+    place = place_at(hazards, location_of(frame), scope)
+    name, statement = frame.f_code.co_name, place.statement
+    is_one_line = statement is not None and getattr(statement.node, "name", None) == name
+    place.is_deferred = name in _INNER_SCOPES or is_one_line
+    return place
 
 
 def place_at(hazards: Sequence[Hazard], location: Location, scope: Scope) -> FixPlace:

@@ -51,6 +51,15 @@ FIXES = {
         "    cuda.memcpy_htod_async(d, h, t)",
         "add `for each in streams: each.synchronize()` before line 6.",
     ),
+    "two streams that swap": (
+        RAW + "(a, b), (g, k) = streams[:2], hosts[:2]\ndel streams\nfor i in range(5):\n"
+        "    cuda.memcpy_dtoh_async(g, d, a)\n    k.sum()\n    a, b, g, k = b, a, k, g",
+        "call b.synchronize() before line 9.",
+    ),
+    "a loop on one line": (
+        RAW + DOWNLOADS + "for k in range(3): hosts[k].sum()",
+        "add `for each in streams: each.synchronize()` before line 6.",
+    ),
     "a constant index that the program wrote": (
         RAW + "for i in range(3):\n    cuda.memcpy_dtoh_async(hosts[i], d, streams[0])\n"
         "    hosts[i].sum()",
@@ -165,7 +174,10 @@ def test_the_fix_for_a_librarys_caller_uses_the_callers_names(tmp_path):
 @pytest.mark.parametrize(
     ("source", "phrase"),
     [
-        ("cuda.memcpy_dtoh_async(h, d, s); h[0]", "between the two accesses of line 5"),
+        ("cuda.memcpy_dtoh_async(h, d, s); h[0]", "inside line 5, just before the second access"),
+        ("for _ in 'ab': h[0]; cuda.memcpy_dtoh_async(h, d, s)", "inside line 5"),
+        ("peek = lambda: h[0]\ncuda.memcpy_dtoh_async(h, d, s)\npeek()", "inside line 5"),
+        ("def peek(): h[0]\ncuda.memcpy_dtoh_async(h, d, s)\npeek()", "inside line 5"),
         (
             "while not h[0]:\n    cuda.memcpy_dtoh_async(h, d, s)",
             "before each test of the condition at line 5",
