@@ -57,7 +57,7 @@ class EntryPoints:
     ) -> None:
         """Run `action`, then the functions that it defined; and undo what it changed."""
         m = self.m
-        saved = m.frame, m.entry, m.journal, m.defined, m.possible, m.ring_index
+        saved = m.frame, m.entry, m.journal, m.defined, m.logic.assumptions, m.ring_index
         m.entry, m.journal, m.defined, m.jumps, m.stack = entry, [], [], [], {}
         m.path, m.in_flight = path, InFlight(m.logic)
         m.handlers = m.loops = m.unchecked = 0
@@ -66,6 +66,7 @@ class EntryPoints:
         m.tasks, m.run_of_task, m.delivery = [], None, None
         m.capturing, m.line, m.ring_index = None, line, None
         m.opened.clear()
+        m.logic.assumptions = [*m.logic.assumptions]
         m.budget = min(max(m.budget, 0), BUDGET) + BUDGET_PER_LINE * size
         m.logic.allowance = min(max(m.logic.allowance, 0), STEPS) + STEPS_PER_LINE * size
         try:
@@ -78,7 +79,7 @@ class EntryPoints:
         if m.defined:
             self._uncalled(m.defined)
         m.undo()
-        m.frame, m.entry, m.journal, m.defined, m.possible, m.ring_index = saved
+        m.frame, m.entry, m.journal, m.defined, m.logic.assumptions, m.ring_index = saved
 
     def _uncalled(self, functions: list[Function]) -> None:
         for scope in {function.scope for function in functions}:

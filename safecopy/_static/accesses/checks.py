@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..._tracking import Completion, HazardKind, MemorySpace, Mode
 from ..._tracking.accesses import completion
+from ..project import concurrency
 from ..state.conditions import FALSE
 from ..state.frames import Node, Site
 from ..state.hazards import Hazard
@@ -68,7 +69,14 @@ def queue(
     if outcome is Completion.FINISHED or m.unchecked:
         return
     site, holds = Site(m.frame, node), holds or stream not in (DEFAULT, UNKNOWN)
-    in_flight.actions += 1
+    if (
+        stream is DEFAULT
+        and not holds
+        and not concurrency.has_non_blocking_stream(m.project, m.source.path)
+    ):
+        # All later work on the device is ordered after it, and a free waits for it.
+        accesses = [each for each in accesses if each[0].place is not MemorySpace.DEVICE]
+    in_flight.actions += bool(accesses)
     for memory, mode, extent in accesses:
         if keeps_arrays or memory.place is not MemorySpace.PAGEABLE:
             access = Access(memory, mode, stream, site, f"the {noun}", m.path, holds, extent)
@@ -122,8 +130,7 @@ def free(m: Machine, buffer: Handle, actor: str, node: Node) -> None:
         return
     ignored = m.ignored_at(node)
     if not memory.is_pooled:
-        path = m.both(m.path, m.possible)
-        for kind, first in m.in_flight.conflicts(memory, Mode.FREE, None, path):
+        for kind, first in m.in_flight.conflicts(memory, Mode.FREE, None, m.path):
             is_ignored = kind.value in ignored | first.ignored
             messages.report(m, kind, first, actor, Mode.FREE, None, node, is_ignored)
             if not is_ignored:
@@ -160,7 +167,6 @@ def _check(
     if node in m.not_again:
         return None
     m.checked.add(node)
-    path = m.both(m.path, m.possible)
     for memory, mode, _ in accesses:
         if (result := m.in_flight.stale.get(memory)) and (write := result.overwrite):
             if mode is Mode.WRITE:
@@ -174,12 +180,12 @@ def _check(
     found = [
         (HazardKind.USE_AFTER_FREE, freed, mode)
         for memory, mode, _ in accesses
-        if (freed := m.in_flight.free_of(memory, path))
+        if (freed := m.in_flight.free_of(memory, m.path))
     ]
     found += [
         (kind, first, mode)
         for memory, mode, extent in accesses
-        for kind, first in m.in_flight.conflicts(memory, mode, stream, path, graph, extent)
+        for kind, first in m.in_flight.conflicts(memory, mode, stream, m.path, graph, extent)
         if not (may_share and first.may_share)
     ]
     if not found:

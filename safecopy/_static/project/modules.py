@@ -28,6 +28,8 @@ class Project:
         self._found: dict[tuple[str, str], str | None] = {}
         self._roots: dict[str, list[str]] = {}
         self._imports: dict[str, list[str]] = {}
+        self._searches: dict[tuple[re.Pattern[str], str], bool] = {}
+        self._matches: dict[tuple[re.Pattern[str], str], bool] = {}
         self._without_cuda: set[str] = set()
         self._read: set[str] = set()
 
@@ -93,6 +95,17 @@ class Project:
             seen.append(each)
         self._without_cuda.update(seen)
         return False
+
+    def finds(self, pattern: re.Pattern[str], path: str) -> bool:
+        """Is the pattern in this file, or in any that it leads to?"""
+        if (pattern, path) not in self._searches:
+            self._searches[pattern, path] = any(self._has(pattern, e) for e in self.reach(path))
+        return self._searches[pattern, path]
+
+    def _has(self, pattern: re.Pattern[str], path: str) -> bool:
+        if (pattern, path) not in self._matches:
+            self._matches[pattern, path] = bool(pattern.search(self.text(path)))
+        return self._matches[pattern, path]
 
     def reach(self, path: str, leaving_out: set[str] | None = None) -> Iterator[str]:
         """This file, and all of the project that it imports, directly or not."""

@@ -20,6 +20,9 @@ class TooIntricateError(Exception):
 class Logic:
     def __init__(self) -> None:
         self.allowance = 0
+        # What must hold for the program to get this far. Kept apart, they stay small.
+        self.assumptions: list[Condition] = []
+        self._variables: dict[int, frozenset[int]] = {}
         # (variable, if it is false, if it is true). Newer variables are nearer the root, which
         # makes it one step to add a new test to a path, however long the path is.
         self._nodes = [(0, FALSE, FALSE), (0, TRUE, TRUE)]
@@ -51,6 +54,30 @@ class Logic:
 
     def either(self, a: Condition, b: Condition) -> Condition:
         return -self.both(-a, -b)
+
+    def can_hold(self, condition: Condition) -> bool:
+        """Is it possible, given the assumptions?"""
+        waiting = self.assumptions
+        while condition not in (TRUE, FALSE):
+            variables = self.variables(condition)
+            related = [each for each in waiting if not variables.isdisjoint(self.variables(each))]
+            if not related:
+                break
+            waiting = [each for each in waiting if variables.isdisjoint(self.variables(each))]
+            for each in related:
+                condition = self.both(condition, each)
+        return condition != FALSE
+
+    def variables(self, condition: Condition) -> frozenset[int]:
+        root = abs(condition)
+        if root not in self._variables:
+            seen, waiting = {TRUE}, [root]
+            while waiting:
+                if (index := abs(waiting.pop())) not in seen:
+                    seen.add(index)
+                    waiting += self._nodes[index][1:]
+            self._variables[root] = frozenset(self._nodes[each][0] for each in seen - {TRUE})
+        return self._variables[root]
 
     def size(self, condition: Condition) -> int:
         """How many tests it takes to spell it out as a tree."""

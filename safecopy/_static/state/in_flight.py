@@ -63,7 +63,7 @@ class InFlight:
         self.results: dict[Memory, list[Result]] = {}  # of the latest downloads into each
         self.stale: dict[Memory, Result] = {}  # the views that waits gave of overwritten results
         self.actions = self.waits = self.blind_waits = 0
-        self._both, self._either = logic.both, logic.either
+        self._both, self._either, self._can_hold = logic.both, logic.either, logic.can_hold
 
     def conflicts(
         self,
@@ -85,12 +85,12 @@ class InFlight:
             else:
                 continue
             unordered = self._both(path, -_follows(stream, access)) if stream else path
-            if kind and self._both(access.when, unordered) != FALSE:
+            if kind and self._can_hold(self._both(access.when, unordered)):
                 yield kind, access
 
     def free_of(self, memory: Memory, path: Condition) -> Access | None:
         frees = self.freed.get(memory, ())
-        return next((each for each in frees if self._both(each.when, path) != FALSE), None)
+        return next((each for each in frees if self._can_hold(self._both(each.when, path))), None)
 
     def add(self, new: Access) -> None:
         assert new.stream is not None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..project import concurrency
 from ..project.kernel_roles import Role
 from ..project.modules import Project
 from ..project.signals import Signals
@@ -33,6 +34,7 @@ from .values import (
     is_none,
 )
 
+SMALL_PATH = 8  # tests; a larger path is kept from growing
 MAX_STEPS = 100  # of logic in one statement, past which its outcome is simplified
 
 
@@ -45,7 +47,7 @@ class Language:
 
 class Machine(Paths):
     def __init__(self, project: Project, source: Source, language: Language) -> None:
-        super().__init__()
+        super().__init__(concurrency.has_async_work(project, source.path))
         self.project, self.source = project, source
         self._expressions, self._statements = language.expressions, language.statements
         self._call = language.call
@@ -111,9 +113,23 @@ class Machine(Paths):
                 self.line = statement.lineno
             path, mark, allowance = self.path, len(self.jumps), self.logic.allowance
             self._statements[type(statement)](self, statement)
+            if self.path != path and self.logic.size(self.path) > SMALL_PATH:
+                self._set_failures_apart(path, mark)
             if allowance - self.logic.allowance > MAX_STEPS and self.path != path:
                 self._simplify(path, mark)
         self.line = outer_line
+
+    def _set_failures_apart(self, start: Condition, mark: int) -> None:
+        """Paths on which a statement ended the program become an assumption, and leave `path`."""
+        if self.handlers or self.interrupted is not None:
+            return
+        self.take(JumpKind.RAISE, mark)
+        left = FALSE
+        for jump in self.jumps[mark:]:
+            left = self.either(left, jump.when)
+        onward, self.path = self.path, self.both(start, -left)
+        if onward != self.path:
+            self.logic.assumptions.append(self.either(-self.path, onward))
 
     def _simplify(self, start: Condition, mark: int) -> None:
         """Forget why paths left an intricate statement as they did, and keep only that they did."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from ..._tracking import MemorySpace
 from .conditions import FALSE, TRUE, Condition, Logic
 from .facts import Facts
 from .in_flight import UNKNOWN, InFlight
@@ -16,19 +17,19 @@ from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, has_resou
 
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
 MAX_TESTS = 40  # and so is one whose value depends on more tests than this
-MAX_RULED_OUT = 2000  # tests in `Paths.possible`
+
 
 TOO_INTRICATE = "the conditions are too intricate"
 
 
 class Paths:
-    def __init__(self) -> None:
+    def __init__(self, has_async_work: bool) -> None:
+        self.has_async_work = has_async_work
         self.logic = Logic()
         self.both, self.either = self.logic.both, self.logic.either
         self.facts = Facts(self.logic)
         self.in_flight = InFlight(self.logic)
         self.path = TRUE
-        self.possible = TRUE  # the paths that have not been ruled out
         self.line = 1  # of the innermost running statement in the file that is being checked
         self.limits: dict[str, int] = {}  # those that were met, each with its first line
 
@@ -47,11 +48,11 @@ class Paths:
 
         If that is so on every path, the analysis must have missed something that the program does.
         """
-        possible = self.both(self.possible, -self.both(self.path, condition))
-        if self.both(possible, self.path) == FALSE or self.logic.size(possible) > MAX_RULED_OUT:
-            self.in_flight.wait(UNKNOWN, self.both(self.path, condition))
-        else:
-            self.possible = possible
+        failing = self.both(self.path, condition)
+        if failing == self.path:
+            self.in_flight.wait(UNKNOWN, failing)
+        elif failing != FALSE:
+            self.logic.assumptions.append(-failing)
 
     def split(self, condition: Condition) -> Condition:
         """Go on where `condition` holds. Returns the other paths."""
@@ -75,9 +76,17 @@ class Paths:
             for when, _ in found[:-1]:
                 rest = self.both(rest, -when)
             return Choice([*found[:-1], (rest, found[-1][1])])
-        if len(found) > MAX_OPTIONS and any(isinstance(known(each), Handle) for _, each in found):
+        if len(found) > MAX_OPTIONS and any(self._can_race(known(each)) for _, each in found):
             self.meet_limit(f"a choice of over {MAX_OPTIONS} buffers or streams is not followed")
         return found[0][1] if len(found) == 1 else self.holding([value for _, value in found])
+
+    def _can_race(self, value: Value) -> bool:
+        if not isinstance(value, Handle):
+            return False
+        place = value.memory and value.memory.place
+        return bool(value.waitable) or (
+            self.has_async_work and place not in (None, MemorySpace.PAGEABLE)
+        )
 
     def narrow(self, value: Value) -> Value:
         """Leave out the options that the current path excludes."""
