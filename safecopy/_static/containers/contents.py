@@ -21,12 +21,14 @@ from ..state.values import (
     External,
     Tuple,
     Value,
+    has_resources,
 )
 
 # Past any of these, a container's entries become one gap.
 MAX_ENTRIES = 64
 MAX_UNCERTAIN = 8  # entries that are there on only some of the current paths
 MAX_TESTS = 20_000  # in such an entry's condition
+MAX_PLAIN_TESTS = 40  # if it has no buffer or stream
 
 
 def make(m: Machine, kind: type, entries: Iterable[Entry] = ()) -> Container:
@@ -55,11 +57,10 @@ def current(m: Machine, box: Container) -> Sequence[Entry]:
     for each in box.entries:
         if each.when == TRUE:
             entries.append(each)
-        elif m.both(m.path, -each.when) == FALSE:
-            entries.append(replace(each, when=TRUE))
-        elif m.both(m.path, each.when) != FALSE:
-            entries.append(each)
-            uncertain += 1 + MAX_UNCERTAIN * (m.logic.size(each.when) > MAX_TESTS)
+        elif (when := m.logic.given(each.when, m.path)) != FALSE:
+            entries.append(replace(each, when=when))
+            most = MAX_TESTS if has_resources(each.value) else MAX_PLAIN_TESTS
+            uncertain += (when != TRUE) + MAX_UNCERTAIN * (m.logic.size(when) > most)
     if uncertain > MAX_UNCERTAIN:
         forget_on_all_paths(m, box)
         return box.entries
@@ -82,7 +83,7 @@ def extend(m: Machine, box: Container, added: Iterable[Entry]) -> None:
 
 def rewrite(m: Machine, box: Container, entries: Iterable[Entry]) -> None:
     """Replace all of the entries, on the current path."""
-    elsewhere = () if m.path == box.exists_when else _restricted(m, box.entries, -m.path)
+    elsewhere = _restricted(m, box.entries, -_path_for(m, box))
     _store(m, box, (*elsewhere, *_here(m, box, entries)))
 
 
@@ -92,7 +93,7 @@ def overwrite(m: Machine, box: Container, places: dict[int, Condition], value: V
     def changed(entry: Entry) -> Entry:
         if entry.identity not in places:
             return entry
-        here = m.both(m.path, places[entry.identity])
+        here = m.both(_path_for(m, box), places[entry.identity])
         if m.both(m.both(entry.when, box.exists_when), -here) == FALSE:
             return replace(entry, value=value)
         return replace(entry, value=m.choose([(here, value), (-here, entry.value)]))
@@ -102,7 +103,7 @@ def overwrite(m: Machine, box: Container, places: dict[int, Condition], value: V
 
 def remove(m: Machine, box: Container, places: dict[int, Condition]) -> None:
     """Take out the entries of these identities, each under its condition."""
-    here = TRUE if m.path == box.exists_when else m.path
+    here = _path_for(m, box)
     left = (
         replace(each, when=m.both(each.when, -m.both(here, places.get(each.identity, FALSE))))
         for each in box.entries
@@ -134,6 +135,10 @@ def is_missing(m: Machine, when: Condition, error: str) -> None:
         m.rule_out(when)
 
 
+def _path_for(m: Machine, box: Container) -> Condition:
+    return m.logic.given(m.path, box.exists_when)
+
+
 def _restricted(m: Machine, entries: Iterable[Entry], to: Condition) -> list[Entry]:
     narrowed = (replace(each, when=m.both(each.when, to)) for each in entries)
     return [each for each in narrowed if each.when != FALSE]
@@ -141,7 +146,7 @@ def _restricted(m: Machine, entries: Iterable[Entry], to: Condition) -> list[Ent
 
 def _here(m: Machine, box: Container, entries: Iterable[Entry]) -> list[Entry]:
     fresh = (Entry(each.when, each.value, each.key, each.count) for each in entries)
-    return list(fresh) if m.path == box.exists_when else _restricted(m, fresh, m.path)
+    return _restricted(m, fresh, _path_for(m, box))
 
 
 def _bounded(m: Machine, entries: tuple[Entry, ...]) -> Contents:

@@ -236,8 +236,9 @@ def invoke(
     m.frame = caller
     if not returns:
         return NONE
-    result = m.choose([(m.path, NONE), *((each.when, each.value) for each in returns)])
+    options = [(m.path, NONE), *((each.when, each.value) for each in returns)]
     m.land(returns)
+    result = m.choose_here(options)
     type_hints.apply(m, result, getattr(definition, "returns", None), function)
     return result
 

@@ -101,7 +101,7 @@ def boolean(m: Machine, node: ast.BoolOp) -> Value:
         decided = m.either(decided, stopping)
     options.append((m.path, m.evaluate(node.values[-1])))
     m.rejoin(decided)
-    return m.choose(options)
+    return m.choose_here(options)
 
 
 def conditional(m: Machine, node: ast.IfExp) -> Value:

@@ -28,6 +28,7 @@ class Logic:
         self._nodes = [(0, FALSE, FALSE), (0, TRUE, TRUE)]
         self._sizes = [0, 0]
         self._unique: dict[tuple[int, Condition, Condition], Condition] = {}
+        self._simpler: dict[tuple[Condition, Condition], Condition] = {}
         self._known: dict[tuple[Condition, Condition], Condition] = {}
 
     def fresh(self, beside: Condition | None = None) -> Condition:
@@ -54,6 +55,36 @@ class Logic:
 
     def either(self, a: Condition, b: Condition) -> Condition:
         return -self.both(-a, -b)
+
+    def given(self, condition: Condition, context: Condition) -> Condition:
+        """An equal condition wherever `context` holds, without the tests that it decides."""
+        if context in (TRUE, FALSE) or condition in (TRUE, FALSE):
+            return condition
+        if abs(condition) == abs(context):
+            return TRUE if condition == context else FALSE
+        key = condition, context
+        if key not in self._simpler:
+            self._simpler[key] = self._restrict(condition, context)
+        return self._simpler[key]
+
+    def _restrict(self, condition: Condition, context: Condition) -> Condition:
+        """Coudert and Madre's operation of this name."""
+        self.allowance -= 1
+        variable = max(self._nodes[abs(condition)][0], self._nodes[abs(context)][0])
+        (low, high), (if_low, if_high) = (self._branches(e, variable) for e in (condition, context))
+        if low == high:
+            return self.given(condition, self.either(if_low, if_high))
+        if if_low == FALSE:
+            return self.given(high, if_high)
+        if if_high == FALSE:
+            return self.given(low, if_low)
+        return self._node(variable, self.given(low, if_low), self.given(high, if_high))
+
+    def _branches(self, condition: Condition, variable: int) -> tuple[Condition, Condition]:
+        top, low, high = self._nodes[abs(condition)]
+        if top != variable:
+            return condition, condition
+        return (low, high) if condition > 0 else (-low, -high)
 
     def can_hold(self, condition: Condition) -> bool:
         """Is it possible, given the assumptions?"""
@@ -98,7 +129,10 @@ class Logic:
             b_low = b_high = b
         elif b < 0:
             b_low, b_high = -b_low, -b_high
-        low, high = self.both(a_low, b_low), self.both(a_high, b_high)
+        return self._node(variable, self.both(a_low, b_low), self.both(a_high, b_high))
+
+    def _node(self, variable: int, low: Condition, high: Condition) -> Condition:
+        nodes = self._nodes
         if low == high:
             return low
         sign = 1 if high > 0 else -1

@@ -200,7 +200,7 @@ class Machine(Paths):
             if isinstance(value, Symbol) and _has_been_none(old):
                 value.replaces_none = True
             if self.path != holder.exists_when and self.path != TRUE:
-                value = self.merge(value, old)
+                value = self.merge(value, old, holder.exists_when)
         self.overwrite(holder, name, value)
 
     def overwrite(self, holder: Holder, name: str, value: Value) -> None:

@@ -80,6 +80,10 @@ class Paths:
             self.meet_limit(f"a choice of over {MAX_OPTIONS} buffers or streams is not followed")
         return found[0][1] if len(found) == 1 else self.holding([value for _, value in found])
 
+    def choose_here(self, options: Iterable[tuple[Condition, Value]]) -> Value:
+        """A choice that is only for the current path, and so can have simpler conditions."""
+        return self.choose((self.logic.given(when, self.path), value) for when, value in options)
+
     def _can_race(self, value: Value) -> bool:
         if not isinstance(value, Handle):
             return False
@@ -93,8 +97,6 @@ class Paths:
         if not isinstance(value, Choice):
             return value
         options = value.options
-        if options[0][0] == self.path:
-            return options[0][1]
         if value.latest and self.both(-value.latest[0], self.path) == FALSE:
             return self.narrow(value.latest[1])
         if self._is_intricate(value):
@@ -136,14 +138,15 @@ class Paths:
         symbol.holds = values
         return symbol
 
-    def merge(self, new: Value, old: Value) -> Value:
+    def merge(self, new: Value, old: Value, exists_when: Condition) -> Value:
         """A variable that becomes `new` on the current path, and stays `old` on the others."""
         if isinstance(old, Choice) and self._is_intricate(old):
             old = self._blur(old)
+        here = self.logic.given(self.path, exists_when)
         is_plain = type(new) is type(old) is Symbol and known(new) is new and known(old) is old
-        if is_plain and not self.in_flight.live and self.logic.size(self.path) > MAX_TESTS:
+        if is_plain and not self.in_flight.live and self.logic.size(here) > MAX_TESTS:
             return self.holding([new, old])
-        merged = self.choose([(self.path, new), (-self.path, old)])
+        merged = self.choose([(here, new), (-here, old)])
         if isinstance(merged, Choice):
-            merged.latest = self.path, new
+            merged.latest = here, new
         return merged
