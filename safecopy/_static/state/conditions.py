@@ -6,6 +6,7 @@ integer, so one that cannot hold is exactly FALSE.
 
 from __future__ import annotations
 
+from itertools import count
 from typing import TypeAlias
 
 Condition: TypeAlias = int
@@ -20,6 +21,7 @@ class TooIntricateError(Exception):
 class Logic:
     def __init__(self) -> None:
         self.allowance = 0
+        self.clock = count(1)
         # What must hold for the program to get this far. Kept apart, they stay small.
         self.assumptions: list[Condition] = []
         self._variables: dict[int, frozenset[int]] = {}
@@ -31,13 +33,13 @@ class Logic:
         self._simpler: dict[tuple[Condition, Condition], Condition] = {}
         self._known: dict[tuple[Condition, Condition], Condition] = {}
 
-    def fresh(self, beside: Condition | None = None) -> Condition:
+    def fresh(self, time: int | None = None) -> Condition:
         """A condition that is independent of all others.
 
-        Diagrams stay small if variables that are used together are `beside` each other.
+        Diagrams stay small if a test of a value has the `time`, by `clock`, when that was made.
         """
         index = len(self._nodes)
-        node = ((beside or index) << 32) + index, FALSE, TRUE
+        node = ((time or next(self.clock)) << 32) + index, FALSE, TRUE
         self._nodes.append(node)
         self._sizes.append(1)
         self._unique[node] = index

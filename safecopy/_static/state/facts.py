@@ -11,8 +11,7 @@ import ast
 import operator
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Sequence
-from itertools import count
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from .conditions import FALSE, TRUE, Condition, Logic
 from .values import NONE, Choice, Const, Container, External, Symbol, Truth, Tuple, Value, integer
@@ -47,7 +46,8 @@ class Facts:
         self.integers: set[int] = set()  # the terms that are annotated `int`
         self.repeated: set[int] = set()  # the terms that several calls of unknown code have given
         self._bounds: set[Hashable] = set()
-        self._numbers = count()
+        self._numbers = logic.clock
+        self._times: dict[int, int] = {}
         self._terms: dict[Hashable, int] = {}
         self._origins: dict[int, tuple[object, ...]] = {}
         self._truths: dict[int, Condition] = {}
@@ -76,9 +76,9 @@ class Facts:
     def _may_vary(self, key: object, depth: int) -> bool:
         if isinstance(key, frozenset):
             return True  # the key of a choice does not say which option it is
-        if not isinstance(key, tuple) or len(key) != 2 or not isinstance(term := key[0], int):
+        if not _is_term(key):
             return False
-        origin = self._origins.get(term, ())
+        origin = self._origins.get(term := key[0], ())
         return (
             term in self.repeated or not depth or any(self._may_vary(e, depth - 1) for e in origin)
         )
@@ -168,8 +168,12 @@ class Facts:
         if x.term == y.term:
             return TRUE if x.offset < y.offset else FALSE
         if x.term < y.term:
-            return self._below(self.derived("-", x.term, y.term).term, y.offset - x.offset)
-        return -self._below(self.derived("-", y.term, x.term).term, x.offset - y.offset, or_at=True)
+            return self._below(
+                self.derived("-", (x.term, 0), (y.term, 0)).term, y.offset - x.offset
+            )
+        return -self._below(
+            self.derived("-", (y.term, 0), (x.term, 0)).term, x.offset - y.offset, or_at=True
+        )
 
     def note_bound(self, low: Value, high: Value, line: int) -> None:
         """A line tests `low < high`. If it has both `0 < x` and `x < 1`, `x` is no integer."""
@@ -218,7 +222,7 @@ class Facts:
         return result
 
     def _remainder(self, symbol: Symbol, modulus: int) -> Value:
-        chooser = self.derived("%", symbol.term, modulus)
+        chooser = self.derived("%", (symbol.term, 0), modulus)
         cases = ((each + symbol.offset) % modulus for each in range(modulus))
         return self.one_of([Const(each, remainder_of=chooser.term) for each in cases], chooser)
 
@@ -265,10 +269,17 @@ class Facts:
         return value if isinstance(value, Symbol) else self.derived(self.key(value))
 
     def _truth(self, term: int) -> Condition:
-        return self._truths.get(term) or self._truths.setdefault(term, self.logic.fresh())
+        return self._truths.get(term) or self._truths.setdefault(term, self._about(term))
 
     def _about(self, term: int) -> Condition:
-        return self.logic.fresh(beside=abs(self._truth(term)))
+        return self.logic.fresh(self._time(term))
+
+    def _time(self, term: int) -> int:
+        """When a term was made, or the latest of those that it is derived from."""
+        if term not in self._times:
+            origins = (each[0] for each in self._origins.get(term, ()) if _is_term(each))
+            self._times[term] = max(map(self._time, origins), default=term)
+        return self._times[term]
 
     def _label(self, term: int, label: Hashable) -> Condition:
         labels = self._labels.setdefault(term, {})
@@ -311,3 +322,8 @@ def _number(value: Value) -> float | None:
 
 def _is_counter(*values: Value) -> bool:
     return any(isinstance(each, Const) and each.counts for each in values)
+
+
+def _is_term(key: object) -> TypeGuard[tuple[int, int]]:
+    """Is it the key of an unknown value?"""
+    return isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], int)
