@@ -1,12 +1,13 @@
 """Where interpretation starts: the top level of a file, then each function that nothing called.
 
 Such a function starts with nothing in flight. Its parameters are distinct objects, known by their
-annotations or their use, and `self` is as `__init__` leaves it.
+annotations or their use, and `self` is as `__init__` and its other set-up methods leave it.
 """
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, groupby
@@ -21,16 +22,22 @@ from .state.in_flight import InFlight
 from .state.machine import Machine
 from .state.paths import TOO_INTRICATE
 from .state.values import (
+    NONE,
     Class,
     Const,
     Function,
     Instance,
     Value,
+    has_resources,
 )
 
 # The work allowed is linear in the size of the file. What one entry point leaves, the next may use.
 BUDGET, BUDGET_PER_LINE = 30_000, 40
 STEPS, STEPS_PER_LINE = 100_000, 200  # of logic
+
+_ALLOCATES = re.compile(r"pagelocked_|alloc\w*\(")
+_DOES_MORE = re.compile(r"_async|synchronize|\.free\(")
+_SETS = re.compile(r"self\.(\w+)(?=(?:\[.*\])?(?:, *self\.\w+)* *=[^=]|\.append\()")
 
 
 class EntryPoints:
@@ -105,8 +112,22 @@ class EntryPoints:
         if methods := [each for each in methods if self._is_due(each)]:
             m.path = owner.exists_when
             instance = type_hints.instance(m, owner, owner.node)
+            self._set_up(instance)
             for method in methods:
                 self._start(method, instance)
+
+    def _set_up(self, instance: Instance) -> None:
+        """Call the methods that only allocate, such as `load`. They come before the others."""
+        m = self.m
+        path, called = m.path, set(m.called)
+        m.unchecked += 1  # each is checked as an entry point of its own
+        for name, method in list(instance.of.attributes.items()):
+            is_method = isinstance(method, Function) and not method.marks and name != "__init__"
+            if is_method and isinstance(method, Function) and _only_allocates(method, instance):
+                calls.call(m, method, type_hints.arguments(m, method, [instance]), method.node)
+                m.path = path
+        m.unchecked -= 1
+        m.called = called
 
     def _start(self, function: Function, instance: Instance | None) -> None:
         def action() -> None:
@@ -138,3 +159,12 @@ class EntryPoints:
 
 def _extent(node: Node) -> tuple[int, int]:
     return node.lineno, (node.end_lineno or node.lineno) - node.lineno + 1
+
+
+def _only_allocates(method: Function, instance: Instance) -> bool:
+    """Does it allocate, copy nothing, and set an attribute that has no buffer or stream yet?"""
+    text = "".join(method.source.lines[method.node.lineno - 1 : method.node.end_lineno])
+    if not _ALLOCATES.search(text) or _DOES_MORE.search(text):
+        return False
+    values = [instance.attributes.get(name, NONE) for name in _SETS.findall(text)]
+    return bool(values) and not all(map(has_resources, values))

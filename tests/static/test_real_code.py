@@ -32,7 +32,8 @@ def test_the_corpus(case, tmp_path):
     assert version("racy")[0] == []
     found, second = version("clean")
     is_required = second and re.search("^# tags:.* static", case.read_text(), re.MULTILINE)
-    assert found == second or not (found or is_required)
+    # The first access may also be the second of a race in the next pass of a loop.
+    assert (found[:1] == second and len(found) <= 2) or not (found or is_required)
 
 
 def findings_in(folder):

@@ -196,7 +196,9 @@ def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -
     if name in ("uintp", "intp", "uint64", "int64") and isinstance(first, Handle):
         return m.facts.symbol() if first.is_on_the_host else first
     may_not_copy = "copy" in keywords and getattr(keywords["copy"], "value", None) is not True
-    if name in NO_ACCESS or may_not_copy:
+    if first and (may_not_copy or name in ("require", "asfortranarray")):
+        return view_or_copy(m, first)
+    if name in NO_ACCESS:
         return m.facts.symbol()
 
     at = _OUT_POSITIONS.get(name, len(positional))
@@ -223,7 +225,7 @@ def _view(m: Machine, name: str, array: Value, arguments: Arguments, node: Node)
     rest = arguments.values()[1:]
     converts = name.startswith("as") and rest
     if converts or (name in RESHAPES and (not array.is_contiguous or arguments.keywords)):
-        return m.facts.symbol()  # it may be a copy
+        return view_or_copy(m, array)
     ndim = array.ndim if name.startswith("as") or name in ("view", "transpose") else None
     if name in ("ravel", "frombuffer"):
         ndim = 1
@@ -241,6 +243,27 @@ def _view(m: Machine, name: str, array: Value, arguments: Arguments, node: Node)
         else (array.layout, name, *map(m.facts.key, rest)),
         is_contiguous=array.is_contiguous and name not in REORDERINGS,
     )
+
+
+def view_or_copy(m: Machine, value: Value) -> Value:
+    """The result of a call that may or may not copy an array.
+
+    If the array is being written, then either the call or a read of its result is a race. So the
+    result is taken to be a view. Otherwise it is unknown.
+    """
+
+    def result(array: Value) -> Value:
+        array = known(array)
+        if not isinstance(array, Handle) or not array.is_on_the_host or not array.memory:
+            return m.facts.symbol()
+        if not any(
+            m.in_flight.conflicts(array.memory, Mode.READ, None, m.path, None, array.extent)
+        ):
+            return m.facts.symbol()
+        kind = ARRAY if array.kind in HOST_BUFFERS else array.kind
+        return replace(array, kind=kind, ndim=None, is_contiguous=False)
+
+    return m.each(value, result)
 
 
 def sliced(m: Machine, low: Value, high: Value, step: Value) -> Slice:

@@ -156,7 +156,8 @@ def answer(m: Machine, callee: Value, given: Sequence[Value], node: Node) -> Sym
     key = m.facts.key(callee), *map(m.facts.key, given)
     earlier = m.answers.get(key)
     if earlier and (earlier[1] is not node or earlier[2] == m.passes):
-        m.facts.repeated.add(earlier[0])
+        if not any(isinstance(each, Const) and isinstance(each.value, str) for each in given):
+            m.facts.repeated.add(earlier[0])  # only a look-up by name surely gives the same again
         return Symbol(earlier[0])
     result = m.facts.symbol()
     m.answers[key] = result.term, node, m.passes

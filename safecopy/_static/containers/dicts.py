@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..state.conditions import FALSE, TRUE, Condition
 from ..state.machine import Machine
+from ..state.paths import MAX_OPTIONS
 from ..state.values import (
     Choice,
     Class,
@@ -62,7 +63,7 @@ def item(m: Machine, box: Container, key: Value, default: Value | None = None) -
     found = look_up(m, entries, key)
     options = [(when, m.narrow(entry.value)) for when, entry in found.entries]
     if (undecided := found.undecided) != FALSE:
-        for entry in entries if default is None else ():
+        for entry in entries if default is None and len(entries) < MAX_OPTIONS else ():
             if entry.key and _may_be_matched(entry.key, key, entry.value):
                 is_it = m.both(entry.when, m.facts.equal(entry.key, key))
                 options.append((m.both(undecided, is_it), entry.value))

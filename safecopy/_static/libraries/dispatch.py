@@ -19,8 +19,6 @@ CALLS = pycuda_driver.CALLS | pycuda_gpuarray.CALLS | typed_api.CALLS
 PROPERTIES = pycuda_driver.PROPERTIES | pycuda_gpuarray.PROPERTIES | typed_api.PROPERTIES
 NAMES = {*CALLS, *(name.rpartition(".")[0] for name in CALLS)}
 
-MAX_SPLITS = 4  # of a launch's arguments that may each be any of several buffers
-
 _ALIASES = {
     "safecopy.driver": DRIVER,
     "pycuda._driver": DRIVER,
@@ -116,7 +114,7 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
     name, receiver = method.name, method.parent
     if name in _RANDOM_METHODS and any(isinstance(known(e), Handle) for e in arguments.values()):
         return arrays.numpy_call(m, External(f"numpy.random.{name}"), arguments, node)
-    if isinstance(receiver, Handle) and name and receiver.kind != other_libraries.TENSOR:
+    if isinstance(receiver, Handle) and name and receiver.kind not in other_libraries.KINDS:
         return call(m, External(f"{receiver.kind}.{name}"), arguments, node)
     if isinstance(receiver, Symbol) and (kind := _kind_shown(receiver, name, arguments)):
         if receiver.is_given:
@@ -177,7 +175,7 @@ def perform(m: Machine, name: str, arguments: Arguments, node: Node) -> Value:
     return _perform(Call(m, node, name.startswith("safecopy"), given, rest, absent), row)
 
 
-def _perform(call: Call, row: Row, splits: int = 0) -> Value:
+def _perform(call: Call, row: Row) -> Value:
     """Run the row's steps, once for each buffer or stream that an argument may be."""
     m = call.m
     for name, value in call.given.items():
@@ -188,17 +186,6 @@ def _perform(call: Call, row: Row, splits: int = 0) -> Value:
                     replace(call, given=call.given | {name: each}), row
                 ),
             )
-    for at, value in enumerate(call.rest):
-        if isinstance(value := m.narrow(value), Choice) and _matters(value) and splits < MAX_SPLITS:
-            return m.each(
-                value,
-                lambda each, at=at: _perform(  # type: ignore[misc]
-                    replace(call, rest=[*call.rest[:at], each, *call.rest[at + 1 :]]),
-                    row,
-                    splits + 1,
-                ),
-            )
-    call.rest = [m.narrow(each) for each in call.rest]
     m.budget -= 1
     for step in row.steps:
         call.result = step(call) or call.result

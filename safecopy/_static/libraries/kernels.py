@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..._session.state import session
 from ..._tracking import Mode
@@ -12,7 +13,8 @@ from ..project import kernel_roles, kernel_sources
 from ..project.kernel_roles import Role
 from ..state.machine import Machine
 from ..state.resources import BEGINNING
-from ..state.values import Handle, Value
+from ..state.values import Choice, Handle, Value, has_resources
+from .steps import Call
 
 
 def roles(m: Machine, source: Value | None, name: Value) -> Sequence[Role] | None:
@@ -52,3 +54,19 @@ def use(kernel: Value, position: int, count: int, buffer: Handle) -> checks.Use:
         role = replace(role, mode=modes[position], is_certain=modes[position] is not None)
     start = BEGINNING if role.is_from_start and role.is_certain else None
     return buffer.part(start, is_inside=role.is_certain), role.mode
+
+
+def launch(
+    call: Call, use_of: Callable[[int, Value], checks.Use | None], may_share: bool = False
+) -> None:
+    """Queue a launch. An argument that may be any of several buffers is queued by itself."""
+    m, stream = call.m, call.waitable("stream")
+
+    def queue(arguments: Iterable[tuple[int, Value]]) -> None:
+        uses = [use for position, value in arguments if (use := use_of(position, value))]
+        checks.queue(m, "kernel", stream, uses, call.node, may_share=may_share)
+
+    queue((at, value) for at, value in enumerate(call.rest) if not isinstance(value, Choice))
+    for at, value in enumerate(call.rest):
+        if isinstance(value, Choice) and has_resources(value):
+            m.each(value, partial(lambda position, each: queue([(position, each)]), at))

@@ -26,6 +26,8 @@ from ..state.values import (
 from . import typed_api
 
 TENSOR = "torch.Tensor"  # a tensor on the host, which shares an array's memory
+IMAGE = "PIL.Image.Image"  # likewise
+KINDS = TENSOR, IMAGE
 
 # A function of one of these, or a method of what it returns, reads the arrays that it is given.
 _READERS = set(
@@ -50,9 +52,14 @@ _FILE_METHODS = {
     **dict.fromkeys("readinto recv_into".split(), Mode.WRITE),
 }
 _TENSOR_VIEWS = set(
-    "view reshape squeeze unsqueeze flatten permute transpose detach contiguous cpu numpy".split()
+    """
+    view view_as reshape squeeze unsqueeze flatten permute transpose t detach contiguous cpu numpy
+    """.split()
 )
-_TENSOR_NO_ACCESS = set("size dim numel data_ptr is_pinned element_size stride to float".split())
+_TENSOR_NO_ACCESS = set(
+    "size dim numel data_ptr is_pinned element_size stride split chunk unbind".split()
+)
+_TENSOR_CONVERSIONS = set("to type float half double int long".split())  # which may not copy
 
 GPU_LIBRARIES = {"torch", "torchvision", "cupy", "skcuda"}
 # These give the host a result from the device, so they wait for their library's current stream.
@@ -65,11 +72,16 @@ _QUEUES = re.compile(r"async|enqueue", re.IGNORECASE)
 def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
     name, library = getattr(callee, "name", "").rpartition(".")[2], library_of(callee)
     given = arguments.values()
-    if library == "torch" and name in ("from_numpy", "as_tensor") and len(given) == 1:
-        return m.each(given[0], lambda array: _shared_tensor(m, known(array)))
+    if library == "torch" and name in ("from_numpy", "as_tensor") and given:
+        source = given[0] if len(given) == 1 else arrays.view_or_copy(m, given[0])
+        return m.each(source, lambda array: _shared_tensor(m, known(array)))
+    if (library, name) == ("PIL", "fromarray") and given:
+        return m.each(arrays.view_or_copy(m, given[0]), lambda each: _shared_image(m, each))
     receiver = callee.parent if isinstance(callee, Symbol) else None
     if isinstance(receiver, Handle) and receiver.kind == TENSOR:
         return _tensor_method(m, receiver, name, arguments, node)
+    if isinstance(receiver, Handle) and receiver.kind == IMAGE:
+        arrays.access(m, receiver, Mode.READ, node)
     if name == "from_dlpack":
         lend(m, arguments, node)
     if mode := _FILE_METHODS.get(name):
@@ -143,17 +155,23 @@ def _shared_tensor(m: Machine, array: Value) -> Value:
     return tensor
 
 
+def _shared_image(m: Machine, array: Value) -> Value:
+    return replace(array, kind=IMAGE) if isinstance(array, Handle) else array
+
+
 def _tensor_method(
     m: Machine, tensor: Handle, name: str, arguments: Arguments, node: Node
 ) -> Value:
-    """`to` and `float` copy unless the tensor is already what they ask for."""
     if name in _TENSOR_VIEWS:
         kind = arrays.ARRAY if name == "numpy" else TENSOR
         return replace(tensor, kind=kind, ndim=arrays.ANY_DIMENSIONS, is_contiguous=False)
     wanted = [getattr(each, "value", None) for each in arguments.values()]
     is_upload = name == "to" and any(str(each).startswith("cuda") for each in wanted)
-    if "non_blocking" not in arguments.keywords and (is_upload or name not in _TENSOR_NO_ACCESS):
-        arrays.access(m, tensor, Mode.UPDATE if name.endswith("_") else Mode.READ, node)
+    if "non_blocking" not in arguments.keywords:
+        if name in _TENSOR_CONVERSIONS and not is_upload:
+            return m.each(arrays.view_or_copy(m, tensor), lambda each: _shared_tensor(m, each))
+        if name not in _TENSOR_NO_ACCESS:
+            arrays.access(m, tensor, Mode.UPDATE if name.endswith("_") else Mode.READ, node)
     result = m.facts.symbol()
     result.library = "torch"
     return result

@@ -11,7 +11,7 @@ from ..accesses.arrays import ARRAY
 from ..project import kernel_roles
 from ..state.in_flight import DEFAULT
 from ..state.resources import BEGINNING, Waitable
-from ..state.values import External, Handle, Value, integer, known
+from ..state.values import External, Handle, Tuple, Value, integer, known
 from . import described_copies, kernels, steps
 from .steps import Call, Row, Step, allocates, gives, new, recast, row, rows, touches, waits
 
@@ -80,15 +80,18 @@ def _launches(call: Call) -> None:
             if way != leaving_out and handler.payload:
                 copies(name, **end)(replace(call, given={"array": handler.payload}))
 
+    def use_of(position: int, value: Value) -> checks.Use | None:
+        buffer = known(value)
+        if isinstance(buffer, Handle) and buffer.memory and buffer.memory.place in _ON_DEVICE:
+            if "range" in call.given or "slice" in call.given:  # of an elementwise kernel
+                buffer = buffer.part(None)
+            return kernels.use(call["self"], position, len(call.rest), buffer)
+        if getattr(buffer, "kind", "") == ARRAY:  # PyCUDA passes its elements by value
+            arrays.access(m, buffer, Mode.READ, call.node)
+        return None
+
     copy("memcpy_htod", "Out", dest="", src="array")
-    uses = []
-    for position, each in enumerate(map(known, call.rest)):
-        if isinstance(each, Handle) and each.memory:
-            if each.memory.place in _ON_DEVICE:
-                uses.append(kernels.use(call["self"], position, len(call.rest), each))
-            elif each.kind == ARRAY:  # PyCUDA passes its elements by value
-                arrays.access(m, each, Mode.READ, call.node)
-    checks.queue(m, "kernel", stream, uses, call.node)
+    kernels.launch(call, use_of)
     downloads = any(way != "In" for way, _ in handlers)
     is_timed = getattr(call["time_kernel"], "value", True)
     if (stream is DEFAULT and downloads) or (is_timed and "time_kernel" in call.given):
@@ -108,11 +111,14 @@ def _gets_function(call: Call) -> Value:
 
 
 def _new_elementwise(call: Call) -> Value:
-    """A launch can be given a range, so it need not access the first element."""
     parameters, operation = (getattr(call[e], "value", None) for e in ("arguments", "operation"))
     if isinstance(parameters, str) and isinstance(operation, str):
-        return Handle(FUNCTION, roles=kernel_roles.roles(parameters, operation))
+        return Handle(FUNCTION, roles=kernel_roles.roles(parameters, f"i = 0; {operation};"))
     return Handle(FUNCTION)
+
+
+def _allocates_pitched(call: Call) -> Value:
+    return Tuple([allocates(ALLOCATION, MemorySpace.DEVICE)(call), call.m.facts.symbol()])
 
 
 def _returns_to_pool(call: Call) -> None:
@@ -133,7 +139,7 @@ _ROWS = {
     Effect.FREE: row("self", steps.frees),
     Effect.RETURN_TO_POOL: row("self", _returns_to_pool, steps.frees),
     Effect.PACK_ARGUMENTS: row("self", _launches),
-    Effect.ALLOCATE_PITCHED: row(""),
+    Effect.ALLOCATE_PITCHED: row("", _allocates_pitched),
     Effect.EXPOSE_GLOBAL: row(""),
 }
 

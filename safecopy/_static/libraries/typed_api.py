@@ -186,17 +186,16 @@ def _new_kernel(call: Call) -> Value:
 def _launches(call: Call) -> None:
     kernel = call["self"]
     modes = kernel.modes or {} if isinstance(kernel, Handle) else {}
-    uses: list[checks.Use] = []
-    for position, value in enumerate(call.rest):
+
+    def use_of(position: int, value: Value) -> checks.Use | None:
         argument = replace(call, given={"argument": value})
         kind = ANY_BUFFER if position in modes else ""
         buffer = argument.buffer("argument", kind, MemorySpace.MANAGED)
         if buffer and modes.get(position):
-            uses.append((buffer, modes[position]))
-        elif buffer:
-            uses.append(kernels.use(kernel, position, len(call.rest), buffer))
-    may_share = isinstance(kernel, Handle) and not kernel.is_whole
-    checks.queue(call.m, "kernel", call.waitable("stream"), uses, call.node, may_share=may_share)
+            return buffer, modes[position]
+        return kernels.use(kernel, position, len(call.rest), buffer) if buffer else None
+
+    kernels.launch(call, use_of, may_share=isinstance(kernel, Handle) and not kernel.is_whole)
 
 
 def _frees(call: Call) -> None:

@@ -20,6 +20,7 @@ _NAME = r"[A-Za-z_]\w*"
 _WORD = re.compile(rf"(?<![\w.]){_NAME}")
 _DEFINITION = re.compile(rf"(?<![\w.>])({_NAME})\s*=(?!=)\s*([^;,]*)")
 _POINTER_DEFINITION = re.compile(rf"\*\s*(?:const\s+|__restrict__\s+)*({_NAME})\s*=(?!=)([^;]*);")
+_CAST = r"\s*(?:\([^()]*\*\s*\)\s*)?"
 _MEMBERS = r"(?:\s*(?:\.|->)\s*\w+)*\s*"
 _WRITE = re.compile(rf"{_MEMBERS}=(?!=)")
 _UPDATE = re.compile(rf"{_MEMBERS}(?:(?:[-+*/%&|^]|<<|>>)=|\+\+|--)")
@@ -139,7 +140,7 @@ class _Body:
             if not is_indexed and re.search(r"[;{})=(,]\s*\*\s*\Z", f";{before}"):
                 is_indexed, index = True, "0"
             if _ATOMIC.search(before):
-                yield Mode.ATOMIC, index
+                yield Mode.ATOMIC, index if is_indexed else "0 " + text[end:].partition(",")[0]
             elif not is_indexed or _ADDRESS.search(before):
                 yield None, index
             elif _UPDATE.match(text, end) or before.rstrip().endswith(("++", "--")):
@@ -147,10 +148,10 @@ class _Body:
             else:
                 yield Mode.WRITE if _WRITE.match(text, end) else Mode.READ, index
         for alias, value in _POINTER_DEFINITION.findall(text) if depth else ():
-            is_derived = re.match(rf"[\s(&]*(?:[^()]*\)\s*)?{re.escape(name)}\b", value)
-            is_loaded = "&" not in value and re.search(rf"\b{re.escape(name)}\s*\[", value)
-            if alias != name and is_derived and not is_loaded:
-                yield from ((mode, "?") for mode, _ in self._uses(alias, 0))
+            derived = re.fullmatch(rf"{_CAST}(&?)\s*{re.escape(name)}\b\s*(.*)", value, re.DOTALL)
+            if derived and alias != name and (derived[1] or not derived[2].startswith("[")):
+                offset = f"0 {derived[2]}" if not derived[1] else derived[2].strip()[1:-1]
+                yield from ((mode, f"{offset} + {at}") for mode, at in self._uses(alias, 0))
 
     def _can_be_zero(self, expression: str, depth: int = MAX_DEPTH) -> bool:
         """Is it zero in the first thread, in the first pass of each loop?"""

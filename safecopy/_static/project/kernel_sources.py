@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -13,7 +14,8 @@ from .sources import UnreadableError
 
 MAX_FOLDERS = 200  # that are searched for CUDA files, around one Python file
 
-_SUFFIXES = (".cu", ".cuh")
+_SUFFIXES = (".cu", ".cuh", ".c", ".cpp", ".h")
+_NAMES_A_FILE = re.compile(r"\.(?:cuh?|c|cpp|h)[\"']")
 
 
 def find(project: Project, path: str, name: str) -> tuple[Role, ...] | None:
@@ -48,9 +50,12 @@ def _strings(project: Project, paths: list[str], name: str) -> Iterator[str]:
 
 
 def _cuda_files(project: Project, paths: list[str]) -> Iterator[str]:
-    naming = [path for path in paths if ".cu" in project.text(path).replace(".cuda", "")]
     texts = [project.text(path) for path in paths]
-    for top in {os.path.dirname(path) for path in naming}:
+    naming = (path for path, text in zip(paths, texts, strict=True) if _NAMES_A_FILE.search(text))
+    tops = {os.path.dirname(path) for path in naming}
+    # A package often keeps its kernels in a folder beside its Python.
+    tops |= {os.path.dirname(e) for e in tops if os.path.isfile(os.path.join(e, "__init__.py"))}
+    for top in tops:
         for folder, inner, files in islice(os.walk(top), MAX_FOLDERS):
             inner[:] = sorted(each for each in inner if not each.startswith((".", "__")))
             for file in files:

@@ -223,7 +223,17 @@ def zipped(m: Machine, parts: Sequence[Iteration]) -> Iteration:
 
 
 def endless(m: Machine, item: Callable[[Value], Value]) -> Iteration:
-    return Iteration(m.facts.at_least(1), item, has=lambda _: TRUE)
+    progress = m.facts.symbol()
+    progress.exists_when, progress.entry = m.path, m.entry
+    progress.attributes["index"] = Const(0, counts=True)
+    return Iteration(m.facts.at_least(1), item, has=lambda _: TRUE, progress=progress)
+
+
+def advance(m: Machine, endless: Iteration, progress: Symbol) -> Value:
+    """`next` of an endless iterator."""
+    index = m.narrow(progress.attributes["index"])
+    m.store(progress, "index", m.each(index, lambda at: m.facts.compute(ast.Add, at, Const(1))))
+    return m.each(index, endless.item)
 
 
 def unpack(m: Machine, value: Value, count: int, node: Node) -> Sequence[Value]:

@@ -21,6 +21,7 @@ from ..state.values import (
     External,
     Function,
     Handle,
+    Iteration,
     Partial,
     Super,
     Symbol,
@@ -91,7 +92,8 @@ def _iterates(m: Machine, callee: External, arguments: Arguments, node: Node) ->
         m, (each for each in given if not isinstance(each, Handle | Container))
     )
     result = unknown_code.answer(m, callee, given, node)
-    result.is_lost = any(isinstance(each, Container) for each in given)
+    items = (e.value for box in given if isinstance(box, Container) for e in box.entries)
+    result.is_lost = any(not isinstance(each, Symbol) for each in items)
     unknown_code.keep(result, given)
     return result
 
@@ -147,6 +149,8 @@ def _chain(m: Machine, callee: External, arguments: Arguments, node: Node) -> Va
 
 def _next(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
     box, *default = arguments.positional
+    if isinstance(box, Iteration) and box.progress:
+        return iteration.advance(m, box, box.progress)
     if not isinstance(box, Container):
         return None
     empty = m.split(m.facts.truth(box) if default else TRUE)

@@ -16,6 +16,7 @@ from .in_flight import UNKNOWN, InFlight
 from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, has_resources, known
 
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
+MAX_UNKNOWNS = 3  # and so is one with more than this, if all are unknown themselves
 MAX_TESTS = 40  # and so is one whose value depends on more tests than this
 
 
@@ -71,6 +72,8 @@ class Paths:
                     key = value.value if isinstance(value, Const) else value
                     merged[key] = self.either(when, merged.get(key, (FALSE,))[0]), value
         found = list(merged.values())
+        if len(found) > MAX_UNKNOWNS and all(_is_just_unknown(each) for _, each in found):
+            return self.holding([value for _, value in found])
         if 1 < len(found) <= MAX_OPTIONS:
             rest = TRUE
             for when, _ in found[:-1]:
@@ -150,3 +153,9 @@ class Paths:
         if isinstance(merged, Choice):
             merged.latest = here, new
         return merged
+
+
+def _is_just_unknown(value: Value) -> bool:
+    if type(value) is not Symbol or value.role or value.attributes or value.parent:
+        return False
+    return not (value.is_given or value.is_lost or value.is_blurred or value.replaces_none)

@@ -19,6 +19,7 @@ CONTENTS = "<contents>"  # the attribute that has a container's entries
 _identities = count()
 _HOST_KINDS = {
     "torch.Tensor",
+    "PIL.Image.Image",
     "numpy.ndarray",
     "safecopy.HostBuffer",
     "safecopy.ManagedBuffer",
@@ -85,6 +86,7 @@ class Iteration(Value):
     listed: int = 0  # how many of its first items may be known one by one
     has: Callable[[Value], Condition] | None = None  # an item at this index, if `length` can't say
     is_collection: bool = False  # it goes through a container or a tuple
+    progress: Symbol | None = None  # of an endless iterator: its attribute "index" is the next
 
 
 @dataclass(eq=False)
