@@ -22,6 +22,8 @@ NAMES = {*CALLS, *(name.rpartition(".")[0] for name in CALLS)}
 _ALIASES = {
     "safecopy.driver": DRIVER,
     "pycuda._driver": DRIVER,
+    "pycuda.autoinit.context": f"{DRIVER}.Context",
+    "pycuda.autoprimaryctx.context": f"{DRIVER}.Context",
     "pycuda.tools.DeviceMemoryPool": f"{DRIVER}.DeviceMemoryPool",
     "pycuda.tools.PageLockedMemoryPool": f"{DRIVER}.PageLockedMemoryPool",
     "numpy.typing.NDArray": arrays.ARRAY,
