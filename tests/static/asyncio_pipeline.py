@@ -77,7 +77,7 @@ class Service:
         while (slot := await self.full.get()) is not None:
             assert slot.downloaded
             await slot.downloaded
-            await self.sink.publish(slot.number, float(slot.scores.max()))
+            await self.sink.publish(slot.number, float(slot.scores.array.max()))
             self.free.put_nowait(slot)
 
     async def thumbnail(self, device: Device) -> float:

@@ -7,6 +7,7 @@ values       what a name can stand for
 facts        what the program's tests say of unknown values
 frames       running calls, and the jumps that leave them
 in_flight    the accesses in flight, and what is ordered after each
+tasks        asyncio's tasks, and what each leaves in flight
 paths        the current path, and values that depend on it
 machine      all of these together; the other packages pass it around as `m`
 """
