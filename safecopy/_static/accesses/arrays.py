@@ -390,7 +390,8 @@ def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = Fals
         uses = [(each, Mode.READ) for each in on_device if each is not result]
         checks.queue(m, "kernel", DEFAULT, [*uses, (result, Mode.UPDATE)], node)
         return result
-    if not handles[0].is_on_the_host:
+    if (memory := handles[0].memory) and not handles[0].is_on_the_host:
+        memory.has_offsets |= memory.place is MemorySpace.DEVICE
         return replace(handles[0].part(_offset(m, operands, node), is_inside=False), kind="address")
     for each in handles:
         access(m, each, Mode.UPDATE if each is target else Mode.READ, node)

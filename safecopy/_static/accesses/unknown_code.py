@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..._tracking import MemorySpace
+from ..containers import contents
 from ..state.conditions import FALSE, TRUE, Condition
 from ..state.facts import FILLED
 from ..state.frames import JumpKind, Node
@@ -40,6 +41,7 @@ WAITING = re.compile(r"(?<!a)sync|wait(?!_for_event)|finish|barrier|drain|memcpy
 STREAM_HANDLE = "stream handle"
 ANYTHING = Handle("anything", waitable=UNKNOWN)
 
+_TAKES_THE_NEXT = re.compile(r"(read|recv|next|grab|fetch)\w*|input")  # it differs each time
 _CALLABLE = Function | Partial | Instance | Suspended
 _NEVER_WAIT = {"__init__", "__post_init__", "__repr__", "__str__"}
 
@@ -133,6 +135,7 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Symbol:
     receiver = callee.parent if isinstance(callee, Symbol) and callee.name else None
     reached = [callee, *given, *([receiver] if receiver else [])]
     for each in given:
+        contents.may_be_filled(m, each)
         if isinstance(each, Handle) and each.kind == STREAM_HANDLE and each.waitable:
             m.exposed_streams.add(each.waitable)
     if m.in_flight.live:
@@ -155,7 +158,8 @@ def answer(m: Machine, callee: Value, given: Sequence[Value], node: Node) -> Sym
     """An unknown result. A repeated call tests as it did before, except on a loop's next pass."""
     key = m.facts.key(callee), *map(m.facts.key, given)
     earlier = m.answers.get(key)
-    if earlier and (earlier[1] is not node or earlier[2] == m.passes):
+    is_read = _TAKES_THE_NEXT.fullmatch(getattr(callee, "name", "").rpartition(".")[2])
+    if earlier and not is_read and (earlier[1] is not node or earlier[2] == m.passes):
         if not any(isinstance(each, Const) and isinstance(each.value, str) for each in given):
             m.facts.repeated.add(earlier[0])  # only a look-up by name surely gives the same again
         return Symbol(earlier[0])

@@ -15,10 +15,12 @@ from ..state.frames import JumpKind
 from ..state.machine import Machine
 from ..state.values import (
     CONTENTS,
+    Const,
     Container,
     Contents,
     Entry,
     External,
+    Instance,
     Tuple,
     Value,
     has_resources,
@@ -118,6 +120,19 @@ def forget(m: Machine, box: Container, added: Sequence[Value] = ()) -> None:
 
 def forget_on_all_paths(m: Machine, box: Container) -> None:
     m.overwrite(box, CONTENTS, Contents((gap(m, values_in(box.entries)),)))
+
+
+def awaits_changes(box: Container) -> bool:
+    """Is it empty, or does it have a placeholder such as None, False or 0?"""
+    values = [each.value for each in box.entries]
+    return not values or any(isinstance(each, Const) and not each.value for each in values)
+
+
+def may_be_filled(m: Machine, value: Value) -> None:
+    """Code that is not followed has this container, or an object with containers."""
+    for each in value.attributes.values() if isinstance(value, Instance) else [value]:
+        if isinstance(each, Container) and awaits_changes(each) and not has_resources(each):
+            forget(m, each)
 
 
 def note_change(m: Machine, box: Container, added: int | None) -> None:

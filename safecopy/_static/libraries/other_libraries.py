@@ -12,6 +12,7 @@ from ..state.conditions import TRUE, Condition
 from ..state.frames import Node
 from ..state.in_flight import DEFAULT
 from ..state.machine import Machine
+from ..state.resources import Waitable
 from ..state.values import (
     Arguments,
     Choice,
@@ -38,8 +39,9 @@ _READERS = set(
 )
 # These may keep the array and not read it.
 _KEEPS = re.compile(
-    r"from_?(array|buffer|dlpack)|as_?tensor|asarray|_matrix|_array|UMat|Dataset|Interpolator|Tree"
+    r"from_?(array|buffer|dlpack)|as_?tensor|asarray|_matrix|_array|Dataset|Interpolator|Tree"
     r"|interp1d|Operator|^is_?[a-z]|check_|[Pp]inned|Register|[Mm]emcpy|^(set|get)$|_into|_like"
+    r"|view|img_as|convert_to|shape|size|numel|flatten|squeeze|permute|transpose|split|chunk|narrow"
 )
 _WRITES_FIRST = set(
     """
@@ -61,11 +63,15 @@ _TENSOR_NO_ACCESS = set(
 )
 _TENSOR_CONVERSIONS = set("to type float half double int long".split())  # which may not copy
 
-GPU_LIBRARIES = {"torch", "torchvision", "cupy", "skcuda"}
+DERIVED = "<derived>"  # the library of what other code makes of a tensor, as a model does
+GPU_LIBRARIES = {DERIVED, "torch", "torchvision", "cupy", "skcuda"}
 # These give the host a result from the device, so they wait for their library's current stream.
 _FETCHES = re.compile(
     r"item|tolist|cpu|numpy|asnumpy|to|cublas\w*(dot.?|nrm2|a(sum|max|min)|Get\w+)"
 )
+_EXECUTES = re.compile(r"execute(_v2)?|run_with_iobinding")  # TensorRT's and ONNX Runtime's wait
+# Given a stream's handle, these let the program learn that its work is done.
+_OBSERVES = re.compile(r"query|record|callback|host_?func", re.IGNORECASE)
 _QUEUES = re.compile(r"async|enqueue", re.IGNORECASE)
 
 
@@ -87,15 +93,22 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
     if mode := _FILE_METHODS.get(name):
         for each in given:
             arrays.access(m, each, mode, node, deep=True)
-    elif library in _READERS and not _KEEPS.search(name):
+    elif library in _READERS and _reads(library, name, arguments):
         _accesses(m, name if library == "cv2" else "", arguments, node)
     is_tensors = library in GPU_LIBRARIES or "torch" in m.frame.source.text
     if is_tensors and _FETCHES.fullmatch(name) and (name != "to" or _is_to_the_host(arguments)):
         fetches(m)
+    handles = [each for each in map(known, given) if isinstance(each, Handle)]
+    streams = [e.waitable for e in handles if e.kind == unknown_code.STREAM_HANDLE and e.waitable]
+    if _EXECUTES.fullmatch(name) and given and not streams:
+        fetches(m)
+    for stream in streams if _OBSERVES.search(name) else ():
+        m.in_flight.wait(stream, m.path)
     result = unknown_code.call(m, callee, arguments, node)
-    if _QUEUES.search(name):
-        _queues(m, given, node)
-    result.library = library or next((e for e in map(library_of, given) if e in GPU_LIBRARIES), "")
+    if _QUEUES.search(name) and len(streams) == 1:
+        _queues(m, streams[0], given, node)
+    is_derived = any(library_of(each) in GPU_LIBRARIES for each in given)
+    result.library = library if library in _READERS | GPU_LIBRARIES else DERIVED * is_derived
     return result
 
 
@@ -128,6 +141,12 @@ def lend(m: Machine, arguments: Arguments, node: Node) -> None:
             arrays.access(m, buffer, Mode.READ, node)
         else:
             unknown_code.may_wait_for_all(m)
+
+
+def _reads(library: str, name: str, arguments: Arguments) -> bool:
+    if library == "cv2":
+        return name != "UMat"
+    return not _KEEPS.search(name) and "non_blocking" not in arguments.keywords
 
 
 def _is_to_the_host(arguments: Arguments) -> bool:
@@ -177,15 +196,12 @@ def _tensor_method(
     return result
 
 
-def _queues(m: Machine, given: list[Value], node: Node) -> None:
+def _queues(m: Machine, stream: Waitable, given: list[Value], node: Node) -> None:
     """A call such as TensorRT's `execute_async` uses the addresses that it is given."""
-    handles = [each for each in map(known, given) if isinstance(each, Handle)]
-    streams = [each.waitable for each in handles if each.kind == unknown_code.STREAM_HANDLE]
-    if len(streams) == 1 and streams[0]:
-        for when, address in list(_addresses(m, Tuple(given), TRUE, depth=3)):
-            others = m.split(when)
-            checks.queue(m, "library call", streams[0], [(address.part(None), None)], node)
-            m.rejoin(others)
+    for when, address in list(_addresses(m, Tuple(given), TRUE, depth=3)):
+        others = m.split(when)
+        checks.queue(m, "library call", stream, [(address.part(None), None)], node)
+        m.rejoin(others)
 
 
 def _addresses(

@@ -113,6 +113,8 @@ class _Body:
     def __init__(self, text: str) -> None:
         self.text = text
         self.definitions = dict(reversed(_DEFINITION.findall(text)))  # the first of each variable
+        for name in [each for each in self.definitions if self._is_moved(each, assignments=1)]:
+            del self.definitions[name]
         self.leaves_out_start = any(map(self._has_lower_bound, self._thread_indexes()))
 
     def role(self, name: str, is_const: bool) -> Role:
@@ -125,8 +127,17 @@ class _Body:
             mode = Mode.ATOMIC if modes == {Mode.ATOMIC, Mode.READ} else Mode.UPDATE
         # A kernel that writes some elements and reads others may not write the first.
         indexes = [at for used, at in uses if used and (mode is Mode.READ or used is not Mode.READ)]
-        is_from_start = not self.leaves_out_start and any(map(self._can_be_zero, indexes))
-        return Role(name, mode, is_from_start)
+        is_elsewhere = self.leaves_out_start or self._is_moved(name, assignments=0)
+        return Role(name, mode, not is_elsewhere and any(map(self._can_be_zero, indexes)))
+
+    def _is_moved(self, name: str, assignments: int) -> bool:
+        """Is it assigned more often than this before it is used with `[`, as by `i += offset;`?"""
+        word = rf"(?<![\w.*]){name}\b"
+        use = re.search(rf"\[[^\]]*{word}|{word}\s*\[", self.text)
+        before = re.sub(
+            r"(\bfor\s*\([^;]*;[^;]*;)[^;{]*", r"\1", self.text[: use.start() if use else None]
+        )
+        return len(re.findall(rf"{word}\s*[-+*]?=(?!=)", before)) > assignments
 
     def _uses(self, name: str, depth: int) -> Iterator[tuple[Mode | None, str]]:
         """Each use's mode, which is None if the pointer is passed on, and its index."""

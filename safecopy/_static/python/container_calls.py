@@ -59,7 +59,7 @@ def _note_key(m: Machine, owner: Container | Tuple, key: Value, node: Node) -> N
         if key.counts:
             m.facts.counter_tests += 1
             m.indexed.add(owner)
-    elif isinstance(key, Const) and isinstance(owner, Tuple):
+    elif isinstance(key, Const) and (isinstance(owner, Tuple) or m.in_flight.live):
         m.facts.counter_tests += key.counts
 
 
@@ -283,5 +283,6 @@ def change_unknown(m: Machine, box: Symbol, method: str, added: Sequence[Value])
 def may_change(m: Machine, given: Sequence[Value]) -> None:
     """A call that is not followed may change the containers that it is given."""
     for each in given:
+        contents.may_be_filled(m, each)
         if isinstance(each, Container):
             contents.forget(m, each, [other for other in given if other is not each])

@@ -29,6 +29,7 @@ def get_attribute(m: Machine, callee: External, arguments: Arguments, node: Node
     name = getattr(rest[0], "value", None) if rest else None
     if not isinstance(name, str):
         return None
+    m.facts.counter_tests += getattr(rest[0], "counts", False)
     found = attributes.attribute(m, owner, name, node)
     if isinstance(found, Symbol) and isinstance(owner, Instance) and len(rest) > 1:
         found.is_lost |= found.parent is owner  # it may be the default

@@ -251,7 +251,7 @@ def unsettle(m: Machine, holder: Instance | Scope) -> None:
     owner = holder.of if isinstance(holder, Instance) else None
     reassigned, prefix = (owner.source.reassigned, ".") if owner else (m.source.reassigned, "")
     for name, value in list(holder.attributes.items()):
-        if isinstance(value, Container) and _awaits_changes(value):
+        if isinstance(value, Container) and contents.awaits_changes(value):
             contents.forget_on_all_paths(m, value)
         options = value.options if isinstance(value, Choice) else [(TRUE, value)]
         if all(isinstance(each, Const) for _, each in options) and (
@@ -260,9 +260,3 @@ def unsettle(m: Machine, holder: Instance | Scope) -> None:
             holder.attributes[name] = symbol = m.facts.symbol()
             symbol.name, symbol.is_given = name, True
             refine(m, symbol, of_attribute(m, owner, name) if owner else None)
-
-
-def _awaits_changes(box: Container) -> bool:
-    """Is it empty, or does it have a placeholder such as None, False or 0?"""
-    values = contents.values_in(box.entries)
-    return not values or any(isinstance(each, Const) and not each.value for each in values)

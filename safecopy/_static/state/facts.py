@@ -18,6 +18,7 @@ from .values import NONE, Choice, Const, Container, External, Symbol, Truth, Tup
 
 MAX_INTEGER = 1 << 64
 MAX_MODULUS = 4  # up to this, a remainder is followed case by case
+MAX_FIXED = 8  # below this, a number that tests have fixed decides its remainder
 MAX_ORIGINS = 6  # how far back a derived value is traced
 FILLED = "<filled>"  # the attribute that says whether an unknown container has items
 
@@ -223,8 +224,27 @@ class Facts:
 
     def _remainder(self, symbol: Symbol, modulus: int) -> Value:
         chooser = self.derived("%", (symbol.term, 0), modulus)
-        cases = ((each + symbol.offset) % modulus for each in range(modulus))
-        return self.one_of([Const(each, remainder_of=chooser.term) for each in cases], chooser)
+        term, logic = symbol.term, self.logic
+        values = [
+            Const((r + symbol.offset) % modulus, remainder_of=chooser.term) for r in range(modulus)
+        ]
+        choice = self.one_of(values, chooser)
+        assert isinstance(choice, Choice)
+        # Where a loop's tests have fixed the number, as after three passes, they fix this too.
+        limits = self._cuts.get(term, ([], []))[0]
+        for number in range(MAX_FIXED):
+            if (number, True) in limits or (number + 1, False) in limits:
+                is_it = self._is(Symbol(term), Const(number))
+                choice.options = [
+                    (
+                        logic.either(when, is_it)
+                        if r == number % modulus
+                        else logic.both(when, -is_it),
+                        v,
+                    )
+                    for r, (when, v) in enumerate(choice.options)
+                ]
+        return choice
 
     def _small_remainder(self, number: Value, value: int, modulus: Value) -> Value:
         """The index into a ring of unknown size. Its code need not work with only one slot."""

@@ -80,7 +80,7 @@ class InFlight:
                 continue
             if mode is Mode.FREE:
                 kind = HazardKind.FREE_IN_FLIGHT if access.holds else None
-            elif extent.must_overlap(access.extent):
+            elif extent.must_overlap(access.extent, memory):
                 kind = conflict(access.mode or Mode.READ, mode or Mode.READ)
             else:
                 continue

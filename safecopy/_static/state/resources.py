@@ -19,6 +19,7 @@ class Memory:
     place: MemorySpace
     is_pooled: bool = False
     is_registered: bool = False  # an ordinary array, which outlives its free
+    has_offsets: bool = False  # the program adds to its address, so a copy to it may be of a part
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,11 @@ class Extent:
     # A copy to a bare pointer counts as whole, but may end before an offset from that pointer.
     is_inside: bool = True
 
-    def must_overlap(self, other: Extent) -> bool:
+    def must_overlap(self, other: Extent, memory: Memory) -> bool:
         if self.start is not None and self.start == other.start:
             return True
-        return (self.is_whole and other.is_inside) or (other.is_whole and self.is_inside)
+        is_within = (self.is_whole and other.is_inside) or (other.is_whole and self.is_inside)
+        return is_within and not memory.has_offsets
 
 
 WHOLE = Extent(BEGINNING, is_whole=True)
