@@ -23,10 +23,11 @@ from .._system.frames import PACKAGE
 PROGRAM: Final = 0
 INTERNAL: Final = 1
 MARKED: Final = 2
-INSTALLED: Final = 3  # includes the standard library
+INSTALLED: Final = 3
+STDLIB: Final = 4
 # Code that calls a test, a task or a child process's function. The line that started such code has
 # nothing to do with the access, so the search for a caller ends at its frames.
-DISPATCHER: Final = 4
+DISPATCHER: Final = 5
 
 _INTERNAL_PACKAGES: Final = (PACKAGE, "pycuda", "numpy")
 _INSTALLED_FOLDERS: Final = tuple(f"{os.sep}{each}-packages{os.sep}" for each in ("site", "dist"))
@@ -80,7 +81,7 @@ def owner_of(frame: FrameType) -> int:
         owner = PROGRAM
     else:
         file = frame.f_globals.get("__file__") or frame.f_code.co_filename
-        owner = INSTALLED if _is_installed(str(file)) else PROGRAM
+        owner = _owner_by_folder(str(file))
     if len(owners) > MAX_CACHED:
         owners.clear()
     owners[module] = owner
@@ -98,7 +99,7 @@ def owner_of_file(file: str) -> int:
     ):
         if file.startswith(tuple(_paths_of(packages))):
             return owner
-    return INSTALLED if _is_installed(file) or _is_console_script(file) else PROGRAM
+    return INSTALLED if _is_console_script(file) else _owner_by_folder(file)
 
 
 def library_paths() -> list[str]:
@@ -112,35 +113,28 @@ def dispatcher_paths() -> list[str]:
     return [path + end for path in paths for end in (".py", os.sep)]
 
 
-def adopt_started_packages(main: FrameType) -> bool:
+def adopt_started_packages(main: FrameType) -> None:
     """Count as the program what `python -m` or a console script has started, even if installed.
 
-    `main` is a frame of `__main__`. Returns whether that changes the owner of any code.
+    `main` is a frame of `__main__`.
     """
     if package := main.f_globals.get("__package__"):
         names: Iterable[str] = [package]
     elif _is_console_script(main.f_code.co_filename):
         names = main.f_code.co_names  # these include the module that the script imports
     else:
-        return False
+        return
     packages = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
-    new = packages.difference(_program, _INTERNAL_PACKAGES)
-    for package in new:
+    for package in packages.difference(_INTERNAL_PACKAGES):
         count_as_program(package)
-    return bool(new)
 
 
-def is_in_stdlib(file: str) -> bool:
-    return file.startswith(_STDLIB_PREFIXES) and not any(
-        each in file for each in _INSTALLED_FOLDERS
-    )
+def _owner_by_folder(file: str) -> int:
+    if any(each in file for each in _INSTALLED_FOLDERS):
+        return INSTALLED
+    return STDLIB if file.startswith(_STDLIB_PREFIXES) else PROGRAM
 
 
-def _is_installed(file: str) -> bool:
-    return file.startswith(_STDLIB_PREFIXES) or any(each in file for each in _INSTALLED_FOLDERS)
-
-
-@lru_cache(maxsize=64)
 def _is_console_script(file: str) -> bool:
     schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
     folder = os.path.dirname(os.path.realpath(file))

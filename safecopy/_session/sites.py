@@ -16,7 +16,7 @@ from typing import Final
 from .._system.frames import calling_frame
 from .._tracking import CallSite
 from . import library_code
-from .library_code import DISPATCHER, INSTALLED, INTERNAL, MARKED, PROGRAM
+from .library_code import DISPATCHER, INSTALLED, INTERNAL, MARKED, PROGRAM, STDLIB
 from .state import session
 
 MAX_CALLERS: Final = 100
@@ -26,6 +26,7 @@ _FIRST_LINE: Final = -1  # a call site with this instruction offset is on its co
 _session: Final = session
 _calling_frame: Final = calling_frame
 _owners: Final = library_code.owners
+_adopted_for: Final[set[object]] = set()  # the files that have been seen to run as `__main__`
 _runner: Final[dict[object, str]] = {}  # the runner's file, by its module name
 
 
@@ -73,15 +74,18 @@ def _with_caller(helper: CallSite, innermost: FrameType) -> CallSite:
     while frame is not None:
         owner = _owner(frame)
         if owner == PROGRAM:
-            is_main = frame.f_globals.get("__name__") == "__main__"
-            if is_main and library_code.adopt_started_packages(frame):
+            if frame.f_globals.get("__name__") == "__main__" and (
+                frame.f_globals.get("__file__") not in _adopted_for
+            ):
+                _adopted_for.add(frame.f_globals.get("__file__"))
+                library_code.adopt_started_packages(frame)
                 return _with_caller(helper, innermost)
             caller = frame
             break
         if owner == DISPATCHER or (owner == INTERNAL and frame.f_globals["__name__"] in _runner):
             break
         if owner == INSTALLED and caller is None:
-            caller = None if library_code.is_in_stdlib(frame.f_code.co_filename) else frame
+            caller = frame
         frame = frame.f_back
     if caller is None or caller is innermost:
         return helper
@@ -114,9 +118,7 @@ def from_text(frames: Iterable[tuple[str, str, int]]) -> CallSite | None:
             owners.append(owner)
     # A standard library function such as `ctypes.string_at` touches memory only on behalf of its
     # caller, so it does not count as the helper.
-    outside = [
-        at for at, site in enumerate(sites) if not library_code.is_in_stdlib(site.code.co_filename)
-    ]
+    outside = [at for at, owner in enumerate(owners) if owner != STDLIB]
     if not sites:
         return None
     innermost = outside[0] if outside else 0
@@ -145,7 +147,7 @@ def of_traceback(entry: TracebackType | None) -> CallSite | None:
 def frames_of(entry: TracebackType | None) -> Iterator[FrameType]:
     """Yield a traceback's frames, innermost first, except internal and standard library ones."""
     for frame, _ in reversed(list(walk_tb(entry))):
-        if _owner(frame) != INTERNAL and not library_code.is_in_stdlib(frame.f_code.co_filename):
+        if _owner(frame) not in (INTERNAL, STDLIB, DISPATCHER):
             yield frame
 
 
