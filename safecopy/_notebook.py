@@ -13,7 +13,7 @@ from ._errors import HazardError, SafecopyError
 from ._hooks.startup import enable_checking
 from ._kernels import signalling
 from ._reports.html.page import to_inline_html
-from ._reports.model import PAGEABLE_COPY, Finding
+from ._reports.model import ONE_LINE_KINDS, Finding
 from ._reports.pictures import JOURNAL_LENGTH
 from ._reports.text import places, printable
 from ._session import registry
@@ -71,7 +71,7 @@ def _magic(line: str) -> None:
     """Print safecopy's summary so far. `%safecopy reset` clears it, and keeps checking."""
     if line.split() == ["reset"]:
         session.log_detected_hazards()
-        session.reset_after_fork()
+        session.reset_results()
     elif line.split() in ([], ["summary"]):
         print(summary())
     else:
@@ -90,7 +90,7 @@ class _Extension:
         self._cell_start = next_serial()
 
     def on_finding(self, finding: Finding) -> None:
-        if finding.report.kind != PAGEABLE_COPY and len(self._findings) < MAX_PICTURES:
+        if finding.report.kind not in ONE_LINE_KINDS and len(self._findings) < MAX_PICTURES:
             self._findings[id(finding)] = finding
 
     def before_cell(self, _: object = None) -> None:

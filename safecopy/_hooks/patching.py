@@ -164,6 +164,10 @@ def install_hooks() -> bool:
         undo.callback(OnImport("pycuda.gpuarray", partial(_hook_gpuarray, undo)).cancel)
         if not loaded.simulated:
             undo.callback(OnImport("pycuda.compiler", partial(_hook_compiler, undo)).cancel)
+        if session.settings.advise:
+            from . import advising
+
+            advising.start(undo, _patch)
         listener.start_when_needed()
         return True
 
@@ -202,7 +206,7 @@ def _patch(undo: ExitStack, target: object, name: str, function: Call) -> None:
         undo.callback(setattr, target, name, before)
     else:
         undo.callback(delattr, target, name)
-    is_wrapped = isinstance(before, property | staticmethod)
+    is_wrapped = isinstance(before, property | staticmethod) and callable(function)
     setattr(target, name, type(before)(function) if is_wrapped else function)
 
 

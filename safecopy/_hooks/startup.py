@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from .._cuda import backend
 from .._session.state import get_backend, session
@@ -22,19 +23,23 @@ def enable_checking(allow_uncomputed: bool = False) -> Callable[[], None]:
     With `allow_uncomputed`, the simulator skips a kernel for which it has no compiler and no
     stand-in, and the check is then incomplete.
     """
-    watcher = None
+    undo = ExitStack()
+    if session.settings.advise:
+        from .timers import hook_timers
+
+        hook_timers(undo)
     if backend.will_simulate(session.settings.backend) or not backend.has_pycuda():
         _install_hooks()
     else:
         watcher = OnImport("pycuda.driver", _install_hooks, hint=backend.USE_THE_SIMULATOR)
+        undo.callback(watcher.cancel)
     if allow_uncomputed:
         from ..sim import _stand_ins
 
         _stand_ins.allow_uncomputed(_note_uncomputed)
 
     def disable_checking() -> None:
-        if watcher:
-            watcher.cancel()
+        undo.close()
         if session.has_hooks:
             from . import patching
 

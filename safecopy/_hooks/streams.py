@@ -129,7 +129,7 @@ def wait_for_both_events(original: Call) -> Call:
             captures.refuse_sync_point(sync_point)
         elapsed = original(event, other)
         for state, sync_point in zip(states, sync_points, strict=True):
-            ordering.host_wait(sync_point, state, lambda: None)
+            ordering.note_timing(sync_point, state)
         return elapsed
 
     return hook

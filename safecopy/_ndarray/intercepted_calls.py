@@ -20,6 +20,7 @@ import numpy as np
 
 from .._errors import HazardError
 from .._observers import guard_control
+from .._session.state import session
 from .._system.frames import is_own
 from .._tracking import Mode
 from . import fast_path, plain_views
@@ -63,6 +64,11 @@ def _use_item(operation: Any, mode: Mode, found: int, array: Any, args: Args) ->
 
 def getbuffer(found: int, array: Any, args: Args, _: Keywords) -> Any:
     """Handle a request for an array's buffer. The result is the array to export in its place."""
+    if session.tracker.advisor is not None:  # which takes each call of `is_safe` for an access
+        if _is_called_by_safecopy_or_pycuda():
+            return PROCEED
+        if type(array) is TrackedArray and array._safecopy:
+            plain_views.note_unseen_use(array._safecopy)
     tracked = plain_views.as_tracked(array, {})
     allocation = tracked._safecopy if type(tracked) is TrackedArray else None
     if allocation is None or is_safe(tracked, allocation, Mode.WRITE):
@@ -112,6 +118,8 @@ def conversion(function: Any, found: int, _: object, args: Args, kwargs: Keyword
     if type(source) is np.ndarray or (keeps_subclass and type(source) is TrackedArray):
         tracked._guard_for_unseen_use()  # a library may be about to pass it to C code
         return PROCEED  # NumPy's own result is watched or tracked, as its source is
+    if tracked._safecopy:
+        plain_views.note_unseen_use(tracked._safecopy)
     if tracked._safecopy is None or (made := plain_views.new_view(tracked)) is None:
         return PROCEED
     root, view = made

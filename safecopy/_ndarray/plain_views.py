@@ -80,6 +80,7 @@ def watch(array: NDArray[Any]) -> _WatchedArray:
 
 def watch_registered(array: NDArray[Any], allocation: Allocation) -> None:
     """Watch an array that has been page-locked in place, and all the program's views of it."""
+    note_unseen_use(allocation)
     for each in _with_base_of_views(array):
         entry = watch(each)
         entry.allocations, entry.is_registered = [*entry.allocations, allocation], True
@@ -87,10 +88,17 @@ def watch_registered(array: NDArray[Any], allocation: Allocation) -> None:
 
 def watch_foreign(array: NDArray[Any], allocation: Allocation) -> None:
     """Watch the program's views of memory that another library has page-locked."""
+    note_unseen_use(allocation)
     base = array.view().base
     entry = watch(base if type(base) is np.ndarray else array)
     if allocation not in entry.allocations:
         entry.allocations = [*(each for each in entry.allocations if not each.freed), allocation]
+
+
+def note_unseen_use(allocation: Allocation) -> None:
+    """Tell the advisor, if there is one, that the program can use the memory with no check."""
+    if _tracker.advisor is not None:
+        _tracker.advisor.on_unseen_use(allocation)
 
 
 def unwatch_registered(array: NDArray[Any], allocation: Allocation) -> None:

@@ -158,6 +158,7 @@ def _build_finding(hazard: Any, path: str, is_accepted: bool = False) -> Finding
         fingerprints=fingerprints,
         origin=build(str, hazard.get("origin", ""), f"{path}.origin"),
         is_accepted=is_accepted,
+        host_nanoseconds=build(int, hazard.get("host_nanoseconds", 0), f"{path}.host_nanoseconds"),
     )
 
 

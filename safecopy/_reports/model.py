@@ -9,6 +9,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 PAGEABLE_COPY = "pageable-copy"  # the kind of the advisory for an async copy of pageable memory
+NEEDLESS_WAIT = "needless-wait"
+REPLACEABLE_WAIT = "replaceable-wait"
+WAIT_KINDS = (NEEDLESS_WAIT, REPLACEABLE_WAIT)  # the kinds of advice that `--advise` adds
+ONE_LINE_KINDS = (PAGEABLE_COPY, *WAIT_KINDS)  # these concern one call, and so have no picture
 CERTAINTIES = ("definite", "possible", "advisory")
 HAZARD_STATUS = 66  # the exit status after a definite hazard
 INCOMPLETE_STATUS = 67  # the exit status of a run that safecopy could not check in full
@@ -75,7 +79,8 @@ class Report:
 
     Attributes:
         kind: "read-after-write", "write-after-read", "write-after-write", "free-in-flight",
-            "use-after-free", "out-of-bounds" or "pageable-copy".
+            "use-after-free", "out-of-bounds" or "pageable-copy". In a report file, it may also be
+            "needless-wait" or "replaceable-wait".
         certainty: "definite" if the program is wrong, "possible" if safecopy cannot tell, or
             "advisory" if the code works with today's driver but CUDA does not promise that it will.
         message: One sentence that says what happened to which buffer.
@@ -198,6 +203,7 @@ class Finding:
     fingerprints: tuple[Fingerprint, ...] = ()
     origin: str = ""  # a program, test or checked file in which it happened, as in "run train.py"
     is_accepted: bool = False  # by the baseline
+    host_nanoseconds: int = 0  # with `--advise`, the time that the host spent in the wait or copy
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
@@ -237,6 +243,9 @@ class Coverage:
     unchecked_kernels: set[str] = field(default_factory=set)  # kernels not checked in full
     uncomputed_kernels: set[str] = field(default_factory=set)  # kernels that the simulator skipped
     incomplete: set[str] = field(default_factory=set)  # the reasons why the check is incomplete
+    # With `--advise`, the lines that wait and get no advice, as "FILE:LINE".
+    needed_waits: set[str] = field(default_factory=set)
+    unadvised: set[str] = field(default_factory=set)  # why some of those could get none
     completed: set[str] = field(default_factory=set)  # the origins that were checked to their end
 
 

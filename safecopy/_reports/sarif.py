@@ -27,6 +27,8 @@ _RULES = {
     "use-after-free": "Memory is used after it was freed.",
     "out-of-bounds": "An access reaches outside its allocation.",
     "pageable-copy": "An async copy uses host memory that is not page-locked.",
+    "needless-wait": "The host waits, though no access in the run needed that.",
+    "replaceable-wait": "The host waits for more than the run needed.",
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from .model import Coverage, Finding, Report, Results, grouped
+from .model import WAIT_KINDS, Coverage, Finding, Report, Results, grouped
 from .sources import Location
 
 MAX_SOURCE_WIDTH = 100
@@ -41,6 +41,7 @@ def describe(group: Sequence[Finding]) -> list[str]:
         for side in dict.fromkeys((report.first, report.second))
     )
     lines = [report.message or report.kind, *sides, *report.notes]
+    lines += [f"{counted(group[0].count, 'time')}, {each}." for each in host_time(group[0])]
     lines += [f"Fix: {report.fix}"] if report.fix else []
     lines += [f"That also cures the {e.report.kind} at {places(e.report)}." for e in group[1:]]
     tests = sorted({test for finding in group for test in finding.tests})
@@ -63,12 +64,21 @@ def summarize(results: Results, remarks: Sequence[str] = ()) -> str:
 
 def _summary_line(finding: Finding, results: Results) -> str:
     report = finding.report
-    facts = f"{report.certainty}, {counted(finding.count, 'time')}"
+    facts = ", ".join((report.certainty, counted(finding.count, "time"), *host_time(finding)))
     if finding.tests:
         facts += f", in {some_of(finding.tests)}"
     elif len(results.processes) > 1 and finding.processes:
         facts += f", in {some_of(finding.processes)}"
-    return f"{report.kind} ({facts}) at {places(report)}: {report.message}"
+    fix = f". Fix: {report.fix}" if report.kind in WAIT_KINDS else ""  # no warning has shown it
+    return f"{report.kind} ({facts}) at {places(report)}: {report.message}{fix}"
+
+
+def host_time(finding: Finding) -> list[str]:
+    """Return a phrase for the time that the host spent in the call, if that was measured."""
+    nanoseconds = finding.host_nanoseconds
+    scale, unit = (1e9, "s") if nanoseconds >= 1e9 else (1e6, "ms")
+    number = f"{nanoseconds / scale:,.{3 if nanoseconds < scale else 1}f}"
+    return [f"{number} {unit} of host time"] if nanoseconds else []
 
 
 def verdict(results: Results) -> str:
@@ -79,6 +89,9 @@ def verdict(results: Results) -> str:
         scope = f" in {processes[0].label}"
     checked = f"{counted(results.coverage.operations, 'operation')} checked{scope}"
     is_incomplete = bool(why_incomplete(results))
+    advice = sum(each.report.kind in WAIT_KINDS for each in findings)
+    if findings and advice == len(findings) and not is_incomplete:
+        return f"no hazard in the {checked}, and advice on {counted(advice, 'wait')}."
     if findings:
         definite = sum(finding.report.is_definite for finding in findings)
         counts = ((definite, "hazard"), (len(findings) - definite, "warning"))
@@ -105,6 +118,13 @@ def why_incomplete(results: Results) -> list[str]:
 
 def caveats(results: Results) -> Iterator[str]:
     """Yield a line for each thing that the verdict does not cover."""
+    if any(each.report.kind in WAIT_KINDS for each in results.findings):
+        yield "The advice holds for this run only. All of it can be followed together."
+    if needed := len(results.coverage.needed_waits):
+        why = " and ".join(sorted(results.coverage.unadvised))
+        yield f"No advice on {counted(needed, 'wait')}" + (
+            f", since {why}." if why else ", which the run may need."
+        )
     yield from _coverage_gaps(results.coverage)
     if stopped := [each.label for each in results.processes if each.is_child and not each.ended]:
         yield f"Stopped or still running, so the counts may be too low: {some_of(stopped)}."

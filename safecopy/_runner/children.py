@@ -49,7 +49,7 @@ class _ChildHooks:
         OnImport("multiprocessing.queues", self._hook_queues)
 
     def _after_fork(self) -> None:
-        session.reset_after_fork()
+        session.reset_results()
         self.recorder = ChildRecorder(self.config, self.child_results)
 
     def _on_finding(self, finding: Finding) -> None:

@@ -29,6 +29,7 @@ SETTINGS = {
 }
 RUN_TIME = {  # the settings that only `run` and pytest have
     "debug": (None, "guard every copy against C code"),
+    "advise": (None, "list the waits that the run did not need, or that could be cheaper"),
     "library": ("PACKAGE", "report the lines that call this package or module, not those in it"),
 }
 

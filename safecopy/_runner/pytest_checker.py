@@ -19,7 +19,7 @@ from .._hooks.startup import enable_checking
 from .._reports.console import ERROR_STATUS
 from .._reports.json_format import from_json, to_json
 from .._reports.merging import merge
-from .._reports.model import INCOMPLETE_STATUS, Finding, Process, Report, Results
+from .._reports.model import INCOMPLETE_STATUS, WAIT_KINDS, Finding, Process, Report, Results
 from .._reports.text import printable
 from .._session.state import session
 from .._system.frames import is_own
@@ -183,7 +183,8 @@ class PytestChecker:
         reporting.conclude(results, self._outputs)
         self._summary = reporting.summary(results)
         if test_session.exitstatus == pytest.ExitCode.OK:
-            if self._has_hazard_outside_tests:
+            advice = (x.report for x in results.findings if x.report.kind in WAIT_KINDS)
+            if self._has_hazard_outside_tests or any(map(session.settings.fails_on, advice)):
                 test_session.exitstatus = pytest.ExitCode.TESTS_FAILED
             elif results.coverage.incomplete and not session.settings.allow_incomplete:
                 test_session.exitstatus = INCOMPLETE_STATUS

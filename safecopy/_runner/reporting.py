@@ -75,6 +75,7 @@ def origin(command: str, subject: str, rank: int | None = None) -> str:
     """Name a program or a test for the baseline, with whatever else decides what its run finds."""
     details = [f"rank {rank}"] if rank is not None else []
     details += ["debug"] if session.settings.debug else []
+    details += ["advise"] if session.settings.advise else []
     return f"{command} {subject}" + (f" ({', '.join(details)})" if details else "")
 
 

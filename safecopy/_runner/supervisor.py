@@ -123,7 +123,7 @@ class Supervisor:
                 self._child_results.open()
                 tag = self._child_results.new_tag(WORKER_PREFIX)  # so it goes into the main files
                 if self._child_results.put(tag, self._recorder.results(ended=True)):
-                    session.reset_after_fork()  # if the `exec` fails, nothing is counted twice
+                    session.reset_results()  # if the `exec` fails, nothing is counted twice
             return Inheritance(
                 self._config, self._child_results, joins_at_start=True, is_main_process=True
             ).encode()
@@ -183,9 +183,11 @@ class Supervisor:
         self._child_results.remove()
 
         # The JSON file only names the children's files. The other outputs show every process.
-        own = merge([self._recorder.results(ended=True), *workers])
+        parts = [self._recorder.results(ended=True), *workers]
+        everything = merge([*parts, *other_children])
+        # Advice on a wait that a child needs is dropped from this file too.
+        own = merge([*parts, Results([], Coverage(needed_waits=everything.coverage.needed_waits))])
         own = replace(own, children=tuple(child_files), merged=False)
-        everything = merge([own, *other_children])
         reporting.conclude(everything, self._config.outputs, own)
         print_to_stderr(reporting.summary(everything))
         return everything

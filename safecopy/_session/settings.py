@@ -16,7 +16,7 @@ from typing import Any
 from .._errors import HAZARD_ERRORS, ArgumentError, ConfigError
 from .._reports.baseline import Baseline
 from .._reports.fingerprints import project_root
-from .._reports.model import CERTAINTIES, PAGEABLE_COPY, Report, is_at_least
+from .._reports.model import CERTAINTIES, ONE_LINE_KINDS, Report, is_at_least
 from .declarations import ROLES, Declaration
 from .pyproject import table_in
 
@@ -25,9 +25,9 @@ CHOICES = {
     "on_hazard": ("raise", "warn"),
     "fail_on": CERTAINTIES,
 }
-KINDS = (*HAZARD_ERRORS, PAGEABLE_COPY)  # the kinds of finding that can be ignored
+KINDS = (*HAZARD_ERRORS, *ONE_LINE_KINDS)  # the kinds of finding that can be ignored
 
-_SWITCHES = ("debug", "allow_incomplete", "cupti")  # the settings that are true or false
+_SWITCHES = ("debug", "allow_incomplete", "cupti", "advise")  # these are true or false
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -55,6 +55,7 @@ class Settings:
     debug: bool = False
     allow_incomplete: bool = False
     cupti: bool = True
+    advise: bool = False
     libraries: tuple[str, ...] = ()
     ignores: tuple[Ignore, ...] = ()
     kernels: Mapping[str, Declaration] = field(default_factory=dict)

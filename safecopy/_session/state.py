@@ -212,13 +212,16 @@ class Session:
 
     def results(self) -> Results:
         findings, accepted = list(self.findings.values()), list(self.accepted.values())
-        return Results(findings, self.coverage, accepted=accepted)
+        results, advisor = Results(findings, self.coverage, accepted=accepted), self.tracker.advisor
+        if advisor is not None:
+            results = advisor.add_advice(results)
+        return results
 
     def has_definite_hazard(self) -> bool:
         return any(certainty is Certainty.DEFINITE for _, certainty, _, _ in list(self.findings))
 
-    def reset_after_fork(self) -> None:
-        """Clear the findings and counts in a forked child, because the parent reports those."""
+    def reset_results(self) -> None:
+        """Clear the findings and counts, as in a forked child, whose parent reports those."""
         self.findings.clear()
         self.accepted.clear()
         self.on_next_operation = None

@@ -92,7 +92,7 @@ def declare_wait(source: object, *, by: object = None) -> None:
         raise ArgumentError("`by` is the stream that waits, and cannot be an event")
     if isinstance(awaited, StreamState):
         if waiter is None and not awaited.is_default:
-            ordering.wait_for_stream(awaited, lambda: None)
+            ordering.wait_for_stream(awaited, lambda: True)
             return
         # Model the wait as a wait for an event that is recorded in the stream now. In the default
         # stream, such an event follows the work of the blocking streams too.
@@ -101,7 +101,7 @@ def declare_wait(source: object, *, by: object = None) -> None:
     if waiter:
         ordering.stream_waits(waiter, awaited, lambda: None)
     else:
-        ordering.wait_for_event(awaited, lambda: None)
+        ordering.wait_for_event(awaited, lambda: True)
 
 
 def _state_of(thing: object) -> StreamState | EventState:

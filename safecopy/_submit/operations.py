@@ -229,6 +229,8 @@ def transfer(
             captures.refuse_stream(stream, "copy to or from pageable memory in a captured stream")
             if is_async and not is_typed:
                 advise_on_pageable_copy(action, size)
+            if is_async and _tracker.advisor is not None:
+                call = _tracker.advisor.pageable_copy(action, call)
         elif is_async and not is_typed and may_read_early(stream, destination, source):
             early_reads.warn(action, source)
     result = submit(action, accesses, call, arguments)
@@ -269,6 +271,8 @@ def launch(
     accesses: list[Access] = []
     for operand, mode in uses:
         _add_access(accesses, action, operand, mode)
+    if _tracker.advisor is not None:
+        _tracker.advisor.before_launch(action, footprint)
     if footprint is not None:
         kernel_info, inferred = footprint.kernel_info, footprint.accesses(action)
         action.kind, action.may_signal = ActionKind.KERNEL_LAUNCH, kernel_info.may_signal

@@ -9,6 +9,7 @@ Each function also reports the hazards that the page guards and CUPTI have detec
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Final, TypeVar
 
 from .._observers.hand_offs import control as hand_offs
@@ -91,6 +92,13 @@ def wait_for_context(context: ContextState, call: Callable[[], Result]) -> Resul
     return host_wait(_tracker.snapshot_context(context), None, call)
 
 
+def note_timing(sync_point: SyncPoint, event: EventState) -> None:
+    """Note that the program has got an event's time, which counts as a poll that succeeded."""
+    if _tracker.advisor is not None:
+        _tracker.advisor.on_event_timing(sync_point)
+    host_wait(sync_point, event, lambda: True)
+
+
 def _is_captured(sync_point: SyncPoint) -> bool:
     """Was the sync point recorded in a capture? Its stream's context is then a `Capture`."""
     return sync_point.stream is not None and type(sync_point.stream.context) is not ContextState
@@ -110,7 +118,10 @@ def host_wait(
     """
     site = here()  # before the wait, so that its cost overlaps with the device's work
     try:
-        result = call(*arguments)
+        if _tracker.advisor is None:
+            result = call(*arguments)
+        else:
+            result = _tracker.advisor.host_wait(sync_point, event, site, partial(call, *arguments))
     except Exception:
         note_failed_wait()
         raise

@@ -29,6 +29,7 @@ The rest can be read as needed:
     idle_callbacks  calls back when an allocation has no more work in flight
     observed        the tracker's steps for calls that it learns of afterwards
     journal         records of what the tracker was told, for reports and for page guards
+    advice          the interface of the advisor, which is told of all calls under `--advise`
     mypyc_hints     options for the compiler
 
 These modules are compiled with mypyc, which builds an object quickly only if its `__init__` is

@@ -309,6 +309,8 @@ class SyncPoint:
     for an event that was never recorded.
     """
 
+    for_advice: object = None  # what the advisor knows of an event's record
+
     def __init__(
         self,
         stream: StreamState | None = None,

@@ -29,6 +29,7 @@ from typing import Any, Final, TypeVar
 
 from .accesses import Access, Action, Allocation, Completion, FreeCheck, MemorySpace, Mode
 from .addresses import AddressMap
+from .advice import AdvisorInterface
 from .call_sites import CallSite
 from .checks import are_serialized, committed_conflicts, is_surely_safe
 from .clocks import (
@@ -79,6 +80,7 @@ class Tracker:
     def __init__(self, on_late: Callable[[list[Hazard]], object]) -> None:
         # Recent operations, kept only when a picture has been asked for.
         self.journal: deque[CommittedAction | EventRecord | Wait] | None = None
+        self.advisor: AdvisorInterface | None = None  # set only with the setting `advise`
         self.step_lock = StepLock(on_late)
         self.threads: ThreadClocks | None = None  # if None, a wait in one thread counts for all
         self._is_observing = False  # the calls are another library's, from unknown threads
@@ -322,6 +324,8 @@ class Tracker:
     def _commit(self, action: Action, accesses: list[Access]) -> None:
         if self.journal is not None:
             self.journal.append(CommittedAction(action, accesses, self._callers_label()))
+        if self.advisor is not None:
+            self.advisor.on_commit(action, accesses)
         stream = action.stream
         if stream is not None and action.completion is not Completion.QUEUED:
             # The call blocked, so it was also a wait. It covers only the work that was queued at
@@ -448,6 +452,8 @@ class Tracker:
         if self.threads is not None:
             sync_point.ordered_after = join(sync_point.ordered_after, self._callers_clock())
         sync_point.sync_points = stream.sync_points
+        if self.advisor is not None:
+            self.advisor.on_record(event, stream, sync_point)
         event.latest = sync_point  # set last, because other threads read it with no lock
         if self.journal is not None:
             self.journal.append(EventRecord(event, sync_point, self._callers_label()))
@@ -472,6 +478,8 @@ class Tracker:
         else:
             after = clock if self.threads is None else join(clock, self._callers_clock())
             wait.waiter.enqueue(after, is_wait=True)
+            if self.advisor is not None:
+                self.advisor.on_stream_wait(wait.waiter, wait.sync_point)
 
     def _finish(self, clock: Clock, wait: Wait | None) -> None:
         """Note that the host has waited for all the work in `clock`.
@@ -533,18 +541,21 @@ class Tracker:
         # removes the action from `_submitting`, so one of the two reads sees the action.
         if self._submitting or self.step_lock.is_behind() or allocation.freed is not None:
             return False
-        history = allocation.history
-        if allocation.overwritten is not None or (
-            mode is not Mode.READ and history.has_undelivered_downloads()
-        ):
+        # The advisor has to be told of every access, which `is_range_safe` does.
+        if allocation.overwritten is not None or self.advisor is not None:
             return False
-        return not history.may_conflict(self._host(), mode)
+        history = allocation.history
+        if mode is not Mode.READ and history.has_undelivered_downloads():
+            return False
+        return not history.may_conflict(_HOST if self.threads is None else self._host(), mode)
 
     def is_range_safe(self, allocation: Allocation, start: int, end: int, mode: Mode) -> bool:
         """Return true only if a host access in `mode` from `start` to `end` is no hazard.
 
         A write that `note_host_writes` must be told of is not safe either.
         """
+        if self.advisor is not None:
+            self.step_lock.run(self.advisor.on_host_access, allocation, Region(start, end), mode)
         if mode is not Mode.READ and is_write_noted(allocation, start, end):
             return False
         version, region = self.step_lock.version(), Region(start, end)
@@ -570,6 +581,8 @@ class Tracker:
         later action that is included already follows it. Unless `with_foreign`, so is the work in
         streams whose handles only other libraries have.
         """
+        if self.advisor is not None:  # the caller goes on as if all other work had finished
+            self.step_lock.run(self.advisor.on_free_when_idle, allocation.history)
         ticks, covered = allocation.history.forgotten, EMPTY_CLOCK
         in_flight = self.in_flight(allocation, region)
         for action in sorted({each.action for each in in_flight}, key=lambda each: -each.serial):
@@ -647,6 +660,8 @@ class Tracker:
 
         The callback must be safe to repeat: if an interrupt cuts it short, it is called again.
         """
+        if self.advisor is not None:
+            self.step_lock.run(self.advisor.on_free_when_idle, allocation.history)
         self.step_lock.run(self._idle_callbacks.add, allocation.history, callback)
 
     def forget_work_in_flight(self) -> None:
@@ -663,7 +678,7 @@ class Tracker:
     def _allocate(self, allocation: Allocation) -> None:
         for old in self._addresses.add(allocation):
             if old.history is not allocation.history:
-                self._clear(old.history, EMPTY_CLOCK)
+                self._drop(old.history)
 
     def _adopt(self, allocation: Allocation) -> None:
         if all(each.released for each in self._addresses.overlapping(allocation)):
@@ -684,7 +699,7 @@ class Tracker:
             if earlier.action.free_check is FreeCheck.COPY and earlier.is_in_flight()
         ]
         allocation.released = True
-        self._clear(allocation.history, EMPTY_CLOCK)  # the driver has finished with the memory
+        self._drop(allocation.history)
         self._addresses.add_tombstone(allocation)
         return sorted(advisories, key=precedence)
 
@@ -695,6 +710,8 @@ class Tracker:
                 self._release(allocation, free)
 
     def _forget(self) -> None:
+        if self.advisor is not None:
+            self.advisor.on_end_of_period()
         self._waits.clear()
         self._settle_all()
         for allocation in self._addresses.by_start.values():
@@ -704,6 +721,12 @@ class Tracker:
     def _forget_foreign(self) -> None:
         self._forget()
         self._addresses.remove_foreign()
+
+    def _drop(self, history: History) -> None:
+        """Empty the history of memory that the driver has finished with."""
+        if self.advisor is not None:
+            self.advisor.on_release(history)
+        self._clear(history, EMPTY_CLOCK)
 
     def _clear(self, history: History, forgotten: Clock) -> None:
         """Empty a history. `forgotten` is the work on its memory that may still be running."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..model import PAGEABLE_COPY, Finding, Report, ReportedAccess
+from ..model import ONE_LINE_KINDS, Finding, Report, ReportedAccess
 from ..pictures import minimal_picture
 from ..sources import Location
-from ..text import counted, places, some_of
+from ..text import counted, host_time, places, some_of
 from .diagram import diagram, stack
 from .markup import Markup, join, prose, tag
 
@@ -58,13 +58,14 @@ def section(group: Sequence[Finding], name: str, show_processes: bool) -> Markup
 def _finding(finding: Finding, name: str, show_processes: bool, heading: str) -> Markup:
     report = finding.report
     seen = "once" if finding.count == 1 else counted(finding.count, "time")
+    seen += "".join(f", with {each}" for each in host_time(finding))
     seen += f", in {some_of(finding.processes)}" if show_processes and finding.processes else ""
     seen += f", in {some_of(finding.tests)}" if finding.tests else ""
     titles = _SIDES.get(report.kind, ("First access", "Second access"))
     sides = [*map(_access, titles, (report.first, report.second))]
     if report.first == report.second:
         sides = [_access("Call", report.first)]
-    has_picture = report.kind != PAGEABLE_COPY
+    has_picture = report.kind not in ONE_LINE_KINDS
     return join(
         tag("p", _kind(report), f"{_CERTAINTIES[report.certainty]} Seen {seen}.", class_="facts"),
         heading,

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Never, Self, TypeVar
 
 from ..._errors import ArgumentError, LayoutError, PageableMemoryError
-from ..._ndarray import buffer_protocol, host_accesses, interception
+from ..._ndarray import buffer_protocol, host_accesses, interception, plain_views
 from ..._ndarray.full_check import CheckedArray
 from ..._ndarray.tracked import TrackedArray, track
 from ..._session import operands, registry
@@ -81,11 +81,11 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin, Gen
         )
 
     def _filled_from(self, array: NDArray[Any]) -> Self:
-        self.inner[...] = array
+        self._unchecked()[...] = array
         return self
 
     def _zeroed(self) -> Self:
-        self.inner.reshape(-1).view(np.uint8).fill(0)
+        self._unchecked().reshape(-1).view(np.uint8).fill(0)
         return self
 
     @property
@@ -101,6 +101,10 @@ class HostAccessible(CheckedArray, FreeableBuffer[T], NDArrayOperatorsMixin, Gen
         guards. Unless the hooks are installed, safecopy does not see work that you queue on it
         through PyCUDA, or a free made through PyCUDA.
         """
+        plain_views.note_unseen_use(self._storage.allocation)
+        return self._unchecked()
+
+    def _unchecked(self) -> NDArray[T]:
         inner: NDArray[T] = self._storage.resource().inner
         return self._tracked().view(np.ndarray) if self._is_slice else inner
 

@@ -210,7 +210,7 @@ class Request(Future[B]):
     def _record_host_wait(self) -> None:
         """Tell the tracker that the host has waited: the program has seen the request end."""
         if self._driver_event and not self._may_still_run:
-            ordering.wait_for_event(self._driver_event.state, lambda: None)
+            ordering.wait_for_event(self._driver_event.state, lambda: True)
 
 
 def _on_future_returned(future: Future[Any]) -> None:

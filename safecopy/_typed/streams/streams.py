@@ -500,12 +500,12 @@ class Event:
                 raise UsageError(
                     "both events must be recorded before the time between them is taken"
                 )
-        start.synchronize()
-        self.synchronize()
+        for each in (start, self):
+            each.synchronize()
+            ordering.note_timing(each._safecopy.latest, each._safecopy)
         context = self._driver_event.context
-        return float(
-            context.call(context.backend.unhooked["Event.time_since"], self.inner, start.inner)
-        )
+        time_since = context.backend.unhooked["Event.time_since"]
+        return float(context.call(time_since, self._live_inner(), start._live_inner()))
 
 
 # What a stream can wait for. `BaseStream` is the base of `Stream` and `ForeignStream`.

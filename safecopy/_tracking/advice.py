@@ -1,0 +1,49 @@
+"""The interface of the advisor, which is in a higher layer: see `safecopy._advice`."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from .accesses import Access, Action, Allocation, Mode
+from .call_sites import CallSite
+from .clocks import EventState, StreamState, SyncPoint
+from .history import History
+from .regions import Region
+
+
+class AdvisorInterface(Protocol):
+    # The tracker calls these in its steps.
+
+    def on_commit(self, action: Action, accesses: list[Access]) -> None: ...
+
+    def on_record(self, event: EventState, stream: StreamState, sync_point: SyncPoint) -> None: ...
+
+    def on_stream_wait(self, waiter: StreamState, sync_point: SyncPoint) -> None: ...
+
+    def on_host_access(self, allocation: Allocation, region: Region, mode: Mode) -> None: ...
+
+    def on_free_when_idle(self, history: History) -> None: ...
+
+    def on_release(self, history: History) -> None: ...
+
+    def on_end_of_period(self) -> None: ...
+
+    # Higher layers call these, with no lock held.
+
+    def before_launch(self, action: Action, footprint: Any) -> None: ...
+
+    def pageable_copy(self, action: Action, call: Any) -> Any: ...
+
+    def host_wait(
+        self, sync_point: SyncPoint, event: EventState | None, site: CallSite | None, call: Any, /
+    ) -> Any: ...
+
+    def on_event_timing(self, sync_point: SyncPoint) -> None: ...
+
+    def on_unseen_use(self, allocation: Allocation) -> None: ...
+
+    def on_timer(self) -> None: ...
+
+    def doubt(self, reason: str, lasts: bool = False) -> None: ...
+
+    def add_advice(self, results: Any) -> Any: ...
