@@ -8,6 +8,7 @@ flight along, and the tasks that get from that queue are checked against them.
 from __future__ import annotations
 
 import ast
+from functools import partial
 
 from ..accesses import unknown_code
 from ..containers import stand_ins
@@ -54,11 +55,18 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
     if not isinstance(owner, Symbol) or not owner.annotation or not is_hand_off(owner):
         return None
     receiver = getattr(getattr(node, "func", None), "value", node)
-    is_coroutine = name in _COROUTINES and owner.annotation.name.startswith("asyncio.")
+    is_asyncio = owner.annotation.name.startswith("asyncio.")
+    is_coroutine = is_asyncio and name in _COROUTINES
 
     def finish(_: Node) -> Value:
-        if name in _PUTS and arguments.values():
-            _put(m, owner, arguments.values()[0])
+        item = next(iter(arguments.values()), None)
+        if name in _PUTS and is_asyncio and item:
+            m.activity += 1
+            m.deferred.append((m.path, partial(_deliver, m, owner, item)))
+        else:
+            unknown_code.may_wait_through(m, arguments.values())
+        if name != "put_nowait":
+            tasks.run_deferred(m)
         if name in SIGNALS and name not in _GETS and m.run_of_task:
             m.run_of_task.has_signalled = True
         if is_coroutine:
@@ -66,7 +74,7 @@ def call_method(m: Machine, method: Symbol, arguments: Arguments, node: Node) ->
         waits(m, receiver, name)
         if name in _GETS:
             return _get(m, owner)
-        unknown_code.may_wait_through(m, arguments.values())
+        unknown_code.keep(owner, arguments.values())
         return m.facts.symbol()
 
     return tasks.awaitable(finish, owner) if is_coroutine else finish(node)
@@ -98,9 +106,8 @@ def _signals(m: Machine) -> Signals:
     return m.signals
 
 
-def _put(m: Machine, queue: Symbol, item: Value) -> None:
-    m.activity += 1
-    unknown_code.keep(queue, [item])
+def _deliver(m: Machine, queue: Symbol, item: Value) -> None:
+    """Other tasks can now get the item, and may wait for its work."""
     if not m.in_flight.live or m.unchecked:
         return
     others = {
@@ -115,9 +122,11 @@ def _put(m: Machine, queue: Symbol, item: Value) -> None:
         with tasks.aside(m), tasks.apart(m, task, None):
             m.delivery, m.unchecked = delivery, 1
             task.finish(task.node)
+            tasks.run_deferred(m)
         m.delivery, m.unchecked = enclosing, 0
         if not delivery.is_taken:
             task.never_gets_from.add(queue)
+    unknown_code.may_wait_through(m, [item])
 
 
 def _get(m: Machine, queue: Symbol) -> Value:

@@ -84,6 +84,7 @@ def suspend(m: Machine, cancellable: Node | None = None) -> bool:
 
     Returns whether this is a task's first suspension.
     """
+    run_deferred(m)
     is_first = _leave_creator(m)
     _start(
         m, [each for each in m.tasks if not each.run and m.both(each.exists_when, m.path) != FALSE]
@@ -95,6 +96,17 @@ def suspend(m: Machine, cancellable: Node | None = None) -> bool:
     elif cancellable and m.run_of_task:
         _note_exception(m, m.run_of_task, CANCELLED, m.path)
     return is_first
+
+
+def run_deferred(m: Machine) -> None:
+    due, m.deferred = m.deferred, []
+    for when, action in due:
+        if (later := m.both(when, -m.path)) != FALSE:
+            m.deferred.append((later, action))
+        others = m.split(when)
+        if m.path != FALSE:
+            action()
+        m.rejoin(others)
 
 
 def _leave_creator(m: Machine) -> bool:
@@ -135,6 +147,7 @@ def _interpret(m: Machine, task: Task, run: Run) -> None:
     run.in_flight, run.earlier = in_flight, {each: each for each in in_flight.live}
     with apart(m, task, run):
         run.result = task.finish(task.node)
+        run_deferred(m)
     m.path, failed = path, FALSE
     for jump in m.take(JumpKind.RAISE, mark):
         _note_exception(m, run, jump.value, jump.when)
@@ -180,7 +193,9 @@ def apart(m: Machine, task: Task, run: Run | None) -> Iterator[None]:
     was_called = function in m.called
     enclosing = m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught
     m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught = run, 0, None, FALSE, ()
+    deferred, m.deferred = m.deferred, []
     yield
+    m.deferred = deferred
     m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught = enclosing
     if function and not was_called:
         m.called.discard(function)

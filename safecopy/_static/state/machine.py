@@ -74,6 +74,8 @@ class Machine(Paths):
         # asyncio's tasks, and the queues and events between them.
         self.tasks: list[Task] = []
         self.run_of_task: Run | None = None
+        # What happens once other tasks can run, each on the paths where it is still to happen.
+        self.deferred: list[tuple[Condition, Callable[[], None]]] = []
         self.delivery: Delivery | None = None
         self.signals: Signals | None = None
 
