@@ -49,7 +49,8 @@ def is_changed(m: Machine, stand_in: Holder, name: str, value: Value) -> None:
     for original in stand_in.may_be:
         if isinstance(original, Holder) and not isinstance(original, Container):
             old = original.attributes.get(name, value)
-            m.store(original, name, _like(m, [old, value], MAX_DEPTH))
+            store = m.overwrite if isinstance(old, Choice) else m.store  # so the choice stays small
+            store(original, name, _like(m, [old, value], MAX_DEPTH))
 
 
 def _like(m: Machine, samples: Sequence[Value], depth: int) -> Value:
