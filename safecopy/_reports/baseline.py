@@ -164,7 +164,9 @@ def _parse_entries(data: bytes) -> Entries:
         case {"version": version, "entries": listed} if type(version) is int and version > 0:
             entries = build(tuple[BaselineEntry, ...], listed, "entries")
         case _:
-            raise InvalidReportError("it is not a baseline, which has a `version` and `entries`")
+            raise InvalidReportError(
+                "it is not a baseline: it needs `entries`, and a whole number as `version`"
+            )
     for index, entry in enumerate(entries):
         if entry.certainty not in CERTAINTIES:
             raise InvalidReportError(

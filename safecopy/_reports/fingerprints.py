@@ -23,13 +23,13 @@ def project_root(start: Path, baseline: Path | None) -> Path:
     """Return the folder that the paths in fingerprints are relative to.
 
     That is the root of the repository that has `start`, or else the nearest folder with a
-    pyproject.toml, or else the baseline's folder, or else the working directory.
+    pyproject.toml, or else the baseline's folder if that has `start`, or else the working directory.
     """
     for marker in (".git", "pyproject.toml"):
         for folder in (start, *start.parents):
             if os.path.exists(folder / marker):
                 return folder
-    return baseline.parent if baseline else Path.cwd()
+    return baseline.parent if baseline and start.is_relative_to(baseline.parent) else Path.cwd()
 
 
 def fingerprint_of(report: Report, root: Path) -> Fingerprint:

@@ -110,6 +110,18 @@ def test_a_baseline_from_reports_accepts_each_hazard_of_one_call(project, tmp_pa
     assert project("run", source, *USE).returncode == 0
 
 
+@pytest.mark.parametrize("marker", [".git", "pyproject.toml", "none"])
+@pytest.mark.parametrize("file", ["b.json", "ci/b.json"])
+def test_a_baseline_survives_another_checkout(marker, file, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    (first / "ci").mkdir(parents=True)
+    (first / marker).touch()
+    (first / "main.py").write_text(TWO_RACES)
+    safecopy(first, "run", "--baseline", file, "--update-baseline", "main.py")
+    first.rename(second)
+    assert safecopy(second, "run", "--baseline", file, "main.py").returncode == 0
+
+
 def test_the_setting_works_from_any_folder_and_without_the_command(project, tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.safecopy]\nbaseline = 'b.json'")
     assert project("run", TWO_RACES, "--no-baseline").returncode == 66
