@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from .._reports.console import ERROR_STATUS
-from .._reports.fingerprints import portable_path, statement_in
+from .._reports.fingerprints import identity, portable_path, statement_in
 from .._reports.model import (
     Coverage,
     Finding,
@@ -61,7 +61,7 @@ def _common_path(paths: list[str]) -> Path | None:
 
 def _as_results(found: static.CheckResults) -> Results:
     """Convert to the results of a run, from which the outputs are made."""
-    root, source_of = session.settings.root, cache(Source)
+    root, baseline, source_of = session.settings.root, session.settings.baseline, cache(Source)
 
     def origin(file: str) -> str:
         return f"check {portable_path(file, root)}"
@@ -78,11 +78,19 @@ def _as_results(found: static.CheckResults) -> Results:
     for race in found.races:
         races_at[race.second.brief()].append(race)
 
+    def fingerprint_at(race: static.Finding, second: static.Place) -> Fingerprint:
+        return Fingerprint(race.kind, _CERTAINTY, statement(race.first), statement(second))
+
+    own = {fingerprint_at(race, race.second) for race in found.races}
+
+    def fingerprint(race: static.Finding) -> Fingerprint:
+        """A call of a function that has the race whoever calls it is not another hazard."""
+        inner = fingerprint_at(race, race.innermost or race.second)
+        is_known = inner in own or (baseline and identity(inner) in baseline.entries)
+        return inner if is_known else fingerprint_at(race, race.second)
+
     def finding(race: static.Finding, cured_by: str = "") -> Finding:
-        fingerprints = dict.fromkeys(
-            Fingerprint(each.kind, _CERTAINTY, statement(each.first), statement(each.second))
-            for each in (race, *races_at[race.second.brief()])
-        )
+        fingerprints = dict.fromkeys(map(fingerprint, (race, *races_at[race.second.brief()])))
         return Finding(
             _report(race),
             1,

@@ -7,6 +7,7 @@ import faulthandler
 import os
 import re
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,6 +69,9 @@ class FaultHandler:
         faulthandler.register(dump_signal, 0, all_threads=False)
         api, main = ctypes.pythonapi, ctypes.c_size_t(threading.main_thread().ident or 0)
         functions = api.Py_AddPendingCall, api.PyObject_CallNoArgs, api.Py_DecRef
+        if sys.version_info[:2] == (3, 11):
+            tracing = api.PyThreadState_EnterTracing, api.PyThreadState_LeaveTracing
+            library.sc_hide_callback(api.PyThreadState_Get, *tracing)
         library.sc_start(dump_signal, main, *functions, ctypes.py_object(on_fault))
 
     def take_faults(self) -> list[Fault]:

@@ -79,6 +79,8 @@ static void (*dump_stack)(int);
 static int (*add_pending_call)(int (*)(void *), void *);
 static void *(*call_python)(void *);
 static void (*release_python)(void *);
+static void *(*get_thread)(void);
+static void (*pause_tracing)(void *), (*resume_tracing)(void *);
 static void *callback;
 uintptr_t sc_python_address;
 
@@ -253,11 +255,20 @@ void sc_schedule_callback(void) {
         is_callback_scheduled = 0;
 }
 
+/* Under a profiler or a coverage tool, Python 3.11 never gets past the start of a function while
+ * one pending call is running and another is queued. The arguments are PyThreadState_Get,
+ * PyThreadState_EnterTracing and PyThreadState_LeaveTracing, which hide the callback from both. */
+void sc_hide_callback(void *(*get)(void), void (*enter)(void *), void (*leave)(void *)) {
+    get_thread = get, pause_tracing = enter, resume_tracing = leave;
+}
+
 /* Python 3.13 can miss a pending call that is added while another is running. So a request that
  * arrives during the callback is scheduled only after the callback has returned. */
 static int run_callback(void *unused) {
     is_callback_wanted = 0;
+    if (get_thread) pause_tracing(get_thread());
     void *result = call_python(callback);
+    if (get_thread) resume_tracing(get_thread());
     if (result) release_python(result);
     is_callback_scheduled = 0;
     if (is_callback_wanted) sc_schedule_callback();

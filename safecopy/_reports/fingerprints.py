@@ -23,7 +23,7 @@ def project_root(start: Path, baseline: Path | None) -> Path:
     """Return the folder that the paths in fingerprints are relative to.
 
     That is the root of the repository that has `start`, or else the nearest folder with a
-    pyproject.toml, or else the baseline's folder if that has `start`, or else the working directory.
+    pyproject.toml, or else the baseline's folder if that has `start`, or else the working one.
     """
     for marker in (".git", "pyproject.toml"):
         for folder in (start, *start.parents):

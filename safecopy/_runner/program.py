@@ -8,6 +8,7 @@ import pkgutil
 import re
 import runpy
 import sys
+import zlib
 from dataclasses import dataclass
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from importlib.util import MAGIC_NUMBER
@@ -42,10 +43,14 @@ class UserProgram:
         return (*(["-m"] if self.is_module else []), self.target, *self.arguments)
 
     def name_in(self, root: Path) -> str:
-        """Return a name for the program that is the same in every checkout of the project."""
-        if self._has_file:
-            return portable_path(self._file, root)
-        return f"-m {self.target}" if self.is_module else self.target
+        """Name the program and its arguments, in the same way in every checkout of the project.
+
+        The arguments may hold a secret, so they are given only as a checksum.
+        """
+        name = f"-m {self.target}" if self.is_module else self.target
+        name = portable_path(self._file, root) if self._has_file else name
+        arguments = ascii([each.replace(str(root), ".") for each in self.arguments]).encode()
+        return f"{name} with arguments {zlib.crc32(arguments):08x}" if self.arguments else name
 
     @property
     def folder(self) -> str:

@@ -47,6 +47,7 @@ class Finding:
     fix: str
     first: Place
     second: Place  # where the finding is reported
+    innermost: Place | None = None  # the second access itself, if `second` calls another file
     others: tuple[Finding, ...] = ()  # the other accesses that lack the same wait
 
     @property

@@ -454,3 +454,11 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "a file").touch()
     done = debug(tmp_path, DOWNLOAD + "view[0]\n", XDG_CACHE_HOME=str(tmp_path / "a file"))
     assert done.returncode == 66 and "checksums" not in done.stderr
+
+
+def test_a_fault_inside_numpy_does_not_hang_under_a_profiler(tmp_path):
+    source = f"{SETUP}import cProfile; cProfile.Profile().enable()\n{DOWNLOAD}h.sum()\n"
+    done = run(
+        tmp_path, f"import signal; signal.alarm(60)\n{source}", "--debug", "--on-hazard", "warn"
+    )
+    assert done.returncode == 66 and len(done.hazards) == 1

@@ -171,6 +171,24 @@ def test_another_program_removes_only_entries_whose_code_is_gone(command, projec
     assert "1 removed" in project(command, PRELUDE, *UPDATE, name="other.py").stderr
 
 
+def test_a_run_with_other_arguments_removes_nothing(project, tmp_path):
+    (tmp_path / "main.py").write_text("import sys\nif '-h' in sys.argv: sys.exit()\n" + TWO_RACES)
+    assert "0 removed" in safecopy(tmp_path, "run", *UPDATE, "main.py", "-h").stderr
+    safecopy(tmp_path, "run", *UPDATE, "main.py", "--token=secret")
+    assert "secret" not in (tmp_path / "b.json").read_text()
+
+
+def test_a_call_is_accepted_only_if_the_function_has_the_race_by_itself(project):
+    helpers = TWO_RACES.split("\nread()")[0]
+    helpers += "def start(): cuda.memcpy_dtoh_async(h, d, s)\ndef get(): return h[0]\n"
+    project("check", helpers, *UPDATE, name="helpers.py")
+    caller = "from helpers import get, read, s, start\n"
+    assert project("check", caller + "read()", *USE, name="new.py").returncode == 0
+    caller += "start()\nget()\ns.synchronize()\n"
+    assert "1 added" in project("check", caller, *UPDATE, name="new.py").stderr
+    assert project("check", caller, *USE, name="newer.py").returncode == 1
+
+
 def test_updating_with_another_command_changes_nothing(project, tmp_path):
     project("check", TWO_RACES, *UPDATE)
     assert (tmp_path / "b.json").read_text() == SAVED.read_text()

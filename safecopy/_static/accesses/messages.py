@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 from ..._tracking import HazardKind, Mode
@@ -61,6 +62,8 @@ def report(
         finding = Finding(
             kind.value, f"{what} {why}.", f"{fix}.", _exact(first.site), _exact(shown)
         )
+        if shown is not second:
+            finding = replace(finding, innermost=_exact(second))
         wait = missing_waits.wait_for(first, second, is_by_host=not (stream and first.stream))
         race = Race(finding, wait, None, suppression, m.source.ignores(shown.node.lineno))
         m.hazards[key] = Hazard(
