@@ -167,12 +167,15 @@ def counting(m: Machine, bounds: Sequence[Value]) -> Iteration:
     start, stop = (Const(0), bounds[0]) if len(bounds) == 1 else bounds[:2]
     step = bounds[2] if len(bounds) > 2 else Const(1)
     first, last, stride = map(integer, (start, stop, step))
-    compute = m.facts.compute
+
+    def compute(operation: type[ast.operator], a: Value, b: Value) -> Value:
+        return m.each(a, lambda each: m.facts.compute(operation, each, b))
+
     count: Value
     if first is not None and last is not None and stride:
         count = Const(max(0, -((first - last) // stride)))
     elif stride == 1 and first is not None:
-        count = compute(ast.Sub, stop, start)
+        count = m.facts.compute(ast.Sub, stop, start)
     else:
         count = m.facts.length(m.facts.derived("range", *map(m.facts.key, bounds)))
 

@@ -171,12 +171,21 @@ def _map(m: Machine, callee: External, arguments: Arguments, node: Node) -> Valu
     return container_calls.convert(m, list, Arguments([replace(rows, item=item)]), node)
 
 
-def _greatest(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    result = _iterates(m, callee, arguments, node)
-    floors = [floor for each in arguments.positional if (floor := integer(each)) is not None]
-    return (
-        m.facts.compute(ast.Add, m.facts.length(result), Const(max(floors))) if floors else result
-    )
+def _min_or_max(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    """The exact result matters for a bound such as that of `range(min(count, len(slots)))`."""
+    numbers = arguments.values()
+    is_needed = m.in_flight.live or any(integer(each) is not None for each in numbers)
+    if (
+        len(numbers) != 2
+        or arguments.keywords
+        or arguments.unpacked
+        or not is_needed
+        or any(map(has_resources, numbers))
+    ):
+        return _iterates(m, callee, arguments, node)
+    a, b = arguments.positional
+    is_first = m.facts.less(a, b) if callee.name.endswith("min") else m.facts.less(b, a)
+    return m.narrow(m.choose([(is_first, a), (-is_first, b)]))
 
 
 def _converts(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
@@ -303,8 +312,8 @@ WITH_ANY_ARGUMENTS = _table(
         "pickle.dump pickle.dumps copy.deepcopy": _serializes,
         "cloudpickle.dump cloudpickle.dumps dill.dump dill.dumps joblib.dump": _serializes,
         "copy.copy": _copies,
-        "max": _greatest,
-        "sum min": _iterates,
+        "min max": _min_or_max,
+        "sum": _iterates,
         "list": _collects(list),
         "set frozenset": _collects(set),
         "tuple": _tuple,
