@@ -58,7 +58,7 @@ def _note_key(m: Machine, owner: Container | Tuple, key: Value, node: Node) -> N
         m.rotations += 1
         if key.counts:
             m.facts.counter_tests += 1
-            m.indexed.add(owner)
+            m.indexed.setdefault(owner, set()).add(key.value)
     elif isinstance(key, Const) and (isinstance(owner, Tuple) or m.in_flight.live):
         m.facts.counter_tests += key.counts
 

@@ -32,20 +32,14 @@ class Loop:
     body: Callable[[Value], None]
     over: Iteration | None = None
     ended: Condition = FALSE
-    exits: list[Condition] = field(
-        default_factory=list
-    )  # the paths that end it after 0, 1, ... passes
+    exits: list[Condition] = field(default_factory=list)  # the paths that end it before each pass
     first_pass: int = 0  # by `Machine.passes`
 
     def run(self, orelse: Sequence[ast.stmt] = ()) -> None:
         m = self.m
         mark, counters, m.counters = len(m.jumps), m.counters, {}
-        changed, indexed, m.changed_containers, m.indexed = (
-            m.changed_containers,
-            m.indexed,
-            {},
-            set(),
-        )
+        changed, m.changed_containers = m.changed_containers, {}
+        indexed, m.indexed = m.indexed, {}
         self.first_pass, waits = m.passes + 1, m.in_flight.waits
         m.loops += 1
         checked, m.checked = m.checked, set()
@@ -69,15 +63,17 @@ class Loop:
         activity, changes, rotations, waits = m.activity, m.changes, m.rotations, m.in_flight.waits
         stored = m.stored_resources
         total = integer(self.over.length) if self.over else None
+        listed = self.over.listed if self.over else 0
         while self._goes_on(Const(passes, counts=True)):
-            is_active = m.activity != activity
+            is_active, takes_turns = m.activity != activity, m.rotations != rotations
             wanted = 2 if is_active or m.changes != changes else 1
-            if is_active and (is_irregular or m.rotations != rotations):
-                # An even number of swaps must stay even.
-                wanted = VARIED_PASSES + (total or 0) % 2
+            period = self._period() if total else None
+            if is_active and (is_irregular or takes_turns):
+                # Leave out only whole rounds, so that the same buffer has its turn at the end.
+                run = VARIED_PASSES + is_irregular
+                wanted = VARIED_PASSES + ((total or run) - run) % (period or 1)
             if total and total <= MAX_UNROLLED and (m.indexed or m.stored_resources != stored):
                 wanted = total
-            listed = self.over.listed if self.over else 0
             wanted = max(wanted, min(listed, iteration.MAX_LISTED))
             if passes and m.is_spent():
                 unknown_code.may_wait_for_all(m)
@@ -87,14 +83,12 @@ class Loop:
             if passes >= wanted and total != passes + 1:
                 if listed > wanted:
                     m.meet_limit(f"a loop is followed over only {wanted} buffers or streams")
-                if (
-                    self.over
-                    and (total is None or self.over.is_collection)
-                    and m.in_flight.waits != waits
-                ):
-                    # The last pass may wait. If it need not, the shorter loops have shown that.
-                    m.in_flight.wait(UNKNOWN, m.path)
+                if self.over and (total is None or self.over.is_collection):
+                    self._skip_waits(passes, m.in_flight.waits != waits, is_active)
                 self._skip_ahead(passes, is_irregular)
+                if not period and any(len(keys) < passes for keys in m.indexed.values()):
+                    # Whose turn it is now is unknown. The shorter loops have shown what follows.
+                    m.in_flight.wait(UNKNOWN, m.path)
                 return
             tests, blind_waits = m.facts.counter_tests, m.in_flight.blind_waits
             self._pass(Const(passes, counts=True))
@@ -103,6 +97,20 @@ class Loop:
                 m.in_flight.wait(UNKNOWN, self.ended)
             is_irregular |= m.facts.counter_tests != tests
             passes += 1
+
+    def _period(self) -> int | None:
+        """After how many passes the items that take turns begin again, if that is only a few."""
+        sizes = {integer(iteration.length(self.m, box)) for box in self.m.indexed} or {2}
+        return (
+            sizes.pop() if len(sizes) == 1 and sizes <= set(range(1, VARIED_PASSES + 1)) else None
+        )
+
+    def _skip_waits(self, passes: int, has_waited: bool, is_active: bool) -> None:
+        """The passes left out may wait. If they need not, the shorter loops have shown that."""
+        if has_waited:
+            self.m.in_flight.wait(UNKNOWN, self.m.path)
+        elif self.over and self.over.is_collection and self.m.in_flight.live and not is_active:
+            self._sample(passes)  # a later item may be one that has to be waited for
 
     def _cover_indexed(self) -> None:
         """A loop that waits for a list's items by index is taken to go through the whole list."""
@@ -175,13 +183,19 @@ class Loop:
     def _sample(self, passes: int) -> None:
         """A pass from the middle, by itself. If it can wait, the passes left out may have."""
         m = self.m
-        aside = m.logic.fresh()
-        sampled, others = m.both(m.path, aside), m.split(aside)
-        in_flight, m.in_flight = m.in_flight, InFlight(m.logic)
+        path, mark, in_flight = m.path, len(m.jumps), m.in_flight
+        enclosing = m.journal, m.is_aside, m.changed_containers, m.logic.assumptions
+        m.journal, m.is_aside, m.changed_containers = [], True, {}
+        m.in_flight, m.logic.assumptions = InFlight(m.logic), [*m.logic.assumptions]
         self._later_pass(m.facts.at_least(passes))
-        can_wait, m.in_flight = m.in_flight.waits, in_flight
-        in_flight.wait(UNKNOWN, m.either(sampled, others) if can_wait else sampled)
-        m.path = others
+        m.undo()
+        m.journal, m.is_aside, m.changed_containers, m.logic.assumptions = enclosing
+        can_wait, m.in_flight, m.path = m.in_flight.waits, in_flight, path
+        leaves = m.logic.fresh() if m.jumps[mark:] else FALSE  # as by `break`
+        for jump in m.jumps[mark:]:
+            jump.when = m.both(jump.when, leaves)
+        in_flight.wait(UNKNOWN, path if can_wait else m.both(path, leaves))
+        m.split(-leaves)
 
 
 def _is_endless(node: Node) -> bool:

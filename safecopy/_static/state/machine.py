@@ -97,7 +97,7 @@ class Machine(Paths):
         self.counters: dict[tuple[Holder, str], int] = {}
         # The containers that this loop has changed: how many entries it added, if that is all.
         self.changed_containers: dict[Container, int | None] = {}
-        self.indexed: set[Value] = set()  # the containers that this loop's counter has indexed
+        self.indexed: dict[Value, set[object]] = {}  # by this loop's counter, with the keys
         self.stored_resources = 0  # how many changes containers of buffers or streams have had
         self.results: dict[Hashable, Value] = {}
         self.answers: dict[Hashable, tuple[int, Node, int]] = {}
