@@ -23,8 +23,10 @@ from .._system.frames import PACKAGE
 from .._tracking import Action, CallSite, EventState, Hazard, StreamState
 from .expressions import Scope, children, evaluate, length, name_for, reachable, record_of
 
+MAX_NAMES = 8  # of one object, that are tried
+
 _INNER_SCOPES = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>")
-_NUMBERED_ITEM = re.compile(r"(?P<container>.+?)\[(?P<index>\d+)\](?P<rest>.*)")
+_CONSTANT_INDEX = re.compile(r"\[(\d+|'[^'\\]*')\]")
 
 
 def possible_frames(hazard: Hazard, frames: Sequence[FrameType]) -> Iterator[FrameType]:
@@ -115,26 +117,28 @@ def _right_on_every_pass(
     """Choose among an object's names, which come shortest first, or derive one from them."""
     if statement and not statement.can_repeat:
         return names[0]
-    items = [(name, _NUMBERED_ITEM.fullmatch(name.text)) for name in names]
-    if unnumbered := next((name for name, item in items if item is None), None):
-        return unnumbered
-    name, item = items[0]
-    assert item is not None
-    text, rest = item["container"], item["rest"]
-    container = _value_of(text, scope)
-    each = "each"
+    choices = [_for_any_index(name, statement, scope) for name in names[:MAX_NAMES]]
+    return min(choices, key=lambda each: (bool(each.loop), "[" in each.text))
+
+
+def _for_any_index(name: Name, statement: SourceStatement | None, scope: Scope) -> Name:
+    """Replace a name's constant index into several like items by the program's index, or a loop."""
+    thing, each = _value_of(name.text, scope), "each"
     while each in scope or (statement and each in statement.assigned_variables()):
         each += "_"
-    thing = _value_of(name.text, scope)
-    members = [_value_of(each + rest, {each: member}) for _, member in children(container)]
-    if len(members) < 2 or any(type(member) is not type(thing) for member in members):
-        return name  # the number selects a field of a record, and not one of several alike
-    for index in _indexes(statement, scope, len(members)) if statement else ():
-        derived = f"{text}[{ast.unparse(index)}]{rest}"
-        if _value_of(derived, scope) is thing:
-            return replace(name, text=derived)
-    values = f"{text}.values()" if isinstance(container, dict) else text
-    return replace(name, text=each + rest, loop=f"for {each} in {values}")
+    for constant in _CONSTANT_INDEX.finditer(name.text):
+        text, rest = name.text[: constant.start()], name.text[constant.end() :]
+        container = _value_of(text, scope)
+        members = [_value_of(each + rest, {each: member}) for _, member in children(container)]
+        if len(members) < 2 or any(type(member) is not type(thing) for member in members):
+            continue  # the index selects a field of a record
+        for index in _indexes(statement, scope, len(members)) if statement else ():
+            derived = f"{text}[{ast.unparse(index)}]{rest}"
+            if _value_of(derived, scope) is thing:
+                return replace(name, text=derived)
+        values = f"{text}.values()" if isinstance(container, dict) else text
+        return replace(name, text=each + rest, loop=f"for {each} in {values}")
+    return name
 
 
 def _value_of(text: str, scope: Scope) -> object:

@@ -31,6 +31,11 @@ FIXES = {
         RAW + DOWNLOADS + "def use(n):\n    return hosts[n % 3][0]\nuse(3), use(4), use(5)",
         "call streams[n % 3].synchronize() before line 7.",
     ),
+    "a key": (
+        RAW + DOWNLOADS + "lanes = {'all': dict(zip('abc', streams))}; del streams\n"
+        "named = dict(zip('abc', hosts))\nfor key in named:\n    named[key].sum()",
+        "call lanes['all'][key].synchronize() before line 9.",
+    ),
     "no index": (
         RAW + DOWNLOADS + "for each in reversed(hosts):\n    each.sum()",
         "add `for each_ in streams: each_.synchronize()` before line 7.",
