@@ -29,8 +29,7 @@ from ..state.values import (
 # Past any of these, a container's entries become one gap.
 MAX_ENTRIES = 64
 MAX_UNCERTAIN = 8  # entries that are there on only some of the current paths
-MAX_TESTS = 20_000  # in such an entry's condition
-MAX_PLAIN_TESTS = 40  # if it has no buffer or stream
+MAX_TESTS = 40  # in such an entry's condition, unless the container has buffers or streams
 
 
 def make(m: Machine, kind: type, entries: Iterable[Entry] = ()) -> Container:
@@ -61,12 +60,15 @@ def current(m: Machine, box: Container) -> Sequence[Entry]:
             entries.append(each)
         elif (when := m.logic.given(each.when, m.path)) != FALSE:
             entries.append(replace(each, when=when))
-            most = MAX_TESTS if has_resources(each.value) else MAX_PLAIN_TESTS
-            uncertain += (when != TRUE) + MAX_UNCERTAIN * (m.logic.size(when) > most)
+            uncertain += (when != TRUE) + MAX_UNCERTAIN * _is_intricate(m, box, when)
     if uncertain > MAX_UNCERTAIN:
         forget_on_all_paths(m, box)
         return box.entries
     return entries
+
+
+def _is_intricate(m: Machine, box: Container, when: Condition) -> bool:
+    return m.logic.size(when) > MAX_TESTS and not has_resources(box)
 
 
 def certain(m: Machine, value: Value) -> Sequence[Entry] | None:

@@ -55,8 +55,8 @@ def is_changed(m: Machine, stand_in: Holder, name: str, value: Value) -> None:
 
 def _like(m: Machine, samples: Sequence[Value], depth: int) -> Value:
     values = list(dict.fromkeys(known(each) for sample in samples for each in _options(sample)))
-    if any(isinstance(each, Handle) and each.memory for each in values):
-        values = [each for each in values if not is_none(each)]  # a placeholder for a buffer
+    if any(isinstance(each, Instance) or getattr(each, "memory", None) for each in values):
+        values = [each for each in values if not is_none(each)]  # a mere placeholder
     made = _of_one_form(m, values, depth - 1) if values and depth else None
     if made is None:
         made = m.holding(values)

@@ -58,6 +58,7 @@ def roles(parameters: str, body: str) -> tuple[Role, ...]:
     names = [(re.findall(_NAME, each.partition("[")[0]) or [""])[-1] for each in declarations]
     is_pointer = ["*" in each or "[" in each for each in declarations]
     scalars = {name for name, points in zip(names, is_pointer, strict=True) if not points}
+    body = re.sub(r"__u?mul24\(([^(),]*),([^(),]*)\)", r"(\1) * (\2)", body)
     kernel = _Body(_without_optional_parts(body, set(names), scalars))
     return tuple(
         kernel.role(name, is_const="const" in _WORD.findall(declaration.partition("*")[0]))

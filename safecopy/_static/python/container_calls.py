@@ -18,6 +18,7 @@ from ..state.values import (
     Choice,
     Const,
     Container,
+    Contents,
     Entry,
     Slice,
     Symbol,
@@ -40,6 +41,8 @@ def item(m: Machine, owner: Container | Tuple, key: Value, node: Node) -> Value:
         return m.each(key, lambda each: item(m, owner, each, node))
     _note_key(m, owner, key, node)
     if isinstance(owner, Container) and owner.kind is not list:
+        if owner.factory:
+            _add_default(m, owner, owner.factory, key, node)
         return dicts.item(m, owner, key)
     entries = iteration.entries_of(m, owner, node)
     if not isinstance(key, Slice):
@@ -49,6 +52,13 @@ def item(m: Machine, owner: Container | Tuple, key: Value, node: Node) -> Value:
     if isinstance(owner, Tuple) and is_certain:
         return Tuple([each.value for each in part])
     return contents.make(m, list, part)
+
+
+def _add_default(m: Machine, box: Container, factory: Value, key: Value, node: Node) -> None:
+    others = m.split(dicts.look_up(m, contents.current(m, box), key).missing)
+    if m.path != FALSE:
+        set_item(m, box, key, m.call(factory, Arguments([]), node), node)
+    m.rejoin(others)
 
 
 def _note_key(m: Machine, owner: Container | Tuple, key: Value, node: Node) -> None:
@@ -72,7 +82,11 @@ def _sliced(m: Machine, entries: Sequence[Entry], key: Slice) -> Sequence[Entry]
     start, stop, step = bounds
     if is_known and step is None and min(start or 0, stop or 0) >= 0:
         return lists.between(m, entries, start or 0, stop)
-    return [contents.gap(m, contents.values_in(entries))]
+    # The same slice of the same items gives the same stand-ins.
+    same = "slice", m.entry, key.value, *(each.identity for each in entries)
+    rest = m.results.setdefault(same, Contents((contents.gap(m, contents.values_in(entries)),)))
+    assert isinstance(rest, Contents)
+    return rest.entries
 
 
 def set_item(m: Machine, box: Container, key: Value, value: Value, node: Node) -> None:

@@ -187,8 +187,10 @@ class Loop:
         enclosing = m.journal, m.is_aside, m.changed_containers, m.logic.assumptions
         m.journal, m.is_aside, m.changed_containers = [], True, {}
         m.in_flight, m.logic.assumptions = InFlight(m.logic), [*m.logic.assumptions]
+        counters, m.counters = m.counters, {}
         self._later_pass(m.facts.at_least(passes))
         m.undo()
+        m.counters = counters
         m.journal, m.is_aside, m.changed_containers, m.logic.assumptions = enclosing
         can_wait, m.in_flight, m.path = m.in_flight.waits, in_flight, path
         leaves = m.logic.fresh() if m.jumps[mark:] else FALSE  # as by `break`

@@ -126,6 +126,13 @@ def _deque(m: Machine, callee: External, arguments: Arguments, node: Node) -> Va
     return None if is_bounded else container_calls.convert(m, list, arguments, node)
 
 
+def _defaultdict(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
+    factory, *rest = arguments.positional
+    made = container_calls.convert(m, dict, replace(arguments, positional=rest), node)
+    made.factory = factory
+    return made
+
+
 def _sorted(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     if not isinstance(box := arguments.positional[0], Container | Tuple):
         return _iterates(m, callee, arguments, node)
@@ -357,6 +364,7 @@ WITH_A_POSITIONAL = _table(
         "reversed": _reversed,
         "all any": _all_or_any,
         "sorted": _sorted,
+        "collections.defaultdict": _defaultdict,
         "iter itertools.chain": _chain,
         "next": _next,
         "importlib.import_module": _import_module,

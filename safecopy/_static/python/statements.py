@@ -34,7 +34,10 @@ def _assign(m: Machine, node: ast.Assign) -> None:
     is_unpacked = type(node.targets[0]) is ast.Tuple
     value = comprehensions.consume(m, node.value) if is_unpacked else m.evaluate(node.value)
     if m.loops and type(node.value) in (ast.Name, ast.Attribute, ast.Tuple):
-        m.rotations += type(node.targets[0]) is not ast.Subscript
+        is_new_object = (
+            getattr(m.frame.function and m.frame.function.node, "name", "") == "__init__"
+        )
+        m.rotations += type(node.targets[0]) is not ast.Subscript and not is_new_object
     for target in node.targets:
         assignment.bind(m, target, value)
 

@@ -150,6 +150,8 @@ class InFlight:
 
     def wait(self, awaited: Waitable, path: Condition) -> None:
         """The host waits, or may have."""
+        if path == FALSE:
+            return
         self.waits += 1
         self.blind_waits += awaited is UNKNOWN
         for access in self.live:

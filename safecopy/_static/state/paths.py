@@ -106,6 +106,10 @@ class Paths:
             is_first = self.both(-options[0][0], self.path) == FALSE
             return options[0][1] if is_first else self._blur(value)
         left = [each for each in options if self.both(each[0], self.path) != FALSE]
+        if self.logic.assumptions and len(left) > 1 and has_resources(value):
+            # An unset attribute or a None may be left only on paths that have failed.
+            holds = self.logic.can_hold
+            left = [e for e in left if has_resources(e[1]) or holds(self.both(e[0], self.path))]
         return Choice(left) if len(left) > 1 else left[0][1] if left else self.facts.symbol()
 
     def _is_intricate(self, choice: Choice) -> bool:

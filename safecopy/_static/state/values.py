@@ -176,6 +176,7 @@ class Container(Symbol):
     """A list, a deque, a dict or a set that the program has made."""
 
     kind: type = list
+    factory: Value | None = None  # of a `defaultdict`
     made_in_pass = 0  # by `Machine.passes`
 
     @property
