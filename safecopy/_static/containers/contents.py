@@ -105,6 +105,15 @@ def overwrite(m: Machine, box: Container, places: dict[int, Condition], value: V
     _store(m, box, tuple(map(changed, box.entries)))
 
 
+def put_back(m: Machine, box: Container, entry: Entry, value: Value) -> None:
+    """Give an entry a value on the current path, whether or not it was there."""
+    here = _path_for(m, box)
+    either = m.choose([(here, value), (m.both(-here, entry.when), entry.value)])
+    changed = replace(entry, when=m.either(here, entry.when), value=either)
+    entries = tuple(changed if each is entry else each for each in box.entries)
+    _store(m, box, entries)
+
+
 def remove(m: Machine, box: Container, places: dict[int, Condition]) -> None:
     """Take out the entries of these identities, each under its condition."""
     here = _path_for(m, box)

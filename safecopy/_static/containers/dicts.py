@@ -105,14 +105,20 @@ def set_item(m: Machine, box: Container, key: Value, value: Value) -> None:
     """Unknown keys are taken to differ from each other, but one may be any of the constant keys."""
     entries = contents.current(m, box)
     found = look_up(m, entries, key)
-    if isinstance(key, Symbol) and not found.entries:
-        replaced = {e.identity: TRUE for e in entries if isinstance(e.key, Const)}
-        if replaced:
-            contents.forget(m, box)
+    if (
+        isinstance(key, Symbol)
+        and not found.entries
+        and any(isinstance(e.key, Const) for e in entries)
+    ):
+        contents.forget(m, box)
+    wanted = m.facts.key(key)
+    same = [each for each in box.entries if each.key and m.facts.key(each.key) == wanted]
+    if len(same) == 1:
+        contents.put_back(m, box, same[0], value)
+        return
     if found.entries:
         contents.overwrite(m, box, {each.identity: TRUE for _, each in found.entries}, value)
-    absent = m.either(found.undecided, found.missing)
-    if absent != FALSE:
+    if (absent := m.either(found.undecided, found.missing)) != FALSE:
         contents.extend(m, box, [Entry(absent, value, key)])
 
 

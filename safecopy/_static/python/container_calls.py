@@ -65,7 +65,7 @@ def _note_key(m: Machine, owner: Container | Tuple, key: Value, node: Node) -> N
     """A loop that takes different items in different passes needs more passes than others."""
     is_literal = isinstance(getattr(node, "slice", None), ast.Constant | ast.UnaryOp)
     if m.loops and isinstance(key, Const) and not is_literal and has_resources(owner):
-        m.rotations += 1
+        m.rotations += key.counts or integer(key) is not None
         if key.counts:
             m.facts.counter_tests += 1
             m.indexed.setdefault(owner, set()).add(key.value)
