@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from typing import Any
@@ -20,6 +21,7 @@ from ._session import registry
 from ._session.control import configure, summary
 from ._session.state import get_backend, session
 from ._submit import ordering
+from ._system.frames import is_own
 from ._tracking.tracker import next_serial
 
 MAX_PICTURES = 5  # for one run of a cell
@@ -29,7 +31,7 @@ _undo = ExitStack()
 
 def load(shell: Any) -> None:
     unload()
-    extension = _Extension()
+    extension = _Extension(shell.showtraceback)
     try:
         _choose_backend()
         if not session.has_hooks:
@@ -47,6 +49,8 @@ def load(shell: Any) -> None:
     ):
         shell.events.register(event, call)
         _undo.callback(shell.events.unregister, event, call)
+    shell.showtraceback = extension.show_traceback
+    _undo.callback(setattr, shell, "showtraceback", extension.ipythons_show_traceback)
     shell.register_magic_function(_magic, "line", "safecopy")
     _undo.callback(shell.magics_manager.magics["line"].pop, "safecopy", None)
 
@@ -85,7 +89,9 @@ def _usage_error(message: str) -> Exception:
 
 
 class _Extension:
-    def __init__(self) -> None:
+    def __init__(self, show_traceback: Callable[..., None]) -> None:
+        self.ipythons_show_traceback = show_traceback
+        self._has_failed = False  # a hazard has ended the cell, or the display of its result
         self._findings: dict[int, Finding] = {}  # those since the last cell ended, by identity
         self._cell_start = next_serial()
 
@@ -93,20 +99,31 @@ class _Extension:
         if finding.report.kind not in ONE_LINE_KINDS and len(self._findings) < MAX_PICTURES:
             self._findings[id(finding)] = finding
 
-    def before_cell(self, _: object = None) -> None:
-        self._cell_start = next_serial()
+    def show_traceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
+        """End a hazard's traceback at the call into safecopy."""
+        _, error, entry = exc_tuple or sys.exc_info()
+        if isinstance(error, HazardError):
+            self._has_failed, last_shown = True, entry
+            while entry:
+                last_shown = (
+                    last_shown if is_own(entry.tb_frame.f_globals.get("__name__")) else entry
+                )
+                entry = entry.tb_next
+            if last_shown:
+                last_shown.tb_next = None
+        self.ipythons_show_traceback(exc_tuple, *args, **kwargs)
 
-    def after_cell(self, result: Any) -> None:
+    def before_cell(self, _: object = None) -> None:
+        self._cell_start, self._has_failed = next_serial(), False
+
+    def after_cell(self, _: object = None) -> None:
         session.log_detected_hazards()
         findings, self._findings = self._findings, {}
         for finding in findings.values():
             text = printable(f"[{finding.report.kind} at {places(finding.report)}]")
             bundle = {"text/html": to_inline_html(finding), "text/plain": text}
             import_module("IPython.display").display(bundle, raw=True)
-        if (
-            isinstance(getattr(result, "error_in_exec", None), HazardError)
-            and self._wait_for_cell()
-        ):
+        if self._has_failed and self._wait_for_cell():
             print(
                 "safecopy waited for the work that this cell left in flight, so you can rerun it."
             )

@@ -29,6 +29,7 @@ class Cell:
         outputs = cell.outputs
         self.text = "".join(each.get("text", "") for each in outputs)
         self.error = "".join(f"{x.ename}: {x.evalue}" for x in outputs if x.output_type == "error")
+        self.traceback = "".join(line for x in outputs for line in x.get("traceback", ()))
         self.pictures = [x.data["text/html"] for x in outputs if "text/html" in x.get("data", ())]
 
 
@@ -83,6 +84,7 @@ def test_a_hazard_names_its_cells_and_shows_their_source(cells):
     assert re.search(r"Cell 3, line 2 +cuda\.memcpy_dtoh_async\(h, d, s\)", cells[4].error)
     assert "Cell 4, line 1" in cells[4].error
     assert "ipykernel" not in cells[4].error
+    assert "In[4]" in cells[4].traceback and "policy.py" not in cells[4].traceback
 
 
 def test_the_picture_is_one_sandboxed_frame_in_which_the_source_stays_text(cells):

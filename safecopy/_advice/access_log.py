@@ -70,7 +70,8 @@ class AccessLog:
         entry = self._entries[key] = self._entries.pop(key, Entry(*key, tick, tick, caller))
         entry.last, entry.caller = tick, caller if entry.caller is caller else None
         space = access.allocation.space
-        if space is not MemorySpace.DEVICE and is_write:
+        self.is_used_unseen |= space is MemorySpace.MANAGED  # any pointer to it works on the host
+        if space is MemorySpace.PAGE_LOCKED and is_write:
             self.is_used_unseen |= entry.is_unread and not access.footprint
             entry.is_unread = True
         elif space is MemorySpace.PAGE_LOCKED and self._can_be_read(access):

@@ -81,7 +81,12 @@ class DeviceOrder:
         return old
 
     def retire(self, shadow: StreamState) -> None:
-        """Let every clock leave out a shadow, whose work the host is now sure to wait for."""
-        shadow.waited = shadow.ticks
-        shadow.settle(shadow.ticks)
+        """Drop a shadow whose work the host is now sure to wait for."""
         self._work.pop(shadow, None)
+        retire(shadow)
+
+
+def retire(stream: StreamState) -> None:
+    """Let every clock leave the stream out."""
+    stream.waited = stream.ticks
+    stream.settle(stream.ticks)

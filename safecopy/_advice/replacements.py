@@ -58,18 +58,18 @@ class Replacements:
         line.has_blocked |= bool(new_work)
         if line.count > 1 and not any(map(choices.is_possible, line.replacements.values())):
             return
-        usable = {
-            each.fix: each
-            for each in (*self._by_streams(wait, clock), *self._by_events(caller, line, wait))
-            if all(tick <= clock.get(stream) for stream, tick in work_in(each.clock).items())
+        found = {
+            x.fix: x for x in (*self._by_streams(wait, clock), *self._by_events(caller, line, wait))
         }
         caller.last_executed[line] = next(self._times)
         if line.count == 1:
-            line.replacements = {fix: Form(line) for fix in usable}
+            line.replacements = {fix: Form(line) for fix in found}
         for fix, form in line.replacements.items():
-            if fix not in usable or not choices.is_possible(form):
-                choices.rule_out(form)
-            elif (each := usable[fix]).waiter:
+            each = found.get(fix) if choices.is_possible(form) else None
+            # A replacement must not wait for more than the line does.
+            if not each or any(tick > clock.get(x) for x, tick in work_in(each.clock).items()):
+                self._waits.rule_out(form)
+            elif each.waiter:
                 waiter = self._order.shadow(each.waiter)
                 self._waits.add_stream_wait(form, waiter, each.clock)
                 self._unused.setdefault(waiter, set()).update([form] if new_work else [])

@@ -17,6 +17,7 @@ from .._reports.sources import Location
 from .._tracking import CallSite, ContextState, StreamState
 from .._tracking.clocks import EMPTY_CLOCK, Clock, join
 from .choices import Choices, Form, Requirement, WaitLine, Way, keeping
+from .device_order import retire
 
 MAX_CHAINS = 200  # of replacements by a stream's wait, that are tried for one requirement
 MAX_REMEMBERED = 8  # of the executions of one such replacement
@@ -97,6 +98,11 @@ class Waits:
         if form not in self._stream_waits:
             self._stream_waits[form] = _StreamWait()
         self._stream_waits[form].add(waiter, clock)
+
+    def rule_out(self, form: Form) -> None:
+        self.choices.rule_out(form)
+        if waits := self._stream_waits.pop(form, None):
+            retire(waits.marker)
 
     def require(
         self, caller: CallerWaits | None, stream: StreamState, first: int, last: int, follows: Clock

@@ -14,8 +14,10 @@ from functools import wraps
 from typing import Any
 
 from .._advice.advisor import Advisor
+from .._ndarray import interception, plain_views
 from .._ndarray.tracked import TrackedArray
 from .._reports.model import Finding
+from .._session import registry
 from .._session.state import get_backend, session
 from .._system.frames import is_own
 from .rebinding import rebind
@@ -33,12 +35,16 @@ Patch = Callable[[ExitStack, object, str, Any], None]
 def start(undo: ExitStack, patch: Patch) -> None:
     """Advise until `undo` is closed. `patch` sets an attribute, and makes `undo` restore it."""
     session.tracker.advisor = session.tracker.advisor or Advisor()
-    undo.callback(_doubt, "safecopy's hooks were removed")
+    undo.callback(_doubt, "safecopy's hooks were removed", lasts=True)
     if _on_finding not in session.listeners:
         session.listeners.append(_on_finding)
     for name in _UNCHECKED:
         patch(undo, TrackedArray, name, _UncheckedAttribute(name))
+    interception.report_addresses(True)
+    undo.callback(interception.report_addresses, False)
     driver = get_backend().driver
+    pinned = driver.PagelockedHostAllocation
+    patch(undo, pinned, "get_device_pointer", _giving_address(pinned.get_device_pointer))
     for owner, _, name in (each.rpartition(".") for each in _SHARING):
         with suppress(AttributeError):  # not every PyCUDA has them all
             target = getattr(driver, owner) if owner else driver
@@ -62,6 +68,14 @@ def _sharing(original: Callable[..., Any]) -> Callable[..., Any]:
     def hook(*args: Any, **kwargs: Any) -> Any:
         _doubt("memory or an event was shared with other code", lasts=True)
         return original(*args, **kwargs)
+
+    return hook
+
+
+def _giving_address(original: Callable[[object], int]) -> Callable[[object], int]:
+    def hook(owner: object) -> int:
+        _note_unseen_use(owner)  # the host can use a device pointer to its own memory
+        return original(owner)
 
     return hook
 
@@ -91,9 +105,9 @@ def _noted_if_plain(view: object, array: TrackedArray) -> object:
     return view
 
 
-def _note_unseen_use(array: TrackedArray) -> None:
-    if (advisor := session.tracker.advisor) and array._safecopy:
-        advisor.on_unseen_use(array._safecopy)
+def _note_unseen_use(memory: object) -> None:
+    if allocation := registry.allocation_of(memory):
+        plain_views.note_unseen_use(allocation)
 
 
 def _restart_in_child() -> None:

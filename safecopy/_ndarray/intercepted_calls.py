@@ -65,10 +65,15 @@ def _use_item(operation: Any, mode: Mode, found: int, array: Any, args: Args) ->
 def getbuffer(found: int, array: Any, args: Args, _: Keywords) -> Any:
     """Handle a request for an array's buffer. The result is the array to export in its place."""
     if session.tracker.advisor is not None:  # which takes each call of `is_safe` for an access
-        if _is_called_by_safecopy_or_pycuda():
+        own = array._safecopy if type(array) is TrackedArray else None
+        # In the compiled build, PyCUDA's C code seems to be called by the program.
+        is_for_a_copy = own is not None and session.tracker.may_be_in_a_driver_call(own)
+        if is_for_a_copy or _is_called_by_safecopy_or_pycuda():
             return PROCEED
-        if type(array) is TrackedArray and array._safecopy:
-            plain_views.note_unseen_use(array._safecopy)
+        if own is not None:
+            plain_views.note_unseen_use(own)
+    if args[0] is None:  # the caller only takes the address
+        return PROCEED
     tracked = plain_views.as_tracked(array, {})
     allocation = tracked._safecopy if type(tracked) is TrackedArray else None
     if allocation is None or is_safe(tracked, allocation, Mode.WRITE):

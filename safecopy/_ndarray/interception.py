@@ -11,7 +11,7 @@ import operator
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import MethodDescriptorType, WrapperDescriptorType
@@ -75,6 +75,12 @@ def stop() -> None:
     with _lock.held():
         _undo.close()
         session.has_tried_interception = False
+
+
+def report_addresses(is_on: bool) -> None:
+    """Say whether the handler also gets the requests for a buffer that only take its address."""
+    with suppress(c_libraries.BuildError, HookError):  # `start` tells the summary of these
+        ctypes.c_int.in_dll(load(), "sc_reports_addresses").value = is_on
 
 
 def _note_failure(error: Exception) -> None:

@@ -31,6 +31,7 @@ struct hook { void *original; PyObject *handler; int min_depth; PyMethodDef *met
 static PyTypeObject *ndarray, *checked_type;
 static PyObject *watched, *proceed;
 static struct hook on_getitem, on_item, on_setitem, on_getbuffer, on_ufunc, on_dispatcher;
+int sc_reports_addresses; /* with `--advise`; the handler of a buffer then gets None as flags */
 unsigned long sc_handler_calls; /* for the self-test */
 
 /* Finding the arrays */
@@ -132,9 +133,10 @@ static int hook_getbuffer(PyObject *self, Py_buffer *buffer, int flags) {
     PyObject *exporter = proceed;
     /* With these flags, PyCUDA, cuda-bindings and np.ndarray(buffer=...) only take an address. */
     int layout = flags & ~PyBUF_WRITABLE;
-    int found = layout == PyBUF_ANY_CONTIGUOUS || layout == PyBUF_STRIDES ? 0 : find(self, 0, 0);
+    int takes_address = layout == PyBUF_ANY_CONTIGUOUS || layout == PyBUF_STRIDES;
+    int found = takes_address && !sc_reports_addresses ? 0 : find(self, 0, 0);
     if (found) {
-        PyObject *number = PyLong_FromLong(flags);
+        PyObject *number = takes_address ? Py_NewRef(Py_None) : PyLong_FromLong(flags);
         struct call call = {self, &number, 1};
         exporter = number ? call_handler(&on_getbuffer, found, call) : NULL;
         Py_XDECREF(number);

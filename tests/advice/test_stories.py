@@ -282,6 +282,12 @@ def test_pycuda(advised, name):
         "h[2:].ctypes.data",
         "h.__array_interface__",
         "memoryview(h)",
+        "h.data",
+        "np.frombuffer(h, np.uint8)",
+        "np.ndarray(8, np.int32, buffer=h)",
+        "np.lib.stride_tricks.as_strided(h)",
+        "np.from_dlpack(h)",
+        "h.base.get_device_pointer()",
         "s1.handle",
         "safecopy.declare_access(s1, reads=[b])",
         "a.as_buffer(4)",
@@ -376,12 +382,6 @@ TYPED_STORIES = {
         s0.synchronize(sc.Polled(timeout=60))
         a.to_array(s0)
     """,
-    "a wait stays for the unchecked array": """
-        h.copy_to_async(a, s0)
-        s0.synchronize()
-        h.inner[0] = 1
-        a.to_array(s0)
-    """,
     "timing two events leaves the other waits open to advice": """
         start = s0.record()
         a.fill_async(5, s0)
@@ -395,6 +395,30 @@ TYPED_STORIES = {
 @pytest.mark.parametrize("name", TYPED_STORIES)
 def test_typed(advised, name):
     check(advised, TYPED_STORIES[name], TYPED)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["h.inner", "np.asarray(h)", "memoryview(h)", "h.array.ctypes", "h[2:].inner", "h[0] = 1"],
+)
+def test_a_typed_wait_stays_for_any_use_of_the_source(advised, line):
+    story = "h.copy_to_async(a, s0)\ns0.synchronize(){}\n{}\na.to_array(s0)"
+    check(advised, story.format("  # remove", ""), TYPED)
+    check(advised, story.format("", line), TYPED)
+
+
+def test_a_graphs_replays_need_no_wait_between_them(advised):
+    story = """
+        with sc.Graph.capture(s0) as graph:
+            h.copy_to_async(a, s0)
+            a.copy_to_async(b, s0)
+        for i in range(3):
+            h[:] = i
+            graph.replay(s0)
+            s0.synchronize()  # remove
+            show(b.copy_to_async(out, s0).wait())
+    """
+    check(advised, story, TYPED)
 
 
 @pytest.mark.slow
