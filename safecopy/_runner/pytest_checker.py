@@ -179,7 +179,7 @@ class PytestChecker:
         results = replace(results, processes=(replace(self._process, ended=True),), merged=False)
         for finding in results.all_findings:
             finding.processes = (self._process.label,)
-        self._by_test.add_origins(results, test_session, self._rank)
+        self._by_test.add_origins(results, self._rank)
         reporting.conclude(results, self._outputs)
         self._summary = reporting.summary(results)
         if test_session.exitstatus == pytest.ExitCode.OK:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -57,15 +58,15 @@ class FindingsByTest:
         results.findings = unexpected
         return results
 
-    def add_origins(self, results: Results, test_session: pytest.Session, rank: int | None) -> None:
+    def add_origins(self, results: Results, rank: int | None) -> None:
         """Say for the baseline where each finding occurred, and what ran to its end."""
 
         def origin(subject: str) -> str:
             return reporting.origin("pytest", subject, rank)
 
-        # What runs outside the tests, such as the import of a module, depends on the paths given.
-        outside = " ".join(test_session.config.args).replace(str(session.settings.root), ".")
+        # A finding that belongs to no test, such as advice, depends on which tests ran.
+        outside = f"of the tests {zlib.crc32(ascii(sorted(self._passed)).encode()):08x}"
         for finding in results.all_findings:
             finding.origin = origin(min(finding.tests, default=outside))
-        is_ok = test_session.exitstatus == pytest.ExitCode.OK and bool(self._passed)
-        results.coverage.completed = set(map(origin, [*self._passed, *([outside] * is_ok)]))
+        completed = [*self._passed, outside] if self._passed else []
+        results.coverage.completed = set(map(origin, completed))

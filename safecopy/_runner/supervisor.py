@@ -148,9 +148,7 @@ class Supervisor:
                 self._final_results = session.results()
                 try:
                     session.coverage.incomplete.update(reasons)
-                    if has_succeeded:
-                        session.coverage.completed.add(self._config.origin)
-                    self._final_results = self._report()
+                    self._final_results = self._report(has_succeeded)
                 except BaseException as error:  # a run whose report failed must not exit 0
                     session.coverage.incomplete.add(f"{error!r} stopped the report; run it again")
                     print_to_stderr(summarize(self._final_results))
@@ -164,7 +162,7 @@ class Supervisor:
         return INCOMPLETE_STATUS if is_incomplete and has_succeeded else None
 
     @shadowing.standard_modules()
-    def _report(self) -> Results:
+    def _report(self, has_succeeded: bool) -> Results:
         """Collect the children's results, write the files, print the summary, return the total."""
         session.log_detected_hazards()
         incomplete = session.coverage.incomplete
@@ -188,6 +186,10 @@ class Supervisor:
         # Advice on a wait that a child needs is dropped from this file too.
         own = merge([*parts, Results([], Coverage(needed_waits=everything.coverage.needed_waits))])
         own = replace(own, children=tuple(child_files), merged=False)
+        # A hazard's error may have cut a thread or a child short, though the program has succeeded.
+        was_raised = everything.has_definite_hazard and session.settings.on_hazard == "raise"
+        if has_succeeded and not was_raised:
+            own.coverage.completed = everything.coverage.completed = {self._config.origin}
         reporting.conclude(everything, self._config.outputs, own)
         print_to_stderr(reporting.summary(everything))
         return everything

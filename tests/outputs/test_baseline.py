@@ -18,6 +18,7 @@ SAVED = Path(__file__).parents[1] / "reports" / "saved" / "baseline-1.json"
 USE, UPDATE = ("--baseline", "b.json"), ("--baseline", "b.json", "--update-baseline")
 FAILED = {"run": 66, "check": 1}
 ONE_FIXED = TWO_RACES.replace("    h[0] = 1\n", "    s.synchronize()\n    h[0] = 1\n")
+pytestmark = pytest.mark.slow
 both = pytest.mark.parametrize("command", FAILED)
 
 
@@ -171,6 +172,12 @@ def test_another_program_removes_only_entries_whose_code_is_gone(command, projec
     assert "1 removed" in project(command, PRELUDE, *UPDATE, name="other.py").stderr
 
 
+def test_a_run_that_a_caught_error_cut_short_calls_no_entry_fixed(project):
+    new = "cuda.memcpy_dtoh_async(h, d, s)\ntry: h[2], write()\nexcept Exception: pass"
+    done = project("run", TWO_RACES.replace("\nwrite()", f"\n{new}"), *USE)
+    assert done.returncode == 66 and "No longer" not in done.stderr
+
+
 def test_a_run_with_other_arguments_removes_nothing(project, tmp_path):
     (tmp_path / "main.py").write_text("import sys\nif '-h' in sys.argv: sys.exit()\n" + TWO_RACES)
     assert "0 removed" in safecopy(tmp_path, "run", *UPDATE, "main.py", "-h").stderr
@@ -199,7 +206,6 @@ def test_a_hazard_that_has_become_more_certain_is_new(project, tmp_path):
     assert project("run", TWO_RACES, *USE).returncode == 66
 
 
-@pytest.mark.slow
 def test_children_and_threads_go_on_after_an_accepted_hazard(tmp_path):
     (tmp_path / "child.py").write_text(TWO_RACES)
     (tmp_path / "main.py").write_text(

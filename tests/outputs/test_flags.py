@@ -7,6 +7,8 @@ import pytest
 from tests.outputs.support import safecopy
 from tests.support import PRELUDE
 
+pytestmark = pytest.mark.slow
+
 ADVISORY = PRELUDE + "cuda.memcpy_htod_async(d, np.zeros(8, np.int32), s)\ns.synchronize()\n"
 ENTRY = {"kind": "x", "certainty": "sure", "first": {"file": "a"}, "second": {"file": "a"}}
 

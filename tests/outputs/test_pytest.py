@@ -105,3 +105,14 @@ def test_a_mistake_gets_one_line_and_status_2(flag, tmp_path):
     done = run_pytest(tmp_path, flag, "-n", "2")
     assert (done.returncode, done.stdout) == (2, "") and done.stderr.count("\n") == 1, done.stderr
     assert "safecopy: " in done.stderr and (tmp_path / "child.py").read_text() == RACE
+
+
+def test_advice_is_not_dropped_by_a_run_of_fewer_tests(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "from conftest import cuda, d, h, s\ndef test_other(): pass\ndef test_waits():\n"
+        "    cuda.memcpy_htod_async(d, h, s)\n    s.synchronize()\n"
+        "    cuda.memcpy_dtoh_async(h, d, s)\n    s.synchronize()\n    h[0]\n"
+    )
+    flags = BASELINE, "--safecopy-update-baseline", "--safecopy-advise"
+    assert "1 added" in run_pytest(tmp_path, *flags).stdout
+    assert "0 removed" in run_pytest(tmp_path, *flags, "-k", "other").stdout
