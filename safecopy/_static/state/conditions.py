@@ -12,7 +12,6 @@ from typing import TypeAlias
 Condition: TypeAlias = int
 
 TRUE, FALSE = 1, -1
-MAX_PRODUCT = 1 << 24  # of the sizes of a condition and an assumption
 
 
 class TooIntricateError(Exception):
@@ -90,7 +89,7 @@ class Logic:
         return (low, high) if condition > 0 else (-low, -high)
 
     def can_hold(self, condition: Condition) -> bool:
-        """Is it possible, given the assumptions? Those that would take too long are left out."""
+        """Is it possible, given the assumptions?"""
         waiting = self.assumptions
         while condition not in (TRUE, FALSE):
             variables = self.variables(condition)
@@ -99,8 +98,7 @@ class Logic:
                 break
             waiting = [each for each in waiting if variables.isdisjoint(self.variables(each))]
             for each in sorted(related, key=self.size):
-                if self.size(condition) * self.size(each) < MAX_PRODUCT:
-                    condition = self.both(condition, each)
+                condition = self.both(condition, each)
         return condition != FALSE
 
     def variables(self, condition: Condition) -> frozenset[int]:
