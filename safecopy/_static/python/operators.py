@@ -43,9 +43,9 @@ def test(m: Machine, node: ast.expr) -> Condition:
 
 
 def combine(m: Machine, operator: ast.operator, a: Value, b: Value, node: Node) -> Value:
-    if isinstance(a, Choice) and not isinstance(b, Choice):
+    if _is_worth_splitting(a) and not isinstance(b, Choice):
         return m.each(a, lambda each: combine(m, operator, each, b, node))
-    if isinstance(b, Choice) and not isinstance(a, Choice) and not _is_ring_index(operator, a):
+    if _is_worth_splitting(b) and not isinstance(a, Choice) and not _is_ring_index(operator, a):
         return m.each(b, lambda each: combine(m, operator, a, each, node))
     if isinstance(a, Instance) or isinstance(b, Instance):
         return unknown_code.call(m, NONE, Arguments([a, b]), node)
@@ -76,6 +76,12 @@ def combine(m: Machine, operator: ast.operator, a: Value, b: Value, node: Node) 
         result.library = getattr(a, "library", "") or getattr(b, "library", "")
         unknown_code.keep(result, [each for each in (a, b) if isinstance(each, Tuple | Container)])
     return result
+
+
+def _is_worth_splitting(operand: Value) -> bool:
+    """Is it a choice of which more is known than that it is one of several unknown values?"""
+    options = operand.options if isinstance(operand, Choice) else []
+    return any(type(each) is not Symbol or each.role or each.offset for _, each in options)
 
 
 def _is_ring_index(operator: ast.operator, left: Value) -> bool:

@@ -12,6 +12,7 @@ from typing import TypeAlias
 Condition: TypeAlias = int
 
 TRUE, FALSE = 1, -1
+SMALL = 1000  # tests in a condition
 
 
 class TooIntricateError(Exception):
@@ -100,6 +101,15 @@ class Logic:
             for each in sorted(related, key=self.size):
                 condition = self.both(condition, each)
         return condition != FALSE
+
+    def is_plainly_ruled_out(self, condition: Condition) -> bool:
+        """Does one small assumption exclude it? This is far quicker than `can_hold`."""
+        variables = self.variables(condition)
+        return any(
+            self.both(condition, each) == FALSE
+            for each in self.assumptions
+            if self.size(each) < SMALL and self.variables(each) <= variables
+        )
 
     def variables(self, condition: Condition) -> frozenset[int]:
         root = abs(condition)

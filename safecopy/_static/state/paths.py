@@ -81,7 +81,11 @@ class Paths:
             return Choice([*found[:-1], (rest, found[-1][1])])
         if len(found) > MAX_OPTIONS and any(self._can_race(known(each)) for _, each in found):
             self.meet_limit(f"a choice of over {MAX_OPTIONS} buffers or streams is not followed")
-        return found[0][1] if len(found) == 1 else self.holding([value for _, value in found])
+        if len(found) == 1:
+            return found[0][1]
+        unknown = self.holding([value for _, value in found])
+        unknown.is_lost = True
+        return unknown
 
     def choose_here(self, options: Iterable[tuple[Condition, Value]]) -> Value:
         """A choice that is only for the current path, and so can have simpler conditions."""
@@ -108,8 +112,10 @@ class Paths:
         left = [each for each in options if self.both(each[0], self.path) != FALSE]
         if self.logic.assumptions and len(left) > 1 and has_resources(value):
             # An unset attribute or a None may be left only on paths that have failed.
-            holds = self.logic.can_hold
-            left = [e for e in left if has_resources(e[1]) or holds(self.both(e[0], self.path))]
+            is_out = self.logic.is_plainly_ruled_out
+            left = [
+                e for e in left if has_resources(e[1]) or not is_out(self.both(e[0], self.path))
+            ]
         return Choice(left) if len(left) > 1 else left[0][1] if left else self.facts.symbol()
 
     def _is_intricate(self, choice: Choice) -> bool:
