@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from . import cache
 from .entry_points import EntryPoints
 from .project.modules import Project
+from .project.relevance import Relevance
 from .project.sources import OUT_OF_MEMORY, UnreadableError
 from .python.statements import PYTHON
 from .results import Note, Place
@@ -30,6 +31,7 @@ class Checker:
         uses_cache: bool = False,
     ) -> None:
         self.project = Project(folders, shadows)
+        self._relevance = Relevance(self.project)
         self._uses_cache = uses_cache
 
     def stored(self, path: str) -> Verdict | None:
@@ -51,15 +53,16 @@ class Checker:
         except Exception as error:  # a traceback's status would pass for a finding
             return Verdict.refused(Place(path), f"the analysis failed with {error!r}")
         self.project.forget_sources()
+        self._relevance = Relevance(self.project)
         gc.collect()
         return Verdict.refused(Place(path), OUT_OF_MEMORY)
 
     def _analyse(self, path: str) -> Verdict:
         source = self.project.source(path)
-        if not self.project.involves_cuda(path):
+        if not self._relevance.has_any(path):
             source.parse()
             return Verdict()
-        m = Machine(self.project, source, PYTHON)
+        m = Machine(self.project, self._relevance, source, PYTHON)
         hazards = EntryPoints(m).run()
         limits = (Note(source.place(n), f"checked in part: {why}") for why, n in m.limits.items())
         own_copies = {line for each, line in m.async_copies if each is source}

@@ -13,7 +13,6 @@ from functools import partial
 from itertools import count, groupby
 
 from .accesses import unknown_code
-from .project.relevance import irrelevant
 from .python import calls, type_hints
 from .state.conditions import FALSE, TRUE, Condition, TooIntricateError
 from .state.frames import Node
@@ -45,7 +44,7 @@ class EntryPoints:
         self.m = m
         self._numbers = count(1)
         self._started: dict[int, ast.AST] = {}  # the function of each entry point
-        self._done = set(irrelevant(m.project, m.source))
+        self._done: set[ast.AST] = set()
 
     def run(self) -> list[Hazard]:
         m = self.m
@@ -102,7 +101,9 @@ class EntryPoints:
                     self._start(function, None)
 
     def _is_due(self, function: Function) -> bool:
-        return function.node not in self.m.called and function.node not in self._done
+        m, node = self.m, function.node
+        is_new = node not in m.called and node not in self._done
+        return is_new and m.relevance.is_relevant(function.source, node)
 
     def _methods(self, owner: Class, methods: list[Function]) -> None:
         m = self.m

@@ -27,7 +27,7 @@ class Project:
         self._sources: dict[str, Source] = {}
         self._found: dict[tuple[str, str], str | None] = {}
         self._roots: dict[str, list[str]] = {}
-        self._imports: dict[str, list[str]] = {}
+        self._imports: dict[str, set[str]] = {}
         self._searches: dict[tuple[re.Pattern[str], str], bool] = {}
         self._matches: dict[tuple[re.Pattern[str], str], bool] = {}
         self._without_cuda: set[str] = set()
@@ -112,9 +112,7 @@ class Project:
         seen, waiting = {path}, [path]
         while waiting:
             yield (path := waiting.pop())
-            if path not in self._imports:
-                self._imports[path] = self.imported_in(path, self.text(path))
-            fresh = set(self._imports[path]) - seen - (leaving_out or set())
+            fresh = self.imports(path) - seen - (leaving_out or set())
             seen |= fresh
             waiting += fresh
 
@@ -127,9 +125,11 @@ class Project:
         except UnreadableError:
             return ""
 
-    def imported_in(self, path: str, text: str) -> list[str]:
-        """The project's modules that this text of the file at `path` imports."""
-        return list(filter(None, self._resolve_all(path, text)))
+    def imports(self, path: str) -> set[str]:
+        """The project's modules that this file imports."""
+        if path not in self._imports:
+            self._imports[path] = set(filter(None, self._resolve_all(path, self.text(path))))
+        return self._imports[path]
 
     def _resolve_all(self, path: str, text: str) -> Iterator[str | None]:
         for found in _IMPORT.finditer(text):

@@ -1,49 +1,72 @@
-"""Which functions are worth starting, judged by the words in them.
+"""Which files and functions are worth analysing, judged by the words in them.
 
-Every hazard needs a free, or work that outlasts its call. A function can lead to one only if it
-spells such a thing, or uses a name that is defined by code that can.
+Every hazard needs a free, or work that outlasts its call. A statement is *relevant* if it spells
+such a thing, or uses a name that a relevant statement defines, in its own module or in one that it
+imports. A module is parsed for this only if its text has one of those words.
 """
 
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from .modules import Project
-from .sources import Source
+from .sources import Source, UnreadableError
 
-_CLUES = """
-    _async async_ submit_ Stream .free .unregister declare_access .Kernel .replay HostPool
-    DevicePool HostBuffer DeviceBuffer ManagedBuffer PitchedBuffer DeviceBox
-""".split()
-_NO_CLUES = re.compile(r"prepared_async_call|execute_async")  # their accesses are unknown
+_CLUES = re.compile(
+    r"""\b(?:
+        (?:mem(?:cpy|set)_\w+|get|set|to_gpu|copy_to|copy_from|fill|take)_async | async_
+        | prepared_async_call | Memcpy[23]D\w* | submit_(?:up|down)load | execute_async\w*
+        | managed_(?:empty|zeros)\w* | get_device_pointer | declare_access | wait_for_event
+        | (?:Host|Device)Pool | (?:Host|Device|Managed|Pitched)Buffer | DeviceBox
+        | (?<=\.)(?:free_when_done|Kernel|replay)
+        | (?<=\.)(?:free|unregister)(?!\(\s*[^)\s])  # CUDA's take no argument
+        | stream(?=\s*=(?!=|\s*(?:None|True|False|sys\.)))  # a keyword argument
+        | (?:Foreign)?Stream(?=\(|\s+as\b)
+    )\b
+    | :[ \w."\[|]*\b(?:Foreign)?Stream\b  # an annotation
+    """,
+    re.VERBOSE,
+)
+# Comments and strings in triple quotes, whose words are prose. Other strings may be annotations.
+_PROSE = re.compile(
+    r"""\"\"\"(?:\\.|[^\\])*?\"\"\" | '''(?:\\.|[^\\])*?''' | \#[^\n]*
+    | ("(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*')""",
+    re.VERBOSE | re.DOTALL,
+)
+_STAR = re.compile(r"import\s*\*")
 _WORD = re.compile(r"\.?\w+")
 _ATTRIBUTE_SET = re.compile(r"\.\w+(?=[\w., ]*(?::[^=\n]*)?=[^=])")
 _FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef
+_ANY_NAME = "*"  # what a module defines if it cannot be read
 
 
-@dataclass(eq=False)
-class _Unit:
+class _Statement:
     """A statement of the module, or of one of its classes."""
 
-    node: ast.stmt
-    classes: tuple[ast.ClassDef, ...]
-    text: str
+    def __init__(self, source: Source, node: ast.stmt, classes: tuple[ast.ClassDef, ...]) -> None:
+        self.node, self.classes = node, classes
+        first = [*getattr(node, "decorator_list", ()), node][0]
+        text = "".join(source.lines[first.lineno - 1 : node.end_lineno])
+        self.text = _PROSE.sub(r"\1", text)
 
     def uses(self) -> set[Hashable]:
         bases = (ast.unparse(base) for each in self.classes for base in each.bases)
         words = set(_WORD.findall(" ".join([self.text, *bases])))
-        return {*words, *((self.classes, word) for word in words if word[0] == ".")}
+        return {
+            *words,
+            *((self.classes, word) for word in words if word[0] == "." and self.classes),
+        }
 
     def has_clue(self) -> bool:
-        text = _NO_CLUES.sub("", self.text) if "_async" in self.text else self.text
         imports_ours = isinstance(self.node, ast.ImportFrom) and self.node.module == "safecopy"
-        return imports_ours or any(clue in text for clue in _CLUES)
+        return imports_ours or bool(_CLUES.search(self.text))
 
-    def defines(self) -> Iterator[Hashable]:
+    def defines(self, imported: Collection[str]) -> Iterator[Hashable]:
+        """`imported` are the relevant names that an import may bring."""
         node, prefix = self.node, "." if self.classes else ""
         yield from (each.name for each in self.classes)
         if isinstance(node, _FUNCTION):
@@ -55,45 +78,130 @@ class _Unit:
         for each in ast.walk(node):
             if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
                 yield prefix + each.id
-            elif name := getattr(each, "asname", "") or getattr(each, "name", ""):
-                yield prefix + name.partition(".")[0]
+            elif isinstance(each, _FUNCTION | ast.ClassDef):
+                yield prefix + each.name
+            elif isinstance(each, ast.Import | ast.ImportFrom):
+                is_ours = getattr(each, "module", "") == "safecopy" or _ANY_NAME in imported
+                for alias in each.names:
+                    if is_ours or alias.name in imported or _CLUES.match(f"{alias.name}("):
+                        yield prefix + (alias.asname or alias.name).partition(".")[0]
 
 
-def irrelevant(project: Project, source: Source) -> frozenset[ast.AST]:
-    """The functions and methods that cannot lead to a hazard."""
-    if source.irrelevant is None:
-        source.irrelevant = frozenset(_find_irrelevant(project, source))
-    return source.irrelevant
+class _Module:
+    """The statements of one module that are known so far to be relevant, and what they define."""
+
+    def __init__(self, source: Source) -> None:
+        self.others = set(_statements(source, source.tree.body, ()))
+        self.relevant = {each for each in self.others if each.has_clue()}
+        self.others -= self.relevant
+        self.names: set[str] = set()
+        self._has_star = bool(_STAR.search(source.text))
+        self._users: dict[Hashable, list[_Statement]] = defaultdict(list)
+        for statement in self.others:
+            for word in statement.uses():
+                self._users[word].append(statement)
+
+    def update(self, imported: set[str], qualified: set[str]) -> None:
+        """Take in the relevant names of its imports, and those such as `module.name` of others."""
+        if self._has_star:
+            self.names |= imported
+        words: list[Hashable] = [*imported, *(f".{name}" for name in imported)]
+        if _ANY_NAME in imported:
+            words += self._users
+        waiting = [*self.relevant, *(e for e in self.others if any(q in e.text for q in qualified))]
+        while words or waiting:
+            if words:
+                waiting += self.others.intersection(self._users.pop(words.pop(), ()))
+                continue
+            statement = waiting.pop()
+            self.others.discard(statement)
+            self.relevant.add(statement)
+            words = list(statement.defines(imported))
+            self.names.update(w for w in words if isinstance(w, str) and w[0] != ".")
 
 
-def _find_irrelevant(project: Project, source: Source) -> set[ast.AST]:
-    relevant, others = [], set()
-    for unit in _units(source, source.tree.body, ()):
-        imported = project.imported_in(source.path, unit.text) if "import" in unit.text else ()
-        if unit.has_clue() or any(map(project.involves_cuda, imported)):
-            relevant.append(unit)
-        else:
-            others.add(unit)
-    if relevant and any(isinstance(unit.node, _FUNCTION) for unit in others):
-        users = defaultdict(list)
-        for unit in others:
-            for word in unit.uses():
-                users[word].append(unit)
-        while relevant:
-            for name in relevant.pop().defines():
-                if name == "*":
+class Relevance:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._modules: dict[str, _Module] = {}  # only those that had to be parsed
+        self._names: dict[str, set[str]] = {}  # the relevant names that each module defines
+        self._irrelevant: dict[str, frozenset[ast.AST]] = {}
+
+    def has_any(self, path: str) -> bool:
+        """Can any code in this file lead to a hazard?"""
+        self._solve(path)
+        module = self._modules.get(path)
+        return bool(module.relevant if module else self._names[path])
+
+    def is_relevant(self, source: Source, function: ast.AST) -> bool:
+        """Can this function, or one that it is defined in, lead to a hazard?"""
+        if not self.has_any(source.path):
+            return False
+        if source.path not in self._irrelevant:
+            module = self._modules.get(source.path)
+            nodes = frozenset(each.node for each in module.others) if module else frozenset()
+            self._irrelevant[source.path] = nodes
+        return function not in self._irrelevant[source.path]
+
+    def _solve(self, top: str) -> None:
+        """Find the relevant names of `top` and of all that it imports, which may import each other."""
+        if top in self._names:
+            return
+        project = self._project
+        paths = list(project.reach(top, set(self._names)))
+        self._names.update((path, set()) for path in paths)
+        paths = [path for path in paths if project.involves_cuda(path)]
+        taken_in: dict[str, tuple[set[str], set[str]]] = {}
+        is_changed = True
+        while is_changed:
+            is_changed = False
+            for path in reversed(paths):
+                given = self._given_to(path)
+                if taken_in.get(path) != given:
+                    taken_in[path], count = given, len(self._names[path])
+                    self._names[path] = self._names_in(path, *given)
+                    is_changed |= len(self._names[path]) != count
+
+    def _given_to(self, path: str) -> tuple[set[str], set[str]]:
+        """The relevant names of other modules that this one may use: plain, and qualified."""
+        project, names = self._project, self._names
+        imports, text = project.imports(path), project.text(path)
+        plain = {name for each in imports for name in names[each]}
+        if not _STAR.search(text):
+            plain = {name for name in plain if name in text or name == _ANY_NAME}
+        qualified = {
+            spelling
+            for each in project.reach(path)
+            if names[each] and each not in imports and (module := f".{_name_of(each)}.") in text
+            for name in names[each]
+            if (spelling := module + name) in text
+        }
+        return plain, qualified
+
+    def _names_in(self, path: str, imported: set[str], qualified: set[str]) -> set[str]:
+        try:
+            source = self._project.source(path)
+            if path not in self._modules:
+                if not (
+                    imported or qualified or "safecopy" in source.text or _CLUES.search(source.text)
+                ):
                     return set()
-                relevant += (reached := others.intersection(users.pop(name, ())))
-                others -= reached
-    return {unit.node for unit in others}
+                self._modules[path] = _Module(source)
+        except UnreadableError:
+            return {_ANY_NAME}
+        self._modules[path].update(imported, qualified)
+        return set(self._modules[path].names)
 
 
-def _units(
+def _name_of(path: str) -> str:
+    return os.path.basename(path.removesuffix(".py").removesuffix(f"{os.sep}__init__"))
+
+
+def _statements(
     source: Source, body: Sequence[ast.stmt], classes: tuple[ast.ClassDef, ...]
-) -> Iterator[_Unit]:
+) -> Iterator[_Statement]:
     for node in body:
         if isinstance(node, ast.ClassDef):
-            yield from _units(source, node.body, (*classes, node))
+            yield from _statements(source, node.body, (*classes, node))
         else:
-            first = [*getattr(node, "decorator_list", ()), node][0]
-            yield _Unit(node, classes, "".join(source.lines[first.lineno - 1 : node.end_lineno]))
+            yield _Statement(source, node, classes)

@@ -63,7 +63,6 @@ class Source:
             unreadable.is_without_cuda = not mentions_cuda(self._bytes.decode("latin-1"))
             raise unreadable from error
         self.text = "".join(self.lines)
-        self.irrelevant: frozenset[ast.AST] | None = None  # kept here by relevance.py
         self._annotated: dict[ast.ClassDef, dict[str, ast.expr]] = {}
         self._calls: dict[ast.AST, bool] = {}
         self._yields: dict[ast.AST, bool] = {}

@@ -9,7 +9,6 @@ from dataclasses import replace
 from ..accesses import unknown_code
 from ..containers import contents
 from ..libraries import dispatch, typed_api
-from ..project.relevance import irrelevant
 from ..project.signals import last_name
 from ..project.sources import Definition
 from ..state.conditions import FALSE, TRUE
@@ -132,7 +131,7 @@ def _call_function(m: Machine, function: Function, arguments: Arguments, node: N
     if not (m.in_flight.live or m.in_flight.freed) and (
         key in m.results or _is_remote(m, function)
     ):
-        if key not in m.results and _may_queue_work(m, function):
+        if key not in m.results and m.relevance.is_relevant(function.source, function.node):
             m.meet_limit(f"{TOO_INTRICATE} to follow a call deep in another file")
         container_calls.may_change(m, arguments.values())
         return unknown_code.call(m, function, arguments, node)
@@ -169,11 +168,6 @@ def _is_remote(m: Machine, function: Function) -> bool:
     """Is it in another file, several calls down, and under intricate conditions?"""
     is_deep = len(m.stack) > 2 and m.logic.size(m.path) > MAX_TESTS
     return is_deep and function.source is not m.source
-
-
-def _may_queue_work(m: Machine, function: Function) -> bool:
-    project, source = m.project, function.source
-    return project.involves_cuda(source.path) and function.node not in irrelevant(project, source)
 
 
 def _is_plain(value: Value) -> bool:

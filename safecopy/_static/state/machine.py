@@ -11,6 +11,7 @@ from ..project import concurrency
 from ..project.kernel_roles import Role
 from ..project.modules import Project
 from ..project.signals import Signals
+from ..project.relevance import Relevance
 from ..project.sources import Source
 from .conditions import FALSE, TRUE, Condition
 from .frames import Frame, Jump, JumpKind, Node
@@ -46,9 +47,11 @@ class Language:
 
 
 class Machine(Paths):
-    def __init__(self, project: Project, source: Source, language: Language) -> None:
+    def __init__(
+        self, project: Project, relevance: Relevance, source: Source, language: Language
+    ) -> None:
         super().__init__(concurrency.has_async_work(project, source.path))
-        self.project, self.source = project, source
+        self.project, self.relevance, self.source = project, relevance, source
         self._expressions, self._statements = language.expressions, language.statements
         self._call = language.call
         self.frame = Frame(source, Scope(None, TRUE, 0))
