@@ -75,6 +75,7 @@ class EntryPoints:
         m.logic.assumptions = [*m.logic.assumptions]
         m.budget = min(max(m.budget, 0), BUDGET) + BUDGET_PER_LINE * size
         m.logic.allowance = min(max(m.logic.allowance, 0), STEPS) + STEPS_PER_LINE * size
+        m.effort_at_cuda_call = m.effort_left()
         try:
             action()
         except RecursionError:

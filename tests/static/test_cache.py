@@ -39,7 +39,7 @@ def test_a_module_that_appears_or_changes_is_noticed(check):
 
 
 def test_so_is_a_module_that_is_used_and_never_imported(check):
-    main = "import pack, pycuda\npack.engine.start()\npack.engine.h[0]\n"
+    main = "import pack, safecopy\nsafecopy.HostPool()\npack.engine.start()\npack.engine.h[0]\n"
     assert check({"a.py": main, "pack/engine.py": START + WAIT}, "a.py")[0] == 0
     assert check({"pack/engine.py": START}, "a.py")[0] == 1
 

@@ -29,22 +29,14 @@ LIMITS = {
     "a choice of over 12": f"{BUFFERS}x = h\n" + lines("if n == {i}: x = h{i}\n", 14),
     "only 16 buffers": f"{BUFFERS}for h in {lines('h{i}, ', 20)}: {START}h = g\n",
     "too intricate, so the work": f"x = 0\nif {INTRICATE}: x = 1\n{START}if x: pass\n",
-    "deep in another file": f"import far\nif {INTRICATE}: far.a(h, d, s)\n",
     "broken.py, which is not checked: syntax error": "import broken\nbroken.run(h)\n",
 }
-FAR = """\
-import pycuda.driver as cuda
-def a(h, d, s): b(h, d, s)
-def b(h, d, s): c(h, d, s)
-def c(h, d, s): e(h, d, s)
-def e(h, d, s): cuda.memcpy_dtoh_async(h, d, s)
-"""
 
 
 @pytest.mark.parametrize("reason", LIMITS)
 def test_each_limit_is_named_and_the_code_after_it_is_checked(reason, tmp_path):
     source = f"{PLAIN}{LIMITS[reason]}cuda.Context.synchronize()\n{START}{READ}"
-    found = verdict(tmp_path, source, far=FAR, broken="def run(:")
+    found = verdict(tmp_path, source, broken="def run(:")
     assert [each.line for each in found.findings] == [source.count("\n")]
     assert any(reason in each.message for each in found.limits), found.limits
 
@@ -68,7 +60,7 @@ def test_a_limit_that_loses_nothing_is_not_reported(tmp_path):
     "code", ["n" + " + n" * 2000, "n" + " + n" * 100_000, "-" * 9000 + "n"], ids=len
 )
 def test_a_very_deep_expression_is_named(tmp_path, code):
-    found = verdict(tmp_path, f"{PLAIN}x = {code}")
+    found = verdict(tmp_path, f"{PLAIN}{START}x = {code}")
     [gap] = found.refusals + found.limits
     assert "nested too deeply" in gap.message
 

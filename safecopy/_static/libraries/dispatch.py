@@ -172,6 +172,7 @@ def perform(m: Machine, name: str, arguments: Arguments, node: Node) -> Value:
     rest = arguments.positional[len(row.parameters) :]
     absent = m.facts.symbol() if arguments.unpacked else NONE
     m.activity += 1
+    m.effort_at_cuda_call = m.effort_left()
     if arguments.unpacked:
         unknown_code.may_wait_through(m, arguments.unpacked)
     return _perform(Call(m, node, name.startswith("safecopy"), given, rest, absent), row)

@@ -24,13 +24,12 @@ _CLUES = re.compile(
         | (?:Host|Device)Pool | (?:Host|Device|Managed|Pitched)Buffer | DeviceBox
         | (?<=\.)(?:free_when_done|Kernel|replay)
         | (?<=\.)(?:free|unregister)(?!\(\s*[^)\s])  # CUDA's take no argument
-        | stream(?=\s*=(?!=|\s*(?:None|True|False|sys\.)))  # a keyword argument
-        | (?:Foreign)?Stream(?=\(|\s+as\b)
-    )\b
-    | :[ \w."\[|]*\b(?:Foreign)?Stream\b  # an annotation
-    """,
+    )\b""",
     re.VERBOSE,
 )
+# A stream that is given by keyword is a clue too, in a module that may launch a kernel in it.
+_GIVEN_STREAM = re.compile(r"""[(,]\s*stream\s*=(?!\s*(?:None|True|False|=))|["']stream["']\s*:""")
+_LAUNCHES = re.compile(r"""\bblock["']?\s*[=:]|gpuarray|elementwise|reduction|cumath""")
 # Comments and strings in triple quotes, whose words are prose. Other strings may be annotations.
 _PROSE = re.compile(
     r"""\"\"\"(?:\\.|[^\\])*?\"\"\" | '''(?:\\.|[^\\])*?''' | \#[^\n]*
@@ -48,7 +47,7 @@ class _Statement:
     """A statement of the module, or of one of its classes."""
 
     def __init__(self, source: Source, node: ast.stmt, classes: tuple[ast.ClassDef, ...]) -> None:
-        self.node, self.classes = node, classes
+        self.source, self.node, self.classes = source, node, classes
         first = [*getattr(node, "decorator_list", ()), node][0]
         text = "".join(source.lines[first.lineno - 1 : node.end_lineno])
         self.text = _PROSE.sub(r"\1", text)
@@ -63,7 +62,7 @@ class _Statement:
 
     def has_clue(self) -> bool:
         imports_ours = isinstance(self.node, ast.ImportFrom) and self.node.module == "safecopy"
-        return imports_ours or bool(_CLUES.search(self.text))
+        return imports_ours or _has_clue(self.text, self.source)
 
     def defines(self, imported: Collection[str]) -> Iterator[Hashable]:
         """`imported` are the relevant names that an import may bring."""
@@ -101,6 +100,11 @@ class _Module:
             for word in statement.uses():
                 self._users[word].append(statement)
 
+    def irrelevant(self) -> frozenset[ast.AST]:
+        """The other statements, and the classes that have no relevant one."""
+        nodes = {node for each in self.others for node in (each.node, *each.classes)}
+        return frozenset(nodes.difference(*(each.classes for each in self.relevant)))
+
     def update(self, imported: set[str], qualified: set[str]) -> None:
         """Take in the relevant names of its imports, and those such as `module.name` of others."""
         if self._has_star:
@@ -134,17 +138,16 @@ class Relevance:
         return bool(module.relevant if module else self._names[path])
 
     def is_relevant(self, source: Source, function: ast.AST) -> bool:
-        """Can this function, or one that it is defined in, lead to a hazard?"""
+        """Can this function or class lead to a hazard?"""
         if not self.has_any(source.path):
             return False
         if source.path not in self._irrelevant:
             module = self._modules.get(source.path)
-            nodes = frozenset(each.node for each in module.others) if module else frozenset()
-            self._irrelevant[source.path] = nodes
+            self._irrelevant[source.path] = module.irrelevant() if module else frozenset()
         return function not in self._irrelevant[source.path]
 
     def _solve(self, top: str) -> None:
-        """Find the relevant names of `top` and of all that it imports, which may import each other."""
+        """Find the relevant names of `top` and of its imports, which may import each other."""
         if top in self._names:
             return
         project = self._project
@@ -183,7 +186,10 @@ class Relevance:
             source = self._project.source(path)
             if path not in self._modules:
                 if not (
-                    imported or qualified or "safecopy" in source.text or _CLUES.search(source.text)
+                    imported
+                    or qualified
+                    or "safecopy" in source.text
+                    or _has_clue(source.text, source)
                 ):
                     return set()
                 self._modules[path] = _Module(source)
@@ -191,6 +197,11 @@ class Relevance:
             return {_ANY_NAME}
         self._modules[path].update(imported, qualified)
         return set(self._modules[path].names)
+
+
+def _has_clue(text: str, source: Source) -> bool:
+    gives_stream = "stream" in text and _GIVEN_STREAM.search(text)
+    return bool(_CLUES.search(text) or (gives_stream and _LAUNCHES.search(source.text)))
 
 
 def _name_of(path: str) -> str:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from ..accesses import unknown_code
 from ..containers import contents
@@ -15,7 +16,6 @@ from ..state.conditions import FALSE, TRUE
 from ..state.frames import Frame, JumpKind, Node, Site
 from ..state.in_flight import UNKNOWN
 from ..state.machine import Machine
-from ..state.paths import MAX_TESTS, TOO_INTRICATE
 from ..state.values import (
     NONE,
     Arguments,
@@ -128,21 +128,17 @@ def _call_function(m: Machine, function: Function, arguments: Arguments, node: N
 
     # With nothing in flight, a costly call that queued nothing is not worth interpreting again.
     key = function, *(_outline(each) for each in arguments.values())
-    if not (m.in_flight.live or m.in_flight.freed) and (
-        key in m.results or _is_remote(m, function)
-    ):
-        if key not in m.results and m.relevance.is_relevant(function.source, function.node):
-            m.meet_limit(f"{TOO_INTRICATE} to follow a call deep in another file")
+    if not (m.in_flight.live or m.in_flight.freed) and key in m.results:
         container_calls.may_change(m, arguments.values())
         return unknown_code.call(m, function, arguments, node)
-    before, actions = m.budget + m.logic.allowance // 10, m.in_flight.actions + m.stored_resources
+    before, actions = m.effort_left(), m.in_flight.actions + m.stored_resources
     result = invoke(m, function, arguments, node)
     is_idle = (
         m.in_flight.actions + m.stored_resources == actions
         and not m.in_flight.freed
         and m.path != FALSE
     )
-    cost = before - m.budget - m.logic.allowance // 10
+    cost = before - m.effort_left()
     if is_idle and cost > WORTH_REMEMBERING and _is_plain(result):
         m.results[key] = result
     return result
@@ -164,10 +160,43 @@ def _call_abstract(m: Machine, method: Function, arguments: Arguments, node: Nod
     return type_hints.call_declared(m, held, name, given, declared, node)
 
 
-def _is_remote(m: Machine, function: Function) -> bool:
-    """Is it in another file, several calls down, and under intricate conditions?"""
-    is_deep = len(m.stack) > 2 and m.logic.size(m.path) > MAX_TESTS
-    return is_deep and function.source is not m.source
+def _leave_early(m: Machine, function: Function, arguments: Arguments, node: Node) -> None:
+    """Take the rest of the running function for unknown code, if it cannot lead to a hazard."""
+    given = arguments.values()
+    if m.relevance.is_relevant(function.source, function.node) or any(
+        _holds_relevant_code(m, each) for each in given
+    ):
+        m.frame.leave_early = None
+        return
+    container_calls.may_change(m, given)
+    for each in given:
+        if isinstance(each, Instance):
+            type_hints.unsettle(m, each)
+    result = unknown_code.call(m, NONE, arguments, node)
+    m.jump(JumpKind.RETURN, result)
+
+
+def _holds_relevant_code(m: Machine, value: Value, depth: int = 3) -> bool:
+    """Is it code that can lead to a hazard, or does it hold some?"""
+    inner: Iterable[Value] = ()
+    if isinstance(value, Instance | Class):
+        classes = value.of.mro if isinstance(value, Instance) else value.mro
+        if any(m.relevance.is_relevant(each.source, each.node) for each in classes):
+            return True
+        inner = value.attributes.values() if isinstance(value, Instance) else ()
+    elif isinstance(value, Container):
+        inner = (each.value for each in value.entries)
+    elif isinstance(value, Tuple):
+        inner = value.items
+    elif isinstance(value, Choice):
+        inner = (each for _, each in value.options)
+    elif isinstance(value, Partial):
+        inner = value.callee, *value.arguments.values()
+    elif isinstance(value, Function):
+        return m.relevance.is_relevant(value.source, value.node)
+    elif isinstance(value, Imported):
+        return m.relevance.has_any(value.path)
+    return depth > 0 and any(_holds_relevant_code(m, each, depth - 1) for each in inner)
 
 
 def _is_plain(value: Value) -> bool:
@@ -215,6 +244,9 @@ def invoke(
     caller, mark, exempt = m.frame, len(m.jumps), "unchecked" in function.marks
     m.frame = Frame(function.source, scope, function, Site(caller, node) if node else None)
     m.frame.receiver, m.frame.on_yield = next(iter(arguments.positional), None), on_yield
+    if node and not on_yield:
+        m.frame.effort_at_start = m.effort_left()
+        m.frame.leave_early = partial(_leave_early, m, function, arguments, node)
     m.stack[definition] = m.path
     m.unchecked += exempt
     if isinstance(definition, ast.Lambda):

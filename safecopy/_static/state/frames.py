@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
@@ -27,6 +27,9 @@ class Frame:
     caller: Site | None = None
     receiver: Value | None = None  # the first argument
     on_yield: Callable[[Value], None] | None = None
+    # Ends the call here, unless it can matter to CUDA. See `Machine.run`.
+    leave_early: Callable[[], None] | None = field(default=None, kw_only=True)
+    effort_at_start: int = field(default=0, kw_only=True)  # what was left then
     defining: Class | None = None  # whose body this is
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from ..project import concurrency
 from ..project.kernel_roles import Role
 from ..project.modules import Project
-from ..project.signals import Signals
 from ..project.relevance import Relevance
+from ..project.signals import Signals
 from ..project.sources import Source
 from .conditions import FALSE, TRUE, Condition
 from .frames import Frame, Jump, JumpKind, Node
@@ -36,6 +36,7 @@ from .values import (
 )
 
 SMALL_PATH = 8  # tests; a larger path is kept from growing
+MAX_EFFORT_WITHOUT_CUDA = 200
 MAX_STEPS = 100  # of logic in one statement, past which its outcome is simplified
 
 
@@ -91,6 +92,7 @@ class Machine(Paths):
         self.ring_index: int | None = None  # see `lists._followed_index`
         self.defined: list[Function] = []
         self.called: set[ast.AST] = set()
+        self.effort_at_cuda_call = 0  # what was left at the last call of PyCUDA or safecopy
         self.budget = 0  # statements left before calls and loops are cut short
 
         # What tells a loop how many passes it needs, and a call whether it is worth repeating.
@@ -112,6 +114,8 @@ class Machine(Paths):
         self.budget -= len(body)
         outer_line, is_checked_file = self.line, self.frame.source is self.source
         for statement in body:
+            if self.frame.leave_early and self._is_far_from_cuda():
+                self.frame.leave_early()
             if self.path == FALSE:
                 break
             if is_checked_file:
@@ -135,6 +139,19 @@ class Machine(Paths):
         onward, self.path = self.path, self.both(start, -left)
         if onward != self.path:
             self.logic.assumptions.append(self.either(-self.path, onward))
+
+    def effort_left(self) -> int:
+        """In statements, of which one takes about as long as ten steps of logic."""
+        return self.budget + self.logic.allowance // 10
+
+    def _is_far_from_cuda(self) -> bool:
+        """Is nothing in flight, and has this call done much since it began or last called CUDA?
+
+        Until then any function is followed, since it may decide a branch or make a list of indexes.
+        """
+        since = min(self.frame.effort_at_start, self.effort_at_cuda_call)
+        is_far = since - self.effort_left() > MAX_EFFORT_WITHOUT_CUDA
+        return is_far and not (self.in_flight.live or self.in_flight.freed)
 
     def _simplify(self, start: Condition, mark: int) -> None:
         """Forget why paths left an intricate statement as they did, and keep only that they did."""
