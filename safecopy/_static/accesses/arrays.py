@@ -6,10 +6,8 @@ exceptions.
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import dropwhile
 
 from ..._ndarray.numpy_functions import ALL_UNTOUCHED, FIRST_UNTOUCHED
 from ..._tracking import MemorySpace, Mode
@@ -17,7 +15,7 @@ from ..state.conditions import FALSE, TRUE
 from ..state.frames import Node
 from ..state.in_flight import DEFAULT
 from ..state.machine import Machine
-from ..state.resources import BEGINNING, NOWHERE, Memory
+from ..state.resources import Memory
 from ..state.values import (
     Arguments,
     Choice,
@@ -35,11 +33,10 @@ from ..state.values import (
     has_resources,
     inherited,
     integer,
-    is_none,
     items_of,
     known,
 )
-from . import checks, unknown_code
+from . import checks, extents, unknown_code
 
 ARRAY, GPUARRAY = "numpy.ndarray", "pycuda.gpuarray.GPUArray"
 HOST_BUFFERS = ("safecopy.HostBuffer", "safecopy.ManagedBuffer")
@@ -210,9 +207,11 @@ def numpy_call(m: Machine, callee: External, arguments: Arguments, node: Node) -
         given.remove(unread)
     is_partial = name in _PARTIAL or "where" in keywords
     for each in given:
-        access(m, part_of(m, each, None) if is_partial else each, Mode.READ, node, deep=True)
+        access(
+            m, extents.part_of(m, each, None) if is_partial else each, Mode.READ, node, deep=True
+        )
     if out:
-        access(m, part_of(m, out, None) if is_partial else out, mode, node, deep=True)
+        access(m, extents.part_of(m, out, None) if is_partial else out, mode, node, deep=True)
         return out
     return ordinary() if name in _FRESH else unknown_code.answer(m, callee, given, node)
 
@@ -266,77 +265,20 @@ def view_or_copy(m: Machine, value: Value) -> Value:
     return m.each(value, result)
 
 
-def sliced(m: Machine, low: Value, high: Value, step: Value) -> Slice:
-    start, stop = 0 if is_none(low) else integer(low), integer(high)
-    keys = tuple(map(m.facts.key, (low, high, step)))
-    is_backward = start is not None and stop is not None and (0 <= stop <= start or stop == 0)
-    made = Slice(("slice", *keys), bounds=(low, high, step))
-    if is_none(step):
-        made.is_everything = start == 0 and is_none(high)
-        made.is_empty = is_backward or keys[0] == keys[1] is not None
-    return made
-
-
-def part_of(m: Machine, array: Value, key: Value | None) -> Value:
-    """The elements that `array[key]` covers, or with no key some unknown ones."""
-
-    def part(one: Value) -> Value:
-        one = known(one)
-        return _part(m, one, key) if isinstance(one, Handle) and one.memory else one
-
-    return m.each(array, part)
-
-
-def _part(m: Machine, array: Handle, key: Value | None) -> Handle:
-    if key is None:
-        return array.part(None)
-    keys = key.items if isinstance(key, Tuple) else [key]
-    if any(isinstance(each, Slice) and each.is_empty for each in keys):
-        return replace(
-            array, memory=array.memory and replace(array.memory), is_whole=False, start=NOWHERE
-        )
-    if all(_is_everything(each) for each in keys):
-        return array
-    start = _start(m, array, keys) if array.is_contiguous else None
-    return array.part(start, is_inside=array.is_on_the_host)
-
-
-def _is_everything(key: Value) -> bool:
-    return key.is_everything if isinstance(key, Slice) else getattr(key, "value", 0) in (..., None)
-
-
-def _start(m: Machine, array: Handle, keys: Sequence[Value]) -> Hashable:
-    firsts: list[Hashable] = []
-    for key in keys:
-        if isinstance(key, Slice) and key.is_contiguous:
-            firsts.append(0 if is_none(key.bounds[0]) else m.facts.identity(key.bounds[0]))
-        elif isinstance(key, Const) and key.value is ...:
-            firsts.append(...)
-        elif integer(key) is not None or (type(key) is Symbol and not key.role):
-            firsts.append(m.facts.identity(key))
-        else:
-            return None
-    if None in firsts:
-        return None
-    while firsts and firsts[-1] in (0, ...):
-        firsts.pop()
-    return (array.layout, *firsts) if firsts else BEGINNING
-
-
 def index(m: Machine, array: Handle, key: Value, node: Node) -> Value:
     """A view, which is no access, or else elements that are read."""
     assert array.memory is not None
     keys = key.items if isinstance(key, Tuple) else [key]
     if isinstance(key, Choice) and all(isinstance(each, Const) for _, each in key.options):
         return m.each(key, lambda each: index(m, array, each, node))
-    part = _part(m, array, key)
+    part = extents.indexed(m, array, key)
     if any(isinstance(each, _FANCY) for each in keys) and array.is_on_the_host:
         access(m, Tuple([part, *keys]), Mode.READ, node, deep=True)
         return ordinary()
     taken = sum(not isinstance(each, Const) or integer(each) is not None for each in keys)
     if taken < len(keys) or taken < (array.ndim or 0) or not array.is_on_the_host:
         is_slice = isinstance(key, Slice) and key.is_contiguous
-        is_run = is_slice or _is_one_run(keys)
+        is_run = is_slice or extents.is_one_run(keys)
         added = sum(getattr(each, "value", 0) is None for each in keys)
         is_row = taken == 1 and not isinstance(key, Tuple)
         is_buffer = is_slice or is_row or not array.is_on_the_host
@@ -371,14 +313,6 @@ def _is_basic(m: Machine, key: Value) -> bool:
     return isinstance(key, Const) or getattr(key, "name", "") == "numpy.newaxis"
 
 
-def _is_one_run(keys: Sequence[Value]) -> bool:
-    """Do the keys give adjacent elements: some indexes, one plain slice, and then whole axes?"""
-    rest = list(dropwhile(lambda key: not isinstance(key, Const) or integer(key) is not None, keys))
-    if rest and isinstance(rest[0], Slice) and rest[0].is_contiguous:
-        del rest[0]
-    return all(map(_is_everything, rest))
-
-
 def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = False) -> Value | None:
     """An arithmetic operator or a comparison. Returns None unless an operand is a buffer."""
     handles = [each for each in map(known, operands) if isinstance(each, Handle) and each.memory]
@@ -392,15 +326,9 @@ def operate(m: Machine, operands: list[Value], node: Node, in_place: bool = Fals
         return result
     if (memory := handles[0].memory) and not handles[0].is_on_the_host:
         memory.has_offsets |= memory.place is MemorySpace.DEVICE
-        return replace(handles[0].part(_offset(m, operands, node), is_inside=False), kind="address")
+        return replace(
+            handles[0].part(extents.offset(m, operands, node), is_inside=False), kind="address"
+        )
     for each in handles:
         access(m, each, Mode.UPDATE if each is target else Mode.READ, node)
     return target or m.facts.symbol()
-
-
-def _offset(m: Machine, operands: list[Value], node: Node) -> Hashable:
-    """The start of `pointer + offset`."""
-    if not isinstance(getattr(node, "op", None), ast.Add):
-        return None
-    offset = m.facts.identity(operands[isinstance(known(operands[0]), Handle)])
-    return BEGINNING if offset == 0 else offset and ("bytes", offset)

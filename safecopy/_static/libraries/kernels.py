@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ..._session.declarations import ROLES
 from ..._session.state import session
 from ..._tracking import Mode
 from ..accesses import checks
@@ -13,7 +14,7 @@ from ..project import kernel_roles, kernel_sources
 from ..project.kernel_roles import Role
 from ..state.machine import Machine
 from ..state.resources import BEGINNING
-from ..state.values import Choice, Handle, Value, has_resources
+from ..state.values import Choice, Handle, Value, has_resources, items_of
 from .steps import Call
 
 
@@ -31,27 +32,39 @@ def roles(m: Machine, source: Value | None, name: Value) -> Sequence[Role] | Non
     return m.kernels[key]
 
 
-def declared(name: Value, found: Sequence[Role] | None) -> dict[int, Mode | None]:
-    """The modes in the setting `kernels`, by position. None is for an untouched parameter."""
-    declaration = session.settings.kernels.get(getattr(name, "value", ""))
-    names = [each.name for each in found or ()]
+def declares(call: Call) -> None:
+    """A call of `declare_kernel`."""
+    call.m.declarations[getattr(call["name"], "value", None)] = [
+        (getattr(key, "value", None), mode)
+        for keyword, mode in ROLES.items()
+        for key in items_of(call[keyword]) or [call[keyword]]
+    ]
+
+
+def _declared(m: Machine, kernel: Handle) -> dict[int, Mode | None]:
+    """The modes from `declare_kernel` or the settings. None is for an untouched parameter."""
+    name = getattr(kernel.payload, "value", "")
+    configured = session.settings.kernels.get(name)
+    names = [each.name for each in kernel.roles or ()]
     modes: dict[int, Mode | None] = {}
-    for key, mode in declaration.roles if declaration else ():
+    for key, mode in m.declarations.get(name) or (configured.roles if configured else ()):
         position = key if isinstance(key, int) else names.index(key) if key in names else None
         if position is not None:
             modes[position] = mode if modes.get(position, mode) is mode else Mode.UPDATE
     return modes
 
 
-def use(kernel: Value, position: int, count: int, buffer: Handle) -> checks.Use:
-    """The use of one of a launch's `count` arguments.
+def use(call: Call, position: int, buffer: Handle) -> checks.Use:
+    """The use of one of a launch's arguments.
 
     With no source, a launch is taken to access some of each buffer, in an unknown mode.
     """
-    known_roles = getattr(kernel, "roles", None) or ()
-    role = known_roles[position] if len(known_roles) == count else Role()
-    if position in (modes := getattr(kernel, "modes", None) or {}):
-        role = replace(role, mode=modes[position], is_certain=modes[position] is not None)
+    role = Role()
+    if isinstance(kernel := call["self"], Handle):
+        if kernel.roles and len(kernel.roles) == len(call.rest):
+            role = kernel.roles[position]
+        if position in (modes := _declared(call.m, kernel)):
+            role = replace(role, mode=modes[position], is_certain=modes[position] is not None)
     start = BEGINNING if role.is_from_start and role.is_certain else None
     return buffer.part(start, is_inside=role.is_certain), role.mode
 

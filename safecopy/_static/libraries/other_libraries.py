@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..._tracking import Mode
-from ..accesses import arrays, checks, unknown_code
+from ..accesses import arrays, checks, extents, unknown_code
 from ..state.conditions import TRUE, Condition
 from ..state.frames import Node
 from ..state.in_flight import DEFAULT
@@ -157,7 +157,7 @@ def _accesses(m: Machine, name: str, arguments: Arguments, node: Node) -> None:
     outputs = [arguments.keywords.get(each) for each in ("out", "dst", "output")]
     for position, each in enumerate(arguments.values()):
         if name in _WRITES_FIRST and not position:
-            arrays.access(m, arrays.part_of(m, each, None), Mode.WRITE, node)
+            arrays.access(m, extents.part_of(m, each, None), Mode.WRITE, node)
         elif not _is_on_the_device(known(each)):
             arrays.access(m, each, Mode.WRITE if each in outputs else Mode.READ, node, deep=True)
 

@@ -85,7 +85,7 @@ def _launches(call: Call) -> None:
         if isinstance(buffer, Handle) and buffer.memory and buffer.memory.place in _ON_DEVICE:
             if "range" in call.given or "slice" in call.given:  # of an elementwise kernel
                 buffer = buffer.part(None)
-            return kernels.use(call["self"], position, len(call.rest), buffer)
+            return kernels.use(call, position, buffer)
         if getattr(buffer, "kind", "") == ARRAY:  # PyCUDA passes its elements by value
             arrays.access(m, buffer, Mode.READ, call.node)
         return None
@@ -107,7 +107,7 @@ _ON_DEVICE = (MemorySpace.DEVICE, MemorySpace.MANAGED)
 
 def _gets_function(call: Call) -> Value:
     roles = kernels.roles(call.m, getattr(call["self"], "payload", None), call["name"])
-    return Handle(FUNCTION, roles=roles, modes=kernels.declared(call["name"], roles))
+    return Handle(FUNCTION, payload=call["name"], roles=roles)
 
 
 def _new_elementwise(call: Call) -> Value:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..._tracking import MemorySpace, Mode
-from ..accesses import arrays, checks
+from ..accesses import checks, extents
 from ..accesses.arrays import ANY_DIMENSIONS, ARRAY, dimensions
 from ..state.conditions import FALSE
 from ..state.frames import TIMED_OUT
@@ -179,8 +179,13 @@ def _new_kernel(call: Call) -> Value:
     # A role says nothing of which bytes are accessed, or whether atomically. So launches may share
     # a buffer, unless the kernel takes nothing that could be an offset, and has no atomics.
     is_plain = set(types) <= _NO_OFFSETS and isinstance(source, str) and "atom" not in source
-    declared = {**kernels.declared(call["name"], found), **roles, **modes}
-    return Handle(KERNEL, modes=declared, roles=found, is_whole=is_plain or not roles)
+    return Handle(
+        KERNEL,
+        payload=call["name"],
+        modes=roles | modes,
+        roles=found,
+        is_whole=is_plain or not roles,
+    )
 
 
 def _launches(call: Call) -> None:
@@ -193,7 +198,7 @@ def _launches(call: Call) -> None:
         buffer = argument.buffer("argument", kind, MemorySpace.MANAGED)
         if buffer and modes.get(position):
             return buffer, modes[position]
-        return kernels.use(kernel, position, len(call.rest), buffer) if buffer else None
+        return kernels.use(call, position, buffer) if buffer else None
 
     kernels.launch(call, use_of, may_share=isinstance(kernel, Handle) and not kernel.is_whole)
 
@@ -216,8 +221,8 @@ def _reshapes(call: Call) -> Value:
 
 def _splits(call: Call) -> Value:
     m, at = call.m, call["row"]
-    halves = arrays.sliced(m, NONE, at, NONE), arrays.sliced(m, at, NONE, NONE)
-    return Tuple([arrays.part_of(m, call["self"], each) for each in halves])
+    halves = extents.sliced(m, NONE, at, NONE), extents.sliced(m, at, NONE, NONE)
+    return Tuple([extents.part_of(m, call["self"], each) for each in halves])
 
 
 def _chunks(call: Call) -> Value:
@@ -225,7 +230,7 @@ def _chunks(call: Call) -> Value:
 
     def chunk(index: Value) -> Value:
         start = m.facts.compute(ast.Mult, index, call["rows"])
-        return arrays.part_of(m, call["self"], arrays.sliced(m, start, m.facts.symbol(), NONE))
+        return extents.part_of(m, call["self"], extents.sliced(m, start, m.facts.symbol(), NONE))
 
     return Iteration(m.facts.at_least(1), chunk)
 
@@ -390,11 +395,12 @@ CALLS: dict[str, Row] = {
             "Stream.__enter__ Stream.__aenter__": row("self", gives("self")),
             "Stream.__exit__ Stream.__aexit__": row("self", _synchronizes),
             "declare_access": row("stream", _declares_access),
+            "declare_kernel": row("name", kernels.declares),
             "declare_wait": row("source", _declares_wait),
             "unchecked": row("", new(UNCHECKED)),
             "Unchecked.__enter__": row("", _exempts(1)),
             "Unchecked.__exit__": row("", _exempts(-1)),
-            "install configure summary declare_kernel Device Device.current Device.count": row(""),
+            "install configure summary Device Device.current Device.count": row(""),
             "Blocking HostPool.trim HostPool.statistics": row(""),
             "DevicePool.trim DevicePool.statistics": row(""),
             "Pending.cancelled Pending.remove_done_callback Request.remove_done_callback": row(""),

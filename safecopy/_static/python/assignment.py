@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from ..accesses import arrays, unknown_code
+from ..accesses import extents, unknown_code
 from ..state.conditions import FALSE, TRUE, Condition
 from ..state.machine import Machine
 from ..state.values import (
@@ -44,7 +44,7 @@ def _unpack(m: Machine, target: ast.Tuple | ast.List, value: Value) -> None:
     stars = [at for at, each in enumerate(target.elts) if isinstance(each, ast.Starred)]
     if stars and has_resources(value) and isinstance(value, Container | Tuple):
         after = stars[0] + 1 - len(target.elts)
-        rest = arrays.sliced(m, Const(stars[0]), Const(after or None), NONE)
+        rest = extents.sliced(m, Const(stars[0]), Const(after or None), NONE)
         keys = [*map(Const, range(stars[0])), rest, *map(Const, range(after, 0))]
         items = [container_calls.item(m, value, key, target) for key in keys]
     elif stars:

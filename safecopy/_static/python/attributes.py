@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._tracking import Mode
-from ..accesses import arrays, unknown_code
+from ..accesses import arrays, extents, unknown_code
 from ..containers import stand_ins
 from ..libraries import described_copies, dispatch, typed_api
 from ..libraries.steps import Call
@@ -187,7 +187,7 @@ def set_item(m: Machine, owner: Value, key: Value, value: Value, node: Node) -> 
     if isinstance(owner, Choice):
         m.each(owner, lambda each: set_item(m, each, key, value, node))
     elif isinstance(owner, Handle) and owner.is_on_the_host:
-        arrays.access(m, arrays.part_of(m, owner, key), Mode.WRITE, node)
+        arrays.access(m, extents.part_of(m, owner, key), Mode.WRITE, node)
         arrays.access(m, Tuple([value, key]), Mode.READ, node, deep=True)
     elif isinstance(owner, Handle):
         unknown_code.may_wait_for_all(m)  # a GPUArray makes a blocking copy

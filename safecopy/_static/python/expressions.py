@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from ..accesses import arrays, unknown_code
+from ..accesses import arrays, extents, unknown_code
 from ..containers import contents
 from ..state.conditions import FALSE
 from ..state.machine import Machine
@@ -64,7 +64,7 @@ def _by_name(m: Machine, value: Value) -> dict[str, Value] | None:
 
 def _slice(m: Machine, node: ast.Slice) -> Value:
     bounds = (m.evaluate(each) if each else NONE for each in (node.lower, node.upper, node.step))
-    return arrays.sliced(m, *bounds)
+    return extents.sliced(m, *bounds)
 
 
 def _formatted(m: Machine, node: ast.JoinedStr) -> Value:

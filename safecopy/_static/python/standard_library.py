@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable
 from dataclasses import replace
 
 from ..._tracking import Mode
-from ..accesses import arrays, unknown_code
-from ..containers import contents, lists
+from ..accesses import arrays, extents, unknown_code
+from ..containers import lists
 from ..libraries import other_libraries
 from ..state.conditions import TRUE, Condition
 from ..state.frames import JumpKind, Node
@@ -21,26 +20,23 @@ from ..state.values import (
     External,
     Function,
     Handle,
-    Iteration,
     Partial,
     Super,
     Symbol,
     Truth,
     Tuple,
     Value,
-    has_resources,
     integer,
-    items_of,
     known,
 )
 from . import (
     asyncio_calls,
     attributes,
-    container_calls,
     definitions,
     hand_offs,
     imports,
     iteration,
+    iteration_functions,
     reflection,
     strings,
 )
@@ -83,24 +79,9 @@ def _shows(m: Machine, callee: External, arguments: Arguments, node: Node) -> Va
     return _inspects(m, callee, arguments, node)
 
 
-def _iterates(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    """It reads an array, but not the arrays in a list."""
-    given = arguments.values()
-    for each in given:
-        arrays.access(m, each, Mode.READ, node)
-    unknown_code.may_wait_through(
-        m, (each for each in given if not isinstance(each, Handle | Container))
-    )
-    result = unknown_code.answer(m, callee, given, node)
-    items = (e.value for box in given if isinstance(box, Container) for e in box.entries)
-    result.is_lost = any(not isinstance(each, Symbol) for each in items)
-    unknown_code.keep(result, given)
-    return result
-
-
 def _all_or_any(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     if not isinstance(box := arguments.positional[0], Container | Tuple):
-        return _iterates(m, callee, arguments, node)
+        return iteration_functions.iterates(m, callee, arguments, node)
     sign, every = 1 if callee.name.endswith("all") else -1, TRUE
     for entry in iteration.entries_of(m, box, node):
         others = m.split(entry.when)
@@ -108,91 +89,6 @@ def _all_or_any(m: Machine, callee: External, arguments: Arguments, node: Node) 
         every = m.both(every, m.either(-entry.when, sign * test(m, value, node)))
         m.rejoin(others)
     return Truth(sign * every)
-
-
-def _collects(kind: type) -> Model:
-    return lambda m, callee, arguments, node: container_calls.convert(m, kind, arguments, node)
-
-
-def _tuple(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    made = container_calls.convert(m, list, arguments, node)
-    items = iteration.certain_items(m, made)
-    return made if items is None else Tuple(items)
-
-
-def _deque(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
-    """One with a `maxlen` drops items by itself, and is left as unknown."""
-    is_bounded = len(arguments.positional) > 1 or arguments.keywords
-    return None if is_bounded else container_calls.convert(m, list, arguments, node)
-
-
-def _defaultdict(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    factory, *rest = arguments.positional
-    made = container_calls.convert(m, dict, replace(arguments, positional=rest), node)
-    made.factory = factory
-    return made
-
-
-def _sorted(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    if not isinstance(box := arguments.positional[0], Container | Tuple):
-        return _iterates(m, callee, arguments, node)
-    unknown_code.may_wait_through(m, arguments.keywords.values())
-    samples = contents.values_in(iteration.entries_of(m, box, node))
-    return contents.make(m, list, [contents.gap(m, samples)])
-
-
-def _reversed(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    if isinstance(box := arguments.positional[0], Container | Tuple):
-        return contents.make(m, list, iteration.entries_of(m, box, node)[::-1])
-    return iteration.backwards(m, iteration.of(m, box, node))
-
-
-def _chain(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
-    """Also `iter`. A list stands for the iterator, and `next` takes its first item out."""
-    if not all(isinstance(each, Container | Tuple) for each in arguments.values()):
-        return None
-    return container_calls.convert(m, list, arguments, node)
-
-
-def _next(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
-    box, *default = arguments.positional
-    if isinstance(box, Iteration) and box.progress:
-        return iteration.advance(m, box, box.progress)
-    if not isinstance(box, Container):
-        return None
-    empty = m.split(m.facts.truth(box) if default else TRUE)
-    options = [(m.path, container_calls.pop(m, box, Const(0)))]
-    m.rejoin(empty)
-    return m.choose([*options, *((empty, each) for each in default)])
-
-
-def _map(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
-    function, *sources = arguments.positional
-    if not sources or not all(isinstance(each, Container | Tuple) for each in sources):
-        return None
-    rows = iteration.zipped(m, [iteration.of(m, each, node) for each in sources])
-
-    def item(index: Value) -> Value:
-        return m.call(function, Arguments(list(items_of(rows.item(index)) or ())), node)
-
-    return container_calls.convert(m, list, Arguments([replace(rows, item=item)]), node)
-
-
-def _min_or_max(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    """The exact result matters for a bound such as that of `range(min(count, len(slots)))`."""
-    numbers = arguments.values()
-    is_needed = m.in_flight.live or any(integer(each) is not None for each in numbers)
-    if (
-        len(numbers) != 2
-        or arguments.keywords
-        or arguments.unpacked
-        or not is_needed
-        or any(map(has_resources, numbers))
-    ):
-        return _iterates(m, callee, arguments, node)
-    a, b = arguments.positional
-    is_first = m.facts.less(a, b) if callee.name.endswith("min") else m.facts.less(b, a)
-    return m.narrow(m.choose([(is_first, a), (-is_first, b)]))
 
 
 def _converts(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
@@ -211,37 +107,6 @@ def _converts(m: Machine, callee: External, arguments: Arguments, node: Node) ->
     return m.each(arguments.positional[0], convert)
 
 
-def _length(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    arrays.used_as_array(m, box := arguments.positional[0])
-    # The length of a queue that a loop fills decides branches as the loop's counter would.
-    m.facts.counter_tests += box in m.changed_containers and has_resources(box)
-    return m.each(arguments.positional[0], lambda each: iteration.length(m, each))
-
-
-def _enumerate(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    items, *rest = arguments.values()
-    inner, start = iteration.of(m, items, node), rest[0] if rest else Const(0)
-    return replace(
-        inner, item=lambda index: Tuple([m.facts.compute(ast.Add, start, index), inner.item(index)])
-    )
-
-
-def _count(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    given = dict(zip(("start", "step"), arguments.positional, strict=False)) | arguments.keywords
-    bounds = given.get("start", Const(0)), m.facts.symbol(), given.get("step", Const(1))
-    return iteration.endless(m, iteration.counting(m, bounds).item)
-
-
-def _cycle(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
-    once = iteration.of(m, arguments.positional[0], node)
-
-    def item(index: Value) -> Value:
-        m.rotations += 1
-        return once.item(m.facts.compute(ast.Mod, index, once.length))
-
-    return iteration.endless(m, item)
-
-
 def _super(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
     function, receiver = m.frame.function, m.frame.receiver
     return Super(function.owner, receiver) if function and function.owner and receiver else None
@@ -250,7 +115,7 @@ def _super(m: Machine, callee: External, arguments: Arguments, node: Node) -> Va
 def _slice(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value:
     given = [m.facts.symbol()] * 3 if arguments.unpacked else arguments.positional
     bounds = [NONE, *given] if len(given) == 1 else given
-    return arrays.sliced(m, *[*bounds, NONE, NONE, NONE][:3])
+    return extents.sliced(m, *[*bounds, NONE, NONE, NONE][:3])
 
 
 def _import_module(m: Machine, callee: External, arguments: Arguments, node: Node) -> Value | None:
@@ -319,24 +184,24 @@ WITH_ANY_ARGUMENTS = _table(
         "pickle.dump pickle.dumps copy.deepcopy": _serializes,
         "cloudpickle.dump cloudpickle.dumps dill.dump dill.dumps joblib.dump": _serializes,
         "copy.copy": _copies,
-        "min max": _min_or_max,
-        "sum": _iterates,
-        "list": _collects(list),
-        "set frozenset": _collects(set),
-        "tuple": _tuple,
-        "collections.deque": _deque,
+        "min max": iteration_functions.min_or_max,
+        "sum": iteration_functions.iterates,
+        "list": iteration_functions.collects(list),
+        "set frozenset": iteration_functions.collects(set),
+        "tuple": iteration_functions.make_tuple,
+        "collections.deque": iteration_functions.make_deque,
         "collections.namedtuple": lambda m, callee, arguments, node: definitions.named_tuple(
             m, arguments
         ),
         "id time.sleep time.time time.perf_counter": _inspects,
-        "dict collections.OrderedDict": _collects(dict),
+        "dict collections.OrderedDict": iteration_functions.collects(dict),
         "types.SimpleNamespace": _namespace,
         "super": _super,
         "slice": _slice,
         "exit quit sys.exit os._exit os.abort pytest.fail pytest.skip": _exits,
         "typing.assert_never typing_extensions.assert_never": _exits,
         "argparse.ArgumentParser": _parser,
-        "itertools.count": _count,
+        "itertools.count": iteration_functions.count,
         "staticmethod": _marks("staticmethod"),
         "classmethod": _marks("classmethod"),
         "property": _marks("property"),
@@ -355,20 +220,20 @@ WITH_A_POSITIONAL = _table(
     {
         "int": _converts,
         "bool": lambda m, callee, arguments, node: Truth(test(m, arguments.positional[0], node)),
-        "len": _length,
+        "len": iteration_functions.length,
         "range": lambda m, callee, arguments, node: iteration.counting(m, arguments.positional),
         "tqdm.trange": lambda m, callee, arguments, node: iteration.counting(
             m, arguments.positional
         ),
-        "enumerate": _enumerate,
-        "reversed": _reversed,
+        "enumerate": iteration_functions.enumerated,
+        "reversed": iteration_functions.reversed_items,
         "all any": _all_or_any,
-        "sorted": _sorted,
-        "collections.defaultdict": _defaultdict,
-        "iter itertools.chain": _chain,
-        "next": _next,
+        "sorted": iteration_functions.sorted_items,
+        "collections.defaultdict": iteration_functions.make_defaultdict,
+        "iter itertools.chain": iteration_functions.chain,
+        "next": iteration_functions.next_item,
         "importlib.import_module": _import_module,
-        "map": _map,
+        "map": iteration_functions.mapped,
         "zip": lambda m, callee, arguments, node: iteration.zipped(
             m, [iteration.of(m, each, node) for each in arguments.positional]
         ),
@@ -379,7 +244,7 @@ WITH_A_POSITIONAL = _table(
         "isinstance": reflection.is_instance,
         "hasattr": reflection.has_attribute,
         "callable type issubclass": reflection.asks,
-        "itertools.cycle": _cycle,
+        "itertools.cycle": iteration_functions.cycle,
         "memoryview": _memoryview,
         "functools.partial": _partial,
         **asyncio_calls.WITH_A_POSITIONAL,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._tracking import Mode
-from ..accesses import arrays, unknown_code
+from ..accesses import arrays, extents, unknown_code
 from ..state.conditions import FALSE
 from ..state.frames import JumpKind
 from ..state.machine import Language, Machine
@@ -58,7 +58,7 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
     owner, key, value = map(m.evaluate, (target.value, target.slice, node.value))
     if isinstance(known(owner), Handle):
         arrays.access(m, value, Mode.READ, node)
-        arrays.access(m, arrays.part_of(m, owner, key), Mode.UPDATE, node)
+        arrays.access(m, extents.part_of(m, owner, key), Mode.UPDATE, node)
     else:
         result = operators.combine(m, node.op, attributes.item(m, owner, key, node), value, node)
         attributes.set_item(m, owner, key, result, node)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..._tracking import Mode
 from ..project import concurrency
 from ..project.kernel_roles import Role
 from ..project.modules import Project
@@ -59,6 +60,7 @@ class Machine(Paths):
         self.jumps: list[Jump] = []
         self.modules = {source.path: self.frame.scope}
         self.kernels: dict[Hashable, Sequence[Role] | None] = {}  # by source and name
+        self.declarations: dict[object, list[tuple[Any, Mode | None]]] = {}  # by a kernel's name
         self.exposed_streams: set[Waitable] = set()  # unknown code has been given their handles
         self.hazards: dict[Hashable, Hazard] = {}
         # The line of each async copy that has run, and whether its buffers were ever known.

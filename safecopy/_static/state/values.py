@@ -277,7 +277,7 @@ class Handle(Value):
     is_checked: bool = True  # for the host's accesses through it
     ndim: int | None = None
     payload: Value | None = None  # what waiting for it, or unwrapping it, gives
-    modes: Mapping[int, Mode | None] | None = None  # of a kernel's declared parameters
+    modes: Mapping[int, Mode] | None = None  # of a kernel's declared parameters
     roles: Sequence[Role] | None = None  # of a kernel's parameters, by its source
 
     @property
