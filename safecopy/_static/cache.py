@@ -47,7 +47,7 @@ def _file(project: Project, path: str) -> Path | None:
 def _checksum(project: Project, path: str, data: bytes) -> bytes:
     """Of the stored data and of the inputs, so that it shows both damage and change."""
     imports = project.reach(path) if project.involves_cuda(path) else ()
-    settings = session.settings.ignores, session.settings.kernels
+    settings = session.settings.ignores, session.settings.kernels, session.settings.libraries
     inputs = _own_code(), sys.version, settings, project.digest(path), _digests(project, imports)
     return hashlib.sha256(ascii(inputs).encode() + data).hexdigest().encode()
 

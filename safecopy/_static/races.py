@@ -45,7 +45,7 @@ class Race:
 
 
 def by_missing_wait(races: Iterable[Race]) -> list[list[Race]]:
-    """Group the races. The first of a group is the one to report, and no line is in two groups."""
+    """Group the races. The first of a group is the one to report, and each line is in it once."""
     ordered = sorted(
         (each for each in races if each.suppression is not Suppression.THIS_RACE), key=_precedence
     )
@@ -58,11 +58,12 @@ def by_missing_wait(races: Iterable[Race]) -> list[list[Race]]:
         return key
 
     for race in ordered:
+        words = race.finding.second, race.message  # two findings must not read the same
         for wait in race.waits:
-            leaders[leader(wait)] = leader(_spot(race))
+            leaders[leader(wait)] = leader(words)
     groups: dict[Hashable, dict[Hashable, Race]] = {}
     for race in ordered:
-        groups.setdefault(leader(_spot(race)), {}).setdefault(_spot(race), race)
+        groups.setdefault(leader(race.wait), {}).setdefault(_spot(race), race)
     return [list(group.values()) for group in groups.values()]
 
 

@@ -108,3 +108,26 @@ def test_a_copy_counts_as_checked_if_any_file_gives_it_known_buffers(check):
     assert "0 of 1 async copy." in check.summary
     check({"a.py": PLAIN + "import helper\nhelper.get(h, d, s)\n"})
     assert "1 of 1 async copy." in check.summary
+
+
+def test_two_missing_waits_behind_one_call_are_two_findings(check):
+    two = f"def run():\n    {DOWNLOAD}    h[0]\n    cuda.memcpy_dtoh_async(g, b, t)\n    g[0]\n"
+    output = check({"two.py": PLAIN + two, "a.py": "import two\ntwo.run()\n"})[1]
+    assert [each[:2] for each in reported(output) if each[2] == "error"] == [
+        ("two.py", "10"),
+        ("two.py", "12"),
+    ]
+
+
+@pytest.mark.parametrize("library", ["pack", "pack.gpu"])
+def test_a_finding_names_the_line_that_called_a_library(check, library):
+    main = "from pack import gpu\nhosts, streams = [h], [s]\ngpu.get(hosts[0], d, streams[0])\n"
+    files = {
+        "pack/__init__.py": "",
+        "pack/gpu.py": f"import pycuda.driver as cuda\ndef get(h, d, s): {DOWNLOAD}",
+        "a.py": f"{PLAIN}{main}h = s = None\nhosts[0].max()\n",
+    }
+    assert "the download at pack/gpu.py:2 " in check(files)[1]
+    output = check({"pyproject.toml": f"[tool.safecopy]\nlibraries = ['{library}']"})[1]
+    assert "reads `hosts[0]` while the download at line 10 " in output
+    assert "the stream `streams[0]` of line 10" in output

@@ -16,7 +16,17 @@ from ..state.hazards import Hazard
 from ..state.in_flight import DEFAULT, UNKNOWN, Access
 from ..state.machine import Machine
 from ..state.resources import Graph, Memory, Waitable
-from ..state.values import Choice, External, Handle, Instance, Scope, Symbol, Value, known
+from ..state.values import (
+    Choice,
+    Container,
+    External,
+    Handle,
+    Instance,
+    Scope,
+    Symbol,
+    Value,
+    known,
+)
 from . import missing_waits
 
 HOST = "the host"
@@ -52,15 +62,16 @@ def report(
     suppression = _suppression(kind, second, shown, is_ignored)
     key = m.entry, shown.node.lineno, m.frame.source, at.lineno, first.memory, suppression
     if key not in m.hazards or m.hazards[key].is_withdrawn:
-        buffer = _name(shown, first.memory) or _name(first.site, first.memory)
+        buffer = _name(shown, first.memory) or _name(first.shown, first.memory)
         what = f"{actor} {_VERBS[mode][0]} {f'`{buffer}`' if buffer else 'a buffer'}"
         if shown is not second:
-            what += f" at {_place(m, second)}"
-        elif second.frame.caller and first.site.frame is not second.frame:
+            called = second.outside_libraries()
+            what += f" at {_place(m, called)}" if called.frame.source is not m.source else ""
+        elif second.frame.caller and first.shown.frame is not second.frame:
             what += f" (in the call at {_place(m, second.frame.caller)})"
         why, fix = _why(m, first, shown, actor, mode, stream)
         finding = Finding(
-            kind.value, f"{what} {why}.", f"{fix}.", _exact(first.site), _exact(shown)
+            kind.value, f"{what} {why}.", f"{fix}.", _exact(first.shown), _exact(shown)
         )
         if shown is not second:
             finding = replace(finding, innermost=_exact(second))
@@ -94,7 +105,7 @@ def _why(
     m: Machine, first: Access, shown: Site, actor: str, mode: Mode | None, stream: Waitable | None
 ) -> tuple[str, str]:
     """The rest of the sentence that names the second access, and the fix."""
-    place = _place(m, first.site)
+    place = _place(m, first.shown)
     if first.stream is None:
         return f"after it was freed at {place}", "free it only after this line"
     if result := next((e for e in m.in_flight.stale.values() if e.overwrite is first), None):
@@ -104,7 +115,11 @@ def _why(
             "give each download its own buffer, or read the result before the buffer is written "
             "again",
         )
-    if m.loops and first.site.frame is shown.frame and first.site.node.lineno >= shown.node.lineno:
+    if (
+        m.loops
+        and first.shown.frame is shown.frame
+        and first.shown.node.lineno >= shown.node.lineno
+    ):
         place += ", in an earlier pass,"
     paths = " on some paths" if first.is_partly_waited else ""
     when = "before the block ends" if actor == BLOCK_END else "before this line"
@@ -129,11 +144,11 @@ def _wait(m: Machine, first: Access, shown: Site, stream: Waitable | None) -> st
     source, handle = _find(shown, first.stream) if first.stream is not UNKNOWN else (None, None)
     waiter, other = _find(shown, stream) if stream else (None, None)
     if first.graph and not (handle and other):  # the host cannot wait for a captured stream
-        return f"make this stream wait for that of {_place(m, first.site)}"
+        return f"make this stream wait for that of {_place(m, first.shown)}"
     if not source or not handle:
-        there = first.stream is not UNKNOWN and _name(first.site, first.stream)
+        there = first.stream is not UNKNOWN and _name(first.shown, first.stream)
         which = f"the stream `{there}`" if there else "the stream"
-        return f"synchronize {which} of {_place(m, first.site)}"
+        return f"synchronize {which} of {_place(m, first.shown)}"
     if not other or other.kind.partition(".")[0] != handle.kind.partition(".")[0]:
         return f"call {source}.synchronize()"
     if handle.kind.startswith("safecopy"):
@@ -156,20 +171,37 @@ def _place(m: Machine, site: Site) -> str:
 
 
 def _name(site: Site, wanted: Memory | Waitable) -> str | None:
-    return _find(site, wanted)[0]
+    return _find(site, wanted)[0] or _item_name(site, wanted)
+
+
+def _item_name(site: Site, wanted: Memory | Waitable) -> str | None:
+    """As in `hosts[i]`, if `site` takes only one item from a container that has it."""
+    items = [node for node in ast.walk(site.node) if isinstance(node, ast.Subscript)]
+    for name, box in _spellings(site) if items else ():
+        if isinstance(box, Container) and any(_handle(e.value, wanted) for e in box.entries):
+            spellings = {ast.unparse(each) for each in items if ast.unparse(each.value) == name}
+            if len(spellings) == 1:
+                return spellings.pop()
+    return None
 
 
 def _find(site: Site, wanted: Memory | Waitable) -> tuple[str | None, Handle | None]:
     """How the code at `site` can spell a buffer or a stream: if possible, as it already does."""
     for name, value in _spellings(site):
-        for _, option in value.options if isinstance(value, Choice) else [(None, value)]:
-            handle = known(option)
-            if isinstance(handle, Handle) and (
-                handle.memory is wanted
-                or (handle.waitable is wanted and handle.kind.endswith("Stream"))
-            ):
-                return name, handle
+        if handle := _handle(value, wanted):
+            return name, handle
     return None, None
+
+
+def _handle(value: Value, wanted: Memory | Waitable) -> Handle | None:
+    for _, option in value.options if isinstance(value, Choice) else [(None, value)]:
+        handle = known(option)
+        if isinstance(handle, Handle) and (
+            handle.memory is wanted
+            or (handle.waitable is wanted and handle.kind.endswith("Stream"))
+        ):
+            return handle
+    return None
 
 
 def _spellings(site: Site) -> Iterator[tuple[str, Value]]:

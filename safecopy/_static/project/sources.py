@@ -11,9 +11,12 @@ import sys
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from pathlib import Path
 from typing import TypeAlias
 
 from ..._reports.sources import MAX_EXCERPT_WIDTH, comments, decode_lines
+from ..._session.state import session
 from ..._session.suppression import IgnoreComments, kinds_ignored_in
 from ..._system.properties import cached_property
 from ..results import Place
@@ -135,6 +138,18 @@ class Source:
     def ignored_by_settings(self) -> frozenset[str]:
         """The kinds of hazard that `[[tool.safecopy.ignore]]` accepts in this file."""
         return kinds_ignored_in(self.path)
+
+    @cached_property
+    def is_library(self) -> bool:
+        """Does the setting `libraries` name this module, or a package that it is in?"""
+        path = Path(self.path)
+        parts = path.with_suffix("").parts
+        packages = takewhile(lambda each: (each / "__init__.py").exists(), path.parents)
+        names = ".".join(parts[-1 - len(list(packages)) :]) + "."
+        return any(
+            names.startswith(f"{name}.") or ".".join(parts).endswith(f".{name}")
+            for name in session.settings.libraries
+        )
 
     @cached_property
     def _ignored(self) -> set[int]:

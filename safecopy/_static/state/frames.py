@@ -44,6 +44,13 @@ class Site(NamedTuple):
             site = site.frame.caller
         return site
 
+    def outside_libraries(self) -> Site:
+        """The innermost call that led here from outside the `libraries`, or else this site."""
+        site = self
+        while site.frame.source.is_library and site.frame.caller:
+            site = site.frame.caller
+        return self if site.frame.source.is_library else site
+
 
 class JumpKind(Enum):
     RETURN = auto()

@@ -45,6 +45,11 @@ class Access:
     ignored: frozenset[str] = frozenset()  # the kinds of hazard that the user accepts for it
     hazard: Hazard | None = None  # the first whose missing wait would have covered it
 
+    @property
+    def shown(self) -> Site:
+        """The site that a finding names."""
+        return self.site.outside_libraries()
+
 
 @dataclass(eq=False)
 class Result:
