@@ -61,7 +61,10 @@ def comprehension(m: Machine, node: Comprehension) -> Value:
     scope.is_comprehension = True
 
     def add() -> None:
-        if isinstance(node, ast.DictComp):
+        if unpacked := _unpacked(node):
+            method = "extend" if made.kind is list else "update"
+            container_calls.call_method(m, made, method, Arguments([consume(m, unpacked)]), node)
+        elif isinstance(node, ast.DictComp):
             container_calls.set_item(m, made, m.evaluate(node.key), m.evaluate(node.value), node)
         else:
             method = "add" if made.kind is set else "append"
@@ -86,3 +89,10 @@ def comprehension(m: Machine, node: Comprehension) -> Value:
     clause(node.generators)
     m.frame = outer
     return made
+
+
+def _unpacked(node: Comprehension) -> ast.expr | None:
+    """`x` in `[*x for ...]` or `{**x for ...}`, which Python has from 3.15."""
+    if isinstance(node, ast.DictComp):
+        return None if getattr(node, "value", None) else node.key
+    return node.elt.value if isinstance(node.elt, ast.Starred) else None

@@ -139,12 +139,23 @@ def _declare(m: Machine, node: ast.Global | ast.Nonlocal) -> None:
         scope.outer = {**(scope.outer or {}), name: home}
 
 
-def _nothing(m: Machine, node: ast.stmt) -> None:
-    pass
+def _unknown_syntax(m: Machine, node: ast.AST) -> Value:
+    """A node with no rule of its own, such as a t-string. Its parts are interpreted in order."""
+    values = []
+    for part in ast.iter_child_nodes(node):
+        if isinstance(part, ast.stmt):
+            m.run([part])
+        else:
+            values.append(
+                m.evaluate(part) if isinstance(part, ast.expr) else _unknown_syntax(m, part)
+            )
+    return m.holding(values)
 
 
 _RULES: dict[type, Callable[[Machine, Any], object]] = {
-    **dict.fromkeys(ast.stmt.__subclasses__(), _nothing),
+    **dict.fromkeys(ast.stmt.__subclasses__(), _unknown_syntax),
+    # The value of a `type` statement is not evaluated until it is asked for.
+    **dict.fromkeys((ast.Pass, getattr(ast, "TypeAlias", ast.Pass)), lambda m, node: None),
     ast.Expr: lambda m, node: m.evaluate(node.value),
     ast.Return: lambda m, node: m.jump(
         JumpKind.RETURN, m.evaluate(node.value) if node.value else NONE
@@ -169,6 +180,6 @@ _RULES: dict[type, Callable[[Machine, Any], object]] = {
     **dict.fromkeys((ast.Global, ast.Nonlocal), _declare),
     **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef), definitions.run_function),
 }
-_LATER_EXPRESSIONS = dict.fromkeys(ast.expr.__subclasses__(), lambda m, node: m.facts.symbol())
+_LATER_EXPRESSIONS = dict.fromkeys(ast.expr.__subclasses__(), _unknown_syntax)
 
 PYTHON = Language(_LATER_EXPRESSIONS | expressions.RULES, _RULES, calls.call)
