@@ -8,13 +8,16 @@ the conditions leads to it. Code that cannot be followed is assumed to wait.
 
 Each of these imports only from those above it. Read them in this order:
 
-    project/         files, and the imports between them
+    results, races   findings as data; how the races that lack one wait become one finding
+    project/         files and notebooks, the imports between them, and what is worth analysing
     state/           conditions, values, and the accesses in flight
     containers/      lists, dicts and sets
     accesses/        what the device, the host and unknown code do to buffers
     libraries/       what the calls of PyCUDA and safecopy do
     python/          the interpreter of statements and expressions
     entry_points     where interpretation starts
-    checker          one file's verdict
-    files, command   which files to check; `safecopy check`
+    verdicts, cache, checker
+                     one file's verdict
+    exclusions, files, workers, command
+                     which files to check, in which process; `safecopy check`
 """
