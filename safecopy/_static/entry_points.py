@@ -34,7 +34,7 @@ from .state.values import (
 BUDGET, BUDGET_PER_LINE = 30_000, 40
 STEPS, STEPS_PER_LINE = 100_000, 200  # of logic
 
-_ALLOCATES = re.compile(r"pagelocked_|alloc\w*\(")
+_ALLOCATES = re.compile(r"pagelocked_|Stream\(|alloc\w*\(")
 _DOES_MORE = re.compile(r"_async|synchronize|\.free\(")
 _SETS = re.compile(r"self\.(\w+)(?=(?:\[.*\])?(?:, *self\.\w+)* *=[^=]|\.append\()")
 

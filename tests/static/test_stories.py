@@ -19,3 +19,17 @@ def test_exactly_the_marked_lines_are_reported(title, tmp_path):
 def test_the_fix_inside_a_graph_is_no_wait_by_the_host(tmp_path):
     (finding,) = verdict(tmp_path, PROGRAMS["a race inside a graph"]).findings
     assert finding.message.endswith("Fix: call graph.stream.wait_for(t) before this line.")
+
+
+def test_a_buffer_in_a_list_of_records_is_named_as_the_code_has_it(tmp_path):
+    finding = verdict(tmp_path, PROGRAMS["lists that a set-up method fills"]).findings[0]
+    assert "`each['host']`" in finding.message
+    assert finding.message.endswith("Fix: call self.stream.synchronize() before this line.")
+
+
+def test_records_are_followed_from_module_to_module(tmp_path):
+    common, _, main = PROGRAMS[
+        "records in lists, made in one function and used in another"
+    ].partition("def main")
+    main = f"from common import *\ndef main{main}"
+    assert flagged(tmp_path, main, common=common) == marked(main) != []

@@ -12,7 +12,7 @@ from ..state.frames import Node, Site
 from ..state.hazards import Hazard
 from ..state.in_flight import DEFAULT, UNKNOWN, Access
 from ..state.machine import Machine
-from ..state.resources import BEGINNING, NOWHERE, Extent, Graph, Memory, Waitable
+from ..state.resources import NOWHERE, Extent, Graph, Memory, Waitable
 from ..state.values import Handle
 from . import messages
 from .messages import HOST
@@ -116,11 +116,7 @@ def transfer(
         noun = "memset"
     else:
         noun = "download" if to in _HOST_PLACES else "upload" if source in _HOST_PLACES else "copy"
-    handles = [end for end, _ in ends]
-    if not all(end.is_whole for end in handles if end):
-        # A host array gives the length of its own end. A pointer's end is as long as the other.
-        handles = [e.part(BEGINNING) if e and not e.is_on_the_host else e for e in handles]
-    uses = list(zip(handles, (Mode.WRITE, Mode.READ), strict=False))
+    uses = [(end, mode) for (end, _), mode in zip(ends, (Mode.WRITE, Mode.READ), strict=False)]
     queue(m, noun, stream, uses, node, holds=is_async, outcome=completion(source, to, is_async))
 
 

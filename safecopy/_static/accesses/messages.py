@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -18,6 +18,7 @@ from ..state.machine import Machine
 from ..state.resources import Graph, Memory, Waitable
 from ..state.values import (
     Choice,
+    Const,
     Container,
     External,
     Handle,
@@ -213,17 +214,26 @@ def _spellings(site: Site) -> Iterator[tuple[str, Value]]:
     written = [node.id for node in ast.walk(site.node) if isinstance(node, ast.Name)]
     latest = [name for each in scopes for name in islice(reversed(each), MAX_NAMES)]
     for names in (written, latest):
-        level = [(n, next((s[n] for s in scopes if n in s), Value())) for n in names]
+        level = [(n, next((s[n] for s in scopes if n in s), Value())) for n in names if n != "_"]
         for _ in range(3):
             yield from level
             level = [
-                (f"{name}.{attribute}", value)
+                (name + suffix, value)
                 for name, holder in level[:MAX_NAMES]
-                for attribute, value in _attributes(holder).items()
+                for suffix, value in _members(holder)
             ]
 
 
-def _attributes(holder: Value) -> Mapping[str, Value]:
-    if isinstance(holder, Handle) and isinstance(holder.waitable, Graph) and holder.payload:
-        return {"stream": holder.payload}
-    return holder.attributes if isinstance(holder, Instance | Symbol) else {}
+def _members(holder: Value) -> Iterator[tuple[str, Value]]:
+    """Its attributes and its items by name, each with the text that selects it."""
+    if isinstance(holder, Choice):
+        for _, option in holder.options:
+            yield from _members(option)
+    elif isinstance(holder, Handle) and isinstance(holder.waitable, Graph) and holder.payload:
+        yield ".stream", holder.payload
+    elif isinstance(holder, Container):
+        for entry in holder.entries:
+            if isinstance(entry.key, Const) and isinstance(entry.key.value, str):
+                yield f"[{entry.key.value!r}]", entry.value
+    elif isinstance(holder, Instance | Symbol):
+        yield from ((f".{name}", value) for name, value in holder.attributes.items())

@@ -149,7 +149,7 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Symbol:
         keep(receiver, (each for each in given if keeps_all or isinstance(each, _CALLABLE)))
     may_raise(m)
     result = answer(m, callee, given, node)
-    result.is_lost = isinstance(receiver, Const)
+    result.is_lost |= isinstance(receiver, Const)
     keep(result, reached)
     return result
 
@@ -164,8 +164,16 @@ def answer(m: Machine, callee: Value, given: Sequence[Value], node: Node) -> Sym
             m.facts.repeated.add(earlier[0])  # only a look-up by name surely gives the same again
         return Symbol(earlier[0])
     result = m.facts.symbol()
+    items = (e.value for box in given if isinstance(box, Container) for e in box.entries)
+    result.is_lost = any(map(_is_outcome, items))  # as in `np.all([each.is_done() for ...])`
     m.answers[key] = result.term, node, m.passes
     return result
+
+
+def _is_outcome(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return any(_is_outcome(each) for _, each in value.options)
+    return isinstance(value, Truth) or isinstance(getattr(value, "value", None), bool)
 
 
 def may_raise(m: Machine) -> None:

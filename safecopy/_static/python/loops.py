@@ -34,20 +34,22 @@ class Loop:
     ended: Condition = FALSE
     exits: list[Condition] = field(default_factory=list)  # the paths that end it before each pass
     first_pass: int = 0  # by `Machine.passes`
+    waits: int = 0  # `InFlight.waits` before it began
 
     def run(self, orelse: Sequence[ast.stmt] = ()) -> None:
         m = self.m
         mark, counters, m.counters = len(m.jumps), m.counters, {}
         changed, m.changed_containers = m.changed_containers, {}
         indexed, m.indexed = m.indexed, {}
-        self.first_pass, waits = m.passes + 1, m.in_flight.waits
+        self.first_pass, self.waits, actions = m.passes + 1, m.in_flight.waits, m.in_flight.actions
         m.loops += 1
         checked, m.checked = m.checked, set()
         self._unroll()
         checked |= m.checked
         m.checked = checked
         m.loops -= 1
-        if m.in_flight.waits != waits and self.over and integer(self.over.length) is None:
+        only_waits = m.in_flight.waits != self.waits and m.in_flight.actions == actions
+        if only_waits and self.over and integer(self.over.length) is None:
             self._cover_indexed()
         for box, added in changed.items() if m.loops else ():
             contents.note_change(m, box, added)
@@ -60,7 +62,7 @@ class Loop:
 
     def _unroll(self) -> None:
         m, passes, is_irregular = self.m, 0, False
-        activity, changes, rotations, waits = m.activity, m.changes, m.rotations, m.in_flight.waits
+        activity, changes, rotations = m.activity, m.changes, m.rotations
         stored = m.stored_resources
         total = integer(self.over.length) if self.over else None
         listed = self.over.listed if self.over else 0
@@ -84,7 +86,7 @@ class Loop:
                 if listed > wanted:
                     m.meet_limit(f"a loop is followed over only {wanted} buffers or streams")
                 if self.over and (total is None or self.over.is_collection):
-                    self._skip_waits(passes, m.in_flight.waits != waits, is_active)
+                    self._skip_waits(passes, is_active)
                 self._skip_ahead(passes, is_irregular)
                 if not period and any(len(keys) < passes for keys in m.indexed.values()):
                     # Whose turn it is now is unknown. The shorter loops have shown what follows.
@@ -105,9 +107,9 @@ class Loop:
             sizes.pop() if len(sizes) == 1 and sizes <= set(range(1, VARIED_PASSES + 1)) else None
         )
 
-    def _skip_waits(self, passes: int, has_waited: bool, is_active: bool) -> None:
+    def _skip_waits(self, passes: int, is_active: bool) -> None:
         """The passes left out may wait. If they need not, the shorter loops have shown that."""
-        if has_waited:
+        if self.m.in_flight.waits != self.waits:
             self.m.in_flight.wait(UNKNOWN, self.m.path)
         elif self.over and self.over.is_collection and self.m.in_flight.live and not is_active:
             self._sample(passes)  # a later item may be one that has to be waited for
@@ -167,6 +169,7 @@ class Loop:
             going = m.both(m.path, -condition)
             if going == FALSE and not _is_endless(self.node):
                 going = m.path  # something that the analysis cannot see ends it
+                m.in_flight.wait(UNKNOWN, going if m.in_flight.waits != self.waits else FALSE)
             m.in_flight.wait(UNKNOWN, m.both(m.path, -going))  # these paths are followed no further
         self.ended = m.either(self.ended, going)
 
