@@ -98,16 +98,16 @@ def note_test(m: Machine, value: Value) -> None:
             if each.is_blurred:
                 m.forget_in_flight(m.both(m.path, when), TOO_INTRICATE)
             elif _is_lost(each):
-                m.in_flight.wait(UNKNOWN, m.both(m.path, when))
+                m.in_flight.forget(m.both(m.path, when))
             elif each.replaces_none:
-                m.in_flight.wait(UNKNOWN, m.both(m.both(m.path, when), -m.facts.truth(each)))
+                m.in_flight.forget(m.both(m.both(m.path, when), -m.facts.truth(each)))
 
 
 def may_seem_empty(m: Machine, box: Container, paths: Condition) -> None:
     """On these paths the container has no item. That may be only because they were forgotten."""
     for entry in box.entries:
         if isinstance(entry.count, Symbol) and entry.count.is_lost:
-            m.in_flight.wait(UNKNOWN, m.both(paths, entry.when))
+            m.in_flight.forget(m.both(paths, entry.when))
 
 
 def _is_lost(value: Value | None) -> bool:

@@ -11,7 +11,6 @@ from ..accesses import arrays, unknown_code
 from ..containers import contents, lists
 from ..state.conditions import FALSE, TRUE, Condition
 from ..state.frames import Node
-from ..state.in_flight import UNKNOWN
 from ..state.machine import Machine
 from ..state.values import (
     Choice,
@@ -213,7 +212,7 @@ def zipped(m: Machine, parts: Sequence[Iteration]) -> Iteration:
             every, some = m.both(every, answer), m.either(some, answer)
         if every not in (TRUE, FALSE) and some != every:
             # The lengths may be equal for a reason that the analysis does not see.
-            m.in_flight.wait(UNKNOWN, m.both(m.path, m.both(some, -every)))
+            m.in_flight.forget(m.both(m.path, m.both(some, -every)))
         return every
 
     return Iteration(

@@ -15,7 +15,7 @@ from ..accesses import unknown_code
 from ..containers import contents, lists
 from ..state.conditions import FALSE, Condition
 from ..state.frames import JumpKind, Node
-from ..state.in_flight import UNKNOWN, InFlight
+from ..state.in_flight import InFlight
 from ..state.machine import Machine
 from ..state.values import Arguments, Choice, Const, Container, Iteration, Suspended, Value, integer
 from . import attributes, calls, iteration, standard_library
@@ -90,13 +90,13 @@ class Loop:
                 self._skip_ahead(passes, is_irregular)
                 if not period and any(len(keys) < passes for keys in m.indexed.values()):
                     # Whose turn it is now is unknown. The shorter loops have shown what follows.
-                    m.in_flight.wait(UNKNOWN, m.path)
+                    m.in_flight.forget(m.path)
                 return
             tests, blind_waits = m.facts.counter_tests, m.in_flight.blind_waits
             self._pass(Const(passes, counts=True))
             if not passes and m.in_flight.blind_waits != blind_waits:
                 # It may be going through the streams in use, and so have at least one pass.
-                m.in_flight.wait(UNKNOWN, self.ended)
+                m.in_flight.forget(self.ended)
             is_irregular |= m.facts.counter_tests != tests
             passes += 1
 
@@ -110,7 +110,7 @@ class Loop:
     def _skip_waits(self, passes: int, is_active: bool) -> None:
         """The passes left out may wait. If they need not, the shorter loops have shown that."""
         if self.m.in_flight.waits != self.waits:
-            self.m.in_flight.wait(UNKNOWN, self.m.path)
+            self.m.in_flight.forget(self.m.path)
         elif self.over and self.over.is_collection and self.m.in_flight.live and not is_active:
             self._sample(passes)  # a later item may be one that has to be waited for
 
@@ -123,7 +123,7 @@ class Loop:
                     m.path = paths
                     if paths != FALSE:
                         has_more = m.facts.less(Const(passes), iteration.length(m, box))
-                        m.in_flight.wait(UNKNOWN, m.both(paths, has_more))
+                        m.in_flight.forget(m.both(paths, has_more))
 
     def _skip_changes(self, passes: int, still_to_run: int = 0) -> None:
         m, skipped = self.m, None
@@ -159,7 +159,7 @@ class Loop:
             self._sample(passes)
             if self.over:
                 self._later_pass(m.facts.compute(ast.Sub, self.over.length, Const(1)))
-                m.in_flight.wait(UNKNOWN, m.both(m.path, self.test(self.over.length)))
+                m.in_flight.forget(m.both(m.path, self.test(self.over.length)))
             elif self._goes_on(Const(passes)):
                 self._pass(Const(passes))
         going = m.path
@@ -169,8 +169,8 @@ class Loop:
             going = m.both(m.path, -condition)
             if going == FALSE and not _is_endless(self.node):
                 going = m.path  # something that the analysis cannot see ends it
-                m.in_flight.wait(UNKNOWN, going if m.in_flight.waits != self.waits else FALSE)
-            m.in_flight.wait(UNKNOWN, m.both(m.path, -going))  # these paths are followed no further
+                m.in_flight.forget(going if m.in_flight.waits != self.waits else FALSE)
+            m.in_flight.forget(m.both(m.path, -going))  # these paths are followed no further
         self.ended = m.either(self.ended, going)
 
     def _later_pass(self, index: Value) -> None:
@@ -199,7 +199,7 @@ class Loop:
         leaves = m.logic.fresh() if m.jumps[mark:] else FALSE  # as by `break`
         for jump in m.jumps[mark:]:
             jump.when = m.both(jump.when, leaves)
-        in_flight.wait(UNKNOWN, path if can_wait else m.both(path, leaves))
+        in_flight.forget(path if can_wait else m.both(path, leaves))
         m.split(-leaves)
 
 

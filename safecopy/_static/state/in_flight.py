@@ -153,7 +153,11 @@ class InFlight:
         for access in self.live:
             self._follow(stream, access, self._both(path, _follows(awaited, access)))
 
-    def wait(self, awaited: Waitable, path: Condition) -> None:
+    def forget(self, path: Condition) -> None:
+        """Follow no work on these paths, because of what the analysis has left out."""
+        self.wait(UNKNOWN, path, is_real=False)
+
+    def wait(self, awaited: Waitable, path: Condition, is_real: bool = True) -> None:
         """The host waits, or may have."""
         if path == FALSE:
             return
@@ -161,7 +165,7 @@ class InFlight:
         self.blind_waits += awaited is UNKNOWN
         for access in self.live:
             left = self._both(access.when, -self._both(path, _follows(awaited, access)))
-            access.is_partly_waited |= left != access.when
+            access.is_partly_waited |= is_real and left != access.when
             access.when = left
         self.live = [each for each in self.live if each.when != FALSE]
 

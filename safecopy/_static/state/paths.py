@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from ..._tracking import MemorySpace
 from .conditions import FALSE, TRUE, Condition, Logic
 from .facts import Facts
-from .in_flight import UNKNOWN, InFlight
+from .in_flight import InFlight
 from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, has_resources, known
 
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
@@ -42,7 +42,7 @@ class Paths:
         """Stop following what is in flight on these paths, because of a limit."""
         if any(self.both(each.when, paths) != FALSE for each in self.in_flight.live):
             self.meet_limit(f"{reason}, so the work in flight here is followed no further")
-        self.in_flight.wait(UNKNOWN, paths)
+        self.in_flight.forget(paths)
 
     def rule_out(self, condition: Condition) -> None:
         """The program would fail here under this condition, so no later hazard counts under it.
@@ -51,7 +51,7 @@ class Paths:
         """
         failing = self.both(self.path, condition)
         if failing == self.path:
-            self.in_flight.wait(UNKNOWN, failing)
+            self.in_flight.forget(failing)
         elif failing != FALSE:
             self.logic.assumptions.append(-failing)
 
