@@ -5,12 +5,14 @@ The hooks here are installed only with the setting `advise`.
 
 from __future__ import annotations
 
+import dis
 import inspect
 import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import wraps
+from functools import lru_cache, wraps
+from types import CodeType
 from typing import Any
 
 from .._advice.advisor import Advisor
@@ -93,10 +95,17 @@ class _UncheckedAttribute:
             return value
         if self._name != "view":
             _note_unseen_use(array)
-        # Compiled code has no frames, so its own calls of `view` seem to be the program's.
-        elif "view" in frame.f_code.co_names:
+        elif _asks_for_view(frame.f_code, frame.f_lasti):
             return lambda *args, **kwargs: _noted_if_plain(value(*args, **kwargs), array)
         return value
+
+
+@lru_cache(maxsize=4096)
+def _asks_for_view(code: CodeType, offset: int) -> bool:
+    """Does this instruction get `view`? If not, compiled code does, which has no frame."""
+    rest = (each for each in dis.get_instructions(code) if each.offset >= offset)
+    running = next((each for each in rest if each.opname != "EXTENDED_ARG"), None)
+    return running is None or running.argval == "view" or "view" in code.co_consts
 
 
 def _noted_if_plain(view: object, array: TrackedArray) -> object:
