@@ -25,6 +25,7 @@ class Entry:
     first: int
     last: int
     caller: object  # the thread or task that queued them, or None if several did
+    is_exact: bool = True  # the latest touched all of the region
     is_unread: bool = False  # the latest wrote host memory, and nothing has been seen to read that
     sample: bytes | None = None  # of the latest upload's source, until a write is seen
 
@@ -34,6 +35,7 @@ class Entry:
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self.caller = self.caller if self.caller is other.caller else None
         self.is_unread, self.sample = self.is_unread or other.is_unread, None
+        self.is_exact = False
 
 
 class AccessLog:
@@ -69,6 +71,7 @@ class AccessLog:
         key = stream, region, is_write, free_check
         entry = self._entries[key] = self._entries.pop(key, Entry(*key, tick, tick, caller))
         entry.last, entry.caller = tick, caller if entry.caller is caller else None
+        entry.is_exact = not access.footprint
         space = access.allocation.space
         self.is_used_unseen |= space is MemorySpace.MANAGED  # any pointer to it works on the host
         if space is MemorySpace.PAGE_LOCKED and is_write:

@@ -52,6 +52,9 @@ class MemoryUses:
     def _require(self, caller: CallerWaits, entry: Entry, follows: Clock) -> None:
         own = caller if entry.caller is caller else None
         self._waits.require(own, entry.stream, entry.first, entry.last, follows)
+        # The conflict may be with an older access, and the wait for the latest came by chance.
+        if not (own or entry.is_exact or follows.get(entry.stream) >= entry.last):
+            self._waits.require(None, entry.stream, entry.first, entry.first, EMPTY_CLOCK)
 
     def add(self, caller: CallerWaits, shadow: StreamState, accesses: list[Access]) -> None:
         """Log the accesses of the shadow's latest action."""
