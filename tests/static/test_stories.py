@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.static.support import flagged, marked, programs, verdict
+from tests.static.support import PLAIN, flagged, marked, programs, verdict
 
 PROGRAMS = dict(programs())
 
@@ -33,3 +33,12 @@ def test_records_are_followed_from_module_to_module(tmp_path):
     ].partition("def main")
     main = f"from common import *\ndef main{main}"
     assert flagged(tmp_path, main, common=common) == marked(main) != []
+
+
+def test_a_wait_in_a_table_that_is_too_long_to_follow(tmp_path):
+    table = "".join(f"{each}: 'text', " for each in range(200))
+    source = (
+        f"{PLAIN}table = {{{table} 'stream': s}}\ncuda.memcpy_dtoh_async(h, d, s)\nWAIT\nh[0]\n"
+    )
+    assert flagged(tmp_path, source.replace("WAIT", "elsewhere.run(table['stream'])")) == []
+    assert flagged(tmp_path, source.replace("WAIT", "table[0]")) == [source.count("\n")]

@@ -21,6 +21,7 @@ from ..state.values import (
     Entry,
     External,
     Instance,
+    Symbol,
     Tuple,
     Value,
     has_resources,
@@ -44,7 +45,20 @@ def gap(m: Machine, samples: Sequence[Value], when: Condition = TRUE) -> Entry:
     """Items that the program determines, but the analysis has not followed."""
     count = m.facts.length(m.facts.symbol())
     count.is_lost = True
-    return Entry(when, Tuple(list(dict.fromkeys(samples))), count=count)
+    kept = list(dict.fromkeys(samples))
+    if len(kept) > MAX_ENTRIES:
+        others = [each for each in kept if not _is_data(each)]
+        kept = others if len(others) == len(kept) else [*others, m.facts.symbol()]
+    return Entry(when, Tuple(kept), count=count)
+
+
+def _is_data(value: Value) -> bool:
+    """Is it a value through which no wait can be reached?"""
+    if isinstance(value, Tuple):
+        return all(isinstance(each, Const) for each in value.items)
+    if isinstance(value, Container):
+        return all(isinstance(each.value, Const) for each in value.entries)
+    return isinstance(value, Const) or (type(value) is Symbol and not (value.holds or value.role))
 
 
 def values_in(entries: Iterable[Entry]) -> list[Value]:

@@ -9,11 +9,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from ..._ptx.syntax.c_text import code_only
 from ..._tracking import Mode
 
 MAX_LENGTH = 1 << 16  # of a kernel's body
+MAX_VARIABLES = 300  # with more, none of their values is worked out
 MAX_DEPTH = 6  # of variables that are defined by others
 
 _NAME = r"[A-Za-z_]\w*"
@@ -114,6 +116,9 @@ class _Body:
     def __init__(self, text: str) -> None:
         self.text = text
         self.definitions = dict(reversed(_DEFINITION.findall(text)))  # the first of each variable
+        if len(self.definitions) > MAX_VARIABLES:
+            self.definitions = {}
+        self._can_be_zero = cache(self._is_zero_at_first)
         for name in [each for each in self.definitions if self._is_moved(each, assignments=1)]:
             del self.definitions[name]
         self.leaves_out_start = any(map(self._has_lower_bound, self._thread_indexes()))
@@ -165,7 +170,7 @@ class _Body:
                 offset = f"0 {derived[2]}" if not derived[1] else derived[2].strip()[1:-1]
                 yield from ((mode, f"{offset} + {at}") for mode, at in self._uses(alias, 0))
 
-    def _can_be_zero(self, expression: str, depth: int = MAX_DEPTH) -> bool:
+    def _is_zero_at_first(self, expression: str, depth: int = MAX_DEPTH) -> bool:
         """Is it zero in the first thread, in the first pass of each loop?"""
         text = re.sub(r"\((?:unsigned|int|long|size_t|\s)+\)", "", expression)
         while inner := re.search(r"\(([^()]*)\)", text):

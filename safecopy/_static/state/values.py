@@ -338,4 +338,4 @@ def has_resources(value: Value, depth: int = 3) -> bool:
         inner = (each for _, each in value.options)
     elif isinstance(value, Symbol) and value.exists_when != TRUE:
         inner = value.attributes.values()
-    return depth > 0 and any(has_resources(each, depth - 1) for each in inner)
+    return depth > 0 and any(has_resources(each, depth - 1) for each in dict.fromkeys(inner))
