@@ -143,7 +143,7 @@ class _SafecopyPlugin(Plugin):
     def _verdict(self, path: str) -> Verdict:
         if path not in self._verdicts:
             checker = self._checker
-            is_due = _is_user_source(path) and checker.project.involves_cuda(os.path.abspath(path))
+            is_due = _is_user_source(path) and checker.may_have_hazards(path)
             self._verdicts[path] = (
                 checker.stored(path) or checker.check(path) if is_due else Verdict()
             )

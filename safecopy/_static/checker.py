@@ -34,6 +34,14 @@ class Checker:
         self._relevance = Relevance(self.project)
         self._uses_cache = uses_cache
 
+    def may_have_hazards(self, path: str) -> bool:
+        """If not, `check` would only look for syntax errors."""
+        path = os.path.abspath(path)
+        if not self.project.involves_cuda(path):
+            return False
+        with _room():
+            return self._relevance.has_any(path)
+
     def stored(self, path: str) -> Verdict | None:
         """The verdict of an earlier run, if it still holds."""
         return cache.load(self.project, os.path.abspath(path)) if self._uses_cache else None

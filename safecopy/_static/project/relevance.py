@@ -19,7 +19,7 @@ from .sources import Source, UnreadableError
 _CLUES = re.compile(
     r"""\b(?:
         (?:mem(?:cpy|set)_\w+|get|set|to_gpu|copy_to|copy_from|fill|take)_async | async_
-        | prepared_async_call | Memcpy[23]D\w* | submit_(?:up|down)load | execute_async\w*
+        | prepared_async_call | submit_(?:up|down)load | execute_async\w*
         | managed_(?:empty|zeros)\w* | get_device_pointer | declare_access | wait_for_event
         | (?:Host|Device)Pool | (?:Host|Device|Managed|Pitched)Buffer | DeviceBox
         | (?<=\.)(?:free_when_done|Kernel|replay)
@@ -30,6 +30,9 @@ _CLUES = re.compile(
 # A stream that is given by keyword is a clue too, in a module that may launch a kernel in it.
 _GIVEN_STREAM = re.compile(r"""[(,]\s*stream\s*=(?!\s*(?:None|True|False|=))|["']stream["']\s*:""")
 _LAUNCHES = re.compile(r"""\bblock["']?\s*[=:]|gpuarray|elementwise|reduction|cumath""")
+# A 2-D or 3-D copy is async only if it is called with a stream, which another module may make.
+_STRIDED_COPY = re.compile(r"\bMemcpy[23]D")
+_NEW_STREAM = re.compile(r"\bStream\(")
 # Comments and strings in triple quotes, whose words are prose. Other strings may be annotations.
 _PROSE = re.compile(
     r"""\"\"\"(?:\\.|[^\\])*?\"\"\" | '''(?:\\.|[^\\])*?''' | \#[^\n]*
@@ -47,7 +50,7 @@ class _Statement:
     """A statement of the module, or of one of its classes."""
 
     def __init__(self, source: Source, node: ast.stmt, classes: tuple[ast.ClassDef, ...]) -> None:
-        self.source, self.node, self.classes = source, node, classes
+        self.node, self.classes = node, classes
         first = [*getattr(node, "decorator_list", ()), node][0]
         text = "".join(source.lines[first.lineno - 1 : node.end_lineno])
         self.text = _PROSE.sub(r"\1", text)
@@ -60,9 +63,9 @@ class _Statement:
             *((self.classes, word) for word in words if word[0] == "." and self.classes),
         }
 
-    def has_clue(self) -> bool:
+    def has_clue(self, clues: Sequence[re.Pattern[str]]) -> bool:
         imports_ours = isinstance(self.node, ast.ImportFrom) and self.node.module == "safecopy"
-        return imports_ours or _has_clue(self.text, self.source)
+        return imports_ours or any(each.search(self.text) for each in clues)
 
     def defines(self, imported: Collection[str]) -> Iterator[Hashable]:
         """`imported` are the relevant names that an import may bring."""
@@ -89,9 +92,9 @@ class _Statement:
 class _Module:
     """The statements of one module that are known so far to be relevant, and what they define."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, clues: Sequence[re.Pattern[str]]) -> None:
         self.others = set(_statements(source, source.tree.body, ()))
-        self.relevant = {each for each in self.others if each.has_clue()}
+        self.relevant = {each for each in self.others if each.has_clue(clues)}
         self.others -= self.relevant
         self.names: set[str] = set()
         self._has_star = bool(_STAR.search(source.text))
@@ -185,23 +188,26 @@ class Relevance:
         try:
             source = self._project.source(path)
             if path not in self._modules:
-                if not (
-                    imported
-                    or qualified
-                    or "safecopy" in source.text
-                    or _has_clue(source.text, source)
-                ):
+                clues = _clues_for(self._project, source)
+                if not (imported or qualified or clues or "safecopy" in source.text):
                     return set()
-                self._modules[path] = _Module(source)
+                self._modules[path] = _Module(source, clues)
         except UnreadableError:
             return {_ANY_NAME}
         self._modules[path].update(imported, qualified)
         return set(self._modules[path].names)
 
 
-def _has_clue(text: str, source: Source) -> bool:
-    gives_stream = "stream" in text and _GIVEN_STREAM.search(text)
-    return bool(_CLUES.search(text) or (gives_stream and _LAUNCHES.search(source.text)))
+def _clues_for(project: Project, source: Source) -> list[re.Pattern[str]]:
+    """The patterns that make a statement of this module relevant, if they occur in it at all."""
+    text, clues = source.text, [_CLUES]
+    if "stream" in text.lower():
+        clues.append(_STRIDED_COPY)
+        if _LAUNCHES.search(text):
+            clues.append(_GIVEN_STREAM)
+        if "Stream(" in text and project.finds(_STRIDED_COPY, source.path):
+            clues.append(_NEW_STREAM)
+    return [each for each in clues if each.search(text)]
 
 
 def _name_of(path: str) -> str:

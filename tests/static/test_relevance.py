@@ -1,0 +1,64 @@
+"""Code that cannot lead to a hazard is not analysed, and all code that can is."""
+
+import pytest
+
+from tests.static.support import flagged, marked, verdict
+from tests.support import PRELUDE
+
+ENGINE = f"""{PRELUDE}
+def start():
+    cuda.memcpy_dtoh_async(h, d, s)
+    return h
+def size(): return 8
+"""
+STRIDED = """\
+import pycuda.driver as cuda
+def download(host):
+    copy = cuda.Memcpy2D()
+    copy.set_src_device(cuda.mem_alloc(32)); copy.set_dst_host(host)
+    copy.width_in_bytes = copy.src_pitch = copy.dst_pitch = 32; copy.height = 1
+    return copy
+"""
+TOO_DEEP = "n" + " + n" * 2000  # analysing it makes the check incomplete
+
+
+@pytest.mark.parametrize(
+    ("first_line", "call"),
+    [
+        ("from pack.engine import size, start as go", "go()"),
+        ("import pack", "pack.engine.start()"),
+        ("import pack as p", "p.again()"),
+        ("from pack import engine as e", "e.start()"),
+        ("from starred import *", "start()"),
+        ("from circle import around", "around()"),
+        ("def f(): from pack.engine import start; return start", "f()()"),
+    ],
+)
+def test_a_function_is_started_however_it_comes_by_the_copy(tmp_path, first_line, call):
+    others = dict(
+        pack__init="from . import engine\nagain = engine.start",
+        pack__engine=ENGINE,
+        starred="from pack.engine import *",
+        circle="import main, pack\ndef around(): return pack.again()",
+    )
+    assert flagged(tmp_path, f"{first_line}\ndef run(): {call}.max()", **others) == [2]
+
+
+def test_a_strided_copy_that_another_module_makes(tmp_path):
+    source = "import strided, pycuda.driver as cuda\ndef run():\n"
+    source += "    h = cuda.pagelocked_empty(8, 'i4')\n    strided.download(h)(cuda.Stream())\n"
+    source += "    h.max()  # hazard"
+    assert flagged(tmp_path, source, strided=STRIDED) == marked(source)
+
+
+def test_only_the_names_that_lead_to_a_copy_make_their_users_relevant(tmp_path):
+    source = f"from engine import start, size\ndef run(n):\n    # start()\n    size(), {TOO_DEEP}"
+    assert not verdict(tmp_path, source, engine=ENGINE).limits
+    assert verdict(tmp_path, source.replace("# ", ""), engine=ENGINE).limits
+
+
+def test_a_long_call_is_left_early_only_if_it_cannot_lead_to_a_hazard(tmp_path):
+    prelude = "    x = abs(1)\n" * 300
+    source = f"import engine\ndef idle(n):\n{prelude}    if n: {TOO_DEEP}\n"
+    source += f"def call(f):\n{prelude}    return f()\nidle(1)\ncall(engine.start).max()  # hazard"
+    assert flagged(tmp_path, source, engine=ENGINE) == marked(source)
