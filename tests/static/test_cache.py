@@ -77,3 +77,11 @@ def test_workers_give_the_same_output(check, analysed, monkeypatch, are_killed):
     if are_killed:
         monkeypatch.setattr(workers, "_start_worker", lambda _: os._exit(1))
     assert (check({}), check.summary) == alone and bool(analysed) == are_killed
+
+
+def test_a_changed_declaration_of_a_kernel_is_noticed(check):
+    source = f"{PRELUDE}kernel = cuda.module_from_file('a.cubin').get_function('scale')\n"
+    source += "kernel(d, block=(8, 1, 1), stream=s)\ncuda.memcpy_dtoh_async(h, d, cuda.Stream())\n"
+    for role, status in ("reads", 0), ("writes", 1), ("reads", 0):
+        settings = f"[tool.safecopy.kernels.scale]\n{role} = [0]"
+        assert check({"a.py": source, "pyproject.toml": settings})[0] == status
