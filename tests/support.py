@@ -21,6 +21,15 @@ ROOT = Path(__file__).parent.parent
 SOURCE = os.environ.get("PYCUDA_SOURCE", "")  # PyCUDA's unpacked source archive
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 MPIEXEC = shutil.which("mpiexec") or shutil.which("mpirun")
+OPEN_MPI = dict(
+    OMPI_ALLOW_RUN_AS_ROOT="1",
+    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
+    OMPI_MCA_rmaps_base_oversubscribe="1",
+    PRTE_MCA_rmaps_default_mapping_policy=":oversubscribe",
+    # Otherwise Open MPI kills the other rank, which may not have written its report yet.
+    OMPI_MCA_orte_abort_on_non_zero_status="0",
+    PRTE_MCA_state_base_error_non_zero_exit="0",
+)
 
 compiles_c = pytest.mark.skipif(is_compiled(), reason="this build's C libraries are prebuilt")
 
@@ -42,6 +51,10 @@ def python(*arguments, cwd=None, stdin=None, launcher=(), **environment):
         text=True,
         timeout=300,
     )
+
+
+def in_two_ranks(*arguments, cwd):
+    return python(*arguments, cwd=cwd, launcher=[MPIEXEC, "-n", "2"], **OPEN_MPI)
 
 
 def _environment(PYTHONPATH="", **changes):

@@ -38,8 +38,9 @@ def execute(folder, *sources, path=(), **variables):
     import nbformat
 
     cells = [nbformat.v4.new_code_cell(textwrap.dedent(each)) for each in sources]
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(str, [*path, ROOT])),
+        "PYTHONPATH": os.pathsep.join(map(str, [*path, ROOT, *inherited])),
         "IPYTHONDIR": str(folder / "ipython"),
         **variables,
     }

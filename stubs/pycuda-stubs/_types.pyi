@@ -55,8 +55,7 @@ HostMemory: TypeAlias = Buffer | np.ndarray[Any, Any] | np.generic
 KnownDType: TypeAlias = type[_T] | np.dtype[_T]
 HostShape: TypeAlias = int | Iterable[int]
 DeviceShape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
-# Sizes that are computed from NumPy's values often have a NumPy type only for the type checker.
-Dimensions: TypeAlias = tuple[int | np.integer[Any], ...]
+Dimensions: TypeAlias = tuple[int, ...]
 Scalar: TypeAlias = complex | np.number[Any] | np.bool_
 Allocator: TypeAlias = Callable[[int], SupportsInt]
 

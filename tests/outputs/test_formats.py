@@ -15,7 +15,7 @@ from safecopy._reports.fingerprints import fingerprint_of
 from safecopy._reports.model import Finding, Report, ReportedAccess, Results
 from safecopy._reports.sarif import to_sarif
 from tests.outputs.support import TWO_RACES, annotations, place, safecopy, sarif_run
-from tests.support import MPIEXEC, PRELUDE, RACE, python
+from tests.support import PRELUDE, RACE, in_two_ranks, python
 
 ALL = "--json", "o.json", "--html", "o.html", "--sarif", "o.sarif", "--github"
 SAVED = Path(__file__).parents[1] / "reports" / "saved"
@@ -168,7 +168,7 @@ def test_ranks_write_their_own_files_and_share_a_baseline(tmp_path):
 
     def run(*flags):
         command = "-m", "safecopy", "run", *flags, "main.py"
-        return python(*command, cwd=tmp_path, launcher=(MPIEXEC, "-n", "2"))
+        return in_two_ranks(*command, cwd=tmp_path)
 
     run("--on-hazard", "warn", "--sarif", "o.sarif")
     for rank, line in enumerate([8, 6]):

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from safecopy._runner import ranks
-from tests.support import MPIEXEC, python
+from tests.support import in_two_ranks, python
 
 # The small message fits in one of MPI's own buffers. For the large one, MPI would by default have
 # the receiver read the sender's memory with a system call.
@@ -33,21 +33,12 @@ def exchange(size, send):
 exchange(8, lambda h: MPI.COMM_WORLD.Send(h, 1))
 exchange(1 << 20, lambda h: MPI.COMM_WORLD.Send(h, 1))
 """
-OPEN_MPI = dict(
-    OMPI_ALLOW_RUN_AS_ROOT="1",
-    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
-    OMPI_MCA_rmaps_base_oversubscribe="1",
-    PRTE_MCA_rmaps_default_mapping_policy=":oversubscribe",
-    # Otherwise Open MPI kills the other rank, which may not have written its report yet.
-    OMPI_MCA_orte_abort_on_non_zero_status="0",
-    PRTE_MCA_state_base_error_non_zero_exit="0",
-)
 
 
 def two_ranks(folder, source):
     (folder / "main.py").write_text(source)
     command = "-m", "safecopy", "run", "--debug", "--json", "out.json", "--html", "out.html"
-    done = python(*command, "main.py", cwd=folder, launcher=[MPIEXEC, "-n", "2"], **OPEN_MPI)
+    done = in_two_ranks(*command, "main.py", cwd=folder)
     names = [f"out.rank{rank}.{kind}" for rank in (0, 1) for kind in ("html", "json")]
     assert sorted(each.name for each in folder.glob("out*")) == names, done.stderr
     return done, [json.loads((folder / name).read_text())["hazards"] for name in names[1::2]]

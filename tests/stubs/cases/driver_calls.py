@@ -96,7 +96,7 @@ kernel(*arguments, **sizes)
 kernel(device, stream=stream, **sizes)
 options = {"block": (8, 1, 1), "shared": 0}
 kernel(device, **options)
-kernel(device, block=(8, 1, 1), grid=(np.int64(2), 1))
+kernel(device, block=(8, 1, 1), grid=(np.int64(2), 1))  # error
 kernel(device, block=(8, 1, 1), gird=(1, 1))  # error
 kernel(*arguments, block=tuple(pinned.shape), stream=stream, shared=kernel.shared_size_bytes)
 kernel.prepare("Pi").prepared_call((1, 1), (8, 1, 1), device, 8, shared_size=4)
