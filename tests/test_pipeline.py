@@ -42,6 +42,7 @@ def test_those_are_all_its_waits():
 
 
 @pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.slow
 def test_each_wait_is_missed_precisely_and_the_fix_works(wait, tmp_path):
     kind, first, second = WAITS[wait]
     racy = SOURCE.replace(wait, "pass")

@@ -69,18 +69,9 @@ class SourceStatement:
                     names |= {name.id for name in _assigned(node) if last.get(name.id) is name}
         return names
 
-    def names_that_may_hold_none(self) -> set[str]:
+    def names_that_may_hold_none(self) -> frozenset[str]:
         """Return the variables and attributes to which the file assigns a value with None in it."""
-        names: set[str] = set()
-        for node in ast.walk(self.module):
-            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-                constants = (
-                    each for each in ast.walk(node.value) if isinstance(each, ast.Constant)
-                )
-                if any(each.value is None for each in constants):
-                    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                    names.update(re.findall(r"\w+(?![\w.])", " ".join(map(ast.unparse, targets))))
-        return names
+        return _assigned_none(self.module)
 
     def counters(self) -> Iterator[tuple[ast.Name, ast.expr]]:
         """Yield the counter of each loop around the statement, with an expression for its limit."""
@@ -141,6 +132,18 @@ def _parse(lines: tuple[str, ...]) -> ast.Module | None:
             return ast.parse("".join(lines))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+@lru_cache(maxsize=16)  # it reads the whole file, and each report needs it
+def _assigned_none(module: ast.Module) -> frozenset[str]:
+    names: set[str] = set()
+    for node in ast.walk(module):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            constants = (each for each in ast.walk(node.value) if isinstance(each, ast.Constant))
+            if any(each.value is None for each in constants):
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                names.update(re.findall(r"\w+(?![\w.])", " ".join(map(ast.unparse, targets))))
+    return frozenset(names)
 
 
 def _statements_in(node: ast.AST) -> Iterator[ast.stmt]:

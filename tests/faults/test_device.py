@@ -20,6 +20,7 @@ on_both_backends = pytest.mark.parametrize(
 @on_both_backends
 @pytest.mark.parametrize("debug", ["0", "1"], ids=["normal", "debug"])
 @pytest.mark.parametrize("front_end", ["typed", "hooked"])
+@pytest.mark.slow
 def test_a_program_goes_on_after_running_out_of_memory(backend, front_end, debug):
     scene = SCENES / "out_of_memory.py"
     done = python(scene, front_end, SAFECOPY_BACKEND=backend, SAFECOPY_DEBUG=debug)
@@ -29,6 +30,7 @@ def test_a_program_goes_on_after_running_out_of_memory(backend, front_end, debug
 @on_both_backends
 @pytest.mark.parametrize("how, debug", [("store", "0"), ("trap", "1")])
 @pytest.mark.parametrize("front_end", ["typed", "hooked"])
+@pytest.mark.slow
 def test_every_wait_after_a_kernels_fault_gives_the_drivers_error(backend, front_end, how, debug):
     runner = ("-m", "safecopy", "run") if front_end == "hooked" else ()
     scene = SCENES / "kernel_fault.py"

@@ -226,6 +226,7 @@ def require_an_idle_array(env):
 
 
 @each_of(CALLS)
+@pytest.mark.slow
 def test_each_driver_call_fails_in_turn(cuda, debug, front_end, scenario):
     context, blocks = cuda.Context.get_current(), blocks_in_use()
     for number in count(1):

@@ -116,6 +116,7 @@ def test_a_copy_interrupted_by_a_handlers_exception_is_still_tracked(cuda, momen
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs setitimer")
 @pytest.mark.parametrize("flags", [(), ("--debug",)])
+@pytest.mark.slow
 def test_real_signals_land_anywhere_and_the_handler_sees_the_right_data(tmp_path, flags):
     program = """
 import random, signal

@@ -69,6 +69,7 @@ def grow_and_shrink(items):
     ],
     ids=["deque", "dict", "attributes"],
 )
+@pytest.mark.slow
 def test_the_search_for_names_while_another_thread_changes_a_variable(make, change):
     jobs, host = make(), object()
 

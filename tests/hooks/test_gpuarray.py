@@ -34,6 +34,7 @@ cuda.Context.synchronize()
         ("sc.declare_access(s, writes=[g[:, 1:]])", "g[:, :1].get()", None),
     ],
 )
+@pytest.mark.slow
 def test_transfers_are_checked(first, second, kind, tmp_path):
     source = f"{PRELUDE}{first}\n{second}\ncuda.Context.synchronize()"
     done = run(tmp_path, source, PYTHONPATH=SOURCE)

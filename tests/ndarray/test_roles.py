@@ -207,6 +207,7 @@ def test_functions_are_checked_against_what_they_touch(module, verdicts):
 
 
 @pytest.mark.parametrize("texts", [calls.METHODS, calls.UFUNCS], ids=["methods", "ufuncs"])
+@pytest.mark.slow
 def test_methods_and_ufuncs_are_checked_against_what_they_touch(texts, verdicts):
     found = [
         disagreement

@@ -125,6 +125,7 @@ def evaluate(operation, a):
 
 
 @pytest.mark.parametrize(("operation", "reads", "writes"), OPERATIONS)
+@pytest.mark.slow
 def test_exactly_the_touched_elements_are_checked(operation, reads, writes, stream):
     host = sc.HostBuffer.from_array(np.arange(12, dtype=np.int32))
     device = sc.DeviceBuffer.from_array(np.arange(12, dtype=np.int32))

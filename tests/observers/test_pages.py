@@ -179,6 +179,7 @@ def test_a_write_to_the_rows_that_guard_a_page_is_caught_once(plain):
 
 @pytest.mark.sim
 @pytest.mark.parametrize("interrupted", ["a copy", "a wait"])
+@pytest.mark.slow
 def test_after_an_interrupt_at_any_moment_the_guards_are_those_of_the_work_in_flight(
     plain, interrupted
 ):

@@ -10,6 +10,7 @@ from tests.support import SOURCE, run
 
 @pytest.mark.nvcc
 @pytest.mark.pycuda_modules
+@pytest.mark.slow
 def test_each_scenario_gets_the_verdict_in_its_name(tmp_path):
     backend, program = os.environ["SAFECOPY_BACKEND"], Path(__file__).with_name("stories.py")
     path = SOURCE if backend == "sim" else ""

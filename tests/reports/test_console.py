@@ -36,6 +36,7 @@ def files(saved, tmp_path, monkeypatch):
         ("check clean.py 2>&-", 2, None),
     ],
 )
+@pytest.mark.slow
 def test_an_output_that_cannot_be_written(command, status, cause):
     done = python(launcher=("sh", "-c", f'"$0" -m safecopy {command}'))
     errors = f"safecopy: cannot write to standard output: {cause}\n" if cause else ""

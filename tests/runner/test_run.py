@@ -39,6 +39,7 @@ DOWNLOADING = PRELUDE + "cuda.memcpy_dtoh_async(h, d, s)\n"
         "import sys; sys.stdout = open('/dev/full', 'w'); print(1); h[0]",
     ],
 )
+@pytest.mark.slow
 def test_a_definite_hazard_exits_66_however_the_program_ends(ending, tmp_path):
     done = run(tmp_path, DOWNLOADING + ending)
     assert done.returncode == 66, done.stderr
@@ -85,6 +86,7 @@ INCOMPLETE = (
         (RACE, [], 66),
     ],
 )
+@pytest.mark.slow
 def test_an_incomplete_run_does_not_exit_0(ending, flags, status, tmp_path):
     done = run(tmp_path, INCOMPLETE + ending, *flags)
     assert done.returncode == status and "a test reason" in done.stderr.splitlines()[-1]

@@ -13,6 +13,7 @@ CASES = Path(__file__).parent / "cases"
 
 
 @pytest.mark.parametrize("checker", CHECKERS)
+@pytest.mark.slow
 def test_exactly_the_marked_lines_are_rejected(checker, tmp_path):
     shutil.copytree(CASES, tmp_path, dirs_exist_ok=True)
     manual = (ROOT / "docs/types.md").read_text()

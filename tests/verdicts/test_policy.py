@@ -64,6 +64,7 @@ def test_a_warning_that_is_an_error_refuses_every_time(cuda, hazard):
 
 @pytest.mark.parametrize("second", ["host", pytest.param("kernel", marks=pytest.mark.nvcc)])
 @pytest.mark.filterwarnings("ignore::safecopy.HazardWarning")
+@pytest.mark.slow
 def test_a_repeated_warning_looks_at_only_a_few_earlier_accesses(second, stream, monkeypatch):
     sc.configure(on_hazard="warn")
     host, device = sc.HostBuffer.zeros(300, np.int32), sc.DeviceBuffer.zeros(1, np.int32)

@@ -258,6 +258,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.slow
 def test_outstanding_callbacks_are_run_before_the_exit(ending):
     done = python("-c", SAVING + ENDINGS[ending])
     assert (done.returncode, done.stdout) == (0, "7\n7\n"), done.stderr
