@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,7 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command == "check":
             from .check import check
 
-            return check(options, flags)
+            try:
+                return check(options, flags)
+            except KeyboardInterrupt:
+                print_error("interrupted. The check is incomplete.")
+                return 128 + signal.SIGINT
         if options.command == "report":
             from .report import report
 

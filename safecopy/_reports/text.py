@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from .model import WAIT_KINDS, Coverage, Finding, Report, Results, grouped
-from .sources import Location
+from .model import WAIT_KINDS, Coverage, Finding, Report, ReportedAccess, Results, grouped
+from .sources import Location, short_path
 
 MAX_SOURCE_WIDTH = 100
 MAX_LABELS = 4  # listed by `some_of`
@@ -36,7 +36,7 @@ def describe(group: Sequence[Finding]) -> list[str]:
     """Return the lines of an annotation or an alert, for a group of findings that one fix cures."""
     report = group[0].report
     sides = (
-        f"{Location(side.file, side.line)}: {_shorten(side.source)}"
+        f"{_place(side)}: {_shorten(side.source)}"
         + (f" ({side.description})" if side.description else "")
         for side in dict.fromkeys((report.first, report.second))
     )
@@ -137,10 +137,16 @@ def baseline_remarks(results: Results) -> Iterator[str]:
     yield from results.baseline_notes
 
 
+def _place(side: ReportedAccess) -> str:
+    if side.cell:
+        return f"{short_path(side.file)}: Cell {side.cell}, line {side.line}"
+    return str(Location(side.file, side.line))
+
+
 def places(report: Report) -> str:
     """Return where the two accesses are, as in "main.py:6 and main.py:8"."""
     sides = (report.first, report.second)
-    lines = dict.fromkeys(str(Location(side.file, side.line)) for side in sides)
+    lines = dict.fromkeys(map(_place, sides))
     helpers = (str(Location(side.helper.file, side.helper.line)) for side in sides if side.helper)
     # If one line made both accesses through a library, only the library's lines tell bugs apart.
     within = " and ".join(dict.fromkeys(helpers)) if len(lines) == 1 else ""

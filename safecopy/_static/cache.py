@@ -1,7 +1,8 @@
 """Keeps each file's verdict in the user's cache folder, for as long as its inputs stay the same.
 
 The inputs are safecopy's own code, the Python version, the settings, the file, and everything of
-the project that the file imports or that its analysis read. They are compared by content.
+the project that the file imports or names, or that its analysis read. They are compared
+by content.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from .._session.state import session
 from .._system import caches
+from .project import kernel_sources
 from .project.modules import Project
 from .verdicts import Verdict
 
@@ -46,9 +48,10 @@ def _file(project: Project, path: str) -> Path | None:
 
 def _checksum(project: Project, path: str, data: bytes) -> bytes:
     """Of the stored data and of the inputs, so that it shows both damage and change."""
-    imports = project.reach(path) if project.involves_cuda(path) else ()
+    used = list(project.reach(path)) if project.involves_cuda(path) else []
+    used += list(kernel_sources.cuda_files(project, used))
     settings = session.settings.ignores, session.settings.kernels, session.settings.libraries
-    inputs = _own_code(), sys.version, settings, project.digest(path), _digests(project, imports)
+    inputs = _own_code(), sys.version, settings, project.digest(path), _digests(project, used)
     return hashlib.sha256(ascii(inputs).encode() + data).hexdigest().encode()
 
 

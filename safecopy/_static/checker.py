@@ -74,6 +74,7 @@ class Checker:
         hazards = EntryPoints(m).run()
         limits = (Note(source.place(n), f"checked in part: {why}") for why, n in m.limits.items())
         own_copies = {line for each, line in m.async_copies if each is source}
+        vars(m.logic).clear()  # its tables are large, and the next collection would go through them
         return Verdict(
             races=tuple(hazard.settled() for hazard in hazards),
             limits=tuple(sorted(limits)),

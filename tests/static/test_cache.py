@@ -85,3 +85,11 @@ def test_a_changed_declaration_of_a_kernel_is_noticed(check):
     for role, status in ("reads", 0), ("writes", 1), ("reads", 0):
         settings = f"[tool.safecopy.kernels.scale]\n{role} = [0]"
         assert check({"a.py": source, "pyproject.toml": settings})[0] == status
+
+
+def test_a_cuda_file_that_is_added_is_noticed(check):
+    source = f"{PRELUDE}from pycuda.compiler import SourceModule\n"
+    source += "kernel = SourceModule(open('scale.cu').read()).get_function('scale')\n"
+    source += "kernel(d, block=(8, 1, 1), stream=s)\ncuda.memcpy_dtoh_async(h, d, cuda.Stream())\n"
+    assert check({"a.py": source})[0] == 0
+    assert check({"scale.cu": "__global__ void scale(int *x) { x[threadIdx.x] = 1; }"})[0] == 1

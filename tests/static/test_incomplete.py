@@ -26,9 +26,9 @@ LIMITS = {
     "calls and passes": lines("{indent}for i{i} in range(9):\n", 19) + " " * 19 + START,
     "more than 40 deep": lines("def f{i}(): f{next}()\n", 45) + f"def f45(): {START}f0()\n",
     "a recursive call": RECURSION.removeprefix(PLAIN),
-    "a choice of over 12": f"{BUFFERS}x = h\n" + lines("if n == {i}: x = h{i}\n", 14),
+    "a choice of over 32": lines("if n == {i}: h = cuda.pagelocked_empty(8)\n", 34) + "h = g\n",
     "only 16 buffers": f"{BUFFERS}for h in {lines('h{i}, ', 20)}: {START}h = g\n",
-    "too intricate, so the work": f"x = 0\nif {INTRICATE}: x = 1\n{START}if x: pass\n",
+    "too intricate, so the work": f"x = 0\n{START}if {INTRICATE}: x = 1\nif x: pass\n",
     "broken.py, which is not checked: syntax error": "import broken\nbroken.run(h)\n",
 }
 
@@ -148,3 +148,12 @@ def test_a_file_that_really_exhausts_the_memory(tmp_path):
     assert done.stderr.endswith(
         "safecopy: 1 hazard in 1 file. The check is incomplete: 1 path not checked.\n"
     )
+
+
+def test_ctrl_c_gives_one_line(check, monkeypatch):
+    def run(entries):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(checker.EntryPoints, "run", run)
+    assert check({"a.py": RACE}) == (130, "")
+    assert check.last_line == "safecopy: interrupted. The check is incomplete."

@@ -44,6 +44,7 @@ PARTS = [
     [
         "for y in slots: USE y",
         "for j in range(min(N, K)): y = slots[j]; USE y",
+        "for j in range(max(0, N - K), N): y = slots[j % K]; USE y",
         "while queue: y = queue.popleft(); USE y",
         "for y in by_key.values(): USE y",
         "for y in slots:\n    if y.is_busy: USE y",

@@ -231,7 +231,7 @@ def _within(m: Machine, value: Value) -> Iterator[Value]:
     elif isinstance(value, Tuple):
         yield from value.items
     elif isinstance(value, Choice):
-        yield from (each for when, each in value.options if m.both(when, m.path) != FALSE)
+        yield from (each for when, each in value.options if m.overlap(when, m.path))
     elif isinstance(value, Partial):
         yield from (value.callee, *value.arguments.values())
     elif isinstance(value, Suspended):

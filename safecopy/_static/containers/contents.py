@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..state.conditions import FALSE, TRUE, Condition
+from ..state.conditions import FALSE, MAX_UNNAMED, TRUE, Condition
 from ..state.frames import JumpKind
 from ..state.machine import Machine
 from ..state.values import (
@@ -69,20 +69,20 @@ def values_in(entries: Iterable[Entry]) -> list[Value]:
 def current(m: Machine, box: Container) -> Sequence[Entry]:
     """The entries that may be there on the current path. A certain one's `when` is TRUE."""
     entries, uncertain = [], 0
+    is_data: bool | None = None  # it takes long to find out, and is rarely needed
     for each in box.entries:
         if each.when == TRUE:
             entries.append(each)
         elif (when := m.logic.given(each.when, m.path)) != FALSE:
-            entries.append(replace(each, when=when))
-            uncertain += (when != TRUE) + MAX_UNCERTAIN * _is_intricate(m, box, when)
+            size = m.logic.size(when)
+            if size > MAX_UNNAMED and is_data is None:
+                is_data = not has_resources(box)
+            entries.append(replace(each, when=m.logic.named(when) if is_data else when))
+            uncertain += (when != TRUE) + MAX_UNCERTAIN * bool(is_data and size > MAX_TESTS)
     if uncertain > MAX_UNCERTAIN:
         forget_on_all_paths(m, box)
         return box.entries
     return entries
-
-
-def _is_intricate(m: Machine, box: Container, when: Condition) -> bool:
-    return m.logic.size(when) > MAX_TESTS and not has_resources(box)
 
 
 def certain(m: Machine, value: Value) -> Sequence[Entry] | None:
@@ -112,7 +112,7 @@ def overwrite(m: Machine, box: Container, places: dict[int, Condition], value: V
         if entry.identity not in places:
             return entry
         here = m.both(_path_for(m, box), places[entry.identity])
-        if m.both(m.both(entry.when, box.exists_when), -here) == FALSE:
+        if not m.overlap(m.both(entry.when, box.exists_when), -here):
             return replace(entry, value=value)
         return replace(entry, value=m.choose([(here, value), (-here, entry.value)]))
 

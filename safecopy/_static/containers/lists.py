@@ -138,7 +138,7 @@ def skip_passes(m: Machine, box: Container, passes: int, skipped: Value | None) 
     # The later items are like the first as these are now, whatever is done to these afterwards.
     rest = contents.gap(m, [stand_ins.item(m, contents.values_in(box.entries))])
     is_regular = added == passes and all(
-        not each.count and m.both(m.path, -each.when) == FALSE for each in box.entries[-passes:]
+        not each.count and not m.overlap(m.path, -each.when) for each in box.entries[-passes:]
     )
     contents.extend(m, box, [replace(rest, count=skipped) if skipped and is_regular else rest])
 

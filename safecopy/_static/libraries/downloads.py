@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..._tracking import Mode
-from ..state.conditions import FALSE
 from ..state.frames import Site
 from ..state.in_flight import DEFAULT, Access, Result
 from ..state.resources import Memory
@@ -54,7 +53,7 @@ def result(call: Call) -> Value:
     if not isinstance(buffer, Handle) or not buffer.memory:
         return destination
     for each in m.in_flight.results.get(buffer.memory, ()):
-        if each.pending is pending and m.both(each.overwritten_when, m.path) != FALSE:
+        if each.pending is pending and m.logic.can_hold(m.both(each.overwritten_when, m.path)):
             view = Memory(buffer.memory.place, is_pooled=True)
             m.in_flight.stale[view] = each
             when = each.overwritten_when

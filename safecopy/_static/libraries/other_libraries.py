@@ -95,8 +95,8 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
             arrays.access(m, each, mode, node, deep=True)
     elif library in _READERS and _reads(library, name, arguments):
         _accesses(m, name if library == "cv2" else "", arguments, node)
-    is_tensors = library in GPU_LIBRARIES or "torch" in m.frame.source.text
-    if is_tensors and _FETCHES.fullmatch(name) and (name != "to" or _is_to_the_host(arguments)):
+    may_fetch = _FETCHES.fullmatch(name) and (name != "to" or _is_to_the_host(arguments))
+    if may_fetch and (library in GPU_LIBRARIES or "torch" in m.frame.source.text):
         fetches(m)
     handles = [each for each in map(known, given) if isinstance(each, Handle)]
     streams = [e.waitable for e in handles if e.kind == unknown_code.STREAM_HANDLE and e.waitable]

@@ -6,15 +6,12 @@ import ast
 import os
 import re
 from collections.abc import Iterator
-from itertools import islice
+from pathlib import Path
 
 from .kernel_roles import Role, roles_in
 from .modules import Project
 from .sources import UnreadableError
 
-MAX_FOLDERS = 200  # that are searched for CUDA files, around one Python file
-
-_SUFFIXES = (".cu", ".cuh", ".c", ".cpp", ".h")
 _NAMES_A_FILE = re.compile(r"\.(?:cuh?|c|cpp|h)[\"']")
 
 
@@ -25,7 +22,8 @@ def find(project: Project, path: str, name: str) -> tuple[Role, ...] | None:
     that those name.
     """
     paths = list(project.reach(path))
-    for texts in (_strings(project, paths, name), _cuda_files(project, paths)):
+    in_files = map(project.text, cuda_files(project, paths))
+    for texts in (_strings(project, paths, name), in_files):
         found = {roles for text in texts if name in text for roles in roles_in(text, name)}
         if found:
             return found.pop() if len(found) == 1 else None
@@ -49,16 +47,13 @@ def _strings(project: Project, paths: list[str], name: str) -> Iterator[str]:
                     nodes += ast.iter_child_nodes(node)
 
 
-def _cuda_files(project: Project, paths: list[str]) -> Iterator[str]:
+def cuda_files(project: Project, paths: list[str]) -> Iterator[str]:
+    """The paths of the CUDA files that these Python files name."""
     texts = [project.text(path) for path in paths]
-    naming = (path for path, text in zip(paths, texts, strict=True) if _NAMES_A_FILE.search(text))
-    tops = {os.path.dirname(path) for path in naming}
+    tops = {os.path.dirname(path) for path in paths if project.has(_NAMES_A_FILE, path)}
     # A package often keeps its kernels in a folder beside its Python.
     tops |= {os.path.dirname(e) for e in tops if os.path.isfile(os.path.join(e, "__init__.py"))}
     for top in tops:
-        for folder, inner, files in islice(os.walk(top), MAX_FOLDERS):
-            inner[:] = sorted(each for each in inner if not each.startswith((".", "__")))
-            for file in files:
-                stem, suffix = os.path.splitext(file)
-                if suffix in _SUFFIXES and any(stem in text for text in texts):
-                    yield project.text(os.path.join(folder, file))
+        for file in project.cuda_files_under(top):
+            if any(Path(file).stem in text for text in texts):
+                yield file

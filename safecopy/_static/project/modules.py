@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 from .sources import Source, UnreadableError, mentions_cuda
 
@@ -15,6 +16,9 @@ _LIBRARIES = {"pycuda", "safecopy", "numpy", *sys.stdlib_module_names}
 _IMPORT = re.compile(r"import\b[ \t]*(\([^)]*|(?:[^\n;]*\\\n)*[^\n;]*)")
 _FROM = re.compile(r"from[ \t]+(\.*)[ \t]*([\w.]*)[\s\\]*\Z")
 _LONGEST_FROM = 200
+_CUDA_SUFFIXES = (".cu", ".cuh", ".c", ".cpp", ".h")
+
+MAX_FOLDERS = 200  # that are searched for CUDA files, under one folder
 
 
 class Project:
@@ -30,6 +34,7 @@ class Project:
         self._imports: dict[str, set[str]] = {}
         self._searches: dict[tuple[re.Pattern[str], str], bool] = {}
         self._matches: dict[tuple[re.Pattern[str], str], bool] = {}
+        self._cuda_files: dict[str, list[str]] = {}
         self._without_cuda: set[str] = set()
         self._read: set[str] = set()
 
@@ -99,10 +104,11 @@ class Project:
     def finds(self, pattern: re.Pattern[str], path: str) -> bool:
         """Is the pattern in this file, or in any that it leads to?"""
         if (pattern, path) not in self._searches:
-            self._searches[pattern, path] = any(self._has(pattern, e) for e in self.reach(path))
+            self._searches[pattern, path] = any(self.has(pattern, e) for e in self.reach(path))
         return self._searches[pattern, path]
 
-    def _has(self, pattern: re.Pattern[str], path: str) -> bool:
+    def has(self, pattern: re.Pattern[str], path: str) -> bool:
+        """Is the pattern in this file?"""
         if (pattern, path) not in self._matches:
             self._matches[pattern, path] = bool(pattern.search(self.text(path)))
         return self._matches[pattern, path]
@@ -115,6 +121,15 @@ class Project:
             fresh = self.imports(path) - seen - (leaving_out or set())
             seen |= fresh
             waiting += fresh
+
+    def cuda_files_under(self, top: str) -> list[str]:
+        """The paths of the files that may define kernels."""
+        if top not in self._cuda_files:
+            found = self._cuda_files[top] = []
+            for folder, inner, files in islice(os.walk(top), MAX_FOLDERS):
+                inner[:] = sorted(each for each in inner if not each.startswith((".", "__")))
+                found += (os.path.join(folder, e) for e in files if e.endswith(_CUDA_SUFFIXES))
+        return self._cuda_files[top]
 
     def is_stale(self) -> bool:
         return any(source.is_stale() for source in self._sources.values())

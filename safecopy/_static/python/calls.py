@@ -168,6 +168,7 @@ def _leave_early(m: Machine, function: Function, arguments: Arguments, node: Nod
     ):
         m.frame.leave_early = None
         return
+    m.left_early.add(function.node)
     container_calls.may_change(m, given)
     for each in given:
         if isinstance(each, Instance):
@@ -245,6 +246,7 @@ def invoke(
     m.frame = Frame(function.source, scope, function, Site(caller, node) if node else None)
     m.frame.receiver, m.frame.on_yield = next(iter(arguments.positional), None), on_yield
     if node and not on_yield:
+        m.frame.outer_loops = m.loops
         m.frame.effort_at_start = m.effort_left()
         m.frame.leave_early = partial(_leave_early, m, function, arguments, node)
     m.stack[definition] = m.path

@@ -63,14 +63,19 @@ class Loop:
     def _unroll(self) -> None:
         m, passes, is_irregular = self.m, 0, False
         activity, changes, rotations = m.activity, m.changes, m.rotations
-        stored = m.stored_resources
+        stored, actions = m.stored_resources, m.in_flight.actions
         total = integer(self.over.length) if self.over else None
         listed = self.over.listed if self.over else 0
         while self._goes_on(Const(passes, counts=True)):
             is_active, takes_turns = m.activity != activity, m.rotations != rotations
             wanted = 2 if is_active or m.changes != changes else 1
             period = self._period() if total else None
-            if is_active and (is_irregular or takes_turns):
+            has_work = m.in_flight.live or m.in_flight.freed or m.in_flight.actions != actions
+            if (
+                is_active
+                and (is_irregular or takes_turns)
+                and (has_work or m.stored_resources != stored)
+            ):
                 # Leave out only whole rounds, so that the same buffer has its turn at the end.
                 run = VARIED_PASSES + is_irregular
                 wanted = VARIED_PASSES + ((total or run) - run) % (period or 1)

@@ -69,6 +69,8 @@ def combine(m: Machine, operator: ast.operator, a: Value, b: Value, node: Node) 
     elif isinstance(a, Choice):
         arrays.access(m, a, Mode.UPDATE if in_place else Mode.READ, node)
         arrays.access(m, b, Mode.READ, node)
+    if _is_ring_index(operator, a) and isinstance(b, Symbol | External) and not m.handlers:
+        m.rule_out(m.facts.less(b, Const(1)))  # a ring has at least one slot
     result = m.facts.compute(type(operator), a, b)
     if isinstance(result, Const):
         result.counts |= bool(m.loops) and isinstance(operator, ast.Add | ast.Sub)

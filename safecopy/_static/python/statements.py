@@ -34,12 +34,18 @@ def _assign(m: Machine, node: ast.Assign) -> None:
     is_unpacked = type(node.targets[0]) is ast.Tuple
     value = comprehensions.consume(m, node.value) if is_unpacked else m.evaluate(node.value)
     if m.loops and type(node.value) in (ast.Name, ast.Attribute, ast.Tuple):
-        is_new_object = (
-            getattr(m.frame.function and m.frame.function.node, "name", "") == "__init__"
-        )
-        m.rotations += type(node.targets[0]) is not ast.Subscript and not is_new_object
+        m.rotations += _lasts_to_the_next_pass(m, node.targets[0])
     for target in node.targets:
         assignment.bind(m, target, value)
+
+
+def _lasts_to_the_next_pass(m: Machine, target: ast.expr) -> bool:
+    """Is it a variable or an attribute through which a loop's buffers can take turns?"""
+    frame = m.frame
+    if isinstance(target, ast.Name) and m.loops == frame.outer_loops and not frame.scope.outer:
+        return False  # it ends with this call
+    is_new_object = getattr(frame.function and frame.function.node, "name", "") == "__init__"
+    return not isinstance(target, ast.Subscript) and not is_new_object
 
 
 def _annotated(m: Machine, node: ast.AnnAssign) -> None:

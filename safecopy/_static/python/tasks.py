@@ -86,9 +86,7 @@ def suspend(m: Machine, cancellable: Node | None = None) -> bool:
     """
     run_deferred(m)
     is_first = _leave_creator(m)
-    _start(
-        m, [each for each in m.tasks if not each.run and m.both(each.exists_when, m.path) != FALSE]
-    )
+    _start(m, [each for each in m.tasks if not each.run and m.overlap(each.exists_when, m.path)])
     if m.delivery and m.loops > m.delivery.loops:
         unknown_code.may_wait_for_all(m)  # it may be polling a flag that the item's sender sets
     if cancellable and m.interrupted is not None:
@@ -237,7 +235,7 @@ def _may_fail(
 ) -> None:
     """An awaited task's exception is followed only where the program expects one."""
     expected = task.cancelled_when if m.interrupted is None else TRUE
-    if not left or m.both(expected, m.path) == FALSE:
+    if not left or not m.overlap(expected, m.path):
         return
     onward = m.split(m.both(expected, m.logic.fresh()))
     m.in_flight.live += _restricted(m, left, m.path)

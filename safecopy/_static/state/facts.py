@@ -51,6 +51,7 @@ class Facts:
         self._times: dict[int, int] = {}
         self._terms: dict[Hashable, int] = {}
         self._origins: dict[int, tuple[object, ...]] = {}
+        self._differences: dict[int, tuple[int, int]] = {}  # the terms that are `a - b`
         self._truths: dict[int, Condition] = {}
         self._cuts: dict[int, tuple[list[Limit], list[Condition]]] = {}  # "is it below this?"
         self._labels: dict[int, dict[Hashable, Condition]] = {}  # "is it this?"
@@ -168,6 +169,10 @@ class Facts:
             return -self._below(y.term, low - y.offset, or_at=True)
         if x.term == y.term:
             return TRUE if x.offset < y.offset else FALSE
+        if (difference := self._differences.get(x.term)) and difference[0] == y.term:
+            return -self._below(difference[1], x.offset - y.offset, or_at=True)
+        if (difference := self._differences.get(y.term)) and difference[0] == x.term:
+            return self._below(difference[1], y.offset - x.offset)
         if x.term < y.term:
             return self._below(
                 self.derived("-", (x.term, 0), (y.term, 0)).term, y.offset - x.offset
@@ -213,9 +218,18 @@ class Facts:
             modulus = y if operation is ast.Mod else 2 if (operation, y) == (ast.BitAnd, 1) else 0
             if 1 < modulus <= MAX_MODULUS and not a.is_blurred:
                 return self._remainder(a, modulus)
-        elif operation is ast.Sub and isinstance(a, Symbol) and isinstance(b, Symbol):
-            return Const(a.offset - b.offset) if a.term == b.term else self._apply(operation, a, b)
+        elif operation is ast.Sub and all(isinstance(each, Symbol | External) for each in (a, b)):
+            return self._difference(self._as_symbol(a), self._as_symbol(b))
         return self._apply(operation, a, b)
+
+    def _difference(self, a: Symbol, b: Symbol) -> Value:
+        """`a - b`, which is less than `a` wherever `b` is positive."""
+        if a.term == b.term:
+            return Const(a.offset - b.offset)
+        result = self._apply(ast.Sub, Symbol(a.term), Symbol(b.term))
+        result.offset, result.is_blurred = a.offset - b.offset, a.is_blurred or b.is_blurred
+        self._differences[result.term] = a.term, b.term
+        return result
 
     def _apply(self, operation: type[ast.operator], a: Value, b: Value) -> Symbol:
         result = self.derived(operation, self.key(a), self.key(b))
@@ -283,7 +297,7 @@ class Facts:
         result = FALSE
         for when, value in choice.options:
             result = self.logic.either(result, self.logic.both(when, test(value)))
-        return result
+        return self.logic.named(result)
 
     def _as_symbol(self, value: Value) -> Symbol:
         return value if isinstance(value, Symbol) else self.derived(self.key(value))

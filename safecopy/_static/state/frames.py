@@ -30,6 +30,7 @@ class Frame:
     # Ends the call here, unless it can matter to CUDA. See `Machine.run`.
     leave_early: Callable[[], None] | None = field(default=None, kw_only=True)
     effort_at_start: int = field(default=0, kw_only=True)  # what was left then
+    outer_loops: int = field(default=0, kw_only=True)  # how many enclose the call
     defining: Class | None = None  # whose body this is
 
 

@@ -37,6 +37,7 @@ from .values import (
 )
 
 SMALL_PATH = 8  # tests; a larger path is kept from growing
+LARGE_PATH = 24  # tests; a larger path is shortened, if nothing is in flight
 MAX_EFFORT_WITHOUT_CUDA = 200
 MAX_STEPS = 100  # of logic in one statement, past which its outcome is simplified
 
@@ -94,6 +95,7 @@ class Machine(Paths):
         self.ring_index: int | None = None  # see `lists._followed_index`
         self.defined: list[Function] = []
         self.called: set[ast.AST] = set()
+        self.left_early: set[ast.AST] = set()  # functions, which are left sooner the next time
         self.effort_at_cuda_call = 0  # what was left at the last call of PyCUDA or safecopy
         self.budget = 0  # statements left before calls and loops are cut short
 
@@ -115,6 +117,7 @@ class Machine(Paths):
     def run(self, body: Sequence[ast.stmt]) -> None:
         self.budget -= len(body)
         outer_line, is_checked_file = self.line, self.frame.source is self.source
+        shortened = []
         for statement in body:
             if self.frame.leave_early and self._is_far_from_cuda():
                 self.frame.leave_early()
@@ -122,13 +125,24 @@ class Machine(Paths):
                 break
             if is_checked_file:
                 self.line = statement.lineno
+            if self.logic.size(self.path) > LARGE_PATH and not self.in_flight.live:
+                whole, self.path = self.path, self.logic.shortened(self.path)
+                shortened.append((whole, self.path, len(self.jumps)))
             path, mark, allowance = self.path, len(self.jumps), self.logic.allowance
             self._statements[type(statement)](self, statement)
             if self.path != path and self.logic.size(self.path) > SMALL_PATH:
                 self._set_failures_apart(path, mark)
             if allowance - self.logic.allowance > MAX_STEPS and self.path != path:
                 self._simplify(path, mark)
+        for whole, short, mark in reversed(shortened):
+            self._spell_out(short, whole, mark)
         self.line = outer_line
+
+    def _spell_out(self, short: Condition, whole: Condition, mark: int) -> None:
+        """Undo the shortening of a path, so that what has come of it can rejoin the other paths."""
+        self.path = self.both(whole, self.logic.given(self.path, short))
+        for jump in self.jumps[mark:]:
+            jump.when = self.both(whole, self.logic.given(jump.when, short))
 
     def _set_failures_apart(self, start: Condition, mark: int) -> None:
         """Paths on which a statement ended the program become an assumption, and leave `path`."""
@@ -152,7 +166,8 @@ class Machine(Paths):
         Until then any function is followed, since it may decide a branch or make a list of indexes.
         """
         since = min(self.frame.effort_at_start, self.effort_at_cuda_call)
-        is_far = since - self.effort_left() > MAX_EFFORT_WITHOUT_CUDA
+        is_again = self.frame.function and self.frame.function.node in self.left_early
+        is_far = since - self.effort_left() > MAX_EFFORT_WITHOUT_CUDA // (10 if is_again else 1)
         return is_far and not (self.in_flight.live or self.in_flight.freed)
 
     def _simplify(self, start: Condition, mark: int) -> None:

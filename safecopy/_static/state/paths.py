@@ -8,6 +8,7 @@ branch, and nothing is lost at a join.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 
 from ..._tracking import MemorySpace
 from .conditions import FALSE, TRUE, Condition, Logic
@@ -16,6 +17,7 @@ from .in_flight import InFlight
 from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, has_resources, known
 
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
+MAX_RESOURCES = 32  # or than this, if they are buffers or streams
 MAX_UNKNOWNS = 3  # and so is one with more than this, if all are unknown themselves
 MAX_TESTS = 40  # and so is one whose value depends on more tests than this
 
@@ -28,6 +30,7 @@ class Paths:
         self.has_async_work = has_async_work
         self.logic = Logic()
         self.both, self.either = self.logic.both, self.logic.either
+        self.overlap = self.logic.overlap
         self.facts = Facts(self.logic)
         self.in_flight = InFlight(self.logic)
         self.path = TRUE
@@ -40,7 +43,7 @@ class Paths:
 
     def forget_in_flight(self, paths: Condition, reason: str) -> None:
         """Stop following what is in flight on these paths, because of a limit."""
-        if any(self.both(each.when, paths) != FALSE for each in self.in_flight.live):
+        if any(self.logic.can_hold(self.both(each.when, paths)) for each in self.in_flight.live):
             self.meet_limit(f"{reason}, so the work in flight here is followed no further")
         self.in_flight.forget(paths)
 
@@ -72,20 +75,36 @@ class Paths:
                     key = value.value if isinstance(value, Const) else value
                     merged[key] = self.either(when, merged.get(key, (FALSE,))[0]), value
         found = list(merged.values())
+        if len(found) > MAX_RESOURCES:
+            found = self._with_parts_joined(found)
         if len(found) > MAX_UNKNOWNS and all(_is_just_unknown(each) for _, each in found):
             return self.holding([value for _, value in found])
-        if 1 < len(found) <= MAX_OPTIONS:
+        can_race = len(found) > MAX_OPTIONS and any(self._can_race(known(e)) for _, e in found)
+        if 1 < len(found) <= (MAX_RESOURCES if can_race else MAX_OPTIONS):
             rest = TRUE
             for when, _ in found[:-1]:
                 rest = self.both(rest, -when)
             return Choice([*found[:-1], (rest, found[-1][1])])
-        if len(found) > MAX_OPTIONS and any(self._can_race(known(each)) for _, each in found):
-            self.meet_limit(f"a choice of over {MAX_OPTIONS} buffers or streams is not followed")
+        if can_race:
+            self.meet_limit(f"a choice of over {MAX_RESOURCES} buffers or streams is not followed")
         if len(found) == 1:
             return found[0][1]
         unknown = self.holding([value for _, value in found])
         unknown.is_lost = True
         return unknown
+
+    def _with_parts_joined(
+        self, options: list[tuple[Condition, Value]]
+    ) -> list[tuple[Condition, Value]]:
+        """Slices of one buffer become one slice of it, whose start is unknown."""
+        joined: dict[Hashable, tuple[Condition, Value]] = {}
+        for when, value in options:
+            key: Hashable = value
+            if isinstance(value, Handle) and value.memory and not value.is_whole:
+                key = value.memory, value.kind, value.ndim, value.is_inside, value.is_checked
+                value = replace(value.part(None), layout=None) if key in joined else value
+            joined[key] = self.either(when, joined.get(key, (FALSE,))[0]), value
+        return list(joined.values())
 
     def choose_here(self, options: Iterable[tuple[Condition, Value]]) -> Value:
         """A choice that is only for the current path, and so can have simpler conditions."""
@@ -104,12 +123,12 @@ class Paths:
         if not isinstance(value, Choice):
             return value
         options = value.options
-        if value.latest and self.both(-value.latest[0], self.path) == FALSE:
+        if value.latest and not self.overlap(-value.latest[0], self.path):
             return self.narrow(value.latest[1])
         if self._is_intricate(value):
-            is_first = self.both(-options[0][0], self.path) == FALSE
+            is_first = not self.overlap(-options[0][0], self.path)
             return options[0][1] if is_first else self._blur(value)
-        left = [each for each in options if self.both(each[0], self.path) != FALSE]
+        left = [each for each in options if self.overlap(each[0], self.path)]
         if self.logic.assumptions and len(left) > 1 and has_resources(value):
             # An unset attribute or a None may be left only on paths that have failed.
             is_out = self.logic.is_plainly_ruled_out
