@@ -20,6 +20,7 @@ def lines(template, count):
 
 
 INTRICATE = " or ".join(f"elsewhere.a{i} and elsewhere.b{i}" for i in range(12))
+SETS_X = lines("if elsewhere.a{i} and elsewhere.b{i}: x = 1\n", 12)
 BUFFERS = lines("h{i} = cuda.pagelocked_empty(8, 'i4')\n", 20)
 LIMITS = {
     "too many calls": lines("def f{i}(): f{next}(); f{next}()\n", 35) + f"def f35(): {START}f0()\n",
@@ -28,7 +29,7 @@ LIMITS = {
     "a recursive call": RECURSION.removeprefix(PLAIN),
     "a choice of over 32": lines("if n == {i}: h = cuda.pagelocked_empty(8)\n", 34) + "h = g\n",
     "only 16 buffers": f"{BUFFERS}for h in {lines('h{i}, ', 20)}: {START}h = g\n",
-    "too intricate, so the work": f"x = 0\n{START}if {INTRICATE}: x = 1\nif x: pass\n",
+    "too intricate, so the work": f"x = 0\n{SETS_X}{START}if x: pass\n",
     "broken.py, which is not checked: syntax error": "import broken\nbroken.run(h)\n",
 }
 
@@ -157,3 +158,10 @@ def test_ctrl_c_gives_one_line(check, monkeypatch):
     monkeypatch.setattr(checker.EntryPoints, "run", run)
     assert check({"a.py": RACE}) == (130, "")
     assert check.last_line == "safecopy: interrupted. The check is incomplete."
+
+
+@pytest.mark.parametrize(("test", "is_race"), [("x", False), ("not x", True)])
+def test_an_intricate_flag_is_followed_while_work_is_in_flight(tmp_path, test, is_race):
+    source = f"{PLAIN}x = 0\n{START}{SETS_X}if x: s.synchronize()\nif {test}: {READ}"
+    found = verdict(tmp_path, source)
+    assert not found.limits and bool(found.findings) == is_race

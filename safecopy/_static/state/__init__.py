@@ -1,5 +1,6 @@
 """The interpreter's state.
 
+solver       whether several conditions can hold at once
 conditions   conditions on the program's path
 resources    allocations, streams, events and graphs
 hazards      what the analysis finds

@@ -125,7 +125,7 @@ class Paths:
         options = value.options
         if value.latest and not self.overlap(-value.latest[0], self.path):
             return self.narrow(value.latest[1])
-        if self._is_intricate(value):
+        if self._is_intricate(value) and not self._is_needed(value):
             is_first = not self.overlap(-options[0][0], self.path)
             return options[0][1] if is_first else self._blur(value)
         left = [each for each in options if self.overlap(each[0], self.path)]
@@ -140,6 +140,20 @@ class Paths:
     def _is_intricate(self, choice: Choice) -> bool:
         is_large = any(self.logic.size(when) > MAX_TESTS for when, _ in choice.options)
         return is_large and not any(has_resources(each) for _, each in choice.options)
+
+    def _is_needed(self, choice: Choice) -> bool:
+        """May it be the program's record of which waits are due for the work now in flight?"""
+        is_known = any(isinstance(each, Const | Truth) for _, each in choice.options)
+        return is_known and bool(self.in_flight.live)
+
+    def _with_names(self, choice: Choice) -> Choice:
+        """The same choice, with short conditions that still exclude each other."""
+        options, rest = [], TRUE
+        for when, value in choice.options[:-1]:
+            short = self.logic.shortened(when)
+            options.append((self.both(rest, short), value))
+            rest = self.both(rest, -short)
+        return Choice([*options, (rest, choice.options[-1][1])])
 
     def _blur(self, choice: Choice) -> Value:
         """An unknown value in place of a choice that is too intricate to follow."""
@@ -173,7 +187,7 @@ class Paths:
     def merge(self, new: Value, old: Value, exists_when: Condition) -> Value:
         """A variable that becomes `new` on the current path, and stays `old` on the others."""
         if isinstance(old, Choice) and self._is_intricate(old):
-            old = self._blur(old)
+            old = self._with_names(old) if self._is_needed(old) else self._blur(old)
         here = self.logic.given(self.path, exists_when)
         is_plain = type(new) is type(old) is Symbol and known(new) is new and known(old) is old
         if is_plain and not self.in_flight.live and self.logic.size(here) > MAX_TESTS:
