@@ -36,7 +36,7 @@ def describe(group: Sequence[Finding]) -> list[str]:
     """Return the lines of an annotation or an alert, for a group of findings that one fix cures."""
     report = group[0].report
     sides = (
-        f"{_place(side)}: {_shorten(side.source)}"
+        f"{place_of(side)}: {_shorten(side.source)}"
         + (f" ({side.description})" if side.description else "")
         for side in dict.fromkeys((report.first, report.second))
     )
@@ -137,7 +137,7 @@ def baseline_remarks(results: Results) -> Iterator[str]:
     yield from results.baseline_notes
 
 
-def _place(side: ReportedAccess) -> str:
+def place_of(side: ReportedAccess) -> str:
     if side.cell:
         return f"{short_path(side.file)}: Cell {side.cell}, line {side.line}"
     return str(Location(side.file, side.line))
@@ -146,7 +146,7 @@ def _place(side: ReportedAccess) -> str:
 def places(report: Report) -> str:
     """Return where the two accesses are, as in "main.py:6 and main.py:8"."""
     sides = (report.first, report.second)
-    lines = dict.fromkeys(map(_place, sides))
+    lines = dict.fromkeys(map(place_of, sides))
     helpers = (str(Location(side.helper.file, side.helper.line)) for side in sides if side.helper)
     # If one line made both accesses through a library, only the library's lines tell bugs apart.
     within = " and ".join(dict.fromkeys(helpers)) if len(lines) == 1 else ""

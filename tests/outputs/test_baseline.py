@@ -101,6 +101,8 @@ def test_a_notebooks_findings_survive_a_new_cell(project, tmp_path):
     ((_, properties, text),) = annotations(done.stdout)
     assert properties["file"] == "a.ipynb" and "line" not in properties and "in cell 3" in text
     assert "a.ipynb: Cell 3, line 1: cuda.memcpy_dtoh_async" in text and "a.ipynb:1" not in text
+    project("check", notebook(PRELUDE, race), "--html", "o.html", name="a.ipynb")
+    assert "a.ipynb: Cell 2, " in (tmp_path / "o.html").read_text()
 
 
 def test_a_baseline_from_reports_accepts_each_hazard_of_one_call(project, tmp_path):

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from ..model import ONE_LINE_KINDS, Finding, Report, ReportedAccess
 from ..pictures import minimal_picture
-from ..sources import Location
-from ..text import counted, host_time, places, some_of
+from ..text import counted, host_time, place_of, places, some_of
 from .diagram import diagram, stack
 from .markup import Markup, join, prose, tag
 
@@ -78,7 +77,7 @@ def _finding(finding: Finding, name: str, show_processes: bool, heading: str) ->
 
 
 def _access(title: str, side: ReportedAccess) -> Markup:
-    place = tag("b", prose(str(Location(side.file, side.line))))
+    place = tag("b", prose(place_of(side)))
     where = tag("p", place, " ", prose(side.description))
     return join(tag("dt", title), tag("dd", tag("code", side.source), where))
 
