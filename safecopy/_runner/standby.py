@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _PACKAGE = os.path.dirname(os.path.dirname(starters.PATH_ENTRY))
 _DEPENDENCIES = ("numpy", "typing_extensions")
 _COMMANDS = ("__main__", "_cli", "mypy")  # a child that imports one of these makes its own report
+_PLUGIN_MODULES = ("", "pytest_plugin", "_runner", "_runner.flags")  # every pytest imports these
 
 
 class _Standby:
@@ -42,7 +43,7 @@ class _Standby:
             return None
         if package == "safecopy" and module in _COMMANDS:
             cancel()
-        elif name == "pycuda" or (package == "safecopy" and module not in ("", "pytest_plugin")):
+        elif name == "pycuda" or (package == "safecopy" and module not in _PLUGIN_MODULES):
             spec: Any = _find(name, path)
             if name == "pycuda" and not spec:  # the simulator may be about to provide it
                 spec = type(vars(sys)["__spec__"])(name, None)
