@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from types import MethodType
 from typing import Any, Final
-from weakref import WeakSet, ref
+from weakref import ref
 
 import numpy as np
 
@@ -24,13 +24,12 @@ from . import Call
 _session: Final = session
 _ndarray: Final = np.ndarray
 
-_pools: WeakSet[Any] = WeakSet()
-_pools_lock = ForkSafeLock()
+# A `WeakSet` cannot be listed while another thread drops a member, even under a lock.
+_pools: set[ref[Any]] = set()
 
 
 def all_pools() -> list[Any]:
-    with _pools_lock.held():
-        return list(_pools)
+    return [pool for each in _pools.copy() if (pool := each()) is not None]
 
 
 class _Blocks:
@@ -53,8 +52,7 @@ class _Blocks:
         entry: tuple[_Blocks, object] | None = getattr(pool, "_safecopy_blocks", None)
         if entry is None:
             new = _Blocks(pool.managed_bytes)
-            with _pools_lock.held():
-                _pools.add(pool)
+            _pools.add(ref(pool, _pools.discard))
             entry = vars(pool).setdefault("_safecopy_blocks", (new, when_dropped(new.release_held)))
         blocks, _ = entry
         return blocks

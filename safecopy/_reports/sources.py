@@ -22,6 +22,9 @@ MAX_PARSED_LINES = 50_000  # a longer file is not tokenized, so each line counts
 EXCERPT_MARGIN = 4  # lines shown before and after the line of a call
 MAX_EXCERPT_WIDTH = 400
 
+# From Python 3.14 on, the first call imports a module. Later, the program's folder could shadow it.
+ast.unparse(ast.Pass())
+
 
 @dataclass(frozen=True)
 class Location:
