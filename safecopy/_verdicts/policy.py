@@ -118,9 +118,8 @@ def is_sample_sufficient(sample: Sequence[Hazard]) -> bool:
             each.first.can_be_narrowed for each in sample
         )
     new, accepted = _new_and_accepted(reportable)
-    if (
-        not new
-    ):  # a hazard that was dismissed may stand for a real one of its line, outside the sample
+    if not new:
+        # A hazard that was dismissed may stand for a real one of its line, outside the sample.
         is_logged = _finding_key(accepted[0]) in session.accepted
         return is_logged and len(remaining) == len(sample)
     is_repeated = (
@@ -163,8 +162,11 @@ def _new_and_accepted(hazards: list[Hazard]) -> tuple[list[Hazard], list[Hazard]
     if session.settings.baseline is None:
         return hazards, []
     accepts = cache(is_accepted)
-    new = [each for each in hazards if not accepts(_finding_key(each))]
-    return new, [each for each in hazards if accepts(_finding_key(each))]
+    new: list[Hazard] = []
+    accepted: list[Hazard] = []
+    for hazard in hazards:
+        (accepted if accepts(_finding_key(hazard)) else new).append(hazard)
+    return new, accepted
 
 
 def refusal(hazards: Sequence[Hazard]) -> HazardError:
