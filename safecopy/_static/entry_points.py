@@ -19,7 +19,6 @@ from .state.frames import Node
 from .state.hazards import Hazard
 from .state.in_flight import InFlight
 from .state.machine import Machine
-from .state.paths import TOO_INTRICATE
 from .state.values import (
     NONE,
     Class,
@@ -32,7 +31,7 @@ from .state.values import (
 
 # The work allowed is linear in the size of the file. What one entry point leaves, the next may use.
 BUDGET, BUDGET_PER_LINE = 30_000, 40
-STEPS, STEPS_PER_LINE = 100_000, 200  # of logic
+STEPS, STEPS_PER_LINE = 500_000, 200  # of logic
 
 _ALLOCATES = re.compile(r"pagelocked_|Stream\(|alloc\w*\(")
 _DOES_MORE = re.compile(r"_async|synchronize|\.free\(")
@@ -81,7 +80,7 @@ class EntryPoints:
         except RecursionError:
             m.meet_limit("the code is nested too deeply to follow to the end")
         except TooIntricateError:
-            m.meet_limit(f"{TOO_INTRICATE} to follow to the end")
+            m.meet_limit("the conditions are too intricate to follow to the end")
         m.frame = saved[0]
         if m.defined:
             self._uncalled(m.defined)

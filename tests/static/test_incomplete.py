@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from safecopy._static import checker, files
+from safecopy._static import checker, entry_points, files
 from safecopy._static.accesses import checks, unknown_code
 from safecopy._static.project import sources
-from tests.static.support import PLAIN, verdict
+from tests.static.support import PLAIN, flagged, marked, verdict
 from tests.support import RACE, python
 
 START, READ = "cuda.memcpy_dtoh_async(h, d, s)\n", "h[0]\n"
@@ -29,7 +29,6 @@ LIMITS = {
     "a recursive call": RECURSION.removeprefix(PLAIN),
     "a choice of over 32": lines("if n == {i}: h = cuda.pagelocked_empty(8)\n", 34) + "h = g\n",
     "only 16 buffers": f"{BUFFERS}for h in {lines('h{i}, ', 20)}: {START}h = g\n",
-    "too intricate, so the work": f"x = 0\n{SETS_X}{START}if x: pass\n",
     "broken.py, which is not checked: syntax error": "import broken\nbroken.run(h)\n",
 }
 
@@ -161,7 +160,83 @@ def test_ctrl_c_gives_one_line(check, monkeypatch):
 
 
 @pytest.mark.parametrize(("test", "is_race"), [("x", False), ("not x", True)])
-def test_an_intricate_flag_is_followed_while_work_is_in_flight(tmp_path, test, is_race):
-    source = f"{PLAIN}x = 0\n{START}{SETS_X}if x: s.synchronize()\nif {test}: {READ}"
-    found = verdict(tmp_path, source)
-    assert not found.limits and bool(found.findings) == is_race
+@pytest.mark.parametrize("order", [START + SETS_X, SETS_X + START], ids=["in flight", "before"])
+def test_an_intricate_flag_is_followed(tmp_path, order, test, is_race):
+    source = f"{PLAIN}x = 0\n{order}if x: s.synchronize()\nif {test}: {READ}"
+    assert bool(flagged(tmp_path, source)) == is_race
+
+
+@pytest.mark.parametrize("count", [3, 10, 30])
+def test_views_and_unknown_values_do_not_count_towards_the_limit_on_a_choice(tmp_path, count):
+    options = lines("if n == {i}: x = h.reshape(n + {i})\nif n == -{next}: x = ({i}, n)\n", count)
+    source = f"{PLAIN}x = g\n{options}{START}x.sum()\n"
+    assert flagged(tmp_path, source) == [source.count("\n")]
+
+
+def test_running_out_of_steps_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(entry_points, "STEPS", 0)
+    monkeypatch.setattr(entry_points, "STEPS_PER_LINE", 1)
+    [limit] = verdict(tmp_path, f"{PLAIN}x = 0\n{START}{SETS_X}").limits
+    assert "too intricate" in limit.message
+
+
+ENGINE = """\
+class Engine:
+    def __init__(self, model):
+        self.model, self.stream, self.is_dynamic = model, None, False
+        assert model.is_loaded
+        for name in model.names():
+            shape = model.shape(name)
+            if any(size < 0 for size in shape) and model.profiles(name):
+                if len(shape) != 4 or model.layout(name) not in ("NCHW", "NHWC"):
+                    raise ValueError(name)
+                self.is_dynamic = True
+        self.inputs, self.outputs, self.stream = allocate(model)
+
+    def infer(self, images):
+        np.copyto(self.inputs[0][0], images)
+        for host, device in self.inputs:
+            cuda.memcpy_htod_async(device, host, self.stream)
+        if self.is_dynamic:
+            self.model.set_shape(images.shape)
+        self.model.execute_async_v3(self.stream.handle)
+        for host, device in self.outputs:
+            cuda.memcpy_dtoh_async(host, device, self.stream)
+        self.stream.synchronize()
+        return [host.reshape(-1) for host, _ in self.outputs]
+
+def allocate(model):
+    inputs, outputs = [], []
+    for name in model.names():
+        shape = model.shape(name)
+        if not all(size > 0 for size in shape):
+            raise ValueError(name)
+        host = cuda.pagelocked_empty(shape, model.dtype(name))
+        (inputs if model.is_input(name) else outputs).append((host, cuda.mem_alloc(host.nbytes)))
+    return inputs, outputs, cuda.Stream()
+
+@logs.logged
+def main(path):
+    engine = Engine(elsewhere.load(path))
+    for images in elsewhere.batches():
+        scores = engine.infer(images)[1]
+        print(scores.argmax())  # hazard
+"""
+LOGS = """\
+def logged(function):
+    def wrapper(*arguments):
+        try:
+            function(*arguments)
+        except Exception as error:
+            print(error)
+            raise
+    return wrapper
+"""
+
+
+@pytest.mark.parametrize("end", ["", "main(sys.argv[1])"], ids=["not called", "called"])
+def test_an_engine_that_validates_its_model_is_checked_whole(tmp_path, end):
+    source = f"{PLAIN}import logs\n{ENGINE}{end}"
+    assert flagged(tmp_path, source, logs=LOGS) == []
+    racy = source.replace("self.stream.synchronize()", "pass")
+    assert set(marked(source)) <= set(flagged(tmp_path, racy, logs=LOGS))

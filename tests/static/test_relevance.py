@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.static.support import flagged, marked, verdict
+from tests.static.support import PLAIN, flagged, marked, verdict
 from tests.support import PRELUDE
 
 ENGINE = f"""{PRELUDE}
@@ -62,3 +62,20 @@ def test_a_long_call_is_left_early_only_if_it_cannot_lead_to_a_hazard(tmp_path):
     source = f"import engine\ndef idle(n):\n{prelude}    if n: {TOO_DEEP}\n"
     source += f"def call(f):\n{prelude}    return f()\nidle(1)\ncall(engine.start).max()  # hazard"
     assert flagged(tmp_path, source, engine=ENGINE) == marked(source)
+
+
+def test_a_long_call_that_only_allocates_is_followed_to_its_end(tmp_path):
+    prelude = "    x = abs(1)\n" * 300
+    source = f"{PLAIN}def pinned(): return cuda.pagelocked_empty(8, 'i4')\n"
+    source += f"def make():\n{prelude}    return pinned()\n"
+    source += "a = make()\ncuda.memcpy_dtoh_async(a, d, s)\na.max()  # hazard"
+    assert flagged(tmp_path, source) == marked(source)
+
+
+@pytest.mark.parametrize(("stream", "is_race"), [("s", False), ("t", True)])
+def test_a_costly_call_is_repeated_if_it_sets_what_other_code_uses(tmp_path, stream, is_race):
+    prelude = "    x = abs(1)\n" * 60
+    source = f"{PLAIN}def reset():\n    global current\n{prelude}    current = {stream}\n"
+    source += f"current = None\nreset()\ncurrent = {'s' if is_race else 't'}\nreset()\n"
+    source += "cuda.memcpy_dtoh_async(h, d, s)\ncurrent.synchronize()\nh.max()"
+    assert bool(flagged(tmp_path, source)) == is_race

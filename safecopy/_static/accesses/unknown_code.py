@@ -12,7 +12,6 @@ from ..state.facts import FILLED
 from ..state.frames import JumpKind, Node
 from ..state.in_flight import DEFAULT, UNKNOWN
 from ..state.machine import Machine
-from ..state.paths import TOO_INTRICATE
 from ..state.values import (
     Arguments,
     Choice,
@@ -95,9 +94,7 @@ def note_test(m: Machine, value: Value) -> None:
         if isinstance(each, Container):
             may_seem_empty(m, each, m.both(m.both(m.path, when), -m.facts.truth(each)))
         elif isinstance(each, Symbol) and not each.role:
-            if each.is_blurred:
-                m.forget_in_flight(m.both(m.path, when), TOO_INTRICATE)
-            elif _is_lost(each):
+            if _is_lost(each):
                 m.in_flight.forget(m.both(m.path, when))
             elif each.replaces_none:
                 m.in_flight.forget(m.both(m.both(m.path, when), -m.facts.truth(each)))
@@ -147,7 +144,7 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Symbol:
         # It is taken to keep a callback, and a stream that its name says it is being given.
         keeps_all = "stream" in callee.name.lower()
         keep(receiver, (each for each in given if keeps_all or isinstance(each, _CALLABLE)))
-    may_raise(m)
+    _may_raise(m, node)
     result = answer(m, callee, given, node)
     result.is_lost |= isinstance(receiver, Const)
     keep(result, reached)
@@ -176,10 +173,11 @@ def _is_outcome(value: Value) -> bool:
     return isinstance(value, Truth) or isinstance(getattr(value, "value", None), bool)
 
 
-def may_raise(m: Machine) -> None:
-    """Only an exception that the program expects is followed: one with a handler."""
-    if m.handlers and m.path != FALSE:
-        carrying_on = m.split(m.logic.fresh())
+def _may_raise(m: Machine, node: Node) -> None:
+    """An exception is followed only if it has a handler, and may leave a hazard to that."""
+    if m.handlers and m.path != FALSE and m.in_flight.has_any():
+        # A call of a choice of callees has one test, and not one for each.
+        carrying_on = m.split(m.facts.truth(m.facts.derived("raises", node, m.frame, m.passes)))
         m.jump(JumpKind.RAISE)
         m.path = carrying_on
 

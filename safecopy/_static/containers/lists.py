@@ -85,7 +85,7 @@ def _unknown_length(m: Machine, *key: Hashable) -> Symbol:
     return count
 
 
-def item(m: Machine, entries: Sequence[Entry], index: Value) -> Value:
+def item(m: Machine, entries: Sequence[Entry], index: Value, may_be_missing: bool = True) -> Value:
     """`index` is not a choice."""
     at = _followed_index(m, index)
     if at is None:
@@ -98,7 +98,7 @@ def item(m: Machine, entries: Sequence[Entry], index: Value) -> Value:
         position = entries.index(entry)
         samples = contents.values_in(entries[position:] if at >= 0 else entries[: position + 1])
         options.append((when, stand_ins.item(m, samples, (entry.identity, at))))
-    if found.missing != FALSE:
+    if may_be_missing and found.missing != FALSE:
         contents.is_missing(m, found.missing, "IndexError")
     return m.narrow(m.choose(options)) if options else stand_ins.item(m, [])
 

@@ -13,6 +13,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
+from ..._system.properties import cached_property
 from .modules import Project
 from .sources import Source, UnreadableError
 
@@ -33,6 +34,11 @@ _LAUNCHES = re.compile(r"""\bblock["']?\s*[=:]|gpuarray|elementwise|reduction|cu
 # A 2-D or 3-D copy is async only if it is called with a stream, which another module may make.
 _STRIDED_COPY = re.compile(r"\bMemcpy[23]D")
 _NEW_STREAM = re.compile(r"\bStream\(")
+# A hazard in other code may need these buffers, streams and events.
+_ALLOCATES = re.compile(
+    r"\b(?:pagelocked_\w+|register_host_memory|mem_alloc\w*|\w+MemoryPool|Stream|Event)\("
+    r"|\bgpuarray\.(?:empty|zeros|to_gpu|GPUArray\()"
+)
 # Comments and strings in triple quotes, whose words are prose. Other strings may be annotations.
 _PROSE = re.compile(
     r"""\"\"\"(?:\\.|[^\\])*?\"\"\" | '''(?:\\.|[^\\])*?''' | \#[^\n]*
@@ -128,11 +134,16 @@ class _Module:
 
 
 class Relevance:
-    def __init__(self, project: Project) -> None:
-        self._project = project
+    def __init__(self, project: Project, more_clues: Sequence[re.Pattern[str]] = ()) -> None:
+        self._project, self._clues = project, [_CLUES, *more_clues]
         self._modules: dict[str, _Module] = {}  # only those that had to be parsed
         self._names: dict[str, set[str]] = {}  # the relevant names that each module defines
         self._irrelevant: dict[str, frozenset[ast.AST]] = {}
+
+    @cached_property
+    def with_allocations(self) -> Relevance:
+        """What is worth following once it is called: also code that only allocates."""
+        return Relevance(self._project, [_ALLOCATES])
 
     def has_any(self, path: str) -> bool:
         """Can any code in this file lead to a hazard?"""
@@ -188,7 +199,7 @@ class Relevance:
         try:
             source = self._project.source(path)
             if path not in self._modules:
-                clues = _clues_for(self._project, source)
+                clues = _clues_for(self._project, source, self._clues)
                 if not (imported or qualified or clues or "safecopy" in source.text):
                     return set()
                 self._modules[path] = _Module(source, clues)
@@ -198,9 +209,11 @@ class Relevance:
         return set(self._modules[path].names)
 
 
-def _clues_for(project: Project, source: Source) -> list[re.Pattern[str]]:
+def _clues_for(
+    project: Project, source: Source, always: Sequence[re.Pattern[str]]
+) -> list[re.Pattern[str]]:
     """The patterns that make a statement of this module relevant, if they occur in it at all."""
-    text, clues = source.text, [_CLUES]
+    text, clues = source.text, [*always]
     if "stream" in text.lower():
         clues.append(_STRIDED_COPY)
         if _LAUNCHES.search(text):

@@ -10,6 +10,7 @@ from functools import partial
 from ..accesses import unknown_code
 from ..containers import contents
 from ..libraries import dispatch, typed_api
+from ..project.relevance import Relevance
 from ..project.signals import last_name
 from ..project.sources import Definition
 from ..state.conditions import FALSE, TRUE
@@ -126,22 +127,22 @@ def _call_function(m: Machine, function: Function, arguments: Arguments, node: N
             m.results[key] = invoke(m, function, arguments, node)
         return m.results[key]
 
-    # With nothing in flight, a costly call that queued nothing is not worth interpreting again.
+    # With nothing in flight, a costly call that had no effect is not worth interpreting again.
     key = function, *(_outline(each) for each in arguments.values())
-    if not (m.in_flight.live or m.in_flight.freed) and key in m.results:
+    if not m.in_flight.has_any() and key in m.results:
         container_calls.may_change(m, arguments.values())
         return unknown_code.call(m, function, arguments, node)
-    before, actions = m.effort_left(), m.in_flight.actions + m.stored_resources
+    before, effects = m.effort_left(), _effects(m)
     result = invoke(m, function, arguments, node)
-    is_idle = (
-        m.in_flight.actions + m.stored_resources == actions
-        and not m.in_flight.freed
-        and m.path != FALSE
-    )
+    is_idle = _effects(m) == effects and not m.in_flight.freed and m.path != FALSE
     cost = before - m.effort_left()
     if is_idle and cost > WORTH_REMEMBERING and _is_plain(result):
         m.results[key] = result
     return result
+
+
+def _effects(m: Machine) -> int:
+    return m.in_flight.actions + m.stored_resources + m.side_effects
 
 
 def _call_abstract(m: Machine, method: Function, arguments: Arguments, node: Node) -> Value:
@@ -162,10 +163,8 @@ def _call_abstract(m: Machine, method: Function, arguments: Arguments, node: Nod
 
 def _leave_early(m: Machine, function: Function, arguments: Arguments, node: Node) -> None:
     """Take the rest of the running function for unknown code, if it cannot lead to a hazard."""
-    given = arguments.values()
-    if m.relevance.is_relevant(function.source, function.node) or any(
-        _holds_relevant_code(m, each) for each in given
-    ):
+    given, relevance = arguments.values(), m.relevance.with_allocations
+    if any(_holds_relevant_code(relevance, each) for each in (function, *given)):
         m.frame.leave_early = None
         return
     m.left_early.add(function.node)
@@ -177,12 +176,12 @@ def _leave_early(m: Machine, function: Function, arguments: Arguments, node: Nod
     m.jump(JumpKind.RETURN, result)
 
 
-def _holds_relevant_code(m: Machine, value: Value, depth: int = 3) -> bool:
+def _holds_relevant_code(relevance: Relevance, value: Value, depth: int = 3) -> bool:
     """Is it code that can lead to a hazard, or does it hold some?"""
     inner: Iterable[Value] = ()
     if isinstance(value, Instance | Class):
         classes = value.of.mro if isinstance(value, Instance) else value.mro
-        if any(m.relevance.is_relevant(each.source, each.node) for each in classes):
+        if any(relevance.is_relevant(each.source, each.node) for each in classes):
             return True
         inner = value.attributes.values() if isinstance(value, Instance) else ()
     elif isinstance(value, Container):
@@ -194,10 +193,10 @@ def _holds_relevant_code(m: Machine, value: Value, depth: int = 3) -> bool:
     elif isinstance(value, Partial):
         inner = value.callee, *value.arguments.values()
     elif isinstance(value, Function):
-        return m.relevance.is_relevant(value.source, value.node)
+        return relevance.is_relevant(value.source, value.node)
     elif isinstance(value, Imported):
-        return m.relevance.has_any(value.path)
-    return depth > 0 and any(_holds_relevant_code(m, each, depth - 1) for each in inner)
+        return relevance.has_any(value.path)
+    return depth > 0 and any(_holds_relevant_code(relevance, each, depth - 1) for each in inner)
 
 
 def _is_plain(value: Value) -> bool:

@@ -122,7 +122,7 @@ def _of_entries(m: Machine, entries: Sequence[Entry]) -> Iteration:
     listed = len(known_items) if is_varied and is_followed else min(len(known_items), 1)
 
     def item(index: Value) -> Value:
-        return m.each(index, lambda each: lists.item(m, entries, each))
+        return m.each(index, lambda each: lists.item(m, entries, each, may_be_missing=False))
 
     return Iteration(lists.length(m, entries), item, listed, is_collection=True)
 
@@ -243,4 +243,6 @@ def unpack(m: Machine, value: Value, count: int, node: Node) -> Sequence[Value]:
     if items is not None and len(items) == count:
         return items
     source = of(m, value, node)
+    if source.is_collection:
+        contents.is_missing(m, -has(m, source, Const(count - 1)), "ValueError")
     return [source.item(Const(index)) for index in range(count)]

@@ -70,7 +70,7 @@ class Loop:
             is_active, takes_turns = m.activity != activity, m.rotations != rotations
             wanted = 2 if is_active or m.changes != changes else 1
             period = self._period() if total else None
-            has_work = m.in_flight.live or m.in_flight.freed or m.in_flight.actions != actions
+            has_work = m.in_flight.has_any() or m.in_flight.actions != actions
             if (
                 is_active
                 and (is_irregular or takes_turns)

@@ -11,7 +11,7 @@ from ..accesses import arrays, extents, unknown_code
 from ..state.conditions import FALSE
 from ..state.frames import JumpKind
 from ..state.machine import Language, Machine
-from ..state.values import NONE, Container, Handle, Instance, Value, known
+from ..state.values import NONE, Container, External, Handle, Instance, Symbol, Tuple, Value, known
 from . import (
     assignment,
     attributes,
@@ -33,10 +33,23 @@ from .operators import test
 def _assign(m: Machine, node: ast.Assign) -> None:
     is_unpacked = type(node.targets[0]) is ast.Tuple
     value = comprehensions.consume(m, node.value) if is_unpacked else m.evaluate(node.value)
-    if m.loops and type(node.value) in (ast.Name, ast.Attribute, ast.Tuple):
+    if (
+        m.loops
+        and type(node.value) in (ast.Name, ast.Attribute, ast.Tuple)
+        and _can_take_turns(value)
+    ):
         m.rotations += _lasts_to_the_next_pass(m, node.targets[0])
     for target in node.targets:
         assignment.bind(m, target, value)
+
+
+def _can_take_turns(value: Value) -> bool:
+    """Can it be a buffer, a stream or an index, as `np.uint8` and most unknown values cannot?"""
+    if isinstance(value, Tuple):
+        return any(map(_can_take_turns, value.items))
+    if type(value) is Symbol:
+        return bool(value.is_given or value.role or value.holds or value.offset)
+    return not isinstance(value, External)
 
 
 def _lasts_to_the_next_pass(m: Machine, target: ast.expr) -> bool:
@@ -44,8 +57,7 @@ def _lasts_to_the_next_pass(m: Machine, target: ast.expr) -> bool:
     frame = m.frame
     if isinstance(target, ast.Name) and m.loops == frame.outer_loops and not frame.scope.outer:
         return False  # it ends with this call
-    is_new_object = getattr(frame.function and frame.function.node, "name", "") == "__init__"
-    return not isinstance(target, ast.Subscript) and not is_new_object
+    return not isinstance(target, ast.Subscript) and not frame.new_object
 
 
 def _annotated(m: Machine, node: ast.AnnAssign) -> None:

@@ -75,9 +75,10 @@ def _handled(m: Machine, node: ast.Try) -> None:
         return
     # An exception that the analysis does not follow may be raised anywhere, after any wait.
     unforeseen, mark = m.split(m.logic.fresh()), len(m.jumps)
-    m.handlers += 1
+    is_followed = _is_near_cuda(m)
+    m.handlers += is_followed
     _guarded(m, partial(m.run, node.body))
-    m.handlers -= 1
+    m.handlers -= is_followed
     raised = m.take(JumpKind.RAISE, mark)
     m.run(node.orelse)
     onward, m.path = m.path, unforeseen
@@ -104,6 +105,12 @@ def _handled(m: Machine, node: ast.Try) -> None:
         onward = m.either(onward, m.path)
     m.jumps += [each for each in raised if each.when != FALSE]
     m.path = onward
+
+
+def _is_near_cuda(m: Machine) -> bool:
+    """A general handler, as in a decorator that logs, is not worth every exception's paths."""
+    function = m.frame.function
+    return not function or m.relevance.with_allocations.is_relevant(function.source, function.node)
 
 
 def run_with(m: Machine, node: ast.With | ast.AsyncWith, position: int = 0) -> None:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from ..accesses import unknown_code
 from ..containers import contents
 from ..libraries import dispatch, typed_api
-from ..state.conditions import TRUE
+from ..state.conditions import FALSE, TRUE
 from ..state.frames import Frame, Node
 from ..state.in_flight import InFlight
 from ..state.machine import Machine
@@ -234,6 +234,9 @@ def instance(m: Machine, of: Class, node: Node) -> Instance:
         m.unchecked += 1  # it is checked as an entry point of its own
         m.call(initializer, arguments(m, initializer, [made]), node)
         m.unchecked -= 1
+        if m.path not in (path, FALSE):  # where `__init__` fails, there is no object
+            made.attributes = {name: m.narrow(value) for name, value in made.attributes.items()}
+            m.logic.assumptions.append(m.either(-path, m.path))
         m.path, m.in_flight = path, in_flight
         del m.jumps[mark:]
         if not was_called:

@@ -46,6 +46,7 @@ class Logic:
         )
         self._names: dict[Condition, Condition] = {}
         self._meanings: dict[Condition, Condition] = {}  # of the names
+        self._solver = Solver(TRUE, self._clauses, self._spend)
 
     def fresh(self, time: int | None = None) -> Condition:
         """A condition that is independent of all others.
@@ -143,18 +144,22 @@ class Logic:
         """Is it possible, given the assumptions and what its names stand for?"""
         if condition in (TRUE, FALSE):
             return condition == TRUE
-        wanted, waiting, variables = [condition], self.assumptions, self.variables(condition)
+        waiting, variables = self.assumptions, self.variables(condition)
         while related := [e for e in waiting if not variables.isdisjoint(self.variables(e))]:
             waiting = [each for each in waiting if variables.isdisjoint(self.variables(each))]
             variables = variables.union(*map(self.variables, related))
-            wanted += related
-        return Solver(TRUE, self._clauses).can_hold(wanted)
+        unrelated = set(waiting)
+        return self._solver.can_hold(
+            [condition, *(e for e in self.assumptions if e not in unrelated)]
+        )
+
+    def _spend(self, steps: int) -> None:
+        self.allowance -= steps
+        if self.allowance < 0:
+            raise TooIntricateError
 
     def _clauses(self, condition: Condition) -> list[Clause]:
         """What else must hold if this does."""
-        self.allowance -= 1
-        if self.allowance < 0:
-            raise TooIntricateError
         variable, low, high = self._nodes[condition]
         test = self._unique[variable, FALSE, TRUE]
         if abs(condition) != test:
@@ -163,10 +168,11 @@ class Logic:
 
     def is_plainly_ruled_out(self, condition: Condition) -> bool:
         """Does one small assumption exclude it? This is far quicker than `can_hold`."""
-        variables = self.variables(condition)
+        variables, nodes = self.variables(condition), self._nodes
         return any(
             not self.overlap(condition, each)
             for each in self.assumptions
+            if nodes[each][0] in variables  # the quickest of these tests
             if self.size(each) < SMALL and self.variables(each) <= variables
         )
 

@@ -213,10 +213,9 @@ class Facts:
             if operation in (ast.Add, ast.Sub):
                 shifted = Symbol(a.term)
                 shifted.offset, shifted.parent = a.offset + (y if operation is ast.Add else -y), a
-                shifted.is_blurred = a.is_blurred
                 return shifted
             modulus = y if operation is ast.Mod else 2 if (operation, y) == (ast.BitAnd, 1) else 0
-            if 1 < modulus <= MAX_MODULUS and not a.is_blurred:
+            if 1 < modulus <= MAX_MODULUS:
                 return self._remainder(a, modulus)
         elif operation is ast.Sub and all(isinstance(each, Symbol | External) for each in (a, b)):
             return self._difference(self._as_symbol(a), self._as_symbol(b))
@@ -227,14 +226,12 @@ class Facts:
         if a.term == b.term:
             return Const(a.offset - b.offset)
         result = self._apply(ast.Sub, Symbol(a.term), Symbol(b.term))
-        result.offset, result.is_blurred = a.offset - b.offset, a.is_blurred or b.is_blurred
+        result.offset = a.offset - b.offset
         self._differences[result.term] = a.term, b.term
         return result
 
     def _apply(self, operation: type[ast.operator], a: Value, b: Value) -> Symbol:
-        result = self.derived(operation, self.key(a), self.key(b))
-        result.is_blurred = any(isinstance(each, Symbol) and each.is_blurred for each in (a, b))
-        return result
+        return self.derived(operation, self.key(a), self.key(b))
 
     def _remainder(self, symbol: Symbol, modulus: int) -> Value:
         chooser = self.derived("%", (symbol.term, 0), modulus)

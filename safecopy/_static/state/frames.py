@@ -33,6 +33,12 @@ class Frame:
     outer_loops: int = field(default=0, kw_only=True)  # how many enclose the call
     defining: Class | None = None  # whose body this is
 
+    @property
+    def new_object(self) -> Value | None:
+        """`self`, if this is a call of `__init__`."""
+        is_initializer = getattr(self.function and self.function.node, "name", "") == "__init__"
+        return self.receiver if is_initializer else None
+
 
 class Site(NamedTuple):
     frame: Frame

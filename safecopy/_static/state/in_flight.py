@@ -7,8 +7,9 @@ method takes `path`, the paths on which it happens.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from ..._tracking import HazardKind, Mode
 from ..._tracking.hazards import conflict
@@ -16,6 +17,8 @@ from .conditions import FALSE, TRUE, Condition, Logic
 from .frames import Site
 from .hazards import Hazard
 from .resources import WHOLE, Extent, Graph, Memory, Waitable
+
+MAX_TESTS = 200  # see `InFlight.shorten`
 
 DEFAULT = Waitable(is_stream=True)
 UNKNOWN = Waitable(is_stream=True)  # it may be any stream or event, so it is ordered with them all
@@ -44,6 +47,10 @@ class Access:
     may_share: bool = False  # see `checks.queue`
     ignored: frozenset[str] = frozenset()  # the kinds of hazard that the user accepts for it
     hazard: Hazard | None = None  # the first whose missing wait would have covered it
+    queued_when: Condition = field(init=False)  # `when`, before any wait
+
+    def __post_init__(self) -> None:
+        self.queued_when = self.when
 
     @property
     def shown(self) -> Site:
@@ -67,8 +74,13 @@ class InFlight:
         self.freed: dict[Memory, list[Access]] = {}
         self.results: dict[Memory, list[Result]] = {}  # of the latest downloads into each
         self.stale: dict[Memory, Result] = {}  # the views that waits gave of overwritten results
+        self._logic = logic
         self.actions = self.waits = self.blind_waits = 0
         self._both, self._either, self._can_hold = logic.both, logic.either, logic.can_hold
+
+    def has_any(self) -> bool:
+        """Is there an access or a free that later code could conflict with?"""
+        return bool(self.live or self.freed)
 
     def conflicts(
         self,
@@ -187,6 +199,47 @@ class InFlight:
         """The host tests a value, or waits for another task."""
         if any(ANY_TEST in each.followers for each in self.live):
             self.wait(ANY_TEST, path)
+
+    def take_out_others(self, path: Condition) -> list[Access]:
+        """Remove the accesses that are in flight only on other paths, and return them."""
+        others = [each for each in self.live if not self._logic.overlap(each.when, path)]
+        if others:
+            self.live = [each for each in self.live if self._logic.overlap(each.when, path)]
+        return others
+
+    def put_back(self, accesses: list[Access]) -> None:
+        self.live = sorted(self.live + accesses, key=lambda each: each.serial)
+
+    def shorten(self, path: Condition) -> None:
+        """Name what waits have added to an access's conditions, once that is large."""
+        logic = self._logic
+
+        def short(condition: Condition, access: Access) -> Condition:
+            added = logic.given(condition, access.queued_when)
+            return logic.shortened(added) if logic.size(added) > MAX_TESTS else added
+
+        for access in self.live:
+            # A name would hide that an access has been waited for on the current paths.
+            if logic.size(access.when) > MAX_TESTS and logic.overlap(access.when, path):
+                access.when = self._both(access.queued_when, short(access.when, access))
+            for waitable, when in access.followers.items():
+                if logic.size(when) > MAX_TESTS:
+                    access.followers[waitable] = short(when, access)
+
+    def rename(self, start: Condition, parts: Sequence[tuple[Condition, Condition]]) -> None:
+        """The paths of `start` are in parts, each of which has a condition and then an equal one.
+
+        Use the second ones, so that a later wait on one of those paths plainly covers an access.
+        """
+
+        def renamed(condition: Condition) -> Condition:
+            result = self._both(condition, -start)
+            for old, new in parts:
+                result = self._either(result, self._both(new, self._logic.given(condition, old)))
+            return result
+
+        for access in chain(self.live, *self.freed.values()):
+            access.when = renamed(access.when)
 
     def _follow(self, stream: Waitable, access: Access, path: Condition) -> None:
         followers = access.followers

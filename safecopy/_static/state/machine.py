@@ -17,7 +17,8 @@ from ..project.sources import Source
 from .conditions import FALSE, TRUE, Condition
 from .frames import Frame, Jump, JumpKind, Node
 from .hazards import Hazard
-from .paths import TOO_INTRICATE, Paths
+from .in_flight import Access
+from .paths import Paths
 from .resources import Graph, Waitable
 from .tasks import Delivery, Run, Task
 from .values import (
@@ -39,7 +40,8 @@ from .values import (
 SMALL_PATH = 8  # tests; a larger path is kept from growing
 LARGE_PATH = 24  # tests; a larger path is shortened, if nothing is in flight
 MAX_EFFORT_WITHOUT_CUDA = 200
-MAX_STEPS = 100  # of logic in one statement, past which its outcome is simplified
+MAX_STEPS = 100  # of logic in one statement, past which its exits may be named
+MAX_EXIT, MAX_EXIT_IN_FLIGHT = 40, 400  # tests that a statement adds to a path; more are named
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Machine(Paths):
         self.changed_containers: dict[Container, int | None] = {}
         self.indexed: dict[Value, set[object]] = {}  # by this loop's counter, with the keys
         self.stored_resources = 0  # how many changes containers of buffers or streams have had
+        self.side_effects = 0  # how many known values have gone into attributes or outer variables
         self.results: dict[Hashable, Value] = {}
         self.answers: dict[Hashable, tuple[int, Node, int]] = {}
 
@@ -117,8 +120,11 @@ class Machine(Paths):
     def run(self, body: Sequence[ast.stmt]) -> None:
         self.budget -= len(body)
         outer_line, is_checked_file = self.line, self.frame.source is self.source
-        shortened = []
+        shortened: list[tuple[Condition, Condition, int]] = []
+        elsewhere: list[Access] = []
         for statement in body:
+            if self.in_flight.live and not self.run_of_task:  # a task swaps the list as it suspends
+                elsewhere += self.in_flight.take_out_others(self.path)
             if self.frame.leave_early and self._is_far_from_cuda():
                 self.frame.leave_early()
             if self.path == FALSE:
@@ -132,8 +138,12 @@ class Machine(Paths):
             self._statements[type(statement)](self, statement)
             if self.path != path and self.logic.size(self.path) > SMALL_PATH:
                 self._set_failures_apart(path, mark)
-            if allowance - self.logic.allowance > MAX_STEPS and self.path != path:
-                self._simplify(path, mark)
+            if allowance - self.logic.allowance > MAX_STEPS:
+                self.in_flight.shorten(self.path)
+                if self.path != path:
+                    self._name_exits(path, mark)
+        if elsewhere:
+            self.in_flight.put_back(elsewhere)
         for whole, short, mark in reversed(shortened):
             self._spell_out(short, whole, mark)
         self.line = outer_line
@@ -143,10 +153,17 @@ class Machine(Paths):
         self.path = self.both(whole, self.logic.given(self.path, short))
         for jump in self.jumps[mark:]:
             jump.when = self.both(whole, self.logic.given(jump.when, short))
+        for access in self.in_flight.live:
+            if not self.overlap(access.when, -short):
+                access.when = self.both(whole, self.logic.given(access.when, short))
 
     def _set_failures_apart(self, start: Condition, mark: int) -> None:
-        """Paths on which a statement ended the program become an assumption, and leave `path`."""
-        if self.handlers or self.interrupted is not None:
+        """Paths on which a statement ended the program become an assumption, and leave `path`.
+
+        So do those that raised with nothing in flight, since each handler is run that way anyhow.
+        """
+        is_handled = self.handlers or self.interrupted is not None
+        if is_handled and (self.in_flight.has_any() or self.path == FALSE):
             return
         self.take(JumpKind.RAISE, mark)
         left = FALSE
@@ -168,21 +185,31 @@ class Machine(Paths):
         since = min(self.frame.effort_at_start, self.effort_at_cuda_call)
         is_again = self.frame.function and self.frame.function.node in self.left_early
         is_far = since - self.effort_left() > MAX_EFFORT_WITHOUT_CUDA // (10 if is_again else 1)
-        return is_far and not (self.in_flight.live or self.in_flight.freed)
+        return is_far and not self.in_flight.has_any()
 
-    def _simplify(self, start: Condition, mark: int) -> None:
-        """Forget why paths left an intricate statement as they did, and keep only that they did."""
-        size, jumps = self.logic.size, self.jumps[mark:]
-        room = (2 * size(start) + 16) * (16 if self.in_flight.live else 1)
-        if max(map(size, [self.path, *(jump.when for jump in jumps)])) < room:
+    def _name_exits(self, start: Condition, mark: int) -> None:
+        """Name the conditions under which paths left a statement, if those are large."""
+        logic, jumps = self.logic, self.jumps[mark:]
+        room = MAX_EXIT_IN_FLIGHT if self.in_flight.has_any() else MAX_EXIT
+        exits = (self.path, *(jump.when for jump in jumps))
+        if all(logic.size(logic.given(each, start)) <= room for each in exits):
             return
-        self.forget_in_flight(start, TOO_INTRICATE)
-        goes_on, self.path = self.path != FALSE, start
-        del self.jumps[mark:]
-        exits = {(j.way, j.frame, self.facts.key(j.value)): j for j in jumps if j.when != FALSE}
-        for left, jump in enumerate(exits.values(), 1 - len(exits)):
-            jump.when = self.split(self.logic.fresh() if left or goes_on else FALSE)
-            self.jumps.append(jump)
+        alike: dict[Hashable, Jump] = {}
+        for jump in jumps:
+            value = jump.value.value if isinstance(jump.value, Const) else jump.value
+            first = alike.setdefault((jump.way, jump.frame, value), jump)
+            first.when = self.either(first.when, jump.when)
+        self.jumps[mark:] = alike.values()
+        onward, self.path, renamed = self.path, start, []
+        for jump in alike.values():
+            whole = jump.when
+            jump.when = self.split(-logic.named(logic.given(whole, start)))
+            renamed.append((whole, jump.when))
+        if onward == FALSE:
+            self.path = FALSE
+        else:  # the paths on which the statement ended the program become an assumption
+            logic.assumptions.append(self.either(-self.path, logic.named(onward)))
+        self.in_flight.rename(start, [*renamed, (onward, self.path)])
 
     def call(self, callee: Value, arguments: Arguments, node: Node) -> Value:
         return self._call(self, callee, arguments, node)
@@ -230,6 +257,8 @@ class Machine(Paths):
 
     def store(self, holder: Holder, name: str, value: Value) -> None:
         old = holder.attributes.get(name)
+        if holder is not self.frame.scope and holder is not self.frame.new_object:
+            self.side_effects += not type(old or value) is type(value) is Symbol
         if self.loops and isinstance(value, Const) and value.counts:
             first = self.narrow(old or value)
             if isinstance(first, Const) and isinstance(first.value, int):

@@ -9,20 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from ..._tracking import MemorySpace
 from .conditions import FALSE, TRUE, Condition, Logic
 from .facts import Facts
 from .in_flight import InFlight
-from .values import NONE, Choice, Const, Handle, Symbol, Truth, Value, has_resources, known
+from .values import NONE, Choice, Const, Handle, Partial, Symbol, Value, has_resources, known
 
 MAX_OPTIONS = 12  # a variable with more possible values than this is unknown
 MAX_RESOURCES = 32  # or than this, if they are buffers or streams
 MAX_UNKNOWNS = 3  # and so is one with more than this, if all are unknown themselves
-MAX_TESTS = 40  # and so is one whose value depends on more tests than this
-
-
-TOO_INTRICATE = "the conditions are too intricate"
+MAX_TESTS = 40  # in the condition of one of those values; with more, the conditions are named
 
 
 class Paths:
@@ -76,15 +74,12 @@ class Paths:
                     merged[key] = self.either(when, merged.get(key, (FALSE,))[0]), value
         found = list(merged.values())
         if len(found) > MAX_RESOURCES:
-            found = self._with_parts_joined(found)
+            found = self._joined(found)
         if len(found) > MAX_UNKNOWNS and all(_is_just_unknown(each) for _, each in found):
             return self.holding([value for _, value in found])
         can_race = len(found) > MAX_OPTIONS and any(self._can_race(known(e)) for _, e in found)
         if 1 < len(found) <= (MAX_RESOURCES if can_race else MAX_OPTIONS):
-            rest = TRUE
-            for when, _ in found[:-1]:
-                rest = self.both(rest, -when)
-            return Choice([*found[:-1], (rest, found[-1][1])])
+            return self._choice_of(found)
         if can_race:
             self.meet_limit(f"a choice of over {MAX_RESOURCES} buffers or streams is not followed")
         if len(found) == 1:
@@ -93,24 +88,45 @@ class Paths:
         unknown.is_lost = True
         return unknown
 
-    def _with_parts_joined(
-        self, options: list[tuple[Condition, Value]]
-    ) -> list[tuple[Condition, Value]]:
-        """Slices of one buffer become one slice of it, whose start is unknown."""
-        joined: dict[Hashable, tuple[Condition, Value]] = {}
+    def _choice_of(self, options: list[tuple[Condition, Value]]) -> Choice:
+        """The last option takes all other paths. Names, too, must plainly exclude each other."""
+        *first, (_, last) = options
+        is_large = any(self.logic.size(when) > MAX_TESTS for when, _ in first)
+        kept, rest = [], TRUE
+        for when, value in first:
+            short = self.logic.named(when) if is_large else when
+            kept.append((self.both(rest, short) if is_large else when, value))
+            rest = self.both(rest, -short)
+        return Choice([*kept, (rest, last)])
+
+    def _joined(self, options: list[tuple[Condition, Value]]) -> list[tuple[Condition, Value]]:
+        """Views of one buffer become one, and so do the values that hold no buffer or stream."""
+        groups: dict[Hashable, list[tuple[Condition, Value]]] = {}
         for when, value in options:
-            key: Hashable = value
-            if isinstance(value, Handle) and value.memory and not value.is_whole:
-                key = value.memory, value.kind, value.ndim, value.is_inside, value.is_checked
-                value = replace(value.part(None), layout=None) if key in joined else value
-            joined[key] = self.either(when, joined.get(key, (FALSE,))[0]), value
-        return list(joined.values())
+            key: Hashable = value if has_resources(value) else None
+            if isinstance(value, Handle) and value.memory:
+                key = value.memory, value.kind, value.is_whole, value.is_inside, value.is_checked
+            groups.setdefault(key, []).append((when, value))
+        joined = []
+        for group in groups.values():
+            conditions, (value, *others) = zip(*group, strict=True)
+            if others and isinstance(value, Handle):
+                is_alike = all(each.ndim == value.ndim for each in others)
+                value = value if value.is_whole else value.part(None)
+                value = replace(value, layout=object(), ndim=value.ndim if is_alike else None)
+            elif others:
+                value = self.holding([value, *others])
+                value.is_lost = True
+            joined.append((reduce(self.either, conditions), value))
+        return joined
 
     def choose_here(self, options: Iterable[tuple[Condition, Value]]) -> Value:
         """A choice that is only for the current path, and so can have simpler conditions."""
         return self.choose((self.logic.given(when, self.path), value) for when, value in options)
 
     def _can_race(self, value: Value) -> bool:
+        if isinstance(value, Partial):  # such as a buffer's method
+            return any(map(self._can_race, value.arguments.positional))
         if not isinstance(value, Handle):
             return False
         place = value.memory and value.memory.place
@@ -125,9 +141,6 @@ class Paths:
         options = value.options
         if value.latest and not self.overlap(-value.latest[0], self.path):
             return self.narrow(value.latest[1])
-        if self._is_intricate(value) and not self._is_needed(value):
-            is_first = not self.overlap(-options[0][0], self.path)
-            return options[0][1] if is_first else self._blur(value)
         left = [each for each in options if self.overlap(each[0], self.path)]
         if self.logic.assumptions and len(left) > 1 and has_resources(value):
             # An unset attribute or a None may be left only on paths that have failed.
@@ -136,34 +149,6 @@ class Paths:
                 e for e in left if has_resources(e[1]) or not is_out(self.both(e[0], self.path))
             ]
         return Choice(left) if len(left) > 1 else left[0][1] if left else self.facts.symbol()
-
-    def _is_intricate(self, choice: Choice) -> bool:
-        is_large = any(self.logic.size(when) > MAX_TESTS for when, _ in choice.options)
-        return is_large and not any(has_resources(each) for _, each in choice.options)
-
-    def _is_needed(self, choice: Choice) -> bool:
-        """May it be the program's record of which waits are due for the work now in flight?"""
-        is_known = any(isinstance(each, Const | Truth) for _, each in choice.options)
-        return is_known and bool(self.in_flight.live)
-
-    def _with_names(self, choice: Choice) -> Choice:
-        """The same choice, with short conditions that still exclude each other."""
-        options, rest = [], TRUE
-        for when, value in choice.options[:-1]:
-            short = self.logic.shortened(when)
-            options.append((self.both(rest, short), value))
-            rest = self.both(rest, -short)
-        return Choice([*options, (rest, choice.options[-1][1])])
-
-    def _blur(self, choice: Choice) -> Value:
-        """An unknown value in place of a choice that is too intricate to follow."""
-        values = [value for _, value in choice.options]
-        blurred = self.facts.derived(self.facts.key(choice))
-        blurred.holds = values
-        blurred.is_blurred = any(
-            isinstance(e, Const | Truth) or getattr(e, "is_blurred", False) for e in values
-        )
-        return blurred
 
     def each(self, value: Value, action: Callable[[Value], Value | None]) -> Value:
         """Do `action` for each option of `value`, on that option's paths."""
@@ -186,8 +171,6 @@ class Paths:
 
     def merge(self, new: Value, old: Value, exists_when: Condition) -> Value:
         """A variable that becomes `new` on the current path, and stays `old` on the others."""
-        if isinstance(old, Choice) and self._is_intricate(old):
-            old = self._with_names(old) if self._is_needed(old) else self._blur(old)
         here = self.logic.given(self.path, exists_when)
         is_plain = type(new) is type(old) is Symbol and known(new) is new and known(old) is old
         if is_plain and not self.in_flight.live and self.logic.size(here) > MAX_TESTS:
@@ -201,4 +184,4 @@ class Paths:
 def _is_just_unknown(value: Value) -> bool:
     if type(value) is not Symbol or value.role or value.attributes or value.parent:
         return False
-    return not (value.is_given or value.is_lost or value.is_blurred or value.replaces_none)
+    return not (value.is_given or value.is_lost or value.replaces_none)

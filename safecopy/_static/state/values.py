@@ -141,7 +141,6 @@ class Symbol(Holder):
     holds: Sequence[Value] = ()  # what code that has this value can reach
     is_given = False  # the caller supplies it, so its first use says what it is: its `role`
     is_lost = False  # the program determines it, but the analysis has not worked it out
-    is_blurred = False  # it replaces a choice of constants that was too intricate to follow
     replaces_none = False  # in some variable, so a test of it asks whether that has happened
     role: Handle | None = None
     annotation: Annotation | None = None
