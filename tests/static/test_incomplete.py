@@ -212,6 +212,8 @@ def allocate(model):
         if not all(size > 0 for size in shape):
             raise ValueError(name)
         host = cuda.pagelocked_empty(shape, model.dtype(name))
+        if model.is_image(name):
+            host = host.reshape(1, 3, -1)
         (inputs if model.is_input(name) else outputs).append((host, cuda.mem_alloc(host.nbytes)))
     return inputs, outputs, cuda.Stream()
 
@@ -219,7 +221,7 @@ def allocate(model):
 def main(path):
     engine = Engine(elsewhere.load(path))
     for images in elsewhere.batches():
-        scores = engine.infer(images)[1]
+        scores, boxes, masks = engine.infer(images)
         print(scores.argmax())  # hazard
 """
 LOGS = """\

@@ -73,7 +73,8 @@ def _of_one_form(m: Machine, values: Sequence[Value], depth: int) -> Value | Non
     if isinstance(first, Function | Class | External):
         return first
     if isinstance(first, Handle) and not first.waitable:
-        return replace(first, memory=first.memory and replace(first.memory))
+        ndim = first.ndim if len({getattr(each, "ndim", None) for each in values}) == 1 else None
+        return replace(first, memory=first.memory and replace(first.memory), ndim=ndim)
     if isinstance(first, Tuple):
         columns = zip(*(each.items for each in values if isinstance(each, Tuple)), strict=True)
         return Tuple([_like(m, column, depth) for column in columns])
@@ -104,7 +105,7 @@ def _entries_like(m: Machine, entries: Sequence[Entry], depth: int) -> list[Entr
 
 def _form(value: Value) -> Hashable:
     if isinstance(value, Handle) and value.memory:
-        return value.kind, value.memory.place, value.memory.is_pooled, value.ndim
+        return value.kind, value.memory.place, value.memory.is_pooled
     if isinstance(value, Tuple):
         return len(value.items)
     if isinstance(value, Instance):
