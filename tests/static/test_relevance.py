@@ -79,3 +79,13 @@ def test_a_costly_call_is_repeated_if_it_sets_what_other_code_uses(tmp_path, str
     source += f"current = None\nreset()\ncurrent = {'s' if is_race else 't'}\nreset()\n"
     source += "cuda.memcpy_dtoh_async(h, d, s)\ncurrent.synchronize()\nh.max()"
     assert bool(flagged(tmp_path, source)) == is_race
+
+
+def test_a_module_that_is_named_like_its_package_does_not_hide_the_package(check):
+    files = {
+        "tool/__init__.py": "",
+        "tool/tool.py": "",
+        "tool/deploy/engine.py": ENGINE,  # a folder with no __init__.py
+        "tool/deploy/run.py": "from tool.deploy.engine import start\nstart().max()\n",
+    }
+    assert check(files)[1].startswith("tool/deploy/run.py:2:1: error: read-after-write")
