@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from safecopy._static.state import conditions, in_flight, machine, paths
+from safecopy._static.state import conditions, in_flight, jumps, machine, paths
 from tests.static.support import flagged
 
 INPUTS, FUNCTIONS, PROGRAMS = 6, 3, 40
@@ -15,7 +15,8 @@ SIZES = {
     conditions: "MAX_UNNAMED",
     in_flight: "MAX_TESTS",
     paths: "MAX_TESTS",
-    machine: "MAX_EXIT MAX_EXIT_IN_FLIGHT MAX_STEPS LARGE_PATH SMALL_PATH",
+    jumps: "MAX_EXIT MAX_EXIT_IN_FLIGHT MAX_STEPS SMALL_PATH",
+    machine: "LARGE_PATH",
 }
 
 START = """\

@@ -1,9 +1,9 @@
-"""The interpreter's state: the running call, its variables, and the jumps that have left it."""
+"""The interpreter's state, how it runs a block of statements, and how it sets a variable."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +15,13 @@ from ..project.relevance import Relevance
 from ..project.signals import Signals
 from ..project.sources import Source
 from .conditions import FALSE, TRUE, Condition
-from .frames import Frame, Jump, JumpKind, Node
+from .frames import Frame, Jump, Node
 from .hazards import Hazard
 from .in_flight import Access
-from .paths import Paths
+from .jumps import Jumps
 from .resources import Graph, Waitable
 from .tasks import Delivery, Run, Task
 from .values import (
-    NONE,
     Annotation,
     Arguments,
     Choice,
@@ -37,11 +36,8 @@ from .values import (
     is_none,
 )
 
-SMALL_PATH = 8  # tests; a larger path is kept from growing
 LARGE_PATH = 24  # tests; a larger path is shortened, if nothing is in flight
 MAX_EFFORT_WITHOUT_CUDA = 200
-MAX_STEPS = 100  # of logic in one statement, past which its exits may be named
-MAX_EXIT, MAX_EXIT_IN_FLIGHT = 40, 400  # tests that a statement adds to a path; more are named
 
 
 @dataclass(frozen=True)
@@ -51,16 +47,16 @@ class Language:
     call: Callable[[Machine, Value, Arguments, Node], Value]
 
 
-class Machine(Paths):
+class Machine(Jumps):
     def __init__(
         self, project: Project, relevance: Relevance, source: Source, language: Language
     ) -> None:
-        super().__init__(concurrency.has_async_work(project, source.path))
+        super().__init__(
+            concurrency.has_async_work(project, source.path), Frame(source, Scope(None, TRUE, 0))
+        )
         self.project, self.relevance, self.source = project, relevance, source
         self._expressions, self._statements = language.expressions, language.statements
         self._call = language.call
-        self.frame = Frame(source, Scope(None, TRUE, 0))
-        self.jumps: list[Jump] = []
         self.modules = {source.path: self.frame.scope}
         self.kernels: dict[Hashable, Sequence[Role] | None] = {}  # by source and name
         self.declarations: dict[object, list[tuple[Any, Mode | None]]] = {}  # by a kernel's name
@@ -70,9 +66,7 @@ class Machine(Paths):
         self.async_copies: dict[tuple[Source, int], bool] = {}
 
         # What encloses the current code.
-        self.handlers = self.loops = self.unchecked = 0
-        # Inside a `try` or the like, the waits in it that have been interrupted. Otherwise None.
-        self.interrupted: set[Node] | None = None
+        self.loops = self.unchecked = 0
         self.is_aside = False  # its changes will be undone
         self.caught: Sequence[Jump] = ()  # by the innermost handler
         self.raising = FALSE  # the paths on which an exception is passing or being handled
@@ -136,42 +130,12 @@ class Machine(Paths):
                 shortened.append((whole, self.path, len(self.jumps)))
             path, mark, allowance = self.path, len(self.jumps), self.logic.allowance
             self._statements[type(statement)](self, statement)
-            if self.path != path and self.logic.size(self.path) > SMALL_PATH:
-                self._set_failures_apart(path, mark)
-            if allowance - self.logic.allowance > MAX_STEPS:
-                self.in_flight.shorten(self.path)
-                if self.path != path:
-                    self._name_exits(path, mark)
+            self.keep_small(path, mark, allowance - self.logic.allowance)
         if elsewhere:
             self.in_flight.put_back(elsewhere)
         for whole, short, mark in reversed(shortened):
-            self._spell_out(short, whole, mark)
+            self.spell_out(short, whole, mark)
         self.line = outer_line
-
-    def _spell_out(self, short: Condition, whole: Condition, mark: int) -> None:
-        """Undo the shortening of a path, so that what has come of it can rejoin the other paths."""
-        self.path = self.both(whole, self.logic.given(self.path, short))
-        for jump in self.jumps[mark:]:
-            jump.when = self.both(whole, self.logic.given(jump.when, short))
-        for access in self.in_flight.live:
-            if not self.overlap(access.when, -short):
-                access.when = self.both(whole, self.logic.given(access.when, short))
-
-    def _set_failures_apart(self, start: Condition, mark: int) -> None:
-        """Paths on which a statement ended the program become an assumption, and leave `path`.
-
-        So do those that raised with nothing in flight, since each handler is run that way anyhow.
-        """
-        is_handled = self.handlers or self.interrupted is not None
-        if is_handled and (self.in_flight.has_any() or self.path == FALSE):
-            return
-        self.take(JumpKind.RAISE, mark)
-        left = FALSE
-        for jump in self.jumps[mark:]:
-            left = self.either(left, jump.when)
-        onward, self.path = self.path, self.both(start, -left)
-        if onward != self.path:
-            self.logic.assumptions.append(self.either(-self.path, onward))
 
     def effort_left(self) -> int:
         """In statements, of which one takes about as long as ten steps of logic."""
@@ -187,30 +151,6 @@ class Machine(Paths):
         is_far = since - self.effort_left() > MAX_EFFORT_WITHOUT_CUDA // (10 if is_again else 1)
         return is_far and not self.in_flight.has_any()
 
-    def _name_exits(self, start: Condition, mark: int) -> None:
-        """Name the conditions under which paths left a statement, if those are large."""
-        logic, jumps = self.logic, self.jumps[mark:]
-        room = MAX_EXIT_IN_FLIGHT if self.in_flight.has_any() else MAX_EXIT
-        exits = (self.path, *(jump.when for jump in jumps))
-        if all(logic.size(logic.given(each, start)) <= room for each in exits):
-            return
-        alike: dict[Hashable, Jump] = {}
-        for jump in jumps:
-            value = jump.value.value if isinstance(jump.value, Const) else jump.value
-            first = alike.setdefault((jump.way, jump.frame, value), jump)
-            first.when = self.either(first.when, jump.when)
-        self.jumps[mark:] = alike.values()
-        onward, self.path, renamed = self.path, start, []
-        for jump in alike.values():
-            whole = jump.when
-            jump.when = self.split(-logic.named(logic.given(whole, start)))
-            renamed.append((whole, jump.when))
-        if onward == FALSE:
-            self.path = FALSE
-        else:  # the paths on which the statement ended the program become an assumption
-            logic.assumptions.append(self.either(-self.path, logic.named(onward)))
-        self.in_flight.rename(start, [*renamed, (onward, self.path)])
-
     def call(self, callee: Value, arguments: Arguments, node: Node) -> Value:
         return self._call(self, callee, arguments, node)
 
@@ -223,37 +163,6 @@ class Machine(Paths):
         """The kinds of hazard that a comment or a setting accepts for this access."""
         source = self.frame.source
         return source.ignore_comments.kinds_at(node.lineno) | source.ignored_by_settings
-
-    def jump(self, way: JumpKind, value: Value = NONE) -> None:
-        if self.path != FALSE:
-            self.jumps.append(Jump(way, self.frame, self.path, value))
-        self.path = FALSE
-
-    def may_interrupt(self, exception: Value, wait: Node) -> None:
-        """A wait may end early with `exception`, which matters only to code that then runs.
-
-        That is followed once for each wait in a `try`, to keep the conditions in a loop small.
-        """
-        if self.interrupted is not None and wait not in self.interrupted and self.in_flight.live:
-            self.interrupted.add(wait)
-            carrying_on = self.split(self.logic.fresh())
-            self.jump(JumpKind.RAISE, exception)
-            self.path = carrying_on
-
-    def take(self, way: JumpKind, since: int) -> list[Jump]:
-        """Remove the jumps of one sort that land in this frame."""
-        if len(self.jumps) == since:
-            return []
-        recent = self.jumps[since:]
-        taken = [
-            j for j in recent if j.way is way and (way is JumpKind.RAISE or j.frame is self.frame)
-        ]
-        self.jumps[since:] = [each for each in recent if each not in taken]
-        return taken
-
-    def land(self, jumps: Iterable[Jump]) -> None:
-        for jump in jumps:
-            self.rejoin(jump.when)
 
     def store(self, holder: Holder, name: str, value: Value) -> None:
         old = holder.attributes.get(name)
