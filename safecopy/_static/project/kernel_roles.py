@@ -79,7 +79,8 @@ def _without_optional_parts(body: str, parameters: set[str], scalars: set[str]) 
     body = _CONDITIONAL_TEXT.sub(";", body)
     data: set[str] = set()  # the variables whose values come from memory or from a call
     for name, value in _DEFINITION.findall(body):
-        if _LOADS.search(value) or data.intersection(_WORD.findall(value)):
+        # A call with no argument is taken to give the thread's index.
+        if _LOADS.search(re.sub(r"\w+\(\)", "", value)) or data.intersection(_WORD.findall(value)):
             data.add(name)
     for found in reversed(list(re.finditer(r"\b(?:if|switch)\s*\(", body))):
         close = _end_of(body, found.end() - 1) + 1

@@ -182,7 +182,7 @@ def call_method(m: Machine, box: Container, name: str, arguments: Arguments, nod
     if name == "clear":
         contents.rewrite(m, box, [])
     else:
-        contents.forget(m, box, given)
+        contents.forget(m, box, () if name in ("sort", "remove", "discard") else given)
     return stand_ins.item(m, [box, *given])
 
 

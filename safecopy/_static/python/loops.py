@@ -68,7 +68,7 @@ class Loop:
         listed = self.over.listed if self.over else 0
         while self._goes_on(Const(passes, counts=True)):
             is_active, takes_turns = m.activity != activity, m.rotations != rotations
-            wanted = 2 if is_active or m.changes != changes else 1
+            wanted = 2 if is_active or is_irregular or m.changes != changes else 1
             period = self._period() if total else None
             has_work = m.in_flight.has_any() or m.in_flight.actions != actions
             if (

@@ -210,6 +210,9 @@ WITH_ANY_ARGUMENTS = _table(
         "contextlib.contextmanager contextlib.asynccontextmanager": _marks("manager"),
         "abc.abstractmethod": _marks("abstract"),
         "typing.final typing.override typing_extensions.override": _marks(""),
+        # Decorators that call the function once, and wait for nothing.
+        "torch.no_grad torch.inference_mode torch.enable_grad": _marks(""),
+        "nvtx.annotate line_profiler.profile memory_profiler.profile": _marks(""),
         "functools.wraps": lambda *_: External("typing.final"),
         "contextlib.suppress": _suppresses,
         **asyncio_calls.WITH_ANY_ARGUMENTS,
