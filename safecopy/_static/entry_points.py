@@ -67,7 +67,7 @@ class EntryPoints:
         m.path, m.in_flight = path, InFlight(m.logic)
         m.handlers = m.loops = m.unchecked = 0
         m.raising, m.caught, m.interrupted, m.is_aside, m.supplying = FALSE, (), None, False, []
-        m.checked, m.not_again = set(), frozenset()
+        m.checked, m.not_again, m.guards = set(), frozenset(), ()
         m.tasks, m.deferred, m.run_of_task, m.delivery = [], [], None, None
         m.capturing, m.line, m.ring_index = None, line, None
         m.opened.clear()

@@ -174,8 +174,9 @@ def _is_outcome(value: Value) -> bool:
 
 
 def _may_raise(m: Machine, node: Node) -> None:
-    """An exception is followed only if it has a handler, and may leave a hazard to that."""
-    if m.handlers and m.path != FALSE and m.in_flight.has_any():
+    """Follow an exception that has a handler, if work is in flight or the `try` is in this call."""
+    is_wanted = m.guards if m.in_flight.has_any() else any(e.frame is m.frame for e in m.guards)
+    if m.handlers and is_wanted and m.path != FALSE:
         # A call of a choice of callees has one test, and not one for each.
         carrying_on = m.split(m.facts.truth(m.facts.derived("raises", node, m.frame, m.passes)))
         m.jump(JumpKind.RAISE)

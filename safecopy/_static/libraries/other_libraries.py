@@ -8,18 +8,15 @@ from dataclasses import replace
 
 from ..._tracking import Mode
 from ..accesses import arrays, checks, extents, unknown_code
-from ..containers import contents
 from ..state.conditions import TRUE, Condition
 from ..state.frames import Node
 from ..state.in_flight import DEFAULT
 from ..state.machine import Machine
 from ..state.resources import Waitable
 from ..state.values import (
-    NONE,
     Arguments,
     Choice,
     Container,
-    Entry,
     External,
     Handle,
     Symbol,
@@ -59,13 +56,13 @@ _FILE_METHODS = {
 }
 # What the methods of an mpi4py communicator do to their first arguments. A broadcast writes its
 # buffer on some ranks, so it counts only as the read that it is on the root.
-_MPI_METHODS = {
+_MPI_METHODS: dict[str, tuple[Mode | None, ...]] = {
     **dict.fromkeys(
         "Send Bsend Ssend Isend Issend Bcast Ibcast Gather Gatherv Reduce".split(), (Mode.READ,)
     ),
     **dict.fromkeys("Recv Irecv".split(), (Mode.WRITE,)),
     **dict.fromkeys("Allreduce Iallreduce Allgather Alltoall".split(), (Mode.READ, Mode.WRITE)),
-    "Sendrecv": (Mode.READ,),
+    "Sendrecv": (Mode.READ, None, None, Mode.WRITE),
     "Sendrecv_replace": (Mode.UPDATE,),
 }
 _TENSOR_VIEWS = set(
@@ -88,8 +85,6 @@ _EXECUTES = re.compile(r"execute(_v2)?|run_with_iobinding")  # TensorRT's and ON
 # Given a stream's handle, these let the program learn that its work is done.
 _OBSERVES = re.compile(r"query|record|callback|host_?func", re.IGNORECASE)
 _QUEUES = re.compile(r"async|enqueue", re.IGNORECASE)
-# The attributes of a context that have its addresses, and the same list while that is being filled.
-_BOUND, _BINDING = "<addresses>", "<addresses so far>"
 
 
 def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
@@ -124,10 +119,8 @@ def call(m: Machine, callee: Value, arguments: Arguments, node: Node) -> Value:
     for stream in streams if _OBSERVES.search(name) else ():
         m.in_flight.wait(stream, m.path)
     result = unknown_code.call(m, callee, arguments, node)
-    if name == "set_tensor_address" and isinstance(receiver, Symbol) and given:
-        _bind(m, receiver, given[-1])
     if _QUEUES.search(name) and len(streams) == 1:
-        _queues(m, streams[0], [*given, _take_bound(m, receiver)], node)
+        _queues(m, streams[0], given, node)
     is_derived = any(library_of(each) in GPU_LIBRARIES for each in given)
     result.library = library if library in _READERS | GPU_LIBRARIES else DERIVED * is_derived
     return result
@@ -184,15 +177,17 @@ def _accesses(m: Machine, name: str, arguments: Arguments, node: Node) -> None:
 
 
 def _messages(m: Machine, method: str, arguments: Arguments, node: Node) -> None:
-    """A message is a buffer, or a list of the buffer, perhaps a count and an offset, and a type."""
+    """A message is a buffer, or a list of one with a count, an offset or a type."""
     modes, named = _MPI_METHODS[method], arguments.keywords
     messages = [*zip(arguments.positional, modes, strict=False)]
     messages += [(named[key], modes[0]) for key in ("buf", "sendbuf") if key in named]
-    if "recvbuf" in named and (len(modes) > 1 or method == "Sendrecv"):
-        messages.append((named["recvbuf"], Mode.WRITE))
+    if "recvbuf" in named and len(modes) > 1:
+        messages.append((named["recvbuf"], modes[-1]))
     for message, mode in messages:
         buffer, *details = items_of(message) or [message]
-        arrays.access(m, extents.part_of(m, buffer, None) if details[1:] else buffer, mode, node)
+        is_whole = all(isinstance(e, External) and e.name.startswith("mpi4py.") for e in details)
+        if mode:
+            arrays.access(m, buffer if is_whole else extents.part_of(m, buffer, None), mode, node)
 
 
 def _is_on_the_device(value: Value) -> bool:
@@ -227,28 +222,6 @@ def _tensor_method(
     result = m.facts.symbol()
     result.library = "torch"
     return result
-
-
-def _bind(m: Machine, context: Symbol, address: Value) -> None:
-    """TensorRT's context keeps an address. The first after an execution replaces all the old ones.
-
-    That may drop one that is still bound, but names of tensors can rarely be compared.
-    """
-    bound = m.narrow(context.attributes.get(_BINDING, NONE))
-    if not isinstance(bound, Container):
-        bound = contents.make(m, list)
-        for name in _BINDING, _BOUND:
-            context.attributes.setdefault(name, NONE)
-            m.store(context, name, bound)
-    contents.extend(m, bound, [Entry(TRUE, address)])
-
-
-def _take_bound(m: Machine, context: Value | None) -> Value:
-    """The addresses that an execution uses."""
-    if not isinstance(context, Symbol) or _BOUND not in context.attributes:
-        return NONE
-    m.store(context, _BINDING, NONE)
-    return context.attributes[_BOUND]
 
 
 def _queues(m: Machine, stream: Waitable, given: list[Value], node: Node) -> None:

@@ -35,7 +35,7 @@ _LAUNCHES = re.compile(r"""\bblock["']?\s*[=:]|gpuarray|elementwise|reduction|cu
 _STRIDED_COPY = re.compile(r"\bMemcpy[23]D")
 _NEW_STREAM = re.compile(r"\bStream\(")
 # A hazard in other code may need these buffers, streams and events.
-_ALLOCATES = re.compile(
+_ALLOCATION_CLUES = re.compile(
     r"\b(?:pagelocked_\w+|register_host_memory|mem_alloc\w*|\w+MemoryPool|Stream|Event)\("
     r"|\bgpuarray\.(?:empty|zeros|to_gpu|GPUArray\()"
 )
@@ -143,7 +143,7 @@ class Relevance:
     @cached_property
     def with_allocations(self) -> Relevance:
         """What is worth following once it is called: also code that only allocates."""
-        return Relevance(self._project, [_ALLOCATES])
+        return Relevance(self._project, [_ALLOCATION_CLUES])
 
     def has_any(self, path: str) -> bool:
         """Can any code in this file lead to a hazard?"""

@@ -158,6 +158,8 @@ def cycle(m: Machine, callee: External, arguments: Arguments, node: Node) -> Val
 
     def item(index: Value) -> Value:
         m.rotations += 1
+        if once.is_collection:
+            contents.is_missing(m, -iteration.has(m, once, Const(0)), "StopIteration")
         return once.item(m.facts.compute(ast.Mod, index, once.length))
 
     return iteration.endless(m, item)

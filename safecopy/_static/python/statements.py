@@ -11,7 +11,7 @@ from ..accesses import arrays, extents, unknown_code
 from ..state.conditions import FALSE
 from ..state.frames import JumpKind
 from ..state.machine import Language, Machine
-from ..state.values import NONE, Container, External, Handle, Instance, Symbol, Tuple, Value, known
+from ..state.values import NONE, Container, External, Handle, Instance, Value, known
 from . import (
     assignment,
     attributes,
@@ -33,23 +33,11 @@ from .operators import test
 def _assign(m: Machine, node: ast.Assign) -> None:
     is_unpacked = type(node.targets[0]) is ast.Tuple
     value = comprehensions.consume(m, node.value) if is_unpacked else m.evaluate(node.value)
-    if (
-        m.loops
-        and type(node.value) in (ast.Name, ast.Attribute, ast.Tuple)
-        and _can_take_turns(value)
-    ):
+    is_constant = type(node.value) is ast.Attribute and isinstance(value, External)  # `np.uint8`
+    if m.loops and type(node.value) in (ast.Name, ast.Attribute, ast.Tuple) and not is_constant:
         m.rotations += _lasts_to_the_next_pass(m, node.targets[0])
     for target in node.targets:
         assignment.bind(m, target, value)
-
-
-def _can_take_turns(value: Value) -> bool:
-    """Can it be a buffer, a stream or an index, as `np.uint8` and most unknown values cannot?"""
-    if isinstance(value, Tuple):
-        return any(map(_can_take_turns, value.items))
-    if type(value) is Symbol:
-        return bool(value.is_given or value.role or value.holds or value.offset)
-    return not isinstance(value, External)
 
 
 def _lasts_to_the_next_pass(m: Machine, target: ast.expr) -> bool:

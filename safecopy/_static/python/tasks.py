@@ -189,12 +189,14 @@ def apart(m: Machine, task: Task, run: Run | None) -> Iterator[None]:
     """
     function = task.payload.function.node if isinstance(task.payload, Suspended) else None
     was_called = function in m.called
+    guards, m.guards = m.guards, ()
     enclosing = m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught
     m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught = run, 0, None, FALSE, ()
     deferred, m.deferred = m.deferred, []
     yield
     m.deferred = deferred
     m.run_of_task, m.handlers, m.interrupted, m.raising, m.caught = enclosing
+    m.guards = guards
     if function and not was_called:
         m.called.discard(function)
 

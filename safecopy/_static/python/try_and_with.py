@@ -13,6 +13,7 @@ from ..libraries import dispatch
 from ..state.conditions import FALSE, TRUE, Condition
 from ..state.frames import Jump, JumpKind
 from ..state.in_flight import UNKNOWN
+from ..state.jumps import Guard
 from ..state.machine import Machine
 from ..state.values import (
     NONE,
@@ -39,11 +40,14 @@ def run_try(m: Machine, node: ast.Try) -> None:
         _handled(m, node)
 
 
-def _guarded(m: Machine, body: Action) -> None:
+def _guarded(m: Machine, body: Action, catches: bool = False) -> None:
     """Run `body`, where a wait that ends early leads to more of the program's code."""
-    enclosing, m.interrupted = m.interrupted, set()
+    enclosing, function = (m.interrupted, m.guards), m.frame.function
+    m.interrupted = set()
+    if not function or m.relevance.with_allocations.is_relevant(function.source, function.node):
+        m.guards += (Guard(m.frame, catches),)
     body()
-    m.interrupted = enclosing
+    m.interrupted, m.guards = enclosing
 
 
 def _finally(m: Machine, body: Action, cleanup: Action, on_raise: bool = True) -> None:
@@ -75,10 +79,9 @@ def _handled(m: Machine, node: ast.Try) -> None:
         return
     # An exception that the analysis does not follow may be raised anywhere, after any wait.
     unforeseen, mark = m.split(m.logic.fresh()), len(m.jumps)
-    is_followed = _is_near_cuda(m)
-    m.handlers += is_followed
-    _guarded(m, partial(m.run, node.body))
-    m.handlers -= is_followed
+    m.handlers += 1
+    _guarded(m, partial(m.run, node.body), catches=True)
+    m.handlers -= 1
     raised = m.take(JumpKind.RAISE, mark)
     m.run(node.orelse)
     onward, m.path = m.path, unforeseen
@@ -105,12 +108,6 @@ def _handled(m: Machine, node: ast.Try) -> None:
         onward = m.either(onward, m.path)
     m.jumps += [each for each in raised if each.when != FALSE]
     m.path = onward
-
-
-def _is_near_cuda(m: Machine) -> bool:
-    """A general handler, as in a decorator that logs, is not worth every exception's paths."""
-    function = m.frame.function
-    return not function or m.relevance.with_allocations.is_relevant(function.source, function.node)
 
 
 def run_with(m: Machine, node: ast.With | ast.AsyncWith, position: int = 0) -> None:
@@ -151,7 +148,7 @@ def run_with(m: Machine, node: ast.With | ast.AsyncWith, position: int = 0) -> N
 
 def _suppressed(m: Machine, kinds: Value, body: Action) -> None:
     mark = len(m.jumps)
-    _guarded(m, body)
+    _guarded(m, body, catches=True)
     for jump in m.take(JumpKind.RAISE, mark):
         if exceptions.catches(kinds, jump.value):
             m.rejoin(jump.when)

@@ -18,7 +18,7 @@ from .frames import Site
 from .hazards import Hazard
 from .resources import WHOLE, Extent, Graph, Memory, Waitable
 
-MAX_TESTS = 200  # see `InFlight.shorten`
+MAX_TESTS = 200  # in a condition of an access; see `InFlight.shorten`
 
 DEFAULT = Waitable(is_stream=True)
 UNKNOWN = Waitable(is_stream=True)  # it may be any stream or event, so it is ordered with them all

@@ -7,6 +7,7 @@ that fail become assumptions, and large conditions are replaced by their names.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 from .conditions import FALSE, Condition
 from .frames import Frame, Jump, JumpKind, Node
@@ -18,6 +19,13 @@ MAX_STEPS = 100  # of logic in one statement, past which its conditions may be n
 MAX_EXIT, MAX_EXIT_IN_FLIGHT = 40, 400  # tests that a statement adds to a path; more are named
 
 
+class Guard(NamedTuple):
+    """A `try` or a `with` that encloses the current code, and runs more code after an exception."""
+
+    frame: Frame
+    catches: bool
+
+
 class Jumps(Paths):
     def __init__(self, has_async_work: bool, frame: Frame) -> None:
         super().__init__(has_async_work)
@@ -26,6 +34,9 @@ class Jumps(Paths):
         self.handlers = 0  # how many enclose the current code
         # Inside a `try` or the like, the waits in it that have been interrupted. Otherwise None.
         self.interrupted: set[Node] | None = None
+        # Those of a function that has nothing to do with CUDA, such as a decorator that logs, are
+        # left out, so that fewer exceptions are followed.
+        self.guards: tuple[Guard, ...] = ()
 
     def jump(self, way: JumpKind, value: Value = NONE) -> None:
         if self.path != FALSE:
@@ -79,10 +90,13 @@ class Jumps(Paths):
     def _set_failures_apart(self, start: Condition, mark: int) -> None:
         """Paths on which a statement ended the program become an assumption, and leave `path`.
 
-        So do those that raised with nothing in flight, since each handler is run that way anyhow.
+        So do those that raised with nothing in flight, unless a guard catches the exception,
+        or is in this call.
         """
         is_handled = self.handlers or self.interrupted is not None
         if is_handled and (self.in_flight.has_any() or self.path == FALSE):
+            return
+        if any(each.catches or each.frame is self.frame for each in self.guards):
             return
         self.take(JumpKind.RAISE, mark)
         left = FALSE

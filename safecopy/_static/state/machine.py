@@ -167,7 +167,8 @@ class Machine(Jumps):
     def store(self, holder: Holder, name: str, value: Value) -> None:
         old = holder.attributes.get(name)
         if holder is not self.frame.scope and holder is not self.frame.new_object:
-            self.side_effects += not type(old or value) is type(value) is Symbol
+            stays_unknown = type(value) is Symbol and (old is None or type(old) is Symbol)
+            self.side_effects += not stays_unknown
         if self.loops and isinstance(value, Const) and value.counts:
             first = self.narrow(old or value)
             if isinstance(first, Const) and isinstance(first.value, int):

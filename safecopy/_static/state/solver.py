@@ -85,6 +85,7 @@ class Solver:
                     guess = next(each for each in clause if -each not in levels)
                     return self._latest.get(abs(guess), guess)
             self._settled += 1
+            self._spend(self._settled % CLAUSES_PER_STEP == 0)
         return None
 
     def _learn(self, conflict: Clause) -> None:
