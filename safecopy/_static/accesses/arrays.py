@@ -155,7 +155,7 @@ def serialize(m: Machine, value: Value, node: Node) -> None:
 
 def _for_items(m: Machine, box: Tuple | Container, action: Callable[[Value], object]) -> None:
     """Do `action` for each item, on the paths that have it."""
-    if box in m.opened or not (m.in_flight.live or m.in_flight.freed or has_resources(box)):
+    if box in m.opened or not (m.in_flight.has_any() or has_resources(box)):
         return
     entries = box.entries if isinstance(box, Container) else [Entry(TRUE, e) for e in box.items]
     m.budget -= len(entries) >> 4

@@ -27,7 +27,7 @@ _HOST_PLACES = (MemorySpace.PAGE_LOCKED, MemorySpace.PAGEABLE)
 def touch(m: Machine, array: Handle, mode: Mode, node: Node) -> Hazard | None:
     """The host reads or writes."""
     m.activity += 1
-    if not array.memory or not (m.in_flight.live or m.in_flight.freed or m.in_flight.stale):
+    if not array.memory or not (m.in_flight.has_any() or m.in_flight.stale):
         return None
     return _check(m, [(array.memory, mode, array.extent)], HOST, None, node, m.ignored_at(node))
 
@@ -62,7 +62,7 @@ def queue(
         return
     in_flight.act(stream, m.path)
     accesses = [(h.memory, mode, h.extent) for h, mode in uses if h and h.memory]
-    if in_flight.live or in_flight.freed or in_flight.stale:
+    if in_flight.has_any() or in_flight.stale:
         _check(m, accesses, f"this {noun}", stream, node, ignored, graph, may_share)
     if outcome is not Completion.QUEUED:
         in_flight.wait(stream, m.path)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .kernel_roles import Role, roles_in
-from .modules import Project
+from .modules import Project, is_package
 from .sources import UnreadableError
 
 _NAMES_A_FILE = re.compile(r"\.(?:cuh?|c|cpp|h)[\"']")
@@ -52,7 +52,7 @@ def cuda_files(project: Project, paths: list[str]) -> Iterator[str]:
     texts = [project.text(path) for path in paths]
     tops = {os.path.dirname(path) for path in paths if project.has(_NAMES_A_FILE, path)}
     # A package often keeps its kernels in a folder beside its Python.
-    tops |= {os.path.dirname(e) for e in tops if os.path.isfile(os.path.join(e, "__init__.py"))}
+    tops |= {os.path.dirname(e) for e in tops if is_package(e)}
     for top in tops:
         for file in project.cuda_files_under(top):
             if any(Path(file).stem in text for text in texts):

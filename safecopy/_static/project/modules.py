@@ -161,12 +161,12 @@ class Project:
     def _roots_for(self, folder: str) -> list[str]:
         if folder not in self._roots:
             root = folder
-            while _is_package(root) and root != os.path.dirname(root):
+            while is_package(root) and root != os.path.dirname(root):
                 root = os.path.dirname(root)
             roots = [root]
             while roots[-1].startswith(self._home + os.sep):
                 roots.append(os.path.dirname(roots[-1]))
-            roots.sort(key=_is_package)  # so that `tool/tool.py` is not taken for `tool`
+            roots.sort(key=is_package)  # so that `tool/tool.py` is not taken for `tool`
             self._roots[folder] = list(dict.fromkeys([*roots, *self.folders, folder]))
         return self._roots[folder]
 
@@ -179,5 +179,5 @@ class Project:
         return self._found[folder, name]
 
 
-def _is_package(folder: str) -> bool:
+def is_package(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, "__init__.py"))

@@ -202,9 +202,12 @@ class InFlight:
 
     def take_out_others(self, path: Condition) -> list[Access]:
         """Remove the accesses that are in flight only on other paths, and return them."""
-        others = [each for each in self.live if not self._logic.overlap(each.when, path)]
+        here: list[Access] = []
+        others: list[Access] = []
+        for access in self.live:
+            (here if self._logic.overlap(access.when, path) else others).append(access)
         if others:
-            self.live = [each for each in self.live if self._logic.overlap(each.when, path)]
+            self.live = here
         return others
 
     def put_back(self, accesses: list[Access]) -> None:

@@ -34,8 +34,8 @@ class Jumps(Paths):
         self.handlers = 0  # how many enclose the current code
         # Inside a `try` or the like, the waits in it that have been interrupted. Otherwise None.
         self.interrupted: set[Node] | None = None
-        # Those of a function that has nothing to do with CUDA, such as a decorator that logs, are
-        # left out, so that fewer exceptions are followed.
+        # The enclosing guards. One in a function that has nothing to do with CUDA, such as a
+        # decorator that logs, is left out, so that fewer exceptions are followed.
         self.guards: tuple[Guard, ...] = ()
 
     def jump(self, way: JumpKind, value: Value = NONE) -> None:
